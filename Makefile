@@ -1,0 +1,84 @@
+# Every target works in ./.venv, which it creates when needed.
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+EXTENSION := python/kernroof/_native.abi3.so
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -type f)
+
+# The comparisons with pystencils and lbmpy need Python 3.12, and are skipped on an older one.
+PYTHON ?= $(shell for python in python3 python3.12 python3.13 \
+        "$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/3.1[23].*/bin/python3; do \
+    "$$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
+        && echo "$$python" && exit; \
+    done; echo python3)
+
+# The newest CUDA that the driver supports, as 12 or 13. Empty without an NVIDIA driver.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' \
+    | awk '$$1 >= 12 { print ($$1 > 12 ? 13 : 12); exit }')
+
+# The requirements that pyproject.toml lists for the package and for the extras in $(1).
+requirements = $(BIN)/python -c 'import sys; \
+    toml = __import__("tomllib" if sys.version_info >= (3, 11) else "tomli"); \
+    project = toml.load(open("pyproject.toml", "rb"))["project"]; \
+    extras = [r for e in sys.argv[1:] for r in project["optional-dependencies"][e]]; \
+    print(*project["dependencies"], *extras, sep="\n")' $(1)
+
+export VIRTUAL_ENV := $(abspath $(VENV))
+export PYO3_PYTHON := $(abspath $(BIN))/python
+
+.PHONY: demo test lint wheel clean
+.DELETE_ON_ERROR:
+
+demo: $(EXTENSION) $(if $(CUDA),$(VENV)/gpu.txt)
+	$(BIN)/kernroof analyze examples/heat3d.py
+
+test: $(EXTENSION) $(VENV)/test.txt $(if $(CUDA),$(VENV)/gpu.txt)
+	cargo test --workspace --locked
+	$(BIN)/pytest
+
+lint: $(EXTENSION) $(VENV)/lint.txt
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml kernroof._native
+
+# Zig links against glibc 2.28, whichever one this machine has.
+wheel: $(VENV)/package.txt
+	$(PIP) install 'maturin[zig]'
+	PATH="$(abspath $(BIN)):$$PATH" maturin build --release --locked --zig \
+	    --compatibility manylinux_2_28 --out dist
+
+clean:
+	rm -rf $(VENV) dist target $(EXTENSION)
+
+$(EXTENSION): $(RUST_SOURCES) $(VENV)/package.txt
+	$(BIN)/maturin develop --release --locked
+	touch $@
+
+$(BIN)/maturin:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install 'maturin>=1.9,<2'
+
+# Each of these files lists what was installed for one purpose.
+$(VENV)/package.txt: pyproject.toml | $(BIN)/maturin
+	$(call requirements) > $@
+	$(PIP) install -r $@
+
+$(VENV)/gpu.txt: $(VENV)/package.txt
+	$(call requirements,cu$(CUDA)) > $@
+	echo 'cupy-cuda$(CUDA)x[ctk]' >> $@
+	$(PIP) install -r $@
+
+# NVRTC compiles the generated CUDA also where there is no GPU. pystencils and lbmpy are only
+# compared against, so they are no requirement of the package.
+$(VENV)/test.txt: $(VENV)/package.txt
+	$(call requirements,test cu$(or $(CUDA),13)) > $@
+	printf '%s; python_version >= "3.12"\n' 'pystencils==2.1.*' 'lbmpy==2.1.*' >> $@
+	$(PIP) install -r $@
+
+$(VENV)/lint.txt: $(VENV)/package.txt
+	$(call requirements,dev) > $@
+	$(PIP) install -r $@

@@ -1,0 +1,38 @@
+"""Time a kernel, find its roof, and compile stencils close to it.
+
+Every public name is loaded on first use, so that importing the package loads neither NumPy,
+SymPy nor CUDA.
+"""
+
+# Importing `typing` would take longer than the rest of this module.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kernroof import stencils as stencils
+    from kernroof._native import __version__ as __version__
+
+_SUBMODULES = ("stencils",)
+_MODULE_OF = {
+    "__version__": "kernroof._native",
+    "analyze": "kernroof._analyze",
+    "measure": "kernroof._measure",
+}
+
+__all__ = ["__version__", "analyze", "measure", "stencils"]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
+        return value

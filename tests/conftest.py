@@ -1,0 +1,43 @@
+"""Fixtures that make a GPU test the same test on another device."""
+
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from devices import Cpu, Gpu
+
+
+def pytest_configure(config):
+    """Keeps the tests away from the user's cache, also in the processes that they start."""
+    cache = tempfile.mkdtemp(prefix="kernroof-tests-")
+    config.add_cleanup(functools.partial(shutil.rmtree, cache, ignore_errors=True))
+    os.environ["KERNROOF_CACHE_DIR"] = cache
+    # By default JAX takes three quarters of the GPU's memory at its first use.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        import cupy
+    except ImportError:
+        return "needs an NVIDIA GPU and CuPy, and CuPy is not installed"
+    try:
+        return None if cupy.cuda.runtime.getDeviceCount() else "needs an NVIDIA GPU"
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"needs an NVIDIA GPU: {error}"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and why_no_gpu():
+            item.add_marker(pytest.mark.skip(reason=why_no_gpu()))
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """Where a test's kernels run: see `devices.Cpu` for what it offers."""
+    return Gpu() if request.param == "gpu" else Cpu()
