@@ -1,0 +1,87 @@
+//! Contexts, and making one current for a while.
+//!
+//! This crate creates no context of its own and destroys none. It leaves each thread's current
+//! context as it found it, since other libraries take their current device from there.
+
+use std::marker::PhantomData;
+
+use crate::driver::{Handle, call};
+use crate::{Device, Result};
+
+/// A borrowed CUDA context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Context {
+    pub(crate) handle: Handle,
+}
+
+/// Keeps a context current on this thread, and restores the previous one when dropped.
+#[derive(Debug)]
+#[must_use = "the context is current only while the guard lives"]
+pub struct ContextGuard {
+    pushed: bool,
+    tied_to_thread: PhantomData<*const ()>,
+}
+
+impl Context {
+    /// This thread's current context.
+    #[inline]
+    pub fn current() -> Result<Option<Self>> {
+        let mut handle = 0;
+        // SAFETY: the pointer is to a live handle.
+        unsafe { call!(cuCtxGetCurrent(&mut handle)) }?;
+        Ok((handle != 0).then_some(Self { handle }))
+    }
+
+    /// The contexts that may hold work: this thread's first, then each primary one that exists.
+    pub fn in_use() -> Result<Vec<Self>> {
+        let mut contexts = Vec::from_iter(Self::current()?);
+        for ordinal in 0..Device::count()? {
+            let device = Device::get(ordinal)?;
+            if device.is_in_use()? {
+                let primary = device.primary_context()?;
+                if !contexts.contains(&primary) {
+                    contexts.push(primary);
+                }
+            }
+        }
+        Ok(contexts)
+    }
+
+    /// Makes this context current. If it is already, that costs one query.
+    #[inline]
+    pub fn enter(self) -> Result<ContextGuard> {
+        let pushed = Self::current()? != Some(self);
+        if pushed {
+            // SAFETY: the handle came from the driver.
+            unsafe { call!(cuCtxPushCurrent_v2(self.handle)) }?;
+        }
+        Ok(ContextGuard {
+            pushed,
+            tied_to_thread: PhantomData,
+        })
+    }
+
+    /// The device that this context belongs to.
+    pub fn device(self) -> Result<Device> {
+        let _current = self.enter()?;
+        Device::current()
+    }
+
+    /// Waits for the work on every stream of this context.
+    pub fn synchronize(self) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the call takes no arguments.
+        unsafe { call!(cuCtxSynchronize()) }
+    }
+}
+
+impl Drop for ContextGuard {
+    #[inline]
+    fn drop(&mut self) {
+        if self.pushed {
+            let mut popped = 0;
+            // SAFETY: the pointer is to a live handle, and this is the thread that pushed.
+            let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut popped)) };
+        }
+    }
+}

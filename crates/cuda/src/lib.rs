@@ -1,0 +1,32 @@
+//! The CUDA driver, NVRTC and CUPTI, found and loaded at run time, behind safe types.
+//!
+//! Nothing is linked and nothing is loaded until it is asked for, so a program that uses this
+//! crate builds and starts without CUDA. A missing piece is an [`Error`] that says how to get it.
+//! One binary serves CUDA 12 and 13.
+//!
+//! Calls that name no context act on the thread's current one: [`Context::enter`] sets it.
+
+mod context;
+mod device;
+mod driver;
+mod error;
+mod library;
+mod memory;
+mod module;
+mod nvrtc;
+mod search;
+mod stream;
+
+pub use context::{Context, ContextGuard};
+pub use device::{Device, Properties};
+pub use driver::{driver_is_initialised, driver_library};
+pub use error::{Error, Result};
+pub use library::{LibraryInfo, Version};
+pub use memory::{
+    DeviceBuffer, MemoryInfo, PointerOwner, copy_on_device, download, fill, memory_info,
+    pointer_owner, upload,
+};
+pub use module::{Function, Module};
+pub use nvrtc::{Compiled, Nvrtc};
+pub use search::add_search_roots;
+pub use stream::{Event, OwnedStream, Stream};

@@ -1,0 +1,165 @@
+//! Device memory: who owns an address, allocation, copies and fills.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use crate::driver::{Handle, OUT_OF_MEMORY, call};
+use crate::{Context, Device, Error, Result, Stream};
+
+const POINTER_CONTEXT: c_int = 1;
+const POINTER_MEMORY_TYPE: c_int = 2;
+const POINTER_DEVICE_ORDINAL: c_int = 9;
+
+/// Where an allocation lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PointerOwner {
+    /// The device that it was allocated for.
+    pub device: Device,
+    /// The context that allocated it. Memory from a pool or a virtual mapping has none.
+    pub context: Option<Context>,
+}
+
+/// Looks up the allocation that contains `address`. Needs no current context.
+pub fn pointer_owner(address: u64) -> Result<PointerOwner> {
+    let mut context: Handle = 0;
+    let mut memory_type: c_uint = 0;
+    let mut ordinal: c_int = -1;
+    let mut attributes = [POINTER_CONTEXT, POINTER_MEMORY_TYPE, POINTER_DEVICE_ORDINAL];
+    let mut values: [*mut c_void; 3] = [
+        (&raw mut context).cast(),
+        (&raw mut memory_type).cast(),
+        (&raw mut ordinal).cast(),
+    ];
+    let (attributes, values) = (attributes.as_mut_ptr(), values.as_mut_ptr());
+    // SAFETY: each of the three values has its attribute's type. The address is only looked up.
+    unsafe { call!(cuPointerGetAttributes(3, attributes, values, address)) }?;
+    match u32::try_from(ordinal) {
+        Ok(ordinal) if memory_type != 0 => Ok(PointerOwner {
+            device: Device::get(ordinal)?,
+            context: (context != 0).then_some(Context { handle: context }),
+        }),
+        _ => Err(Error::UnknownPointer { address }),
+    }
+}
+
+/// How much memory a device has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryInfo {
+    /// What is not allocated at present.
+    pub free_bytes: usize,
+    /// All of it.
+    pub total_bytes: usize,
+}
+
+/// The memory of the current context's device.
+pub fn memory_info() -> Result<MemoryInfo> {
+    let (mut free_bytes, mut total_bytes) = (0, 0);
+    // SAFETY: both pointers are to live integers.
+    unsafe { call!(cuMemGetInfo_v2(&mut free_bytes, &mut total_bytes)) }?;
+    Ok(MemoryInfo {
+        free_bytes,
+        total_bytes,
+    })
+}
+
+/// Uninitialised device memory, aligned to 256 bytes and freed when dropped.
+#[derive(Debug)]
+pub struct DeviceBuffer {
+    address: u64,
+    bytes: usize,
+    context: Option<Context>,
+}
+
+impl DeviceBuffer {
+    /// Allocates in the current context.
+    pub fn allocate(bytes: usize) -> Result<Self> {
+        let context = Context::current()?;
+        let mut address = 0;
+        // SAFETY: the pointer is to a live integer. The driver refuses a size of zero.
+        match unsafe { call!(cuMemAlloc_v2(&mut address, bytes.max(1))) } {
+            Err(Error::Driver { code, .. }) if code == OUT_OF_MEMORY => {
+                Err(Error::OutOfMemory { bytes })
+            }
+            outcome => outcome.map(|()| Self {
+                address,
+                bytes,
+                context,
+            }),
+        }
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size that was asked for.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Queues setting every byte to `value`.
+    pub fn fill(&self, value: u8, stream: Stream) -> Result<()> {
+        // SAFETY: the range is this buffer, and freeing it waits for queued work.
+        unsafe { fill(self.address, value, self.bytes, stream) }
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        if let Some(Ok(_current)) = self.context.map(Context::enter) {
+            // SAFETY: the allocation is owned, and cuMemFree waits for work that may use it.
+            let _ = unsafe { call!(cuMemFree_v2(self.address)) };
+        }
+    }
+}
+
+/// Queues setting `bytes` bytes at `to` to `value`.
+///
+/// # Safety
+/// The range is device memory that may be written until the work has run.
+pub unsafe fn fill(to: u64, value: u8, bytes: usize, stream: Stream) -> Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuMemsetD8Async(to, value, bytes, stream.raw())) }
+}
+
+/// Queues a copy within device memory.
+///
+/// # Safety
+/// Both ranges are device memory that stays allocated until the copy has run, and are disjoint.
+pub unsafe fn copy_on_device(to: u64, from: u64, bytes: usize, stream: Stream) -> Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.raw())) }
+}
+
+/// Copies to the device, behind the work of the default stream, and waits for the copy.
+///
+/// # Safety
+/// `to` is device memory with room for `from`, which nothing else uses meanwhile.
+pub unsafe fn upload(to: u64, from: &[u8]) -> Result<()> {
+    if from.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise covers the device side, and the slice the host side.
+    unsafe { call!(cuMemcpyHtoD_v2(to, from.as_ptr().cast(), from.len())) }?;
+    // A copy from pageable memory returns once it is staged, before it has arrived.
+    Stream::DEFAULT.synchronize()
+}
+
+/// Copies from the device, behind the work of the default stream, and waits for the copy.
+/// Work on a non-blocking stream is not waited for.
+///
+/// # Safety
+/// `from` is device memory at least as long as `to`.
+pub unsafe fn download(to: &mut [u8], from: u64) -> Result<()> {
+    if to.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise covers the device side, and the slice the host side.
+    unsafe { call!(cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from, to.len())) }
+}
