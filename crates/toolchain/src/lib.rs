@@ -1,0 +1,20 @@
+//! Turns C and CUDA C text into code that can run, through a cache on disk.
+//!
+//! Both compilers are told to keep the source's arithmetic exactly: no contraction, no
+//! reassociation, no flushing to zero. The cache only ever saves time: when it is damaged, full or
+//! out of reach, the answer is the same.
+
+mod atomic_file;
+mod c_compiler;
+mod cache;
+mod cubin;
+mod error;
+mod host;
+mod shared_library;
+
+pub use atomic_file::write_atomically;
+pub use c_compiler::{CCompiler, compile_c};
+pub use cache::{Cache, Key, cache_directory};
+pub use cubin::{Cubin, compile_cuda};
+pub use error::{Error, Result};
+pub use shared_library::SharedLibrary;
