@@ -1,0 +1,229 @@
+//! Builds a [`Body`]: equal operations are made once, constants are folded and what no store needs
+//! is dropped. None of this changes a result's bits.
+//!
+//! Operations that C leaves undefined or that devices do differently (minimum, sign, floor
+//! division, wide shifts) are defined here in terms of the total ones.
+
+use std::collections::HashMap;
+
+use crate::evaluate::evaluate;
+use crate::{
+    Access, Binary, Body, Comparison, Constant, Instruction, Math, Op, Type, Unary, ValueId,
+    Variable,
+};
+
+/// A body under construction.
+#[derive(Debug, Default)]
+pub struct Builder {
+    body: Body,
+    known: HashMap<(Op, Type), ValueId>,
+    /// The loads since the last store, which could have changed any element of any array.
+    loaded: HashMap<Access, ValueId>,
+}
+
+impl Builder {
+    /// The instruction that defines `value`.
+    pub fn get(&self, value: ValueId) -> &Instruction {
+        &self.body[value]
+    }
+
+    /// The value, if it is a literal.
+    pub fn as_constant(&self, value: ValueId) -> Option<Constant> {
+        match self.body[value].op {
+            Op::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// Adds any operation, with a result of `ty`.
+    pub fn add(&mut self, op: Op, ty: Type) -> ValueId {
+        let folded = evaluate(&op, ty, |operand| self.as_constant(operand));
+        let op = folded.map_or(op, Op::Constant);
+        let known = match &op {
+            Op::Load(access) => self.loaded.get(access),
+            Op::Store(..) => None,
+            _ => self.known.get(&(op.clone(), ty)),
+        };
+        if let Some(&value) = known {
+            return value;
+        }
+        let value = ValueId(self.body.len());
+        match &op {
+            Op::Load(access) => drop(self.loaded.insert(access.clone(), value)),
+            Op::Store(..) => self.loaded.clear(),
+            _ => drop(self.known.insert((op.clone(), ty), value)),
+        }
+        let varies = matches!(op, Op::Variable(Variable::Counter(_)))
+            || op.access().is_some()
+            || op.operands().iter().any(|&it| self.body[it].varies);
+        self.body.0.push(Instruction { op, ty, varies });
+        value
+    }
+
+    /// A literal.
+    pub fn constant(&mut self, constant: Constant) -> ValueId {
+        self.add(Op::Constant(constant), constant.ty())
+    }
+
+    /// A whole number as a literal of `ty`.
+    pub fn integer(&mut self, ty: Type, value: i128) -> ValueId {
+        self.constant(Constant::from_integer(ty, value))
+    }
+
+    /// An operation on one value.
+    pub fn unary(&mut self, op: Unary, a: ValueId) -> ValueId {
+        self.add(Op::Unary(op, a), self.get(a).ty)
+    }
+
+    /// An operation on two values of one type.
+    pub fn binary(&mut self, op: Binary, a: ValueId, b: ValueId) -> ValueId {
+        self.add(Op::Binary(op, a, b), self.get(a).ty)
+    }
+
+    /// Compares two values of one type.
+    pub fn compare(&mut self, op: Comparison, a: ValueId, b: ValueId) -> ValueId {
+        self.add(Op::Compare(op, a, b), Type::Bool)
+    }
+
+    /// `a` if the condition holds, else `b`.
+    pub fn select(&mut self, condition: ValueId, a: ValueId, b: ValueId) -> ValueId {
+        match self.as_constant(condition) {
+            Some(holds) if holds.bits() != 0 => a,
+            Some(_) => b,
+            None => self.add(Op::Select(condition, a, b), self.get(a).ty),
+        }
+    }
+
+    /// `a` as a `ty`.
+    pub fn convert(&mut self, a: ValueId, ty: Type) -> ValueId {
+        match self.get(a).ty {
+            from if from == ty => a,
+            Type::Bool => {
+                let (one, zero) = (self.integer(ty, 1), self.integer(ty, 0));
+                self.select(a, one, zero)
+            }
+            _ if ty == Type::Bool => self.compare_with_zero(Comparison::NotEqual, a),
+            _ => self.add(Op::Convert(a), ty),
+        }
+    }
+
+    fn compare_with_zero(&mut self, op: Comparison, a: ValueId) -> ValueId {
+        let zero = self.integer(self.get(a).ty, 0);
+        self.compare(op, a, zero)
+    }
+
+    /// The smaller value, or NaN if either is one.
+    pub fn minimum(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        let first = self.compare(Comparison::Less, a, b);
+        self.select_or_nan(first, a, b)
+    }
+
+    /// The larger value, or NaN if either is one.
+    pub fn maximum(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        let first = self.compare(Comparison::Less, b, a);
+        self.select_or_nan(first, a, b)
+    }
+
+    fn select_or_nan(&mut self, first: ValueId, a: ValueId, b: ValueId) -> ValueId {
+        let is_number = self.as_constant(a).is_some_and(|a| !a.to_float().is_nan());
+        if is_number || !self.get(a).ty.is_float() {
+            return self.select(first, a, b);
+        }
+        let is_nan = self.compare(Comparison::NotEqual, a, a);
+        let first = self.binary(Binary::Or, first, is_nan);
+        self.select(first, a, b)
+    }
+
+    /// The magnitude of a float or an integer.
+    pub fn abs(&mut self, a: ValueId) -> ValueId {
+        if self.get(a).ty.is_float() {
+            return self.unary(Unary::Abs, a);
+        }
+        let negative = self.compare_with_zero(Comparison::Less, a);
+        let negated = self.unary(Unary::Negate, a);
+        self.select(negative, negated, a)
+    }
+
+    /// -1 or 1; a zero or a NaN stays as it is.
+    pub fn sign(&mut self, a: ValueId) -> ValueId {
+        let [minus_one, zero, one] = [-1, 0, 1].map(|it| self.integer(self.get(a).ty, it));
+        let negative = self.compare(Comparison::Less, a, zero);
+        let positive = self.compare(Comparison::Less, zero, a);
+        let otherwise = self.select(positive, one, a);
+        self.select(negative, minus_one, otherwise)
+    }
+
+    /// The remainder with the divisor's sign, as Python's `%`.
+    pub fn modulo(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        let (remainder, wrong_sign) = self.remainder(a, b);
+        let corrected = self.binary(Binary::Add, remainder, b);
+        self.select(wrong_sign, corrected, remainder)
+    }
+
+    /// The integer quotient rounded down, as Python's `//`.
+    pub fn floor_divide(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        let (_, wrong_sign) = self.remainder(a, b);
+        let quotient = self.binary(Binary::Divide, a, b);
+        let correction = self.convert(wrong_sign, self.get(a).ty);
+        self.binary(Binary::Subtract, quotient, correction)
+    }
+
+    /// The integer quotient rounded up.
+    pub fn ceil_divide(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        let (remainder, _) = self.remainder(a, b);
+        let floor = self.floor_divide(a, b);
+        let inexact = self.convert(remainder, Type::Bool);
+        let correction = self.convert(inexact, self.get(a).ty);
+        self.binary(Binary::Add, floor, correction)
+    }
+
+    /// C's remainder, and whether its sign is the opposite of the divisor's.
+    fn remainder(&mut self, a: ValueId, b: ValueId) -> (ValueId, ValueId) {
+        let remainder = match self.get(a).ty {
+            ty if ty.is_float() => self.add(Op::Call(Math::Fmod, vec![a, b]), ty),
+            _ => self.binary(Binary::Remainder, a, b),
+        };
+        let inexact = self.convert(remainder, Type::Bool);
+        let [x, y] = [remainder, b].map(|it| self.compare_with_zero(Comparison::Less, it));
+        let signs_differ = self.binary(Binary::Xor, x, y);
+        (remainder, self.binary(Binary::And, inexact, signs_differ))
+    }
+
+    /// A shift as in NumPy: a count beyond the width, or below zero, shifts every bit out.
+    pub fn shift(&mut self, direction: Binary, a: ValueId, count: ValueId) -> ValueId {
+        let ty = self.get(a).ty;
+        let [zero, last] = [0, ty.bits() - 1].map(|it| self.integer(ty, it.into()));
+        let not_negative = self.compare(Comparison::LessOrEqual, zero, count);
+        let not_wide = self.compare(Comparison::LessOrEqual, count, last);
+        let in_range = self.binary(Binary::And, not_negative, not_wide);
+        let emptied = match direction {
+            Binary::ShiftRight if ty.is_signed() => self.binary(direction, a, last),
+            _ => zero,
+        };
+        let shifted = self.binary(direction, a, count);
+        self.select(in_range, shifted, emptied)
+    }
+
+    /// The body, without the instructions that no store needs.
+    pub fn finish(self) -> Body {
+        let mut needed = vec![false; self.body.len()];
+        for (value, instruction) in self.body.iter().rev() {
+            needed[value.0] |= matches!(instruction.op, Op::Store(..));
+            if needed[value.0] {
+                for operand in instruction.op.operands() {
+                    needed[operand.0] = true;
+                }
+            }
+        }
+        let mut body = Body::default();
+        let mut renamed = Vec::with_capacity(needed.len());
+        for (value, instruction) in self.body.iter() {
+            renamed.push(ValueId(body.len()));
+            if needed[value.0] {
+                let op = instruction.op.map_operands(|operand| renamed[operand.0]);
+                body.0.push(Instruction { op, ..*instruction });
+            }
+        }
+        body
+    }
+}

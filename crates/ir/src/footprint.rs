@@ -1,0 +1,85 @@
+//! The fewest bytes that a sweep must move: each element that it touches, counted once.
+
+use std::collections::BTreeMap;
+
+use crate::{Access, ArrayId, Placement, Variable};
+
+/// Distinct bytes touched by a sweep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// Bytes read.
+    pub loaded: u64,
+    /// Bytes written.
+    pub stored: u64,
+    /// Bytes read, written or both: what a cache must hold.
+    pub resident: u64,
+}
+
+/// The half-open range of positions on each axis.
+type Block = Vec<(i128, i128)>;
+
+impl Placement<'_> {
+    /// Counts the distinct bytes. It is exact where each subscript follows at most one counter, and
+    /// arrays are either the same view or share nothing.
+    pub fn footprint(&self) -> Footprint {
+        if self.cells() == 0 {
+            return Footprint::default();
+        }
+        let body = &self.nest().body;
+        Footprint {
+            loaded: self.distinct_bytes(body.loads()),
+            stored: self.distinct_bytes(body.stores().map(|store| store.0)),
+            resident: self.distinct_bytes(body.accesses()),
+        }
+    }
+
+    fn distinct_bytes<'a>(&self, accesses: impl Iterator<Item = &'a Access>) -> u64 {
+        // Strided accesses can only share elements if they are on the same sub-lattice.
+        let mut lattices: BTreeMap<_, Vec<Block>> = BTreeMap::new();
+        for access in accesses {
+            let layout = self.layout(access.array);
+            let (mut lattice, mut block) = (Vec::new(), Block::new());
+            for (subscript, &stride) in access.subscripts.iter().zip(&layout.strides) {
+                let step = subscript.terms().iter().find_map(|&term| match term {
+                    (Variable::Counter(it), slope) => Some(slope * self.ranges()[it.0].step),
+                    _ => None,
+                });
+                let step = i128::from(step.unwrap_or(1).abs());
+                let [low, high] = if stride == 0 {
+                    [0, 0]
+                } else {
+                    self.extremes(subscript)
+                };
+                lattice.push((step, low % step));
+                block.push((low / step, high / step + 1));
+            }
+            let mut arrays = (0..access.array.0).map(ArrayId);
+            let view = arrays.find(|&it| self.layout(it) == layout);
+            let key = (view.unwrap_or(access.array), lattice);
+            lattices.entry(key).or_default().push(block);
+        }
+        let bytes = lattices.iter().map(|((array, _), blocks)| {
+            let blocks: Vec<_> = blocks.iter().map(Vec::as_slice).collect();
+            union_volume(&blocks).saturating_mul(self.element_size(*array) as u64)
+        });
+        bytes.fold(0, u64::saturating_add)
+    }
+}
+
+/// Cuts the first axis at every block's ends, and measures each slab by its cross-section.
+fn union_volume(blocks: &[&[(i128, i128)]]) -> u64 {
+    if blocks.first().is_none_or(|block| block.is_empty()) {
+        return blocks.len().min(1) as u64;
+    }
+    let mut cuts: Vec<_> = blocks.iter().flat_map(|it| [it[0].0, it[0].1]).collect();
+    cuts.sort_unstable();
+    cuts.dedup();
+    let slabs = cuts.windows(2).map(|slab| {
+        let covering = blocks
+            .iter()
+            .filter(|it| (it[0].0..it[0].1).contains(&slab[0]));
+        let section: Vec<_> = covering.map(|block| &block[1..]).collect();
+        union_volume(&section).saturating_mul((slab[1] - slab[0]) as u64)
+    });
+    slabs.fold(0, u64::saturating_add)
+}

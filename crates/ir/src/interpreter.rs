@@ -1,0 +1,82 @@
+//! The reference: runs a kernel one instruction at a time, in the order in which it is written.
+//!
+//! It shares no address arithmetic and no rewriting with the code generators that it checks.
+
+use crate::evaluate::evaluate;
+use crate::{Access, BoundsError, Constant, Kernel, Layout, Op, Placement, Type, Variable};
+
+/// Runs `kernel` on arrays inside `memory`; the layouts' addresses are offsets into it.
+///
+/// # Panics
+/// If an array does not lie inside `memory`.
+pub fn interpret(
+    kernel: &Kernel,
+    memory: &mut [u8],
+    layouts: &[Layout],
+    scalars: &[Constant],
+) -> Result<(), BoundsError> {
+    for nest in &kernel.nests {
+        let placement = Placement::new(kernel, nest, layouts, scalars)?;
+        let mut values = Vec::with_capacity(nest.body.len());
+        let mut counters = vec![0; nest.loops.len()];
+        for cell in 0..placement.cells() {
+            let mut rest = cell;
+            for (counter, range) in counters.iter_mut().zip(placement.ranges()).rev() {
+                *counter = range.first + (rest % range.count as u64) as i64 * range.step;
+                rest /= range.count as u64;
+            }
+            run_cell(&placement, &counters, memory, &mut values);
+        }
+    }
+    Ok(())
+}
+
+fn run_cell(
+    placement: &Placement,
+    counters: &[i64],
+    memory: &mut [u8],
+    values: &mut Vec<Constant>,
+) {
+    let bytes_of = |access: &Access| {
+        let layout = placement.layout(access.array);
+        let axes = access.subscripts.iter().zip(&layout.strides);
+        let start = axes.fold(i128::from(layout.address), |at, (subscript, &stride)| {
+            at + placement.evaluate(subscript, |it| counters[it.0]) * i128::from(stride)
+        }) as usize;
+        start..start + placement.element_size(access.array)
+    };
+    values.clear();
+    for (_, instruction) in placement.nest().body.iter() {
+        let ty = instruction.ty;
+        let value = match instruction.op {
+            Op::Variable(Variable::Scalar(scalar)) => placement.scalars()[scalar.0],
+            Op::Variable(variable) => {
+                let value = placement.evaluate(&variable.into(), |it| counters[it.0]);
+                Constant::from_integer(Type::Int64, value)
+            }
+            Op::Load(ref access) => Constant::read(ty, &memory[bytes_of(access)]),
+            Op::Store(ref access, value) => {
+                values[value.0].write(&mut memory[bytes_of(access)]);
+                values[value.0]
+            }
+            ref op => evaluate(op, ty, |operand| Some(values[operand.0]))
+                .expect("a well-typed operation on known operands has a value"),
+        };
+        values.push(value);
+    }
+}
+
+impl Constant {
+    /// The value at the start of `bytes`, which are little-endian.
+    pub fn read(ty: Type, bytes: &[u8]) -> Self {
+        let mut word = [0; 8];
+        word[..ty.size()].copy_from_slice(&bytes[..ty.size()]);
+        Self::from_bits(ty, u64::from_le_bytes(word))
+    }
+
+    /// Writes the value to the start of `bytes`.
+    pub fn write(self, bytes: &mut [u8]) {
+        let size = self.ty().size();
+        bytes[..size].copy_from_slice(&self.bits().to_le_bytes()[..size]);
+    }
+}

@@ -1,0 +1,121 @@
+//! A kernel's structure: its arguments, and the loop nests that run over them.
+
+use crate::{Affine, Body, Op, Type, Variable};
+
+/// An index into [`Kernel::arrays`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ArrayId(pub usize);
+
+/// An index into [`Kernel::scalars`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ScalarId(pub usize);
+
+/// An index into [`Nest::loops`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LoopId(pub usize);
+
+/// Loop nests that run one after the other over the same arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kernel {
+    /// Any text; it is for reports and never reaches generated code as it is.
+    pub name: String,
+    /// The array arguments.
+    pub arrays: Vec<Array>,
+    /// The scalar arguments.
+    pub scalars: Vec<Scalar>,
+    /// The work, in order.
+    pub nests: Vec<Nest>,
+}
+
+/// An array argument.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    /// The keyword that passes it; any text.
+    pub name: String,
+    /// The type of its elements.
+    pub element: Type,
+    /// What is required of each axis.
+    pub shape: Vec<Extent>,
+    /// The strides that it must have, in elements.
+    pub strides: Option<Vec<i64>>,
+}
+
+/// What a kernel requires of an array's length along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Nothing.
+    Any,
+    /// Exactly this length.
+    Fixed(i64),
+    /// The length of that array along the same axis.
+    Like(ArrayId),
+}
+
+/// A scalar argument.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scalar {
+    /// The keyword that passes it; any text.
+    pub name: String,
+    /// The type that the caller's value is cast to.
+    pub ty: Type,
+}
+
+/// Perfectly nested loops around straight-line code. One pass through the body is a *cell*.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Nest {
+    /// Outermost first. Where cells depend on each other, this order defines the result.
+    pub loops: Vec<Loop>,
+    /// What each cell does.
+    pub body: Body,
+}
+
+/// `for (i = start; i < stop; i += step)`. The bounds use no counter.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loop {
+    /// The counter's first value.
+    pub start: Affine,
+    /// The counter stays below this.
+    pub stop: Affine,
+    /// Positive.
+    pub step: i64,
+}
+
+/// One element of an array, with a subscript for each axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// The array.
+    pub array: ArrayId,
+    /// Spatial axes and components alike.
+    pub subscripts: Vec<Affine>,
+}
+
+impl Kernel {
+    /// Whether any nest stores to `array`.
+    pub fn writes(&self, array: ArrayId) -> bool {
+        self.nests.iter().any(|nest| nest.body.writes(array))
+    }
+
+    /// The scalars that appear in a bound or a subscript, and so decide which cells are touched.
+    pub fn index_scalars(&self) -> Vec<ScalarId> {
+        let affines = self.nests.iter().flat_map(|nest| {
+            let bounds = nest.loops.iter().flat_map(|it| [&it.start, &it.stop]);
+            bounds.chain(nest.body.accesses().flat_map(|access| &access.subscripts))
+        });
+        let mut scalars: Vec<_> = affines
+            .flat_map(Affine::terms)
+            .filter_map(|term| match term.0 {
+                Variable::Scalar(scalar) => Some(scalar),
+                _ => None,
+            })
+            .collect();
+        scalars.sort_unstable();
+        scalars.dedup();
+        scalars
+    }
+
+    /// Whether it calls a maths library, whose last bits differ between devices.
+    pub fn calls_maths_library(&self) -> bool {
+        let mut instructions = self.nests.iter().flat_map(|nest| nest.body.iter());
+        instructions.any(|(_, instruction)| matches!(instruction.op, Op::Call(..)))
+    }
+}

@@ -1,0 +1,34 @@
+//! What a kernel is, apart from any device: loop nests over typed arrays.
+//!
+//! A [`Kernel`] fixes every operation, its type and its order, so that the [`interpret`]er and all
+//! generated code agree bit for bit. A [`Placement`] is a nest together with the arrays of one
+//! call; bounds, dependences and memory footprints are questions about a placement.
+//! [`stencil`] is the front end that turns formulas over fields into a kernel.
+
+mod affine;
+mod builder;
+mod counts;
+mod dependence;
+mod evaluate;
+mod footprint;
+mod interpreter;
+mod kernel;
+mod lattice;
+mod layout;
+mod op;
+mod placement;
+mod rewrite;
+pub mod stencil;
+mod types;
+
+pub use affine::{Affine, Variable};
+pub use builder::Builder;
+pub use counts::OperationCounts;
+pub use dependence::{Dependences, Race};
+pub use footprint::Footprint;
+pub use interpreter::interpret;
+pub use kernel::{Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Nest, Scalar, ScalarId};
+pub use layout::Layout;
+pub use op::{Binary, Body, Comparison, Instruction, Math, Op, Unary, ValueId};
+pub use placement::{Address, BoundsError, Placement, Range};
+pub use types::{Constant, Type};

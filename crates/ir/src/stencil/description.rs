@@ -1,0 +1,240 @@
+//! A stencil as data. The Python package writes it as JSON.
+
+use serde::{Deserialize, Deserializer};
+
+use crate::{Math, Type};
+
+/// An index into [`Stencil::nodes`].
+pub type NodeId = usize;
+
+/// Assignments that are carried out, in order, in every cell of a grid.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Stencil {
+    /// The name in reports.
+    pub name: String,
+    /// The arrays.
+    pub fields: Vec<Field>,
+    /// Temporaries and scalar parameters. A symbol that is never assigned is a parameter.
+    pub symbols: Vec<Symbol>,
+    /// The expressions. A node refers only to earlier ones.
+    pub nodes: Vec<Node>,
+    /// The statements.
+    pub assignments: Vec<Assignment>,
+    /// The cells to visit.
+    pub space: Space,
+    /// The type of untyped fields and symbols. By default it is the widest float type that the
+    /// stencil names, so that a `float32` stencil holds no doubles.
+    pub default_dtype: Option<Type>,
+    /// Whether an element may be assigned more than once.
+    pub allow_double_writes: bool,
+}
+
+/// An array with spatial axes followed by component axes.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Field {
+    /// Any text.
+    pub name: String,
+    /// The type of its elements, or the default type.
+    pub dtype: Option<Type>,
+    /// 1, 2 or 3.
+    pub spatial_dimensions: usize,
+    /// The length of each axis, where it is fixed.
+    pub shape: Vec<Option<i64>>,
+    /// The strides in elements, if they are fixed.
+    pub strides: Option<Vec<i64>>,
+    /// The spatial axes, slowest first: the order of cells for a rule that depends on it.
+    pub layout: Vec<usize>,
+}
+
+/// A named value.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Symbol {
+    /// Any text.
+    pub name: String,
+    /// Its type, if one was declared.
+    pub dtype: Option<Type>,
+}
+
+/// An expression. Numbers are text in JSON, which has neither large integers nor infinities.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Node {
+    /// A whole number.
+    Integer(#[serde(deserialize_with = "from_text")] i128),
+    /// A numerator and a positive denominator.
+    Rational(
+        #[serde(deserialize_with = "from_text")] i128,
+        #[serde(deserialize_with = "from_text")] i128,
+    ),
+    /// A real number, which takes the precision of its surroundings.
+    Float(#[serde(deserialize_with = "from_text")] f64),
+    /// True or false.
+    Boolean(bool),
+    /// An index into [`Stencil::symbols`].
+    Symbol(usize),
+    /// The cell's index along a spatial axis.
+    Coordinate(usize),
+    /// The length of a field along an axis.
+    Extent(usize, usize),
+    /// An element of a field.
+    Access(FieldAccess),
+    /// An explicit conversion.
+    Cast(NodeId, Type),
+    /// A function of other nodes.
+    Apply(Function, Vec<NodeId>),
+}
+
+/// An element of a field, relative to the cell.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FieldAccess {
+    /// An index into [`Stencil::fields`].
+    pub field: usize,
+    /// For each spatial axis; affine in integer parameters and extents.
+    pub offsets: Vec<NodeId>,
+    /// For each component axis; affine likewise.
+    pub components: Vec<NodeId>,
+}
+
+/// The functions of an expression. `Mod` has Python's sign rule; `IntDiv` and `IntRem` have C's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Function {
+    Add,
+    Mul,
+    Pow,
+    Min,
+    Max,
+    Abs,
+    Sign,
+    Floor,
+    Ceil,
+    Mod,
+    And,
+    Or,
+    Xor,
+    Not,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    /// A condition, the value if it holds and the value if not.
+    Select,
+    IntDiv,
+    IntRem,
+    BitAnd,
+    BitOr,
+    BitXor,
+    ShiftLeft,
+    ShiftRight,
+    #[serde(untagged)]
+    Math(Math),
+}
+
+/// `target = value`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Assignment {
+    /// A symbol or a field access.
+    pub target: NodeId,
+    /// Any expression.
+    pub value: NodeId,
+}
+
+/// The cells that a stencil visits.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Space {
+    /// All but as many layers as the largest offset, on both sides of every axis.
+    #[default]
+    Auto,
+    /// All but so many layers at the low and the high end of each axis.
+    GhostLayers(Vec<[i64; 2]>),
+    /// A slice of each axis.
+    Slices(Vec<Slice>),
+}
+
+/// A part of one axis. Negative constants count from the end, as in Python.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Slice {
+    /// Every `step`-th cell from `start` up to `stop`.
+    Range {
+        /// By default, zero.
+        start: Option<NodeId>,
+        /// By default, the length of the axis.
+        stop: Option<NodeId>,
+        /// Positive.
+        step: i64,
+    },
+    /// One layer.
+    Index(NodeId),
+}
+
+impl Node {
+    /// The nodes that it refers to.
+    pub(super) fn children(&self) -> Vec<NodeId> {
+        match self {
+            Self::Access(access) => [&access.offsets[..], &access.components].concat(),
+            Self::Cast(operand, _) => vec![*operand],
+            Self::Apply(_, operands) => operands.clone(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Space {
+    /// The nodes that it refers to.
+    pub(super) fn nodes(&self) -> Vec<NodeId> {
+        let Self::Slices(slices) = self else {
+            return Vec::new();
+        };
+        let bounds = slices.iter().flat_map(|slice| match *slice {
+            Slice::Range { start, stop, .. } => [start, stop],
+            Slice::Index(index) => [Some(index), None],
+        });
+        bounds.flatten().collect()
+    }
+}
+
+impl Function {
+    /// Whether its operands must be integers.
+    pub(super) fn needs_integers(self) -> bool {
+        use Function::*;
+        matches!(
+            self,
+            IntDiv | IntRem | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight
+        )
+    }
+
+    /// Whether it gives a truth value.
+    pub(super) fn is_logical(self) -> bool {
+        use Function::*;
+        matches!(self, And | Or | Xor | Not | Eq | Ne | Lt | Le | Gt | Ge)
+    }
+
+    pub(super) fn accepts(self, operands: usize) -> bool {
+        use Function::*;
+        match self {
+            Add | Mul | Min | Max | And | Or | Xor | BitAnd | BitOr | BitXor => operands >= 1,
+            Abs | Sign | Floor | Ceil | Not => operands == 1,
+            Select => operands == 3,
+            Math(math) => operands == math.arity(),
+            _ => operands == 2,
+        }
+    }
+}
+
+fn from_text<'de, D: Deserializer<'de>, T>(deserializer: D) -> Result<T, D::Error>
+where
+    T: std::str::FromStr<Err: std::fmt::Display>,
+{
+    let text = String::deserialize(deserializer)?;
+    text.parse().map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,102 @@
+//! Why a stencil cannot become a kernel.
+
+use super::validate::{MAX_DEPTH, MAX_NODES};
+
+/// A stencil that is invalid, or whose meaning is in doubt.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum StencilError {
+    #[error("the stencil's description is malformed: {0}")]
+    Malformed(String),
+    #[error(
+        "the kernel has {nodes} distinct subexpressions, and the limit is {MAX_NODES}; split it into several kernels"
+    )]
+    TooLarge { nodes: usize },
+    #[error(
+        "an expression is nested {depth} levels deep, and the limit is {MAX_DEPTH}; assign parts of it to symbols"
+    )]
+    TooDeep { depth: usize },
+    #[error(
+        "the kernel writes no field, so it would do nothing; assign to a field access such as dst[0, 0]"
+    )]
+    NothingWritten,
+    #[error(
+        "two different fields or symbols are named '{0}', so a call could not tell them apart; rename one"
+    )]
+    DuplicateName(String),
+    #[error("field '{field}' has {found} spatial dimensions; kernels have 1, 2 or 3")]
+    Dimensions { field: String, found: usize },
+    #[error(
+        "field '{field}' has {found} spatial dimensions, but '{other}' has {expected}; all fields of a kernel must have the same number"
+    )]
+    MixedDimensions {
+        field: String,
+        found: usize,
+        other: String,
+        expected: usize,
+    },
+    #[error(
+        "field '{field}' has length {found} on axis {axis}, but '{other}' has {expected}; all fields of a kernel must have the same spatial shape"
+    )]
+    MixedShapes {
+        field: String,
+        axis: usize,
+        found: i64,
+        other: String,
+        expected: i64,
+    },
+    #[error(
+        "field '{field}' has {expected} component axes, but is accessed with {found} component indices; write one for each, as in f[0, 0](1)"
+    )]
+    Components {
+        field: String,
+        expected: usize,
+        found: usize,
+    },
+    #[error("component {index} of field '{field}' does not exist: the field has {extent}")]
+    NoSuchComponent {
+        field: String,
+        index: i64,
+        extent: i64,
+    },
+    #[error(
+        "the kernel uses the coordinate of axis {axis}, but its fields have {dimensions} spatial dimensions"
+    )]
+    NoSuchAxis { axis: usize, dimensions: usize },
+    #[error(
+        "'{0}' is used before it is assigned; put its assignment first, or rename it if it is a parameter"
+    )]
+    UsedBeforeAssignment(String),
+    #[error(
+        "the same element of '{0}' is assigned twice; remove one assignment, or pass allow_double_writes=True"
+    )]
+    DoubleWrite(String),
+    #[error(
+        "'{0}' is an integer, but its value divides integers and need not be whole; say how to round it, with a // b, ceiling(a / b) or int_div(a, b)"
+    )]
+    IntegerDivision(String),
+    #[error(
+        "the value of '{0}' rounds a fraction of integers that cannot be computed exactly; divide with a // b or int_div(a, b) before applying other functions"
+    )]
+    InexactRounding(String),
+    #[error(
+        "the value of '{0}' applies an integer or bitwise function to something that is no integer; convert the operand with tcast(x, \"int64\")"
+    )]
+    NotAnInteger(String),
+    #[error(
+        "{0} must be a whole number, or a sum of whole multiples of integer parameters and field sizes"
+    )]
+    NotAffine(String),
+    #[error(
+        "'{0}' is accessed at an offset that is no constant, so ghost layers cannot be inferred; pass ghost_layers or iteration_slice"
+    )]
+    UnknownReach(String),
+    #[error(
+        "ghost_layers or iteration_slice has {found} entries, but the fields have {dimensions} spatial dimensions"
+    )]
+    SpaceDimensions { found: usize, dimensions: usize },
+    #[error("ghost_layers must be between 0 and 2**40, but got {0}")]
+    GhostLayers(i64),
+    #[error("the step of iteration_slice must be between 1 and 2**40, but got {0}")]
+    Step(i64),
+}

@@ -1,0 +1,203 @@
+//! Turns offsets, components, ghost layers and slices into affine subscripts and loop bounds.
+
+use std::collections::HashMap;
+
+use super::signature::Signature;
+use super::{FieldAccess, Function, Node, NodeId, Slice, Space, Stencil, StencilError};
+use crate::{Access, Affine, ArrayId, Body, Loop, Variable};
+
+/// The largest constant in an index, so that sums of them cannot overflow.
+const MAX_INDEX: i64 = 1 << 40;
+
+pub(super) fn access(
+    stencil: &Stencil,
+    signature: &Signature,
+    access: &FieldAccess,
+) -> Result<Access, StencilError> {
+    let field = &stencil.fields[access.field];
+    let not_affine = || StencilError::NotAffine(format!("each index of '{}'", field.name));
+    let affine =
+        |node| affine(stencil, signature, node, &mut HashMap::new()).ok_or_else(not_affine);
+    let mut subscripts = Vec::new();
+    for (axis, &offset) in access.offsets.iter().enumerate() {
+        let coordinate = signature.coordinate(axis)?.into();
+        subscripts.push(
+            affine(offset)?
+                .plus(1, &coordinate)
+                .ok_or_else(not_affine)?,
+        );
+    }
+    for &component in &access.components {
+        let component = affine(component)?;
+        if let (Some(index), Some(extent)) =
+            (component.as_constant(), field.shape[subscripts.len()])
+            && !(0..extent).contains(&index)
+        {
+            let field = field.name.clone();
+            return Err(StencilError::NoSuchComponent {
+                field,
+                index,
+                extent,
+            });
+        }
+        subscripts.push(component);
+    }
+    Ok(Access {
+        array: ArrayId(access.field),
+        subscripts,
+    })
+}
+
+pub(super) fn loops(
+    stencil: &Stencil,
+    signature: &Signature,
+    body: &Body,
+) -> Result<Vec<Loop>, StencilError> {
+    let dimensions = signature.loop_axes.len();
+    let extent = |axis| Affine::from(Variable::Extent(signature.grid, axis));
+    let inside = |axis, [low, high]: [i64; 2]| match [low, high]
+        .into_iter()
+        .find(|it| !(0..=MAX_INDEX).contains(it))
+    {
+        Some(layers) => Err(StencilError::GhostLayers(layers)),
+        None => Ok(Loop {
+            start: low.into(),
+            stop: extent(axis).with_constant(-high),
+            step: 1,
+        }),
+    };
+    let by_axis: Result<Vec<_>, _> = match &stencil.space {
+        Space::Auto => {
+            let layers = reach(signature, body)?;
+            (0..dimensions)
+                .map(|axis| inside(axis, [layers; 2]))
+                .collect()
+        }
+        Space::GhostLayers(layers) => layers
+            .iter()
+            .enumerate()
+            .map(|(axis, &layers)| inside(axis, layers))
+            .collect(),
+        Space::Slices(slices) => {
+            let slices = slices.iter().enumerate();
+            slices
+                .map(|(axis, &it)| slice(stencil, signature, it, extent(axis)))
+                .collect()
+        }
+    };
+    let by_axis = by_axis?;
+    if by_axis.len() != dimensions {
+        return Err(StencilError::SpaceDimensions {
+            found: by_axis.len(),
+            dimensions,
+        });
+    }
+    Ok(signature
+        .loop_axes
+        .iter()
+        .map(|&axis| by_axis[axis].clone())
+        .collect())
+}
+
+/// The largest offset along any axis.
+fn reach(signature: &Signature, body: &Body) -> Result<i64, StencilError> {
+    let mut reach = 0;
+    for access in body.accesses() {
+        for (axis, subscript) in access.subscripts[..signature.loop_axes.len()]
+            .iter()
+            .enumerate()
+        {
+            if subscript.terms() != [(signature.coordinate(axis)?, 1)] {
+                let name = signature.arrays[access.array.0].name.clone();
+                return Err(StencilError::UnknownReach(name));
+            }
+            reach = reach.max(subscript.constant().abs());
+        }
+    }
+    Ok(reach)
+}
+
+fn slice(
+    stencil: &Stencil,
+    signature: &Signature,
+    slice: Slice,
+    extent: Affine,
+) -> Result<Loop, StencilError> {
+    let is_counter = |term: &(Variable, i64)| matches!(term.0, Variable::Counter(_));
+    let bound = |node| {
+        let bound = affine(stencil, signature, node, &mut HashMap::new())
+            .filter(|bound| !bound.terms().iter().any(is_counter))
+            .ok_or_else(|| StencilError::NotAffine("each bound of iteration_slice".into()))?;
+        Ok(match bound.as_constant() {
+            Some(from_end @ ..0) => extent.with_constant(from_end),
+            _ => bound,
+        })
+    };
+    match slice {
+        Slice::Index(index) => {
+            let start = bound(index)?;
+            Ok(Loop {
+                stop: start.with_constant(start.constant() + 1),
+                start,
+                step: 1,
+            })
+        }
+        Slice::Range { step, .. } if !(1..=MAX_INDEX).contains(&step) => {
+            Err(StencilError::Step(step))
+        }
+        Slice::Range { start, stop, step } => Ok(Loop {
+            start: start.map_or(Ok(0.into()), bound)?,
+            stop: stop.map_or(Ok(extent.clone()), bound)?,
+            step,
+        }),
+    }
+}
+
+fn affine(
+    stencil: &Stencil,
+    signature: &Signature,
+    node: NodeId,
+    known: &mut HashMap<NodeId, Affine>,
+) -> Option<Affine> {
+    if let Some(affine) = known.get(&node) {
+        return Some(affine.clone());
+    }
+    let mut operand = |node| affine(stencil, signature, node, known);
+    let result = match stencil.nodes[node] {
+        Node::Integer(value) => i64::try_from(value).ok()?.into(),
+        Node::Coordinate(axis) => signature.coordinate(axis).ok()?.into(),
+        Node::Extent(field, axis) => Variable::Extent(ArrayId(field), axis).into(),
+        Node::Symbol(symbol) => {
+            let scalar = signature.parameters[symbol]?;
+            signature.scalars[scalar.0]
+                .ty
+                .is_integer()
+                .then_some(Variable::Scalar(scalar))?
+                .into()
+        }
+        Node::Cast(inner, crate::Type::Int64) => operand(inner)?,
+        Node::Apply(Function::Add, ref terms) => terms
+            .iter()
+            .try_fold(Affine::default(), |sum, &it| sum.plus(1, &operand(it)?))?,
+        Node::Apply(Function::Mul, ref factors) => {
+            factors.iter().try_fold(Affine::from(1), |product, &it| {
+                let factor = operand(it)?;
+                match product.as_constant() {
+                    Some(constant) => Affine::default().plus(constant, &factor),
+                    None => Affine::default().plus(factor.as_constant()?, &product),
+                }
+            })?
+        }
+        _ => return None,
+    };
+    let constants = result
+        .terms()
+        .iter()
+        .map(|term| term.1)
+        .chain([result.constant()]);
+    if constants.map(i64::unsigned_abs).max() > Some(MAX_INDEX as u64) {
+        return None;
+    }
+    known.insert(node, result.clone());
+    Some(result)
+}

@@ -1,0 +1,196 @@
+//! Works out a stencil's arguments: their types, and what is required of their shapes.
+
+use std::collections::HashSet;
+
+use super::{Node, Stencil, StencilError};
+use crate::{Array, ArrayId, Extent, LoopId, Scalar, ScalarId, Type, Variable};
+
+pub(super) struct Signature {
+    /// One for each field.
+    pub arrays: Vec<Array>,
+    pub scalars: Vec<Scalar>,
+    /// For each symbol, the scalar that it is, unless it is a temporary.
+    pub parameters: Vec<Option<ScalarId>>,
+    /// The precision of real values that nothing else gives one.
+    pub default_float: Type,
+    /// The array whose shape is the grid's.
+    pub grid: ArrayId,
+    /// The spatial axes, outermost loop first.
+    pub loop_axes: Vec<usize>,
+}
+
+impl Signature {
+    pub fn of(stencil: &Stencil) -> Result<Self, StencilError> {
+        let mut targets = stencil
+            .assignments
+            .iter()
+            .map(|it| &stencil.nodes[it.target]);
+        let written = targets.find_map(|target| match target {
+            Node::Access(access) => Some(access.field),
+            _ => None,
+        });
+        let written = written.ok_or(StencilError::NothingWritten)?;
+        let named_float = named_types(stencil).filter(|ty| ty.is_float()).max();
+        let default_float = stencil.default_dtype.filter(|ty| ty.is_float());
+        let default_float = default_float.or(named_float).unwrap_or(Type::Float64);
+        let fixed = stencil
+            .fields
+            .iter()
+            .position(|field| field.shape[0].is_some());
+        let grid = ArrayId(fixed.unwrap_or(0));
+        let arrays = arrays(
+            stencil,
+            grid,
+            stencil.default_dtype.unwrap_or(default_float),
+        )?;
+
+        // A float64 holds every 32-bit integer, but would spoil arithmetic on wider ones.
+        let only_integers = named_float.is_none() && arrays.iter().all(|it| !it.element.is_float());
+        let wide = arrays
+            .iter()
+            .map(|it| it.element)
+            .filter(|ty| only_integers && ty.size() == 8);
+        let untyped = stencil
+            .default_dtype
+            .or(wide.min())
+            .unwrap_or(default_float);
+        let (scalars, parameters) = scalars(stencil, untyped);
+
+        let mut names = HashSet::new();
+        let mut all = arrays
+            .iter()
+            .map(|it| &it.name)
+            .chain(scalars.iter().map(|it| &it.name));
+        if let Some(name) = all.find(|name| !names.insert(*name)) {
+            return Err(StencilError::DuplicateName(name.clone()));
+        }
+        let loop_axes = stencil.fields[written].layout.clone();
+        Ok(Self {
+            arrays,
+            scalars,
+            parameters,
+            default_float,
+            grid,
+            loop_axes,
+        })
+    }
+
+    /// The cell's index along a spatial axis.
+    pub fn coordinate(&self, axis: usize) -> Result<Variable, StencilError> {
+        let dimensions = self.loop_axes.len();
+        let position = self.loop_axes.iter().position(|&it| it == axis);
+        let position = position.ok_or(StencilError::NoSuchAxis { axis, dimensions })?;
+        Ok(Variable::Counter(LoopId(position)))
+    }
+}
+
+/// The types of the fields or, if none of them is a float, of the symbols and casts too.
+fn named_types(stencil: &Stencil) -> impl Iterator<Item = Type> {
+    let fields = || stencil.fields.iter().filter_map(|field| field.dtype);
+    let symbols = stencil.symbols.iter().filter_map(|symbol| symbol.dtype);
+    let casts = stencil.nodes.iter().filter_map(|node| match node {
+        Node::Cast(_, ty) => Some(*ty),
+        _ => None,
+    });
+    let untyped_field = stencil.fields.iter().any(|field| field.dtype.is_none());
+    let open = !untyped_field && !fields().any(Type::is_float);
+    let untyped = (untyped_field && !fields().any(Type::is_float)).then_some(Type::Float64);
+    fields()
+        .chain(untyped)
+        .chain(symbols.chain(casts).filter(move |_| open))
+}
+
+fn arrays(stencil: &Stencil, grid: ArrayId, default: Type) -> Result<Vec<Array>, StencilError> {
+    let reference = &stencil.fields[grid.0];
+    let dimensions = reference.spatial_dimensions;
+    let mut arrays = Vec::new();
+    for (at, field) in stencil.fields.iter().enumerate() {
+        let (name, other) = (field.name.clone(), reference.name.clone());
+        if field.spatial_dimensions != dimensions {
+            let (found, expected) = (field.spatial_dimensions, dimensions);
+            return Err(StencilError::MixedDimensions {
+                field: name,
+                found,
+                other,
+                expected,
+            });
+        }
+        let mut shape = Vec::new();
+        for (axis, &extent) in field.shape.iter().enumerate() {
+            let shared = axis < dimensions && at != grid.0;
+            shape.push(match (extent, shared.then(|| reference.shape[axis])) {
+                (Some(found), Some(Some(expected))) if found != expected => {
+                    return Err(StencilError::MixedShapes {
+                        field: name,
+                        axis,
+                        found,
+                        other,
+                        expected,
+                    });
+                }
+                (Some(extent), _) => Extent::Fixed(extent),
+                (None, Some(_)) => Extent::Like(grid),
+                (None, None) => Extent::Any,
+            });
+        }
+        let (element, strides) = (field.dtype.unwrap_or(default), field.strides.clone());
+        arrays.push(Array {
+            name,
+            element,
+            shape,
+            strides,
+        });
+    }
+    Ok(arrays)
+}
+
+fn scalars(stencil: &Stencil, untyped: Type) -> (Vec<Scalar>, Vec<Option<ScalarId>>) {
+    let mut assigned = vec![false; stencil.symbols.len()];
+    for assignment in &stencil.assignments {
+        if let Node::Symbol(symbol) = stencil.nodes[assignment.target] {
+            assigned[symbol] = true;
+        }
+    }
+    let integral = integral_symbols(stencil);
+    let mut scalars = Vec::new();
+    let parameters = stencil.symbols.iter().enumerate().map(|(at, symbol)| {
+        (!assigned[at]).then(|| {
+            let untyped = if integral[at] && !untyped.is_integer() {
+                Type::Int64
+            } else {
+                untyped
+            };
+            let (name, ty) = (symbol.name.clone(), symbol.dtype.unwrap_or(untyped));
+            scalars.push(Scalar { name, ty });
+            ScalarId(scalars.len() - 1)
+        })
+    });
+    let parameters = parameters.collect();
+    (scalars, parameters)
+}
+
+/// For each symbol, whether it stands where only an integer can.
+fn integral_symbols(stencil: &Stencil) -> Vec<bool> {
+    use super::Function::{Add, Mul};
+    let mut nodes = vec![false; stencil.nodes.len()];
+    let mut symbols = vec![false; stencil.symbols.len()];
+    for bound in stencil.space.nodes() {
+        nodes[bound] = true;
+    }
+    for (at, node) in stencil.nodes.iter().enumerate().rev() {
+        let children = match node {
+            Node::Symbol(symbol) => {
+                symbols[*symbol] |= nodes[at];
+                false
+            }
+            Node::Access(_) => true,
+            Node::Apply(Add | Mul, _) => nodes[at],
+            Node::Apply(function, _) => function.needs_integers(),
+            _ => false,
+        };
+        for child in node.children() {
+            nodes[child] |= children;
+        }
+    }
+    symbols
+}

@@ -1,0 +1,107 @@
+//! Checks that a description is well formed and within limits, so that later passes can index.
+
+use super::{Field, Node, Stencil, StencilError};
+
+/// A D3Q27 cumulant rule has about a thousand nodes.
+pub(super) const MAX_NODES: usize = 200_000;
+pub(super) const MAX_DEPTH: usize = 10_000;
+
+/// Returns how deeply expressions nest.
+pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
+    let nodes = stencil.nodes.len();
+    if nodes > MAX_NODES {
+        return Err(StencilError::TooLarge { nodes });
+    }
+    stencil.fields.iter().try_for_each(validate_field)?;
+    let mut depths: Vec<usize> = Vec::with_capacity(nodes);
+    for node in &stencil.nodes {
+        validate_node(stencil, node)?;
+        let children = node.children();
+        require(
+            children.iter().all(|&it| it < depths.len()),
+            "a node refers to a later one",
+        )?;
+        depths.push(1 + children.iter().map(|&it| depths[it]).max().unwrap_or(0));
+    }
+    for assignment in &stencil.assignments {
+        let target = stencil.nodes.get(assignment.target);
+        let assignable = matches!(target, Some(Node::Symbol(_) | Node::Access(_)));
+        require(
+            assignable,
+            "only a symbol or a field access can be assigned to",
+        )?;
+        require(assignment.value < nodes, "an assignment has no value")?;
+    }
+    require(
+        stencil.space.nodes().iter().all(|&it| it < nodes),
+        "a slice has no bound",
+    )?;
+    match depths.into_iter().max().unwrap_or(0) {
+        depth if depth > MAX_DEPTH => Err(StencilError::TooDeep { depth }),
+        depth => Ok(depth),
+    }
+}
+
+fn validate_field(field: &Field) -> Result<(), StencilError> {
+    let found = field.spatial_dimensions;
+    if !(1..=3).contains(&found) {
+        let field = field.name.clone();
+        return Err(StencilError::Dimensions { field, found });
+    }
+    let mut axes = field.layout.clone();
+    axes.sort_unstable();
+    require(
+        axes.into_iter().eq(0..found),
+        "a layout must name each spatial axis once",
+    )?;
+    require(field.shape.len() >= found, "a field's shape lacks an axis")?;
+    require(
+        field.shape.iter().flatten().all(|&it| it >= 0),
+        "a field's shape is negative",
+    )?;
+    let strides = field.strides.as_ref();
+    let complete = strides.is_none_or(|strides| strides.len() == field.shape.len());
+    require(complete, "a field needs one stride for each axis")
+}
+
+fn validate_node(stencil: &Stencil, node: &Node) -> Result<(), StencilError> {
+    match node {
+        Node::Rational(_, denominator) => {
+            require(*denominator > 0, "a denominator is not positive")
+        }
+        Node::Symbol(symbol) => require(*symbol < stencil.symbols.len(), "a symbol is missing"),
+        Node::Extent(field, axis) => {
+            let field = stencil.fields.get(*field);
+            require(
+                field.is_some_and(|it| *axis < it.shape.len()),
+                "an extent is missing",
+            )
+        }
+        Node::Apply(function, operands) => {
+            let problem = format!("{function:?} cannot take {} operands", operands.len());
+            require(function.accepts(operands.len()), &problem)
+        }
+        Node::Access(access) => {
+            require(access.field < stencil.fields.len(), "a field is missing")?;
+            let field = &stencil.fields[access.field];
+            let complete = access.offsets.len() == field.spatial_dimensions;
+            require(complete, "an access needs one offset for each spatial axis")?;
+            let expected = field.shape.len() - field.spatial_dimensions;
+            match access.components.len() {
+                found if found == expected => Ok(()),
+                found => Err(StencilError::Components {
+                    field: field.name.clone(),
+                    expected,
+                    found,
+                }),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+fn require(holds: bool, problem: &str) -> Result<(), StencilError> {
+    holds
+        .then_some(())
+        .ok_or_else(|| StencilError::Malformed(problem.to_owned()))
+}
