@@ -1,0 +1,137 @@
+//! A device and its ceilings.
+//!
+//! A ceiling is the best rate that any sample reached, not a typical one. Bandwidths count bytes
+//! read plus bytes written; a line that is fetched only to be overwritten is not counted.
+
+use kernroof_units::{Bytes, BytesPerSecond, FlopsPerSecond, Seconds};
+use serde::{Deserialize, Serialize};
+
+/// A GPU, or a CPU as a given number of threads see it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    /// The product name.
+    pub device: String,
+    /// What only one kind of device has.
+    pub processor: Processor,
+    /// The caches that keep data from one kernel call to the next, innermost first.
+    pub caches: Vec<Cache>,
+    /// Main memory, or the GPU's own.
+    pub memory: Bandwidths,
+    /// The rates of fused multiply-adds.
+    #[serde(rename = "flops_per_s")]
+    pub peaks: Peaks,
+    /// The time of a kernel that has nothing to do.
+    #[serde(rename = "overhead_s")]
+    pub overhead: Seconds,
+    /// Why the ceilings may be off, if there is a reason.
+    pub doubt: Option<Doubt>,
+}
+
+/// The kind of device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Processor {
+    /// The host.
+    Cpu {
+        /// How many threads the ceilings are for.
+        threads: usize,
+    },
+    /// A GPU or a MIG slice.
+    Gpu {
+        /// The number of streaming multiprocessors.
+        multiprocessors: u32,
+        /// The physical limit of the memory bus, if the driver states its clock and width.
+        #[serde(rename = "nominal_bytes_per_s")]
+        nominal_bandwidth: Option<BytesPerSecond>,
+    },
+}
+
+/// One level of cache.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cache {
+    /// 1 for L1.
+    pub level: u8,
+    /// The size of all its instances that the threads can use at once.
+    #[serde(rename = "capacity_bytes")]
+    pub capacity: Bytes,
+    /// Its rates.
+    #[serde(flatten)]
+    pub bandwidths: Bandwidths,
+}
+
+/// The rates of repeated sweeps over data of one size.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bandwidths {
+    /// The size of the data. What the caches further in keep of it is part of the rates.
+    #[serde(rename = "working_set_bytes")]
+    pub working_set: Bytes,
+    /// Reading alone.
+    #[serde(rename = "read_bytes_per_s")]
+    pub read: BytesPerSecond,
+    /// Writing alone.
+    #[serde(rename = "write_bytes_per_s")]
+    pub write: BytesPerSecond,
+    /// Reading one array and writing another.
+    #[serde(rename = "copy_bytes_per_s")]
+    pub copy: BytesPerSecond,
+    /// Reading and writing the same array.
+    #[serde(rename = "update_bytes_per_s")]
+    pub update: BytesPerSecond,
+}
+
+/// The highest rate of arithmetic in each precision.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peaks {
+    /// Single precision.
+    pub float32: FlopsPerSecond,
+    /// Double precision.
+    pub float64: FlopsPerSecond,
+}
+
+/// What kept a measurement from being as good as it can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    /// Other work took the cores away for part of the time.
+    Busy,
+    /// Memory was measured on less data than usual, for want of room.
+    LittleMemory,
+    /// There was no room to measure memory at all: its rates are the nominal one.
+    NominalMemory,
+}
+
+impl Bandwidths {
+    /// Each rate raised to that of `other`.
+    #[must_use]
+    pub fn at_least(self, other: &Self) -> Self {
+        Self {
+            read: self.read.max(other.read),
+            write: self.write.max(other.write),
+            copy: self.copy.max(other.copy),
+            update: self.update.max(other.update),
+            ..self
+        }
+    }
+}
+
+impl Machine {
+    /// The rates of each cache from the innermost outward, and then those of memory.
+    pub fn levels(&self) -> impl Iterator<Item = &Bandwidths> {
+        let caches = self.caches.iter().map(|cache| &cache.bandwidths);
+        caches.chain([&self.memory])
+    }
+
+    /// Takes over every ceiling that `earlier`, a measurement of the same device, found higher.
+    /// Rates on data of another size do not compare, and are left alone.
+    pub fn keep_best_of(&mut self, earlier: &Self) {
+        let caches = self.caches.iter_mut().map(|cache| &mut cache.bandwidths);
+        for (level, other) in caches.chain([&mut self.memory]).zip(earlier.levels()) {
+            if level.working_set == other.working_set {
+                *level = level.at_least(other);
+            }
+        }
+        self.peaks.float32 = self.peaks.float32.max(earlier.peaks.float32);
+        self.peaks.float64 = self.peaks.float64.max(earlier.peaks.float64);
+        self.overhead = self.overhead.min(earlier.overhead);
+    }
+}
