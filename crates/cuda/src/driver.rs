@@ -41,6 +41,7 @@ functions!(Driver {
     fn cuCtxPushCurrent_v2(Handle);
     fn cuCtxPopCurrent_v2(*mut Handle);
     fn cuCtxSynchronize();
+    fn cuCtxGetSharedMemConfig(*mut c_int);
     fn cuStreamCreate(*mut Handle, c_uint);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamSynchronize(Handle);
@@ -66,6 +67,8 @@ functions!(Driver {
     fn cuMemGetInfo_v2(*mut usize, *mut usize);
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);
+    fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+    fn cuMemFreeHost(*mut c_void);
     fn cuMemcpyHtoD_v2(u64, *const c_void, usize);
     fn cuMemcpyDtoH_v2(*mut c_void, u64, usize);
     fn cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);

@@ -85,6 +85,17 @@ pub enum Error {
     )]
     OutOfMemory { bytes: usize },
 
+    #[error(
+        "another profiler, such as torch.profiler or Nsight, is using CUPTI: measure outside it"
+    )]
+    CuptiTaken,
+
+    #[error("{call} failed with {name}: check that CUPTI's release suits the driver and the GPU")]
+    Cupti { call: &'static str, name: String },
+
+    #[error("CUPTI's trace cannot be trusted, as {what}: check that no other profiler is running")]
+    TraceIncomplete { what: &'static str },
+
     #[error("{call} failed with {name} ({code}): {description}")]
     Driver {
         call: &'static str,

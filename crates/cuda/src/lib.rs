@@ -7,9 +7,11 @@
 //! Calls that name no context act on the thread's current one: [`Context::enter`] sets it.
 
 mod context;
+mod cupti;
 mod device;
 mod driver;
 mod error;
+mod gate;
 mod library;
 mod memory;
 mod module;
@@ -18,9 +20,11 @@ mod search;
 mod stream;
 
 pub use context::{Context, ContextGuard};
+pub use cupti::{Operation, OperationKind, Trace, cupti_library};
 pub use device::{Device, Properties};
 pub use driver::{driver_is_initialised, driver_library};
 pub use error::{Error, Result};
+pub use gate::{ClosedGate, Gate};
 pub use library::{LibraryInfo, Version};
 pub use memory::{
     DeviceBuffer, MemoryInfo, PointerOwner, copy_on_device, download, fill, memory_info,
