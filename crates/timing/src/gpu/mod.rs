@@ -1,0 +1,197 @@
+//! Timing on the GPU: choosing the best timer that works, and what all of them share.
+//!
+//! Every sample starts and ends with an idle device, so no work is counted twice or for the wrong
+//! call. The timers, best first:
+//! 1. `traced`: the device's own timestamps, through CUPTI.
+//! 2. `events`: two events on one stream, behind a gate.
+//! 3. `synchronized`: the host's clock, for calls that defeat the gate or leave the stream.
+
+mod events;
+mod synchronized;
+mod tally;
+mod traced;
+
+use kernroof_cuda::{Context, DeviceBuffer, Stream, driver_is_initialised};
+use kernroof_units::{Bytes, Seconds};
+
+use self::synchronized::HostClock;
+use crate::clock::Clock;
+use crate::statistics::median;
+use crate::{Cache, Error, Measurement, Options, Target, Warning, Workload, diagnosis, sampling};
+
+/// The L2 cache does not replace strictly the oldest line, so writing its size is not enough.
+const FLUSH_OVERSIZE: usize = 2;
+
+/// What came of timing on the GPU.
+pub(crate) enum Verdict {
+    Measured(Box<Measurement>),
+    /// The calls gave the GPU nothing to do.
+    NoWork(Vec<Warning>),
+}
+
+/// Where a workload may put work.
+pub(crate) struct Gpu {
+    /// Never empty. The stream belongs to the first.
+    contexts: Vec<Context>,
+    stream: Stream,
+    /// How many of the contexts, from the first, have their cache flushed.
+    flushed: usize,
+}
+
+impl Gpu {
+    /// `None` if the target is the CPU, or is left open and nothing in the process uses a GPU.
+    pub(crate) fn for_target(target: Target) -> kernroof_cuda::Result<Option<Self>> {
+        let (contexts, stream, flushed) = match target {
+            // The named context is current by now, and so comes first.
+            Target::Gpu { stream, .. } => (Context::in_use()?, stream, 1),
+            Target::Automatic if driver_is_initialised() => {
+                (Context::in_use()?, Stream::DEFAULT, usize::MAX)
+            }
+            Target::Automatic | Target::Cpu => return Ok(None),
+        };
+        Ok((!contexts.is_empty()).then_some(Self {
+            contexts,
+            stream,
+            flushed,
+        }))
+    }
+
+    pub(crate) fn measure<W: Workload>(
+        &self,
+        workload: &mut W,
+        options: &Options,
+        clock: &impl Clock,
+    ) -> Result<Verdict, Error<W::Error>> {
+        let mut warnings = Vec::new();
+        let mut rig = Rig {
+            gpu: self,
+            workload,
+            flush_buffers: Vec::new(),
+        };
+        rig.wait()?;
+        if options.cache != Some(Cache::Warm) {
+            warnings.extend(rig.allocate_flush_buffers()?);
+        }
+
+        // Tracing slows every CUDA call, so the host's time is taken before it starts.
+        let host = median(&sampling::warm_up(
+            &mut HostClock::until_return(&mut rig, clock),
+            options,
+            clock,
+        )?);
+
+        let measurement = match traced::measure(&mut rig, options, clock) {
+            Err(Error::Cuda(reason)) if traced::is_fault_of_cupti(&reason) => {
+                warnings.push(Warning::NoCupti {
+                    reason: reason.to_string(),
+                });
+                events::measure(&mut rig, host, options, clock)?
+            }
+            outcome => outcome?,
+        };
+        let Some(mut measurement) = measurement else {
+            warnings.retain(|warning| matches!(warning, Warning::NoCupti { .. }));
+            warnings.insert(0, Warning::NoGpuWork);
+            return Ok(Verdict::NoWork(warnings));
+        };
+
+        warnings.append(&mut measurement.warnings);
+        warnings.extend(diagnosis::host_bound(host, measurement.median));
+        if let Some(bytes) = options.bytes {
+            warnings.extend(self.check_rate(bytes, measurement.median)?);
+        }
+        measurement.host = Some(host);
+        measurement.warnings = warnings;
+        Ok(Verdict::Measured(Box::new(measurement)))
+    }
+
+    fn check_rate(&self, bytes: Bytes, time: Seconds) -> kernroof_cuda::Result<Option<Warning>> {
+        let device = self.contexts[0].device()?.properties()?;
+        let cache = Bytes(device.l2_bytes as f64);
+        Ok(diagnosis::beyond_hardware(
+            bytes,
+            time,
+            cache,
+            device.peak_bandwidth(),
+        ))
+    }
+}
+
+/// A workload on its GPU, with the steps that come before and after each timed call.
+struct Rig<'a, W> {
+    gpu: &'a Gpu,
+    workload: &'a mut W,
+    /// Empty for a warm cache.
+    flush_buffers: Vec<(Context, DeviceBuffer)>,
+}
+
+impl<W: Workload> Rig<'_, W> {
+    fn context(&self) -> Context {
+        self.gpu.contexts[0]
+    }
+
+    fn cache(&self) -> Cache {
+        match self.flush_buffers[..] {
+            [] => Cache::Warm,
+            _ => Cache::Cold,
+        }
+    }
+
+    fn allocate_flush_buffers(&mut self) -> kernroof_cuda::Result<Option<Warning>> {
+        let allocate = |&context: &Context| {
+            let _current = context.enter()?;
+            let bytes = FLUSH_OVERSIZE * context.device()?.l2_bytes()?;
+            Ok((context, DeviceBuffer::allocate(bytes)?))
+        };
+        match self
+            .gpu
+            .contexts
+            .iter()
+            .take(self.gpu.flushed)
+            .map(allocate)
+            .collect()
+        {
+            Ok(buffers) => self.flush_buffers = buffers,
+            Err(error @ kernroof_cuda::Error::OutOfMemory { .. }) => {
+                return Ok(Some(Warning::CacheNotFlushed {
+                    reason: error.to_string(),
+                }));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    /// Runs the setup, then flushes the cache, and leaves the device idle.
+    fn prepare(&mut self) -> Result<(), Error<W::Error>> {
+        self.workload.check_interrupt().map_err(Error::Workload)?;
+        if self.workload.has_setup() {
+            self.workload.setup().map_err(Error::Workload)?;
+            self.wait()?;
+        }
+        if self.cache() == Cache::Cold {
+            for (context, buffer) in &self.flush_buffers {
+                let _current = context.enter()?;
+                // Not zero, which the hardware might compress or clear without passing the cache.
+                buffer.fill(0xa5, Stream::DEFAULT)?;
+            }
+            self.wait()?;
+        }
+        Ok(())
+    }
+
+    fn run(&mut self) -> Result<(), Error<W::Error>> {
+        self.workload.run().map_err(Error::Workload)
+    }
+
+    /// Waits until every device is idle.
+    fn wait(&mut self) -> kernroof_cuda::Result<()> {
+        let contexts = &self.gpu.contexts;
+        let synchronize = || {
+            contexts
+                .iter()
+                .try_for_each(|context| context.synchronize())
+        };
+        self.workload.while_waiting(synchronize)
+    }
+}

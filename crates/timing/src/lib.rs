@@ -1,0 +1,74 @@
+//! How long a call takes, on the GPU or the CPU, and how far to trust the answer.
+//!
+//! A *sampler* (in `cpu` and `gpu`) turns calls into times with one timer. `sampling` drives any
+//! of them through warm-up to a stop, and `diagnosis` looks the samples over. A measurement always
+//! gives a result: where the best timer cannot be had, a lesser one is used and a warning says so.
+//!
+//! ```
+//! use kernroof_timing::{Options, Timer, measure};
+//!
+//! let numbers = vec![1.0_f64; 1000];
+//! let mut sum = || _ = std::hint::black_box(numbers.iter().sum::<f64>());
+//! let measurement = measure(&mut sum, &Options::cpu())?;
+//! assert_eq!(measurement.timer, Timer::Cpu);
+//! println!("{measurement}");
+//! # Ok::<(), kernroof_timing::Error<std::convert::Infallible>>(())
+//! ```
+
+mod clock;
+mod cpu;
+mod diagnosis;
+mod error;
+mod gpu;
+mod measurement;
+mod options;
+mod sampling;
+mod statistics;
+mod warning;
+mod workload;
+
+pub use error::Error;
+pub use kernroof_cuda::OperationKind;
+pub use measurement::{Interval, KernelTime, Measurement, Stop, Timer};
+pub use options::{Cache, Options, OtherProfiler, Target};
+pub use warning::Warning;
+pub use workload::{Outcome, Workload, with_setup};
+
+use clock::SystemClock;
+use gpu::{Gpu, Verdict};
+
+/// Calls `workload` until its time is known.
+///
+/// The first call is never counted. An error from the workload ends the measurement and comes
+/// back unchanged, with everything that was borrowed for timing given back.
+pub fn measure<W: Workload>(
+    workload: &mut W,
+    options: &Options,
+) -> Result<Measurement, Error<W::Error>> {
+    options.check()?;
+    let clock = SystemClock::new();
+    let _current = match options.target {
+        Target::Gpu { context, .. } => Some(context.enter()?),
+        Target::Cpu | Target::Automatic => None,
+    };
+
+    // This call compiles, loads and allocates. Only afterwards is it known whether CUDA is in use.
+    workload.setup().map_err(Error::Workload)?;
+    workload.run().map_err(Error::Workload)?;
+
+    let Some(gpu) = Gpu::for_target(options.target)? else {
+        return cpu::measure(workload, options, &clock);
+    };
+    match gpu.measure(workload, options, &clock)? {
+        Verdict::Measured(measurement) => Ok(*measurement),
+        Verdict::NoWork(warnings) => {
+            // A cold cache was asked of the GPU, if at all, unless the CPU was left open as well.
+            let cache = options
+                .cache
+                .filter(|_| options.target == Target::Automatic);
+            let mut measurement = cpu::measure(workload, &Options { cache, ..*options }, &clock)?;
+            measurement.warnings.splice(..0, warnings);
+            Ok(measurement)
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The result of a measurement, with how it was obtained.
+
+use std::fmt;
+
+use kernroof_cuda::OperationKind;
+use kernroof_units::{Bytes, Seconds};
+use serde::{Deserialize, Serialize};
+
+use crate::sampling::Samples;
+use crate::{Cache, Warning, diagnosis, statistics};
+
+/// The time of one call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The median of the samples.
+    #[serde(rename = "median_s")]
+    pub median: Seconds,
+    /// Where the median lies, with 95% confidence. Below six samples, their range.
+    pub interval: Interval,
+    /// The time per call in each sample, in the order taken.
+    #[serde(rename = "samples_s")]
+    pub samples: Vec<Seconds>,
+    /// The calls that each sample is the mean of. Above 1 only on the CPU.
+    pub calls_per_sample: u64,
+    /// From the start of a call's first GPU work to the end of its last. Needs CUPTI.
+    #[serde(rename = "span_s")]
+    pub span: Option<Seconds>,
+    /// How long a call that queues GPU work takes to return, untraced.
+    #[serde(rename = "host_s")]
+    pub host: Option<Seconds>,
+    /// The kernels, copies and fills of a call, the longest first. Needs CUPTI.
+    pub kernels: Vec<KernelTime>,
+    /// What the samples were read from.
+    pub timer: Timer,
+    /// What the caches held when a call started.
+    pub cache: Cache,
+    /// Why there are no more samples.
+    pub stop: Stop,
+    /// Reasons to doubt the result.
+    pub warnings: Vec<Warning>,
+}
+
+/// A range of times.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// Its lower end.
+    #[serde(rename = "low_s")]
+    pub low: Seconds,
+    /// Its upper end.
+    #[serde(rename = "high_s")]
+    pub high: Seconds,
+}
+
+impl Interval {
+    /// The distance from `centre` to the farther end.
+    pub(crate) fn reach_from(self, centre: Seconds) -> Seconds {
+        (self.high - centre).max(centre - self.low)
+    }
+}
+
+/// The share of one kernel, or of one kind of copy, in a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KernelTime {
+    /// The demangled name, or a description such as `copy host to device`.
+    pub name: String,
+    /// Kernel, copy or fill.
+    pub kind: OperationKind,
+    /// How often a call starts it, on average.
+    pub launches: f64,
+    /// The sum of its launches in one call: the median over the calls that had any.
+    #[serde(rename = "time_s")]
+    pub time: Seconds,
+    /// What a copy or fill moves in one call, on average.
+    pub bytes: Option<Bytes>,
+}
+
+/// The source of the samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Timer {
+    /// The GPU's own timestamps: the time that it was busy, over all streams.
+    Cupti,
+    /// CUDA events round the call on one stream, held back until all of it is queued.
+    Events,
+    /// The host's clock, from the call until the whole GPU is idle. An upper bound.
+    Synchronized,
+    /// The host's clock, round a loop of calls.
+    Cpu,
+}
+
+impl fmt::Display for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cupti => "cupti",
+            Self::Events => "events",
+            Self::Synchronized => "synchronized",
+            Self::Cpu => "cpu",
+        })
+    }
+}
+
+/// Why sampling ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// The interval was as tight as was asked, or as the timer can resolve.
+    Steady,
+    /// The time ran out first.
+    Budget,
+    /// The number of samples was fixed.
+    Count,
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Steady => "steady",
+            Self::Budget => "budget",
+            Self::Count => "count",
+        })
+    }
+}
+
+impl Measurement {
+    /// The statistics of `samples` and what is odd about them. The sampler adds the rest.
+    pub(crate) fn from_samples(samples: Samples, timer: Timer, cache: Cache) -> Self {
+        let (median, interval) = statistics::median_with_interval(&samples.times);
+        Self {
+            median,
+            interval,
+            warnings: Vec::from_iter(diagnosis::of_samples(&samples.times, samples.resolution)),
+            samples: samples.times,
+            calls_per_sample: 1,
+            span: None,
+            host: None,
+            kernels: Vec::new(),
+            timer,
+            cache,
+            stop: samples.stop,
+        }
+    }
+
+    /// How far the interval reaches from the median, as a fraction of it: the `±` that is printed.
+    pub fn relative_error(&self) -> f64 {
+        if self.median > Seconds(0.0) {
+            self.interval.reach_from(self.median) / self.median
+        } else {
+            0.0
+        }
+    }
+
+    fn write_headline(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.median)?;
+        match self.samples.len() {
+            1 => write!(f, "  (1 sample")?,
+            count => write!(
+                f,
+                " ± {:.1}%  ({count} samples",
+                100.0 * self.relative_error()
+            )?,
+        }
+        if self.calls_per_sample > 1 {
+            write!(f, " of {} calls", self.calls_per_sample)?;
+        }
+        let stop = match self.stop {
+            Stop::Steady => ", steady",
+            Stop::Budget => ", stopped by the time budget",
+            Stop::Count => "",
+        };
+        let timer = match self.timer {
+            Timer::Cupti => "GPU busy time by CUPTI",
+            Timer::Events => "GPU time by CUDA events",
+            Timer::Synchronized => "host clock until the GPU was idle",
+            Timer::Cpu => "CPU clock",
+        };
+        write!(f, "{stop}; {timer}; {} cache)", self.cache)
+    }
+}
+
+impl fmt::Display for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_ROWS: usize = 10;
+        self.write_headline(f)?;
+        if let Some(host) = self.host {
+            write!(f, "\n  host {host}")?;
+            if let Some(span) = self.span {
+                write!(f, ", span {span}")?;
+            }
+        }
+        for kernel in self.kernels.iter().take(MOST_ROWS) {
+            write!(f, "\n  {kernel}")?;
+        }
+        if self.kernels.len() > MOST_ROWS {
+            write!(f, "\n  and {} more", self.kernels.len() - MOST_ROWS)?;
+        }
+        (self.warnings.iter()).try_for_each(|warning| write!(f, "\n  warning: {warning}"))
+    }
+}
+
+impl fmt::Display for KernelTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LONGEST_NAME: usize = 76;
+        let launches = (100.0 * self.launches).round() / 100.0;
+        write!(
+            f,
+            "{:>8} {launches:>4}× {:.LONGEST_NAME$}",
+            self.time, self.name
+        )?;
+        if self.name.chars().count() > LONGEST_NAME {
+            write!(f, "…")?;
+        }
+        self.bytes.map_or(Ok(()), |bytes| write!(f, ", {bytes}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn example() -> Measurement {
+        let samples = Samples {
+            times: [99e-6, 100e-6, 102e-6].map(Seconds).into(),
+            resolution: Seconds(0.0),
+            stop: Stop::Budget,
+        };
+        let copy = KernelTime {
+            name: "copy host to device".into(),
+            kind: OperationKind::Copy,
+            launches: 2.0,
+            time: Seconds(100e-6),
+            bytes: Some(Bytes(4e6)),
+        };
+        Measurement {
+            span: Some(Seconds(120e-6)),
+            host: Some(Seconds(9e-6)),
+            kernels: vec![copy],
+            ..Measurement::from_samples(samples, Timer::Cupti, Cache::Cold)
+        }
+    }
+
+    #[test]
+    fn the_text_says_how_the_time_was_obtained() {
+        assert_eq!(
+            example().to_string(),
+            "100 µs ± 2.0%  (3 samples, stopped by the time budget; GPU busy time by CUPTI; \
+             cold cache)\n  host 9.00 µs, span 120 µs\n    100 µs    2× copy host to device, \
+             4.00 MB"
+        );
+    }
+
+    #[test]
+    fn json_holds_seconds_and_reads_back() {
+        let mut measurement = example();
+        measurement.warnings.push(Warning::NoGpuWork);
+        let json = serde_json::to_value(&measurement).unwrap();
+        assert_eq!(json["median_s"], 100e-6);
+        assert_eq!(json["timer"], "cupti");
+        assert_eq!(json["warnings"][0]["kind"], measurement.warnings[0].kind());
+        assert_eq!(serde_json::from_value(json).ok(), Some(measurement));
+    }
+}

@@ -1,0 +1,105 @@
+//! The thing that is timed.
+
+use std::convert::Infallible;
+
+/// Work that can be repeated. Any closure that returns `()` or a `Result` is one.
+pub trait Workload {
+    /// What a failed or interrupted call gives.
+    type Error;
+
+    /// The timed call. It may queue GPU work without waiting for it.
+    fn run(&mut self) -> Result<(), Self::Error>;
+
+    /// Untimed preparation before each call. Whoever defines it also defines `has_setup`.
+    fn setup(&mut self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// Whether `setup` has to come before every call, which rules out an inner loop on the CPU.
+    fn has_setup(&self) -> bool {
+        false
+    }
+
+    /// Called between samples, untimed. An error ends the measurement.
+    fn check_interrupt(&mut self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// Wraps each wait for the GPU, so that an interpreter can release its lock meanwhile.
+    fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T {
+        wait()
+    }
+}
+
+/// What a closure may return to be a [`Workload`].
+pub trait Outcome {
+    /// The error that it can hold.
+    type Error;
+
+    /// Success or that error.
+    fn into_result(self) -> Result<(), Self::Error>;
+}
+
+impl Outcome for () {
+    type Error = Infallible;
+
+    fn into_result(self) -> Result<(), Infallible> {
+        Ok(())
+    }
+}
+
+impl<T, E> Outcome for Result<T, E> {
+    type Error = E;
+
+    fn into_result(self) -> Result<(), E> {
+        // Otherwise the optimiser could drop the work along with its unused value.
+        self.map(|value| drop(std::hint::black_box(value)))
+    }
+}
+
+impl<F: FnMut() -> R, R: Outcome> Workload for F {
+    type Error = R::Error;
+
+    #[inline]
+    fn run(&mut self) -> Result<(), R::Error> {
+        self().into_result()
+    }
+}
+
+/// A workload that calls `setup`, untimed, before each `run`.
+pub fn with_setup<E>(
+    setup: impl Workload<Error = E>,
+    run: impl Workload<Error = E>,
+) -> impl Workload<Error = E> {
+    WithSetup { setup, run }
+}
+
+struct WithSetup<S, R> {
+    setup: S,
+    run: R,
+}
+
+impl<S: Workload, R: Workload<Error = S::Error>> Workload for WithSetup<S, R> {
+    type Error = S::Error;
+
+    fn run(&mut self) -> Result<(), S::Error> {
+        self.run.run()
+    }
+
+    fn setup(&mut self) -> Result<(), S::Error> {
+        self.setup.run()?;
+        self.run.setup()
+    }
+
+    fn has_setup(&self) -> bool {
+        true
+    }
+
+    fn check_interrupt(&mut self) -> Result<(), S::Error> {
+        self.run.check_interrupt()
+    }
+
+    fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T {
+        self.run.while_waiting(wait)
+    }
+}
