@@ -12,6 +12,13 @@ use crate::library::{Library, LibraryInfo, Version, file_of, functions, text_at,
 use crate::search::{MAJORS, find};
 use crate::{Error, Result};
 
+/// From this release on, NVRTC keeps its results in the driver's cache. That is turned off: it
+/// makes a compilation call into the driver, and a hit would skip ptxas and so its report.
+const FIRST_WITH_CACHE: Version = Version {
+    major: 12,
+    minor: 9,
+};
+
 functions!(Functions {
     fn nvrtcVersion(*mut c_int, *mut c_int);
     fn nvrtcGetNumSupportedArchs(*mut c_int);
@@ -97,7 +104,9 @@ impl Nvrtc {
             Output::Cubin(number) => format!("--gpu-architecture=sm_{number}"),
             Output::Ptx(number) => format!("--gpu-architecture=compute_{number}"),
         };
-        let options = (options.iter().copied().chain([architecture.as_str()]))
+        let no_cache = (self.info.version >= FIRST_WITH_CACHE).then_some("--no-cache");
+        let options = (options.iter().copied().chain(no_cache))
+            .chain([architecture.as_str()])
             .map(|option| c_string(option, "a compiler option"))
             .collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();

@@ -157,3 +157,17 @@ fn a_forked_child_is_refused() {
     };
     assert_eq!(status, 0);
 }
+
+#[test]
+fn nvrtc_and_cupti_load_without_a_gpu_or_say_how_to_get_them() {
+    let nvrtc = Nvrtc::get().map(|nvrtc| nvrtc.library().clone());
+    for outcome in [nvrtc, cupti_library()] {
+        match outcome {
+            Ok(library) => {
+                assert!(library.path.is_file(), "{library:?}");
+                assert!((12..=13).contains(&library.version.major), "{library:?}");
+            }
+            Err(error) => assert!(error.to_string().contains("pip install"), "{error}"),
+        }
+    }
+}
