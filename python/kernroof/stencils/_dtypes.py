@@ -1,0 +1,101 @@
+"""The types of fields and symbols, and the many ways to spell them."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from kernroof._native import KernelConstraintsError
+from kernroof.stencils._unsupported import Unsupported
+
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_NAMES = ("bool", *_INTEGERS, "float32", "float64")
+
+
+class DynamicType(Enum):
+    """A type that the kernel decides: its default dtype, or the type of its coordinates."""
+
+    NUMERIC_TYPE = "dyn"
+    INDEX_TYPE = "dynidx"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class ScalarType:
+    """A boolean, integer or floating-point type, under NumPy's name for it."""
+
+    name: str
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Dtype = ScalarType | DynamicType
+
+# As text, "float" is C's type, as it is in pystencils. Python's `float` is float64.
+_SPELLINGS: dict[str, Dtype] = {
+    **{name: ScalarType(name) for name in _NAMES},
+    **{f"{name}_t": ScalarType(name) for name in _INTEGERS},
+    **{dynamic.value: dynamic for dynamic in DynamicType},
+    "double": ScalarType("float64"),
+    "float": ScalarType("float32"),
+    "int": ScalarType("int64"),
+}
+
+
+def create_type(spec: Any) -> Dtype:
+    """The type that `spec` names: text, or a type of Python, NumPy, PyTorch or pystencils."""
+    if isinstance(spec, ScalarType | DynamicType):
+        return spec
+    if isinstance(spec, Enum) and spec.name in DynamicType.__members__:
+        return DynamicType[spec.name]
+    name = _name_of(spec)
+    if name in _SPELLINGS:
+        return _SPELLINGS[name]
+    if name.startswith("complex"):
+        raise Unsupported.COMPLEX_NUMBERS.error(f"dtype {name}")
+    raise KernelConstraintsError(
+        f"kernroof does not support the dtype {name!r}. Use one of {', '.join(_NAMES)}."
+    )
+
+
+def _name_of(spec: Any) -> str:
+    if isinstance(spec, str):
+        return spec.strip().lower().removeprefix("const ")
+    if type(spec).__module__ == "torch":
+        return str(spec).removeprefix("torch.")
+    numpy_spec = getattr(spec, "numpy_dtype", spec)
+    # NumPy would read None as float64.
+    if numpy_spec is None:
+        return str(spec)
+    try:
+        dtype = np.dtype(numpy_spec)
+    except TypeError:
+        return str(spec)
+    if dtype.names:
+        raise Unsupported.INDEX_LISTS.error(f"the struct dtype {dtype}")
+    return str(dtype.name)
+
+
+def concrete_name(dtype: Dtype) -> str | None:
+    """The name in a kernel's description, where None stands for the default dtype."""
+    if isinstance(dtype, ScalarType):
+        return dtype.name
+    return "int64" if dtype is DynamicType.INDEX_TYPE else None
+
+
+def assumptions(dtype: Dtype) -> dict[str, bool]:
+    """What SymPy may assume of a value of this type."""
+    name = concrete_name(dtype)
+    if name == "bool":
+        return {}
+    if name not in _INTEGERS:
+        return {"real": True}
+    return {"integer": True, "nonnegative": True} if name[0] == "u" else {"integer": True}

@@ -1,0 +1,251 @@
+"""Fields: the symbolic stand-ins for arrays."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import Any
+
+import sympy as sp
+
+from kernroof.stencils import _access, _layout
+from kernroof.stencils._dtypes import DynamicType, create_type
+from kernroof.stencils._layout import Layout
+from kernroof.stencils._symbols import TypedSymbol
+
+SHAPE_PREFIX = "_size_"
+STRIDE_PREFIX = "_stride_"
+
+
+class FieldType(Enum):
+    """The role of a field. Kernels take only GENERIC ones."""
+
+    GENERIC = 0
+    INDEXED = 1
+    BUFFER = 2
+    CUSTOM = 3
+    STAGGERED = 4
+    STAGGERED_FLUX = 5
+
+
+class Field:
+    """An array in a kernel: spatial axes first, then the axes of each cell's components.
+
+    `shape` and `strides` (in elements) hold an integer where the array must have that value, and
+    a symbol where it may have any. `layout` lists the spatial axes from slowest to fastest.
+    """
+
+    Access = _access.Access
+
+    # Without this, `__getitem__` makes SymPy take a field for a sequence.
+    _iterable = False
+
+    def __init__(
+        self,
+        field_name: str,
+        field_type: FieldType,
+        dtype: Any,
+        layout: Sequence[int],
+        shape: Sequence[Any],
+        strides: Sequence[Any],
+    ) -> None:
+        if not isinstance(field_name, str) or not field_name:
+            raise ValueError(f"a field's name is a string that is not empty, got {field_name!r}")
+        if not 1 <= len(layout) <= len(shape) == len(strides):
+            raise ValueError(
+                f"the field {field_name!r} needs at least one spatial axis and a stride for each "
+                f"axis, got layout {tuple(layout)}, shape {tuple(shape)}, strides {tuple(strides)}"
+            )
+        self.name = field_name
+        self.field_type = FieldType[field_type.name]
+        self.dtype = create_type(dtype)
+        self.layout = _layout.axis_order(layout, len(layout))
+        self.shape = tuple(map(_integer_or_symbol, shape))
+        self.strides = tuple(map(_integer_or_symbol, strides))
+        self.latex_name: str | None = None
+        self._identity = repr(
+            (self.name, self.field_type, self.dtype, self.layout, self.shape, self.strides)
+        )
+
+    @staticmethod
+    def create_generic(
+        field_name: str,
+        spatial_dimensions: int,
+        dtype: Any = DynamicType.NUMERIC_TYPE,
+        index_dimensions: int = 0,
+        layout: Layout = "numpy",
+        index_shape: Sequence[int] | None = None,
+        field_type: FieldType = FieldType.GENERIC,
+    ) -> "Field":
+        """A field that takes arrays of any spatial shape and any strides."""
+        if index_shape is not None and index_dimensions not in (0, len(index_shape)):
+            raise ValueError(
+                f"the field {field_name!r} has index_dimensions={index_dimensions}, "
+                f"which does not fit index_shape={tuple(index_shape)}"
+            )
+        open_axes = spatial_dimensions + (index_dimensions if index_shape is None else 0)
+        shape = (*_symbols(SHAPE_PREFIX, field_name, open_axes), *(index_shape or ()))
+        strides = _symbols(STRIDE_PREFIX, field_name, len(shape))
+        order = _layout.spatial_order(layout, spatial_dimensions)
+        return Field(field_name, field_type, dtype, order, shape, strides)
+
+    @staticmethod
+    def create_fixed_size(
+        field_name: str,
+        shape: Sequence[int],
+        index_dimensions: int = 0,
+        dtype: Any = DynamicType.NUMERIC_TYPE,
+        layout: Layout = "numpy",
+        memory_strides: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
+        field_type: FieldType = FieldType.GENERIC,
+    ) -> "Field":
+        """A field that takes only arrays of this shape and layout.
+
+        `memory_strides` (in elements) or `strides` (in bytes) describe an array with padding.
+        """
+        order = _layout.axis_order(layout, len(shape))
+        if strides is not None:
+            memory_strides = _in_elements(field_name, strides, dtype)
+        elif memory_strides is None:
+            memory_strides = _layout.dense_strides(shape, order)
+        order = _layout.spatial_order(order, len(shape) - index_dimensions)
+        return Field(field_name, field_type, dtype, order, shape, memory_strides)
+
+    @staticmethod
+    def create_from_numpy_array(
+        field_name: str,
+        array: Any,
+        index_dimensions: int = 0,
+        field_type: FieldType = FieldType.GENERIC,
+    ) -> "Field":
+        """A field that takes only arrays with the dtype, shape and strides of `array`, which may
+        come from any of the supported libraries."""
+        shape, strides = tuple(array.shape), _layout.strides_of(array)
+        order = _layout.order_of_strides(strides[: max(0, len(shape) - index_dimensions)])
+        fixed: Sequence[Any] = tuple(map(int, strides))
+        if fixed != strides:
+            fixed = _symbols(STRIDE_PREFIX, field_name, len(shape))
+        return Field(field_name, field_type, array.dtype, order, shape, fixed)
+
+    def new_field_with_different_name(self, new_name: str) -> "Field":
+        """A field like this one, such as the destination that goes with a source."""
+        return Field(new_name, self.field_type, self.dtype, self.layout, self.shape, self.strides)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def spatial_dimensions(self) -> int:
+        return len(self.layout)
+
+    @property
+    def index_dimensions(self) -> int:
+        return self.ndim - self.spatial_dimensions
+
+    @property
+    def spatial_shape(self) -> tuple[Any, ...]:
+        return self.shape[: self.spatial_dimensions]
+
+    @property
+    def index_shape(self) -> tuple[Any, ...]:
+        return self.shape[self.spatial_dimensions :]
+
+    @property
+    def spatial_strides(self) -> tuple[Any, ...]:
+        return self.strides[: self.spatial_dimensions]
+
+    @property
+    def index_strides(self) -> tuple[Any, ...]:
+        return self.strides[self.spatial_dimensions :]
+
+    @property
+    def has_fixed_shape(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def has_fixed_index_shape(self) -> bool:
+        return all(isinstance(size, int) for size in self.index_shape)
+
+    def values_per_cell(self) -> Any:
+        """The number of components."""
+        return math.prod(self.index_shape)
+
+    def __getitem__(self, offsets: Any) -> _access.Access:
+        if isinstance(offsets, str):
+            offsets = _access.offsets_of_direction(self, offsets)
+        elif not sp.utilities.iterables.iterable(offsets):
+            offsets = (offsets,)
+        return _access.Access(self, offsets)
+
+    def __call__(self, *index: Any) -> _access.Access:
+        return self.center(*index)
+
+    @property
+    def center(self) -> _access.Access:
+        """The current cell."""
+        return self[(0,) * self.spatial_dimensions]
+
+    @property
+    def center_vector(self) -> Any:
+        """All components of the current cell: see `neighbor_vector`."""
+        return self.neighbor_vector(self.center.offsets)
+
+    def neighbor(self, coord_id: int, offset: Any) -> _access.Access:
+        """The cell that lies `offset` cells along one axis."""
+        return self.center.neighbor(coord_id, offset)
+
+    def neighbors(self, stencil: Iterable[Any]) -> list[_access.Access]:
+        """The cell at each offset or direction of `stencil`."""
+        return [self[offsets] for offsets in stencil]
+
+    def neighbor_vector(self, offset: Any) -> Any:
+        """All components of a cell, as a Matrix, or as an Array if they have over two axes."""
+        if not self.has_fixed_index_shape:
+            raise ValueError(f"the field {self!r} has no fixed number of components to list")
+        cell, shape = self[offset], self.index_shape
+        components = [cell(*index) for index in itertools.product(*map(range, shape))]
+        if len(shape) > 2:
+            return sp.Array(components, shape)
+        return sp.Matrix(*(*shape, 1, 1)[:2], components)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Field) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        sizes = (str(size) if isinstance(size, int) else "?" for size in self.index_shape)
+        components = f"({','.join(sizes)})" if self.index_shape else ""
+        cells = ",".join(map(str, self.spatial_shape))
+        if not self.has_fixed_shape:
+            cells = f"{self.spatial_dimensions}D"
+        return f"{self.name}{components}: {self.dtype}[{cells}]"
+
+
+def _symbols(prefix: str, field_name: str, count: int) -> tuple[TypedSymbol, ...]:
+    names = (f"{prefix}{field_name}_{axis}" for axis in range(count))
+    return tuple(TypedSymbol(name, DynamicType.INDEX_TYPE) for name in names)
+
+
+def _integer_or_symbol(value: Any) -> Any:
+    return value if isinstance(value, sp.Symbol) else operator.index(value)
+
+
+def _in_elements(field_name: str, byte_strides: Sequence[int], dtype: Any) -> Sequence[int]:
+    dtype = create_type(dtype)
+    if isinstance(dtype, DynamicType):
+        raise ValueError(f"the field {field_name!r} needs a dtype to have strides in bytes")
+    itemsize = dtype.numpy_dtype.itemsize
+    if any(stride % itemsize for stride in byte_strides):
+        raise ValueError(
+            f"the strides {tuple(byte_strides)} of the field {field_name!r} are in bytes, "
+            f"so they must be multiples of {itemsize}"
+        )
+    return [stride // itemsize for stride in byte_strides]

@@ -1,0 +1,68 @@
+"""Integer functions that SymPy lacks. Their class names are what the translation looks up."""
+
+import sympy as sp
+
+
+class KernelFunction(sp.Function):
+    """A function that only a kernel evaluates, since its value depends on the operands' types."""
+
+    # Keeps SymPy from trying to evaluate it numerically when its arguments are constants.
+    is_number = False
+
+
+class _OfTwoIntegers(KernelFunction):
+    nargs = 2
+    is_integer = True
+
+
+class int_div(_OfTwoIntegers):
+    """`a / b` rounded towards zero, as in C."""
+
+
+class int_rem(_OfTwoIntegers):
+    """The remainder of `int_div`, which has the sign of `a`."""
+
+
+class div_ceil(_OfTwoIntegers):
+    """`a / b` rounded up."""
+
+
+class ceil_to_multiple(_OfTwoIntegers):
+    """`div_ceil(a, b) * b`."""
+
+
+class round_to_multiple_towards_zero(_OfTwoIntegers):
+    """`int_div(a, b) * b`."""
+
+
+class bitwise_and(_OfTwoIntegers):
+    """`a & b`."""
+
+
+class bitwise_or(_OfTwoIntegers):
+    """`a | b`."""
+
+
+class bitwise_xor(_OfTwoIntegers):
+    """`a ^ b`."""
+
+
+class bit_shift_left(_OfTwoIntegers):
+    """`a << b`."""
+
+
+class bit_shift_right(_OfTwoIntegers):
+    """`a >> b`."""
+
+
+class int_power_of_2(KernelFunction):
+    """`1 << n`, as an int64."""
+
+    nargs = 1
+    is_integer = True
+
+
+class bit_conditional(KernelFunction):
+    """`bit_conditional(n, mask, then, otherwise=0)`: `then` where bit `n` of `mask` is set."""
+
+    nargs = (3, 4)

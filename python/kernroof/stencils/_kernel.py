@@ -1,0 +1,128 @@
+"""Kernels: made from assignments, then compiled, called and shown."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from kernroof import _native
+from kernroof.stencils._assignments import flatten_assignments
+from kernroof.stencils._config import Settings, Target
+from kernroof.stencils._describe import describe
+from kernroof.stencils._dtypes import Dtype, create_type
+
+
+class Parameter(NamedTuple):
+    """A keyword that a call must give: an array for a field, or else a scalar."""
+
+    name: str
+    dtype: Dtype
+    is_field: bool
+
+
+class Kernel:
+    """A checked kernel, as `create_kernel` returns it."""
+
+    def __init__(self, description: str, target: Target | None, threads: int | None) -> None:
+        self._arguments = (description, target, threads)
+        self._compiled = CompiledKernel(description, target.value if target else None, threads)
+        self._compiled.kernel = self
+
+    @property
+    def name(self) -> str:
+        return self._compiled.name
+
+    @property
+    def target(self) -> Target | None:
+        """Where the kernel must run, or None if it runs where its arrays are."""
+        return self._arguments[1]
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(
+            Parameter(name, create_type(dtype), is_field)
+            for name, dtype, is_field in self._compiled.signature
+        )
+
+    def compile(self) -> "CompiledKernel":
+        """The callable. Machine code is made at the first call, to suit its arrays."""
+        return self._compiled
+
+    def get_c_code(self) -> str:
+        """The code for arrays of any strides: CUDA if the target is the GPU, and C otherwise."""
+        return self._compiled.source("gpu" if self.target is Target.GPU else "cpu")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, self._arguments
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}({', '.join(p.name for p in self.parameters)})>"
+
+
+class CompiledKernel(_native.Kernel):
+    """Runs a kernel: `compiled(src=a, dst=b, w=0.1)`.
+
+    It defines no `__call__` of its own, so that a call goes straight to the extension.
+    """
+
+    kernel: Kernel
+
+    @property
+    def ast(self) -> Kernel:
+        """The name of `kernel` in pystencils 1.x."""
+        return self.kernel
+
+    @property
+    def code(self) -> str:
+        return self.kernel.get_c_code()
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.kernel.parameters
+
+    @property
+    def target(self) -> Target | None:
+        return self.kernel.target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel.compile, (self.kernel,)
+
+
+def create_kernel(assignments: Any, config: Any = None, **options: Any) -> Kernel:
+    """A kernel that runs the assignments, in order, in every cell.
+
+    `assignments` is one assignment, a list or an AssignmentCollection, and `config` a
+    CreateKernelConfig, whose options the keywords override. Both may come from pystencils.
+    Raises KernelConstraintsError if the kernel is invalid or needs what kernroof lacks.
+    """
+    settings = Settings.of(config, options)
+    description = describe(flatten_assignments(assignments), settings)
+    return Kernel(description, settings.target, settings.threads)
+
+
+def make_python_function(
+    kernel: Kernel | CompiledKernel, argument_dict: Mapping[str, Any] | None = None
+) -> _native.BoundKernel:
+    """A callable with some arguments fixed, which a call may still override."""
+    return _kernel_of(kernel).compile().bind(**(argument_dict or {}))
+
+
+def get_code_str(kernel: Kernel | CompiledKernel) -> str:
+    """The generated code: see `Kernel.get_c_code`."""
+    return _kernel_of(kernel).get_c_code()
+
+
+def show_code(kernel: Kernel | CompiledKernel) -> None:
+    """Prints the generated code."""
+    print(get_code_str(kernel))
+
+
+def inspect(kernel: Kernel | CompiledKernel, *, show_cpp: bool = False) -> None:
+    """The name of `show_code` in pystencils 2.1. It shows the code with or without `show_cpp`."""
+    show_code(kernel)
+
+
+def _kernel_of(kernel: object) -> Kernel:
+    if isinstance(kernel, CompiledKernel):
+        return kernel.kernel
+    if isinstance(kernel, Kernel):
+        return kernel
+    raise TypeError(f"expected a kernel from kernroof's create_kernel, got {type(kernel)}")

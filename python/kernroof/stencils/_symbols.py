@@ -1,0 +1,66 @@
+"""Symbols that carry a type, the coordinates, and casts."""
+
+from typing import Any
+
+import sympy as sp
+from sympy.core.symbol import Str
+
+from kernroof.stencils._dtypes import Dtype, DynamicType, assumptions, create_type
+
+
+class TypedSymbol(sp.Symbol):
+    """A scalar parameter or temporary of a given type."""
+
+    dtype: Dtype
+
+    def __new__(cls, name: str, dtype: Any, **assumed: bool) -> "TypedSymbol":
+        dtype = create_type(dtype)
+        # Symbol.__new__ would hand out a cached symbol of this name, whatever its type.
+        symbol: TypedSymbol = sp.Symbol.__xnew__(cls, name, **(assumptions(dtype) | assumed))
+        symbol.dtype = dtype
+        return symbol
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, bool]]:
+        return (self.name, self.dtype), self.assumptions0
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (str(self.dtype), *super()._hashable_content())
+
+
+COORDINATES = tuple(TypedSymbol(f"ctr_{axis}", DynamicType.INDEX_TYPE) for axis in range(3))
+x_, y_, z_ = COORDINATES
+
+
+def x_vector(ndim: int) -> sp.Matrix:
+    """The first `ndim` coordinates of the cell, as a column."""
+    return sp.Matrix(COORDINATES[:ndim])
+
+
+class TypeCast(sp.Expr):
+    """An expression converted to a numeric type. `tcast` makes one."""
+
+    is_commutative = True
+
+    @property
+    def dtype(self) -> Dtype:
+        return create_type(self.args[1].name)
+
+    def _eval_is_real(self) -> bool:
+        return True
+
+    def _eval_is_integer(self) -> bool | None:
+        return assumptions(self.dtype).get("integer")
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"tcast({printer.doprint(self.args[0])}, {self.dtype})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\operatorname{{{self.dtype}}}\left({printer.doprint(self.args[0])}\right)"
+
+
+def tcast(expr: Any, dtype: Any) -> sp.Basic:
+    """`expr` converted to `dtype`. A float becomes an integer by truncating and saturating."""
+    expr, name = sp.sympify(expr, strict=True), str(create_type(dtype))
+    if name != "bool":
+        return TypeCast(expr, Str(name))
+    return sp.Ne(expr, 0) if isinstance(expr, sp.Expr) else expr

@@ -1,0 +1,70 @@
+"""What pystencils has and kernroof refuses, each with what to do instead."""
+
+from enum import Enum
+
+from kernroof._native import KernelConstraintsError
+
+
+class Unsupported(Enum):
+    """A feature, and the way round it."""
+
+    INDEX_LISTS = (
+        "index lists",
+        "Select the cells with iteration_slice, or with Piecewise on a mask field.",
+    )
+    REDUCTIONS = (
+        "reductions",
+        "Store the terms in a field, and reduce that array with its own library.",
+    )
+    RANDOM_NUMBERS = (
+        "random numbers",
+        "Fill an array with them, and read it as a field.",
+    )
+    CONDITIONAL_ACCESSES = (
+        "conditional accesses",
+        "Give the array ghost layers, so that every access is inside it, and use Piecewise.",
+    )
+    BUFFERS = ("buffer fields", "Copy to and from buffers by slicing the array.")
+    STAGGERED_FIELDS = (
+        "staggered fields",
+        "Use a generic field with one component for each face.",
+    )
+    ABSOLUTE_ACCESSES = (
+        "custom fields and absolute accesses",
+        "Use a generic field, and broadcast the array if it is the same along an axis.",
+    )
+    TABLES = ("look-up tables", "Use Piecewise, or a field with components.")
+    COMPLEX_NUMBERS = (
+        "complex numbers",
+        "Keep the real and imaginary parts as two components of a real field.",
+    )
+
+    def explain(self, found: object) -> str:
+        """The message for having met `found`, which needs this feature."""
+        feature, remedy = self.value
+        return f"{found}: kernroof does not support {feature}. {remedy}"
+
+    def error(self, found: object) -> KernelConstraintsError:
+        """The exception for having met `found`, which needs this feature."""
+        return KernelConstraintsError(self.explain(found))
+
+
+_FEATURE_OF_NAME = {
+    "AddReductionAssignment": Unsupported.REDUCTIONS,
+    "MulReductionAssignment": Unsupported.REDUCTIONS,
+    "MinReductionAssignment": Unsupported.REDUCTIONS,
+    "MaxReductionAssignment": Unsupported.REDUCTIONS,
+    "random": Unsupported.RANDOM_NUMBERS,
+    "rng": Unsupported.RANDOM_NUMBERS,
+    "create_indexed_kernel": Unsupported.INDEX_LISTS,
+    "create_staggered_kernel": Unsupported.STAGGERED_FIELDS,
+    "StaggeredField": Unsupported.STAGGERED_FIELDS,
+    "ConditionalFieldAccess": Unsupported.CONDITIONAL_ACCESSES,
+}
+
+
+def explain_missing_name(name: str) -> str:
+    """Why `kernroof.stencils` has no attribute `name`."""
+    if name in _FEATURE_OF_NAME:
+        return _FEATURE_OF_NAME[name].explain(name)
+    return f"module 'kernroof.stencils' has no attribute {name!r}"
