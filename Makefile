@@ -3,6 +3,7 @@
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+SITE_PACKAGES := $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 EXTENSION := python/kernroof/_native.abi3.so
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -type f)
 
@@ -34,7 +35,7 @@ demo: $(EXTENSION) $(if $(CUDA),$(VENV)/gpu.txt)
 	$(BIN)/kernroof analyze examples/heat3d.py
 
 test: $(EXTENSION) $(VENV)/test.txt $(if $(CUDA),$(VENV)/gpu.txt)
-	cargo test --workspace --locked
+	KERNROOF_CUDA_PATH="$$($(SITE_PACKAGES))" cargo test --workspace --locked
 	$(BIN)/pytest
 
 lint: $(EXTENSION) $(VENV)/lint.txt
