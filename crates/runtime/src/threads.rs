@@ -1,0 +1,207 @@
+//! The threads that CPU kernels run on.
+//!
+//! Share `i` of a job always runs on thread `i`, and share 0 on the caller, so memory that one job
+//! touches first is near the thread that uses it in the next. Workers spin briefly after a job, as
+//! the next sweep of a simulation follows within microseconds, and then sleep. A forked child has
+//! none of its parent's threads, and starts a pool of its own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// The most threads that a kernel can be given.
+pub const MAX_THREADS: usize = 4096;
+
+/// Several times what waking a sleeping thread costs.
+const SPIN_TIME: Duration = Duration::from_micros(200);
+
+/// The threads that a kernel uses by default: the cores that affinity and cgroups allow, or
+/// `OMP_NUM_THREADS` if that is fewer.
+pub fn available() -> usize {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    limited(cores, std::env::var("OMP_NUM_THREADS").ok().as_deref())
+}
+
+fn limited(cores: usize, setting: Option<&str>) -> usize {
+    // OpenMP allows a list, with a count for each level of nesting.
+    let asked = setting.and_then(|list| list.split(',').next()?.trim().parse().ok());
+    asked
+        .filter(|&count| count > 0)
+        .map_or(cores, |count: usize| count.min(cores))
+}
+
+/// Calls `work(0)` to `work(shares - 1)`, each on its own thread, and waits for them all. Jobs
+/// from several threads take turns. `work` must not call this function.
+pub fn run(shares: usize, work: &(dyn Fn(usize) + Sync)) {
+    if shares <= 1 {
+        return (0..shares).for_each(work);
+    }
+    let mut workers = Pool::get()
+        .workers
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    while workers.len() < shares - 1
+        && let Some(worker) = Worker::start(workers.len() + 1)
+    {
+        workers.push(worker);
+    }
+    let helpers = &workers[..workers.len().min(shares - 1)];
+    let job = Job {
+        work,
+        unfinished: AtomicUsize::new(helpers.len()),
+        caller: thread::current(),
+        panic: Mutex::new(None),
+    };
+    for worker in helpers {
+        worker.inbox.store(
+            std::ptr::from_ref(&job).cast_mut().cast(),
+            Ordering::Release,
+        );
+        worker.thread.unpark();
+    }
+    // If the system refused to start some threads, their shares fall to the caller.
+    for share in std::iter::once(0).chain(helpers.len() + 1..shares) {
+        job.run_share(share);
+    }
+    wait_until(|| job.unfinished.load(Ordering::Acquire) == 0);
+    if let Some(panic) = job
+        .panic
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner)
+    {
+        resume_unwind(panic);
+    }
+}
+
+struct Job<'a> {
+    work: &'a (dyn Fn(usize) + Sync),
+    unfinished: AtomicUsize,
+    caller: Thread,
+    panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
+}
+
+impl Job<'_> {
+    fn run_share(&self, share: usize) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| (self.work)(share))) {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+        }
+    }
+}
+
+struct Pool {
+    process: u32,
+    workers: Mutex<Vec<Worker>>,
+}
+
+impl Pool {
+    /// This process's pool. One inherited through `fork` may be locked, and is left alone.
+    fn get() -> &'static Self {
+        static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+        let process = std::process::id();
+        loop {
+            let current = POOL.load(Ordering::Acquire);
+            // SAFETY: pools are leaked, so a pointer to one stays valid.
+            if let Some(pool) = unsafe { current.as_ref() }.filter(|it| it.process == process) {
+                return pool;
+            }
+            let workers = Mutex::default();
+            let fresh = Box::into_raw(Box::new(Self { process, workers }));
+            _ = POOL.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire);
+        }
+    }
+}
+
+struct Worker {
+    /// The [`Job`] to take part in, or null.
+    inbox: Arc<AtomicPtr<()>>,
+    thread: Thread,
+}
+
+impl Worker {
+    fn start(share: usize) -> Option<Self> {
+        let inbox = Arc::new(AtomicPtr::<()>::default());
+        let own_inbox = Arc::clone(&inbox);
+        let builder = thread::Builder::new().name(format!("kernroof-{share}"));
+        let handle = builder.spawn(move || Self::serve(share, &own_inbox)).ok()?;
+        let thread = handle.thread().clone();
+        Some(Self { inbox, thread })
+    }
+
+    fn serve(share: usize, inbox: &AtomicPtr<()>) {
+        loop {
+            wait_until(|| !inbox.load(Ordering::Relaxed).is_null());
+            let job = inbox.swap(std::ptr::null_mut(), Ordering::Acquire);
+            // SAFETY: `run` keeps the job alive until `unfinished` is zero, and the decrement below
+            // is this thread's last use of it.
+            let job = unsafe { &*job.cast::<Job>() };
+            job.run_share(share);
+            let caller = job.caller.clone();
+            if job.unfinished.fetch_sub(1, Ordering::AcqRel) == 1 {
+                caller.unpark();
+            }
+        }
+    }
+}
+
+/// Whoever makes `ready` true must unpark this thread afterwards.
+fn wait_until(ready: impl Fn() -> bool) {
+    let start = Instant::now();
+    while start.elapsed() < SPIN_TIME {
+        for _ in 0..64 {
+            if ready() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+        // On a crowded machine, the thread that is waited for may need this core.
+        thread::yield_now();
+    }
+    while !ready() {
+        thread::park();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_share_runs_once_and_all_at_the_same_time() {
+        for shares in [0, 1, 2, 5, 3] {
+            let barrier = std::sync::Barrier::new(shares);
+            let seen = Mutex::new(Vec::new());
+            run(shares, &|share| {
+                barrier.wait();
+                seen.lock().unwrap().push(share);
+            });
+            let mut seen = seen.into_inner().unwrap();
+            seen.sort_unstable();
+            assert_eq!(seen, Vec::from_iter(0..shares));
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_worker_reaches_the_caller_and_spares_the_pool() {
+        assert!(catch_unwind(|| run(2, &|share| assert_eq!(share, 0))).is_err());
+        let count = AtomicUsize::new(0);
+        run(2, &|_| _ = count.fetch_add(1, Ordering::Relaxed));
+        assert_eq!(count.into_inner(), 2);
+    }
+
+    #[test]
+    fn omp_num_threads_only_lowers_the_count() {
+        let cases = [
+            ("3", 3),
+            (" 2,4", 2),
+            ("64", 8),
+            ("0", 8),
+            ("many", 8),
+            ("", 8),
+        ];
+        for (setting, expected) in cases {
+            assert_eq!(limited(8, Some(setting)), expected, "{setting}");
+        }
+    }
+}
