@@ -121,7 +121,7 @@ impl Machine {
         caches.chain([&self.memory])
     }
 
-    /// Takes over every ceiling that `earlier`, a measurement of the same device, found higher.
+    /// Takes over every rate that `earlier`, a measurement of the same device, found higher.
     /// Rates on data of another size do not compare, and are left alone.
     pub fn keep_best_of(&mut self, earlier: &Self) {
         let caches = self.caches.iter_mut().map(|cache| &mut cache.bandwidths);
@@ -132,6 +132,5 @@ impl Machine {
         }
         self.peaks.float32 = self.peaks.float32.max(earlier.peaks.float32);
         self.peaks.float64 = self.peaks.float64.max(earlier.peaks.float64);
-        self.overhead = self.overhead.min(earlier.overhead);
     }
 }

@@ -78,7 +78,7 @@ impl Machine {
 
 #[cfg(test)]
 mod tests {
-    use kernroof_units::{Bytes, BytesPerSecond, Seconds};
+    use kernroof_units::{Bytes, BytesPerSecond};
 
     use super::*;
 
@@ -125,11 +125,9 @@ mod tests {
         earlier.caches[0].bandwidths.write = BytesPerSecond(1e10);
         earlier.memory.working_set = Bytes(1e8);
         earlier.memory.read = BytesPerSecond(5e10);
-        earlier.overhead = Seconds(5e-8);
         machine.keep_best_of(&earlier);
         assert_eq!(machine.caches[0].bandwidths.read, BytesPerSecond(9e10));
         assert_eq!(machine.caches[0].bandwidths.write, BytesPerSecond(4e10));
         assert_eq!(machine.memory.read, BytesPerSecond(2e10));
-        assert_eq!(machine.overhead, Seconds(5e-8));
     }
 }

@@ -1,0 +1,150 @@
+//! The memory that one thread sweeps, and how much of it there may be.
+//!
+//! Arrays that are a large power of two apart meet in the same cache sets and memory banks; on
+//! Zen 3 that takes streaming stores from 35 GB/s down to 2. So the destination of a copy is skewed
+//! against its source, each thread against the others, and sizes are odd multiples of a granule.
+
+use std::fs;
+use std::path::Path;
+
+use kernroof_units::Bytes;
+use memmap2::{Advice, MmapMut};
+
+use crate::error::{Error, Result};
+
+/// Working sets are multiples of this: two halves, each of whole steps of the C loop.
+pub(super) const GRANULE: usize = 1024;
+
+const HUGE_PAGE: usize = 2 << 20;
+/// The distance from source to destination, modulo a huge page. It is half of a small page too, so
+/// that a load never looks like a recent store to the processor.
+const COPY_SKEW: usize = 0xa_a800;
+const THREAD_SKEW: usize = 0x1_1100;
+
+/// The largest odd multiple of [`GRANULE`] within `bytes`, or else one granule.
+pub(super) fn working_set_within(bytes: usize) -> usize {
+    ((bytes / GRANULE).saturating_sub(1) | 1) * GRANULE
+}
+
+pub(super) struct Workspace {
+    map: MmapMut,
+    /// Where the words begin in the map.
+    start: usize,
+}
+
+impl Workspace {
+    /// Room for working sets of up to `bytes`, filled by this thread, so that it lies near it.
+    pub fn new(bytes: usize, thread: usize) -> Result<Self> {
+        let used = bytes + HUGE_PAGE;
+        let map = MmapMut::map_anon(used + 3 * HUGE_PAGE).map_err(|reason| Error::Allocation {
+            bytes: Bytes(bytes as f64),
+            reason,
+        })?;
+        // Without huge pages the rates are those that any program gets here.
+        let _ = map.advise(Advice::HugePage);
+        let start = map.as_ptr().align_offset(HUGE_PAGE) + thread * THREAD_SKEW % HUGE_PAGE;
+        let mut workspace = Self { map, start };
+        // Some processors treat lines of zeros specially.
+        workspace.map[start..start + used].fill(0x5a);
+        Ok(workspace)
+    }
+
+    /// A working set in one piece.
+    pub fn whole(&mut self, bytes: usize) -> &mut [u64] {
+        assert!(bytes.is_multiple_of(GRANULE));
+        self.words(bytes)
+    }
+
+    /// A working set as source and destination.
+    pub fn halves(&mut self, bytes: usize) -> (&[u64], &mut [u64]) {
+        assert!(bytes.is_multiple_of(GRANULE));
+        let half = bytes / 2;
+        let distance = half.saturating_sub(COPY_SKEW).next_multiple_of(HUGE_PAGE) + COPY_SKEW;
+        let (source, destination) = self.words(distance + half).split_at_mut(distance / 8);
+        (&source[..half / 8], destination)
+    }
+
+    fn words(&mut self, bytes: usize) -> &mut [u64] {
+        let bytes = &mut self.map[self.start..self.start + bytes];
+        // SAFETY: the start is a multiple of 256, and any bytes make a valid word.
+        unsafe { std::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), bytes.len() / 8) }
+    }
+}
+
+/// What this process can still allocate without swapping or being killed, if the system tells.
+pub(super) fn free_memory(root: &Path) -> Option<usize> {
+    let text = |path: &Path| fs::read_to_string(root.join(path)).ok();
+    let kibibytes = |path: &str, name: &str| {
+        let text = text(Path::new(path))?;
+        let line = text.lines().find_map(|line| line.strip_prefix(name))?;
+        line.trim()
+            .strip_suffix(" kB")?
+            .parse::<usize>()
+            .ok()?
+            .checked_mul(1024)
+    };
+    // A group's own count of what it uses includes the page cache, which would make way.
+    let used = kibibytes("proc/self/status", "VmRSS:").unwrap_or(0);
+    let groups = text(Path::new("proc/self/cgroup")).unwrap_or_default();
+    let limit_files = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        match controllers {
+            "" => Some(("sys/fs/cgroup", group, "memory.max")),
+            "memory" => Some(("sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+            _ => None,
+        }
+    });
+    let limits = limit_files.flat_map(|(mount, group, file)| {
+        let limit = move |group| {
+            text(&Path::new(mount).join(group).join(file))?
+                .trim()
+                .parse()
+                .ok()
+        };
+        Path::new(group).ancestors().filter_map(limit)
+    });
+    (limits.map(|limit: usize| limit.saturating_sub(used)))
+        .chain(kibibytes("proc/meminfo", "MemAvailable:"))
+        .min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn working_sets_are_odd_multiples_of_the_granule() {
+        let sizes = [0, 1024, 2048, 3072, 16384, 16385, 17408].map(working_set_within);
+        assert_eq!(sizes, [1024, 1024, 1024, 3072, 15360, 15360, 17408]);
+    }
+
+    #[test]
+    fn the_halves_of_a_copy_are_aligned_disjoint_and_skewed() {
+        for bytes in [GRANULE, 2 * COPY_SKEW, 4 * HUGE_PAGE + GRANULE] {
+            let mut workspace = Workspace::new(bytes, 37).unwrap();
+            let (source, destination) = workspace.halves(bytes);
+            let (from, to) = (source.as_ptr().addr(), destination.as_ptr().addr());
+            assert_eq!((source.len(), destination.len()), (bytes / 16, bytes / 16));
+            assert_eq!((from % 64, (to - from) % HUGE_PAGE), (0, COPY_SKEW));
+            assert!(destination.iter().all(|&word| word != 0));
+        }
+    }
+
+    #[test]
+    fn free_memory_obeys_the_tightest_enclosing_cgroup() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &str| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        assert_eq!(free_memory(root.path()), None);
+        write("proc/meminfo", "MemAvailable:   9000 kB\n");
+        assert_eq!(free_memory(root.path()), Some(9000 << 10));
+        write("proc/self/status", "VmRSS:\t 1 kB\n");
+        write("proc/self/cgroup", "0::/job/step\n");
+        write("sys/fs/cgroup/job/step/memory.max", "max\n");
+        write("sys/fs/cgroup/job/memory.max", "5120\n");
+        assert_eq!(free_memory(root.path()), Some(4096));
+    }
+}

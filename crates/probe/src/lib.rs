@@ -1,0 +1,88 @@
+//! Measures the ceilings of a CPU or GPU, once.
+//!
+//! A ceiling has to be an upper bound, so it is the best sample of the best of several kernels.
+//! Ceilings are kept on disk under a key of the hardware in use. Only the overhead of a call is
+//! measured every time: that takes milliseconds, and depends on the timer that can be had.
+
+mod cpu;
+mod error;
+mod gpu;
+mod race;
+mod store;
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
+use std::time::UNIX_EPOCH;
+
+pub use error::Error;
+use kernroof_cuda::Context;
+use kernroof_machine::{Machine, Topology};
+use kernroof_runtime::threads;
+use kernroof_timing::{Cache, Options, OtherProfiler};
+use kernroof_toolchain::Key;
+use kernroof_units::Seconds;
+
+use crate::error::Result;
+use crate::store::Store;
+
+/// Which earlier measurement will do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reuse {
+    /// Any that is sound.
+    Any,
+    /// Only one of the last minute, since there is reason to think that the ceilings are too low.
+    Recent,
+}
+
+/// The CPU as `threads` threads see it, on the cores that this process may use.
+pub fn probe_cpu(threads: usize, reuse: Reuse) -> Result<Machine> {
+    let (topology, threads) = (Topology::detect(), threads.clamp(1, threads::MAX_THREADS));
+    let overhead = cpu::overhead(threads)?;
+    let measure = || cpu::measure(&topology, threads, overhead);
+    stored(cpu::key(&topology, threads), reuse, overhead, measure)
+}
+
+/// The GPU that `context` belongs to. Work that is queued in it is waited for.
+pub fn probe_gpu(context: Context, other_profiler: OtherProfiler, reuse: Reuse) -> Result<Machine> {
+    let _current = context.enter()?;
+    context.synchronize()?;
+    let device = context.device()?;
+    let overhead = gpu::overhead(context, other_profiler)?;
+    let measure = || gpu::measure(device, overhead);
+    stored(gpu::key(device)?, reuse, overhead, measure)
+}
+
+fn stored(
+    key: Key,
+    reuse: Reuse,
+    overhead: Seconds,
+    measure: impl FnOnce() -> Result<Machine>,
+) -> Result<Machine> {
+    static MEASURED: LazyLock<Mutex<HashMap<Key, store::Entry>>> = LazyLock::new(Mutex::default);
+    let store = Store {
+        disk: kernroof_toolchain::Cache::open(),
+        memory: &MEASURED,
+    };
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let key = key.with(env!("CARGO_PKG_VERSION"));
+    let machine = store.get_or_measure(key, reuse, now, measure)?;
+    Ok(Machine {
+        overhead,
+        ..machine
+    })
+}
+
+/// The best of a few warm samples of `call`.
+fn shortest_time(mut call: impl FnMut() -> Result<()>, options: Options) -> Result<Seconds> {
+    /// Stands in for a time that the clock cannot tell from zero.
+    const INSTANT: Seconds = Seconds(1e-9);
+    let options = Options {
+        cache: Some(Cache::Warm),
+        samples: Some(20),
+        budget: Seconds(0.02),
+        ..options
+    };
+    let samples = kernroof_timing::measure(&mut call, &options)?.samples;
+    let shortest = samples.into_iter().reduce(Seconds::min);
+    Ok(shortest.unwrap_or_default().max(INSTANT))
+}
