@@ -1,0 +1,162 @@
+//! The ways to run a sweep on a CPU, and which of them are worth trying.
+
+use std::fmt;
+
+use crate::Sweep;
+
+/// The bytes in a cache line: the unit of streaming stores.
+pub(super) const LINE_BYTES: i64 = 64;
+
+/// With more streams than this, prefetch instructions cost more than they save.
+const MAX_PREFETCHED_STREAMS: usize = 8;
+
+/// What schedules need to know about the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cpu {
+    /// The size of a vector register: 16, 32 or 64.
+    pub vector_bytes: usize,
+    /// The size of one core's second-level cache.
+    pub core_cache_bytes: u64,
+}
+
+/// How one block of cells is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schedule {
+    /// A cell at a time, exactly as written.
+    Plain,
+    /// A vector of cells at a time along the innermost loop.
+    Vectors(Vectors),
+}
+
+/// The parameters of [`Schedule::Vectors`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vectors {
+    /// The cells in a vector.
+    pub(super) lanes: i64,
+    /// The cells in one pass of the innermost loop: a vector, or a line's worth if streaming.
+    pub(super) group: i64,
+    pub(super) stores: Stores,
+    pub(super) prefetch: bool,
+}
+
+/// How results reach memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stores {
+    /// Through the caches, which first read each line.
+    Cached,
+    /// Whole lines straight to memory.
+    Streaming,
+}
+
+impl Schedule {
+    /// The schedules that could be fastest; they all give the same bits. There are several only
+    /// for a sweep too large for the cores' own caches, where it depends on the processor, on the
+    /// number of threads and on the addresses whether streaming stores pay.
+    pub fn candidates(sweep: &Sweep, cpu: Cpu, threads: usize) -> Vec<Self> {
+        let body = &sweep.placement.nest().body;
+        let widest = body
+            .iter()
+            .filter(|it| it.1.varies)
+            .map(|it| it.1.ty.size())
+            .max();
+        let lanes = (cpu.vector_bytes / widest.unwrap_or(8).max(4)) as i64;
+        let width = sweep.counts().last().copied().unwrap_or(0);
+        if !sweep.vectorisable || width < lanes {
+            return vec![Self::Plain];
+        }
+        let bytes = sweep
+            .placement
+            .cells()
+            .saturating_mul(sweep.bytes_per_cell() as u64);
+        let large = bytes > 8 * cpu.core_cache_bytes * threads as u64;
+        let prefetch =
+            large && sweep.leading_loads().len() + body.stores().count() <= MAX_PREFETCHED_STREAMS;
+        let cached = Vectors {
+            lanes,
+            group: lanes,
+            stores: Stores::Cached,
+            prefetch,
+        };
+        let group = LINE_BYTES / sweep.size(sweep.anchor());
+        let streaming = Vectors {
+            group,
+            stores: Stores::Streaming,
+            ..cached
+        };
+        let can_stream =
+            large && cpu.vector_bytes >= 32 && width >= 4 * group && stores_fill_lines(sweep);
+        let candidates = std::iter::once(cached).chain(can_stream.then_some(streaming));
+        candidates.map(Self::Vectors).collect()
+    }
+
+    /// The fewest passes that a block may have in the innermost loop.
+    pub fn narrowest_block(self) -> i64 {
+        match self {
+            Self::Plain => 1,
+            Self::Vectors(vectors) => vectors.group,
+        }
+    }
+}
+
+impl Cpu {
+    /// The most passes that a block should have in each loop, outermost first, so that what a
+    /// stencil reads again is still in the core's cache: the layer condition.
+    pub fn block_shape(self, sweep: &Sweep) -> Vec<i64> {
+        let mut shape = sweep.counts();
+        let reuse = sweep.reuse_distances();
+        let Some(outer) =
+            (0..shape.len().saturating_sub(1)).find(|&at| reuse[at] > 0 && shape[at] > 1)
+        else {
+            return shape;
+        };
+        let loaded: i64 = sweep
+            .leading_loads()
+            .iter()
+            .map(|load| sweep.size(load))
+            .sum();
+        let per_cell = sweep.bytes_per_cell() + reuse[outer] * loaded;
+        let mut cells = (self.core_cache_bytes as i64 * 3 / 4 / per_cell).max(1);
+        for at in (outer + 1..shape.len()).rev().filter(|_| sweep.independent) {
+            // Short rows starve the prefetcher, and thin blocks read their halo too often.
+            let fewest = if at + 1 == shape.len() {
+                2048
+            } else {
+                8 * reuse[at].max(1)
+            };
+            shape[at] = shape[at].min(cells.max(fewest));
+            cells /= shape[at].max(1);
+        }
+        shape
+    }
+}
+
+/// Whether all stores complete their lines in the same cells, and none of those lines is read.
+fn stores_fill_lines(sweep: &Sweep) -> bool {
+    let phases = |access| {
+        let strides = sweep
+            .strides(access)
+            .into_iter()
+            .chain([sweep.start(access) as i64]);
+        strides
+            .map(|bytes| bytes.rem_euclid(LINE_BYTES))
+            .collect::<Vec<_>>()
+    };
+    let anchor = phases(sweep.anchor());
+    let mut stores = sweep.placement.nest().body.stores();
+    sweep.is_aligned()
+        && !sweep.is_in_place()
+        && stores.all(|(store, _)| sweep.is_contiguous(store) && phases(store) == anchor)
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Vectors(Vectors { lanes, stores, .. }) = self else {
+            return write!(f, "one cell at a time");
+        };
+        write!(f, "vectors of {lanes} cells")?;
+        match stores {
+            Stores::Cached => Ok(()),
+            Stores::Streaming => write!(f, ", streaming stores"),
+        }
+    }
+}

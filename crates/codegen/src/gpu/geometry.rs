@@ -1,0 +1,217 @@
+//! Which cells each thread of the tiled schedule computes.
+//!
+//! Loops are called z, y and x, outermost first, and are counted in passes from zero. A thread has
+//! a corner `(z, y, x)` and computes `lanes` cells in each of `planes × rows` rows.
+//!
+//! Vectors are aligned in the first store's array, whatever its row length. So `x` starts below
+//! zero, by a *lead* that depends on the row, and each further row of the tile starts a constant
+//! *skew* earlier. Lanes outside the row are computed but not stored. In y and z, a tile that would
+//! stick out is moved back inside, and stores only the rows that no other tile has.
+
+use kernroof_ir::Access;
+
+use super::{Grid, Tile};
+use crate::Sweep;
+
+pub(super) struct Geometry {
+    /// Cells along z, y and x.
+    pub counts: [i64; 3],
+    /// A tile's cells along z, y and x.
+    pub tile: [i64; 3],
+    /// The lead is `(lead[0] * z + lead[1] * y + lead[2]) % granule`.
+    pub lead: [i64; 3],
+    /// Warps start at a multiple of so many cells in memory, and so write whole sectors.
+    pub granule: i64,
+    /// Threads side by side in a strip.
+    pub strip: i64,
+    pub strips: i64,
+    /// Blocks in one strip of one band of one layer of tiles.
+    pub band_blocks: i64,
+    pub bands: i64,
+    pub threads: i64,
+}
+
+/// The last three values, with `fill` for missing ones.
+pub(super) fn three(values: &[i64], fill: i64) -> [i64; 3] {
+    std::array::from_fn(|axis| {
+        (axis + values.len())
+            .checked_sub(3)
+            .map_or(fill, |at| values[at])
+    })
+}
+
+fn divide_up(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
+}
+
+/// The largest power of two, up to `limit`, that divides all `values`.
+fn common_power_of_two(limit: i64, values: impl IntoIterator<Item = i64>) -> i64 {
+    1 << values
+        .into_iter()
+        .fold(limit, |all, value| all | value)
+        .trailing_zeros()
+}
+
+impl Geometry {
+    pub fn new(sweep: &Sweep, tile: Tile) -> Self {
+        let counts = three(&sweep.counts(), 1);
+        let anchor = sweep.anchor();
+        let (size, [plane, row, _]) = (sweep.size(anchor), three(&sweep.strides(anchor), 0));
+        let phases = [plane, row, sweep.start(anchor) as i64].map(|bytes| bytes.div_euclid(size));
+        let with_granule = |granule: i64| Self {
+            counts,
+            tile: [
+                tile.planes.min(counts[0]),
+                tile.rows.min(counts[1]),
+                tile.lanes,
+            ],
+            lead: phases.map(|phase| {
+                if sweep.is_contiguous(anchor) {
+                    phase.rem_euclid(granule)
+                } else {
+                    0
+                }
+            }),
+            granule,
+            strip: 1,
+            strips: 1,
+            band_blocks: 1,
+            bands: 1,
+            threads: tile.threads,
+        };
+        // Align to cache lines, or else to sectors, where that leaves few threads idle.
+        let fewest = with_granule(tile.lanes).row_threads();
+        let choices: &[i64] = match tile.flags >> 4 & 3 {
+            0 => &[128, 32],
+            1 => &[32],
+            2 => &[],
+            _ => &[64],
+        };
+        let aligned = choices
+            .iter()
+            .map(|bytes| with_granule((bytes / size).max(tile.lanes)));
+        let mut aligned = aligned.filter(|it| {
+            it.row_threads() * 100 <= fewest * if tile.flags >> 4 & 3 == 3 { 200 } else { 104 }
+        });
+        aligned
+            .next()
+            .unwrap_or_else(|| with_granule(tile.lanes))
+            .with_blocks(tile)
+    }
+
+    fn with_blocks(mut self, tile: Tile) -> Self {
+        let (row_threads, granule_threads) = (self.row_threads(), self.granule / tile.lanes);
+        // Strips share a row evenly; a few threads over make them wider, and not more.
+        self.strips = ((row_threads + tile.strip / 2) / tile.strip).max(1);
+        self.strip = divide_up(row_threads, self.strips * granule_threads) * granule_threads;
+        let blocks = divide_up(self.tiles(1) * self.strip, self.threads);
+        self.bands = divide_up(self.counts[1], tile.band).min(blocks);
+        self.band_blocks = divide_up(blocks, self.bands);
+        self
+    }
+
+    /// The number of tiles along z or y.
+    pub fn tiles(&self, axis: usize) -> i64 {
+        divide_up(self.counts[axis], self.tile[axis])
+    }
+
+    /// The plane and row of each of a tile's rows.
+    pub fn rows(&self) -> impl Iterator<Item = [i64; 2]> + use<> {
+        let [planes, rows, _] = self.tile;
+        (0..planes).flat_map(move |plane| (0..rows).map(move |row| [plane, row]))
+    }
+
+    /// How many cells before the corner's `x` a row of the tile starts.
+    pub fn skew(&self, [plane, row]: [i64; 2]) -> i64 {
+        (plane * self.lead[0] + row * self.lead[1]) % self.tile[2]
+    }
+
+    pub fn largest_skew(&self) -> i64 {
+        self.rows().map(|row| self.skew(row)).max().unwrap_or(0)
+    }
+
+    /// The largest lead of any row, modulo a power of two up to the granule.
+    fn largest_lead(&self, modulus: i64) -> i64 {
+        let spacing = common_power_of_two(modulus, [self.lead[0], self.lead[1]]);
+        modulus - spacing + self.lead[2] % spacing
+    }
+
+    fn row_threads(&self) -> i64 {
+        let cells = self.counts[2] + self.largest_lead(self.granule) + self.largest_skew();
+        divide_up(cells, self.granule) * (self.granule / self.tile[2])
+    }
+
+    /// The lowest and highest `x` of a thread that has a cell to store.
+    pub fn x_range(&self) -> [i64; 2] {
+        let lanes = self.tile[2];
+        let spacing = common_power_of_two(lanes, [self.lead[0], self.lead[1]]);
+        let last = self.counts[2] - 1 + self.largest_skew();
+        [
+            -self.largest_lead(lanes),
+            last - (last + self.lead[2]) % spacing,
+        ]
+    }
+
+    /// The lowest and highest `strides · corner` of any thread.
+    pub fn offset_range(&self, strides: [i64; 3]) -> [i64; 2] {
+        let corners = [
+            [0, self.counts[0] - self.tile[0]],
+            [0, self.counts[1] - self.tile[1]],
+            self.x_range(),
+        ];
+        let ends = || {
+            corners
+                .iter()
+                .zip(strides)
+                .map(|(range, stride)| range.map(|it| it * stride))
+        };
+        [
+            ends().map(|[a, b]| a.min(b)).sum(),
+            ends().map(|[a, b]| a.max(b)).sum(),
+        ]
+    }
+
+    /// `strides · corner` is the same in every thread modulo some power of two. Returns that
+    /// modulus, up to `limit`, and the remainder.
+    pub fn alignment(&self, [plane, row, cell]: [i64; 3], limit: i64) -> (i64, i64) {
+        let moves = [
+            plane - self.lead[0] * cell,
+            row - self.lead[1] * cell,
+            self.tile[2] * cell,
+        ];
+        let modulus = common_power_of_two(limit, moves);
+        (modulus, (-self.lead[2] * cell).rem_euclid(modulus))
+    }
+
+    /// Whether thread numbers and the corners' offsets in bytes fit 32 bits.
+    pub fn is_small(
+        &self,
+        sweep: &Sweep,
+        accesses: impl Iterator<Item = impl std::borrow::Borrow<Access>>,
+    ) -> bool {
+        let reach = |access: &Access| {
+            let axes = three(&sweep.strides(access), 0)
+                .into_iter()
+                .zip(self.counts);
+            axes.map(|(stride, count)| stride.abs().saturating_mul(count + 64))
+                .fold(0, i64::saturating_add)
+        };
+        let threads =
+            self.bands * self.band_blocks * self.threads + self.strips * self.strip * self.tile[2];
+        let leads = self.granule * (self.counts[0] + self.counts[1] + 1);
+        accesses
+            .map(|it| reach(it.borrow()))
+            .chain([threads, leads])
+            .all(|it| it < i32::MAX.into())
+    }
+
+    pub fn grid(&self) -> Grid {
+        let blocks = self.strips * self.band_blocks * self.tiles(0) * self.bands;
+        // The driver refuses a count that is too large, so it must not wrap around to a small one.
+        let blocks = u32::try_from(blocks).unwrap_or(u32::MAX);
+        Grid {
+            blocks: [blocks, 1, 1],
+            threads: [self.threads as u32, 1, 1],
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! A placed nest with its loops put in the order that suits memory.
+
+use kernroof_ir::{Access, ArrayId, Dependences, LoopId, Placement};
+
+/// What every schedule starts from.
+#[derive(Clone, Debug)]
+pub struct Sweep<'a> {
+    pub(crate) placement: Placement<'a>,
+    /// Outermost first.
+    pub(crate) order: Vec<LoopId>,
+    /// Cells may run in any order.
+    pub(crate) independent: bool,
+    /// Cells are independent, and each loads before it stores.
+    pub(crate) vectorisable: bool,
+}
+
+impl<'a> Sweep<'a> {
+    /// Independent cells are visited in the order in which the first store's elements lie in
+    /// memory; others in the nest's own order.
+    pub fn new(placement: &Placement<'a>, dependences: &'a Dependences) -> Self {
+        let nest = dependences.reordered.as_ref().unwrap_or(placement.nest());
+        let mut placement = placement.with_nest(nest);
+        let mut order: Vec<_> = (0..nest.loops.len()).map(LoopId).collect();
+        let independent = dependences.ordered_by.is_none();
+        let anchor = nest.body.stores().next().filter(|_| independent);
+        if let Some((access, _)) = anchor {
+            let strides = placement.address(access).strides;
+            // A loop that runs once has stride zero, and goes outside.
+            order.sort_by_key(|it| std::cmp::Reverse(strides[it.0].unsigned_abs().wrapping_sub(1)));
+            for &it in order.iter().filter(|it| strides[it.0] < 0) {
+                placement = placement.reversed(it);
+            }
+        }
+        let vectorisable = dependences.reordered.is_some() && anchor.is_some() && !order.is_empty();
+        Self {
+            placement,
+            order,
+            independent,
+            vectorisable,
+        }
+    }
+
+    /// The nest on its arrays.
+    pub fn placement(&self) -> &Placement<'a> {
+        &self.placement
+    }
+
+    /// The number of passes of each loop, outermost first.
+    pub fn counts(&self) -> Vec<i64> {
+        let ranges = self.placement.ranges();
+        self.order.iter().map(|it| ranges[it.0].count).collect()
+    }
+
+    /// The bytes by which `access` moves in each loop, outermost first.
+    pub(crate) fn strides(&self, access: &Access) -> Vec<i64> {
+        let strides = self.placement.address(access).strides;
+        self.order.iter().map(|it| strides[it.0]).collect()
+    }
+
+    /// The address that `access` has in the first cell.
+    pub(crate) fn start(&self, access: &Access) -> u64 {
+        let array = self.placement.layout(access.array).address;
+        array.wrapping_add_signed(self.placement.address(access).offset)
+    }
+
+    /// The size of the element that `access` touches, in bytes.
+    pub(crate) fn size(&self, access: &Access) -> i64 {
+        self.placement.element_size(access.array) as i64
+    }
+
+    /// Whether the innermost loop moves `access` to the next element in memory.
+    pub(crate) fn is_contiguous(&self, access: &Access) -> bool {
+        self.strides(access).last() == Some(&self.size(access))
+    }
+
+    /// The first store, to which vectors are aligned. Only for a vectorisable sweep.
+    pub(crate) fn anchor(&self) -> &'a Access {
+        let mut stores = self.placement.nest().body.stores();
+        stores.next().expect("a vectorisable sweep has a store").0
+    }
+
+    /// Whether `array` may share memory with one that is written, itself included.
+    pub(crate) fn may_change(&self, array: ArrayId) -> bool {
+        let mut stores = self.placement.nest().body.stores();
+        stores.any(|(store, _)| self.placement.spans_overlap(store.array, array))
+    }
+
+    /// Whether computing a cell a second time could give another result.
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.placement
+            .nest()
+            .body
+            .loads()
+            .any(|load| self.may_change(load.array))
+    }
+
+    /// The kernel's arrays.
+    pub(crate) fn arrays(&self) -> impl Iterator<Item = ArrayId> + use<> {
+        (0..self.placement.kernel().arrays.len()).map(ArrayId)
+    }
+
+    /// Whether every element of every array lies at a multiple of its size.
+    pub(crate) fn is_aligned(&self) -> bool {
+        let placement = &self.placement;
+        self.arrays()
+            .all(|it| placement.layout(it).is_aligned(placement.element_size(it)))
+    }
+
+    /// Of each set of loads that differ only in their offsets, the one furthest ahead in memory.
+    /// These meet new data; the others find it in a cache.
+    pub(crate) fn leading_loads(&self) -> Vec<&'a Access> {
+        let mut leaders: Vec<&Access> = Vec::new();
+        for load in self.placement.nest().body.loads() {
+            match leaders.iter_mut().find(|leader| same_stream(leader, load)) {
+                Some(leader) if self.start(load) > self.start(leader) => *leader = load,
+                Some(_) => {}
+                None => leaders.push(load),
+            }
+        }
+        leaders
+    }
+
+    /// For each loop, outermost first, how many passes lie between the first and the last load of
+    /// an element.
+    pub(crate) fn reuse_distances(&self) -> Vec<i64> {
+        let body = &self.placement.nest().body;
+        let leaders = self.leading_loads();
+        let distance = |it: LoopId| {
+            let offset = |access: &Access| {
+                let counter = kernroof_ir::Variable::Counter(it);
+                let subscript = access
+                    .subscripts
+                    .iter()
+                    .find(|it| it.coefficient(counter) != 0);
+                subscript.map_or(0, kernroof_ir::Affine::constant)
+            };
+            let spreads = leaders.iter().map(|leader| {
+                let offsets = || {
+                    body.loads()
+                        .filter(|it| same_stream(leader, it))
+                        .map(offset)
+                };
+                offsets().max().unwrap_or(0) - offsets().min().unwrap_or(0)
+            });
+            spreads.max().unwrap_or(0) / self.placement.ranges()[it.0].step.abs()
+        };
+        self.order.iter().copied().map(distance).collect()
+    }
+
+    /// The bytes of each cell that meet new data: leading loads and stores.
+    pub fn bytes_per_cell(&self) -> i64 {
+        let stores = self.placement.nest().body.stores().map(|store| store.0);
+        self.leading_loads()
+            .into_iter()
+            .chain(stores)
+            .map(|it| self.size(it))
+            .sum()
+    }
+}
+
+fn same_stream(a: &Access, b: &Access) -> bool {
+    let mut axes = a.subscripts.iter().zip(&b.subscripts);
+    a.array == b.array
+        && axes.all(|(a, b)| a.terms() == b.terms() && (a == b || a.as_constant().is_none()))
+}

@@ -1,0 +1,71 @@
+//! Writes indented C.
+
+/// Appends a formatted line to a [`Writer`].
+macro_rules! emit {
+    ($writer:expr, $($format:tt)+) => {
+        $writer.line(&format!($($format)+))
+    };
+}
+pub(crate) use emit;
+
+/// Text that is indented by its braces: a line that ends in `{` opens a block.
+#[derive(Default)]
+pub(crate) struct Writer {
+    text: String,
+    depth: usize,
+}
+
+impl Writer {
+    pub fn line(&mut self, line: &str) {
+        self.depth -= usize::from(line.starts_with('}'));
+        if !line.is_empty() && !line.starts_with('#') {
+            self.text.extend(std::iter::repeat_n("    ", self.depth));
+        }
+        self.text.push_str(line);
+        self.text.push('\n');
+        self.depth += usize::from(line.ends_with('{'));
+    }
+
+    /// Closes the innermost `blocks` blocks.
+    pub fn close(&mut self, blocks: usize) {
+        (0..blocks).for_each(|_| self.line("}"));
+    }
+
+    /// The text, with every open block closed.
+    pub fn finish(mut self) -> String {
+        self.close(self.depth);
+        self.text
+    }
+}
+
+/// `Σ factor * name + constant`, without the parts that are zero.
+pub(crate) fn linear(
+    terms: impl IntoIterator<Item = (impl AsRef<str>, i64)>,
+    constant: i64,
+) -> String {
+    let mut text = String::new();
+    let mut append = |value: i64, part: String| {
+        text += match (text.is_empty(), value < 0) {
+            (true, true) => "-",
+            (true, false) => "",
+            (false, true) => " - ",
+            (false, false) => " + ",
+        };
+        text += &part;
+    };
+    for (name, factor) in terms {
+        match factor.unsigned_abs() {
+            0 => {}
+            1 => append(factor, name.as_ref().to_owned()),
+            size => append(factor, format!("{size} * {}", name.as_ref())),
+        }
+    }
+    if constant != 0 {
+        append(constant, constant.unsigned_abs().to_string());
+    }
+    if text.is_empty() {
+        "0".to_owned()
+    } else {
+        text
+    }
+}
