@@ -45,6 +45,16 @@ impl<'a> Sweep<'a> {
         &self.placement
     }
 
+    /// The loops, outermost first.
+    pub fn order(&self) -> &[LoopId] {
+        &self.order
+    }
+
+    /// Whether cells may run in any order.
+    pub fn is_independent(&self) -> bool {
+        self.independent
+    }
+
     /// The number of passes of each loop, outermost first.
     pub fn counts(&self) -> Vec<i64> {
         let ranges = self.placement.ranges();

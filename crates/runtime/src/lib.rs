@@ -1,3 +1,25 @@
 //! Runs kernels: checks a call's arguments, chooses a schedule, compiles it and launches it.
+//!
+//! All that follows from the arguments' layouts is worked out once and kept as a [`Plan`], so a
+//! repeated call costs a look-up. Plans are keyed on what the arrays are, never on which they are.
 
+mod arguments;
+mod blocks;
+mod buffer;
+mod contest;
+mod cpu;
+mod error;
+mod executable;
+mod gpu;
+mod memo;
+mod miniature;
+mod scratch;
+mod source;
 pub mod threads;
+mod verify;
+
+pub use arguments::{Arguments, ArrayArgument, Gpu, Place};
+pub use error::{ArgumentError, Error};
+pub use executable::{Description, Executable, Options, Plan, Target};
+pub use scratch::Scratch;
+pub use verify::Verdict;

@@ -34,6 +34,8 @@ fn flags() -> Vec<&'static str> {
     // -fno-fast-math resets the three after it, so it comes first.
     flags.extend(["-fno-fast-math", "-ffp-contract=off"]);
     flags.extend(["-fno-math-errno", "-fno-trapping-math"]);
+    // Maths functions stay calls: the compiler would evaluate or rewrite some with other last bits.
+    flags.push("-fno-builtin");
     flags.extend(["-fwrapv", "-fno-strict-aliasing", "-fno-stack-protector"]);
     flags.extend(["-fPIC", "-shared", "-pipe"]);
     // The start files include the one that turns on flush-to-zero when a library is loaded.

@@ -1,0 +1,40 @@
+//! NumPy arrays, read from their C structure.
+
+use kernroof_ir::{Layout, Type};
+use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+use super::{Loan, View, element, on_host, swapped};
+
+pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<View<'py>> {
+    let array = object.cast::<PyUntypedArray>()?;
+    // SAFETY: it is a NumPy array, and the interpreter is held.
+    let fields = unsafe { &*_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+    let layout = Layout {
+        address: fields.data as u64,
+        shape: array.shape().iter().map(|&extent| extent as i64).collect(),
+        strides: array
+            .strides()
+            .iter()
+            .map(|&stride| stride as i64)
+            .collect(),
+    };
+    let writable = fields.flags & NPY_ARRAY_WRITEABLE != 0;
+    Ok(on_host(
+        layout,
+        element_of(&array.dtype()),
+        writable,
+        Loan::Object(object.clone()),
+    ))
+}
+
+pub fn element_of(dtype: &Bound<'_, PyArrayDescr>) -> Result<Type, String> {
+    // Other packages' types, such as bfloat16, have numbers beyond `NPY_DOUBLE`.
+    const LAST_PLAIN_TYPE: i32 = 12;
+    match element(dtype.kind(), dtype.itemsize()).filter(|_| dtype.num() <= LAST_PLAIN_TYPE) {
+        Some(ty) if dtype.byteorder() == b'>' => Err(swapped(ty)),
+        Some(ty) => Ok(ty),
+        None => Err(dtype.to_string()),
+    }
+}

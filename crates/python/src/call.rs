@@ -1,0 +1,223 @@
+//! One call of a kernel: its keywords resolved, its arrays read and its streams ordered.
+//!
+//! The work goes on the stream that the destination's library is using. If another array's library
+//! is using a different one, the two are joined before and after. A caller who passes `stream=`
+//! does the ordering, apart from streams that an array itself says it is waiting for.
+
+use std::sync::Arc;
+
+use kernroof_cuda::Stream;
+use kernroof_runtime::{Arguments, Error, Executable, Place};
+use pyo3::exceptions::{PyKeyError, PyTypeError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+use smallvec::SmallVec;
+
+use crate::arrays::{self, Loan, Ordering};
+use crate::errors::{class_of, from_cuda, from_runtime};
+use crate::kernel::{BoundKernel, Kernel};
+use crate::{scalars, streams};
+
+/// A checked call. It keeps its arrays alive.
+pub struct Call<'py> {
+    kernel: Bound<'py, Kernel>,
+    arguments: Arguments,
+    joins: Joins,
+    _loans: SmallVec<[Loan<'py>; 4]>,
+}
+
+/// How a launch is ordered with the other streams that its arrays belong to.
+#[derive(Default)]
+struct Joins {
+    others: SmallVec<[Stream; 2]>,
+    /// An array's library could reuse its memory on a stream that it does not reveal.
+    finish: bool,
+}
+
+/// Keyword arguments, over those of a bound kernel.
+#[derive(Clone, Copy)]
+pub struct Keywords<'a, 'py> {
+    pub given: Option<&'a Bound<'py, PyDict>>,
+    pub fixed: Option<&'a Bound<'py, PyDict>>,
+}
+
+impl<'py> Keywords<'_, 'py> {
+    fn get(self, name: &Bound<'py, PyString>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        for keywords in [self.given, self.fixed].into_iter().flatten() {
+            if let Some(value) = keywords.get_item(name)? {
+                return Ok(Some(value));
+            }
+        }
+        Ok(None)
+    }
+
+    fn require(self, name: &Bound<'py, PyString>, kernel: &Kernel) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(value) = self.get(name)? {
+            return Ok(value);
+        }
+        // Python normalises identifiers, so a call that says `ϕ=` passes `φ`.
+        let normal = name
+            .py()
+            .import("unicodedata")?
+            .call_method1("normalize", ("NFKC", name))?;
+        let names = kernel.parameter_names();
+        let normal = normal.cast_into::<PyString>()?;
+        let own = !names.iter().any(|it| normal == it.as_str());
+        self.get(&normal)?.filter(|_| own).ok_or_else(|| {
+            PyKeyError::new_err(format!(
+                "missing argument '{name}': the kernel takes {}, as keywords",
+                names.join(", ")
+            ))
+        })
+    }
+
+    /// All of them, in a new dictionary.
+    pub fn merged(self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let merged = PyDict::new(py);
+        for keywords in [self.fixed, self.given].into_iter().flatten() {
+            merged.update(keywords.as_mapping())?;
+        }
+        Ok(merged)
+    }
+}
+
+impl<'py> Call<'py> {
+    /// A call of a [`Kernel`] or a [`BoundKernel`].
+    pub fn new(callable: &Bound<'py, PyAny>, given: Option<&Bound<'py, PyDict>>) -> PyResult<Self> {
+        let py = callable.py();
+        if let Ok(bound) = callable.cast::<BoundKernel>() {
+            let BoundKernel { kernel, fixed } = bound.get();
+            return Self::of(
+                kernel.bind(py),
+                Keywords {
+                    given,
+                    fixed: Some(fixed.bind(py)),
+                },
+            );
+        }
+        let kernel = callable.cast::<Kernel>().map_err(|_| {
+            PyTypeError::new_err(format!(
+                "expected a compiled kernel, but got {}",
+                class_of(callable)
+            ))
+        })?;
+        Self::of(kernel, Keywords { given, fixed: None })
+    }
+
+    pub fn of(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
+        let (py, own) = (kernel.py(), kernel.get());
+        let declared = own.executable.kernel();
+        let (array_names, scalar_names) = own.keywords.split_at(declared.arrays.len());
+        let mut scalars = Vec::with_capacity(scalar_names.len());
+        for (name, scalar) in scalar_names.iter().zip(&declared.scalars) {
+            scalars.push(scalars::read(
+                scalar,
+                &keywords.require(name.bind(py), own)?,
+            )?);
+        }
+        let mut reader = arrays::Reader::default();
+        let (mut found, mut loans) = (SmallVec::<[_; 4]>::new(), SmallVec::new());
+        let mut owners = SmallVec::<[_; 4]>::new();
+        for (name, array) in array_names.iter().zip(&declared.arrays) {
+            let view = reader.read(&array.name, keywords.require(name.bind(py), own)?)?;
+            if let Place::Gpu(gpu) = view.array.place {
+                owners.push((gpu.stream, view.ordering));
+            }
+            found.push(view.array);
+            loans.push(view.loan);
+        }
+        let mut arguments = own
+            .executable
+            .arguments(found, scalars)
+            .map_err(|it| from_runtime(py, it))?;
+
+        let mut joins = Joins::default();
+        if let Place::Gpu(gpu) = &mut arguments.place {
+            let named = if own.takes_stream {
+                keywords.get(intern!(py, "stream"))?
+            } else {
+                None
+            };
+            let named = named
+                .filter(|it| !it.is_none())
+                .map(|it| streams::read(&it))
+                .transpose()?;
+            gpu.stream = named.unwrap_or(gpu.stream);
+            for (stream, ordering) in owners {
+                joins.finish |= ordering == Ordering::Hidden;
+                let joined = named.is_none() || ordering != Ordering::Current;
+                if joined && stream != gpu.stream && !joins.others.contains(&stream) {
+                    joins.others.push(stream);
+                }
+            }
+        }
+        Ok(Self {
+            kernel: kernel.clone(),
+            arguments,
+            joins,
+            _loans: loans,
+        })
+    }
+
+    pub fn executable(&self) -> &Arc<Executable> {
+        &self.kernel.get().executable
+    }
+
+    pub fn arguments(&self) -> &Arguments {
+        &self.arguments
+    }
+
+    /// Makes the call's stream wait for the work that produces its arrays.
+    pub fn wait_for_producers(&self) -> PyResult<()> {
+        self.joins.enter(self.arguments.place).map_err(from_cuda)
+    }
+
+    pub fn run(&self) -> PyResult<()> {
+        let (py, executable, arguments, joins) = (
+            self.kernel.py(),
+            self.executable(),
+            &self.arguments,
+            &self.joins,
+        );
+        let known = executable.known_plan(arguments);
+        let brief =
+            arguments.place == Place::Host && known.as_ref().is_some_and(|plan| plan.is_brief());
+        let run = || {
+            let plan = known.map_or_else(|| executable.plan(arguments), Ok)?;
+            joins.enter(arguments.place)?;
+            // SAFETY: the loans keep the arrays alive during the call. On a GPU their libraries
+            // free them in the order of a stream that is joined with this one, or the call waits.
+            unsafe { executable.run_plan(&plan, arguments)? };
+            Ok::<_, Error>(joins.leave(arguments.place)?)
+        };
+        // Letting go of the interpreter would take longer than a brief call does.
+        let outcome = if brief { run() } else { py.detach(run) };
+        outcome.map_err(|error| from_runtime(py, error))
+    }
+}
+
+impl Joins {
+    fn enter(&self, place: Place) -> kernroof_cuda::Result<()> {
+        if let (Place::Gpu(gpu), false) = (place, self.others.is_empty()) {
+            let _context = gpu.context.enter()?;
+            self.others
+                .iter()
+                .try_for_each(|&other| gpu.stream.wait_for(other))?;
+        }
+        Ok(())
+    }
+
+    fn leave(&self, place: Place) -> kernroof_cuda::Result<()> {
+        if let (Place::Gpu(gpu), true) = (place, self.finish || !self.others.is_empty()) {
+            let _context = gpu.context.enter()?;
+            self.others
+                .iter()
+                .try_for_each(|other| other.wait_for(gpu.stream))?;
+            if self.finish {
+                gpu.stream.synchronize()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,287 @@
+//! The callable kernel classes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use kernroof_ir::stencil::Stencil;
+use kernroof_runtime::{Executable, Options, Target, threads};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::call::{Call, Keywords};
+use crate::errors::{KernelConstraintsError, from_runtime};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Kernel>()?;
+    module.add_class::<BoundKernel>()?;
+    module.add_function(wrap_pyfunction!(observe_calls, module)?)
+}
+
+/// A kernel that is called with arrays and scalars as keywords. It runs where the arrays are.
+#[pyclass(module = "kernroof._native", frozen, subclass, weakref)]
+pub struct Kernel {
+    pub(crate) executable: Arc<Executable>,
+    /// The names of the arrays, and then of the scalars.
+    pub(crate) keywords: Vec<Py<PyString>>,
+    /// No parameter of its own is named `stream`.
+    pub(crate) takes_stream: bool,
+}
+
+impl Kernel {
+    pub(crate) fn parameter_names(&self) -> Vec<String> {
+        self.signature()
+            .into_iter()
+            .map(|parameter| parameter.0)
+            .collect()
+    }
+}
+
+#[pymethods]
+impl Kernel {
+    #[new]
+    #[pyo3(signature = (description, target=None, threads=None))]
+    fn new(
+        py: Python<'_>,
+        description: &str,
+        target: Option<&str>,
+        threads: Option<i64>,
+    ) -> PyResult<Self> {
+        let refuse =
+            |error: &dyn std::fmt::Display| KernelConstraintsError::new_err(error.to_string());
+        let stencil: Stencil = serde_json::from_str(description).map_err(|error| refuse(&error))?;
+        let kernel = stencil.lower().map_err(|error| refuse(&error))?;
+        let options = Options {
+            target: target.map(parse_target).transpose()?,
+            threads: threads.map(thread_count).transpose()?,
+        };
+        let names = || {
+            kernel
+                .arrays
+                .iter()
+                .map(|it| &it.name)
+                .chain(kernel.scalars.iter().map(|it| &it.name))
+        };
+        Ok(Self {
+            keywords: names()
+                .map(|name| PyString::intern(py, name).unbind())
+                .collect(),
+            takes_stream: names().all(|name| name != "stream"),
+            executable: Arc::new(Executable::new(kernel, options)),
+        })
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__(
+        slf: &Bound<'_, Self>,
+        args: &Bound<'_, PyTuple>,
+        kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        call(
+            slf,
+            args,
+            Keywords {
+                given: kwargs,
+                fixed: None,
+            },
+        )
+    }
+
+    /// The kernel with some arguments fixed. A call may add the others, and override these.
+    #[pyo3(signature = (**fixed))]
+    fn bind(slf: &Bound<'_, Self>, fixed: Option<&Bound<'_, PyDict>>) -> PyResult<BoundKernel> {
+        BoundKernel::new(
+            slf,
+            Keywords {
+                given: fixed,
+                fixed: None,
+            },
+        )
+    }
+
+    /// The code for "cpu" or "gpu": what these arguments would run, or else the generic code.
+    #[pyo3(signature = (target, /, **arguments))]
+    fn source(
+        slf: &Bound<'_, Self>,
+        target: &str,
+        arguments: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<String> {
+        let (executable, target) = (&slf.get().executable, parse_target(target)?);
+        let source = match arguments.filter(|it| !it.is_empty()) {
+            None => executable.generic_source(target),
+            given => executable.source(
+                target,
+                Call::of(slf, Keywords { given, fixed: None })?.arguments(),
+            ),
+        };
+        source.map_err(|error| from_runtime(slf.py(), error))
+    }
+
+    /// The name in reports.
+    #[getter]
+    fn name(&self) -> &str {
+        &self.executable.kernel().name
+    }
+
+    /// Each parameter's name and dtype, and whether it is an array.
+    #[getter]
+    fn signature(&self) -> Vec<(String, &'static str, bool)> {
+        let kernel = self.executable.kernel();
+        let arrays = kernel
+            .arrays
+            .iter()
+            .map(|it| (it.name.clone(), it.element.name(), true));
+        arrays
+            .chain(
+                kernel
+                    .scalars
+                    .iter()
+                    .map(|it| (it.name.clone(), it.ty.name(), false)),
+            )
+            .collect()
+    }
+
+    /// What one cell does, by kind of operation.
+    #[getter]
+    fn operation_count(&self) -> std::collections::BTreeMap<String, u64> {
+        let mut totals = std::collections::BTreeMap::new();
+        for nest in &self.executable.kernel().nests {
+            let counts = serde_json::json!(nest.body.operation_counts());
+            for (kind, count) in counts.as_object().into_iter().flatten() {
+                *totals.entry(kind.clone()).or_default() += count.as_u64().unwrap_or(0);
+            }
+        }
+        totals
+    }
+
+    fn __repr__(&self) -> String {
+        format!(
+            "<kernel {}({})>",
+            self.name(),
+            self.parameter_names().join(", ")
+        )
+    }
+}
+
+/// A kernel with some arguments fixed. It keeps them alive, and checks them in every call.
+#[pyclass(module = "kernroof._native", frozen, weakref)]
+pub struct BoundKernel {
+    /// The kernel that was bound.
+    #[pyo3(get)]
+    pub(crate) kernel: Py<Kernel>,
+    pub(crate) fixed: Py<PyDict>,
+}
+
+impl BoundKernel {
+    fn new<'py>(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
+        Ok(Self {
+            kernel: kernel.clone().unbind(),
+            fixed: keywords.merged(kernel.py())?.unbind(),
+        })
+    }
+}
+
+#[pymethods]
+impl BoundKernel {
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<()> {
+        let py = args.py();
+        call(
+            self.kernel.bind(py),
+            args,
+            Keywords {
+                given: kwargs,
+                fixed: Some(self.fixed.bind(py)),
+            },
+        )
+    }
+
+    /// The kernel with further arguments fixed.
+    #[pyo3(signature = (**fixed))]
+    fn bind<'py>(&self, py: Python<'py>, fixed: Option<&Bound<'py, PyDict>>) -> PyResult<Self> {
+        Self::new(
+            self.kernel.bind(py),
+            Keywords {
+                given: fixed,
+                fixed: Some(self.fixed.bind(py)),
+            },
+        )
+    }
+
+    fn __repr__(&self) -> String {
+        self.kernel.get().__repr__().replacen('<', "<bound ", 1)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.kernel)?;
+        visit.call(&self.fixed)
+    }
+}
+
+fn call<'py>(
+    kernel: &Bound<'py, Kernel>,
+    args: &Bound<'py, PyTuple>,
+    keywords: Keywords<'_, 'py>,
+) -> PyResult<()> {
+    if !args.is_empty() {
+        let names = kernel.get().parameter_names().join("=..., ");
+        return Err(PyTypeError::new_err(format!(
+            "a kernel takes only keyword arguments: call it as kernel({names}=...)"
+        )));
+    }
+    Call::of(kernel, keywords)?.run()?;
+    if OBSERVED.load(Ordering::Relaxed) {
+        let py = kernel.py();
+        let observer = OBSERVER
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()
+            .map(|it| it.clone_ref(py));
+        if let Some(observer) = observer {
+            observer.call1(py, (kernel, keywords.merged(py)?))?;
+        }
+    }
+    Ok(())
+}
+
+static OBSERVED: AtomicBool = AtomicBool::new(false);
+static OBSERVER: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
+
+/// Has `observer(kernel, arguments)` called after every kernel call that succeeds; `None` stops it.
+#[pyfunction]
+#[pyo3(signature = (observer, /))]
+fn observe_calls(observer: Option<Py<PyAny>>) {
+    OBSERVED.store(observer.is_some(), Ordering::Relaxed);
+    // The old one is dropped after the lock is released, as that can run Python code.
+    let _old = std::mem::replace(
+        &mut *OBSERVER.lock().unwrap_or_else(PoisonError::into_inner),
+        observer,
+    );
+}
+
+fn parse_target(name: &str) -> PyResult<Target> {
+    match name {
+        "cpu" => Ok(Target::Cpu),
+        "gpu" => Ok(Target::Gpu),
+        _ => Err(PyValueError::new_err(format!(
+            "the target must be 'cpu' or 'gpu', but got '{name}'"
+        ))),
+    }
+}
+
+fn thread_count(count: i64) -> PyResult<usize> {
+    let most = threads::MAX_THREADS;
+    let valid = usize::try_from(count)
+        .ok()
+        .filter(|count| (1..=most).contains(count));
+    valid.ok_or_else(|| {
+        PyValueError::new_err(format!(
+            "the number of threads must be from 1 to {most}, but got {count}"
+        ))
+    })
+}

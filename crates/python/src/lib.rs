@@ -1,0 +1,29 @@
+//! `kernroof._native`: the bindings. They translate objects and errors, and decide nothing.
+
+mod arrays;
+mod call;
+mod errors;
+mod kernel;
+mod scalars;
+mod streams;
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    find_cuda_wheels(module.py())?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    errors::register(module)?;
+    kernel::register(module)?;
+    Ok(())
+}
+
+/// NVIDIA's wheels put their libraries under folders of the import path.
+fn find_cuda_wheels(py: Python<'_>) -> PyResult<()> {
+    let entries = py.import("sys")?.getattr("path")?.try_iter()?;
+    let folders = entries.filter_map(|entry| entry.ok()?.extract::<PathBuf>().ok());
+    kernroof_cuda::add_search_roots(folders.filter(|folder| folder.is_absolute()));
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Casts Python numbers to a kernel's scalar types.
+
+use kernroof_ir::{Constant, Scalar};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyComplex, PyFloat};
+
+use crate::errors::{class_of, wrong_type};
+
+/// A float is rounded to the scalar's precision. An integer scalar takes only values that it holds.
+pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
+    let Scalar { name, ty } = scalar;
+    let real = || {
+        // NumPy's complex numbers would drop their imaginary part with only a warning.
+        let complex = !object.is_instance_of::<PyFloat>() && object.is_instance_of::<PyComplex>();
+        object
+            .extract::<f64>()
+            .ok()
+            .filter(|_| !complex)
+            .ok_or_else(|| {
+                let found = class_of(object);
+                wrong_type(
+                    object.py(),
+                    format!(
+                        "scalar '{name}' expected a real number to use as {ty}, but got {found}"
+                    ),
+                )
+            })
+    };
+    if ty.is_float() {
+        return Ok(Constant::from_float(*ty, real()?));
+    }
+    let whole = match object.extract::<i64>() {
+        Ok(value) => Some(value.into()),
+        Err(_) => match object.extract::<i128>() {
+            Ok(value) => Some(value),
+            Err(_) => Some(real()?)
+                .filter(|value| value.fract() == 0.0)
+                .map(|value| value as i128),
+        },
+    };
+    let range = ty.integer_range();
+    let value = whole.filter(|value| range.contains(value)).ok_or_else(|| {
+        let (low, high) = (range.start(), range.end());
+        PyValueError::new_err(format!(
+            "scalar '{name}' is {ty}, so it expected a whole number from {low} to {high}, but got {object}; \
+             round it, or declare the symbol with TypedSymbol and another type"
+        ))
+    })?;
+    Ok(Constant::from_integer(*ty, value))
+}

@@ -1,0 +1,208 @@
+//! The arguments of a call, and the checks that they suit the kernel.
+
+use std::fmt;
+
+use kernroof_cuda::{Context, Device, Stream};
+use kernroof_ir::{Array, ArrayId, Constant, Extent, Kernel, Layout, Type};
+use smallvec::SmallVec;
+
+use crate::error::tuple;
+use crate::{ArgumentError, Executable, Target};
+
+/// Where a call's arrays are, and so where it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// Ordinary memory.
+    Host,
+    /// A GPU's memory.
+    Gpu(Gpu),
+}
+
+/// Where a GPU's work goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// The device.
+    pub device: Device,
+    /// The context that owns the arrays.
+    pub context: Context,
+    /// The stream that orders the work.
+    pub stream: Stream,
+}
+
+/// An array as a caller found it.
+#[derive(Clone, Debug)]
+pub struct ArrayArgument {
+    /// Where its elements are.
+    pub layout: Layout,
+    /// Their type, or a description of one that no kernel takes.
+    pub element: Result<Type, String>,
+    /// Whether its owner allows writing.
+    pub writable: bool,
+    /// Its device, and the stream that its owner works on.
+    pub place: Place,
+}
+
+/// The arguments of one call.
+#[derive(Clone, Debug)]
+pub struct Arguments {
+    /// One for each of the kernel's arrays.
+    pub layouts: Vec<Layout>,
+    /// One for each of the kernel's scalars, of its type.
+    pub scalars: Vec<Constant>,
+    /// Where all arrays are.
+    pub place: Place,
+}
+
+/// The argument words of generated code; see `kernroof_codegen`.
+pub(crate) type Words = SmallVec<[u64; 64]>;
+
+impl Arguments {
+    pub(crate) fn words(&self, layout_words: &[i64]) -> Words {
+        let mut words = Words::new();
+        words.extend(self.layouts.iter().map(|layout| layout.address));
+        words.extend(self.scalars.iter().map(|scalar| scalar.bits()));
+        words.extend(layout_words.iter().map(|&word| word as u64));
+        words
+    }
+
+    /// Checks ranks, shapes and strides.
+    pub(crate) fn check_layouts(&self, kernel: &Kernel) -> Result<(), ArgumentError> {
+        let arrays = || kernel.arrays.iter().zip(&self.layouts);
+        for (array, layout) in arrays() {
+            let expected = array.shape.len();
+            if layout.shape.len() != expected || layout.strides.len() != expected {
+                let (field, shape) = (array.name.clone(), layout.shape.clone());
+                return Err(ArgumentError::Rank {
+                    field,
+                    expected,
+                    shape,
+                });
+            }
+        }
+        arrays().try_for_each(|(array, layout)| check_fixed(array, layout))?;
+        for (array, layout) in arrays() {
+            for (axis, extent) in array.shape.iter().enumerate() {
+                if let Extent::Like(ArrayId(other)) = *extent
+                    && self.layouts[other].shape[axis] != layout.shape[axis]
+                {
+                    return Err(ArgumentError::UnequalShapes {
+                        field: array.name.clone(),
+                        other: kernel.arrays[other].name.clone(),
+                        expected: self.layouts[other].shape.clone(),
+                        found: layout.shape.clone(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_fixed(array: &Array, layout: &Layout) -> Result<(), ArgumentError> {
+    let field = array.name.clone();
+    let mut extents = array.shape.iter().zip(&layout.shape);
+    if extents.any(|(extent, &found)| matches!(*extent, Extent::Fixed(fixed) if fixed != found)) {
+        let text = |extent: &Extent| match extent {
+            Extent::Fixed(length) => length.to_string(),
+            _ => "any".to_owned(),
+        };
+        let expected = tuple(&array.shape.iter().map(text).collect::<Vec<_>>());
+        return Err(ArgumentError::Shape {
+            field,
+            expected,
+            found: layout.shape.clone(),
+        });
+    }
+    let Some(strides) = array
+        .strides
+        .as_ref()
+        .filter(|_| !layout.shape.contains(&0))
+    else {
+        return Ok(());
+    };
+    let in_bytes = |stride: &i64| stride.saturating_mul(array.element.size() as i64);
+    let expected: Vec<_> = strides.iter().map(in_bytes).collect();
+    // Libraries disagree about the stride of an axis of length one, and it is never used.
+    if (0..expected.len())
+        .any(|axis| layout.shape[axis] > 1 && layout.strides[axis] != expected[axis])
+    {
+        return Err(ArgumentError::Strides {
+            field,
+            expected,
+            found: layout.strides.clone(),
+        });
+    }
+    Ok(())
+}
+
+impl Executable {
+    /// Checks each array's type, device and write permission. The call takes the stream of the
+    /// first array that it writes.
+    pub fn arguments(
+        &self,
+        arrays: impl IntoIterator<Item = ArrayArgument>,
+        scalars: Vec<Constant>,
+    ) -> Result<Arguments, ArgumentError> {
+        let kernel = self.kernel();
+        let mut layouts = Vec::with_capacity(kernel.arrays.len());
+        let (mut first, mut destination) = (None, None);
+        for ((array, given), &written) in kernel.arrays.iter().zip(arrays).zip(self.written()) {
+            let field = || array.name.clone();
+            let place = *first.get_or_insert(given.place);
+            if place.device() != given.place.device() {
+                let (found, expected) = (given.place.to_string(), place.to_string());
+                let other = kernel.arrays[0].name.clone();
+                return Err(ArgumentError::Devices {
+                    field: field(),
+                    found,
+                    other,
+                    expected,
+                });
+            }
+            if given.element != Ok(array.element) {
+                let found = given
+                    .element
+                    .map_or_else(|other| other, |ty| ty.to_string());
+                return Err(ArgumentError::Dtype {
+                    field: field(),
+                    expected: array.element,
+                    found,
+                });
+            }
+            if written && !given.writable {
+                return Err(ArgumentError::ReadOnly { field: field() });
+            }
+            destination = destination.or(written.then_some(given.place));
+            layouts.push(given.layout);
+        }
+        let place = destination.or(first).unwrap_or(Place::Host);
+        Ok(Arguments {
+            layouts,
+            scalars,
+            place,
+        })
+    }
+}
+
+impl Place {
+    /// The GPU, if it is one.
+    pub fn device(self) -> Option<Device> {
+        match self {
+            Self::Host => None,
+            Self::Gpu(gpu) => Some(gpu.device),
+        }
+    }
+
+    pub(crate) fn target(self) -> Target {
+        self.device().map_or(Target::Cpu, |_| Target::Gpu)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.device() {
+            None => write!(f, "the CPU"),
+            Some(device) => write!(f, "GPU {}", device.ordinal()),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Memory that kernroof owns, on the host or on a GPU.
+
+use kernroof_cuda::DeviceBuffer;
+
+use crate::{Error, Place, threads};
+
+/// The size of a huge page. Caches and store buffers tell addresses apart by no higher bits.
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// Uninitialised bytes.
+pub(crate) struct Buffer {
+    address: u64,
+    bytes: usize,
+    place: Place,
+    _owner: Owner,
+}
+
+#[allow(dead_code, reason = "held only to be freed")]
+enum Owner {
+    Host(Mapping),
+    Device(DeviceBuffer),
+}
+
+struct Mapping {
+    address: usize,
+    bytes: usize,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own.
+        unsafe { libc::munmap(self.address as *mut _, self.bytes) };
+    }
+}
+
+impl Buffer {
+    /// `bytes` bytes at an address that is aligned as `like` is, so that they run as fast.
+    pub fn new(place: Place, bytes: usize, like: u64) -> Result<Self, Error> {
+        let period = if bytes as u64 >= 2 * HUGE_PAGE {
+            HUGE_PAGE
+        } else {
+            4096
+        };
+        let padded = bytes.saturating_add(period as usize);
+        let (start, _owner) = match place {
+            Place::Gpu(gpu) => {
+                let _context = gpu.context.enter()?;
+                let buffer = DeviceBuffer::allocate(padded)?;
+                (buffer.address(), Owner::Device(buffer))
+            }
+            Place::Host => {
+                let mapping = map(padded, period == HUGE_PAGE)?;
+                (mapping.address as u64, Owner::Host(mapping))
+            }
+        };
+        let address = start + like.wrapping_sub(start) % period;
+        Ok(Self {
+            address,
+            bytes,
+            place,
+            _owner,
+        })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Fills the buffer from the same device. On a GPU, it is ordered on the stream.
+    ///
+    /// # Safety
+    /// As many bytes as the buffer has can be read at `from`.
+    pub unsafe fn copy_from(&self, from: u64, threads: usize) -> Result<(), Error> {
+        if let Place::Gpu(gpu) = self.place {
+            let _context = gpu.context.enter()?;
+            // SAFETY: the caller's promise.
+            return unsafe {
+                kernroof_cuda::copy_on_device(self.address, from, self.bytes, gpu.stream)
+            }
+            .map_err(Error::from);
+        }
+        // In slabs, so that the thread that will use a page is the first to touch it.
+        let (to, bytes) = (self.address, self.bytes);
+        threads::run(threads, &|thread| {
+            let [start, end] = [thread, thread + 1].map(|it| bytes * it / threads);
+            let (from, to) = (
+                (from as usize + start) as *const u8,
+                (to as usize + start) as *mut u8,
+            );
+            // SAFETY: the caller's promise; the slabs are disjoint parts of this buffer.
+            unsafe { std::ptr::copy_nonoverlapping(from, to, end - start) };
+        });
+        Ok(())
+    }
+
+    /// Fills the buffer from the host.
+    pub fn write(&mut self, data: &[u8]) -> Result<(), Error> {
+        assert_eq!(data.len(), self.bytes);
+        let Place::Gpu(gpu) = self.place else {
+            // SAFETY: the lengths are equal.
+            return unsafe { self.copy_from(data.as_ptr() as u64, 1) };
+        };
+        let _context = gpu.context.enter()?;
+        // SAFETY: the lengths are equal.
+        unsafe { kernroof_cuda::upload(self.address, data) }.map_err(Error::from)
+    }
+
+    /// The contents, once the stream's work is done.
+    pub fn read(&self) -> Result<Vec<u8>, Error> {
+        let Place::Gpu(gpu) = self.place else {
+            // SAFETY: the mapping is alive, and holds zeros where nothing was written.
+            return Ok(unsafe {
+                std::slice::from_raw_parts(self.address as *const u8, self.bytes)
+            }
+            .to_vec());
+        };
+        let (_context, mut data) = (gpu.context.enter()?, vec![0; self.bytes]);
+        gpu.stream.synchronize()?;
+        // SAFETY: the lengths are equal.
+        unsafe { kernroof_cuda::download(&mut data, self.address)? };
+        Ok(data)
+    }
+}
+
+fn map(bytes: usize, huge_pages: bool) -> Result<Mapping, Error> {
+    let (access, kind) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    // SAFETY: a fresh anonymous mapping disturbs nothing.
+    let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
+    if address == libc::MAP_FAILED {
+        return Err(Error::OutOfMemory { bytes });
+    }
+    if huge_pages {
+        // SAFETY: it is advice on that mapping, as NumPy gives for its large arrays.
+        unsafe { libc::madvise(address, bytes, libc::MADV_HUGEPAGE) };
+    }
+    Ok(Mapping {
+        address: address as usize,
+        bytes,
+    })
+}

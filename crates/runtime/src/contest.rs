@@ -1,0 +1,108 @@
+//! Chooses among schedules by timing the calls that the program makes anyway.
+//!
+//! All candidates give the same bits, so trying one costs only its being slower. Each gets a few
+//! calls. After that the fastest runs, and a loser is tried again only when the time that this
+//! would lose is a small share of the time since its last try.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// A candidate is judged by the best of its last few calls, which leaves out page faults and noise.
+const REMEMBERED: usize = 3;
+
+/// Retries may cost one part in this many of the run time.
+const RETRY_SHARE: u32 = 200;
+
+pub(crate) struct Contest(Mutex<Vec<Record>>);
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    recent: [Option<Duration>; REMEMBERED],
+    calls: usize,
+    /// The run time of others since this one last ran.
+    waited: Duration,
+}
+
+impl Record {
+    fn time(&self) -> Duration {
+        self.recent
+            .iter()
+            .flatten()
+            .min()
+            .copied()
+            .unwrap_or(Duration::MAX)
+    }
+}
+
+impl Contest {
+    pub fn new(candidates: usize) -> Self {
+        Self(Mutex::new(vec![Record::default(); candidates]))
+    }
+
+    /// The candidate to run now.
+    pub fn next(&self) -> usize {
+        let leader = self.leader();
+        let records = self.lock();
+        let best = records[leader].time();
+        let is_due =
+            |it: &Record| it.waited / RETRY_SHARE > it.time().saturating_sub(best).max(best / 8);
+        let untried = records.iter().position(|it| it.calls < REMEMBERED);
+        untried
+            .or_else(|| records.iter().position(is_due))
+            .unwrap_or(leader)
+    }
+
+    /// The candidate that has been fastest.
+    pub fn leader(&self) -> usize {
+        let records = self.lock();
+        (0..records.len())
+            .min_by_key(|&it| records[it].time())
+            .unwrap_or(0)
+    }
+
+    pub fn record(&self, candidate: usize, time: Duration) {
+        let mut records = self.lock();
+        records.iter_mut().for_each(|it| it.waited += time);
+        let record = &mut records[candidate];
+        record.recent[record.calls % REMEMBERED] = Some(time);
+        record.calls += 1;
+        record.waited = Duration::ZERO;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Record>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs `calls` calls, and gives their total time in milliseconds.
+    fn play(contest: &Contest, milliseconds: [u64; 2], calls: usize) -> u64 {
+        let call = |_| {
+            let choice = contest.next();
+            contest.record(choice, Duration::from_millis(milliseconds[choice]));
+            milliseconds[choice]
+        };
+        (0..calls).map(call).sum()
+    }
+
+    #[test]
+    fn a_much_slower_candidate_costs_under_one_percent() {
+        for times in [[10, 80], [80, 10]] {
+            assert!(play(&Contest::new(2), times, 10_000) < 101_000);
+        }
+    }
+
+    #[test]
+    fn the_leader_changes_when_it_slows_down_or_the_loser_speeds_up() {
+        let contest = Contest::new(2);
+        play(&contest, [10, 7], 20);
+        assert_eq!(contest.leader(), 1);
+        play(&contest, [10, 50], REMEMBERED + 1);
+        assert_eq!(contest.leader(), 0);
+        play(&contest, [10, 7], 1000);
+        assert_eq!(contest.leader(), 1);
+    }
+}

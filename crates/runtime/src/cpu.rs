@@ -1,0 +1,192 @@
+//! Runs a sweep on the CPU.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use kernroof_codegen::Sweep;
+use kernroof_codegen::cpu::{Cpu, Schedule, generate};
+use kernroof_toolchain::{SharedLibrary, compile_c};
+
+use crate::blocks::Blocks;
+use crate::contest::Contest;
+use crate::executable::Occasion;
+use crate::memo::Memo;
+use crate::{Arguments, Error, Target, threads};
+
+/// The least work, in estimated nanoseconds, that is worth handing to another thread.
+const SHARE_NANOSECONDS: u64 = 8_000;
+
+type Entry = unsafe extern "C" fn(words: *const u64, block: *const i64);
+
+/// One kernel's compiled functions, by their source.
+pub(crate) struct Backend(Memo<String, (Entry, Arc<SharedLibrary>)>);
+
+/// A compiled function with its arguments for one layout.
+pub(crate) struct Code {
+    entry: Entry,
+    layout_words: Vec<i64>,
+    _library: Arc<SharedLibrary>,
+}
+
+impl Backend {
+    pub fn new() -> Self {
+        Self(Memo::new(256))
+    }
+
+    pub fn compile(&self, sweep: &Sweep, schedule: Schedule) -> Result<Code, Error> {
+        let program = generate(sweep, schedule);
+        let (entry, _library) = self.0.get_or_make(program.source.clone(), || {
+            let library = compile_c(&program.source)?;
+            // SAFETY: this is the type of every generated CPU function.
+            let entry = unsafe { library.symbol::<Entry>(&program.entry)? };
+            Ok::<_, Error>((entry, Arc::new(library)))
+        })?;
+        Ok(Code {
+            entry,
+            layout_words: program.layout_words,
+            _library,
+        })
+    }
+}
+
+impl Code {
+    /// # Safety
+    /// As for [`crate::Executable::run`]; the code and the blocks are for these arguments.
+    pub unsafe fn run(&self, arguments: &Arguments, blocks: &Blocks) {
+        let words = arguments.words(&self.layout_words);
+        // SAFETY: the placement is in bounds, and blocks that run at once are independent.
+        blocks.for_each(|block| unsafe { (self.entry)(words.as_ptr(), block.as_ptr()) });
+    }
+}
+
+/// One nest, planned.
+pub(crate) struct Step {
+    /// Each is compiled when it is first tried.
+    candidates: Vec<(Schedule, OnceLock<Code>)>,
+    contest: Contest,
+    blocks: Blocks,
+    brief: bool,
+}
+
+impl Step {
+    pub fn new(
+        backend: &Backend,
+        sweep: &Sweep,
+        most_threads: Option<usize>,
+    ) -> Result<Self, Error> {
+        let (schedules, threads) = candidates(sweep, most_threads);
+        let narrowest = schedules
+            .iter()
+            .map(|it| it.narrowest_block())
+            .max()
+            .unwrap_or(1);
+        let candidates: Vec<_> = schedules
+            .into_iter()
+            .map(|it| (it, OnceLock::new()))
+            .collect();
+        _ = candidates[0]
+            .1
+            .set(backend.compile(sweep, candidates[0].0)?);
+        Ok(Self {
+            contest: Contest::new(candidates.len()),
+            blocks: Blocks::new(
+                &sweep.counts(),
+                &this_cpu().block_shape(sweep),
+                narrowest,
+                threads,
+            ),
+            brief: nanoseconds(sweep) < SHARE_NANOSECONDS,
+            candidates,
+        })
+    }
+
+    /// # Safety
+    /// As for [`crate::Executable::run_plan`].
+    pub unsafe fn run(&self, backend: &Backend, occasion: Occasion) -> Result<(), Error> {
+        let contested = self.candidates.len() > 1;
+        let choice = if contested { self.contest.next() } else { 0 };
+        let (schedule, slot) = &self.candidates[choice];
+        let code = match slot.get() {
+            Some(code) => code,
+            None => {
+                let code =
+                    occasion.with_sweep(Target::Cpu, |sweep| backend.compile(sweep, *schedule))?;
+                slot.get_or_init(|| code)
+            }
+        };
+        let start = contested.then(Instant::now);
+        // SAFETY: the caller's promise.
+        unsafe { code.run(occasion.arguments, &self.blocks) };
+        if let Some(start) = start {
+            self.contest.record(choice, start.elapsed());
+        }
+        Ok(())
+    }
+
+    /// The schedule that has been fastest.
+    pub fn schedule(&self) -> Schedule {
+        self.candidates[self.contest.leader()].0
+    }
+
+    pub fn schedules(&self) -> impl Iterator<Item = Schedule> {
+        self.candidates.iter().map(|candidate| candidate.0)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.blocks.threads()
+    }
+
+    pub fn is_brief(&self) -> bool {
+        self.brief
+    }
+}
+
+/// The schedules to try, and the threads to run them on.
+pub(crate) fn candidates(sweep: &Sweep, most_threads: Option<usize>) -> (Vec<Schedule>, usize) {
+    let threads = match nanoseconds(sweep) / SHARE_NANOSECONDS {
+        shares @ 2.. if sweep.is_independent() => {
+            let most = most_threads.unwrap_or_else(threads::available);
+            most.clamp(1, threads::MAX_THREADS).min(shares as usize)
+        }
+        _ => 1,
+    };
+    (Schedule::candidates(sweep, this_cpu(), threads), threads)
+}
+
+/// A rough time on one core, with the data in its cache.
+fn nanoseconds(sweep: &Sweep) -> u64 {
+    let counts = sweep.placement().nest().body.operation_counts();
+    let vector_work = counts.loads
+        + 2 * counts.stores
+        + counts.others
+        + counts.float32_flops / 4
+        + counts.float64_flops / 2
+        + 8 * (counts.divisions + counts.square_roots);
+    let picoseconds = 50 * vector_work + 10_000 * counts.calls;
+    sweep.placement().cells().saturating_mul(picoseconds) / 1000
+}
+
+fn this_cpu() -> Cpu {
+    static CPU: OnceLock<Cpu> = OnceLock::new();
+    *CPU.get_or_init(|| Cpu {
+        vector_bytes: vector_bytes(),
+        core_cache_bytes: second_level_cache().unwrap_or(512 << 10),
+    })
+}
+
+fn vector_bytes() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512vl") {
+        return 64;
+    } else if is_x86_feature_detected!("avx2") {
+        return 32;
+    }
+    16
+}
+
+fn second_level_cache() -> Option<u64> {
+    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok()?;
+    let kibibytes: u64 = size.trim().strip_suffix('K')?.parse().ok()?;
+    // Larger ones are shared by several cores.
+    Some((kibibytes << 10).clamp(256 << 10, 2 << 20))
+}

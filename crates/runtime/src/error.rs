@@ -1,0 +1,112 @@
+//! Why a call did not run. Whatever the reason, nothing has been written.
+
+use kernroof_ir::{BoundsError, Race, Type};
+
+/// A call that failed.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error(transparent)]
+    Argument(#[from] ArgumentError),
+    #[error(transparent)]
+    Toolchain(#[from] kernroof_toolchain::Error),
+    #[error(transparent)]
+    Cuda(#[from] kernroof_cuda::Error),
+    #[error(
+        "there is not enough memory for {bytes} bytes of scratch space; free some, or use smaller arrays"
+    )]
+    OutOfMemory { bytes: usize },
+}
+
+/// Arguments that do not suit the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ArgumentError {
+    #[error(
+        "the kernel takes {expected:?} arrays and scalars of its declared types, but got {found:?}"
+    )]
+    Signature {
+        expected: (usize, usize),
+        found: (usize, usize),
+    },
+    #[error(
+        "field '{field}' expected dtype {expected}, but got {found}; convert the array, or declare the field with its dtype"
+    )]
+    Dtype {
+        field: String,
+        expected: Type,
+        found: String,
+    },
+    #[error("field '{field}' expected an array with {expected} dimensions, but got {} with shape {}", shape.len(), tuple(shape))]
+    Rank {
+        field: String,
+        expected: usize,
+        shape: Vec<i64>,
+    },
+    #[error("field '{field}' expected shape {expected}, but got {}", tuple(found))]
+    Shape {
+        field: String,
+        expected: String,
+        found: Vec<i64>,
+    },
+    #[error(
+        "field '{field}' expected the same spatial shape as '{other}', which has shape {}, but got {}",
+        tuple(expected),
+        tuple(found)
+    )]
+    UnequalShapes {
+        field: String,
+        other: String,
+        expected: Vec<i64>,
+        found: Vec<i64>,
+    },
+    #[error(
+        "field '{field}' expected strides {} in bytes, but got {}; pass an array with the layout that the field was made for, or declare it without a fixed size",
+        tuple(expected),
+        tuple(found)
+    )]
+    Strides {
+        field: String,
+        expected: Vec<i64>,
+        found: Vec<i64>,
+    },
+    #[error(
+        "field '{field}' is written, so it expected a writable array, but got a read-only one; pass a copy that can be changed"
+    )]
+    ReadOnly { field: String },
+    #[error(
+        "field '{field}' is on {found}, but '{other}' is on {expected}; move all arrays to one device"
+    )]
+    Devices {
+        field: String,
+        found: String,
+        other: String,
+        expected: String,
+    },
+    #[error(
+        "the kernel's target is {expected}, but field '{field}' is on {found}; move the arrays, or leave the target out to run where they are"
+    )]
+    Target {
+        field: String,
+        expected: &'static str,
+        found: String,
+    },
+    #[error(
+        "one cell writes an element of '{field}' that another cell uses, so the result depends on the order of cells, and a GPU has none; write to a second field, or run on the CPU"
+    )]
+    OrderDependent { field: String },
+    #[error(transparent)]
+    Bounds(#[from] BoundsError),
+    #[error(transparent)]
+    Race(#[from] Race),
+}
+
+/// As Python prints a tuple.
+pub(crate) fn tuple(items: &[impl ToString]) -> String {
+    let texts: Vec<_> = items.iter().map(ToString::to_string).collect();
+    format!(
+        "({}{})",
+        texts.join(", "),
+        if items.len() == 1 { "," } else { "" }
+    )
+}

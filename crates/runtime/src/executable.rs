@@ -1,0 +1,290 @@
+//! A kernel that can be called, with the plans and code that its calls have needed so far.
+
+use std::sync::Arc;
+
+use kernroof_codegen::Sweep;
+use kernroof_ir::{ArrayId, Kernel, Nest, Placement, ScalarId};
+use smallvec::SmallVec;
+
+use crate::memo::Memo;
+use crate::{ArgumentError, Arguments, Error, Place, cpu, gpu};
+
+/// Schedules look at addresses only modulo this: a GPU's cache line.
+pub(crate) const ALIGNMENT: u64 = 128;
+
+const MAX_PLANS: usize = 1024;
+
+/// A kind of device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The host's processor.
+    Cpu,
+    /// An NVIDIA GPU.
+    Gpu,
+}
+
+/// Restrictions on how a kernel runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Refuses arrays on any other kind of device.
+    pub target: Option<Target>,
+    /// The most threads to use on a CPU, in place of [`crate::threads::available`].
+    pub threads: Option<usize>,
+}
+
+/// How a call runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// The CPU threads that do the work; 1 for a GPU.
+    pub threads: usize,
+    /// The schedule, in words.
+    pub schedule: String,
+}
+
+/// A kernel that can be called. It compiles what it needs, when it needs it.
+pub struct Executable {
+    kernel: Kernel,
+    pub(crate) options: Options,
+    written: Vec<bool>,
+    index_scalars: Vec<ScalarId>,
+    plans: Memo<Key, Arc<Plan>>,
+    pub(crate) cpu: cpu::Backend,
+    pub(crate) gpu: gpu::Backend,
+}
+
+/// Everything about a call's arguments that its checks and schedules depend on.
+type Key = SmallVec<[i64; 64]>;
+
+/// How to run calls whose arguments are alike. Making one has checked those arguments.
+pub struct Plan {
+    /// One for each nest.
+    pub(crate) steps: Vec<Step>,
+}
+
+pub(crate) enum Step {
+    Nothing,
+    Cpu(cpu::Step),
+    Gpu(gpu::Step),
+}
+
+impl Plan {
+    /// Whether a call is over within microseconds, and cannot block.
+    pub fn is_brief(&self) -> bool {
+        self.steps.iter().all(|step| match step {
+            Step::Nothing => true,
+            Step::Cpu(step) => step.is_brief(),
+            Step::Gpu(_) => false,
+        })
+    }
+}
+
+/// One nest of one call, from which its sweep can be worked out when code is needed.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion<'a> {
+    pub kernel: &'a Kernel,
+    pub nest: &'a Nest,
+    pub arguments: &'a Arguments,
+}
+
+impl Occasion<'_> {
+    /// Checks bounds and dependences, and calls `then` with the sweep.
+    pub fn with_sweep<T>(
+        self,
+        target: Target,
+        then: impl FnOnce(&Sweep) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let Arguments {
+            layouts, scalars, ..
+        } = self.arguments;
+        let placement = Placement::new(self.kernel, self.nest, layouts, scalars)
+            .map_err(ArgumentError::from)?;
+        let dependences = placement.dependences().map_err(ArgumentError::from)?;
+        if let (Some(ArrayId(array)), Target::Gpu) = (dependences.ordered_by, target) {
+            let field = self.kernel.arrays[array].name.clone();
+            return Err(ArgumentError::OrderDependent { field }.into());
+        }
+        then(&Sweep::new(&placement, &dependences))
+    }
+}
+
+impl Executable {
+    /// Compiles nothing yet.
+    pub fn new(kernel: Kernel, options: Options) -> Self {
+        Self {
+            written: (0..kernel.arrays.len())
+                .map(|it| kernel.writes(ArrayId(it)))
+                .collect(),
+            index_scalars: kernel.index_scalars(),
+            plans: Memo::new(MAX_PLANS),
+            cpu: cpu::Backend::new(),
+            gpu: gpu::Backend::new(),
+            kernel,
+            options,
+        }
+    }
+
+    /// The kernel.
+    pub fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
+    /// For each array, whether the kernel stores to it.
+    pub fn written(&self) -> &[bool] {
+        &self.written
+    }
+
+    /// Runs the kernel. On a GPU it returns once the work is queued.
+    ///
+    /// # Safety
+    /// The layouts describe live arrays of the kernel's element types at the arguments' place, and
+    /// nothing else writes them, or reads those that the kernel writes, until it has finished.
+    pub unsafe fn run(&self, arguments: &Arguments) -> Result<(), Error> {
+        // SAFETY: the caller's promise, and the plan is for these arguments.
+        unsafe { self.run_plan(&*self.plan(arguments)?, arguments) }
+    }
+
+    /// [`Self::run`] in two parts, for a caller that treats long calls differently.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and this executable gave `plan` for these arguments.
+    pub unsafe fn run_plan(&self, plan: &Plan, arguments: &Arguments) -> Result<(), Error> {
+        for (step, occasion) in plan.steps.iter().zip(self.occasions(arguments)) {
+            match (step, arguments.place) {
+                // SAFETY: the caller's promise.
+                (Step::Cpu(step), _) => unsafe { step.run(&self.cpu, occasion)? },
+                // SAFETY: the caller's promise.
+                (Step::Gpu(step), Place::Gpu(gpu)) => unsafe {
+                    step.run(&self.gpu, occasion, gpu)?
+                },
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The plan, if there has been a call like this one.
+    pub fn known_plan(&self, arguments: &Arguments) -> Option<Arc<Plan>> {
+        self.check_signature(arguments).ok()?;
+        self.plans.get(&self.key(arguments))
+    }
+
+    /// Checks the arguments and plans a call, which may take a compilation.
+    pub fn plan(&self, arguments: &Arguments) -> Result<Arc<Plan>, Error> {
+        self.check_signature(arguments)?;
+        self.plans.get_or_make(self.key(arguments), || {
+            self.check_target(arguments.place)?;
+            arguments.check_layouts(&self.kernel)?;
+            let step = |occasion: Occasion| {
+                occasion.with_sweep(arguments.place.target(), |sweep| {
+                    Ok(match arguments.place {
+                        _ if sweep.placement().cells() == 0 => Step::Nothing,
+                        Place::Host => {
+                            Step::Cpu(cpu::Step::new(&self.cpu, sweep, self.options.threads)?)
+                        }
+                        Place::Gpu(_) => Step::Gpu(gpu::Step::new(&self.gpu, sweep)),
+                    })
+                })
+            };
+            let steps = self
+                .occasions(arguments)
+                .map(step)
+                .collect::<Result<_, _>>()?;
+            Ok(Arc::new(Plan { steps }))
+        })
+    }
+
+    /// How calls with these arguments run at present.
+    pub fn describe(&self, arguments: &Arguments) -> Result<Description, Error> {
+        let (mut threads, mut schedules) = (1, Vec::new());
+        for step in &self.plan(arguments)?.steps {
+            schedules.push(match step {
+                Step::Nothing => "no cells".to_owned(),
+                Step::Gpu(step) => step.schedule().to_string(),
+                Step::Cpu(step) => {
+                    threads = threads.max(step.threads());
+                    step.schedule().to_string()
+                }
+            });
+        }
+        Ok(Description {
+            threads,
+            schedule: schedules.join("; then "),
+        })
+    }
+
+    pub(crate) fn occasions<'a>(
+        &'a self,
+        arguments: &'a Arguments,
+    ) -> impl Iterator<Item = Occasion<'a>> {
+        let kernel = &self.kernel;
+        kernel.nests.iter().map(move |nest| Occasion {
+            kernel,
+            nest,
+            arguments,
+        })
+    }
+
+    pub(crate) fn check_signature(&self, arguments: &Arguments) -> Result<(), ArgumentError> {
+        let expected = (self.kernel.arrays.len(), self.kernel.scalars.len());
+        let found = (arguments.layouts.len(), arguments.scalars.len());
+        let mut scalars = self.kernel.scalars.iter().zip(&arguments.scalars);
+        let fits = found == expected && scalars.all(|(scalar, value)| scalar.ty == value.ty());
+        if fits {
+            Ok(())
+        } else {
+            Err(ArgumentError::Signature { expected, found })
+        }
+    }
+
+    fn check_target(&self, place: Place) -> Result<(), Error> {
+        let expected = match self.options.target {
+            Some(target) if target == place.target() => return Ok(()),
+            None => return Ok(()),
+            Some(Target::Cpu) => "the CPU",
+            Some(Target::Gpu) => "a GPU",
+        };
+        let field = self
+            .kernel
+            .arrays
+            .first()
+            .map(|array| array.name.clone())
+            .unwrap_or_default();
+        Err(ArgumentError::Target {
+            field,
+            expected,
+            found: place.to_string(),
+        }
+        .into())
+    }
+
+    fn key(&self, arguments: &Arguments) -> Key {
+        let mut key = Key::new();
+        key.push(
+            arguments
+                .place
+                .device()
+                .map_or(-1, |device| device.ordinal().into()),
+        );
+        key.extend(
+            self.index_scalars
+                .iter()
+                .map(|it| arguments.scalars[it.0].bits() as i64),
+        );
+        let mut spans = SmallVec::<[_; 8]>::new();
+        for (layout, array) in arguments.layouts.iter().zip(&self.kernel.arrays) {
+            key.push((layout.address % ALIGNMENT) as i64);
+            key.push(layout.shape.len() as i64);
+            key.extend_from_slice(&layout.shape);
+            key.extend_from_slice(&layout.strides);
+            spans.push((layout.addresses(array.element.size()), layout.address));
+        }
+        for (a, (first, from)) in spans.iter().enumerate() {
+            for (b, (second, to)) in spans[..a].iter().enumerate() {
+                if first.start < second.end && second.start < first.end {
+                    key.extend([a as i64, b as i64, to.wrapping_sub(*from) as i64]);
+                }
+            }
+        }
+        key
+    }
+}

@@ -1,0 +1,186 @@
+//! Runs a sweep on a GPU.
+//!
+//! The fast schedule is compiled for one layout. A kernel's first few large layouts get that at
+//! once. Further ones run the plain schedule, which serves all, until they have run for about as
+//! long as a compilation takes. So a program with many shapes does not compile again and again.
+
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use kernroof_codegen::Sweep;
+use kernroof_codegen::gpu::{Grid, Schedule, generate};
+use kernroof_cuda::{Device, Function, Module};
+use kernroof_toolchain::compile_cuda;
+use smallvec::SmallVec;
+
+use crate::executable::Occasion;
+use crate::memo::Memo;
+use crate::{Arguments, Error, Gpu, Target};
+
+/// A smaller sweep takes no longer than its launch, on any schedule.
+const SMALL_BYTES: u64 = 2 << 20;
+const EAGER_LAYOUTS: usize = 8;
+/// What a GPU moves in about the time of a compilation.
+const COMPILATION_BYTES: u64 = 200 << 30;
+
+/// One kernel's compiled functions, by their source and compute capability.
+pub(crate) struct Backend {
+    functions: Memo<(String, (u32, u32)), Function>,
+    large_layouts: AtomicUsize,
+    pub experiment: Option<Vec<i64>>,
+}
+
+/// A compiled function with its grid and arguments for one layout.
+pub(crate) struct Launch {
+    function: Function,
+    grid: Grid,
+    layout_words: Vec<i64>,
+}
+
+impl Backend {
+    pub fn new() -> Self {
+        let experiment = std::env::var("KR_TILE")
+            .ok()
+            .map(|it| it.split(',').map(|it| it.parse().unwrap()).collect());
+        Self {
+            functions: Memo::new(256),
+            large_layouts: AtomicUsize::new(0),
+            experiment,
+        }
+    }
+
+    pub fn compile(
+        &self,
+        sweep: &Sweep,
+        schedule: Schedule,
+        device: Device,
+    ) -> Result<Launch, Error> {
+        let (program, grid) = generate(sweep, schedule);
+        let capability = device.compute_capability()?;
+        let function = self
+            .functions
+            .get_or_make((program.source.clone(), capability), || {
+                let cubin = compile_cuda(&program.source, capability)?;
+                Ok::<_, Error>(Module::load(&cubin.bytes)?.function(&program.entry)?)
+            })?;
+        Ok(Launch {
+            function,
+            grid,
+            layout_words: program.layout_words,
+        })
+    }
+}
+
+impl Launch {
+    /// # Safety
+    /// As for [`crate::Executable::run`]; it was compiled for these arguments, and their context is current.
+    pub unsafe fn run(&self, arguments: &Arguments, gpu: Gpu) -> Result<(), Error> {
+        let mut words = arguments.words(&self.layout_words);
+        let mut pointers: SmallVec<[*mut c_void; 64]> = words
+            .iter_mut()
+            .map(|word| std::ptr::from_mut(word).cast())
+            .collect();
+        // SAFETY: there is a word for each parameter, with its value in the low bytes.
+        unsafe {
+            self.function.launch(
+                self.grid.blocks,
+                self.grid.threads,
+                gpu.stream,
+                &mut pointers,
+            )
+        }
+        .map_err(Error::from)
+    }
+}
+
+/// One nest, planned.
+pub(crate) struct Step {
+    best: Schedule,
+    /// The calls that are still to run the plain schedule.
+    plain_calls: AtomicU64,
+    /// The plain schedule and the best one, each compiled when it is first needed.
+    launches: [OnceLock<Launch>; 2],
+}
+
+impl Step {
+    pub fn new(backend: &Backend, sweep: &Sweep) -> Self {
+        let mut best = best_schedule(sweep);
+        if let Some(e) = &backend.experiment {
+            best = if e.len() == 1 {
+                Schedule::Plain
+            } else {
+                Schedule::Tiled(kernroof_codegen::gpu::Tile {
+                    lanes: e[0],
+                    rows: e[1],
+                    planes: e[2],
+                    threads: e[3],
+                    strip: e[4],
+                    band: e[5],
+                    flags: e[6],
+                })
+            };
+        }
+        let at_once =
+            best == Schedule::Plain || backend.large_layouts.fetch_add(1, Relaxed) < EAGER_LAYOUTS;
+        let plain_calls = if at_once {
+            0
+        } else {
+            COMPILATION_BYTES / bytes(sweep)
+        };
+        Self {
+            best,
+            plain_calls: plain_calls.into(),
+            launches: Default::default(),
+        }
+    }
+
+    /// # Safety
+    /// As for [`crate::Executable::run_plan`].
+    pub unsafe fn run(&self, backend: &Backend, occasion: Occasion, gpu: Gpu) -> Result<(), Error> {
+        let _context = gpu.context.enter()?;
+        let (schedule, slot) = match self
+            .plain_calls
+            .fetch_update(Relaxed, Relaxed, |calls| calls.checked_sub(1))
+        {
+            Ok(_) => (Schedule::Plain, &self.launches[0]),
+            Err(_) => (self.best, &self.launches[1]),
+        };
+        let launch = match slot.get() {
+            Some(launch) => launch,
+            None => {
+                let launch = occasion.with_sweep(Target::Gpu, |sweep| {
+                    backend.compile(sweep, schedule, gpu.device)
+                })?;
+                slot.get_or_init(|| launch)
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { launch.run(occasion.arguments, gpu) }
+    }
+
+    /// The schedule of the next call.
+    pub fn schedule(&self) -> Schedule {
+        if self.plain_calls.load(Relaxed) > 0 {
+            Schedule::Plain
+        } else {
+            self.best
+        }
+    }
+}
+
+/// The schedule for a sweep that is run often.
+pub(crate) fn best_schedule(sweep: &Sweep) -> Schedule {
+    if bytes(sweep) < SMALL_BYTES {
+        Schedule::Plain
+    } else {
+        Schedule::specialised(sweep)
+    }
+}
+
+fn bytes(sweep: &Sweep) -> u64 {
+    sweep
+        .placement()
+        .cells()
+        .saturating_mul(sweep.bytes_per_cell() as u64)
+}

@@ -1,0 +1,46 @@
+//! A bounded map for plans and compiled functions.
+
+use std::hash::Hash;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+/// A map that forgets everything when it is full. What it holds can be made again, and programs
+/// that fill it are rare.
+pub(crate) struct Memo<K, V> {
+    entries: Mutex<FxHashMap<K, V>>,
+    capacity: usize,
+}
+
+impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            entries: Mutex::default(),
+            capacity,
+        }
+    }
+
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        K: std::borrow::Borrow<Q>,
+    {
+        self.lock().get(key).cloned()
+    }
+
+    /// No lock is held while `make` runs, so a slow compilation holds up no other call.
+    pub fn get_or_make<E>(&self, key: K, make: impl FnOnce() -> Result<V, E>) -> Result<V, E> {
+        if let Some(value) = self.get(&key) {
+            return Ok(value);
+        }
+        let value = make()?;
+        let mut entries = self.lock();
+        if entries.len() >= self.capacity {
+            entries.clear();
+        }
+        Ok(entries.entry(key).or_insert(value).clone())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, FxHashMap<K, V>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

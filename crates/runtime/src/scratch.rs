@@ -1,0 +1,89 @@
+//! Stand-ins for the arrays that a kernel writes, so that it can be timed without harm.
+
+use std::ops::Range;
+
+use crate::buffer::Buffer;
+use crate::{Arguments, Error, Executable};
+
+/// A call's arguments, with copies in place of all arrays that it could change. Copies have the
+/// strides and alignment of their originals, and overlap as they do.
+pub struct Scratch {
+    arguments: Arguments,
+    /// Each copy, with the address of its original.
+    copies: Vec<(Buffer, u64)>,
+    threads: usize,
+}
+
+impl Scratch {
+    /// Makes the copies.
+    ///
+    /// # Safety
+    /// The layouts describe arrays at the arguments' place that outlive the result.
+    pub unsafe fn copy_of(executable: &Executable, arguments: &Arguments) -> Result<Self, Error> {
+        let threads = executable.describe(arguments)?.threads;
+        let arrays = executable.kernel().arrays.iter().zip(&arguments.layouts);
+        let spans: Vec<_> = arrays
+            .map(|(array, layout)| layout.addresses(array.element.size()))
+            .collect();
+        let mut scratch = Self {
+            arguments: arguments.clone(),
+            copies: Vec::new(),
+            threads,
+        };
+        for region in regions(&spans) {
+            let members = || {
+                (0..spans.len())
+                    .filter(|&it| !spans[it].is_empty() && region.contains(&spans[it].start))
+            };
+            if members().any(|it| executable.written()[it]) {
+                let copy = Buffer::new(
+                    arguments.place,
+                    (region.end - region.start) as usize,
+                    region.start,
+                )?;
+                for member in members() {
+                    let address = &mut scratch.arguments.layouts[member].address;
+                    *address = *address - region.start + copy.address();
+                }
+                scratch.copies.push((copy, region.start));
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { scratch.restore()? };
+        Ok(scratch)
+    }
+
+    /// The arguments to call the kernel with.
+    pub fn arguments(&self) -> &Arguments {
+        &self.arguments
+    }
+
+    /// Copies the originals again. On a GPU, it is ordered on the stream.
+    ///
+    /// # Safety
+    /// The originals are still alive.
+    pub unsafe fn restore(&self) -> Result<(), Error> {
+        // SAFETY: a region is made of overlapping spans, each inside one allocation.
+        self.copies
+            .iter()
+            .try_for_each(|(copy, original)| unsafe { copy.copy_from(*original, self.threads) })
+    }
+}
+
+/// The unions of the spans that overlap.
+fn regions(spans: &[Range<u64>]) -> Vec<Range<u64>> {
+    let mut spans: Vec<_> = spans
+        .iter()
+        .filter(|span| !span.is_empty())
+        .cloned()
+        .collect();
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|next, region| {
+        let overlaps = next.start < region.end;
+        if overlaps {
+            region.end = region.end.max(next.end);
+        }
+        overlaps
+    });
+    spans
+}

@@ -1,0 +1,232 @@
+//! Checks a call's schedules against the interpreter, on a miniature filled with random data.
+
+use kernroof_codegen::Sweep;
+use kernroof_ir::{Constant, Layout, Type, interpret};
+
+use crate::blocks::Blocks;
+use crate::buffer::Buffer;
+use crate::executable::{Occasion, Step};
+use crate::miniature::Miniature;
+use crate::{ArgumentError, Arguments, Error, Executable, Place};
+
+const MAX_BYTES: u64 = 512 << 20;
+
+/// What comparing with the interpreter showed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// Every bit is the same, with all NaNs counted as one.
+    Identical,
+    /// The kernel calls a GPU's maths library, and differs only as much as that explains.
+    Close {
+        /// Relative to the element, or absolute where that is below one.
+        largest_error: f64,
+    },
+    /// The first element that is wrong, in words.
+    Different(String),
+    /// Why there was no comparison.
+    Unchecked(String),
+}
+
+impl Executable {
+    /// Runs the schedules that `arguments` get on a small grid. Their arrays are not touched.
+    pub fn verify(&self, arguments: &Arguments) -> Result<Verdict, Error> {
+        let target = arguments.place.target();
+        let mut verdict = Verdict::Unchecked("the sweep has no cells".to_owned());
+        for (step, occasion) in self
+            .plan(arguments)?
+            .steps
+            .iter()
+            .zip(self.occasions(arguments))
+        {
+            if matches!(step, Step::Nothing) {
+                continue;
+            }
+            let miniature = occasion.with_sweep(target, |sweep| {
+                Ok(Miniature::of(sweep, occasion.nest, arguments)?)
+            })?;
+            if miniature.bytes > MAX_BYTES {
+                return Ok(Verdict::Unchecked(
+                    "its cells lie too far apart for a small grid".to_owned(),
+                ));
+            }
+            let mut trial = Trial::new(&miniature, arguments)?;
+            let verdicts = match (step, arguments.place) {
+                (Step::Gpu(step), Place::Gpu(gpu)) => vec![trial.run(|sweep, arguments| {
+                    let _context = gpu.context.enter()?;
+                    // SAFETY: the arguments lie in the trial's buffer, and the code is for them.
+                    unsafe {
+                        self.gpu
+                            .compile(sweep, step.schedule(), gpu.device)?
+                            .run(arguments, gpu)
+                    }
+                })?],
+                (Step::Cpu(step), _) => (step.schedules())
+                    .map(|schedule| {
+                        trial.run(|sweep, arguments| {
+                            let counts = sweep.counts();
+                            let blocks = Blocks::new(
+                                &counts,
+                                &counts,
+                                schedule.narrowest_block(),
+                                step.threads(),
+                            );
+                            // SAFETY: as above.
+                            unsafe { self.cpu.compile(sweep, schedule)?.run(arguments, &blocks) };
+                            Ok(())
+                        })
+                    })
+                    .collect::<Result<_, _>>()?,
+                _ => Vec::new(),
+            };
+            for next in verdicts {
+                verdict = match (verdict, next) {
+                    (_, wrong @ Verdict::Different(_)) => return Ok(wrong),
+                    (close @ Verdict::Close { .. }, Verdict::Identical) => close,
+                    (_, next) => next,
+                };
+            }
+        }
+        Ok(verdict)
+    }
+}
+
+/// A miniature with its input, and the interpreter's output.
+pub(crate) struct Trial<'a> {
+    miniature: &'a Miniature,
+    input: Vec<u8>,
+    expected: Vec<u8>,
+    buffer: Buffer,
+    arguments: Arguments,
+}
+
+impl<'a> Trial<'a> {
+    /// Takes the scalars and the place from `like`.
+    pub fn new(miniature: &'a Miniature, like: &Arguments) -> Result<Self, Error> {
+        let input = random_input(miniature);
+        let mut expected = input.clone();
+        interpret(
+            &miniature.kernel,
+            &mut expected,
+            &miniature.layouts,
+            &like.scalars,
+        )
+        .map_err(ArgumentError::from)?;
+        let buffer = Buffer::new(like.place, input.len(), 0)?;
+        let moved = |layout: &Layout| Layout {
+            address: layout.address + buffer.address(),
+            ..layout.clone()
+        };
+        let arguments = Arguments {
+            layouts: miniature.layouts.iter().map(moved).collect(),
+            ..like.clone()
+        };
+        Ok(Self {
+            miniature,
+            input,
+            expected,
+            buffer,
+            arguments,
+        })
+    }
+
+    pub fn run(
+        &mut self,
+        run: impl FnOnce(&Sweep, &Arguments) -> Result<(), Error>,
+    ) -> Result<Verdict, Error> {
+        self.buffer.write(&self.input)?;
+        let (kernel, arguments) = (&self.miniature.kernel, &self.arguments);
+        let occasion = Occasion {
+            kernel,
+            nest: &kernel.nests[0],
+            arguments,
+        };
+        occasion.with_sweep(arguments.place.target(), |sweep| run(sweep, arguments))?;
+        Ok(self.compare(self.buffer.read()?))
+    }
+
+    fn compare(&self, mut found: Vec<u8>) -> Verdict {
+        let kernel = &self.miniature.kernel;
+        let inexact = self.arguments.place != Place::Host && kernel.calls_maths_library();
+        let single = kernel.nests[0]
+            .body
+            .iter()
+            .any(|it| it.1.ty == Type::Float32);
+        let tolerance = if single { 1e-4 } else { 1e-11 };
+        let (mut largest_error, mut changed, mut wrong) = (0f64, 0, Vec::new());
+        for (array, layout) in kernel.arrays.iter().zip(&self.miniature.layouts) {
+            for (index, at) in elements(layout) {
+                let [before, expected, value] = [&self.input, &self.expected, &found]
+                    .map(|it| Constant::read(array.element, &it[at..]));
+                changed += usize::from(before != expected);
+                let error = (value.to_float() - expected.to_float()).abs()
+                    / expected.to_float().abs().max(1.0);
+                if !value.same_as(expected) {
+                    largest_error = largest_error.max(error);
+                    if !(inexact && error <= tolerance) {
+                        wrong.push((&array.name, index, value, expected));
+                    }
+                }
+                let bytes = at..at + array.element.size();
+                found[bytes.clone()].copy_from_slice(&self.expected[bytes]);
+            }
+        }
+        // A last bit of a maths function can tip a comparison or a rounding in a rare cell.
+        let allowed = if inexact { changed / 1000 } else { 0 };
+        match wrong.first() {
+            Some((name, index, value, expected)) if wrong.len() > allowed => {
+                Verdict::Different(format!(
+                    "'{name}' has {value} at {index:?}, where the interpreter gives {expected}"
+                ))
+            }
+            _ if found != self.expected => {
+                Verdict::Different("memory between the arrays' elements was written".to_owned())
+            }
+            _ if largest_error > 0.0 => Verdict::Close { largest_error },
+            _ => Verdict::Identical,
+        }
+    }
+}
+
+/// Floats are positive in the first half of each array, where roots and logarithms are then real,
+/// and of both signs in the second.
+fn random_input(miniature: &Miniature) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut memory = vec![0; miniature.bytes as usize];
+    random.fill(&mut memory);
+    for (array, layout) in miniature.kernel.arrays.iter().zip(&miniature.layouts) {
+        for (index, at) in elements(layout) {
+            let signed = index
+                .first()
+                .is_some_and(|first| 2 * first > layout.shape[0]);
+            let value = match array.element {
+                Type::Bool => random.bool().into(),
+                ty if ty.is_integer() => {
+                    Constant::from_integer(ty, random.i128(if signed { -100 } else { 0 }..100))
+                }
+                ty => Constant::from_float(
+                    ty,
+                    if signed {
+                        2.0 * random.f64() - 1.0
+                    } else {
+                        random.f64()
+                    },
+                ),
+            };
+            value.write(&mut memory[at..]);
+        }
+    }
+    memory
+}
+
+/// Each element's subscripts and address.
+fn elements(layout: &Layout) -> impl Iterator<Item = (smallvec::SmallVec<[i64; 6]>, usize)> {
+    (0..layout.shape.iter().product()).map(|mut rest: i64| {
+        let mut index = smallvec::SmallVec::from_elem(0, layout.shape.len());
+        let mut address = layout.address as i64;
+        for axis in (0..index.len()).rev() {
+            (index[axis], rest) = (rest % layout.shape[axis], rest / layout.shape[axis]);
+            address += index[axis] * layout.strides[axis];
+        }
+        (index, address as usize)
+    })
+}
