@@ -166,7 +166,7 @@ fn nanoseconds(sweep: &Sweep) -> u64 {
     sweep.placement().cells().saturating_mul(picoseconds) / 1000
 }
 
-fn this_cpu() -> Cpu {
+pub(crate) fn this_cpu() -> Cpu {
     static CPU: OnceLock<Cpu> = OnceLock::new();
     *CPU.get_or_init(|| Cpu {
         vector_bytes: vector_bytes(),

@@ -15,6 +15,8 @@ mod memo;
 mod miniature;
 mod scratch;
 mod source;
+#[cfg(test)]
+mod tests;
 pub mod threads;
 mod verify;
 

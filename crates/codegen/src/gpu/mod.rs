@@ -73,7 +73,7 @@ fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer) -> (Vec<i64>, Gri
     if !aligned {
         emit!(
             writer,
-            "template <class T> __device__ T read(const char* from) {{"
+            "template <class T> __device__ T read_bytes(const char* from) {{"
         );
         emit!(writer, "T value;");
         emit!(writer, "memcpy(&value, from, sizeof value);");
@@ -81,7 +81,7 @@ fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer) -> (Vec<i64>, Gri
         writer.close(1);
         emit!(
             writer,
-            "template <class T> __device__ void write(char* to, T value) {{"
+            "template <class T> __device__ void write_bytes(char* to, T value) {{"
         );
         emit!(writer, "memcpy(to, &value, sizeof value);");
         writer.close(1);
@@ -109,14 +109,14 @@ fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer) -> (Vec<i64>, Gri
     let volatile = if sweep.vectorisable { "" } else { "volatile " };
     let load = |access: &Access, ty: Type| match (indexing::address(sweep, access), c_type(ty)) {
         (address, ty) if aligned => format!("*(const {volatile}{ty}*)({address})"),
-        (address, ty) => format!("read<{ty}>({address})"),
+        (address, ty) => format!("read_bytes<{ty}>({address})"),
     };
     let store = |access: &Access, ty: Type, value: &str| match (
         indexing::address(sweep, access),
         c_type(ty),
     ) {
         (address, ty) if aligned => format!("*({volatile}{ty}*)({address}) = {value}"),
-        (address, ty) => format!("write<{ty}>({address}, {value})"),
+        (address, ty) => format!("write_bytes<{ty}>({address}, {value})"),
     };
     printer.cell(writer, load, store);
     (layout_words, plain_grid(&sweep.counts()))

@@ -1,0 +1,315 @@
+//! Draws random rules, with arrays to run them on.
+
+use fastrand::Rng;
+use kernroof_ir::stencil::{
+    Assignment, Field, FieldAccess, Function, Node, NodeId, Slice, Space, Stencil, Symbol,
+};
+use kernroof_ir::{Constant, Layout, Math, Type};
+
+use crate::miniature::Miniature;
+
+const TYPES: [Type; 11] = {
+    use Type::*;
+    [
+        Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float32, Float64,
+    ]
+};
+const REACH: i64 = 2;
+
+pub(super) struct Case {
+    pub miniature: Miniature,
+    pub scalars: Vec<Constant>,
+}
+
+impl Case {
+    /// Without `maths`, the rule gives the same bits on every device.
+    pub fn draw(random: &mut Rng, maths: bool) -> Self {
+        let (stencil, kernel) = loop {
+            let stencil = Author {
+                random,
+                stencil: Stencil::default(),
+                maths,
+            }
+            .stencil();
+            // Some draws are refused, such as a quotient stored to an integer.
+            if let Ok(kernel) = stencil.lower() {
+                break (stencil, kernel);
+            }
+        };
+        let dimensions = stencil.fields[0].spatial_dimensions;
+        let mut grid: Vec<_> = (0..dimensions)
+            .map(|_| 2 * REACH + random.i64(1..8))
+            .collect();
+        let mut order: Vec<_> = (0..dimensions).collect();
+        random.shuffle(&mut order);
+        grid[order[dimensions - 1]] = random
+            .choice([
+                random.clone().i64(5..20),
+                random.clone().i64(20..150),
+                64,
+                96,
+            ])
+            .unwrap();
+
+        let (mut layouts, mut bytes) = (Vec::<Layout>::new(), 0);
+        for (field, array) in stencil.fields.iter().zip(&kernel.arrays) {
+            let shape: Vec<_> = grid
+                .iter()
+                .copied()
+                .chain(field.shape[dimensions..].iter().flatten().copied())
+                .collect();
+            let mut earlier = layouts.iter().zip(&kernel.arrays);
+            let twin = earlier
+                .find(|it| it.0.shape == shape && it.1.element.size() == array.element.size());
+            if let Some((twin, _)) = twin.filter(|_| random.u8(0..8) == 0) {
+                layouts.push(twin.clone());
+                continue;
+            }
+            let mut layout = draw_layout(random, shape, &order, array.element.size() as i64);
+            let span = layout.span(array.element.size());
+            layout.address += (bytes + 256 + span.start.unsigned_abs()).next_multiple_of(128);
+            bytes = layout.address + span.end as u64;
+            layouts.push(layout);
+        }
+        let scalars = kernel
+            .scalars
+            .iter()
+            .map(|it| Constant::from_float(it.ty, 7.0 * random.f64() - 3.0))
+            .collect();
+        Self {
+            miniature: Miniature {
+                kernel,
+                layouts,
+                bytes: bytes + 256,
+            },
+            scalars,
+        }
+    }
+}
+
+/// Mostly dense in the common order, and now and then each of the other things that a view can be.
+fn draw_layout(random: &mut Rng, shape: Vec<i64>, common_order: &[usize], size: i64) -> Layout {
+    let mut order = common_order.to_vec();
+    if random.u8(0..10) == 0 {
+        random.shuffle(&mut order);
+    }
+    for component in order.len()..shape.len() {
+        order.insert(if random.bool() { 0 } else { order.len() }, component);
+    }
+    let (mut strides, mut stride) = (vec![0; shape.len()], size);
+    for &axis in order.iter().rev() {
+        let (factor, padding) = match random.u8(0..40) {
+            0 | 1 => (-1, 0),
+            2 | 3 => (2, 0),
+            4 => (0, 0),
+            5..10 => (1, size * random.i64(1..4)),
+            10 => (1, 1),
+            _ => (1, 0),
+        };
+        strides[axis] = stride * factor;
+        stride = stride * shape[axis] * factor.abs().max(1) + padding;
+    }
+    let address = match random.u8(0..20) {
+        0 => 1,
+        1..8 => size * random.i64(0..16),
+        _ => 0,
+    };
+    Layout {
+        address: address as u64,
+        shape,
+        strides,
+    }
+}
+
+struct Author<'a> {
+    random: &'a mut Rng,
+    stencil: Stencil,
+    maths: bool,
+}
+
+impl Author<'_> {
+    fn stencil(mut self) -> Stencil {
+        let dimensions = self.random.usize(1..=3);
+        let common = self
+            .random
+            .choice([Some(Type::Float32), Some(Type::Float64), None])
+            .unwrap();
+        for at in 0..self.random.usize(2..5) {
+            let mut shape = vec![None; dimensions];
+            shape.extend((self.random.u8(0..4) == 0).then(|| Some(self.random.i64(2..5))));
+            let mut layout: Vec<_> = (0..dimensions).collect();
+            self.random.shuffle(&mut layout);
+            let dtype = common.or(self.random.choice(TYPES));
+            let name = format!("f{at}");
+            self.stencil.fields.push(Field {
+                name,
+                dtype,
+                spatial_dimensions: dimensions,
+                shape,
+                strides: None,
+                layout,
+            });
+        }
+        self.stencil.symbols = vec![
+            Symbol {
+                name: "untyped".into(),
+                dtype: None,
+            },
+            Symbol {
+                name: "typed".into(),
+                dtype: self.random.choice(TYPES),
+            },
+        ];
+        let outputs = self.random.usize(1..=2).min(self.stencil.fields.len() - 1);
+        for _ in 0..self.random.usize(outputs..4) {
+            let (field, shifted) = (self.random.usize(0..outputs), self.random.u8(0..12) == 0);
+            let (target, value) = (self.access(field, shifted), self.sum(outputs));
+            self.stencil.assignments.push(Assignment { target, value });
+        }
+        self.stencil.allow_double_writes = true;
+        let (start, stop) = (Some(self.integer(REACH)), Some(self.integer(-REACH)));
+        let slice = |_| Slice::Range {
+            start,
+            stop,
+            step: if self.random.u8(0..8) == 0 { 2 } else { 1 },
+        };
+        self.stencil.space = Space::Slices((0..dimensions).map(slice).collect());
+        self.stencil
+    }
+
+    fn node(&mut self, node: Node) -> NodeId {
+        self.stencil.nodes.push(node);
+        self.stencil.nodes.len() - 1
+    }
+
+    fn integer(&mut self, value: i64) -> NodeId {
+        self.node(Node::Integer(value.into()))
+    }
+
+    fn access(&mut self, field: usize, shifted: bool) -> NodeId {
+        let (mut offsets, mut components) = (Vec::new(), Vec::new());
+        for extent in self.stencil.fields[field].shape.clone() {
+            let range = extent.map_or(if shifted { -REACH..REACH + 1 } else { 0..1 }, |it| 0..it);
+            let value = self.random.i64(range);
+            let list = if extent.is_some() {
+                &mut components
+            } else {
+                &mut offsets
+            };
+            list.push(self.integer(value));
+        }
+        self.node(Node::Access(FieldAccess {
+            field,
+            offsets,
+            components,
+        }))
+    }
+
+    /// Fields from `inputs` on are only read.
+    fn sum(&mut self, inputs: usize) -> NodeId {
+        let terms = (0..self.random.usize(1..6))
+            .map(|_| self.expression(inputs, 2))
+            .collect();
+        self.node(Node::Apply(Function::Add, terms))
+    }
+
+    fn expression(&mut self, inputs: usize, depth: u32) -> NodeId {
+        use Function::*;
+        if depth == 0 || self.random.u8(0..4) == 0 {
+            return self.leaf(inputs);
+        }
+        let (function, arity) = match self.random.u8(0..16) {
+            0..5 => (Mul, 2),
+            5 => (
+                self.random.choice([Abs, Sign, Floor, Ceil, Not]).unwrap(),
+                1,
+            ),
+            6 => (
+                self.random
+                    .choice([Eq, Ne, Lt, Le, Gt, Ge, And, Or, Xor])
+                    .unwrap(),
+                2,
+            ),
+            7 | 8 => (
+                self.random
+                    .choice([IntDiv, IntRem, BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight])
+                    .unwrap(),
+                2,
+            ),
+            9 => (self.random.choice([Min, Max, Mod]).unwrap(), 2),
+            10 => (Select, 3),
+            11 if self.maths => {
+                let math = self
+                    .random
+                    .choice([
+                        self::Math::Exp,
+                        self::Math::Sin,
+                        self::Math::Atan2,
+                        self::Math::Pow,
+                    ])
+                    .unwrap();
+                (Math(math), math.arity())
+            }
+            12 => {
+                let (operand, ty) = (
+                    self.expression(inputs, depth - 1),
+                    self.random.choice(TYPES).unwrap(),
+                );
+                return self.node(Node::Cast(operand, ty));
+            }
+            13 | 14 => {
+                let exponents = [
+                    Node::Integer(-1),
+                    Node::Integer(2),
+                    Node::Integer(5),
+                    Node::Rational(1, 2),
+                ];
+                let exponent = self.random.choice(exponents).unwrap();
+                let operands = vec![self.expression(inputs, depth - 1), self.node(exponent)];
+                return self.node(Node::Apply(Pow, operands));
+            }
+            _ => (Add, 2),
+        };
+        let mut operands: Vec<_> = (0..arity)
+            .map(|_| self.expression(inputs, depth - 1))
+            .collect();
+        if matches!(
+            function,
+            IntDiv | IntRem | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight
+        ) {
+            let ty = self.random.choice(&TYPES[1..9]).unwrap();
+            operands
+                .iter_mut()
+                .for_each(|it| *it = self.node(Node::Cast(*it, *ty)));
+        }
+        self.node(Node::Apply(function, operands))
+    }
+
+    fn leaf(&mut self, inputs: usize) -> NodeId {
+        let fields = self.stencil.fields.len();
+        let node = match self.random.u8(0..24) {
+            0 | 1 => Node::Integer(self.random.i128(-3..8)),
+            2 => Node::Rational(self.random.i128(-5..5), 3),
+            3 => Node::Float(
+                self.random
+                    .choice([0.1, -2.5, 1e30, 1e-42, f64::INFINITY])
+                    .unwrap(),
+            ),
+            4 | 5 => Node::Symbol(self.random.usize(0..2)),
+            6 => Node::Coordinate(
+                self.random
+                    .usize(0..self.stencil.fields[0].spatial_dimensions),
+            ),
+            7 => Node::Extent(0, 0),
+            8 => {
+                let shifted = self.random.u8(0..4) == 0;
+                return self.access(0, shifted);
+            }
+            _ => {
+                let field = self.random.usize(inputs..fields);
+                return self.access(field, true);
+            }
+        };
+        self.node(node)
+    }
+}

@@ -1,0 +1,101 @@
+//! Runs generated CUDA C on the CPU, under the address and undefined-behaviour sanitizers.
+//!
+//! All memory outside the arrays' spans is poisoned, and a misaligned pack is an error, as it is
+//! on a GPU.
+
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::process::Command;
+
+use kernroof_codegen::Sweep;
+use kernroof_codegen::gpu::{Schedule, generate};
+use kernroof_ir::ArrayId;
+
+use crate::Arguments;
+
+/// The arguments lie in one buffer, with room before the first, that nothing else is using.
+pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
+    let (program, grid) = generate(sweep, schedule);
+    let size = |array| sweep.placement().element_size(ArrayId(array));
+    let spans: Vec<_> = arguments
+        .layouts
+        .iter()
+        .zip(0..)
+        .map(|(it, at)| it.addresses(size(at)))
+        .collect();
+    let start = spans.iter().map(|span| span.start).min().unwrap() / 128 * 128;
+    let bytes = (spans.iter().map(|span| span.end).max().unwrap() - start) as usize;
+
+    let mut text = format!("{}\n{}\n", include_str!("emulator.h"), program.source);
+    let mut line = |line: String| writeln!(text, "{line}").unwrap();
+    line(format!(
+        "alignas(128) char all[{bytes} + 8192], *const memory = all + 4096;\nint main() {{"
+    ));
+    line(format!(
+        "read(0, memory, {bytes});\n__asan_poison_memory_region(all, sizeof all);"
+    ));
+    for span in &spans {
+        line(format!(
+            "__asan_unpoison_memory_region(memory + {}, {});",
+            span.start - start,
+            span.end - span.start
+        ));
+    }
+    let words = arguments
+        .words(&program.layout_words)
+        .into_iter()
+        .enumerate()
+        .map(|(at, word)| match at < spans.len() {
+            true => format!("memory + {}", word - start),
+            false => format!("Word{{{word}u}}"),
+        });
+    let ([a, b, c], [x, y, z]) = (grid.blocks, grid.threads);
+    line(format!(
+        "gridDim = {{{a}, {b}, {c}}}, blockDim = {{{x}, {y}, {z}}};"
+    ));
+    line(format!(
+        "EACH(blockIdx, gridDim) EACH(threadIdx, blockDim) {}({});",
+        program.entry,
+        words.collect::<Vec<_>>().join(", ")
+    ));
+    line(format!(
+        "__asan_unpoison_memory_region(all, sizeof all);\nwrite(1, memory, {bytes});\n}}"
+    ));
+
+    // SAFETY: the caller's promise.
+    let memory = unsafe { std::slice::from_raw_parts_mut(start as *mut u8, bytes) };
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    fs::write(path("kernel.cpp"), &text).unwrap();
+    fs::write(path("input"), &memory).unwrap();
+    let flags = [
+        "-w",
+        "-ffp-contract=off",
+        "-fno-builtin",
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
+    ];
+    succeed(
+        Command::new("c++")
+            .args(flags)
+            .arg(path("kernel.cpp"))
+            .arg("-o")
+            .arg(path("kernel")),
+        &program.source,
+    );
+    let mut kernel = Command::new(path("kernel"));
+    kernel
+        .env("ASAN_OPTIONS", "detect_leaks=0")
+        .stdin(File::open(path("input")).unwrap());
+    memory.copy_from_slice(&succeed(&mut kernel, &program.source));
+}
+
+fn succeed(command: &mut Command, source: &str) -> Vec<u8> {
+    let output = command.output().expect("this test needs a C++ compiler");
+    assert!(
+        output.status.success(),
+        "{source}\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output.stdout
+}

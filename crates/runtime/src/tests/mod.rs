@@ -1,0 +1,185 @@
+//! Property tests: random rules on random layouts give the interpreter's bits on every schedule.
+//!
+//! `KERNROOF_TEST_EFFORT=20` draws twenty times as many cases.
+
+mod cases;
+mod emulator;
+
+use kernroof_codegen::{cpu, gpu};
+use kernroof_cuda::{Device, Stream};
+
+use crate::blocks::Blocks;
+use crate::verify::Trial;
+use crate::{ArgumentError, Arguments, Error, Executable, Gpu, Options, Place, Verdict};
+use cases::Case;
+
+fn seeds(first: u64, count: u64) -> std::ops::Range<u64> {
+    let effort = std::env::var("KERNROOF_TEST_EFFORT").map_or(1, |it| it.parse().unwrap());
+    first..first + count * effort
+}
+
+/// Calls `check` for each seed on all cores, and fails if most cases were refused.
+fn for_each_case(
+    seeds: std::ops::Range<u64>,
+    place: Place,
+    check: impl Fn(&mut Trial, &mut fastrand::Rng) -> Result<Verdict, Error> + Sync,
+) {
+    let (threads, total) = (crate::threads::available(), seeds.clone().count());
+    let share = |thread: usize| {
+        let checked = seeds.clone().skip(thread).step_by(threads).filter(|&seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let Case { miniature, scalars } = Case::draw(&mut random, place == Place::Host);
+            let like = Arguments {
+                layouts: Vec::new(),
+                scalars,
+                place,
+            };
+            match check(&mut Trial::new(&miniature, &like).unwrap(), &mut random) {
+                Ok(Verdict::Identical) => true,
+                Err(Error::Argument(
+                    ArgumentError::OrderDependent { .. } | ArgumentError::Race(_),
+                )) => false,
+                other => panic!("seed {seed}: {other:?}\n{:?}", miniature.layouts),
+            }
+        });
+        checked.count()
+    };
+    let checked: usize = std::thread::scope(|scope| {
+        let shares: Vec<_> = (0..threads)
+            .map(|thread| scope.spawn(move || share(thread)))
+            .collect();
+        shares.into_iter().map(|it| it.join().unwrap()).sum()
+    });
+    assert!(2 * checked > total, "only {checked} of {total} cases ran");
+}
+
+fn random_gpu_schedule(
+    sweep: &kernroof_codegen::Sweep,
+    random: &mut fastrand::Rng,
+) -> gpu::Schedule {
+    match (gpu::Schedule::specialised(sweep), random.u8(0..6)) {
+        (_, 0) => gpu::Schedule::Plain,
+        (gpu::Schedule::Tiled(tile), 2..) => gpu::Schedule::Tiled(gpu::Tile {
+            lanes: 1 << random.u32(0..3),
+            rows: random.i64(1..4),
+            planes: random.i64(1..4),
+            threads: 32 << random.u32(0..3),
+            strip: 4 << random.u32(0..5),
+            band: 2 << random.u32(0..4),
+            ..tile
+        }),
+        (chosen, _) => chosen,
+    }
+}
+
+fn first_gpu() -> Option<Gpu> {
+    let device = Device::get(0)
+        .inspect_err(|reason| eprintln!("skipped: {reason}"))
+        .ok()?;
+    Some(Gpu {
+        device,
+        context: device.primary_context().unwrap(),
+        stream: Stream::DEFAULT,
+    })
+}
+
+#[test]
+fn every_cpu_schedule_gives_the_interpreters_bits() {
+    for_each_case(seeds(0, 60), Place::Host, |trial, random| {
+        trial.run(|sweep, arguments| {
+            // With no cache, every sweep is large enough for prefetching and streaming stores.
+            let vector_bytes = random.choice([16, 32, 32, 32, 64]).unwrap();
+            let machine = cpu::Cpu {
+                vector_bytes,
+                core_cache_bytes: random.choice([0, 0, 1 << 20]).unwrap(),
+            };
+            let runnable = |it: &cpu::Schedule| {
+                vector_bytes <= crate::cpu::this_cpu().vector_bytes
+                    || !it.to_string().contains("streaming")
+            };
+            let schedule = cpu::Schedule::candidates(sweep, machine, 1)
+                .into_iter()
+                .rfind(runnable)
+                .unwrap();
+            let threads = if sweep.is_independent() {
+                random.usize(1..4)
+            } else {
+                1
+            };
+            let blocks = Blocks::new(
+                &sweep.counts(),
+                &machine.block_shape(sweep),
+                schedule.narrowest_block(),
+                threads,
+            );
+            // SAFETY: the arguments lie in the trial's buffer.
+            unsafe {
+                crate::cpu::Backend::new()
+                    .compile(sweep, schedule)?
+                    .run(arguments, &blocks)
+            };
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn cuda_run_on_the_cpu_gives_the_interpreters_bits_and_stays_inside_its_arrays() {
+    for_each_case(seeds(1 << 20, 30), Place::Host, |trial, random| {
+        trial.run(|sweep, arguments| {
+            if !sweep.is_independent() {
+                return Err(ArgumentError::OrderDependent {
+                    field: String::new(),
+                }
+                .into());
+            }
+            emulator::run(sweep, random_gpu_schedule(sweep, random), arguments);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn every_gpu_schedule_gives_the_interpreters_bits() {
+    let Some(gpu) = first_gpu() else { return };
+    for_each_case(seeds(2 << 20, 200), Place::Gpu(gpu), |trial, random| {
+        trial.run(|sweep, arguments| {
+            let _context = gpu.context.enter()?;
+            let launch = crate::gpu::Backend::new().compile(
+                sweep,
+                random_gpu_schedule(sweep, random),
+                gpu.device,
+            )?;
+            // SAFETY: the arguments lie in the trial's buffer.
+            unsafe { launch.run(arguments, gpu) }
+        })
+    });
+}
+
+#[test]
+fn a_miniature_is_checked_for_any_layout() {
+    for seed in seeds(3 << 20, 15) {
+        let Case { miniature, scalars } = Case::draw(&mut fastrand::Rng::with_seed(seed), true);
+        let arguments = Arguments {
+            layouts: miniature.layouts,
+            scalars,
+            place: Place::Host,
+        };
+        match Executable::new(miniature.kernel, Options::default()).verify(&arguments) {
+            Ok(Verdict::Identical) | Err(Error::Argument(ArgumentError::Race(_))) => {}
+            other => panic!("seed {seed}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_kernel_that_does_nothing_fails_the_check() {
+    let Case { miniature, scalars } = Case::draw(&mut fastrand::Rng::with_seed(0), true);
+    let like = Arguments {
+        layouts: Vec::new(),
+        scalars,
+        place: Place::Host,
+    };
+    let verdict = Trial::new(&miniature, &like).unwrap().run(|_, _| Ok(()));
+    assert!(matches!(verdict, Ok(Verdict::Different(_))), "{verdict:?}");
+}
