@@ -37,6 +37,9 @@ pub enum Error {
     Cuda(#[from] kernroof_cuda::Error),
 
     #[error(transparent)]
+    Runtime(#[from] kernroof_runtime::Error),
+
+    #[error(transparent)]
     Timing(Box<kernroof_timing::Error<Self>>),
 }
 

@@ -1,6 +1,7 @@
 //! The ceilings of the CPU, for a number of threads.
 
 mod kernels;
+mod overhead;
 mod plan;
 mod team;
 mod workspace;
@@ -12,6 +13,7 @@ use kernroof_toolchain::Key;
 use kernroof_units::{Bytes, Flops, Seconds};
 
 use self::kernels::{Arithmetic, Kernels, MOST_STEPS, Sweep, Variant};
+pub(crate) use self::overhead::overhead;
 use self::plan::Plan;
 use self::team::{Stopwatch, on_each};
 use self::workspace::{Workspace, free_memory};
@@ -32,15 +34,6 @@ pub(crate) fn key(topology: &Topology, threads: usize) -> Key {
     // Nodes with the same processor can still differ in their memory.
     let host = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
     key.with(format!("{topology:?} {threads}")).with(host)
-}
-
-/// The shortest time in which the threads can be given nothing to do.
-pub(crate) fn overhead(threads: usize) -> Result<Seconds> {
-    let call = || {
-        kernroof_runtime::threads::run(threads, &|_| ());
-        Ok(())
-    };
-    crate::shortest_time(call, kernroof_timing::Options::cpu())
 }
 
 pub(crate) fn measure(topology: &Topology, threads: usize, overhead: Seconds) -> Result<Machine> {

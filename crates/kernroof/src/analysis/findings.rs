@@ -1,0 +1,165 @@
+//! Everything that was found out about one call, and the conclusions that follow from it.
+
+use kernroof_ir::Type;
+use kernroof_machine::{Machine, Processor};
+use kernroof_runtime::Verdict;
+use kernroof_timing::{Cache, Interval, Timer};
+use kernroof_units::{Bytes, Flops, Seconds};
+
+use super::roof::{Bound, Limiter, bounds};
+use super::warning::Warning;
+use super::work::Work;
+
+/// How far two measurements of a ceiling may differ.
+pub(super) const CEILING_ERROR: f64 = 0.03;
+
+/// How fast a kernel is on given arrays, and how fast it could be. It prints as a short report.
+#[derive(Clone, Debug)]
+pub struct Analysis {
+    pub(crate) subject: Subject,
+    pub(crate) work: Work,
+    pub(crate) check: Verdict,
+    pub(crate) timing: Timing,
+    pub(crate) machine: Machine,
+    /// How often a script made this call.
+    pub(crate) calls: Option<u64>,
+}
+
+/// The kernel and its arrays.
+#[derive(Clone, Debug)]
+pub(crate) struct Subject {
+    pub name: String,
+    /// The element types, each once.
+    pub types: Vec<Type>,
+    /// That of the first array that is written.
+    pub shape: Vec<i64>,
+    /// The name of an array that is not contiguous along the sweep.
+    pub scattered: Option<String>,
+}
+
+/// The measured time, and how it came about.
+#[derive(Clone, Debug)]
+pub(crate) struct Timing {
+    pub median: Seconds,
+    pub interval: Interval,
+    pub relative_error: f64,
+    pub samples: usize,
+    pub timer: Timer,
+    pub cache: Cache,
+    pub schedule: String,
+    pub warnings: Vec<kernroof_timing::Warning>,
+}
+
+impl Analysis {
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
+        &self.subject.name
+    }
+
+    /// The product name of the GPU or CPU.
+    pub fn device(&self) -> &str {
+        &self.machine.device
+    }
+
+    /// The median time of one call.
+    pub fn time(&self) -> Seconds {
+        self.timing.median
+    }
+
+    /// The distinct bytes read plus the distinct bytes written.
+    pub fn bytes(&self) -> Bytes {
+        self.work.bytes()
+    }
+
+    /// The floating-point operations of one call.
+    pub fn flops(&self) -> Flops {
+        self.work.flops()
+    }
+
+    /// The shortest time that the device's ceilings allow.
+    pub fn roof(&self) -> Seconds {
+        self.bounds()[0].time
+    }
+
+    /// The roof over the time. Above 1 it comes with a warning.
+    pub fn fraction_of_roof(&self) -> f64 {
+        self.roof() / self.time()
+    }
+
+    /// The ceiling that sets the roof.
+    pub fn limiter(&self) -> Limiter {
+        self.bounds()[0].limiter
+    }
+
+    /// Whether the kernel's result differed from the interpreter's.
+    pub fn is_wrong(&self) -> bool {
+        matches!(self.check, Verdict::Different(_))
+    }
+
+    /// Reasons to doubt the figures, the gravest first.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let check = match &self.check {
+            Verdict::Different(difference) => Some(Warning::WrongResult(difference.clone())),
+            Verdict::Unchecked(reason) => Some(Warning::Unchecked(reason.clone())),
+            Verdict::Identical | Verdict::Close { .. } => None,
+        };
+        let fraction = self.fraction_of_roof();
+        let knows_caches = !self.machine.caches.is_empty();
+        (check.into_iter())
+            .chain((fraction > 1.0).then_some(Warning::AboveRoof { fraction }))
+            .chain(self.machine.doubt.map(Warning::DoubtfulCeilings))
+            .chain((!knows_caches).then_some(Warning::UnknownCaches))
+            .chain(self.timing.warnings.iter().cloned().map(Warning::Timing))
+            .collect()
+    }
+
+    /// Every bound, the roof first.
+    pub(crate) fn bounds(&self) -> Vec<Bound> {
+        bounds(&self.machine, &self.work, self.timing.cache)
+    }
+
+    /// The number of threads, or `None` on a GPU.
+    pub(crate) fn threads(&self) -> Option<usize> {
+        match self.machine.processor {
+            Processor::Cpu { threads } => Some(threads),
+            Processor::Gpu { .. } => None,
+        }
+    }
+}
+
+#[cfg(test)]
+impl Analysis {
+    /// A copy whose roof on the made-up CPU is 8000 s, and which took `time` seconds.
+    pub(crate) fn example(time: f64) -> Self {
+        use super::roof::tests::{cpu, sweep};
+        let median = Seconds(time);
+        Self {
+            subject: Subject {
+                name: "heat".into(),
+                types: vec![Type::Float32],
+                shape: vec![40, 50],
+                scattered: None,
+            },
+            work: Work {
+                cells: 2000,
+                ..sweep(8000.0, 8000.0)
+            },
+            check: Verdict::Identical,
+            timing: Timing {
+                median,
+                interval: Interval {
+                    low: median * 0.99,
+                    high: median * 1.01,
+                },
+                relative_error: 0.01,
+                samples: 30,
+                timer: Timer::Cpu,
+                cache: Cache::Warm,
+                schedule: "plain loops".into(),
+                warnings: vec![],
+            },
+            machine: cpu(),
+            calls: None,
+        }
+    }
+}

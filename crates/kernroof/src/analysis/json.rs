@@ -1,0 +1,131 @@
+//! Analyses as the JSON document that programs read. Keys may be added, but never changed.
+
+use kernroof_ir::Type;
+use kernroof_machine::Machine;
+use kernroof_runtime::Verdict;
+use kernroof_timing::{Cache, Interval, Timer};
+use kernroof_units::{Bytes, Flops, Seconds};
+use serde::Serialize;
+
+use super::findings::Analysis;
+use super::roof::{Bound, Limiter};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    format: u32,
+    results: Vec<Record<'a>>,
+}
+
+#[derive(Serialize)]
+struct Record<'a> {
+    name: &'a str,
+    device: &'a str,
+    time_s: Seconds,
+    bytes: Bytes,
+    flops: Flops,
+    roof_s: Seconds,
+    fraction_of_roof: f64,
+    limiter: Limiter,
+    check: &'static str,
+    cells: u64,
+    shape: &'a [i64],
+    dtypes: &'a [Type],
+    calls: Option<u64>,
+    interval: Interval,
+    samples: usize,
+    timer: Timer,
+    cache: Cache,
+    threads: Option<usize>,
+    schedule: &'a str,
+    bounds: Vec<Bound>,
+    verdict: String,
+    advice: Vec<String>,
+    warnings: Vec<Message>,
+    machine: &'a Machine,
+}
+
+#[derive(Serialize)]
+struct Message {
+    kind: &'static str,
+    message: String,
+}
+
+impl<'a> Record<'a> {
+    fn of(analysis: &'a Analysis) -> Self {
+        let Analysis {
+            subject, timing, ..
+        } = analysis;
+        let warnings = analysis.warnings().into_iter().map(|it| Message {
+            kind: it.kind(),
+            message: it.to_string(),
+        });
+        Self {
+            name: analysis.name(),
+            device: analysis.device(),
+            time_s: analysis.time(),
+            bytes: analysis.bytes(),
+            flops: analysis.flops(),
+            roof_s: analysis.roof(),
+            fraction_of_roof: analysis.fraction_of_roof(),
+            limiter: analysis.limiter(),
+            check: match analysis.check {
+                Verdict::Identical => "identical",
+                Verdict::Close { .. } => "close",
+                Verdict::Different(_) => "different",
+                Verdict::Unchecked(_) => "unchecked",
+            },
+            cells: analysis.work.cells,
+            shape: &subject.shape,
+            dtypes: &subject.types,
+            calls: analysis.calls,
+            interval: timing.interval,
+            samples: timing.samples,
+            timer: timing.timer,
+            cache: timing.cache,
+            threads: analysis.threads(),
+            schedule: &timing.schedule,
+            bounds: analysis.bounds(),
+            verdict: analysis.verdict(),
+            advice: analysis.advice().iter().map(|it| it.to_string()).collect(),
+            warnings: warnings.collect(),
+            machine: &analysis.machine,
+        }
+    }
+}
+
+pub(crate) fn document(analyses: &[Analysis]) -> String {
+    let document = Document {
+        format: FORMAT,
+        results: analyses.iter().map(Record::of).collect(),
+    };
+    serde_json::to_string_pretty(&document).expect("every key is a string") + "\n"
+}
+
+impl Analysis {
+    /// The document that `kernroof analyze --json` writes, with this as its one result.
+    pub fn to_json(&self) -> String {
+        document(std::slice::from_ref(self))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_promised_keys_hold_base_units() {
+        let document: Value = serde_json::from_str(&Analysis::example(10000.0).to_json()).unwrap();
+        let promised = json!({
+            "name": "heat", "device": "Example", "time_s": 10000.0, "bytes": 16000.0, "flops": 0.0,
+            "roof_s": 8000.0, "fraction_of_roof": 0.8, "limiter": "memory",
+        });
+        assert_eq!(document["format"], 1);
+        for (key, value) in promised.as_object().unwrap() {
+            assert_eq!(&document["results"][0][key], value, "{key}");
+        }
+    }
+}

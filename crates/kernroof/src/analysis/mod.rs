@@ -1,0 +1,121 @@
+//! The verdict on one kernel call: is it right, how fast is it, and how fast could it be?
+//!
+//! This file gathers the facts: the counted `work`, the time from a `trial`, and the device's
+//! ceilings. All that follows from them (`roof`, `advice`, `report`, `json`) is pure.
+
+mod advice;
+mod error;
+mod findings;
+mod json;
+mod report;
+mod roof;
+mod trial;
+mod warning;
+mod work;
+
+pub use error::Error;
+pub use findings::Analysis;
+pub(crate) use json::document;
+use kernroof_ir::{ArrayId, Kernel, Layout, Placement};
+use kernroof_probe::{Reuse, probe_cpu, probe_gpu};
+use kernroof_runtime::{Arguments, Executable, Place};
+use kernroof_timing::{Cache, OtherProfiler};
+pub(crate) use report::printable;
+pub use roof::Limiter;
+pub use warning::Warning;
+
+use self::findings::{CEILING_ERROR, Subject};
+use self::trial::Trial;
+use self::work::{Work, reads_what_it_writes, scattered_array};
+
+/// How to analyse. Start from the default, and set what differs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// What the caches hold when a call starts. `None` is cold on a GPU and warm on the CPU.
+    pub cache: Option<Cache>,
+    /// What is known about other users of CUPTI in this process.
+    pub other_profiler: OtherProfiler,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            cache: None,
+            other_profiler: OtherProfiler::Unknown,
+        }
+    }
+}
+
+/// Checks a kernel against the interpreter, times it on copies of its arrays and finds its roof.
+///
+/// The first analysis on a device measures its ceilings, which takes about two seconds.
+/// `interrupted` is asked between samples, and ends the analysis by returning true.
+///
+/// # Safety
+/// Each layout in `arguments` describes memory in the stated place that can be read, and that
+/// nothing writes to, until this returns.
+pub unsafe fn analyze(
+    executable: &Executable,
+    arguments: &Arguments,
+    options: &Options,
+    interrupted: impl Fn() -> bool,
+) -> Result<Analysis, Error> {
+    // This also refuses arguments that do not suit the kernel, so it comes first.
+    let check = executable.verify(arguments)?;
+
+    let (
+        kernel,
+        Arguments {
+            layouts, scalars, ..
+        },
+    ) = (executable.kernel(), arguments);
+    let place = |nest| Placement::new(kernel, nest, layouts, scalars);
+    let sweeps = kernel
+        .nests
+        .iter()
+        .map(place)
+        .collect::<Result<Vec<_>, _>>()?;
+    let work = Work::of(&sweeps);
+    if work.cells == 0 {
+        return Err(Error::NoCells);
+    }
+
+    let restores = reads_what_it_writes(&sweeps);
+    // SAFETY: the caller's promise, and the trial ends within this call.
+    let trial = unsafe { Trial::new(executable, arguments, restores, &interrupted) }?;
+    let (timing, threads) = trial.time(work.bytes(), options)?;
+
+    // The scratch copies are gone by now, which leaves their memory to the probe.
+    let probe = |reuse| match &arguments.place {
+        Place::Host => probe_cpu(threads, reuse),
+        Place::Gpu(gpu) => probe_gpu(gpu.context, options.other_profiler, reuse),
+    };
+    let mut analysis = Analysis {
+        subject: subject(kernel, layouts, &sweeps),
+        machine: probe(Reuse::Any)?,
+        calls: None,
+        work,
+        check,
+        timing,
+    };
+    // Ceilings that a kernel beats were measured on a bad day.
+    if analysis.fraction_of_roof() > 1.0 + CEILING_ERROR {
+        analysis.machine = probe(Reuse::Recent)?;
+    }
+    Ok(analysis)
+}
+
+fn subject(kernel: &Kernel, layouts: &[Layout], sweeps: &[Placement]) -> Subject {
+    let mut types = Vec::from_iter(kernel.arrays.iter().map(|array| array.element));
+    types.sort_unstable();
+    types.dedup();
+    let written = (0..layouts.len()).find(|&array| kernel.writes(ArrayId(array)));
+    let scattered = sweeps.iter().find_map(scattered_array);
+    Subject {
+        name: kernel.name.clone(),
+        types,
+        shape: written.map_or_else(Vec::new, |array| layouts[array].shape.clone()),
+        scattered: scattered.map(|array| kernel.arrays[array.0].name.clone()),
+    }
+}

@@ -1,0 +1,181 @@
+//! An analysis as the few lines that a person reads.
+
+use std::fmt;
+
+use kernroof_machine::Doubt;
+use kernroof_runtime::Verdict;
+use kernroof_timing::Timer;
+use kernroof_units::with_prefix;
+
+use super::findings::Analysis;
+use super::roof::Limiter;
+
+const BAR_WIDTH: usize = 20;
+/// Traffic is said to stay in the caches in part once less than this share gets past them.
+const NEARLY_ALL: f64 = 0.98;
+
+/// `text` without the characters that would steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let shown = |it: char| match it.is_control() {
+        true => it.escape_default().to_string(),
+        false => it.to_string(),
+    };
+    text.chars().map(shown).collect()
+}
+
+fn joined<T: ToString>(items: &[T], separator: &str) -> String {
+    Vec::from_iter(items.iter().map(T::to_string)).join(separator)
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Analysis {
+    /// The report without the warnings.
+    pub(crate) fn summary(&self) -> String {
+        let timing = &self.timing;
+        let time = format!("{} ± {:.1}%", self.time(), 100.0 * timing.relative_error);
+        let rate =
+            with_prefix(self.work.cells as f64 / self.time().0, " cells/s").replace("  ", " ");
+        let mut lines = vec![
+            format!("{}\n", self.headline()),
+            format!("  time   {time:<17}{rate}, {} cache", timing.cache),
+            format!("  roof   {:<17}{}", self.roof(), self.reason_for_roof()),
+            format!("  {}\n", self.bar()),
+            format!("  {}", self.verdict()),
+        ];
+        lines.extend(self.advice().iter().map(|it| format!("  Next: {it}")));
+        lines.push(format!("\n  schedule  {}", timing.schedule));
+        lines.push(format!("  method    {}", self.method()));
+        lines.join("\n")
+    }
+
+    fn headline(&self) -> String {
+        let mut device = printable(self.device());
+        if let Some(threads) = self.threads() {
+            device += &format!(", {}", counted(threads as u64, "thread"));
+        }
+        let (types, shape) = (&self.subject.types, &self.subject.shape);
+        let arrays = format!("{} {}", joined(types, "/"), joined(shape, "×"));
+        let check = match self.check {
+            Verdict::Identical => "result checked".into(),
+            Verdict::Close { largest_error } => format!("result checked to {largest_error:.0e}"),
+            Verdict::Different(_) => "WRONG RESULT".into(),
+            Verdict::Unchecked(_) => "result NOT checked".into(),
+        };
+        let mut parts = vec![printable(self.name()), device, arrays];
+        parts.extend(self.calls.map(|calls| counted(calls, "call")));
+        parts.push(check);
+        parts.join(" · ")
+    }
+
+    fn reason_for_roof(&self) -> String {
+        let roof = self.bounds()[0];
+        match (roof.limiter, roof.bytes) {
+            (level, Some(bytes)) if bytes / self.bytes() >= NEARLY_ALL => {
+                format!("{bytes} through {level} at {}", bytes / roof.time)
+            }
+            (level, Some(bytes)) => format!(
+                "{bytes} of {} through {level} at {}; the rest can stay in cache",
+                self.bytes(),
+                bytes / roof.time
+            ),
+            (Limiter::Compute, None) => format!("{} at {}", self.flops(), self.flops() / roof.time),
+            (_, None) => "what a kernel takes that has nothing to do".into(),
+        }
+    }
+
+    fn bar(&self) -> String {
+        let fraction = self.fraction_of_roof();
+        let filled = ((fraction * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);
+        let decimals = usize::from(fraction < 0.1);
+        let (full, empty) = ("█".repeat(filled), "░".repeat(BAR_WIDTH - filled));
+        format!(
+            "{full}{empty}  {:.decimals$}% of the roof",
+            100.0 * fraction
+        )
+    }
+
+    fn method(&self) -> String {
+        let timer = match self.timing.timer {
+            Timer::Cupti => "CUPTI",
+            Timer::Events => "CUDA events",
+            Timer::Synchronized | Timer::Cpu => "the host's clock",
+        };
+        let ceilings = match self.machine.doubt {
+            Some(Doubt::NominalMemory) => "memory bandwidth nominal",
+            _ => "ceilings measured",
+        };
+        let samples = counted(self.timing.samples as u64, "sample");
+        format!("median of {samples} by {timer}; bytes and FLOPs counted; {ceilings}")
+    }
+}
+
+impl fmt::Display for Analysis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary())?;
+        let mut warnings = self.warnings().into_iter();
+        warnings.try_for_each(|it| write!(f, "\n  warning: {}", printable(&it.to_string())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernroof_units::Bytes;
+
+    use super::super::roof::tests::sweep;
+    use super::*;
+
+    #[test]
+    fn the_report_gives_time_roof_share_and_how_they_were_obtained() {
+        let expected = "\
+heat · Example, 1 thread · float32 40×50 · result checked
+
+  time   8511 s ± 1.0%    235 m cells/s, warm cache
+  roof   8000 s           16.0 kB through memory at 2.00 B/s
+  ███████████████████░  94% of the roof
+
+  Limited by memory bandwidth: one sweep cannot get much faster.
+
+  schedule  plain loops
+  method    median of 30 samples by the host's clock; bytes and FLOPs counted; ceilings measured";
+        assert_eq!(Analysis::example(8511.0).to_string(), expected);
+    }
+
+    #[test]
+    fn a_share_above_the_roof_is_shown_as_it_is_and_flagged() {
+        let report = Analysis::example(4000.0).to_string();
+        assert!(report.contains("████████████████████  200% of the roof"));
+        assert!(report.contains("warning: the kernel is 2.00× as fast as its roof allows"));
+        assert_eq!(Analysis::example(7990.0).warnings()[0].kind(), "above_roof");
+    }
+
+    #[test]
+    fn data_that_fits_in_part_is_reported_with_both_amounts() {
+        let mut analysis = Analysis::example(1000.0);
+        analysis.work = sweep(1000.0, 1000.0);
+        assert_eq!(analysis.bytes(), Bytes(2000.0));
+        assert!(
+            analysis
+                .summary()
+                .contains("1.25 kB of 2.00 kB through memory at 2.00 B/s")
+        );
+    }
+
+    #[test]
+    fn a_wrong_result_is_loud_and_gets_no_praise() {
+        let mut analysis = Analysis::example(8100.0);
+        analysis.check = Verdict::Different("dst[1, 2] is 0, not 1".into());
+        let report = analysis.to_string();
+        assert!(report.lines().next().unwrap().ends_with("WRONG RESULT"));
+        assert!(report.contains("dst[1, 2] is 0, not 1") && !report.contains("cannot get"));
+    }
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        let mut analysis = Analysis::example(8100.0);
+        analysis.subject.name = "ρ\x1b[2J\n".into();
+        assert!(analysis.summary().starts_with("ρ\\u{1b}[2J\\n · "));
+    }
+}

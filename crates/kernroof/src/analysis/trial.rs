@@ -1,0 +1,104 @@
+//! Timing a kernel on scratch copies of its arrays, so that the caller's own are only read.
+
+use kernroof_runtime::{Arguments, Executable, Place, Scratch};
+use kernroof_timing::{Workload, measure};
+use kernroof_units::Bytes;
+
+use super::findings::Timing;
+use super::{Error, Options};
+
+/// A large sweep on the CPU tries its schedules in turn during its first calls.
+const SETTLING_CALLS: usize = 8;
+
+pub(super) struct Trial<'a> {
+    executable: &'a Executable,
+    scratch: Scratch,
+    /// Without it, repeated calls could drift to infinities or subnormal numbers.
+    restores: bool,
+    interrupted: &'a dyn Fn() -> bool,
+}
+
+impl<'a> Trial<'a> {
+    /// # Safety
+    /// The arrays of `arguments` can be read for as long as the trial lives.
+    pub unsafe fn new(
+        executable: &'a Executable,
+        arguments: &Arguments,
+        restores: bool,
+        interrupted: &'a dyn Fn() -> bool,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            executable,
+            // SAFETY: the caller's promise.
+            scratch: unsafe { Scratch::copy_of(executable, arguments) }?,
+            restores,
+            interrupted,
+        })
+    }
+
+    /// The time of a call that moves `bytes`, and the number of threads that it ran on.
+    pub fn time(mut self, bytes: Bytes, options: &Options) -> Result<(Timing, usize), Error> {
+        let defaults = match &self.scratch.arguments().place {
+            Place::Gpu(gpu) => kernroof_timing::Options::gpu(gpu.context, gpu.stream),
+            Place::Host => {
+                self.settle()?;
+                kernroof_timing::Options::cpu()
+            }
+        };
+        let options = kernroof_timing::Options {
+            cache: options.cache,
+            other_profiler: options.other_profiler,
+            bytes: Some(bytes),
+            ..defaults
+        };
+        let measurement = measure(&mut self, &options)?;
+        let description = self.executable.describe(self.scratch.arguments())?;
+        let timing = Timing {
+            median: measurement.median,
+            interval: measurement.interval,
+            relative_error: measurement.relative_error(),
+            samples: measurement.samples.len(),
+            timer: measurement.timer,
+            cache: measurement.cache,
+            schedule: description.schedule,
+            warnings: measurement.warnings,
+        };
+        Ok((timing, description.threads))
+    }
+
+    fn settle(&mut self) -> Result<(), Error> {
+        (0..SETTLING_CALLS).try_for_each(|_| {
+            self.check_interrupt()?;
+            self.setup()?;
+            self.run()
+        })
+    }
+}
+
+impl Workload for Trial<'_> {
+    type Error = Error;
+
+    fn run(&mut self) -> Result<(), Error> {
+        // SAFETY: the arrays are the scratch copies, which the trial owns.
+        Ok(unsafe { self.executable.run(self.scratch.arguments()) }?)
+    }
+
+    fn setup(&mut self) -> Result<(), Error> {
+        if self.restores {
+            // SAFETY: the originals outlive the trial, as `new` demands.
+            unsafe { self.scratch.restore() }?;
+        }
+        Ok(())
+    }
+
+    fn has_setup(&self) -> bool {
+        self.restores
+    }
+
+    fn check_interrupt(&mut self) -> Result<(), Error> {
+        match (self.interrupted)() {
+            true => Err(Error::Interrupted),
+            false => Ok(()),
+        }
+    }
+}

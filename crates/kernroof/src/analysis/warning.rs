@@ -1,0 +1,81 @@
+//! Reasons to doubt an analysis: what was found, why it matters and what to do.
+
+use std::fmt;
+
+use kernroof_machine::Doubt;
+
+use super::findings::CEILING_ERROR;
+
+/// A reason to doubt an analysis.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Warning {
+    WrongResult(String),
+    Unchecked(String),
+    AboveRoof { fraction: f64 },
+    DoubtfulCeilings(Doubt),
+    UnknownCaches,
+    Timing(kernroof_timing::Warning),
+}
+
+impl Warning {
+    /// The warning's name in JSON, for programs to match on.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::WrongResult(_) => "wrong_result",
+            Self::Unchecked(_) => "unchecked",
+            Self::AboveRoof { .. } => "above_roof",
+            Self::DoubtfulCeilings(Doubt::Busy) => "busy_machine",
+            Self::DoubtfulCeilings(Doubt::LittleMemory) => "little_memory",
+            Self::DoubtfulCeilings(Doubt::NominalMemory) => "nominal_bandwidth",
+            Self::UnknownCaches => "unknown_caches",
+            Self::Timing(warning) => warning.kind(),
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WrongResult(difference) => write!(
+                f,
+                "the compiled kernel and the reference interpreter disagree ({difference}). Do \
+                 not use its results, and please report this with the kernel's code"
+            ),
+            Self::Unchecked(reason) => write!(
+                f,
+                "the result was not compared with the reference interpreter: {reason}"
+            ),
+            Self::AboveRoof { fraction } if *fraction <= 1.0 + CEILING_ERROR => write!(
+                f,
+                "the kernel is {:.1}% faster than its roof, which is within the error of the \
+                 measured ceilings: take it as being at the roof",
+                100.0 * (fraction - 1.0)
+            ),
+            Self::AboveRoof { fraction } => write!(
+                f,
+                "the kernel is {fraction:.2}× as fast as its roof allows. An input that was never \
+                 written, as from numpy.zeros, takes no memory traffic: fill it. Or other work \
+                 slowed the measuring of the ceilings: run this again in a minute to renew them"
+            ),
+            Self::DoubtfulCeilings(Doubt::Busy) => f.write_str(
+                "other work shared the cores while the ceilings were measured, so the share of \
+                 the roof may be overstated. They are measured again after ten minutes",
+            ),
+            Self::DoubtfulCeilings(Doubt::LittleMemory) => f.write_str(
+                "little memory was free, so its bandwidth was measured on small arrays and may be \
+                 overstated. It is measured again after ten minutes",
+            ),
+            Self::DoubtfulCeilings(Doubt::NominalMemory) => f.write_str(
+                "too little GPU memory was free to measure its bandwidth, so the roof uses the \
+                 nominal one, which no kernel reaches. It is measured again after ten minutes",
+            ),
+            Self::UnknownCaches => f.write_str(
+                "the system does not tell the sizes of its caches, so the roof is that of memory, \
+                 and data that fits a cache can beat it. Make /sys/devices/system/cpu readable",
+            ),
+            Self::Timing(warning) => warning.fmt(f),
+        }
+    }
+}

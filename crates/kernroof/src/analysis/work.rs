@@ -1,0 +1,77 @@
+//! What one call has to do, counted from the kernel and the layouts of its arrays.
+
+use kernroof_ir::{ArrayId, Placement};
+use kernroof_units::{Bytes, Flops};
+
+/// The least that any schedule must move and compute.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Work {
+    pub cells: u64,
+    /// Distinct bytes read.
+    pub loaded: Bytes,
+    /// Distinct bytes written.
+    pub stored: Bytes,
+    /// The part of both that is the same bytes.
+    pub updated: Bytes,
+    /// What a cache would have to hold.
+    pub resident: Bytes,
+    pub float32: Flops,
+    pub float64: Flops,
+    /// Divisions, roots and library calls, each of which is counted as one operation.
+    pub slow_operations: u64,
+}
+
+impl Work {
+    pub fn of(sweeps: &[Placement]) -> Self {
+        let mut work = Self::default();
+        for sweep in sweeps {
+            let (cells, footprint) = (sweep.cells(), sweep.footprint());
+            let [loaded, stored, resident] =
+                [footprint.loaded, footprint.stored, footprint.resident].map(|it| Bytes(it as f64));
+            let counts = sweep.nest().body.operation_counts();
+            let flops = |per_cell: u64| Flops(per_cell as f64 * cells as f64);
+            let slow = counts.divisions + counts.square_roots + counts.calls;
+            work = Self {
+                cells: work.cells.saturating_add(cells),
+                loaded: work.loaded + loaded,
+                stored: work.stored + stored,
+                updated: work.updated + loaded + stored - resident,
+                resident: work.resident.max(resident),
+                float32: work.float32 + flops(counts.float32_flops),
+                float64: work.float64 + flops(counts.float64_flops),
+                slow_operations: work.slow_operations + slow,
+            };
+        }
+        work
+    }
+
+    pub fn bytes(&self) -> Bytes {
+        self.loaded + self.stored
+    }
+
+    pub fn flops(&self) -> Flops {
+        self.float32 + self.float64
+    }
+}
+
+/// Whether a call may change what the next one reads.
+pub(crate) fn reads_what_it_writes(sweeps: &[Placement]) -> bool {
+    let loads = || sweeps.iter().flat_map(|it| it.nest().body.loads());
+    sweeps.iter().any(|sweep| {
+        let mut stores = sweep.nest().body.stores();
+        stores.any(|(store, _)| loads().any(|load| sweep.spans_overlap(store.array, load.array)))
+    })
+}
+
+/// An array whose elements lie apart along the axis on which the first result is densest.
+pub(crate) fn scattered_array(sweep: &Placement) -> Option<ArrayId> {
+    let body = &sweep.nest().body;
+    let strides = sweep.address(body.stores().next()?.0).strides;
+    let moving = (0..strides.len()).filter(|&axis| strides[axis] != 0);
+    let innermost = moving.min_by_key(|&axis| strides[axis].unsigned_abs())?;
+    let scattered = body.accesses().find(|access| {
+        let stride = sweep.address(access).strides[innermost];
+        stride.unsigned_abs() > sweep.element_size(access.array) as u64
+    });
+    Some(scattered?.array)
+}

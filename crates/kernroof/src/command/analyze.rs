@@ -1,0 +1,221 @@
+//! `kernroof analyze`: runs a script, then explains each kernel that it called.
+//!
+//! The kernels are analysed after the script has ended, so that its own timings stay true. However
+//! it ended, what it had called by then is reported.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use clap::{Args, ValueEnum};
+use kernroof_timing::Cache;
+use kernroof_toolchain::write_atomically;
+
+use super::calls::{Case, MOST_CASES};
+use super::{CallError, Console, Ending, ScriptRunner, Status};
+use crate::analysis::{Analysis, Error, Options, document, printable};
+
+const EXAMPLES: &str = "\
+Examples:
+  kernroof analyze heat3d.py
+  kernroof analyze heat3d.py --json results.json
+  kernroof analyze simulate.py --cache warm -- --steps 10";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Flags {
+    /// A Python script that calls kernels made with kernroof.stencils
+    #[arg(value_name = "SCRIPT.py")]
+    script: PathBuf,
+
+    /// Also write the results to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// What the caches hold when a timed call starts [default: cold on a GPU, warm on the CPU]
+    #[arg(long, value_name = "STATE")]
+    cache: Option<CacheState>,
+
+    /// Passed to the script
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CacheState {
+    Cold,
+    Warm,
+}
+
+/// A request that cannot be met.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("the script {0:?} cannot be read ({1}): give the path of a Python file")]
+    Script(PathBuf, io::Error),
+
+    #[error("the results cannot be written to {0:?} ({1}): give --json another file")]
+    Json(PathBuf, io::Error),
+
+    #[error("standard output carries the script's output and the report: give --json a file")]
+    JsonToStandardOutput,
+
+    #[error("--json would overwrite the script: give it another file")]
+    JsonOverScript,
+
+    #[error(
+        "the script called no kernel, so there is nothing to analyse. It has to call one made with \
+         kernroof.stencils, in its own process; to time other code, use kernroof.measure"
+    )]
+    NoKernel,
+}
+
+pub(super) fn run(flags: &Flags, runner: &mut impl ScriptRunner, console: &mut Console) -> Status {
+    try_run(flags, runner, console).unwrap_or_else(|refusal| {
+        console.error(refusal);
+        Status::Refused
+    })
+}
+
+fn try_run(
+    flags: &Flags,
+    runner: &mut impl ScriptRunner,
+    console: &mut Console,
+) -> Result<Status, Refusal> {
+    check_script(&flags.script)?;
+    let json = flags.json.as_deref();
+    let json = json
+        .map(|path| JsonFile::new(path, &flags.script))
+        .transpose()?;
+
+    let (ending, log) = runner.run(&flags.script, &flags.arguments);
+    let mut status = match ending {
+        Ending::Finished => Status::Done,
+        Ending::Failed => Status::Failed,
+        Ending::Interrupted => Status::Interrupted,
+        Ending::Invalid => return Ok(Status::Refused),
+    };
+    let called_nothing = log.cases.is_empty();
+    if ending != Ending::Finished && !called_nothing {
+        console.warning("the script did not finish; these are the kernels that it had called");
+    }
+
+    let mut analyses = Vec::new();
+    for case in log.cases {
+        let outcome = analyze_case(case, flags, runner, console);
+        status = status.max(outcome.status);
+        analyses.extend(outcome.analysis);
+        if outcome.status == Status::Interrupted {
+            break;
+        }
+        json.iter().for_each(|file| file.save_progress(&analyses));
+    }
+    if log.overflow > 0 {
+        console.warning(format_args!(
+            "only the first {MOST_CASES} combinations of kernel and layout were analysed, which \
+             leaves out {} calls. Use kernroof.analyze on those that matter",
+            log.overflow
+        ));
+    }
+    json.iter().try_for_each(|file| file.save(&analyses))?;
+    match ending {
+        Ending::Finished if called_nothing => Err(Refusal::NoKernel),
+        _ => Ok(status),
+    }
+}
+
+struct Outcome {
+    status: Status,
+    analysis: Option<Analysis>,
+}
+
+fn analyze_case<R: ScriptRunner>(
+    case: Case<R::Call>,
+    flags: &Flags,
+    runner: &mut R,
+    console: &mut Console,
+) -> Outcome {
+    let name = printable(&case.executable.kernel().name);
+    let options = Options {
+        cache: flags.cache.map(|state| match state {
+            CacheState::Cold => Cache::Cold,
+            CacheState::Warm => Cache::Warm,
+        }),
+        ..Options::default()
+    };
+    let (status, analysis) = match runner.analyze(case.first_call, &options) {
+        Ok(mut analysis) => {
+            analysis.calls = Some(case.calls);
+            console.result(format_args!("\n{}", analysis.summary()));
+            for warning in analysis.warnings() {
+                console.warning(printable(&format!("{name}: {warning}")));
+            }
+            let status = if analysis.is_wrong() {
+                Status::Failed
+            } else {
+                Status::Done
+            };
+            (status, Some(analysis))
+        }
+        Err(CallError::Analysis(error @ Error::Interrupted)) => {
+            console.error(error);
+            (Status::Interrupted, None)
+        }
+        Err(CallError::Analysis(error @ Error::NoCells)) => {
+            console.warning(format_args!("{name}: {error}"));
+            (Status::Done, None)
+        }
+        Err(error) => {
+            console.error(format_args!("{name} could not be analysed: {error}"));
+            (Status::Failed, None)
+        }
+    };
+    Outcome { status, analysis }
+}
+
+/// Does not open the script, which may be a pipe that can be read only once.
+fn check_script(script: &Path) -> Result<(), Refusal> {
+    let reason = match fs::metadata(script) {
+        Ok(found) if found.is_dir() => io::ErrorKind::IsADirectory.into(),
+        Ok(_) => return Ok(()),
+        Err(reason) => reason,
+    };
+    Err(Refusal::Script(script.into(), reason))
+}
+
+/// Where the results go. The path is absolute, since the script may change the working directory.
+struct JsonFile(PathBuf);
+
+impl JsonFile {
+    /// Finds the usual mistakes now, and not after a long script.
+    fn new(path: &Path, script: &Path) -> Result<Self, Refusal> {
+        let refuse = |reason| Refusal::Json(path.into(), reason);
+        if path == Path::new("-") {
+            return Err(Refusal::JsonToStandardOutput);
+        }
+        if matches!((path.canonicalize(), script.canonicalize()), (Ok(a), Ok(b)) if a == b) {
+            return Err(Refusal::JsonOverScript);
+        }
+        let absolute = std::path::absolute(path).map_err(refuse)?;
+        match fs::metadata(&absolute) {
+            Ok(found) if found.is_dir() => return Err(refuse(io::ErrorKind::IsADirectory.into())),
+            Ok(_) => {}
+            Err(_) => {
+                drop(tempfile::tempfile_in(absolute.parent().unwrap_or(path)).map_err(refuse)?)
+            }
+        }
+        Ok(Self(absolute))
+    }
+
+    /// Saves what there is so far, unless to a pipe or device, which has to get one document.
+    fn save_progress(&self, analyses: &[Analysis]) {
+        if fs::metadata(&self.0).map_or(true, |found| found.is_file()) {
+            // A failure shows when the last document is saved.
+            let _ = self.save(analyses);
+        }
+    }
+
+    fn save(&self, analyses: &[Analysis]) -> Result<(), Refusal> {
+        write_atomically(&self.0, document(analyses))
+            .map_err(|it| Refusal::Json(self.0.clone(), it))
+    }
+}

@@ -1,0 +1,93 @@
+//! The distinct kernel calls of a script, in bounded memory.
+//!
+//! Two calls are the same case if they do the same work: one kernel on one device, on arrays of the
+//! same shapes, strides and aliasing, over the same cells. Addresses and other scalars may differ,
+//! so a time loop that swaps its arrays is one case.
+
+use std::sync::Arc;
+
+use kernroof_ir::Layout;
+use kernroof_runtime::{Arguments, Executable};
+
+/// Each case keeps its arrays alive, and takes up to a few seconds to analyse.
+pub(super) const MOST_CASES: usize = 32;
+
+/// Counts calls by case, and keeps a `T` for the first call of each.
+pub struct CallLog<T> {
+    pub(super) cases: Vec<Case<T>>,
+    /// Calls of the cases for which there was no room.
+    pub(super) overflow: u64,
+}
+
+pub(super) struct Case<T> {
+    pub executable: Arc<Executable>,
+    arguments: Arguments,
+    pub calls: u64,
+    pub first_call: T,
+}
+
+impl<T> Default for CallLog<T> {
+    fn default() -> Self {
+        Self {
+            cases: Vec::new(),
+            overflow: 0,
+        }
+    }
+}
+
+impl<T> CallLog<T> {
+    /// Counts a call. `keep` is called if it is the first of its case, and there is room.
+    pub fn record(
+        &mut self,
+        executable: &Arc<Executable>,
+        arguments: &Arguments,
+        keep: impl FnOnce() -> T,
+    ) {
+        let is_full = self.cases.len() >= MOST_CASES;
+        match self
+            .cases
+            .iter_mut()
+            .find(|it| it.covers(executable, arguments))
+        {
+            Some(case) => case.calls += 1,
+            None if is_full => self.overflow += 1,
+            None => self.cases.push(Case {
+                executable: Arc::clone(executable),
+                arguments: arguments.clone(),
+                calls: 1,
+                first_call: keep(),
+            }),
+        }
+    }
+}
+
+impl<T> Case<T> {
+    fn covers(&self, executable: &Arc<Executable>, arguments: &Arguments) -> bool {
+        let (first, later) = (&self.arguments, arguments);
+        let same_view = |(a, b): (&Layout, &Layout)| a.shape == b.shape && a.strides == b.strides;
+        let same_cells = || {
+            let deciding = executable.kernel().index_scalars();
+            deciding
+                .iter()
+                .all(|it| first.scalars[it.0] == later.scalars[it.0])
+        };
+        first.place.device() == later.place.device()
+            && first.layouts.iter().zip(&later.layouts).all(same_view)
+            && aliases(&first.layouts).eq(aliases(&later.layouts))
+            && (Arc::ptr_eq(&self.executable, executable) || self.is_twin_of(executable, later))
+            && (first.scalars == later.scalars || same_cells())
+    }
+
+    /// A script may create the same kernel anew for every call.
+    fn is_twin_of(&self, executable: &Executable, arguments: &Arguments) -> bool {
+        let threads = |it: &Executable, arguments| it.describe(arguments).ok().map(|it| it.threads);
+        self.executable.kernel() == executable.kernel()
+            && threads(&self.executable, &self.arguments) == threads(executable, arguments)
+    }
+}
+
+/// For each array, the first one at the same address.
+fn aliases(layouts: &[Layout]) -> impl Iterator<Item = Option<usize>> {
+    let first_at = |address| layouts.iter().position(|it| it.address == address);
+    layouts.iter().map(move |it| first_at(it.address))
+}

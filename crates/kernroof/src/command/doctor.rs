@@ -1,0 +1,141 @@
+//! `kernroof doctor`: what was found on this machine, and how to get what is missing.
+//!
+//! Each compiler is tried on a small program, since one that is present may still not work. No
+//! context is created on any GPU.
+
+use std::fmt::Display;
+
+use kernroof_cuda::{Device, Nvrtc, cupti_library, driver_library};
+use kernroof_machine::Topology;
+use kernroof_runtime::threads;
+use kernroof_toolchain::{CCompiler, Cache, cache_directory};
+use kernroof_units::Bytes;
+
+use super::{Console, Status};
+
+/// What NVRTC is tried for where there is no GPU to ask. CUDA 12 and 13 both know it.
+const COMMON_CAPABILITY: (u32, u32) = (8, 0);
+
+/// What was found, or why not and what to do.
+type Finding = Result<String, Box<dyn std::error::Error>>;
+
+pub(super) fn run(console: &mut Console) -> Status {
+    console.result(concat!("kernroof ", env!("CARGO_PKG_VERSION"), "\n"));
+    let mut show = |what: &str, finding: Finding| {
+        let (mark, text): (_, &dyn Display) = match &finding {
+            Ok(found) => ("ok", found),
+            Err(problem) => ("missing", problem),
+        };
+        console.result(format_args!("  {what:<12}{mark:<9}{text}"));
+        finding.is_ok()
+    };
+    show("CPU", Ok(processor()));
+    let has_compiler = show("C compiler", c_compiler());
+    show("cache", cache());
+    let has_driver = show("driver", driver());
+    let has_gpu = has_driver && show("GPU", gpus());
+    let has_nvrtc = show("NVRTC", nvrtc());
+    let has_cupti = show("CUPTI", cupti());
+
+    let runs_on_gpu = has_gpu && has_nvrtc;
+    console.result(match (has_compiler, runs_on_gpu) {
+        (true, true) => "\nKernels run on the CPU and the GPU.",
+        (true, false) => "\nKernels run on the CPU. The driver, NVRTC and CUPTI are only for GPUs.",
+        (false, true) => "\nKernels run on the GPU only.",
+        (false, false) => "\nNo kernel can run: install a C compiler, or a GPU's driver and NVRTC.",
+    });
+    if runs_on_gpu && !has_cupti {
+        console.result("Without CUPTI, times on the GPU include a few µs of launch delay.");
+    }
+    match has_compiler || runs_on_gpu {
+        true => Status::Done,
+        false => Status::Refused,
+    }
+}
+
+fn processor() -> String {
+    let (topology, threads) = (Topology::detect(), threads::available());
+    let caches = topology.caches.iter().map(|cache| {
+        let (count, kibibytes) = (cache.instances.len(), cache.capacity(1) >> 10);
+        match kibibytes % 1024 {
+            0 => format!(", L{} {count} × {} MiB", cache.level, kibibytes >> 10),
+            _ => format!(", L{} {count} × {kibibytes} KiB", cache.level),
+        }
+    });
+    let plural = if threads == 1 { "" } else { "s" };
+    format!(
+        "{}, {threads} thread{plural}{}",
+        topology.name,
+        String::from_iter(caches)
+    )
+}
+
+fn c_compiler() -> Finding {
+    let compiler = CCompiler::find()?;
+    let version = compiler.version()?;
+    compiler.compile("int answer(void) { return 42; }", &Cache::open())?;
+    Ok(format!("{}: {version}", compiler.command()))
+}
+
+fn cache() -> Finding {
+    let directory = cache_directory();
+    Cache::open().check_writable().map_err(|reason| {
+        format!(
+            "{} cannot be written ({reason}), so every process compiles and measures anew: set \
+             KERNROOF_CACHE_DIR to a folder that can",
+            directory.display()
+        )
+    })?;
+    Ok(directory.display().to_string())
+}
+
+fn driver() -> Finding {
+    let library = driver_library()?;
+    Ok(format!(
+        "CUDA {}, {}",
+        library.version,
+        library.path.display()
+    ))
+}
+
+fn gpus() -> Finding {
+    let describe = |ordinal| -> Finding {
+        let device = Device::get(ordinal)?;
+        let (name, (major, minor)) = (device.name()?, device.compute_capability()?);
+        let properties = device.properties()?;
+        let (memory, rate) = (
+            Bytes(properties.memory_bytes as f64),
+            properties.peak_bandwidth(),
+        );
+        Ok(format!(
+            "{ordinal}: {name}, sm_{major}{minor}, {memory} at a nominal {rate}"
+        ))
+    };
+    // With no device at all, asking for the first gives the reason.
+    let lines = (0..Device::count()?.max(1)).map(describe);
+    Ok(lines
+        .collect::<Result<Vec<_>, _>>()?
+        .join(&format!("\n{:23}", "")))
+}
+
+fn nvrtc() -> Finding {
+    let capability = Device::get(0).and_then(Device::compute_capability);
+    let capability = capability.unwrap_or(COMMON_CAPABILITY);
+    let nvrtc = Nvrtc::for_device(capability)?;
+    nvrtc.compile("extern \"C\" __global__ void empty() {}", capability, &[])?;
+    let library = nvrtc.library();
+    Ok(format!(
+        "CUDA {}, {}",
+        library.version,
+        library.path.display()
+    ))
+}
+
+fn cupti() -> Finding {
+    let library = cupti_library()?;
+    Ok(format!(
+        "CUDA {}, {}",
+        library.version,
+        library.path.display()
+    ))
+}

@@ -1,0 +1,83 @@
+//! The `kernroof` command.
+//!
+//! Results go to standard output, and progress, warnings and errors to standard error. Each
+//! subcommand has a file with its flags and its driver. Running a script is left to a
+//! [`ScriptRunner`], so that this crate knows no Python.
+
+mod analyze;
+mod calls;
+mod console;
+mod doctor;
+mod script;
+
+use std::ffi::OsString;
+use std::io;
+
+pub use calls::CallLog;
+use clap::{Parser, Subcommand};
+pub use script::{CallError, Ending, ScriptRunner};
+
+use self::console::Console;
+
+/// How the command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Done = 0,
+    Failed = 1,
+    /// Bad usage, bad input or a missing requirement.
+    Refused = 2,
+    /// What a shell reports for Ctrl-C.
+    Interrupted = 130,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  kernroof analyze heat3d.py    Explain each kernel that the script calls
+  kernroof doctor               Show what was found on this machine, and what is missing
+
+Exit status: 0 done, 1 a failed case, 2 bad usage, bad input or a missing requirement.";
+
+/// How fast is a kernel, how fast could it be, and what closes the gap?
+#[derive(Parser)]
+#[command(name = "kernroof", bin_name = "kernroof", version, after_help = EXAMPLES)]
+struct Command {
+    #[command(subcommand)]
+    job: Job,
+}
+
+#[derive(Subcommand)]
+enum Job {
+    /// Run a Python script, then check, time and explain each kernel that it called
+    Analyze(analyze::Flags),
+    /// Show the compiler, driver and libraries that were found, and how to get what is missing
+    Doctor,
+}
+
+/// Runs the command, and returns its exit status. `arguments` leaves out the program's name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>, runner: &mut impl ScriptRunner) -> u8 {
+    let (mut results, mut messages) = (io::stdout(), io::stderr());
+    let mut console = Console::new(&mut results, &mut messages);
+    dispatch(arguments, runner, &mut console) as u8
+}
+
+fn dispatch(
+    arguments: impl IntoIterator<Item = OsString>,
+    runner: &mut impl ScriptRunner,
+    console: &mut Console,
+) -> Status {
+    let status = match Command::try_parse_from(["kernroof".into()].into_iter().chain(arguments)) {
+        Ok(Command { job }) => match job {
+            Job::Analyze(flags) => analyze::run(&flags, runner, console),
+            Job::Doctor => doctor::run(console),
+        },
+        Err(mistake) if mistake.use_stderr() => {
+            console.message(mistake.to_string().trim_end());
+            Status::Refused
+        }
+        Err(help) => {
+            console.result(help.to_string().trim_end());
+            Status::Done
+        }
+    };
+    status.max(console.status())
+}

@@ -1,0 +1,43 @@
+//! What the command needs from whoever can run a script.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::CallLog;
+use crate::analysis::{Analysis, Error, Options};
+
+/// Runs scripts, and analyses the kernel calls that they made.
+pub trait ScriptRunner {
+    /// What it takes to make a call again, which keeps its arrays alive.
+    type Call;
+
+    /// Runs the script once. Its output is flushed, and any traceback shown, before this returns.
+    fn run(&mut self, script: &Path, arguments: &[OsString]) -> (Ending, CallLog<Self::Call>);
+
+    /// Analyses one of the logged calls.
+    fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Analysis, CallError>;
+}
+
+/// How a script ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It reached its end, or exited with status 0.
+    Finished,
+    /// It raised an exception, or exited with another status.
+    Failed,
+    /// Ctrl-C stopped it.
+    Interrupted,
+    /// It is not a valid program.
+    Invalid,
+}
+
+/// Why a logged call has no analysis.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The call cannot be made again, for this reason.
+    #[error("its arguments are no longer valid ({0}): leave them intact until the script ends")]
+    Stale(String),
+    /// The analysis failed.
+    #[error(transparent)]
+    Analysis(#[from] Error),
+}

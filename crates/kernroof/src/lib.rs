@@ -1,0 +1,48 @@
+//! How fast is a kernel, how fast could it be, and what closes the gap?
+//!
+//! A [`stencil::Stencil`] is lowered to a [`Kernel`], and an [`Executable`] runs that on a GPU or
+//! the CPU. [`analyze`] checks a call, times it and finds its roof; [`timing`] times anything else.
+//!
+//! ```
+//! use kernroof::stencil::Stencil;
+//! use kernroof::{Arguments, Executable, Layout, Place, analyze};
+//!
+//! // dst[i] = src[i]
+//! let stencil: Stencil = serde_json::from_str(r#"{
+//!     "name": "copy",
+//!     "fields": [
+//!         {"name": "dst", "spatial_dimensions": 1, "shape": [null], "layout": [0]},
+//!         {"name": "src", "spatial_dimensions": 1, "shape": [null], "layout": [0]}
+//!     ],
+//!     "nodes": [
+//!         {"integer": "0"},
+//!         {"access": {"field": 0, "offsets": [0], "components": []}},
+//!         {"access": {"field": 1, "offsets": [0], "components": []}}
+//!     ],
+//!     "assignments": [{"target": 1, "value": 2}],
+//!     "default_dtype": "float64"
+//! }"#)?;
+//! let executable = Executable::new(stencil.lower()?, Default::default());
+//!
+//! let (dst, src) = (vec![0.0_f64; 1000], vec![1.0_f64; 1000]);
+//! let layout = |array: &[f64]| Layout::row_major(array.as_ptr() as u64, &[1000], 8);
+//! let arguments = Arguments {
+//!     layouts: vec![layout(&dst), layout(&src)],
+//!     scalars: vec![],
+//!     place: Place::Host,
+//! };
+//! // SAFETY: the layouts are those of two vectors that outlive the call.
+//! let analysis = unsafe { analyze(&executable, &arguments, &Default::default(), || false) }?;
+//! assert_eq!(analysis.bytes().0, 16_000.0);
+//! println!("{analysis}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod analysis;
+pub mod command;
+
+pub use analysis::{Analysis, Error, Limiter, Options as AnalysisOptions, Warning, analyze};
+pub use kernroof_ir::{Constant, Kernel, Layout, Type, stencil};
+pub use kernroof_runtime::{Arguments, Executable, Gpu, Options as KernelOptions, Place, Target};
+pub use kernroof_timing as timing;
+pub use kernroof_units as units;
