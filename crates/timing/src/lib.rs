@@ -55,6 +55,7 @@ pub fn measure<W: Workload>(
     // This call compiles, loads and allocates. Only afterwards is it known whether CUDA is in use.
     workload.setup().map_err(Error::Workload)?;
     workload.run().map_err(Error::Workload)?;
+    workload.finish().map_err(Error::Workload)?;
 
     let Some(gpu) = Gpu::for_target(options.target)? else {
         return cpu::measure(workload, options, &clock);

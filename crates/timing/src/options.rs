@@ -68,7 +68,7 @@ pub struct Options {
     pub samples: Option<usize>,
     /// Stop once the median's 95% interval is within this fraction of it, either way.
     pub precision: f64,
-    /// Stop sampling after this long, with three samples at least. Warm-up may add a quarter.
+    /// Stop sampling after this long, with three samples at least. Warm-up may add half.
     pub budget: Seconds,
     /// The memory traffic of one call, if known: a rate that the GPU cannot reach is flagged.
     pub bytes: Option<Bytes>,

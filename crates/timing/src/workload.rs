@@ -10,6 +10,12 @@ pub trait Workload {
     /// The timed call. It may queue GPU work without waiting for it.
     fn run(&mut self) -> Result<(), Self::Error>;
 
+    /// Waits for what `run` left to other threads of the host, such as an asynchronous runtime's.
+    /// It follows every call. It counts as CPU time, but not as a GPU call's host time.
+    fn finish(&mut self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
     /// Untimed preparation before each call. Whoever defines it also defines `has_setup`.
     fn setup(&mut self) -> Result<(), Self::Error> {
         Ok(())
@@ -86,8 +92,13 @@ impl<S: Workload, R: Workload<Error = S::Error>> Workload for WithSetup<S, R> {
         self.run.run()
     }
 
+    fn finish(&mut self) -> Result<(), S::Error> {
+        self.run.finish()
+    }
+
     fn setup(&mut self) -> Result<(), S::Error> {
         self.setup.run()?;
+        self.setup.finish()?;
         self.run.setup()
     }
 

@@ -71,6 +71,7 @@ impl<W: Workload, C: Clock> InnerLoop<'_, W, C> {
         for _ in 0..self.calls {
             // Keeps the optimiser from merging the calls.
             std::hint::black_box(&mut *self.workload).run()?;
+            self.workload.finish()?;
         }
         Ok((self.clock.now() - start - self.overhead).max(Seconds(0.0)))
     }
@@ -140,6 +141,29 @@ mod tests {
             clock.advance(2e-6);
         };
         let measurement = measure(&mut with_setup(setup, run), &Options::cpu(), &clock).unwrap();
+        assert_close(measurement.median, 2e-6);
+    }
+
+    #[test]
+    fn work_left_to_other_threads_counts_but_not_that_of_the_setup() {
+        struct Deferred<'a>(&'a ScriptedClock, f64);
+
+        impl Workload for Deferred<'_> {
+            type Error = std::convert::Infallible;
+
+            fn run(&mut self) -> Result<(), Self::Error> {
+                Ok(())
+            }
+
+            fn finish(&mut self) -> Result<(), Self::Error> {
+                self.0.advance(self.1);
+                Ok(())
+            }
+        }
+
+        let clock = slow_clock();
+        let mut workload = with_setup(Deferred(&clock, 1e-3), Deferred(&clock, 2e-6));
+        let measurement = measure(&mut workload, &Options::cpu(), &clock).unwrap();
         assert_close(measurement.median, 2e-6);
     }
 

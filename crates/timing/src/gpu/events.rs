@@ -143,7 +143,10 @@ impl<'a, 'r, W: Workload, C: Clock> Gated<'a, 'r, W, C> {
         let stop = &self.stop;
         self.rig.workload.while_waiting(|| stop.synchronize())?;
         let stopped_at = self.clock.now();
-        self.rig.wait()?;
+        match call {
+            Call::Workload => self.rig.finish()?,
+            Call::Nothing => self.rig.wait()?,
+        }
         Ok(Reading {
             afterwards: self.clock.now() - stopped_at,
             between_events: self.stop.since(&self.start)?,

@@ -184,6 +184,12 @@ impl<W: Workload> Rig<'_, W> {
         self.workload.run().map_err(Error::Workload)
     }
 
+    /// Waits until all of the call's work has been launched, and has ended.
+    fn finish(&mut self) -> Result<(), Error<W::Error>> {
+        self.workload.finish().map_err(Error::Workload)?;
+        Ok(self.wait()?)
+    }
+
     /// Waits until every device is idle.
     fn wait(&mut self) -> kernroof_cuda::Result<()> {
         let contexts = &self.gpu.contexts;

@@ -48,7 +48,7 @@ impl<'a, 'r, W: Workload, C: Clock> HostClock<'a, 'r, W, C> {
         let start = self.clock.now();
         self.rig.run()?;
         let returned = self.clock.now();
-        self.rig.wait()?;
+        self.rig.finish()?;
         let end = if self.includes_wait {
             self.clock.now()
         } else {

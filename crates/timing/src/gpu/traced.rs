@@ -81,7 +81,7 @@ impl<W: Workload> Sampler for Traced<'_, '_, W> {
             self.rig.prepare()?;
             self.trace.open_section()?;
             self.rig.run()?;
-            self.rig.wait()?;
+            self.rig.finish()?;
             self.trace.close_section()?;
         }
         // Another thread may have launched something between the last wait and the section's end.
