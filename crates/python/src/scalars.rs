@@ -3,7 +3,7 @@
 use kernroof_ir::{Constant, Scalar};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyComplex, PyFloat};
+use pyo3::types::{PyComplex, PyFloat, PyInt};
 
 use crate::errors::{class_of, wrong_type};
 
@@ -11,12 +11,9 @@ use crate::errors::{class_of, wrong_type};
 pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
     let Scalar { name, ty } = scalar;
     let real = || {
-        // NumPy's complex numbers would drop their imaginary part with only a warning.
-        let complex = !object.is_instance_of::<PyFloat>() && object.is_instance_of::<PyComplex>();
-        object
-            .extract::<f64>()
-            .ok()
-            .filter(|_| !complex)
+        (!is_complex(object))
+            .then(|| object.extract::<f64>().ok())
+            .flatten()
             .ok_or_else(|| {
                 let found = class_of(object);
                 wrong_type(
@@ -35,7 +32,8 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
         Err(_) => match object.extract::<i128>() {
             Ok(value) => Some(value),
             Err(_) => Some(real()?)
-                .filter(|value| value.fract() == 0.0)
+                // A fraction or a long double can round to a whole float that it does not equal.
+                .filter(|&value| value.fract() == 0.0 && object.eq(value).unwrap_or(false))
                 .map(|value| value as i128),
         },
     };
@@ -48,4 +46,12 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
         ))
     })?;
     Ok(Constant::from_integer(*ty, value))
+}
+
+/// NumPy's complex numbers would drop their imaginary part with only a warning, and `complex64`
+/// does not derive from Python's `complex`.
+fn is_complex(object: &Bound<'_, PyAny>) -> bool {
+    let imaginary = || object.getattr("imag").and_then(|part| part.is_truthy());
+    let plain = object.is_instance_of::<PyFloat>() || object.is_instance_of::<PyInt>();
+    !plain && (object.is_instance_of::<PyComplex>() || imaginary().unwrap_or(false))
 }
