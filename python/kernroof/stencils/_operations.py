@@ -68,8 +68,10 @@ def _piecewise(nodes: Nodes, *values_and_conditions: Node) -> Node:
 
 def _heaviside(nodes: Nodes, operand: Node, at_zero: Node) -> Node:
     zero = nodes.integer(0)
-    from_zero = nodes.apply("select", nodes.apply("gt", operand, zero), nodes.integer(1), at_zero)
-    return nodes.apply("select", nodes.apply("lt", operand, zero), zero, from_zero)
+    result = operand  # What is left when every comparison fails is NaN.
+    for comparison, value in (("eq", at_zero), ("gt", nodes.integer(1)), ("lt", zero)):
+        result = nodes.apply("select", nodes.apply(comparison, operand, zero), value, result)
+    return result
 
 
 def _kronecker_delta(nodes: Nodes, left: Node, right: Node) -> Node:
