@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import tempfile
+import warnings
 
 import pytest
 
@@ -22,7 +23,10 @@ def pytest_configure(config):
 @functools.cache
 def why_no_gpu():
     try:
-        import cupy
+        # A warning raised as an error here would end the whole run.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            import cupy
     except ImportError:
         return "needs an NVIDIA GPU and CuPy, and CuPy is not installed"
     try:

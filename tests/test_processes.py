@@ -1,0 +1,138 @@
+"""kernroof as a guest in a process: imports, threads, forks and the floating-point mode."""
+
+import importlib.metadata
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import kernroof
+import kernroof.stencils as ps
+from rules import compiled, expected_lopsided, noise, scaling
+
+
+def output_of(script, **environment):
+    """Runs `script` in a new interpreter, which can import the modules beside this one."""
+    path = os.pathsep.join([str(Path(__file__).parent), *filter(None, sys.path)])
+    finished = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)],
+        env=os.environ | {"PYTHONPATH": path} | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout.strip()
+
+
+def test_importing_the_package_loads_nothing_else():
+    script = """
+        import sys
+        before = set(sys.modules)
+        import kernroof
+        print(*set(sys.modules) - before)
+    """
+    assert output_of(script) == "kernroof"
+
+
+def test_a_kernel_on_the_cpu_loads_no_cuda_and_no_other_array_library():
+    script = """
+        import sys, numpy as np, rules
+        rules.scaling()(src=np.ones(3), dst=np.ones(3), w=2)
+        maps = open("/proc/self/maps").read()
+        print([name for name in ("libcuda", "libnvrtc", "libcupti") if name in maps])
+        print({"cupy", "torch", "jax", "numba", "pystencils"} & set(sys.modules))
+    """
+    assert output_of(script) == "[]\nset()"
+
+
+def test_every_public_name_can_be_loaded():
+    for module in (kernroof, ps):
+        assert [name for name in module.__all__ if not hasattr(module, name)] == []
+    assert not hasattr(kernroof, "typo")
+
+
+def test_the_version_is_that_of_the_distribution():
+    assert kernroof.__version__ == importlib.metadata.version("kernroof")
+
+
+def test_threads_share_a_kernel_from_its_first_call(device):
+    src, dst = ps.fields("src, dst: float64[1D]")
+    kernel = compiled({dst(): src() + 2 * src[1] - 3 * src[-1]})
+
+    def work(seed):
+        for size in (50 + seed, 1_000_000):
+            values, result = noise(size, seed=seed), np.zeros(size)
+            expected = expected_lopsided(values, result)
+            device.run(kernel, src=values, dst=result)
+            assert_array_equal(result, expected)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_a_forked_child_runs_old_and_new_kernels_on_threads():
+    script = """
+        import os, signal, numpy as np, kernroof.stencils as ps, rules
+        a, values = ps.fields("a: [1D]"), np.zeros(4_000_000)
+        increment = rules.compiled({a(): a() + 1}, cpu_openmp=2)
+        increment(a=values)
+        if os.fork() == 0:
+            signal.alarm(60)
+            increment(a=values)
+            rules.compiled({a(): 5 * a()}, cpu_openmp=2)(a=values)
+            os._exit(0 if (values == 10).all() else 1)
+        _, status = os.wait()
+        increment(a=values)
+        print(status, (values == 2).all())
+    """
+    assert output_of(script) == "0 True"
+
+
+@pytest.mark.parametrize(
+    ("size", "option", "variable", "started"),
+    [
+        (4_000_000, 2, "2", 1),
+        (4_000_000, False, "2", 0),
+        (4_000_000, True, "1", 0),
+        (99, True, "2", 0),
+    ],
+    ids=["asked for two", "switched off", "OMP_NUM_THREADS", "small work"],
+)
+def test_threads_are_started_only_where_wanted_and_useful(size, option, variable, started):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    script = f"""
+        import os, numpy as np, kernroof.stencils as ps, rules
+        a = ps.fields("a: [1D]")
+        kernel = rules.compiled({{a(): a() + 1}}, cpu_openmp={option})
+        before = set(os.listdir("/proc/self/task"))
+        kernel(a=np.zeros({size}))
+        print(len(set(os.listdir("/proc/self/task")) - before))
+    """
+    assert int(output_of(script, OMP_NUM_THREADS=variable)) == started
+
+
+def test_a_missing_compiler_is_reported_at_the_first_call(tmp_path):
+    script = """
+        import numpy as np, rules
+        try:
+            rules.scaling()(src=np.ones(3), dst=np.ones(3), w=2)
+        except RuntimeError as error:
+            print(error)
+    """
+    compiler = str(tmp_path / "no-compiler")
+    assert compiler in output_of(script, CC=compiler, KERNROOF_CACHE_DIR=str(tmp_path))
+
+
+def test_subnormal_numbers_survive_in_the_kernel_and_after_it(device):
+    tiny, result = np.full(40, 5e-324), np.zeros(40)
+    device.run(scaling(), src=tiny, dst=result, w=2)
+    assert_array_equal(result.view(np.int64), 2)
+    assert_array_equal((tiny * 3).view(np.int64), 3)
