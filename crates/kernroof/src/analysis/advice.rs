@@ -6,9 +6,10 @@
 use std::fmt;
 
 use kernroof_ir::Type;
+use kernroof_units::{Bytes, Seconds};
 
 use super::findings::{Analysis, CEILING_ERROR};
-use super::roof::Limiter;
+use super::roof::{Limiter, time_through_memory};
 
 /// From this share of the roof on, there is little left to gain.
 const NEAR: f64 = 0.85;
@@ -36,6 +37,7 @@ pub(crate) enum Advice {
     Contiguous { array: String },
     FewerSlowOperations { per_cell: u64 },
     SinglePrecision,
+    FitsBarely { resident: Bytes, uncached: Seconds },
 }
 
 impl Analysis {
@@ -91,10 +93,22 @@ impl Analysis {
             Standing::Below | Standing::FarBelow => vec![
                 (self.subject.scattered.clone()).map(|array| Advice::Contiguous { array }),
                 (per_cell > 0).then_some(Advice::FewerSlowOperations { per_cell }),
+                self.fits_barely(),
                 is_short.then_some(Advice::MoreCells),
             ],
         };
         advice.into_iter().flatten().collect()
+    }
+
+    /// Real caches keep less than the roof grants them once the data is near their size.
+    fn fits_barely(&self) -> Option<Advice> {
+        let capacity: Bytes = self.machine.caches.iter().map(|it| it.capacity).sum();
+        let (resident, uncached) = (
+            self.work.resident,
+            time_through_memory(&self.machine, &self.work),
+        );
+        (resident > capacity / 2.0 && self.roof() < uncached * NEAR)
+            .then_some(Advice::FitsBarely { resident, uncached })
     }
 }
 
@@ -114,6 +128,11 @@ impl fmt::Display for Advice {
                 "divisions, roots and maths functions ({per_cell} per cell) take far longer than \
                  the one operation that the roof counts; precompute what you can."
             ),
+            Self::FitsBarely { resident, uncached } => write!(
+                f,
+                "the roof counts on caches that keep all they can of {resident}, which few do; \
+                 through memory it would be {uncached}. Smaller arrays would stay in cache."
+            ),
             Self::SinglePrecision => f.write_str(
                 "float32 fields would halve the data and speed up the arithmetic, if their \
                  precision is enough.",
@@ -125,8 +144,8 @@ impl fmt::Display for Advice {
 #[cfg(test)]
 mod tests {
     use kernroof_runtime::Verdict;
-    use kernroof_units::Seconds;
 
+    use super::super::roof::tests::sweep;
     use super::*;
 
     #[test]
@@ -152,6 +171,18 @@ mod tests {
         analysis.timing.median = Seconds(1e6);
         assert!(analysis.verdict().starts_with("Far below"));
         assert_eq!(analysis.advice(), []);
+    }
+
+    #[test]
+    fn data_near_the_size_of_the_caches_is_told_the_time_through_memory() {
+        let advice = |half| {
+            let mut analysis = Analysis::example(1200.0);
+            analysis.work = sweep(half, half);
+            analysis.advice()
+        };
+        let (resident, uncached) = (Bytes(1200.0), Seconds(600.0));
+        assert_eq!(advice(600.0), [Advice::FitsBarely { resident, uncached }]);
+        assert_eq!(advice(100.0), []);
     }
 
     #[test]

@@ -104,9 +104,13 @@ impl Analysis {
             Verdict::Identical | Verdict::Close { .. } => None,
         };
         let fraction = self.fraction_of_roof();
+        let above_roof = match self.limiter() {
+            Limiter::Overhead => Warning::BelowOverhead { fraction },
+            _ => Warning::AboveRoof { fraction },
+        };
         let knows_caches = !self.machine.caches.is_empty();
         (check.into_iter())
-            .chain((fraction > 1.0).then_some(Warning::AboveRoof { fraction }))
+            .chain((fraction > 1.0).then_some(above_roof))
             .chain(self.machine.doubt.map(Warning::DoubtfulCeilings))
             .chain((!knows_caches).then_some(Warning::UnknownCaches))
             .chain(self.timing.warnings.iter().cloned().map(Warning::Timing))

@@ -100,7 +100,8 @@ pub unsafe fn analyze(
         timing,
     };
     // Ceilings that a kernel beats were measured on a bad day.
-    if analysis.fraction_of_roof() > 1.0 + CEILING_ERROR {
+    if analysis.fraction_of_roof() > 1.0 + CEILING_ERROR && analysis.limiter() != Limiter::Overhead
+    {
         analysis.machine = probe(Reuse::Recent)?;
     }
     Ok(analysis)

@@ -82,7 +82,7 @@ impl Analysis {
                 bytes / roof.time
             ),
             (Limiter::Compute, None) => format!("{} at {}", self.flops(), self.flops() / roof.time),
-            (_, None) => "what a kernel takes that has nothing to do".into(),
+            (_, None) => "the time of a kernel with nothing to do".into(),
         }
     }
 

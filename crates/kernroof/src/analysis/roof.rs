@@ -72,6 +72,11 @@ pub(crate) fn bounds(machine: &Machine, work: &Work, cache: Cache) -> Vec<Bound>
     bounds
 }
 
+/// The time of the work's traffic if the caches kept none of it.
+pub(crate) fn time_through_memory(machine: &Machine, work: &Work) -> Seconds {
+    transfer_time(&machine.memory, work.loaded, work.stored, work.updated)
+}
+
 fn compute_time(machine: &Machine, work: &Work) -> Seconds {
     let float32 = work.float32 / machine.peaks.float32;
     let float64 = work.float64 / machine.peaks.float64;
@@ -91,12 +96,15 @@ fn traffic_bounds(machine: &Machine, work: &Work, cache: Cache) -> Vec<Bound> {
     let bound = |(limiter, rates, capacity): (_, &Bandwidths, _)| {
         let share = share_beyond(further_in, work.resident, rates.working_set);
         further_in = further_in + capacity;
-        let loaded = match cache {
-            Cache::Cold => work.loaded,
-            Cache::Warm => work.loaded * share,
+        let (loads, stores) = match (cache, &machine.processor) {
+            (Cache::Warm, _) => (share, share),
+            // Results may still be in the caches when the call ends.
+            (Cache::Cold, Processor::Cpu { .. }) => (1.0, share),
+            // A GPU's cache is flushed by writing, so each result that stays pushes a line out.
+            (Cache::Cold, Processor::Gpu { .. }) => (1.0, 1.0),
         };
-        // Results may still be in the caches when the call ends, however it started.
-        let (stored, updated) = (work.stored * share, work.updated * share);
+        let loaded = work.loaded * loads;
+        let (stored, updated) = (work.stored * stores, work.updated * stores);
         Bound {
             limiter,
             time: transfer_time(rates, loaded, stored, updated),
@@ -250,7 +258,7 @@ pub(crate) mod tests {
 
     #[test]
     fn the_roof_rises_with_the_size_and_has_no_step() {
-        for (machine, cache) in [(cpu(), Cache::Warm), (gpu(), Cache::Cold)] {
+        for (machine, cache) in [(cpu(), Cache::Warm), (cpu(), Cache::Cold)] {
             let time = |half: u32| roof(&machine, sweep(half.into(), half.into()), cache).1;
             for half in 1..4000 {
                 let rise = time(half + 1) - time(half);
@@ -260,11 +268,11 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn cold_inputs_come_from_memory_while_results_may_stay_in_the_cache() {
-        let small = roof(&gpu(), sweep(400.0, 400.0), Cache::Cold);
-        assert_eq!(small, (Limiter::Memory, 100.0));
-        let large = roof(&gpu(), sweep(4000.0, 4000.0), Cache::Cold);
-        assert_eq!(large, (Limiter::Memory, 4000.0));
+    fn cold_data_goes_through_memory_except_for_results_that_a_cpu_can_keep() {
+        let cold = |machine, half| roof(&machine, sweep(half, half), Cache::Cold);
+        assert_eq!(cold(cpu(), 400.0), (Limiter::Memory, 200.0));
+        assert_eq!(cold(cpu(), 4000.0), (Limiter::Memory, 4000.0));
+        assert_eq!(cold(gpu(), 400.0), (Limiter::Memory, 400.0));
     }
 
     #[test]

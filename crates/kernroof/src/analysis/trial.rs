@@ -1,7 +1,7 @@
 //! Timing a kernel on scratch copies of its arrays, so that the caller's own are only read.
 
 use kernroof_runtime::{Arguments, Executable, Place, Scratch};
-use kernroof_timing::{Workload, measure};
+use kernroof_timing::{Cache, Workload, measure};
 use kernroof_units::Bytes;
 
 use super::findings::Timing;
@@ -15,6 +15,8 @@ pub(super) struct Trial<'a> {
     scratch: Scratch,
     /// Without it, repeated calls could drift to infinities or subnormal numbers.
     restores: bool,
+    /// Restoring leaves the originals in the caches, where an untimed call puts the copies back.
+    rewarms: bool,
     interrupted: &'a dyn Fn() -> bool,
 }
 
@@ -32,21 +34,27 @@ impl<'a> Trial<'a> {
             // SAFETY: the caller's promise.
             scratch: unsafe { Scratch::copy_of(executable, arguments) }?,
             restores,
+            rewarms: false,
             interrupted,
         })
     }
 
     /// The time of a call that moves `bytes`, and the number of threads that it ran on.
     pub fn time(mut self, bytes: Bytes, options: &Options) -> Result<(Timing, usize), Error> {
-        let defaults = match &self.scratch.arguments().place {
-            Place::Gpu(gpu) => kernroof_timing::Options::gpu(gpu.context, gpu.stream),
+        let (defaults, usual_cache) = match &self.scratch.arguments().place {
+            Place::Gpu(gpu) => (
+                kernroof_timing::Options::gpu(gpu.context, gpu.stream),
+                Cache::Cold,
+            ),
             Place::Host => {
                 self.settle()?;
-                kernroof_timing::Options::cpu()
+                (kernroof_timing::Options::cpu(), Cache::Warm)
             }
         };
+        let cache = options.cache.unwrap_or(usual_cache);
+        self.rewarms = self.restores && cache == Cache::Warm;
         let options = kernroof_timing::Options {
-            cache: options.cache,
+            cache: Some(cache),
             other_profiler: options.other_profiler,
             bytes: Some(bytes),
             ..defaults
@@ -87,6 +95,9 @@ impl Workload for Trial<'_> {
         if self.restores {
             // SAFETY: the originals outlive the trial, as `new` demands.
             unsafe { self.scratch.restore() }?;
+        }
+        if self.rewarms {
+            self.run()?;
         }
         Ok(())
     }

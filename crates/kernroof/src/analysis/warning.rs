@@ -14,6 +14,7 @@ pub enum Warning {
     WrongResult(String),
     Unchecked(String),
     AboveRoof { fraction: f64 },
+    BelowOverhead { fraction: f64 },
     DoubtfulCeilings(Doubt),
     UnknownCaches,
     Timing(kernroof_timing::Warning),
@@ -25,7 +26,7 @@ impl Warning {
         match self {
             Self::WrongResult(_) => "wrong_result",
             Self::Unchecked(_) => "unchecked",
-            Self::AboveRoof { .. } => "above_roof",
+            Self::AboveRoof { .. } | Self::BelowOverhead { .. } => "above_roof",
             Self::DoubtfulCeilings(Doubt::Busy) => "busy_machine",
             Self::DoubtfulCeilings(Doubt::LittleMemory) => "little_memory",
             Self::DoubtfulCeilings(Doubt::NominalMemory) => "nominal_bandwidth",
@@ -58,6 +59,11 @@ impl fmt::Display for Warning {
                 "the kernel is {fraction:.2}× as fast as its roof allows. An input that was never \
                  written, as from numpy.zeros, takes no memory traffic: fill it. Or other work \
                  slowed the measuring of the ceilings: run this again in a minute to renew them"
+            ),
+            Self::BelowOverhead { fraction } => write!(
+                f,
+                "the kernel was {fraction:.2}× as fast as one with nothing to do, so the device's \
+                 speed changed between the two measurements. Its time is all overhead"
             ),
             Self::DoubtfulCeilings(Doubt::Busy) => f.write_str(
                 "other work shared the cores while the ceilings were measured, so the share of \

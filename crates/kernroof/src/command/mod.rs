@@ -9,6 +9,8 @@ mod calls;
 mod console;
 mod doctor;
 mod script;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::io;

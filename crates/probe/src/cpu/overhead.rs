@@ -10,25 +10,23 @@ use kernroof_units::Seconds;
 use crate::error::Result;
 use crate::shortest_time;
 
-/// The shortest time of a call that writes one element, and hands the other threads nothing.
+/// The shortest time of a call on an empty array, and of handing the other threads nothing.
 pub(crate) fn overhead(threads: usize) -> Result<Seconds> {
-    let executable = Executable::new(one_store(), Default::default());
-    let mut element = 0i64;
-    let address = (&raw mut element).expose_provenance() as u64;
+    let executable = Executable::new(fill(), Default::default());
     let arguments = Arguments {
-        layouts: vec![Layout::row_major(address, &[1], size_of::<i64>())],
+        layouts: vec![Layout::row_major(0, &[0], size_of::<i64>())],
         scalars: Vec::new(),
         place: Place::Host,
     };
     let call = || {
         threads::run(threads, &|_| ());
-        // SAFETY: the layout is that of `element`, which nothing else uses.
+        // SAFETY: the array has no elements, so no memory is touched.
         Ok(unsafe { executable.run(&arguments) }?)
     };
     shortest_time(call, Options::cpu())
 }
 
-fn one_store() -> Kernel {
+fn fill() -> Kernel {
     let element = Access {
         array: ArrayId(0),
         subscripts: vec![Variable::Counter(LoopId(0)).into()],
@@ -48,7 +46,7 @@ fn one_store() -> Kernel {
         nests: vec![Nest {
             loops: vec![Loop {
                 start: 0.into(),
-                stop: 1.into(),
+                stop: Variable::Extent(ArrayId(0), 0).into(),
                 step: 1,
             }],
             body: body.finish(),
