@@ -1,0 +1,76 @@
+//! `kernroof.analyze`.
+
+use std::sync::OnceLock;
+
+use kernroof::timing::Cache;
+use kernroof::{Analysis, AnalysisOptions, Error};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::call::Call;
+use crate::errors::from_runtime;
+use crate::measure::other_profiler;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(analyze, module)?)
+}
+
+/// Analyses one call, and returns the report and the JSON document.
+#[pyfunction]
+#[pyo3(signature = (kernel, arguments, cache, /))]
+fn analyze<'py>(
+    kernel: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyDict>,
+    cache: Option<&Bound<'py, PyAny>>,
+) -> PyResult<(String, String)> {
+    let py = kernel.py();
+    let mut options = AnalysisOptions::default();
+    options.cache = cache.map(parse_cache).transpose()?;
+    let call = Call::new(kernel, Some(arguments))?;
+    call.wait_for_producers()?;
+    match analyze_call(py, &call, options)? {
+        Ok(analysis) => Ok((analysis.to_string(), analysis.to_json())),
+        Err(Error::Runtime(error)) => Err(from_runtime(py, error)),
+        Err(error @ (Error::NoCells | Error::Bounds(_))) => {
+            Err(PyValueError::new_err(error.to_string()))
+        }
+        Err(error) => Err(PyRuntimeError::new_err(error.to_string())),
+    }
+}
+
+/// The outer error is what a signal handler raised.
+pub fn analyze_call(
+    py: Python<'_>,
+    call: &Call<'_>,
+    mut options: AnalysisOptions,
+) -> PyResult<Result<Analysis, Error>> {
+    options.other_profiler = other_profiler(py);
+    let (executable, arguments) = (call.executable(), call.arguments());
+    let signal = OnceLock::new();
+    let interrupted = || {
+        if let Err(raised) = Python::attach(|py| py.check_signals()) {
+            _ = signal.set(raised);
+        }
+        signal.get().is_some()
+    };
+    // SAFETY: the call keeps its arrays alive, and outlives the analysis.
+    let analyze = || unsafe { kernroof::analyze(executable, arguments, &options, interrupted) };
+    let outcome = py.detach(analyze);
+    // Ctrl-C also stops a running compiler, whose failure is then not the cause.
+    signal
+        .into_inner()
+        .map_or_else(|| py.check_signals(), Err)?;
+    Ok(outcome)
+}
+
+fn parse_cache(state: &Bound<'_, PyAny>) -> PyResult<Cache> {
+    match state.extract::<String>().as_deref() {
+        Ok("cold") => Ok(Cache::Cold),
+        Ok("warm") => Ok(Cache::Warm),
+        _ => Err(PyValueError::new_err(format!(
+            "cache must be 'cold' or 'warm', but got {}",
+            state.repr()?
+        ))),
+    }
+}

@@ -1,0 +1,136 @@
+//! The `kernroof` command, with this interpreter to run its scripts.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use kernroof::command::{CallError, CallLog, Ending, ScriptRunner};
+use kernroof::{Analysis, AnalysisOptions, Error, Place};
+use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::analyze::analyze_call;
+use crate::call::Call;
+use crate::errors::from_cuda;
+use crate::kernel::Kernel;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(run_command, module)?)
+}
+
+/// Runs the command, and returns its exit status. See `kernroof._script.run` for `run_script`.
+#[pyfunction]
+#[pyo3(signature = (arguments, run_script, /))]
+fn run_command(arguments: Vec<OsString>, run_script: Bound<'_, PyAny>) -> u8 {
+    kernroof::command::run(arguments, &mut Interpreter { run_script })
+}
+
+struct KeptCall {
+    kernel: Py<Kernel>,
+    arguments: Py<PyDict>,
+}
+
+/// Is told of every kernel call that the script makes.
+#[pyclass(frozen)]
+#[derive(Default)]
+struct Observer(Mutex<CallLog<KeptCall>>);
+
+impl Observer {
+    fn log(&self) -> MutexGuard<'_, CallLog<KeptCall>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Observer {
+    fn __call__<'py>(
+        &self,
+        kernel: Bound<'py, Kernel>,
+        arguments: Bound<'py, PyDict>,
+    ) -> PyResult<()> {
+        // A stream that is named by its handle may be gone when the script has ended.
+        if kernel.get().takes_stream && arguments.contains("stream")? {
+            arguments.del_item("stream")?;
+        }
+        let call = Call::new(&kernel, Some(&arguments))?;
+        let keep = || KeptCall {
+            kernel: kernel.clone().unbind(),
+            arguments: arguments.clone().unbind(),
+        };
+        self.log().record(call.executable(), call.arguments(), keep);
+        Ok(())
+    }
+}
+
+struct Interpreter<'py> {
+    run_script: Bound<'py, PyAny>,
+}
+
+impl Interpreter<'_> {
+    fn try_run(
+        &self,
+        script: &Path,
+        arguments: &[OsString],
+        log: &mut CallLog<KeptCall>,
+    ) -> PyResult<Ending> {
+        let observer = Bound::new(self.run_script.py(), Observer::default())?;
+        let ending = self
+            .run_script
+            .call1((script.as_os_str(), arguments, &observer));
+        *log = std::mem::take(&mut observer.get().log());
+        Ok(match ending?.extract::<String>()?.as_str() {
+            "finished" => Ending::Finished,
+            "interrupted" => Ending::Interrupted,
+            "invalid" => Ending::Invalid,
+            _ => Ending::Failed,
+        })
+    }
+
+    fn try_analyze(
+        &self,
+        kept: &KeptCall,
+        options: AnalysisOptions,
+    ) -> PyResult<Result<Analysis, Error>> {
+        let py = self.run_script.py();
+        let call = Call::new(kept.kernel.bind(py), Some(kept.arguments.bind(py)))?;
+        // The script may have left work on any of its streams.
+        if let Place::Gpu(gpu) = call.arguments().place {
+            py.detach(|| gpu.context.synchronize()).map_err(from_cuda)?;
+        }
+        analyze_call(py, &call, options)
+    }
+}
+
+impl ScriptRunner for Interpreter<'_> {
+    type Call = KeptCall;
+
+    fn run(&mut self, script: &Path, arguments: &[OsString]) -> (Ending, CallLog<KeptCall>) {
+        let (py, mut log) = (self.run_script.py(), CallLog::default());
+        let ending = self
+            .try_run(script, arguments, &mut log)
+            .unwrap_or_else(|error| {
+                error.display(py);
+                match error.is_instance_of::<PyKeyboardInterrupt>(py) {
+                    true => Ending::Interrupted,
+                    false => Ending::Failed,
+                }
+            });
+        (ending, log)
+    }
+
+    fn analyze(
+        &mut self,
+        kept: KeptCall,
+        options: &AnalysisOptions,
+    ) -> Result<Analysis, CallError> {
+        let py = self.run_script.py();
+        match self.try_analyze(&kept, *options) {
+            Ok(outcome) => Ok(outcome?),
+            Err(raised) if raised.is_instance_of::<PyKeyboardInterrupt>(py) => {
+                Err(Error::Interrupted.into())
+            }
+            Err(raised) => Err(CallError::Stale(raised.to_string())),
+        }
+    }
+}

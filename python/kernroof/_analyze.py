@@ -1,0 +1,82 @@
+"""`kernroof.analyze`: how fast a kernel is, and how fast it could be."""
+
+import json
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kernroof import _native
+
+
+@dataclass(frozen=True, repr=False)
+class Analysis:
+    """The verdict on one call. It prints as a report, and its attributes are the JSON's keys."""
+
+    name: str
+    device: str
+    time_s: float
+    bytes: float
+    flops: float
+    roof_s: float
+    fraction_of_roof: float
+    limiter: str
+    check: Literal["identical", "close", "different", "unchecked"]
+    cells: int
+    shape: list[int]
+    dtypes: list[str]
+    calls: int | None
+    interval: dict[str, float]
+    samples: int
+    timer: str
+    cache: Literal["cold", "warm"]
+    threads: int | None
+    schedule: str
+    bounds: list[dict[str, Any]]
+    verdict: str
+    advice: list[str]
+    warnings: list[dict[str, str]]
+    machine: dict[str, Any]
+    _report: str
+    _json: str
+
+    def to_json(self) -> str:
+        """The document that `kernroof analyze --json` writes, with this as its one result."""
+        return self._json
+
+    def __repr__(self) -> str:
+        return self._report
+
+
+def analyze(kernel: object, /, **arguments: Any) -> Analysis:
+    """Checks a kernel against the interpreter, times it and finds its roof.
+
+    `kernel` comes from `create_kernel`, compiled or bound or neither, and `arguments` are those
+    of a call. No array is changed. `cache="cold"` or `"warm"` sets what the caches hold when a
+    timed call starts, unless the kernel has a parameter of that name; the default is cold on a
+    GPU and warm on the CPU. The first analysis on a device measures its ceilings, in about 2 s.
+    """
+    compiled = _compiled(kernel)
+    unbound = compiled.kernel if isinstance(compiled, _native.BoundKernel) else compiled
+    takes_cache = any(name == "cache" for name, _, _ in unbound.signature)
+    cache = None if takes_cache else arguments.pop("cache", None)
+    report, document = _native.analyze(compiled, arguments, cache)
+    [result] = json.loads(document)["results"]
+    analysis = Analysis(**result, _report=report, _json=document)
+    if analysis.check == "different":
+        # Also for a caller who reads only the figures.
+        warnings.warn(analysis.warnings[0]["message"], RuntimeWarning, stacklevel=2)
+    return analysis
+
+
+def _compiled(kernel: object) -> _native.Kernel | _native.BoundKernel:
+    if isinstance(kernel, _native.Kernel | _native.BoundKernel):
+        return kernel
+    # Loading the stencil package takes SymPy along, and whoever has a Kernel has loaded it.
+    stencils = sys.modules.get("kernroof.stencils._kernel")
+    if stencils and isinstance(kernel, stencils.Kernel):
+        return _compiled(kernel.compile())
+    raise TypeError(
+        "analyze takes a kernel from kernroof.stencils.create_kernel, whose work it can count, "
+        f"but got {type(kernel).__name__!r}; to time any other callable, use kernroof.measure"
+    )
