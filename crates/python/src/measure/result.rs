@@ -1,0 +1,158 @@
+//! A measurement as Python sees it. Times are floats, in seconds.
+
+use kernroof::timing::{self, OperationKind};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+/// The time of one call, in seconds, with how it was obtained.
+#[pyclass(frozen, module = "kernroof._native")]
+pub struct Measurement {
+    inner: timing::Measurement,
+    /// The time per call in each sample, in the order taken.
+    #[pyo3(get)]
+    samples: Py<PyTuple>,
+}
+
+impl Measurement {
+    pub fn new(py: Python<'_>, inner: timing::Measurement) -> PyResult<Self> {
+        // Made once, or indexing it in a loop would take quadratic time.
+        let samples = PyTuple::new(py, inner.samples.iter().map(|time| time.0))?.unbind();
+        Ok(Self { inner, samples })
+    }
+}
+
+#[pymethods]
+impl Measurement {
+    /// The median of the samples.
+    #[getter]
+    fn median(&self) -> f64 {
+        self.inner.median.0
+    }
+
+    /// The ends of the median's 95% confidence interval. Below six samples, their range.
+    #[getter]
+    fn interval(&self) -> (f64, f64) {
+        (self.inner.interval.low.0, self.inner.interval.high.0)
+    }
+
+    /// The calls that each sample is the mean of. Above 1 only on the CPU.
+    #[getter]
+    fn calls_per_sample(&self) -> u64 {
+        self.inner.calls_per_sample
+    }
+
+    /// From the start of a call's first GPU work to the end of its last. None without CUPTI.
+    #[getter]
+    fn span(&self) -> Option<f64> {
+        self.inner.span.map(|time| time.0)
+    }
+
+    /// How long a call that queues GPU work takes to return. None on the CPU.
+    #[getter]
+    fn host(&self) -> Option<f64> {
+        self.inner.host.map(|time| time.0)
+    }
+
+    /// The kernels, copies and fills of a call, the longest first. Empty without CUPTI.
+    #[getter]
+    fn kernels(&self) -> Vec<KernelTime> {
+        self.inner.kernels.iter().cloned().map(KernelTime).collect()
+    }
+
+    /// What the samples were read from: "cupti", "events", "synchronized" or "cpu".
+    #[getter]
+    fn timer(&self) -> String {
+        self.inner.timer.to_string()
+    }
+
+    /// What the caches held when a call started: "cold" or "warm".
+    #[getter]
+    fn cache(&self) -> String {
+        self.inner.cache.to_string()
+    }
+
+    /// Why sampling ended: "steady", "budget" or "count".
+    #[getter]
+    fn stop(&self) -> String {
+        self.inner.stop.to_string()
+    }
+
+    /// Reasons to doubt the result.
+    #[getter]
+    fn warnings(&self) -> Vec<MeasurementWarning> {
+        let warnings = self.inner.warnings.iter().cloned();
+        warnings.map(MeasurementWarning).collect()
+    }
+
+    fn __repr__(&self) -> String {
+        self.inner.to_string()
+    }
+}
+
+/// The share of one kernel, or of one kind of copy, in a call.
+#[pyclass(frozen, eq, module = "kernroof._native")]
+#[derive(PartialEq)]
+pub struct KernelTime(timing::KernelTime);
+
+#[pymethods]
+impl KernelTime {
+    /// The demangled name, or a description such as "copy host to device".
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// "kernel", "copy" or "fill".
+    #[getter]
+    fn kind(&self) -> &'static str {
+        match self.0.kind {
+            OperationKind::Kernel => "kernel",
+            OperationKind::Copy => "copy",
+            OperationKind::Fill => "fill",
+        }
+    }
+
+    /// How often a call starts it, on average.
+    #[getter]
+    fn launches(&self) -> f64 {
+        self.0.launches
+    }
+
+    /// The seconds that all its launches in one call take together.
+    #[getter]
+    fn time(&self) -> f64 {
+        self.0.time.0
+    }
+
+    /// What a copy or fill moves in one call. None for a kernel.
+    #[getter]
+    fn bytes(&self) -> Option<f64> {
+        self.0.bytes.map(|bytes| bytes.0)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{}>", self.0.to_string().trim_start())
+    }
+}
+
+/// A reason to doubt a measurement. `str` gives what was found and what to do about it.
+#[pyclass(frozen, eq, module = "kernroof._native")]
+#[derive(PartialEq)]
+pub struct MeasurementWarning(timing::Warning);
+
+#[pymethods]
+impl MeasurementWarning {
+    /// A fixed name for programs to match on, such as "host_bound".
+    #[getter]
+    fn kind(&self) -> &'static str {
+        self.0.kind()
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{}: {}>", self.0.kind(), self.0)
+    }
+}
