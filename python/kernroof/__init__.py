@@ -8,16 +8,20 @@ SymPy nor CUDA.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kernroof import stencils as stencils
+    from kernroof._analyze import analyze as analyze
+    from kernroof._native import Measurement as Measurement
     from kernroof._native import __version__ as __version__
+    from kernroof._native import measure as measure
 
 _SUBMODULES = ("stencils",)
 _MODULE_OF = {
+    "Measurement": "kernroof._native",
     "__version__": "kernroof._native",
     "analyze": "kernroof._analyze",
-    "measure": "kernroof._measure",
+    "measure": "kernroof._native",
 }
 
-__all__ = ["__version__", "analyze", "measure", "stencils"]
+__all__ = ["Measurement", "__version__", "analyze", "measure", "stencils"]
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, final
 
 from typing_extensions import Self, disjoint_base
@@ -8,8 +8,14 @@ __all__ = [
     "DtypeError",
     "Kernel",
     "KernelConstraintsError",
+    "KernelTime",
+    "Measurement",
+    "MeasurementWarning",
     "__version__",
+    "analyze",
+    "measure",
     "observe_calls",
+    "run_command",
 ]
 
 __version__: str
@@ -42,4 +48,66 @@ class BoundKernel:
     @property
     def kernel(self) -> Kernel: ...
 
+@final
+class Measurement:
+    @property
+    def median(self) -> float: ...
+    @property
+    def interval(self) -> tuple[float, float]: ...
+    @property
+    def samples(self) -> tuple[float, ...]: ...
+    @property
+    def calls_per_sample(self) -> int: ...
+    @property
+    def span(self) -> float | None: ...
+    @property
+    def host(self) -> float | None: ...
+    @property
+    def kernels(self) -> list[KernelTime]: ...
+    @property
+    def timer(self) -> Literal["cupti", "events", "synchronized", "cpu"]: ...
+    @property
+    def cache(self) -> Literal["cold", "warm"]: ...
+    @property
+    def stop(self) -> Literal["steady", "budget", "count"]: ...
+    @property
+    def warnings(self) -> list[MeasurementWarning]: ...
+
+@final
+class KernelTime:
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> Literal["kernel", "copy", "fill"]: ...
+    @property
+    def launches(self) -> float: ...
+    @property
+    def time(self) -> float: ...
+    @property
+    def bytes(self) -> float | None: ...
+
+@final
+class MeasurementWarning:
+    @property
+    def kind(self) -> str: ...
+
+def measure(
+    fn: Callable[[], object],
+    /,
+    *,
+    setup: Callable[[], object] | None = None,
+    cache: Literal["cold", "warm"] | None = None,
+    device: Literal["cpu", "gpu"] | int | None = None,
+    stream: object = None,
+    budget: float | None = None,
+    precision: float | None = None,
+    samples: int | None = None,
+    bytes: float | None = None,
+) -> Measurement: ...
+def analyze(
+    kernel: Kernel | BoundKernel, arguments: dict[str, Any], cache: object, /
+) -> tuple[str, str]: ...
+def run_command(
+    arguments: Sequence[str], run_script: Callable[[str, list[str], Any], str], /
+) -> int: ...
 def observe_calls(observer: Callable[[Kernel, dict[str, Any]], object] | None, /) -> None: ...

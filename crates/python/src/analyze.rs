@@ -2,7 +2,6 @@
 
 use std::sync::OnceLock;
 
-use kernroof::timing::Cache;
 use kernroof::{Analysis, AnalysisOptions, Error};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -10,7 +9,7 @@ use pyo3::types::PyDict;
 
 use crate::call::Call;
 use crate::errors::from_runtime;
-use crate::measure::other_profiler;
+use crate::measure::{other_profiler, parse_cache};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(analyze, module)?)
@@ -62,15 +61,4 @@ pub fn analyze_call(
         .into_inner()
         .map_or_else(|| py.check_signals(), Err)?;
     Ok(outcome)
-}
-
-fn parse_cache(state: &Bound<'_, PyAny>) -> PyResult<Cache> {
-    match state.extract::<String>().as_deref() {
-        Ok("cold") => Ok(Cache::Cold),
-        Ok("warm") => Ok(Cache::Warm),
-        _ => Err(PyValueError::new_err(format!(
-            "cache must be 'cold' or 'warm', but got {}",
-            state.repr()?
-        ))),
-    }
 }

@@ -1,9 +1,12 @@
 //! `kernroof._native`: the bindings. They translate objects and errors, and decide nothing.
 
+mod analyze;
 mod arrays;
 mod call;
+mod command;
 mod errors;
 mod kernel;
+mod measure;
 mod scalars;
 mod streams;
 
@@ -15,8 +18,11 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     find_cuda_wheels(module.py())?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    analyze::register(module)?;
+    command::register(module)?;
     errors::register(module)?;
     kernel::register(module)?;
+    measure::register(module)?;
     Ok(())
 }
 
