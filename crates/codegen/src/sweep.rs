@@ -32,11 +32,40 @@ impl<'a> Sweep<'a> {
             }
         }
         let vectorisable = dependences.reordered.is_some() && anchor.is_some() && !order.is_empty();
-        Self {
+        let mut sweep = Self {
             placement,
             order,
             independent,
             vectorisable,
+        };
+        if independent {
+            sweep.bring_transposed_loop_inward();
+        }
+        sweep
+    }
+
+    /// Makes the loop along which a transposed input is contiguous the second innermost, so that the
+    /// rest of its cache lines is used soon.
+    fn bring_transposed_loop_inward(&mut self) {
+        let Some(middle) = self.order.len().checked_sub(2) else {
+            return;
+        };
+        let mut strided = self
+            .placement
+            .nest()
+            .body
+            .loads()
+            .filter(|load| !self.is_contiguous(load));
+        let along = |load: &Access| {
+            self.strides(load)
+                .iter()
+                .position(|it| it.abs() == self.size(load))
+        };
+        if let Some(at) =
+            strided.find_map(|load| along(load).filter(|_| self.strides(load)[middle + 1] != 0))
+            && at < middle
+        {
+            self.order[at..=middle].rotate_left(1);
         }
     }
 
@@ -81,6 +110,13 @@ impl<'a> Sweep<'a> {
     /// Whether the innermost loop moves `access` to the next element in memory.
     pub(crate) fn is_contiguous(&self, access: &Access) -> bool {
         self.strides(access).last() == Some(&self.size(access))
+    }
+
+    /// Whether it is the second innermost loop, not the innermost, that moves `access` to a
+    /// neighbouring element.
+    pub(crate) fn is_transposed(&self, access: &Access) -> bool {
+        let size = self.size(access);
+        matches!(self.strides(access)[..], [.., row, cell] if row.abs() == size && cell.abs() > size)
     }
 
     /// The first store, to which vectors are aligned. Only for a vectorisable sweep.
@@ -157,14 +193,18 @@ impl<'a> Sweep<'a> {
         self.order.iter().copied().map(distance).collect()
     }
 
-    /// The bytes of each cell that meet new data: leading loads and stores.
-    pub fn bytes_per_cell(&self) -> i64 {
-        let stores = self.placement.nest().body.stores().map(|store| store.0);
+    /// The bytes of new data that each cell loads.
+    pub(crate) fn loaded_bytes_per_cell(&self) -> i64 {
         self.leading_loads()
             .into_iter()
-            .chain(stores)
-            .map(|it| self.size(it))
+            .map(|load| self.size(load))
             .sum()
+    }
+
+    /// The bytes of new data that each cell loads or stores.
+    pub fn bytes_per_cell(&self) -> i64 {
+        let stores = self.placement.nest().body.stores();
+        self.loaded_bytes_per_cell() + stores.map(|store| self.size(store.0)).sum::<i64>()
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Builder {
     known: HashMap<(Op, Type), ValueId>,
     /// The loads since the last store, which could have changed any element of any array.
     loaded: HashMap<Access, ValueId>,
+    /// For each integer value, a bound on its magnitude.
+    magnitudes: Vec<u128>,
 }
 
 impl Builder {
@@ -56,8 +58,34 @@ impl Builder {
         let varies = matches!(op, Op::Variable(Variable::Counter(_)))
             || op.access().is_some()
             || op.operands().iter().any(|&it| self.body[it].varies);
+        self.magnitudes.push(self.magnitude(&op, ty));
         self.body.0.push(Instruction { op, ty, varies });
         value
+    }
+
+    fn magnitude(&self, op: &Op, ty: Type) -> u128 {
+        let of = |value: ValueId| self.magnitudes[value.0];
+        let any = ty.integer_range().end().unsigned_abs() + 1;
+        let bound = match *op {
+            _ if ty.is_float() => u128::MAX,
+            Op::Constant(constant) => constant.to_integer().unsigned_abs(),
+            // A negative value that becomes unsigned is large.
+            _ if !ty.is_signed() => any,
+            Op::Convert(a) | Op::Unary(_, a) => of(a),
+            Op::Select(_, a, b) => of(a).max(of(b)),
+            Op::Binary(Binary::Add | Binary::Subtract, a, b) => of(a).saturating_add(of(b)),
+            Op::Binary(Binary::Multiply, a, b) => of(a).saturating_mul(of(b)),
+            _ => any,
+        };
+        if ty.is_float() { bound } else { bound.min(any) }
+    }
+
+    /// Both integers as `int32` if they always fit it, as dividing those is several times faster.
+    pub fn narrowed(&mut self, (a, b): (ValueId, ValueId)) -> (ValueId, ValueId) {
+        if [a, b].iter().any(|it| self.magnitudes[it.0] >= 1 << 30) {
+            return (a, b);
+        }
+        (self.convert(a, Type::Int32), self.convert(b, Type::Int32))
     }
 
     /// A literal.

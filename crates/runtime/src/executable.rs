@@ -64,7 +64,7 @@ pub struct Plan {
 pub(crate) enum Step {
     Nothing,
     Cpu(cpu::Step),
-    Gpu(gpu::Step),
+    Gpu(Box<gpu::Step>),
 }
 
 impl Plan {
@@ -181,7 +181,7 @@ impl Executable {
                         Place::Host => {
                             Step::Cpu(cpu::Step::new(&self.cpu, sweep, self.options.threads)?)
                         }
-                        Place::Gpu(_) => Step::Gpu(gpu::Step::new(&self.gpu, sweep)),
+                        Place::Gpu(_) => Step::Gpu(gpu::Step::new(&self.gpu, sweep).into()),
                     })
                 })
             };

@@ -20,19 +20,27 @@ use crate::{Arguments, Error, Gpu, Target};
 
 /// A smaller sweep takes no longer than its launch, on any schedule.
 const SMALL_BYTES: u64 = 2 << 20;
+/// A few spilled registers cost less than a smaller tile does.
+const HARMLESS_SPILL_BYTES: u32 = 32;
 const EAGER_LAYOUTS: usize = 8;
 /// What a GPU moves in about the time of a compilation.
 const COMPILATION_BYTES: u64 = 200 << 30;
 
 /// One kernel's compiled functions, by their source and compute capability.
 pub(crate) struct Backend {
-    functions: Memo<(String, (u32, u32)), Function>,
+    functions: Memo<(String, (u32, u32)), Compiled>,
     large_layouts: AtomicUsize,
-    pub experiment: Option<Vec<i64>>,
+}
+
+#[derive(Clone)]
+struct Compiled {
+    function: Function,
+    spilled_bytes: u32,
 }
 
 /// A compiled function with its grid and arguments for one layout.
 pub(crate) struct Launch {
+    schedule: Schedule,
     function: Function,
     grid: Grid,
     layout_words: Vec<i64>,
@@ -40,16 +48,13 @@ pub(crate) struct Launch {
 
 impl Backend {
     pub fn new() -> Self {
-        let experiment = std::env::var("KR_TILE")
-            .ok()
-            .map(|it| it.split(',').map(|it| it.parse().unwrap()).collect());
         Self {
             functions: Memo::new(256),
             large_layouts: AtomicUsize::new(0),
-            experiment,
         }
     }
 
+    /// Compiles `schedule`, or the nearest one that fits the registers.
     pub fn compile(
         &self,
         sweep: &Sweep,
@@ -58,17 +63,27 @@ impl Backend {
     ) -> Result<Launch, Error> {
         let (program, grid) = generate(sweep, schedule);
         let capability = device.compute_capability()?;
-        let function = self
+        let compiled = self
             .functions
             .get_or_make((program.source.clone(), capability), || {
                 let cubin = compile_cuda(&program.source, capability)?;
-                Ok::<_, Error>(Module::load(&cubin.bytes)?.function(&program.entry)?)
+                let function = Module::load(&cubin.bytes)?.function(&program.entry)?;
+                Ok::<_, Error>(Compiled {
+                    function,
+                    spilled_bytes: cubin.spilled_bytes.unwrap_or(0),
+                })
             })?;
-        Ok(Launch {
-            function,
-            grid,
-            layout_words: program.layout_words,
-        })
+        match schedule.roomier() {
+            Some(roomier) if compiled.spilled_bytes > HARMLESS_SPILL_BYTES => {
+                self.compile(sweep, roomier, device)
+            }
+            _ => Ok(Launch {
+                schedule,
+                function: compiled.function,
+                grid,
+                layout_words: program.layout_words,
+            }),
+        }
     }
 }
 
@@ -105,22 +120,7 @@ pub(crate) struct Step {
 
 impl Step {
     pub fn new(backend: &Backend, sweep: &Sweep) -> Self {
-        let mut best = best_schedule(sweep);
-        if let Some(e) = &backend.experiment {
-            best = if e.len() == 1 {
-                Schedule::Plain
-            } else {
-                Schedule::Tiled(kernroof_codegen::gpu::Tile {
-                    lanes: e[0],
-                    rows: e[1],
-                    planes: e[2],
-                    threads: e[3],
-                    strip: e[4],
-                    band: e[5],
-                    flags: e[6],
-                })
-            };
-        }
+        let best = best_schedule(sweep);
         let at_once =
             best == Schedule::Plain || backend.large_layouts.fetch_add(1, Relaxed) < EAGER_LAYOUTS;
         let plain_calls = if at_once {
@@ -161,10 +161,10 @@ impl Step {
 
     /// The schedule of the next call.
     pub fn schedule(&self) -> Schedule {
-        if self.plain_calls.load(Relaxed) > 0 {
-            Schedule::Plain
-        } else {
-            self.best
+        match self.launches[1].get() {
+            Some(launch) => launch.schedule,
+            None if self.plain_calls.load(Relaxed) > 0 => Schedule::Plain,
+            None => self.best,
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use crate::buffer::Buffer;
-use crate::{Arguments, Error, Executable};
+use crate::{Arguments, Error, Executable, Place};
 
 /// A call's arguments, with copies in place of all arrays that it could change. Copies have the
 /// strides and alignment of their originals, and overlap as they do.
 pub struct Scratch {
     arguments: Arguments,
-    /// Each copy, with the address of its original.
-    copies: Vec<(Buffer, u64)>,
+    /// Each copy, with the address of its original if the kernel changes it.
+    copies: Vec<(Buffer, Option<u64>)>,
     threads: usize,
 }
 
@@ -35,7 +35,8 @@ impl Scratch {
                 (0..spans.len())
                     .filter(|&it| !spans[it].is_empty() && region.contains(&spans[it].start))
             };
-            if members().any(|it| executable.written()[it]) {
+            // A host array that was never written is one page of zeros, which would be read too fast.
+            if arguments.place == Place::Host || members().any(|it| executable.written()[it]) {
                 let copy = Buffer::new(
                     arguments.place,
                     (region.end - region.start) as usize,
@@ -45,11 +46,12 @@ impl Scratch {
                     let address = &mut scratch.arguments.layouts[member].address;
                     *address = *address - region.start + copy.address();
                 }
-                scratch.copies.push((copy, region.start));
+                // SAFETY: the caller's promise; a region is a union of spans that overlap.
+                unsafe { copy.copy_from(region.start, threads)? };
+                let written = members().any(|it| executable.written()[it]);
+                scratch.copies.push((copy, written.then_some(region.start)));
             }
         }
-        // SAFETY: the caller's promise.
-        unsafe { scratch.restore()? };
         Ok(scratch)
     }
 
@@ -58,15 +60,18 @@ impl Scratch {
         &self.arguments
     }
 
-    /// Copies the originals again. On a GPU, it is ordered on the stream.
+    /// Copies again the arrays that the kernel changes. On a GPU, it is ordered on the stream.
     ///
     /// # Safety
     /// The originals are still alive.
     pub unsafe fn restore(&self) -> Result<(), Error> {
-        // SAFETY: a region is made of overlapping spans, each inside one allocation.
-        self.copies
-            .iter()
-            .try_for_each(|(copy, original)| unsafe { copy.copy_from(*original, self.threads) })
+        for (copy, original) in &self.copies {
+            if let Some(original) = *original {
+                // SAFETY: the caller's promise.
+                unsafe { copy.copy_from(original, self.threads)? };
+            }
+        }
+        Ok(())
     }
 }
 

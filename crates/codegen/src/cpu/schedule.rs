@@ -109,12 +109,7 @@ impl Cpu {
         else {
             return shape;
         };
-        let loaded: i64 = sweep
-            .leading_loads()
-            .iter()
-            .map(|load| sweep.size(load))
-            .sum();
-        let per_cell = sweep.bytes_per_cell() + reuse[outer] * loaded;
+        let per_cell = sweep.bytes_per_cell() + reuse[outer] * sweep.loaded_bytes_per_cell();
         let mut cells = (self.core_cache_bytes as i64 * 3 / 4 / per_cell).max(1);
         for at in (outer + 1..shape.len()).rev().filter(|_| sweep.independent) {
             // Short rows starve the prefetcher, and thin blocks read their halo too often.

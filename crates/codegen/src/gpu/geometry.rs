@@ -10,6 +10,7 @@
 
 use kernroof_ir::Access;
 
+use super::schedule::{LINE_BYTES, SECTOR_BYTES};
 use super::{Grid, Tile};
 use crate::Sweep;
 
@@ -79,22 +80,15 @@ impl Geometry {
             bands: 1,
             threads: tile.threads,
         };
-        // Align to cache lines, or else to sectors, where that leaves few threads idle.
+        // Align to cache lines if that leaves hardly a thread idle, and to sectors unless rows are tiny.
         let fewest = with_granule(tile.lanes).row_threads();
-        let choices: &[i64] = match tile.flags >> 4 & 3 {
-            0 => &[128, 32],
-            1 => &[32],
-            2 => &[],
-            _ => &[64],
-        };
-        let aligned = choices
-            .iter()
-            .map(|bytes| with_granule((bytes / size).max(tile.lanes)));
-        let mut aligned = aligned.filter(|it| {
-            it.row_threads() * 100 <= fewest * if tile.flags >> 4 & 3 == 3 { 200 } else { 104 }
-        });
+        let aligned = [(LINE_BYTES, 104), (SECTOR_BYTES, 150)]
+            .into_iter()
+            .find_map(|(bytes, percent)| {
+                let geometry = with_granule((bytes / size).max(tile.lanes));
+                (geometry.row_threads() * 100 <= fewest * percent).then_some(geometry)
+            });
         aligned
-            .next()
             .unwrap_or_else(|| with_granule(tile.lanes))
             .with_blocks(tile)
     }
@@ -184,11 +178,7 @@ impl Geometry {
     }
 
     /// Whether thread numbers and the corners' offsets in bytes fit 32 bits.
-    pub fn is_small(
-        &self,
-        sweep: &Sweep,
-        accesses: impl Iterator<Item = impl std::borrow::Borrow<Access>>,
-    ) -> bool {
+    pub fn is_small(&self, sweep: &Sweep) -> bool {
         let reach = |access: &Access| {
             let axes = three(&sweep.strides(access), 0)
                 .into_iter()
@@ -199,8 +189,12 @@ impl Geometry {
         let threads =
             self.bands * self.band_blocks * self.threads + self.strips * self.strip * self.tile[2];
         let leads = self.granule * (self.counts[0] + self.counts[1] + 1);
-        accesses
-            .map(|it| reach(it.borrow()))
+        sweep
+            .placement
+            .nest()
+            .body
+            .accesses()
+            .map(reach)
             .chain([threads, leads])
             .all(|it| it < i32::MAX.into())
     }

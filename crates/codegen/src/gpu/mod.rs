@@ -51,7 +51,7 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> (Program, Grid) {
     )
 }
 
-fn open_kernel(writer: &mut Writer, sweep: &Sweep, threads: u32, parameters: &[Parameter]) {
+fn open_kernel(writer: &mut Writer, sweep: &Sweep, threads: &str, parameters: &[Parameter]) {
     let entry = names::entry(sweep.placement.kernel());
     emit!(
         writer,
@@ -87,23 +87,32 @@ fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer) -> (Vec<i64>, Gri
         writer.close(1);
     }
     let (parameters, layout_words) = indexing::parameters(sweep);
-    open_kernel(writer, sweep, PLAIN_THREADS, &parameters);
+    open_kernel(writer, sweep, &PLAIN_THREADS.to_string(), &parameters);
     printer.invariants(writer, |variable| names::variable(printer.kernel, variable));
+    let (counts, grid) = (sweep.counts(), plain_grid(&sweep.counts()));
     for (depth, &it) in sweep.order.iter().enumerate() {
-        let (first, step) = match ["x", "y", "z"].get(sweep.order.len() - 1 - depth) {
-            Some(axis) => (
-                format!("(long long)blockIdx.{axis} * blockDim.{axis} + threadIdx.{axis}"),
-                format!("(long long)gridDim.{axis} * blockDim.{axis}"),
+        let (axis, pass) = (counts.len() - 1 - depth, format!("n{}", it.0));
+        let (first, step, covered) = match ["x", "y", "z"].get(axis) {
+            Some(name) => (
+                format!("(long long)blockIdx.{name} * blockDim.{name} + threadIdx.{name}"),
+                format!("(long long)gridDim.{name} * blockDim.{name}"),
+                i64::from(grid.blocks[axis]) * i64::from(grid.threads[axis]) >= counts[depth],
             ),
-            None => ("0".to_owned(), "1".to_owned()),
+            None => ("0".to_owned(), "1".to_owned(), false),
         };
-        emit!(writer, "#pragma unroll 1");
-        emit!(
-            writer,
-            "for (long long n{0} = {first}; n{0} < count{0}; n{0} += {step}) {{",
-            it.0
-        );
-        writer.line(&indexing::counter(it, &format!("n{}", it.0)));
+        // A loop costs registers, so there is one only where the grid is too small.
+        if covered {
+            emit!(writer, "const long long {pass} = {first};");
+            emit!(writer, "if ({pass} < count{}) {{", it.0);
+        } else {
+            emit!(writer, "#pragma unroll 1");
+            emit!(
+                writer,
+                "for (long long {pass} = {first}; {pass} < count{}; {pass} += {step}) {{",
+                it.0
+            );
+        }
+        writer.line(&indexing::counter(it, &pass));
     }
     // Memory that two arrays see as different types must not be reordered by type.
     let volatile = if sweep.vectorisable { "" } else { "volatile " };
@@ -119,7 +128,7 @@ fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer) -> (Vec<i64>, Gri
         (address, ty) => format!("write_bytes<{ty}>({address}, {value})"),
     };
     printer.cell(writer, load, store);
-    (layout_words, plain_grid(&sweep.counts()))
+    (layout_words, grid)
 }
 
 fn plain_grid(counts: &[i64]) -> Grid {

@@ -1,4 +1,9 @@
 //! The ways to run a sweep on a GPU, and the rules that choose a tile.
+//!
+//! A larger tile loads less for each cell, but takes more registers and spreads a block's accesses
+//! over more of memory. So a tile is the smallest with which the L1 and L2 caches keep up with
+//! memory. The thresholds come from sweeps over tile shapes on an H100, for stars and boxes of
+//! radius 1 to 4 and rules with up to 19 components, in both precisions and at ragged sizes.
 
 use std::fmt;
 
@@ -6,6 +11,18 @@ use crate::Sweep;
 
 /// The widest load or store of one thread.
 pub(super) const VECTOR_BYTES: i64 = 16;
+/// The unit in which the L2 cache is written. A partly written sector costs a read from memory.
+pub(super) const SECTOR_BYTES: i64 = 32;
+pub(super) const LINE_BYTES: i64 = 128;
+
+/// Beyond this many streams, a thread has enough loads in flight with one cell.
+const FEW_STREAMS: usize = 8;
+/// The most instructions in a tile, which bounds the time to compile it.
+const MAX_INSTRUCTIONS: i64 = 6000;
+/// What the planes in use may take of the L2 cache, and the size from which they need bands.
+const BAND_BYTES: i64 = 8 << 20;
+const UNBANDED_BYTES: i64 = 20 << 20;
+const UNLIMITED: i64 = 1 << 40;
 
 /// How cells are given to threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,13 +44,17 @@ pub struct Tile {
     pub planes: i64,
     /// Threads in a block.
     pub threads: i64,
-    /// The most threads that a block puts side by side in one row.
+    /// The blocks that must fit a multiprocessor, which limits the registers of each.
+    pub resident_blocks: Option<i64>,
+    /// About how many threads a block puts side by side in one row.
     pub strip: i64,
     /// The rows that go through all planes before the next do, so that the planes that a stencil
     /// reads again are still in the L2 cache.
     pub band: i64,
-    /// Experiments.
-    pub flags: i64,
+    /// Whether all rows are computed before any is stored, which puts all loads in flight at once.
+    pub stores_last: bool,
+    /// Whether the sectors at the ends of a row, which are only partly written, are fetched early.
+    pub prefetch_ends: bool,
 }
 
 impl Schedule {
@@ -46,31 +67,142 @@ impl Schedule {
             Self::Plain
         }
     }
+
+    /// The schedule to take if this one runs out of registers.
+    pub fn roomier(self) -> Option<Self> {
+        let Self::Tiled(tile) = self else { return None };
+        Some(Self::Tiled(match tile {
+            Tile { threads: 512.., .. } => Tile {
+                threads: tile.threads / 2,
+                ..tile
+            },
+            Tile { rows: 2.., .. } => Tile {
+                rows: tile.rows / 2,
+                ..tile
+            },
+            Tile { planes: 2.., .. } => Tile {
+                planes: tile.planes / 2,
+                ..tile
+            },
+            Tile {
+                resident_blocks: Some(_),
+                ..
+            } => Tile {
+                resident_blocks: None,
+                ..tile
+            },
+            Tile { lanes: 2.., .. } => Tile {
+                lanes: tile.lanes / 2,
+                ..tile
+            },
+            _ => return None,
+        }))
+    }
 }
 
 fn choose_tile(sweep: &Sweep) -> Tile {
-    let body = &sweep.placement.nest().body;
+    let (body, anchor) = (&sweep.placement.nest().body, sweep.anchor());
     let widest = body
         .accesses()
         .map(|access| sweep.size(access))
         .max()
         .unwrap_or(8);
-    let streams = sweep.leading_loads().len();
-    let lanes = if sweep.is_contiguous(sweep.anchor()) && streams <= 8 {
-        VECTOR_BYTES / widest
-    } else {
-        1
+    let streams = sweep.leading_loads();
+    let [plane_reuse, row_reuse, _] = super::geometry::three(&sweep.reuse_distances(), 0);
+    let strides = sweep.strides(anchor);
+    let rows_are_lines = strides[..strides.len() - 1]
+        .iter()
+        .all(|stride| stride % LINE_BYTES == 0);
+    let base = Tile {
+        lanes: (VECTOR_BYTES / widest).min(8),
+        rows: 1,
+        planes: 1,
+        threads: 256,
+        resident_blocks: None,
+        strip: 32,
+        band: UNLIMITED,
+        stores_last: false,
+        prefetch_ends: false,
     };
-    let three = sweep.order.len() == 3;
-    Tile {
-        lanes,
-        rows: if streams > 8 || three { 1 } else { 2 },
-        planes: if streams > 8 { 1 } else { 4 },
-        threads: 128,
-        strip: 1 << 40,
-        band: 1 << 40,
-        flags: 0,
+    let ragged = !rows_are_lines && !sweep.is_in_place();
+    let mut tile = match (plane_reuse, row_reuse, body.loads().count()) {
+        // Components side by side: a cell's own elements make the packs.
+        _ if !sweep.is_contiguous(anchor) => Tile { lanes: 1, ..base },
+        // A large block keeps each of the many streams sequential for longer.
+        _ if streams.len() > FEW_STREAMS => Tile {
+            lanes: 1,
+            threads: if widest < 8 { 1024 } else { 512 },
+            strip: UNLIMITED,
+            prefetch_ends: ragged,
+            ..base
+        },
+        // A square patch uses whole sectors of both arrays.
+        _ if streams.iter().any(|load| sweep.is_transposed(load)) => Tile {
+            rows: 4,
+            strip: 8,
+            stores_last: true,
+            ..base
+        },
+        (0, 0, _) => Tile {
+            strip: UNLIMITED,
+            ..base
+        },
+        (0, ..=2, _) => Tile {
+            rows: 2,
+            strip: UNLIMITED,
+            stores_last: true,
+            ..base
+        },
+        (0, ..) => Tile {
+            rows: 4,
+            stores_last: true,
+            ..base
+        },
+        (..=2, _, ..=10) if rows_are_lines => Tile { planes: 2, ..base },
+        (..=2, _, ..=10) => Tile {
+            planes: 2,
+            strip: UNLIMITED,
+            prefetch_ends: ragged,
+            ..base
+        },
+        (..=4, _, ..=18) => Tile { planes: 4, ..base },
+        (..=4, ..) => Tile {
+            planes: 4,
+            rows: 2,
+            threads: 128,
+            ..base
+        },
+        _ => Tile {
+            planes: 8,
+            rows: 2,
+            threads: 128,
+            resident_blocks: Some(4),
+            ..base
+        },
+    };
+    while tile.lanes * tile.rows * tile.planes * body.len() as i64 > MAX_INSTRUCTIONS
+        && let Some(Schedule::Tiled(smaller)) = Schedule::Tiled(Tile {
+            threads: tile.threads.min(256),
+            ..tile
+        })
+        .roomier()
+    {
+        tile = smaller;
     }
+    Tile {
+        band: band(sweep, tile, plane_reuse, row_reuse),
+        ..tile
+    }
+}
+
+fn band(sweep: &Sweep, tile: Tile, plane_reuse: i64, row_reuse: i64) -> i64 {
+    let [_, rows, width] = super::geometry::three(&sweep.counts(), 1);
+    let row_bytes =
+        width.saturating_mul(sweep.loaded_bytes_per_cell() * (tile.planes + plane_reuse));
+    if plane_reuse == 0 || rows.saturating_mul(row_bytes) <= UNBANDED_BYTES {
+        return UNLIMITED;
+    }
+    (BAND_BYTES / row_bytes).max(8 * row_reuse.max(1))
 }
 
 impl fmt::Display for Schedule {
@@ -81,9 +213,13 @@ impl fmt::Display for Schedule {
                 lanes,
                 rows,
                 planes,
+                threads,
                 ..
             }) => {
-                write!(f, "{planes}×{rows}×{lanes} cells per thread")
+                write!(
+                    f,
+                    "{planes}×{rows}×{lanes} cells per thread, {threads} threads per block"
+                )
             }
         }
     }

@@ -27,6 +27,12 @@ __device__ Pack<T, N> load_within(const char* array, long long at, long long low
     Pack<T, N> pack;
     for (int l = 0; l < N; ++l, at += sizeof(T)) pack.v[l] = at >= low && at < high ? *(const T*)(array + at) : 0;
     return pack;
+}
+
+__device__ inline void prefetch(const char* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"(address));
+#endif
 }";
 
 /// The accesses to one array that move alike, and so lie at constant distances from one pointer.
@@ -69,17 +75,18 @@ struct Thread<'a> {
     places: HashMap<&'a Access, (usize, i64)>,
     /// The number of each pack that has been loaded, by its stream and offset.
     packs: HashMap<(usize, i64), usize>,
-    flags: i64,
 }
 
 pub(super) fn kernel(writer: &mut Writer, sweep: &Sweep, printer: Printer, tile: Tile) -> Grid {
     let mut thread = Thread::new(sweep, printer, Geometry::new(sweep, tile));
-    thread.flags = tile.flags;
     writer.line(PRELUDE);
+    let bounds = tile
+        .resident_blocks
+        .map_or(String::new(), |blocks| format!(", {blocks}"));
     open_kernel(
         writer,
         sweep,
-        tile.threads as u32,
+        &format!("{}{bounds}", tile.threads),
         &indexing::data_parameters(sweep),
     );
     thread.find_corner(writer);
@@ -88,19 +95,14 @@ pub(super) fn kernel(writer: &mut Writer, sweep: &Sweep, printer: Printer, tile:
         _ => names::variable(printer.kernel, variable),
     });
     let rows: Vec<_> = thread.geometry.rows().collect();
-    if tile.flags & 4 != 0 {
-        thread.prefetch_edges(writer, &rows);
+    if tile.prefetch_ends {
+        thread.prefetch_ends(writer, &rows);
     }
-    if tile.flags & 1 != 0 {
-        for &row in &rows {
+    for rows in rows.chunks(if tile.stores_last { rows.len() } else { 1 }) {
+        for &row in rows {
             (0..tile.lanes).for_each(|lane| thread.compute(writer, (row, lane)));
         }
-        thread.store(writer, &rows);
-    } else {
-        for row in rows {
-            (0..tile.lanes).for_each(|lane| thread.compute(writer, (row, lane)));
-            thread.store(writer, &[row]);
-        }
+        thread.store(writer, rows);
     }
     thread.geometry.grid()
 }
@@ -143,7 +145,6 @@ impl<'a> Thread<'a> {
             streams,
             places,
             packs: HashMap::new(),
-            flags: 0,
         };
         for row in thread.geometry.rows() {
             for (lane, load) in (0..thread.geometry.tile[2])
@@ -187,7 +188,7 @@ impl<'a> Thread<'a> {
             threads,
             ..
         } = *geometry;
-        let index = if geometry.is_small(self.sweep, self.printer.body.accesses()) {
+        let index = if geometry.is_small(self.sweep) {
             "int"
         } else {
             "long long"
@@ -247,7 +248,7 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn prefetch_edges(&self, writer: &mut Writer, rows: &[[i64; 2]]) {
+    fn prefetch_ends(&self, writer: &mut Writer, rows: &[[i64; 2]]) {
         for &row in rows {
             let (skew, lanes) = (self.geometry.skew(row), self.geometry.tile[2]);
             emit!(
@@ -259,7 +260,8 @@ impl<'a> Thread<'a> {
                 let (stream, offset) = self.locate(access, (row, 0));
                 emit!(
                     writer,
-                    "asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"(p{stream} + {offset}));"
+                    "prefetch({});",
+                    linear([(format!("p{stream}"), 1)], offset)
                 );
             }
             writer.close(1);
@@ -414,20 +416,6 @@ impl<'a> Thread<'a> {
                     stream.pack_parameters(&pack),
                     linear([(format!("p{at}"), 1)], pack.start),
                 );
-                if self.flags & 2 != 0 {
-                    let n = packed.len();
-                    let ty = format!(
-                        "{}{}",
-                        c_type(stream.ty),
-                        if n > 1 { n.to_string() } else { String::new() }
-                    );
-                    emit!(
-                        writer,
-                        "__stcs(({ty}*)({pointer}), {ty}{{{}}});",
-                        packed.join(", ")
-                    );
-                    continue;
-                }
                 emit!(
                     writer,
                     "*(Pack{parameters}*)({pointer}) = {{{{{}}}}};",

@@ -118,7 +118,8 @@ impl Lowering<'_> {
     fn cast(&mut self, node: NodeId, ty: Type) -> Lowered {
         let nature = self.nature(node)?.join(Nature::of(ty));
         let value = if nature.kind == Kind::Fraction && ty.is_integer() {
-            let (a, b) = self.fraction(node, nature.wide_integer_type())?;
+            let fraction = self.fraction(node, nature.wide_integer_type())?;
+            let (a, b) = self.builder.narrowed(fraction);
             self.builder.binary(Binary::Divide, a, b)
         } else {
             let working = nature.working_type(self.signature.default_float);
@@ -298,7 +299,8 @@ impl Lowering<'_> {
                 return Ok(self.builder.select(condition, branches[0], branches[1]));
             }
             Floor | Ceil if nature.kind == Kind::Integer => {
-                let (a, b) = self.fraction(operands[0], nature.wide_integer_type())?;
+                let fraction = self.fraction(operands[0], nature.wide_integer_type())?;
+                let (a, b) = self.builder.narrowed(fraction);
                 return Ok(match function {
                     Floor => self.builder.floor_divide(a, b),
                     _ => self.builder.ceil_divide(a, b),

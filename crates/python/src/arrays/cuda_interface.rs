@@ -40,7 +40,7 @@ pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
     let (stream, ordering) = match optional("stream")? {
         Some(handle) => (streams::read(&handle)?, Ordering::Declared),
         None if writable => (Stream::DEFAULT, Ordering::Current),
-        // JAX: it waited for the data, and may reuse the memory on a stream of its own.
+        // A library of immutable arrays, as JAX is, may reuse the memory on a stream of its own.
         None => (Stream::DEFAULT, Ordering::Hidden),
     };
     let place = if layout.shape.contains(&0) {

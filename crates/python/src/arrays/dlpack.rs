@@ -236,10 +236,9 @@ pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
         Err(error) if error.is_instance_of::<PyTypeError>(py) => export.call((), Some(&options))?,
         capsule => capsule?,
     };
-    let mut view = Managed::take(&capsule)?.view(Ordering::Hidden, |_| Ok(Stream::DEFAULT))?;
-    // JAX's arrays must never change, but its capsules do not say so.
-    view.array.writable &= !object.get_type().module()?.to_str()?.starts_with("jax");
-    Ok(Some(view))
+    Managed::take(&capsule)?
+        .view(Ordering::Hidden, |_| Ok(Stream::DEFAULT))
+        .map(Some)
 }
 
 fn capsule_pointer<T>(capsule: &Bound<'_, PyAny>, name: &CStr) -> Option<NonNull<T>> {

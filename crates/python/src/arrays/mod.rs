@@ -59,6 +59,7 @@ enum Library {
     NumPy,
     CuPy,
     Torch(Option<dlpack::Exchange>),
+    Jax,
     Other,
 }
 
@@ -68,6 +69,7 @@ impl Reader {
             Library::NumPy => ndarray::read(&object).map(Some),
             Library::CuPy => cupy::read(&object, &mut self.cupy).map(Some),
             Library::Torch(exchange) => torch::read(&object, exchange).map(Some),
+            Library::Jax => read_jax(&object),
             Library::Other => read_by_protocol(&object),
         };
         view.map_err(|cause| unusable(field, &object, cause))?.ok_or_else(|| {
@@ -88,6 +90,14 @@ fn read_by_protocol<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py
         Some(view) => Ok(Some(view)),
         None => dlpack::read(object),
     }
+}
+
+/// JAX hands out a GPU array's address before it is computed, and its arrays must never change.
+fn read_jax<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
+    object.call_method0("block_until_ready")?;
+    let mut view = read_by_protocol(object)?;
+    view.iter_mut().for_each(|view| view.array.writable = false);
+    Ok(view)
 }
 
 fn unusable(field: &str, object: &Bound<'_, PyAny>, cause: PyErr) -> PyErr {
@@ -119,6 +129,7 @@ fn library_of(object: &Bound<'_, PyAny>) -> PyResult<Library> {
             "numpy.ndarray" => Library::NumPy,
             "cupy.ndarray" | "cupy._core.core.ndarray" => Library::CuPy,
             "torch.Tensor" => Library::Torch(dlpack::Exchange::of(&class)?),
+            name if name.starts_with("jax.") || name.starts_with("jaxlib.") => Library::Jax,
             _ => library,
         };
     }

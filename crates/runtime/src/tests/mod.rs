@@ -66,6 +66,8 @@ fn random_gpu_schedule(
             threads: 32 << random.u32(0..3),
             strip: 4 << random.u32(0..5),
             band: 2 << random.u32(0..4),
+            stores_last: random.bool(),
+            prefetch_ends: random.bool(),
             ..tile
         }),
         (chosen, _) => chosen,
