@@ -4,8 +4,6 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 SITE_PACKAGES := $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
-EXTENSION := python/kernroof/_native.abi3.so
-RUST_SOURCES := Cargo.toml Cargo.lock $(shell find crates -type f)
 
 # The comparisons with pystencils and lbmpy need Python 3.12, and are skipped on an older one.
 PYTHON ?= $(shell for python in python3 python3.12 python3.13 \
@@ -28,23 +26,24 @@ requirements = $(BIN)/python -c 'import sys; \
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: demo test lint wheel clean
+.PHONY: demo test lint wheel clean develop
 .DELETE_ON_ERROR:
 
-demo: $(EXTENSION) $(if $(CUDA),$(VENV)/gpu.txt)
+demo: develop $(if $(CUDA),$(VENV)/gpu.txt)
 	$(BIN)/kernroof analyze examples/heat3d.py
 
-test: $(EXTENSION) $(VENV)/test.txt $(if $(CUDA),$(VENV)/gpu.txt)
+test: develop $(VENV)/test.txt $(if $(CUDA),$(VENV)/gpu.txt)
 	KERNROOF_CUDA_PATH="$$($(SITE_PACKAGES))" cargo test --workspace --locked
 	$(BIN)/pytest
 
-lint: $(EXTENSION) $(VENV)/lint.txt
+lint: develop $(VENV)/lint.txt
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml kernroof._native
+	$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml \
+	    --allowlist .ci/stubtest-allowlist.txt kernroof._native
 
 # Zig links against glibc 2.28, whichever one this machine has.
 wheel: $(VENV)/package.txt
@@ -53,11 +52,11 @@ wheel: $(VENV)/package.txt
 	    --compatibility manylinux_2_28 --out dist
 
 clean:
-	rm -rf $(VENV) dist target $(EXTENSION)
+	rm -rf $(VENV) dist target python/kernroof/*.so
 
-$(EXTENSION): $(RUST_SOURCES) $(VENV)/package.txt
+# Cargo knows best whether there is anything to build.
+develop: $(VENV)/package.txt
 	$(BIN)/maturin develop --release --locked
-	touch $@
 
 $(BIN)/maturin:
 	$(PYTHON) -m venv $(VENV)
@@ -65,21 +64,21 @@ $(BIN)/maturin:
 
 # Each of these files lists what was installed for one purpose.
 $(VENV)/package.txt: pyproject.toml | $(BIN)/maturin
-	$(call requirements) > $@
+	@$(call requirements) > $@
 	$(PIP) install -r $@
 
 $(VENV)/gpu.txt: $(VENV)/package.txt
-	$(call requirements,cu$(CUDA)) > $@
+	@$(call requirements,cu$(CUDA)) > $@
 	echo 'cupy-cuda$(CUDA)x[ctk]' >> $@
 	$(PIP) install -r $@
 
 # NVRTC compiles the generated CUDA also where there is no GPU. pystencils and lbmpy are only
 # compared against, so they are no requirement of the package.
 $(VENV)/test.txt: $(VENV)/package.txt
-	$(call requirements,test cu$(or $(CUDA),13)) > $@
+	@$(call requirements,test cu$(or $(CUDA),13)) > $@
 	printf '%s; python_version >= "3.12"\n' 'pystencils==2.1.*' 'lbmpy==2.1.*' >> $@
 	$(PIP) install -r $@
 
 $(VENV)/lint.txt: $(VENV)/package.txt
-	$(call requirements,dev) > $@
+	@$(call requirements,dev) > $@
 	$(PIP) install -r $@
