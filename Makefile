@@ -42,8 +42,7 @@ lint: develop $(VENV)/lint.txt
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml \
-	    --allowlist .ci/stubtest-allowlist.txt kernroof._native
+	$(BIN)/python -m mypy.stubtest --concise --mypy-config-file pyproject.toml kernroof._native
 
 # Zig links against glibc 2.28, whichever one this machine has.
 wheel: $(VENV)/package.txt
