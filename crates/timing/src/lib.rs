@@ -22,6 +22,7 @@ mod error;
 mod gpu;
 mod measurement;
 mod options;
+mod provenance;
 mod sampling;
 mod statistics;
 mod warning;
@@ -31,6 +32,7 @@ pub use error::Error;
 pub use kernroof_cuda::OperationKind;
 pub use measurement::{Interval, KernelTime, Measurement, Stop, Timer};
 pub use options::{Cache, Options, OtherProfiler, Target};
+pub use provenance::Provenance;
 pub use warning::Warning;
 pub use workload::{Outcome, Workload, with_setup};
 
