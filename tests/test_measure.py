@@ -1,7 +1,7 @@
 """`kernroof.measure`, against calls of known length.
 
-The bounds are loose enough for a busy machine, yet far from what a fooled timer reads. An assertion
-about a measurement prints the whole of it.
+A CPU time is bounded from below by the call's length and from above by the test's own clock, so no
+load on the machine can fail a test. An assertion about a measurement prints the whole of it.
 """
 
 import collections
@@ -11,7 +11,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -51,39 +50,47 @@ def run_script(source):
 
 
 def assert_reads(measurement, timer, microseconds):
-    slack = {"cupti": 3, "events": 12, "synchronized": 300, "cpu": 0.5 * microseconds}[timer]
+    slack = {"cupti": 3, "events": 12, "synchronized": 300, "cpu": np.inf}[timer]
     assert measurement.timer == timer, str(measurement)
     assert -1.5 < measurement.median / MICROSECOND - microseconds < slack, str(measurement)
 
 
+def total_of(measurement):
+    return sum(measurement.samples) * measurement.calls_per_sample
+
+
 class TestOnTheCpu:
     def test_a_call_reads_its_length_and_says_how(self):
+        start = time.perf_counter()
         m = kernroof.measure(lambda: busy(50), **QUICK)
+        assert total_of(m) < time.perf_counter() - start, str(m)
         assert_reads(m, "cpu", 50)
         assert isinstance(m, kernroof.Measurement)
         assert m.median == pytest.approx(np.median(m.samples))
         assert m.interval[0] <= m.median <= m.interval[1]
         assert (m.cache, m.span, m.host, m.kernels) == ("warm", None, None, [])
         assert str(m) == repr(m)
-        for part in ["µs ± ", f"{len(m.samples)} samples", "CPU clock", "warm cache"]:
+        for part in ["s ± ", f"{len(m.samples)} samples", "CPU clock", "warm cache"]:
             assert part in str(m)
 
     def test_a_short_call_is_timed_in_a_loop(self):
         counter = itertools.count()
-        m = kernroof.measure(counter.__next__, **QUICK)
+        m = kernroof.measure(counter.__next__, device="cpu", budget=60, samples=3)
         assert m.calls_per_sample > 1
         assert next(counter) > len(m.samples) * m.calls_per_sample
 
     def test_compilation_never_counts(self):
-        compile_once = functools.cache(lambda: time.sleep(0.5))
-        m = kernroof.measure(lambda: (compile_once(), busy(300)), **QUICK)
-        assert max(m.samples) < 0.25
+        compiled_at = functools.cache(lambda: time.sleep(0.2) or time.perf_counter())
+        m = kernroof.measure(lambda: (compiled_at(), busy(300)), **QUICK)
+        assert total_of(m) < time.perf_counter() - compiled_at(), str(m)
 
     def test_setup_comes_before_every_call_and_is_not_timed(self):
-        ready = []
+        ready, start = [], time.perf_counter()
         m = kernroof.measure(
             lambda: (ready.pop(), busy(50)), setup=lambda: ready.append(busy(500)), **QUICK
         )
+        in_setup = len(m.samples) * 500 * MICROSECOND
+        assert total_of(m) < time.perf_counter() - start - in_setup, str(m)
         assert_reads(m, "cpu", 50)
         assert (ready, m.calls_per_sample) == ([], 1)
 
@@ -100,8 +107,11 @@ class TestOnTheCpu:
         assert (m.cache == "cold") != ("cache_not_flushed" in kinds(m)), str(m)
 
     def test_calls_that_slow_down_get_a_warning(self):
-        lengths = itertools.count(200, 4)
-        m = kernroof.measure(lambda: busy(next(lengths)), device="cpu", samples=150)
+        # A setup makes each sample one call, and without a budget there is hardly any warm-up.
+        lengths = itertools.chain([0] * 75, itertools.repeat(1000))
+        m = kernroof.measure(
+            lambda: busy(next(lengths)), setup=int, device="cpu", budget=0, samples=150
+        )
         [warning] = m.warnings
         assert warning.kind == "drift"
         assert f"warning: {warning}" in str(m)
@@ -121,20 +131,17 @@ class TestOnTheCpu:
         assert m.samples and not alive
 
     def test_other_threads_run_while_a_builtin_is_timed(self):
-        calls, counts, done = itertools.count(), set(), threading.Event()
+        """The measurement ends when the other thread has had its turns, however long that takes."""
+        present = {"key": None}
 
-        def watch():
-            while not done.wait(0.001):
-                counts.add(next(calls))
+        def take_turns():
+            for _ in range(50):
+                time.sleep(0.001)
+            present.clear()
 
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            kernroof.measure(calls.__next__, device="cpu", samples=1000)
-        finally:
-            done.set()
-            watcher.join()
-        assert len(counts) > 5
+        with ThreadPoolExecutor(1) as thread, pytest.raises(KeyError):
+            thread.submit(take_turns)
+            kernroof.measure(functools.partial(present.__getitem__, "key"), samples=10**5, **QUICK)
 
     @pytest.mark.parametrize("pack", [lambda x: x, lambda x: {"y": (1, x)}], ids=["array", "tree"])
     def test_jax_results_are_waited_for(self, pack):

@@ -10,6 +10,7 @@ use crate::errors::class_of;
 pub struct Callable<'py> {
     timed: Function<'py>,
     setup: Option<Function<'py>>,
+    empty_function: Bound<'py, PyAny>,
 }
 
 impl<'py> Callable<'py> {
@@ -18,6 +19,7 @@ impl<'py> Callable<'py> {
         Ok(Self {
             timed: Function::new("fn", timed)?,
             setup: setup.transpose()?,
+            empty_function: timed.py().eval(c"lambda: None", None, None)?,
         })
     }
 
@@ -52,8 +54,10 @@ impl Workload for Callable<'_> {
     }
 
     fn check_interrupt(&mut self) -> PyResult<()> {
-        // A callable written in C might never give other threads a turn.
-        self.py().detach(|| ());
+        // A callable written in C never enters the interpreter's loop, which is where a thread that
+        // has asked for the GIL is given it. Releasing the GIL here instead would starve that
+        // thread: it asks only after 5 ms without a release, and wakes too late to catch one.
+        self.empty_function.call0()?;
         self.py().check_signals()
     }
 
