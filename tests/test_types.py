@@ -186,3 +186,30 @@ def test_a_scalar_may_change_on_every_call(device):
     for weight in (2.0, 0.0, 1.0, -0.5, math.inf):
         device.run(scaling(), src=src + 100, dst=dst, w=weight)
         assert_array_equal(dst, weight * (src + 100))
+
+
+def test_quotients_of_integers_are_compared_exactly(device):
+    choice = sp.Piecewise((1, i / 3 < j), (0, True))
+    numerators = np.array([3 * 2**29 - 1, 3 * 2**29])
+    results = evaluate(device, [choice], "float32", i=numerators, j=np.array([2**29] * 2))
+    assert results.tolist() == [[1, 0]]
+
+
+def test_a_common_denominator_that_could_overflow_is_refused():
+    value = sp.floor(cell("k", "int64") / i + cell("k", "int64") / j)
+    with pytest.raises(ps.KernelConstraintsError, match="cannot be computed exactly"):
+        ps.create_kernel(ps.Assignment(cell("out", "int64"), value))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint32"])
+def test_a_rounded_mean_of_extreme_integers_does_not_overflow(device, dtype):
+    a, b = cell("a", dtype), cell("b", dtype)
+    ends = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    first, second = np.array(list(itertools.product(ends, ends)), dtype).T
+    results = evaluate(device, [(3 * a + 4 * b) // 7], dtype, a=first, b=second)
+    assert results.tolist() == [[(3 * x + 4 * y) // 7 for x, y in itertools.product(ends, ends)]]
+
+
+def test_a_rational_factor_does_not_overflow_on_the_way(device):
+    results = evaluate(device, [3 * cell("a", "float64") / 10], "float64", a=np.array([1e308]))
+    assert results[0, 0] == pytest.approx(3e307)

@@ -58,12 +58,17 @@ impl Builder {
         let varies = matches!(op, Op::Variable(Variable::Counter(_)))
             || op.access().is_some()
             || op.operands().iter().any(|&it| self.body[it].varies);
-        self.magnitudes.push(self.magnitude(&op, ty));
+        self.magnitudes.push(self.bound(&op, ty));
         self.body.0.push(Instruction { op, ty, varies });
         value
     }
 
-    fn magnitude(&self, op: &Op, ty: Type) -> u128 {
+    /// A bound on the magnitude of an integer value.
+    pub fn magnitude(&self, value: ValueId) -> u128 {
+        self.magnitudes[value.0]
+    }
+
+    fn bound(&self, op: &Op, ty: Type) -> u128 {
         let of = |value: ValueId| self.magnitudes[value.0];
         let any = ty.integer_range().end().unsigned_abs() + 1;
         let bound = match *op {

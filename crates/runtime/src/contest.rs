@@ -52,6 +52,11 @@ impl Contest {
             .unwrap_or(leader)
     }
 
+    /// Whether every candidate has had its first calls.
+    pub fn is_settled(&self) -> bool {
+        self.lock().iter().all(|it| it.calls >= REMEMBERED)
+    }
+
     /// The candidate that has been fastest.
     pub fn leader(&self) -> usize {
         let records = self.lock();

@@ -59,12 +59,12 @@ impl Code {
     }
 }
 
-/// One nest, planned.
+/// One nest, planned. Each pairing of a schedule with a blocking is a contestant.
 pub(crate) struct Step {
     /// Each is compiled when it is first tried.
-    candidates: Vec<(Schedule, OnceLock<Code>)>,
-    contest: Contest,
-    blocks: Blocks,
+    schedules: Vec<(Schedule, OnceLock<Code>)>,
+    blockings: Vec<Blocks>,
+    contest: Option<Contest>,
     brief: bool,
 }
 
@@ -75,37 +75,33 @@ impl Step {
         most_threads: Option<usize>,
     ) -> Result<Self, Error> {
         let (schedules, threads) = candidates(sweep, most_threads);
-        let narrowest = schedules
-            .iter()
-            .map(|it| it.narrowest_block())
-            .max()
-            .unwrap_or(1);
-        let candidates: Vec<_> = schedules
+        let narrowest = schedules.iter().map(|it| it.narrowest_block()).max();
+        let blocks =
+            |shape: Vec<i64>| Blocks::new(&sweep.counts(), &shape, narrowest.unwrap_or(1), threads);
+        let blockings: Vec<_> = this_cpu()
+            .block_shapes(sweep)
+            .into_iter()
+            .map(blocks)
+            .collect();
+        let schedules: Vec<_> = schedules
             .into_iter()
             .map(|it| (it, OnceLock::new()))
             .collect();
-        _ = candidates[0]
-            .1
-            .set(backend.compile(sweep, candidates[0].0)?);
+        _ = schedules[0].1.set(backend.compile(sweep, schedules[0].0)?);
+        let contestants = schedules.len() * blockings.len();
         Ok(Self {
-            contest: Contest::new(candidates.len()),
-            blocks: Blocks::new(
-                &sweep.counts(),
-                &this_cpu().block_shape(sweep),
-                narrowest,
-                threads,
-            ),
-            brief: nanoseconds(sweep) < SHARE_NANOSECONDS,
-            candidates,
+            contest: (contestants > 1).then(|| Contest::new(contestants)),
+            brief: contestants == 1 && nanoseconds(sweep) < SHARE_NANOSECONDS,
+            schedules,
+            blockings,
         })
     }
 
     /// # Safety
     /// As for [`crate::Executable::run_plan`].
     pub unsafe fn run(&self, backend: &Backend, occasion: Occasion) -> Result<(), Error> {
-        let contested = self.candidates.len() > 1;
-        let choice = if contested { self.contest.next() } else { 0 };
-        let (schedule, slot) = &self.candidates[choice];
+        let choice = self.contest.as_ref().map_or(0, Contest::next);
+        let ((schedule, slot), blocks) = self.contestant(choice);
         let code = match slot.get() {
             Some(code) => code,
             None => {
@@ -114,30 +110,44 @@ impl Step {
                 slot.get_or_init(|| code)
             }
         };
-        let start = contested.then(Instant::now);
+        let timing = self.contest.as_ref().map(|it| (it, Instant::now()));
         // SAFETY: the caller's promise.
-        unsafe { code.run(occasion.arguments, &self.blocks) };
-        if let Some(start) = start {
-            self.contest.record(choice, start.elapsed());
+        unsafe { code.run(occasion.arguments, blocks) };
+        if let Some((contest, start)) = timing {
+            contest.record(choice, start.elapsed());
         }
         Ok(())
     }
 
+    fn contestant(&self, number: usize) -> (&(Schedule, OnceLock<Code>), &Blocks) {
+        let blockings = self.blockings.len();
+        (
+            &self.schedules[number / blockings],
+            &self.blockings[number % blockings],
+        )
+    }
+
     /// The schedule that has been fastest.
     pub fn schedule(&self) -> Schedule {
-        self.candidates[self.contest.leader()].0
+        self.contestant(self.contest.as_ref().map_or(0, Contest::leader))
+            .0
+            .0
     }
 
     pub fn schedules(&self) -> impl Iterator<Item = Schedule> {
-        self.candidates.iter().map(|candidate| candidate.0)
+        self.schedules.iter().map(|it| it.0)
     }
 
     pub fn threads(&self) -> usize {
-        self.blocks.threads()
+        self.blockings[0].threads()
     }
 
     pub fn is_brief(&self) -> bool {
         self.brief
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.contest.as_ref().is_none_or(Contest::is_settled)
     }
 }
 

@@ -68,6 +68,15 @@ pub(crate) enum Step {
 }
 
 impl Plan {
+    /// Whether calls have stopped trying out schedules, and run at their lasting speed.
+    pub fn is_settled(&self) -> bool {
+        self.steps.iter().all(|step| match step {
+            Step::Nothing => true,
+            Step::Cpu(step) => step.is_settled(),
+            Step::Gpu(step) => step.is_settled(),
+        })
+    }
+
     /// Whether a call is over within microseconds, and cannot block.
     pub fn is_brief(&self) -> bool {
         self.steps.iter().all(|step| match step {

@@ -159,6 +159,10 @@ impl Step {
         unsafe { launch.run(occasion.arguments, gpu) }
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.launches[1].get().is_some()
+    }
+
     /// The schedule of the next call.
     pub fn schedule(&self) -> Schedule {
         match self.launches[1].get() {

@@ -3,18 +3,35 @@
 use kernroof_codegen::{Sweep, cpu as c, gpu as cuda};
 use kernroof_ir::{Array, Constant, Extent, Kernel, Layout};
 
-use crate::executable::Occasion;
+use crate::executable::{Occasion, Step};
 use crate::{ArgumentError, Arguments, Error, Executable, Place, Target, cpu, gpu};
 
 impl Executable {
-    /// The code for `target`, for arrays like those of `arguments`, wherever they are.
+    /// The code for `target`, for arrays like those of `arguments`, wherever they are. If there have
+    /// been such calls, it is the code that the next one will run.
     pub fn source(&self, target: Target, arguments: &Arguments) -> Result<String, Error> {
         self.check_signature(arguments)?;
         arguments.check_layouts(self.kernel())?;
-        let source = |sweep: &Sweep| Ok(self.source_of(target, sweep, gpu::best_schedule(sweep)));
-        self.occasions(arguments)
-            .map(|it| it.with_sweep(target, source))
-            .collect()
+        let plan = self.known_plan(arguments);
+        let sources = self
+            .occasions(arguments)
+            .enumerate()
+            .map(|(nest, occasion)| {
+                occasion.with_sweep(target, |sweep| {
+                    Ok(
+                        match (target, plan.as_ref().map(|plan| &plan.steps[nest])) {
+                            (Target::Cpu, Some(Step::Cpu(step))) => {
+                                c::generate(sweep, step.schedule()).source
+                            }
+                            (_, Some(Step::Gpu(step))) => {
+                                self.source_of(target, sweep, step.schedule())
+                            }
+                            _ => self.source_of(target, sweep, gpu::best_schedule(sweep)),
+                        },
+                    )
+                })
+            });
+        sources.collect()
     }
 
     /// The code for `target` that serves small dense arrays of any shape.

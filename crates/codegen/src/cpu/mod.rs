@@ -4,15 +4,18 @@
 //! cells: for each loop, outermost first, `block` holds the first pass and the one after the last.
 //! Threads and cache blocking are a matter of which blocks the caller hands out.
 
+mod cached;
 mod lanes;
+mod row;
 mod schedule;
-mod vector;
+mod streaming;
 
 use std::collections::BTreeSet;
 
 use kernroof_ir::{Access, LoopId, Op, Type};
 
-pub use schedule::{Cpu, Schedule, Stores, Vectors};
+use schedule::Stores;
+pub use schedule::{Cpu, Schedule, Vectors};
 
 use crate::expression::{Dialect, Printer, c_type};
 use crate::writer::{Writer, emit};
@@ -32,6 +35,9 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> Program {
     declarations(&mut writer, printer);
     if let Schedule::Vectors(vectors) = schedule {
         lanes::Lanes::new(printer, vectors).prelude(&mut writer);
+        if vectors.stores != Stores::Cached {
+            streaming::prelude(&mut writer, sweep, vectors);
+        }
     }
     emit!(
         writer,
@@ -56,7 +62,11 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> Program {
     printer.invariants(&mut writer, |variable| names::variable(kernel, variable));
     match schedule {
         Schedule::Plain => plain(&mut writer, sweep, printer),
-        Schedule::Vectors(vectors) => vector::loops(&mut writer, sweep, printer, vectors),
+        Schedule::Vectors(vectors) => match vectors.stores {
+            Stores::Cached => cached::loops(&mut writer, sweep, printer, vectors),
+            Stores::StreamedLines => streaming::by_lines(&mut writer, sweep, printer, vectors),
+            Stores::StreamedRuns => streaming::by_runs(&mut writer, sweep, printer, vectors),
+        },
     }
     Program {
         source: writer.finish(),

@@ -7,8 +7,12 @@ use crate::Sweep;
 /// The bytes in a cache line: the unit of streaming stores.
 pub(super) const LINE_BYTES: i64 = 64;
 
-/// With more streams than this, prefetch instructions cost more than they save.
-const MAX_PREFETCHED_STREAMS: usize = 8;
+/// With more streams than this, prefetch instructions cost more than they save, and a pointer
+/// for each no longer fits the registers.
+const FEW_STREAMS: usize = 8;
+
+/// Their runs take 160 kB of the stack.
+const MAX_STAGED_OUTPUTS: usize = 64;
 
 /// What schedules need to know about the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,15 +41,19 @@ pub struct Vectors {
     pub(super) group: i64,
     pub(super) stores: Stores,
     pub(super) prefetch: bool,
+    /// Strides are compiled in, so that many streams need few registers.
+    pub(super) one_layout: bool,
 }
 
 /// How results reach memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stores {
+pub(super) enum Stores {
     /// Through the caches, which first read each line.
     Cached,
-    /// Whole lines straight to memory.
-    Streaming,
+    /// Straight to memory, a line of each output in turn.
+    StreamedLines,
+    /// Straight to memory, many lines of each output in turn.
+    StreamedRuns,
 }
 
 impl Schedule {
@@ -69,24 +77,34 @@ impl Schedule {
             .cells()
             .saturating_mul(sweep.bytes_per_cell() as u64);
         let large = bytes > 8 * cpu.core_cache_bytes * threads as u64;
-        let prefetch =
-            large && sweep.leading_loads().len() + body.stores().count() <= MAX_PREFETCHED_STREAMS;
+        let few = sweep.leading_loads().len() + body.stores().count() <= FEW_STREAMS;
         let cached = Vectors {
             lanes,
             group: lanes,
             stores: Stores::Cached,
-            prefetch,
+            prefetch: large && few,
+            one_layout: large && !few,
         };
         let group = LINE_BYTES / sweep.size(sweep.anchor());
-        let streaming = Vectors {
+        let can_stream = large && cpu.vector_bytes >= 32 && width >= 4 * group && can_stream(sweep);
+        let (outputs, in_step) = (body.stores().count(), fill_lines_together(sweep));
+        let streaming = [
+            (Stores::StreamedLines, in_step),
+            (
+                Stores::StreamedRuns,
+                (outputs > 4 || !in_step) && outputs <= MAX_STAGED_OUTPUTS,
+            ),
+        ];
+        let streaming = streaming.into_iter().filter(|it| can_stream && it.1);
+        let streaming = streaming.map(|(stores, _)| Vectors {
             group,
-            stores: Stores::Streaming,
+            stores,
             ..cached
-        };
-        let can_stream =
-            large && cpu.vector_bytes >= 32 && width >= 4 * group && stores_fill_lines(sweep);
-        let candidates = std::iter::once(cached).chain(can_stream.then_some(streaming));
-        candidates.map(Self::Vectors).collect()
+        });
+        std::iter::once(cached)
+            .chain(streaming)
+            .map(Self::Vectors)
+            .collect()
     }
 
     /// The fewest passes that a block may have in the innermost loop.
@@ -99,34 +117,55 @@ impl Schedule {
 }
 
 impl Cpu {
-    /// The most passes that a block should have in each loop, outermost first, so that what a
-    /// stencil reads again is still in the core's cache: the layer condition.
-    pub fn block_shape(self, sweep: &Sweep) -> Vec<i64> {
-        let mut shape = sweep.counts();
-        let reuse = sweep.reuse_distances();
-        let Some(outer) =
-            (0..shape.len().saturating_sub(1)).find(|&at| reuse[at] > 0 && shape[at] > 1)
-        else {
-            return shape;
-        };
-        let per_cell = sweep.bytes_per_cell() + reuse[outer] * sweep.loaded_bytes_per_cell();
-        let mut cells = (self.core_cache_bytes as i64 * 3 / 4 / per_cell).max(1);
-        for at in (outer + 1..shape.len()).rev().filter(|_| sweep.independent) {
-            // Short rows starve the prefetcher, and thin blocks read their halo too often.
-            let fewest = if at + 1 == shape.len() {
-                2048
-            } else {
-                8 * reuse[at].max(1)
-            };
-            shape[at] = shape[at].min(cells.max(fewest));
-            cells /= shape[at].max(1);
-        }
-        shape
+    /// The shapes of block that could be fastest: for the core's own cache, and for a share of the
+    /// next one, which on some processors is quick enough that longer runs through memory win.
+    pub fn block_shapes(self, sweep: &Sweep) -> Vec<Vec<i64>> {
+        let mut shapes = vec![
+            block_shape(sweep, self.core_cache_bytes),
+            block_shape(sweep, 8 * self.core_cache_bytes),
+        ];
+        shapes.dedup();
+        shapes
     }
 }
 
-/// Whether all stores complete their lines in the same cells, and none of those lines is read.
-fn stores_fill_lines(sweep: &Sweep) -> bool {
+/// The most passes that a block should have in each loop, outermost first, so that what a
+/// stencil reads again is still in a cache: the layer condition.
+fn block_shape(sweep: &Sweep, cache_bytes: u64) -> Vec<i64> {
+    let mut shape = sweep.counts();
+    let reuse = sweep.reuse_distances();
+    let Some(outer) = (0..shape.len().saturating_sub(1)).find(|&at| reuse[at] > 0 && shape[at] > 1)
+    else {
+        return shape;
+    };
+    let per_cell = sweep.bytes_per_cell() + reuse[outer] * sweep.loaded_bytes_per_cell();
+    let mut cells = (cache_bytes as i64 * 3 / 4 / per_cell).max(1);
+    for at in (outer + 1..shape.len()).rev().filter(|_| sweep.independent) {
+        // Short rows starve the prefetcher, and thin blocks read their halo too often.
+        let fewest = if at + 1 == shape.len() {
+            2048
+        } else {
+            8 * reuse[at].max(1)
+        };
+        shape[at] = shape[at].min(cells.max(fewest));
+        cells /= shape[at].max(1);
+    }
+    shape
+}
+
+/// Whether all stores fill lines at the same pace, and none of those lines is read.
+fn can_stream(sweep: &Sweep) -> bool {
+    let (size, mut stores) = (
+        sweep.size(sweep.anchor()),
+        sweep.placement.nest().body.stores(),
+    );
+    sweep.is_aligned()
+        && !sweep.is_in_place()
+        && stores.all(|(store, _)| sweep.is_contiguous(store) && sweep.size(store) == size)
+}
+
+/// Whether all stores complete their lines in the same cells.
+fn fill_lines_together(sweep: &Sweep) -> bool {
     let phases = |access| {
         let strides = sweep
             .strides(access)
@@ -137,10 +176,12 @@ fn stores_fill_lines(sweep: &Sweep) -> bool {
             .collect::<Vec<_>>()
     };
     let anchor = phases(sweep.anchor());
-    let mut stores = sweep.placement.nest().body.stores();
-    sweep.is_aligned()
-        && !sweep.is_in_place()
-        && stores.all(|(store, _)| sweep.is_contiguous(store) && phases(store) == anchor)
+    sweep
+        .placement
+        .nest()
+        .body
+        .stores()
+        .all(|(store, _)| phases(store) == anchor)
 }
 
 impl fmt::Display for Schedule {
@@ -151,7 +192,8 @@ impl fmt::Display for Schedule {
         write!(f, "vectors of {lanes} cells")?;
         match stores {
             Stores::Cached => Ok(()),
-            Stores::Streaming => write!(f, ", streaming stores"),
+            Stores::StreamedLines => write!(f, ", streaming stores"),
+            Stores::StreamedRuns => write!(f, ", staged streaming stores"),
         }
     }
 }

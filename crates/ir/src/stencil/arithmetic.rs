@@ -125,9 +125,12 @@ impl Lowering<'_> {
         match self.stencil.nodes[node] {
             Node::Integer(1) => {}
             Node::Integer(-1) => factors.negative ^= true,
-            // Small enough to be exact in float32; a power of two has an exact reciprocal.
+            // Both are exact in float32. A power of two has an exact reciprocal, and multiplying
+            // before dividing could overflow, so neither is done without need.
             Node::Rational(a, b)
-                if b.count_ones() > 1 && a.unsigned_abs().max(b as u128) < 1 << 24 =>
+                if b.count_ones() > 1
+                    && a.unsigned_abs().max(b as u128) < 1 << 24
+                    && (a.abs() == 1 || context.exact) =>
             {
                 factors.negative ^= a < 0;
                 factors
@@ -235,7 +238,7 @@ impl Lowering<'_> {
                 for &operand in &operands[1..] {
                     let next = self.fraction(operand, ty)?;
                     result = match function {
-                        Function::Add => self.add_fractions(result, next),
+                        Function::Add => self.add_fractions(result, next).ok_or(inexact.clone())?,
                         _ => (self.times(result.0, next.0), self.times(result.1, next.1)),
                     };
                 }
@@ -255,9 +258,24 @@ impl Lowering<'_> {
         Ok(fraction)
     }
 
+    /// Integers that compare as the two rational `sides` do, if their denominators are constants.
+    pub fn cross_multiplied(&mut self, sides: &[NodeId], ty: Type) -> Option<Vec<ValueId>> {
+        let ((a, b), (c, d)) = (
+            self.fraction(sides[0], ty).ok()?,
+            self.fraction(sides[1], ty).ok()?,
+        );
+        let is_positive = |it| {
+            self.builder
+                .as_constant(it)
+                .is_some_and(|it| it.to_integer() > 0)
+        };
+        (is_positive(b) && is_positive(d)).then(|| vec![self.times(a, d), self.times(c, b)])
+    }
+
     /// Adds over the least common denominator where that is known, as the product of all
-    /// denominators would soon overflow: a 5 × 5 mean has 25 of them.
-    fn add_fractions(&mut self, (a, b): Fraction, (c, d): Fraction) -> Fraction {
+    /// denominators would soon overflow: a 5 × 5 mean has 25 of them. `None` if different variable
+    /// denominators could make it overflow.
+    fn add_fractions(&mut self, (a, b): Fraction, (c, d): Fraction) -> Option<Fraction> {
         let ty = self.builder.get(b).ty;
         let (for_left, for_right) = match (self.builder.as_constant(b), self.builder.as_constant(d))
         {
@@ -272,10 +290,20 @@ impl Lowering<'_> {
             _ => (d, b),
         };
         let (left, right) = (self.times(a, for_left), self.times(c, for_right));
-        (
+        let sum = (
             self.builder.binary(Binary::Add, left, right),
             self.times(b, for_left),
-        )
+        );
+        let is_constant = |it| self.builder.as_constant(it).is_some();
+        let is_safe = |it| self.builder.magnitude(it) < 1 << 63;
+        let by_constants = is_constant(for_left) && is_constant(for_right);
+        // A whole number beside a quotient is scaled no more than the quotient's author would.
+        let one_is_whole = [b, d].iter().any(|&it| {
+            self.builder
+                .as_constant(it)
+                .is_some_and(|it| it.bits() == 1)
+        });
+        (by_constants || one_is_whole || (is_safe(sum.0) && is_safe(sum.1))).then_some(sum)
     }
 
     /// An integer product in which a factor of one vanishes, so that equal denominators are seen.

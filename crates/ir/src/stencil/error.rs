@@ -72,11 +72,11 @@ pub enum StencilError {
     )]
     DoubleWrite(String),
     #[error(
-        "'{0}' is an integer, but its value divides integers and need not be whole; say how to round it, with a // b, ceiling(a / b) or int_div(a, b)"
+        "'{0}' is an integer, but its value divides integers or has a variable exponent, and need not be whole; say how to round it, with a // b, ceiling(a / b), int_div(a, b) or, for a power of two, a shift"
     )]
     IntegerDivision(String),
     #[error(
-        "the value of '{0}' rounds a fraction of integers that cannot be computed exactly; divide with a // b or int_div(a, b) before applying other functions"
+        "the value of '{0}' rounds a fraction of integers that cannot be computed exactly; divide with a // b or int_div(a, b) before adding quotients or applying other functions"
     )]
     InexactRounding(String),
     #[error(

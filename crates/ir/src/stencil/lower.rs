@@ -265,10 +265,14 @@ impl Lowering<'_> {
                 .collect();
             return Ok(self.combine(function, &truths?));
         }
-        let ty = self
-            .joined(operands)?
-            .working_type(self.signature.default_float);
-        let sides = self.values(operands, Context { ty, exact: true })?;
+        let nature = self.joined(operands)?;
+        let whole = (nature.kind == Kind::Fraction)
+            .then(|| self.cross_multiplied(operands, nature.wide_integer_type()));
+        let ty = nature.working_type(self.signature.default_float);
+        let sides = match whole.flatten() {
+            Some(sides) => sides,
+            None => self.values(operands, Context { ty, exact: true })?,
+        };
         let (comparison, a, b) = match function {
             Eq => (Comparison::Equal, 0, 1),
             Ne => (Comparison::NotEqual, 0, 1),

@@ -7,9 +7,6 @@ use kernroof_units::Bytes;
 use super::findings::Timing;
 use super::{Error, Options};
 
-/// A large sweep on the CPU tries its schedules in turn during its first calls.
-const SETTLING_CALLS: usize = 8;
-
 pub(super) struct Trial<'a> {
     executable: &'a Executable,
     scratch: Scratch,
@@ -41,15 +38,13 @@ impl<'a> Trial<'a> {
 
     /// The time of a call that moves `bytes`, and the number of threads that it ran on.
     pub fn time(mut self, bytes: Bytes, options: &Options) -> Result<(Timing, usize), Error> {
+        self.settle()?;
         let (defaults, usual_cache) = match &self.scratch.arguments().place {
             Place::Gpu(gpu) => (
                 kernroof_timing::Options::gpu(gpu.context, gpu.stream),
                 Cache::Cold,
             ),
-            Place::Host => {
-                self.settle()?;
-                (kernroof_timing::Options::cpu(), Cache::Warm)
-            }
+            Place::Host => (kernroof_timing::Options::cpu(), Cache::Warm),
         };
         let cache = options.cache.unwrap_or(usual_cache);
         self.rewarms = self.restores && cache == Cache::Warm;
@@ -74,12 +69,14 @@ impl<'a> Trial<'a> {
         Ok((timing, description.threads))
     }
 
+    /// A kernel's first calls try out schedules, or run one that serves any shape.
     fn settle(&mut self) -> Result<(), Error> {
-        (0..SETTLING_CALLS).try_for_each(|_| {
+        while !self.executable.plan(self.scratch.arguments())?.is_settled() {
             self.check_interrupt()?;
             self.setup()?;
-            self.run()
-        })
+            self.run()?;
+        }
+        Ok(())
     }
 }
 

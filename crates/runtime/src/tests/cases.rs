@@ -42,14 +42,8 @@ impl Case {
             .collect();
         let mut order: Vec<_> = (0..dimensions).collect();
         random.shuffle(&mut order);
-        grid[order[dimensions - 1]] = random
-            .choice([
-                random.clone().i64(5..20),
-                random.clone().i64(20..150),
-                64,
-                96,
-            ])
-            .unwrap();
+        let widths = [random.i64(5..20), random.i64(20..400), 64, 96];
+        grid[order[dimensions - 1]] = random.choice(widths).unwrap();
 
         let (mut layouts, mut bytes) = (Vec::<Layout>::new(), 0);
         for (field, array) in stencil.fields.iter().zip(&kernel.arrays) {

@@ -87,41 +87,39 @@ fn first_gpu() -> Option<Gpu> {
 
 #[test]
 fn every_cpu_schedule_gives_the_interpreters_bits() {
-    for_each_case(seeds(0, 60), Place::Host, |trial, random| {
-        trial.run(|sweep, arguments| {
-            // With no cache, every sweep is large enough for prefetching and streaming stores.
-            let vector_bytes = random.choice([16, 32, 32, 32, 64]).unwrap();
-            let machine = cpu::Cpu {
-                vector_bytes,
-                core_cache_bytes: random.choice([0, 0, 1 << 20]).unwrap(),
-            };
-            let runnable = |it: &cpu::Schedule| {
-                vector_bytes <= crate::cpu::this_cpu().vector_bytes
-                    || !it.to_string().contains("streaming")
-            };
-            let schedule = cpu::Schedule::candidates(sweep, machine, 1)
-                .into_iter()
-                .rfind(runnable)
-                .unwrap();
-            let threads = if sweep.is_independent() {
-                random.usize(1..4)
-            } else {
-                1
-            };
-            let blocks = Blocks::new(
-                &sweep.counts(),
-                &machine.block_shape(sweep),
-                schedule.narrowest_block(),
-                threads,
-            );
-            // SAFETY: the arguments lie in the trial's buffer.
-            unsafe {
-                crate::cpu::Backend::new()
-                    .compile(sweep, schedule)?
-                    .run(arguments, &blocks)
-            };
-            Ok(())
-        })
+    for_each_case(seeds(0, 50), Place::Host, |trial, random| {
+        let vector_bytes = random.choice([16, 32, 32, 32, 64]).unwrap();
+        // With no cache, every sweep is large enough for prefetching and streaming stores, which
+        // have no portable form.
+        let native = vector_bytes <= crate::cpu::this_cpu().vector_bytes;
+        let machine = cpu::Cpu {
+            vector_bytes,
+            core_cache_bytes: if native { 0 } else { 1 << 20 },
+        };
+        let (mut next, mut count) = (0, 1);
+        while next < count {
+            let verdict = trial.run(|sweep, arguments| {
+                let candidates = cpu::Schedule::candidates(sweep, machine, 1);
+                let schedule = candidates[next];
+                (next, count) = (next + 1, candidates.len());
+                let threads = if sweep.is_independent() {
+                    random.usize(1..4)
+                } else {
+                    1
+                };
+                let shape = machine.block_shapes(sweep).remove(0);
+                let blocks =
+                    Blocks::new(&sweep.counts(), &shape, schedule.narrowest_block(), threads);
+                let code = crate::cpu::Backend::new().compile(sweep, schedule)?;
+                // SAFETY: the arguments lie in the trial's buffer.
+                unsafe { code.run(arguments, &blocks) };
+                Ok(())
+            })?;
+            if verdict != Verdict::Identical {
+                return Ok(verdict);
+            }
+        }
+        Ok(Verdict::Identical)
     });
 }
 
