@@ -226,6 +226,7 @@ class TestFailures:
             ("samples", 0, ValueError),
             ("samples", -1, ValueError),
             ("samples", 10**12, ValueError),
+            ("warm_up", float("inf"), ValueError),
             ("bytes", -1, ValueError),
         ],
     )

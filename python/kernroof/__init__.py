@@ -9,19 +9,25 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kernroof import stencils as stencils
     from kernroof._analyze import analyze as analyze
+    from kernroof._magics import load_ipython_extension as load_ipython_extension
     from kernroof._native import Measurement as Measurement
     from kernroof._native import __version__ as __version__
     from kernroof._native import measure as measure
+    from kernroof._timers import benchmark as benchmark
+    from kernroof._timers import do_bench as do_bench
 
 _SUBMODULES = ("stencils",)
 _MODULE_OF = {
     "Measurement": "kernroof._native",
     "__version__": "kernroof._native",
     "analyze": "kernroof._analyze",
+    "benchmark": "kernroof._timers",
+    "do_bench": "kernroof._timers",
+    "load_ipython_extension": "kernroof._magics",
     "measure": "kernroof._native",
 }
 
-__all__ = ["Measurement", "__version__", "analyze", "measure", "stencils"]
+__all__ = ["Measurement", "__version__", "analyze", "benchmark", "do_bench", "measure", "stencils"]
 
 
 def __dir__() -> list[str]:

@@ -15,6 +15,7 @@ __all__ = [
     "analyze",
     "measure",
     "observe_calls",
+    "repeat",
     "run_command",
 ]
 
@@ -56,6 +57,9 @@ class Measurement:
     def interval(self) -> tuple[float, float]: ...
     @property
     def samples(self) -> tuple[float, ...]: ...
+    @property
+    def mean(self) -> float: ...
+    def quantile(self, fraction: float, /) -> float: ...
     @property
     def calls_per_sample(self) -> int: ...
     @property
@@ -102,8 +106,18 @@ def measure(
     budget: float | None = None,
     precision: float | None = None,
     samples: int | None = None,
+    warm_up: float | None = None,
     bytes: float | None = None,
 ) -> Measurement: ...
+def repeat(
+    function: Callable[[], object],
+    samples: int | None,
+    warm_up_calls: int,
+    time_limit: float,
+    devices: Sequence[int] | None,
+    current_stream: Callable[[], object],
+    /,
+) -> tuple[list[int], list[float], list[list[float]], Measurement]: ...
 def analyze(
     kernel: Kernel | BoundKernel, arguments: dict[str, Any], cache: object, /
 ) -> tuple[str, str]: ...

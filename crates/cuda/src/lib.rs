@@ -17,6 +17,7 @@ mod memory;
 mod module;
 mod nvrtc;
 mod search;
+mod slowdown;
 mod stream;
 
 pub use context::{Context, ContextGuard};
@@ -33,4 +34,5 @@ pub use memory::{
 pub use module::{Function, Module};
 pub use nvrtc::{Compiled, Nvrtc};
 pub use search::add_search_roots;
+pub use slowdown::Slowdown;
 pub use stream::{Event, OwnedStream, Stream};

@@ -1,7 +1,7 @@
 //! How fast is a kernel, how fast could it be, and what closes the gap?
 //!
 //! A [`stencil::Stencil`] is lowered to a [`Kernel`], and an [`Executable`] runs that on a GPU or
-//! the CPU. [`analyze`] checks a call, times it and finds its roof; [`timing`] times anything else.
+//! the CPU. [`analyze`] checks a call, times it and finds its roof; [`measure`] times anything else.
 //!
 //! ```
 //! use kernroof::stencil::Stencil;
@@ -37,6 +37,21 @@
 //! println!("{analysis}");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`measure`] takes a closure. It follows the work to a GPU, whichever library launches it.
+//!
+//! ```
+//! use kernroof::timing::{Options, with_setup};
+//!
+//! let numbers = std::cell::RefCell::new(Vec::new());
+//! let refill = || *numbers.borrow_mut() = Vec::from_iter((0..1000).rev());
+//! let mut sort = with_setup(refill, || numbers.borrow_mut().sort());
+//! let options = Options { samples: Some(50), ..Options::default() };
+//! let measurement = kernroof::measure(&mut sort, &options)?;
+//! assert_eq!(measurement.samples.len(), 50);
+//! println!("{measurement}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod analysis;
 pub mod command;
@@ -45,4 +60,5 @@ pub use analysis::{Analysis, Error, Limiter, Options as AnalysisOptions, Warning
 pub use kernroof_ir::{Constant, Kernel, Layout, Type, stencil};
 pub use kernroof_runtime::{Arguments, Executable, Gpu, Options as KernelOptions, Place, Target};
 pub use kernroof_timing as timing;
+pub use kernroof_timing::{Measurement, measure};
 pub use kernroof_units as units;

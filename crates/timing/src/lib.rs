@@ -29,7 +29,8 @@ mod warning;
 mod workload;
 
 pub use error::Error;
-pub use kernroof_cuda::OperationKind;
+pub use gpu::{Repeats, repeat};
+pub use kernroof_cuda::{Context, Device, Error as CudaError, OperationKind, Stream};
 pub use measurement::{Interval, KernelTime, Measurement, Stop, Timer};
 pub use options::{Cache, Options, OtherProfiler, Target};
 pub use provenance::Provenance;

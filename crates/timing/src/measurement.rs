@@ -151,6 +151,17 @@ impl Measurement {
         }
     }
 
+    /// The mean of the samples.
+    pub fn mean(&self) -> Seconds {
+        self.samples.iter().copied().sum::<Seconds>() / self.samples.len() as f64
+    }
+
+    /// The time below which `fraction` of the samples lie, interpolated. `None` outside 0 to 1.
+    pub fn quantile(&self, fraction: f64) -> Option<Seconds> {
+        ((0.0..=1.0).contains(&fraction) && !self.samples.is_empty())
+            .then(|| statistics::quantile(&statistics::sorted(&self.samples), fraction))
+    }
+
     fn write_headline(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.median)?;
         match self.samples.len() {

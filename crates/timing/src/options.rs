@@ -70,6 +70,10 @@ pub struct Options {
     pub precision: f64,
     /// Stop sampling after this long, with three samples at least. Warm-up may add half.
     pub budget: Seconds,
+    /// Warm up for this long at least, beyond the budget: for clocks that are slow to rise.
+    pub warm_up: Seconds,
+    /// Stop sampling after this long even if `samples` is fixed, with one sample at least.
+    pub time_limit: Seconds,
     /// The memory traffic of one call, if known: a rate that the GPU cannot reach is flagged.
     pub bytes: Option<Bytes>,
     /// What is known about other users of CUPTI.
@@ -84,6 +88,8 @@ impl Default for Options {
             samples: None,
             precision: 0.005,
             budget: Seconds(1.0),
+            warm_up: Seconds(0.0),
+            time_limit: Seconds(f64::INFINITY),
             bytes: None,
             other_profiler: OtherProfiler::Unknown,
         }
@@ -129,11 +135,19 @@ impl Options {
             0.0..=1.0,
             "a fraction from 0 to 1",
         )?;
+        for (name, time) in [("budget", self.budget), ("warm_up", self.warm_up)] {
+            within(
+                name,
+                time.0,
+                0.0..=f64::MAX,
+                "a finite time of 0 seconds or more",
+            )?;
+        }
         within(
-            "budget",
-            self.budget.0,
-            0.0..=f64::MAX,
-            "a finite time of 0 seconds or more",
+            "time_limit",
+            self.time_limit.0,
+            0.0..=f64::INFINITY,
+            "0 seconds or more",
         )?;
         within("bytes", bytes.0, 0.0..=f64::MAX, "finite and not negative")
     }

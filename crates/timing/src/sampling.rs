@@ -88,7 +88,8 @@ pub(crate) fn warm_up<S: Sampler>(
     options: &Options,
     clock: &impl Clock,
 ) -> Result<Vec<Seconds>, S::Error> {
-    let mut pace = Pace::new(clock, options.budget * WARM_UP_SHARE);
+    let earliest_end = clock.now() + options.warm_up;
+    let mut pace = Pace::new(clock, options.warm_up.max(options.budget * WARM_UP_SHARE));
     let mut previous: Option<Seconds> = None;
     loop {
         let mut window = pace.take(sampler, WARM_UP_WINDOW)?;
@@ -97,7 +98,7 @@ pub(crate) fn warm_up<S: Sampler>(
         }
         let level = median(&window);
         let settled = previous.is_some_and(|last| last - level <= last * SETTLED + S::RESOLUTION);
-        if settled || pace.is_over() {
+        if settled && clock.now() >= earliest_end || pace.is_over() {
             return Ok(window);
         }
         previous = Some(level);
@@ -114,7 +115,8 @@ pub(crate) fn collect<S: Sampler>(
     let limit = options
         .samples
         .map_or(options.budget, |_| Seconds(f64::INFINITY));
-    let mut pace = Pace::new(clock, limit);
+    let latest_end = clock.now() + options.time_limit;
+    let mut pace = Pace::new(clock, limit.min(options.time_limit));
     let mut times = Vec::new();
     // The interval is looked at only when the count has grown by half. Each look is a chance to
     // stop on a lucky run, and costs a sort.
@@ -131,7 +133,7 @@ pub(crate) fn collect<S: Sampler>(
             }
             goal += goal / 2;
         }
-        if times.len() >= FEWEST && pace.is_over() {
+        if times.len() >= FEWEST && pace.is_over() || clock.now() >= latest_end {
             break Stop::Budget;
         }
     };
@@ -232,6 +234,29 @@ mod tests {
             (samples.stop, samples.times.len(), calls),
             (Stop::Budget, 3, 4)
         );
+    }
+
+    #[test]
+    fn warm_up_lasts_as_long_as_asked() {
+        let options = Options {
+            warm_up: Seconds(3.0),
+            ..Options::default()
+        };
+        let (samples, calls, _) = run(options, |_| 1.0 / 1024.0);
+        assert_eq!((samples.times.len(), calls), (30, 3 * 1024 + 30));
+    }
+
+    #[test]
+    fn a_time_limit_overrules_a_fixed_count() {
+        for (limit, count) in [(0.0, 1), (2.5, 3)] {
+            let options = Options {
+                samples: Some(100),
+                time_limit: Seconds(limit),
+                ..Options::default()
+            };
+            let (samples, ..) = run(options, |_| 1.0);
+            assert_eq!((samples.stop, samples.times.len()), (Stop::Budget, count));
+        }
     }
 
     #[test]

@@ -24,6 +24,9 @@ pub enum Warning {
         first: Seconds,
         last: Seconds,
     },
+    Throttled {
+        by_heat: bool,
+    },
     TwoModes {
         fast: Seconds,
         slow: Seconds,
@@ -51,6 +54,7 @@ impl Warning {
             Self::WorkVaries { .. } => "work_varies",
             Self::HostBound { .. } => "host_bound",
             Self::Drift { .. } => "drift",
+            Self::Throttled { .. } => "throttled",
             Self::TwoModes { .. } => "two_modes",
             Self::BeyondHardware { .. } => "beyond_hardware",
             Self::NoCupti { .. } => "no_cupti",
@@ -95,6 +99,16 @@ impl fmt::Display for Warning {
                 f,
                 "the calls sped up from {first} to {last} while they were measured, as when \
                  clocks are still rising. Measure again, or take more samples"
+            ),
+            Self::Throttled { by_heat: true } => write!(
+                f,
+                "the GPU has lowered its clocks because it is too hot, so the time is longer than \
+                 it should be. Let it cool down, or check its cooling"
+            ),
+            Self::Throttled { by_heat: false } => write!(
+                f,
+                "the GPU's hardware has lowered its clocks, so the time is longer than it should \
+                 be. Check its power supply: `nvidia-smi -q -d PERFORMANCE` gives the reason"
             ),
             Self::TwoModes {
                 fast,

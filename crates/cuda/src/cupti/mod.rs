@@ -129,6 +129,8 @@ pub struct Operation {
     pub kind: OperationKind,
     /// A kernel's symbol, or a description such as `copy host to device`.
     pub name: String,
+    /// The number of the GPU that ran it.
+    pub device: u32,
     /// When it started, counted from the start of the trace.
     pub start: Seconds,
     /// When it ended.

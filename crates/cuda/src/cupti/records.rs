@@ -44,6 +44,7 @@ pub(super) struct Record {
 pub(super) struct Work {
     pub(super) kind: OperationKind,
     pub(super) name: String,
+    pub(super) device: u32,
     pub(super) grid: [u32; 3],
     pub(super) bytes: u64,
 }
@@ -61,6 +62,7 @@ pub(super) unsafe fn decode(record: *const u8) -> Option<Record> {
         let transfer = |kind, name: &str| Work {
             kind,
             name: name.into(),
+            device: word(32),
             grid: [0; 3],
             bytes: long(8),
         };
@@ -71,6 +73,7 @@ pub(super) unsafe fn decode(record: *const u8) -> Option<Record> {
                 let kernel = Work {
                     kind: OperationKind::Kernel,
                     name: text_at(record.add(104).cast::<*const c_char>().read_unaligned()),
+                    device: word(40),
                     grid: [52, 56, 60].map(word),
                     bytes: 0,
                 };

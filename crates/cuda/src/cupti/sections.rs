@@ -92,6 +92,7 @@ pub(super) fn split(
         sections[index].push(Operation {
             kind: work.kind,
             name: work.name,
+            device: work.device,
             start: seconds(record.start),
             end: seconds(record.end),
             grid: work.grid,
@@ -190,6 +191,7 @@ mod tests {
                 Some(Work {
                     kind,
                     name: "k".into(),
+                    device: 0,
                     grid: [1; 3],
                     bytes: 0,
                 }),

@@ -3,6 +3,7 @@
 mod callable;
 mod pending;
 mod profiler;
+mod repeat;
 mod result;
 
 use kernroof::timing::{self, Cache, Error, Options, Target};
@@ -22,6 +23,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<KernelTime>()?;
     module.add_class::<Measurement>()?;
     module.add_class::<MeasurementWarning>()?;
+    module.add_function(wrap_pyfunction!(repeat::repeat, module)?)?;
     module.add_function(wrap_pyfunction!(measure, module)?)
 }
 
@@ -37,11 +39,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// budget: the seconds after which sampling stops; 1 by default.
 /// precision: stop sooner once the median is known to this fraction; 0.005 by default.
 /// samples: take exactly this many, whatever the budget and the precision.
+/// warm_up: the seconds that warm-up lasts at least; 0 by default.
 /// bytes: the memory traffic of one call. A rate that the GPU cannot reach gives a warning.
 #[pyfunction]
 #[pyo3(signature = (
     r#fn, /, *, setup=None, cache=None, device=None, stream=None, budget=None, precision=None,
-    samples=None, bytes=None
+    samples=None, warm_up=None, bytes=None
 ))]
 #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
 fn measure<'py>(
@@ -53,6 +56,7 @@ fn measure<'py>(
     budget: Option<f64>,
     precision: Option<f64>,
     samples: Option<i64>,
+    warm_up: Option<f64>,
     bytes: Option<f64>,
 ) -> PyResult<Measurement> {
     let (py, defaults) = (r#fn.py(), Options::default());
@@ -62,15 +66,21 @@ fn measure<'py>(
         samples: samples.map(parse_samples).transpose()?,
         budget: budget.map_or(defaults.budget, Seconds),
         precision: precision.unwrap_or(defaults.precision),
+        warm_up: warm_up.map_or(defaults.warm_up, Seconds),
         bytes: bytes.map(Bytes),
         other_profiler: other_profiler(py),
         target: parse_target(device, stream.map(streams::read).transpose()?)?,
+        ..defaults
     };
-    match timing::measure(&mut callable, &options) {
-        Ok(measurement) => Measurement::new(py, measurement),
-        Err(Error::Workload(raised)) => Err(raised),
-        Err(Error::Cuda(error)) => Err(from_cuda(error)),
-        Err(error @ Error::BadOption { .. }) => Err(PyValueError::new_err(error.to_string())),
+    let measurement = timing::measure(&mut callable, &options).map_err(from_timing)?;
+    Measurement::new(py, measurement)
+}
+
+fn from_timing(error: Error<PyErr>) -> PyErr {
+    match error {
+        Error::Workload(raised) => raised,
+        Error::Cuda(error) => from_cuda(error),
+        Error::BadOption { .. } => PyValueError::new_err(error.to_string()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! A measurement as Python sees it. Times are floats, in seconds.
 
 use kernroof::timing::{self, OperationKind};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -33,6 +34,21 @@ impl Measurement {
     #[getter]
     fn interval(&self) -> (f64, f64) {
         (self.inner.interval.low.0, self.inner.interval.high.0)
+    }
+
+    /// The mean of the samples.
+    #[getter]
+    fn mean(&self) -> f64 {
+        self.inner.mean().0
+    }
+
+    /// The time below which this fraction of the samples lie, interpolated between two of them.
+    #[pyo3(signature = (fraction, /))]
+    fn quantile(&self, fraction: f64) -> PyResult<f64> {
+        let time = self.inner.quantile(fraction).map(|time| time.0);
+        time.ok_or_else(|| {
+            PyValueError::new_err(format!("a quantile must be from 0 to 1, not {fraction}"))
+        })
     }
 
     /// The calls that each sample is the mean of. Above 1 only on the CPU.

@@ -43,6 +43,27 @@ pub(crate) fn measure<W: Workload>(
     Ok(measurement)
 }
 
+/// One call to a sample, in a warm cache. A fixed count of samples comes without any warm-up.
+pub(crate) fn measure_single_calls<W: Workload>(
+    workload: &mut W,
+    options: &Options,
+    clock: &impl Clock,
+) -> Result<Measurement, Error<W::Error>> {
+    let mut sampler = InnerLoop {
+        may_grow: false,
+        calls: 1,
+        overhead: cost_of_reading(clock),
+        workload,
+        eviction: None,
+        clock,
+    };
+    if options.samples.is_none() {
+        sampling::warm_up(&mut sampler, options, clock).map_err(Error::Workload)?;
+    }
+    let samples = sampling::collect(&mut sampler, options, clock).map_err(Error::Workload)?;
+    Ok(Measurement::from_samples(samples, Timer::Cpu, Cache::Warm))
+}
+
 fn cost_of_reading(clock: &impl Clock) -> Seconds {
     median(&[(); 101].map(|()| {
         let start = clock.now();

@@ -7,13 +7,15 @@
 //! 3. `synchronized`: the host's clock, for calls that defeat the gate or leave the stream.
 
 mod events;
+mod repeat;
 mod synchronized;
 mod tally;
 mod traced;
 
-use kernroof_cuda::{Context, DeviceBuffer, Stream, driver_is_initialised};
+use kernroof_cuda::{Context, DeviceBuffer, Slowdown, Stream, driver_is_initialised};
 use kernroof_units::{Bytes, Seconds};
 
+pub use self::repeat::{Repeats, repeat};
 use self::synchronized::HostClock;
 use crate::clock::Clock;
 use crate::statistics::median;
@@ -96,6 +98,7 @@ impl Gpu {
         };
 
         warnings.append(&mut measurement.warnings);
+        warnings.extend(self.throttling());
         warnings.extend(diagnosis::host_bound(host, measurement.median));
         if let Some(bytes) = options.bytes {
             warnings.extend(self.check_rate(bytes, measurement.median)?);
@@ -103,6 +106,13 @@ impl Gpu {
         measurement.host = Some(host);
         measurement.warnings = warnings;
         Ok(Verdict::Measured(Box::new(measurement)))
+    }
+
+    /// Throttling that began before the measurement, and so shows as no drift.
+    fn throttling(&self) -> Option<Warning> {
+        let slowdown = self.contexts[0].device().ok()?.slowdown()?;
+        let by_heat = slowdown == Slowdown::Heat;
+        Some(Warning::Throttled { by_heat })
     }
 
     fn check_rate(&self, bytes: Bytes, time: Seconds) -> kernroof_cuda::Result<Option<Warning>> {

@@ -154,6 +154,7 @@ mod tests {
         Operation {
             kind: OperationKind::Kernel,
             name: name.into(),
+            device: 0,
             start: Seconds(start),
             end: Seconds(end),
             grid: [1; 3],
