@@ -73,6 +73,18 @@ impl Context {
         // SAFETY: the call takes no arguments.
         unsafe { call!(cuCtxSynchronize()) }
     }
+
+    /// Tells a profiler that was started with `--profile-from-start off` to record, or to stop.
+    pub fn set_profiling(self, on: bool) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: neither call takes arguments.
+        unsafe {
+            match on {
+                true => call!(cuProfilerStart()),
+                false => call!(cuProfilerStop()),
+            }
+        }
+    }
 }
 
 impl Drop for ContextGuard {

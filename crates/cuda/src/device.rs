@@ -11,8 +11,12 @@ use crate::{Context, Error, Result};
 
 /// Values of `CUdevice_attribute`.
 mod attribute {
+    pub const MAX_THREADS_PER_BLOCK: i32 = 1;
+    pub const MAX_SHARED_MEMORY_PER_BLOCK: i32 = 8;
+    pub const MAX_REGISTERS_PER_BLOCK: i32 = 12;
     pub const CLOCK_RATE: i32 = 13;
     pub const MULTIPROCESSOR_COUNT: i32 = 16;
+    pub const ECC_ENABLED: i32 = 32;
     pub const MEMORY_CLOCK_RATE: i32 = 36;
     pub const GLOBAL_MEMORY_BUS_WIDTH: i32 = 37;
     pub const L2_CACHE_SIZE: i32 = 38;
@@ -21,6 +25,7 @@ mod attribute {
     pub const COMPUTE_CAPABILITY_MINOR: i32 = 76;
     pub const MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: i32 = 81;
     pub const MAX_REGISTERS_PER_MULTIPROCESSOR: i32 = 82;
+    pub const MAX_BLOCKS_PER_MULTIPROCESSOR: i32 = 106;
 }
 
 /// A GPU or MIG slice that this process can see.
@@ -42,6 +47,16 @@ pub struct Properties {
     pub registers_per_multiprocessor: u32,
     /// The shared memory of one of them.
     pub shared_bytes_per_multiprocessor: usize,
+    /// The most blocks that can be resident on one of them.
+    pub blocks_per_multiprocessor: u32,
+    /// The most threads in a block.
+    pub threads_per_block: u32,
+    /// The most 32-bit registers of a block.
+    pub registers_per_block: u32,
+    /// The shared memory that a block can have without opting in to more.
+    pub shared_bytes_per_block: usize,
+    /// Whether memory is protected by error correction.
+    pub ecc: bool,
     /// The size of the L2 cache.
     pub l2_bytes: usize,
     /// The size of device memory.
@@ -165,6 +180,11 @@ impl Device {
             registers_per_multiprocessor: self.attribute(MAX_REGISTERS_PER_MULTIPROCESSOR)?,
             shared_bytes_per_multiprocessor: self.attribute(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?
                 as usize,
+            blocks_per_multiprocessor: self.attribute(MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+            threads_per_block: self.attribute(MAX_THREADS_PER_BLOCK)?,
+            registers_per_block: self.attribute(MAX_REGISTERS_PER_BLOCK)?,
+            shared_bytes_per_block: self.attribute(MAX_SHARED_MEMORY_PER_BLOCK)? as usize,
+            ecc: self.attribute(ECC_ENABLED)? != 0,
             l2_bytes: self.l2_bytes()?,
             memory_bytes,
             clock: from_kilohertz(self.attribute(CLOCK_RATE)?),

@@ -42,6 +42,8 @@ functions!(Driver {
     fn cuCtxPopCurrent_v2(*mut Handle);
     fn cuCtxSynchronize();
     fn cuCtxGetSharedMemConfig(*mut c_int);
+    fn cuProfilerStart();
+    fn cuProfilerStop();
     fn cuStreamCreate(*mut Handle, c_uint);
     fn cuStreamDestroy_v2(Handle);
     fn cuStreamSynchronize(Handle);

@@ -19,6 +19,7 @@ mod nvrtc;
 mod search;
 mod slowdown;
 mod stream;
+mod tachometer;
 
 pub use context::{Context, ContextGuard};
 pub use cupti::{Operation, OperationKind, Trace, cupti_library};
@@ -36,3 +37,4 @@ pub use nvrtc::{Compiled, Nvrtc};
 pub use search::add_search_roots;
 pub use slowdown::Slowdown;
 pub use stream::{Event, OwnedStream, Stream};
+pub use tachometer::Tachometer;

@@ -52,16 +52,25 @@ impl Stream {
     }
 }
 
-/// A stream of one's own, which does not synchronise with the default stream.
+/// A stream of one's own.
 #[derive(Debug)]
 pub struct OwnedStream(Handle);
 
 impl OwnedStream {
-    /// Creates one in the current context.
+    /// Creates one in the current context, which does not synchronise with the default stream.
     pub fn new() -> Result<Self> {
+        Self::with_flags(STREAM_NON_BLOCKING)
+    }
+
+    /// Creates one that takes turns with the default stream, as `cudaStreamCreate` does.
+    pub fn blocking() -> Result<Self> {
+        Self::with_flags(0)
+    }
+
+    fn with_flags(flags: c_uint) -> Result<Self> {
         let mut handle = 0;
         // SAFETY: the pointer is to a live handle.
-        unsafe { call!(cuStreamCreate(&mut handle, STREAM_NON_BLOCKING)) }?;
+        unsafe { call!(cuStreamCreate(&mut handle, flags)) }?;
         Ok(Self(handle))
     }
 
