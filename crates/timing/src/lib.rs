@@ -25,6 +25,7 @@ mod options;
 mod provenance;
 mod sampling;
 mod statistics;
+mod stopping;
 mod warning;
 mod workload;
 
@@ -34,8 +35,9 @@ pub use kernroof_cuda::{Context, Device, Error as CudaError, OperationKind, Stre
 pub use measurement::{Interval, KernelTime, Measurement, Stop, Timer};
 pub use options::{Cache, Options, OtherProfiler, Target};
 pub use provenance::Provenance;
+pub use stopping::Rule;
 pub use warning::Warning;
-pub use workload::{Outcome, Workload, with_setup};
+pub use workload::{Mark, Outcome, Workload, with_setup};
 
 use clock::SystemClock;
 use gpu::{Gpu, Verdict};
@@ -74,5 +76,25 @@ pub fn measure<W: Workload>(
             measurement.warnings.splice(..0, warnings);
             Ok(measurement)
         }
+    }
+}
+
+/// Times calls of `workload` on the host's clock alone, until every GPU in use is idle.
+///
+/// That is what a caller who needs the result waits for. There is no warm-up and no profiler is
+/// attached, so a request for one sample makes exactly one call.
+pub fn measure_end_to_end<W: Workload>(
+    workload: &mut W,
+    options: &Options,
+) -> Result<Measurement, Error<W::Error>> {
+    options.check()?;
+    let clock = SystemClock::new();
+    let _current = match options.target {
+        Target::Gpu { context, .. } => Some(context.enter()?),
+        Target::Cpu | Target::Automatic => None,
+    };
+    match Gpu::for_target(options.target)? {
+        Some(gpu) => gpu.measure_end_to_end(workload, options, &clock),
+        None => cpu::measure_single_calls(workload, options, &clock),
     }
 }

@@ -6,7 +6,7 @@ use kernroof_cuda::{Context, Stream};
 use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Rule};
 
 /// Whose time is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,10 @@ pub struct Options {
     pub precision: f64,
     /// Stop sampling after this long, with three samples at least. Warm-up may add half.
     pub budget: Seconds,
+    /// When to stop within the budget.
+    pub rule: Rule,
+    /// The rule is not met by fewer samples than this.
+    pub min_samples: usize,
     /// Warm up for this long at least, beyond the budget: for clocks that are slow to rise.
     pub warm_up: Seconds,
     /// Stop sampling after this long even if `samples` is fixed, with one sample at least.
@@ -88,6 +92,10 @@ impl Default for Options {
             samples: None,
             precision: 0.005,
             budget: Seconds(1.0),
+            rule: Rule::Steady {
+                patience: Seconds(f64::INFINITY),
+            },
+            min_samples: 0,
             warm_up: Seconds(0.0),
             time_limit: Seconds(f64::INFINITY),
             bytes: None,

@@ -6,11 +6,10 @@
 use kernroof_units::Seconds;
 
 use crate::clock::Clock;
-use crate::statistics::{median, median_with_interval};
+use crate::statistics::median;
+use crate::stopping::Judge;
 use crate::{Options, Stop};
 
-/// Fewer than this can agree by chance, and cannot show drift or a second mode.
-const FEWEST_WHEN_STEADY: usize = 30;
 /// The fewest whose median survives an outlier.
 const FEWEST: usize = 3;
 /// Bounds the memory of a trace.
@@ -34,6 +33,11 @@ pub(crate) trait Sampler {
 
     /// Warm-up is over: stop adapting, and forget what was seen so far.
     fn start_counting(&mut self) {}
+
+    /// The calls that each sample is the mean of.
+    fn calls_per_sample(&self) -> u64 {
+        1
+    }
 }
 
 /// The samples that count. There is one at least.
@@ -118,20 +122,12 @@ pub(crate) fn collect<S: Sampler>(
     let latest_end = clock.now() + options.time_limit;
     let mut pace = Pace::new(clock, limit.min(options.time_limit));
     let mut times = Vec::new();
-    // The interval is looked at only when the count has grown by half. Each look is a chance to
-    // stop on a lucky run, and costs a sort.
-    let mut goal = options.samples.unwrap_or(FEWEST_WHEN_STEADY);
+    let mut judge = Judge::new(options, S::RESOLUTION, sampler.calls_per_sample());
+    let start = clock.now();
     let stop = loop {
-        times.extend(pace.take(sampler, goal - times.len())?);
-        if times.len() >= goal {
-            if options.samples.is_some() {
-                break Stop::Count;
-            }
-            let (median, interval) = median_with_interval(&times);
-            if interval.reach_from(median) <= (median * options.precision).max(S::RESOLUTION) {
-                break Stop::Steady;
-            }
-            goal += goal / 2;
+        times.extend(pace.take(sampler, judge.wanted())?);
+        if let Some(stop) = judge.verdict(&times, clock.now() - start) {
+            break stop;
         }
         if times.len() >= FEWEST && pace.is_over() || clock.now() >= latest_end {
             break Stop::Budget;
@@ -148,6 +144,7 @@ pub(crate) fn collect<S: Sampler>(
 mod tests {
     use super::*;
     use crate::clock::ScriptedClock;
+    use crate::statistics::median_with_interval;
 
     /// Call number `n` takes `time(n)` seconds.
     struct Script<'a, F> {

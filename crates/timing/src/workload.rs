@@ -26,6 +26,20 @@ pub trait Workload {
         false
     }
 
+    /// Whether only a part of each call counts. Whoever says so also defines `run_marked`.
+    fn marks_its_part(&self) -> bool {
+        false
+    }
+
+    /// Like `run`, but calls `mark` once where the part that counts starts, and once where it
+    /// stops. `mark` may wait for the GPU.
+    fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), Self::Error> {
+        mark(Mark::Start);
+        self.run()?;
+        mark(Mark::Stop);
+        Ok(())
+    }
+
     /// Called between samples, untimed. An error ends the measurement.
     fn check_interrupt(&mut self) -> Result<(), Self::Error> {
         Ok(())
@@ -35,6 +49,26 @@ pub trait Workload {
     fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T {
         wait()
     }
+}
+
+/// An end of the part of a call that counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// What follows counts.
+    Start,
+    /// What follows does not.
+    Stop,
+}
+
+/// Makes a call, and passes on exactly one start and then one stop, whatever the workload marks.
+pub(crate) fn run_part<W: Workload>(
+    workload: &mut W,
+    mut on_mark: impl FnMut(Mark),
+) -> Result<(), W::Error> {
+    let mut due = [Mark::Start, Mark::Stop].into_iter().peekable();
+    workload.run_marked(&mut |mark| due.next_if_eq(&mark).into_iter().for_each(&mut on_mark))?;
+    due.for_each(on_mark);
+    workload.finish()
 }
 
 /// What a closure may return to be a [`Workload`].
@@ -104,6 +138,14 @@ impl<S: Workload, R: Workload<Error = S::Error>> Workload for WithSetup<S, R> {
 
     fn has_setup(&self) -> bool {
         true
+    }
+
+    fn marks_its_part(&self) -> bool {
+        self.run.marks_its_part()
+    }
+
+    fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), S::Error> {
+        self.run.run_marked(mark)
     }
 
     fn check_interrupt(&mut self) -> Result<(), S::Error> {

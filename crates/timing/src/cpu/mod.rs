@@ -8,6 +8,7 @@ use self::eviction::Eviction;
 use crate::clock::Clock;
 use crate::sampling::{self, Sampler};
 use crate::statistics::median;
+use crate::workload::run_part;
 use crate::{Cache, Error, Measurement, Options, Timer, Warning, Workload};
 
 /// Thousands of clock readings long, yet short enough for most samples to miss the timer interrupt.
@@ -20,6 +21,24 @@ pub(crate) fn measure<W: Workload>(
     options: &Options,
     clock: &impl Clock,
 ) -> Result<Measurement, Error<W::Error>> {
+    measure_with(workload, options, clock, true)
+}
+
+/// Without warm-up, and so without a loop.
+pub(crate) fn measure_single_calls<W: Workload>(
+    workload: &mut W,
+    options: &Options,
+    clock: &impl Clock,
+) -> Result<Measurement, Error<W::Error>> {
+    measure_with(workload, options, clock, false)
+}
+
+fn measure_with<W: Workload>(
+    workload: &mut W,
+    options: &Options,
+    clock: &impl Clock,
+    warms_up: bool,
+) -> Result<Measurement, Error<W::Error>> {
     let (eviction, warning) = match (options.cache == Some(Cache::Cold)).then(Eviction::new) {
         Some(Ok(eviction)) => (Some(eviction), None),
         Some(Err(reason)) => (None, Some(Warning::CacheNotFlushed { reason })),
@@ -27,41 +46,22 @@ pub(crate) fn measure<W: Workload>(
     };
     let cache = eviction.as_ref().map_or(Cache::Warm, |_| Cache::Cold);
     let mut sampler = InnerLoop {
-        may_grow: eviction.is_none() && !workload.has_setup(),
+        may_grow: eviction.is_none() && !workload.has_setup() && !workload.marks_its_part(),
         calls: 1,
         overhead: cost_of_reading(clock),
         workload,
         eviction,
         clock,
     };
-    sampling::warm_up(&mut sampler, options, clock).map_err(Error::Workload)?;
+    if warms_up {
+        sampling::warm_up(&mut sampler, options, clock).map_err(Error::Workload)?;
+    }
     let samples = sampling::collect(&mut sampler, options, clock).map_err(Error::Workload)?;
 
     let mut measurement = Measurement::from_samples(samples, Timer::Cpu, cache);
     measurement.calls_per_sample = sampler.calls;
     measurement.warnings.extend(warning);
     Ok(measurement)
-}
-
-/// One call to a sample, in a warm cache. A fixed count of samples comes without any warm-up.
-pub(crate) fn measure_single_calls<W: Workload>(
-    workload: &mut W,
-    options: &Options,
-    clock: &impl Clock,
-) -> Result<Measurement, Error<W::Error>> {
-    let mut sampler = InnerLoop {
-        may_grow: false,
-        calls: 1,
-        overhead: cost_of_reading(clock),
-        workload,
-        eviction: None,
-        clock,
-    };
-    if options.samples.is_none() {
-        sampling::warm_up(&mut sampler, options, clock).map_err(Error::Workload)?;
-    }
-    let samples = sampling::collect(&mut sampler, options, clock).map_err(Error::Workload)?;
-    Ok(Measurement::from_samples(samples, Timer::Cpu, Cache::Warm))
 }
 
 fn cost_of_reading(clock: &impl Clock) -> Seconds {
@@ -87,6 +87,11 @@ impl<W: Workload, C: Clock> InnerLoop<'_, W, C> {
         self.workload.setup()?;
         if let Some(eviction) = &self.eviction {
             self.workload.while_waiting(|| eviction.run());
+        }
+        if self.workload.marks_its_part() {
+            let mut ends = [Seconds(0.0); 2];
+            run_part(self.workload, |mark| ends[mark as usize] = self.clock.now())?;
+            return Ok((ends[1] - ends[0] - self.overhead).max(Seconds(0.0)));
         }
         let start = self.clock.now();
         for _ in 0..self.calls {
@@ -119,13 +124,17 @@ impl<W: Workload, C: Clock> Sampler for InnerLoop<'_, W, C> {
     fn start_counting(&mut self) {
         self.may_grow = false;
     }
+
+    fn calls_per_sample(&self) -> u64 {
+        self.calls
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::clock::ScriptedClock;
-    use crate::with_setup;
+    use crate::{Mark, with_setup};
 
     fn slow_clock() -> ScriptedClock {
         ScriptedClock {
@@ -185,6 +194,35 @@ mod tests {
         let clock = slow_clock();
         let mut workload = with_setup(Deferred(&clock, 1e-3), Deferred(&clock, 2e-6));
         let measurement = measure(&mut workload, &Options::cpu(), &clock).unwrap();
+        assert_close(measurement.median, 2e-6);
+    }
+
+    #[test]
+    fn only_the_marked_part_of_a_call_counts() {
+        struct Marked<'a>(&'a ScriptedClock);
+
+        impl Workload for Marked<'_> {
+            type Error = std::convert::Infallible;
+
+            fn run(&mut self) -> Result<(), Self::Error> {
+                self.run_marked(&mut drop)
+            }
+
+            fn marks_its_part(&self) -> bool {
+                true
+            }
+
+            fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), Self::Error> {
+                for (time, end) in [(1e-3, Mark::Start), (2e-6, Mark::Stop), (1e-3, Mark::Stop)] {
+                    self.0.advance(time);
+                    mark(end);
+                }
+                Ok(())
+            }
+        }
+
+        let clock = slow_clock();
+        let measurement = measure(&mut Marked(&clock), &Options::cpu(), &clock).unwrap();
         assert_close(measurement.median, 2e-6);
     }
 

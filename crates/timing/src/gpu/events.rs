@@ -8,7 +8,7 @@
 use kernroof_cuda::{Event, Gate};
 use kernroof_units::Seconds;
 
-use super::{Rig, synchronized};
+use super::{Moment, Rig, synchronized};
 use crate::clock::Clock;
 use crate::sampling::{self, Sampler};
 use crate::statistics::median;
@@ -125,6 +125,9 @@ impl<'a, 'r, W: Workload, C: Clock> Gated<'a, 'r, W, C> {
 
     fn read(&mut self, call: Call) -> Result<Reading, Error<W::Error>> {
         if call == Call::Workload {
+            if self.rig.workload.marks_its_part() {
+                return self.read_part();
+            }
             self.rig.prepare()?;
         }
         let _current = self.rig.context().enter()?;
@@ -151,6 +154,38 @@ impl<'a, 'r, W: Workload, C: Clock> Gated<'a, 'r, W, C> {
             afterwards: self.clock.now() - stopped_at,
             between_events: self.stop.since(&self.start)?,
             gate_held,
+        })
+    }
+
+    /// The same steps as `read`, taken from within the call.
+    fn read_part(&mut self) -> Result<Reading, Error<W::Error>> {
+        let _current = self.rig.context().enter()?;
+        let stream = self.rig.gpu.stream;
+        let (mut gate, mut closed) = (Some(&mut self.gate), None);
+        let [mut closed_at, mut opened_at, mut stopped_at, mut idle_at] = [Seconds(0.0); 4];
+        self.rig.call(|moment| {
+            match moment {
+                Moment::Start => {
+                    closed_at = self.clock.now();
+                    let close = gate.take().map(|gate| gate.close(stream, self.limit));
+                    closed = close.transpose()?;
+                    self.start.record(stream)?;
+                }
+                Moment::Queued => {
+                    self.stop.record(stream)?;
+                    drop(closed.take());
+                    opened_at = self.clock.now();
+                    self.stop.synchronize()?;
+                    stopped_at = self.clock.now();
+                }
+                Moment::Idle => idle_at = self.clock.now(),
+            }
+            Ok(())
+        })?;
+        Ok(Reading {
+            afterwards: idle_at - stopped_at,
+            between_events: self.stop.since(&self.start)?,
+            gate_held: opened_at - closed_at < self.limit,
         })
     }
 }

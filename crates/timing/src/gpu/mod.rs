@@ -19,7 +19,10 @@ pub use self::repeat::{Repeats, repeat};
 use self::synchronized::HostClock;
 use crate::clock::Clock;
 use crate::statistics::median;
-use crate::{Cache, Error, Measurement, Options, Target, Warning, Workload, diagnosis, sampling};
+use crate::workload::run_part;
+use crate::{
+    Cache, Error, Mark, Measurement, Options, Target, Warning, Workload, diagnosis, sampling,
+};
 
 /// The L2 cache does not replace strictly the oldest line, so writing its size is not enough.
 const FLUSH_OVERSIZE: usize = 2;
@@ -64,16 +67,7 @@ impl Gpu {
         options: &Options,
         clock: &impl Clock,
     ) -> Result<Verdict, Error<W::Error>> {
-        let mut warnings = Vec::new();
-        let mut rig = Rig {
-            gpu: self,
-            workload,
-            flush_buffers: Vec::new(),
-        };
-        rig.wait()?;
-        if options.cache != Some(Cache::Warm) {
-            warnings.extend(rig.allocate_flush_buffers()?);
-        }
+        let (mut rig, mut warnings) = self.rig(workload, options)?;
 
         // Tracing slows every CUDA call, so the host's time is taken before it starts.
         let host = median(&sampling::warm_up(
@@ -108,6 +102,40 @@ impl Gpu {
         Ok(Verdict::Measured(Box::new(measurement)))
     }
 
+    pub(crate) fn measure_end_to_end<W: Workload>(
+        &self,
+        workload: &mut W,
+        options: &Options,
+        clock: &impl Clock,
+    ) -> Result<Measurement, Error<W::Error>> {
+        let (mut rig, warnings) = self.rig(workload, options)?;
+        let mut measurement = synchronized::measure(&mut rig, options, clock)?;
+        measurement.warnings.extend(warnings);
+        Ok(measurement)
+    }
+
+    fn rig<'a, W: Workload>(
+        &'a self,
+        workload: &'a mut W,
+        options: &Options,
+    ) -> kernroof_cuda::Result<(Rig<'a, W>, Vec<Warning>)> {
+        let mut rig = Rig {
+            gpu: self,
+            workload,
+            flush_buffers: Vec::new(),
+        };
+        rig.wait()?;
+        let warning = match options.cache {
+            Some(Cache::Warm) => None,
+            _ => rig.allocate_flush_buffers()?,
+        };
+        Ok((rig, Vec::from_iter(warning)))
+    }
+
+    fn synchronize(&self) -> kernroof_cuda::Result<()> {
+        (self.contexts.iter()).try_for_each(|context| context.synchronize())
+    }
+
     /// Throttling that began before the measurement, and so shows as no drift.
     fn throttling(&self) -> Option<Warning> {
         let slowdown = self.contexts[0].device().ok()?.slowdown()?;
@@ -125,6 +153,26 @@ impl Gpu {
             device.peak_bandwidth(),
         ))
     }
+}
+
+/// The moments of a call at which a timer acts, in order.
+#[derive(Clone, Copy)]
+enum Moment {
+    /// The cache is as it should be, and the device idle.
+    Start,
+    /// The host has queued the work.
+    Queued,
+    /// The device is idle again.
+    Idle,
+}
+
+/// Queues the writes that push everything else out of the caches.
+fn flush(buffers: &[(Context, DeviceBuffer)]) -> kernroof_cuda::Result<()> {
+    buffers.iter().try_for_each(|(context, buffer)| {
+        let _current = context.enter()?;
+        // Not zero, which the hardware might compress or clear without passing the cache.
+        buffer.fill(0xa5, Stream::DEFAULT)
+    })
 }
 
 /// A workload on its GPU, with the steps that come before and after each timed call.
@@ -172,22 +220,56 @@ impl<W: Workload> Rig<'_, W> {
         Ok(None)
     }
 
-    /// Runs the setup, then flushes the cache, and leaves the device idle.
+    /// Runs the setup, then flushes the cache unless a mark will, and leaves the device idle.
     fn prepare(&mut self) -> Result<(), Error<W::Error>> {
         self.workload.check_interrupt().map_err(Error::Workload)?;
         if self.workload.has_setup() {
             self.workload.setup().map_err(Error::Workload)?;
             self.wait()?;
         }
-        if self.cache() == Cache::Cold {
-            for (context, buffer) in &self.flush_buffers {
-                let _current = context.enter()?;
-                // Not zero, which the hardware might compress or clear without passing the cache.
-                buffer.fill(0xa5, Stream::DEFAULT)?;
-            }
+        if self.cache() == Cache::Cold && !self.workload.marks_its_part() {
+            flush(&self.flush_buffers)?;
             self.wait()?;
         }
         Ok(())
+    }
+
+    /// Prepares and makes one call, and tells a timer of the moments of the part that counts.
+    fn call(
+        &mut self,
+        mut at: impl FnMut(Moment) -> kernroof_cuda::Result<()>,
+    ) -> Result<(), Error<W::Error>> {
+        self.prepare()?;
+        if !self.workload.marks_its_part() {
+            at(Moment::Start)?;
+            self.run()?;
+            at(Moment::Queued)?;
+            self.finish()?;
+            return Ok(at(Moment::Idle)?);
+        }
+        let (gpu, buffers) = (self.gpu, &self.flush_buffers);
+        let mut on_mark = |mark| match mark {
+            Mark::Start => {
+                gpu.synchronize()?;
+                flush(buffers)?;
+                gpu.synchronize()?;
+                at(Moment::Start)
+            }
+            Mark::Stop => {
+                at(Moment::Queued)?;
+                gpu.synchronize()?;
+                at(Moment::Idle)
+            }
+        };
+        let mut outcome = Ok(());
+        run_part(self.workload, |mark| {
+            if outcome.is_ok() {
+                outcome = on_mark(mark);
+            }
+        })
+        .map_err(Error::Workload)?;
+        outcome?;
+        Ok(self.wait()?)
     }
 
     fn run(&mut self) -> Result<(), Error<W::Error>> {
@@ -202,12 +284,7 @@ impl<W: Workload> Rig<'_, W> {
 
     /// Waits until every device is idle.
     fn wait(&mut self) -> kernroof_cuda::Result<()> {
-        let contexts = &self.gpu.contexts;
-        let synchronize = || {
-            contexts
-                .iter()
-                .try_for_each(|context| context.synchronize())
-        };
-        self.workload.while_waiting(synchronize)
+        let gpu = self.gpu;
+        self.workload.while_waiting(|| gpu.synchronize())
     }
 }

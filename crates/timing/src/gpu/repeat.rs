@@ -60,12 +60,7 @@ pub fn repeat<W: Workload>(
         let measurement = cpu::measure_single_calls(stopwatch.workload, options, clock)?;
         return Ok(Repeats::without_gpu_work(measurement, devices));
     };
-    let mut rig = Rig {
-        gpu: &gpu,
-        workload: &mut stopwatch,
-        flush_buffers: Vec::new(),
-    };
-    rig.wait()?;
+    let (mut rig, _) = gpu.rig(&mut stopwatch, options)?;
     let mut repeats = match with_cupti(&mut rig, options, kept_back, devices) {
         Err(Error::Cuda(reason)) if traced::is_fault_of_cupti(&reason) => {
             let mut repeats = with_events(&mut rig, options, devices)?;
@@ -129,11 +124,7 @@ fn with_cupti<W: Workload>(
         return Ok(Repeats::without_gpu_work(measurement, devices));
     }
     if !is_fixed {
-        for _ in 0..count {
-            rig.prepare()?;
-            rig.run()?;
-            rig.finish()?;
-        }
+        (0..count).try_for_each(|_| rig.call(|_| Ok(())))?;
     }
     let Some(measurement) = measurement else {
         let samples = Samples {

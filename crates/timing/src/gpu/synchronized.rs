@@ -44,16 +44,13 @@ impl<'a, 'r, W: Workload, C: Clock> HostClock<'a, 'r, W, C> {
     }
 
     fn sample(&mut self) -> Result<Seconds, Error<W::Error>> {
-        self.rig.prepare()?;
-        let start = self.clock.now();
-        self.rig.run()?;
-        let returned = self.clock.now();
-        self.rig.finish()?;
-        let end = if self.includes_wait {
-            self.clock.now()
-        } else {
-            returned
-        };
+        let mut times = [Seconds(0.0); 3];
+        self.rig.call(|moment| {
+            times[moment as usize] = self.clock.now();
+            Ok(())
+        })?;
+        let [start, queued, idle] = times;
+        let end = if self.includes_wait { idle } else { queued };
         Ok(end - start)
     }
 }

@@ -6,8 +6,8 @@
 use kernroof_cuda::{Operation, Trace};
 use kernroof_units::Seconds;
 
-use super::Rig;
 use super::tally::Tally;
+use super::{Moment, Rig};
 use crate::clock::Clock;
 use crate::sampling::{self, Sampler, Samples};
 use crate::{Error, Measurement, Options, OtherProfiler, Timer, Workload};
@@ -64,11 +64,11 @@ impl<'a, 'r, W: Workload> Traced<'a, 'r, W> {
     /// The work of `count` more calls.
     pub(super) fn record(&mut self, count: usize) -> Result<Vec<Vec<Operation>>, Error<W::Error>> {
         for _ in 0..count {
-            self.rig.prepare()?;
-            self.trace.open_section()?;
-            self.rig.run()?;
-            self.rig.finish()?;
-            self.trace.close_section()?;
+            self.rig.call(|moment| match moment {
+                Moment::Start => self.trace.open_section(),
+                Moment::Queued => Ok(()),
+                Moment::Idle => self.trace.close_section(),
+            })?;
         }
         // Another thread may have launched something between the last wait and the section's end.
         self.rig.wait()?;
