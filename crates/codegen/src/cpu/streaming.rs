@@ -11,22 +11,27 @@ use crate::writer::{Writer, emit};
 /// The longest run of one output that is staged: long enough for memory to see it as sequential.
 const RUN_BYTES: i64 = 1024 + 2 * LINE_BYTES;
 
+/// The width of a streaming store. A wider one could not take its data from the stores before it.
+fn piece_bytes(sweep: &Sweep, vectors: Vectors) -> i64 {
+    (vectors.lanes * sweep.size(sweep.anchor())).max(16)
+}
+
 pub(super) fn prelude(writer: &mut Writer, sweep: &Sweep, vectors: Vectors) {
     let size = sweep.size(sweep.anchor());
-    // No wider than the stores that filled the line, or they could not be forwarded.
-    let bytes = (vectors.lanes * size).max(16);
+    let bytes = piece_bytes(sweep, vectors);
     emit!(
         writer,
         "\ntypedef long long piece __attribute__((vector_size({bytes}), aligned(1)));"
     );
     emit!(
         writer,
-        "static inline __attribute__((always_inline)) void stream_line(char* to, const char* from) {{"
+        "static inline __attribute__((always_inline)) void stream_line(char* to, const void* from) {{"
     );
     for at in (0..LINE_BYTES).step_by(bytes as usize) {
         emit!(
             writer,
-            "__asm__(\"vmovntdq %1, %0\" : \"=m\"(*(piece*)(to + {at})) : \"v\"(*(piece*)(from + {at})));"
+            "__asm__(\"vmovntdq %1, %0\" : \"=m\"(*(piece*)(to + {at})) : \"v\"(((const piece*)from)[{}]));",
+            at / bytes
         );
     }
     writer.close(1);
@@ -65,9 +70,34 @@ pub(super) fn prelude(writer: &mut Writer, sweep: &Sweep, vectors: Vectors) {
 }
 
 /// Each pass gathers one line of every output, and streams them.
+///
+/// Large arrays tend to start at the same offset in a page. A load of a left neighbour then looks
+/// to the processor as if it depended on the line just streamed, and waits. So a short body holds
+/// each line back for one pass; a long one would lose more by copying its many lines.
 pub(super) fn by_lines(writer: &mut Writer, sweep: &Sweep, printer: Printer, vectors: Vectors) {
     let row = Row::open(writer, sweep, printer, vectors);
-    let (group, size) = (vectors.group, sweep.size(sweep.anchor()));
+    let (group, size, outputs) = (
+        vectors.group,
+        sweep.size(sweep.anchor()),
+        row.stores().count(),
+    );
+    let stream = |writer: &mut Writer, lines: &str, x: &str| {
+        for (output, (access, ..)) in row.stores().enumerate() {
+            emit!(
+                writer,
+                "stream_line({}, {lines}[{output}]);",
+                row.pointer(access, x)
+            );
+        }
+    };
+    let release = |writer: &mut Writer| {
+        if row.is_short() {
+            emit!(writer, "if (held_x >= 0) {{");
+            stream(writer, "held", "held_x");
+            emit!(writer, "held_x = -1;");
+            writer.close(1);
+        }
+    };
     for (access, ..) in row.stores() {
         // The row's last line is only partly written, so it has to be read.
         emit!(
@@ -76,35 +106,48 @@ pub(super) fn by_lines(writer: &mut Writer, sweep: &Sweep, printer: Printer, vec
             row.pointer(access, "width")
         );
     }
-    row.open_pieces(writer, group, group);
-    row.place_group(writer, "from");
+    let pieces = LINE_BYTES / piece_bytes(sweep, vectors);
     emit!(
         writer,
-        "char lines[{}][{LINE_BYTES}] __attribute__((aligned({LINE_BYTES})));",
-        row.stores().count()
+        "piece lines[{outputs}][{pieces}] __attribute__((aligned({LINE_BYTES})));"
     );
-    compute_line(writer, &row, |output| format!("lines[{output}]"));
+    if row.is_short() {
+        emit!(writer, "piece held[{outputs}][{pieces}] = {{0}};");
+        emit!(writer, "long long held_x = -1;");
+    }
+    row.open_pieces(writer, group, group);
+    row.place_group(writer, "from");
+    compute_line(writer, &row, |output| format!("(char*)lines[{output}]"));
+    release(writer);
     emit!(
         writer,
         "const long long cells = (to < width ? to : width) - from;"
     );
     emit!(writer, "if (cells == {group}) {{");
-    for (output, (access, ..)) in row.stores().enumerate() {
-        emit!(
-            writer,
-            "stream_line({}, lines[{output}]);",
-            row.pointer(access, "x")
-        );
+    if row.is_short() {
+        for (output, piece) in
+            (0..outputs).flat_map(|output| (0..pieces).map(move |it| (output, it)))
+        {
+            emit!(
+                writer,
+                "held[{output}][{piece}] = lines[{output}][{piece}];"
+            );
+        }
+        emit!(writer, "held_x = x;");
+    } else {
+        stream(writer, "lines", "x");
     }
     emit!(writer, "}} else {{");
     for (output, (access, ..)) in row.stores().enumerate() {
         let to = row.pointer(access, "from");
         emit!(
             writer,
-            "store_part({to}, lines[{output}] + {size} * (from - x), {size} * cells);"
+            "store_part({to}, (char*)lines[{output}] + {size} * (from - x), {size} * cells);"
         );
     }
-    writer.close(sweep.order.len() + 1);
+    writer.close(2);
+    release(writer);
+    writer.close(sweep.order.len() - 1);
     fence(writer);
 }
 

@@ -18,7 +18,7 @@ pub(super) const LINE_BYTES: i64 = 128;
 /// Beyond this many streams, a thread has enough loads in flight with one cell.
 const FEW_STREAMS: usize = 8;
 /// The most instructions in a tile, which bounds the time to compile it.
-const MAX_INSTRUCTIONS: i64 = 6000;
+const MAX_INSTRUCTIONS: i64 = 4096;
 /// What the planes in use may take of the L2 cache, and the size from which they need bands.
 const BAND_BYTES: i64 = 8 << 20;
 const UNBANDED_BYTES: i64 = 20 << 20;
@@ -55,6 +55,8 @@ pub struct Tile {
     pub stores_last: bool,
     /// Whether the sectors at the ends of a row, which are only partly written, are fetched early.
     pub prefetch_ends: bool,
+    /// Whether a load of one element has memory send the 256 bytes around it.
+    pub wide_fetch: bool,
 }
 
 impl Schedule {
@@ -123,6 +125,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         band: UNLIMITED,
         stores_last: false,
         prefetch_ends: false,
+        wide_fetch: false,
     };
     let ragged = !rows_are_lines && !sweep.is_in_place();
     let mut tile = match (plane_reuse, row_reuse, body.loads().count()) {
@@ -134,6 +137,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             threads: if widest < 8 { 1024 } else { 512 },
             strip: UNLIMITED,
             prefetch_ends: ragged,
+            wide_fetch: true,
             ..base
         },
         // A square patch uses whole sectors of both arrays.
@@ -180,7 +184,11 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             ..base
         },
     };
-    while tile.lanes * tile.rows * tile.planes * body.len() as i64 > MAX_INSTRUCTIONS
+    let computed = body
+        .iter()
+        .filter(|it| it.1.varies && it.1.op.access().is_none());
+    let instructions = computed.count() as i64;
+    while tile.lanes * tile.rows * tile.planes * instructions > MAX_INSTRUCTIONS
         && let Some(Schedule::Tiled(smaller)) = Schedule::Tiled(Tile {
             threads: tile.threads.min(256),
             ..tile

@@ -17,24 +17,6 @@ use crate::expression::{Printer, c_type};
 use crate::writer::{Writer, emit, linear};
 use crate::{Sweep, indexing, names};
 
-const PRELUDE: &str = "\
-template <class T, int N> struct alignas(sizeof(T) * N) Pack { T v[N]; };
-
-// Loads a pack that may reach past the bytes low..high of an array, with zero for what does.
-template <class T, int N>
-__device__ Pack<T, N> load_within(const char* array, long long at, long long low, long long high) {
-    if (at >= low && at + (long long)sizeof(Pack<T, N>) <= high) return *(const Pack<T, N>*)(array + at);
-    Pack<T, N> pack;
-    for (int l = 0; l < N; ++l, at += sizeof(T)) pack.v[l] = at >= low && at < high ? *(const T*)(array + at) : 0;
-    return pack;
-}
-
-__device__ inline void prefetch(const char* address) {
-#ifdef __CUDA_ARCH__
-    asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"(address));
-#endif
-}";
-
 /// The accesses to one array that move alike, and so lie at constant distances from one pointer.
 struct Stream {
     array: ArrayId,
@@ -75,11 +57,12 @@ struct Thread<'a> {
     places: HashMap<&'a Access, (usize, i64)>,
     /// The number of each pack that has been loaded, by its stream and offset.
     packs: HashMap<(usize, i64), usize>,
+    wide_fetch: bool,
 }
 
 pub(super) fn kernel(writer: &mut Writer, sweep: &Sweep, printer: Printer, tile: Tile) -> Grid {
-    let mut thread = Thread::new(sweep, printer, Geometry::new(sweep, tile));
-    writer.line(PRELUDE);
+    let mut thread = Thread::new(sweep, printer, tile);
+    writer.line(include_str!("prelude.cu").trim_end());
     let bounds = tile
         .resident_blocks
         .map_or(String::new(), |blocks| format!(", {blocks}"));
@@ -112,7 +95,8 @@ fn suffix(([plane, row], lane): Cell) -> String {
 }
 
 impl<'a> Thread<'a> {
-    fn new(sweep: &'a Sweep, printer: Printer<'a>, geometry: Geometry) -> Self {
+    fn new(sweep: &'a Sweep, printer: Printer<'a>, tile: Tile) -> Self {
+        let geometry = Geometry::new(sweep, tile);
         let (mut streams, mut places) = (Vec::<Stream>::new(), HashMap::new());
         for access in printer.body.accesses() {
             let (array, strides) = (access.array, three(&sweep.strides(access), 0));
@@ -145,6 +129,7 @@ impl<'a> Thread<'a> {
             streams,
             places,
             packs: HashMap::new(),
+            wide_fetch: tile.wide_fetch,
         };
         for row in thread.geometry.rows() {
             for (lane, load) in (0..thread.geometry.tile[2])
@@ -310,11 +295,18 @@ impl<'a> Thread<'a> {
                 .span(stream.ty.size());
             let [low, high] = self.geometry.offset_range(stream.strides);
             let parameters = stream.pack_parameters(&pack);
-            let load = if low + pack.start >= span.start && high + pack.end <= span.end {
-                format!(
-                    "*(const Pack{parameters}*)({})",
-                    linear([(format!("p{at}"), 1)], pack.start)
-                )
+            let pointer = linear([(format!("p{at}"), 1)], pack.start);
+            let is_inside = low + pack.start >= span.start && high + pack.end <= span.end;
+            let is_one_float =
+                stream.ty.is_float() && pack.end - pack.start == stream.ty.size() as i64;
+            let load = if is_inside
+                && self.wide_fetch
+                && is_one_float
+                && !self.sweep.may_change(stream.array)
+            {
+                format!("load_widely<{}>({pointer})", c_type(stream.ty))
+            } else if is_inside {
+                format!("*(const Pack{parameters}*)({pointer})")
             } else {
                 let array = names::array(self.printer.kernel, stream.array);
                 let offset = linear([(format!("(long long)at{at}"), 1)], pack.start);

@@ -68,6 +68,7 @@ fn random_gpu_schedule(
             band: 2 << random.u32(0..4),
             stores_last: random.bool(),
             prefetch_ends: random.bool(),
+            wide_fetch: random.bool(),
             ..tile
         }),
         (chosen, _) => chosen,

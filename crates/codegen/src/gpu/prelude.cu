@@ -1,0 +1,28 @@
+template <class T, int N> struct alignas(sizeof(T) * N) Pack { T v[N]; };
+
+// Loads a pack that may reach past the bytes low..high of an array, with zero for what does.
+template <class T, int N>
+__device__ Pack<T, N> load_within(const char* array, long long at, long long low, long long high) {
+    if (at >= low && at + (long long)sizeof(Pack<T, N>) <= high) return *(const Pack<T, N>*)(array + at);
+    Pack<T, N> pack;
+    for (int l = 0; l < N; ++l, at += sizeof(T)) pack.v[l] = at >= low && at < high ? *(const T*)(array + at) : 0;
+    return pack;
+}
+
+// Loads a float that the kernel never writes, and has the L2 cache fetch the 256 bytes around it.
+template <class T> __device__ Pack<T, 1> load_widely(const char* address) {
+    Pack<T, 1> pack;
+#if __CUDA_ARCH__ >= 800
+    if (sizeof(T) == 4) asm("ld.global.nc.L2::256B.f32 %0, [%1];" : "=f"(*(float*)pack.v) : "l"(address));
+    else asm("ld.global.nc.L2::256B.f64 %0, [%1];" : "=d"(*(double*)pack.v) : "l"(address));
+#else
+    pack.v[0] = *(const T*)address;
+#endif
+    return pack;
+}
+
+__device__ inline void prefetch(const char* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(address));
+#endif
+}
