@@ -9,7 +9,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kernroof import stencils as stencils
     from kernroof._analyze import analyze as analyze
+    from kernroof._compare import compare as compare
     from kernroof._magics import load_ipython_extension as load_ipython_extension
+    from kernroof._native import Comparison as Comparison
     from kernroof._native import Measurement as Measurement
     from kernroof._native import __version__ as __version__
     from kernroof._native import measure as measure
@@ -18,16 +20,28 @@ if TYPE_CHECKING:
 
 _SUBMODULES = ("stencils",)
 _MODULE_OF = {
+    "Comparison": "kernroof._native",
     "Measurement": "kernroof._native",
     "__version__": "kernroof._native",
     "analyze": "kernroof._analyze",
     "benchmark": "kernroof._timers",
+    "compare": "kernroof._compare",
     "do_bench": "kernroof._timers",
     "load_ipython_extension": "kernroof._magics",
     "measure": "kernroof._native",
 }
 
-__all__ = ["Measurement", "__version__", "analyze", "benchmark", "do_bench", "measure", "stencils"]
+__all__ = [
+    "Comparison",
+    "Measurement",
+    "__version__",
+    "analyze",
+    "benchmark",
+    "compare",
+    "do_bench",
+    "measure",
+    "stencils",
+]
 
 
 def __dir__() -> list[str]:

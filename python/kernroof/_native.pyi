@@ -1,22 +1,27 @@
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal, final
 
 from typing_extensions import Never, Self, disjoint_base
 
 __all__ = [
     "BoundKernel",
+    "Comparison",
     "DtypeError",
     "Kernel",
     "KernelConstraintsError",
     "KernelTime",
     "Measurement",
     "MeasurementWarning",
+    "Recorder",
     "__version__",
     "analyze",
+    "interleave",
     "measure",
     "observe_calls",
     "repeat",
     "run_command",
+    "save_records",
 ]
 
 __version__: str
@@ -95,6 +100,44 @@ class MeasurementWarning:
     @property
     def kind(self) -> str: ...
 
+@final
+class Comparison:
+    @property
+    def old(self) -> float: ...
+    @property
+    def new(self) -> float: ...
+    @property
+    def change(self) -> float: ...
+    @property
+    def interval(self) -> tuple[float, float]: ...
+    @property
+    def verdict(self) -> Literal["slower", "faster", "same", "cannot tell"]: ...
+    @property
+    def regression(self) -> bool: ...
+    @property
+    def rounds(self) -> int: ...
+    @property
+    def warnings(self) -> list[str]: ...
+
+@final
+class Recorder:
+    def __new__(cls, folder: Path, /) -> Self: ...
+    def record(self, name: str, measurement: Measurement, device: object, /) -> str: ...
+
+def save_records(path: Path, records: Sequence[str], /) -> None: ...
+def interleave(
+    old: Callable[[], object],
+    new: Callable[[], object],
+    /,
+    *,
+    setup: Callable[[], object] | None,
+    cache: Literal["cold", "warm"] | None,
+    device: Literal["cpu", "gpu"] | int | None,
+    stream: object,
+    budget: float,
+    precision: float,
+    threshold: float,
+) -> Comparison: ...
 def measure(
     fn: Callable[[], object],
     /,

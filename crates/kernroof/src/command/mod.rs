@@ -6,6 +6,7 @@
 
 mod analyze;
 mod calls;
+mod compare;
 mod console;
 mod doctor;
 mod script;
@@ -35,9 +36,10 @@ enum Status {
 const EXAMPLES: &str = "\
 Examples:
   kernroof analyze heat3d.py    Explain each kernel that the script calls
+  kernroof compare OLD NEW      Say what got faster or slower between two files of results
   kernroof doctor               Show what was found on this machine, and what is missing
 
-Exit status: 0 done, 1 a failed case, 2 bad usage, bad input or a missing requirement.";
+Exit status: 0 done, 1 a regression or a failed case, 2 bad usage or input, or a missing requirement.";
 
 /// How fast is a kernel, how fast could it be, and what closes the gap?
 #[derive(Parser)]
@@ -51,6 +53,8 @@ struct Command {
 enum Job {
     /// Run a Python script, then check, time and explain each kernel that it called
     Analyze(analyze::Flags),
+    /// Say what got faster or slower between two files or folders of results
+    Compare(compare::Flags),
     /// Show the compiler, driver and libraries that were found, and how to get what is missing
     Doctor,
 }
@@ -70,6 +74,7 @@ fn dispatch(
     let status = match Command::try_parse_from(["kernroof".into()].into_iter().chain(arguments)) {
         Ok(Command { job }) => match job {
             Job::Analyze(flags) => analyze::run(&flags, runner, console),
+            Job::Compare(flags) => compare::run(&flags, console),
             Job::Doctor => doctor::run(console),
         },
         Err(mistake) if mistake.use_stderr() => {

@@ -1,6 +1,7 @@
 //! `kernroof.measure`.
 
 mod callable;
+mod compare;
 mod pending;
 mod profiler;
 mod repeat;
@@ -20,6 +21,7 @@ use crate::errors::from_cuda;
 use crate::streams;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    compare::register(module)?;
     module.add_class::<KernelTime>()?;
     module.add_class::<Measurement>()?;
     module.add_class::<MeasurementWarning>()?;

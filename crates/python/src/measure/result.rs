@@ -8,7 +8,7 @@ use pyo3::types::PyTuple;
 /// The time of one call, in seconds, with how it was obtained.
 #[pyclass(frozen, module = "kernroof._native")]
 pub struct Measurement {
-    inner: timing::Measurement,
+    pub(super) inner: timing::Measurement,
     /// The time per call in each sample, in the order taken.
     #[pyo3(get)]
     samples: Py<PyTuple>,

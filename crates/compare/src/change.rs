@@ -1,0 +1,274 @@
+//! How much a time changed, and whether that means anything.
+//!
+//! Two runs of the same code differ by more than their samples suggest: each process gets other
+//! addresses, clocks and neighbours. One run cannot show that variation, so a floor is assumed for
+//! it. Where a side has several runs and they differ by more, what they show is used.
+
+use std::fmt;
+
+use kernroof_units::Seconds;
+use serde::Serialize;
+
+use crate::estimate::{Estimate, FEWEST_SAMPLES, Variance, mean_and_variance};
+
+/// The chance that any interval of a comparison misses its true change.
+pub(crate) const RISK: f64 = 0.05;
+
+/// The standard deviation of a time from one run to the next, beyond that of sampling.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Floor {
+    pub relative: f64,
+    pub absolute: Seconds,
+}
+
+impl Floor {
+    /// On an H100, memory-bound kernels repeat within 0.2% and the shortest within 50 ns.
+    pub const GPU: Self = Self {
+        relative: 0.003,
+        absolute: Seconds(50e-9),
+    };
+    /// The layout of code and data alone moves CPU times by a few percent.
+    pub const CPU: Self = Self {
+        relative: 0.03,
+        absolute: Seconds(0.2e-9),
+    };
+
+    pub fn at(self, time: Seconds) -> Variance {
+        Variance::assumed(self.relative) + Variance::assumed(self.absolute / time)
+    }
+}
+
+/// The time that one side's runs agree on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Level {
+    pub time: Seconds,
+    variance: Option<Variance>,
+}
+
+impl Level {
+    /// `runs` is not empty.
+    pub fn of(runs: &[Estimate], floor: Floor) -> Self {
+        let count = runs.len() as f64;
+        let (mean, between) =
+            mean_and_variance(&Vec::from_iter(runs.iter().map(|it| it.time.0.ln())));
+        let expected = (runs.iter())
+            .map(|run| run.variance.unwrap_or_default() + floor.at(run.time))
+            .fold(Variance::default(), |sum, part| sum + part)
+            .over(count);
+        let excess = between / count - expected.value;
+        let variance = match excess > 0.0 {
+            true => expected + Variance::observed(excess, count - 1.0),
+            false => expected,
+        };
+        let is_known = count >= FEWEST_SAMPLES || runs.iter().all(|run| run.variance.is_some());
+        Self {
+            time: match runs {
+                [only] => only.time,
+                _ => Seconds(mean.exp()),
+            },
+            variance: is_known.then_some(variance),
+        }
+    }
+}
+
+/// What a change amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The whole interval is above zero.
+    Slower,
+    /// The whole interval is below zero.
+    Faster,
+    /// The interval holds zero, and no change beyond the threshold.
+    Same,
+    /// The interval holds both zero and a change beyond the threshold, or there is none.
+    #[serde(rename = "cannot tell")]
+    CannotTell,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Slower => "slower",
+            Self::Faster => "faster",
+            Self::Same => "same",
+            Self::CannotTell => "cannot tell",
+        })
+    }
+}
+
+/// The difference between an old and a new time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The old time.
+    #[serde(rename = "old_s")]
+    pub old: Seconds,
+    /// The new time.
+    #[serde(rename = "new_s")]
+    pub new: Seconds,
+    /// As a fraction of the old time: 0.03 is 3% slower. `None` if a time is zero.
+    #[serde(rename = "change")]
+    pub fraction: Option<f64>,
+    /// Where the true fraction lies. `None` if there were too few samples to tell.
+    pub interval: Option<(f64, f64)>,
+    /// What that amounts to.
+    pub verdict: Verdict,
+    /// Whether it is slower, and by more than the threshold.
+    pub regression: bool,
+}
+
+impl Change {
+    /// `risk` is this interval's share of [`RISK`].
+    pub(crate) fn between(old: Level, new: Level, risk: f64, threshold: f64) -> Self {
+        let variance = old.variance.zip(new.variance).map(|(old, new)| old + new);
+        let reach = variance.map(|variance| variance.reach(risk));
+        Self::judge(
+            [old.time, new.time],
+            (new.time / old.time).ln(),
+            reach,
+            threshold,
+        )
+    }
+
+    /// `shift` is the logarithm of new over old, and `reach` that of its interval.
+    pub(crate) fn judge(
+        [old, new]: [Seconds; 2],
+        shift: f64,
+        reach: Option<f64>,
+        threshold: f64,
+    ) -> Self {
+        let fraction = shift.is_finite().then(|| shift.exp_m1());
+        let interval = (fraction.and(reach))
+            .map(|reach| ((shift - reach).exp_m1(), (shift + reach).exp_m1()))
+            .filter(|(_, high)| high.is_finite());
+        let verdict = match interval {
+            Some((low, _)) if low > 0.0 => Verdict::Slower,
+            Some((_, high)) if high < 0.0 => Verdict::Faster,
+            Some((low, high)) if -threshold <= low && high <= threshold => Verdict::Same,
+            _ => Verdict::CannotTell,
+        };
+        Self {
+            old,
+            new,
+            fraction,
+            interval,
+            verdict,
+            regression: verdict == Verdict::Slower && fraction > Some(threshold),
+        }
+    }
+
+    /// Whether the interval leaves out zero.
+    pub fn is_significant(&self) -> bool {
+        matches!(self.verdict, Verdict::Slower | Verdict::Faster)
+    }
+
+    /// The fraction for people, such as `+3.1%`.
+    pub fn fraction_text(&self) -> String {
+        self.fraction.map_or_else(|| "?".into(), percent)
+    }
+
+    /// The interval for people, such as `+1.8% to +4.4%`.
+    pub fn interval_text(&self) -> String {
+        match (self.fraction, self.interval) {
+            (_, Some((low, high))) => format!("{} to {}", percent(low), percent(high)),
+            (Some(_), None) => "too few samples".into(),
+            (None, None) => "a time is zero".into(),
+        }
+    }
+}
+
+fn percent(fraction: f64) -> String {
+    match 100.0 * fraction {
+        huge if huge >= 1e6 => format!("{huge:+.0e}%"),
+        large if large >= 100.0 => format!("{large:+.0}%"),
+        small => format!("{small:+.1}%"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn normal(random: &mut Rng) -> f64 {
+        (0..12).map(|_| random.f64()).sum::<f64>() - 6.0
+    }
+
+    /// Runs of 30 samples round `time`, with these deviations between and within them.
+    fn level(random: &mut Rng, time: f64, runs: usize, between: f64, within: f64) -> Level {
+        let run = |_| {
+            let centre = time * (between * normal(random)).exp();
+            let samples = (0..30).map(|_| centre * (within * normal(random)).exp());
+            Estimate::of_samples(&Vec::from_iter(samples)).unwrap()
+        };
+        Level::of(&Vec::from_iter((0..runs).map(run)), Floor::GPU)
+    }
+
+    /// Of 4000 comparisons, each as one of 20.
+    fn changes(slowdown: f64, runs: usize, between: f64, within: f64) -> Vec<Change> {
+        let random = &mut Rng::with_seed(3);
+        let change = |_| {
+            let [old, new] = [1e-4, 1e-4 * (1.0 + slowdown)]
+                .map(|time| level(random, time, runs, between, within));
+            Change::between(old, new, RISK / 20.0, 0.02)
+        };
+        (0..4000).map(change).collect()
+    }
+
+    #[test]
+    fn intervals_hold_the_true_change() {
+        // The last has ten times the variation that is assumed, which only repeats can show.
+        for (runs, between, within) in [(1, 0.003, 0.001), (1, 0.0, 0.1), (5, 0.03, 0.01)] {
+            let missed = changes(0.1, runs, between, within)
+                .into_iter()
+                .filter(|it| {
+                    let (low, high) = it.interval.unwrap();
+                    !(low..high).contains(&0.1)
+                });
+            // 10 are expected.
+            let missed = missed.count();
+            assert!(missed <= 20, "{runs} {between} {within}: {missed}");
+        }
+    }
+
+    #[test]
+    fn three_percent_of_a_gpu_kernel_is_a_regression_and_nothing_is_not() {
+        let count = |slowdown| {
+            let changes = changes(slowdown, 1, 0.002, 0.005);
+            changes.iter().filter(|it| it.regression).count()
+        };
+        assert!(count(0.03) >= 3960);
+        assert_eq!(count(0.0), 0);
+    }
+
+    #[test]
+    fn a_median_that_jumps_by_one_tick_of_a_coarse_timer_is_no_change() {
+        let [old, new] = [490, 510].map(|slow| {
+            let samples = (0..1000).map(|it| if it < slow { 11.264e-6 } else { 10.24e-6 });
+            Level::of(
+                &[Estimate::of_samples(&Vec::from_iter(samples)).unwrap()],
+                Floor::GPU,
+            )
+        });
+        let change = Change::between(old, new, RISK / 2.0, 0.02);
+        assert_eq!(change.verdict, Verdict::CannotTell);
+    }
+
+    #[test]
+    fn the_verdict_follows_the_interval_and_a_regression_the_threshold() {
+        for (shift, reach, verdict, regression) in [
+            (0.10, Some(0.01), Verdict::Slower, true),
+            (0.03, Some(0.01), Verdict::Slower, false),
+            (-0.10, Some(0.01), Verdict::Faster, false),
+            (0.01, Some(0.02), Verdict::Same, false),
+            (0.10, Some(0.20), Verdict::CannotTell, false),
+            (1.00, None, Verdict::CannotTell, false),
+            (f64::INFINITY, Some(0.01), Verdict::CannotTell, false),
+        ] {
+            let change = Change::judge([Seconds(1.0); 2], shift, reach, 0.05);
+            assert_eq!((change.verdict, change.regression), (verdict, regression));
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Two workloads, timed in turns.
+//!
+//! A round is a short measurement of each, and gives one ratio. Whatever drifts more slowly than a
+//! round cancels in that ratio, and the order alternates so that going first favours neither. The
+//! change is the trimmed mean of the ratios' logarithms, with Yuen's interval. Rounds stop when
+//! that interval is tight, never because of where it lies.
+
+use std::fmt;
+use std::time::Instant;
+
+use kernroof_timing::{Cache, Error, Measurement, Options, Timer, Warning, Workload, measure};
+use kernroof_units::Seconds;
+
+use crate::change::{Floor, RISK};
+use crate::estimate::{Estimate, Variance, mean_and_variance};
+use crate::{Change, Side};
+
+const ROUND_BUDGET: Seconds = Seconds(0.02);
+/// Both are even, so that each order is used equally often.
+const FEWEST_ROUNDS: usize = 4;
+const FEWEST_WHEN_STEADY: usize = 10;
+/// One round in this many is dropped at each end.
+const TRIMMED: usize = 5;
+
+/// What came of timing two workloads in turns.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Interleaved {
+    /// From the first workload to the second, with a 95% interval. The times are medians over the
+    /// rounds, and the change comes from the rounds' ratios, so the two can differ a little.
+    pub change: Change,
+    /// How often each was measured.
+    pub rounds: usize,
+    /// How each was timed.
+    pub timers: [(Timer, Cache); 2],
+    /// Reasons to doubt the result.
+    pub doubts: Vec<Doubt>,
+}
+
+/// A reason to doubt a comparison.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Doubt {
+    /// Not every round of both workloads had the same timer.
+    Timers(Timer, Timer),
+    /// Most rounds of one workload gave this warning.
+    Measurement(Side, Warning),
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Timers(one, other) => write!(
+                f,
+                "the timers differ ({one} and {other}), and a GPU's time leaves out the host's \
+                 work. To compare whole calls, make both wait for their results and time the CPU"
+            ),
+            Self::Measurement(side, warning) => write!(f, "{side}: {warning}"),
+        }
+    }
+}
+
+/// Times `old` and `new` in turns, until their ratio is known to `options.precision` or
+/// `options.budget` is spent. `threshold` is the smallest change that matters, as a fraction.
+pub fn interleave<E>(
+    old: &mut impl Workload<Error = E>,
+    new: &mut impl Workload<Error = E>,
+    options: &Options,
+    threshold: f64,
+) -> Result<Interleaved, Error<E>> {
+    for (name, found) in [("threshold", threshold), ("budget", options.budget.0)] {
+        if !(0.0..f64::INFINITY).contains(&found) {
+            let expected = "finite and not negative";
+            return Err(Error::BadOption {
+                name,
+                expected,
+                found,
+            });
+        }
+    }
+    let brief = Options {
+        budget: ROUND_BUDGET,
+        ..*options
+    };
+    let mut turn = |side| match side {
+        Side::Old => measure(old, &brief),
+        Side::New => measure(new, &brief),
+    };
+    // Compilation may take longer than the whole budget, so the first round does not count.
+    let mut rounds = Rounds::default();
+    rounds.play(&mut turn)?;
+    let start = Instant::now();
+    let is_over = || Seconds::from(start.elapsed()) >= options.budget;
+    rounds.finish(turn, options.precision, is_over)?;
+    Ok(rounds.judge(threshold))
+}
+
+/// What is kept of the measurements, old and new.
+#[derive(Default)]
+struct Rounds {
+    times: [Vec<f64>; 2],
+    timers: [Vec<(Timer, Cache)>; 2],
+    /// The first warning of each kind, and how many rounds gave one.
+    warnings: Vec<(Side, Warning, usize)>,
+}
+
+impl Rounds {
+    fn count(&self) -> usize {
+        self.times[0].len()
+    }
+
+    fn finish<E>(
+        &mut self,
+        mut turn: impl FnMut(Side) -> Result<Measurement, E>,
+        precision: f64,
+        is_over: impl Fn() -> bool,
+    ) -> Result<(), E> {
+        loop {
+            self.play(&mut turn)?;
+            let count = self.count();
+            let is_steady =
+                || count >= FEWEST_WHEN_STEADY && self.shift().1.reach(RISK) <= precision;
+            if count.is_multiple_of(2) && (is_steady() || count >= FEWEST_ROUNDS && is_over()) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn play<E>(&mut self, turn: &mut impl FnMut(Side) -> Result<Measurement, E>) -> Result<(), E> {
+        let mut order = [Side::Old, Side::New];
+        order.rotate_left(self.count() % 2);
+        for side in order {
+            let measurement = turn(side)?;
+            self.times[side as usize].push(measurement.median.0);
+            self.timers[side as usize].push((measurement.timer, measurement.cache));
+            for warning in measurement.warnings {
+                let mut known = self.warnings.iter_mut();
+                match known.find(|it| it.0 == side && it.1.kind() == warning.kind()) {
+                    Some((.., count)) => *count += 1,
+                    None => self.warnings.push((side, warning, 1)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The logarithm of new over old, and its variance.
+    fn shift(&self) -> (f64, Variance) {
+        let [old, new] = &self.times;
+        let mut shifts = Vec::from_iter(old.iter().zip(new).map(|(old, new)| (new / old).ln()));
+        shifts.sort_unstable_by(f64::total_cmp);
+        let (count, cut) = (shifts.len(), shifts.len() / TRIMMED);
+        let kept = &shifts[cut..count - cut];
+        let clamped = (0..count).map(|place| shifts[place.clamp(cut, count - cut - 1)]);
+        let squares = mean_and_variance(&Vec::from_iter(clamped)).1 * (count - 1) as f64;
+        let freedom = (kept.len() - 1) as f64;
+        let variance = Variance::observed(squares / (kept.len() as f64 * freedom), freedom);
+        (mean_and_variance(kept).0, variance)
+    }
+
+    fn judge(self, threshold: f64) -> Interleaved {
+        let median = |times: &Vec<f64>| Estimate::of_samples(times).map(|it| it.time);
+        let times = self
+            .times
+            .each_ref()
+            .map(|it| median(it).unwrap_or_default());
+        let timers = self
+            .timers
+            .each_ref()
+            .map(|timers| timers[timers.len() - 1]);
+        let (shift, mut variance) = self.shift();
+        // Every round may land on the same tick of the timer, or share one accident of layout.
+        for (time, (timer, _)) in times.into_iter().zip(timers) {
+            let absolute = match timer {
+                Timer::Cpu => Floor::CPU.absolute,
+                _ => Seconds(16e-9),
+            };
+            variance = variance
+                + Floor {
+                    relative: 0.001,
+                    absolute,
+                }
+                .at(time);
+        }
+
+        let (rounds, first) = (self.count(), timers[0].0);
+        let other = self.timers.iter().flatten().find(|it| it.0 != first);
+        let mut doubts = Vec::from_iter(other.map(|other| Doubt::Timers(first, other.0)));
+        let usual = self.warnings.into_iter().filter(|it| 2 * it.2 > rounds);
+        doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(side, warning)));
+        Interleaved {
+            change: Change::judge(times, shift, Some(variance.reach(RISK)), threshold),
+            rounds,
+            timers,
+            doubts,
+        }
+    }
+}
+
+impl fmt::Display for Interleaved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (change, (timer, cache)) = (&self.change, self.timers[1]);
+        write!(
+            f,
+            "{}: {} → {}, {} ({})  ({} rounds; {timer} timer; {cache} cache)",
+            change.verdict,
+            change.old,
+            change.new,
+            change.fraction_text(),
+            change.interval_text(),
+            self.rounds,
+        )?;
+        (self.doubts.iter()).try_for_each(|doubt| write!(f, "\n  warning: {doubt}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::Verdict;
+
+    /// Turn number `n` of a side takes `time(side, n)`, and the budget ends after `turns`.
+    fn scripted(turns: u32, mut time: impl FnMut(Side, u32) -> f64) -> Interleaved {
+        let taken = Cell::new(0);
+        let turn = |side| {
+            let time = time(side, taken.replace(taken.get() + 1));
+            serde_json::from_value(json!({
+                "median_s": time, "interval": {"low_s": time, "high_s": time}, "samples_s": [time],
+                "calls_per_sample": 1, "kernels": [], "timer": "cupti", "cache": "cold",
+                "stop": "steady", "warnings": [],
+            }))
+        };
+        let mut rounds = Rounds::default();
+        rounds.finish(turn, 0.005, || taken.get() >= turns).unwrap();
+        rounds.judge(0.02)
+    }
+
+    #[test]
+    fn a_machine_that_slows_down_steadily_favours_neither() {
+        let result = scripted(100, |_, turn| 1e-4 * 1.01_f64.powi(turn as i32));
+        assert_eq!(result.change.verdict, Verdict::Same);
+        assert!(result.change.fraction.unwrap().abs() < 1e-9);
+    }
+
+    #[test]
+    fn a_disturbed_round_does_not_hide_a_change() {
+        let result = scripted(100, |side, turn| match (side, turn) {
+            (_, 4) => 1e-3,
+            (Side::Old, _) => 1.00e-4,
+            (Side::New, _) => 1.03e-4,
+        });
+        assert!(result.change.regression);
+        assert!((result.change.fraction.unwrap() - 0.03).abs() < 1e-9);
+        assert_eq!(result.rounds, FEWEST_WHEN_STEADY);
+    }
+
+    #[test]
+    fn noise_is_called_a_change_about_one_time_in_twenty() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let changed = (0..400).filter(|_| {
+            let result = scripted(40, |_, _| 1e-4 * (1.0 + random.f64().powi(4)));
+            result.change.is_significant()
+        });
+        assert!((4..=30).contains(&changed.count()));
+    }
+
+    #[test]
+    fn times_of_zero_cannot_be_told_apart() {
+        let result = scripted(40, |_, _| 0.0);
+        assert_eq!(result.change.verdict, Verdict::CannotTell);
+    }
+}

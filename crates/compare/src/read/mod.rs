@@ -1,0 +1,197 @@
+//! Files and folders to [`Results`]. A file's format is told by its keys, never by its name.
+
+mod google;
+mod kernroof;
+mod nvbench;
+mod pytest;
+mod text;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::{Fault, ReadError, Results};
+
+const LARGEST_FILE_MIB: u64 = 1024;
+
+/// What the files of a folder are to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Folder {
+    /// Different suites: a case matches only one in a file of the same name.
+    Suites,
+    /// Runs of the same suite, whatever their names.
+    Repeats,
+}
+
+/// Reads a file, or every `.json` file in and below a folder.
+pub fn read(path: &Path, folder: Folder) -> Result<Results, ReadError> {
+    if !path.is_dir() {
+        return read_file(path);
+    }
+    let mut all = Results::default();
+    let files = json_files(path)?;
+    for file in &files {
+        let mut results = match read_file(file) {
+            Err(error) if matches!(error.fault, Fault::Foreign) => {
+                all.ignored.push(error);
+                continue;
+            }
+            outcome => outcome?,
+        };
+        if folder == Folder::Suites {
+            let name = file.strip_prefix(path).unwrap_or(file).with_extension("");
+            for case in &mut results.cases {
+                case.key.file = name.to_string_lossy().into_owned();
+            }
+        }
+        all.cases.append(&mut results.cases);
+        (results.origins.into_iter()).for_each(|origin| all.add_origin(origin));
+    }
+    match all.ignored.len() < files.len() {
+        true => Ok(all),
+        false => Err(at(path, Fault::NoFiles)),
+    }
+}
+
+fn at(path: &Path, fault: impl Into<Fault>) -> ReadError {
+    ReadError {
+        path: path.into(),
+        fault: fault.into(),
+    }
+}
+
+/// Sorted. Hidden names are left out, and so are links to folders, which may form a loop.
+fn json_files(root: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(&folder).map_err(|it| at(&folder, it))? {
+            let entry = entry.map_err(|it| at(&folder, it))?;
+            let path = entry.path();
+            if entry.file_name().as_encoded_bytes().starts_with(b".") {
+                continue;
+            } else if entry.file_type().is_ok_and(|it| it.is_dir()) {
+                folders.push(path);
+            } else if (path.extension()).is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+                files.push(path);
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn read_file(path: &Path) -> Result<Results, ReadError> {
+    contents(path).and_then(parse).map_err(|it| at(path, it))
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>, Fault> {
+    let (file, limit) = (File::open(path)?, LARGEST_FILE_MIB << 20);
+    let mut bytes = Vec::new();
+    // A pipe states no length.
+    if file.metadata()?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    {
+        return Err(Fault::TooLarge(LARGEST_FILE_MIB));
+    }
+    Ok(bytes)
+}
+
+fn parse(bytes: Vec<u8>) -> Result<Results, Fault> {
+    let json = text::strict_json(bytes);
+    let keys = top_level_keys(&json)?;
+    let has = |names: [&str; 2]| names.iter().all(|&name| keys.contains_key(name));
+    let mut results = if has(["format", "results"]) {
+        kernroof::read(&json)
+    } else if has(["benchmarks", "machine_info"]) {
+        pytest::read(&json)
+    } else if has(["benchmarks", "context"]) {
+        google::read(&json)
+    } else if has(["benchmarks", "devices"]) || has(["benchmarks", "meta"]) {
+        nvbench::read(&json)
+    } else {
+        Err(Fault::Foreign)
+    }?;
+    let mut seen = HashMap::new();
+    for case in &mut results.cases {
+        let count = seen.entry(case.key.clone()).or_insert(0);
+        case.key.occurrence = *count;
+        *count += 1;
+    }
+    Ok(results)
+}
+
+fn top_level_keys(json: &str) -> Result<HashMap<String, IgnoredAny>, Fault> {
+    match json.trim_start().chars().next() {
+        None => Err(Fault::Empty),
+        Some('{') => serde_json::from_str(json).map_err(|error| {
+            // A cut within a number is reported as a bad number, at the very end.
+            let last_line = json.rsplit('\n').next().unwrap_or_default();
+            let at_end = (error.line(), error.column()) >= (json.lines().count(), last_line.len());
+            match error.is_eof() || at_end && !json.trim_end().ends_with('}') {
+                true => Fault::Truncated(error.line()),
+                false => Fault::Damaged(error),
+            }
+        }),
+        Some(_) if serde_json::from_str::<IgnoredAny>(json).is_ok() => Err(Fault::Foreign),
+        Some(_) => Err(Fault::NotJson),
+    }
+}
+
+fn layout<T: DeserializeOwned>(json: &str, tool: &'static str) -> Result<T, Fault> {
+    serde_json::from_str(json).map_err(|reason| Fault::Malformed { tool, reason })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = r#"{"context": {}, "benchmarks": [
+        {"name": "µ NaN", "real_time": 1.5e+00, "time_unit": "us", "rate": -Infinity, "x": NaN}
+    ]}"#;
+
+    #[test]
+    fn a_file_cut_anywhere_is_called_truncated() {
+        for length in 1..FILE.len() {
+            let fault = parse(FILE.as_bytes()[..length].into()).unwrap_err();
+            assert!(matches!(fault, Fault::Truncated(_)), "{length}: {fault}");
+        }
+    }
+
+    #[test]
+    fn every_encoding_gives_the_same_case() {
+        let marked = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
+        let wide = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
+        let latin = FILE.chars().map(|it| it as u8).collect();
+        let (little, big) = (wide(u16::to_le_bytes), wide(u16::to_be_bytes));
+        for bytes in [FILE.into(), marked.clone().into(), little, big, latin] {
+            let case = &parse(bytes).unwrap().cases[0];
+            assert_eq!(case.label, "µ NaN");
+            assert_eq!(case.timings[0].mean.unwrap().time.0, 1.5e-6);
+        }
+    }
+
+    #[test]
+    fn other_files_are_named_for_what_they_are() {
+        let deep = format!(r#"{{"a": {}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+        for (text, words) in [
+            (" \n", "is empty"),
+            ("name,time\na,1", "not a JSON object"),
+            ("[1, 2]", "not a file of timings"),
+            (r#"{"benchmarks": []}"#, "not a file of timings"),
+            (&deep, "not a file of timings"),
+            (r#"{"a": 1,, "b": 2}"#, "damaged JSON"),
+            (r#"{"context": {}, "benchmarks": 3}"#, "Google Benchmark"),
+            (r#"{"format": 2, "results": {}}"#, "upgrade kernroof"),
+            (
+                r#"{"format": 1, "results": [{"device": "a"}]}"#,
+                "not a file of timings",
+            ),
+        ] {
+            let message = parse(text.into()).unwrap_err().to_string();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! `kernroof.compare`, and the records that the pytest fixture saves.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use kernroof::timing::{Options, Provenance, Target, Timer};
+use kernroof::units::Seconds;
+use kernroof_compare::{Interleaved, Record, document};
+use kernroof_cuda::Device;
+use kernroof_toolchain::write_atomically;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde_json::value::RawValue;
+
+use super::{Callable, Measurement, current_context, from_timing};
+use super::{other_profiler, parse_cache, parse_target};
+use crate::errors::from_cuda;
+use crate::streams;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Comparison>()?;
+    module.add_class::<Recorder>()?;
+    module.add_function(wrap_pyfunction!(interleave, module)?)?;
+    module.add_function(wrap_pyfunction!(save_records, module)?)
+}
+
+/// Times two callables in turns. `kernroof.compare` documents the arguments.
+#[pyfunction]
+#[pyo3(signature = (old, new, /, *, setup, cache, device, stream, budget, precision, threshold))]
+#[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
+fn interleave<'py>(
+    old: &Bound<'py, PyAny>,
+    new: &Bound<'py, PyAny>,
+    setup: Option<&Bound<'py, PyAny>>,
+    cache: Option<&Bound<'py, PyAny>>,
+    device: Option<&Bound<'py, PyAny>>,
+    stream: Option<&Bound<'py, PyAny>>,
+    budget: f64,
+    precision: f64,
+    threshold: f64,
+) -> PyResult<Comparison> {
+    let options = Options {
+        cache: cache.map(parse_cache).transpose()?,
+        budget: Seconds(budget),
+        precision,
+        other_profiler: other_profiler(old.py()),
+        target: parse_target(device, stream.map(streams::read).transpose()?)?,
+        ..Options::default()
+    };
+    let (mut old, mut new) = (Callable::new(old, setup)?, Callable::new(new, setup)?);
+    let outcome = kernroof_compare::interleave(&mut old, &mut new, &options, threshold);
+    outcome.map(Comparison).map_err(from_timing)
+}
+
+/// How the time of a second callable differs from that of a first.
+#[pyclass(frozen, module = "kernroof._native")]
+pub struct Comparison(Interleaved);
+
+#[pymethods]
+impl Comparison {
+    /// The first callable's time, in seconds.
+    #[getter]
+    fn old(&self) -> f64 {
+        self.0.change.old.0
+    }
+
+    /// The second callable's time, in seconds.
+    #[getter(new)]
+    fn second(&self) -> f64 {
+        self.0.change.new.0
+    }
+
+    /// As a fraction of the first time: 0.03 is 3% slower. NaN if a time is zero.
+    #[getter]
+    fn change(&self) -> f64 {
+        self.0.change.fraction.unwrap_or(f64::NAN)
+    }
+
+    /// The ends of the change's 95% confidence interval.
+    #[getter]
+    fn interval(&self) -> (f64, f64) {
+        self.0.change.interval.unwrap_or((-1.0, f64::INFINITY))
+    }
+
+    /// What the second is: "slower", "faster", "same" or "cannot tell".
+    #[getter]
+    fn verdict(&self) -> String {
+        self.0.change.verdict.to_string()
+    }
+
+    /// Whether it is slower, and by more than the threshold.
+    #[getter]
+    fn regression(&self) -> bool {
+        self.0.change.regression
+    }
+
+    /// How often each was measured.
+    #[getter]
+    fn rounds(&self) -> usize {
+        self.0.rounds
+    }
+
+    /// Reasons to doubt the result.
+    #[getter]
+    fn warnings(&self) -> Vec<String> {
+        self.0.doubts.iter().map(ToString::to_string).collect()
+    }
+
+    fn __repr__(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+/// Turns measurements of the code in a folder into records, which can travel between processes.
+#[pyclass(module = "kernroof._native")]
+pub struct Recorder {
+    folder: PathBuf,
+    /// By GPU.
+    provenances: HashMap<Option<Device>, Provenance>,
+}
+
+#[pymethods]
+impl Recorder {
+    #[new]
+    #[pyo3(signature = (folder, /))]
+    fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            provenances: HashMap::new(),
+        }
+    }
+
+    /// The record as JSON. `device` is what `measure` was just given.
+    #[pyo3(signature = (name, measurement, device, /))]
+    fn record(
+        &mut self,
+        name: String,
+        measurement: &Measurement,
+        device: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<String> {
+        let measurement = measurement.inner.clone();
+        let context = match (measurement.timer, parse_target(device, None)?) {
+            (Timer::Cpu, _) => None,
+            (_, Target::Gpu { context, .. }) => Some(Ok(context)),
+            _ => Some(current_context()),
+        };
+        let gpu = context
+            .map(|it| it?.device())
+            .transpose()
+            .map_err(from_cuda)?;
+        let collect = || Provenance::collect(gpu, &self.folder);
+        let provenance = self.provenances.entry(gpu).or_insert_with(collect).clone();
+        serde_json::to_string(&Record::new(name, measurement, provenance)).map_err(from_json)
+    }
+}
+
+/// Replaces the file at `path` with one that holds `records`.
+#[pyfunction]
+#[pyo3(signature = (path, records, /))]
+fn save_records(path: PathBuf, records: Vec<String>) -> PyResult<()> {
+    let records = records.into_iter().map(RawValue::from_string);
+    let records: Vec<_> = records.collect::<Result<_, _>>().map_err(from_json)?;
+    Ok(write_atomically(path, document(&records))?)
+}
+
+fn from_json(error: serde_json::Error) -> PyErr {
+    PyValueError::new_err(format!("a measurement cannot be recorded: {error}"))
+}
