@@ -213,3 +213,53 @@ def test_a_rounded_mean_of_extreme_integers_does_not_overflow(device, dtype):
 def test_a_rational_factor_does_not_overflow_on_the_way(device):
     results = evaluate(device, [3 * cell("a", "float64") / 10], "float64", a=np.array([1e308]))
     assert results[0, 0] == pytest.approx(3e307)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("modulus", [3, 1_000_003, 2**31 - 1, 2**61 - 1])
+def test_remainders_survive_the_constants_that_sympy_puts_into_them(device, dtype, modulus):
+    limits, a = np.iinfo(dtype), cell("a", dtype)
+    values = [limits.min, 0, 1, 5000, 2**30 + 1, limits.max // 3, limits.max - 1, limits.max]
+    dividends = [lambda a: a - 1, lambda a: -a, lambda a: 7 - 2 * a, lambda a: 3 * a + 1]
+    rules = [dividend(a) % modulus for dividend in dividends]
+    result = evaluate(device, rules, "int64", a=np.array(values, dtype))
+    assert result.tolist() == [[dividend(a) % modulus for a in values] for dividend in dividends]
+
+
+def test_a_remainder_by_two_to_the_64_keeps_every_bit(device):
+    def step(state):
+        return (state * 6364136223846793005 + 1442695040888963407) % 2**64
+
+    states = [0, 12345, 2**64 - 1]
+    result = evaluate(device, [step(cell("a", "uint64"))], "uint64", a=np.array(states, "uint64"))
+    assert result.tolist() == [list(map(step, states))]
+
+
+def test_quotients_of_large_integers_compare_exactly(device):
+    values = [-(2**63), -(2**62), -7, 0, 3, 1000, 3 * 2**52, 1000 * 2**52, 2**62, 2**63 - 1]
+    a, b = np.array(list(itertools.product([*values, 3 * 2**52 + 1], values))).T
+    result = evaluate(device, [i / 3 > j / 1000, sp.Eq(i / 3, j / 1000)], "bool", i=a, j=b)
+    gaps = [Fraction(x, 3) - Fraction(y, 1000) for x, y in zip(a.tolist(), b.tolist(), strict=True)]
+    assert result.tolist() == [[gap > 0 for gap in gaps], [gap == 0 for gap in gaps]]
+
+
+def test_a_float_in_one_branch_does_not_round_the_integers_of_another(device):
+    x = cell("x", "float32")
+    rules = [sp.Piecewise((i, x > 0), (other, True)) for other in (0.0, w, x)]
+    arrays = {"i": np.full(2, 2**60 + 1), "x": np.array([1, -2.5], "float32")}
+    result = evaluate(device, rules, "int64", w=7, **arrays)
+    assert result.tolist() == [[2**60 + 1, 0], [2**60 + 1, 7], [2**60 + 1, -2]]
+
+
+@pytest.mark.parametrize(
+    "rule", [i & j, i | j, i ^ j, ~i, sp.Piecewise((1, i & ~(j | w)), (0, True))], ids=str
+)
+def test_logical_operators_are_not_taken_for_bitwise_ones(rule):
+    with pytest.raises(ps.KernelConstraintsError, match="bitwise_and"):
+        compiled(ps.Assignment(cell("out", "int64"), rule))
+
+
+def test_numbers_serve_as_conditions(device):
+    rules = [sp.Piecewise((1, i), (1, j), (0, True)), sp.Piecewise((1, ~i & (j > 0)), (0, True))]
+    result = evaluate(device, rules, "int64", i=np.array([0, 0, 2]), j=np.array([0, 4, 4]))
+    assert result.tolist() == [[0, 1, 1], [0, 1, 0]]

@@ -74,6 +74,8 @@ impl Builder {
         let bound = match *op {
             _ if ty.is_float() => u128::MAX,
             Op::Constant(constant) => constant.to_integer().unsigned_abs(),
+            // No memory holds a longer axis.
+            Op::Variable(Variable::Counter(_) | Variable::Extent(..)) => 1 << 48,
             // A negative value that becomes unsigned is large.
             _ if !ty.is_signed() => any,
             Op::Convert(a) | Op::Unary(_, a) => of(a),

@@ -7,7 +7,7 @@
 use super::lower::{Context, Fraction, Lowered, Lowering};
 use super::typing::Kind;
 use super::{Function, Node, NodeId, StencilError};
-use crate::{Binary, Math, Op, Type, Unary, ValueId};
+use crate::{Binary, Comparison, Math, Op, Type, Unary, ValueId};
 
 /// Beyond this, `pow` is more accurate than repeated multiplication.
 const MAX_EXPANDED_POWER: i128 = 32;
@@ -269,7 +269,26 @@ impl Lowering<'_> {
                 .as_constant(it)
                 .is_some_and(|it| it.to_integer() > 0)
         };
-        (is_positive(b) && is_positive(d)).then(|| vec![self.times(a, d), self.times(c, b)])
+        if !is_positive(b) || !is_positive(d) {
+            return None;
+        }
+        let products = [self.times(a, d), self.times(c, b)];
+        let is_safe =
+            |product, factor| product == factor || self.builder.magnitude(product) < 1 << 63;
+        if is_safe(products[0], a) && is_safe(products[1], c) {
+            return Some(products.into());
+        }
+        // The products could overflow, so the whole parts decide, and then the remainders.
+        let wholes = [(a, b), (c, d)].map(|(a, b)| self.builder.floor_divide(a, b));
+        let tie = self
+            .builder
+            .compare(Comparison::Equal, wholes[0], wholes[1]);
+        let sides = [(a, b, d, wholes[0]), (c, d, b, wholes[1])].map(|(a, b, other, whole)| {
+            let remainder = self.builder.modulo(a, b);
+            let scaled = self.times(remainder, other);
+            self.builder.select(tie, scaled, whole)
+        });
+        Some(sides.into())
     }
 
     /// Adds over the least common denominator where that is known, as the product of all

@@ -84,6 +84,10 @@ pub enum StencilError {
     )]
     NotAnInteger(String),
     #[error(
+        "the value of '{0}' applies &, |, ^ or ~ to numbers, but in SymPy these combine conditions, not bits; use bitwise_and, bitwise_or or bitwise_xor, or make each operand a condition with Ne(x, 0)"
+    )]
+    LogicOnNumbers(String),
+    #[error(
         "{0} must be a whole number, or a sum of whole multiples of integer parameters and field sizes"
     )]
     NotAffine(String),

@@ -37,6 +37,10 @@ pub(super) struct Memo {
     natures: HashMap<NodeId, Nature>,
     values: HashMap<(NodeId, Context), ValueId>,
     pub fractions: HashMap<(NodeId, Type), Fraction>,
+    pub residues: HashMap<(NodeId, i128, Type), ValueId>,
+    choices: HashMap<(NodeId, Type), ValueId>,
+    /// Logic with no truth value among its operands, which reads like arithmetic on bits.
+    logic_on_numbers: HashSet<NodeId>,
 }
 
 pub(super) struct Lowering<'a> {
@@ -117,6 +121,12 @@ impl Lowering<'_> {
 
     fn cast(&mut self, node: NodeId, ty: Type) -> Lowered {
         let nature = self.nature(node)?.join(Nature::of(ty));
+        if let Node::Apply(Function::Select, operands) = &self.stencil.nodes[node]
+            && nature.kind == Kind::Real
+            && ty.is_integer()
+        {
+            return self.cast_branches(node, operands, ty);
+        }
         let value = if nature.kind == Kind::Fraction && ty.is_integer() {
             let fraction = self.fraction(node, nature.wide_integer_type())?;
             let (a, b) = self.builder.narrowed(fraction);
@@ -132,6 +142,18 @@ impl Lowering<'_> {
             )?
         };
         Ok(self.builder.convert(value, ty))
+    }
+
+    /// A float in one branch must not round the integers of another.
+    fn cast_branches(&mut self, node: NodeId, operands: &[NodeId], ty: Type) -> Lowered {
+        if let Some(&value) = self.memo.choices.get(&(node, ty)) {
+            return Ok(value);
+        }
+        let condition = self.cast(operands[0], Type::Bool)?;
+        let (a, b) = (self.cast(operands[1], ty)?, self.cast(operands[2], ty)?);
+        let value = self.builder.select(condition, a, b);
+        self.memo.choices.insert((node, ty), value);
+        Ok(value)
     }
 
     pub fn nature(&mut self, node: NodeId) -> Result<Nature, StencilError> {
@@ -165,6 +187,12 @@ impl Lowering<'_> {
         }
         if function == Function::Select {
             return Ok(self.nature(operands[1])?.join(self.nature(operands[2])?));
+        }
+        if function == Function::Mod
+            && self.wraps_to_64_bits(operands)
+            && self.nature(operands[0])?.kind <= Kind::Integer
+        {
+            return Ok(Nature::of(Type::UInt64));
         }
         let joined = self.joined(operands)?;
         Ok(match function {
@@ -236,7 +264,9 @@ impl Lowering<'_> {
             }
             Node::Cast(operand, ty) => self.cast(operand, ty)?,
             Node::Apply(function, ref operands) if function.is_logical() => {
-                self.logic(function, operands)?
+                let truth = self.logic(function, operands)?;
+                self.refuse_bitwise(node, function, operands, ty)?;
+                truth
             }
             Node::Apply(function, ref operands) => self.call(node, function, operands, context)?,
         };
@@ -284,6 +314,32 @@ impl Lowering<'_> {
         Ok(self.builder.compare(comparison, sides[a], sides[b]))
     }
 
+    /// SymPy's `& | ^ ~` are logical, but C's and NumPy's work on the bits of numbers. `a | b` and
+    /// `~a` pass as conditions, where SymPy itself makes them from the branches of a `Piecewise`.
+    fn refuse_bitwise(
+        &mut self,
+        node: NodeId,
+        function: Function,
+        operands: &[NodeId],
+        ty: Type,
+    ) -> Result<(), StencilError> {
+        use Function::*;
+        let Memo {
+            natures,
+            logic_on_numbers,
+            ..
+        } = &mut self.memo;
+        let is_number = |it| natures[it].kind != Kind::Truth || logic_on_numbers.contains(it);
+        if !matches!(function, And | Or | Xor | Not) || !operands.iter().all(is_number) {
+            return Ok(());
+        }
+        logic_on_numbers.insert(node);
+        match (function, ty) {
+            (Or | Not, Type::Bool) => Ok(()),
+            _ => Err(StencilError::LogicOnNumbers(self.target.to_owned())),
+        }
+    }
+
     fn call(
         &mut self,
         node: NodeId,
@@ -293,6 +349,14 @@ impl Lowering<'_> {
     ) -> Lowered {
         use Function::*;
         let nature = self.nature(node)?;
+        if function == Mod && nature.kind == Kind::Integer {
+            if self.wraps_to_64_bits(operands) {
+                return self.cast(operands[0], Type::UInt64);
+            }
+            if let Some(modulus) = self.delicate_modulus(operands) {
+                return self.residue(operands[0], modulus, nature.wide_integer_type());
+            }
+        }
         let context = match function {
             Add if context.ty.is_float() => return self.sum(operands, context),
             Mul | Pow if context.ty.is_float() => return self.product(node, context),

@@ -8,6 +8,7 @@ mod description;
 mod error;
 mod indices;
 mod lower;
+mod remainder;
 mod signature;
 mod typing;
 mod validate;
