@@ -144,3 +144,11 @@ def test_a_large_sweep_on_a_gpu_is_judged_against_its_memory():
     result = kernroof.analyze(jacobi("float32"), src=src, dst=dst, w=0.25)
     assert (result.limiter, traffic(result)["memory"]) == ("memory", result.bytes)
     assert result.machine["doubt"] is None
+
+
+def test_an_input_whose_elements_overlap_counts_its_memory_once(device):
+    row = np.arange(49.0)
+    src = np.lib.stride_tricks.sliding_window_view(row, 30)
+    result = analyze(device, jacobi(), src=src, dst=np.zeros((20, 30)), w=0.25)
+    stored = 8 * 18 * 28
+    assert row[1:-1].nbytes <= result.bytes - stored <= row.nbytes

@@ -58,9 +58,19 @@ impl Placement<'_> {
             let key = (view.unwrap_or(access.array), lattice);
             lattices.entry(key).or_default().push(block);
         }
-        let bytes = lattices.iter().map(|((array, _), blocks)| {
+        let mut elements: BTreeMap<ArrayId, u64> = BTreeMap::new();
+        for ((array, _), blocks) in &lattices {
             let blocks: Vec<_> = blocks.iter().map(Vec::as_slice).collect();
-            union_volume(&blocks).saturating_mul(self.element_size(*array) as u64)
+            let count = elements.entry(*array).or_default();
+            *count = count.saturating_add(union_volume(&blocks));
+        }
+        // The elements of a view may overlap, as those of a sliding window do.
+        let bytes = elements.into_iter().map(|(array, count)| {
+            let size = self.element_size(array);
+            let span = self.layout(array).span(size);
+            count
+                .saturating_mul(size as u64)
+                .min(span.end.abs_diff(span.start))
         });
         bytes.fold(0, u64::saturating_add)
     }
