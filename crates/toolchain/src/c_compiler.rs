@@ -21,7 +21,8 @@ pub fn compile_c(source: &str) -> Result<SharedLibrary> {
 
 /// The flags, which gcc and clang both take. They follow those in `CC`, and so overrule them.
 fn flags() -> Vec<&'static str> {
-    let mut flags = vec!["-O3"];
+    // A CC that is set up for another project may be strict, hide symbols or be a C++ driver.
+    let mut flags = vec!["-xc", "-std=gnu11", "-w", "-fvisibility=default", "-O3"];
     if cfg!(target_arch = "x86_64") {
         flags.push("-march=native");
     } else if cfg!(any(target_arch = "aarch64", target_arch = "powerpc64")) {

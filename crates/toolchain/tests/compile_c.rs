@@ -114,6 +114,15 @@ fn fast_math_in_the_command_changes_neither_results_nor_the_processors_mode() {
 }
 
 #[test]
+fn flags_meant_for_another_project_do_no_harm() {
+    let source = format!("// A comment.\nstatic int unused;\n{MULTIPLY_ADD}");
+    for flags in ["-Wall -Werror", "-std=c89", "-fvisibility=hidden", "-xc++"] {
+        let library = compile(flags, &source).unwrap();
+        assert_eq!(call(&library, 2.0, 3.0, 4.0), 10.0, "with {flags}");
+    }
+}
+
+#[test]
 fn the_code_may_call_libm_and_libc() {
     let source = "double f(double a, double b, double c) {
         char bytes[64];
