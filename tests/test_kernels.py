@@ -159,7 +159,7 @@ def test_an_expression_that_cannot_be_computed_is_refused(value, message):
         ([], "writes no field"),
         ({t: src[0]}, "writes no field"),
         ({dst[0]: t, t: 1}, "'t' is used before it is assigned"),
-        ({ps.x_: 1, dst[0]: 1}, "can be assigned to"),
+        ({ps.x_: 1, dst[0]: 1}, "is a coordinate"),
         ({ps.fields("big: [4D]").center: 1}, "1, 2 or 3"),
         ({ps.fields("a: [3]").center: ps.fields("b: [4]").center}, "same spatial shape"),
     ],
@@ -242,3 +242,32 @@ def test_a_copied_kernel_keeps_its_options_and_runs(duplicate):
         function(src=np.ones(3), dst=result, w=2)
         assert (function.name, function.target) == ("scale", ps.Target.CPU)
         assert result.tolist() == [0, 2, 0]
+
+
+def test_a_call_overrides_a_bound_name_that_python_normalises():
+    micro, mu = "\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"
+    kernel = ps.create_kernel({ps.fields("dst: [1D]").center: sp.Symbol(micro)}).compile()
+    dst = np.zeros(1)
+    for first, second in [(micro, mu), (mu, micro)]:
+        bound = kernel.bind(dst=dst, **{first: 1})
+        bound(**{second: 2})
+        assert dst[0] == 2
+        bound.bind(**{second: 3})()
+        assert dst[0] == 3
+
+
+def test_a_bound_kernel_shows_its_code_and_binds_further():
+    kernel = ps.create_kernel({ps.fields("dst: [1D]").center: sp.Symbol("w")})
+    dst = np.zeros(1)
+    bound = ps.make_python_function(kernel, {"dst": dst})
+    assert ps.get_code_str(bound) == ps.get_code_str(kernel)
+    ps.make_python_function(bound, {"w": 5})()
+    assert dst[0] == 5
+
+
+def test_options_of_the_wrong_kind_are_named():
+    rule = ps.Assignment(ps.fields("dst: float64[1D]").center, 1)
+    with pytest.raises(TypeError, match="function_name must be a string"):
+        ps.create_kernel(rule, function_name=5)
+    with pytest.raises(TypeError, match="cpu_openmp"):
+        ps.create_kernel(rule, cpu={"openmp": True})

@@ -136,3 +136,18 @@ def test_subnormal_numbers_survive_in_the_kernel_and_after_it(device):
     device.run(scaling(), src=tiny, dst=result, w=2)
     assert_array_equal(result.view(np.int64), 2)
     assert_array_equal((tiny * 3).view(np.int64), 3)
+
+
+def test_ctrl_c_during_a_compilation_is_a_keyboard_interrupt():
+    script = """
+        import signal
+        import numpy as np
+        from rules import scaling
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            scaling()(src=np.ones(3), dst=np.ones(3), w=1)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    # A terminal sends the signal to the program and to its compiler.
+    assert output_of(script, CC="sh -c 'kill -INT $PPID $$'") == "interrupted"

@@ -42,6 +42,33 @@ pub struct Keywords<'a, 'py> {
     pub fixed: Option<&'a Bound<'py, PyDict>>,
 }
 
+/// The keyword of one parameter.
+pub struct Keyword {
+    name: Py<PyString>,
+    /// Python normalises identifiers, so a call that says `ϕ=` passes `φ`.
+    normalised: Option<Py<PyString>>,
+}
+
+impl Keyword {
+    /// The keywords of a kernel's parameters. No name stands in for one of the others.
+    pub fn of_all(py: Python<'_>, names: &[&str]) -> PyResult<Vec<Self>> {
+        let keyword = |&name: &&str| {
+            let mut normalised = None;
+            if !name.is_ascii() {
+                let normal: String = py
+                    .import("unicodedata")?
+                    .call_method1("normalize", ("NFKC", name))?
+                    .extract()?;
+                normalised = (!names.contains(&normal.as_str()))
+                    .then(|| PyString::intern(py, &normal).unbind());
+            }
+            let name = PyString::intern(py, name).unbind();
+            Ok(Self { name, normalised })
+        };
+        names.iter().map(keyword).collect()
+    }
+}
+
 impl<'py> Keywords<'_, 'py> {
     fn get(self, name: &Bound<'py, PyString>) -> PyResult<Option<Bound<'py, PyAny>>> {
         for keywords in [self.given, self.fixed].into_iter().flatten() {
@@ -52,31 +79,31 @@ impl<'py> Keywords<'_, 'py> {
         Ok(None)
     }
 
-    fn require(self, name: &Bound<'py, PyString>, kernel: &Kernel) -> PyResult<Bound<'py, PyAny>> {
-        if let Some(value) = self.get(name)? {
-            return Ok(value);
+    fn require(self, keyword: &Keyword, kernel: &Kernel) -> PyResult<Bound<'py, PyAny>> {
+        for keywords in [self.given, self.fixed].into_iter().flatten() {
+            for name in std::iter::once(&keyword.name).chain(&keyword.normalised) {
+                if let Some(value) = keywords.get_item(name)? {
+                    return Ok(value);
+                }
+            }
         }
-        // Python normalises identifiers, so a call that says `ϕ=` passes `φ`.
-        let normal = name
-            .py()
-            .import("unicodedata")?
-            .call_method1("normalize", ("NFKC", name))?;
-        let names = kernel.parameter_names();
-        let normal = normal.cast_into::<PyString>()?;
-        let own = !names.iter().any(|it| normal == it.as_str());
-        self.get(&normal)?.filter(|_| own).ok_or_else(|| {
-            PyKeyError::new_err(format!(
-                "missing argument '{name}': the kernel takes {}, as keywords",
-                names.join(", ")
-            ))
-        })
+        Err(PyKeyError::new_err(format!(
+            "missing argument '{}': the kernel takes {}, as keywords",
+            keyword.name,
+            kernel.parameter_names().join(", ")
+        )))
     }
 
-    /// All of them, in a new dictionary.
-    pub fn merged(self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let merged = PyDict::new(py);
+    /// All of them in a new dictionary, with each parameter of `kernel` under its own name.
+    pub fn merged(self, kernel: &Bound<'py, Kernel>) -> PyResult<Bound<'py, PyDict>> {
+        let (merged, kernel) = (PyDict::new(kernel.py()), kernel.get());
         for keywords in [self.fixed, self.given].into_iter().flatten() {
             merged.update(keywords.as_mapping())?;
+        }
+        for keyword in kernel.keywords.iter().filter(|it| it.normalised.is_some()) {
+            if let Ok(value) = self.require(keyword, kernel) {
+                merged.set_item(&keyword.name, value)?;
+            }
         }
         Ok(merged)
     }
@@ -111,16 +138,13 @@ impl<'py> Call<'py> {
         let (array_names, scalar_names) = own.keywords.split_at(declared.arrays.len());
         let mut scalars = Vec::with_capacity(scalar_names.len());
         for (name, scalar) in scalar_names.iter().zip(&declared.scalars) {
-            scalars.push(scalars::read(
-                scalar,
-                &keywords.require(name.bind(py), own)?,
-            )?);
+            scalars.push(scalars::read(scalar, &keywords.require(name, own)?)?);
         }
         let mut reader = arrays::Reader::default();
         let (mut found, mut loans) = (SmallVec::<[_; 4]>::new(), SmallVec::new());
         let mut owners = SmallVec::<[_; 4]>::new();
         for (name, array) in array_names.iter().zip(&declared.arrays) {
-            let view = reader.read(&array.name, keywords.require(name.bind(py), own)?)?;
+            let view = reader.read(&array.name, keywords.require(name, own)?)?;
             if let Place::Gpu(gpu) = view.array.place {
                 owners.push((gpu.stream, view.ordering));
             }
@@ -193,7 +217,11 @@ impl<'py> Call<'py> {
         };
         // Letting go of the interpreter would take longer than a brief call does.
         let outcome = if brief { run() } else { py.detach(run) };
-        outcome.map_err(|error| from_runtime(py, error))
+        outcome.or_else(|error| {
+            // Ctrl-C also kills the compiler, whose failure is then not the news.
+            py.check_signals()?;
+            Err(from_runtime(py, error))
+        })
     }
 }
 

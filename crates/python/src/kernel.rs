@@ -7,10 +7,10 @@ use kernroof_ir::stencil::Stencil;
 use kernroof_runtime::{Executable, Options, Target, threads};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::call::{Call, Keywords};
+use crate::call::{Call, Keyword, Keywords};
 use crate::errors::{KernelConstraintsError, from_runtime};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -24,7 +24,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 pub struct Kernel {
     pub(crate) executable: Arc<Executable>,
     /// The names of the arrays, and then of the scalars.
-    pub(crate) keywords: Vec<Py<PyString>>,
+    pub(crate) keywords: Vec<Keyword>,
     /// No parameter of its own is named `stream`.
     pub(crate) takes_stream: bool,
 }
@@ -56,18 +56,12 @@ impl Kernel {
             target: target.map(parse_target).transpose()?,
             threads: threads.map(thread_count).transpose()?,
         };
-        let names = || {
-            kernel
-                .arrays
-                .iter()
-                .map(|it| &it.name)
-                .chain(kernel.scalars.iter().map(|it| &it.name))
-        };
+        let arrays = kernel.arrays.iter().map(|it| it.name.as_str());
+        let scalars = kernel.scalars.iter().map(|it| it.name.as_str());
+        let names: Vec<_> = arrays.chain(scalars).collect();
         Ok(Self {
-            keywords: names()
-                .map(|name| PyString::intern(py, name).unbind())
-                .collect(),
-            takes_stream: names().all(|name| name != "stream"),
+            keywords: Keyword::of_all(py, &names)?,
+            takes_stream: !names.contains(&"stream"),
             executable: Arc::new(Executable::new(kernel, options)),
         })
     }
@@ -177,7 +171,7 @@ impl BoundKernel {
     fn new<'py>(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
         Ok(Self {
             kernel: kernel.clone().unbind(),
-            fixed: keywords.merged(kernel.py())?.unbind(),
+            fixed: keywords.merged(kernel)?.unbind(),
         })
     }
 }
@@ -243,7 +237,7 @@ fn call<'py>(
             .as_ref()
             .map(|it| it.clone_ref(py));
         if let Some(observer) = observer {
-            observer.call1(py, (kernel, keywords.merged(py)?))?;
+            observer.call1(py, (kernel, keywords.merged(kernel)?))?;
         }
     }
     Ok(())

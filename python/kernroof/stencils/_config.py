@@ -145,6 +145,8 @@ class Settings:
         """Reads a config of kernroof or of pystencils, where keywords take precedence."""
         options = _merged(config, keywords)
         _refuse_unsupported(options)
+        if not isinstance(options.function_name, str | None):
+            raise TypeError(f"function_name must be a string, got {options.function_name!r}")
         return Settings(
             name=options.function_name or "kernel",
             target=_target(options.target),
@@ -198,6 +200,11 @@ def _target(target: Any) -> Target | None:
 
 
 def _threads(options: CreateKernelConfig) -> int | None:
+    if not hasattr(options.cpu, "openmp"):
+        raise TypeError(
+            f"cpu must be the cpu options of a CreateKernelConfig, got {options.cpu!r}. "
+            "Set config.cpu.openmp.num_threads, or pass cpu_openmp."
+        )
     enable, count = options.cpu.openmp.enable, options.cpu.openmp.num_threads
     if options.cpu_openmp is not None:
         enable = bool(options.cpu_openmp)

@@ -162,6 +162,11 @@ class _Translator:
 
     def assignment(self, assignment: Any) -> dict[str, Node]:
         target, value = self._node(assignment.lhs), self._node(assignment.rhs)
+        if self.nodes.entries[target].keys() & {"coordinate", "extent"}:
+            raise KernelConstraintsError(
+                f"{assignment.lhs} is a coordinate or a field's size, which cannot be assigned. "
+                "Assign to a symbol of another name."
+            )
         if hasattr(assignment, "binop"):
             value = _operations.build(
                 self.nodes, _operations.AUGMENTED[assignment.binop], target, value

@@ -98,29 +98,35 @@ def create_kernel(assignments: Any, config: Any = None, **options: Any) -> Kerne
     return Kernel(description, settings.target, settings.threads)
 
 
+AnyKernel = Kernel | CompiledKernel | _native.BoundKernel
+
+
 def make_python_function(
-    kernel: Kernel | CompiledKernel, argument_dict: Mapping[str, Any] | None = None
+    kernel: AnyKernel, argument_dict: Mapping[str, Any] | None = None
 ) -> _native.BoundKernel:
     """A callable with some arguments fixed, which a call may still override."""
-    return _kernel_of(kernel).compile().bind(**(argument_dict or {}))
+    callee = kernel if isinstance(kernel, _native.BoundKernel) else _kernel_of(kernel).compile()
+    return callee.bind(**(argument_dict or {}))
 
 
-def get_code_str(kernel: Kernel | CompiledKernel) -> str:
+def get_code_str(kernel: AnyKernel) -> str:
     """The generated code: see `Kernel.get_c_code`."""
     return _kernel_of(kernel).get_c_code()
 
 
-def show_code(kernel: Kernel | CompiledKernel) -> None:
+def show_code(kernel: AnyKernel) -> None:
     """Prints the generated code."""
     print(get_code_str(kernel))
 
 
-def inspect(kernel: Kernel | CompiledKernel, *, show_cpp: bool = False) -> None:
+def inspect(kernel: AnyKernel, *, show_cpp: bool = False) -> None:
     """The name of `show_code` in pystencils 2.1. It shows the code with or without `show_cpp`."""
     show_code(kernel)
 
 
 def _kernel_of(kernel: object) -> Kernel:
+    if isinstance(kernel, _native.BoundKernel):
+        kernel = kernel.kernel
     if isinstance(kernel, CompiledKernel):
         return kernel.kernel
     if isinstance(kernel, Kernel):
