@@ -86,8 +86,8 @@ def tuned_pystencils_seconds(case: Case, src: Any, dst: Any) -> float:
     return min(times)
 
 
-def torch_seconds(case: Case, src: Any, dst: Any) -> float:
-    """Autotuned, and returning new dense arrays of the updated cells, which is its fastest form."""
+def torch_seconds(case: Case, src: Any, dst: Any) -> list[float]:
+    """Autotuned: updating `dst` as the others do, and returning new arrays without ghost cells."""
     tensor, results = torch.from_dlpack(src), [case.shifted(dst)]
     if case.weights:
 
@@ -107,26 +107,42 @@ def torch_seconds(case: Case, src: Any, dst: Any) -> float:
         def step(src: Any) -> Any:
             return collide(*(case.shifted(src[..., q], offset) for q, offset in places))
 
+    def update(src: Any, dst: Any) -> None:
+        for q, value in enumerate(step(src)):
+            case.shifted(dst if case.weights else dst[..., q]).copy_(value)
+
     torch.compiler.reset()
-    compiled = torch.compile(step, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
-    for result, value in zip(results, compiled(tensor), strict=True):
+    options = {"mode": "max-autotune-no-cudagraphs", "dynamic": False, "fullgraph": True}
+    into_dst = partial(torch.compile(update, **options), tensor, torch.from_dlpack(dst))
+    into_new = partial(torch.compile(step, **options), tensor)
+    for result, value in zip(results, into_new(), strict=True):
         result[...] = cp.from_dlpack(value)
     case.check(src, dst)
-    return device_seconds(partial(compiled, tensor))
+    times = [device_seconds(into_dst), device_seconds(into_new)]
+    case.check(src, dst)
+    return times
 
 
 def sweeps() -> None:
     rate = copy_rate()
     name = cp.cuda.runtime.getDeviceProperties(0)["name"].decode()
     print(f"{name}: copy rate {rate / 1e9:.0f} GB/s")
-    heading("case", "time", "kernroof", "pystencils", "pystencils, tuned", "torch.compile")
+    heading(
+        "case",
+        "time",
+        "kernroof",
+        "pystencils",
+        "pystencils, tuned",
+        "torch.compile",
+        "torch.compile, new arrays",
+    )
     for case in selected(CASES):
         src, dst = case.arrays(cp)
         times = [
             checked_seconds(case, ps.create_kernel(case.rule(ps)).compile(), src, dst),
             checked_seconds(case, pystencils_kernel(case, fixed=False).compile(), src, dst),
             tuned_pystencils_seconds(case, src, dst),
-            torch_seconds(case, src, dst),
+            *torch_seconds(case, src, dst),
         ]
         shares = (f"{case.bytes / seconds / rate:.1%}" for seconds in times)
         row(case.label, f"{times[0] * 1e6:.0f} µs", *shares)

@@ -241,3 +241,32 @@ def test_a_call_waits_for_jax_to_finish_its_source():
     src = count(zeros)
     scaling("float32")(src=src, dst=result, w=2)
     assert_array_equal(result.get(), 4000)
+
+
+@pytest.mark.gpu
+def test_a_bound_kernel_follows_the_current_stream_from_call_to_call():
+    import cupy
+
+    src, dst = cupy.ones(2**20), cupy.zeros(2**20)
+    bound = scaling().bind(src=src, dst=dst, w=2)
+    bound()
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        bound()
+        graph = stream.end_capture()
+        src.fill(3)
+        graph.launch(stream)
+        assert_array_equal(dst.get(), 6)
+
+
+@pytest.mark.gpu
+def test_a_bound_kernel_sees_an_array_change_its_shape():
+    import cupy
+
+    src, dst = cupy.ones(8), cupy.zeros(8)
+    bound = scaling().bind(src=src, dst=dst, w=2)
+    bound(), bound()
+    src.shape = (2, 4)
+    with pytest.raises(ValueError, match="'src' expected an array with 1 dimensions"):
+        bound()

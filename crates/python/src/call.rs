@@ -69,7 +69,15 @@ impl Keyword {
     }
 }
 
-impl<'py> Keywords<'_, 'py> {
+impl<'a, 'py> Keywords<'a, 'py> {
+    /// Only those of a bound kernel.
+    pub fn fixed(fixed: &'a Bound<'py, PyDict>) -> Self {
+        Self {
+            given: None,
+            fixed: Some(fixed),
+        }
+    }
+
     fn get(self, name: &Bound<'py, PyString>) -> PyResult<Option<Bound<'py, PyAny>>> {
         for keywords in [self.given, self.fixed].into_iter().flatten() {
             if let Some(value) = keywords.get_item(name)? {
@@ -79,7 +87,7 @@ impl<'py> Keywords<'_, 'py> {
         Ok(None)
     }
 
-    fn require(self, keyword: &Keyword, kernel: &Kernel) -> PyResult<Bound<'py, PyAny>> {
+    pub fn require(self, keyword: &Keyword, kernel: &Kernel) -> PyResult<Bound<'py, PyAny>> {
         for keywords in [self.given, self.fixed].into_iter().flatten() {
             for name in std::iter::once(&keyword.name).chain(&keyword.normalised) {
                 if let Some(value) = keywords.get_item(name)? {
@@ -114,7 +122,7 @@ impl<'py> Call<'py> {
     pub fn new(callable: &Bound<'py, PyAny>, given: Option<&Bound<'py, PyDict>>) -> PyResult<Self> {
         let py = callable.py();
         if let Ok(bound) = callable.cast::<BoundKernel>() {
-            let BoundKernel { kernel, fixed } = bound.get();
+            let BoundKernel { kernel, fixed, .. } = bound.get();
             return Self::of(
                 kernel.bind(py),
                 Keywords {

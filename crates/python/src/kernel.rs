@@ -12,6 +12,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::call::{Call, Keyword, Keywords};
 use crate::errors::{KernelConstraintsError, from_runtime};
+use crate::repeat::Repeat;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Kernel>()?;
@@ -165,6 +166,8 @@ pub struct BoundKernel {
     #[pyo3(get)]
     pub(crate) kernel: Py<Kernel>,
     pub(crate) fixed: Py<PyDict>,
+    /// Empty while a thread is using it.
+    repeat: Mutex<Option<Box<Repeat>>>,
 }
 
 impl BoundKernel {
@@ -172,7 +175,25 @@ impl BoundKernel {
         Ok(Self {
             kernel: kernel.clone().unbind(),
             fixed: keywords.merged(kernel)?.unbind(),
+            repeat: Mutex::default(),
         })
+    }
+
+    /// Runs it with its fixed arguments alone.
+    fn run(&self, py: Python<'_>) -> PyResult<()> {
+        let (kernel, fixed) = (self.kernel.bind(py), self.fixed.bind(py));
+        let slot = || self.repeat.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut repeat = slot().take();
+        if !repeat
+            .as_mut()
+            .map_or(Ok(false), |it| it.run(kernel.get(), fixed))?
+        {
+            let call = Call::of(kernel, Keywords::fixed(fixed))?;
+            call.run()?;
+            repeat = Repeat::of(&call, kernel.get(), fixed)?.map(Box::new);
+        }
+        *slot() = repeat;
+        Ok(())
     }
 }
 
@@ -185,6 +206,9 @@ impl BoundKernel {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<()> {
         let py = args.py();
+        if args.is_empty() && kwargs.is_none() && !OBSERVED.load(Ordering::Relaxed) {
+            return self.run(py);
+        }
         call(
             self.kernel.bind(py),
             args,

@@ -7,6 +7,7 @@ mod command;
 mod errors;
 mod kernel;
 mod measure;
+mod repeat;
 mod scalars;
 mod streams;
 

@@ -94,9 +94,11 @@ impl Launch {
         let mut words = arguments.words(&self.layout_words);
         let mut pointers: SmallVec<[*mut c_void; 64]> = words
             .iter_mut()
+            .take(arguments.layouts.len() + arguments.scalars.len() + 1)
             .map(|word| std::ptr::from_mut(word).cast())
             .collect();
-        // SAFETY: there is a word for each parameter, with its value in the low bytes.
+        // SAFETY: each parameter's value is in the low bytes of its word, and the layout's words
+        // follow each other.
         unsafe {
             self.function.launch(
                 self.grid.blocks,

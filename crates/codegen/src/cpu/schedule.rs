@@ -101,7 +101,13 @@ impl Schedule {
             stores,
             ..cached
         });
+        // Many threads fill the memory system by themselves, and prefetching may only crowd it.
+        let unprefetched = (cached.prefetch && threads >= 4).then_some(Vectors {
+            prefetch: false,
+            ..cached
+        });
         std::iter::once(cached)
+            .chain(unprefetched)
             .chain(streaming)
             .map(Self::Vectors)
             .collect()

@@ -1,4 +1,4 @@
-//! CUDA C for NVRTC.
+//! CUDA C for NVRTC. Each array and scalar is a parameter; the layout words, if any, are one more.
 
 mod geometry;
 mod packs;
@@ -86,8 +86,22 @@ fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer) -> (Vec<i64>, Gri
         emit!(writer, "memcpy(to, &value, sizeof value);");
         writer.close(1);
     }
-    let (parameters, layout_words) = indexing::parameters(sweep);
+    // One parameter for all layout words, as the driver takes time to copy each one.
+    let (mut parameters, layout_words) = indexing::parameters(sweep);
+    let unpacked = parameters.split_off(parameters.len() - layout_words.len());
+    emit!(
+        writer,
+        "struct Layout {{ long long words[{}]; }};",
+        layout_words.len()
+    );
+    parameters.push(Parameter {
+        ty: "const Layout".to_owned(),
+        name: "layout".to_owned(),
+    });
     open_kernel(writer, sweep, &PLAIN_THREADS.to_string(), &parameters);
+    for (at, Parameter { ty, name }) in unpacked.iter().enumerate() {
+        emit!(writer, "const {ty} {name} = layout.words[{at}];");
+    }
     printer.invariants(writer, |variable| names::variable(printer.kernel, variable));
     let (counts, grid) = (sweep.counts(), plain_grid(&sweep.counts()));
     for (depth, &it) in sweep.order.iter().enumerate() {

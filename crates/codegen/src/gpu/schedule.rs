@@ -170,6 +170,13 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             ..base
         },
         (..=4, _, ..=18) => Tile { planes: 4, ..base },
+        (..=2, ..) if widest <= 4 => Tile {
+            planes: 4,
+            rows: 2,
+            resident_blocks: Some(3),
+            strip: UNLIMITED,
+            ..base
+        },
         (..=4, ..) => Tile {
             planes: 4,
             rows: 2,

@@ -21,6 +21,8 @@ use pyo3::types::PyType;
 
 use crate::errors::{class_of, from_cuda};
 
+pub use cupy::current_stream as cupy_stream;
+
 /// An array that has been read.
 pub struct View<'py> {
     pub array: ArrayArgument,
@@ -80,6 +82,10 @@ impl Reader {
             ))
         })
     }
+}
+
+pub fn is_cupy(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(matches!(library_of(object)?, Library::CuPy))
 }
 
 fn read_by_protocol<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {

@@ -42,13 +42,17 @@ pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
         ));
     }
     let words = arguments
-        .words(&program.layout_words)
+        .words(&[])
         .into_iter()
         .enumerate()
         .map(|(at, word)| match at < spans.len() {
             true => format!("memory + {}", word - start),
             false => format!("Word{{{word}u}}"),
         });
+    let layout = format!("{:?}", program.layout_words)
+        .replace('[', "{{")
+        .replace(']', "}}");
+    let words = words.chain((!program.layout_words.is_empty()).then_some(layout));
     let ([a, b, c], [x, y, z]) = (grid.blocks, grid.threads);
     line(format!(
         "gridDim = {{{a}, {b}, {c}}}, blockDim = {{{x}, {y}, {z}}};"

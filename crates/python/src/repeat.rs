@@ -1,0 +1,71 @@
+//! A short cut for a bound kernel on CuPy arrays, where reading the arrays again would take a
+//! third of a launch's host time.
+//!
+//! A CuPy array keeps its memory and its dtype for life, and its strides change only with its
+//! shape. So a call that passes nothing new is as valid as the last one if the shapes are the same.
+
+use std::sync::Arc;
+
+use kernroof_runtime::{Arguments, Place, Plan};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyFloat, PyInt};
+
+use crate::arrays;
+use crate::call::{Call, Keywords};
+use crate::errors::from_runtime;
+use crate::kernel::Kernel;
+
+/// A call that has run, and can run again.
+pub struct Repeat {
+    arguments: Arguments,
+    plan: Arc<Plan>,
+    /// The shape of each of the kernel's arrays, as a tuple.
+    shapes: Vec<Py<PyAny>>,
+}
+
+impl Repeat {
+    /// `None` unless the `fixed` arguments of `call` are CuPy arrays and numbers that cannot change.
+    pub fn of(call: &Call, kernel: &Kernel, fixed: &Bound<'_, PyDict>) -> PyResult<Option<Self>> {
+        let (py, arguments) = (fixed.py(), call.arguments());
+        if arguments.place == Place::Host || fixed.contains(intern!(py, "stream"))? {
+            return Ok(None);
+        }
+        let mut shapes = Vec::new();
+        for (at, keyword) in kernel.keywords.iter().enumerate() {
+            let value = Keywords::fixed(fixed).require(keyword, kernel)?;
+            if at < arguments.layouts.len() && arrays::is_cupy(&value)? {
+                shapes.push(value.getattr(intern!(py, "shape"))?.unbind());
+            } else if !(value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>()) {
+                return Ok(None);
+            }
+        }
+        let plan = kernel.executable.known_plan(arguments);
+        Ok(plan.map(|plan| Self {
+            arguments: arguments.clone(),
+            plan,
+            shapes,
+        }))
+    }
+
+    /// Runs the call on CuPy's current stream. `false`, with nothing done, if a shape has changed.
+    pub fn run(&mut self, kernel: &Kernel, fixed: &Bound<'_, PyDict>) -> PyResult<bool> {
+        let py = fixed.py();
+        for (keyword, shape) in kernel.keywords.iter().zip(&self.shapes) {
+            let array = Keywords::fixed(fixed).require(keyword, kernel)?;
+            if array.getattr(intern!(py, "shape"))?.ne(shape)? {
+                return Ok(false);
+            }
+        }
+        if let Place::Gpu(gpu) = &mut self.arguments.place {
+            gpu.stream = arrays::cupy_stream(py, gpu.device.ordinal())?;
+        }
+        // SAFETY: the plan was made for these arrays, which the bound kernel keeps alive, and CuPy
+        // frees them in the order of this stream.
+        let outcome =
+            py.detach(|| unsafe { kernel.executable.run_plan(&self.plan, &self.arguments) });
+        outcome
+            .map(|()| true)
+            .map_err(|error| from_runtime(py, error))
+    }
+}
