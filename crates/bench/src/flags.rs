@@ -1,0 +1,381 @@
+//! NVBench's command line.
+//!
+//! Order matters: a benchmark's flag applies to all benchmarks if it comes before any
+//! `--benchmark`, and otherwise to the latest one. So clap checks the flags, and they are then
+//! replayed in the order typed.
+
+use clap::{Arg, ArgAction, Command};
+
+use crate::criterion::PARAMETERS;
+use crate::error::listed;
+use crate::report::{Destination, Format, Output};
+use crate::specification::{self, AxisSpecification};
+use crate::{Benchmark, Error, Value};
+
+pub(crate) const AXIS_HELP: &str = "\
+--axis replaces the values of an axis that the benchmark declares:
+  -a N=1000                One value
+  -a 'N=[1,10,100]'        A list
+  -a 'N=[0:100:25]'        A range with its stop; the stride is 1 unless given
+  -a 'N[pow2]=[10:20:2]'   Exponents of two, for an int64 axis
+  -a 'Type=[f4,f8]'        Texts, which have no ranges
+Flags before the first --benchmark apply to every benchmark, and later ones to the latest.";
+
+/// The long name, short name, aliases, value and help of a flag.
+type Flag = (
+    &'static str,
+    Option<char>,
+    &'static [&'static str],
+    Option<&'static str>,
+    &'static str,
+);
+
+#[rustfmt::skip]
+const FLAGS: [(&str, &[Flag]); 5] = [
+    ("Choosing", &[
+        ("benchmark", Some('b'), &[], Some("NAME"), "Run this benchmark, given by name or index; repeatable"),
+        ("axis", Some('a'), &[], Some("SPEC"), "Replace the values of an axis, as shown below"),
+        ("devices", Some('d'), &["device"], Some("IDS"), "The GPUs: all (the default), 0, [0,2] or [0:3]"),
+    ]),
+    ("Output (DEST is a file, stdout or stderr)", &[
+        ("markdown", None, &["md"], Some("DEST"), "Write Markdown, which goes to stdout by default"),
+        ("csv", None, &[], Some("DEST"), "Write CSV"),
+        ("json", None, &[], Some("DEST"), "Write JSON, which `kernroof compare` reads"),
+        ("jsonbin", None, &[], Some("FILE"), "Write JSON, and every sample in files beside it"),
+        ("quiet", Some('q'), &[], None, "Print only warnings and errors"),
+        ("color", None, &[], None, "Colour the log, as NVBENCH_COLOR=1 does"),
+    ]),
+    ("Information", &[
+        ("list", Some('l'), &[], None, "List the GPUs, the benchmarks and their axes"),
+        ("jsonlist-benches", None, &[], None, "List the benchmarks as JSON"),
+        ("jsonlist-devices", None, &[], None, "List the GPUs as JSON"),
+        ("help-axes", None, &["help-axis"], None, "Show the syntax of --axis"),
+        ("help", Some('h'), &[], None, "Show this help"),
+        ("version", None, &[], None, "Show the version"),
+    ]),
+    ("Measuring", &[
+        ("timeout", None, &[], Some("SECONDS"), "Stop sampling a state after this long [default: 15]"),
+        ("skip-time", None, &[], Some("SECONDS"), "Skip states that are faster than this"),
+        ("cold-warmup-runs", None, &[], Some("COUNT"), "Launch this often before warm-up [default: 1]"),
+        ("cold-max-warmup-walltime", None, &[], Some("SECONDS"), "Cut those launches short after this long"),
+        ("no-batch", None, &[], None, "Leave out the batch measurement"),
+        ("batch-target-time", None, &[], Some("SECONDS"), "Stop batches that are not steady by then [default: 0.5]"),
+        ("throttle-threshold", None, &[], Some("PERCENT"), "Pause below this share of the GPU's clock rate; 0 is off [default: 75]"),
+        ("throttle-recovery-delay", None, &[], Some("SECONDS"), "The length of that pause [default: 0.05]"),
+        ("profile", None, &[], None, "Launch each state once, for a profiler such as Nsight"),
+    ]),
+    (STOPPING, &[
+        ("min-samples", None, &[], Some("COUNT"), "Take this many samples at least [default: 10]"),
+        ("stopping-criterion", None, &[], Some("NAME"), "steady (the default), stdrel, entropy or sample-count"),
+    ]),
+];
+
+const STOPPING: &str = "Stopping (a parameter implies its criterion)";
+
+/// Known only in order to be refused with advice.
+const DEVICE_SETTINGS: [(&str, &str); 2] = [("persistence-mode", "pm"), ("lock-gpu-clocks", "lgc")];
+
+/// What the flags ask for.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub(crate) job: Job,
+    /// Each with its position among the registered ones.
+    pub(crate) benchmarks: Vec<(usize, Benchmark)>,
+    pub(crate) outputs: Vec<Output>,
+    pub(crate) is_quiet: bool,
+    pub(crate) has_color: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Job {
+    Run,
+    List,
+    ListBenchmarksAsJson,
+    ListDevicesAsJson,
+    Print(String),
+}
+
+/// The description of a suite's flags.
+pub fn help() -> String {
+    let mut command = command().help_template("{all-args}{after-help}");
+    command.render_help().to_string()
+}
+
+fn command() -> Command {
+    let argument = |name| {
+        let argument = Arg::new(name).long(name).action(ArgAction::Append);
+        argument.allow_negative_numbers(true)
+    };
+    let flags = FLAGS.into_iter().flat_map(|(heading, flags)| {
+        flags
+            .iter()
+            .map(move |&(name, short, aliases, value, help)| {
+                let flag = argument(name).short(short).visible_aliases(aliases);
+                let flag = flag.help(help).help_heading(heading);
+                match value {
+                    Some(value) => flag.value_name(value),
+                    // A value of its own gives a switch a position among the others.
+                    None => {
+                        (flag.allow_negative_numbers(false).num_args(0)).default_missing_value("1")
+                    }
+                }
+            })
+    });
+    let parameters = PARAMETERS.iter().map(|it| {
+        let default = it.default * if it.is_percentage { 100.0 } else { 1.0 };
+        let help = format!("{}: {} [default: {default}]", it.rule, it.help);
+        (argument(it.name).value_name("NUMBER").help(help)).help_heading(STOPPING)
+    });
+    let refused = DEVICE_SETTINGS.map(|(name, alias)| argument(name).alias(alias).hide(true));
+    Command::new("kernroof bench SCRIPT.py")
+        .no_binary_name(true)
+        .disable_help_flag(true)
+        .override_usage("kernroof bench SCRIPT.py [FLAGS]; --help lists them")
+        .after_help(AXIS_HELP)
+        .args(flags)
+        .args(parameters)
+        .args(refused)
+}
+
+/// The long name and the value of each flag, in the order typed.
+fn in_order(arguments: &[String]) -> Result<Vec<(String, String)>, Error> {
+    let matches = command().try_get_matches_from(arguments).map_err(|error| {
+        let text = error.to_string();
+        Error::Usage(text.trim().trim_start_matches("error: ").into())
+    })?;
+    let mut flags = Vec::new();
+    for name in matches.ids().map(clap::Id::as_str) {
+        let positions = matches.indices_of(name).into_iter().flatten();
+        let values = matches.get_many::<String>(name).into_iter().flatten();
+        flags.extend(positions.zip(values).map(|(at, value)| (at, name, value)));
+    }
+    flags.sort();
+    let flags = flags.into_iter();
+    Ok(flags
+        .map(|(_, name, value)| (name.into(), value.clone()))
+        .collect())
+}
+
+/// `arguments` leaves out the program's name.
+pub(crate) fn parse(registered: &[Benchmark], arguments: &[String]) -> Result<Request, Error> {
+    let mut request = Request {
+        job: Job::Run,
+        benchmarks: Vec::new(),
+        outputs: Vec::new(),
+        is_quiet: false,
+        has_color: std::env::var_os("NVBENCH_COLOR").is_some_and(|value| value == "1"),
+    };
+    let flags = in_order(arguments)?;
+    let (mut for_all, mut chosen) = (Vec::new(), Vec::<(usize, Vec<_>)>::new());
+    for (name, value) in &flags {
+        let mut write = |format| {
+            let destination = Destination::named(value);
+            request.outputs.push(Output {
+                format,
+                destination,
+            });
+        };
+        match name.as_str() {
+            "markdown" => write(Format::Markdown),
+            "csv" => write(Format::Csv),
+            "json" => write(Format::Json),
+            "jsonbin" => write(Format::JsonWithSamples),
+            "quiet" => request.is_quiet = true,
+            "color" => request.has_color = true,
+            "list" => request.job = Job::List,
+            "jsonlist-benches" => request.job = Job::ListBenchmarksAsJson,
+            "jsonlist-devices" => request.job = Job::ListDevicesAsJson,
+            "help" => request.job = Job::Print(help()),
+            "help-axes" => request.job = Job::Print(format!("{AXIS_HELP}\n")),
+            "version" => {
+                request.job = Job::Print(format!("kernroof {}\n", env!("CARGO_PKG_VERSION")));
+            }
+            "persistence-mode" | "lock-gpu-clocks" => return Err(refusal(name, value)),
+            "benchmark" => chosen.push((find(registered, value)?, Vec::new())),
+            _ => (chosen.last_mut().map_or(&mut for_all, |last| &mut last.1))
+                .push((name.as_str(), value.as_str())),
+        }
+    }
+
+    if chosen.is_empty() {
+        chosen.extend((0..registered.len()).map(|index| (index, Vec::new())));
+    }
+    let benchmarks = chosen.iter().map(|&(index, _)| registered[index].clone());
+    let mut benchmarks = Vec::from_iter(benchmarks);
+    apply_scope(&for_all, &mut benchmarks)?;
+    for ((index, flags), mut benchmark) in chosen.into_iter().zip(benchmarks) {
+        apply_scope(&flags, std::slice::from_mut(&mut benchmark))?;
+        request.benchmarks.push((index, benchmark));
+    }
+    Ok(request)
+}
+
+fn refusal(name: &str, value: &str) -> Error {
+    let (flag, options) = match (name, value) {
+        ("persistence-mode", "0") => ("--persistence-mode", "-pm 0"),
+        ("persistence-mode", _) => ("--persistence-mode", "-pm 1"),
+        (_, "reset" | "unlock" | "none") => ("--lock-gpu-clocks", "--reset-gpu-clocks"),
+        (_, "base" | "tdp") => ("--lock-gpu-clocks", "--lock-gpu-clocks=tdp,tdp"),
+        _ => ("--lock-gpu-clocks", "--lock-gpu-clocks=unlimited,unlimited"),
+    };
+    let command = format!("sudo nvidia-smi {options}");
+    Error::DeviceSetting { flag, command }
+}
+
+fn find(registered: &[Benchmark], name: &str) -> Result<usize, Error> {
+    let by_index = name.parse().ok().filter(|&index| index < registered.len());
+    let by_name = registered.iter().position(|it| it.name == name);
+    by_name.or(by_index).ok_or_else(|| Error::UnknownBenchmark {
+        name: name.into(),
+        known: listed(registered.iter().map(|it| it.name.as_str())),
+    })
+}
+
+fn apply_scope(flags: &[(&str, &str)], benchmarks: &mut [Benchmark]) -> Result<(), Error> {
+    (benchmarks.iter_mut()).for_each(|benchmark| benchmark.settings.criterion.begin_scope());
+    flags.iter().try_for_each(|&(name, value)| match name {
+        "axis" => replace_axis(value, benchmarks),
+        _ => (benchmarks.iter_mut()).try_for_each(|benchmark| apply(name, value, benchmark)),
+    })
+}
+
+/// One of the benchmarks at least has to have the axis.
+fn replace_axis(text: &str, benchmarks: &mut [Benchmark]) -> Result<(), Error> {
+    let specification = AxisSpecification::parse(text)?;
+    let axes = benchmarks.iter().flat_map(|benchmark| &benchmark.axes);
+    if axes.clone().all(|axis| axis.name != specification.name) {
+        return Err(Error::UnknownAxis {
+            name: specification.name.into(),
+            known: listed(axes.map(|axis| axis.name.as_str())),
+        });
+    }
+    let axes = benchmarks.iter_mut().flat_map(|it| &mut it.axes);
+    for axis in axes.filter(|axis| axis.name == specification.name) {
+        *axis = specification.axis(axis.kind)?;
+    }
+    Ok(())
+}
+
+fn apply(name: &str, text: &str, benchmark: &mut Benchmark) -> Result<(), Error> {
+    let settings = &mut benchmark.settings;
+    let parameter = PARAMETERS.iter().find(|parameter| parameter.name == name);
+    let is_percentage = parameter.map_or(name == "throttle-threshold", |it| it.is_percentage);
+    let value = match specification::float(text) {
+        Ok(number) if is_percentage => Value::Float(number / 100.0),
+        Ok(number) => Value::Float(number),
+        Err(_) => Value::Text(text.into()),
+    };
+    match name {
+        "devices" => specification::devices(text).map(|ids| benchmark.devices = ids),
+        "stopping-criterion" => settings.criterion.choose(text),
+        _ if parameter.is_some() => settings.criterion.set(name, &value),
+        _ => settings.set(&name.replace('-', "_"), &value),
+    }
+    .map_err(|error| match error {
+        // In the flag's own name and unit.
+        Error::BadSetting { expected, .. } => Error::BadSetting {
+            name: format!("--{name}"),
+            expected: match is_percentage {
+                true => "a percentage from 0 to 100, without the sign",
+                false => expected,
+            },
+            found: format!("{text:?}"),
+        },
+        other => other,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use kernroof_timing::{Options, Rule};
+    use kernroof_units::Seconds;
+
+    use super::*;
+    use crate::Axis;
+
+    fn parsed(line: &str) -> Result<Vec<Benchmark>, String> {
+        let mut registered = ["copy", "fill"].map(Benchmark::new);
+        registered[0].add_axis(Axis::integers("N", &[1])).unwrap();
+        let arguments = Vec::from_iter(line.split_whitespace().map(String::from));
+        let request = parse(&registered, &arguments).map_err(|error| error.to_string())?;
+        Ok(request.benchmarks.into_iter().map(|it| it.1).collect())
+    }
+
+    #[test]
+    fn a_flag_applies_to_all_before_a_benchmark_and_to_that_one_after_it() {
+        let line = "--timeout 2 -b fill --no-batch -b 0 --timeout=3 -b fill --skip-time -1";
+        let found = Vec::from_iter(parsed(line).unwrap().into_iter().map(|it| {
+            let settings = it.settings;
+            (it.name, settings.timeout.0, settings.no_batch)
+        }));
+        let expected = [
+            ("fill", 2.0, true),
+            ("copy", 3.0, false),
+            ("fill", 2.0, false),
+        ];
+        assert_eq!(found, expected.map(|it| (it.0.to_owned(), it.1, it.2)));
+    }
+
+    #[test]
+    fn an_axis_for_all_benchmarks_changes_those_that_have_it() {
+        let found = parsed("-a N=[2,3]").unwrap();
+        assert_eq!(found[0].axes, [Axis::integers("N", &[2, 3])]);
+        assert_eq!(found[1].axes, []);
+    }
+
+    #[test]
+    fn percentages_become_fractions() {
+        let settings = parsed("--max-noise 2 --throttle-threshold 50").unwrap()[0].settings;
+        let (min_time, max_noise) = (Seconds(0.5), 0.02);
+        let rule = settings.criterion.applied_to(Options::default()).rule;
+        assert_eq!(
+            rule,
+            Rule::RelativeDeviation {
+                min_time,
+                max_noise
+            }
+        );
+        assert_eq!(settings.throttle_threshold, 0.5);
+    }
+
+    #[test]
+    fn every_flag_in_the_help_is_understood() {
+        for (name, _, _, value, _) in FLAGS.into_iter().flat_map(|(_, flags)| flags) {
+            let value = match (*name, value) {
+                ("axis", _) => "N=1",
+                ("stopping-criterion", _) => "entropy",
+                (_, value) => value.map_or("", |_| "1"),
+            };
+            assert_eq!(parsed(&format!("--{name} {value}")).err(), None);
+        }
+        assert!(
+            crate::criterion::RULES
+                .iter()
+                .all(|rule| help().contains(rule))
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_fix() {
+        for (line, expected) in [
+            ("--timout 1", "--timeout"),
+            ("--timeout", "value is required"),
+            (
+                "--timeout 1s",
+                "--timeout must be finite and not negative, not \"1s\"",
+            ),
+            ("--target-samples 0", "from 1 to"),
+            ("--throttle-threshold 101", "percentage"),
+            ("-b 2", "one of \"copy\", \"fill\""),
+            ("-a M=1", "the axes are \"N\""),
+            ("-b fill -a N=1", "the axes are none"),
+            ("-d -1", "not the number of a GPU"),
+            ("--stopping-criterion entropy --min-time 1", "belongs to"),
+            ("--pm 1", "`sudo nvidia-smi -pm 1`"),
+            ("--lgc reset", "`sudo nvidia-smi --reset-gpu-clocks`"),
+        ] {
+            let message = parsed(line).unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The lines that say what a run is doing.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Level {
+    Run,
+    Pass,
+    Skip,
+    Warn,
+    Fail,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Line {
+    pub(super) level: Level,
+    pub(super) text: String,
+    /// Lines for standard error only, such as a traceback.
+    pub(super) details: String,
+}
+
+impl Line {
+    pub(crate) fn new(level: Level, text: impl Into<String>) -> Self {
+        Self {
+            level,
+            text: text.into(),
+            details: String::new(),
+        }
+    }
+
+    pub(crate) fn with(self, details: String) -> Self {
+        Self { details, ..self }
+    }
+
+    pub(super) fn colored(&self) -> String {
+        let color = match self.level {
+            Level::Run => 39,
+            Level::Pass => 32,
+            Level::Skip => 36,
+            Level::Warn => 33,
+            Level::Fail => 31,
+        };
+        let line = self.to_string();
+        let (prefix, text) = line.split_at("Pass:".len());
+        format!("\x1b[1;{color}m{prefix}\x1b[0m{text}")
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let prefix = format!("{:?}:", self.level);
+        write!(f, "{prefix:5} {}", one_line(&self.text))
+    }
+}
+
+/// Spells out control characters, so that a text can neither end a line nor drive a terminal.
+pub(super) fn one_line(text: &str) -> String {
+    let shown = |it: char| match it.is_control() {
+        true => it.escape_default().to_string(),
+        false => it.to_string(),
+    };
+    text.chars().map(shown).collect()
+}

@@ -1,0 +1,213 @@
+//! Telling the user what happens, and keeping the files up to date.
+//!
+//! Files are replaced whole, at the start and after each state, so that they are valid and current
+//! whenever the process dies. Markdown goes to a stream piece by piece for the same reason.
+//! Progress, warnings and errors go to standard error, unless the log already shows there.
+
+mod csv;
+mod destination;
+mod json;
+mod log;
+mod markdown;
+mod samples;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::fs;
+use std::path::Path;
+use std::time::Instant;
+
+use kernroof_cuda::Device;
+use kernroof_timing::Provenance;
+
+pub(crate) use self::destination::Destination;
+use self::json::Meta;
+use self::log::one_line;
+pub(crate) use self::log::{Level, Line};
+use self::samples::SampleFiles;
+use crate::flags::{Job, Request};
+use crate::plan::Plan;
+use crate::{Benchmark, Error, State};
+
+/// The files of a run with up to this many states are written after every one.
+const SMALL_RUN: usize = 256;
+/// In a longer run, measuring gets this many times as long as writing.
+const WORK_PER_WRITE: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Markdown,
+    Csv,
+    Json,
+    JsonWithSamples,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Output {
+    pub(crate) format: Format,
+    pub(crate) destination: Destination,
+}
+
+impl Output {
+    fn is_live(&self) -> bool {
+        self.format == Format::Markdown && self.destination.path().is_none()
+    }
+}
+
+/// Answers a flag that asks for information.
+pub(crate) fn inform(
+    job: Job,
+    benchmarks: Vec<(usize, Benchmark)>,
+    argv: &[String],
+) -> Result<(), Error> {
+    let as_json = |plan: Plan| {
+        let meta = Meta::new(argv, Provenance::collect(None, Path::new(".")));
+        json::document(&meta, &plan, None)
+    };
+    Destination::Stdout.write(match job {
+        Job::Print(text) => text,
+        Job::ListBenchmarksAsJson => as_json(Plan::outline(benchmarks)),
+        Job::ListDevicesAsJson => as_json(Plan::outline(Vec::new())),
+        Job::List | Job::Run => markdown::list(&Plan::outline(benchmarks)),
+    })
+}
+
+pub(crate) struct Reporter {
+    outputs: Vec<Output>,
+    meta: Meta,
+    log: String,
+    samples: SampleFiles,
+    is_quiet: bool,
+    has_color: bool,
+    log_is_seen_with_errors: bool,
+    next_save: Instant,
+    /// The first write that failed and cannot be made up for.
+    loss: Option<Error>,
+}
+
+impl Reporter {
+    /// Writes every file once, so that a bad path is found before anything is measured.
+    pub(crate) fn start(
+        request: Request,
+        argv: &[String],
+        program: Option<&str>,
+        plan: &Plan,
+    ) -> Result<Self, Error> {
+        let mut outputs = request.outputs;
+        check(&outputs, program)?;
+        let has_stdout = (outputs.iter()).any(|it| it.destination == Destination::Stdout);
+        if !has_stdout && !request.is_quiet {
+            outputs.push(Output {
+                format: Format::Markdown,
+                destination: Destination::Stdout,
+            });
+        }
+        let gpu = (plan.gpus.keys().next()).and_then(|&id| Device::get(id).ok());
+        let folder = program.and_then(|program| Path::new(program).parent());
+        let folder = folder.filter(|it| it.is_dir()).unwrap_or(Path::new("."));
+        let mut live = outputs.iter().filter(|output| output.is_live());
+        let mut reporter = Self {
+            meta: Meta::new(argv, Provenance::collect(gpu, folder)),
+            log: String::new(),
+            samples: SampleFiles::default(),
+            is_quiet: request.is_quiet,
+            has_color: request.has_color,
+            log_is_seen_with_errors: live.any(|it| it.destination.is_seen_with_errors()),
+            next_save: Instant::now(),
+            loss: None,
+            outputs,
+        };
+        reporter.write(plan, |output| output.destination.is_replaceable())?;
+        reporter.write_live(&markdown::opening(plan));
+        Ok(reporter)
+    }
+
+    /// `state` names the state that the line is about, for readers who do not see the whole log.
+    pub(crate) fn log(&mut self, state: Option<&str>, line: Line) {
+        let shown = match self.has_color {
+            true => line.colored(),
+            false => line.to_string(),
+        };
+        self.log += &format!("{line}\n");
+        self.write_live(&format!("{shown}\n"));
+
+        let about = state.map(|state| format!("{state}: ")).unwrap_or_default();
+        let text = one_line(&(about + &line.text));
+        let message = match line.level {
+            _ if self.log_is_seen_with_errors => String::new(),
+            Level::Run if !self.is_quiet => format!("{text}\n"),
+            Level::Warn => format!("warning: {text}\n"),
+            Level::Fail => format!("error: {text}\n"),
+            _ => String::new(),
+        };
+        let _ = Destination::Stderr.write(message + &line.details);
+    }
+
+    /// Takes a finished state's log and samples, so that memory does not grow with them.
+    pub(crate) fn take_from(&mut self, state: &mut State) {
+        let description = state.description();
+        for line in std::mem::take(&mut state.log) {
+            self.log(Some(&description), line);
+        }
+        let outputs = self.outputs.iter();
+        let wanted = outputs.filter(|output| output.format == Format::JsonWithSamples);
+        let paths = Vec::from_iter(wanted.filter_map(|output| output.destination.path()));
+        let written = self.samples.add(state.samples.take(), &paths);
+        self.loss = self.loss.take().or(written.err());
+    }
+
+    pub(crate) fn save_progress(&mut self, plan: &Plan) {
+        let start = Instant::now();
+        if plan.state_count() <= SMALL_RUN || start >= self.next_save {
+            // The last write tries again, and reports the error if it is still there.
+            let _ = self.write(plan, |output| output.destination.is_replaceable());
+            self.next_save = Instant::now() + start.elapsed() * WORK_PER_WRITE;
+        }
+    }
+
+    pub(crate) fn finish(mut self, plan: &Plan) -> Result<(), Error> {
+        self.write_live(&markdown::closing(plan));
+        self.write(plan, |output| !output.is_live())?;
+        self.loss.map_or(Ok(()), Err)
+    }
+
+    fn write_live(&mut self, text: &str) {
+        for output in self.outputs.iter().filter(|output| output.is_live()) {
+            self.loss = self.loss.take().or(output.destination.write(text).err());
+        }
+    }
+
+    /// Tries every one of the chosen outputs, even after one has failed.
+    fn write(&self, plan: &Plan, is_chosen: fn(&Output) -> bool) -> Result<(), Error> {
+        let write = |output: &Output| {
+            output.destination.write(match output.format {
+                Format::Markdown => markdown::opening(plan) + &self.log + &markdown::closing(plan),
+                Format::Csv => csv::document(plan),
+                Format::Json => json::document(&self.meta, plan, None),
+                Format::JsonWithSamples => {
+                    let samples = output.destination.path().map(|path| (&self.samples, path));
+                    json::document(&self.meta, plan, samples)
+                }
+            })
+        };
+        let chosen = self.outputs.iter().filter(|output| is_chosen(output));
+        Vec::from_iter(chosen.map(write)).into_iter().collect()
+    }
+}
+
+fn check(outputs: &[Output], program: Option<&str>) -> Result<(), Error> {
+    let resolved = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let mut taken = Vec::from_iter(program.map(|program| resolved(Path::new(program))));
+    for output in outputs {
+        match (output.destination.path()).filter(|_| output.destination.is_replaceable()) {
+            Some(path) if taken.contains(&resolved(path)) => {
+                return Err(Error::PathInUse(path.into()));
+            }
+            Some(path) => taken.push(resolved(path)),
+            None if output.format == Format::JsonWithSamples => return Err(Error::SamplesToStream),
+            None => {}
+        }
+    }
+    Ok(())
+}

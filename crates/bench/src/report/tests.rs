@@ -1,0 +1,124 @@
+//! The formats, held against a run of NVBench itself: its samples should give its files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kernroof_timing::Measurement;
+use kernroof_units::{Bytes, Seconds};
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::Axis;
+use crate::gpu::Gpu;
+use crate::plan::Sweep;
+use crate::trial::Phases;
+
+fn reference(name: &str) -> Option<Vec<u8>> {
+    let Some(folder) = std::env::var_os("KERNROOF_REFERENCE_DATA") else {
+        eprintln!("skipped: KERNROOF_REFERENCE_DATA does not name the folder of NVBench's files");
+        return None;
+    };
+    Some(fs::read(PathBuf::from(folder).join("nvbench/h100").join(name)).unwrap())
+}
+
+fn measurement(samples: Vec<f64>) -> Measurement {
+    let measurement = json!({
+        "samples_s": samples, "median_s": 0, "interval": {"low_s": 0, "high_s": 0},
+        "calls_per_sample": 1, "kernels": [], "timer": "events", "cache": "cold", "stop": "count",
+        "warnings": [],
+    });
+    serde_json::from_value(measurement).unwrap()
+}
+
+/// The first state of NVBench's run, with its GPU samples. Its other samples were not kept.
+fn replayed() -> Option<Plan> {
+    let bytes = reference("sweep.json-bin/0.bin")?;
+    let (samples, _) = bytes.as_chunks();
+    let cold = measurement(
+        samples
+            .iter()
+            .map(|&it| f32::from_le_bytes(it).into())
+            .collect(),
+    );
+    let gpu = Arc::new(Gpu {
+        name: "NVIDIA H100 80GB HBM3".into(),
+        global_memory_bus_bandwidth: 3_352_320_000_000,
+        ..Gpu::default()
+    });
+    let mut phases = Phases::new(Some(gpu.clone()), 1 << 16, Bytes(8.0 * 65536.0));
+    phases.single_launches(&cold, &cold.samples, Seconds(1.0));
+    phases.batches(&measurement(vec![2850.0 * 9.142e-6]), 2850, Seconds(1.0));
+
+    let mut benchmark = Benchmark::new("negate");
+    benchmark.axes = vec![
+        Axis::powers_of_two("Elements", &[16]).unwrap(),
+        Axis::texts("T", &["f4"]),
+    ];
+    let mut sweep = Sweep::new(0, benchmark, &[Some(gpu.clone())]);
+    sweep.states[0].record(phases.record);
+    Some(Plan {
+        gpus: [(0, gpu)].into(),
+        sweeps: vec![sweep],
+    })
+}
+
+#[test]
+fn the_json_has_the_keys_tags_and_statistics_of_nvbench() {
+    let Some(plan) = replayed() else { return };
+    let ours = json::document(&Meta::new(&[], Provenance::default()), &plan, None);
+    let ours: Json = serde_json::from_str(&ours).unwrap();
+    let theirs: Json = serde_json::from_slice(&reference("sweep.json").unwrap()).unwrap();
+    let state = "/benchmarks/0/states/0";
+    for path in [
+        "/meta/version/nvbench",
+        "/devices/0",
+        "/benchmarks/0",
+        state,
+    ] {
+        for key in theirs.pointer(path).unwrap().as_object().unwrap().keys() {
+            assert!(ours.pointer(path).unwrap().get(key).is_some(), "{key}");
+        }
+    }
+    let [ours, theirs] = [&ours, &theirs].map(|it| it.pointer(state).unwrap());
+    assert_eq!(ours["name"], theirs["name"]);
+    assert_eq!(ours["axis_values"], theirs["axis_values"]);
+
+    let value = |it: &Json| it["data"][0]["value"].as_str().unwrap().parse::<f64>();
+    for expected in theirs["summaries"].as_array().unwrap() {
+        let tag = expected["tag"].as_str().unwrap();
+        if tag.starts_with("nv/json") || tag.contains("sm_clock_rate") {
+            continue;
+        }
+        let mut summaries = ours["summaries"].as_array().unwrap().iter();
+        let found = summaries.find(|it| it["tag"] == tag).expect(tag);
+        for key in ["name", "hint", "hide"] {
+            assert_eq!(found[key], expected[key], "{tag}");
+        }
+        if !tag.contains("/cpu/") && !tag.ends_with("walltime") {
+            let ratio = value(found).unwrap() / value(expected).unwrap();
+            assert!((ratio - 1.0).abs() < 1e-4, "{tag}: {ratio}");
+        }
+    }
+}
+
+#[test]
+fn the_tables_have_the_columns_and_cells_of_nvbench() {
+    let Some(plan) = replayed() else { return };
+    let text = |name| String::from_utf8(reference(name).unwrap()).unwrap();
+    let heading = csv::document(&plan).lines().next().unwrap().to_owned();
+    assert!(text("sweep.csv").starts_with(&heading), "{heading}");
+
+    let cells = |text: String, row: usize| {
+        let line = text.lines().filter(|it| it.starts_with('|')).nth(row);
+        let mut cells = Vec::from_iter(line.unwrap().split('|').map(|it| it.trim().to_owned()));
+        // The CPU time and its noise.
+        cells.drain(4..6);
+        cells
+    };
+    for row in [0, 2] {
+        assert_eq!(
+            cells(markdown::closing(&plan), row),
+            cells(text("sweep.md"), row)
+        );
+    }
+}
