@@ -22,7 +22,7 @@ import numpy as np
 import torch
 import triton
 import triton.testing
-from cupyx.profiler import benchmark
+from cupyx import profiler
 
 import kernroof
 
@@ -37,6 +37,8 @@ SPIN = r"""extern "C" __global__ void spin(unsigned long long nanoseconds) {
 KERNEL = cp.RawKernel(SPIN, "spin")
 LENGTHS = [0, 5, 100, 1000]
 TOLERANCE = 1.2
+# CuPy wants a name, which a partial lacks.
+benchmark = partial(profiler.benchmark, name="spin")
 
 # In microseconds. CuPy's 10,000 repeats are cut short here, and timed in full further down.
 TIMERS: dict[str, Callable[[Call], float]] = {
