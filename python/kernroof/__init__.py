@@ -7,6 +7,7 @@ SymPy nor CUDA.
 # Importing `typing` would take longer than the rest of this module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kernroof import bench as bench
     from kernroof import stencils as stencils
     from kernroof._analyze import analyze as analyze
     from kernroof._compare import compare as compare
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from kernroof._timers import benchmark as benchmark
     from kernroof._timers import do_bench as do_bench
 
-_SUBMODULES = ("stencils",)
+_SUBMODULES = ("bench", "stencils")
 _MODULE_OF = {
     "Comparison": "kernroof._native",
     "Measurement": "kernroof._native",
@@ -36,6 +37,7 @@ __all__ = [
     "Measurement",
     "__version__",
     "analyze",
+    "bench",
     "benchmark",
     "compare",
     "do_bench",

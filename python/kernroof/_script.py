@@ -21,9 +21,10 @@ Ending = Literal["finished", "failed", "interrupted", "invalid"]
 def run(
     script: str,
     arguments: list[str],
-    observer: Callable[[_native.Kernel, dict[str, Any]], object],
+    observer: Callable[[_native.Kernel, dict[str, Any]], object] | None,
+    epilogue: Callable[[], object] = lambda: None,
 ) -> Ending:
-    """Runs the script once, shows any traceback and flushes what it printed."""
+    """Runs the script and then `epilogue`, shows any traceback and flushes what they printed."""
     path = os.path.abspath(script)
     try:
         with open(path, "rb") as file:
@@ -38,11 +39,11 @@ def run(
     process = os.getpid()
     _native.observe_calls(observer)
     try:
-        ending, status = _execute(code, _main_module(path))
+        ending, status = _execute(code, _main_module(path), epilogue)
         _wait_for_threads()
     finally:
         _native.observe_calls(None)
-        _flush()
+        flush()
     if os.getpid() != process:
         # A forked child has run off the end of the script. Reporting is left to its parent.
         os._exit(status)
@@ -56,10 +57,13 @@ def _main_module(path: str) -> ModuleType:
     return module
 
 
-def _execute(code: CodeType, module: ModuleType) -> tuple[Ending, int]:
+def _execute(
+    code: CodeType, module: ModuleType, epilogue: Callable[[], object]
+) -> tuple[Ending, int]:
     """How the script ended, and the exit status that Python would give it."""
     try:
         exec(code, vars(module))
+        epilogue()
     except SystemExit as request:
         if request.code is not None and not isinstance(request.code, int):
             print(request.code, file=sys.stderr)
@@ -78,7 +82,8 @@ def _wait_for_threads() -> None:
     threading._shutdown()  # type: ignore[attr-defined]
 
 
-def _flush() -> None:
+def flush() -> None:
+    """Writes out what Python has buffered for the standard streams."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         if stream is not None:
             with contextlib.suppress(AttributeError, OSError, ValueError):

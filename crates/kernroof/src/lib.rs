@@ -57,6 +57,7 @@ mod analysis;
 pub mod command;
 
 pub use analysis::{Analysis, Error, Limiter, Options as AnalysisOptions, Warning, analyze};
+pub use kernroof_bench as bench;
 pub use kernroof_ir::{Constant, Kernel, Layout, Type, stencil};
 pub use kernroof_runtime::{Arguments, Executable, Gpu, Options as KernelOptions, Place, Target};
 pub use kernroof_timing as timing;

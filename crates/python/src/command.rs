@@ -79,12 +79,7 @@ impl Interpreter<'_> {
             .run_script
             .call1((script.as_os_str(), arguments, &observer));
         *log = std::mem::take(&mut observer.get().log());
-        Ok(match ending?.extract::<String>()?.as_str() {
-            "finished" => Ending::Finished,
-            "interrupted" => Ending::Interrupted,
-            "invalid" => Ending::Invalid,
-            _ => Ending::Failed,
-        })
+        read_ending(&ending?)
     }
 
     fn try_analyze(
@@ -102,21 +97,40 @@ impl Interpreter<'_> {
     }
 }
 
+fn read_ending(name: &Bound<'_, PyAny>) -> PyResult<Ending> {
+    Ok(match name.extract::<String>()?.as_str() {
+        "finished" => Ending::Finished,
+        "interrupted" => Ending::Interrupted,
+        "invalid" => Ending::Invalid,
+        _ => Ending::Failed,
+    })
+}
+
+/// For an error that came from running a script, and not from the script.
+fn show(py: Python<'_>, error: &PyErr) -> Ending {
+    error.display(py);
+    match error.is_instance_of::<PyKeyboardInterrupt>(py) {
+        true => Ending::Interrupted,
+        false => Ending::Failed,
+    }
+}
+
 impl ScriptRunner for Interpreter<'_> {
     type Call = KeptCall;
 
     fn run(&mut self, script: &Path, arguments: &[OsString]) -> (Ending, CallLog<KeptCall>) {
         let (py, mut log) = (self.run_script.py(), CallLog::default());
-        let ending = self
-            .try_run(script, arguments, &mut log)
-            .unwrap_or_else(|error| {
-                error.display(py);
-                match error.is_instance_of::<PyKeyboardInterrupt>(py) {
-                    true => Ending::Interrupted,
-                    false => Ending::Failed,
-                }
-            });
+        let ending = self.try_run(script, arguments, &mut log);
+        let ending = ending.unwrap_or_else(|error| show(py, &error));
         (ending, log)
+    }
+
+    fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending {
+        let py = self.run_script.py();
+        let module = py.import("kernroof.bench._command");
+        (module.and_then(|module| module.call_method1("run", (script.as_os_str(), arguments))))
+            .and_then(|ending| read_ending(&ending))
+            .unwrap_or_else(|error| show(py, &error))
     }
 
     fn analyze(

@@ -2,6 +2,7 @@
 
 mod analyze;
 mod arrays;
+mod bench;
 mod call;
 mod command;
 mod errors;
@@ -20,6 +21,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     find_cuda_wheels(module.py())?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     analyze::register(module)?;
+    bench::register(module)?;
     command::register(module)?;
     errors::register(module)?;
     kernel::register(module)?;

@@ -204,7 +204,7 @@ impl Entropy {
         self.count += 1;
         let count = self.count as f64;
         push_latest(&mut self.entropies, count.log2() - self.weight / count, 299);
-        self.count % 2 == 0 && {
+        self.count.is_multiple_of(2) && {
             let (slope, r2) = fit_line(&self.entropies);
             slope.atan().to_degrees() <= max_angle && r2 >= min_r2
         }

@@ -49,7 +49,7 @@ enum CacheState {
 
 /// A request that cannot be met.
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+pub(super) enum Refusal {
     #[error("the script {0:?} cannot be read ({1}): give the path of a Python file")]
     Script(PathBuf, io::Error),
 
@@ -173,7 +173,7 @@ fn analyze_case<R: ScriptRunner>(
 }
 
 /// Does not open the script, which may be a pipe that can be read only once.
-fn check_script(script: &Path) -> Result<(), Refusal> {
+pub(super) fn check_script(script: &Path) -> Result<(), Refusal> {
     let reason = match fs::metadata(script) {
         Ok(found) if found.is_dir() => io::ErrorKind::IsADirectory.into(),
         Ok(_) => return Ok(()),

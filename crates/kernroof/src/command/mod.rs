@@ -5,6 +5,7 @@
 //! [`ScriptRunner`], so that this crate knows no Python.
 
 mod analyze;
+mod bench;
 mod calls;
 mod compare;
 mod console;
@@ -36,6 +37,7 @@ enum Status {
 const EXAMPLES: &str = "\
 Examples:
   kernroof analyze heat3d.py    Explain each kernel that the script calls
+  kernroof bench suite.py       Run a benchmark suite, also one written for NVBench
   kernroof compare OLD NEW      Say what got faster or slower between two files of results
   kernroof doctor               Show what was found on this machine, and what is missing
 
@@ -53,6 +55,8 @@ struct Command {
 enum Job {
     /// Run a Python script, then check, time and explain each kernel that it called
     Analyze(analyze::Flags),
+    /// Run a benchmark suite, with NVBench's flags and result files
+    Bench(bench::Flags),
     /// Say what got faster or slower between two files or folders of results
     Compare(compare::Flags),
     /// Show the compiler, driver and libraries that were found, and how to get what is missing
@@ -74,6 +78,7 @@ fn dispatch(
     let status = match Command::try_parse_from(["kernroof".into()].into_iter().chain(arguments)) {
         Ok(Command { job }) => match job {
             Job::Analyze(flags) => analyze::run(&flags, runner, console),
+            Job::Bench(flags) => bench::run(&flags, runner, console),
             Job::Compare(flags) => compare::run(&flags, console),
             Job::Doctor => doctor::run(console),
         },

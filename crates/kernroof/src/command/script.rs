@@ -14,6 +14,9 @@ pub trait ScriptRunner {
     /// Runs the script once. Its output is flushed, and any traceback shown, before this returns.
     fn run(&mut self, script: &Path, arguments: &[OsString]) -> (Ending, CallLog<Self::Call>);
 
+    /// Runs a script that defines a benchmark suite, and the suite if the script does not.
+    fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending;
+
     /// Analyses one of the logged calls.
     fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Analysis, CallError>;
 }
@@ -27,7 +30,7 @@ pub enum Ending {
     Failed,
     /// Ctrl-C stopped it.
     Interrupted,
-    /// It is not a valid program.
+    /// It is not a valid program, or its suite refused the flags.
     Invalid,
 }
 

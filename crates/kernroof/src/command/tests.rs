@@ -35,6 +35,10 @@ impl ScriptRunner for Scripted {
         (self.0, log)
     }
 
+    fn run_suite(&mut self, _: &Path, _: &[OsString]) -> Ending {
+        self.0
+    }
+
     fn analyze(&mut self, call: Outcome, _: &AnalysisOptions) -> Result<Analysis, CallError> {
         Ok(call?)
     }

@@ -14,7 +14,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 
-use self::callable::Callable;
+pub use self::callable::Callable;
 pub use self::profiler::other_profiler;
 use self::result::{KernelTime, Measurement, MeasurementWarning};
 use crate::errors::from_cuda;
@@ -78,7 +78,7 @@ fn measure<'py>(
     Measurement::new(py, measurement)
 }
 
-fn from_timing(error: Error<PyErr>) -> PyErr {
+pub fn from_timing(error: Error<PyErr>) -> PyErr {
     match error {
         Error::Workload(raised) => raised,
         Error::Cuda(error) => from_cuda(error),

@@ -1,0 +1,43 @@
+//! `kernroof bench`: runs a script that defines a suite, and passes NVBench's flags on to it.
+//!
+//! The flags are read only when the script asks for its benchmarks to be run, since they name
+//! those and their axes, and since the script may have flags of its own.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::Args;
+
+use super::analyze::check_script;
+use super::{Console, Ending, ScriptRunner, Status};
+
+const USAGE: &str = "kernroof bench SCRIPT.py [FLAGS]";
+const EXAMPLES: &str = "\
+Examples:
+  kernroof bench suite.py --list
+  kernroof bench suite.py -b copy -a 'Elements[pow2]=[20:28:4]' --json results.json";
+
+#[derive(Args)]
+#[command(override_usage = USAGE, after_help = format!("{}\n{EXAMPLES}", kernroof_bench::help()))]
+pub(super) struct Flags {
+    /// A Python script that registers benchmarks with kernroof.bench or cuda.bench, then its flags
+    #[arg(value_name = "SCRIPT.py", required = true, trailing_var_arg = true)]
+    script_and_flags: Vec<OsString>,
+}
+
+pub(super) fn run(flags: &Flags, runner: &mut impl ScriptRunner, console: &mut Console) -> Status {
+    let Some((script, arguments)) = flags.script_and_flags.split_first() else {
+        return Status::Refused;
+    };
+    let script = Path::new(script);
+    if let Err(refusal) = check_script(script) {
+        console.error(refusal);
+        return Status::Refused;
+    }
+    match runner.run_suite(script, arguments) {
+        Ending::Finished => Status::Done,
+        Ending::Failed => Status::Failed,
+        Ending::Interrupted => Status::Interrupted,
+        Ending::Invalid => Status::Refused,
+    }
+}

@@ -1,0 +1,48 @@
+"""`kernroof bench`: runs a script for which `cuda.bench` is `kernroof.bench`."""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from types import TracebackType
+
+from kernroof import _native, _script, bench
+from kernroof.bench._suite import run_all_benchmarks, suite
+
+
+def run(script: str, arguments: list[str]) -> _script.Ending:
+    """Runs the script once, and then its benchmarks if it has not run them itself."""
+    _stand_in_for_cuda_bench()
+    show_traceback, refusals = sys.excepthook, []
+
+    def show(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
+        if isinstance(error, _native.NVBenchRuntimeError):
+            refusals.append(error)
+            print(f"error: {error}", file=sys.stderr)
+        elif not isinstance(error, KeyboardInterrupt):
+            show_traceback(kind, error, frames)
+
+    def run_the_rest() -> None:
+        if suite.argv is None:
+            run_all_benchmarks([script, *arguments])
+        elif arguments and not suite.argv:
+            print(
+                "warning: the flags did not reach the benchmarks: have the script call "
+                "run_all_benchmarks(sys.argv)",
+                file=sys.stderr,
+            )
+
+    sys.excepthook = show
+    ending = _script.run(script, arguments, None, run_the_rest)
+    return "invalid" if refusals else ending
+
+
+def _stand_in_for_cuda_bench() -> None:
+    """Leaves the rest of the namespace, such as cuda.core, as it is."""
+    try:
+        cuda = importlib.import_module("cuda")
+    except ImportError:
+        cuda = sys.modules["cuda"] = module_from_spec(ModuleSpec("cuda", None, is_package=True))
+    vars(cuda)["bench"] = sys.modules["cuda.bench"] = bench
+    for name in bench._SUBMODULES:
+        sys.modules[f"cuda.bench.{name}"] = getattr(bench, name)
