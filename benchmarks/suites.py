@@ -1,6 +1,6 @@
 """One NVBench suite under kernroof and under cuda-bench, both with their defaults.
 
-    python benchmarks/suites.py [--alone] [FOLDER]
+    python benchmarks/suites.py [--alone] [--timeout SECONDS] [FOLDER]
 
 Needs a GPU, CuPy and, without --alone, cuda-bench. The result files are kept in FOLDER.
 Targets: each sweep finishes 10 times sooner, start-up aside, and the times of kernels of 10 µs
@@ -23,9 +23,9 @@ COLD, BATCH, WALL = "nv/cold/time/gpu/mean", "nv/batch/time/gpu/mean", "nv/pytho
 Run = dict[tuple[str, str], SubBenchmarkState]
 
 
-def run(command: list[str], path: Path) -> Run:
+def run(command: list[str], path: Path, timeout: float) -> Run:
     start = time.perf_counter()
-    flags = ["--devices", "0", "--quiet", "--jsonbin", str(path)]
+    flags = ["--devices", "0", "--quiet", "--timeout", str(timeout), "--jsonbin", str(path)]
     subprocess.run([sys.executable, *command, str(SUITE), *flags], check=True)
     print(f"{path.stem}: {time.perf_counter() - start:.1f} s for the whole process", flush=True)
     sweeps = BenchmarkResult.from_json(path).values()
@@ -80,14 +80,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--alone", action="store_true", help="leave cuda-bench out")
+    parser.add_argument(
+        "--timeout", type=float, default=15, help="for each state; less only favours cuda-bench"
+    )
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = flags.folder or Path(scratch)
         command = ["-m", "kernroof", "bench"]
-        runs = [run(command, folder / f"kernroof-{n}.json") for n in range(REPEATS)]
+        runs = [run(command, folder / f"kernroof-{n}.json", flags.timeout) for n in range(REPEATS)]
         show_repeatability(runs)
         if not flags.alone:
-            show_peer(runs, run([], folder / "cuda-bench.json"))
+            show_peer(runs, run([], folder / "cuda-bench.json", flags.timeout))
 
 
 if __name__ == "__main__":

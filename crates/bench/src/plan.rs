@@ -35,9 +35,12 @@ impl Plan {
         for (registered, benchmark) in benchmarks {
             // A mistake in the axes is reported even where there is no GPU.
             plan.check_room(&benchmark, 1)?;
-            let gpus = plan.gpus_of(&benchmark).map_err(|reason| Error::NoGpu {
-                benchmark: benchmark.name.clone(),
-                reason,
+            let gpus = plan.gpus_of(&benchmark).map_err(|reason| match reason {
+                kernroof_cuda::Error::NoSuchDevice { .. } => Error::Cuda(reason),
+                _ => Error::NoGpu {
+                    benchmark: benchmark.name.clone(),
+                    reason,
+                },
             })?;
             plan.check_room(&benchmark, gpus.len())?;
             plan.sweeps.push(Sweep::new(registered, benchmark, &gpus));

@@ -95,8 +95,8 @@ class SubBenchmarkState:
         return f"<SubBenchmarkState {self.state_name!r}>"
 
     def name(self) -> str:
-        """As in `Elements[pow2]=16 T=f4`, without the device."""
-        return " ".join(f"{axis}={value}" for axis, value in self.point.items())
+        """As in `Elements[pow2]=16 T=f4`, without the device. With no axes it is `state_name`."""
+        return " ".join(f"{axis}={value}" for axis, value in self.point.items()) or self.state_name
 
     def center(self, estimator: Callable[[array[float]], T]) -> T | None:
         """`estimator(samples)`, or None without samples."""
@@ -158,8 +158,8 @@ class SubBenchmarkResult:
         return {self._key(state): state.center_with_frequencies(estimator) for state in self}
 
     def _key(self, state: SubBenchmarkState) -> str:
-        if len(self.devices) > 1:
-            return f"Device={state.device} {state.name()}".rstrip()
+        if len(self.devices) > 1 and state.point:
+            return f"Device={state.device} {state.name()}"
         return state.name()
 
 
