@@ -143,6 +143,7 @@ def interleave(
     precision: float,
     threshold: float,
 ) -> Comparison: ...
+
 class NVBenchRuntimeError(RuntimeError): ...
 
 @final
