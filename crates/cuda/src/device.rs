@@ -154,6 +154,14 @@ impl Device {
         Ok(groups.join("-"))
     }
 
+    /// The address on the PCI bus as Linux spells it, such as `0000:3b:00.0`.
+    pub fn pci_address(self) -> Result<String> {
+        let (mut address, device) = ([0u8; 32], self.handle()?);
+        // SAFETY: the buffer is longer than the stated length.
+        unsafe { call!(cuDeviceGetPCIBusId(address.as_mut_ptr().cast(), 31, device)) }?;
+        Ok(text_in(&address).to_ascii_lowercase())
+    }
+
     /// The major and minor number of the architecture: `(9, 0)` for an H100.
     pub fn compute_capability(self) -> Result<(u32, u32)> {
         Ok((

@@ -33,6 +33,8 @@ functions!(Driver {
     fn cuDeviceGetName(*mut c_char, c_int, c_int);
     fn cuDeviceGetUuid_v2(*mut [u8; 16], c_int);
     fn cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+    fn cuDeviceGetPCIBusId(*mut c_char, c_int, c_int);
+    fn cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);
     fn cuDeviceTotalMem_v2(*mut usize, c_int);
     fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     fn cuDevicePrimaryCtxGetState(c_int, *mut c_uint, *mut c_int);
@@ -41,6 +43,8 @@ functions!(Driver {
     fn cuCtxPushCurrent_v2(Handle);
     fn cuCtxPopCurrent_v2(*mut Handle);
     fn cuCtxSynchronize();
+    fn cuCtxEnablePeerAccess(Handle, c_uint);
+    fn cuCtxDisablePeerAccess(Handle);
     fn cuCtxGetSharedMemConfig(*mut c_int);
     fn cuProfilerStart();
     fn cuProfilerStop();
@@ -71,6 +75,11 @@ functions!(Driver {
     fn cuMemFree_v2(u64);
     fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     fn cuMemFreeHost(*mut c_void);
+    fn cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+    fn cuMemHostUnregister(*mut c_void);
+    fn cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
+    fn cuMemAllocManaged(*mut u64, usize, c_uint);
+    fn cuMemcpyAsync(u64, u64, usize, Handle);
     fn cuMemcpyHtoD_v2(u64, *const c_void, usize);
     fn cuMemcpyDtoH_v2(*mut c_void, u64, usize);
     fn cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);

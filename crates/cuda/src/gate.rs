@@ -4,17 +4,13 @@
 //! It also gives up after a time limit, so it cannot hang whatever the host does, even if the host
 //! waits for the stream. It is written in PTX, so that it needs no NVRTC.
 
-use std::ffi::{c_uint, c_void};
-use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kernroof_units::Seconds;
 
-use crate::driver::{call, is_forked};
-use crate::{Context, Function, Module, Result, Stream};
-
-const PORTABLE_AND_MAPPED: c_uint = 0x01 | 0x02;
+use crate::driver::is_forked;
+use crate::{Function, Module, PinnedBuffer, Result, Stream};
 
 /// Spins while `*word == closed`, for `limit` nanoseconds at most.
 const PTX: &str = "
@@ -56,8 +52,7 @@ fn kernel() -> Result<&'static Function> {
 #[derive(Debug)]
 pub struct Gate {
     /// Counts the openings, so that a kernel which starts late still sees its own.
-    word: *mut c_void,
-    context: Option<Context>,
+    word: PinnedBuffer,
 }
 
 /// Opens its gate when dropped.
@@ -68,21 +63,18 @@ pub struct ClosedGate<'a>(&'a AtomicU32);
 impl Gate {
     /// Creates one in the current context.
     pub fn new() -> Result<Self> {
-        let (context, mut word) = (Context::current()?, null_mut());
-        // SAFETY: the call stores the address of four aligned bytes, which are then initialised.
-        unsafe {
-            call!(cuMemHostAlloc(&mut word, 4, PORTABLE_AND_MAPPED))?;
-            word.cast::<u32>().write(0);
-        }
-        Ok(Self { word, context })
+        let word = PinnedBuffer::allocate(4)?;
+        // SAFETY: these are four aligned bytes that nothing else uses yet.
+        unsafe { word.start().cast::<u32>().write(0) };
+        Ok(Self { word })
     }
 
     /// Holds back later work on `stream` until the result is dropped or `limit` has passed.
     pub fn close(&mut self, stream: Stream, limit: Seconds) -> Result<ClosedGate<'_>> {
         // SAFETY: the word lives as long as the gate, and the device only reads it.
-        let word = unsafe { AtomicU32::from_ptr(self.word.cast()) };
+        let word = unsafe { AtomicU32::from_ptr(self.word.start().cast()) };
         // With unified addressing, which every 64-bit process has, the device uses the same address.
-        let mut address = self.word as u64;
+        let mut address = self.word.start() as u64;
         let mut closed = word.load(Ordering::SeqCst);
         let mut nanoseconds = (1e9 * limit.0) as u64;
         let mut arguments = [
@@ -101,16 +93,6 @@ impl Drop for ClosedGate<'_> {
         // A forked child may not have the page.
         if !is_forked() {
             self.0.fetch_add(1, Ordering::SeqCst);
-        }
-    }
-}
-
-impl Drop for Gate {
-    fn drop(&mut self) {
-        let Some(context) = self.context else { return };
-        if let (Ok(_current), Ok(())) = (context.enter(), context.synchronize()) {
-            // SAFETY: the memory is owned, and no kernel reads it any more.
-            let _ = unsafe { call!(cuMemFreeHost(self.word)) };
         }
     }
 }

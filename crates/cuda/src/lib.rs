@@ -15,7 +15,11 @@ mod gate;
 mod library;
 mod memory;
 mod module;
+mod nvml;
 mod nvrtc;
+mod pcie;
+mod peer;
+mod pinned;
 mod search;
 mod slowdown;
 mod stream;
@@ -29,11 +33,14 @@ pub use error::{Error, Result};
 pub use gate::{ClosedGate, Gate};
 pub use library::{LibraryInfo, Version};
 pub use memory::{
-    DeviceBuffer, MemoryInfo, PointerOwner, copy_on_device, download, fill, memory_info,
+    DeviceBuffer, MemoryInfo, PointerOwner, copy, copy_on_device, download, fill, memory_info,
     pointer_owner, upload,
 };
 pub use module::{Function, Module};
 pub use nvrtc::{Compiled, Nvrtc};
+pub use pcie::PcieLink;
+pub use peer::PeerAccess;
+pub use pinned::{PinnedBuffer, Registration};
 pub use search::add_search_roots;
 pub use slowdown::Slowdown;
 pub use stream::{Event, OwnedStream, Stream};

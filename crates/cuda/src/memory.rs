@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use crate::driver::{Handle, OUT_OF_MEMORY, call};
 use crate::{Context, Device, Error, Result, Stream};
 
+const ATTACH_GLOBAL: c_uint = 1;
 const POINTER_CONTEXT: c_int = 1;
 const POINTER_MEMORY_TYPE: c_int = 2;
 const POINTER_DEVICE_ORDINAL: c_int = 9;
@@ -72,10 +73,28 @@ pub struct DeviceBuffer {
 impl DeviceBuffer {
     /// Allocates in the current context.
     pub fn allocate(bytes: usize) -> Result<Self> {
+        // SAFETY: the pointer is to a live integer.
+        Self::allocate_with(bytes, |address, bytes| unsafe {
+            call!(cuMemAlloc_v2(address, bytes))
+        })
+    }
+
+    /// Allocates managed memory, whose address the host may use too while the device is idle.
+    pub fn allocate_managed(bytes: usize) -> Result<Self> {
+        // SAFETY: the pointer is to a live integer.
+        Self::allocate_with(bytes, |address, bytes| unsafe {
+            call!(cuMemAllocManaged(address, bytes, ATTACH_GLOBAL))
+        })
+    }
+
+    fn allocate_with(
+        bytes: usize,
+        allocate: impl FnOnce(&mut u64, usize) -> Result<()>,
+    ) -> Result<Self> {
         let context = Context::current()?;
         let mut address = 0;
-        // SAFETY: the pointer is to a live integer. The driver refuses a size of zero.
-        match unsafe { call!(cuMemAlloc_v2(&mut address, bytes.max(1))) } {
+        // The driver refuses a size of zero.
+        match allocate(&mut address, bytes.max(1)) {
             Err(Error::Driver { code, .. }) if code == OUT_OF_MEMORY => {
                 Err(Error::OutOfMemory { bytes })
             }
@@ -135,6 +154,19 @@ pub unsafe fn copy_on_device(to: u64, from: u64, bytes: usize, stream: Stream) -
     }
     // SAFETY: the caller's promise.
     unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.raw())) }
+}
+
+/// Queues a copy between any two kinds of memory, which the driver tells by their addresses.
+/// With pageable memory on one side, the call does much of the work before it returns.
+///
+/// # Safety
+/// Both ranges stay allocated and otherwise unused until the copy has run, and are disjoint.
+pub unsafe fn copy(to: u64, from: u64, bytes: usize, stream: Stream) -> Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuMemcpyAsync(to, from, bytes, stream.raw())) }
 }
 
 /// Copies to the device, behind the work of the default stream, and waits for the copy.

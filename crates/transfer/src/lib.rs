@@ -1,0 +1,24 @@
+//! Measures copies between host and GPU.
+//!
+//! [`sweep`] gives a row for every sample of a [`Plan`], and [`host_link`] the ceiling for a
+//! machine's description. Every copy moves non-zero data, which is verified where it arrives.
+
+mod buffer;
+mod error;
+mod host;
+mod kinds;
+mod legs;
+mod link;
+mod pattern;
+mod rig;
+mod row;
+mod size;
+mod sweep;
+
+pub use error::{Error, Result, Warning};
+pub use host::free_memory;
+pub use kinds::{Direction, Engine, MemoryType, PageType};
+pub use link::{HostLink, host_link};
+pub use row::{CsvWriter, Row};
+pub use size::parse_sizes;
+pub use sweep::{Case, Medians, Plan, Progress, sweep};
