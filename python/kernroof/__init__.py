@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kernroof import bench as bench
     from kernroof import stencils as stencils
+    from kernroof import transfer as transfer
     from kernroof._analyze import analyze as analyze
     from kernroof._compare import compare as compare
     from kernroof._magics import load_ipython_extension as load_ipython_extension
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from kernroof._timers import benchmark as benchmark
     from kernroof._timers import do_bench as do_bench
 
-_SUBMODULES = ("bench", "stencils")
+_SUBMODULES = ("bench", "stencils", "transfer")
 _MODULE_OF = {
     "Comparison": "kernroof._native",
     "Measurement": "kernroof._native",
@@ -43,6 +44,7 @@ __all__ = [
     "do_bench",
     "measure",
     "stencils",
+    "transfer",
 ]
 
 

@@ -27,6 +27,8 @@ __all__ = [
     "run_benchmarks",
     "run_command",
     "save_records",
+    "transfer_summary",
+    "transfer_sweep",
 ]
 
 __version__: str
@@ -220,6 +222,8 @@ def repeat(
 def analyze(
     kernel: Kernel | BoundKernel, arguments: dict[str, Any], cache: object, /
 ) -> tuple[str, str]: ...
+def transfer_summary(device: int, /) -> tuple[str, str, list[str]]: ...
+def transfer_sweep(choices: dict[str, object], /) -> tuple[str, list[str]]: ...
 def run_command(
     arguments: Sequence[str], run_script: Callable[[str, list[str], Any], str], /
 ) -> int: ...

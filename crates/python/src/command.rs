@@ -118,6 +118,10 @@ fn show(py: Python<'_>, error: &PyErr) -> Ending {
 impl ScriptRunner for Interpreter<'_> {
     type Call = KeptCall;
 
+    fn is_interrupted(&mut self) -> bool {
+        self.run_script.py().check_signals().is_err()
+    }
+
     fn run(&mut self, script: &Path, arguments: &[OsString]) -> (Ending, CallLog<KeptCall>) {
         let (py, mut log) = (self.run_script.py(), CallLog::default());
         let ending = self.try_run(script, arguments, &mut log);

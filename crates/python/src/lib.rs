@@ -11,6 +11,7 @@ mod measure;
 mod repeat;
 mod scalars;
 mod streams;
+mod transfer;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     errors::register(module)?;
     kernel::register(module)?;
     measure::register(module)?;
+    transfer::register(module)?;
     Ok(())
 }
 

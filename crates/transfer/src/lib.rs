@@ -1,7 +1,8 @@
 //! Measures copies between host and GPU.
 //!
-//! [`sweep`] gives a row for every sample of a [`Plan`], and [`host_link`] the ceiling for a
-//! machine's description. Every copy moves non-zero data, which is verified where it arrives.
+//! [`sweep`] gives a row for every sample of a [`Plan`], [`summary`] a short survey with advice,
+//! and [`host_link`] the ceiling for a machine's description. Every copy moves non-zero data, which
+//! is verified where it arrives.
 
 mod buffer;
 mod error;
@@ -13,6 +14,7 @@ mod pattern;
 mod rig;
 mod row;
 mod size;
+mod summary;
 mod sweep;
 
 pub use error::{Error, Result, Warning};
@@ -21,4 +23,5 @@ pub use kinds::{Direction, Engine, MemoryType, PageType};
 pub use link::{HostLink, host_link};
 pub use row::{CsvWriter, Row};
 pub use size::parse_sizes;
+pub use summary::{Pinning, Rates, Summary, summary};
 pub use sweep::{Case, Medians, Plan, Progress, sweep};

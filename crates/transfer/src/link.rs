@@ -53,3 +53,21 @@ pub fn host_link(device: Device) -> Result<HostLink> {
         nominal: nominal.filter(|&nominal| to_device.max(to_host) <= nominal),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tiny_copy_is_quicker_than_a_large_one_and_slower_per_byte() {
+        let device = match Device::get(0) {
+            Ok(device) => device,
+            Err(reason) => return eprintln!("skipped: {reason}"),
+        };
+        let link = host_link(device).unwrap();
+        for rate in [link.to_device, link.to_host, link.both_ways] {
+            let (tiny, large) = (Bytes(TINY as f64) / rate, Bytes(BYTES as f64) / rate);
+            assert!(tiny < link.latency && link.latency < large, "{link:?}");
+        }
+    }
+}

@@ -157,7 +157,6 @@ impl Rig {
     }
 
     /// The time of one load by a kernel from pinned memory, when nothing hides it.
-    #[allow(dead_code, reason = "for the summary")]
     pub fn load_latency(&self) -> Result<Seconds> {
         /// Successive loads lie an odd number of cache lines apart, and no line is loaded twice.
         const STRIDE: usize = 33 * 128;

@@ -9,6 +9,7 @@ mod bench;
 mod calls;
 mod compare;
 mod console;
+mod copy;
 mod doctor;
 mod script;
 #[cfg(test)]
@@ -39,6 +40,7 @@ Examples:
   kernroof analyze heat3d.py    Explain each kernel that the script calls
   kernroof bench suite.py       Run a benchmark suite, also one written for NVBench
   kernroof compare OLD NEW      Say what got faster or slower between two files of results
+  kernroof copy                 Time copies between host and GPU
   kernroof doctor               Show what was found on this machine, and what is missing
 
 Exit status: 0 done, 1 a regression or a failed case, 2 bad usage or input, or a missing requirement.";
@@ -59,6 +61,9 @@ enum Job {
     Bench(bench::Flags),
     /// Say what got faster or slower between two files or folders of results
     Compare(compare::Flags),
+    /// Time copies between host and GPU, by memory type, direction and size
+    #[command(alias = "cudacopy")]
+    Copy(copy::Flags),
     /// Show the compiler, driver and libraries that were found, and how to get what is missing
     Doctor,
 }
@@ -80,6 +85,7 @@ fn dispatch(
             Job::Analyze(flags) => analyze::run(&flags, runner, console),
             Job::Bench(flags) => bench::run(&flags, runner, console),
             Job::Compare(flags) => compare::run(&flags, console),
+            Job::Copy(flags) => copy::run(&flags, || runner.is_interrupted(), console),
             Job::Doctor => doctor::run(console),
         },
         Err(mistake) if mistake.use_stderr() => {

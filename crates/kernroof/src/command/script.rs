@@ -19,6 +19,11 @@ pub trait ScriptRunner {
 
     /// Analyses one of the logged calls.
     fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Analysis, CallError>;
+
+    /// Whether Ctrl-C was pressed. Long jobs ask, since an interpreter's handler only takes note.
+    fn is_interrupted(&mut self) -> bool {
+        false
+    }
 }
 
 /// How a script ended.

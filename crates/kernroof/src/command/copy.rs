@@ -1,0 +1,259 @@
+//! `kernroof copy`: times copies between host and GPU.
+//!
+//! Any flag that says what to measure asks for a sweep. Without one, the command gives a summary.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use kernroof_toolchain::write_atomically;
+use kernroof_transfer::{
+    CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType, Plan, Progress, Row,
+    parse_sizes, summary, sweep,
+};
+use serde::Serialize;
+
+use super::{Console, Status};
+
+const EXAMPLES: &str = "\
+Without flags, prints a summary. The others measure every combination of their comma-separated lists.
+
+Examples:
+  kernroof copy
+  kernroof copy --mem-type System,Pinned --copy-size 4KiB..1GiB --csv copies.csv
+  kernroof copy --page-type Small,TransparentHuge --mem-location 0,1 --repeat 5
+
+Exit status: 0 done, 1 some case failed, 2 nothing could be measured.";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Flags {
+    #[command(flatten)]
+    choices: Choices,
+
+    /// The GPU that copies
+    #[arg(long, alias = "device", value_name = "GPU", default_value_t = 0)]
+    device_id: u32,
+
+    /// Also write JSON; - prints it in place of the table
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Args, Default, PartialEq)]
+struct Choices {
+    /// System, Numa, NumaPinned, Pinned, Device, Unified [default: NumaPinned]
+    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
+    mem_type: Option<Vec<MemoryType>>,
+
+    /// Default, Small, TransparentHuge, Huge2MB, Huge16MB, Huge1GB, Huge16GB [default: Default]
+    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
+    page_type: Option<Vec<PageType>>,
+
+    /// The NUMA nodes of Numa and NumaPinned memory [default: the GPU's]
+    #[arg(long, value_name = "NODES", value_delimiter = ',')]
+    mem_location: Vec<u32>,
+
+    /// HostToDevice, DeviceToHost, Bidirectional [default: all]
+    #[arg(long, value_name = "DIRECTIONS", value_delimiter = ',')]
+    copy_direction: Option<Vec<Direction>>,
+
+    /// Such as 256 (MiB), 64KiB, or a range that doubles: 4KiB..1GiB [default: 1GiB]
+    #[arg(long, value_name = "SIZES", value_parser = parse_sizes)]
+    copy_size: Option<Vec<Sizes>>,
+
+    /// CopyEngine, Kernel [default: CopyEngine]
+    #[arg(long, value_name = "ENGINES", value_delimiter = ',')]
+    engine: Option<Vec<Engine>>,
+
+    /// The GPU that holds Device memory [default: the one that copies]
+    #[arg(long, value_name = "GPU")]
+    peer_id: Option<u32>,
+
+    /// The samples of each case after its warm-up [default: 10]
+    #[arg(long, value_name = "N")]
+    repeat: Option<u32>,
+
+    /// Also write each sample as it is measured; - prints them in place of the table
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+}
+
+/// Under its own name, so that clap takes it for one value.
+type Sizes = Vec<usize>;
+
+pub(super) fn run(
+    flags: &Flags,
+    interrupted: impl FnMut() -> bool,
+    console: &mut Console,
+) -> Status {
+    let outcome = match (&flags.choices.csv, &flags.json) {
+        (Some(csv), Some(json)) if csv == json => Err(Refusal::SameOutput(csv.clone())),
+        _ if flags.choices == Choices::default() => summarize(flags, interrupted, console),
+        _ => run_sweep(flags, interrupted, console),
+    };
+    outcome.unwrap_or_else(|refusal| match refusal {
+        Refusal::Transfer(Error::Interrupted) => Status::Interrupted,
+        _ => {
+            console.error(refusal);
+            Status::Refused
+        }
+    })
+}
+
+/// A request that cannot be met.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error(transparent)]
+    Transfer(#[from] Error),
+
+    #[error("--csv and --json are both {0:?}: give one of them another file")]
+    SameOutput(PathBuf),
+
+    #[error("the results cannot be written to {0:?} ({1}): give them another file")]
+    Unwritable(PathBuf, io::Error),
+}
+
+fn summarize(
+    flags: &Flags,
+    interrupted: impl FnMut() -> bool,
+    console: &mut Console,
+) -> Result<Status, Refusal> {
+    let summary = summary(flags.device_id, interrupted)?;
+    if flags.shows_table() && !summary.rates.is_empty() {
+        console.result(&summary);
+    }
+    summary.warnings.iter().for_each(|it| console.warning(it));
+    let mut tally = Tally::default();
+    for (what, error) in &summary.failures {
+        tally.fail(what, error, console);
+    }
+    tally.has_results = !summary.rates.is_empty();
+    if tally.has_results {
+        write_json(flags, &[summary], console)?;
+    }
+    Ok(tally.status())
+}
+
+fn run_sweep(
+    flags: &Flags,
+    mut interrupted: impl FnMut() -> bool,
+    console: &mut Console,
+) -> Result<Status, Refusal> {
+    let (mut tally, mut rows) = (Tally::default(), Vec::new());
+    let (mut csv, mut heading, mut ending) = (None, Some(Medians::HEADING), Ok(()));
+    sweep(&flags.plan(), |progress| {
+        match progress {
+            Progress::Row(row) => {
+                tally.has_results = true;
+                if let Some(path) = &flags.choices.csv {
+                    let written = write_row(&mut csv, path, &row);
+                    ending = written.map_err(|reason| Refusal::Unwritable(path.clone(), reason));
+                }
+                rows.extend(flags.json.is_some().then_some(row));
+            }
+            Progress::Finished(medians) if flags.shows_table() => {
+                heading.take().inspect(|it| console.result(it));
+                console.result(medians);
+            }
+            Progress::Warning(case, warning) => console.warning(format_args!("{case}: {warning}")),
+            Progress::Failed(case, error) => tally.fail(&case.to_string(), &error, console),
+            _ => {}
+        }
+        if ending.is_ok() && interrupted() {
+            ending = Err(Error::Interrupted.into());
+        }
+        match ending {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        }
+    })?;
+    if tally.has_results {
+        write_json(flags, &rows, console)?;
+    }
+    match ending {
+        // A reader that has gone away, as `head` does, is no error.
+        Err(Refusal::Unwritable(_, reason)) if reason.kind() == io::ErrorKind::BrokenPipe => {}
+        ending => ending?,
+    }
+    Ok(tally.status())
+}
+
+impl Flags {
+    fn plan(&self) -> Plan {
+        let (choices, mut plan) = (&self.choices, Plan::default());
+        plan.memory_types = choices.mem_type.clone().unwrap_or(plan.memory_types);
+        plan.page_types = choices.page_type.clone().unwrap_or(plan.page_types);
+        plan.nodes = choices.mem_location.clone();
+        plan.directions = choices.copy_direction.clone().unwrap_or(plan.directions);
+        plan.engines = choices.engine.clone().unwrap_or(plan.engines);
+        plan.sizes = (choices.copy_size.as_ref()).map_or(plan.sizes, |lists| lists.concat());
+        plan.repeat = choices.repeat.unwrap_or(plan.repeat);
+        (plan.device, plan.peer) = (self.device_id, choices.peer_id);
+        plan
+    }
+
+    fn shows_table(&self) -> bool {
+        let mut files = self.choices.csv.iter().chain(&self.json);
+        !files.any(|path| is_standard_output(path))
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    has_results: bool,
+    has_failures: bool,
+    has_wrong_data: bool,
+}
+
+impl Tally {
+    fn fail(&mut self, what: &str, error: &Error, console: &mut Console) {
+        console.error(format_args!("{what}: {error}"));
+        self.has_failures = true;
+        self.has_wrong_data |= matches!(error, Error::Corrupted { .. });
+    }
+
+    fn status(&self) -> Status {
+        match (self.has_failures, self.has_results || self.has_wrong_data) {
+            (false, _) => Status::Done,
+            (true, true) => Status::Failed,
+            (true, false) => Status::Refused,
+        }
+    }
+}
+
+fn is_standard_output(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The file is created with the first row, so a run that measures nothing leaves an old one alone.
+fn write_row(
+    csv: &mut Option<CsvWriter<Box<dyn Write>>>,
+    path: &Path,
+    row: &Row,
+) -> io::Result<()> {
+    let writer = match csv {
+        Some(writer) => writer,
+        None if is_standard_output(path) => csv.insert(CsvWriter::new(Box::new(io::stdout()))),
+        None => csv.insert(CsvWriter::new(Box::new(File::create(path)?))),
+    };
+    writer.write(row)
+}
+
+fn write_json(
+    flags: &Flags,
+    results: &[impl Serialize],
+    console: &mut Console,
+) -> Result<(), Refusal> {
+    let Some(path) = &flags.json else {
+        return Ok(());
+    };
+    let text = format!("{:#}", serde_json::json!({"format": 1, "results": results}));
+    if is_standard_output(path) {
+        console.result(text);
+        return Ok(());
+    }
+    write_atomically(path, text + "\n").map_err(|reason| Refusal::Unwritable(path.clone(), reason))
+}

@@ -1,0 +1,142 @@
+//! `kernroof.transfer`. Results cross as JSON, so their keys are those of the command's files.
+
+use std::ops::ControlFlow;
+use std::str::FromStr;
+
+use kernroof::transfer::{self, Error, Plan, Progress, parse_sizes};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(transfer_summary, module)?)?;
+    module.add_function(wrap_pyfunction!(transfer_sweep, module)?)
+}
+
+/// Returns the report, the JSON of the figures, and the warnings.
+#[pyfunction]
+#[pyo3(signature = (device, /))]
+fn transfer_summary(py: Python<'_>, device: u32) -> PyResult<(String, String, Vec<String>)> {
+    let mut signal = Ok(());
+    let summary = py.detach(|| transfer::summary(device, || is_interrupted(&mut signal)));
+    signal?;
+    let summary = summary.map_err(exception)?;
+    let mut remarks = Remarks::default();
+    for warning in &summary.warnings {
+        remarks.lines.push(warning.to_string());
+    }
+    for (what, error) in &summary.failures {
+        remarks.fail(what, error);
+    }
+    let warnings = remarks.finish(!summary.rates.is_empty())?;
+    let json = encoded(serde_json::to_string(&summary))?;
+    Ok((summary.to_string(), json, warnings))
+}
+
+/// What is `None` keeps its default.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Choices {
+    mem_type: Option<Vec<String>>,
+    page_type: Option<Vec<String>>,
+    mem_location: Vec<u32>,
+    copy_direction: Option<Vec<String>>,
+    copy_size: Option<Vec<String>>,
+    engine: Option<Vec<String>>,
+    repeat: Option<u32>,
+    device_id: u32,
+    peer_id: Option<u32>,
+}
+
+/// Returns the JSON of the rows, and the warnings.
+#[pyfunction]
+#[pyo3(signature = (choices, /))]
+fn transfer_sweep(py: Python<'_>, choices: Choices) -> PyResult<(String, Vec<String>)> {
+    let plan = plan(choices).map_err(exception)?;
+    let (mut rows, mut remarks, mut signal) = (Vec::new(), Remarks::default(), Ok(()));
+    let report = |progress| {
+        match progress {
+            Progress::Row(row) => rows.push(row),
+            Progress::Warning(case, warning) => remarks.lines.push(format!("{case}: {warning}")),
+            Progress::Failed(case, error) => remarks.fail(&case.to_string(), &error),
+            _ => {}
+        }
+        match is_interrupted(&mut signal) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    };
+    let outcome = py.detach(|| transfer::sweep(&plan, report));
+    signal?;
+    outcome.map_err(exception)?;
+    let warnings = remarks.finish(!rows.is_empty())?;
+    Ok((encoded(serde_json::to_string(&rows))?, warnings))
+}
+
+fn plan(choices: Choices) -> Result<Plan, Error> {
+    fn read<T>(names: Option<Vec<String>>, into: &mut Vec<T>) -> Result<(), Error>
+    where
+        T: FromStr<Err = Error>,
+    {
+        if let Some(names) = names {
+            let names = names.iter().flat_map(|list| list.split(','));
+            *into = names.map(str::parse).collect::<Result<_, _>>()?;
+        }
+        Ok(())
+    }
+    let mut plan = Plan::default();
+    read(choices.mem_type, &mut plan.memory_types)?;
+    read(choices.page_type, &mut plan.page_types)?;
+    read(choices.copy_direction, &mut plan.directions)?;
+    read(choices.engine, &mut plan.engines)?;
+    if let Some(lists) = choices.copy_size {
+        let sizes = lists.iter().map(|list| parse_sizes(list));
+        plan.sizes = sizes.collect::<Result<Vec<_>, _>>()?.concat();
+    }
+    plan.nodes = choices.mem_location;
+    plan.repeat = choices.repeat.unwrap_or(plan.repeat);
+    (plan.device, plan.peer) = (choices.device_id, choices.peer_id);
+    Ok(plan)
+}
+
+#[derive(Default)]
+struct Remarks {
+    lines: Vec<String>,
+    has_wrong_data: bool,
+}
+
+impl Remarks {
+    fn fail(&mut self, what: &str, error: &Error) {
+        self.lines.push(format!("{what} was left out: {error}"));
+        self.has_wrong_data |= matches!(error, Error::Corrupted { .. });
+    }
+
+    /// The warnings, or an exception if there is nothing to trust.
+    fn finish(self, has_results: bool) -> PyResult<Vec<String>> {
+        match has_results && !self.has_wrong_data {
+            true => Ok(self.lines),
+            false => Err(PyRuntimeError::new_err(self.lines.join("\n"))),
+        }
+    }
+}
+
+/// Keeps what a signal handler raised.
+fn is_interrupted(signal: &mut PyResult<()>) -> bool {
+    if signal.is_ok() {
+        *signal = Python::attach(|py| py.check_signals());
+    }
+    signal.is_err()
+}
+
+fn exception(error: Error) -> PyErr {
+    match error {
+        Error::UnknownName { .. }
+        | Error::BadSize(_)
+        | Error::Empty(_)
+        | Error::DoesNotApply { .. } => PyValueError::new_err(error.to_string()),
+        _ => PyRuntimeError::new_err(error.to_string()),
+    }
+}
+
+fn encoded(text: serde_json::Result<String>) -> PyResult<String> {
+    text.map_err(|error| PyRuntimeError::new_err(error.to_string()))
+}
