@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kernroof._native import Measurement as Measurement
     from kernroof._native import __version__ as __version__
     from kernroof._native import measure as measure
+    from kernroof._probe import probe as probe
     from kernroof._timers import benchmark as benchmark
     from kernroof._timers import do_bench as do_bench
 
@@ -31,6 +32,7 @@ _MODULE_OF = {
     "do_bench": "kernroof._timers",
     "load_ipython_extension": "kernroof._magics",
     "measure": "kernroof._native",
+    "probe": "kernroof._probe",
 }
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "compare",
     "do_bench",
     "measure",
+    "probe",
     "stencils",
     "transfer",
 ]

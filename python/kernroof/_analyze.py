@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from kernroof import _native
 
+_OPTIONS = ("cache", "machine")
+
 
 @dataclass(frozen=True, repr=False)
 class Analysis:
@@ -55,12 +57,13 @@ def analyze(kernel: object, /, **arguments: Any) -> Analysis:
     of a call. No array is changed. `cache="cold"` or `"warm"` sets what the caches hold when a
     timed call starts, unless the kernel has a parameter of that name; the default is cold on a
     GPU and warm on the CPU. The first analysis on a device measures its ceilings, in about 2 s.
+    `machine=PATH` takes them from a file of `kernroof probe` instead, with the same proviso.
     """
     compiled = _compiled(kernel)
     unbound = compiled.kernel if isinstance(compiled, _native.BoundKernel) else compiled
-    takes_cache = any(name == "cache" for name, _, _ in unbound.signature)
-    cache = None if takes_cache else arguments.pop("cache", None)
-    report, document = _native.analyze(compiled, arguments, cache)
+    taken = {name for name, _, _ in unbound.signature}
+    cache, machine = (None if it in taken else arguments.pop(it, None) for it in _OPTIONS)
+    report, document = _native.analyze(compiled, arguments, cache, machine)
     [result] = json.loads(document)["results"]
     analysis = Analysis(**result, _report=report, _json=document)
     if analysis.check == "different":

@@ -23,6 +23,7 @@ __all__ = [
     "interleave",
     "measure",
     "observe_calls",
+    "probe",
     "repeat",
     "run_benchmarks",
     "run_command",
@@ -220,10 +221,11 @@ def repeat(
     /,
 ) -> tuple[list[int], list[float], list[list[float]], Measurement]: ...
 def analyze(
-    kernel: Kernel | BoundKernel, arguments: dict[str, Any], cache: object, /
+    kernel: Kernel | BoundKernel, arguments: dict[str, Any], cache: object, machine: object, /
 ) -> tuple[str, str]: ...
 def transfer_summary(device: int, /) -> tuple[str, str, list[str]]: ...
 def transfer_sweep(choices: dict[str, object], /) -> tuple[str, list[str]]: ...
+def probe(device: str, cached: bool, /) -> tuple[str, list[str], str]: ...
 def run_command(
     arguments: Sequence[str], run_script: Callable[[str, list[str], Any], str], /
 ) -> int: ...

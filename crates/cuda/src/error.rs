@@ -48,6 +48,19 @@ pub enum Error {
         rejected: Vec<String>,
     },
 
+    #[error(
+        "cuBLASLt was not found{}. Install it with pip install nvidia-cublas (nvidia-cublas-cu12 \
+         for drivers before 580), or list the folder that holds it in KERNROOF_CUDA_PATH",
+        passed_over(rejected)
+    )]
+    NoCublasLt { rejected: Vec<String> },
+
+    #[error(
+        "{call} failed with status {status}: check that cuBLASLt's release suits the GPU. With \
+         CUBLASLT_LOG_LEVEL=1 it says more"
+    )]
+    CublasLt { call: &'static str, status: i32 },
+
     #[error("the loaded CUDA library has no function {name}: update it to CUDA 12 or later")]
     SymbolMissing { name: &'static str },
 

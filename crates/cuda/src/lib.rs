@@ -7,6 +7,7 @@
 //! Calls that name no context act on the thread's current one: [`Context::enter`] sets it.
 
 mod context;
+mod cublas_lt;
 mod cupti;
 mod device;
 mod driver;
@@ -26,6 +27,7 @@ mod stream;
 mod tachometer;
 
 pub use context::{Context, ContextGuard};
+pub use cublas_lt::{MatrixFormat, MatrixProduct};
 pub use cupti::{Operation, OperationKind, Trace, cupti_library};
 pub use device::{Device, Properties};
 pub use driver::{driver_is_initialised, driver_library};

@@ -1,4 +1,4 @@
-//! Where NVRTC and CUPTI are looked for.
+//! Where NVRTC, CUPTI and cuBLASLt are looked for.
 //!
 //! The order is: a copy that the process has loaded already, `KERNROOF_CUDA_PATH`, the roots
 //! given to [`add_search_roots`], `CONDA_PREFIX`, `CUDA_HOME`, `CUDA_PATH`, the loader's path and
@@ -15,10 +15,11 @@ use crate::{Error, Result, driver_library};
 /// The major releases whose interfaces this crate was checked against, newest first.
 pub(crate) const MAJORS: [u32; 2] = [13, 12];
 
-const WHEEL_FOLDERS: [&str; 3] = [
+const WHEEL_FOLDERS: [&str; 4] = [
     "nvidia/cu13/lib",
     "nvidia/cuda_nvrtc/lib",
     "nvidia/cuda_cupti/lib",
+    "nvidia/cublas/lib",
 ];
 const TOOLKIT_FOLDERS: [&str; 4] = ["lib64", "lib", "extras/CUPTI/lib64", ""];
 

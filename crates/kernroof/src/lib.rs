@@ -55,6 +55,7 @@
 
 mod analysis;
 pub mod command;
+pub mod machine;
 pub mod transfer;
 
 pub use analysis::{Analysis, Error, Limiter, Options as AnalysisOptions, Warning, analyze};

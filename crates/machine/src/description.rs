@@ -6,6 +6,8 @@
 use kernroof_units::{Bytes, BytesPerSecond, FlopsPerSecond, Seconds};
 use serde::{Deserialize, Serialize};
 
+use crate::Details;
+
 /// A GPU, or a CPU as a given number of threads see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
@@ -25,6 +27,9 @@ pub struct Machine {
     pub overhead: Seconds,
     /// Why the ceilings may be off, if there is a reason.
     pub doubt: Option<Doubt>,
+    /// What a full probe adds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Details>,
 }
 
 /// The kind of device.
@@ -119,6 +124,36 @@ impl Machine {
     pub fn levels(&self) -> impl Iterator<Item = &Bandwidths> {
         let caches = self.caches.iter().map(|cache| &cache.bandwidths);
         caches.chain([&self.memory])
+    }
+
+    /// Raises each cache's rates to those further out: nearer data can be moved at least as fast.
+    pub fn raise_inner_levels(&mut self) {
+        let mut further_out = self.memory;
+        for cache in self.caches.iter_mut().rev() {
+            cache.bandwidths = cache.bandwidths.at_least(&further_out);
+            further_out = cache.bandwidths;
+        }
+    }
+
+    /// The ceilings of a CPU for a call on `threads` threads: those of the smallest team that was
+    /// measured and is no smaller. `None` if there is none, or if this is a GPU.
+    pub fn for_threads(&self, threads: usize) -> Option<Self> {
+        let Processor::Cpu { threads: all } = self.processor else {
+            return None;
+        };
+        let cpu = self.details.as_ref().and_then(|it| it.cpu.as_ref());
+        let teams = cpu.iter().flat_map(|it| &it.scaling);
+        let suitable = teams.filter(|it| (threads..all).contains(&it.threads));
+        let ceilings = match suitable.min_by_key(|it| it.threads) {
+            Some(team) => team.ceilings(self),
+            None if threads <= all => self.clone(),
+            None => return None,
+        };
+        Some(Self {
+            processor: Processor::Cpu { threads },
+            details: None,
+            ..ceilings
+        })
     }
 
     /// Takes over every rate that `earlier`, a measurement of the same device, found higher.

@@ -1,10 +1,11 @@
-//! A machine as JSON text, with the number of its format.
+//! The machine file: devices as JSON text, with the number of the format.
 //!
 //! A machine that was read has only positive, finite figures, so that it can be divided by.
 
+use kernroof_units::BytesPerSecond;
 use serde::{Deserialize, Serialize};
 
-use crate::Machine;
+use crate::{Details, Machine};
 
 const FORMAT: u32 = 1;
 
@@ -13,7 +14,9 @@ const FORMAT: u32 = 1;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum FormatError {
-    #[error("the machine description is damaged ({0}): measure the machine again")]
+    #[error(
+        "this is no machine file, or a damaged one ({0}): write one with kernroof probe --json"
+    )]
     Damaged(#[from] serde_json::Error),
 
     #[error(
@@ -27,13 +30,26 @@ pub enum FormatError {
          machine again"
     )]
     NotPositive,
+
+    #[error("the machine file describes no device: write it again with kernroof probe --json")]
+    Empty,
+
+    #[error("memory_bytes_per_s differs from the memory's copy_bytes_per_s: give both one value")]
+    TwoCopyRates,
 }
 
-#[derive(Serialize)]
-struct File<'a> {
+#[derive(Serialize, Deserialize)]
+struct File<M> {
     format: u32,
+    results: Vec<Entry<M>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry<M> {
+    /// The one figure that most readers want. It repeats the memory's copy rate.
+    memory_bytes_per_s: BytesPerSecond,
     #[serde(flatten)]
-    machine: &'a Machine,
+    machine: M,
 }
 
 #[derive(Deserialize)]
@@ -41,29 +57,41 @@ struct Header {
     format: u32,
 }
 
+/// The machine file for these devices.
+pub fn to_json(machines: &[Machine]) -> String {
+    let entries = machines.iter().map(|machine| Entry {
+        memory_bytes_per_s: machine.memory.copy,
+        machine,
+    });
+    let file = File {
+        format: FORMAT,
+        results: entries.collect(),
+    };
+    serde_json::to_string_pretty(&file).expect("every key is a string") + "\n"
+}
+
+/// Reads what [`to_json`] wrote: one device or more.
+pub fn from_json(text: &str) -> Result<Vec<Machine>, FormatError> {
+    let Header { format } = serde_json::from_str(text)?;
+    if format != FORMAT {
+        return Err(FormatError::OtherFormat { found: format });
+    }
+    let file: File<Machine> = serde_json::from_str(text)?;
+    if file.results.is_empty() {
+        return Err(FormatError::Empty);
+    }
+    let checked = |Entry {
+                       memory_bytes_per_s,
+                       machine,
+                   }: Entry<Machine>| match machine.is_plausible() {
+        false => Err(FormatError::NotPositive),
+        true if memory_bytes_per_s != machine.memory.copy => Err(FormatError::TwoCopyRates),
+        true => Ok(machine),
+    };
+    file.results.into_iter().map(checked).collect()
+}
+
 impl Machine {
-    /// The description as indented JSON.
-    pub fn to_json(&self) -> String {
-        let file = File {
-            format: FORMAT,
-            machine: self,
-        };
-        serde_json::to_string_pretty(&file).expect("every key is a string")
-    }
-
-    /// Reads what [`Self::to_json`] wrote.
-    pub fn from_json(text: &str) -> Result<Self, FormatError> {
-        let Header { format } = serde_json::from_str(text)?;
-        if format != FORMAT {
-            return Err(FormatError::OtherFormat { found: format });
-        }
-        let machine: Self = serde_json::from_str(text)?;
-        match machine.is_plausible() {
-            true => Ok(machine),
-            false => Err(FormatError::NotPositive),
-        }
-    }
-
     /// Whether every size, rate and time is positive and finite.
     pub fn is_plausible(&self) -> bool {
         let rates = self.levels().flat_map(|it| {
@@ -72,18 +100,21 @@ impl Machine {
         });
         let capacities = self.caches.iter().map(|cache| cache.capacity.0);
         let others = [self.peaks.float32.0, self.peaks.float64.0, self.overhead.0];
-        (rates.chain(capacities).chain(others)).all(|figure| figure.is_finite() && figure > 0.0)
+        let details = self.details.iter().flat_map(Details::figures);
+        (rates.chain(capacities).chain(others).chain(details))
+            .all(|figure| figure.is_finite() && figure > 0.0)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use kernroof_units::{Bytes, BytesPerSecond};
+    use kernroof_units::Bytes;
 
     use super::*;
 
     const TEXT: &str = r#"{
-        "format": 1, "device": "Example", "processor": {"kind": "cpu", "threads": 4},
+        "format": 1, "results": [{"memory_bytes_per_s": 1.5e10,
+        "device": "Example", "processor": {"kind": "cpu", "threads": 4},
         "caches": [{
             "level": 1, "capacity_bytes": 32768, "working_set_bytes": 16384,
             "read_bytes_per_s": 8e10, "write_bytes_per_s": 4e10,
@@ -94,18 +125,26 @@ mod tests {
             "copy_bytes_per_s": 1.5e10, "update_bytes_per_s": 3e10
         },
         "flops_per_s": {"float32": 2e11, "float64": 1e11}, "overhead_s": 1e-7, "doubt": null
-    }"#;
+    }]}"#;
 
     #[test]
     fn a_machine_survives_being_written_and_read() {
-        let machine = Machine::from_json(TEXT).unwrap();
-        assert_eq!(machine.caches[0].bandwidths.copy, BytesPerSecond(7e10));
-        assert_eq!(Machine::from_json(&machine.to_json()).unwrap(), machine);
+        let machines = from_json(TEXT).unwrap();
+        assert_eq!(machines[0].caches[0].bandwidths.copy, BytesPerSecond(7e10));
+        assert_eq!(from_json(&to_json(&machines)).unwrap(), machines);
     }
 
     #[test]
     fn text_that_is_cut_short_of_another_format_or_implausible_is_refused() {
-        let read = |text: &str| Machine::from_json(text).unwrap_err();
+        let read = |text: &str| from_json(text).unwrap_err();
+        assert!(matches!(
+            read(r#"{"format": 1, "results": []}"#),
+            FormatError::Empty
+        ));
+        assert!(matches!(
+            read(&TEXT.replacen("1.5e10", "2e10", 1)),
+            FormatError::TwoCopyRates
+        ));
         assert!(matches!(read(&TEXT[..200]), FormatError::Damaged(_)));
         assert!(matches!(
             read(r#"{"format": 2}"#),
@@ -119,7 +158,7 @@ mod tests {
 
     #[test]
     fn two_measurements_give_the_best_of_each_ceiling_that_compares() {
-        let mut machine = Machine::from_json(TEXT).unwrap();
+        let mut machine = from_json(TEXT).unwrap().remove(0);
         let mut earlier = machine.clone();
         earlier.caches[0].bandwidths.read = BytesPerSecond(9e10);
         earlier.caches[0].bandwidths.write = BytesPerSecond(1e10);

@@ -4,9 +4,16 @@
 //! another computer. [`Topology`] is what the operating system says about the processor's caches.
 
 mod description;
+mod details;
 mod file;
+mod layout;
 mod topology;
 
 pub use description::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor};
-pub use file::FormatError;
+pub use details::{
+    CpuDetails, Details, Gap, GpuDetails, HostLink, Latency, Launch, LoopRates, Multiprocessor,
+    NodeRates, Noise, Team, TeamCache, TensorRate,
+};
+pub use file::{FormatError, from_json, to_json};
+pub use layout::{CacheDesign, Layout, Node};
 pub use topology::{CacheGeometry, Topology};

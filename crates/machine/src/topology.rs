@@ -44,6 +44,16 @@ impl Topology {
         Self::read(Path::new("/"))
     }
 
+    /// The part of this computer that `cpus` make up.
+    #[must_use]
+    pub fn narrowed_to(&self, cpus: &[usize]) -> Self {
+        Self {
+            cpus: cpus.to_vec(),
+            caches: read_caches(Path::new("/sys/devices/system/cpu"), cpus),
+            ..self.clone()
+        }
+    }
+
     fn read(root: &Path) -> Self {
         let text = |path| fs::read_to_string(root.join(path)).unwrap_or_default();
         let (cpuinfo, status) = (text("proc/cpuinfo"), text("proc/self/status"));
@@ -82,7 +92,7 @@ fn tidy(name: &str) -> String {
 }
 
 /// Expands a list such as `0-3,8`.
-fn parse_list(list: &str) -> Option<Vec<usize>> {
+pub(crate) fn parse_list(list: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for part in list.trim().split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
@@ -121,7 +131,7 @@ fn read_caches(folder: &Path, cpus: &[usize]) -> Vec<CacheGeometry> {
     levels.into_iter().map(geometry).collect()
 }
 
-fn read_data_cache(folder: &Path) -> Option<(u8, String, usize)> {
+pub(crate) fn read_data_cache(folder: &Path) -> Option<(u8, String, usize)> {
     let text = |name| {
         Some(
             fs::read_to_string(folder.join(name))
@@ -139,10 +149,10 @@ fn read_data_cache(folder: &Path) -> Option<(u8, String, usize)> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    fn write(root: &Path, path: &str, text: &str) {
+    pub fn write(root: &Path, path: &str, text: &str) {
         let path = root.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, format!("{text}\n")).unwrap();

@@ -30,11 +30,20 @@ pub enum Error {
     #[error("the clock did not advance while the device was measured: try again")]
     StoppedClock,
 
+    #[error("a thread could not be pinned to CPU {cpu} ({reason}): allow sched_setaffinity")]
+    Pinning { cpu: usize, reason: std::io::Error },
+
+    #[error("the probe was interrupted")]
+    Interrupted,
+
     #[error(transparent)]
     Toolchain(#[from] kernroof_toolchain::Error),
 
     #[error(transparent)]
     Cuda(#[from] kernroof_cuda::Error),
+
+    #[error(transparent)]
+    Transfer(#[from] kernroof_transfer::Error),
 
     #[error(transparent)]
     Runtime(#[from] kernroof_runtime::Error),

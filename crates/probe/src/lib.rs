@@ -3,12 +3,16 @@
 //! A ceiling has to be an upper bound, so it is the best sample of the best of several kernels.
 //! Ceilings are kept on disk under a key of the hardware in use. Only the overhead of a call is
 //! measured every time: that takes milliseconds, and depends on the timer that can be had.
+//!
+//! A survey is the full probe. It begins with the same ceilings, adds the details, and is kept in
+//! the same place.
 
 mod cpu;
 mod error;
 mod gpu;
 mod race;
 mod store;
+mod survey;
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
@@ -21,6 +25,7 @@ use kernroof_runtime::threads;
 use kernroof_timing::{Cache, Options, OtherProfiler};
 use kernroof_toolchain::Key;
 use kernroof_units::Seconds;
+pub use survey::{Observer, Progress};
 
 use crate::error::Result;
 use crate::store::Store;
@@ -52,24 +57,65 @@ pub fn probe_gpu(context: Context, other_profiler: OtherProfiler, reuse: Reuse) 
     stored(gpu::key(device)?, reuse, overhead, measure)
 }
 
+/// The whole description of the CPU, on the cores that this process may use.
+///
+/// With `cached`, an earlier survey will do. Otherwise every figure is measured now.
+pub fn survey_cpu(cached: bool, observer: Observer) -> Result<Machine> {
+    let (topology, threads) = (
+        Topology::detect(),
+        threads::available().min(threads::MAX_THREADS),
+    );
+    let measure = || cpu::survey(&topology, threads, observer);
+    store().survey(
+        versioned(cpu::key(&topology, threads)),
+        cached,
+        now(),
+        measure,
+    )
+}
+
+/// The whole description of the GPU that `context` belongs to. See [`survey_cpu`].
+pub fn survey_gpu(
+    context: Context,
+    other_profiler: OtherProfiler,
+    cached: bool,
+    observer: Observer,
+) -> Result<Machine> {
+    let _current = context.enter()?;
+    context.synchronize()?;
+    let device = context.device()?;
+    let measure = || gpu::survey(device, gpu::overhead(context, other_profiler)?, observer);
+    store().survey(versioned(gpu::key(device)?), cached, now(), measure)
+}
+
 fn stored(
     key: Key,
     reuse: Reuse,
     overhead: Seconds,
     measure: impl FnOnce() -> Result<Machine>,
 ) -> Result<Machine> {
-    static MEASURED: LazyLock<Mutex<HashMap<Key, store::Entry>>> = LazyLock::new(Mutex::default);
-    let store = Store {
-        disk: kernroof_toolchain::Cache::open(),
-        memory: &MEASURED,
-    };
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let key = key.with(env!("CARGO_PKG_VERSION"));
-    let machine = store.get_or_measure(key, reuse, now, measure)?;
+    let machine = store().get_or_measure(versioned(key), reuse, now(), measure)?;
     Ok(Machine {
         overhead,
+        details: None,
         ..machine
     })
+}
+
+fn store() -> Store<'static> {
+    static MEASURED: LazyLock<Mutex<HashMap<Key, store::Entry>>> = LazyLock::new(Mutex::default);
+    Store {
+        disk: kernroof_toolchain::Cache::open(),
+        memory: &MEASURED,
+    }
+}
+
+fn versioned(key: Key) -> Key {
+    key.with(env!("CARGO_PKG_VERSION"))
+}
+
+fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 /// The best of a few warm samples of `call`.

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use kernroof_machine::{Doubt, Machine};
+use kernroof_machine::{Doubt, Machine, from_json, to_json};
 use kernroof_toolchain::{Cache, Key};
 
 use crate::Reuse;
@@ -33,12 +33,13 @@ impl Entry {
         let (time, machine) = str::from_utf8(bytes).ok()?.split_once('\n')?;
         Some(Self {
             measured_at: time.parse().ok()?,
-            machine: Machine::from_json(machine).ok()?,
+            machine: from_json(machine).ok()?.pop()?,
         })
     }
 
     fn encode(&self) -> String {
-        format!("{}\n{}", self.measured_at, self.machine.to_json())
+        let file = to_json(std::slice::from_ref(&self.machine));
+        format!("{}\n{file}", self.measured_at)
     }
 
     fn serves(&self, reuse: Reuse, now: u64) -> bool {
@@ -58,17 +59,51 @@ impl Store<'_> {
         now: u64,
         measure: impl FnOnce() -> Result<Machine>,
     ) -> Result<Machine> {
-        // Never waiting for the lock is what keeps a forked child from hanging on it.
-        let remembered = || self.memory.try_lock().ok()?.get(&key).cloned();
-        let stored = self.disk.get(&key).and_then(|bytes| Entry::decode(&bytes));
-        let earlier = stored
-            .into_iter()
-            .chain(remembered())
-            .max_by_key(|it| it.measured_at);
+        let earlier = self.find(key);
         if let Some(entry) = earlier.as_ref().filter(|entry| entry.serves(reuse, now)) {
             return Ok(entry.machine.clone());
         }
-        let mut machine = measure()?;
+        self.keep(key, now, measure()?, earlier)
+    }
+
+    /// A description with details. A new one is returned as measured, so that two can be compared.
+    pub fn survey(
+        &self,
+        key: Key,
+        cached: bool,
+        now: u64,
+        measure: impl FnOnce() -> Result<Machine>,
+    ) -> Result<Machine> {
+        let is_whole = |entry: &Entry| {
+            let details = entry.machine.details.as_ref();
+            details.is_some_and(|it| it.gaps.iter().all(|gap| !gap.failed))
+        };
+        match self.find(key) {
+            Some(entry) if cached && is_whole(&entry) && entry.serves(Reuse::Any, now) => {
+                Ok(entry.machine)
+            }
+            earlier => {
+                let machine = measure()?;
+                self.keep(key, now, machine.clone(), earlier)?;
+                Ok(machine)
+            }
+        }
+    }
+
+    fn find(&self, key: Key) -> Option<Entry> {
+        // Never waiting for the lock is what keeps a forked child from hanging on it.
+        let remembered = || self.memory.try_lock().ok()?.get(&key).cloned();
+        let stored = self.disk.get(&key).and_then(|bytes| Entry::decode(&bytes));
+        (stored.into_iter().chain(remembered())).max_by_key(|it| it.measured_at)
+    }
+
+    fn keep(
+        &self,
+        key: Key,
+        now: u64,
+        mut machine: Machine,
+        earlier: Option<Entry>,
+    ) -> Result<Machine> {
         if !machine.is_plausible() {
             return Err(Error::StoppedClock);
         }
@@ -95,6 +130,7 @@ fn combine(new: Machine, earlier: Machine) -> Machine {
         Some(Doubt::LittleMemory) => 2,
         Some(Doubt::NominalMemory) => 3,
     };
+    let details = new.details.clone().or_else(|| earlier.details.clone());
     let (mut better, other) = match rank(&new) <= rank(&earlier) {
         true => (new, earlier),
         false => (earlier, new),
@@ -103,7 +139,7 @@ fn combine(new: Machine, earlier: Machine) -> Machine {
     if other.doubt != Some(Doubt::NominalMemory) {
         better.keep_best_of(&other);
     }
-    better
+    Machine { details, ..better }
 }
 
 #[cfg(test)]
@@ -124,6 +160,7 @@ mod tests {
             peaks: Peaks { float32, float64 },
             overhead: Seconds(1.0),
             doubt,
+            details: None,
         }
     }
 
@@ -165,9 +202,7 @@ mod tests {
 
     #[test]
     fn a_damaged_or_older_entry_is_measured_again() {
-        let older = machine(2.0, None)
-            .to_json()
-            .replace("\"format\": 1", "\"format\": 0");
+        let older = to_json(&[machine(2.0, None)]).replace("\"format\": 1", "\"format\": 0");
         for entry in [String::new(), "0\n{".into(), format!("0\n{older}")] {
             let folder = tempfile::tempdir().unwrap();
             let disk = Cache::at(&folder);
@@ -175,6 +210,35 @@ mod tests {
             assert_eq!(ask(&disk, Reuse::Any, 0, machine(4.0, None)), 4.0);
             assert_eq!(ask(&disk, Reuse::Any, 0, machine(8.0, None)), 4.0);
         }
+    }
+
+    #[test]
+    fn a_survey_reports_what_it_measured_and_serves_later_analyses() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store {
+            disk: Cache::at(&folder),
+            memory: &Mutex::default(),
+        };
+        let survey = |cached, now, rate| {
+            let whole = Machine {
+                details: Some(Default::default()),
+                ..machine(rate, None)
+            };
+            store
+                .survey(key(), cached, now, || Ok(whole))
+                .unwrap()
+                .memory
+                .copy
+                .0
+        };
+        assert_eq!(ask(&store.disk, Reuse::Any, 0, machine(2.0, None)), 2.0);
+        assert_eq!(survey(true, 1, 8.0), 8.0);
+        assert_eq!(survey(false, 2, 4.0), 4.0);
+        assert_eq!(
+            ask(&store.disk, Reuse::Recent, 100, machine(2.0, None)),
+            8.0
+        );
+        assert_eq!(survey(true, 101, 16.0), 8.0);
     }
 
     #[test]

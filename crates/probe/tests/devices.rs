@@ -6,7 +6,7 @@ use kernroof_probe::{Reuse, probe_cpu, probe_gpu};
 use kernroof_timing::OtherProfiler;
 
 fn assert_consistent(machine: &Machine) {
-    eprintln!("{}", machine.to_json());
+    eprintln!("{machine:#?}");
     assert!(machine.is_plausible());
     for (inner, outer) in machine.levels().zip(machine.levels().skip(1)) {
         assert!(inner.working_set < outer.working_set);

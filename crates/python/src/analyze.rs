@@ -1,5 +1,6 @@
 //! `kernroof.analyze`.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use kernroof::{Analysis, AnalysisOptions, Error};
@@ -10,6 +11,7 @@ use pyo3::types::PyDict;
 use crate::call::Call;
 use crate::errors::from_runtime;
 use crate::measure::{other_profiler, parse_cache};
+use crate::probe::read_machines;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(analyze, module)?)
@@ -17,21 +19,23 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// Analyses one call, and returns the report and the JSON document.
 #[pyfunction]
-#[pyo3(signature = (kernel, arguments, cache, /))]
+#[pyo3(signature = (kernel, arguments, cache, machine, /))]
 fn analyze<'py>(
     kernel: &Bound<'py, PyAny>,
     arguments: &Bound<'py, PyDict>,
     cache: Option<&Bound<'py, PyAny>>,
+    machine: Option<PathBuf>,
 ) -> PyResult<(String, String)> {
     let py = kernel.py();
     let mut options = AnalysisOptions::default();
     options.cache = cache.map(parse_cache).transpose()?;
+    options.machines = machine.as_deref().map(read_machines).transpose()?;
     let call = Call::new(kernel, Some(arguments))?;
     call.wait_for_producers()?;
     match analyze_call(py, &call, options)? {
         Ok(analysis) => Ok((analysis.to_string(), analysis.to_json())),
         Err(Error::Runtime(error)) => Err(from_runtime(py, error)),
-        Err(error @ (Error::NoCells | Error::Bounds(_))) => {
+        Err(error @ (Error::NoCells | Error::NotInMachineFile { .. } | Error::Bounds(_))) => {
             Err(PyValueError::new_err(error.to_string()))
         }
         Err(error) => Err(PyRuntimeError::new_err(error.to_string())),

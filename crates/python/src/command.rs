@@ -143,7 +143,7 @@ impl ScriptRunner for Interpreter<'_> {
         options: &AnalysisOptions,
     ) -> Result<Analysis, CallError> {
         let py = self.run_script.py();
-        match self.try_analyze(&kept, *options) {
+        match self.try_analyze(&kept, options.clone()) {
             Ok(outcome) => Ok(outcome?),
             Err(raised) if raised.is_instance_of::<PyKeyboardInterrupt>(py) => {
                 Err(Error::Interrupted.into())

@@ -8,6 +8,7 @@ mod command;
 mod errors;
 mod kernel;
 mod measure;
+mod probe;
 mod repeat;
 mod scalars;
 mod streams;
@@ -28,6 +29,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     kernel::register(module)?;
     measure::register(module)?;
     transfer::register(module)?;
+    probe::register(module)?;
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub use self::text::strict_json;
 use crate::{Fault, ReadError, Results};
 
 const LARGEST_FILE_MIB: u64 = 1024;
@@ -100,7 +101,7 @@ fn contents(path: &Path) -> Result<Vec<u8>, Fault> {
 }
 
 fn parse(bytes: Vec<u8>) -> Result<Results, Fault> {
-    let json = text::strict_json(bytes);
+    let json = strict_json(bytes);
     let keys = top_level_keys(&json)?;
     let has = |names: [&str; 2]| names.iter().all(|&name| keys.contains_key(name));
     let mut results = if has(["format", "results"]) {

@@ -1,6 +1,7 @@
 //! Bytes as tools and shells save them, to the JSON of the standard.
 
-pub(super) fn strict_json(bytes: Vec<u8>) -> String {
+/// The text of a JSON file, whatever its encoding, with `null` for what is no number.
+pub fn strict_json(bytes: Vec<u8>) -> String {
     without_non_numbers(decode(bytes).trim_start_matches('\u{feff}'))
 }
 

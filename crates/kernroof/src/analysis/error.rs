@@ -11,6 +11,12 @@ pub enum Error {
     )]
     NoCells,
 
+    #[error(
+        "the machine file describes no {}: write one that does with kernroof probe --json",
+        threads.map_or("GPU".into(), |threads| format!("CPU with {threads} or more threads"))
+    )]
+    NotInMachineFile { threads: Option<usize> },
+
     #[error("the analysis was interrupted")]
     Interrupted,
 

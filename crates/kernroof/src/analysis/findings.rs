@@ -21,6 +21,10 @@ pub struct Analysis {
     pub(crate) check: Verdict,
     pub(crate) timing: Timing,
     pub(crate) machine: Machine,
+    /// Whether the ceilings come from a machine file.
+    pub(crate) from_file: bool,
+    /// Where the call ran.
+    pub(crate) device: String,
     /// How often a script made this call.
     pub(crate) calls: Option<u64>,
 }
@@ -58,7 +62,7 @@ impl Analysis {
 
     /// The product name of the GPU or CPU.
     pub fn device(&self) -> &str {
-        &self.machine.device
+        &self.device
     }
 
     /// The median time of one call.
@@ -109,7 +113,9 @@ impl Analysis {
             _ => Warning::AboveRoof { fraction },
         };
         let knows_caches = !self.machine.caches.is_empty();
+        let described = &self.machine.device;
         (check.into_iter())
+            .chain((*described != self.device).then(|| Warning::OtherDevice(described.clone())))
             .chain((fraction > 1.0).then_some(above_roof))
             .chain(self.machine.doubt.map(Warning::DoubtfulCeilings))
             .chain((!knows_caches).then_some(Warning::UnknownCaches))
@@ -163,6 +169,8 @@ impl Analysis {
                 warnings: vec![],
             },
             machine: cpu(),
+            from_file: false,
+            device: cpu().device,
             calls: None,
         }
     }

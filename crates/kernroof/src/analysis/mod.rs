@@ -17,6 +17,7 @@ pub use error::Error;
 pub use findings::Analysis;
 pub(crate) use json::document;
 use kernroof_ir::{ArrayId, Kernel, Layout, Placement};
+use kernroof_machine::{Machine, Processor, Topology};
 use kernroof_probe::{Reuse, probe_cpu, probe_gpu};
 use kernroof_runtime::{Arguments, Executable, Place};
 use kernroof_timing::{Cache, OtherProfiler};
@@ -29,13 +30,15 @@ use self::trial::Trial;
 use self::work::{Work, reads_what_it_writes, scattered_array};
 
 /// How to analyse. Start from the default, and set what differs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// What the caches hold when a call starts. `None` is cold on a GPU and warm on the CPU.
     pub cache: Option<Cache>,
     /// What is known about other users of CUPTI in this process.
     pub other_profiler: OtherProfiler,
+    /// The devices of a machine file, to take the ceilings from. `None` measures them here.
+    pub machines: Option<Vec<Machine>>,
 }
 
 impl Default for Options {
@@ -43,6 +46,7 @@ impl Default for Options {
         Self {
             cache: None,
             other_profiler: OtherProfiler::Unknown,
+            machines: None,
         }
     }
 }
@@ -91,20 +95,49 @@ pub unsafe fn analyze(
         Place::Host => probe_cpu(threads, reuse),
         Place::Gpu(gpu) => probe_gpu(gpu.context, options.other_profiler, reuse),
     };
+    let (device, threads) = match &arguments.place {
+        Place::Host => (Topology::detect().name, Some(threads)),
+        Place::Gpu(gpu) => {
+            let name = gpu.context.device().and_then(|device| device.name());
+            (name.map_err(kernroof_probe::Error::from)?, None)
+        }
+    };
+    let given = (options.machines.as_deref()).map(|all| choose(all, &device, threads));
     let mut analysis = Analysis {
         subject: subject(kernel, layouts, &sweeps),
-        machine: probe(Reuse::Any)?,
+        from_file: given.is_some(),
+        machine: given.unwrap_or_else(|| Ok(probe(Reuse::Any)?))?,
+        device,
         calls: None,
         work,
         check,
         timing,
     };
     // Ceilings that a kernel beats were measured on a bad day.
-    if analysis.fraction_of_roof() > 1.0 + CEILING_ERROR && analysis.limiter() != Limiter::Overhead
+    if !analysis.from_file
+        && analysis.fraction_of_roof() > 1.0 + CEILING_ERROR
+        && analysis.limiter() != Limiter::Overhead
     {
         analysis.machine = probe(Reuse::Recent)?;
     }
     Ok(analysis)
+}
+
+/// The ceilings for a call on the CPU's `threads`, or else on a GPU. Those of `device` come first.
+fn choose(machines: &[Machine], device: &str, threads: Option<usize>) -> Result<Machine, Error> {
+    let ceilings = |machine: &Machine| match (threads, &machine.processor) {
+        (Some(threads), _) => machine.for_threads(threads),
+        (None, Processor::Gpu { .. }) => Some(Machine {
+            details: None,
+            ..machine.clone()
+        }),
+        (None, Processor::Cpu { .. }) => None,
+    };
+    (machines
+        .iter()
+        .filter_map(ceilings)
+        .min_by_key(|it| it.device != device))
+    .ok_or(Error::NotInMachineFile { threads })
 }
 
 fn subject(kernel: &Kernel, layouts: &[Layout], sweeps: &[Placement]) -> Subject {

@@ -105,6 +105,7 @@ impl Analysis {
         };
         let ceilings = match self.machine.doubt {
             Some(Doubt::NominalMemory) => "memory bandwidth nominal",
+            _ if self.from_file => "ceilings from the machine file",
             _ => "ceilings measured",
         };
         let samples = counted(self.timing.samples as u64, "sample");

@@ -184,6 +184,7 @@ pub(crate) mod tests {
             },
             overhead: Seconds(0.25),
             doubt: None,
+            details: None,
         }
     }
 

@@ -17,6 +17,7 @@ pub enum Warning {
     BelowOverhead { fraction: f64 },
     DoubtfulCeilings(Doubt),
     UnknownCaches,
+    OtherDevice(String),
     Timing(kernroof_timing::Warning),
 }
 
@@ -31,6 +32,7 @@ impl Warning {
             Self::DoubtfulCeilings(Doubt::LittleMemory) => "little_memory",
             Self::DoubtfulCeilings(Doubt::NominalMemory) => "nominal_bandwidth",
             Self::UnknownCaches => "unknown_caches",
+            Self::OtherDevice(_) => "other_device",
             Self::Timing(warning) => warning.kind(),
         }
     }
@@ -80,6 +82,11 @@ impl fmt::Display for Warning {
             Self::UnknownCaches => f.write_str(
                 "the system does not tell the sizes of its caches, so the roof is that of memory, \
                  and data that fits a cache can beat it. Make /sys/devices/system/cpu readable",
+            ),
+            Self::OtherDevice(name) => write!(
+                f,
+                "the roof is that of the machine file's {name}, and the time was taken on another \
+                 device, so their ratio does not judge the kernel. Leave the file out for that"
             ),
             Self::Timing(warning) => warning.fmt(f),
         }

@@ -14,6 +14,7 @@ use kernroof_toolchain::write_atomically;
 use super::calls::{Case, MOST_CASES};
 use super::{CallError, Console, Ending, ScriptRunner, Status};
 use crate::analysis::{Analysis, Error, Options, document, printable};
+use crate::machine;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +37,10 @@ pub(super) struct Flags {
     #[arg(long, value_name = "STATE")]
     cache: Option<CacheState>,
 
+    /// Take the ceilings from this file of kernroof probe [default: those of this machine]
+    #[arg(short, long, value_name = "FILE")]
+    machine: Option<PathBuf>,
+
     /// Passed to the script
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
@@ -56,7 +61,7 @@ pub(super) enum Refusal {
     #[error("the results cannot be written to {0:?} ({1}): give --json another file")]
     Json(PathBuf, io::Error),
 
-    #[error("standard output carries the script's output and the report: give --json a file")]
+    #[error("standard output carries the report: give --json a file")]
     JsonToStandardOutput,
 
     #[error("--json would overwrite the script: give it another file")]
@@ -67,6 +72,9 @@ pub(super) enum Refusal {
          kernroof.stencils, in its own process; to time other code, use kernroof.measure"
     )]
     NoKernel,
+
+    #[error(transparent)]
+    Machine(#[from] machine::ReadError),
 }
 
 pub(super) fn run(flags: &Flags, runner: &mut impl ScriptRunner, console: &mut Console) -> Status {
@@ -87,6 +95,15 @@ fn try_run(
         .map(|path| JsonFile::new(path, &flags.script))
         .transpose()?;
 
+    let options = Options {
+        cache: flags.cache.map(|state| match state {
+            CacheState::Cold => Cache::Cold,
+            CacheState::Warm => Cache::Warm,
+        }),
+        machines: flags.machine.as_deref().map(machine::read).transpose()?,
+        ..Options::default()
+    };
+
     let (ending, log) = runner.run(&flags.script, &flags.arguments);
     let mut status = match ending {
         Ending::Finished => Status::Done,
@@ -101,13 +118,14 @@ fn try_run(
 
     let mut analyses = Vec::new();
     for case in log.cases {
-        let outcome = analyze_case(case, flags, runner, console);
+        let outcome = analyze_case(case, &options, runner, console);
         status = status.max(outcome.status);
         analyses.extend(outcome.analysis);
         if outcome.status == Status::Interrupted {
             break;
         }
-        json.iter().for_each(|file| file.save_progress(&analyses));
+        json.iter()
+            .for_each(|file| file.save_progress(&document(&analyses)));
     }
     if log.overflow > 0 {
         console.warning(format_args!(
@@ -116,7 +134,8 @@ fn try_run(
             log.overflow
         ));
     }
-    json.iter().try_for_each(|file| file.save(&analyses))?;
+    json.iter()
+        .try_for_each(|file| file.save(&document(&analyses)))?;
     match ending {
         Ending::Finished if called_nothing => Err(Refusal::NoKernel),
         _ => Ok(status),
@@ -130,19 +149,12 @@ struct Outcome {
 
 fn analyze_case<R: ScriptRunner>(
     case: Case<R::Call>,
-    flags: &Flags,
+    options: &Options,
     runner: &mut R,
     console: &mut Console,
 ) -> Outcome {
     let name = printable(&case.executable.kernel().name);
-    let options = Options {
-        cache: flags.cache.map(|state| match state {
-            CacheState::Cold => Cache::Cold,
-            CacheState::Warm => Cache::Warm,
-        }),
-        ..Options::default()
-    };
-    let (status, analysis) = match runner.analyze(case.first_call, &options) {
+    let (status, analysis) = match runner.analyze(case.first_call, options) {
         Ok(mut analysis) => {
             analysis.calls = Some(case.calls);
             console.result(format_args!("\n{}", analysis.summary()));
@@ -183,17 +195,21 @@ pub(super) fn check_script(script: &Path) -> Result<(), Refusal> {
 }
 
 /// Where the results go. The path is absolute, since the script may change the working directory.
-struct JsonFile(PathBuf);
+pub(super) struct JsonFile(PathBuf);
 
 impl JsonFile {
-    /// Finds the usual mistakes now, and not after a long script.
     fn new(path: &Path, script: &Path) -> Result<Self, Refusal> {
+        match (path.canonicalize(), script.canonicalize()) {
+            (Ok(a), Ok(b)) if a == b => Err(Refusal::JsonOverScript),
+            _ => Self::at(path),
+        }
+    }
+
+    /// Finds the usual mistakes now, and not after a long run.
+    pub fn at(path: &Path) -> Result<Self, Refusal> {
         let refuse = |reason| Refusal::Json(path.into(), reason);
         if path == Path::new("-") {
             return Err(Refusal::JsonToStandardOutput);
-        }
-        if matches!((path.canonicalize(), script.canonicalize()), (Ok(a), Ok(b)) if a == b) {
-            return Err(Refusal::JsonOverScript);
         }
         let absolute = std::path::absolute(path).map_err(refuse)?;
         match fs::metadata(&absolute) {
@@ -207,15 +223,14 @@ impl JsonFile {
     }
 
     /// Saves what there is so far, unless to a pipe or device, which has to get one document.
-    fn save_progress(&self, analyses: &[Analysis]) {
+    pub fn save_progress(&self, document: &str) {
         if fs::metadata(&self.0).map_or(true, |found| found.is_file()) {
             // A failure shows when the last document is saved.
-            let _ = self.save(analyses);
+            let _ = self.save(document);
         }
     }
 
-    fn save(&self, analyses: &[Analysis]) -> Result<(), Refusal> {
-        write_atomically(&self.0, document(analyses))
-            .map_err(|it| Refusal::Json(self.0.clone(), it))
+    pub fn save(&self, document: &str) -> Result<(), Refusal> {
+        write_atomically(&self.0, document).map_err(|it| Refusal::Json(self.0.clone(), it))
     }
 }

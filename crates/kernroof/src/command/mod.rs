@@ -11,6 +11,7 @@ mod compare;
 mod console;
 mod copy;
 mod doctor;
+mod probe;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,7 @@ Examples:
   kernroof bench suite.py       Run a benchmark suite, also one written for NVBench
   kernroof compare OLD NEW      Say what got faster or slower between two files of results
   kernroof copy                 Time copies between host and GPU
+  kernroof probe                Measure this machine's ceilings
   kernroof doctor               Show what was found on this machine, and what is missing
 
 Exit status: 0 done, 1 a regression or a failed case, 2 bad usage or input, or a missing requirement.";
@@ -64,6 +66,8 @@ enum Job {
     /// Time copies between host and GPU, by memory type, direction and size
     #[command(alias = "cudacopy")]
     Copy(copy::Flags),
+    /// Measure the bandwidths, peaks and latencies of the CPU and each GPU
+    Probe(probe::Flags),
     /// Show the compiler, driver and libraries that were found, and how to get what is missing
     Doctor,
 }
@@ -86,6 +90,7 @@ fn dispatch(
             Job::Bench(flags) => bench::run(&flags, runner, console),
             Job::Compare(flags) => compare::run(&flags, console),
             Job::Copy(flags) => copy::run(&flags, || runner.is_interrupted(), console),
+            Job::Probe(flags) => probe::run(&flags, || runner.is_interrupted(), console),
             Job::Doctor => doctor::run(console),
         },
         Err(mistake) if mistake.use_stderr() => {

@@ -39,7 +39,7 @@ INLINE void store(char *to, vector value, int streaming) {
 
 /* Makes `passes` sweeps over `bytes`, as `streams` equal parts side by side. What is loaded is
    xor-ed with `key` and stored; with nothing to load, `key` is stored; with nothing to store, the
-   xor of all loaded words is returned. */
+   xor of all loaded words is returned. With two `loads`, the second array follows the first. */
 INLINE word sweep(char *to, const char *from, long bytes, long passes, word key,
                   int loads, int stores, int streams, int prefetch, int streaming) {
     const long part = bytes / streams, step = STEP_BYTES / streams;
@@ -52,7 +52,11 @@ INLINE word sweep(char *to, const char *from, long bytes, long passes, word key,
                     const long at = stream * part + start + offset;
                     if (prefetch && offset % LINE_BYTES == 0)
                         __builtin_prefetch((loads ? from : to) + at + PREFETCH_BYTES, 0, INTO_L2);
-                    const vector loaded = loads ? *(const vector *)(from + at) : (vector){0};
+                    if (prefetch && offset % LINE_BYTES == 0 && loads == 2)
+                        __builtin_prefetch(from + bytes + at + PREFETCH_BYTES, 0, INTO_L2);
+                    vector loaded = loads ? *(const vector *)(from + at) : (vector){0};
+                    if (loads == 2)
+                        loaded ^= *(const vector *)(from + bytes + at);
                     if (stores)
                         store(to + at, loaded ^ keys, streaming);
                     else
@@ -125,3 +129,23 @@ INLINE word sweep(char *to, const char *from, long bytes, long passes, word key,
 
 ARITHMETIC(multiply_add_float32, float, "ps", "4s", __builtin_fmaf)
 ARITHMETIC(multiply_add_float64, double, "pd", "2d", __builtin_fma)
+
+/* Each addition waits for the one before, and so takes one cycle. The addend is in a register,
+   since some processors fold constants before they execute anything. */
+word count(long steps, word one) {
+    word sum = 0;
+    for (long step = 0; step < steps; step++) {
+        UNROLLED (int addition = 0; addition < 32; addition++) {
+            sum += one;
+            __asm__ volatile("" : "+r"(sum));
+        }
+    }
+    return sum;
+}
+
+/* Follows a chain of addresses. */
+word chase(word at, long loads) {
+    for (long load = 0; load < loads; load++)
+        at = *(const volatile word *)at;
+    return at;
+}

@@ -14,9 +14,33 @@ use crate::race::Pattern;
 
 /// A `float32` chain counts exactly up to 2²⁴.
 pub(super) const MOST_STEPS: u32 = 1 << 23;
+/// Those of `count` in the source.
+pub(super) const ADDITIONS_PER_STEP: u32 = 32;
 
 type SweepFunction = unsafe extern "C" fn(*mut u8, *const u8, i64, i64, u64) -> u64;
 type ArithmeticFunction = extern "C" fn(i64, f64) -> f64;
+type ChaseFunction = unsafe extern "C" fn(u64, i64) -> u64;
+
+/// What a sweep does: a [`Pattern`], or a triad, which reads two thirds and writes the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Job {
+    Read,
+    Write,
+    Copy,
+    Update,
+    Triad,
+}
+
+impl From<Pattern> for Job {
+    fn from(pattern: Pattern) -> Self {
+        match pattern {
+            Pattern::Read => Self::Read,
+            Pattern::Write => Self::Write,
+            Pattern::Copy => Self::Copy,
+            Pattern::Update => Self::Update,
+        }
+    }
+}
 
 /// What a sweep does beyond plain loads and stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,29 +53,33 @@ enum Aid {
 
 /// One way to sweep: what it does, in how many streams, and with what aid.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Variant(Pattern, u8, Aid);
+pub(super) struct Variant(Job, u8, Aid);
 
-const VARIANTS: [Variant; 16] = [
-    Variant(Pattern::Read, 1, Aid::Plain),
-    Variant(Pattern::Read, 4, Aid::Plain),
-    Variant(Pattern::Read, 4, Aid::Prefetch),
-    Variant(Pattern::Write, 1, Aid::Plain),
-    Variant(Pattern::Write, 4, Aid::Prefetch),
-    Variant(Pattern::Write, 1, Aid::Streaming),
-    Variant(Pattern::Write, 4, Aid::Streaming),
-    Variant(Pattern::Copy, 1, Aid::Plain),
-    Variant(Pattern::Copy, 4, Aid::Plain),
-    Variant(Pattern::Copy, 4, Aid::Prefetch),
-    Variant(Pattern::Copy, 1, Aid::Streaming),
-    Variant(Pattern::Copy, 4, Aid::Streaming),
-    Variant(Pattern::Copy, 4, Aid::Both),
-    Variant(Pattern::Update, 1, Aid::Plain),
-    Variant(Pattern::Update, 4, Aid::Plain),
-    Variant(Pattern::Update, 4, Aid::Prefetch),
+const VARIANTS: [Variant; 20] = [
+    Variant(Job::Read, 1, Aid::Plain),
+    Variant(Job::Read, 4, Aid::Plain),
+    Variant(Job::Read, 4, Aid::Prefetch),
+    Variant(Job::Write, 1, Aid::Plain),
+    Variant(Job::Write, 4, Aid::Prefetch),
+    Variant(Job::Write, 1, Aid::Streaming),
+    Variant(Job::Write, 4, Aid::Streaming),
+    Variant(Job::Copy, 1, Aid::Plain),
+    Variant(Job::Copy, 4, Aid::Plain),
+    Variant(Job::Copy, 4, Aid::Prefetch),
+    Variant(Job::Copy, 1, Aid::Streaming),
+    Variant(Job::Copy, 4, Aid::Streaming),
+    Variant(Job::Copy, 4, Aid::Both),
+    Variant(Job::Update, 1, Aid::Plain),
+    Variant(Job::Update, 4, Aid::Plain),
+    Variant(Job::Update, 4, Aid::Prefetch),
+    Variant(Job::Triad, 1, Aid::Plain),
+    Variant(Job::Triad, 2, Aid::Prefetch),
+    Variant(Job::Triad, 1, Aid::Streaming),
+    Variant(Job::Triad, 2, Aid::Both),
 ];
 
 impl Variant {
-    pub fn pattern(self) -> Pattern {
+    pub fn job(self) -> Job {
         self.0
     }
 
@@ -66,9 +94,9 @@ impl Variant {
 
 pub(super) fn source() -> String {
     let mut source = include_str!("kernels.c").to_owned();
-    for variant @ Variant(pattern, streams, aid) in VARIANTS {
-        let loads = u8::from(pattern != Pattern::Write);
-        let stores = u8::from(pattern != Pattern::Read);
+    for variant @ Variant(job, streams, aid) in VARIANTS {
+        let loads = u8::from(job != Job::Write) + u8::from(job == Job::Triad);
+        let stores = u8::from(job != Job::Read);
         let prefetch = u8::from(matches!(aid, Aid::Prefetch | Aid::Both));
         let (name, streaming) = (variant.name(), u8::from(variant.is_streaming()));
         source +=
@@ -116,6 +144,25 @@ impl Kernels {
         VARIANTS.iter().map(load).collect()
     }
 
+    /// A closure that runs so many steps of dependent additions, and checks their sum.
+    pub fn counter(&self) -> Result<impl Fn(u32) -> Result<()> + Sync + '_> {
+        // SAFETY: this is the signature of `count`, and the result borrows the library.
+        let count: extern "C" fn(i64, u64) -> u64 = unsafe { self.0.symbol("count") }?;
+        Ok(move |steps: u32| {
+            let is_right =
+                count(steps.into(), 1) == u64::from(steps) * u64::from(ADDITIONS_PER_STEP);
+            is_right.then_some(()).ok_or_else(|| Error::WrongResult {
+                kernel: "count".into(),
+            })
+        })
+    }
+
+    /// The function that follows a chain of addresses. It must not be called once this is dropped.
+    pub fn chaser(&self) -> Result<ChaseFunction> {
+        // SAFETY: this is the signature of `chase`.
+        Ok(unsafe { self.0.symbol("chase") }?)
+    }
+
     /// The kernels for `float32` and `float64`.
     pub fn arithmetic(&self) -> Result<[Arithmetic<'_>; 2]> {
         let load = |name| {
@@ -137,10 +184,14 @@ const CHECKED_BYTES: usize = 3 * GRANULE;
 impl Sweep<'_> {
     /// Sweeps a working set of `bytes`, a multiple of [`GRANULE`]. Returns what the C does.
     pub fn run(&self, workspace: &mut Workspace, bytes: usize, passes: u32, key: u64) -> u64 {
-        let (to, from, length) = match self.variant.pattern() {
-            Pattern::Copy => {
+        let (to, from, length) = match self.variant.job() {
+            Job::Copy => {
                 let (from, to) = workspace.halves(bytes);
                 (to.as_mut_ptr(), from.as_ptr(), size_of_val(from))
+            }
+            Job::Triad => {
+                let (from, to) = workspace.thirds(bytes);
+                (to.as_mut_ptr(), from.as_ptr(), size_of_val(to))
             }
             _ => {
                 let all = workspace.whole(bytes).as_mut_ptr();
@@ -164,14 +215,18 @@ impl Sweep<'_> {
                 .zip(&before)
                 .all(|(new, old)| *new == old ^ KEY)
         };
-        match self.variant.pattern() {
-            Pattern::Read => result == before.iter().fold(0, |all, word| all ^ word),
-            Pattern::Write => workspace
+        match self.variant.job() {
+            Job::Read => result == before.iter().fold(0, |all, word| all ^ word),
+            Job::Write => workspace
                 .whole(CHECKED_BYTES)
                 .iter()
                 .all(|&word| word == KEY),
-            Pattern::Copy => keyed(workspace.halves(CHECKED_BYTES).1),
-            Pattern::Update => keyed(workspace.whole(CHECKED_BYTES)),
+            Job::Copy => keyed(workspace.halves(CHECKED_BYTES).1),
+            Job::Triad => {
+                let (from, to) = workspace.thirds(CHECKED_BYTES);
+                (0..to.len()).all(|at| to[at] == from[at] ^ from[to.len() + at] ^ KEY)
+            }
+            Job::Update => keyed(workspace.whole(CHECKED_BYTES)),
         }
     }
 }

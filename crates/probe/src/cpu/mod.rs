@@ -1,7 +1,9 @@
 //! The ceilings of the CPU, for a number of threads.
 
+mod details;
 mod kernels;
 mod overhead;
+mod pinning;
 mod plan;
 mod team;
 mod workspace;
@@ -12,6 +14,7 @@ use kernroof_machine::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor, Topo
 use kernroof_toolchain::Key;
 use kernroof_units::{Bytes, Flops, Seconds};
 
+pub(crate) use self::details::survey;
 use self::kernels::{Arithmetic, Kernels, MOST_STEPS, Sweep, Variant};
 pub(crate) use self::overhead::overhead;
 use self::plan::Plan;
@@ -39,12 +42,7 @@ pub(crate) fn key(topology: &Topology, threads: usize) -> Key {
 pub(crate) fn measure(topology: &Topology, threads: usize, overhead: Seconds) -> Result<Machine> {
     let plan = Plan::new(topology, threads, free_memory(Path::new("/")))?;
     let kernels = Kernels::compile()?;
-    let workspaces = on_each(0..threads, |thread| Workspace::new(plan.memory, thread));
-    let mut bench = Bench {
-        sweeps: kernels.sweeps()?,
-        workspaces: workspaces.into_iter().collect::<Result<_>>()?,
-        stopwatch: Stopwatch::default(),
-    };
+    let mut bench = Bench::new(&kernels, &plan, threads)?;
     // The cores are measured twice, a second apart, since a virtual machine cannot see when its
     // host slows them.
     let before = bench.cores(&plan, &kernels)?;
@@ -65,14 +63,10 @@ pub(crate) fn measure(topology: &Topology, threads: usize, overhead: Seconds) ->
         peaks: cores.peaks,
         overhead,
         doubt,
+        details: None,
     });
     machine.keep_best_of(&earlier);
-    // Data that is nearer can be moved at least as fast.
-    let mut further_out = memory;
-    for cache in machine.caches.iter_mut().rev() {
-        cache.bandwidths = cache.bandwidths.at_least(&further_out);
-        further_out = cache.bandwidths;
-    }
+    machine.raise_inner_levels();
     Ok(machine)
 }
 
@@ -105,9 +99,20 @@ struct Bench<'a> {
     stopwatch: Stopwatch,
 }
 
-impl Bench<'_> {
+impl<'a> Bench<'a> {
+    fn new(kernels: &'a Kernels, plan: &Plan, threads: usize) -> Result<Self> {
+        let workspaces = on_each(0..threads, |thread| Workspace::new(plan.memory, thread));
+        Ok(Self {
+            sweeps: kernels.sweeps()?,
+            workspaces: workspaces.into_iter().collect::<Result<_>>()?,
+            stopwatch: Stopwatch::default(),
+        })
+    }
+
     fn cores(&mut self, plan: &Plan, kernels: &Kernels) -> Result<Cores> {
-        let peaks = self.peaks(kernels.arithmetic()?)?;
+        let arithmetic = kernels.arithmetic()?;
+        let times = self.arithmetic_times(arithmetic)?;
+        let peaks = self.peaks(arithmetic, times);
         let mut caches = Vec::new();
         for cache in &plan.caches {
             let reach = match caches.len() + 1 == plan.caches.len() {
@@ -129,20 +134,37 @@ impl Bench<'_> {
 
     /// The best rates when each thread sweeps `bytes`.
     fn bandwidths(&mut self, bytes: usize, reach: Reach) -> Result<Bandwidths> {
-        let races = Pattern::ALL.map(|pattern| {
-            let takes_part =
-                |it: &&Sweep| it.variant.pattern() == pattern && reach.suits(it.variant);
-            Vec::from_iter(self.sweeps.iter().filter(takes_part).copied())
-        });
+        let races = Pattern::ALL
+            .map(|pattern| self.entrants(|it| it.job() == pattern.into() && reach.suits(it)));
+        let times = self.sweep_times(&races, bytes, reach)?;
+        Ok(bandwidths(bytes * self.workspaces.len(), times))
+    }
+
+    fn entrants(&self, takes_part: impl Fn(Variant) -> bool) -> Vec<Sweep<'a>> {
+        Vec::from_iter(
+            self.sweeps
+                .iter()
+                .filter(|it| takes_part(it.variant))
+                .copied(),
+        )
+    }
+
+    /// The best time of one sweep over `bytes` in each race.
+    fn sweep_times<const N: usize>(
+        &mut self,
+        races: &[Vec<Sweep>; N],
+        bytes: usize,
+        reach: Reach,
+    ) -> Result<[Seconds; N]> {
         let effort = Effort {
             sample: SAMPLE,
             most_repeats: u32::MAX,
             budget: match reach {
                 Reach::Memory => MEMORY_BUDGET,
                 Reach::InnerCache | Reach::LastCache => CACHE_BUDGET,
-            },
+            } * (N as f64 / Pattern::ALL.len() as f64),
         };
-        let times = best_times(&races, effort, |sweep, passes| {
+        best_times(races, effort, |sweep, passes| {
             let run = |workspace: &mut Workspace, passes| {
                 sweep.run(workspace, bytes, passes, KEY);
                 Ok::<_, Error>(())
@@ -152,24 +174,28 @@ impl Bench<'_> {
             }
             self.stopwatch
                 .time(&mut self.workspaces, |workspace| run(workspace, passes))
-        })?;
-        Ok(bandwidths(bytes * self.workspaces.len(), times))
+        })
     }
 
-    fn peaks(&mut self, kernels: [Arithmetic; 2]) -> Result<Peaks> {
+    /// The best time of one step of each kernel.
+    fn arithmetic_times(&mut self, kernels: [Arithmetic; 2]) -> Result<[Seconds; 2]> {
         let threads = self.workspaces.len();
         let effort = Effort {
             sample: SAMPLE,
             most_repeats: MOST_STEPS,
             budget: ARITHMETIC_BUDGET,
         };
-        let times = best_times(&kernels.map(|it| vec![it]), effort, |kernel, steps| {
+        best_times(&kernels.map(|it| vec![it]), effort, |kernel, steps| {
             self.stopwatch.time(0..threads, |_| kernel.run(steps))
-        })?;
+        })
+    }
+
+    fn peaks(&self, kernels: [Arithmetic; 2], times: [Seconds; 2]) -> Peaks {
+        let threads = self.workspaces.len();
         let rate = |at: usize| Flops(2.0 * kernels[at].multiply_adds * threads as f64) / times[at];
-        Ok(Peaks {
+        Peaks {
             float32: rate(0),
             float64: rate(1),
-        })
+        }
     }
 }

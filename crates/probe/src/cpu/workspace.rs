@@ -26,6 +26,11 @@ pub(super) fn working_set_within(bytes: usize) -> usize {
     ((bytes / GRANULE).saturating_sub(1) | 1) * GRANULE
 }
 
+/// The size of each array of a triad within `bytes`: whole steps of the C loop.
+pub(super) fn third_of(bytes: usize) -> usize {
+    working_set_within(bytes / 3 * 2) / 2
+}
+
 pub(super) struct Workspace {
     map: MmapMut,
     /// Where the words begin in the map.
@@ -58,10 +63,18 @@ impl Workspace {
     /// A working set as source and destination.
     pub fn halves(&mut self, bytes: usize) -> (&[u64], &mut [u64]) {
         assert!(bytes.is_multiple_of(GRANULE));
-        let half = bytes / 2;
-        let distance = half.saturating_sub(COPY_SKEW).next_multiple_of(HUGE_PAGE) + COPY_SKEW;
-        let (source, destination) = self.words(distance + half).split_at_mut(distance / 8);
-        (&source[..half / 8], destination)
+        self.skewed(bytes / 2, bytes / 2)
+    }
+
+    /// A working set as two sources, one after the other, and a destination. See [`third_of`].
+    pub fn thirds(&mut self, bytes: usize) -> (&[u64], &mut [u64]) {
+        self.skewed(2 * third_of(bytes), third_of(bytes))
+    }
+
+    fn skewed(&mut self, read: usize, written: usize) -> (&[u64], &mut [u64]) {
+        let distance = read.saturating_sub(COPY_SKEW).next_multiple_of(HUGE_PAGE) + COPY_SKEW;
+        let (source, destination) = self.words(distance + written).split_at_mut(distance / 8);
+        (&source[..read / 8], destination)
     }
 
     fn words(&mut self, bytes: usize) -> &mut [u64] {

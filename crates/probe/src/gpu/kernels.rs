@@ -69,7 +69,7 @@ impl Kernels {
     }
 
     /// A closure that launches a kernel with nothing to do.
-    pub fn empty(&self) -> Result<impl FnMut() -> Result<()> + use<>> {
+    pub fn empty(&self) -> Result<impl Fn() -> Result<()> + use<>> {
         let function = self.0.function("empty")?;
         // SAFETY: the kernel has no parameters, and touches no memory.
         Ok(move || Ok(unsafe { function.launch([1; 3], [1; 3], Stream::DEFAULT, &mut []) }?))
@@ -84,6 +84,10 @@ impl Report {
         let buffer = DeviceBuffer::allocate(4)?;
         buffer.fill(0, Stream::DEFAULT)?;
         Ok(Self(buffer))
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.address()
     }
 
     /// Waits for the word, and resets it.
@@ -102,7 +106,7 @@ fn words_of(buffer: &DeviceBuffer, bytes: usize) -> Result<Vec<u32>> {
     Ok(words.map(|word| u32::from_le_bytes(*word)).collect())
 }
 
-fn argument<T>(value: &mut T) -> *mut c_void {
+pub(super) fn argument<T>(value: &mut T) -> *mut c_void {
     std::ptr::from_mut(value).cast()
 }
 
@@ -134,7 +138,7 @@ impl Sweep {
             return Ok((0..passes).try_for_each(copy)?);
         };
         let tiles = length / (VECTOR_BYTES * (vectors * block) as usize);
-        let mut sum = report.0.address();
+        let mut sum = report.address();
         let mut arguments = [
             argument(&mut to),
             argument(&mut from),
@@ -207,7 +211,7 @@ pub(super) struct Arithmetic(Function);
 
 impl Arithmetic {
     pub fn launch(&self, blocks: u32, mut steps: u32, report: &Report) -> Result<()> {
-        let (mut factor, mut addend, mut wrong) = (1f32, 1f32, report.0.address());
+        let (mut factor, mut addend, mut wrong) = (1f32, 1f32, report.address());
         let mut arguments = [
             argument(&mut steps),
             argument(&mut factor),
@@ -226,8 +230,9 @@ mod tests {
 
     #[test]
     fn the_kernels_compile_without_spills_for_old_and_new_gpus() {
-        for capability in [(7, 5), (9, 0)] {
-            match compile_cuda(SOURCE, capability) {
+        let sources = [SOURCE, crate::gpu::details::SOURCE];
+        for (source, capability) in sources.map(|it| [(it, (7, 5)), (it, (9, 0))]).concat() {
+            match compile_cuda(source, capability) {
                 Err(kernroof_toolchain::Error::Cuda(
                     reason @ kernroof_cuda::Error::LibraryMissing { .. },
                 )) => return eprintln!("skipped: {reason}"),

@@ -4,7 +4,10 @@
 //! the first event: it keeps the device busy while the rest is queued, and leaves L2 as the sweep
 //! itself would.
 
+mod details;
 mod kernels;
+mod nominal;
+mod tensor;
 
 use kernroof_cuda::{Context, Device, DeviceBuffer, Event, Properties, Stream, memory_info};
 use kernroof_machine::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor};
@@ -12,6 +15,7 @@ use kernroof_timing::{Options, OtherProfiler};
 use kernroof_toolchain::Key;
 use kernroof_units::{Bytes, BytesPerSecond, Flops, Seconds};
 
+pub(crate) use self::details::survey;
 use self::kernels::{
     ARITHMETIC_BLOCK, GRANULE, Kernels, MOST_REPEATS, MULTIPLY_ADDS_PER_STEP, Report, Sweep,
 };
@@ -82,6 +86,7 @@ pub(crate) fn measure(device: Device, overhead: Seconds) -> Result<Machine> {
         peaks,
         overhead,
         doubt,
+        details: None,
     })
 }
 

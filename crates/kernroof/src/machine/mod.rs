@@ -1,0 +1,85 @@
+//! Descriptions of devices: measuring them, and the files that carry them to other computers.
+
+mod report;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use kernroof_cuda::Device as Gpu;
+pub use kernroof_machine::*;
+pub use kernroof_probe::{Error, Observer, Progress};
+use kernroof_timing::OtherProfiler;
+pub use report::{report, warnings};
+
+/// Thousands of times the size of a real file.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// Something to probe. It is read from `cpu`, `gpu`, `gpu:1` or `1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    /// The cores that this process may use.
+    Cpu,
+    /// The GPU with this number.
+    Gpu(u32),
+}
+
+impl FromStr for Device {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "cpu" => Ok(Self::Cpu),
+            "gpu" | "cuda" => Ok(Self::Gpu(0)),
+            name => (name
+                .strip_prefix("gpu:")
+                .or(name.strip_prefix("cuda:"))
+                .unwrap_or(name)
+                .parse())
+            .map(Self::Gpu)
+            .map_err(|_| format!("{text:?} is no device: give cpu, gpu or gpu:N")),
+        }
+    }
+}
+
+/// Measures the whole description of `device`. With `cached`, an earlier one will do.
+pub fn probe(
+    device: Device,
+    cached: bool,
+    other_profiler: OtherProfiler,
+    observer: Observer,
+) -> Result<Machine, Error> {
+    match device {
+        Device::Cpu => kernroof_probe::survey_cpu(cached, observer),
+        Device::Gpu(ordinal) => {
+            let context = Gpu::get(ordinal)?.primary_context()?;
+            kernroof_probe::survey_gpu(context, other_profiler, cached, observer)
+        }
+    }
+}
+
+/// A machine file that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ReadError {
+    #[error("{0:?} cannot be read ({1}): give a file that kernroof probe --json wrote")]
+    Unreadable(PathBuf, io::Error),
+
+    #[error("{0:?}: {1}")]
+    Format(PathBuf, FormatError),
+}
+
+/// The devices in a machine file.
+pub fn read(path: &Path) -> Result<Vec<Machine>, ReadError> {
+    let mut bytes = Vec::new();
+    let size = File::open(path).and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes));
+    match size {
+        Ok(size) if size as u64 == MOST_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
+        other => other,
+    }
+    .map_err(|reason| ReadError::Unreadable(path.into(), reason))?;
+    from_json(&kernroof_compare::strict_json(bytes))
+        .map_err(|it| ReadError::Format(path.into(), it))
+}

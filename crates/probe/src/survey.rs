@@ -1,0 +1,166 @@
+//! Running the parts of a full probe.
+//!
+//! A part that fails leaves a gap, and the others still run. Each measurement is repeated until a
+//! second run confirms its best times; if none does, the part is flagged as noisy.
+
+use std::ops::ControlFlow;
+
+use kernroof_machine::{Details, Gap, Noise};
+use kernroof_units::Seconds;
+
+use crate::error::{Error, Result};
+
+const MOST_RUNS: usize = 4;
+
+/// Where a probe is. It is reported between parts, so that drawing it disturbs none.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The part that starts now.
+    pub part: &'a str,
+    /// How many are finished.
+    pub done: usize,
+    /// How many there are.
+    pub total: usize,
+}
+
+/// Is told of progress, and can stop the probe.
+pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> ControlFlow<()>;
+
+pub(crate) struct Survey<'a> {
+    observer: Observer<'a>,
+    tolerance: f64,
+    done: usize,
+    total: usize,
+    pub details: Details,
+}
+
+/// Repeats the measurements of one part.
+pub(crate) struct Repeater {
+    tolerance: f64,
+    spread: f64,
+}
+
+impl<'a> Survey<'a> {
+    /// Times that are within the share `tolerance` confirm each other.
+    pub fn new(total: usize, tolerance: f64, observer: Observer<'a>) -> Self {
+        Self {
+            observer,
+            tolerance,
+            done: 0,
+            total,
+            details: Details::default(),
+        }
+    }
+
+    /// Reports that `part` starts.
+    pub fn announce(&mut self, part: &str) -> Result<()> {
+        let (done, total) = (self.done, self.total);
+        self.done += 1;
+        match (self.observer)(Progress { part, done, total }) {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(()) => Err(Error::Interrupted),
+        }
+    }
+
+    /// Runs a part that the description can do without. The only error is an interruption.
+    pub fn part<T>(
+        &mut self,
+        name: &str,
+        measure: impl FnOnce(&mut Repeater) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.announce(name)?;
+        let mut repeater = Repeater {
+            tolerance: self.tolerance,
+            spread: 0.0,
+        };
+        let (outcome, part) = (measure(&mut repeater), name.to_owned());
+        match &outcome {
+            Err(error) => self.details.gaps.push(Gap {
+                part,
+                reason: error.to_string(),
+                failed: !matches!(error, Error::Cuda(kernroof_cuda::Error::NoCublasLt { .. })),
+            }),
+            Ok(_) if repeater.spread > self.tolerance => {
+                let spread = repeater.spread;
+                self.details.noisy.push(Noise { part, spread });
+            }
+            Ok(_) => {}
+        }
+        Ok(outcome.ok())
+    }
+}
+
+impl Repeater {
+    /// The shortest of each time over two or more runs.
+    pub fn best<const N: usize>(
+        &mut self,
+        mut run: impl FnMut() -> Result<[Seconds; N]>,
+    ) -> Result<[Seconds; N]> {
+        let mut best = [Seconds(f64::INFINITY); N];
+        let (mut second, mut spread) = (best, 0.0);
+        for _ in 0..MOST_RUNS {
+            for (at, time) in run()?.into_iter().enumerate() {
+                if !(time.0.is_finite() && time.0 > 0.0) {
+                    return Err(Error::StoppedClock);
+                }
+                second[at] = second[at].min(time.max(best[at]));
+                best[at] = best[at].min(time);
+            }
+            spread = (0..N)
+                .map(|at| second[at] / best[at] - 1.0)
+                .fold(0.0, f64::max);
+            if spread <= self.tolerance {
+                break;
+            }
+        }
+        self.spread = self.spread.max(spread);
+        Ok(best)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time that a part reports, the runs that it left unused, and the details.
+    fn part_with(times: &[f64]) -> (Option<f64>, usize, Details) {
+        let mut observer = |_: Progress| ControlFlow::Continue(());
+        let (mut survey, mut times) = (Survey::new(1, 0.03, &mut observer), times.iter());
+        let run = || Ok([Seconds(*times.next().unwrap())]);
+        let best = survey.part("copy", |it| it.best(run)).unwrap();
+        (best.map(|[time]| time.0), times.len(), survey.details)
+    }
+
+    #[test]
+    fn a_measurement_is_repeated_until_its_best_time_is_confirmed() {
+        assert_eq!(
+            part_with(&[1.02, 1.0, 9.0]),
+            (Some(1.0), 1, Details::default())
+        );
+        assert_eq!(
+            part_with(&[1.0, 2.0, 1.01, 9.0]),
+            (Some(1.0), 1, Details::default())
+        );
+    }
+
+    #[test]
+    fn a_best_time_that_never_recurs_is_flagged() {
+        let (best, _, details) = part_with(&[2.0, 1.0, 1.5, 1.5]);
+        assert_eq!((best, details.noisy[0].spread), (Some(1.0), 0.5));
+    }
+
+    #[test]
+    fn a_part_that_fails_leaves_a_gap_with_the_reason() {
+        let (best, _, details) = part_with(&[0.0]);
+        assert_eq!((best, details.gaps[0].failed), (None, true));
+        assert!(details.gaps[0].reason.contains("clock did not advance"));
+    }
+
+    #[test]
+    fn the_observer_can_stop_the_probe() {
+        let mut observer = |_: Progress| ControlFlow::Break(());
+        let outcome = Survey::new(1, 0.03, &mut observer).part("copy", |_| Ok(()));
+        assert!(matches!(outcome, Err(Error::Interrupted)));
+    }
+}

@@ -1,0 +1,42 @@
+"""`kernroof.probe`: the most that a device can do."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from kernroof import _native
+
+
+@dataclass(frozen=True, repr=False)
+class Machine:
+    """One device. It prints as a report, and its attributes are the machine file's keys."""
+
+    device: str
+    memory_bytes_per_s: float
+    flops_per_s: dict[str, float]
+    caches: list[dict[str, Any]]
+    memory: dict[str, float]
+    processor: dict[str, Any]
+    overhead_s: float
+    doubt: str | None
+    details: dict[str, Any]
+    warnings: list[str]
+    _report: str
+    _json: str
+
+    def to_json(self) -> str:
+        """The machine file that `kernroof probe --json` writes, with this as its one device."""
+        return self._json
+
+    def __repr__(self) -> str:
+        return "\n  warning: ".join([self._report, *self.warnings])
+
+
+def probe(device: str | int = "cpu", *, cached: bool = False) -> Machine:
+    """Measures the bandwidths, peaks and latencies of `"cpu"`, `"gpu"` or `"gpu:N"`.
+
+    That takes some seconds. With `cached`, the last probe of the same hardware will do.
+    """
+    report, warnings, document = _native.probe(str(device), cached)
+    [result] = json.loads(document)["results"]
+    return Machine(**result, warnings=warnings, _report=report, _json=document)
