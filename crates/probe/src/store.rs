@@ -94,7 +94,7 @@ impl Store<'_> {
         // Never waiting for the lock is what keeps a forked child from hanging on it.
         let remembered = || self.memory.try_lock().ok()?.get(&key).cloned();
         let stored = self.disk.get(&key).and_then(|bytes| Entry::decode(&bytes));
-        (stored.into_iter().chain(remembered())).max_by_key(|it| it.measured_at)
+        (remembered().into_iter().chain(stored)).max_by_key(|it| it.measured_at)
     }
 
     fn keep(

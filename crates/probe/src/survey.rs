@@ -12,11 +12,11 @@ use crate::error::{Error, Result};
 
 const MOST_RUNS: usize = 4;
 
-/// Where a probe is. It is reported between parts, so that drawing it disturbs none.
+/// Where a probe is. It is reported between runs, so that drawing it disturbs none.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Progress<'a> {
-    /// The part that starts now.
+    /// The part that is being measured.
     pub part: &'a str,
     /// How many are finished.
     pub done: usize,
@@ -36,7 +36,9 @@ pub(crate) struct Survey<'a> {
 }
 
 /// Repeats the measurements of one part.
-pub(crate) struct Repeater {
+pub(crate) struct Repeater<'a> {
+    observer: Observer<'a>,
+    progress: Progress<'a>,
     tolerance: f64,
     spread: f64,
 }
@@ -57,10 +59,7 @@ impl<'a> Survey<'a> {
     pub fn announce(&mut self, part: &str) -> Result<()> {
         let (done, total) = (self.done, self.total);
         self.done += 1;
-        match (self.observer)(Progress { part, done, total }) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => Err(Error::Interrupted),
-        }
+        tell(self.observer, Progress { part, done, total })
     }
 
     /// Runs a part that the description can do without. The only error is an interruption.
@@ -69,13 +68,21 @@ impl<'a> Survey<'a> {
         name: &str,
         measure: impl FnOnce(&mut Repeater) -> Result<T>,
     ) -> Result<Option<T>> {
+        let progress = Progress {
+            part: name,
+            done: self.done,
+            total: self.total,
+        };
         self.announce(name)?;
         let mut repeater = Repeater {
+            observer: self.observer,
+            progress,
             tolerance: self.tolerance,
             spread: 0.0,
         };
         let (outcome, part) = (measure(&mut repeater), name.to_owned());
         match &outcome {
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(error) => self.details.gaps.push(Gap {
                 part,
                 reason: error.to_string(),
@@ -91,7 +98,14 @@ impl<'a> Survey<'a> {
     }
 }
 
-impl Repeater {
+fn tell(observer: Observer, progress: Progress) -> Result<()> {
+    match observer(progress) {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(()) => Err(Error::Interrupted),
+    }
+}
+
+impl Repeater<'_> {
     /// The shortest of each time over two or more runs.
     pub fn best<const N: usize>(
         &mut self,
@@ -100,6 +114,7 @@ impl Repeater {
         let mut best = [Seconds(f64::INFINITY); N];
         let (mut second, mut spread) = (best, 0.0);
         for _ in 0..MOST_RUNS {
+            tell(self.observer, self.progress)?;
             for (at, time) in run()?.into_iter().enumerate() {
                 if !(time.0.is_finite() && time.0 > 0.0) {
                     return Err(Error::StoppedClock);
@@ -158,9 +173,11 @@ mod tests {
     }
 
     #[test]
-    fn the_observer_can_stop_the_probe() {
-        let mut observer = |_: Progress| ControlFlow::Break(());
-        let outcome = Survey::new(1, 0.03, &mut observer).part("copy", |_| Ok(()));
+    fn the_observer_can_stop_the_probe_within_a_part() {
+        let mut answers = [ControlFlow::Continue(()), ControlFlow::Break(())].into_iter();
+        let mut observer = |_: Progress| answers.next().unwrap();
+        let outcome =
+            Survey::new(1, 0.03, &mut observer).part("copy", |it| it.best(|| Ok([Seconds(1.0)])));
         assert!(matches!(outcome, Err(Error::Interrupted)));
     }
 }
