@@ -7,13 +7,14 @@ use std::path::Path;
 use kernroof_machine::{
     CpuDetails, Latency, Layout, LoopRates, Machine, NodeRates, Team, TeamCache, Topology,
 };
+use kernroof_transfer::free_memory;
 use kernroof_units::{Bytes, Hertz, Seconds};
 
 use super::kernels::{ADDITIONS_PER_STEP, Job, Kernels};
 use super::pinning::Pinned;
 use super::plan::Plan;
 use super::team::Stopwatch;
-use super::workspace::{Workspace, free_memory, third_of};
+use super::workspace::{Workspace, third_of};
 use super::{ARITHMETIC_BUDGET, Bench, Reach, SAMPLE, overhead};
 use crate::error::{Error, Result};
 use crate::race::{Effort, bandwidths, best_times};

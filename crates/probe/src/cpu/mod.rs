@@ -12,6 +12,7 @@ use std::path::Path;
 
 use kernroof_machine::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor, Topology};
 use kernroof_toolchain::Key;
+use kernroof_transfer::free_memory;
 use kernroof_units::{Bytes, Flops, Seconds};
 
 pub(crate) use self::details::survey;
@@ -19,7 +20,7 @@ use self::kernels::{Arithmetic, Kernels, MOST_STEPS, Sweep, Variant};
 pub(crate) use self::overhead::overhead;
 use self::plan::Plan;
 use self::team::{Stopwatch, on_each};
-use self::workspace::{Workspace, free_memory};
+use self::workspace::Workspace;
 use crate::error::{Error, Result};
 use crate::race::{Effort, Pattern, bandwidths, best_times};
 
