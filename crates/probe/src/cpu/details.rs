@@ -78,9 +78,12 @@ pub(crate) fn survey(topology: &Topology, threads: usize, observer: Observer) ->
         }));
     }
 
-    if let Some(all) = scaling.last().filter(|it| it.threads == threads) {
+    if let Some(all) = scaling.last_mut().filter(|it| it.threads == threads) {
         machine.keep_best_of(&all.ceilings(&machine));
         machine.raise_inner_levels();
+        // A host may put two virtual CPUs on one core for a while, which halves a peak in every
+        // repeat. The same threads were timed seconds earlier, so the better figure stands for both.
+        all.peaks = machine.peaks;
     }
     let mut details = survey.details;
     details.clock = scaling.first().map(|it| it.clock);
