@@ -1,4 +1,4 @@
-"""What the stencil benchmarks share: host timing, case selection and Markdown tables."""
+"""What the benchmarks share: host timing, case selection and Markdown tables."""
 
 import sys
 import time
@@ -38,5 +38,5 @@ def heading(*columns: str) -> None:
     print("|" + "---|" * len(columns))
 
 
-def row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -14,6 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from report import heading, row
+
 from kernroof.bench.results import BenchmarkResult, SubBenchmarkState
 
 SUITE = Path(__file__).with_name("nvbench_suite.py")
@@ -41,9 +43,9 @@ def spread(times: list[float]) -> float:
 
 
 def table(columns: list[str], rows: list[list[str]]) -> None:
-    print()
-    for row in [columns, ["---"] * len(columns), *rows]:
-        print("| " + " | ".join(row) + " |", flush=True)
+    heading(*columns)
+    for cells in rows:
+        row(*cells)
 
 
 def show_repeatability(runs: list[Run]) -> None:

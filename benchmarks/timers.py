@@ -23,6 +23,7 @@ import torch
 import triton
 import triton.testing
 from cupyx import profiler
+from report import heading, row
 
 import kernroof
 
@@ -89,13 +90,8 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def table(title: str, *columns: str) -> None:
-    print(f"\n### {title}\n")
-    row(*columns)
-    print("|" + "---|" * len(columns))
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(f"\n### {title}")
+    heading(*columns)
 
 
 def verdict(is_met: bool) -> str:

@@ -52,10 +52,7 @@ pub fn measure<W: Workload>(
 ) -> Result<Measurement, Error<W::Error>> {
     options.check()?;
     let clock = SystemClock::new();
-    let _current = match options.target {
-        Target::Gpu { context, .. } => Some(context.enter()?),
-        Target::Cpu | Target::Automatic => None,
-    };
+    let _current = options.target.enter()?;
 
     // This call compiles, loads and allocates. Only afterwards is it known whether CUDA is in use.
     workload.setup().map_err(Error::Workload)?;
@@ -89,10 +86,7 @@ pub fn measure_end_to_end<W: Workload>(
 ) -> Result<Measurement, Error<W::Error>> {
     options.check()?;
     let clock = SystemClock::new();
-    let _current = match options.target {
-        Target::Gpu { context, .. } => Some(context.enter()?),
-        Target::Cpu | Target::Automatic => None,
-    };
+    let _current = options.target.enter()?;
     match Gpu::for_target(options.target)? {
         Some(gpu) => gpu.measure_end_to_end(workload, options, &clock),
         None => cpu::measure_single_calls(workload, options, &clock),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kernroof_cuda::{Context, Stream};
+use kernroof_cuda::{Context, ContextGuard, Stream};
 use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,16 @@ pub enum Target {
         /// Where the workload queues its work. It matters only when CUPTI cannot be had.
         stream: Stream,
     },
+}
+
+impl Target {
+    /// Makes a named GPU's context current for as long as the result lives.
+    pub(crate) fn enter(self) -> kernroof_cuda::Result<Option<ContextGuard>> {
+        match self {
+            Self::Gpu { context, .. } => context.enter().map(Some),
+            Self::Cpu | Self::Automatic => Ok(None),
+        }
+    }
 }
 
 /// What the caches hold when a call starts.
