@@ -24,7 +24,7 @@ IN_RANGE = ["--nvtx", "--nvtx-include", "cases/"]
 LAUNCHES = "100000"
 
 INSTRUCTION = "smsp__sass_thread_inst_executed_op_{}_pred_on.sum"
-WEIGHTS = {"fadd": 1, "fmul": 1, "ffma": 2, "hadd": 2, "hmul": 2, "hfma": 4}
+WEIGHTS = {"fadd": 1, "fmul": 1, "ffma": 2}
 # Each of kernroof's figures as a sum of Nsight Compute's.
 FIGURES = {
     "bytes": {"dram__bytes.sum": 1},

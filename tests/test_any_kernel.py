@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import simulated_gpu
 
 # Of the shipped machine file.
 COPY_RATE, BF16_RATE, LINK_RATE = 3.0592e12, 7.196e14, 5.5426e10
+SHIPPED_H100 = Path(__file__).parents[1] / "crates/machine/shipped/h100.json"
 PRELUDE = "import os, signal, threading, time\nfrom simulated_gpu.device import *\n"
 
 
@@ -49,8 +51,8 @@ def python(gpu, tmp_path):
 
 @pytest.fixture
 def script(python):
-    def run(body, *flags, **environment):
-        command = ["-m", "kernroof", "analyze", "script.py", "--machine", "h100"]
+    def run(body, *flags, machine="h100", **environment):
+        command = ["-m", "kernroof", "analyze", "script.py", "--machine", machine]
         return python(body, *command, "--json", "out.json", *flags, **environment)
 
     return run
@@ -100,6 +102,25 @@ def test_a_script_gets_each_kernels_time_counts_and_roof(script, tmp_path):
     assert "Where the time goes" in (tmp_path / "page.html").read_text("utf-8")
 
 
+def test_constants_that_are_loaded_by_16_bit_arithmetic_are_no_operations(script):
+    done = script("""
+        threads = 256_000
+        Kernel("floats", 50, multiply_adds=threads, half_multiply_adds=2 * threads)()
+        Kernel("integers", 40, half_multiply_adds=threads)()
+        Kernel("halves", 30, multiply_adds=threads, half_multiply_adds=9 * threads)()
+        """)
+    assert [it["flops"] / 256_000 for it in done.kernels.values()] == [2, 0, 38]
+
+
+def test_the_roof_of_the_tensor_cores_is_their_burst(script, tmp_path):
+    machine = json.loads(SHIPPED_H100.read_text("utf-8"))
+    for it in machine["results"][0]["details"]["gpu"]["tensor_cores"]:
+        it["burst_flops_per_s"] = 1e15
+    (tmp_path / "burst.json").write_text(json.dumps(machine), "utf-8")
+    done = script("gemm()", machine="burst.json")
+    assert done.kernels["gemm<float>"]["roof_s"] == approx(1.4e-3)
+
+
 def test_one_launch_is_timed_by_the_profiler_and_says_so(script):
     done = script("copy()")
     assert (done.kernels["copy"]["timer"], done.whole["time_s"]) == ("counters", approx(1002e-6))
@@ -123,6 +144,7 @@ def test_counts_are_not_applied_to_launches_of_the_same_shape_that_do_other_work
         ("Kernel('tiny', 2, gap=8, read=1)()", "launches", "CUDA graph"),
         ("Kernel('late', 100, gap=900, read=3e8)()", "host", "--nvtx"),
         ("upload(1e8, 12_000, True), copy()", "transfers", "pinning it gains up to 6.7×"),
+        ("Kernel('thin', 1000, blocks=10**6, read=2048e6)()", "kernels", "moves only 8 bytes"),
         ("upload(1e6, 20, False), copy()", "kernels", "65% of memory bandwidth"),
     ],
 )

@@ -47,9 +47,21 @@ def test_the_counts_of_a_sweep_are_its_bytes_and_operations(cupy, dtype):
     fma = cupy.ElementwiseKernel("T x", "T y", "y = x * x + (T)3", "fma_of_x")
     [kernel] = counted(lambda: fma(x, y)).kernels
     assert (kernel.bytes, kernel.l2_bytes) == approx((2 * x.nbytes,) * 2, rel=0.05)
-    assert kernel.operations[dtype] == approx(2 * N, rel=0.001)
+    assert kernel.operations == {dtype: approx(2 * N, rel=0.001)}
     assert kernel.limiter == "memory" and 0.3 < kernel.fraction_of_roof < 1.05
     assert (kernel.launches, kernel.timer) == (1, "cupti") and 0.1 < kernel.occupancy <= 1
+
+
+def test_arithmetic_in_16_bits_is_counted_where_it_is_the_work(cupy):
+    source = """#include <cuda_fp16.h>
+        extern "C" __global__ void horner(half2 *x) {
+            half2 &own = x[blockIdx.x * blockDim.x + threadIdx.x], sum = own;
+            for (int i = 0; i < 100; i++) sum = __hfma2(sum, own, own);
+            own = sum;
+        }"""
+    x, horner = cupy.zeros(1 << 22, "float16"), cupy.RawKernel(source, "horner")
+    [kernel] = counted(lambda: horner((x.size // 512,), (256,), (x,))).kernels
+    assert kernel.operations == {"float16": approx(200 * x.size, rel=0.03)}
 
 
 def test_a_matrix_product_is_counted_on_the_tensor_cores():
@@ -57,7 +69,7 @@ def test_a_matrix_product_is_counted_on_the_tensor_cores():
     a = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
     kernel = counted(lambda: a @ a).kernels[0]
     assert kernel.operations["tensor bf16"] == approx(2 * 4096**3, rel=0.05)
-    assert kernel.limiter == "tensor" and 0.5 < kernel.fraction_of_roof < 1.2
+    assert kernel.limiter == "tensor" and 0.5 < kernel.fraction_of_roof < 1.06
 
 
 def test_a_replay_leaves_data_that_is_updated_in_place_as_one_launch_would(cupy):

@@ -27,7 +27,7 @@
 struct Kernel {
     const char *name;
     unsigned blocks, threads, shared;
-    double time, gap, read, written, multiply_adds, tensor_operations;
+    double time, gap, read, written, multiply_adds, tensor_operations, half_multiply_adds;
 };
 
 static std::recursive_mutex lock;
@@ -119,6 +119,7 @@ static const std::map<std::string, double (*)(const Kernel &)> METRICS{
     {"lts__t_sectors_srcunit_tex_op_read", [](auto &it) { return it.read / 32; }},
     {"sm__warps_active", [](auto &) { return 75.0; }},
     {"smsp__sass_thread_inst_executed_op_ffma_pred_on", [](auto &it) { return it.multiply_adds; }},
+    {"smsp__sass_thread_inst_executed_op_hfma_pred_on", [](auto &it) { return it.half_multiply_adds; }},
     {"sm__ops_path_tensor_src_bf16_dst_fp32", [](auto &it) { return it.tensor_operations; }},
 };
 

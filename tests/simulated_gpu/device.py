@@ -7,7 +7,8 @@ library = ctypes.CDLL("libcuda.so.1")
 was_started = bool(library.has_started())
 library.cuInit(0)
 
-AMOUNTS = ("time", "gap", "read", "written", "multiply_adds", "tensor_operations")
+WORK = ("multiply_adds", "tensor_operations", "half_multiply_adds")
+AMOUNTS = ("time", "gap", "read", "written", *WORK)
 
 
 class Kernel(ctypes.Structure):

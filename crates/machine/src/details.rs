@@ -206,14 +206,17 @@ pub struct HostLink {
     pub nominal: Option<BytesPerSecond>,
 }
 
-/// The sustained rate of a large matrix product.
+/// The rate of a large matrix product.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorRate {
     /// `tf32`, `fp16`, `bf16` or `fp8`.
     pub format: String,
-    /// Measured.
+    /// Sustained, under the power limit.
     #[serde(rename = "flops_per_s")]
     pub rate: FlopsPerSecond,
+    /// After a rest, before the power limit acts. It is never less than the sustained rate.
+    #[serde(rename = "burst_flops_per_s")]
+    pub burst: Option<FlopsPerSecond>,
     /// The architecture's, at the same clock as the other nominal peaks.
     #[serde(rename = "nominal_flops_per_s")]
     pub nominal: Option<FlopsPerSecond>,
@@ -295,7 +298,8 @@ impl Details {
             all.extend((gpu.nominal_peaks.iter()).flat_map(|it| [it.float32.0, it.float64.0]));
             all.extend((gpu.launch.iter()).flat_map(|it| [it.interval.0, it.round_trip.0]));
             all.extend((gpu.host_link.iter()).flat_map(|it| [it.to_device.0, it.to_host.0]));
-            all.extend(gpu.tensor_cores.iter().map(|it| it.rate.0));
+            let tensor = (gpu.tensor_cores.iter()).flat_map(|it| [Some(it.rate), it.burst]);
+            all.extend(tensor.flatten().map(|it| it.0));
             all.extend(gpu.costs.iter().flat_map(|it| it.figures()));
         }
         all

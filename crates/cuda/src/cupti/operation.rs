@@ -29,6 +29,18 @@ pub struct Shape {
     pub shared_bytes: u32,
 }
 
+impl Shape {
+    /// The blocks in all.
+    pub fn blocks(&self) -> u64 {
+        self.grid.map(u64::from).iter().product()
+    }
+
+    /// The threads in all, which can be more than 64 bits hold.
+    pub fn threads(&self) -> f64 {
+        self.blocks() as f64 * self.block.map(f64::from).iter().product::<f64>()
+    }
+}
+
 /// Where a copy goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "the names say it")]

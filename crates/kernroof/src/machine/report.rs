@@ -152,10 +152,10 @@ fn levels(machine: &Machine, details: &Details) -> Vec<String> {
 }
 
 fn gpu_facts(gpu: &GpuDetails) -> Vec<String> {
-    let tensor_cores = gpu.tensor_cores.iter();
-    let mut lines = Vec::from_iter(
-        tensor_cores.map(|it| peak(&format!("tensor {}", it.format), it.rate, it.nominal)),
-    );
+    let mut lines = Vec::from_iter(gpu.tensor_cores.iter().map(|it| {
+        let burst = it.burst.map(|burst| format!("; {burst} in a burst"));
+        peak(&format!("tensor {}", it.format), it.rate, it.nominal) + &burst.unwrap_or_default()
+    }));
     lines.extend(gpu.host_link.map(|it| {
         let nominal = it
             .nominal

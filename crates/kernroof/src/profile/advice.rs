@@ -17,6 +17,8 @@ const NEAR: f64 = 0.85;
 const WORTHWHILE: f64 = 0.02;
 const LOW_OCCUPANCY: f64 = 0.3;
 const BUSY_ISSUING: f64 = 0.7;
+/// Threads that move less than this keep too little in flight to fill the memory's bandwidth.
+const FEW_BYTES: f64 = 20.0;
 /// Traffic this far above the declared is worth fusing away.
 const WASTEFUL: f64 = 1.25;
 
@@ -63,13 +65,8 @@ impl Entry {
             return Some("fewer and larger copies come closer".into());
         }
         let (counts, multiprocessors) = (self.counts.as_ref()?, place.multiprocessors()?);
-        let blocks: u64 = self
-            .work
-            .shape
-            .grid
-            .iter()
-            .map(|&it| u64::from(it))
-            .product();
+        let blocks = self.work.shape.blocks();
+        let bytes_of_a_thread = (self.roof?.bytes).map(|it| it.0 / self.work.shape.threads());
         if blocks < u64::from(multiprocessors) * 3 / 4 {
             let blocks = counted(blocks, "block");
             Some(format!(
@@ -88,7 +85,11 @@ impl Entry {
         } else if self.time < Seconds(10e-6) {
             Some("so short a kernel spends most of its time starting and ending".into())
         } else {
-            None
+            let bytes = bytes_of_a_thread.filter(|it| (0.5..FEW_BYTES).contains(it))?;
+            Some(format!(
+                "each thread moves only {}, so give it more elements, in loads of 16 bytes",
+                counted(bytes.round() as u64, "byte")
+            ))
         }
     }
 }

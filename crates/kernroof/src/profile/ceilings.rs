@@ -48,7 +48,8 @@ pub(super) fn rate_of(machine: &Machine, arithmetic: Arithmetic) -> Option<Flops
         Arithmetic::Float64 => Some(machine.peaks.float64),
         Arithmetic::Tensor(format) => {
             let mut rates = details(machine)?.tensor_cores.iter();
-            rates.find(|it| it.format == format).map(|it| it.rate)
+            let found = rates.find(|it| it.format == format)?;
+            Some(found.burst.unwrap_or(found.rate))
         }
     }
 }

@@ -11,7 +11,6 @@ use kernroof_units::{Bytes, Flops, Seconds};
 
 use super::ceilings::{Place, details, rate_of};
 use super::ledger::{Gap, Ledger, Row};
-use super::names::readable;
 use crate::Limiter;
 use crate::analysis::roof::{Bound, transfer_time};
 
@@ -47,7 +46,13 @@ pub(super) struct Entry {
 
 impl Entry {
     /// `calls` is the number of calls that the ledger holds.
-    pub fn of(work: &Work, row: &Row, ledger: &Ledger, calls: u64, place: &Place) -> Self {
+    pub fn of(
+        name: String,
+        (work, row): (&Work, &Row),
+        ledger: &Ledger,
+        calls: u64,
+        place: &Place,
+    ) -> Self {
         let (counts, timed) = (row.counts(), row.timed as f64);
         let (alike, share) = alike(&row.samples, counts);
         let time = match work.kind {
@@ -61,7 +66,7 @@ impl Entry {
                 bytes: (row.bytes.0 / timed).round() as u64,
                 ..work.clone()
             },
-            name: readable(work),
+            name,
             launches: (timed + untimed) / calls as f64,
             total: (row.total + time * untimed) / calls as f64,
             untimed: time * untimed,

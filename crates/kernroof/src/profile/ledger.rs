@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use kernroof_cuda::{Attempt, Counts, Error, Operation, OperationKind, Shape, Work};
-use kernroof_units::{Bytes, Seconds};
+use kernroof_cuda::{Arithmetic, Attempt, Counts, Error, Operation, OperationKind, Shape, Work};
+use kernroof_units::{Bytes, Flops, Seconds};
 
 const SAMPLES: usize = 256;
 /// Further shapes share one row, which has no shape and no counts.
@@ -149,9 +149,10 @@ impl Ledger {
         {
             self.refusal = Some(error.clone());
         }
+        let threads = attempt.work.shape.threads();
         let row = self.row(attempt.work);
         row.has_untimed = is_part && !attempt.is_timed;
-        row.counts = attempt.counts.map_err(Gap::Failed);
+        row.counts = (attempt.counts.map(|it| without_moves(it, threads))).map_err(Gap::Failed);
     }
 
     pub fn add(&mut self, operation: Operation) {
@@ -197,4 +198,14 @@ impl Ledger {
             counts: Err(gap),
         })
     }
+}
+
+/// Compilers load constants and widen numbers with 16-bit arithmetic, and the counters cannot tell:
+/// CuPy's `x * 2` in float32 would have five operations for each element. So those of 16 bits stay
+/// only where they are nearly all of the work, and more than one instruction for each thread.
+fn without_moves(mut counts: Counts, threads: f64) -> Counts {
+    let all: Flops = counts.operations.iter().map(|it| it.1).sum();
+    let least = (all * 0.9).max(Flops(4.0 * threads));
+    (counts.operations).retain(|it| it.0 != Arithmetic::Float16 || it.1 > least);
+    counts
 }

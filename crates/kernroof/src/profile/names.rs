@@ -3,7 +3,13 @@
 //! Libraries launch a few generic kernels, and what one does is deep in its template arguments. A name
 //! keeps the kernel's own, the first two arguments that are not plumbing, and the element type.
 
+use std::collections::BTreeMap;
+
 use kernroof_cuda::{OperationKind, Work, demangled};
+
+/// Libraries of matrix products spell out every parameter. The first ones matter most.
+const LONGEST_WORD: usize = 60;
+const MOST_DIFFERENCES: usize = 3;
 
 const ELEMENTS: [&str; 10] = [
     "float",
@@ -36,7 +42,8 @@ const PLUMBING: [&str; 17] = [
     "Array",
     "tuple",
 ];
-const PLUMBING_PARTS: [&str; 11] = [
+const PLUMBING_PARTS: [&str; 12] = [
+    "GeneratorImpl",
     "TensorIterator",
     "OffsetCalc",
     "WithoutCast",
@@ -50,11 +57,51 @@ const PLUMBING_PARTS: [&str; 11] = [
     "integral_constant",
 ];
 
-pub(super) fn readable(work: &Work) -> String {
-    match work.kind {
-        OperationKind::Kernel => shortened(&demangled(&work.name)),
+/// A name for each. Kernels that would get the same one have what tells them apart, in brackets.
+pub(super) fn readable(works: &[&Work]) -> Vec<String> {
+    let full = Vec::from_iter(works.iter().map(|it| demangled(&it.name)));
+    let short = |(work, full): (&&Work, &String)| match work.kind {
+        OperationKind::Kernel => shortened(full),
         _ if work.is_pageable => format!("{}, pageable", work.name),
         _ => work.name.clone(),
+    };
+    let mut names = Vec::from_iter(works.iter().zip(&full).map(short));
+    let parts = Vec::from_iter(full.iter().map(|it| Vec::from_iter(parts(it))));
+    for _ in 0..MOST_DIFFERENCES {
+        let mut namesakes = BTreeMap::<String, Vec<usize>>::new();
+        for (at, name) in names.iter().enumerate() {
+            namesakes.entry(name.clone()).or_default().push(at);
+        }
+        for group in namesakes.into_values() {
+            let part = |at: usize, place: usize| parts[at].get(place);
+            let differs =
+                |&place: &usize| (group.iter()).any(|&it| part(it, place) != part(group[0], place));
+            let Some(place) = (0..=parts[group[0]].len()).find(differs) else {
+                continue;
+            };
+            for &at in &group {
+                names[at].extend(part(at, place).map(|it| format!(" [{it}]")));
+            }
+        }
+    }
+    names
+}
+
+/// The words and numbers of a name, without namespaces.
+fn parts(full: &str) -> impl Iterator<Item = &str> {
+    let paths = full.split(|it: char| !it.is_alphanumeric() && it != ':' && it != '_');
+    let words = paths.filter_map(|path| path.rsplit("::").next());
+    words
+        .flat_map(|it| it.split('_'))
+        .filter(|it| !it.is_empty())
+}
+
+fn cut(word: &str) -> String {
+    let ends = word.match_indices('_').map(|it| it.0);
+    let end = ends.take_while(|&it| it <= LONGEST_WORD).last();
+    match end.filter(|&it| it >= LONGEST_WORD / 2 && word.len() > LONGEST_WORD + 10) {
+        Some(end) => format!("{}…", &word[..end]),
+        None => word.into(),
     }
 }
 
@@ -72,8 +119,9 @@ fn shortened(full: &str) -> String {
         }
     }
     kept.extend(element);
+    let (own, kept) = (cut(own), Vec::from_iter(kept.into_iter().map(cut)));
     match kept[..] {
-        [] => own.into(),
+        [] => own,
         _ => format!("{own}<{}>", kept.join(", ")),
     }
 }
@@ -88,7 +136,35 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 #[cfg(test)]
 mod tests {
-    use super::shortened;
+    use super::*;
+
+    #[test]
+    fn different_kernels_never_share_a_name() {
+        let gemm = "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize256x128x8";
+        let works = [
+            "fill<float, 4, normal<float>>",
+            "fill<float, 4, normal<c10::BFloat16>>",
+            "fill<float, 2, normal<float>>",
+            "same",
+            "same",
+            &format!("{gemm}_stage3_warpsize4x2x1_ffma"),
+            &format!("{gemm}_stage4_warpsize4x2x1_ffma"),
+        ]
+        .map(|name| Work {
+            name: name.into(),
+            ..Work::default()
+        });
+        let expected = [
+            "fill<normal, float> [4] [float]",
+            "fill<normal, float> [4] [BFloat16]",
+            "fill<normal, float> [2]",
+            "same",
+            "same",
+            &format!("{gemm}… [stage3]"),
+            &format!("{gemm}… [stage4]"),
+        ];
+        assert_eq!(readable(&works.each_ref()), expected);
+    }
 
     #[test]
     fn a_name_says_what_a_generic_kernel_does() {

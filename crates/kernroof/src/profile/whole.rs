@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::ceilings::{Place, Places};
 use super::entry::Entry;
 use super::ledger::{Gap, Ledger};
+use super::names::readable;
 use super::timeline::{LONGEST_LAUNCH, Usage};
 use super::warning::Warning;
 use super::{Declared, Options};
@@ -18,7 +19,7 @@ use crate::analysis::roof::Bound;
 const MUCH: f64 = 1.0 / 3.0;
 /// Sums over the kernels stand for the whole if they take in this share of the time.
 const NEARLY_ALL: f64 = 0.95;
-/// A short burst of matrix products beats their sustained rate by up to this.
+/// Matrix products beat the measured rate by up to this, on operands that draw less power.
 pub(super) const ABOVE_ROOF: f64 = 1.15;
 
 /// How the time was taken.
@@ -68,8 +69,11 @@ impl Profile {
             Timing::Calls(calls, _) => calls,
             Timing::Program(_) => 1,
         };
-        let entry = |(work, row)| Entry::of(work, row, ledger, calls, &places[&work.device]);
-        let mut entries = Vec::from_iter(ledger.rows().map(entry));
+        let names = readable(&Vec::from_iter(ledger.rows().map(|it| it.0)));
+        let rows = names.into_iter().zip(ledger.rows());
+        let mut entries = Vec::from_iter(
+            rows.map(|(name, row)| Entry::of(name, row, ledger, calls, &places[&row.0.device])),
+        );
         entries.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
         noticed.extend(ledger.refusal.clone().map(Warning::NoCounters));
         Self {

@@ -35,10 +35,8 @@ impl Ceilings {
         let own = machine["flops_per_s"].entries().into_iter().take(8);
         let mut peaks = Vec::from_iter(own.filter_map(|(name, rate)| named(name.into(), rate)));
         peaks.extend(gpu["tensor_cores"].items().iter().take(8).filter_map(|it| {
-            named(
-                format!("{TENSOR}{}", it["format"].text()),
-                &it["flops_per_s"],
-            )
+            let name = || format!("{TENSOR}{}", it["format"].text());
+            named(name(), &it["burst_flops_per_s"]).or_else(|| named(name(), &it["flops_per_s"]))
         }));
         Self { levels, peaks }
     }

@@ -85,9 +85,8 @@ pub(crate) fn survey(device: Device, timer: costs::Timer, observer: Observer) ->
     for format in formats {
         let rate = survey.part(format.name, |it| bench.matrix_products(format, it))?;
         tensor_cores.extend(rate.map(|rate| TensorRate {
-            format: format.name.into(),
-            rate,
             nominal: kernroof_machine::nominal_tensor_peak(capability, format.bytes(), cycles),
+            ..rate
         }));
     }
 
@@ -150,11 +149,8 @@ pub(crate) fn survey_extra(device: Device, ceilings: Machine, extra: Extra) -> R
                 .into_iter()
                 .filter(|it| it.name == name)
             {
-                gpu.tensor_cores.push(TensorRate {
-                    format: name.into(),
-                    rate: Bench::new(device)?.matrix_products(format, repeater)?,
-                    nominal: None,
-                });
+                let rate = Bench::new(device)?.matrix_products(format, repeater)?;
+                gpu.tensor_cores.push(rate);
             }
         }
     }

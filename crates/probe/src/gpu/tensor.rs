@@ -1,12 +1,16 @@
-//! The sustained rate of the tensor cores, on a large matrix product through cuBLASLt.
+//! The rates of the tensor cores, on a large matrix product through cuBLASLt.
 //!
 //! These products run into the power limit, and random operands draw more than constant ones. So
-//! the operands are random, and timing starts only after the clock has had time to fall.
+//! the operands are random, a burst is timed after a rest, and the sustained rate only after the
+//! clock has had time to fall.
+
+use std::time::Duration;
 
 use kernroof_cuda::{
     DeviceBuffer, MatrixFormat, MatrixProduct, Stream, copy_on_device, download, upload,
 };
-use kernroof_units::{Flops, FlopsPerSecond, Seconds};
+use kernroof_machine::TensorRate;
+use kernroof_units::{Flops, Seconds};
 
 use super::Bench;
 use crate::error::{Error, Result};
@@ -18,6 +22,8 @@ const PERIOD: usize = 65521;
 /// The power limit acts within about a second, and then makes the clock swing.
 const WARM_UP: Seconds = Seconds(1.0);
 const SAMPLE: Seconds = Seconds(0.5);
+const BURSTS: usize = 8;
+const REST: Duration = Duration::from_millis(30);
 
 /// A binary floating-point format, by the bits of its exponent and its fraction.
 #[derive(Clone, Copy)]
@@ -94,7 +100,7 @@ impl Bench {
         &self,
         format: Format,
         repeater: &mut Repeater,
-    ) -> Result<FlopsPerSecond> {
+    ) -> Result<TensorRate> {
         let product = MatrixProduct::new(format.kind, ORDER)?;
         let mut random = fastrand::Rng::with_seed(1);
         let elements = Vec::from_iter((0..PERIOD).map(|_| format.operand.random(&mut random)));
@@ -119,12 +125,23 @@ impl Bench {
             (a, _) => a,
         };
         let (once, algorithm) = trials.reduce(faster).unwrap_or(Err(Error::StoppedClock))?;
+        let mut burst = once;
+        for _ in 0..BURSTS {
+            std::thread::sleep(REST);
+            burst = burst.min(time(algorithm, 2)?);
+        }
         let count = |span: Seconds| (span / once).clamp(1.0, 2000.0) as u32;
         result.fill(0, Stream::DEFAULT)?;
         time(algorithm, count(WARM_UP))?;
         let [once] = repeater.best(|| Ok([time(algorithm, count(SAMPLE))?]))?;
         check(format, &elements, &result)?;
-        Ok(Flops(2.0 * (ORDER as f64).powi(3)) / once)
+        let work = Flops(2.0 * (ORDER as f64).powi(3));
+        Ok(TensorRate {
+            format: format.name.into(),
+            rate: work / once,
+            burst: Some(work / burst.min(once)),
+            nominal: None,
+        })
     }
 }
 
