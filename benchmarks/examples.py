@@ -2,9 +2,9 @@
 
     python benchmarks/examples.py [--device cpu|gpu] [--rounds N] [NAME ...]
 
-Every run is a fresh process. A cold one starts with empty compile caches, and a warm one has what
-that left. The libraries take turns, and each figure is the best of its runs. On a GPU, where runs
-are long, the cold one takes a single step.
+Every run is a fresh process, timed from its start until it prints its answer. A cold one starts
+with empty compile caches, and a warm one has what that left. The libraries take turns, and each
+figure is the best of its runs.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 from report import heading, row
@@ -41,32 +42,36 @@ class Example:
     on_gpu: str
     always: str = ""
     needs: str = "numpy"
+    tolerance: float = 0
 
 
 CASES = [
     Example("heat", "--size 4096 --steps 30000"),
     Example("poisson", "--size 4095 --steps 5000"),
     Example("acoustic_wave", "--size 512 --steps 1500"),
-    Example("gray_scott", "--size 4096 --steps 10000", always="--picture="),
+    # The pattern amplifies rounding: the last bit of one coefficient moves the large one by 1e-9.
+    Example("gray_scott", "--size 4096 --steps 10000", always="--picture=", tolerance=1e-8),
     Example("cavity", "--size 2048 --steps 25000"),
     Example("image_filter", "--size 8192 --steps 4000", needs="torch"),
 ]
 
 
-def seconds_of(library: str, example: Example, device: str, state: str, folder: Path) -> float:
+def seconds_of(library: str, example: Example, device: str, folder: Path) -> float:
     """Runs it with its caches and its result in `folder`."""
     options = ["--device", device, *example.always.split()]
-    if device == "gpu":
-        options += [*example.on_gpu.split(), *["--steps", "1"] * (state == "cold")]
+    options += example.on_gpu.split() if device == "gpu" else []
     script = [*RUNNERS[library], EXAMPLES / f"{example.name}.py"]
-    command = [sys.executable, *script, *options, "--save", folder / "result.npy"]
+    command = [sys.executable, "-u", *script, *options, "--save", folder / "result.npy"]
     environment = os.environ | {name: str(folder / name) for name in CACHE_VARIABLES}
     environment["PYTHONHASHSEED"] = "0"
-    start = time.perf_counter()
-    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if finished.returncode:
-        raise ChildProcessError(f"{example.name} failed with {library}:\n{finished.stderr}")
-    return time.perf_counter() - start
+    with tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=PIPE, stderr=errors) as process:
+            arrivals = [time.perf_counter() for _ in process.stdout]
+        if process.returncode:
+            errors.seek(0)
+            raise ChildProcessError(f"{example.name} failed with {library}:\n{errors.read()}")
+    return arrivals[-1] - start
 
 
 def compare(example: Example, device: str, rounds: int) -> bool:
@@ -76,7 +81,7 @@ def compare(example: Example, device: str, rounds: int) -> bool:
         with tempfile.TemporaryDirectory() as scratch:
             for state, library in itertools.product(STATES[device], RUNNERS):
                 (folder := Path(scratch, library)).mkdir(exist_ok=True)
-                seconds = seconds_of(library, example, device, state, folder)
+                seconds = seconds_of(library, example, device, folder)
                 best[state, library] = min(best[state, library], seconds)
             ours, theirs = (np.load(Path(scratch, library, "result.npy")) for library in RUNNERS)
     difference = abs(ours - theirs).max() / abs(theirs).max()
@@ -84,7 +89,7 @@ def compare(example: Example, device: str, rounds: int) -> bool:
     for state in ("cold", "warm"):
         own, peers = (best[state, library] for library in RUNNERS)
         cells += [f"{own:.2f} s", f"{peers:.2f} s", f"{peers / own:.2f}×"]
-    agrees = bool(difference <= TOLERANCE[theirs.dtype.name])
+    agrees = bool(difference <= (example.tolerance or TOLERANCE[theirs.dtype.name]))
     row(example.name, *cells, f"{difference:.0e}" + ("" if agrees else " DIFFERENT"))
     return agrees
 
@@ -106,6 +111,9 @@ def main() -> int:
         if not importlib.util.find_spec(example.needs):
             print(f"{example.name} is left out, since it needs {example.needs}", file=sys.stderr)
             continue
+        # Otherwise the first to run would read the shared libraries from the disk.
+        shared = ["sympy", example.needs, *["cupy"] * (options.device == "gpu")]
+        subprocess.run([sys.executable, "-c", f"import {', '.join(shared)}"], check=True)
         try:
             agreements.append(compare(example, options.device, options.rounds))
         except ChildProcessError as failure:

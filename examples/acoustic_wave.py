@@ -44,4 +44,4 @@ expected = sp.lambdify(r, exact.subs(t, args.steps * dt), "numpy")(radii)
 error = abs(result[:, half, half] - expected).max() / abs(expected).max()
 print(f"On a line through the middle, the error is {error:.2%} of the peak.")
 if args.save:
-    np.save(args.save, result)
+    np.save(args.save, result.copy("K"))

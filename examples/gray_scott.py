@@ -35,7 +35,7 @@ dh.all_to_cpu()
 result = dh.gather_array("v")
 print(f"The pattern covers {np.mean(result > 0.2):.0%} of the square.")
 if args.save:
-    np.save(args.save, result)
+    np.save(args.save, result.copy("K"))
 if args.picture:
     import kernroof.stencils.plot as plt
 

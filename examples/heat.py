@@ -51,4 +51,4 @@ dh.all_to_cpu()
 result, time = dh.gather_array("T"), args.steps * dt
 print(f"At t = {time:.4g} the largest error is {abs(result - exact(time)).max():.3e}.")
 if args.save:
-    np.save(args.save, result)
+    np.save(args.save, result.copy("K"))
