@@ -159,6 +159,9 @@ impl Entry {
         let memory = through(&machine.memory, read, written);
         let mut bounds = vec![bound(Limiter::Memory, memory, Some(read + written))];
         if let Some(counts) = &self.counts {
+            // A replay disturbs the cache. A launch that beat memory had found its data there.
+            let fits = (machine.caches.last()).is_some_and(|it| read.max(written) <= it.capacity);
+            bounds.retain(|_| !(fits && memory > self.time));
             bounds.extend(machine.caches.last().map(|it| {
                 let time = through(&it.bandwidths, counts.l2_read, counts.l2 - counts.l2_read);
                 bound(Limiter::Cache(it.level), time, Some(counts.l2))
