@@ -42,6 +42,9 @@ result, half = dh.gather_array("p"), args.size // 2
 radii = np.sqrt((np.arange(args.size) - half + 0.5) ** 2 + 0.5)
 expected = sp.lambdify(r, exact.subs(t, args.steps * dt), "numpy")(radii)
 error = abs(result[:, half, half] - expected).max() / abs(expected).max()
-print(f"On a line through the middle, the error is {error:.2%} of the peak.")
+if args.steps * dt > half - 2 * width:
+    print("The pulse has reached the walls, where the solution for open space ends.")
+else:
+    print(f"On a line through the middle, the error is {error:.2%} of the peak.")
 if args.save:
     np.save(args.save, result.copy("K"))
