@@ -205,15 +205,6 @@ def test_captures_graphs_and_collectives_are_never_replayed(script):
     assert done.whole["bytes"] is None
 
 
-def test_the_profiler_is_enabled_once_until_its_context_ends(script):
-    done = script("""
-        copy(), gemm(), print(enabled_so_far())
-        reset(), axpy(), print(enabled_so_far(), counted_so_far())
-        """)
-    assert done.stdout.startswith("1\n2 3\n")
-    assert [it["bytes"] for it in done.kernels.values()] == [1e8, 2e9, 8e7]
-
-
 def test_memory_is_no_roof_for_launches_that_found_their_data_in_l2(script):
     done = script("for _ in range(9): Kernel('update', 3.4, read=8e6, written=8e6)()")
     update = done.kernels["update"]

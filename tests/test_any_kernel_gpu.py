@@ -122,40 +122,6 @@ def test_a_script_runs_once_and_each_launch_is_timed_or_counted(script):
     assert add["bytes"] == approx(2**29, rel=0.1) and not document["profile"]["warnings"]
 
 
-OVERLAPPING = """
-import cupy, threading
-code = '''extern "C" __global__ void spin(long long ticks) {
-    for (long long end = clock64() + ticks; clock64() < end;);
-}'''
-spin, x = cupy.RawKernel(code, "spin"), cupy.zeros(1 << 26, "float32")
-streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
-wait = cupy.cuda.Device().synchronize
-x += 1
-with streams[0] as stream:
-    wait(), stream.begin_capture()
-    x += 1
-    graph = stream.end_capture()
-spin((1,), (1,), (40_000_000,))
-graph.launch(), graph.launch(), wait()
-thread = threading.Thread(target=lambda: [cupy.negative(x, out=x) for _ in range(3)])
-thread.start(), thread.join(), wait()
-events = [[cupy.cuda.Event(), cupy.cuda.Event()] for _ in streams]
-for stream, (start, end) in zip(streams, events):
-    start.record(stream), spin((1,), (1,), (40_000_000,), stream=stream), end.record(stream)
-wait()
-ends = [cupy.cuda.get_elapsed_time(events[0][0], end) for _, end in events]
-print(x.get().min(), x.get().max(), max(ends) < 2 * min(ends))
-"""
-
-
-def test_after_a_count_graphs_and_threads_run_and_streams_overlap(script):
-    done, document = script(OVERLAPPING)
-    assert done.stdout.startswith("-3.0 -3.0 True\n")
-    spin, *sweeps = document["results"]
-    assert [it["launches"] for it in (spin, *sweeps)] == [5, 3, 3]
-    assert [it["bytes"] for it in sweeps] == approx([2**29] * 2, rel=0.1)
-
-
 def test_a_script_can_still_hide_the_gpus_and_fork(tmp_path):
     (tmp_path / "script.py").write_text(
         "import os\n"

@@ -44,7 +44,7 @@ static size_t capacity, used;
 static uint64_t gpu_clock;
 static std::vector<Kernel> counted;
 static bool is_enabled, is_configured;
-static int sessions, enablings;
+static int sessions;
 
 static uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
@@ -84,6 +84,7 @@ static void run(const Kernel &kernel, uint32_t serial) {
         REQUIRE(!kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
         return counted.push_back(kernel);
     }
+    REQUIRE(!is_enabled);
     CUpti_ActivityKernel10 record{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
     record.name = names.insert(kernel.name).first->c_str();
     record.gridX = kernel.blocks, record.blockX = kernel.threads, record.registersPerThread = 32;
@@ -108,7 +109,7 @@ template <class Body> static CUresult call(uint32_t id, const void *parameters, 
 #define NAMED(name) {ID(name), #name}
 static const std::map<uint32_t, const char *> CALLS{
     NAMED(cuLaunchKernel), NAMED(cuLaunchKernelEx_ptsz), NAMED(cuGraphLaunch), NAMED(cuMemcpyHtoDAsync_v2),
-    NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture), NAMED(cuCtxGetSharedMemConfig), NAMED(cuDevicePrimaryCtxReset_v2)};
+    NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture), NAMED(cuCtxGetSharedMemConfig)};
 
 static const std::map<std::string, double (*)(const Kernel &)> METRICS{
     {"gpu__time_duration", [](auto &it) { return it.time + 2000; }},
@@ -134,9 +135,8 @@ void launch(const Kernel *it, int is_configured) {
 }
 void launch_graph(const Kernel *it) { call(ID(cuGraphLaunch), nullptr, nullptr, [&](uint32_t serial) { run(*it, serial); }); }
 void capture(int is_on) {
-    call(is_on ? ID(cuStreamBeginCapture_v2) : ID(cuStreamEndCapture), nullptr, nullptr, [&](uint32_t) { REQUIRE(!is_enabled); is_capturing = is_on; });
+    call(is_on ? ID(cuStreamBeginCapture_v2) : ID(cuStreamEndCapture), nullptr, nullptr, [&](uint32_t) { is_capturing = is_on; });
 }
-void reset() { call(ID(cuDevicePrimaryCtxReset_v2), nullptr, nullptr, [](uint32_t) { REQUIRE(!is_enabled); }); }
 void upload(double bytes, double time, int is_pageable) {
     CUpti_ActivityMemcpy6 record{CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_HTOD};
     record.srcKind = is_pageable ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
@@ -144,7 +144,6 @@ void upload(double bytes, double time, int is_pageable) {
     call(ID(cuMemcpyHtoDAsync_v2), nullptr, nullptr, [&](uint32_t serial) { run(record, 0, time, serial); });
 }
 int sessions_so_far() { return sessions; }
-int enablings_so_far() { return enablings; }
 int has_started() { return is_initialised; }
 
 #define DRIVER(signature, ...) CUresult signature { __VA_ARGS__; return CUDA_SUCCESS; }
@@ -210,7 +209,7 @@ PROFILER(cuptiProfilerHostGetConfigImageSize, CUpti_Profiler_Host_GetConfigImage
 PROFILER(cuptiProfilerHostGetConfigImage, CUpti_Profiler_Host_GetConfigImage, std::strcpy((char *)p->pConfigImage, "config"))
 PROFILER(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable,
          REQUIRE(p->ctx == CONTEXT && !is_enabled && !is_capturing);
-         is_enabled = true, enablings++)
+         is_enabled = true, sessions++, counted.clear())
 PROFILER(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable, REQUIRE(!is_counting); is_enabled = is_configured = false)
 PROFILER(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize,
          REQUIRE(p->maxNumRangeTreeNodes >= p->maxNumOfRanges); p->counterDataSize = sizeof(Kernel))
@@ -221,7 +220,7 @@ PROFILER(cuptiRangeProfilerSetConfig, CUpti_RangeProfiler_SetConfig,
          REQUIRE(p->numNestingLevels == 1 && p->minNestingLevel == 1 && p->targetNestingLevel == 1 && !p->passIndex);
          is_configured = true)
 PROFILER(cuptiRangeProfilerStart, CUpti_RangeProfiler_Start,
-         REQUIRE(is_configured); is_counting = true, sessions++, counted.clear(), counting_thread = std::this_thread::get_id())
+         REQUIRE(is_configured); is_counting = true, counting_thread = std::this_thread::get_id())
 PROFILER(cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop, is_counting = false)
 PROFILER(cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData, std::memcpy(data, counted.data(), sizeof(Kernel)))
 PROFILER(cuptiRangeProfilerGetCounterDataInfo, CUpti_RangeProfiler_GetCounterDataInfo, p->numTotalRanges = counted.size())

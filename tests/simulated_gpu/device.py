@@ -33,7 +33,6 @@ def upload(size, time, pageable):
 
 
 capture, counted_so_far = library.capture, library.sessions_so_far
-reset, enabled_so_far = library.reset, library.enablings_so_far
 
 copy = Kernel("copy", 1000, read=1e9, written=1e9)
 gemm = Kernel("_ZN4blas4gemmIfEEvPT_", 2000, shared=99, read=1e8, tensor_operations=1.4e12)

@@ -26,8 +26,6 @@ pub(super) enum Call {
     /// It needs a capture to be left alone, and is not work itself.
     BeginCapture,
     EndCapture,
-    /// It may destroy a context.
-    EndContext,
 }
 
 impl Call {
@@ -37,9 +35,6 @@ impl Call {
             "cuLaunchKernelEx" => Self::ConfiguredLaunch,
             "cuGraphLaunch" => Self::Graph,
             "cuStreamEndCapture" => Self::EndCapture,
-            "cuCtxDestroy" | "cuDevicePrimaryCtxReset" | "cuDevicePrimaryCtxRelease" => {
-                Self::EndContext
-            }
             name if name.starts_with("cuStreamBeginCapture") => Self::BeginCapture,
             name if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => Self::Transfer,
             _ => return None,
@@ -141,7 +136,6 @@ mod tests {
         assert_eq!(ids(Call::ConfiguredLaunch), [652, 653]);
         assert_eq!(ids(Call::Graph), [514, 515]);
         assert!(ids(Call::BeginCapture).len() >= 4 && ids(Call::EndCapture).len() >= 2);
-        assert!(ids(Call::EndContext).len() >= 3);
         assert!(ids(Call::Transfer).len() > 80);
     }
 }

@@ -77,14 +77,10 @@ struct State {
     in_driver: usize,
     captures: usize,
     is_counting: bool,
-    /// Whether the profiler may hold a context.
-    has_counted: bool,
     /// Kernels that were launched to be timed, less those that were.
     awaited: i64,
     has_failed: bool,
 }
-
-type Guard = MutexGuard<'static, Option<State>>;
 
 static STATE: Mutex<Option<State>> = Mutex::new(None);
 static CHANGED: Condvar = Condvar::new();
@@ -141,7 +137,6 @@ impl<W: Watcher> Watch<W> {
             in_driver: 0,
             captures: 0,
             is_counting: false,
-            has_counted: false,
             awaited: 0,
             has_failed: false,
         });
@@ -205,7 +200,7 @@ fn take_state() -> Option<State> {
     when_not_counting().take()
 }
 
-fn when_not_counting() -> Guard {
+fn when_not_counting() -> MutexGuard<'static, Option<State>> {
     let is_counting = |it: &mut Option<State>| it.as_ref().is_some_and(|it| it.is_counting);
     (CHANGED.wait_while(lock(&STATE), is_counting)).unwrap_or_else(PoisonError::into_inner)
 }
@@ -296,7 +291,7 @@ fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>
     let mut guard = when_not_counting();
     let (is_wanted, is_awaited) = with(&mut guard, |state| {
         let submission = match (call, &launch) {
-            (Call::BeginCapture | Call::EndCapture | Call::EndContext, _) => None,
+            (Call::BeginCapture | Call::EndCapture, _) => None,
             _ if state.captures > 0 => None,
             (_, Some((work, _))) => Some(Submission::Kernel(work)),
             (Call::Transfer, _) => Some(Submission::Transfer),
@@ -307,13 +302,13 @@ fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>
         (is_wanted, is_launch && submission.is_some())
     })?;
     let Some((work, context)) = launch.filter(|_| is_wanted) else {
-        if matches!(call, Call::BeginCapture | Call::EndContext) {
-            guard = release_profiler(guard);
-        }
         return with(&mut guard, |state| state.plain_visit(is_awaited));
     };
 
-    let mut guard = hold_up_others(guard);
+    with(&mut guard, |state| state.is_counting = true);
+    let is_crowded = |it: &mut Option<State>| it.as_ref().is_some_and(|it| it.in_driver > 0);
+    let (mut guard, _) = (CHANGED.wait_timeout_while(guard, PATIENCE, is_crowded))
+        .unwrap_or_else(PoisonError::into_inner);
     let (is_alone, kinds) = with(&mut guard, |state| {
         (state.in_driver + state.captures == 0, state.kinds.clone())
     })?;
@@ -343,29 +338,6 @@ fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>
     });
     CHANGED.notify_all();
     visit
-}
-
-/// Keeps other threads out of the driver, and waits a while for those that are in it.
-fn hold_up_others(mut guard: Guard) -> Guard {
-    with(&mut guard, |state| state.is_counting = true);
-    let is_crowded = |it: &mut Option<State>| it.as_ref().is_some_and(|it| it.in_driver > 0);
-    let waited = CHANGED.wait_timeout_while(guard, PATIENCE, is_crowded);
-    waited.unwrap_or_else(PoisonError::into_inner).0
-}
-
-/// The profiler must not outlive its context, and cannot be let go during a capture.
-fn release_profiler(mut guard: Guard) -> Guard {
-    if with(&mut guard, |state| std::mem::take(&mut state.has_counted)) != Some(true) {
-        return guard;
-    }
-    drop(hold_up_others(guard));
-    if let Some(Ok(profiler)) = lock(&PROFILER).as_mut() {
-        profiler.release();
-    }
-    let mut guard = lock(&STATE);
-    with(&mut guard, |state| state.is_counting = false);
-    CHANGED.notify_all();
-    guard
 }
 
 impl State {
@@ -404,17 +376,12 @@ fn leave(cupti: &Cupti, call: Call, visit: Visit, context: Option<Context>, has_
                 Some(context) => context.synchronize(),
                 None => Err(Error::NotCounted { what: "it failed" }),
             };
-            let counts = ended.and_then(|()| match lock(&PROFILER).as_mut() {
-                Some(Ok(profiler)) => profiler.finish(session),
-                _ => Err(Error::NotCounted {
-                    what: "the profiler had ended",
-                }),
-            });
+            let counts = ended.and_then(|()| session.finish());
             let kinds = with(&mut lock(&STATE), |state| state.kinds.clone());
             let _ = cupti.set_all_recording(&kinds.unwrap_or_default(), true);
             let until = cupti.ticks();
             with(&mut lock(&STATE), |state| {
-                (state.is_counting, state.has_counted) = (false, true);
+                state.is_counting = false;
                 state.watcher.attempted(Attempt {
                     work,
                     counts,

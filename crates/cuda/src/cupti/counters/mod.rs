@@ -1,9 +1,9 @@
 //! The hardware counters of one launch, through CUPTI's range profiler.
 //!
 //! The counters take several passes. CUPTI replays the kernel for them, and restores the memory that
-//! it wrote in between, so the program sees the effect of one launch. The profiler is started for
-//! that launch alone, and leaves the times of the others as they are. It stays enabled in between,
-//! since each first start takes 0.15 s.
+//! it wrote in between, so the program sees the effect of one launch. The profiler is enabled for
+//! that launch alone. That costs 0.15 s each time, but while it is enabled, even if stopped, kernels
+//! that are bound by memory take 16% longer on an H100.
 
 mod api;
 mod metrics;
@@ -38,69 +38,47 @@ pub fn check_counters(context: Context) -> Result<()> {
 pub(super) struct Profiler {
     api: Arc<Api>,
     plans: HashMap<u32, Arc<Plan>>,
-    /// From the last session, unless that failed.
-    waiting: Option<Enabled>,
 }
 
-/// The range profiler of one context.
-struct Enabled {
+/// Counts the next launch in its context. It has to end before its profiler does.
+pub(super) struct Session {
     api: Arc<Api>,
     plan: Arc<Plan>,
-    context: Context,
     profiler: Handle,
     /// CUPTI writes to this until it is disabled.
     data: Vec<u8>,
     is_started: bool,
 }
 
-/// Counts the next launch in its context. It has to end before its profiler does.
-pub(super) struct Session(Enabled);
-
 impl Profiler {
     pub fn new() -> Result<Self> {
         let api = Arc::new(Api::load()?);
         // SAFETY: the call has no pointers.
         unsafe { profiler_call!(api, Initialise {}) }?;
-        Ok(Self {
-            api,
-            plans: HashMap::new(),
-            waiting: None,
-        })
+        let plans = HashMap::new();
+        Ok(Self { api, plans })
     }
 
     /// `context` is current and idle.
     pub fn begin(&mut self, context: Context) -> Result<Session> {
-        let mut enabled = match self.waiting.take().filter(|it| it.context == context) {
-            Some(enabled) => enabled,
-            None => self.enable(context)?,
-        };
-        enabled.start().map(|()| Session(enabled))
-    }
-
-    /// The launch has been made, and has ended.
-    pub fn finish(&mut self, Session(mut enabled): Session) -> Result<Counts> {
-        let counts = enabled.finish()?;
-        self.waiting = Some(enabled);
-        Ok(counts)
-    }
-
-    /// Lets go of the context that was last counted in.
-    pub fn release(&mut self) {
-        self.waiting = None;
-    }
-
-    fn enable(&mut self, context: Context) -> Result<Enabled> {
-        let (api, plan, handle) = (Arc::clone(&self.api), self.plan(context)?, context.handle);
+        let (api, plan) = (Arc::clone(&self.api), self.plan(context)?);
         // SAFETY: the context is live.
-        let profiler = unsafe { profiler_call!(api, Enable { context: handle }) }?.profiler;
-        Ok(Enabled {
+        let enabled = unsafe {
+            profiler_call!(
+                api,
+                Enable {
+                    context: context.handle
+                }
+            )
+        }?;
+        let mut session = Session {
             api,
             plan,
-            context,
-            profiler,
+            profiler: enabled.profiler,
             data: Vec::new(),
             is_started: false,
-        })
+        };
+        session.start().map(|()| session)
     }
 
     fn plan(&mut self, context: Context) -> Result<Arc<Plan>> {
@@ -145,14 +123,13 @@ impl Profiler {
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        self.release();
         self.plans.clear();
         // SAFETY: the call has no pointers.
         let _ = unsafe { profiler_call!(self.api, Deinitialise {}) };
     }
 }
 
-impl Enabled {
+impl Session {
     fn start(&mut self) -> Result<()> {
         let (api, profiler, names) = (&self.api, self.profiler, self.plan.names());
         // SAFETY: the profiler is enabled. Each pointer comes with its own length, and the two
@@ -169,7 +146,7 @@ impl Enabled {
                 }
             )?
             .bytes;
-            self.data.resize(bytes, 0);
+            self.data = vec![0; bytes];
             let data = self.data.as_mut_ptr();
             profiler_call!(
                 api,
@@ -201,7 +178,8 @@ impl Enabled {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<Counts> {
+    /// The launch has been made, and has ended.
+    pub fn finish(mut self) -> Result<Counts> {
         let (api, profiler) = (&self.api, self.profiler);
         self.is_started = false;
         // SAFETY: the profiler is enabled, and the data are its own.
@@ -223,9 +201,8 @@ impl Enabled {
     }
 }
 
-impl Drop for Enabled {
+impl Drop for Session {
     fn drop(&mut self) {
-        let _current = self.context.enter();
         let (api, profiler) = (&self.api, self.profiler);
         // SAFETY: the profiler is enabled, and is not used again.
         unsafe {
