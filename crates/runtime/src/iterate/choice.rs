@@ -15,17 +15,14 @@ use crate::{Error, Place, threads};
 
 /// A smaller predicted gain is within the models' error.
 const CLEAR_GAIN: f64 = 1.1;
-/// A GPU's pass that gains less is compiled only for a run that it shortens by [`GPU_COMPILATION`].
-const LARGE_GAIN: f64 = 1.25;
-const GPU_COMPILATION: Seconds = Seconds(3.0);
 /// What a fused pass spills up to here is in its rounds at the borders, and costs little.
 const HARMLESS_SPILL_BYTES: u32 = 300;
 /// The most candidates to compile in search of one that does not spill.
 const TRIES: usize = 4;
 /// More steps than this open no further way to fuse them.
-const MANY_STEPS: u64 = 256;
+pub(super) const MANY_STEPS: u64 = 256;
 
-/// By the plan's key, the stepping, and [`horizon`] or else `u64::MAX`.
+/// By the plan's key, the stepping and [`horizon`].
 pub(crate) type Choices = Memo<(Key, Stepping, u64), Arc<Choice>>;
 
 /// A method, ready to run.
@@ -35,8 +32,6 @@ pub(crate) struct Choice {
     /// The expected time of a step.
     pub step: Seconds,
     pub speed: Speed,
-    /// A longer run repays the compilation of a faster method.
-    most_steps: u64,
 }
 
 impl Choice {
@@ -46,20 +41,12 @@ impl Choice {
             runner: method.runner(),
             step,
             speed: Speed::default(),
-            most_steps: u64::MAX,
         }
     }
 }
 
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
-    let choice = choose_for(job, horizon(steps))?;
-    match steps > choice.most_steps.max(MANY_STEPS) {
-        true => choose_for(job, u64::MAX),
-        false => Ok(choice),
-    }
-}
-
-fn choose_for(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
+    let steps = horizon(steps);
     let key = (
         job.executable.key(job.arguments),
         job.stepping.clone(),
@@ -71,7 +58,7 @@ fn choose_for(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
         {
             return Ok(Arc::new(tuned));
         }
-        untuned(job, &candidates(job, horizon(steps))?, steps).map(Arc::new)
+        untuned(job, &candidates(job, steps)?).map(Arc::new)
     })
 }
 
@@ -83,21 +70,14 @@ pub(super) fn horizon(steps: u64) -> u64 {
     }
 }
 
-/// The first candidate that repays a run of `steps` and fits the registers, or else plain steps.
-pub(super) fn untuned(job: Job, candidates: &[Candidate], steps: u64) -> Result<Choice, Error> {
+/// The first candidate that promises a clear gain and fits the registers, or else plain steps.
+pub(super) fn untuned(job: Job, candidates: &[Candidate]) -> Result<Choice, Error> {
     let plain = plain_step(job)?;
     let (mut too_many_registers, mut tries) = (i64::MAX, 0);
     for it in candidates {
         let Some(step) = it.step.filter(|&step| pays(step, plain) && tries < TRIES) else {
             break;
         };
-        let most_steps = steps_to_repay(step, plain);
-        if job.arguments.place != Place::Host && steps <= most_steps {
-            return Ok(Choice {
-                most_steps,
-                ..Choice::new(Method::Plain, plain)
-            });
-        }
         if it.registers < too_many_registers {
             let choice = Choice::new(it.method, step);
             match choice.runner.compile(job)? {
@@ -111,16 +91,8 @@ pub(super) fn untuned(job: Job, candidates: &[Candidate], steps: u64) -> Result<
     Ok(Choice::new(Method::Plain, plain))
 }
 
-fn pays(fused: Seconds, plain: Seconds) -> bool {
+pub(super) fn pays(fused: Seconds, plain: Seconds) -> bool {
     fused * CLEAR_GAIN < plain
-}
-
-/// A large gain is always taken: the code is cached, and a short run is seldom the last.
-fn steps_to_repay(fused: Seconds, plain: Seconds) -> u64 {
-    match fused * LARGE_GAIN < plain {
-        true => 0,
-        false => (GPU_COMPILATION / (plain - fused)) as u64,
-    }
 }
 
 /// Makes later jobs like this one take `method`, also in other processes. `false` if the cache
@@ -173,18 +145,4 @@ fn disk_key(job: Job) -> Result<kernroof_toolchain::Key, Error> {
             ))
             .with(device),
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_long_run_compiles_for_a_small_gain() {
-        let steps = |fused| steps_to_repay(Seconds(fused), Seconds(1.0 / 1024.0));
-        assert_eq!(
-            [0.875 / 1024.0, 0.75 / 1024.0].map(steps),
-            [3 * 8 * 1024, 0]
-        );
-    }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use kernroof_units::Seconds;
 
 use super::bench::{Bench, since};
-use super::choice;
+use super::choice::{self, MANY_STEPS};
 use super::method::{self, Candidate, Method, Runner};
 use super::run::Run;
 use super::{Check, Job, Swap, Trial, Tuning};
@@ -67,16 +67,15 @@ impl Executable {
         };
         let mut bench = Bench::new(job, &scratch, effort.steps)?;
 
-        let steps = effort.steps.unwrap_or(u64::MAX);
         let mut queue = match &effort.only {
-            None => method::candidates(job, choice::horizon(steps))?,
+            None => method::candidates(job, choice::horizon(effort.steps.unwrap_or(MANY_STEPS)))?,
             Some(list) => given(job, list)?,
         };
         let mut trials =
             vec![bench.trial(Method::Plain.predicted(job)?, &Runner::Plain, Some(0))?];
         let mut untuned = Method::Plain;
         if effort.only.is_none() {
-            untuned = choice::untuned(job, &queue, steps)?.method;
+            untuned = choice::untuned(job, &queue)?.method;
             queue.sort_by_key(|it| it.method != untuned);
         }
         let (mut methods, mut longest_trial, mut compiling) =
