@@ -177,7 +177,7 @@ impl Profile {
                 "on the host. Profile its code, and look for calls that wait for the GPU."
             }
             Timing::Program(_) => {
-                "on the host. That includes starting up and compiling, which --nvtx or --launch-skip leave out."
+                "on the host. If that is starting up and compiling, leave it out with --nvtx or --launch-skip."
             }
         };
         Some([

@@ -14,6 +14,8 @@ use crate::words::{bandwidth, cell, counted, dotted, flop_rate, percent, plain, 
 
 /// More points than this are labelled by number.
 const MOST_NAMES: usize = 8;
+/// More would push the roofline out of sight. The table has all kernels.
+const MOST_TIME_BARS: usize = 15;
 
 struct Kernel<'a> {
     number: usize,
@@ -94,6 +96,12 @@ fn summary(whole: &Value, kernels: &[Kernel]) -> Section {
             Some((name, it["total_s"].number()?, it["saving_s"].number()?))
         }));
     parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+    if parts.len() > MOST_TIME_BARS {
+        let rest = parts.split_off(MOST_TIME_BARS - 1);
+        let (total, saving) =
+            (rest.iter()).fold((0.0, 0.0), |sum, it| (sum.0 + it.1, sum.1 + it.2));
+        parts.push((format!("{} others", rest.len()), total, saving));
+    }
     let rows = Vec::from_iter(parts.into_iter().map(|(name, total, saving)| {
         let kept = (total - saving).max(0.0);
         let marks = vec![
