@@ -178,7 +178,8 @@ fn a_long_list_is_cut_and_the_page_says_so() {
 
 #[test]
 fn the_shortest_kernels_of_a_program_share_a_bar() {
-    let kernel = json!({"name": "k", "time_s": 1e-3, "total_s": 2e-3, "saving_s": 1e-3});
+    let kernel =
+        json!({"name": "k", "time_s": 1e-3, "roof_s": 5e-4, "total_s": 2e-3, "saving_s": 1e-3});
     let document =
         json!({"format": 1, "results": vec![kernel; 50], "profile": {"name": "train.py"}});
     let html = Page::of(&document.to_string()).unwrap().to_html();
