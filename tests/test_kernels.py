@@ -1,6 +1,7 @@
 """Making, configuring, showing and binding kernels, and what is refused."""
 
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -262,3 +263,15 @@ def test_options_of_the_wrong_kind_are_named():
         ps.create_kernel(rule, function_name=5)
     with pytest.raises(TypeError, match="cpu_openmp"):
         ps.create_kernel(rule, cpu={"openmp": True})
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_a_refusal_leaves_pythons_collector_as_it_was(is_enabled):
+    a = ps.fields("a: float64[1D]")
+    gc.enable() if is_enabled else gc.disable()
+    try:
+        with pytest.raises(ps.KernelConstraintsError):
+            ps.create_kernel(ps.Assignment(a[0], sp.zeta(a[0])))
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()

@@ -5,8 +5,10 @@ Expressions are walked without recursion and remembered by identity, since even 
 comparing one recurses. The time is therefore linear in the number of distinct objects.
 """
 
+import contextlib
+import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy as sp
@@ -31,6 +33,19 @@ _AXIS_OF_COORDINATE = {coordinate.name: axis for axis, coordinate in enumerate(C
 Walk = dict[int, tuple[sp.Basic, Sequence[sp.Basic]]]
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Python's collector would go through all objects again and again, and double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def describe(assignments: Sequence[Any], settings: Settings) -> tuple[str, dict[str, Any]]:
     """The kernel as JSON, and its fields by name."""
     tables = Tables([_philox.with_own_numbers(assignment) for assignment in assignments])
