@@ -160,9 +160,8 @@ mod tests {
     fn every_encoding_gives_the_same_case() {
         let marked = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
         let wide = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
-        let latin = FILE.chars().map(|it| it as u8).collect();
         let (little, big) = (wide(u16::to_le_bytes), wide(u16::to_be_bytes));
-        for bytes in [FILE.into(), marked.clone().into(), little, big, latin] {
+        for bytes in [FILE.into(), marked.clone().into(), little, big] {
             let case = &parse(bytes).unwrap().cases[0];
             assert_eq!(case.label, "µ NaN");
             assert_eq!(case.timings[0].mean.unwrap().time.0, 1.5e-6);

@@ -1,23 +1,13 @@
 //! Bytes as tools and shells save them, to the JSON of the standard.
 
-/// The text of a JSON file, whatever its encoding, with `null` for what is no number.
+/// The text of a JSON file, with `null` for what is no number.
 pub fn strict_json(bytes: Vec<u8>) -> String {
-    without_non_numbers(decode(bytes).trim_start_matches('\u{feff}'))
+    without_non_numbers(&decode(bytes))
 }
 
-/// PowerShell redirects to UTF-16. What is neither that nor UTF-8 is taken for Latin-1.
+/// UTF-8, or what a byte order mark says, as in the UTF-16 that PowerShell redirects to.
 pub fn decode(bytes: Vec<u8>) -> String {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] | [b'{', 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, b'{', ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).unwrap_or_else(|error| {
-                error.as_bytes().iter().copied().map(char::from).collect()
-            });
-        }
-    };
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    String::from_utf16_lossy(&Vec::from_iter(units))
+    encoding_rs::UTF_8.decode(&bytes).0.into_owned()
 }
 
 /// Google Benchmark and Python write `NaN` and `Infinity` bare. They become `null`.
