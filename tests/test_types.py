@@ -90,11 +90,15 @@ def test_narrow_integers_are_computed_in_32_bits_and_wrap(device):
     assert evaluate(device, [cell("a", "int32") + 1], "int32", a=top) == -(2**31)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "uint64"])
-def test_floats_become_integers_by_truncating_and_saturating(device, dtype):
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_floats_become_integers_by_truncating_and_saturating(device, source, dtype):
     values = [-np.inf, -1e30, -300.0, -1.9, -0.5, 0.9, 2.9, 300.0, 2.0**31, 2.0**63, 1e30, np.inf]
-    a, limits = cell("a", "float64"), np.iinfo(dtype)
-    results = evaluate(device, [a, ps.tcast(a, dtype)], dtype, a=np.array([*values, np.nan]))
+    values += [-128.5, -127.5, 127.5, 255.5, 2.0**31 - 128, 2.0**32 - 256, 2.0**64 - 2.0**40]
+    a, limits = cell("a", source), np.iinfo(dtype)
+    results = evaluate(
+        device, [a, ps.tcast(a, dtype)], dtype, a=np.array([*values, np.nan], source)
+    )
     expected = [int(min(max(value, limits.min), limits.max)) for value in values] + [0]
     assert results.tolist() == [expected, expected]
 

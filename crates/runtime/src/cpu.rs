@@ -6,7 +6,7 @@ use std::time::Instant;
 use kernroof_codegen::cpu::{Cpu, Schedule, generate, generate_shell};
 use kernroof_codegen::{Program, Shell, Sweep};
 use kernroof_ir::Reduce;
-use kernroof_toolchain::{SharedLibrary, compile_c};
+use kernroof_toolchain::{Error::Compilation, SharedLibrary, compile_c};
 
 use crate::arguments::Words;
 use crate::blocks::Blocks;
@@ -26,6 +26,8 @@ pub(crate) struct Backend(Memo<String, (Entry, Arc<SharedLibrary>)>);
 /// A compiled function with its arguments for one layout.
 pub(crate) struct Code {
     entry: Entry,
+    /// Plain, unless it is a sweep's vectors.
+    schedule: Schedule,
     layout_words: Vec<i64>,
     results: Vec<Reduce>,
     _library: Arc<SharedLibrary>,
@@ -36,8 +38,14 @@ impl Backend {
         Self(Memo::new(256))
     }
 
+    /// A compiler that fails on vectors gets the plain schedule, which runs the same blocks.
     pub fn compile(&self, sweep: &Sweep, schedule: Schedule) -> Result<Code, Error> {
-        Ok(self.load(generate(sweep, schedule))?.reducing(sweep))
+        match self.load(generate(sweep, schedule)) {
+            Err(Error::Toolchain(Compilation { .. })) if schedule != Schedule::Plain => {
+                self.compile(sweep, Schedule::Plain)
+            }
+            code => Ok(Code { schedule, ..code? }.reducing(sweep)),
+        }
     }
 
     /// Code for any block of a sweep, whose reads obey the borders.
@@ -54,6 +62,7 @@ impl Backend {
         })?;
         Ok(Code {
             entry,
+            schedule: Schedule::Plain,
             layout_words: program.layout_words,
             results: Vec::new(),
             _library,
@@ -198,9 +207,9 @@ impl Step {
 
     /// That schedule with its blocks.
     pub fn leader(&self) -> (Schedule, &Blocks) {
-        let ((schedule, _), blocks) =
+        let ((wanted, code), blocks) =
             self.contestant(self.contest.as_ref().map_or(0, Contest::leader));
-        (*schedule, blocks)
+        (code.get().map_or(*wanted, |code| code.schedule), blocks)
     }
 
     pub fn schedules(&self) -> impl Iterator<Item = Schedule> {

@@ -1,16 +1,16 @@
 //! The system's C compiler.
 //!
 //! A compiler is identified by its files' sizes and times, not by asking it, so a cache hit starts
-//! no process and a miss starts the compiler once. No shell is involved.
+//! no process and a miss starts the compiler once.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use tempfile::TempDir;
 
+use crate::child::Child;
 use crate::{Cache, Error, Key, Result, SharedLibrary, host};
 
 /// Compiles `source` for this CPU with the system's compiler, or takes it from the cache, and
@@ -131,6 +131,17 @@ impl CCompiler {
         self.cached(source, &flags(), &LIBRARIES, cache, SharedLibrary::load)
     }
 
+    /// Compiles `source` as [`Self::compile`] does, but for the processor `architecture`, and
+    /// drops the code.
+    pub fn check_for(&self, architecture: &str, source: &str) -> Result<()> {
+        let target = format!("-march={architecture}");
+        let mut flags = flags();
+        // gcc spells "native" out, and a later architecture would not undo what that turns off.
+        flags.retain(|&flag| Some(flag) != native_flag());
+        flags.extend([&target, "-mprefer-vector-width=512"]);
+        (self.build(source, &flags, &LIBRARIES, &Cache::open())).map(drop)
+    }
+
     /// The flags with which people compile for this CPU: `-O3 -march=native`.
     pub fn native_flags() -> Vec<String> {
         let flags = ["-O3"].into_iter().chain(native_flag());
@@ -249,13 +260,10 @@ impl CCompiler {
         arguments: impl IntoIterator<Item = OsString>,
         scratch: Option<&Path>,
     ) -> Result<String> {
-        let output = Command::new(&self.program)
-            .args(&self.arguments)
-            .args(arguments)
-            .envs(scratch.map(|folder| ("TMPDIR", folder)))
-            .stdin(Stdio::null())
-            .output()
-            .map_err(|error| self.unusable(error.to_string()))?;
+        let mut child = Child::new(&self.program);
+        (child.command.args(&self.arguments).args(arguments))
+            .envs(scratch.map(|folder| ("TMPDIR", folder)));
+        let output = (child.output()).map_err(|error| self.unusable(error.to_string()))?;
         if !output.status.success() {
             let log = String::from_utf8_lossy(&output.stderr);
             return Err(Error::Compilation {

@@ -8,6 +8,7 @@ mod atomic_file;
 mod bounded_file;
 mod c_compiler;
 mod cache;
+mod child;
 mod cubin;
 mod error;
 mod host;

@@ -2,9 +2,9 @@
 
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use crate::c_compiler::{programs_named, stamp};
+use crate::child::Child;
 use crate::{Cache, Error, Key, Result, host};
 
 /// Distributions put the major version in the name. The tool is as old as LLVM 7.
@@ -101,10 +101,9 @@ fn start(program: &Path, arguments: &[&str], input: &str) -> std::io::Result<Vec
     let mut file = tempfile::tempfile()?;
     file.write_all(input.as_bytes())?;
     file.rewind()?;
-    let output = Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::from(file))
-        .output()?;
+    let mut child = Child::new(program);
+    child.command.args(arguments).stdin(file);
+    let output = child.output()?;
     if output.status.code().is_none() {
         return Err(std::io::Error::other(output.status.to_string()));
     }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use kernroof_ir::{Binary, Instruction, Op, Type, Unary, ValueId};
+use kernroof_ir::{Binary, Constant, Instruction, Op, Type, Unary, ValueId};
 
 use super::{Vectors, halves};
 use crate::expression::{Printer, binary_operator, c_type, comparison_operator};
@@ -85,6 +85,9 @@ impl<'a> Lanes<'a> {
                 c_type(ty)
             );
         }
+        if (body.iter()).any(|(_, instruction)| converts(instruction)) {
+            self.define_convert(writer);
+        }
         if self.shuffles {
             let head = "#define SHUFFLE(a, b, mask, ...)";
             emit!(writer, "#ifdef __clang__");
@@ -104,6 +107,20 @@ impl<'a> Lanes<'a> {
         if (body.iter()).any(|(_, it)| it.varies && halves::factors(body, it).is_some()) {
             halves::define(writer, &self.vector(Type::UInt64), self.bytes(Type::UInt64));
         }
+    }
+
+    /// gcc has the builtin from release 9 on.
+    fn define_convert(&self, writer: &mut Writer) {
+        let (head, each_lane) = ("#define CONVERT(a, type)", self.each_lane());
+        emit!(writer, "#if defined(__clang__) || __GNUC__ >= 9");
+        emit!(writer, "{head} __builtin_convertvector(a, type)");
+        emit!(writer, "#else");
+        emit!(
+            writer,
+            "{head} ({{ __auto_type from_ = a; type to_ = {{0}}; \
+             {each_lane} to_[l] = from_[l]; to_; }})"
+        );
+        emit!(writer, "#endif");
     }
 
     pub fn bytes(&self, ty: Type) -> i64 {
@@ -296,11 +313,7 @@ impl<'a> Lanes<'a> {
             return Some(format!("{}({}, {})", halves::FUNCTION, name(&a), name(&b)));
         }
         let vector = self.vector(*ty);
-        let bits = self.vector(if *ty == Type::Bool {
-            self.mask
-        } else {
-            bits_of(*ty)
-        });
+        let bits = self.bits(*ty);
         if let Some(function) = function_name(op) {
             let operands: Vec<_> = op.operands().iter().map(name).collect();
             return Some(format!("{function}_{vector}({})", operands.join(", ")));
@@ -330,23 +343,62 @@ impl<'a> Lanes<'a> {
                 )
             }
             Op::Binary(op, a, b) => format!("{} {} {}", name(a), binary_operator(*op), name(b)),
-            Op::Compare(op, a, b) => convert(
+            Op::Compare(op, a, b) => self.mask_as(
                 &format!("{} {} {}", name(a), comparison_operator(*op), name(b)),
-                &vector,
+                self.printer.body[*a].ty,
+                *ty,
             ),
             Op::Select(condition, a, b) => {
-                let mask = convert(&name(condition), &bits);
+                let mask = self.mask_as(&name(condition), Type::Bool, *ty);
                 format!(
                     "({vector})((({bits}){} & {mask}) | (({bits}){} & ~{mask}))",
                     name(a),
                     name(b)
                 )
             }
+            Op::Convert(a) if ty.is_integer() && self.printer.body[*a].ty.is_float() => {
+                self.saturate(&name(a), self.printer.body[*a].ty, *ty)
+            }
             Op::Convert(a) if ty.is_float() || self.printer.body[*a].ty.is_integer() => {
                 convert(&name(a), &vector)
             }
             _ => return None,
         })
+    }
+
+    /// The signed integers that are as wide as the lanes of `ty`.
+    fn bits(&self, ty: Type) -> String {
+        self.vector(if ty == Type::Bool { ty } else { bits_of(ty) })
+    }
+
+    /// A mask for the lanes of `from`, as one for those of `to`.
+    fn mask_as(&self, mask: &str, from: Type, to: Type) -> String {
+        let bits = self.bits(to);
+        if self.bits(from) == bits {
+            format!("({bits})({mask})")
+        } else {
+            convert(mask, &bits)
+        }
+    }
+
+    /// Floats as integers: NaN is zero, and what does not fit is the nearest limit. Given the scalar
+    /// expression for each lane, gcc 12 crashes with AVX-512.
+    fn saturate(&self, a: &str, from: Type, to: Type) -> String {
+        let (low, high) = to.integer_range().into_inner();
+        let literal = |ty, value| self.printer.literal(Constant::from_integer(ty, value));
+        let (floor, ceiling) = (literal(from, low), literal(from, high + 1));
+        let (floats, bits, vector) = (self.vector(from), self.bits(from), self.vector(to));
+        let fitting = format!("({floats})(({bits}){a} & ({a} > {floor}) & ({a} < {ceiling}))");
+        let limit = |test: String, value| {
+            let mask = self.mask_as(&test, from, to);
+            format!("(({vector}){mask} & {})", literal(to, value))
+        };
+        format!(
+            "{} | {} | {}",
+            convert(&fitting, &vector),
+            limit(format!("{a} <= {floor}"), low),
+            limit(format!("{a} >= {ceiling}"), high)
+        )
     }
 
     fn is_safe_divisor(&self, value: ValueId) -> bool {
@@ -364,6 +416,11 @@ fn function_name(op: &Op) -> Option<&'static str> {
     }
 }
 
+fn converts(instruction: &Instruction) -> bool {
+    let Instruction { op, ty, varies } = instruction;
+    *varies && (*ty == Type::Bool || matches!(op, Op::Convert(_) | Op::Select(..)))
+}
+
 fn convert(vector: &str, ty: &str) -> String {
-    format!("__builtin_convertvector({vector}, {ty})")
+    format!("CONVERT({vector}, {ty})")
 }

@@ -80,6 +80,47 @@ impl Case {
         }
     }
 
+    /// A copy from one type to another.
+    pub fn conversion(from: Type, to: Type) -> Self {
+        let field = |name: &str, ty| Field {
+            member: None,
+            role: Default::default(),
+            name: name.into(),
+            dtype: Some(ty),
+            spatial_dimensions: 2,
+            shape: vec![None; 2],
+            strides: None,
+            layout: vec![0, 1],
+        };
+        let centre = |field| {
+            Node::Access(FieldAccess {
+                absolute: false,
+                field,
+                offsets: vec![0; 2],
+                components: Vec::new(),
+            })
+        };
+        let stencil = Stencil {
+            fields: vec![field("a", from), field("b", to)],
+            nodes: vec![Node::Integer(0), centre(0), centre(1)],
+            assignments: vec![Assignment {
+                target: 2,
+                value: 1,
+            }],
+            ..Stencil::default()
+        };
+        let layouts = [(256, from), (8192, to)]
+            .map(|(address, ty)| Layout::row_major(address, &[4, 64], ty.size()));
+        Self {
+            miniature: Miniature {
+                kernel: stencil.lower().unwrap(),
+                bytes: 16384,
+                layouts: layouts.into(),
+            },
+            scalars: Vec::new(),
+        }
+    }
+
     fn draw_with(random: &mut Rng, maths: bool, reductions: usize) -> Self {
         let (stencil, kernel) = loop {
             let stencil = Author {

@@ -3,6 +3,8 @@
 //! `KERNROOF_TEST_EFFORT=20` draws twenty times as many cases.
 
 mod cases;
+#[cfg(target_arch = "x86_64")]
+mod compilers;
 mod driver;
 mod emulator;
 mod fused_cpu;
