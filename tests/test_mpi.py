@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import pytest
 import kernroof.stencils as ps
 from kernroof.stencils.datahandling._grid import Grid, cheapest_parts
 from kernroof.stencils.datahandling._halos import Wrap, halo_moves, local_wraps
-from kernroof.stencils.datahandling._mpi import thread_share
+from kernroof.stencils.datahandling._mpi import MpiWorld, thread_share
 
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") or not importlib.util.find_spec("mpi4py"),
@@ -176,3 +177,26 @@ def test_ranks_share_the_cores_that_they_have_in_common():
     assert [thread_share([*sockets, sockets[0]], rank, None) for rank in range(3)] == [3, 6, 3]
     assert thread_share([node] * 2, 1, quota=4) == 2
     assert thread_share([{0}] * 4, 1, None) == 1
+
+
+@pytest.mark.parametrize(
+    ("vendor", "version", "variable", "expected"),
+    [
+        ("Open MPI", (4, 1, 6), None, False),
+        ("Open MPI", (4, 1, 6), "MPICH_GPU_SUPPORT_ENABLED", False),
+        ("Open MPI", (4, 1, 6), "KERNROOF_CUDA_AWARE_MPI", True),
+        ("Open MPI", (5, 0, 0), None, True),
+        ("MPICH", (4, 2, 0), None, True),
+    ],
+)
+def test_only_open_mpi_before_5_is_not_believed_about_cuda(
+    tmp_path, monkeypatch, vendor, version, variable, expected
+):
+    library = tmp_path / "mpi.so"
+    source = "int MPIX_Query_cuda_support(void) { return 1; }"
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=source.encode(), check=True)
+    world = object.__new__(MpiWorld)
+    world._mpi = SimpleNamespace(__file__=str(library), get_vendor=lambda: (vendor, version))
+    if variable:
+        monkeypatch.setenv(variable, "1")
+    assert world.is_cuda_aware is expected

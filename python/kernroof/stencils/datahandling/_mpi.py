@@ -92,9 +92,14 @@ class MpiWorld(World):
 
     @functools.cached_property
     def is_cuda_aware(self) -> bool:  # type: ignore[override]
-        for variable in ("KERNROOF_CUDA_AWARE_MPI", "MPICH_GPU_SUPPORT_ENABLED"):
-            if variable in os.environ:
-                return os.environ[variable] == "1"
+        vendor, version = self._mpi.get_vendor()
+        if "KERNROOF_CUDA_AWARE_MPI" in os.environ:
+            return os.environ["KERNROOF_CUDA_AWARE_MPI"] == "1"
+        if vendor != "Open MPI" and "MPICH_GPU_SUPPORT_ENABLED" in os.environ:
+            return os.environ["MPICH_GPU_SUPPORT_ENABLED"] == "1"
+        # Before release 5 it says how it was built, even if the support is off in this run.
+        if vendor == "Open MPI" and version < (5,):
+            return False
         # Open MPI and MPICH both answer this, and mpi4py's module is linked against them.
         with contextlib.suppress(OSError, AttributeError):
             return bool(ctypes.CDLL(self._mpi.__file__).MPIX_Query_cuda_support() == 1)
