@@ -13,8 +13,11 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.13 \
     done; echo python3)
 
 # The newest CUDA that the driver supports, as 12 or 13. Empty without an NVIDIA driver.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' \
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' \
     | awk '$$1 >= 12 { print ($$1 > 12 ? 13 : 12); exit }')
+# CUDA 13 has dropped the GPUs before compute capability 7.5.
+CUDA := $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+    | awk '$$1 + 0 > 0 && $$1 < 7.5 { print 12; exit }'),$(DRIVER_CUDA))
 
 # The requirements that pyproject.toml lists for the package and for the extras in $(1).
 requirements = $(BIN)/python -c 'import sys; \

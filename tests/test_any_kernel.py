@@ -369,3 +369,50 @@ def test_a_call_on_the_cpu_is_held_against_its_declared_work():
 def test_bad_arguments_are_refused(argument, options, error, message):
     with pytest.raises(error, match=message):
         kernroof.analyze(argument, **options)
+
+
+class TestTimer:
+    """`measure`, under each fault that CUPTI has on some machines."""
+
+    @pytest.fixture
+    def measured(self, python):
+        def run(function, **environment):
+            body = f"""
+                import json, kernroof
+                result = kernroof.measure({function}, samples=20)
+                counts = [library.finalizations_so_far(), library.dirtyings_so_far()]
+                kinds = [warning.kind for warning in result.warnings]
+                texts = " ".join(map(str, result.warnings))
+                print(json.dumps([result.median, result.timer, kinds, texts, *counts]))
+                assert library.cache_resets_so_far() >= 20
+            """
+            done = python(body, "script.py", **environment)
+            assert done.returncode == 0, done.stderr
+            names = ("time", "timer", "kinds", "texts", "finalizations", "dirtyings")
+            return dict(zip(names, json.loads(done.stdout), strict=True))
+
+        return run
+
+    def test_the_cache_is_emptied_without_writing_and_cupti_is_let_go(self, measured):
+        result = measured("copy")
+        assert (result["time"], result["timer"]) == (approx(1e-3), "cupti")
+        assert (result["finalizations"], result["dirtyings"]) == (1, 1)
+
+    def test_without_records_of_the_gpu_events_give_the_time(self, measured):
+        result = measured("copy", NO_GPU_RECORDS="1")
+        assert (result["time"], result["timer"]) == (approx(1e-3), "events")
+        assert result["kinds"] == ["no_cupti"]
+
+    def test_a_graph_with_stale_ids_counts(self, measured):
+        result = measured("copy.in_graph", STALE_GRAPH_IDS="1")
+        assert (result["time"], result["timer"]) == (approx(1e-3), "cupti")
+
+    def test_a_v100_is_not_given_cupti_13(self, measured):
+        result = measured("copy", CAPABILITY="70")
+        assert (result["time"], result["timer"]) == (approx(1e-3), "events")
+        assert "kernroof[cu12]" in result["texts"]
+
+
+def test_lines_that_earlier_work_left_dirty_are_not_the_kernels(call):
+    done = call("step = Kernel('gemv', 37, read=1e8, dirty=2e7)")
+    assert done.kernels["gemv"]["bytes"] == approx(1e8)

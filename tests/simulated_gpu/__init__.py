@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-BINDINGS = [HERE.parent.parent / "crates/cuda/src" / it for it in ("driver.rs", "cupti/mod.rs")]
+BINDINGS = [
+    HERE.parent.parent / "crates/cuda/src" / it for it in ("driver.rs", "cupti/mod.rs", "nvml.rs")
+]
 
 
 def build(folder):
@@ -28,7 +30,7 @@ def build(folder):
             "needs the wheels nvidia-cuda-cupti 13.0, nvidia-cuda-runtime and nvidia-cuda-crt"
         )
     names = re.findall(
-        r"^    fn (cu\w+)\(", "".join(it.read_text() for it in BINDINGS), re.MULTILINE
+        r"^    fn ((?:cu|nvml)\w+)\(", "".join(it.read_text() for it in BINDINGS), re.MULTILINE
     )
     stubs = folder / "stubs.c"
     stubs.write_text(
@@ -37,6 +39,7 @@ def build(folder):
     sources = [HERE / "cuda.cpp", "-x", "c", stubs]
     flags = ["-shared", "-fPIC", "-w", f"-I{headers[0]}", "-o", folder / "libcuda.so.1"]
     subprocess.run(["c++", *flags, *sources], check=True)
-    (folder / "libcupti.so.13").symlink_to("libcuda.so.1")
+    for name in ("libcupti.so.13", "libnvidia-ml.so.1"):
+        (folder / name).symlink_to("libcuda.so.1")
     paths = {"LD_LIBRARY_PATH": folder, "KERNROOF_CUDA_PATH": folder, "PYTHONPATH": HERE.parent}
     return {name: str(path) for name, path in paths.items()}

@@ -3,6 +3,9 @@
 // It is built against NVIDIA's headers, so every struct that kernroof passes or reads has their
 // layout. It aborts where the real ones would hang or corrupt data. Functions that are not here are
 // stubs, which __init__.py adds.
+//
+// Variables of the environment choose its faults: NO_GPU_RECORDS, STALE_GRAPH_IDS and
+// COUNTERS_ARE_FORBIDDEN. CAPABILITY is ten times the compute capability.
 #include <cupti.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
@@ -23,11 +26,11 @@
     if (!(condition)) std::fprintf(stderr, "simulated GPU: %s\n", #condition), std::abort()
 #define SIZED(type) REQUIRE(p->structSize == type##_Params_STRUCT_SIZE && !p->pPriv)
 
-// What a launch does. `time` and `gap` are nanoseconds.
+// What a launch does. `time` and `gap` are nanoseconds, and `dirty` is what it pushes out of L2.
 struct Kernel {
     const char *name;
     unsigned blocks, threads, shared;
-    double time, gap, read, written, multiply_adds, tensor_operations, half_multiply_adds;
+    double time, gap, read, written, multiply_adds, tensor_operations, half_multiply_adds, dirty;
 };
 
 static std::recursive_mutex lock;
@@ -36,6 +39,8 @@ static std::atomic<bool> is_initialised, is_capturing, is_counting;
 static std::atomic<uint32_t> correlation;
 static std::thread::id counting_thread;
 static CUpti_CallbackFunc subscriber;
+static void *subscriber_data;
+static thread_local bool is_at_exit;
 static std::set<uint32_t> callbacks, kinds;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
@@ -44,9 +49,11 @@ static size_t capacity, used;
 static uint64_t gpu_clock;
 static std::vector<Kernel> counted;
 static bool is_enabled, is_configured;
-static int sessions;
+static int sessions, finalizations, dirtyings, cache_resets;
 
 static uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
+
+static int capability() { return std::atoi(std::getenv("CAPABILITY") ?: "90"); }
 
 static void deliver() {
     if (buffer) complete(nullptr, 0, buffer, capacity, used);
@@ -72,10 +79,15 @@ template <class Record> static void run(Record record, double gap, double time, 
     record.start = gpu_clock += gap;
     record.end = gpu_clock += time;
     record.correlationId = serial;
-    emit(record);
+    if (record.graphId && std::getenv("STALE_GRAPH_IDS")) {
+        // Only its time tells where it belongs, so that has to be the host's.
+        record.correlationId = 1, record.start = now(), record.end = record.start + time;
+        while (now() <= record.end) {}
+    }
+    if (!std::getenv("NO_GPU_RECORDS")) emit(record);
 }
 
-static void run(const Kernel &kernel, uint32_t serial) {
+static void run(const Kernel &kernel, uint32_t serial, uint32_t graph = 0) {
     static std::set<std::string> names;
     std::lock_guard guard(lock);
     if (is_capturing) return;
@@ -89,7 +101,7 @@ static void run(const Kernel &kernel, uint32_t serial) {
     record.name = names.insert(kernel.name).first->c_str();
     record.gridX = kernel.blocks, record.blockX = kernel.threads, record.registersPerThread = 32;
     record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
-    record.dynamicSharedMemory = kernel.shared;
+    record.dynamicSharedMemory = kernel.shared, record.graphId = graph;
     run(record, kernel.gap, kernel.time, serial);
 }
 
@@ -98,10 +110,15 @@ template <class Body> static CUresult call(uint32_t id, const void *parameters, 
     CUpti_CallbackData data{CUPTI_API_ENTER, "", parameters, &result, symbol, CONTEXT};
     data.correlationId = ++correlation;
     bool is_heard = subscriber && callbacks.count(id);
-    if (is_heard) subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    if (is_heard) subscriber(subscriber_data, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    {
+        std::lock_guard guard(lock);
+        emit(CUpti_ActivityAPI{CUPTI_ACTIVITY_KIND_DRIVER, id, now(), now(), 0, 0, data.correlationId});
+    }
     body(data.correlationId);
-    data.callbackSite = CUPTI_API_EXIT;
-    if (is_heard) subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    data.callbackSite = CUPTI_API_EXIT, is_at_exit = true;
+    if (is_heard) subscriber(subscriber_data, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    is_at_exit = false;
     return result;
 }
 
@@ -114,7 +131,7 @@ static const std::map<uint32_t, const char *> CALLS{
 static const std::map<std::string, double (*)(const Kernel &)> METRICS{
     {"gpu__time_duration", [](auto &it) { return it.time + 2000; }},
     {"dram__bytes_read", [](auto &it) { return it.read; }},
-    {"dram__bytes_write", [](auto &it) { return it.written; }},
+    {"dram__bytes_write", [](auto &it) { return it.written + it.dirty; }},
     {"lts__t_sectors_srcunit_tex", [](auto &it) { return (it.read + it.written) / 32; }},
     {"lts__t_sectors_srcunit_tex_op_read", [](auto &it) { return it.read / 32; }},
     {"sm__warps_active", [](auto &) { return 75.0; }},
@@ -133,7 +150,7 @@ void launch(const Kernel *it, int is_configured) {
     auto body = [&](uint32_t serial) { run(*it, serial); };
     is_configured ? call(ID(cuLaunchKernelEx_ptsz), &configured, it->name, body) : call(ID(cuLaunchKernel), &plain, it->name, body);
 }
-void launch_graph(const Kernel *it) { call(ID(cuGraphLaunch), nullptr, nullptr, [&](uint32_t serial) { run(*it, serial); }); }
+void launch_graph(const Kernel *it) { call(ID(cuGraphLaunch), nullptr, nullptr, [&](uint32_t serial) { run(*it, serial, 1); }); }
 void capture(int is_on) {
     call(is_on ? ID(cuStreamBeginCapture_v2) : ID(cuStreamEndCapture), nullptr, nullptr, [&](uint32_t) { is_capturing = is_on; });
 }
@@ -144,6 +161,9 @@ void upload(double bytes, double time, int is_pageable) {
     call(ID(cuMemcpyHtoDAsync_v2), nullptr, nullptr, [&](uint32_t serial) { run(record, 0, time, serial); });
 }
 int sessions_so_far() { return sessions; }
+int finalizations_so_far() { return finalizations; }
+int dirtyings_so_far() { return dirtyings; }
+int cache_resets_so_far() { return cache_resets; }
 int has_started() { return is_initialised; }
 
 #define DRIVER(signature, ...) CUresult signature { __VA_ARGS__; return CUDA_SUCCESS; }
@@ -152,7 +172,10 @@ DRIVER(cuInit(unsigned), is_initialised = true)
 DRIVER(cuDeviceGetCount(int *count), *count = 1; if (!is_initialised) return CUDA_ERROR_NOT_INITIALIZED)
 DRIVER(cuDeviceGet(CUdevice *device, int), *device = 0)
 DRIVER(cuDeviceGetName(char *name, int, CUdevice), std::strcpy(name, "NVIDIA H100 80GB HBM3"))
-DRIVER(cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice), *value = 1024)
+DRIVER(cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice),
+       *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? capability() / 10
+                : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? capability() % 10
+                                                                            : 1024)
 DRIVER(cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice), *context = CONTEXT)
 DRIVER(cuDevicePrimaryCtxGetState(CUdevice, unsigned *, int *is_active), *is_active = 1)
 DRIVER(cuCtxGetCurrent(CUcontext *context), *context = CONTEXT)
@@ -160,22 +183,38 @@ DRIVER(cuCtxGetDevice(CUdevice *device), *device = 0)
 DRIVER(cuCtxSynchronize(), REQUIRE(!is_capturing))
 DRIVER(cuMemAlloc(CUdeviceptr *address, size_t), *address = 0x1000)
 DRIVER(cuMemFree(CUdeviceptr), )
-DRIVER(cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream), )
+DRIVER(cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream), dirtyings++)
+DRIVER(cuCtxResetPersistingL2Cache(), cache_resets++)
 DRIVER(cuDeviceTotalMem(size_t *bytes, CUdevice), *bytes = 1 << 30)
 DRIVER(cuStreamCreate(CUstream *stream, unsigned), *stream = (CUstream)0x20)
 DRIVER(cuStreamDestroy(CUstream), )
-DRIVER(cuCtxGetSharedMemConfig(CUsharedconfig *), std::lock_guard guard(lock);
-       emit(CUpti_ActivityAPI{CUPTI_ACTIVITY_KIND_DRIVER, ID(cuCtxGetSharedMemConfig), now(), now(), 0, 0, ++correlation}))
+DRIVER(cuCtxGetSharedMemConfig(CUsharedconfig *), call(ID(cuCtxGetSharedMemConfig), nullptr, nullptr, [](uint32_t) {}))
+
+// kernroof's own kernels take 2 µs, and an event reads the GPU's clock.
+DRIVER(cuLibraryLoadData(CUlibrary *, const void *, CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned), )
+DRIVER(cuLibraryGetKernel(CUkernel *kernel, CUlibrary, const char *name), *kernel = (CUkernel)strdup(name))
+DRIVER(cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, CUstream, void **, void **),
+       Kernel own{(const char *)kernel, blocks, threads, 0, 2000}; launch(&own, false))
+DRIVER(cuMemHostAlloc(void **address, size_t bytes, unsigned), *address = std::malloc(bytes))
+DRIVER(cuEventCreate(CUevent *event, unsigned), *event = (CUevent) new uint64_t)
+DRIVER(cuEventRecord(CUevent event, CUstream), *(uint64_t *)event = gpu_clock)
+DRIVER(cuEventSynchronize(CUevent), )
+#undef cuEventElapsedTime
+DRIVER(cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end), *milliseconds = 1e-6 * (*(uint64_t *)end - *(uint64_t *)start))
+
+int nvmlInit_v2() { return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **) { return index; }
+int nvmlDeviceGetCudaComputeCapability(void *, int *major, int *minor) { return *major = capability() / 10, *minor = capability() % 10, 0; }
 
 #define CUPTI(signature, ...) CUptiResult signature { std::lock_guard guard(lock); __VA_ARGS__; return CUPTI_SUCCESS; }
 CUPTI(cuptiGetVersion(uint32_t *version), *version = 130000)
 CUptiResult cuptiGetTimestamp(uint64_t *time) { return *time = now(), CUPTI_SUCCESS; }
 CUptiResult cuptiGetDeviceId(CUcontext, uint32_t *device) { return *device = 0, CUPTI_SUCCESS; }
-CUPTI(cuptiSubscribe(CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void *),
+CUPTI(cuptiSubscribe(CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void *data),
       if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-      subscriber = callback, gpu_clock = now())
+      subscriber = callback, subscriber_data = data, gpu_clock = now())
 CUPTI(cuptiUnsubscribe(CUpti_SubscriberHandle), subscriber = nullptr, callbacks.clear())
-CUPTI(cuptiFinalize(), REQUIRE(!is_enabled && !buffer))
+CUPTI(cuptiFinalize(), REQUIRE(!is_enabled && !buffer && is_at_exit); finalizations++)
 CUPTI(cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char **name),
       if (!CALLS.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
       *name = CALLS.at(id))

@@ -8,7 +8,7 @@ was_started = bool(library.has_started())
 library.cuInit(0)
 
 WORK = ("multiply_adds", "tensor_operations", "half_multiply_adds")
-AMOUNTS = ("time", "gap", "read", "written", *WORK)
+AMOUNTS = ("time", "gap", "read", "written", *WORK, "dirty")
 
 
 class Kernel(ctypes.Structure):

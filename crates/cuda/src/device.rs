@@ -26,6 +26,7 @@ mod attribute {
     pub const MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: i32 = 81;
     pub const MAX_REGISTERS_PER_MULTIPROCESSOR: i32 = 82;
     pub const MAX_BLOCKS_PER_MULTIPROCESSOR: i32 = 106;
+    pub const MEMORY_POOLS_SUPPORTED: i32 = 115;
 }
 
 /// A GPU or MIG slice that this process can see.
@@ -173,6 +174,10 @@ impl Device {
     /// The size of the L2 cache.
     pub fn l2_bytes(self) -> Result<usize> {
         Ok(self.attribute(attribute::L2_CACHE_SIZE)? as usize)
+    }
+
+    pub(crate) fn has_memory_pools(self) -> Result<bool> {
+        Ok(self.attribute(attribute::MEMORY_POOLS_SUPPORTED)? != 0)
     }
 
     /// Sizes and clocks. The driver takes milliseconds to find the clocks, so keep the answer.

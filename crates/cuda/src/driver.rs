@@ -43,6 +43,7 @@ functions!(Driver {
     fn cuCtxPushCurrent_v2(Handle);
     fn cuCtxPopCurrent_v2(*mut Handle);
     fn cuCtxSynchronize();
+    fn cuCtxResetPersistingL2Cache();
     fn cuCtxEnablePeerAccess(Handle, c_uint);
     fn cuCtxDisablePeerAccess(Handle);
     fn cuCtxGetSharedMemConfig(*mut c_int);

@@ -99,6 +99,12 @@ pub enum Error {
     OutOfMemory { bytes: usize },
 
     #[error(
+        "this GPU has no memory pools, so a CUDA graph cannot own the memory that a reduction \
+         needs: call the kernel outside the capture"
+    )]
+    CaptureWithoutPools,
+
+    #[error(
         "another profiler, such as torch.profiler or Nsight, is using CUPTI: measure outside it"
     )]
     CuptiTaken,
@@ -108,6 +114,12 @@ pub enum Error {
 
     #[error("CUPTI's trace cannot be trusted, as {what}: check that no other profiler is running")]
     TraceIncomplete { what: &'static str },
+
+    #[error(
+        "CUPTI records nothing that the GPU runs: update it if the GPU is newer than it, and under \
+         WSL2 allow access to the GPU's performance counters in the NVIDIA Control Panel"
+    )]
+    NoGpuRecords,
 
     #[error(
         "another profiler, such as torch.profiler, changed CUPTI's clock, so there are no times: \

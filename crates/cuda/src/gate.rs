@@ -2,15 +2,15 @@
 //!
 //! The gate is a kernel of one thread that spins until the host writes to a word of mapped memory.
 //! It also gives up after a time limit, so it cannot hang whatever the host does, even if the host
-//! waits for the stream. It is written in PTX, so that it needs no NVRTC.
+//! waits for the stream.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kernroof_units::Seconds;
 
 use crate::driver::is_forked;
-use crate::{Function, Module, PinnedBuffer, Result, Stream};
+use crate::module::OwnKernel;
+use crate::{PinnedBuffer, Result, Stream};
 
 /// Spins while `*word == closed`, for `limit` nanoseconds at most.
 const PTX: &str = "
@@ -39,14 +39,7 @@ again:
 }
 ";
 
-fn kernel() -> Result<&'static Function> {
-    static KERNEL: OnceLock<Function> = OnceLock::new();
-    if let Some(kernel) = KERNEL.get() {
-        return Ok(kernel);
-    }
-    let kernel = Module::load(PTX.as_bytes())?.function("kernroof_gate")?;
-    Ok(KERNEL.get_or_init(|| kernel))
-}
+static KERNEL: OwnKernel = OwnKernel::new("kernroof_gate", PTX);
 
 /// A gate for the streams of one context.
 #[derive(Debug)]
@@ -83,7 +76,7 @@ impl Gate {
             (&raw mut nanoseconds).cast(),
         ];
         // SAFETY: these are the kernel's parameters, and the word is freed only after a wait.
-        unsafe { kernel()?.launch([1; 3], [1; 3], stream, &mut arguments) }?;
+        unsafe { KERNEL.get()?.launch([1; 3], [1; 3], stream, &mut arguments) }?;
         Ok(ClosedGate(word))
     }
 }

@@ -12,6 +12,7 @@ mod cupti;
 mod device;
 mod driver;
 mod error;
+mod eviction;
 mod gate;
 mod graph;
 mod library;
@@ -39,6 +40,7 @@ pub use cupti::{
 pub use device::{Device, Properties};
 pub use driver::{driver_is_initialised, driver_library};
 pub use error::{Error, Result};
+pub use eviction::Eviction;
 pub use gate::{ClosedGate, Gate};
 pub use graph::Graph;
 pub use library::{LibraryInfo, Version};

@@ -9,7 +9,7 @@
 
 use std::ffi::{CString, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::driver::{Handle, NOT_FOUND, call, driver, is_forked};
 use crate::{Context, Device, Error, Result, Stream};
@@ -105,6 +105,28 @@ impl Module {
                 _module: self.clone(),
             }),
         }
+    }
+}
+
+/// One of this crate's own kernels. They are written in PTX, so that they need no NVRTC.
+pub(crate) struct OwnKernel {
+    name: &'static str,
+    ptx: &'static str,
+    loaded: OnceLock<Function>,
+}
+
+impl OwnKernel {
+    pub const fn new(name: &'static str, ptx: &'static str) -> Self {
+        let loaded = OnceLock::new();
+        Self { name, ptx, loaded }
+    }
+
+    pub fn get(&self) -> Result<&Function> {
+        if let Some(kernel) = self.loaded.get() {
+            return Ok(kernel);
+        }
+        let kernel = Module::load(self.ptx.as_bytes())?.function(self.name)?;
+        Ok(self.loaded.get_or_init(|| kernel))
     }
 }
 

@@ -61,11 +61,18 @@ enum Output {
     Ptx(u32),
 }
 
+/// The capabilities of Tegra chips, which share cubins with no other.
+const TEGRA: [u32; 7] = [53, 62, 72, 87, 88, 101, 110];
+
 fn choose_output(known: &[u32], (major, minor): (u32, u32)) -> Option<Output> {
     let wanted = major.saturating_mul(10).saturating_add(minor);
-    match *known.iter().filter(|&&known| known <= wanted).max()? {
+    if known.contains(&wanted) {
+        return Some(Output::Cubin(wanted));
+    }
+    let is_earlier = |known: &&u32| **known < wanted && !TEGRA.contains(known);
+    match *known.iter().filter(is_earlier).max()? {
         // A cubin also runs on the later minor revisions of its architecture.
-        newest if newest / 10 == major => Some(Output::Cubin(newest)),
+        newest if newest / 10 == major && !TEGRA.contains(&wanted) => Some(Output::Cubin(newest)),
         newest => Some(Output::Ptx(newest)),
     }
 }
@@ -245,5 +252,15 @@ mod tests {
         assert_eq!(choose_output(&known, (8, 9)), Some(Output::Cubin(86)));
         assert_eq!(choose_output(&known, (12, 0)), Some(Output::Ptx(90)));
         assert_eq!(choose_output(&known, (7, 0)), None);
+    }
+
+    #[test]
+    fn tegra_chips_share_cubins_with_no_other() {
+        let known = [80, 86, 87, 100, 101, 120];
+        assert_eq!(choose_output(&known, (10, 3)), Some(Output::Cubin(100)));
+        assert_eq!(choose_output(&known, (8, 9)), Some(Output::Cubin(86)));
+        assert_eq!(choose_output(&known, (8, 7)), Some(Output::Cubin(87)));
+        assert_eq!(choose_output(&known[..2], (8, 7)), Some(Output::Ptx(86)));
+        assert_eq!(choose_output(&known, (11, 0)), Some(Output::Ptx(100)));
     }
 }

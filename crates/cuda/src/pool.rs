@@ -2,12 +2,15 @@
 //!
 //! The device's default pool hands its memory back at every synchronisation, which makes the next
 //! allocation slow, and its settings are the program's. So each device gets a pool that keeps it.
+//!
+//! Some virtual GPUs and older ones have no pools. There plain allocations are kept for reuse, each
+//! with an event that follows the last work on it.
 
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, PoisonError};
 
 use crate::driver::{Handle, OUT_OF_MEMORY, call};
-use crate::{Device, Error, Result, Stream};
+use crate::{Context, Device, DeviceBuffer, Error, Event, Result, Stream};
 
 const ALLOCATION_PINNED: c_int = 1;
 const LOCATION_DEVICE: c_int = 1;
@@ -29,28 +32,69 @@ pub(crate) struct PoolProperties {
 pub struct StreamBuffer {
     address: u64,
     stream: Stream,
+    /// `None` if the memory is a pool's.
+    spare: Option<Spare>,
 }
+
+/// A plain allocation, which is free once the device has reached the event.
+#[derive(Debug)]
+struct Spare {
+    context: Option<Context>,
+    buffer: DeviceBuffer,
+    released: Event,
+}
+
+static SPARES: Mutex<Vec<Spare>> = Mutex::new(Vec::new());
 
 impl StreamBuffer {
     /// Allocates in the current context, which must be `device`'s and be current at the drop. If the
     /// stream is being captured, the memory belongs to the graph.
     pub fn allocate(bytes: usize, device: Device, stream: Stream) -> Result<Self> {
         let (mut address, raw) = (0, stream.raw());
-        // SAFETY: the pointer is to a live integer, the stream is alive and pools are never destroyed.
-        let outcome = unsafe {
-            if stream.is_capturing()? {
-                call!(cuMemAllocAsync(&mut address, bytes, raw))
-            } else {
+        let outcome = match (device.has_memory_pools()?, stream.is_capturing()?) {
+            (false, false) => return Self::without_pool(bytes, stream),
+            (false, true) => return Err(Error::CaptureWithoutPools),
+            // SAFETY: the pointer is to a live integer, and the stream is alive.
+            (true, true) => unsafe { call!(cuMemAllocAsync(&mut address, bytes, raw)) },
+            (true, false) => {
                 let pool = pool_of(device)?;
-                call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, raw))
+                // SAFETY: as above, and pools are never destroyed.
+                unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, raw)) }
             }
         };
         match outcome {
             Err(Error::Driver { code, .. }) if code == OUT_OF_MEMORY => {
                 Err(Error::OutOfMemory { bytes })
             }
-            outcome => outcome.map(|()| Self { address, stream }),
+            outcome => outcome.map(|()| Self {
+                address,
+                stream,
+                spare: None,
+            }),
         }
+    }
+
+    fn without_pool(bytes: usize, stream: Stream) -> Result<Self> {
+        let (context, bytes) = (Context::current()?, bytes.next_power_of_two());
+        let kept = {
+            let mut spares = SPARES.lock().unwrap_or_else(PoisonError::into_inner);
+            let fits = |spare: &Spare| spare.context == context && spare.buffer.bytes() >= bytes;
+            let index = spares.iter().position(fits);
+            index.map(|index| spares.swap_remove(index))
+        };
+        let spare = match kept {
+            Some(spare) => stream.wait_until(&spare.released).map(|()| spare)?,
+            None => Spare {
+                context,
+                buffer: DeviceBuffer::allocate(bytes)?,
+                released: Event::new()?,
+            },
+        };
+        Ok(Self {
+            address: spare.buffer.address(),
+            stream,
+            spare: Some(spare),
+        })
     }
 
     /// The device address of the first byte.
@@ -61,8 +105,14 @@ impl StreamBuffer {
 
 impl Drop for StreamBuffer {
     fn drop(&mut self) {
-        // SAFETY: the allocation is owned, and is freed behind the work that uses it.
-        let _ = unsafe { call!(cuMemFreeAsync(self.address, self.stream.raw())) };
+        let Some(spare) = self.spare.take() else {
+            // SAFETY: the allocation is owned, and is freed behind the work that uses it.
+            let _ = unsafe { call!(cuMemFreeAsync(self.address, self.stream.raw())) };
+            return;
+        };
+        if spare.released.record(self.stream).is_ok() {
+            (SPARES.lock().unwrap_or_else(PoisonError::into_inner)).push(spare);
+        }
     }
 }
 
@@ -89,4 +139,39 @@ fn pool_of(device: Device) -> Result<Handle> {
     }
     pools.push((device, pool));
     Ok(pool)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Gate, OwnedStream, download, fill};
+
+    #[test]
+    fn without_a_pool_memory_is_reused_only_behind_the_work_on_it() {
+        let Ok(device) = Device::get(0).inspect_err(|reason| eprintln!("skipped: {reason}")) else {
+            return;
+        };
+        let context = device.primary_context().unwrap();
+        let _current = context.enter().unwrap();
+        let owned = [(); 2].map(|()| OwnedStream::new().unwrap());
+        // SAFETY: the streams outlive their use, and each range is a buffer that is kept.
+        unsafe {
+            let [held, free] = owned
+                .each_ref()
+                .map(|stream| Stream::from_raw(stream.raw()));
+            let fill_on = |stream, value| {
+                let buffer = StreamBuffer::without_pool(100, stream).unwrap();
+                fill(buffer.address(), value, 100, stream).unwrap();
+                buffer.address()
+            };
+            let address = fill_on(free, 0);
+            let mut gate = Gate::new().unwrap();
+            let _closed = gate.close(held, kernroof_units::Seconds(0.05)).unwrap();
+            assert_eq!([fill_on(held, 1), fill_on(free, 2)], [address; 2]);
+            context.synchronize().unwrap();
+            let mut bytes = [0; 100];
+            download(&mut bytes, address).unwrap();
+            assert_eq!(bytes, [2; 100]);
+        }
+    }
 }

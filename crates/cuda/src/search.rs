@@ -85,7 +85,7 @@ pub(crate) fn find<T>(
 ) -> Result<T> {
     let newest = driver_library()
         .ok()
-        .map(|driver| driver.version.major.min(MAJORS[0]));
+        .map(|driver| driver.version.major.min(majors[0]));
     let roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let mut rejected = Vec::new();
     for place in places(&roots, |name| env::var_os(name)) {

@@ -47,6 +47,11 @@ impl Stream {
         }
         let event = Event::with_flags(EVENT_DISABLE_TIMING)?;
         event.record(other)?;
+        self.wait_until(&event)
+    }
+
+    /// Makes later work on this stream wait for `event`, without blocking the host.
+    pub(crate) fn wait_until(self, event: &Event) -> Result<()> {
         // SAFETY: both handles are alive, and an event may be destroyed while a wait is pending.
         unsafe { call!(cuStreamWaitEvent(self.0, event.0, 0)) }
     }

@@ -1,13 +1,12 @@
 //! Reading the clock rate that a GPU runs at just now.
 //!
 //! One thread counts its multiprocessor's cycles between two ticks of the GPU's timer. It starts
-//! and ends on a tick, so the timer's coarseness adds no error. Like the gate, it is written in PTX.
-
-use std::sync::OnceLock;
+//! and ends on a tick, so the timer's coarseness adds no error.
 
 use kernroof_units::Hertz;
 
-use crate::{DeviceBuffer, Function, Module, Result, Stream, download};
+use crate::module::OwnKernel;
+use crate::{DeviceBuffer, Result, Stream, download};
 
 /// Stores the cycles and the nanoseconds of 20 µs or a little more.
 const PTX: &str = "
@@ -40,14 +39,7 @@ spin:
 }
 ";
 
-fn kernel() -> Result<&'static Function> {
-    static KERNEL: OnceLock<Function> = OnceLock::new();
-    if let Some(kernel) = KERNEL.get() {
-        return Ok(kernel);
-    }
-    let kernel = Module::load(PTX.as_bytes())?.function("kernroof_tachometer")?;
-    Ok(KERNEL.get_or_init(|| kernel))
-}
+static KERNEL: OwnKernel = OwnKernel::new("kernroof_tachometer", PTX);
 
 /// Reads the clock rate of one context's GPU.
 #[derive(Debug)]
@@ -65,7 +57,9 @@ impl Tachometer {
         let mut arguments = [(&raw mut address).cast()];
         // SAFETY: this is the kernel's one parameter, and both steps touch the buffer's 16 bytes.
         unsafe {
-            kernel()?.launch([1; 3], [1; 3], Stream::DEFAULT, &mut arguments)?;
+            KERNEL
+                .get()?
+                .launch([1; 3], [1; 3], Stream::DEFAULT, &mut arguments)?;
             download(reading.as_flattened_mut(), self.0.address())?;
         }
         let [cycles, nanoseconds] = reading.map(|bytes| u64::from_le_bytes(bytes) as f64);

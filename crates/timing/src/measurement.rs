@@ -30,6 +30,9 @@ pub struct Measurement {
     /// How long a call that queues GPU work takes to return, untraced.
     #[serde(rename = "host_s")]
     pub host: Option<Seconds>,
+    /// From the start of such a call until the GPU is idle, untraced.
+    #[serde(rename = "elapsed_s")]
+    pub elapsed: Option<Seconds>,
     /// The kernels, copies and fills of a call, the longest first. Needs CUPTI.
     pub kernels: Vec<KernelTime>,
     /// What the samples were read from.
@@ -148,6 +151,7 @@ impl Measurement {
             calls_per_sample: 1,
             span: None,
             host: None,
+            elapsed: None,
             kernels: Vec::new(),
             timer,
             cache,

@@ -2,14 +2,17 @@
 //!
 //! CUPTI serves one client at a time, and slows every launch while it is attached. So an
 //! [`Attachment`] subscribes, which fails if there is another client, and detaches CUPTI when it is
-//! dropped.
+//! dropped. CUPTI's header wants that done from the exit of a CUDA call, so one is made for it.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Callback, Cupti, buffers};
-use crate::driver::{Handle, driver_is_initialised, is_forked};
+use super::calls::{DRIVER_CALLS, Description};
+use super::records::MARK;
+use super::{Callback, Cupti, LOADED, buffers};
+use crate::driver::{Handle, driver, driver_is_initialised, is_forked};
 use crate::{Context, Error, Result, Version};
 
 const FLUSH_FORCED: u32 = 1;
@@ -20,6 +23,31 @@ const FIRST_SAFE_TO_DETACH: Version = Version {
 };
 
 static EXISTS: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The subscription that ends at the exit of this thread's next mark.
+    static LEAVING: Cell<Option<Handle>> = const { Cell::new(None) };
+}
+
+/// The subscriber's callback, whose data is that of the client.
+extern "C" fn relay(client: *mut c_void, domain: c_int, id: u32, description: *const c_void) {
+    if (domain, id) != (DRIVER_CALLS, MARK) {
+        // SAFETY: `Attachment::new` passed a callback as the data.
+        let client = unsafe { std::mem::transmute::<*mut c_void, Callback>(client) };
+        return client(ptr::null_mut(), domain, id, description);
+    }
+    // SAFETY: this is what CUPTI passes for a call of the driver.
+    if !unsafe { &*description.cast::<Description>() }.is_entry()
+        && let Some((subscriber, cupti)) = LEAVING.take().zip(LOADED.get())
+    {
+        // SAFETY: the subscription is the attachment's own, which has waited for the devices and
+        // flushed the buffers.
+        unsafe {
+            (cupti.functions.cuptiUnsubscribe)(subscriber);
+            (cupti.functions.cuptiFinalize)();
+        }
+    }
+}
 
 /// The callback of a client that follows no calls.
 pub(super) extern "C" fn ignore(_: *mut c_void, _: c_int, _: u32, _: *const c_void) {}
@@ -51,8 +79,9 @@ impl Attachment {
         };
         let mut handle = 0;
         // SAFETY: the pointer is to a live handle, and the callback is static.
-        let status =
-            unsafe { (cupti.functions.cuptiSubscribe)(&mut handle, callback, ptr::null_mut()) };
+        let status = unsafe {
+            (cupti.functions.cuptiSubscribe)(&mut handle, relay, callback as *mut c_void)
+        };
         match cupti.check("cuptiSubscribe", status) {
             Ok(()) => attachment.subscriber = Some(handle),
             // Whatever CUPTI still holds for the subscriber goes to it.
@@ -88,13 +117,21 @@ impl Attachment {
         let Some(subscriber) = self.subscriber else {
             return;
         };
-        // SAFETY: the subscription is this one's own. The devices are idle and the buffers flushed,
-        // which is what cuptiFinalize asks for.
-        unsafe {
-            (self.cupti.functions.cuptiUnsubscribe)(subscriber);
-            if self.cupti.info.version >= FIRST_SAFE_TO_DETACH {
-                (self.cupti.functions.cuptiFinalize)();
+        let functions = &self.cupti.functions;
+        LEAVING.set(Some(subscriber));
+        if self.cupti.info.version >= FIRST_SAFE_TO_DETACH
+            && driver_is_initialised()
+            && let Ok(driver) = driver()
+        {
+            // SAFETY: the subscription is this one's own, and the pointer is to a live integer.
+            unsafe {
+                (functions.cuptiEnableCallback)(1, subscriber, DRIVER_CALLS, MARK);
+                (driver.cuCtxGetSharedMemConfig)(&mut 0);
             }
+        }
+        if LEAVING.take().is_some() {
+            // SAFETY: the subscription is this one's own, and `relay` has not ended it.
+            unsafe { (functions.cuptiUnsubscribe)(subscriber) };
         }
     }
 }

@@ -34,8 +34,9 @@ impl Call {
             "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Self::Launch,
             "cuLaunchKernelEx" => Self::ConfiguredLaunch,
             "cuGraphLaunch" => Self::Graph,
-            "cuStreamEndCapture" => Self::EndCapture,
+            "cuStreamBeginRecaptureToGraph" => Self::BeginCapture,
             name if name.starts_with("cuStreamBeginCapture") => Self::BeginCapture,
+            name if name.starts_with("cuStreamEndCapture") => Self::EndCapture,
             name if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => Self::Transfer,
             _ => return None,
         })
@@ -124,6 +125,22 @@ impl Cupti {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_capture_of_cuda_13_5_begins_and_ends() {
+        for (name, call) in [
+            ("cuStreamBeginCaptureToGraph_ptsz", Some(Call::BeginCapture)),
+            ("cuStreamBeginCaptureToCig", Some(Call::BeginCapture)),
+            (
+                "cuStreamBeginRecaptureToGraph_ptsz",
+                Some(Call::BeginCapture),
+            ),
+            ("cuStreamEndCaptureToCig_ptsz", Some(Call::EndCapture)),
+            ("cuStreamGetCaptureInfo_v3", None),
+        ] {
+            assert_eq!(Call::named(name), call, "{name}");
+        }
+    }
 
     #[test]
     fn nvidias_library_names_the_calls_of_its_header() {

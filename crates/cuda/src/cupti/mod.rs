@@ -24,9 +24,10 @@ pub use self::watch::{Attempt, Submission, Watch, Watcher};
 use crate::driver::Handle;
 use crate::library::{Library, LibraryInfo, Version, file_of, functions, text_at};
 use crate::search::{MAJORS, find};
-use crate::{Error, Result};
+use crate::{Device, Error, Result, driver_is_initialised, nvml};
 
 const MULTIPLE_SUBSCRIBERS: c_int = 39;
+const OLDEST_GPU_OF_CUDA_13: (u32, u32) = (7, 5);
 
 type Callback = extern "C" fn(*mut c_void, c_int, u32, *const c_void);
 
@@ -60,12 +61,35 @@ pub fn cupti_library() -> Result<LibraryInfo> {
     Ok(Cupti::get()?.info.clone())
 }
 
+/// Those of the GPUs that CUPTI may meet. A watch starts before CUDA does.
+fn compute_capabilities() -> Vec<(u32, u32)> {
+    if !driver_is_initialised() {
+        return nvml::compute_capabilities();
+    }
+    let devices = (0..).map_while(|ordinal| Device::get(ordinal).ok());
+    devices.flat_map(Device::compute_capability).collect()
+}
+
 impl Cupti {
     fn get() -> Result<&'static Self> {
         if let Some(cupti) = LOADED.get() {
             return Ok(cupti);
         }
-        let cupti = find("CUPTI", "libcupti", &MAJORS, Self::bind)?;
+        let search = |majors| find("CUPTI", "libcupti", majors, Self::bind);
+        let capabilities = compute_capabilities();
+        let is_old = |capability: &(u32, u32)| *capability < OLDEST_GPU_OF_CUDA_13;
+        let cupti = if capabilities.iter().any(is_old) {
+            let has_newer = !capabilities.iter().all(is_old);
+            search(&[12]).or_else(|error| {
+                if has_newer {
+                    search(&MAJORS)
+                } else {
+                    Err(error)
+                }
+            })
+        } else {
+            search(&MAJORS)
+        }?;
         Ok(LOADED.get_or_init(|| cupti))
     }
 

@@ -24,7 +24,10 @@ pub(super) const WORK: [u32; 4] = [CONCURRENT_KERNEL, MEMCPY, PEER_MEMCPY, MEMSE
 const PAGEABLE: u8 = 1;
 
 /// The callback id of `cuCtxGetSharedMemConfig`.
-const MARK: u32 = 337;
+pub(super) const MARK: u32 = 337;
+/// Those of `cuGraphLaunch` and `cudaGraphLaunch`, each also for the per-thread default stream.
+const DRIVER_GRAPH_LAUNCHES: [u32; 2] = [514, 515];
+const RUNTIME_GRAPH_LAUNCHES: [u32; 2] = [311, 312];
 
 /// Times are in ticks of CUPTI's clock.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,11 +36,17 @@ pub(super) struct Record {
     pub(super) correlation: u32,
     pub(super) start: u64,
     pub(super) end: u64,
-    /// `None` for a mark.
-    pub(super) work: Option<Work>,
+    pub(super) subject: Subject,
 }
 
-/// A mark or a piece of GPU work; `None` for any other record.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Subject {
+    Mark,
+    GraphLaunch,
+    Work { work: Work, is_in_graph: bool },
+}
+
+/// `None` for a record of any other subject.
 ///
 /// # Safety
 /// `record` points to a whole activity record, and CUPTI is still attached.
@@ -63,8 +72,14 @@ pub(super) unsafe fn decode(record: *const u8) -> Option<Record> {
                 ..transfer(OperationKind::Copy, name)
             }
         };
-        let (correlation, times, work) = match word(0) {
-            DRIVER if word(4) == MARK => (32, 8, None),
+        let ran = |work, graph| Subject::Work {
+            work,
+            is_in_graph: word(graph) != 0,
+        };
+        let (correlation, times, subject) = match word(0) {
+            DRIVER if word(4) == MARK => (32, 8, Subject::Mark),
+            DRIVER if DRIVER_GRAPH_LAUNCHES.contains(&word(4)) => (32, 8, Subject::GraphLaunch),
+            RUNTIME if RUNTIME_GRAPH_LAUNCHES.contains(&word(4)) => (32, 8, Subject::GraphLaunch),
             CONCURRENT_KERNEL => {
                 let kernel = Work {
                     name: text_at(record.add(104).cast::<*const c_char>().read_unaligned()),
@@ -77,18 +92,18 @@ pub(super) unsafe fn decode(record: *const u8) -> Option<Record> {
                     registers: record.add(6).cast::<u16>().read_unaligned(),
                     ..Work::default()
                 };
-                (92, 16, Some(kernel))
+                (92, 16, ran(kernel, 156))
             }
-            MEMCPY => (44, 16, Some(copy())),
-            PEER_MEMCPY => (60, 16, Some(copy())),
-            MEMSET => (44, 16, Some(transfer(OperationKind::Fill, "memset"))),
+            MEMCPY => (44, 16, ran(copy(), 72)),
+            PEER_MEMCPY => (60, 16, ran(copy(), 80)),
+            MEMSET => (44, 16, ran(transfer(OperationKind::Fill, "memset"), 72)),
             _ => return None,
         };
         Some(Record {
             correlation: word(correlation),
             start: long(times),
             end: long(times + 8),
-            work,
+            subject,
         })
     }
 }

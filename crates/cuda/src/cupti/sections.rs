@@ -4,13 +4,18 @@
 //! the call that launched it. So work belongs to a section if its number lies between those of the
 //! section's two marks. No time is compared, and so no error between clocks can move work across.
 //!
+//! Before 13.1 Update 1, the work of a graph may carry the number of some earlier call. That shows,
+//! since the launches of graphs are recorded too. Only then is work placed by its time.
+//!
 //! CUPTI's ticks are nanoseconds unless some client has given it another clock, and torch.profiler
 //! leaves it counting CPU cycles. The tick is therefore measured, by timing marks on both clocks.
+
+use std::collections::BTreeSet;
 
 use kernroof_units::Seconds;
 
 use super::Operation;
-use super::records::Record;
+use super::records::{Record, Subject};
 use crate::{Error, Result};
 
 const NANOSECOND: Seconds = Seconds(1e-9);
@@ -34,66 +39,129 @@ pub(super) struct Mark {
 
 /// One moment on both clocks.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Anchor {
+struct Anchor {
     time: Seconds,
     ticks: u64,
 }
 
-/// The work of each section. `marks` are in the order made; the first call sets `origin`.
+/// What one batch of records hands on to the next.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct History {
+    origin: Anchor,
+    /// The number of the last mark.
+    correlation: u32,
+}
+
+/// The recorded marks of one batch, in order. *Gap* n is what lies just before mark n.
+struct Marks {
+    /// Numbers wrap round, so they are compared by their distance from this one.
+    base: u32,
+    /// The distance and the ticks of each.
+    recorded: Vec<(i32, u64)>,
+}
+
+impl Marks {
+    fn of(records: &[Record], history: Option<History>) -> Self {
+        let marks = || {
+            records
+                .iter()
+                .filter(|record| record.subject == Subject::Mark)
+        };
+        let any_mark = || marks().next().map_or(0, |mark| mark.correlation);
+        let base = history.map_or_else(any_mark, |history| history.correlation);
+        let place = |mark: &Record| (mark.correlation.wrapping_sub(base) as i32, mark.start);
+        let mut recorded = Vec::from_iter(marks().map(place));
+        recorded.sort_unstable();
+        Self { base, recorded }
+    }
+
+    /// `None` if the number is that of no call in this batch.
+    fn gap_by_number(&self, record: &Record) -> Option<usize> {
+        let position = record.correlation.wrapping_sub(self.base) as i32;
+        let gap = self.recorded.partition_point(|mark| mark.0 <= position);
+        (record.correlation != 0 && position > 0 && gap < self.recorded.len()).then_some(gap)
+    }
+
+    /// The device is idle at each mark, so work lies between two.
+    fn gap_by_time(&self, record: &Record) -> usize {
+        let middle = record.start.midpoint(record.end);
+        self.recorded.partition_point(|mark| mark.1 <= middle)
+    }
+
+    /// The gap of each record.
+    fn place(&self, records: &[Record]) -> Result<Vec<usize>> {
+        let is_of_graph = |record: &Record| matches!(record.subject, Subject::Work { is_in_graph, .. } if is_in_graph);
+        let launches = records
+            .iter()
+            .filter(|record| record.subject == Subject::GraphLaunch);
+        let launched = BTreeSet::from_iter(launches.filter_map(|call| self.gap_by_number(call)));
+        let graph_work = || records.iter().filter(|record| is_of_graph(record));
+        let numbered =
+            BTreeSet::from_iter(graph_work().filter_map(|work| self.gap_by_number(work)));
+        let is_stale = numbered != launched;
+        let gap = |record: &Record| {
+            (self.gap_by_number(record))
+                .filter(|_| !(is_stale && is_of_graph(record)))
+                .unwrap_or_else(|| self.gap_by_time(record))
+        };
+        if !launched.is_subset(&graph_work().map(gap).collect()) {
+            return Err(incomplete(
+                "the work of a graph matches none of its launches",
+            ));
+        }
+        Ok(records.iter().map(gap).collect())
+    }
+}
+
+fn incomplete(what: &'static str) -> Error {
+    Error::TraceIncomplete { what }
+}
+
+/// The work of each section. `marks` are in the order made; the first call starts the `history`.
 pub(super) fn split(
     marks: &[Mark],
     records: Vec<Record>,
-    origin: &mut Option<Anchor>,
+    history: &mut Option<History>,
 ) -> Result<Vec<Vec<Operation>>> {
-    let incomplete = |what| Error::TraceIncomplete { what };
-    // Numbers wrap round, so they are compared by their distance from any one mark.
-    let any_mark = records.iter().find(|record| record.work.is_none());
-    let base = any_mark.map_or(0, |mark| mark.correlation);
-    let position = |record: &Record| record.correlation.wrapping_sub(base) as i32;
+    let found = Marks::of(&records, *history);
+    let anchor = sharpest_anchor(marks, &found.recorded).zip(found.recorded.last());
+    let (anchor, last) = (anchor.filter(|_| found.recorded.len() == marks.len()))
+        .ok_or(incomplete("the marks between calls do not match"))?;
+    let origin = history.map_or(anchor, |history| history.origin);
+    *history = Some(History {
+        origin,
+        correlation: found.base.wrapping_add_signed(last.0),
+    });
 
-    let mut recorded: Vec<_> = (records.iter().filter(|record| record.work.is_none()))
-        .map(|mark| (position(mark), mark.start))
-        .collect();
-    recorded.sort_unstable();
-    let anchor = sharpest_anchor(marks, &recorded).filter(|_| recorded.len() == marks.len());
-    let anchor = anchor.ok_or(incomplete("the marks between calls do not match"))?;
-    let origin = *origin.get_or_insert(anchor);
-    let tick = tick_between(origin, anchor);
-    let seconds = |ticks: u64| tick * ticks.wrapping_sub(origin.ticks) as i64 as f64;
-
-    let bounds: Vec<_> = (marks.windows(2).zip(recorded.windows(2)))
-        .filter(|(pair, _)| (pair[0].role, pair[1].role) == (Role::Open, Role::Close))
-        .map(|(_, pair)| pair[0].0..pair[1].0)
-        .collect();
-    if bounds.is_empty() {
+    let is_section =
+        |&gap: &usize| (marks[gap - 1].role, marks[gap].role) == (Role::Open, Role::Close);
+    let section_gaps = Vec::from_iter((1..marks.len()).filter(is_section));
+    if section_gaps.is_empty() {
         return Ok(Vec::new());
     }
+    let tick = tick_between(origin, anchor);
     if !tick.0.is_finite() || tick.0 <= 0.0 {
         return Err(incomplete("its clock did not advance"));
     }
+    let seconds = |ticks: u64| tick * ticks.wrapping_sub(origin.ticks) as i64 as f64;
 
-    let mut sections = vec![Vec::new(); bounds.len()];
-    for record in records {
-        let position = position(&record);
-        let Some(work) = record.work else { continue };
-        if record.correlation == 0 {
-            return Err(incomplete("some work has no launch"));
-        }
-        let index = bounds.partition_point(|section| section.end <= position);
-        if !bounds
-            .get(index)
-            .is_some_and(|section| section.contains(&position))
-        {
+    let mut sections = vec![Vec::new(); section_gaps.len()];
+    for (gap, record) in found.place(&records)?.into_iter().zip(records) {
+        let Subject::Work { work, .. } = record.subject else {
             continue;
-        }
-        if record.start == 0 || record.end < record.start {
+        };
+        let section = section_gaps.binary_search(&gap);
+        let has_times = record.start != 0 && record.end >= record.start;
+        if !has_times && (section.is_ok() || gap == 0 && record.correlation == 0) {
             return Err(incomplete("some work has no timestamps"));
         }
-        sections[index].push(Operation {
-            work,
-            start: seconds(record.start),
-            end: seconds(record.end),
-        });
+        if let Ok(section) = section {
+            sections[section].push(Operation {
+                work,
+                start: seconds(record.start),
+                end: seconds(record.end),
+            });
+        }
     }
     Ok(sections)
 }
@@ -124,6 +192,11 @@ mod tests {
     use super::super::Work;
     use super::*;
 
+    fn work(is_in_graph: bool) -> Subject {
+        let work = Work::default();
+        Subject::Work { work, is_in_graph }
+    }
+
     /// Plays CUPTI: numbers each call, and stamps it on a clock of its own.
     struct Script {
         ticks_per_microsecond: u64,
@@ -131,7 +204,7 @@ mod tests {
         correlation: u32,
         marks: Vec<Mark>,
         records: Vec<Record>,
-        origin: Option<Anchor>,
+        history: Option<History>,
     }
 
     impl Script {
@@ -143,13 +216,13 @@ mod tests {
                 correlation,
                 marks,
                 records,
-                origin: None,
+                history: None,
             };
             assert_eq!(script.take(), Ok(vec![]));
             script
         }
 
-        fn record(&mut self, microseconds: u64, work: Option<Work>) {
+        fn record(&mut self, microseconds: u64, subject: Subject) {
             let ticks = |time| (1 << 60) + time * self.ticks_per_microsecond;
             let (start, end) = (
                 ticks(self.microseconds),
@@ -164,7 +237,7 @@ mod tests {
                     correlation: self.correlation,
                     start,
                     end,
-                    work,
+                    subject,
                 },
             );
         }
@@ -176,11 +249,24 @@ mod tests {
                 before,
                 after: before + Seconds(1e-6),
             });
-            self.record(1, None);
+            self.record(1, Subject::Mark);
         }
 
         fn kernel(&mut self, microseconds: u64) {
-            self.record(microseconds, Some(Work::default()));
+            self.record(microseconds, work(false));
+        }
+
+        /// A flush, then a section with a kernel of 1 µs and a graph, whose kernel has the number
+        /// that `number` makes of its launch's.
+        fn graph_call(&mut self, microseconds: u64, number: impl Fn(u32) -> u32) {
+            self.kernel(99);
+            self.mark(Role::Open);
+            self.kernel(1);
+            self.record(1, Subject::GraphLaunch);
+            let launch = self.correlation;
+            self.record(microseconds, work(true));
+            self.records[0].correlation = number(launch);
+            self.mark(Role::Close);
         }
 
         /// A flush of 99 µs, then a section with these kernels.
@@ -197,7 +283,7 @@ mod tests {
             let (marks, records) = (self.marks.split_off(0), self.records.split_off(0));
             let length =
                 |work: &Vec<Operation>| work.iter().map(|one| one.end - one.start).sum::<Seconds>();
-            let sections = split(&marks, records, &mut self.origin)?;
+            let sections = split(&marks, records, &mut self.history)?;
             Ok(sections
                 .iter()
                 .map(|work| (length(work) / NANOSECOND).round())
@@ -218,12 +304,40 @@ mod tests {
     }
 
     #[test]
+    fn the_work_of_a_graph_counts_whatever_number_it_carries() {
+        let numbers: [fn(u32) -> u32; 6] = [
+            |launch| launch,
+            |_| 0,
+            |_| 7,
+            // Those of the first call's flush and launch, and of the call before.
+            |_| 1004,
+            |_| 1010,
+            |launch| launch - 12,
+        ];
+        for number in numbers {
+            let mut script = Script::new(1000, 1000);
+            for microseconds in [10, 20, 30] {
+                script.graph_call(microseconds, number);
+            }
+            assert_eq!(script.take(), Ok(vec![11e3, 21e3, 31e3]));
+        }
+    }
+
+    #[test]
+    fn a_graph_whose_work_is_missing_is_refused() {
+        let mut script = Script::new(1000, 1);
+        script.graph_call(10, |launch| launch);
+        script.records.remove(1);
+        assert!(matches!(script.take(), Err(Error::TraceIncomplete { .. })));
+    }
+
+    #[test]
     fn a_trace_with_holes_is_refused() {
         let damages: [fn(&mut Vec<Record>); 4] = [
             |records| drop(records.remove(0)),
             |records| records.push(records[0].clone()),
             |records| records[1].start = 0,
-            |records| records[1].correlation = 0,
+            |records| (records[1].correlation, records[1].start, records[1].end) = (0, 0, 0),
         ];
         for damage in damages {
             let mut script = Script::new(1000, 1);

@@ -7,9 +7,10 @@ use std::env;
 use std::time::Instant;
 
 use super::attachment::{Attachment, ignore};
-use super::sections::{self, Anchor, Mark, Role};
+use super::sections::{self, History, Mark, Role};
 use super::{Cupti, Operation, buffers, records};
 use crate::driver::driver;
+use crate::eviction::launch_nothing;
 use crate::{Context, Error, Result};
 
 /// Several, so that one is free of the costs of a first call and of interruptions.
@@ -23,7 +24,7 @@ pub struct Trace {
     attachment: Option<Attachment>,
     started: Instant,
     marks: Vec<Mark>,
-    origin: Option<Anchor>,
+    history: Option<History>,
 }
 
 impl Trace {
@@ -60,7 +61,7 @@ impl Trace {
                 what: "records were dropped",
             });
         }
-        sections::split(&marks, records, &mut self.origin)
+        sections::split(&marks, records, &mut self.history)
     }
 
     fn start_if(context: Context, may_borrow: bool) -> Result<Self> {
@@ -73,11 +74,25 @@ impl Trace {
             attachment: Some(attachment),
             started: Instant::now(),
             marks: Vec::new(),
-            origin: None,
+            history: None,
         };
-        // This fixes the origin of time, and shows at once whether records arrive.
+        // This fixes the origin of time.
         trace.take_sections()?;
-        Ok(trace)
+        trace.prove().map(|()| trace)
+    }
+
+    /// Under WSL2, or on a GPU that is newer than CUPTI, calls are recorded and their work is not.
+    /// Every call would then seem to have none.
+    fn prove(&mut self) -> Result<()> {
+        self.open_section()?;
+        launch_nothing()?;
+        self.context.synchronize()?;
+        self.close_section()?;
+        let sections = self.take_sections()?;
+        if sections.iter().all(Vec::is_empty) {
+            return Err(Error::NoGpuRecords);
+        }
+        Ok(())
     }
 
     fn mark(&mut self, role: Role) -> Result<()> {

@@ -22,7 +22,7 @@ use super::attachment::{Attachment, wait_for_devices};
 use super::buffers::lock;
 use super::calls::{Call, DRIVER_CALLS, Description};
 use super::counters::{Counts, Profiler, Session};
-use super::records::{self, Record};
+use super::records::{self, Record, Subject};
 use super::{Cupti, LOADED, Operation, OperationKind, Work};
 use crate::{Context, Error, Result};
 
@@ -239,12 +239,12 @@ pub(super) fn take(records: &mut Vec<Record>) -> bool {
     }
     for record in records.drain(..) {
         let is_whole = record.start != 0 && record.end >= record.start;
-        let Some(work) = record.work.filter(|_| is_whole) else {
+        let (Subject::Work { work, is_in_graph }, true) = (record.subject, is_whole) else {
             continue;
         };
         // The lock is taken for each, so that no launch waits for a whole buffer.
         with(&mut lock(&STATE), |state| {
-            state.awaited -= i64::from(work.kind == OperationKind::Kernel);
+            state.awaited -= i64::from(work.kind == OperationKind::Kernel && !is_in_graph);
             let [start, end] = [record.start, record.end].map(|it| state.seconds(it));
             let operation = Operation { work, start, end };
             state.watcher.ran(record.correlation, operation);

@@ -102,13 +102,8 @@ fn traffic_bounds(machine: &Machine, work: &Work, cache: Cache) -> Vec<Bound> {
     let bound = |(limiter, rates, capacity): (_, &Bandwidths, _)| {
         let share = share_beyond(further_in, work.resident, rates.working_set);
         further_in = further_in + capacity;
-        let (loads, stores) = match (cache, &machine.processor) {
-            (Cache::Warm, _) => (share, share),
-            // Results may still be in the caches when the call ends.
-            (Cache::Cold, Processor::Cpu { .. }) => (1.0, share),
-            // A GPU's cache is flushed by writing, so each result that stays pushes a line out.
-            (Cache::Cold, Processor::Gpu { .. }) => (1.0, 1.0),
-        };
+        // Even from cold, results may still be in the caches when the call ends.
+        let (loads, stores) = (if cache == Cache::Cold { 1.0 } else { share }, share);
         let loaded = work.loaded * loads;
         let (stored, updated) = (work.stored * stores, work.updated * stores);
         Bound {
@@ -280,11 +275,11 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn cold_data_goes_through_memory_except_for_results_that_a_cpu_can_keep() {
+    fn cold_data_goes_through_memory_except_for_results_that_the_caches_can_keep() {
         let cold = |machine, half| roof(&machine, sweep(half, half), Cache::Cold);
         assert_eq!(cold(cpu(), 400.0), (Limiter::Memory, 200.0));
         assert_eq!(cold(cpu(), 4000.0), (Limiter::Memory, 4000.0));
-        assert_eq!(cold(gpu(), 400.0), (Limiter::Memory, 400.0));
+        assert_eq!(cold(gpu(), 400.0), (Limiter::Memory, 200.0));
     }
 
     #[test]

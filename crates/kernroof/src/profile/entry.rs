@@ -9,7 +9,7 @@ use kernroof_machine::Machine;
 use kernroof_units::order::median;
 use kernroof_units::{Bytes, Flops, Seconds};
 
-use super::ceilings::{Place, details, rate_of};
+use super::ceilings::{details, rate_of};
 use super::ledger::{Gap, Ledger, Row};
 use crate::Limiter;
 use crate::analysis::roof::{Bound, transfer_time};
@@ -46,13 +46,7 @@ pub(super) struct Entry {
 
 impl Entry {
     /// `calls` is the number of calls that the ledger holds.
-    pub fn of(
-        name: String,
-        (work, row): (&Work, &Row),
-        ledger: &Ledger,
-        calls: u64,
-        place: &Place,
-    ) -> Self {
+    pub fn of(name: String, (work, row): (&Work, &Row), ledger: &Ledger, calls: u64) -> Self {
         let (counts, timed) = (row.counts(), row.timed as f64);
         let (alike, share) = alike(&row.samples, counts);
         let time = match work.kind {
@@ -60,7 +54,7 @@ impl Entry {
             _ => Some(row.total / timed),
         };
         let (time, untimed) = (time.unwrap_or_default(), f64::from(row.has_untimed));
-        let mut entry = Self {
+        Self {
             work: Work {
                 registers: row.registers,
                 bytes: (row.bytes.0 / timed).round() as u64,
@@ -79,11 +73,7 @@ impl Entry {
                 .filter(|_| work.kind == OperationKind::Kernel),
             roof: None,
             is_nominal: false,
-        };
-        if let Some(machine) = &place.machine {
-            entry.find_roof(machine);
         }
-        entry
     }
 
     pub fn is_kernel(&self) -> bool {
@@ -146,7 +136,9 @@ impl Entry {
         }))
     }
 
-    fn find_roof(&mut self, machine: &Machine) {
+    /// `from_cold` is the traffic of a whole call that starts with a clean cache. Its results stay
+    /// there by their share of that, and are never waited for.
+    pub fn find_roof(&mut self, machine: &Machine, from_cold: Option<Bytes>) {
         let Some([read, written]) = self.traffic() else {
             return;
         };
@@ -156,8 +148,11 @@ impl Entry {
             bytes,
         };
         let through = |rates, read, written| transfer_time(rates, read, written, Bytes(0.0));
-        let memory = through(&machine.memory, read, written);
-        let mut bounds = vec![bound(Limiter::Memory, memory, Some(read + written))];
+        let cache = machine.caches.last().zip(from_cold);
+        let staying = cache.map_or(0.0, |(cache, traffic)| (cache.capacity / traffic).min(1.0));
+        let leaving = written * (1.0 - staying);
+        let memory = through(&machine.memory, read, leaving);
+        let mut bounds = vec![bound(Limiter::Memory, memory, Some(read + leaving))];
         if let Some(counts) = &self.counts {
             // A replay disturbs the cache. A launch that beat memory had found its data there.
             let fits = (machine.caches.last()).is_some_and(|it| read.max(written) <= it.capacity);

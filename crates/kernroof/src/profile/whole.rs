@@ -71,9 +71,16 @@ impl Profile {
         };
         let names = readable(&Vec::from_iter(ledger.rows().map(|it| it.0)));
         let rows = names.into_iter().zip(ledger.rows());
-        let mut entries = Vec::from_iter(
-            rows.map(|(name, row)| Entry::of(name, row, ledger, calls, &places[&row.0.device])),
-        );
+        let mut entries =
+            Vec::from_iter(rows.map(|(name, row)| Entry::of(name, row, ledger, calls)));
+        let is_cold = matches!(&timing, Timing::Calls(_, timed) if timed.cache == Cache::Cold);
+        let traffic = |entry: &Entry| Some(entry.bytes()? * entry.launches);
+        let from_cold = is_cold.then(|| entries.iter().filter_map(traffic).sum());
+        for entry in &mut entries {
+            if let Some(machine) = &places[&entry.work.device].machine {
+                entry.find_roof(machine, from_cold);
+            }
+        }
         entries.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
         noticed.extend(ledger.refusal.clone().map(Warning::NoCounters));
         Self {

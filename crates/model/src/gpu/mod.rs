@@ -191,13 +191,9 @@ fn memory_traffic(sweep: &Sweep, mapping: &Mapping, launch: Launch, device: &Dev
     let prefetches = matches!(launch.schedule, Schedule::Tiled(tile) if tile.prefetch_ends);
     let [loaded, stored] = dram::traffic(sweep, mapping, kept, prefetches);
     if launch.is_cold {
-        // The flush leaves half of L2 dirty. Those lines are written as they make room, and as many
-        // results stay as their share of the traffic allows.
-        let displaced = kept.min((loaded + stored) / 2.0);
-        let staying = (device.l2_capacity * (stored / (loaded + stored)))
-            .min(stored)
-            .min(kept);
-        let stored = stored + displaced - staying;
+        // Results stay by their share of the traffic, until a third of L2 is dirty.
+        let share = (stored / (loaded + stored)).min(0.5);
+        let stored = stored - (device.l2_capacity * (share * 2.0 / 3.0)).min(stored);
         return Traffic { loaded, stored };
     }
     let resident = Bytes(sweep.placement().footprint().resident as f64);

@@ -12,20 +12,14 @@ mod synchronized;
 mod tally;
 mod traced;
 
-use kernroof_cuda::{Context, DeviceBuffer, Slowdown, Stream, driver_is_initialised};
+use kernroof_cuda::{Context, Eviction, Slowdown, Stream, driver_is_initialised};
 use kernroof_units::{Bytes, Seconds};
 
 pub use self::repeat::{Repeats, repeat};
-use self::synchronized::HostClock;
+use self::synchronized::HostTimes;
 use crate::clock::Clock;
-use crate::statistics::median;
 use crate::workload::run_part;
-use crate::{
-    Cache, Error, Mark, Measurement, Options, Target, Warning, Workload, diagnosis, sampling,
-};
-
-/// The L2 cache does not replace strictly the oldest line, so writing its size is not enough.
-const FLUSH_OVERSIZE: usize = 2;
+use crate::{Cache, Error, Mark, Measurement, Options, Target, Warning, Workload, diagnosis};
 
 /// What came of timing on the GPU.
 pub(crate) enum Verdict {
@@ -70,11 +64,7 @@ impl Gpu {
         let (mut rig, mut warnings) = self.rig(workload, options)?;
 
         // Tracing slows every CUDA call, so the host's time is taken before it starts.
-        let host = median(&sampling::warm_up(
-            &mut HostClock::until_return(&mut rig, clock),
-            options,
-            clock,
-        )?);
+        let HostTimes { host, elapsed } = synchronized::warm_up(&mut rig, options, clock)?;
 
         let measurement = match traced::measure(&mut rig, options, clock) {
             Err(Error::Cuda(reason)) if traced::is_fault_of_cupti(&reason) => {
@@ -98,6 +88,7 @@ impl Gpu {
             warnings.extend(self.check_rate(bytes, measurement.median)?);
         }
         measurement.host = Some(host);
+        measurement.elapsed = Some(elapsed);
         measurement.warnings = warnings;
         Ok(Verdict::Measured(Box::new(measurement)))
     }
@@ -122,12 +113,12 @@ impl Gpu {
         let mut rig = Rig {
             gpu: self,
             workload,
-            flush_buffers: Vec::new(),
+            evictions: Vec::new(),
         };
         rig.wait()?;
         let warning = match options.cache {
             Some(Cache::Warm) => None,
-            _ => rig.allocate_flush_buffers()?,
+            _ => rig.prepare_evictions()?,
         };
         Ok((rig, Vec::from_iter(warning)))
     }
@@ -166,21 +157,12 @@ enum Moment {
     Idle,
 }
 
-/// Queues the writes that push everything else out of the caches.
-fn flush(buffers: &[(Context, DeviceBuffer)]) -> kernroof_cuda::Result<()> {
-    buffers.iter().try_for_each(|(context, buffer)| {
-        let _current = context.enter()?;
-        // Not zero, which the hardware might compress or clear without passing the cache.
-        buffer.fill(0xa5, Stream::DEFAULT)
-    })
-}
-
 /// A workload on its GPU, with the steps that come before and after each timed call.
 struct Rig<'a, W> {
     gpu: &'a Gpu,
     workload: &'a mut W,
     /// Empty for a warm cache.
-    flush_buffers: Vec<(Context, DeviceBuffer)>,
+    evictions: Vec<Eviction>,
 }
 
 impl<W: Workload> Rig<'_, W> {
@@ -189,27 +171,16 @@ impl<W: Workload> Rig<'_, W> {
     }
 
     fn cache(&self) -> Cache {
-        match self.flush_buffers[..] {
+        match self.evictions[..] {
             [] => Cache::Warm,
             _ => Cache::Cold,
         }
     }
 
-    fn allocate_flush_buffers(&mut self) -> kernroof_cuda::Result<Option<Warning>> {
-        let allocate = |&context: &Context| {
-            let _current = context.enter()?;
-            let bytes = FLUSH_OVERSIZE * context.device()?.l2_bytes()?;
-            Ok((context, DeviceBuffer::allocate(bytes)?))
-        };
-        match self
-            .gpu
-            .contexts
-            .iter()
-            .take(self.gpu.flushed)
-            .map(allocate)
-            .collect()
-        {
-            Ok(buffers) => self.flush_buffers = buffers,
+    fn prepare_evictions(&mut self) -> kernroof_cuda::Result<Option<Warning>> {
+        let flushed = self.gpu.contexts.iter().take(self.gpu.flushed);
+        match flushed.copied().map(Eviction::new).collect() {
+            Ok(evictions) => self.evictions = evictions,
             Err(error @ kernroof_cuda::Error::OutOfMemory { .. }) => {
                 return Ok(Some(Warning::CacheNotFlushed {
                     reason: error.to_string(),
@@ -228,7 +199,7 @@ impl<W: Workload> Rig<'_, W> {
             self.wait()?;
         }
         if self.cache() == Cache::Cold && !self.workload.marks_its_part() {
-            flush(&self.flush_buffers)?;
+            self.evictions.iter().try_for_each(Eviction::queue)?;
             self.wait()?;
         }
         Ok(())
@@ -247,11 +218,11 @@ impl<W: Workload> Rig<'_, W> {
             self.finish()?;
             return Ok(at(Moment::Idle)?);
         }
-        let (gpu, buffers) = (self.gpu, &self.flush_buffers);
+        let (gpu, evictions) = (self.gpu, &self.evictions);
         let mut on_mark = |mark| match mark {
             Mark::Start => {
                 gpu.synchronize()?;
-                flush(buffers)?;
+                evictions.iter().try_for_each(Eviction::queue)?;
                 gpu.synchronize()?;
                 at(Moment::Start)
             }

@@ -5,6 +5,7 @@ use kernroof_units::Seconds;
 use super::Rig;
 use crate::clock::Clock;
 use crate::sampling::{self, Sampler};
+use crate::statistics::median;
 use crate::{Error, Measurement, Options, Timer, Workload};
 
 /// Times calls until the device is idle. That misses no work, but includes the launch and the wait.
@@ -17,7 +18,7 @@ pub(super) fn measure<W: Workload>(
     let mut sampler = HostClock {
         rig,
         clock,
-        includes_wait: true,
+        returns: Vec::new(),
     };
     let samples = sampling::collect(&mut sampler, options, clock)?;
     Ok(Measurement::from_samples(
@@ -27,22 +28,41 @@ pub(super) fn measure<W: Workload>(
     ))
 }
 
-pub(super) struct HostClock<'a, 'r, W, C> {
-    rig: &'a mut Rig<'r, W>,
-    clock: &'a C,
-    includes_wait: bool,
+/// What a call takes while nothing traces it.
+pub(super) struct HostTimes {
+    /// Until it returns.
+    pub host: Seconds,
+    /// Until the device is idle too.
+    pub elapsed: Seconds,
 }
 
-impl<'a, 'r, W: Workload, C: Clock> HostClock<'a, 'r, W, C> {
-    /// Times only the host's part of each call.
-    pub(super) fn until_return(rig: &'a mut Rig<'r, W>, clock: &'a C) -> Self {
-        Self {
-            rig,
-            clock,
-            includes_wait: false,
-        }
-    }
+/// Makes calls until their times have settled.
+pub(super) fn warm_up<W: Workload>(
+    rig: &mut Rig<'_, W>,
+    options: &Options,
+    clock: &impl Clock,
+) -> Result<HostTimes, Error<W::Error>> {
+    let mut sampler = HostClock {
+        rig,
+        clock,
+        returns: Vec::new(),
+    };
+    let elapsed = sampling::warm_up(&mut sampler, options, clock)?;
+    let returns = &sampler.returns[sampler.returns.len() - elapsed.len()..];
+    Ok(HostTimes {
+        host: median(returns),
+        elapsed: median(&elapsed),
+    })
+}
 
+struct HostClock<'a, 'r, W, C> {
+    rig: &'a mut Rig<'r, W>,
+    clock: &'a C,
+    /// The host's part of each sample.
+    returns: Vec<Seconds>,
+}
+
+impl<W: Workload, C: Clock> HostClock<'_, '_, W, C> {
     fn sample(&mut self) -> Result<Seconds, Error<W::Error>> {
         let mut times = [Seconds(0.0); 3];
         self.rig.call(|moment| {
@@ -50,8 +70,8 @@ impl<'a, 'r, W: Workload, C: Clock> HostClock<'a, 'r, W, C> {
             Ok(())
         })?;
         let [start, queued, idle] = times;
-        let end = if self.includes_wait { idle } else { queued };
-        Ok(end - start)
+        self.returns.push(queued - start);
+        Ok(idle - start)
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) fn is_fault_of_cupti(error: &kernroof_cuda::Error) -> bool {
     use kernroof_cuda::Error::*;
     matches!(
         error,
-        LibraryMissing { .. } | CuptiTaken | Cupti { .. } | TraceIncomplete { .. }
+        LibraryMissing { .. } | CuptiTaken | Cupti { .. } | TraceIncomplete { .. } | NoGpuRecords
     )
 }
 

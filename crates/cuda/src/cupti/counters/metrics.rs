@@ -128,6 +128,25 @@ fn known_metrics() -> Vec<Metric> {
     metrics
 }
 
+/// What stands in for the bytes of memory on chips that share the CPU's, such as Orin, Thor and
+/// GB10. The counters of their memory controllers, `mcc__*`, give only shares of the peak, and GB10
+/// has none. So reads are the sectors that L2 fetches, and writes all that it is given.
+fn shared_memory_metrics() -> [Metric; 2] {
+    [
+        ("lts__d_sectors_fill_sysmem", Quantity::MemoryRead),
+        (
+            "lts__t_sectors_aperture_sysmem_op_write",
+            Quantity::MemoryWritten,
+        ),
+    ]
+    .map(|(counter, quantity)| Metric {
+        counter: counter.into(),
+        rollup: "sum",
+        quantity,
+        factor: SECTOR_BYTES,
+    })
+}
+
 /// Without these, a roof would be wrong.
 const NEEDED: [Quantity; 6] = [
     Quantity::Time,
@@ -170,6 +189,9 @@ impl Plan {
             configuration: Vec::new(),
         };
         let present = plan.counters()?;
+        if !present.iter().any(|counter| counter.starts_with("dram__")) {
+            plan.metrics.extend(shared_memory_metrics());
+        }
         plan.metrics.retain(|it| present.contains(&it.counter));
         let has = |quantity: &&Quantity| plan.metrics.iter().any(|it| it.quantity == **quantity);
         if let Some(lacking) = NEEDED.iter().find(|it| !has(it)) {
@@ -282,6 +304,8 @@ fn add_up(metrics: &[Metric], values: &[f64]) -> Result<Counts> {
     }
     // The two come from different passes.
     counts.l2_read = counts.l2_read.min(counts.l2);
+    // Any more was left dirty in L2 by earlier work, or by the replay.
+    counts.memory_written = counts.memory_written.min(counts.l2 - counts.l2_read);
     Ok(counts)
 }
 
@@ -296,7 +320,8 @@ mod tests {
             return;
         }
         for chip in [
-            c"GV100", c"TU102", c"GA100", c"AD102", c"GH100", c"GB100", c"GB202",
+            c"GV100", c"TU102", c"GA100", c"AD102", c"GH100", c"GB100", c"GB110", c"GB202",
+            c"GA10B", c"GB10B", c"GB20B",
         ] {
             let plan = Plan::new(chip, &[]).unwrap();
             assert!(!plan.configuration.is_empty());
