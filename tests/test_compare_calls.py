@@ -58,6 +58,8 @@ def test_a_bad_option_is_named(options):
         (np.array([np.nan, np.inf]), np.array([np.nan, np.inf])),
         (0.1 + 0.2, np.float64(0.3)),
         (np.empty(0), np.empty(0)),
+        (float(X.sum()), X.T.sum()),
+        (np.ma.array([1.0, 2], mask=[0, 1]), np.ma.array([1.0, 3], mask=[0, 1])),
     ],
 )
 def test_outputs_that_agree_are_timed(old, new):
@@ -77,6 +79,9 @@ def test_outputs_that_agree_are_timed(old, new):
         ({"a": 1}, {"b": 1}, "keys"),
         ((1,), (1, 2), "lengths"),
         (X, None, "types"),
+        (X, X.astype(np.float16), "lower precision"),
+        (np.ma.array([1.0, 2], mask=[0, 1]), np.ma.array([1.0, 2], mask=[1, 0]), "2 of 2 values"),
+        (np.zeros(2), np.ma.array([0.0, 0], mask=[1, 0]), "is 0.0 and --"),
     ],
 )
 def test_outputs_that_disagree_are_described(old, new, words):
@@ -104,9 +109,11 @@ def test_the_check_can_be_loosened_or_replaced_but_needs_an_output():
 def test_jax_arrays_are_checked_to_their_own_precision():
     jnp = pytest.importorskip("jax.numpy")
     coarse = jnp.asarray(X, jnp.bfloat16)
-    check(X, coarse, device="cpu")
-    with pytest.raises(AssertionError):
-        check(1.5 * X, coarse)
+    check(coarse, coarse * 1.01, device="cpu")
+    with pytest.raises(AssertionError, match="lower precision"):
+        check(X, coarse)
+    with pytest.raises(AssertionError, match="does not write"):
+        kernroof.compare(lambda: coarse + 0, lambda: coarse, check=True)
 
 
 @pytest.mark.gpu
@@ -124,13 +131,40 @@ def test_gpu_outputs_are_checked_and_gpu_work_is_compared():
     with pytest.raises(AssertionError, match=r"is 2\.0 and 3\.0"):
         kernroof.compare(lambda: small + 1, lambda: small + 2, check=True)
     mixed = kernroof.compare(lambda: X + 1, lambda: small + 1, budget=0)
-    assert "the timers differ" in mixed.warnings[0]
+    assert (mixed.warnings[0].kind, mixed.basis, mixed.gpu_change) == (
+        "timers_differ",
+        "elapsed",
+        None,
+    )
 
 
 @pytest.mark.gpu
 def test_tensors_are_checked_to_their_own_precision():
     torch = pytest.importorskip("torch")
     fine = torch.tensor(X, device="cuda", requires_grad=True)
-    check(fine, fine.bfloat16(), device="cpu")
-    with pytest.raises(AssertionError):
-        check(fine, 1.5 * fine.bfloat16())
+    check(fine.bfloat16(), 1.01 * fine.bfloat16(), device="cpu")
+    check(fine, fine.bfloat16(), rtol=0.01, device="cpu")
+    with pytest.raises(AssertionError, match="lower precision"):
+        check(fine, fine.bfloat16())
+
+
+@pytest.mark.gpu
+def test_a_graph_that_saves_launches_is_faster_and_work_moved_to_the_host_is_not():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(1024, device="cuda")
+
+    def chain():
+        for _ in range(200):
+            x.mul_(1)
+
+    chain()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        chain()
+    result = kernroof.compare(chain, graph.replay)
+    assert (result.verdict, result.basis) == ("faster", "elapsed")
+    assert result.elapsed_change == result.change != result.gpu_change
+    large = torch.ones(2**22, device="cuda")
+    on_host = large.cpu()
+    result = kernroof.compare(large.sort, lambda: (on_host.sort(), x.mul_(1)), budget=0)
+    assert result.gpu_change < -0.9
+    assert result.verdict == "slower"

@@ -210,6 +210,25 @@ class TestFailures:
             kernroof.measure(coroutine)
         with pytest.raises(TypeError, match=r"generator.*list"):
             kernroof.measure(lambda: (n for n in range(3)))
+        for lazy in (lambda: map(str, range(9)), lambda: zip("ab", "cd", strict=True)):
+            with pytest.raises(TypeError, match=r"has not run.*list"):
+                kernroof.measure(lazy)
+
+    def test_jax_arrays_that_a_call_keeps_are_waited_for(self):
+        jax = pytest.importorskip("jax")
+        step = jax.jit(lambda x: jax.numpy.tanh(x @ x))
+        state, were_ready = [jax.numpy.eye(400)], []
+
+        def advance():
+            were_ready.append(state[0].is_ready())
+            state[0] = step(state[0])
+
+        kernroof.measure(advance, samples=5, device="cpu")
+        assert all(were_ready[1:])
+
+    def test_a_future_is_waited_for(self):
+        with ThreadPoolExecutor(1) as pool, pytest.raises(ZeroDivisionError):
+            kernroof.measure(lambda: pool.submit(lambda: 1 / 0))
 
     @pytest.mark.parametrize(
         ("option", "value", "error"),
@@ -466,3 +485,35 @@ class TestBesideTorchProfiler:
             m = kernroof.measure(lambda: (spin(100), torch.cuda.synchronize()))
         assert_reads(m, "synchronized", 100)
         assert "call_synchronizes" in kinds(m), str(m)
+
+
+@pytest.mark.gpu
+def test_a_cold_cache_holds_no_lines_that_were_told_to_persist():
+    import cupy
+
+    driver = pytest.importorskip("cuda.bindings.driver")
+    # One thread follows a chain of lines, so its time is their latency.
+    chase = cupy.RawKernel(
+        """extern "C" __global__ void chase(const int* next, int* end) {
+            int at = 0;
+            for (int step = 0; step < 1000; ++step) at = __ldcg(next + at);
+            *end = at;
+        }""",
+        "chase",
+    )
+    chain, end = cupy.arange(256, 2**18 + 256, dtype="int32"), cupy.zeros(1, "int32")
+    stream, value = cupy.cuda.Stream(), driver.CUstreamAttrValue()
+
+    def call():
+        chase((1,), (1,), (chain, end), stream=stream)
+
+    plain = kernroof.measure(call).median
+    window = value.accessPolicyWindow
+    window.base_ptr, window.num_bytes, window.hitRatio = chain.data.ptr, chain.nbytes, 1
+    window.hitProp = driver.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
+    attribute = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+    assert driver.cuStreamSetAttribute(stream.ptr, attribute, value) == (0,)
+    warm, cold = (kernroof.measure(call, cache=cache).median for cache in ("warm", "cold"))
+    evicted_only = kernroof.measure(call, cache="warm", setup=cupy.ones(2**25).sum).median
+    print(plain, warm, cold, evicted_only)
+    assert abs(cold - plain) < abs(cold - warm)

@@ -24,7 +24,8 @@ def compare(
 ) -> _native.Comparison:
     """Times `old()` and `new()` in turns, and says whether `new` is slower or faster.
 
-    check: first call each once, and raise `AssertionError` unless what they return agrees.
+    check: raise `AssertionError` unless `new` computes what `old` returns, before the timing and
+        after it, and leaves the inputs as they were.
         `True` compares arrays, numbers and containers of them. A function gets both outputs,
         with arrays as NumPy's, and raises or returns `False` if they disagree.
     rtol, atol: the tolerances of that check, which they imply. By default they follow the dtype.
@@ -37,21 +38,15 @@ def compare(
         if not callable(function):
             kind = type(function).__name__
             raise TypeError(f"{name} must be callable, but got {kind}: pass `lambda: f(x)`")
+    checker = None
     if check or rtol is not None or atol is not None:
         # Only a check needs NumPy.
-        from kernroof import _outputs
+        from kernroof import _check, _outputs
 
-        outputs = []
-        for function in (old, new):
-            if setup is not None:
-                setup()
-                _outputs.wait_for_gpu()
-            outputs.append(_outputs.snapshot(function()))
-        if not callable(check):
-            _outputs.assert_agreement(outputs[0], outputs[1], rtol, atol)
-        elif (verdict := check(*outputs)) is not None and not verdict:
-            raise AssertionError("the outputs disagree, says the function given as `check`")
-    return _native.interleave(
+        judge = check if callable(check) else None
+        checker = _check.Check(old, new, setup, judge, _outputs.Tolerance(rtol, atol))
+        checker.before()
+    result = _native.interleave(
         old,
         new,
         setup=setup,
@@ -62,3 +57,6 @@ def compare(
         precision=precision,
         threshold=threshold,
     )
+    if checker is not None:
+        checker.after()
+    return result

@@ -21,28 +21,52 @@ class _Widened(np.ndarray[Any, Any]):
     epsilon: float
 
 
-def wait_for_gpu() -> None:
-    """A library's copy to the host waits for one stream, and a call may have used others."""
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """As for `numpy.isclose`. What is `None` follows the type of the old output."""
+
+    rtol: float | None
+    atol: float | None
+
+
+def _parts(output: Any) -> dict[Any, Any] | list[Any] | None:
+    """What a container holds."""
+    if isinstance(output, Mapping):
+        return dict(output)
+    if isinstance(output, list | tuple):
+        return list(output)
+    if dataclasses.is_dataclass(output) and not isinstance(output, type):
+        return {it.name: getattr(output, it.name) for it in dataclasses.fields(output)}
+    return None
+
+
+def leaves(output: Any) -> list[Any]:
+    """Everything in `output` that is no container."""
+    if (parts := _parts(output)) is None:
+        return [output]
+    values = parts.values() if isinstance(parts, dict) else parts
+    return [leaf for part in values for leaf in leaves(part)]
 
 
 def snapshot(output: Any) -> Any:
     """A copy of `output`, with NumPy's arrays in place of other libraries'."""
-    if isinstance(output, Mapping):
-        return {key: snapshot(value) for key, value in output.items()}
-    if isinstance(output, list | tuple):
-        return [snapshot(item) for item in output]
-    if dataclasses.is_dataclass(output) and not isinstance(output, type):
-        return {it.name: snapshot(getattr(output, it.name)) for it in dataclasses.fields(output)}
+    parts = _parts(output)
+    if isinstance(parts, dict):
+        return {key: snapshot(value) for key, value in parts.items()}
+    if parts is not None:
+        return [snapshot(item) for item in parts]
     if isinstance(output, Iterator):
         raise TypeError("the call returned an iterator: exhaust it, as in `lambda: list(f())`")
+    if isinstance(output, np.ma.MaskedArray):
+        return output.copy()
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch is not None and isinstance(output, torch.Tensor):
-        if output.is_cuda:
-            torch.cuda.synchronize(output.device)
-        tensor = output.detach().cpu().resolve_conj()
+        # A subclass could put its work off until it is looked at, which is never while it is timed.
+        with torch._C.DisableTorchFunctionSubclass():
+            tensor = output.detach()
+        if tensor.is_cuda:
+            torch.cuda.synchronize(tensor.device)
+        tensor = tensor.cpu().resolve_conj()
         if tensor.is_floating_point() and tensor.element_size() < 4:
             return _widened(tensor.float().numpy(), torch.finfo(tensor.dtype).eps)
         return tensor.numpy().copy()
@@ -65,47 +89,72 @@ def _widened(values: NDArray[Any], epsilon: float) -> _Widened:
     return widened
 
 
-def assert_agreement(old: Any, new: Any, rtol: float | None, atol: float | None) -> None:
-    """Raises `AssertionError` with the first difference between two snapshots."""
-    if old is None and new is None:
-        raise TypeError(
-            "both calls returned None, so there is nothing to check: return the output, as in "
-            "`lambda: (kernel(x, out), out)[1]`"
-        )
-    for difference in _differences(old, new, "output", rtol, atol):
-        raise AssertionError(f"the outputs disagree: {difference}")
+def difference(old: Any, new: Any, tolerance: Tolerance) -> str | None:
+    """The first difference between two snapshots."""
+    return next(_differences(old, new, "output", tolerance), None)
 
 
-def _differences(
-    old: Any, new: Any, path: str, rtol: float | None, atol: float | None
-) -> Iterator[str]:
+def agreements(first: Any, second: Any, tolerance: Tolerance) -> list[NDArray[np.bool_]]:
+    """For each array in two snapshots of one call, the values that agree."""
+    return [
+        _agreement(one, other, tolerance)[0]
+        if np.shape(other) == one.shape
+        else np.zeros(one.shape, bool)
+        for one, other in zip(leaves(first), leaves(second), strict=False)
+        if isinstance(one, np.ndarray)
+    ]
+
+
+def _differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         if old.keys() != new.keys():
             yield f"{path} has the keys {list(old)} and {list(new)}"
         for key in old:
-            yield from _differences(old[key], new[key], f"{path}[{key!r}]", rtol, atol)
+            yield from _differences(old[key], new[key], f"{path}[{key!r}]", tolerance)
     elif isinstance(old, list) and isinstance(new, list):
         if len(old) != len(new):
             yield f"{path} has the lengths {len(old)} and {len(new)}"
         for index, (one, other) in enumerate(zip(old, new, strict=True)):
-            yield from _differences(one, other, f"{path}[{index}]", rtol, atol)
+            yield from _differences(one, other, f"{path}[{index}]", tolerance)
     elif isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS):
-        yield from _array_differences(np.asanyarray(old), np.asanyarray(new), path, rtol, atol)
+        yield from _array_differences(old, new, path, tolerance)
     elif isinstance(old, np.ndarray) or isinstance(new, np.ndarray):
         yield f"{path} has the types {type(old).__name__} and {type(new).__name__}"
     elif old != new:
         yield f"{path} is {old!r:.200} and {new!r:.200}"
 
 
-def _array_differences(
-    old: NDArray[Any], new: NDArray[Any], path: str, rtol: float | None, atol: float | None
-) -> Iterator[str]:
-    if old.shape != new.shape:
-        yield f"{path} has the shapes {old.shape} and {new.shape}"
+def _array_differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterator[str]:
+    if np.shape(old) != np.shape(new):
+        yield f"{path} has the shapes {np.shape(old)} and {np.shape(new)}"
         return
-    epsilon = max(_epsilon(old), _epsilon(new))
-    old, new, within = np.asarray(old), np.asarray(new), ""
-    if {old.dtype.kind, new.dtype.kind} <= set("biufc") and (epsilon or rtol or atol):
+    if tolerance == Tolerance(None, None) and _epsilon(new) > _epsilon(old) > 0:
+        yield (
+            f"{path} has a lower precision, with an epsilon of {_epsilon(new):.1g} for "
+            f"{_epsilon(old):.1g}. If that is meant, give rtol="
+        )
+    agrees, within = _agreement(old, new, tolerance)
+    if not agrees.all():
+        index = tuple(map(int, np.unravel_index(np.argmin(agrees), agrees.shape)))
+        one, other = (np.asanyarray(side)[index] for side in (old, new))
+        yield (
+            f"{path}{list(index) or ''} is {one} and {other}; "
+            f"{np.count_nonzero(~agrees)} of {agrees.size} values differ{within}"
+        )
+
+
+def _agreement(old: Any, new: Any, tolerance: Tolerance) -> tuple[NDArray[np.bool_], str]:
+    """Which values agree, and words for the tolerance."""
+    # Python's floats may have been computed in any precision.
+    epsilon = _epsilon(old) or _epsilon(new)
+    if not epsilon and any(isinstance(side, float | complex) for side in (old, new)):
+        epsilon = sys.float_info.epsilon
+    is_masked = np.ma.getmaskarray(old), np.ma.getmaskarray(new)
+    old, new = (np.asarray(np.ma.filled(side, 0)) for side in (old, new))
+    agrees, within = np.asarray(old == new), ""
+    rtol, atol = tolerance.rtol, tolerance.atol
+    is_numeric = {old.dtype.kind, new.dtype.kind} <= set("biufc")
+    if is_numeric and (epsilon or rtol or atol) and not agrees.all():
         # A third of the digits may be lost to another order of operations.
         rtol = epsilon ** (2 / 3) if rtol is None else rtol
         # Wide enough that no difference overflows.
@@ -115,19 +164,16 @@ def _array_differences(
             # What cancels to nearly zero keeps the error of its terms, which are of typical size.
             sizes = np.abs(reference[np.isfinite(reference)])
             atol = rtol * float(np.median(sizes)) if sizes.size else 0.0
-        agrees = np.isclose(new.astype(wide), reference, rtol, atol, equal_nan=True)
+        agrees = np.asarray(np.isclose(new.astype(wide), reference, rtol, atol, equal_nan=True))
         within = f" beyond rtol={rtol:.2g} and atol={atol:.2g}"
-    else:
-        agrees = np.asarray(old == new)
-    if not agrees.all():
-        index = tuple(map(int, np.unravel_index(np.argmin(agrees), old.shape)))
-        yield (
-            f"{path}{list(index) or ''} is {old[index]} and {new[index]}; "
-            f"{np.count_nonzero(~agrees)} of {old.size} values differ{within}"
-        )
+    if is_numeric:
+        agrees &= is_masked[0] == is_masked[1]
+    return agrees, within
 
 
-def _epsilon(array: NDArray[Any]) -> float:
-    if isinstance(array, _Widened):
-        return array.epsilon
-    return float(np.finfo(array.dtype).eps) if array.dtype.kind in "fc" else 0.0
+def _epsilon(value: Any) -> float:
+    """Zero unless it has one of NumPy's inexact types."""
+    if isinstance(value, _Widened):
+        return value.epsilon
+    is_inexact = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc"
+    return float(np.finfo(value.dtype).eps) if is_inexact else 0.0

@@ -4,6 +4,9 @@
 //! round cancels in that ratio, and the order alternates so that going first favours neither. The
 //! change is the trimmed mean of the ratios' logarithms, with Yuen's interval. Rounds stop when
 //! that interval is tight, never because of where it lies.
+//!
+//! A GPU's busy time hides what the host does, and the gaps between launches. So each round also
+//! gives the time until the GPU was idle, and that decides where it clearly changes by more seconds.
 
 use std::fmt;
 use std::time::Instant;
@@ -21,6 +24,8 @@ const FEWEST_ROUNDS: usize = 4;
 const FEWEST_WHEN_STEADY: usize = 10;
 /// One round in this many is dropped at each end.
 const TRIMMED: usize = 5;
+/// Half the step of a GPU's timer.
+const GPU_TICK: Seconds = Seconds(16e-9);
 
 /// What came of timing two workloads in turns.
 #[derive(Clone, Debug)]
@@ -29,12 +34,36 @@ pub struct Interleaved {
     /// From the first workload to the second, with a 95% interval. The times are medians over the
     /// rounds, and the change comes from the rounds' ratios, so the two can differ a little.
     pub change: Change,
+    /// Which time that is the change of.
+    pub basis: Basis,
+    /// The change of the GPU's busy time, if both gave a GPU work.
+    pub gpu: Option<Change>,
+    /// The change of the time until a call has returned and its GPU work has ended.
+    pub elapsed: Change,
     /// How often each was measured.
     pub rounds: usize,
     /// How each was timed.
     pub timers: [(Timer, Cache); 2],
     /// Reasons to doubt the result.
     pub doubts: Vec<Doubt>,
+}
+
+/// The time that decides a comparison.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// The time that the GPU was busy.
+    Gpu,
+    /// The time until a call has returned and its GPU work has ended.
+    Elapsed,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Gpu => "gpu",
+            Self::Elapsed => "elapsed",
+        })
+    }
 }
 
 /// A reason to doubt a comparison.
@@ -47,13 +76,22 @@ pub enum Doubt {
     Measurement(Side, Warning),
 }
 
+impl Doubt {
+    /// A fixed name for programs to match on.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Timers(..) => "timers_differ",
+            Self::Measurement(_, warning) => warning.kind(),
+        }
+    }
+}
+
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Timers(one, other) => write!(
                 f,
-                "the timers differ ({one} and {other}), and a GPU's time leaves out the host's \
-                 work. To compare whole calls, make both wait for their results and time the CPU"
+                "the timers differ ({one} and {other}), so only the elapsed times are compared"
             ),
             Self::Measurement(side, warning) => write!(f, "{side}: {warning}"),
         }
@@ -98,7 +136,9 @@ pub fn interleave<E>(
 /// What is kept of the measurements, old and new.
 #[derive(Default)]
 struct Rounds {
-    times: [Vec<f64>; 2],
+    /// What the timer read.
+    timed: Times,
+    elapsed: Times,
     timers: [Vec<(Timer, Cache)>; 2],
     /// The first warning of each kind, and how many rounds gave one.
     warnings: Vec<(Side, Warning, usize)>,
@@ -106,7 +146,7 @@ struct Rounds {
 
 impl Rounds {
     fn count(&self) -> usize {
-        self.times[0].len()
+        self.timers[0].len()
     }
 
     fn finish<E>(
@@ -119,7 +159,7 @@ impl Rounds {
             self.play(&mut turn)?;
             let count = self.count();
             let is_steady =
-                || count >= FEWEST_WHEN_STEADY && self.shift().1.reach(RISK) <= precision;
+                || count >= FEWEST_WHEN_STEADY && self.timed.shift().1.reach(RISK) <= precision;
             if count.is_multiple_of(2) && (is_steady() || count >= FEWEST_ROUNDS && is_over()) {
                 return Ok(());
             }
@@ -131,7 +171,9 @@ impl Rounds {
         order.rotate_left(self.count() % 2);
         for side in order {
             let measurement = turn(side)?;
-            self.times[side as usize].push(measurement.median.0);
+            let elapsed = measurement.elapsed.unwrap_or(measurement.median);
+            self.timed.0[side as usize].push(measurement.median.0);
+            self.elapsed.0[side as usize].push(elapsed.0);
             self.timers[side as usize].push((measurement.timer, measurement.cache));
             for warning in measurement.warnings {
                 let mut known = self.warnings.iter_mut();
@@ -144,9 +186,49 @@ impl Rounds {
         Ok(())
     }
 
+    fn judge(self, threshold: f64) -> Interleaved {
+        let timers = (self.timers.each_ref()).map(|timers| timers[timers.len() - 1]);
+        let (rounds, first) = (self.count(), timers[0].0);
+        let other = self.timers.iter().flatten().find(|timer| timer.0 != first);
+
+        let is_on_gpu = other.is_none() && first != Timer::Cpu;
+        let gpu = is_on_gpu.then(|| self.timed.change(GPU_TICK, threshold));
+        let elapsed = self.elapsed.change(Floor::CPU.absolute, threshold);
+        let (basis, change) = match gpu {
+            Some(gpu) if !outweighs(&elapsed, &gpu, threshold) => (Basis::Gpu, gpu),
+            _ => (Basis::Elapsed, elapsed),
+        };
+
+        let mut doubts = Vec::from_iter(other.map(|other| Doubt::Timers(first, other.0)));
+        let usual = (self.warnings.into_iter()).filter(|(.., count)| 2 * count > rounds);
+        doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(side, warning)));
+        Interleaved {
+            change,
+            basis,
+            gpu,
+            elapsed,
+            rounds,
+            timers,
+            doubts,
+        }
+    }
+}
+
+/// Whether the elapsed time changes by more seconds than the GPU's, even at the near end of its
+/// interval and after allowing for the threshold.
+fn outweighs(elapsed: &Change, gpu: &Change, threshold: f64) -> bool {
+    let least = (elapsed.interval).map_or(0.0, |(low, high)| low.max(-high));
+    elapsed.old.0 * (least - threshold) > (gpu.new - gpu.old).0.abs()
+}
+
+/// One kind of time in each round, old and new.
+#[derive(Default)]
+struct Times([Vec<f64>; 2]);
+
+impl Times {
     /// The logarithm of new over old, and its variance.
     fn shift(&self) -> (f64, Variance) {
-        let [old, new] = &self.times;
+        let [old, new] = &self.0;
         let mut shifts = Vec::from_iter(old.iter().zip(new).map(|(old, new)| (new / old).ln()));
         shifts.sort_unstable_by(f64::total_cmp);
         let (count, cut) = (shifts.len(), shifts.len() / TRIMMED);
@@ -158,58 +240,44 @@ impl Rounds {
         (mean_and_variance(kept).0, variance)
     }
 
-    fn judge(self, threshold: f64) -> Interleaved {
-        let median = |times: &Vec<f64>| Estimate::of_samples(times).map(|it| it.time);
-        let times = self
-            .times
-            .each_ref()
-            .map(|it| median(it).unwrap_or_default());
-        let timers = self
-            .timers
-            .each_ref()
-            .map(|timers| timers[timers.len() - 1]);
-        let (shift, mut variance) = self.shift();
+    fn change(&self, resolution: Seconds, threshold: f64) -> Change {
+        let median = |times: &Vec<f64>| Estimate::of_samples(times).map(|median| median.time);
+        let times = (self.0.each_ref()).map(|times| median(times).unwrap_or_default());
         // Every round may land on the same tick of the timer, or share one accident of layout.
-        for (time, (timer, _)) in times.into_iter().zip(timers) {
-            let absolute = match timer {
-                Timer::Cpu => Floor::CPU.absolute,
-                _ => Seconds(16e-9),
-            };
-            variance = variance
-                + Floor {
-                    relative: 0.001,
-                    absolute,
-                }
-                .at(time);
-        }
-
-        let (rounds, first) = (self.count(), timers[0].0);
-        let other = self.timers.iter().flatten().find(|it| it.0 != first);
-        let mut doubts = Vec::from_iter(other.map(|other| Doubt::Timers(first, other.0)));
-        let usual = self.warnings.into_iter().filter(|it| 2 * it.2 > rounds);
-        doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(side, warning)));
-        Interleaved {
-            change: Change::judge(times, shift, Some(variance.reach(RISK)), threshold),
-            rounds,
-            timers,
-            doubts,
-        }
+        let floor = Floor {
+            relative: 0.001,
+            absolute: resolution,
+        };
+        let (shift, variance) = self.shift();
+        let variance = variance + floor.at(times[0]) + floor.at(times[1]);
+        Change::judge(times, shift, Some(variance.reach(RISK)), threshold)
     }
 }
 
 impl fmt::Display for Interleaved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (change, (timer, cache)) = (&self.change, self.timers[1]);
+        let figures = |change: &Change| {
+            let (fraction, interval) = (change.fraction_text(), change.interval_text());
+            format!("{} → {}, {fraction} ({interval})", change.old, change.new)
+        };
+        let (timer, cache) = self.timers[1];
+        let clock = match self.basis {
+            Basis::Elapsed if self.timers.iter().any(|timer| timer.0 != Timer::Cpu) => {
+                "elapsed time".to_owned()
+            }
+            _ => format!("{timer} timer"),
+        };
+        let (verdict, rounds) = (self.change.verdict, self.rounds);
+        let deciding = figures(&self.change);
         write!(
             f,
-            "{}: {} → {}, {} ({})  ({} rounds; {timer} timer; {cache} cache)",
-            change.verdict,
-            change.old,
-            change.new,
-            change.fraction_text(),
-            change.interval_text(),
-            self.rounds,
+            "{verdict}: {deciding}  ({rounds} rounds; {clock}; {cache} cache)"
         )?;
+        match (self.basis, &self.gpu) {
+            (Basis::Gpu, _) => write!(f, "\n  elapsed: {}", figures(&self.elapsed))?,
+            (Basis::Elapsed, Some(gpu)) => write!(f, "\n  GPU busy: {}", figures(gpu))?,
+            (Basis::Elapsed, None) => {}
+        }
         (self.doubts.iter()).try_for_each(|doubt| write!(f, "\n  warning: {doubt}"))
     }
 }
@@ -225,18 +293,56 @@ mod tests {
 
     /// Turn number `n` of a side takes `time(side, n)`, and the budget ends after `turns`.
     fn scripted(turns: u32, mut time: impl FnMut(Side, u32) -> f64) -> Interleaved {
+        measured(turns, |side, turn| {
+            let time = time(side, turn);
+            ("cupti", time, Some(time + 1e-5))
+        })
+    }
+
+    /// As that, with the timer, its reading and the elapsed time.
+    fn measured(
+        turns: u32,
+        mut read: impl FnMut(Side, u32) -> (&'static str, f64, Option<f64>),
+    ) -> Interleaved {
         let taken = Cell::new(0);
         let turn = |side| {
-            let time = time(side, taken.replace(taken.get() + 1));
+            let (timer, time, elapsed) = read(side, taken.replace(taken.get() + 1));
             serde_json::from_value(json!({
                 "median_s": time, "interval": {"low_s": time, "high_s": time}, "samples_s": [time],
-                "calls_per_sample": 1, "kernels": [], "timer": "cupti", "cache": "cold",
-                "stop": "steady", "warnings": [],
+                "calls_per_sample": 1, "kernels": [], "timer": timer, "cache": "cold",
+                "stop": "steady", "warnings": [], "elapsed_s": elapsed,
             }))
         };
         let mut rounds = Rounds::default();
         rounds.finish(turn, 0.005, || taken.get() >= turns).unwrap();
         rounds.judge(0.02)
+    }
+
+    #[test]
+    fn the_verdict_follows_the_elapsed_time_where_that_changes_by_more_seconds() {
+        let old = ("cupti", 50e-6, Some(200e-6));
+        for (new, basis, verdict) in [
+            // A graph, work that was moved to the host, and all of it moved.
+            (
+                ("cupti", 55e-6, Some(100e-6)),
+                Basis::Elapsed,
+                Verdict::Faster,
+            ),
+            (
+                ("cupti", 1e-6, Some(400e-6)),
+                Basis::Elapsed,
+                Verdict::Slower,
+            ),
+            (("cpu", 100e-6, None), Basis::Elapsed, Verdict::Faster),
+            // A slower kernel, also one that hides behind the host.
+            (("cupti", 60e-6, Some(211e-6)), Basis::Gpu, Verdict::Slower),
+            (("cupti", 60e-6, Some(199e-6)), Basis::Gpu, Verdict::Slower),
+        ] {
+            let result = measured(40, |side, _| [old, new][side as usize]);
+            assert_eq!((result.basis, result.change.verdict), (basis, verdict));
+            assert_eq!(result.elapsed.new.0, new.2.unwrap_or(new.1));
+            assert_eq!(result.gpu.map(|gpu| gpu.new.0), new.2.and(Some(new.1)));
+        }
     }
 
     #[test]

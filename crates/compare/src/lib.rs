@@ -15,7 +15,7 @@ mod results;
 
 pub use change::{Change, Verdict};
 pub use error::{Fault, ReadError};
-pub use interleave::{Doubt, Interleaved, interleave};
+pub use interleave::{Basis, Doubt, Interleaved, interleave};
 pub use matching::{Comparison, Mismatch, Row, Rules, Side, Unmatched, compare};
 pub use read::{Folder, decode, read, strict_json};
 pub use record::{Record, document};

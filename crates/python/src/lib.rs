@@ -23,7 +23,8 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+// Its caches and the arrays that it borrows are guarded by the interpreter's lock.
+#[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     find_cuda_wheels(module.py())?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;

@@ -81,12 +81,12 @@ impl<'py> Function<'py> {
         }
         Ok(Self {
             object: object.clone(),
-            pending: Pending::default(),
+            pending: Pending::new(object.py())?,
         })
     }
 
     #[inline]
     fn call(&mut self) -> PyResult<()> {
-        self.pending.note(self.object.call0()?)
+        self.pending.call(&self.object)
     }
 }

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::result::MeasurementWarning;
 use super::{Callable, Measurement, current_context, from_timing};
 use super::{other_profiler, parse_cache, parse_target};
 use crate::errors::from_cuda;
@@ -106,6 +107,24 @@ impl Comparison {
         self.0.change.regression
     }
 
+    /// The time that `old`, `new`, `change` and the verdict are about: "gpu" or "elapsed".
+    #[getter]
+    fn basis(&self) -> String {
+        self.0.basis.to_string()
+    }
+
+    /// The change of the GPU's busy time. None unless both gave a GPU work.
+    #[getter]
+    fn gpu_change(&self) -> Option<f64> {
+        self.0.gpu.map(|gpu| gpu.fraction.unwrap_or(f64::NAN))
+    }
+
+    /// The change of the time until a call has returned and its GPU work has ended.
+    #[getter]
+    fn elapsed_change(&self) -> f64 {
+        self.0.elapsed.fraction.unwrap_or(f64::NAN)
+    }
+
     /// How often each was measured.
     #[getter]
     fn rounds(&self) -> usize {
@@ -114,15 +133,22 @@ impl Comparison {
 
     /// Reasons to doubt the result.
     #[getter]
-    fn warnings(&self) -> Vec<String> {
-        self.0.doubts.iter().map(ToString::to_string).collect()
+    fn warnings(&self) -> Vec<MeasurementWarning> {
+        let doubts = self.0.doubts.iter();
+        doubts
+            .map(|doubt| MeasurementWarning::new(doubt.kind(), doubt))
+            .collect()
     }
 
     /// A document that `kernroof draw` reads, with this as its one result.
     fn to_json(&self) -> String {
         let mut result = json!(self.0.change);
         result["name"] = json!("new against old");
-        let document = json!({"format": 1, "threshold": self.1, "results": [result], "warnings": self.warnings()});
+        result["basis"] = json!(self.basis());
+        (result["gpu"], result["elapsed"]) = (json!(self.0.gpu), json!(self.0.elapsed));
+        let warnings = Vec::from_iter(self.0.doubts.iter().map(ToString::to_string));
+        let document =
+            json!({"format": 1, "threshold": self.1, "results": [result], "warnings": warnings});
         format!("{document:#}\n")
     }
 

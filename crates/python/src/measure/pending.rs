@@ -1,19 +1,13 @@
-//! Results that come back before their work is done.
+//! Results that come back before their work is done, which `kernroof._waiting` tells.
 //!
-//! JAX computes on threads of its own, so its arrays have to be waited for. A coroutine or a
-//! generator has not even started, and is refused. This runs inside the timed loop, so a result is
-//! examined only when its class differs from the last one's.
+//! This runs inside the timed loop, so a result is examined only when its class differs from the
+//! last one's.
 
-use pyo3::exceptions::{PyException, PyTypeError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
-use super::imported;
-use crate::errors::class_of;
-
-#[derive(Default)]
 pub struct Pending<'py> {
+    rules: Bound<'py, PyModule>,
     class: Option<Bound<'py, PyType>>,
     /// The function that waits for a result of that class, if it needs one.
     waiter: Option<Bound<'py, PyAny>>,
@@ -21,12 +15,28 @@ pub struct Pending<'py> {
 }
 
 impl<'py> Pending<'py> {
-    /// Keeps `result` if it has to be waited for.
+    pub fn new(py: Python<'py>) -> PyResult<Self> {
+        Ok(Self {
+            rules: py.import("kernroof._waiting")?,
+            class: None,
+            waiter: None,
+            result: None,
+        })
+    }
+
+    /// Calls `function`, and keeps its result if that has to be waited for.
     #[inline]
-    pub fn note(&mut self, result: Bound<'py, PyAny>) -> PyResult<()> {
+    pub fn call(&mut self, function: &Bound<'py, PyAny>) -> PyResult<()> {
+        let earlier_arrays = match self.class {
+            Some(_) => None,
+            None => Some(self.rules.call_method0("jax_arrays")?),
+        };
+        let result = function.call0()?;
         if self.class.as_ref().map(|class| class.as_type_ptr()) != Some(result.get_type_ptr()) {
-            refuse_unstarted(&result)?;
-            self.waiter = waiter_for(&result)?;
+            let waiter = self
+                .rules
+                .call_method1("waiter_for", (&result, earlier_arrays))?;
+            self.waiter = Some(waiter).filter(|waiter| !waiter.is_none());
             self.class = Some(result.get_type());
         }
         if self.waiter.is_some() {
@@ -43,55 +53,4 @@ impl<'py> Pending<'py> {
             _ => Ok(()),
         }
     }
-}
-
-#[cold]
-fn refuse_unstarted(result: &Bound<'_, PyAny>) -> PyResult<()> {
-    let types = result.py().import("types")?;
-    let fix = if result.is_exact_instance(&types.getattr("CoroutineType")?) {
-        // Or Python would warn that it was never awaited.
-        result.call_method0("close")?;
-        "run it in the call, as in `lambda: asyncio.run(f())`"
-    } else if result.is_exact_instance(&types.getattr("GeneratorType")?)
-        || result.is_exact_instance(&types.getattr("AsyncGeneratorType")?)
-    {
-        "exhaust it in the call, as in `lambda: list(f())`"
-    } else {
-        return Ok(());
-    };
-    Err(PyTypeError::new_err(format!(
-        "the call returned an object of type {}, whose code has not run: {fix}",
-        class_of(result)
-    )))
-}
-
-#[cold]
-fn waiter_for<'py>(result: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
-    let py = result.py();
-    let Some(jax) = imported(py, "jax") else {
-        return Ok(None);
-    };
-    let method_of = |value: &Bound<'py, PyAny>| {
-        let class = value.get_type();
-        class.getattr_opt(intern!(py, "block_until_ready"))
-    };
-    // An array's own method saves the microseconds that walking a tree takes.
-    if let Some(method) = method_of(result)? {
-        return Ok(Some(method));
-    }
-    let leaves = match jax
-        .getattr("tree_util")?
-        .call_method1("tree_leaves", (result,))
-    {
-        Ok(leaves) => leaves,
-        // JAX cannot walk every container: a dict with keys of mixed types, for one.
-        Err(error) if error.is_instance_of::<PyException>(py) => return Ok(None),
-        Err(error) => return Err(error),
-    };
-    for leaf in leaves.try_iter()? {
-        if method_of(&leaf?)?.is_some() {
-            return jax.getattr("block_until_ready").map(Some);
-        }
-    }
-    Ok(None)
 }

@@ -78,6 +78,12 @@ impl Measurement {
         self.inner.host.map(|time| time.0)
     }
 
+    /// From the start of such a call until the GPU is idle. None on the CPU.
+    #[getter]
+    fn elapsed(&self) -> Option<f64> {
+        self.inner.elapsed.map(|time| time.0)
+    }
+
     /// The kernels, copies and fills of a call, the longest first. Empty without CUPTI.
     #[getter]
     fn kernels(&self) -> Vec<KernelTime> {
@@ -105,8 +111,10 @@ impl Measurement {
     /// Reasons to doubt the result.
     #[getter]
     fn warnings(&self) -> Vec<MeasurementWarning> {
-        let warnings = self.inner.warnings.iter().cloned();
-        warnings.map(MeasurementWarning).collect()
+        let warnings = self.inner.warnings.iter();
+        warnings
+            .map(|warning| MeasurementWarning::new(warning.kind(), warning))
+            .collect()
     }
 
     /// A document that `kernroof draw` reads, with this as its one result.
@@ -185,21 +193,27 @@ impl KernelTime {
 /// A reason to doubt a measurement. `str` gives what was found and what to do about it.
 #[pyclass(frozen, eq, module = "kernroof._native")]
 #[derive(PartialEq)]
-pub struct MeasurementWarning(timing::Warning);
+pub struct MeasurementWarning {
+    /// A fixed name for programs to match on, such as "host_bound".
+    #[pyo3(get)]
+    kind: &'static str,
+    text: String,
+}
+
+impl MeasurementWarning {
+    pub fn new(kind: &'static str, text: impl ToString) -> Self {
+        let text = text.to_string();
+        Self { kind, text }
+    }
+}
 
 #[pymethods]
 impl MeasurementWarning {
-    /// A fixed name for programs to match on, such as "host_bound".
-    #[getter]
-    fn kind(&self) -> &'static str {
-        self.0.kind()
-    }
-
-    fn __str__(&self) -> String {
-        self.0.to_string()
+    fn __str__(&self) -> &str {
+        &self.text
     }
 
     fn __repr__(&self) -> String {
-        format!("<{}: {}>", self.0.kind(), self.0)
+        format!("<{}: {}>", self.kind, self.text)
     }
 }

@@ -1,0 +1,160 @@
+"""Whether a new call does the work of an old one.
+
+One agreeing output proves little: it may be what the old call left in memory, or what the new one
+kept from its first run. So both are called several times, on the same inputs and on spoilt outputs.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernroof import _buffers, _outputs
+
+Function = Callable[[], object]
+Judge = Callable[[Any, Any], object]
+
+
+@dataclass
+class _Result:
+    #: The library's own arrays, which are kept so that no allocator hands them out again.
+    arrays: list[Any]
+    values: Any
+
+
+class Check:
+    """Raises `AssertionError` from `before` or `after`, which go round the timing."""
+
+    def __init__(
+        self,
+        old: Function,
+        new: Function,
+        setup: Function | None,
+        judge: Judge | None,
+        tolerance: _outputs.Tolerance,
+    ) -> None:
+        # Two objects that can be keys, even if one callable is given twice.
+        self._old: Function = functools.partial(old)
+        self._new: Function = functools.partial(new)
+        self._setup = setup
+        self._judge, self._tolerance = judge, tolerance
+        self._compare_again: Callable[[str], None] | None = None
+        #: What each returned last.
+        self._arrays: dict[Function, list[Any]] = {self._old: [], self._new: []}
+
+    def before(self) -> None:
+        first, second = self._call(self._old), self._call(self._old)
+        if self._is_repeat(first, second):
+            self._compare_again = self._compare_after_setups
+            self._compare_after_setups("")
+            self._expect_writes([self._old], share_left=0)
+            # In an array of its own, new may rely on a border that never changes.
+            self._expect_writes([self._old, self._new], share_left=0.5)
+            return
+        # Each may advance a state of its own.
+        pairs = [(first, self._call(self._new)), (second, self._call(self._new))]
+        try:
+            difference = self._difference(*pairs[0]) or self._difference(*pairs[1])
+        except AssertionError as objection:
+            difference = str(objection)
+        if difference is None:
+            return
+        if self._setup is None or not self._compare_on_one_draw(""):
+            raise AssertionError(
+                f"the outputs disagree: {difference}. old does not repeat its own output either: "
+                "give a setup that restores what the calls change, with the same values each time"
+            )
+        self._compare_again = self._compare_on_another_draw
+        self._compare_on_another_draw(" on new inputs")
+
+    def after(self) -> None:
+        if self._compare_again is not None:
+            self._compare_again(" after the timing")
+
+    def _compare_after_setups(self, when: str) -> None:
+        """For a setup that gives the same inputs each time, or none."""
+        self._compare(self._call(self._old), self._setup, when)
+
+    def _compare_on_one_draw(self, when: str) -> bool:
+        """For a setup that draws inputs. Returns whether old can be repeated without it."""
+        assert self._setup is not None
+        self._setup()
+        # A call that works in place returns its input.
+        rewind = _buffers.Saved([*self._arrays[self._old], *self._arrays[self._new]]).restore
+        expected = self._call_after(rewind, self._old)
+        if not self._is_repeat(expected, self._call_after(rewind, self._old)):
+            return False
+        self._compare(expected, rewind, when)
+        return True
+
+    def _compare_on_another_draw(self, when: str) -> None:
+        if not self._compare_on_one_draw(when):
+            raise AssertionError(f"old does not repeat its own output{when}: seed the setup")
+
+    def _compare(self, expected: _Result, prepare: Function | None, when: str) -> None:
+        self._expect(expected, self._call_after(prepare, self._new), when)
+        if not self._is_repeat(expected, self._call_after(prepare, self._old)):
+            raise AssertionError(
+                "new changes its inputs, for old gives another output after it. If that is meant, "
+                "give a setup that restores them, with the same values each time"
+            )
+        self._expect(expected, self._call_after(prepare, self._new), when or " in a later call")
+
+    def _expect_writes(self, owners: list[Function], share_left: float) -> None:
+        """Spoils the arrays that `owners` return. Where old gets over that, new has to as well."""
+        before = {function: self._call(function) for function in (self._old, self._new)}
+        saved = _buffers.Saved([array for owner in owners for array in before[owner].arrays])
+        repeated = {}
+        for function, result in before.items():
+            try:
+                saved.spoil()
+                again = self._call(function)
+            finally:
+                saved.restore()
+            repeated[function] = _outputs.agreements(result.values, again.values, self._tolerance)
+            # Nothing can be written to such an array, so it cannot have been computed again.
+            if _buffers.share_an_immutable(result.arrays, again.arrays):
+                repeated[function] = [np.zeros_like(cells) for cells in repeated[function]]
+        pairs = zip(repeated[self._old], repeated[self._new], strict=False)
+        alike = [(old, new) for old, new in pairs if old.shape == new.shape]
+        due = sum(np.count_nonzero(old) for old, _ in alike)
+        missed = sum(np.count_nonzero(old & ~new) for old, new in alike)
+        if missed > share_left * due:
+            raise AssertionError(
+                f"new does not write {missed} of the {due} values that old computes, and returns "
+                "what an earlier call left there. If that is meant, fill its output in a setup"
+            )
+
+    def _call(self, function: Function) -> _Result:
+        return self._call_after(self._setup, function)
+
+    def _call_after(self, prepare: Function | None, function: Function) -> _Result:
+        if prepare is not None:
+            prepare()
+        _buffers.spoil_free_memory(self._arrays[self._old])
+        _buffers.wait_for_gpu()
+        output = function()
+        _buffers.wait_for_gpu()
+        result = _Result(_outputs.leaves(output), _outputs.snapshot(output))
+        self._arrays[function] = result.arrays
+        return result
+
+    def _is_repeat(self, first: _Result, second: _Result) -> bool:
+        return _outputs.difference(first.values, second.values, self._tolerance) is None
+
+    def _difference(self, old: _Result, new: _Result) -> str | None:
+        if self._judge is not None:
+            verdict = self._judge(old.values, new.values)
+            return None if verdict is None or verdict else "so says the function given as `check`"
+        if old.values is None and new.values is None:
+            raise TypeError(
+                "both calls returned None, so there is nothing to check: return the output, as in "
+                "`lambda: (kernel(x, out), out)[1]`"
+            )
+        return _outputs.difference(old.values, new.values, self._tolerance)
+
+    def _expect(self, old: _Result, new: _Result, when: str) -> None:
+        if (difference := self._difference(old, new)) is not None:
+            raise AssertionError(f"the outputs disagree{when}: {difference}")
