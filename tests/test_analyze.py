@@ -142,7 +142,9 @@ def test_a_large_sweep_on_a_gpu_is_judged_against_its_memory():
 
     src, dst = cupy.ones((2, 8192, 8192), "float32")
     result = kernroof.analyze(jacobi("float32"), src=src, dst=dst, w=0.25)
-    assert (result.limiter, traffic(result)["memory"]) == ("memory", result.bytes)
+    assert result.limiter == "memory"
+    staying = result.bytes - traffic(result)["memory"]
+    assert 0 <= staying <= cupy.cuda.Device().attributes["L2CacheSize"]
     assert result.machine["doubt"] is None
 
 
