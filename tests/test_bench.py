@@ -80,8 +80,8 @@ def test_flags_replace_axes_for_each_choice_of_a_benchmark(run):
         (["-a", "N=[1:1000000000]"], "100000 values at most"),
         (["-a", "N=[1:50000]", "-a", "Q=[1:50000]"], "beyond 100000 states"),
         (["--lock-gpu-clocks", "base"], "sudo nvidia-smi --lock-gpu-clocks=tdp,tdp"),
-        (["--csv", "suite.py"], "is the script"),
-        (["--csv", "out.json"], "two outputs"),
+        (["--csv", "suite.py"], "--csv would overwrite the script"),
+        (["--csv", "out.json"], "--csv would overwrite the file of --jsonbin"),
         (["--jsonbin", "stdout"], "give it a path"),
         (["--csv", "suite.py/out.csv"], "cannot be written"),
     ],
@@ -208,9 +208,19 @@ def test_a_timeout_ends_sampling_with_a_warning(run):
     assert "warning: steps [N=1]: time ran out" in done.stderr
 
 
-def test_profile_launches_once_and_skip_time_skips(run):
-    script = "cpu(lambda state: state.exec(lambda launch: print('launched')))"
-    assert run(script, "--profile", "-q").stdout == "launched\n"
+def test_profile_times_one_launch_after_the_warm_up(run):
+    script = """
+        def launcher(launch):
+            print("launched")
+        cpu(lambda state: state.exec(launcher))
+    """
+    done = run(script, "--profile", "-q")
+    assert done.stdout == "launched\n" * 2
+    assert len(done.result["<lambda>"][0].samples) == 1
+    assert run(script, "--profile", "-q", "--cold-warmup-runs", "3").stdout == "launched\n" * 4
+
+
+def test_skip_time_skips(run):
     (state,) = run(SWEEP, "--skip-time", "10", "-a", "N=1", "-a", "T=a").result["sweep"]
     assert "less than the skip time" in state.skip_reason
 
@@ -273,3 +283,24 @@ def test_the_rest_of_the_cuda_namespace_stays_and_an_installed_cuda_bench_does_n
         cpu(lambda state: state.skip("enough"))
     """
     assert run(script, PYTHONPATH=str(tmp_path / "site")).returncode == 0
+
+
+def test_child_processes_can_import_cuda_bench_too(run, tmp_path):
+    (tmp_path / "site" / "cuda").mkdir(parents=True)
+    (tmp_path / "site" / "cuda" / "other.py").write_text("")
+    (tmp_path / "site" / "cuda" / "bench.py").write_text("raise SystemExit(9)")
+    script = """
+        import multiprocessing, subprocess
+
+        def name():
+            return bench.__name__
+
+        if __name__ == "__main__":
+            code = "import cuda.bench.results, cuda.other; print(cuda.bench.__name__)"
+            subprocess.run([sys.executable, "-c", code], check=True)
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply_async(name).get(60))
+            cpu(lambda state: state.skip("enough"))
+    """
+    done = run(script, "-q", PYTHONPATH=str(tmp_path / "site"))
+    assert (done.returncode, done.stdout) == (0, "kernroof.bench\n" * 2)

@@ -112,10 +112,11 @@ def test_a_failed_save_keeps_the_old_checkpoint(tmp_path, monkeypatch):
     simulation(1).save_all(path)
     old = path.read_bytes()
 
-    def full_disk(_):
+    def full_disk(member, *_, **__):
+        member.write(b"a part")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("os.fsync", full_disk)
+    monkeypatch.setattr("numpy.lib.format.write_array", full_disk)
     with pytest.raises(OSError, match=r"No space.*state\.npz"):
         simulation(2).save_all(path)
     assert path.read_bytes() == old and list(tmp_path.iterdir()) == [path]

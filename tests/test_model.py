@@ -133,8 +133,8 @@ def test_the_benchmark_stands_beside_the_prediction(model, tmp_path):
         ("-D . 50 --store x.pickle", "use --json"),
         ("-D . 50 --kernel-description", "write the loops in C"),
         ("-D . 50 --pointer-increment manual", "the bytes that the compiled loop advances"),
-        ("-D . 50 --json loop.c", "would be overwritten"),
-        ("-D . 50 --standalone loop", "would be overwritten"),
+        ("-D . 50 --json loop.c", "would overwrite the source"),
+        ("-D . 50 --standalone loop", "would overwrite the source"),
         ("-D . 5x", "is no size"),
     ],
 )

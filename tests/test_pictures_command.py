@@ -80,7 +80,7 @@ def test_a_page_that_is_drawn_later_is_the_one_that_the_command_wrote(job, chart
         ("analyze script.py --html new --json ./new", "--html would overwrite the file of --json"),
         ("analyze script.py --html absent/page.html", "give --html another file"),
         ("compare old.json old.json --html old.json", "--html would overwrite the results"),
-        ("model loop.c -D . 9 --html loop.c", "would be overwritten"),
+        ("model loop.c -D . 9 --html loop.c", "--html would overwrite the source"),
         ("probe -m machine.json --html machine.json", "--html would overwrite the machine file"),
         ("copy --csv new --html new", "--html would overwrite the file of --csv"),
         ("draw machine.json", "--html <FILE>|--svg <FILE>|--list"),

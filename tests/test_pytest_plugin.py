@@ -70,18 +70,18 @@ def test_measurements_of_passing_tests_are_saved_for_compare(run, tmp_path, capf
     assert "run: test_it.py::test_good #2\n" in capfd.readouterr().out
 
 
-def test_a_crash_keeps_what_was_measured_and_nothing_of_an_earlier_run(run):
+def test_a_crash_keeps_what_was_measured(run):
     crash = "\ndef test_crash(): import os; os._exit(9)"
     result = run("def test_first(kernroof_measure): kernroof_measure(int, samples=3)" + crash)
     assert (result.returncode, list(result.records)) == (9, ["test_first"])
     assert list(run(crash, "--collect-only").records) == ["test_first"]
-    assert run(crash).records == {}
+    assert list(run(crash).records) == ["test_first"]
 
 
 def test_a_file_that_cannot_be_written_stops_the_run_before_it_starts(run):
     result = run("def test_it(): pass", "--kernroof-json=test_it.py/run.json")
     assert result.returncode == pytest.ExitCode.USAGE_ERROR
-    assert "run.json cannot be written" in result.stderr
+    assert 'run.json" cannot be written' in result.stderr
 
 
 def test_pytest_benchmark_works_beside_it(run):

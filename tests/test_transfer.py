@@ -45,11 +45,14 @@ def sweep(**choices):
 
 @pytest.mark.parametrize("flags", ["--json old", "--csv old", "--mem-type pinned --copy-size 1,2"])
 def test_without_a_gpu_the_command_says_so_and_leaves_files_alone(flags, tmp_path):
-    (tmp_path / "old").write_text("kept")
+    earlier = '{"format": 1, "results": [{"bytes": 8, "copy_ns": 9}]}'
+    if "csv" in flags:
+        earlier = "hostname,device_codename,mem_type,page_type\n"
+    (tmp_path / "old").write_text(earlier)
     done = copy(flags, tmp_path, **NO_GPU)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("error: ") and "NVIDIA driver" in done.stderr
-    assert (tmp_path / "old").read_text() == "kept"
+    assert (tmp_path / "old").read_text() == earlier
 
 
 @pytest.mark.parametrize(
@@ -61,7 +64,7 @@ def test_without_a_gpu_the_command_says_so_and_leaves_files_alone(flags, tmp_pat
         ("--repeat 0", "at least one repeat"),
         ("--mem-type System --page-type Huge2MB", "applies only to Numa and NumaPinned"),
         ("--peer-id 1", "applies only to Device"),
-        ("--csv - --json -", "--json would overwrite the file of --csv"),
+        ("--csv - --json -", "cannot both go to standard output"),
         ("--json absent/out.json", "give --json another file"),
     ],
 )

@@ -12,6 +12,7 @@ __all__ = [
     "BenchState",
     "BoundKernel",
     "Comparison",
+    "Draft",
     "DtypeError",
     "Kernel",
     "KernelConstraintsError",
@@ -20,6 +21,7 @@ __all__ = [
     "MeasurementWarning",
     "NVBenchRuntimeError",
     "Page",
+    "RecordFile",
     "Recorder",
     "Timer",
     "__version__",
@@ -36,7 +38,6 @@ __all__ = [
     "repeat",
     "run_benchmarks",
     "run_command",
-    "save_records",
     "transfer_summary",
     "transfer_sweep",
 ]
@@ -178,7 +179,23 @@ class Recorder:
     def __new__(cls, folder: Path, /) -> Self: ...
     def record(self, name: str, measurement: Measurement, device: object, /) -> str: ...
 
-def save_records(path: Path, records: Sequence[str], /) -> None: ...
+@final
+class RecordFile:
+    def __new__(cls, path: Path, /) -> Self: ...
+    def save(
+        self, records: Sequence[str], failures: Sequence[tuple[str, str]], /, *, is_last: bool
+    ) -> str | None: ...
+
+@final
+class Draft:
+    @staticmethod
+    def of_checkpoint(path: str | PathLike[str], /, *, is_of_pystencils: bool) -> Draft: ...
+    @staticmethod
+    def of_vtk_image(path: str | PathLike[str], /) -> Draft: ...
+    def fileno(self) -> int: ...
+    def finish(self) -> None: ...
+    def close(self) -> None: ...
+
 def interleave(
     old: Callable[[], object],
     new: Callable[[], object],

@@ -1,8 +1,5 @@
 //! Why a suite, or a request of one of its benchmarks, was refused.
 
-use std::io;
-use std::path::PathBuf;
-
 use crate::Kind;
 use crate::plan::MOST_STATES;
 
@@ -91,11 +88,8 @@ pub enum Error {
     #[error("--jsonbin writes sample files beside the JSON file: give it a path, or use --json")]
     SamplesToStream,
 
-    #[error("{0:?} is the script, or is named for two outputs: give each output its own file")]
-    PathInUse(PathBuf),
-
-    #[error("the results cannot be written to {path:?} ({reason}): give another destination")]
-    Write { path: PathBuf, reason: io::Error },
+    #[error(transparent)]
+    Output(#[from] kernroof_host::Refusal),
 
     #[error(transparent)]
     Cuda(#[from] kernroof_cuda::Error),

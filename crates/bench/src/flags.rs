@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, Command};
 
 use crate::criterion::PARAMETERS;
 use crate::error::listed;
-use crate::report::{Destination, Format, Output};
+use crate::report::Format;
 use crate::specification::{self, AxisSpecification};
 use crate::{Benchmark, Error, Value};
 
@@ -64,7 +64,7 @@ const FLAGS: [(&str, &[Flag]); 5] = [
         ("batch-target-time", None, &[], Some("SECONDS"), "Stop batches that are not steady by then [default: 0.5]"),
         ("throttle-threshold", None, &[], Some("PERCENT"), "Pause below this share of the GPU's clock rate; 0 is off [default: 75]"),
         ("throttle-recovery-delay", None, &[], Some("SECONDS"), "The length of that pause [default: 0.05]"),
-        ("profile", None, &[], None, "Launch each state once, for a profiler such as Nsight"),
+        ("profile", None, &[], None, "Warm up, then launch each state once for a profiler such as Nsight"),
     ]),
     (STOPPING, &[
         ("min-samples", None, &[], Some("COUNT"), "Take this many samples at least [default: 10]"),
@@ -83,7 +83,8 @@ pub(crate) struct Request {
     pub(crate) job: Job,
     /// Each with its position among the registered ones.
     pub(crate) benchmarks: Vec<(usize, Benchmark)>,
-    pub(crate) outputs: Vec<Output>,
+    /// Each with its destination, as it was written.
+    pub(crate) outputs: Vec<(Format, String)>,
     pub(crate) is_quiet: bool,
     pub(crate) has_color: bool,
 }
@@ -182,13 +183,7 @@ pub(crate) fn parse(registered: &[Benchmark], arguments: &[String]) -> Result<Re
     let flags = in_order(arguments)?;
     let (mut for_all, mut chosen) = (Vec::new(), Vec::<(usize, Vec<_>)>::new());
     for (name, value) in &flags {
-        let mut write = |format| {
-            let destination = Destination::named(value);
-            request.outputs.push(Output {
-                format,
-                destination,
-            });
-        };
+        let mut write = |format| request.outputs.push((format, value.clone()));
         match name.as_str() {
             "markdown" => write(Format::Markdown),
             "csv" => write(Format::Csv),

@@ -18,7 +18,7 @@ pub use error::{Fault, ReadError};
 pub use interleave::{Basis, Doubt, Interleaved, interleave};
 pub use matching::{Comparison, Mismatch, Row, Rules, Side, Unmatched, compare};
 pub use read::{Folder, decode, read, strict_json};
-pub use record::{Record, document};
+pub use record::{Failure, Record, document, document_with_failures};
 pub use results::{Kind, Origin, Results};
 
 /// The smallest change that matters unless the user names another, as a fraction.

@@ -2,7 +2,7 @@
 
 use kernroof_timing::{Measurement, Provenance};
 use kernroof_units::Seconds;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) const FORMAT: u64 = 1;
 
@@ -30,16 +30,33 @@ impl Record {
     }
 }
 
+/// A test, or a file of tests, that failed and so has no records.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// How the names of its records would have started.
+    pub name: String,
+    /// One line.
+    pub reason: String,
+}
+
 /// The JSON document that holds `records`, which are [`Record`]s or their JSON.
 pub fn document<R: Serialize>(records: &[R]) -> String {
+    document_with_failures(records, &[])
+}
+
+/// As [`document`], with the tests that `failed`.
+pub fn document_with_failures<R: Serialize>(records: &[R], failed: &[Failure]) -> String {
     #[derive(Serialize)]
     struct Document<'a, R> {
         format: u64,
         results: &'a [R],
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        failed: &'a [Failure],
     }
     let document = Document {
         format: FORMAT,
         results: records,
+        failed,
     };
     serde_json::to_string_pretty(&document).expect("every key is a string") + "\n"
 }

@@ -13,6 +13,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+#[doc(hidden)]
+pub use kernroof_pictures::kinds;
 pub use kernroof_pictures::{Error, Page};
 
 /// Drawing takes about ten times the memory of the text.

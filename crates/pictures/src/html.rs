@@ -15,6 +15,7 @@ const OWN_PAGE: &str = "\
     @media screen and (prefers-color-scheme:dark){body{color:#e4e7eb;background:#14171c}}";
 /// The browser refuses to fetch or run anything, whatever a name holds.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+pub(crate) const FOOTER: &str = "Drawn by kernroof ";
 const NOT_IN_A_URL: &AsciiSet = &CONTROLS.add(b'%').add(b'#').add(b'"').add(b'<').add(b'>');
 
 pub(crate) fn document(page: &Page) -> String {
@@ -33,7 +34,7 @@ pub(crate) fn document(page: &Page) -> String {
                 main.kernroof {
                     (heading(page))
                     @for it in &page.sections { (section(it, &|block| self::block(block, Some(it)))) }
-                    footer { "Drawn by kernroof " (env!("CARGO_PKG_VERSION")) }
+                    footer { (FOOTER) (env!("CARGO_PKG_VERSION")) }
                 }
             }
         }

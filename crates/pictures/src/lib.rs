@@ -9,6 +9,7 @@ mod chart;
 mod error;
 mod figures;
 mod html;
+pub mod kinds;
 mod page;
 mod pages;
 mod read;

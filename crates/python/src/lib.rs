@@ -11,6 +11,7 @@ mod kernel;
 mod measure;
 mod model;
 mod options;
+mod outputs;
 mod pictures;
 mod probe;
 mod profile;
@@ -36,6 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     measure::register(module)?;
     transfer::register(module)?;
     model::register(module)?;
+    outputs::register(module)?;
     pictures::register(module)?;
     probe::register(module)?;
     profile::register(module)?;

@@ -3,11 +3,13 @@
 use std::io;
 use std::path::PathBuf;
 
-use kernroof::pictures::{self, ReadError, Results};
-use kernroof_toolchain::write_atomically;
+use kernroof::pictures::{self, ReadError, Results, kinds};
+use kernroof_host::Kind;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+
+use crate::outputs::{from_output, only_output};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Page>()?;
@@ -43,15 +45,17 @@ fn refusal(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
 }
 
-fn saved(text: String, path: Option<PathBuf>) -> PyResult<Option<String>> {
+fn saved(
+    method: &'static str,
+    kind: Kind,
+    text: String,
+    path: Option<PathBuf>,
+) -> PyResult<Option<String>> {
     let Some(path) = path else {
         return Ok(Some(text));
     };
-    let named =
-        |it: io::Error| io::Error::new(it.kind(), format!("{path:?} cannot be written: {it}"));
-    Ok(write_atomically(&path, text)
-        .map(|()| None)
-        .map_err(named)?)
+    let output = only_output(method, &path, kind)?;
+    output.write(text).map(|()| None).map_err(from_output)
 }
 
 /// Results as charts. It shows itself in a notebook.
@@ -82,7 +86,7 @@ impl Page {
     /// Writes the whole page, which needs no network. Without a path, returns it.
     #[pyo3(signature = (path=None))]
     pub fn to_html(&self, path: Option<PathBuf>) -> PyResult<Option<String>> {
-        saved(self.inner.to_html(), path)
+        saved("to_html", kinds::PAGE, self.inner.to_html(), path)
     }
 
     /// Writes the chart of this name, or else the first. Without a path, returns it.
@@ -90,7 +94,8 @@ impl Page {
     pub fn to_svg(&self, path: Option<PathBuf>, chart: Option<&str>) -> PyResult<Option<String>> {
         let named = path.as_deref().map_or(Ok(()), pictures::check_svg_name);
         named.map_err(refusal)?;
-        saved(self.inner.to_svg(chart).map_err(refusal)?, path)
+        let svg = self.inner.to_svg(chart).map_err(refusal)?;
+        saved("to_svg", kinds::CHART, svg, path)
     }
 
     pub fn _repr_html_(&self) -> String {

@@ -285,8 +285,9 @@ const SOURCE_FILE: &str = "kernel.c";
 const LONGEST_LOG: usize = 4000;
 
 fn scratch_with(source: &str, parent: &Path) -> io::Result<TempDir> {
+    kernroof_host::clear_litter(parent);
     let folder = tempfile::Builder::new()
-        .prefix("kernroof-")
+        .prefix(&kernroof_host::scratch_prefix())
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
         .tempdir_in(parent)?;
     fs::write(folder.path().join(SOURCE_FILE), source)?;

@@ -10,14 +10,13 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use kernroof_host::Draft;
 use sha2::{Digest, Sha256};
-
-use crate::atomic_file::{UNFINISHED, write_beside};
 
 const SHARDS: u8 = 64;
 const SHARD_BYTES: u64 = 8 << 20;
@@ -25,8 +24,6 @@ const SHARD_BYTES: u64 = 8 << 20;
 const SMALLEST_CHARGE: u64 = 32 << 10;
 /// A hit renews an entry's time only this often, so that most hits write nothing.
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
-/// An unfinished file of this age was left by a process that died.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 const HASH_BYTES: usize = 32;
 
 /// Where the cache lives: `KERNROOF_CACHE_DIR`, else `kernroof` in `XDG_CACHE_HOME` or `~/.cache`,
@@ -118,7 +115,9 @@ impl Cache {
         let (shard, path) = (self.shard_of(key), self.path_of(key));
         create_private(&shard)?;
         let entry = [&key.with(contents).0, contents].concat();
-        write_beside(&path, &entry, 0o600)?.persist(&path)?;
+        let draft = Draft::new(&path, 0o600)?;
+        draft.file().write_all(&entry)?;
+        draft.put_in_place()?;
         self.evict(&shard, &path)
     }
 
@@ -158,8 +157,6 @@ impl Cache {
             if name.len() == 2 * HASH_BYTES && name.iter().all(u8::is_ascii_hexdigit) {
                 let charge = metadata.len().max(SMALLEST_CHARGE);
                 entries.push((path != newest, age(&metadata), charge, path));
-            } else if name.starts_with(UNFINISHED.as_bytes()) && age(&metadata) > ABANDONED_AFTER {
-                let _ = fs::remove_file(path);
             }
         }
         entries.sort();
@@ -260,19 +257,16 @@ mod tests {
             cache.put(&key, b"").unwrap();
             backdate(&cache.path_of(&key), hours);
         }
-        let [foreign, abandoned] = ["notes", ".kernroof-x"].map(|name| {
-            let path = cache.shard_of(&new).join(name);
-            fs::write(&path, "").unwrap();
-            backdate(&path, 99);
-            path
-        });
+        let foreign = cache.shard_of(&new).join("notes");
+        fs::write(&foreign, "").unwrap();
+        backdate(&foreign, 99);
 
         cache.get(&used).unwrap();
         cache.put(&new, b"").unwrap();
 
         let kept = [used, unused, new].map(|key| cache.get(&key).is_some());
         assert_eq!(kept, [true, false, true]);
-        assert!(foreign.exists() && !abandoned.exists());
+        assert!(foreign.exists());
     }
 
     #[test]

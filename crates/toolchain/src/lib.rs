@@ -4,7 +4,6 @@
 //! reassociation, no flushing to zero. The cache only ever saves time: when it is damaged, full or
 //! out of reach, the answer is the same.
 
-mod atomic_file;
 mod bounded_file;
 mod c_compiler;
 mod cache;
@@ -15,7 +14,6 @@ mod host;
 mod mca;
 mod shared_library;
 
-pub use atomic_file::write_atomically;
 pub use bounded_file::read_at_most;
 pub use c_compiler::{CCompiler, compile_c};
 pub use cache::{Cache, Key, cache_directory};

@@ -44,8 +44,13 @@ impl SharedLibrary {
     }
 
     fn load_from_file(image: &[u8]) -> io::Result<Self> {
+        kernroof_host::clear_litter(&std::env::temp_dir());
         let mut file = tempfile::Builder::new()
-            .prefix(&format!("kernroof-{}-", serial_number()))
+            .prefix(&format!(
+                "{}{}-",
+                kernroof_host::scratch_prefix(),
+                serial_number()
+            ))
             .suffix(".so")
             .tempfile()?;
         file.write_all(image)?;

@@ -1,9 +1,11 @@
 """`kernroof bench`: runs a script for which `cuda.bench` is `kernroof.bench`."""
 
 import importlib
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
+from pathlib import Path
 from types import TracebackType
 
 from kernroof import _native, _script, bench
@@ -12,7 +14,8 @@ from kernroof.bench._suite import run_all_benchmarks, suite
 
 def run(script: str, arguments: list[str]) -> _script.Ending:
     """Runs the script once, and then its benchmarks if it has not run them itself."""
-    _stand_in_for_cuda_bench()
+    stand_in_for_cuda_bench()
+    _pass_on_to_children()
     show_traceback, refusals = sys.excepthook, []
 
     def show(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
@@ -37,7 +40,15 @@ def run(script: str, arguments: list[str]) -> _script.Ending:
     return "invalid" if refusals else ending
 
 
-def _stand_in_for_cuda_bench() -> None:
+def _pass_on_to_children() -> None:
+    """A new interpreter inherits the environment, and one of multiprocessing's also `sys.path`."""
+    folder = str(Path(__file__).with_name("_children"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+    # The first entry is the script's folder.
+    sys.path.insert(1, folder)
+
+
+def stand_in_for_cuda_bench() -> None:
     """Leaves the rest of the namespace, such as cuda.core, as it is."""
     try:
         cuda = importlib.import_module("cuda")

@@ -1,11 +1,17 @@
 //! All states in one table, with NVBench's columns and unrounded numbers.
 
+use kernroof_host::Kind;
 use kernroof_units::text::inert;
 
 use super::table::Table;
 use crate::plan::Plan;
 use crate::summary::Hint;
 use crate::{State, Value};
+
+pub(super) const KIND: Kind = Kind {
+    name: "a CSV file of a suite",
+    recognises: |file| file.head().starts_with("Benchmark,Device,Device Name,"),
+};
 
 pub(super) fn document(plan: &Plan) -> String {
     let mut table = Table::default();

@@ -1,5 +1,6 @@
 //! NVBench's Markdown: the GPUs, the log in a fence, and a table for each benchmark and GPU.
 
+use kernroof_host::Kind;
 use kernroof_units::text::{counted, printable};
 
 use super::table::Table;
@@ -7,6 +8,17 @@ use crate::State;
 use crate::gpu::Gpu;
 use crate::plan::Plan;
 use crate::summary::{Hint, Summary};
+
+pub(super) const KIND: Kind = Kind {
+    name: "the Markdown of a suite",
+    recognises: |file| {
+        let is_start = |start| file.head().starts_with(start);
+        ["# Devices\n\n## [", "# Log\n\n```\n"]
+            .into_iter()
+            .any(is_start)
+            && file.whole().contains("```\n\n# Benchmark Results\n")
+    },
+};
 
 /// All that comes before the lines of the log.
 pub(super) fn opening(plan: &Plan) -> String {

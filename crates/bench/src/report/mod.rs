@@ -1,11 +1,10 @@
 //! Telling the user what happens, and keeping the files up to date.
 //!
-//! Files are replaced whole, at the start and after each state, so that they are valid and current
-//! whenever the process dies. Markdown goes to a stream piece by piece for the same reason.
+//! Files are replaced whole after each state, from the first that was measured, so that they are valid
+//! and current whenever the process dies. Markdown goes to a stream piece by piece for the same reason.
 //! Progress, warnings and errors go to standard error, unless the log already shows there.
 
 mod csv;
-mod destination;
 mod json;
 mod log;
 mod markdown;
@@ -14,16 +13,15 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
 use kernroof_cuda::Device;
-use kernroof_pictures::Page;
+use kernroof_host::{Files, Kind, Output as Destination};
+use kernroof_pictures::{Page, kinds};
 use kernroof_timing::Provenance;
 use kernroof_units::text::printable;
 
-pub(crate) use self::destination::Destination;
 use self::json::Meta;
 pub(crate) use self::log::{Level, Line};
 use self::samples::SampleFiles;
@@ -45,15 +43,50 @@ pub(crate) enum Format {
     Html,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Output {
-    pub(crate) format: Format,
-    pub(crate) destination: Destination,
+impl Format {
+    fn flag(self) -> &'static str {
+        match self {
+            Self::Markdown => "--md",
+            Self::Csv => "--csv",
+            Self::Json => "--json",
+            Self::JsonWithSamples => "--jsonbin",
+            Self::Html => "--html",
+        }
+    }
+
+    fn kind(self) -> Kind {
+        match self {
+            Self::Markdown => markdown::KIND,
+            Self::Csv => csv::KIND,
+            Self::Json | Self::JsonWithSamples => kinds::SUITE,
+            Self::Html => kinds::PAGE,
+        }
+    }
+}
+
+struct Output {
+    format: Format,
+    destination: Destination,
 }
 
 impl Output {
+    fn new(files: &mut Files, format: Format, name: &str) -> Result<Self, Error> {
+        let destination = match name {
+            "stdout" | "-" => Destination::standard_output(),
+            "stderr" => Destination::standard_error(),
+            _ => files.output(format.flag(), Path::new(name), format.kind())?,
+        };
+        if format == Format::JsonWithSamples && !destination.is_replaceable() {
+            return Err(Error::SamplesToStream);
+        }
+        Ok(Self {
+            format,
+            destination,
+        })
+    }
+
     fn is_live(&self) -> bool {
-        self.format == Format::Markdown && self.destination.path().is_none()
+        self.format == Format::Markdown && !self.destination.is_replaceable()
     }
 }
 
@@ -67,12 +100,13 @@ pub(crate) fn inform(
         let meta = Meta::new(argv, Provenance::collect(None, Path::new(".")));
         json::document(&meta, &plan, None)
     };
-    Destination::Stdout.write(match job {
+    let text = match job {
         Job::Print(text) => text,
         Job::ListBenchmarksAsJson => as_json(Plan::outline(benchmarks)),
         Job::ListDevicesAsJson => as_json(Plan::outline(Vec::new())),
         Job::List | Job::Run => markdown::list(&Plan::outline(benchmarks)),
-    })
+    };
+    Ok(Destination::standard_output().write(text)?)
 }
 
 pub(crate) struct Reporter {
@@ -84,25 +118,31 @@ pub(crate) struct Reporter {
     has_color: bool,
     log_is_seen_with_errors: bool,
     next_save: Instant,
+    /// Whether a state has been measured.
+    has_result: bool,
     /// The first write that failed and cannot be made up for.
     loss: Option<Error>,
 }
 
 impl Reporter {
-    /// Writes every file once, so that a bad path is found before anything is measured.
+    /// A bad path is found here, before anything is measured.
     pub(crate) fn start(
         request: Request,
         argv: &[String],
         program: Option<&str>,
         plan: &Plan,
     ) -> Result<Self, Error> {
-        let mut outputs = request.outputs;
-        check(&outputs, program)?;
-        let has_stdout = (outputs.iter()).any(|it| it.destination == Destination::Stdout);
+        let mut files = Files::default()
+            .making_folders()
+            .reading("the script", program.map(Path::new));
+        let outputs = request.outputs.iter();
+        let outputs = outputs.map(|(format, name)| Output::new(&mut files, *format, name));
+        let mut outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
+        let has_stdout = (outputs.iter()).any(|output| output.destination.is_standard_output());
         if !has_stdout && !request.is_quiet {
             outputs.push(Output {
                 format: Format::Markdown,
-                destination: Destination::Stdout,
+                destination: Destination::standard_output(),
             });
         }
         let gpu = (plan.gpus.keys().next()).and_then(|&id| Device::get(id).ok());
@@ -115,12 +155,16 @@ impl Reporter {
             samples: SampleFiles::default(),
             is_quiet: request.is_quiet,
             has_color: request.has_color,
-            log_is_seen_with_errors: live.any(|it| it.destination.is_seen_with_errors()),
+            log_is_seen_with_errors: live.any(|output| {
+                output
+                    .destination
+                    .is_seen_with(&Destination::standard_error())
+            }),
             next_save: Instant::now(),
+            has_result: false,
             loss: None,
             outputs,
         };
-        reporter.write(plan, |output| output.destination.is_replaceable())?;
         reporter.write_live(&markdown::opening(plan));
         Ok(reporter)
     }
@@ -143,23 +187,28 @@ impl Reporter {
             Level::Fail => format!("error: {text}\n"),
             _ => String::new(),
         };
-        let _ = Destination::Stderr.write(message + &line.details);
+        let _ = Destination::standard_error().write(message + &line.details);
     }
 
     /// Takes a finished state's log and samples, so that memory does not grow with them.
     pub(crate) fn take_from(&mut self, state: &mut State) {
+        self.has_result |= state.timer.is_some() && state.skip_reason().is_none();
         let description = state.description();
         for line in std::mem::take(&mut state.log) {
             self.log(Some(&description), line);
         }
         let outputs = self.outputs.iter();
         let wanted = outputs.filter(|output| output.format == Format::JsonWithSamples);
-        let paths = Vec::from_iter(wanted.filter_map(|output| output.destination.path()));
-        let written = self.samples.add(state.samples.take(), &paths);
+        let paths = Vec::from_iter(wanted.filter_map(|output| output.destination.file()));
+        let samples = state.samples.take().filter(|_| self.has_result);
+        let written = self.samples.add(samples, &paths);
         self.loss = self.loss.take().or(written.err());
     }
 
     pub(crate) fn save_progress(&mut self, plan: &Plan) {
+        if !self.has_result {
+            return;
+        }
         let start = Instant::now();
         // The last write tries again, and reports the error if it is still there.
         if start >= self.next_save {
@@ -180,14 +229,17 @@ impl Reporter {
 
     fn write_live(&mut self, text: &str) {
         for output in self.outputs.iter().filter(|output| output.is_live()) {
-            self.loss = self.loss.take().or(output.destination.write(text).err());
+            self.loss = self
+                .loss
+                .take()
+                .or(output.destination.write(text).err().map(Error::from));
         }
     }
 
     /// Tries every one of the chosen outputs, even after one has failed.
     fn write(&self, plan: &Plan, is_chosen: fn(&Output) -> bool) -> Result<(), Error> {
         let write = |output: &Output| {
-            output.destination.write(match output.format {
+            let text = match output.format {
                 Format::Markdown => markdown::opening(plan) + &self.log + &markdown::closing(plan),
                 Format::Csv => csv::document(plan),
                 Format::Json => json::document(&self.meta, plan, None),
@@ -196,28 +248,18 @@ impl Reporter {
                     page.expect("any suite can be drawn").to_html()
                 }
                 Format::JsonWithSamples => {
-                    let samples = output.destination.path().map(|path| (&self.samples, path));
+                    let samples = output.destination.file().map(|path| (&self.samples, path));
                     json::document(&self.meta, plan, samples)
                 }
-            })
+            };
+            if self.has_result {
+                output.destination.write(text)?;
+            } else if let Some(warning) = output.destination.write_without_result(text)? {
+                let _ = Destination::standard_error().write(format!("warning: {warning}\n"));
+            }
+            Ok(())
         };
         let chosen = self.outputs.iter().filter(|output| is_chosen(output));
         Vec::from_iter(chosen.map(write)).into_iter().collect()
     }
-}
-
-fn check(outputs: &[Output], program: Option<&str>) -> Result<(), Error> {
-    let resolved = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let mut taken = Vec::from_iter(program.map(|program| resolved(Path::new(program))));
-    for output in outputs {
-        match (output.destination.path()).filter(|_| output.destination.is_replaceable()) {
-            Some(path) if taken.contains(&resolved(path)) => {
-                return Err(Error::PathInUse(path.into()));
-            }
-            Some(path) => taken.push(resolved(path)),
-            None if output.format == Format::JsonWithSamples => return Err(Error::SamplesToStream),
-            None => {}
-        }
-    }
-    Ok(())
 }

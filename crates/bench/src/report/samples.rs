@@ -5,9 +5,16 @@
 
 use std::path::Path;
 
-use super::Destination;
+use kernroof_host::{Files, Kind};
+
 use crate::Error;
 use crate::trial::Samples;
+
+/// They have no header to tell them by, but their folder is named after the JSON file.
+const KIND: Kind = Kind {
+    name: "a file of samples",
+    recognises: |file| file.length() % 4 == 0,
+};
 
 /// One file, as a state's summary names it.
 pub(super) struct SampleFile {
@@ -73,7 +80,9 @@ impl SampleFiles {
             };
             let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
             for json in jsons {
-                Destination::File(json.with_file_name(file.name(json))).write(&bytes)?;
+                let path = json.with_file_name(file.name(json));
+                let mut files = Files::default().making_folders();
+                files.output("--jsonbin", &path, KIND)?.write(&bytes)?;
             }
             self.0[number].push(file);
         }

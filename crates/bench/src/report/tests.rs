@@ -1,5 +1,6 @@
 //! The formats, held against a run of NVBench itself: its samples should give its files.
 
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 

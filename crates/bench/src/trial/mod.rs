@@ -78,12 +78,17 @@ impl Trial {
     pub fn run<W: Workload>(&self, launcher: &mut W) -> Result<Record, Error<W::Error>> {
         let _current = self.context().map(Context::enter).transpose()?;
         let mut phases = Phases::new(self.gpu.clone(), self.elements, self.bytes);
+        if self.settings.profile {
+            // What compiles, loads and allocates is no part of the profile.
+            self.warm_up(launcher, self.settings.cold_warmup_runs)?;
+        }
         if self.settings.run_once || self.settings.profile {
             let (once, wall) = timed(|| self.run_once(launcher))?;
             phases.single_launches(&once, &once.samples, wall);
             return Ok(phases.record);
         }
-        self.warm_up(launcher)?;
+        // The engine makes one launch of its own.
+        self.warm_up(launcher, self.settings.cold_warmup_runs - 1)?;
         if let Some(reason) = self.reason_to_skip(launcher)? {
             phases.record.skip_reason = Some(reason);
             return Ok(phases.record);
@@ -172,12 +177,8 @@ impl Trial {
         outcome.and_then(|measurement| Ok(stopped.map(|()| measurement)?))
     }
 
-    /// The launches that were asked for, less the one that the engine always makes.
-    fn warm_up<W: Workload>(&self, launcher: &mut W) -> Result<(), Error<W::Error>> {
-        let (runs, limit) = (
-            self.settings.cold_warmup_runs - 1,
-            self.settings.cold_max_warmup_walltime,
-        );
+    fn warm_up<W: Workload>(&self, launcher: &mut W, runs: usize) -> Result<(), Error<W::Error>> {
+        let limit = self.settings.cold_max_warmup_walltime;
         let options = Options {
             rule: Rule::Count(runs),
             budget: if limit.0 > 0.0 {

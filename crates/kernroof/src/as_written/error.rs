@@ -1,7 +1,6 @@
 //! Why loops cannot be compiled, analysed or run.
 
 use std::io;
-use std::path::PathBuf;
 
 use kernroof_model::in_core::ChoiceError;
 use kernroof_units::Bytes;
@@ -45,8 +44,8 @@ pub enum Error {
     #[error(transparent)]
     Choice(#[from] ChoiceError),
 
-    #[error("{0:?} cannot be written ({1}): name another folder")]
-    Unwritable(PathBuf, io::Error),
+    #[error(transparent)]
+    Output(#[from] kernroof_host::Refusal),
 
     #[error(
         "the benchmark cannot be built with LIKWID: install it, or set LIKWID_INCLUDE and LIKWID_LIB to its -I and -L flags ({0})"

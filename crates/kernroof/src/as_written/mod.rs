@@ -21,5 +21,5 @@ pub(crate) use data::Data;
 pub(crate) use error::Error;
 pub(crate) use in_core::{AsmBlock, InCoreOptions, Tool, in_core};
 pub(crate) use run::{Run, RunOptions, run};
-pub(crate) use standalone::standalone;
+pub(crate) use standalone::{standalone, standalone_outputs};
 pub(crate) use values::Values;

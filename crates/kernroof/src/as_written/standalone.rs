@@ -1,17 +1,48 @@
 //! A benchmark of the loops as one C file and its program, for other tools and other computers.
 
+use std::env;
 use std::fmt::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use kernroof_cfront::Loops;
+use kernroof_host::{Files, Kind, Output};
 use kernroof_ir::{Constant, Type};
-use kernroof_toolchain::{CCompiler, Cache, write_atomically};
+use kernroof_toolchain::{CCompiler, Cache};
 
 use super::data::lay_out;
 use super::values::{PERIOD, index_cycle};
 use super::{Build, Error, Values};
+
+const SOURCE: Kind = Kind {
+    name: "the source of a standalone benchmark",
+    recognises: |file| {
+        let head = file.head();
+        head.starts_with("/* Build with: ")
+            && head.contains("/* A benchmark of the loops at the end")
+    },
+};
+
+const PROGRAM: Kind = Kind {
+    name: "a standalone benchmark",
+    recognises: |file| {
+        file.head().starts_with("\x7fELF") && file.whole().contains("s per call, over %ld calls")
+    },
+};
+
+fn source_of(program: &Path) -> PathBuf {
+    let mut path = program.as_os_str().to_owned();
+    path.push(".c");
+    path.into()
+}
+
+/// Where the source and the program go.
+pub fn standalone_outputs(files: Files, program: &Path) -> Result<[Output; 2], Error> {
+    let mut files = files.making_folders();
+    Ok([
+        files.output("--standalone", &source_of(program), SOURCE)?,
+        files.output("--standalone", program, PROGRAM)?,
+    ])
+}
 
 /// Writes `program` with `.c` added, builds `program` from it, and returns the source's path. With
 /// several `cores`, OpenMP pragmas count. The arrays lie and start as those of [`super::run`] do.
@@ -48,16 +79,8 @@ pub fn standalone(
     let main = include_str!("main.c").replace("@DATA@", &data(loops, values));
     let source = format!("/* Build with: {command} -lm */\n{main}{text}");
 
-    let mut path = program.as_os_str().to_owned();
-    path.push(".c");
-    let path = PathBuf::from(path);
-    let unwritable = |path: &Path| {
-        let path = path.to_owned();
-        move |reason| Error::Unwritable(path, reason)
-    };
-    let folder = program.parent().unwrap_or(Path::new(""));
-    fs::create_dir_all(folder).map_err(unwritable(folder))?;
-    write_atomically(&path, source.as_bytes()).map_err(unwritable(&path))?;
+    let [source_file, program_file] = standalone_outputs(Files::default(), program)?;
+    source_file.write(&source)?;
     let image = build
         .compiler
         .program(&source, &flags, &libraries, &Cache::open());
@@ -65,9 +88,8 @@ pub fn standalone(
         true => Error::NoLikwid(error),
         false => error.into(),
     })?;
-    write_atomically(program, &image).map_err(unwritable(program))?;
-    fs::set_permissions(program, fs::Permissions::from_mode(0o755)).map_err(unwritable(program))?;
-    Ok(path)
+    program_file.write_program(&image)?;
+    Ok(source_of(program))
 }
 
 /// The C that holds, fills, passes and checks the data. It has none of the user's names.

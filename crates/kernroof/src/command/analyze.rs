@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use clap::{Args, ValueEnum};
+use kernroof_host::Files;
+use kernroof_pictures::kinds;
 use kernroof_timing::Cache;
 
 use super::outputs::{self, Outputs};
@@ -133,8 +135,11 @@ fn try_run(
         (script, _, machine) => (script, machine.as_deref()),
     };
     script.map(check_script).transpose()?;
-    let inputs = [("the script", script), ("the machine file", machine)];
-    let outputs = Outputs::new(flags.json.as_deref(), flags.html.as_deref(), &inputs)?;
+    let mut files = Files::default()
+        .reading("the script", script)
+        .reading("the machine file", machine);
+    let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
+    let outputs = Outputs::new(&mut files, kinds::ANALYSES, json, html)?;
 
     let mut options = Options {
         cache: flags.cache.map(|state| match state {

@@ -47,8 +47,10 @@ pub(super) fn run(
 
     let (mut status, mut analyses) = (Status::from(ending), Vec::new());
     for case in log.cases {
-        job.outputs
-            .save_progress(|| document(&analyses, profile.as_ref()));
+        if !analyses.is_empty() || profile.is_some() {
+            job.outputs
+                .save_progress(|| document(&analyses, profile.as_ref()));
+        }
         let outcome = analyze_case(case, &job.options, runner, console);
         status = status.max(outcome.status);
         analyses.extend(outcome.analysis);
@@ -71,7 +73,12 @@ pub(super) fn run(
             log.overflow
         ));
     }
-    job.outputs.save(|| document(&analyses, profile.as_ref()))?;
+    if analyses.is_empty() && profile.is_none() {
+        job.outputs
+            .save_without_result(&document(&[], None), console)?;
+    } else {
+        job.outputs.save(|| document(&analyses, profile.as_ref()))?;
+    }
     match nothing {
         Some(nothing) if !has_stencils && ending == Ending::Finished => {
             Err(Refusal::NoKernel(nothing))

@@ -2,19 +2,20 @@
 //!
 //! Any flag that says what to measure asks for a sweep. Without one, the command gives a summary.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
+use kernroof_host::{Files, Kind, Output};
+use kernroof_pictures::kinds;
 use kernroof_transfer::{
-    CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType, Plan, Progress, Row,
+    CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType, Plan, Progress,
     parse_sizes, summary, sweep,
 };
 use serde::Serialize;
 
-use super::outputs::{self, Destination, File as OutputFile, is_standard_output};
+use super::outputs::{self, Outputs, named_or_printed};
 use super::{Console, Status};
 
 const EXAMPLES: &str = "\
@@ -26,6 +27,14 @@ Examples:
   kernroof copy --page-type Small,TransparentHuge --mem-location 0,1 --repeat 5
 
 Exit status: 0 done, 1 some case failed, 2 nothing could be measured.";
+
+const CSV: Kind = Kind {
+    name: "a CSV file of copies",
+    recognises: |file| {
+        file.head()
+            .starts_with("hostname,device_codename,mem_type,")
+    },
+};
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -93,10 +102,12 @@ pub(super) fn run(
     interrupted: impl FnMut() -> bool,
     console: &mut Console,
 ) -> Status {
-    let outcome = match flags.document().and(flags.page()) {
+    let outcome = match flags.destinations() {
         Err(refusal) => Err(refusal.into()),
-        _ if flags.choices == Choices::default() => summarize(flags, interrupted, console),
-        _ => run_sweep(flags, interrupted, console),
+        Ok(to) if flags.choices == Choices::default() => {
+            summarize(flags, &to, interrupted, console)
+        }
+        Ok(to) => run_sweep(flags, &to, interrupted, console),
     };
     outcome.unwrap_or_else(|refusal| match refusal {
         Refusal::Transfer(Error::Interrupted) => Status::Interrupted,
@@ -116,17 +127,24 @@ enum Refusal {
     #[error(transparent)]
     Output(#[from] outputs::Refusal),
 
-    #[error("the results cannot be written to {0:?} ({1}): give them another file")]
-    Unwritable(PathBuf, io::Error),
+    #[error(transparent)]
+    Csv(io::Error),
+}
+
+struct Destinations {
+    outputs: Outputs,
+    csv: Option<Output>,
+    shows_table: bool,
 }
 
 fn summarize(
     flags: &Flags,
+    to: &Destinations,
     interrupted: impl FnMut() -> bool,
     console: &mut Console,
 ) -> Result<Status, Refusal> {
     let summary = summary(flags.device_id, interrupted)?;
-    if flags.shows_table() && !summary.rates.is_empty() {
+    if to.shows_table && !summary.rates.is_empty() {
         console.result(&summary);
     }
     summary.warnings.iter().for_each(|it| console.warning(it));
@@ -136,29 +154,30 @@ fn summarize(
     }
     tally.has_results = !summary.rates.is_empty();
     if tally.has_results {
-        save(flags, &[summary], console)?;
+        to.outputs.save(|| document(&[summary]))?;
     }
     Ok(tally.status())
 }
 
 fn run_sweep(
     flags: &Flags,
+    to: &Destinations,
     mut interrupted: impl FnMut() -> bool,
     console: &mut Console,
 ) -> Result<Status, Refusal> {
     let (mut tally, mut rows) = (Tally::default(), Vec::new());
-    let (mut csv, mut heading, mut ending) = (None, Some(Medians::HEADING), Ok(()));
+    let mut csv = to.csv.as_ref().map(CsvWriter::new);
+    let (mut heading, mut ending) = (Some(Medians::HEADING), Ok(()));
     sweep(&flags.plan(), |progress| {
         match progress {
             Progress::Row(row) => {
                 tally.has_results = true;
-                if let Some(path) = &flags.choices.csv {
-                    let written = write_row(&mut csv, path, &row);
-                    ending = written.map_err(|reason| Refusal::Unwritable(path.clone(), reason));
+                if let Some(csv) = &mut csv {
+                    ending = csv.write(&row).map_err(Refusal::Csv);
                 }
-                rows.extend((flags.json.is_some() || flags.html.is_some()).then_some(row));
+                rows.extend(to.outputs.are_wanted().then_some(row));
             }
-            Progress::Finished(medians) if flags.shows_table() => {
+            Progress::Finished(medians) if to.shows_table => {
                 heading.take().inspect(|it| console.result(it));
                 console.result(medians);
             }
@@ -175,11 +194,11 @@ fn run_sweep(
         }
     })?;
     if tally.has_results {
-        save(flags, &rows, console)?;
+        to.outputs.save(|| document(&rows))?;
     }
     match ending {
         // A reader that has gone away, as `head` does, is no error.
-        Err(Refusal::Unwritable(_, reason)) if reason.kind() == io::ErrorKind::BrokenPipe => {}
+        Err(Refusal::Csv(reason)) if reason.kind() == io::ErrorKind::BrokenPipe => {}
         ending => ending?,
     }
     Ok(tally.status())
@@ -199,22 +218,16 @@ impl Flags {
         plan
     }
 
-    fn document(&self) -> Result<Option<Destination>, outputs::Refusal> {
-        let others = [("the file of --csv", self.choices.csv.as_deref())];
-        Destination::of("--json", self.json.as_deref(), &others)
-    }
-
-    fn page(&self) -> Result<Option<OutputFile>, outputs::Refusal> {
-        let others = [
-            ("the file of --json", self.json.as_deref()),
-            ("the file of --csv", self.choices.csv.as_deref()),
-        ];
-        OutputFile::of("--html", self.html.as_deref(), &others)
-    }
-
-    fn shows_table(&self) -> bool {
-        let mut files = self.choices.csv.iter().chain(&self.json);
-        !files.any(|path| is_standard_output(path))
+    fn destinations(&self) -> Result<Destinations, outputs::Refusal> {
+        let mut files = Files::default();
+        let csv = named_or_printed(&mut files, "--csv", self.choices.csv.as_deref(), CSV)?;
+        let (json, html) = (self.json.as_deref(), self.html.as_deref());
+        let outputs = Outputs::printable(&mut files, kinds::COPIES, json, html)?;
+        Ok(Destinations {
+            shows_table: outputs.leave_room("--csv", csv.as_ref())?,
+            outputs,
+            csv,
+        })
     }
 }
 
@@ -241,24 +254,9 @@ impl Tally {
     }
 }
 
-/// The file is created with the first row, so a run that measures nothing leaves an old one alone.
-fn write_row(
-    csv: &mut Option<CsvWriter<Box<dyn Write>>>,
-    path: &Path,
-    row: &Row,
-) -> io::Result<()> {
-    let writer = match csv {
-        Some(writer) => writer,
-        None if is_standard_output(path) => csv.insert(CsvWriter::new(Box::new(io::stdout()))),
-        None => csv.insert(CsvWriter::new(Box::new(File::create(path)?))),
-    };
-    writer.write(row)
-}
-
-fn save(flags: &Flags, results: &[impl Serialize], console: &mut Console) -> Result<(), Refusal> {
-    let text = format!("{:#}", serde_json::json!({"format": 1, "results": results}));
-    if let Some(destination) = flags.document()? {
-        destination.write(&format!("{text}\n"), console)?;
-    }
-    Ok(flags.page()?.map_or(Ok(()), |it| it.draw(&text))?)
+fn document(results: &[impl Serialize]) -> String {
+    format!(
+        "{:#}\n",
+        serde_json::json!({"format": 1, "results": results})
+    )
 }

@@ -1,13 +1,14 @@
 //! `kernroof draw`: draws results that were saved as JSON. It needs neither a compiler nor a GPU.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
+use kernroof_host::Files;
 use kernroof_units::text::printable;
 
-use super::outputs::File;
+use super::outputs::named;
 use super::{Console, Status};
-use crate::pictures;
+use crate::pictures::{self, kinds};
 
 const EXAMPLES: &str = "\
 Reads what --json wrote for analyze, bench, compare, copy, model or probe, on any computer.
@@ -54,15 +55,13 @@ pub(super) fn run(flags: &Flags, console: &mut Console) -> Status {
 }
 
 fn try_run(flags: &Flags, console: &mut Console) -> Result<(), Box<dyn std::error::Error>> {
-    let inputs = flags
-        .results
-        .iter()
-        .map(|it| ("the results", Some(Path::new(it))));
-    let mut others = Vec::from_iter(inputs);
-    let html = File::of("--html", flags.html.as_deref(), &others)?;
-    others.push(("the file of --html", flags.html.as_deref()));
+    let mut files = Files::default();
+    for path in &flags.results {
+        files = files.reading("the results", Some(path));
+    }
+    let html = named(&mut files, "--html", flags.html.as_deref(), kinds::PAGE)?;
     (flags.svg.as_deref()).map_or(Ok(()), pictures::check_svg_name)?;
-    let svg = File::of("--svg", flags.svg.as_deref(), &others)?;
+    let svg = named(&mut files, "--svg", flags.svg.as_deref(), kinds::CHART)?;
 
     let mut all = pictures::Results::default();
     for path in &flags.results {
@@ -70,10 +69,10 @@ fn try_run(flags: &Flags, console: &mut Console) -> Result<(), Box<dyn std::erro
     }
     let page = all.page();
     if let Some(file) = svg {
-        file.write(&page.to_svg(flags.chart.as_deref())?)?;
+        file.write(page.to_svg(flags.chart.as_deref())?)?;
     }
     if let Some(file) = html {
-        file.write(&page.to_html())?;
+        file.write(page.to_html())?;
     }
     for (name, subject) in page.charts().iter().filter(|_| flags.list) {
         console.result(printable(&format!("{name:<14}{subject}")));

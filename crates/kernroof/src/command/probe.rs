@@ -7,6 +7,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kernroof_host::Files;
+use kernroof_pictures::kinds;
 use kernroof_timing::OtherProfiler;
 
 use super::outputs::Outputs;
@@ -59,12 +61,9 @@ fn try_run(
     interrupted: &mut dyn FnMut() -> bool,
     console: &mut Console,
 ) -> Result<Status, Box<dyn std::error::Error>> {
-    // A machine file may be written over itself, but not replaced by its page.
-    let input = [(
-        "the machine file",
-        flags.html.as_ref().and(flags.machine.as_deref()),
-    )];
-    let outputs = Outputs::new(flags.json.as_deref(), flags.html.as_deref(), &input)?;
+    let mut files = Files::default().reading("the machine file", flags.machine.as_deref());
+    let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
+    let outputs = Outputs::new(&mut files, kinds::MACHINES, json, html)?;
     let (mut machines, mut status) = (Vec::new(), Status::Done);
     if let Some(path) = &flags.machine {
         machines = machine::read(path)?;

@@ -5,13 +5,11 @@ use std::path::PathBuf;
 
 use kernroof::timing::{Options, Provenance, Target, Timer};
 use kernroof::units::Seconds;
-use kernroof_compare::{Interleaved, Record, document};
+use kernroof_compare::{Interleaved, Record};
 use kernroof_cuda::Device;
-use kernroof_toolchain::write_atomically;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::result::MeasurementWarning;
 use super::{Callable, Measurement, current_context, from_timing};
@@ -23,8 +21,7 @@ use crate::streams;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Comparison>()?;
     module.add_class::<Recorder>()?;
-    module.add_function(wrap_pyfunction!(interleave, module)?)?;
-    module.add_function(wrap_pyfunction!(save_records, module)?)
+    module.add_function(wrap_pyfunction!(interleave, module)?)
 }
 
 /// Times two callables in turns. `kernroof.compare` documents the arguments.
@@ -214,15 +211,6 @@ impl Recorder {
         let provenance = self.provenances.entry(gpu).or_insert_with(collect).clone();
         serde_json::to_string(&Record::new(name, measurement, provenance)).map_err(from_json)
     }
-}
-
-/// Replaces the file at `path` with one that holds `records`.
-#[pyfunction]
-#[pyo3(signature = (path, records, /))]
-fn save_records(path: PathBuf, records: Vec<String>) -> PyResult<()> {
-    let records = records.into_iter().map(RawValue::from_string);
-    let records: Vec<_> = records.collect::<Result<_, _>>().map_err(from_json)?;
-    Ok(write_atomically(path, document(&records))?)
 }
 
 fn from_json(error: serde_json::Error) -> PyErr {

@@ -2,37 +2,45 @@
 
 import contextlib
 import os
-import secrets
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO
 
+from kernroof._native import Draft
 from kernroof.stencils.datahandling._world import ROOT, World
 
 PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is complete, and keeps its permissions."""
-    path = Path(os.path.realpath(path))
-    if path.exists() and not path.is_file():
-        raise OSError(f"cannot replace {path}, which is not a regular file")
-    unfinished = path.with_name(f".kernroof-{secrets.token_hex(6)}")
+def replacing(path: PathLike, names: Collection[str] = ()) -> Iterator[IO[bytes]]:
+    """A checkpoint or a VTK image that takes the place of an earlier one once it is complete.
+
+    `names` are those of the arrays that a checkpoint is to hold.
+    """
+    path = os.fspath(path)
+    if path.endswith(".vti"):
+        draft = Draft.of_vtk_image(path)
+    else:
+        draft = Draft.of_checkpoint(path, is_of_pystencils=_holds_only(path, names))
+    with contextlib.closing(draft):
+        try:
+            with open(draft.fileno(), "wb", closefd=False) as file:
+                yield file
+        except OSError as error:
+            error.filename = path
+            raise
+        draft.finish()
+
+
+def _holds_only(path: str, names: Collection[str]) -> bool:
+    if not os.path.isfile(path):
+        return False
     try:
-        with unfinished.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            unfinished.chmod(path.stat().st_mode)
-        unfinished.replace(path)
-    except OSError as error:
-        error.filename = str(path)
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            unfinished.unlink()
+        with zipfile.ZipFile(path) as archive:
+            return all(member.removesuffix(".npy") in names for member in archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def write_on_root(
@@ -40,6 +48,7 @@ def write_on_root(
     path: PathLike,
     gathered: Iterable[object],
     write: Callable[[IO[bytes]], None],
+    names: Collection[str] = (),
 ) -> None:
     """Has the root write a file from `gathered`, an iterator whose steps all ranks must join.
 
@@ -48,7 +57,7 @@ def write_on_root(
 
     def attempt() -> None:
         try:
-            with replacing(path) as file:
+            with replacing(path, names) as file:
                 write(file)
         except Exception:
             if world.size > 1:

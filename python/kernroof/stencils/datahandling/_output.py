@@ -39,6 +39,7 @@ class Output(Cells):
             _checkpoint.with_suffix(filename),
             arrays,
             lambda file: _checkpoint.write(file, self.shape, arrays, compressed),
+            self._declared,
         )
 
     def load_all(self, filename: PathLike, synchronise_data: bool = True) -> None:

@@ -3,12 +3,24 @@
 //! Users' text appears only in code spans, where nothing is markup, a link or a mention.
 
 use kernroof_compare::{Row, Side};
+use kernroof_host::Kind;
 use kernroof_units::text::printable;
 
 use super::summary::{HEADINGS, Summary, cells, explained, whereabouts};
 
 /// The bytes for rows. GitHub refuses a comment of more than 65,536 characters.
 const ROOM: usize = 60_000;
+
+pub(super) const KIND: Kind = Kind {
+    name: "the Markdown of a comparison",
+    recognises: |file| {
+        let head = file.head();
+        let tally = head.lines().nth(2).unwrap_or_default();
+        head.starts_with("### ")
+            && tally.contains(" cannot tell, ")
+            && tally.ends_with(" unmatched.")
+    },
+};
 
 pub(super) fn render(summary: &Summary) -> String {
     let (mut changed, rest): (Vec<_>, Vec<_>) =

@@ -13,10 +13,12 @@ use clap::Args;
 use kernroof_compare::{
     Comparison, DEFAULT_THRESHOLD, Folder, Mismatch, ReadError, Results, Rules, compare, read,
 };
+use kernroof_host::Files;
+use kernroof_pictures::kinds;
 use kernroof_units::text::printable;
 
 use self::summary::Summary;
-use super::outputs::{self, Destination, File};
+use super::outputs::{self, Outputs, named_or_printed};
 use super::{Console, Status};
 
 const EXAMPLES: &str = "\
@@ -123,15 +125,14 @@ pub(super) fn run(flags: &Flags, console: &mut Console) -> Status {
 }
 
 fn try_run(flags: &Flags, console: &mut Console) -> Result<Status, Refusal> {
-    let others = [
-        ("the results", Some(&*flags.old)),
-        ("the results", Some(&*flags.new)),
-        ("the file of --json", flags.json.as_deref()),
-        ("the file of --markdown", flags.markdown.as_deref()),
-    ];
-    let json = Destination::of("--json", flags.json.as_deref(), &others[..2])?;
-    let markdown = Destination::of("--markdown", flags.markdown.as_deref(), &others[..3])?;
-    let html = File::of("--html", flags.html.as_deref(), &others)?;
+    let mut files = Files::default()
+        .reading("the results", Some(&flags.old))
+        .reading("the results", Some(&flags.new));
+    let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
+    let outputs = Outputs::printable(&mut files, kinds::COMPARISON, json, html)?;
+    let markdown = flags.markdown.as_deref();
+    let markdown = named_or_printed(&mut files, "--markdown", markdown, markdown::KIND)?;
+    let shows_table = outputs.leave_room("--markdown", markdown.as_ref())?;
     let results = flags.read_inputs()?;
     for ignored in results.iter().flat_map(|side| &side.ignored) {
         console.warning(printable(&format!("left out: {ignored}")));
@@ -150,21 +151,15 @@ fn try_run(flags: &Flags, console: &mut Console) -> Result<Status, Refusal> {
         threshold: rules.threshold,
         assumes_noise: flags.noise.is_none() && !flags.repeats,
     };
-    let is_printed = |it: &Option<Destination>| matches!(it, Some(Destination::StandardOutput));
-    if !is_printed(&json) && !is_printed(&markdown) {
+    if shows_table {
         console.result(table::render(&summary));
-    }
-    if let Some(destination) = markdown {
-        destination.write(&markdown::render(&summary), console)?;
-    }
-    if let Some(destination) = json {
-        destination.write(&json::render(&summary), console)?;
     }
     for caveat in summary.caveats() {
         console.warning(printable(&caveat));
     }
-    if let Some(file) = html {
-        file.draw(&json::render(&summary))?;
+    outputs.save(|| json::render(&summary))?;
+    if let Some(output) = markdown {
+        (output.write(markdown::render(&summary))).map_err(outputs::Refusal::File)?;
     }
     Ok(match comparison.regressions() {
         0 => Status::Done,

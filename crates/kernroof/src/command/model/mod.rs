@@ -6,16 +6,18 @@ mod flags;
 pub(super) mod sizes;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(super) use flags::Flags;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kernroof_host::Files;
+use kernroof_pictures::kinds;
 use kernroof_units::text::printable;
 
 use super::outputs::Outputs;
 use super::watchdog::Watchdog;
 use super::{Console, Status};
+use crate::as_written::standalone_outputs;
 use crate::machine::Device;
 use crate::model::{CSource, Error, Machine, Model, Options, Report, document};
 
@@ -46,8 +48,7 @@ fn try_run(
     let mut options = flags.options()?;
     let source = CSource::read(&flags.source, flags.function.as_deref())?;
     let cases = sizes::cases(&flags.sizes, source.sizes())?;
-    check_outputs(flags, cases.len())?;
-    let outputs = Outputs::new(flags.json.as_deref(), flags.html.as_deref(), &[])?;
+    let outputs = outputs(flags, cases.len())?;
     // Mistakes show before a probe takes its seconds.
     if let Err(error) = source.check(&cases[0]) {
         source.check(&cases[cases.len() - 1]).map_err(|_| error)?;
@@ -73,34 +74,19 @@ fn try_run(
     outcome
 }
 
-fn check_outputs(flags: &Flags, cases: usize) -> Result<(), String> {
+fn outputs(flags: &Flags, cases: usize) -> Result<Outputs, Failure> {
     if flags.standalone.is_some() && cases > 1 {
         return Err("--standalone builds one program: give each -D a single value".into());
     }
-    let with_c = |it: &PathBuf| {
-        PathBuf::from_iter([[it.as_os_str(), ".c".as_ref()].join(std::ffi::OsStr::new(""))])
-    };
-    let outputs = [
-        flags.json.clone(),
-        flags.html.clone(),
-        flags.standalone.clone(),
-        flags.standalone.as_ref().map(with_c),
-    ];
-    let inputs = [Some(&flags.source), flags.machine.as_ref()];
-    let is_input = |path: &Path| {
-        let path = path.canonicalize().ok();
-        path.is_some()
-            && inputs
-                .iter()
-                .flatten()
-                .any(|it| it.canonicalize().ok() == path)
-    };
-    match outputs.iter().flatten().find(|it| is_input(it)) {
-        Some(path) => Err(format!(
-            "the input {path:?} would be overwritten: give the output another name"
-        )),
-        None => Ok(()),
+    let mut files = Files::default()
+        .reading("the source", Some(&flags.source))
+        .reading("the machine file", flags.machine.as_deref());
+    let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
+    let outputs = Outputs::new(&mut files, kinds::PREDICTIONS, json, html)?;
+    if let Some(program) = &flags.standalone {
+        standalone_outputs(files, program)?;
     }
+    Ok(outputs)
 }
 
 struct Sweep<'a, 'b> {
