@@ -178,6 +178,8 @@ def test_kernroof_compare_reads_the_files(run, tmp_path):
     command = [sys.executable, "-m", "kernroof", "compare", "out.json", "out.json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "T=b" in done.stdout, done
+    states = json.loads((tmp_path / "out.json").read_text())["benchmarks"][0]["states"]
+    assert all(state["unsteadiness"]["least_crowding"] > 0 for state in states)
 
 
 @pytest.mark.parametrize(
@@ -265,9 +267,21 @@ def test_json_on_standard_output_replaces_the_markdown_and_files_ignore_chdir(ru
     assert all(state.samples for state in done.result["steps"])
 
 
+def test_the_commands_flags_count_for_a_script_that_passes_none(run):
+    done = run(SWEEP.replace("(sys.argv)", "()"), *QUICK)
+    assert [len(state.samples) for state in done.result["sweep"]] == [5] * 4
+
+
+def test_a_renamed_file_does_not_take_the_samples_of_the_next_run(run, tmp_path):
+    run("cpu(lambda state: state.exec(nothing))", *QUICK)
+    old = (tmp_path / "out.json").rename(tmp_path / "old.json")
+    run("cpu(lambda state: state.exec(lambda launch: time.sleep(0.002)))", *QUICK)
+    with pytest.raises(ValueError, match="another run"):
+        kernroof.bench.results.BenchmarkResult.from_json(old)
+
+
 def test_what_a_script_forgets_is_pointed_out(run):
     assert "has to call state.exec()" in run("cpu(lambda state: None)").stderr
-    assert "flags did not reach" in run("cpu(print)\nbench.run_all_benchmarks()").stderr
     empty = run("pass")
     assert empty.returncode == 2 and "no benchmark is registered" in empty.stderr
 

@@ -1,41 +1,19 @@
-"""`kernroof compare` on files, among them those of the real tools."""
+"""`kernroof compare` on files, among them those of NVBench."""
 
 import json
 import os
 import random
 import statistics
-import subprocess
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kernroof
 import kernroof.stencils as ps
-from kernroof._cli import main
+from comparing import comparer, save, verdicts
 
-
-@pytest.fixture
-def compare(tmp_path, capfd, monkeypatch):
-    """Runs the command on paths, or on documents that it saves first."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(old, new, *flags):
-        paths = []
-        for name, side in (("old.json", old), ("new.json", new)):
-            paths.append(str(save(Path(name), side) if isinstance(side, dict) else side))
-        report = Path("report.json")
-        report.unlink(missing_ok=True)
-        capfd.readouterr()
-        status = main(["compare", *paths, "--json", str(report), *flags])
-        out, err = capfd.readouterr()
-        found = json.loads(report.read_text("utf-8")) if report.exists() else {"results": []}
-        rows = {(row["name"], row["kind"]): row for row in found["results"]}
-        return SimpleNamespace(status=status, out=out, err=err, rows=rows, report=found)
-
-    return run
+compare = pytest.fixture(comparer)
 
 
 @pytest.fixture
@@ -44,12 +22,6 @@ def nvbench():
     if not folder.is_dir():
         pytest.skip("needs NVBench's files in $KERNROOF_REFERENCE_DATA/nvbench")
     return folder.resolve()
-
-
-def save(path, document):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(document), "utf-8")
-    return path
 
 
 def state(microseconds, *, device=0, samples=100, axes=(), **more):
@@ -75,10 +47,6 @@ def suite(cases, gpu="H100", **meta):
         "devices": [{"id": number, "name": gpu} for number in (0, 1)],
         "benchmarks": [{"name": name, "states": states} for name, states in listed.items()],
     }
-
-
-def verdicts(result):
-    return {name: row["verdict"] for (name, _), row in result.rows.items()}
 
 
 def test_each_change_gets_an_interval_and_a_verdict(compare):
@@ -124,6 +92,67 @@ def test_unmatched_and_skipped_cases_are_listed(compare):
     for line in ["old  gone", "old  big (skipped: too large)", "new  added"]:
         assert f"only in {line}\n" in result.out
     assert result.status == 0
+
+
+@pytest.mark.parametrize("reason", ["Unexpected error: 1/0", "The run ended before this state"])
+def test_a_case_that_ran_before_and_now_fails_is_status_1(compare, reason):
+    good, bad = suite({"a": 1}), suite({"a": [state(1, is_skipped=True, skip_reason=reason)]})
+    result = compare(good, bad, "--markdown", "comment.md", "--html", "page.html")
+    assert result.status == 1 and result.report["unmatched"][0]["failed"]
+    assert f"NOW FAILS    a (failed: {reason})" in result.out
+    assert "NOW FAILS" in Path("comment.md").read_text("utf-8").partition("<details>")[0]
+    assert "1 new failure" in Path("page.html").read_text("utf-8")
+    for old, new in [(bad, good), (bad, bad)]:
+        assert compare(old, new, "--allow-no-match").status == 0
+
+
+def test_a_vendors_name_makes_no_other_device(compare):
+    old = suite({"a": 100}, gpu="NVIDIA Quadro GV100")
+    result = compare(old, suite({"a": 100}, gpu="Quadro GV100"))
+    assert (result.status, result.err) == (0, "")
+    assert compare(old, suite({"a": 100}, gpu="Quadro GP100")).status == 2
+
+
+def measured(microseconds, crowding=1.0, *, chain=5e-6, waiting=0.0, calm=None):
+    """One CPU time on a machine in this state. `calm` is that of its undisturbed samples."""
+    time, alone = microseconds * 1e-6, {"crowding": [1, 1], "chain_s": [5e-6] * 2}
+    unsteadiness = {
+        "least_crowding": 1,
+        "waiting": waiting,
+        "crowding": [crowding] * 2,
+        "chain_s": [chain] * 2,
+        "calmest": calm and alone | {"relative_times": [calm / microseconds] * 9},
+    }
+    record = {"name": "a", "time_s": time, "samples_s": [time] * 30, "unsteadiness": unsteadiness}
+    record |= {"interval": {"low_s": time, "high_s": time}, "timer": "cpu", "cache": "warm"}
+    return {"format": 1, "results": [record]}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "times"),
+    [
+        (measured(10), measured(12), "slower", (10, 12)),
+        (measured(10), measured(20, 1.4), "cannot tell", (10, 20)),
+        (measured(20, 1.4), measured(10), "cannot tell", (20, 10)),
+        (measured(10), measured(20, chain=10e-6, waiting=0.5), "cannot tell", (10, 20)),
+        (measured(10, waiting=0.3), measured(12, waiting=0.3), "cannot tell", (10, 12)),
+        (measured(10), measured(40, 1.4), "slower", (10, 40)),
+        (measured(20, 1.4), measured(40, 1.6), "slower", (20, 40)),
+        (measured(15, 1.4), measured(20), "slower", (15, 20)),
+        (measured(20, 1.4, calm=10), measured(20, calm=20), "slower", (10, 20)),
+        (measured(10, calm=9), measured(10, calm=9), "cannot tell", (10, 10)),
+    ],
+)
+def test_what_the_machine_may_have_done_is_not_laid_to_the_code(compare, old, new, verdict, times):
+    row = compare(old, new).rows["a", "cpu"]
+    assert row["verdict"] == verdict
+    assert (1e6 * row["old_s"], 1e6 * row["new_s"]) == pytest.approx(times)
+
+
+def test_a_measurement_on_the_cpu_records_the_state_of_its_machine(compare):
+    document = json.loads(kernroof.measure(int, samples=40).to_json())
+    assert 0 <= document["results"][0]["unsteadiness"]["waiting"] < 1
+    assert compare(document, document).rows["call", "cpu"]["unsteady"] is not None
 
 
 def test_states_match_by_their_axes_values(compare):
@@ -255,66 +284,14 @@ def test_every_layout_of_nvbench_is_read(compare, nvbench, file, name, kind, tim
     assert row["interval"][0] < row["change"] == 0
 
 
-GOOGLE_SUITE = """
-import os
-import google_benchmark as benchmark
-
-@benchmark.register
-@benchmark.option.range(8, 64)
-@benchmark.option.complexity(benchmark.oN)
-@benchmark.option.unit(benchmark.kMillisecond)
-@benchmark.option.use_manual_time()
-def timed(state):
-    while state:
-        state.set_iteration_time(float(os.environ["TIME"]) * state.range(0))
-    state.complexity_n = state.range(0)
-    state.counters["rate"] = float("nan")
-
-@benchmark.register
-def broken(state):
-    state.skip_with_error("no input")
-
-benchmark.main()
-"""
-
-
-@pytest.mark.parametrize(
-    "flags", ["", "repetitions=3", "repetitions=3 report_aggregates_only=true"]
-)
-def test_google_benchmarks_files_are_read(compare, flags):
-    pytest.importorskip("google_benchmark")
-    Path("suite.py").write_text(GOOGLE_SUITE)
-    for side, time in (("old", "0.001"), ("new", "0.002")):
-        options = [
-            f"--benchmark_{it}" for it in [f"out={side}.json", "min_time=2x", *flags.split()]
-        ]
-        command = [sys.executable, "suite.py", *options]
-        subprocess.run(command, env=os.environ | {"TIME": time}, check=True)
-    result = compare("old.json", "new.json")
-    assert verdicts(result) == {"timed/8/manual_time": "slower", "timed/64/manual_time": "slower"}
-    row = result.rows["timed/8/manual_time", "cpu"]
-    assert (row["old_s"], row["new_s"]) == pytest.approx((0.008, 0.016))
-    assert "aggregates" in flags or "broken (failed: no input)" in result.out
-
-
-def test_pytest_benchmarks_files_are_read(compare):
-    pytest.importorskip("pytest_benchmark")
-    Path("test_it.py").write_text("def test_sum(benchmark): benchmark(sum, range(100))")
-    command = [sys.executable, "-m", "pytest", "--benchmark-max-time=0.01"]
-    subprocess.run([*command, "--benchmark-json=old.json"], check=True)
-    document = json.loads(Path("old.json").read_text())
-    stats = document["benchmarks"][0]["stats"]
-    median = statistics.median(stats.pop("data"))
-    stats |= {key: 100 * stats[key] for key in ("median", "q1", "q3")}
-    row = compare("old.json", document).rows["test_it.py::test_sum", "cpu"]
-    assert (row["old_s"], row["change"]) == pytest.approx((median, 99))
-    assert row["regression"]
-
-
 def test_analyses_are_read(compare):
     src, dst = ps.fields("src, dst: float64[1D]")
     kernel = ps.create_kernel(ps.Assignment(dst[0], src[0]), function_name="copy").compile()
     document = json.loads(kernroof.analyze(kernel, src=np.ones(50), dst=np.ones(50)).to_json())
+    assert compare(document, document).rows["copy float64 50", "cpu"]["unsteady"] is not None
+    del document["results"][0]["unsteadiness"]
     row = compare(document, document).rows["copy float64 50", "cpu"]
     assert row["old_s"] == document["results"][0]["time_s"]
     assert row["interval"][0] < 0 < row["interval"][1]
+    wrong = document | {"results": [document["results"][0] | {"check": "different"}]}
+    assert compare(document, wrong).status == 1

@@ -89,12 +89,13 @@ def test_a_page_that_is_drawn_later_is_the_one_that_the_command_wrote(job, chart
         ("draw machine.json --svg new --chart pie", "give one of roofline, bandwidth, latency"),
         ("draw machine.json --svg new.PNG", "end its name in .svg"),
         ("draw machine.json loop.c --html new", '"loop.c": this is not JSON'),
-        ("draw old.json --html new", "no results that can be drawn"),
-        ("draw . --html new", "cannot be read"),
+        ("draw package.json --html new", "no results that can be drawn"),
+        ("draw absent.json --html new", "cannot be read"),
     ],
 )
 def test_a_mistake_is_named_and_changes_no_file(line, words, folder, capfd):
     shutil.copy(ROOT / "crates/machine/shipped/h100.json", "machine.json")
+    (folder / "package.json").write_text('{"name": "mine"}')
     before = {it: it.read_bytes() for it in folder.iterdir()}
     assert main(line.split()) == 2
     assert words in capfd.readouterr().err

@@ -70,6 +70,20 @@ def test_measurements_of_passing_tests_are_saved_for_compare(run, tmp_path, capf
     assert "run: test_it.py::test_good #2\n" in capfd.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("assert False", 1), ("(", 1), ("import pytest; pytest.skip()", 0)],
+    ids=["fails", "cannot be collected", "is skipped"],
+)
+def test_a_test_that_measured_before_and_now_fails_makes_compare_fail(run, tmp_path, body, status):
+    source = "def test_it(kernroof_measure): {}"
+    run(source.format("kernroof_measure(int, samples=3, name='part')"))
+    old = (tmp_path / "out" / "run.json").rename(tmp_path / "old.json")
+    run(source.format(body))
+    new = tmp_path / "out" / "run.json"
+    assert main(["compare", str(old), str(new), "--allow-no-match"]) == status
+
+
 def test_a_crash_keeps_what_was_measured(run):
     crash = "\ndef test_crash(): import os; os._exit(9)"
     result = run("def test_first(kernroof_measure): kernroof_measure(int, samples=3)" + crash)

@@ -51,6 +51,7 @@ class Analysis(Reported):
     warnings: list[dict[str, str]]
     machine: dict[str, Any]
     ranked_samples_s: list[float]
+    unsteadiness: dict[str, Any] | None
     source: str | None
 
 

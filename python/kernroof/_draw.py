@@ -76,7 +76,7 @@ def _documents(results: Iterable[object]) -> Iterator[bytes | _Path]:
         elif isinstance(result, bytes | str | os.PathLike):
             yield result
         elif isinstance(result, Mapping):
-            is_whole = "results" in result or "benchmarks" in result
+            is_whole = any(key in result for key in ("results", "benchmarks", "std_dev"))
             document = dict(result) if is_whole else {"format": 1, "results": [dict(result)]}
             yield json.dumps(document, default=float).encode()
         elif isinstance(result, list | tuple | Iterator):

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kernroof_cuda::Stream;
-use kernroof_timing::Timer;
+use kernroof_timing::{Timer, Unsteadiness};
 use kernroof_units::Seconds;
 
 use crate::axis::Coordinate;
@@ -31,6 +31,7 @@ pub struct State {
     pub(crate) samples: Option<Samples>,
     /// Enough of them to draw their distribution, which stay when the rest are taken away.
     pub(crate) ranked_samples: Vec<Seconds>,
+    pub(crate) unsteadiness: Option<Unsteadiness>,
     /// What it has to say and has not said yet.
     pub(crate) log: Vec<Line>,
     pub(crate) skip_reason: Option<String>,
@@ -63,6 +64,7 @@ impl State {
             timer: None,
             samples: None,
             ranked_samples: Vec::new(),
+            unsteadiness: None,
             log: Vec::new(),
             skip_reason: None,
             stream: None,
@@ -170,6 +172,7 @@ impl State {
         self.log.extend(record.log);
         let times = record.samples.as_ref().map(|it| &it.times[..]);
         self.ranked_samples = kernroof_pictures::ranked_samples(times.unwrap_or_default());
+        self.unsteadiness = record.unsteadiness;
         (self.timer, self.samples) = (record.timer, record.samples);
         self.skip_reason = self.skip_reason.take().or(record.skip_reason);
     }

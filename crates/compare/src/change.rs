@@ -2,13 +2,15 @@
 //!
 //! Two runs of the same code differ by more than their samples suggest: each process gets other
 //! addresses, clocks and neighbours. One run cannot show that variation, so a floor is assumed for
-//! it. Where a side has several runs and they differ by more, what they show is used.
+//! it. Where a side has several runs and they differ by more, what they show is used. Where a run
+//! recorded how unsteady its machine was, the interval also allows for that.
 
 use std::fmt;
 
 use kernroof_units::Seconds;
 use serde::Serialize;
 
+use crate::disturbance::Disturbance;
 use crate::estimate::{Estimate, FEWEST_SAMPLES, Variance, mean_and_variance};
 
 /// The chance that any interval of a comparison misses its true change.
@@ -38,21 +40,35 @@ impl Floor {
     }
 }
 
+/// The time of one process, and what the machine may have done to it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub estimate: Estimate,
+    pub disturbance: Disturbance,
+    /// What a busy machine adds to the floor.
+    pub deviation: f64,
+}
+
 /// The time that one side's runs agree on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Level {
     pub time: Seconds,
     variance: Option<Variance>,
+    disturbance: Disturbance,
 }
 
 impl Level {
     /// `runs` is not empty.
-    pub fn of(runs: &[Estimate], floor: Floor) -> Self {
+    pub fn of(runs: &[Run], floor: Floor) -> Self {
+        let disturbances = Vec::from_iter(runs.iter().map(|run| run.disturbance));
+        let added = runs.iter().map(|run| Variance::assumed(run.deviation));
+        let runs = &Vec::from_iter(runs.iter().map(|run| run.estimate))[..];
         let count = runs.len() as f64;
         let (mean, between) =
             mean_and_variance(&Vec::from_iter(runs.iter().map(|it| it.time.0.ln())));
         let expected = (runs.iter())
             .map(|run| run.variance.unwrap_or_default() + floor.at(run.time))
+            .chain(added)
             .fold(Variance::default(), |sum, part| sum + part)
             .over(count);
         let excess = between / count - expected.value;
@@ -67,6 +83,7 @@ impl Level {
                 _ => Seconds(mean.exp()),
             },
             variance: is_known.then_some(variance),
+            disturbance: Disturbance::mean(&disturbances),
         }
     }
 }
@@ -123,24 +140,33 @@ impl Change {
     pub(crate) fn between(old: Level, new: Level, risk: f64, threshold: f64) -> Self {
         let variance = old.variance.zip(new.variance).map(|(old, new)| old + new);
         let reach = variance.map(|variance| variance.reach(risk));
-        Self::judge(
-            [old.time, new.time],
-            (new.time / old.time).ln(),
-            reach,
-            threshold,
-        )
+        let shift = (new.time / old.time).ln();
+        let lowest = shift - new.disturbance.beyond(old.disturbance);
+        let highest = shift + old.disturbance.beyond(new.disturbance);
+        let ends = reach.map(|reach| (lowest - reach, highest + reach));
+        Self::within([old.time, new.time], shift, ends, threshold)
     }
 
     /// `shift` is the logarithm of new over old, and `reach` that of its interval.
     pub(crate) fn judge(
-        [old, new]: [Seconds; 2],
+        times: [Seconds; 2],
         shift: f64,
         reach: Option<f64>,
         threshold: f64,
     ) -> Self {
+        let ends = reach.map(|reach| (shift - reach, shift + reach));
+        Self::within(times, shift, ends, threshold)
+    }
+
+    fn within(
+        [old, new]: [Seconds; 2],
+        shift: f64,
+        ends: Option<(f64, f64)>,
+        threshold: f64,
+    ) -> Self {
         let fraction = shift.is_finite().then(|| shift.exp_m1());
-        let interval = (fraction.and(reach))
-            .map(|reach| ((shift - reach).exp_m1(), (shift + reach).exp_m1()))
+        let interval = (fraction.and(ends))
+            .map(|(low, high)| (low.exp_m1(), high.exp_m1()))
             .filter(|(_, high)| high.is_finite());
         let verdict = match interval {
             Some((low, _)) if low > 0.0 => Verdict::Slower,
@@ -196,12 +222,20 @@ mod tests {
         (0..12).map(|_| random.f64()).sum::<f64>() - 6.0
     }
 
+    fn undisturbed(samples: impl Iterator<Item = f64>) -> Run {
+        Run {
+            estimate: Estimate::of_samples(&Vec::from_iter(samples)).unwrap(),
+            disturbance: Disturbance::default(),
+            deviation: 0.0,
+        }
+    }
+
     /// Runs of 30 samples round `time`, with these deviations between and within them.
     fn level(random: &mut Rng, time: f64, runs: usize, between: f64, within: f64) -> Level {
         let run = |_| {
             let centre = time * (between * normal(random)).exp();
             let samples = (0..30).map(|_| centre * (within * normal(random)).exp());
-            Estimate::of_samples(&Vec::from_iter(samples)).unwrap()
+            undisturbed(samples)
         };
         Level::of(&Vec::from_iter((0..runs).map(run)), Floor::GPU)
     }
@@ -247,10 +281,7 @@ mod tests {
     fn a_median_that_jumps_by_one_tick_of_a_coarse_timer_is_no_change() {
         let [old, new] = [490, 510].map(|slow| {
             let samples = (0..1000).map(|it| if it < slow { 11.264e-6 } else { 10.24e-6 });
-            Level::of(
-                &[Estimate::of_samples(&Vec::from_iter(samples)).unwrap()],
-                Floor::GPU,
-            )
+            Level::of(&[undisturbed(samples)], Floor::GPU)
         });
         let change = Change::between(old, new, RISK / 2.0, 0.02);
         assert_eq!(change.verdict, Verdict::CannotTell);

@@ -13,7 +13,8 @@ pub struct ReadError {
     pub fault: Fault,
 }
 
-const KNOWN: &str = "the JSON of kernroof, NVBench, Google Benchmark or pytest-benchmark";
+const KNOWN: &str = "the JSON of kernroof, NVBench, Google Benchmark, pytest-benchmark, \
+                     hyperfine, Criterion or ASV";
 
 /// What can be wrong with a file. Each message continues a sentence that starts with its path.
 #[derive(Debug, thiserror::Error)]

@@ -97,6 +97,11 @@ impl Estimate {
         Self::new(mean, Some(0.0), f64::INFINITY)
     }
 
+    /// For a time whose standard error is not known from its own samples.
+    pub fn assumed(time: f64, error: f64) -> Option<Self> {
+        Self::new(time, Some(error), f64::INFINITY)
+    }
+
     pub fn of_mean(mean: f64, deviation: Option<f64>, count: f64) -> Option<Self> {
         let error = deviation.map(|deviation| deviation / count.min(MOST_INDEPENDENT).sqrt());
         Self::new(mean, error.filter(|_| count >= 2.0), count - 1.0)

@@ -1,13 +1,15 @@
 //! What got faster or slower, and when that cannot be told.
 //!
 //! `read` turns each tool's files into the same [`Results`], `matching` pairs their cases, and
-//! `change` judges each pair. [`interleave`] times two workloads in turns and judges them alike.
+//! `judging` judges each pair. [`interleave`] times two workloads in turns and judges them alike.
 //! [`Record`] is how kernroof saves a measurement for a later comparison.
 
 mod change;
+mod disturbance;
 mod error;
 mod estimate;
 mod interleave;
+mod judging;
 mod matching;
 mod read;
 mod record;
@@ -17,7 +19,7 @@ pub use change::{Change, Verdict};
 pub use error::{Fault, ReadError};
 pub use interleave::{Basis, Doubt, Interleaved, interleave};
 pub use matching::{Comparison, Mismatch, Row, Rules, Side, Unmatched, compare};
-pub use read::{Folder, decode, read, strict_json};
+pub use read::{Folder, decode, parse, read, strict_json};
 pub use record::{Failure, Record, document, document_with_failures};
 pub use results::{Kind, Origin, Results};
 

@@ -8,9 +8,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::change::{Floor, Level, RISK};
-use crate::estimate::Estimate;
-use crate::results::{Case, Key, Timing};
+use crate::change::RISK;
+use crate::judging::{Judge, Pair, Sourced};
+use crate::results::{Case, Key};
 use crate::{Change, Kind, Results};
 
 /// What counts as a change.
@@ -68,6 +68,10 @@ pub struct Row {
     /// How it changed.
     #[serde(flatten)]
     pub change: Change,
+    /// Whether an unsteady machine widened the interval. `None` if a file does not say.
+    pub unsteady: Option<bool>,
+    /// Whether the times are those of the samples that the machine disturbed least.
+    pub calmest: bool,
 }
 
 /// A case, or one of its times, that could not be compared.
@@ -80,6 +84,8 @@ pub struct Unmatched {
     pub only_in: Option<Side>,
     /// What the other side says about it, such as `skipped: too large`.
     pub reason: Option<String>,
+    /// Whether it ran before, and now fails.
+    pub failed: bool,
 }
 
 /// Two ways of measuring that met in one row.
@@ -98,46 +104,82 @@ type Runs<'a> = [Vec<&'a Case>; 2];
 pub fn compare(old: &Results, new: &Results, rules: Rules) -> Comparison {
     let mut comparison = Comparison::default();
     let mut pairs = Vec::new();
-    for (name, runs) in group([old, new]) {
+    for (name, mut runs) in group([old, new]) {
+        if let ([before, ..], []) = (&runs[0][..], &runs[1][..]) {
+            let before = *before;
+            runs[1].extend(
+                new.failed_tests
+                    .iter()
+                    .filter(|test| is_within(before, test)),
+            );
+        }
+        // A command that fails on both sides may be meant to.
+        let has_any_run = runs.iter().flatten().any(|case| case.has_run());
+        let counts = |case: &Case| case.has_run() || !has_any_run && !case.timings.is_empty();
         let timed = runs
             .each_ref()
-            .map(|side| side.iter().any(|it| !it.timings.is_empty()));
+            .map(|side| side.iter().any(|case| counts(case)));
         if timed != [true; 2] {
-            let mut untimed = runs.iter().flatten().filter(|it| it.timings.is_empty());
-            let reason = untimed
-                .next_back()
-                .map(|it| it.excuse.as_deref().unwrap_or("no valid time"));
-            comparison.leave_out(name, timed, reason);
+            let lacking = runs.iter().zip(timed).filter(|(_, is_timed)| !is_timed);
+            let telling = lacking
+                .flat_map(|(side, _)| side)
+                .max_by_key(|case| case.has_failed);
+            comparison.leave_out(name, timed, telling.copied());
             continue;
         }
+        runs.iter_mut()
+            .for_each(|side| side.retain(|case| counts(case)));
         comparison.note_devices(&runs);
         for batch in [false, true] {
-            let timings = runs.each_ref().map(|side| {
-                let all = side.iter().flat_map(|case| &case.timings);
-                Vec::from_iter(all.filter(|it| (it.kind == Kind::Batch) == batch))
-            });
-            match timings.each_ref().map(|side| side.first()) {
+            let sides = runs.each_ref().map(|side| timings_of(side, batch));
+            match sides.each_ref().map(|side| Some(side.first()?.timing.kind)) {
                 [None, None] => {}
-                [Some(_), Some(last)] => {
-                    comparison.note_timers(&timings);
-                    pairs.push((name.clone(), last.kind, levels(&timings, rules)));
+                [Some(_), Some(kind)] => {
+                    comparison.note_timers(&sides);
+                    pairs.push(Pair {
+                        name: name.clone(),
+                        kind,
+                        sides,
+                    });
                 }
-                [old @ Some(it), None] | [old @ None, Some(it)] => {
+                [old @ Some(kind), None] | [old @ None, Some(kind)] => {
                     let timed = [old.is_some(), old.is_none()];
-                    comparison.leave_out(format!("{name} ({})", it.kind), timed, None);
+                    comparison.leave_out(format!("{name} ({kind})"), timed, None);
                 }
             }
         }
     }
-    let risk = RISK / pairs.len() as f64;
+    let judge = Judge::new([old, new], rules, RISK / pairs.len() as f64);
+    (comparison.rows).extend(pairs.into_iter().filter_map(|pair| judge.row(pair)));
     comparison
-        .rows
-        .extend(pairs.into_iter().map(|(name, kind, [old, new])| Row {
-            name,
-            kind,
-            change: Change::between(old, new, risk, rules.threshold),
-        }));
-    comparison
+}
+
+/// Whether pytest's `test`, which may be a class, a file or a folder, would have measured `case`.
+fn is_within(case: &Case, test: &Case) -> bool {
+    let follows = |rest: &str| {
+        rest.is_empty()
+            || ["::", " #", "/"]
+                .iter()
+                .any(|joint| rest.starts_with(joint))
+    };
+    case.key.file == test.key.file
+        && case
+            .key
+            .name
+            .strip_prefix(&test.key.name)
+            .is_some_and(follows)
+}
+
+fn timings_of<'a>(runs: &[&'a Case], batch: bool) -> Vec<Sourced<'a>> {
+    let of_case = |&case: &&'a Case| {
+        let device = case.device.as_deref();
+        case.timings
+            .iter()
+            .map(move |timing| Sourced { timing, device })
+    };
+    let all = runs.iter().flat_map(of_case);
+    all.filter(|run| (run.timing.kind == Kind::Batch) == batch)
+        .collect()
 }
 
 /// Each case's name and runs, in the order of first appearance.
@@ -154,7 +196,7 @@ fn group(sides: [&Results; 2]) -> Vec<(String, Runs<'_>)> {
                 ..case.key.clone()
             };
             let place = *place_of.entry(key).or_insert_with_key(|key| {
-                groups.push((full_name(key, &case.label), Runs::default()));
+                groups.push((key.name_with(&case.label), Runs::default()));
                 groups.len() - 1
             });
             groups[place].1[side].push(case);
@@ -163,41 +205,19 @@ fn group(sides: [&Results; 2]) -> Vec<(String, Runs<'_>)> {
     groups
 }
 
-fn full_name(key: &Key, label: &str) -> String {
-    let parts = [
-        (!key.file.is_empty()).then(|| format!("{}:", key.file)),
-        Some(label.into()),
-        key.gpu.map(|number| format!("Device={number}")),
-        (key.occurrence > 0).then(|| format!("#{}", key.occurrence + 1)),
-    ];
-    Vec::from_iter(parts.into_iter().flatten()).join(" ")
-}
-
-/// Medians if every run has one. A mean lies above its median, so the two are mixed only if need be.
-fn levels(timings: &[Vec<&Timing>; 2], rules: Rules) -> [Level; 2] {
-    let all = || timings.iter().flatten();
-    let by_median = all().all(|it| it.median.is_some());
-    let mut floor = match all().any(|it| it.on_host) {
-        true => Floor::CPU,
-        false => Floor::GPU,
-    };
-    floor.relative = rules.noise.unwrap_or(floor.relative);
-    timings.each_ref().map(|side| {
-        let estimate = |it: &&Timing| it.mean.filter(|_| !by_median).or(it.median);
-        Level::of(
-            &Vec::<Estimate>::from_iter(side.iter().filter_map(estimate)),
-            floor,
-        )
-    })
-}
-
 impl Comparison {
     /// How many rows are slower by more than the threshold.
     pub fn regressions(&self) -> usize {
         self.rows.iter().filter(|row| row.change.regression).count()
     }
 
-    fn leave_out(&mut self, name: String, timed: [bool; 2], reason: Option<&str>) {
+    /// How many cases ran before, and now fail.
+    pub fn failures(&self) -> usize {
+        self.unmatched.iter().filter(|case| case.failed).count()
+    }
+
+    /// `untimed` is what a side without a time has in its place.
+    fn leave_out(&mut self, name: String, timed: [bool; 2], untimed: Option<&Case>) {
         self.unmatched.push(Unmatched {
             name,
             only_in: match timed {
@@ -205,32 +225,41 @@ impl Comparison {
                 [_, true] => Some(Side::New),
                 _ => None,
             },
-            reason: reason.map(String::from),
+            reason: untimed.map(|case| case.excuse.as_deref().unwrap_or("no valid time").into()),
+            failed: timed[0] && untimed.is_some_and(|case| case.has_failed),
         });
     }
 
     /// A device that a file does not name may be any.
     fn note_devices(&mut self, runs: &Runs) {
         let names = (runs.each_ref()).map(|side| side.iter().filter_map(|it| it.device.as_ref()));
-        if let Some((one, other)) = note(&mut self.devices, names) {
+        if let Some((one, other)) = note(&mut self.devices, names, product) {
             add_new(&mut self.mismatches, &Mismatch::Device(one, other));
         }
     }
 
-    fn note_timers(&mut self, timings: &[Vec<&Timing>; 2]) {
+    fn note_timers(&mut self, timings: &[Vec<Sourced>; 2]) {
         let names = timings
             .each_ref()
-            .map(|side| side.iter().map(|it| &it.timer));
-        if let Some((one, other)) = note(&mut self.timers, names) {
+            .map(|side| side.iter().map(|run| &run.timing.timer));
+        if let Some((one, other)) = note(&mut self.timers, names, str::to_owned) {
             add_new(&mut self.mismatches, &Mismatch::Timer(one, other));
         }
     }
 }
 
-/// Adds each side's `names` to those `seen`, and returns two that differ, if any do.
+/// A device's name without its vendor's, which drivers and tools put in front or leave out.
+fn product(name: &str) -> String {
+    let name = name.to_lowercase().replace("(r)", " ").replace("(tm)", " ");
+    let words = name.split_whitespace();
+    Vec::from_iter(words.skip_while(|word| ["nvidia", "amd", "intel"].contains(word))).join(" ")
+}
+
+/// Adds each side's `names` to those `seen`, and returns two whose `meaning` differs, if any do.
 fn note<'a>(
     seen: &mut [Vec<String>; 2],
     names: [impl Iterator<Item = &'a String>; 2],
+    meaning: fn(&str) -> String,
 ) -> Option<(String, String)> {
     let mut distinct = Vec::new();
     for (seen, names) in seen.iter_mut().zip(names) {
@@ -239,8 +268,9 @@ fn note<'a>(
             add_new(&mut distinct, name);
         }
     }
-    let mut distinct = distinct.into_iter();
-    distinct.next().zip(distinct.next())
+    let (first, rest) = distinct.split_first()?;
+    let other = rest.iter().find(|name| meaning(name) != meaning(first))?;
+    Some((first.clone(), other.clone()))
 }
 
 fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T) {

@@ -3,6 +3,9 @@
 use kernroof_timing::{Measurement, Provenance};
 use kernroof_units::Seconds;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Kind, Results};
 
 pub(crate) const FORMAT: u64 = 1;
 
@@ -59,4 +62,31 @@ pub fn document_with_failures<R: Serialize>(records: &[R], failed: &[Failure]) -
         failed,
     };
     serde_json::to_string_pretty(&document).expect("every key is a string") + "\n"
+}
+
+impl Results {
+    /// The times as a document of measurements, which can be drawn whichever tool took them.
+    pub fn to_document(&self) -> String {
+        let (mut records, mut failed) = (Vec::new(), Vec::new());
+        for case in self.cases.iter().chain(&self.failed_tests) {
+            let name = case.key.name_with(&case.label);
+            for timing in &case.timings {
+                let batch = if timing.kind == Kind::Batch {
+                    " (batch)"
+                } else {
+                    ""
+                };
+                records.push(json!({
+                    "name": format!("{name}{batch}"),
+                    "time_s": timing.median.or(timing.mean).map(|estimate| estimate.time),
+                    "statistic": timing.median.map_or("mean", |_| "median"),
+                    "device": case.device,
+                    "timer": timing.timer,
+                    "samples_s": case.samples,
+                }));
+            }
+            failed.extend(case.excuse.clone().map(|reason| Failure { name, reason }));
+        }
+        document_with_failures(&records, &failed)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kernroof_timing::Provenance;
+use kernroof_timing::{Provenance, Unsteadiness};
 use serde::Serialize;
 
 use crate::error::ReadError;
@@ -12,6 +12,8 @@ use crate::estimate::Estimate;
 #[derive(Debug, Default)]
 pub struct Results {
     pub(crate) cases: Vec<Case>,
+    /// Tests that failed, by the names that their cases would have started with.
+    pub(crate) failed_tests: Vec<Case>,
     /// Where they came from, without repetition.
     pub origins: Vec<Origin>,
     /// The JSON files of a folder that hold something else.
@@ -99,6 +101,19 @@ pub(crate) struct Key {
     pub occurrence: usize,
 }
 
+impl Key {
+    /// The case's `label`, with what else tells it from the others.
+    pub fn name_with(&self, label: &str) -> String {
+        let parts = [
+            (!self.file.is_empty()).then(|| format!("{}:", self.file)),
+            Some(label.into()),
+            self.gpu.map(|number| format!("Device={number}")),
+            (self.occurrence > 0).then(|| format!("#{}", self.occurrence + 1)),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(" ")
+    }
+}
+
 /// One run of one benchmark with one set of parameters.
 #[derive(Clone, Debug)]
 pub(crate) struct Case {
@@ -106,10 +121,14 @@ pub(crate) struct Case {
     /// For people. It leaves out the file, the GPU's number and the occurrence.
     pub label: String,
     pub device: Option<String>,
-    /// Empty if it was skipped or failed. At most one is a batch's, and at most one is not.
+    /// Empty if it was skipped, and mostly if it failed. At most one is a batch's, and at most one is not.
     pub timings: Vec<Timing>,
     /// Why there are no timings, if the file says.
     pub excuse: Option<String>,
+    /// Whether that is an error, a crash or a wrong result.
+    pub has_failed: bool,
+    /// For drawing them, where another tool has kept them.
+    pub samples: Vec<f64>,
 }
 
 impl Case {
@@ -123,7 +142,18 @@ impl Case {
             device,
             timings: Vec::new(),
             excuse: None,
+            has_failed: false,
+            samples: Vec::new(),
         }
+    }
+
+    pub fn fail(&mut self, reason: &str) {
+        self.excuse = Some(format!("failed: {reason}"));
+        self.has_failed = true;
+    }
+
+    pub fn has_run(&self) -> bool {
+        !self.timings.is_empty() && !self.has_failed
     }
 }
 
@@ -137,6 +167,7 @@ pub(crate) struct Timing {
     pub on_host: bool,
     pub median: Option<Estimate>,
     pub mean: Option<Estimate>,
+    pub unsteadiness: Option<Unsteadiness>,
 }
 
 impl Timing {
@@ -152,6 +183,7 @@ impl Timing {
             on_host: kind == Kind::Cpu || timer.starts_with("synchronized"),
             median,
             mean,
+            unsteadiness: None,
         })
     }
 }

@@ -11,8 +11,10 @@ mod output;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 pub use draft::Draft;
 pub use kind::{Contents, Kind};
 pub use litter::{clear_litter, scratch_prefix};
 pub use output::{Files, Output, Refusal};
+pub use waiting::Waiting;

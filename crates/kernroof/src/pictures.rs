@@ -13,6 +13,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kernroof_compare::{Fault, Folder};
 #[doc(hidden)]
 pub use kernroof_pictures::kinds;
 pub use kernroof_pictures::{Error, Page};
@@ -30,6 +31,9 @@ pub enum ReadError {
 
     #[error("{0:?}: {1}")]
     Undrawable(PathBuf, Error),
+
+    #[error(transparent)]
+    Folder(kernroof_compare::ReadError),
 }
 
 /// The name of a file for an SVG chart that promises another format.
@@ -56,17 +60,33 @@ pub fn check_svg_name(path: &Path) -> Result<(), NotSvg> {
 pub struct Results(kernroof_pictures::Document);
 
 impl Results {
-    /// Adds the results of a JSON document.
+    /// Adds the results of a JSON document, of kernroof or of any tool that `kernroof compare` reads.
     pub fn add(&mut self, json: impl Into<Vec<u8>>) -> Result<(), Error> {
-        self.0.add(&kernroof_compare::strict_json(json.into()))
+        self.add_contents(json.into(), None)
     }
 
-    /// Adds those of a file.
+    /// Adds those of a file, or the times of the files in a folder.
     pub fn read(&mut self, path: &Path) -> Result<(), ReadError> {
-        let bytes = kernroof_toolchain::read_at_most(path, MOST_BYTES);
-        let bytes = bytes.map_err(|it| ReadError::Unreadable(path.into(), it))?;
-        self.add(bytes)
-            .map_err(|it| ReadError::Undrawable(path.into(), it))
+        let added = if path.is_dir() {
+            let times = kernroof_compare::read(path, Folder::Suites).map_err(ReadError::Folder)?;
+            self.0.add(&times.to_document())
+        } else {
+            let bytes = kernroof_toolchain::read_at_most(path, MOST_BYTES);
+            let bytes = bytes.map_err(|reason| ReadError::Unreadable(path.into(), reason))?;
+            self.add_contents(bytes, Some(path))
+        };
+        added.map_err(|error| ReadError::Undrawable(path.into(), error))
+    }
+
+    fn add_contents(&mut self, bytes: Vec<u8>, path: Option<&Path>) -> Result<(), Error> {
+        match self.0.add(&kernroof_compare::strict_json(bytes.clone())) {
+            Err(Error::Foreign) => match kernroof_compare::parse(bytes, path) {
+                Ok(times) => self.0.add(&times.to_document()),
+                Err(Fault::Foreign) => Err(Error::Foreign),
+                Err(fault) => Err(Error::OfAnotherTool(fault.to_string())),
+            },
+            outcome => outcome,
+        }
     }
 
     /// Arranges all that were added.

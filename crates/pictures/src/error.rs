@@ -1,7 +1,7 @@
 //! Why something cannot be drawn.
 
-const KNOWN: &str =
-    "give a file that --json wrote for analyze, bench, compare, copy, model or probe";
+const KNOWN: &str = "give a file that --json wrote for analyze, bench, compare, copy, model or probe, \
+     or one that compare reads";
 
 /// Why there is no page, or no such chart on it.
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +13,9 @@ pub enum Error {
 
     #[error("this is JSON, but holds no results that can be drawn: {KNOWN}")]
     Foreign,
+
+    #[error("this {0}")]
+    OfAnotherTool(String),
 
     #[error("these results have format {0}, which is too new: upgrade kernroof")]
     TooNew(u64),

@@ -108,12 +108,11 @@ impl Document {
                 return Err(Error::Mixed(kind.name(), "another"));
             }
             _ => {
-                let lists = self.value["results"]
-                    .as_array_mut()
-                    .zip(value["results"].as_array_mut());
-                lists
-                    .into_iter()
-                    .for_each(|(results, more)| results.append(more));
+                for key in ["results", "failed"] {
+                    let lists = [&mut self.value, &mut value]
+                        .map(|all| all[key].as_array_mut().map(std::mem::take));
+                    self.value[key] = lists.into_iter().flatten().flatten().collect();
+                }
             }
         }
         Ok(())

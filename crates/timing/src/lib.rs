@@ -29,6 +29,7 @@ mod stopping;
 mod warning;
 mod workload;
 
+pub use cpu::{Calmest, Conditions, Unsteadiness};
 pub use error::Error;
 #[doc(hidden)]
 pub use gpu::{Repeats, repeat};

@@ -8,7 +8,7 @@ use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
 use crate::sampling::Samples;
-use crate::{Cache, Warning, diagnosis, statistics};
+use crate::{Cache, Unsteadiness, Warning, diagnosis, statistics};
 
 /// The time of one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub struct Measurement {
     pub cache: Cache,
     /// Why there are no more samples.
     pub stop: Stop,
+    /// What the machine did meanwhile. Only on the CPU.
+    pub unsteadiness: Option<Unsteadiness>,
     /// Reasons to doubt the result.
     pub warnings: Vec<Warning>,
 }
@@ -156,6 +158,7 @@ impl Measurement {
             timer,
             cache,
             stop: samples.stop,
+            unsteadiness: None,
         }
     }
 

@@ -16,6 +16,7 @@ def run(script: str, arguments: list[str]) -> _script.Ending:
     """Runs the script once, and then its benchmarks if it has not run them itself."""
     stand_in_for_cuda_bench()
     _pass_on_to_children()
+    suite.is_under_command = True
     show_traceback, refusals = sys.excepthook, []
 
     def show(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
@@ -28,12 +29,6 @@ def run(script: str, arguments: list[str]) -> _script.Ending:
     def run_the_rest() -> None:
         if suite.argv is None:
             run_all_benchmarks([script, *arguments])
-        elif arguments and not suite.argv:
-            print(
-                "warning: the flags did not reach the benchmarks: have the script call "
-                "run_all_benchmarks(sys.argv)",
-                file=sys.stderr,
-            )
 
     sys.excepthook = show
     ending = _script.run(script, arguments, None, epilogue=run_the_rest)

@@ -31,6 +31,8 @@ class Suite:
     benchmarks: list[Benchmark] = field(default_factory=list)
     argv: list[str] | None = None
     """What it was run with, once it has been."""
+    is_under_command: bool = False
+    """Whether `kernroof bench` runs it, whose flags then count unless the script gives others."""
 
 
 suite = Suite()
@@ -86,7 +88,8 @@ def run_all_benchmarks(argv: list[str] | None = None) -> None:
     Wrong flags raise NVBenchRuntimeError. If a state fails, the others still run and are
     reported, and then SystemExit(1) is raised. After --help or --list it is SystemExit(0).
     """
-    argv = [] if argv is None else argv
+    if argv is None:
+        argv = sys.argv if suite.is_under_command else []
     if not isinstance(argv, list):
         raise TypeError(f"argv must be a list of strings such as sys.argv, not {argv!r}")
     if suite.argv is not None:

@@ -7,6 +7,7 @@ result.centers(statistics.median)     # {benchmark: {state: seconds}}
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 from array import array
@@ -32,6 +33,7 @@ _Json = dict[str, Any]
 _TYPES: dict[str, Callable[[Any], _Value]] = {"int64": int, "float64": float, "string": str}
 _TIMES = ("nv/json/bin:nv/cold/sample_times", "nv/json/bin:nv/cpu_only/sample_times")
 _FREQUENCIES = ("nv/json/freqs-bin:nv/cold/sample_freqs",)
+_MEANS = ("nv/cold/time/gpu/mean", "nv/cpu_only/time/cpu/mean")
 _UTILIZATION = "nv/cold/bw/global/utilization"
 
 
@@ -90,6 +92,7 @@ class SubBenchmarkState:
                 f"the state {self.state_name!r} has a sample count of {len(self.samples)}, but a "
                 f"frequency count of {len(self.frequencies)}"
             )
+        self._check_samples()
         self.bw = self.summaries[_UTILIZATION].value if _UTILIZATION in self.summaries else None
         self.point = dict(axes[it["name"]].entry(it) for it in self.axis_values)
 
@@ -111,6 +114,17 @@ class SubBenchmarkState:
         if self.samples and self.frequencies:
             return estimator(self.samples, self.frequencies)
         return None
+
+    def _check_samples(self) -> None:
+        """A JSON file that was renamed still names the sample files that the next run replaces."""
+        mean = next((self.summaries[tag].value for tag in _MEANS if tag in self.summaries), None)
+        if not self.samples or not isinstance(mean, float):
+            return
+        if not math.isclose(math.fsum(self.samples) / len(self.samples), mean, rel_tol=1e-4):
+            raise ValueError(
+                f"the samples of the state {self.state_name!r} are those of another run, since "
+                "their mean is not the JSON file's: give each run's --jsonbin its own name"
+            )
 
     def _read(self, tags: tuple[str, ...], folder: Path) -> array[float] | None:
         summary = next((self.summaries[tag] for tag in tags if tag in self.summaries), None)

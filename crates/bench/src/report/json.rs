@@ -1,11 +1,11 @@
-//! NVBench's JSON, version 1.0.0, with `meta.kernroof` and each state's `gpu_timer` and
-//! `ranked_samples_s` added.
+//! NVBench's JSON, version 1.0.0, with `meta.kernroof` and each state's `gpu_timer`,
+//! `ranked_samples_s` and `unsteadiness` added.
 //!
 //! The values of a state's axes and summaries are strings, as NVBench writes them.
 
 use std::path::Path;
 
-use kernroof_timing::{Provenance, Timer};
+use kernroof_timing::{Provenance, Timer, Unsteadiness};
 use kernroof_units::Seconds;
 use serde::Serialize;
 use serde_json::json;
@@ -96,6 +96,8 @@ struct StateEntry<'a> {
     axis_values: Vec<Datum<'a>>,
     summaries: Vec<SummaryEntry<'a>>,
     ranked_samples_s: &'a [Seconds],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unsteadiness: Option<&'a Unsteadiness>,
     is_skipped: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     skip_reason: Option<&'a str>,
@@ -195,6 +197,7 @@ fn state(state: &State) -> StateEntry<'_> {
         axis_values: values.collect(),
         summaries: state.summaries.iter().map(summary).collect(),
         ranked_samples_s: &state.ranked_samples,
+        unsteadiness: state.unsteadiness.as_ref(),
         is_skipped: state.skip_reason().is_some(),
         skip_reason: state.skip_reason(),
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernroof_timing::{Cache, Measurement, Stop, Timer};
+use kernroof_timing::{Cache, Measurement, Stop, Timer, Unsteadiness};
 use kernroof_units::{Bytes, Hertz, Seconds};
 
 use crate::gpu::Gpu;
@@ -20,6 +20,7 @@ pub struct Record {
     pub(crate) log: Vec<Line>,
     pub(crate) timer: Option<Timer>,
     pub(crate) samples: Option<Samples>,
+    pub(crate) unsteadiness: Option<Unsteadiness>,
     pub(crate) skip_reason: Option<String>,
     /// The single launches, unless there was only one.
     pub(crate) single: Option<Measurement>,
@@ -97,6 +98,7 @@ impl Phases {
         };
         self.walltime(phase, wall);
         self.record.timer = Some(measured.timer);
+        self.record.unsteadiness = measured.unsteadiness.clone();
         self.record.samples = Some(Samples {
             phase,
             times: measured.samples.clone(),

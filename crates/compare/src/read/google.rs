@@ -7,7 +7,9 @@ use std::collections::HashMap;
 
 use kernroof_units::Bytes;
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::items::Items;
 use super::layout;
 use crate::estimate::{Estimate, mean_and_variance};
 use crate::results::{Case, Timing};
@@ -18,7 +20,7 @@ const TOOL: &str = "Google Benchmark";
 #[derive(Deserialize)]
 struct File {
     context: Context,
-    benchmarks: Vec<Row>,
+    benchmarks: Vec<Items<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +41,10 @@ struct Row {
     run_name: Option<String>,
     run_type: Option<String>,
     aggregate_name: Option<String>,
+    family_index: Option<u64>,
+    per_family_instance_index: Option<u64>,
     repetitions: Option<f64>,
+    repetition_index: Option<u64>,
     real_time: Option<f64>,
     #[serde(default)]
     time_unit: Unit,
@@ -59,7 +64,36 @@ enum Unit {
     S,
 }
 
+/// What tells a benchmark from the others. Two may have the same name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Identity<'a> {
+    /// In the order of their registration.
+    place: [Option<u64>; 2],
+    name: &'a str,
+    /// Where there is no place: how many earlier rows had the same name and role.
+    occurrence: usize,
+}
+
 impl Row {
+    /// A user's counters follow the tool's own keys, as numbers under any name.
+    fn of(members: Items<Value>) -> Result<Self, Fault> {
+        const NEVER_NUMBERS: [&str; 5] = [
+            "aggregate_name",
+            "error_occurred",
+            "error_message",
+            "skipped",
+            "skip_message",
+        ];
+        let mut own = serde_json::Map::new();
+        for (key, value) in members.0 {
+            if !(value.is_number() && NEVER_NUMBERS.contains(&&*key)) {
+                own.entry(key).or_insert(value);
+            }
+        }
+        Self::deserialize(Value::Object(own))
+            .map_err(|reason| Fault::Malformed { tool: TOOL, reason })
+    }
+
     fn seconds(&self) -> Option<f64> {
         let per_second = match self.time_unit {
             Unit::Ns => 1e9,
@@ -83,14 +117,8 @@ impl Row {
         )
     }
 
-    fn excuse(&self) -> Option<String> {
-        let told =
-            |what, why: &Option<String>| format!("{what}: {}", why.as_deref().unwrap_or("?"));
-        match (self.error_occurred, self.skipped) {
-            (Some(true), _) => Some(told("failed", &self.error_message)),
-            (_, Some(true)) => Some(told("skipped", &self.skip_message)),
-            _ => None,
-        }
+    fn has_run(&self) -> bool {
+        self.error_occurred != Some(true) && self.skipped != Some(true)
     }
 }
 
@@ -117,30 +145,33 @@ pub(super) fn read(json: &str) -> Result<Results, Fault> {
             version,
         });
     }
+    let rows: Vec<_> = (file.benchmarks.into_iter().map(Row::of)).collect::<Result<_, _>>()?;
     let (mut order, mut rows_of) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-    for row in &file.benchmarks {
+    let mut seen = HashMap::new();
+    for row in &rows {
         // Fits of the complexity belong to a whole family, and hold no time.
-        if let (name, None | Some("mean" | "stddev")) = row.names() {
-            let rows = rows_of.entry(name).or_default();
-            order.extend(rows.is_empty().then_some(name));
-            rows.push(row);
-        }
+        let (name, aggregate @ (None | Some("mean" | "stddev"))) = row.names() else {
+            continue;
+        };
+        let place = [row.family_index, row.per_family_instance_index];
+        let count = seen
+            .entry((place, name, aggregate, row.repetition_index))
+            .or_insert(0);
+        let identity = Identity {
+            place,
+            name,
+            occurrence: *count,
+        };
+        *count += usize::from(
+            row.repetition_index.is_some() || aggregate.is_some() && row.run_type.is_some(),
+        );
+        let rows = rows_of.entry(identity).or_default();
+        order.extend(rows.is_empty().then_some(identity));
+        rows.push(row);
     }
-    let case = |name: &str| {
-        let rows = &rows_of[name];
-        let excuse = rows.iter().find_map(|row| row.excuse());
-        let mean = estimate(rows).filter(|_| excuse.is_none());
-        Case {
-            timings: Vec::from_iter(Timing::new(
-                Kind::Cpu,
-                "Google Benchmark's loop",
-                None,
-                mean,
-            )),
-            excuse,
-            ..Case::named(name.into(), file.context.device())
-        }
-    };
+    // Random interleaving writes them in another order each time.
+    order.sort_by_key(|identity| identity.place);
+    let case = |identity: Identity| case(identity.name, &rows_of[&identity], file.context.device());
     Ok(Results {
         cases: order.into_iter().map(case).collect(),
         origins: vec![Origin::of_tool(TOOL)],
@@ -148,19 +179,39 @@ pub(super) fn read(json: &str) -> Result<Results, Fault> {
     })
 }
 
-fn estimate(rows: &[&Row]) -> Option<Estimate> {
-    let of = |aggregate| rows.iter().filter(move |row| row.names().1 == aggregate);
-    match Vec::from_iter(of(None).filter_map(|row| row.seconds()))[..] {
-        [] => {
-            let mean = of(Some("mean")).next()?;
+/// The repetitions that ran count, as they do in the tool's own aggregates.
+fn case(name: &str, rows: &[&Row], device: Option<String>) -> Case {
+    let mut case = Case::named(name.into(), device);
+    let of =
+        |aggregate| (rows.iter()).filter(move |row| row.has_run() && row.names().1 == aggregate);
+    case.samples = of(None).filter_map(|row| row.seconds()).collect();
+    let mean = match case.samples[..] {
+        [] => of(Some("mean")).next().and_then(|mean| {
             let deviation = of(Some("stddev")).find_map(|row| row.seconds());
             // Aggregates are written from two repetitions on.
             Estimate::of_mean(mean.seconds()?, deviation, mean.repetitions.unwrap_or(2.0))
-        }
+        }),
         [only] => Estimate::of_loop(only),
         ref times => {
             let (mean, variance) = mean_and_variance(times);
             Estimate::of_mean(mean, Some(variance.sqrt()), times.len() as f64)
         }
+    };
+    case.timings.extend(Timing::new(
+        Kind::Cpu,
+        "Google Benchmark's loop",
+        None,
+        mean,
+    ));
+    if mean.is_none() {
+        if let Some(row) = rows.iter().find(|row| row.error_occurred == Some(true)) {
+            case.fail(row.error_message.as_deref().unwrap_or("?"));
+        } else if let Some(row) = rows.iter().find(|row| !row.has_run()) {
+            case.excuse = Some(format!(
+                "skipped: {}",
+                row.skip_message.as_deref().unwrap_or("?")
+            ));
+        }
     }
+    case
 }

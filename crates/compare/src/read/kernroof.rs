@@ -1,14 +1,15 @@
 //! kernroof's own documents: those of [`crate::Record`]s and of `kernroof analyze --json`.
 
-use kernroof_timing::{Cache, Interval, Provenance, Timer};
+use kernroof_timing::{Cache, Interval, Provenance, Timer, Unsteadiness};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::layout;
+use super::{layout, profile};
 use crate::estimate::Estimate;
 use crate::record::FORMAT;
 use crate::results::{Case, Timing};
-use crate::{Fault, Kind, Results};
+use crate::{Failure, Fault, Kind, Origin, Results};
 
 const TOOL: &str = "kernroof";
 
@@ -18,14 +19,12 @@ struct Version {
 }
 
 #[derive(Deserialize)]
-struct File<T> {
-    results: Vec<T>,
-}
-
-/// Other commands write the same kind of document, with no times in it.
-#[derive(Deserialize)]
-struct Glance {
-    time_s: Option<IgnoredAny>,
+struct File {
+    results: Vec<Value>,
+    #[serde(default)]
+    profile: Value,
+    #[serde(default)]
+    failed: Vec<Failure>,
 }
 
 #[derive(Deserialize)]
@@ -33,9 +32,11 @@ struct Entry {
     name: String,
     time_s: f64,
     interval: Interval,
-    timer: Timer,
+    /// C loops as they are written name none.
+    timer: Option<Timer>,
     cache: Cache,
     samples_s: Option<Vec<f64>>,
+    unsteadiness: Option<Unsteadiness>,
     #[serde(flatten)]
     provenance: Provenance,
     // An analysis has these, and only a count of its samples.
@@ -43,6 +44,7 @@ struct Entry {
     shape: Option<Vec<i64>>,
     dtypes: Option<Vec<String>>,
     threads: Option<u64>,
+    check: Option<String>,
 }
 
 pub(super) fn read(json: &str) -> Result<Results, Fault> {
@@ -53,22 +55,63 @@ pub(super) fn read(json: &str) -> Result<Results, Fault> {
             version,
         });
     }
-    let glances = (layout::<File<Glance>>(json, TOOL).map_err(|_| Fault::Foreign)?).results;
-    if !glances.is_empty() && glances.iter().all(|it| it.time_s.is_none()) {
+    let file: File = layout(json, TOOL).map_err(|_| Fault::Foreign)?;
+    // Other commands write the same kind of document, with no times or with predicted ones.
+    let is_timed = |result: &Value| result.get("time_s").is_some() && result.get("links").is_none();
+    if !file.results.is_empty() && !file.results.iter().any(is_timed) {
         return Err(Fault::Foreign);
     }
-    let mut results = Results::default();
-    for entry in layout::<File<Entry>>(json, TOOL)?.results {
+    let (mut results, mut kernels) = (Results::default(), Vec::new());
+    for result in file
+        .results
+        .iter()
+        .filter(|&result| *result != file.profile)
+    {
+        if result.get("launches").is_some() && !file.profile.is_null() {
+            kernels.push(part(result)?);
+            continue;
+        }
+        let entry: Entry = part(result)?;
         results.add_origin((&entry.provenance).into());
-        results.cases.push(Case {
-            timings: Vec::from_iter(entry.timing()),
-            ..Case::named(entry.label(), entry.device())
-        });
+        results.cases.push(entry.case());
+    }
+    if let Some(whole) = part::<Option<profile::Whole>>(&file.profile)? {
+        results.add_origin(Origin::of_tool(TOOL));
+        (results.cases).extend(kernels.iter().map(|kernel| whole.case_of(kernel, &kernels)));
+        results.cases.push(whole.case(results.cases.is_empty()));
+    }
+    for failure in file.failed {
+        let mut test = Case::named(failure.name, None);
+        test.fail(&failure.reason);
+        results.failed_tests.push(test);
     }
     Ok(results)
 }
 
+fn part<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
+    T::deserialize(value).map_err(|reason| Fault::Malformed { tool: TOOL, reason })
+}
+
+pub(super) fn timing(timer: Timer, cache: Cache, median: Option<Estimate>) -> Option<Timing> {
+    let kind = match (timer, cache) {
+        (Timer::Cpu, _) => Kind::Cpu,
+        (_, Cache::Cold) => Kind::Cold,
+        (_, Cache::Warm) => Kind::Warm,
+    };
+    Timing::new(kind, &format!("{timer} with a {cache} cache"), median, None)
+}
+
 impl Entry {
+    fn case(&self) -> Case {
+        let mut case = Case::named(self.label(), self.device());
+        if self.check.as_deref() == Some("different") {
+            case.fail("its result is wrong");
+        } else {
+            case.timings.extend(self.timing());
+        }
+        case
+    }
+
     fn label(&self) -> String {
         let dtypes = self.dtypes.as_ref().map(|names| names.join(","));
         let shape = (self.shape.as_ref())
@@ -90,12 +133,9 @@ impl Entry {
             Some(samples) => Estimate::of_samples(samples),
             None => Estimate::of_interval(self.time_s, self.interval, self.samples.unwrap_or(1.0)),
         };
-        let kind = match (self.timer, self.cache) {
-            (Timer::Cpu, _) => Kind::Cpu,
-            (_, Cache::Cold) => Kind::Cold,
-            (_, Cache::Warm) => Kind::Warm,
-        };
-        let timer = format!("{} with a {} cache", self.timer, self.cache);
-        Timing::new(kind, &timer, median, None)
+        Some(Timing {
+            unsteadiness: self.unsteadiness.clone(),
+            ..timing(self.timer.unwrap_or(Timer::Cpu), self.cache, median)?
+        })
     }
 }

@@ -1,8 +1,13 @@
 //! Files and folders to [`Results`]. A file's format is told by its keys, never by its name.
 
+mod asv;
+mod criterion;
 mod google;
+mod hyperfine;
+mod items;
 mod kernroof;
 mod nvbench;
+mod profile;
 mod pytest;
 mod text;
 
@@ -33,7 +38,8 @@ pub fn read(path: &Path, folder: Folder) -> Result<Results, ReadError> {
         return read_file(path);
     }
     let mut all = Results::default();
-    let files = json_files(path)?;
+    let mut files = json_files(path)?;
+    files.retain(|file| !criterion::is_aside(file, path));
     for file in &files {
         let mut results = match read_file(file) {
             Err(error) if matches!(error.fault, Fault::Foreign) => {
@@ -42,13 +48,14 @@ pub fn read(path: &Path, folder: Folder) -> Result<Results, ReadError> {
             }
             outcome => outcome?,
         };
-        if folder == Folder::Suites {
+        if folder == Folder::Suites && criterion::name_of(file).is_none() {
             let name = file.strip_prefix(path).unwrap_or(file).with_extension("");
-            for case in &mut results.cases {
+            for case in results.cases.iter_mut().chain(&mut results.failed_tests) {
                 case.key.file = name.to_string_lossy().into_owned();
             }
         }
         all.cases.append(&mut results.cases);
+        all.failed_tests.append(&mut results.failed_tests);
         (results.origins.into_iter()).for_each(|origin| all.add_origin(origin));
     }
     match all.ignored.len() < files.len() {
@@ -85,7 +92,8 @@ fn json_files(root: &Path) -> Result<Vec<PathBuf>, ReadError> {
 }
 
 fn read_file(path: &Path) -> Result<Results, ReadError> {
-    contents(path).and_then(parse).map_err(|it| at(path, it))
+    let results = contents(path).and_then(|bytes| parse(bytes, Some(path)));
+    results.map_err(|fault| at(path, fault))
 }
 
 fn contents(path: &Path) -> Result<Vec<u8>, Fault> {
@@ -95,8 +103,10 @@ fn contents(path: &Path) -> Result<Vec<u8>, Fault> {
     })
 }
 
-fn parse(bytes: Vec<u8>) -> Result<Results, Fault> {
-    let json = strict_json(bytes);
+/// Reads the contents of a file. Its `path` serves a tool that keeps names in another.
+pub fn parse(bytes: Vec<u8>, path: Option<&Path>) -> Result<Results, Fault> {
+    let text = decode(bytes);
+    let json = text::with_non_numbers_as("null", &text);
     let keys = top_level_keys(&json)?;
     let has = |names: [&str; 2]| names.iter().all(|&name| keys.contains_key(name));
     let mut results = if has(["format", "results"]) {
@@ -107,8 +117,12 @@ fn parse(bytes: Vec<u8>) -> Result<Results, Fault> {
         google::read(&json)
     } else if has(["benchmarks", "devices"]) || has(["benchmarks", "meta"]) {
         nvbench::read(&json)
+    } else if has(["results", "commit_hash"]) {
+        asv::read(&text)
+    } else if has(["mean", "median"]) {
+        criterion::read(&json, path)
     } else {
-        Err(Fault::Foreign)
+        hyperfine::read(&json)
     }?;
     let mut seen = HashMap::new();
     for case in &mut results.cases {
@@ -151,7 +165,7 @@ mod tests {
     #[test]
     fn a_file_cut_anywhere_is_called_truncated() {
         for length in 1..FILE.len() {
-            let fault = parse(FILE.as_bytes()[..length].into()).unwrap_err();
+            let fault = parse(FILE.as_bytes()[..length].into(), None).unwrap_err();
             assert!(matches!(fault, Fault::Truncated(_)), "{length}: {fault}");
         }
     }
@@ -162,7 +176,7 @@ mod tests {
         let wide = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
         let (little, big) = (wide(u16::to_le_bytes), wide(u16::to_be_bytes));
         for bytes in [FILE.into(), marked.clone().into(), little, big] {
-            let case = &parse(bytes).unwrap().cases[0];
+            let case = &parse(bytes, None).unwrap().cases[0];
             assert_eq!(case.label, "µ NaN");
             assert_eq!(case.timings[0].mean.unwrap().time.0, 1.5e-6);
         }
@@ -185,7 +199,7 @@ mod tests {
                 "not a file of timings",
             ),
         ] {
-            let message = parse(text.into()).unwrap_err().to_string();
+            let message = parse(text.into(), None).unwrap_err().to_string();
             assert!(message.contains(words), "{message}");
         }
     }

@@ -5,15 +5,13 @@
 //! is `null`. The summaries say all that is needed, so the sample files may be missing.
 
 use std::collections::HashMap;
-use std::fmt;
-use std::marker::PhantomData;
 
-use kernroof_timing::Provenance;
+use kernroof_timing::{Provenance, Unsteadiness};
 use kernroof_units::Seconds;
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+use super::items::Items;
 use super::layout;
 use crate::estimate::Estimate;
 use crate::results::{Case, Key, Timing};
@@ -22,6 +20,9 @@ use crate::{Fault, Kind, Origin, Results};
 const TOOL: &str = "NVBench";
 /// Below this, events round a batch may show how fast the host launches, and not the kernel.
 const LAUNCH_BOUND: Seconds = Seconds(20e-6);
+
+/// How the reason to skip a state starts if it raised, or if the run did not survive until its end.
+const FAILURES: [&str; 2] = ["Unexpected error", "The run ended before"];
 
 /// The titles of the unversioned layout, with the tags that replaced them.
 const TAGS: [(&str, &str); 4] = [
@@ -70,6 +71,7 @@ struct State {
     axis_values: Items<Named>,
     #[serde(default)]
     summaries: Items<Summary>,
+    unsteadiness: Option<Unsteadiness>,
     is_skipped: Option<bool>,
     skip_reason: Option<String>,
 }
@@ -155,7 +157,7 @@ impl Suite {
                 .map(|(title, axis)| (axis.name.as_ref().unwrap_or(title).clone(), axis.text())),
         );
         parameters.sort();
-        Case {
+        let mut case = Case {
             key: Key {
                 name: benchmark.into(),
                 parameters,
@@ -165,9 +167,17 @@ impl Suite {
             label: format!("{benchmark} {axes}").trim_end().into(),
             device: gpu.map_or_else(|| self.cpu(), |id| self.gpus.get(&id).cloned()),
             timings,
-            excuse: (state.is_skipped == Some(true))
-                .then(|| format!("skipped: {}", state.skip_reason.as_deref().unwrap_or("?"))),
+            ..Case::named(String::new(), None)
+        };
+        if state.is_skipped == Some(true) {
+            let reason = state.skip_reason.as_deref().unwrap_or("?");
+            if FAILURES.iter().any(|start| reason.starts_with(start)) {
+                case.fail(reason);
+            } else {
+                case.excuse = Some(format!("skipped: {reason}"));
+            }
         }
+        case
     }
 
     /// Only kernroof names the processor, and only if no GPU was used.
@@ -195,7 +205,12 @@ impl Suite {
         }
         // kernroof takes the cost of reading the clock out, and NVBench leaves it in.
         let clock = (self.provenance.as_ref()).map_or("NVBench's clock", |_| "cpu");
-        let cpu = || figures.timing(Kind::Cpu, clock, "nv/cpu_only", "cpu");
+        let cpu = || {
+            Some(Timing {
+                unsteadiness: state.unsteadiness.clone(),
+                ..figures.timing(Kind::Cpu, clock, "nv/cpu_only", "cpu")?
+            })
+        };
         [cold.or_else(cpu), batch].into_iter().flatten().collect()
     }
 }
@@ -230,45 +245,5 @@ impl<'a> Figures<'a> {
             Estimate::of_mean(mean, time("stdev/relative").map(|it| it * mean), count)
         });
         Timing::new(kind, timer, median, mean)
-    }
-}
-
-/// A list, `null`, or an object whose keys are the titles. The items of a list have empty ones.
-struct Items<T>(Vec<(String, T)>);
-
-impl<T> Default for Items<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Items<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ItemsVisitor(PhantomData))
-    }
-}
-
-struct ItemsVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for ItemsVisitor<T> {
-    type Value = Items<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_unit<E>(self) -> Result<Items<T>, E> {
-        Ok(Items::default())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Items<T>, A::Error> {
-        let items = std::iter::from_fn(|| list.next_element().transpose());
-        let titled = items.map(|item| Ok((String::new(), item?)));
-        titled.collect::<Result<_, _>>().map(Items)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Items<T>, A::Error> {
-        let items = std::iter::from_fn(|| object.next_entry().transpose());
-        items.collect::<Result<_, _>>().map(Items)
     }
 }

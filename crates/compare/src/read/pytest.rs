@@ -36,6 +36,8 @@ struct Statistics {
     median: Option<f64>,
     q1: Option<f64>,
     q3: Option<f64>,
+    #[serde(default)]
+    data: Vec<f64>,
 }
 
 pub(super) fn read(json: &str) -> Result<Results, Fault> {
@@ -56,6 +58,7 @@ pub(super) fn read(json: &str) -> Result<Results, Fault> {
                 median,
                 mean,
             )),
+            samples: it.data,
             ..Case::named(name, device.map(String::from))
         }
     };

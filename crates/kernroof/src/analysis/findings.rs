@@ -60,6 +60,7 @@ pub(crate) struct Timing {
     pub samples: usize,
     /// Enough of them to draw their distribution.
     pub ranked: Vec<Seconds>,
+    pub unsteadiness: Option<kernroof_timing::Unsteadiness>,
     /// The code that ran, unless steps were fused.
     pub source: Option<String>,
     pub timer: Timer,
@@ -202,6 +203,7 @@ impl Analysis {
                 relative_error: 0.01,
                 samples: 30,
                 ranked: vec![median; 30],
+                unsteadiness: None,
                 source: None,
                 timer: Timer::Cpu,
                 cache: Cache::Warm,

@@ -3,7 +3,7 @@
 use kernroof_ir::Type;
 use kernroof_machine::Machine;
 use kernroof_runtime::Verdict;
-use kernroof_timing::{Cache, Interval, Timer};
+use kernroof_timing::{Cache, Interval, Timer, Unsteadiness};
 use kernroof_units::{Bytes, Flops, Seconds};
 use serde::Serialize;
 use serde_json::Value;
@@ -60,6 +60,7 @@ struct Record<'a> {
     warnings: Vec<Message>,
     machine: &'a Machine,
     ranked_samples_s: &'a [Seconds],
+    unsteadiness: Option<&'a Unsteadiness>,
     source: Option<&'a str>,
 }
 
@@ -112,6 +113,7 @@ impl<'a> Record<'a> {
             warnings: warnings.collect(),
             machine: &analysis.machine,
             ranked_samples_s: &timing.ranked,
+            unsteadiness: timing.unsteadiness.as_ref(),
             source: timing.source.as_deref(),
         }
     }

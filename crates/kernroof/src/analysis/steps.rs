@@ -123,6 +123,7 @@ impl<'a> Run<'a> {
                 .into_iter()
                 .map(per_step)
                 .collect(),
+            unsteadiness: measurement.unsteadiness,
             source: check
                 .is_none()
                 .then(|| source(executable, run.scratch.arguments()))

@@ -63,6 +63,7 @@ impl<'a> Trial<'a> {
             relative_error: measurement.relative_error(),
             samples: measurement.samples.len(),
             ranked: ranked_samples(&measurement.samples),
+            unsteadiness: measurement.unsteadiness,
             source: source(self.executable, self.scratch.arguments()),
             timer: measurement.timer,
             cache: measurement.cache,

@@ -177,9 +177,12 @@ fn run_sweep(
                 }
                 rows.extend(to.outputs.are_wanted().then_some(row));
             }
-            Progress::Finished(medians) if to.shows_table => {
-                heading.take().inspect(|it| console.result(it));
-                console.result(medians);
+            Progress::Finished(medians) => {
+                if to.shows_table {
+                    heading.take().inspect(|it| console.result(it));
+                    console.result(medians);
+                }
+                to.outputs.save_progress(|| document(&rows));
             }
             Progress::Warning(case, warning) => console.warning(format_args!("{case}: {warning}")),
             Progress::Failed(case, error) => tally.fail(&case.to_string(), &error, console),

@@ -11,7 +11,8 @@ use super::{Console, Status};
 use crate::pictures::{self, kinds};
 
 const EXAMPLES: &str = "\
-Reads what --json wrote for analyze, bench, compare, copy, model or probe, on any computer.
+Reads what --json wrote for analyze, bench, compare, copy, model or probe, on any computer,
+and the files and folders of other tools that compare reads.
 
 Examples:
   kernroof draw results.json --html results.html

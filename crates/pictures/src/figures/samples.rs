@@ -51,7 +51,10 @@ impl Distribution {
         samples.sort_by(f64::total_cmp);
         samples.first()?;
         let mut five = [0.0, 0.25, 0.5, 0.75, 1.0].map(|it| quantile(&samples, it));
-        five[2] = result["time_s"].number().unwrap_or(five[2]);
+        let median = result["time_s"]
+            .number()
+            .filter(|_| result["statistic"] != "mean");
+        five[2] = median.unwrap_or(five[2]);
         Some(Self {
             five,
             samples,

@@ -62,8 +62,18 @@ pub(super) fn page(document: &Value) -> Page {
         blocks.push(times(drawn, others.len()));
     }
     blocks.extend([table(&cases), unmatched(document["unmatched"].items())]);
+    let failures = document["unmatched"]
+        .items()
+        .iter()
+        .filter(|case| case["failed"] == true)
+        .count();
     Page {
         title: match count("regression") {
+            count if failures > 0 => format!(
+                "{}, {}",
+                counted(failures as f64, "new failure"),
+                counted(count as f64, "regression")
+            ),
             0 if cases.is_empty() => "Nothing to compare".into(),
             0 => "No regression".into(),
             count => counted(count as f64, "regression"),
@@ -78,6 +88,7 @@ fn cases(results: &[Value]) -> Vec<Case<'_>> {
     let has_kinds = distinct(results.iter().map(|it| it["kind"].text())).len() > 1;
     let mut cases = Vec::from_iter(results.iter().map(|it| Case {
         name: match has_kinds {
+            _ if it["calmest"] == true => format!("{} (calmest samples)", it["name"].text()),
             true => format!("{} ({})", it["name"].text(), it["kind"].text()),
             false => it["name"].text().into(),
         },

@@ -19,7 +19,7 @@ pub(crate) fn of(document: &Document) -> Page {
     let results = document.value["results"].items();
     match document.kind {
         Kind::Analyses => analysis::page(results, &document.value["profile"]),
-        Kind::Timings => timings::page(results),
+        Kind::Timings => timings::page(results, document.value["failed"].items()),
         Kind::Predictions => sweep::page(results),
         Kind::Machines => machine::page(results),
         Kind::Suite => suite::page(&document.value),

@@ -1,4 +1,4 @@
-//! The page of plain measurements: those of `kernroof.measure`, and the files of the pytest fixture.
+//! The page of plain measurements: those of `kernroof.measure`, of the pytest fixture and of other tools.
 
 use serde_json::Value;
 
@@ -12,10 +12,10 @@ use crate::words::{cell, counted, dotted, time};
 /// More samples than this are not drawn in their order.
 const MOST_IN_ORDER: usize = 20_000;
 
-pub(super) fn page(results: &[Value]) -> Page {
+pub(super) fn page(results: &[Value], failed: &[Value]) -> Page {
     let devices = listed(results.iter().map(device));
     let mut sections = Section::each(results, "measurements", 1, section);
-    if let [only] = &mut sections[..] {
+    if let ([only], []) = (&mut sections[..], failed) {
         return Page {
             title: std::mem::take(&mut only.heading),
             subtitle: devices,
@@ -31,11 +31,15 @@ pub(super) fn page(results: &[Value]) -> Page {
             .iter()
             .filter_map(|it| Some((name(it), Distribution::of(it)?))),
     );
-    let blocks = [times("Median time", medians.collect()), spreads(&cases)];
-    sections.insert(
-        0,
-        Section::new("", &devices, blocks.into_iter().flatten().collect()),
-    );
+    let title = if results.iter().any(is_mean) {
+        "Time"
+    } else {
+        "Median time"
+    };
+    let charts = [times(title, medians.collect()), spreads(&cases)];
+    let warn = |case: &Value| Block::Warning(format!("{}: {}", name(case), case["reason"].text()));
+    let blocks = failed.iter().map(warn).chain(charts.into_iter().flatten());
+    sections.insert(0, Section::new("", &devices, blocks.collect()));
     Page {
         title: counted(results.len() as f64, "measurement"),
         subtitle: devices,
@@ -59,11 +63,18 @@ pub(super) fn times(title: &str, cases: Vec<(String, f64)>) -> Option<Block> {
     Some(Block::figure("times", title, "", Rows::new(axis, rows)))
 }
 
+fn is_mean(result: &Value) -> bool {
+    result["statistic"] == "mean"
+}
+
 fn section(result: &Value) -> Section {
     let ends = ["low_s", "high_s"].map(|it| result["interval"][it].number().map(time));
     let interval = ends.into_iter().collect::<Option<Vec<_>>>();
     let mut blocks = vec![Block::Facts(vec![
-        ("median", cell(result["time_s"].number(), time)),
+        (
+            if is_mean(result) { "mean" } else { "median" },
+            cell(result["time_s"].number(), time),
+        ),
         (
             "its 95% interval",
             interval.unwrap_or_default().join(" to "),

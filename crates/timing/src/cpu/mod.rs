@@ -1,10 +1,13 @@
 //! Timing on the CPU: the host's clock round a loop of calls, less the cost of reading the clock.
 
 mod eviction;
+mod unsteadiness;
 
 use kernroof_units::Seconds;
 
 use self::eviction::Eviction;
+use self::unsteadiness::Watch;
+pub use self::unsteadiness::{Calmest, Conditions, Unsteadiness};
 use crate::clock::Clock;
 use crate::sampling::{self, Sampler};
 use crate::statistics::median;
@@ -48,6 +51,7 @@ fn measure_with<W: Workload>(
     let mut sampler = InnerLoop {
         may_grow: eviction.is_none() && !workload.has_setup() && !workload.marks_its_part(),
         calls: 1,
+        watch: None,
         overhead: cost_of_reading(clock),
         workload,
         eviction,
@@ -60,6 +64,7 @@ fn measure_with<W: Workload>(
 
     let mut measurement = Measurement::from_samples(samples, Timer::Cpu, cache);
     measurement.calls_per_sample = sampler.calls;
+    measurement.unsteadiness = (sampler.watch).and_then(|watch| watch.finish(&measurement.samples));
     measurement.warnings.extend(warning);
     Ok(measurement)
 }
@@ -79,6 +84,8 @@ struct InnerLoop<'a, W, C> {
     calls: u64,
     /// Only during warm-up, and only if nothing has to happen between calls.
     may_grow: bool,
+    /// Only after warm-up.
+    watch: Option<Watch>,
 }
 
 impl<W: Workload, C: Clock> InnerLoop<'_, W, C> {
@@ -106,6 +113,7 @@ impl<W: Workload, C: Clock> InnerLoop<'_, W, C> {
         loop {
             let time = self.time_loop()?;
             if !self.may_grow || time >= SHORTEST_SAMPLE || self.calls >= MOST_CALLS {
+                self.watch.iter_mut().for_each(Watch::after_sample);
                 return Ok(time / self.calls as f64);
             }
             self.calls *= 2;
@@ -123,6 +131,7 @@ impl<W: Workload, C: Clock> Sampler for InnerLoop<'_, W, C> {
 
     fn start_counting(&mut self) {
         self.may_grow = false;
+        self.watch = Watch::start();
     }
 
     fn calls_per_sample(&self) -> u64 {

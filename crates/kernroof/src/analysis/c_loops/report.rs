@@ -94,6 +94,7 @@ impl Written {
             "interval": measured.interval,
             "samples": measured.samples.len(),
             "ranked_samples_s": kernroof_pictures::ranked_samples(&measured.samples),
+            "unsteadiness": measured.unsteadiness,
             "source": self.source,
             "machine": self.ceilings,
             "cache": self.cache,

@@ -2,11 +2,11 @@
 //!
 //! Users' text appears only in code spans, where nothing is markup, a link or a mention.
 
-use kernroof_compare::{Row, Side};
+use kernroof_compare::{Row, Side, Unmatched};
 use kernroof_host::Kind;
 use kernroof_units::text::printable;
 
-use super::summary::{HEADINGS, Summary, cells, explained, whereabouts};
+use super::summary::{HEADINGS, Summary, cells, explained, whereabouts, which_time};
 
 /// The bytes for rows. GitHub refuses a comment of more than 65,536 characters.
 const ROOM: usize = 60_000;
@@ -27,8 +27,9 @@ pub(super) fn render(summary: &Summary) -> String {
         (summary.comparison.rows.iter()).partition(|row| row.change.is_significant());
     let fraction = |row: &Row| row.change.fraction.unwrap_or_default();
     changed.sort_by(|a, b| fraction(b).total_cmp(&fraction(a)));
-    let unmatched = (summary.comparison.unmatched.iter())
-        .map(|case| format!("- {}: {}\n", whereabouts(case), code(&explained(case))));
+    let (failed, unmatched): (Vec<_>, Vec<_>) =
+        (summary.comparison.unmatched.iter()).partition(|case| case.failed);
+    let item = |case: &Unmatched| format!("- {}: {}\n", whereabouts(case), code(&explained(case)));
 
     let mut room = ROOM;
     let mut parts = vec![
@@ -41,8 +42,11 @@ pub(super) fn render(summary: &Summary) -> String {
             .iter()
             .map(|it| format!("**Warning:** {}\n", code(it))),
     );
+    parts.extend(listed(failed.into_iter().map(item), &mut room));
     parts.extend(table(&changed, &mut room));
-    parts.extend(listed(unmatched, &mut room).map(|list| folded("Unmatched", &list)));
+    parts.extend(
+        listed(unmatched.into_iter().map(item), &mut room).map(|list| folded("Unmatched", &list)),
+    );
     parts.extend(table(&rest, &mut room).map(|table| folded("Same, or cannot tell", &table)));
     let source = |side| format!("- {side}: {}\n", code(&summary.source(side)));
     parts.push(source(Side::Old) + &source(Side::New));
@@ -56,7 +60,7 @@ fn table(rows: &[&Row], room: &mut usize) -> Option<String> {
         let name = code(&row.name).replace('|', "\\|");
         format!(
             "| {name} | {} | {} |\n",
-            row.kind,
+            which_time(row),
             cells(&row.change).join(" | ")
         )
     };

@@ -22,14 +22,15 @@ use super::outputs::{self, Outputs, named_or_printed};
 use super::{Console, Status};
 
 const EXAMPLES: &str = "\
-Reads the JSON of kernroof, NVBench, Google Benchmark and pytest-benchmark.
+Reads the JSON of kernroof, NVBench, Google Benchmark, pytest-benchmark, hyperfine, Criterion and ASV.
 
 Examples:
   kernroof compare main.json branch.json --html changes.html
   kernroof compare main/ branch/ --threshold 5 --markdown comment.md
   kernroof compare main-runs/ branch-runs/ --repeats
 
-Exit status: 0 no regression, 1 a regression beyond the threshold, 2 nothing could be compared.";
+Exit status: 0 no regression, 1 a regression beyond the threshold or a case that now fails,
+2 nothing could be compared.";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -161,7 +162,7 @@ fn try_run(flags: &Flags, console: &mut Console) -> Result<Status, Refusal> {
     if let Some(output) = markdown {
         (output.write(markdown::render(&summary))).map_err(outputs::Refusal::File)?;
     }
-    Ok(match comparison.regressions() {
+    Ok(match comparison.regressions() + comparison.failures() {
         0 => Status::Done,
         _ => Status::Failed,
     })
@@ -192,7 +193,10 @@ impl Flags {
             });
         match forbidden {
             Some(mismatch) => Err(Refusal::Mismatch(mismatch.clone())),
-            None if comparison.rows.is_empty() && !self.allow_no_match => {
+            None if comparison.rows.is_empty()
+                && comparison.failures() == 0
+                && !self.allow_no_match =>
+            {
                 Err(Refusal::NoMatch(summary::examples(&comparison.unmatched)))
             }
             None => Ok(()),

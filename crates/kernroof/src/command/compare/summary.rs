@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kernroof_compare::{Change, Comparison, Kind, Mismatch, Origin, Side, Unmatched, Verdict};
+use kernroof_compare::{Change, Comparison, Kind, Mismatch, Origin, Row, Side, Unmatched, Verdict};
 
 pub(super) const HEADINGS: [&str; 5] = ["old", "new", "change", "interval", "verdict"];
 
@@ -20,11 +20,16 @@ impl Summary<'_> {
     /// The outcome in a sentence.
     pub fn headline(&self) -> String {
         let threshold = (100.0 * self.threshold) as f32;
-        match self.comparison.regressions() {
+        let regressions = match self.comparison.regressions() {
             _ if self.comparison.rows.is_empty() => "Nothing was compared".into(),
             0 => format!("No regression beyond {threshold}% was found"),
             1 => format!("1 regression beyond {threshold}%"),
             count => format!("{count} regressions beyond {threshold}%"),
+        };
+        match self.comparison.failures() {
+            0 => regressions,
+            1 => format!("1 case that ran before now fails. {regressions}"),
+            count => format!("{count} cases that ran before now fail. {regressions}"),
         }
     }
 
@@ -47,13 +52,19 @@ impl Summary<'_> {
 
     /// How to read the intervals, and how to narrow them if that is needed.
     pub fn legend(&self) -> Vec<&'static str> {
-        let cpu_changed = (self.comparison.rows.iter())
-            .any(|row| row.kind == Kind::Cpu && row.change.is_significant());
+        let rows = || self.comparison.rows.iter();
+        let cpu_changed = rows().any(|row| {
+            row.kind == Kind::Cpu && row.unsteady.is_none() && row.change.is_significant()
+        });
         let lines = [
             (!self.comparison.rows.is_empty()).then_some(
                 "The intervals allow for variation between runs, and hold together with 95% \
                  confidence.",
             ),
+            (rows().any(|row| row.unsteady == Some(true)))
+                .then_some("The machine was busy or unsteady, and they allow for that too."),
+            (rows().any(|row| row.calmest))
+                .then_some("A calm time is that of the samples that it disturbed least."),
             (self.count(Verdict::CannotTell) > 0)
                 .then_some("To narrow them, save several runs of each side and use --repeats."),
             (cpu_changed && self.assumes_noise).then_some(
@@ -125,6 +136,15 @@ pub(super) fn cells(change: &Change) -> [String; 5] {
     ]
 }
 
+/// Which time of its case a row is about.
+pub(super) fn which_time(row: &Row) -> String {
+    if row.calmest {
+        "calm".into()
+    } else {
+        row.kind.to_string()
+    }
+}
+
 pub(super) fn mismatch(mismatch: &Mismatch) -> String {
     match mismatch {
         Mismatch::Timer(one, other) => format!("the timers differ ({one}; {other})"),
@@ -133,6 +153,9 @@ pub(super) fn mismatch(mismatch: &Mismatch) -> String {
 }
 
 pub(super) fn whereabouts(case: &Unmatched) -> String {
+    if case.failed {
+        return "NOW FAILS".into();
+    }
     (case.only_in).map_or("in neither".into(), |side| format!("only in {side}"))
 }
 

@@ -3,7 +3,7 @@
 use kernroof_compare::Side;
 use kernroof_units::text::printable;
 
-use super::summary::{HEADINGS, Summary, cells, explained, whereabouts};
+use super::summary::{HEADINGS, Summary, cells, explained, whereabouts, which_time};
 
 pub(super) fn render(summary: &Summary) -> String {
     let sources = [Side::Old, Side::New].map(|side| format!("{side}  {}", summary.source(side)));
@@ -24,7 +24,7 @@ fn rows(summary: &Summary) -> Vec<String> {
     }
     let mut rows = vec![(HEADINGS.map(String::from), "time".into(), "case")];
     let body = summary.comparison.rows.iter();
-    rows.extend(body.map(|row| (cells(&row.change), row.kind.to_string(), &*row.name)));
+    rows.extend(body.map(|row| (cells(&row.change), which_time(row), &*row.name)));
     let widths: [usize; 5] = std::array::from_fn(|column| {
         (rows.iter()).fold(0, |widest, row| widest.max(row.0[column].chars().count()))
     });
