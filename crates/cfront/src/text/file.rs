@@ -21,22 +21,11 @@ impl File {
         }
     }
 
-    /// Reads UTF-8, UTF-16 with a byte order mark, and else Latin-1.
+    /// Reads UTF-8, or what a byte order mark says.
     pub fn decode(bytes: &[u8]) -> Result<String> {
         let start = Position(0);
         within(bytes.len(), limits::FILE_BYTES, "bytes in a file", start)?;
-        let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units = bytes.chunks_exact(2).map(|it| unit([it[0], it[1]]));
-            String::from_utf16_lossy(&Vec::from_iter(units))
-        };
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => match std::str::from_utf8(rest) {
-                Ok(text) => text.to_owned(),
-                Err(_) => rest.iter().copied().map(char::from).collect(),
-            },
-        };
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         if text.contains('\0') {
             return Err(Reason::NotText.at(start));
         }
