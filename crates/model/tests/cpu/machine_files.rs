@@ -31,6 +31,11 @@ fn the_way_a_file_was_saved_changes_nothing() {
             .replace("GHz", "ghz")
             .replace("clock", "Clock"),
         SMALL.replace("group: 1\n", "group: 1.0 # one\n"),
+        SMALL.replace("cl_size: 64", "cl_size: 64 B"),
+        SMALL.replace("sets: 256, ", "sets: 0x100,\n"),
+        SMALL.replace("sets: 256", "sets: 2_56"),
+        SMALL.replace("sets: 256", "sets: 1, sets: 256"),
+        SMALL.replace("sets: 256", "<<: [{<<: {sets: 256}}, {sets: 1, ways: 1}]"),
     ];
     for text in variants {
         assert_eq!(Hierarchy::from_kerncraft(&text), Ok(small()));

@@ -4,7 +4,7 @@ mod tree;
 
 use kernroof_units::{BytesPerSecond, Cycles, Hertz};
 
-use self::tree::{Entry, Tree};
+use self::tree::{Entry, Node};
 use super::{Benchmark, CacheLevel, Error, Fill, Hierarchy, Known, Link, Mca, Throughput};
 use crate::in_core::assumed_costs;
 
@@ -16,13 +16,10 @@ const MOST_LINES: usize = 1 << 28;
 impl Hierarchy {
     /// From the text of a kerncraft machine file.
     pub fn from_kerncraft(text: &str) -> Result<Self, Error> {
-        let tree = Tree::parse(text.trim_start_matches('\u{feff}')).map_err(Error::NotYaml)?;
+        let tree = Node::parse(text.trim_start_matches('\u{feff}')).map_err(Error::NotYaml)?;
         let root = tree.root();
         let levels = levels(&root.get("memory hierarchy"))?;
-        let line = (root.get("cacheline size")).read("a power of two such as 64 B", |it| {
-            let bytes = whole(quantity(it, "B")?)?;
-            (bytes.is_power_of_two() && (8..=4096).contains(&bytes)).then_some(bytes)
-        })?;
+        let line = line_size(&root.get("cacheline size"))?;
         let caches = (0..levels.len() - 1).map(|at| cache(&levels, at, line));
         let per_socket = count(&root.get("cores per socket"));
         let peak = |precision| {
@@ -87,7 +84,7 @@ fn cache(levels: &[(&str, Entry)], at: usize, line: usize) -> Known<CacheLevel> 
     if sets * ways > MOST_LINES {
         return Err(design.wrong("a cache of at most 2^28 lines"));
     }
-    if design.get("cl_size").or(line, count)? != line {
+    if design.get("cl_size").or(line, line_size)? != line {
         return Err((design.get("cl_size")).wrong("the `cacheline size`, as all levels share one"));
     }
     let before = at
@@ -219,6 +216,13 @@ fn flag(entry: &Entry) -> Known<bool> {
     })
 }
 
+fn line_size(entry: &Entry) -> Known<usize> {
+    entry.read("a power of two such as 64 B", |text| {
+        let bytes = whole(quantity(text, "B").or(quantity(text, ""))?)?;
+        (bytes.is_power_of_two() && (8..=4096).contains(&bytes)).then_some(bytes)
+    })
+}
+
 fn count(entry: &Entry) -> Known<usize> {
     entry.read("a positive whole number", |it| whole(quantity(it, "")?))
 }
@@ -235,7 +239,7 @@ fn positive(number: f64) -> Option<f64> {
 /// Reads `2.7 GHz`. The result is finite and not negative.
 fn quantity(text: &str, unit: &str) -> Option<f64> {
     const PREFIXES: [(&str, f64); 5] = [("k", 1e3), ("m", 1e6), ("g", 1e9), ("t", 1e12), ("", 1.0)];
-    let text = text.to_lowercase();
+    let text = text.to_lowercase().replace('_', "");
     let rest = text.strip_suffix(&unit.to_lowercase())?;
     let scaled = |(prefix, factor): (&str, f64)| {
         Some(rest.strip_suffix(prefix)?.trim().parse::<f64>().ok()? * factor)

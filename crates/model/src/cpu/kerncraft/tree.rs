@@ -1,95 +1,131 @@
 //! A YAML document, and entries that know the path to them.
 //!
-//! Nodes lie in one list and an alias is a second link to its node, so no file can make the tree
-//! larger than its text, and nothing recurses.
+//! kerncraft reads its files with PyYAML, so they are parsed by the same rules: those of libyaml.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
+use std::fmt;
 
-use saphyr_parser::{Event, Parser};
+use serde::de::{
+    Deserialize, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
 
 use crate::cpu::{Known, Missing};
 
-enum Node<'a> {
-    Text(Cow<'a, str>),
-    List(Vec<usize>),
-    /// Keys and values in turn.
-    Map(Vec<usize>),
+/// Unlike the library's own values, a map may have a key twice.
+pub(super) enum Node {
+    Text(String),
+    List(Vec<Node>),
+    /// What a `<<` merges in comes first.
+    Map(Vec<(String, Node)>),
 }
 
-pub(super) struct Tree<'a> {
-    nodes: Vec<Node<'a>>,
-}
-
-impl<'a> Tree<'a> {
+impl Node {
     /// Reads the first document.
-    pub fn parse(text: &'a str) -> Result<Self, String> {
-        let (mut nodes, mut open, mut anchors) = (Vec::new(), Vec::new(), HashMap::new());
-        for event in Parser::new_from_str(text) {
-            let (new, anchor) = match event.map_err(|it| it.to_string())?.0 {
-                Event::Scalar(text, _, anchor, _) => (Some(Node::Text(text)), anchor),
-                Event::SequenceStart(anchor, _) => (Some(Node::List(Vec::new())), anchor),
-                Event::MappingStart(anchor, _) => (Some(Node::Map(Vec::new())), anchor),
-                Event::Alias(anchor) => (None, anchor),
-                Event::SequenceEnd | Event::MappingEnd => {
-                    open.pop();
-                    continue;
-                }
-                Event::DocumentEnd => break,
-                _ => continue,
-            };
-            let opens = matches!(new, Some(Node::List(_) | Node::Map(_)));
-            if let Some(node) = new {
-                if anchor != 0 || nodes.is_empty() {
-                    anchors.insert(anchor, nodes.len());
-                }
-                nodes.push(node);
-            }
-            let at = match anchor {
-                0 => nodes.len() - 1,
-                _ => *anchors.get(&anchor).ok_or("an alias has no anchor")?,
-            };
-            if let Some(Node::List(items) | Node::Map(items)) =
-                open.last().map(|&it| &mut nodes[it])
-            {
-                items.push(at);
-            }
-            if opens {
-                open.push(at);
-            }
-        }
-        match nodes.first() {
-            Some(Node::Map(_)) => Ok(Self { nodes }),
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let first = yaml_serde::Deserializer::from_str(text).next();
+        match first.map(Self::deserialize) {
+            Some(Ok(map @ Self::Map(_))) => Ok(map),
+            Some(Err(error)) => Err(error.to_string()),
             _ => Err("it holds no keys".into()),
         }
     }
 
     pub fn root(&self) -> Entry<'_> {
         Entry {
-            tree: self,
-            node: Some(0),
+            node: Some(self),
             path: String::new(),
         }
+    }
+
+    /// The pairs that merging it adds. Of several maps the first wins, so it comes last.
+    fn merged(self) -> Vec<(String, Self)> {
+        match self {
+            Self::Text(_) => Vec::new(),
+            Self::List(maps) => maps.into_iter().rev().flat_map(Self::merged).collect(),
+            Self::Map(pairs) => pairs,
+        }
+    }
+
+    /// The keys and values of a map, or of a list of maps such as `!!omap`.
+    fn pairs(&self) -> Vec<&(String, Self)> {
+        match self {
+            Self::Text(_) => Vec::new(),
+            Self::List(maps) => maps
+                .iter()
+                .filter_map(|map| map.pairs().first().copied())
+                .collect(),
+            Self::Map(pairs) => pairs.iter().collect(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(document: D) -> Result<Self, D::Error> {
+        document.deserialize_any(AnyNode)
+    }
+}
+
+struct AnyNode;
+
+macro_rules! scalars_as_text {
+    ($($visit:ident: $ty:ty),*) => {$(
+        fn $visit<E>(self, value: $ty) -> Result<Node, E> {
+            Ok(Node::Text(value.to_string()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for AnyNode {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("keys with their values")
+    }
+
+    scalars_as_text!(
+        visit_str: &str, visit_bool: bool, visit_f64: f64,
+        visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128
+    );
+
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::Text(String::new()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+        let items = std::iter::from_fn(|| list.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+        let (mut pairs, mut own) = (Vec::new(), Vec::new());
+        while let Some((key, value)) = map.next_entry::<Node, Node>()? {
+            match key {
+                Node::Text(key) if key == "<<" => pairs.extend(value.merged()),
+                Node::Text(key) => own.push((key.trim().to_owned(), value)),
+                _ => {}
+            }
+        }
+        pairs.append(&mut own);
+        Ok(Node::Map(pairs))
+    }
+
+    /// A value with a tag.
+    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Node, A::Error> {
+        let (_, value) = tagged.variant::<Node>()?;
+        value.newtype_variant()
     }
 }
 
 /// A place in the document, which may be empty.
 #[derive(Clone)]
 pub(super) struct Entry<'a> {
-    tree: &'a Tree<'a>,
-    node: Option<usize>,
+    node: Option<&'a Node>,
     path: String,
 }
 
 impl<'a> Entry<'a> {
-    fn node(&self) -> Option<&'a Node<'a>> {
-        self.node.map(|it| &self.tree.nodes[it])
-    }
-
-    fn child(&self, name: &str, node: Option<usize>) -> Self {
+    fn child(&self, name: &str, node: Option<&'a Node>) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
         Self {
-            tree: self.tree,
             node,
             path: format!("{}{dot}{}", self.path, name.escape_debug()),
         }
@@ -100,64 +136,36 @@ impl<'a> Entry<'a> {
         Self { path, ..self }
     }
 
-    fn own_pairs(&self, node: usize) -> impl Iterator<Item = (&'a str, usize)> + use<'a> {
-        let nodes = &self.tree.nodes;
-        let items = match &nodes[node] {
-            Node::Map(items) => &items[..],
-            _ => &[],
-        };
-        items.chunks_exact(2).filter_map(|it| match &nodes[it[0]] {
-            Node::Text(key) => Some((key.trim(), it[1])),
-            _ => None,
-        })
-    }
-
-    /// The keys and values of a map, or of a list of maps such as `!!omap`.
-    fn raw_pairs(&self) -> Vec<(&'a str, usize)> {
-        match (self.node(), self.node) {
-            (Some(Node::List(items)), _) => {
-                let first = |&it: &usize| self.own_pairs(it).next();
-                items.iter().filter_map(first).collect()
-            }
-            (_, Some(node)) => {
-                let merged = self.own_pairs(node).find(|it| it.0 == "<<");
-                let merged = merged.into_iter().flat_map(|it| self.own_pairs(it.1));
-                merged.chain(self.own_pairs(node)).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
     pub fn pairs(&self) -> Vec<(&'a str, Self)> {
-        let entry = |(key, node)| (key, self.child(key, Some(node)));
-        self.raw_pairs().into_iter().map(entry).collect()
+        let pairs = self.node.into_iter().flat_map(Node::pairs);
+        Vec::from_iter(pairs.map(|(key, node)| (&**key, self.child(key, Some(node)))))
     }
 
     /// Letter case does not matter, and the last of equal keys counts.
     pub fn get(&self, key: &str) -> Self {
-        let mut pairs = self.raw_pairs().into_iter();
-        let found = pairs.rfind(|it| it.0.eq_ignore_ascii_case(key));
-        self.child(key, found.map(|it| it.1))
+        let mut pairs = self.node.into_iter().flat_map(Node::pairs);
+        let found = pairs.rfind(|(name, _)| name.eq_ignore_ascii_case(key));
+        self.child(key, found.map(|(_, node)| node))
     }
 
     pub fn items(&self) -> Known<Vec<Self>> {
-        let Some(Node::List(items)) = self.node() else {
+        let Some(Node::List(items)) = self.node else {
             return Err(self.wrong("a list"));
         };
-        let entry = |(at, &node): (usize, &usize)| self.child(&at.to_string(), Some(node));
+        let entry = |(at, node): (usize, &'a Node)| self.child(&at.to_string(), Some(node));
         Ok(items.iter().enumerate().map(entry).collect())
     }
 
     /// Whether it is absent or null.
     pub fn is_empty(&self) -> bool {
-        match self.node() {
+        match self.node {
             Some(Node::Text(text)) => matches!(&*text.to_lowercase(), "" | "~" | "null"),
             other => other.is_none(),
         }
     }
 
     pub fn text(&self) -> Known<&'a str> {
-        match self.node() {
+        match self.node {
             Some(Node::Text(text)) if !self.is_empty() && !is_unfilled(text) => Ok(text.trim()),
             _ => Err(self.wrong("text")),
         }
@@ -178,7 +186,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn wrong(&self, expected: &str) -> Missing {
-        let found = match self.node() {
+        let found = match self.node {
             _ if self.is_empty() => "is missing".into(),
             Some(Node::Text(text)) if is_unfilled(text) => "is not filled in".into(),
             Some(Node::Text(text)) => format!("is {:?}", String::from_iter(text.chars().take(60))),
