@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use kernroof_ir::outline::Outline;
 use kernroof_model::cpu::Hierarchy;
-use kernroof_model::in_core::{Choice, Compiled, InCore, Listing, McaReport, Site};
+use kernroof_model::in_core::{Choice, Compiled, InCore, Listing, McaReport, Site, sample_loads};
 use kernroof_toolchain::{Cache, Mca};
 
 use super::{Build, Error};
@@ -93,7 +93,7 @@ pub fn in_core(
     };
     let is_measured = machine.overlap.is_some();
     let source = if is_measured { "measured" } else { "assumed" };
-    let data_ports = machine
+    let filed_ports = machine
         .mca
         .as_ref()
         .map_or(&[][..], |it| &it.non_overlapping_ports);
@@ -117,8 +117,14 @@ pub fn in_core(
             simulate(mca, &models, &compiled, listing.is_arm(), &cache),
             options.tool,
         ) {
-            (Ok((report, method)), tool) => {
-                let simulated = compiled.simulated(&report, &method, data_ports, costs);
+            (Ok(found), tool) => {
+                // A file's list may be for another model, or for another version's names.
+                let fits = found
+                    .load_ports
+                    .iter()
+                    .all(|port| filed_ports.contains(port));
+                let ports = if fits { filed_ports } else { &found.load_ports };
+                let simulated = compiled.simulated(&found.report, &found.method, ports, costs);
                 Ok(match is_measured && tool == Tool::Auto {
                     true => InCore {
                         simulation: Some(Box::new(simulated)),
@@ -177,34 +183,45 @@ fn models(
     (own.map(String::from), similar)
 }
 
-/// The report of the first model that knows every instruction, and its name in words.
+struct Simulation {
+    report: McaReport,
+    /// The model in words.
+    method: String,
+    load_ports: Vec<String>,
+}
+
+/// The report of the first model that knows every instruction.
 fn simulate(
     mca: &Mca,
     (own, similar): &(Option<String>, Vec<&str>),
     compiled: &Compiled,
     is_arm: bool,
     cache: &Cache,
-) -> kernroof_toolchain::Result<(McaReport, String)> {
+) -> kernroof_toolchain::Result<Simulation> {
     let (text, triple) = (
         compiled.text_without_calls(),
         if is_arm { "aarch64" } else { "x86_64" },
     );
     let mut first_error = None;
     for model in own.as_deref().into_iter().chain(similar.iter().copied()) {
-        match mca
-            .simulate(&text, triple, model, cache)
-            .map(|it| McaReport::parse(&it))
-        {
+        let run = |text: &str| {
+            mca.simulate(text, triple, model, cache)
+                .map(|printed| McaReport::parse(&printed))
+        };
+        match run(&text) {
             Ok(Some(report)) => {
+                let [integer, vector] = sample_loads(is_arm).map(run);
+                let load_ports = integer?.zip(vector?).map(|(a, b)| a.ports_shared_with(&b));
                 let aside = if own.as_deref() == Some(model) {
                     ""
                 } else {
                     ", the nearest model that it has"
                 };
-                return Ok((
+                return Ok(Simulation {
                     report,
-                    format!("llvm-mca {} for {model}{aside}", mca.version()),
-                ));
+                    method: format!("llvm-mca {} for {model}{aside}", mca.version()),
+                    load_ports: load_ports.unwrap_or_default(),
+                });
             }
             other => first_error = first_error.or(other.err()),
         }

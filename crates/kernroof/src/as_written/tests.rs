@@ -225,6 +225,33 @@ fn llvm_mca_gives_the_ports_and_the_latency_of_the_named_processor() {
 }
 
 #[test]
+fn loads_are_told_from_arithmetic_whatever_llvm_calls_the_ports() {
+    if let Err(reason) = Mca::find(&Cache::open()) {
+        return eprintln!("skipped: {reason}");
+    }
+    // One load and five integer operations for each element.
+    let text = "long a[N], s;\nfor (int i = 0; i < N; i++)\n s = ((s ^ a[i]) + 7 | 2) ^ 9 + s;";
+    for core in [
+        "haswell",
+        "skylake-avx512",
+        "sapphirerapids",
+        "alderlake",
+        "znver3",
+    ] {
+        let build = Build::choose(None, Some(&format!("-O1 -march={core}")), &[]).unwrap();
+        match analyse(text, &build, with_tool(Tool::Mca)) {
+            // These cores make two or three loads in a cycle.
+            Ok(found) => assert!(
+                (0.3..0.55).contains(&found[0].non_overlapping.0),
+                "{found:?}"
+            ),
+            Err(Error::Toolchain(reason)) => eprintln!("skipped {core}: {reason}"),
+            Err(other) => panic!("{other}"),
+        }
+    }
+}
+
+#[test]
 fn a_machine_file_chooses_among_compilers_but_cannot_run_other_programs() {
     let listed = |name: &str, flags: &str| (name.to_owned(), flags.to_owned());
     let files = [

@@ -39,6 +39,14 @@ impl McaReport {
         })
     }
 
+    /// The ports that are busy both here and in `other`.
+    pub fn ports_shared_with(&self, other: &Self) -> Vec<String> {
+        let names = self.ports.iter().map(|(name, _)| name);
+        let is_busy = |report: &Self, name: &str| report.busiest(|port| port == name).1.0 > 0.0;
+        let shared = names.filter(|name| is_busy(self, name) && is_busy(other, name));
+        shared.cloned().collect()
+    }
+
     /// The busiest of the ports that `counts`.
     pub(super) fn busiest(&self, counts: impl Fn(&str) -> bool) -> (&str, Cycles) {
         let ports = self.ports.iter().filter(|it| counts(&it.0));
@@ -49,18 +57,19 @@ impl McaReport {
     }
 }
 
-/// Whether a port of one of LLVM's models moves data between the registers and L1.
-fn moves_data(port: &str) -> bool {
-    let ends = [
-        "Port2", "Port3", "Port23", "Port02", "Port03", "Port11", "UnitL", "UnitLdSt",
-    ];
-    let parts = ["AGU", "LSU", "Load", "Store", "UnitL0", "UnitL2"];
-    ends.iter().any(|it| port.ends_with(it)) || parts.iter().any(|it| port.contains(it))
+/// A load of an integer and one of a vector. The ports that both use are a model's load ports,
+/// whose names change from core to core and from version to version.
+pub fn sample_loads(is_arm: bool) -> [&'static str; 2] {
+    if is_arm {
+        ["ldr x1, [x0]\n", "ldr q0, [x0]\n"]
+    } else {
+        ["movq (%rax), %rbx\n", "movups (%rax), %xmm0\n"]
+    }
 }
 
 impl Compiled<'_> {
     /// The figures from llvm-mca's `report`, which `method` names. `data_ports` are those whose time
-    /// does not overlap with transfers; with none given, they are told by their names.
+    /// does not overlap with transfers.
     pub fn simulated(
         &self,
         report: &McaReport,
@@ -69,11 +78,7 @@ impl Compiled<'_> {
         costs: &InstructionCosts,
     ) -> InCore {
         let (prices, passes) = (Prices(costs), self.passes());
-        let named = report.ports.iter().any(|it| data_ports.contains(&it.0));
-        let is_data = |port: &str| match named {
-            true => data_ports.iter().any(|it| it == port),
-            false => moves_data(port),
-        };
+        let is_data = |port: &str| data_ports.iter().any(|name| name == port);
         let (moving, computing) = (report.busiest(is_data), report.busiest(|it| !is_data(it)));
         let pressure = moving.1.max(computing.1);
         // The simulation has the model's latencies, but takes every load to be independent of stores.

@@ -20,7 +20,7 @@ pub use assumed::assumed_costs;
 pub use compiled::{Choice, ChoiceError, Compiled};
 pub use demand::analytic;
 pub use listing::Listing;
-pub use mca::McaReport;
+pub use mca::{McaReport, sample_loads};
 pub use site::Site;
 
 use kernroof_units::Cycles;
