@@ -144,27 +144,39 @@ pub unsafe fn analyze(
             },
         ),
     };
-    let predicted = described.map_err(Into::into).and_then(|described| {
-        if let Some(fused) = fused {
-            let time =
-                (fused.outlook.step).ok_or("the model takes the tuned parameters not to fit")?;
-            return Ok(Predicted {
-                time,
-                ..Predicted::default()
+    let mut loop_advice = None;
+    let predicted: Result<_, prediction::Reason> =
+        described.map_err(Into::into).and_then(|described| {
+            // The overhead is that of today's timer and threads.
+            let described = Machine {
+                overhead: machine.overhead / steps::steps_per_call(stepped.as_ref(), &machine),
+                ..described
+            };
+            let plain = Predicted::of(
+                executable,
+                arguments,
+                (&described, timing.cache),
+                &interrupted,
+            )?;
+            loop_advice = (options.in_loop.as_ref()).and_then(|(swap, calls)| {
+                steps::advice_for_loop(
+                    executable,
+                    arguments,
+                    (swap, *calls),
+                    &described,
+                    plain.time,
+                )
             });
-        }
-        // The overhead is that of today's timer and threads.
-        let described = Machine {
-            overhead: machine.overhead / steps::steps_per_call(stepped.as_ref(), &machine),
-            ..described
-        };
-        Predicted::of(
-            executable,
-            arguments,
-            (&described, timing.cache),
-            &interrupted,
-        )
-    });
+            let (Some(fused), Some((swap, _))) = (fused, &options.iterate) else {
+                return Ok(plain);
+            };
+            let time = swap.fused_step_on(executable, arguments, &fused.outlook, &described)?;
+            Ok(Predicted {
+                time: time.ok_or("the model takes the tuned parameters not to fit")?,
+                plain_step: Some(plain.time),
+                ..Predicted::default()
+            })
+        });
     if interrupted() {
         return Err(Error::Interrupted);
     }
@@ -175,9 +187,7 @@ pub unsafe fn analyze(
         predicted: predicted.map_err(|it| it.to_string()),
         device,
         calls: None,
-        loop_advice: (options.in_loop.as_ref()).and_then(|(swap, calls)| {
-            steps::advice_for_loop(executable, arguments, (swap, *calls))
-        }),
+        loop_advice,
         borders: executable.borders(),
         stepped,
         work,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::model::as_run;
 
 /// Why there is no prediction, in words.
-type Reason = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type Reason = Box<dyn std::error::Error + Send + Sync>;
 
 /// The model's view of one call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -22,6 +22,9 @@ pub(crate) struct Predicted {
     pub time: Seconds,
     /// What each resource would take alone, the longest first.
     pub parts: Vec<Part>,
+    /// If the time is that of a fused step: the time of a plain one.
+    #[serde(skip)]
+    pub plain_step: Option<Seconds>,
     /// The gain if all arrays were dense in one order of axes.
     #[serde(skip)]
     pub if_dense: Option<f64>,
@@ -169,6 +172,7 @@ fn on_cpu(
     Ok(Predicted {
         time: prediction.time + overhead,
         parts: parts.map(|(name, time)| Part { name, time }).collect(),
+        plain_step: None,
         if_dense: None,
         if_simple,
         advice,

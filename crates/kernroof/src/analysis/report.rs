@@ -99,11 +99,8 @@ impl Analysis {
             predicted.time,
             100.0 * (predicted.time / self.time() - 1.0)
         );
-        Some(match self.fused() {
-            Some(it) => format!(
-                "  model  {time:<17}{} for a plain step",
-                it.outlook.plain_step
-            ),
+        Some(match predicted.plain_step {
+            Some(plain) => format!("  model  {time:<17}{plain} for a plain step"),
             None => format!("  model  {time:<17}busy: {}", parts.join(", ")),
         })
     }

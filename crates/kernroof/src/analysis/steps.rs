@@ -197,9 +197,14 @@ pub(super) fn advice_for_loop(
     executable: &Executable,
     arguments: &Arguments,
     (swap, calls): (&Swap, u64),
+    machine: &Machine,
+    plain_step: Seconds,
 ) -> Option<String> {
     let outlook = swap.outlook(executable, arguments, calls).ok()?;
-    let gain = outlook.plain_step / outlook.step?;
+    let gain = plain_step
+        / swap
+            .fused_step_on(executable, arguments, &outlook, machine)
+            .ok()??;
     let tuple = |names: Vec<&str>| {
         format!(
             "({})",

@@ -1,9 +1,12 @@
 //! What an analysis needs to know of a run: how it takes its steps, and whether that is right.
 
+use kernroof_machine::Machine;
+use kernroof_model::cpu::{self, Hierarchy};
+use kernroof_model::gpu::{self, Device};
 use kernroof_units::Seconds;
 
 use super::bench::Bench;
-use super::method::{Method, plain_step};
+use super::method::{LAUNCH, Method, plain_step};
 use super::run::Run;
 use super::{Check, Job, Swap, choice};
 use crate::{Arguments, Error, Executable, Scratch};
@@ -17,10 +20,11 @@ pub struct Outlook {
     pub depth: u64,
     /// The steps that make whole passes, and bring every array back to its place.
     pub stride: u64,
-    /// The model's time for a step.
+    /// The model's time for a step, by typical rates. It serves to pace a run.
     pub step: Option<Seconds>,
     /// Its time for a plain step.
     pub plain_step: Seconds,
+    method: Method,
 }
 
 impl Swap {
@@ -46,7 +50,39 @@ impl Swap {
             stride: choice.runner.stride(job),
             step: choice.method.predicted(job)?.step,
             plain_step: plain_step(job)?,
+            method: choice.method,
         })
+    }
+
+    /// The model's time for one of the fused steps of `outlook` on a machine that was probed.
+    /// `None` if they are not fused, or if the description does not suffice.
+    #[doc(hidden)]
+    pub fn fused_step_on(
+        &self,
+        executable: &Executable,
+        arguments: &Arguments,
+        outlook: &Outlook,
+        machine: &Machine,
+    ) -> Result<Option<Seconds>, Error> {
+        let stepping = &self.stepping(executable);
+        let job = Job {
+            executable,
+            arguments,
+            stepping,
+        };
+        let predict = |rule: &kernroof_codegen::Rule| match outlook.method {
+            Method::Plain => None,
+            Method::Cpu(diamonds) => {
+                let hierarchy = Hierarchy::from_probe(machine).ok()?;
+                let processor = super::cpu::described(job).on(&hierarchy).ok()?;
+                Some(cpu::predict_fused(rule, diamonds, processor)?.step)
+            }
+            Method::Gpu(fusion) => {
+                let fused = gpu::predict_fused(rule, fusion.pipeline, &Device::of(machine).ok()?)?;
+                Some(fused.step.max(LAUNCH / outlook.method.depth() as f64))
+            }
+        };
+        Ok(job.with_rule(|rule, _| Ok(predict(rule)))?.flatten())
     }
 
     /// Compares the first passes of a run of `steps` steps with plain steps, on `scratch`. `None` if

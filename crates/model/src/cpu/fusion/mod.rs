@@ -1,6 +1,7 @@
 //! The tiles for fused steps on a CPU that promise the least time.
 //!
-//! A call never probes, so this works from the caches that the system states and from typical rates.
+//! A call never probes, so it chooses by the caches that the system states and by typical rates.
+//! An analysis has a probe or a machine file, and predicts by that.
 
 mod caches;
 mod grid;
@@ -11,10 +12,11 @@ mod time;
 use kernroof_codegen::Rule;
 use kernroof_codegen::cpu::{Axis, Cpu, Diamonds, Tiling};
 use kernroof_machine::Topology;
-use kernroof_units::{Bytes, BytesPerSecond, Seconds};
+use kernroof_units::{Bytes, BytesPerSecond, Hertz, Seconds};
 use serde::Serialize;
 
 use self::grid::Grid;
+use super::{Benchmark, Hierarchy, Known};
 
 const RISES: [i64; 11] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64];
 /// The sizes of a block along z, y and x, in units.
@@ -24,7 +26,7 @@ const BLOCKS: [&[i64]; 3] = [
     &[64, 128, 256, 512],
 ];
 
-/// A processor as the system states it.
+/// A processor as the system states it, or as it was measured.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stated {
     /// One core.
@@ -35,6 +37,12 @@ pub struct Stated {
     pub shared_cache: Bytes,
     /// What one core moves to and from there.
     pub shared_rate: BytesPerSecond,
+    /// What one core moves to and from memory.
+    pub memory_rate: BytesPerSecond,
+    /// A team's rate grows with this power of its size.
+    pub memory_scaling: f64,
+    /// The clock of a busy core.
+    pub clock: Hertz,
 }
 
 impl Stated {
@@ -48,7 +56,41 @@ impl Stated {
             threads,
             shared_cache: Bytes(shared.map_or(0, |it| it.capacity(threads)) as f64),
             shared_rate: BytesPerSecond(if is_near { 90e9 } else { 25e9 }),
+            memory_rate: BytesPerSecond(25e9),
+            memory_scaling: 0.6,
+            clock: Hertz(3e9),
         }
+    }
+
+    /// The same code and threads, with the clock, caches and rates of `machine`.
+    pub fn on(self, machine: &Hierarchy) -> Known<Self> {
+        // Fused steps write the lines that they have read.
+        let rate = |level: usize, cores: usize| {
+            let all = machine.benchmarks[level].clone()?;
+            Ok(Benchmark::most_like(&all, 1.0, 1.0, false).rate(cores))
+        };
+        let (memory, threads) = (machine.caches.len(), self.threads);
+        let bytes = |level: usize| {
+            let cache = machine.caches.get(level);
+            cache.map_or(0, |cache| cache.sets * cache.ways * machine.line)
+        };
+        let instances = machine
+            .caches
+            .get(2)
+            .map_or(0, |cache| threads.div_ceil(cache.sharers.max(1)));
+        let gain: f64 = rate(memory, threads)? / rate(memory, 1)?;
+        Ok(Self {
+            core: Cpu {
+                core_cache_bytes: bytes(1).max(bytes(0)) as _,
+                ..self.core
+            },
+            threads,
+            shared_cache: Bytes((bytes(2) * instances) as f64),
+            shared_rate: rate(memory.min(2), threads)? / threads as f64,
+            memory_rate: rate(memory, 1)?,
+            memory_scaling: gain.log(threads.max(2) as f64),
+            clock: machine.clock.clone()?,
+        })
     }
 }
 

@@ -65,6 +65,9 @@ fn best(shape: &[i64], divisions: usize, threads: usize) -> (Diamonds, f64) {
         threads,
         shared_cache: Bytes(100e6),
         shared_rate: BytesPerSecond(25e9),
+        memory_rate: BytesPerSecond(25e9),
+        memory_scaling: 0.6,
+        clock: Hertz(3e9),
     };
     let best = fusions(&rule, 256, processor)[0];
     (best.diamonds, plain_step(&rule, processor) / best.step)

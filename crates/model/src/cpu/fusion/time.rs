@@ -1,12 +1,11 @@
-//! The time of a step, from typical rates.
+//! The time of a step.
 
 use kernroof_codegen::cpu::{Diamonds, FEW_PLANES, Tiling};
-use kernroof_units::{Bytes, BytesPerSecond, Seconds};
+use kernroof_units::{Bytes, Seconds};
 
 use super::Fused;
 use super::grid::{Grid, Shape};
 
-const CYCLE: Seconds = Seconds(1.0 / 3e9);
 /// Setting up a row's pointers, and leaving its loop.
 const ROW_CYCLES: f64 = 15.0;
 /// Fetching a byte once more from the second-level cache.
@@ -17,9 +16,6 @@ const BLOCK_CYCLES: f64 = 120.0;
 const TILE_CYCLES: f64 = 3000.0;
 /// What a plain step takes beside its cells: alone, and with a team to start and to wait for.
 const CALL_CYCLES: [f64; 2] = [600.0, 4500.0];
-/// What one core moves to and from memory. A team's rate grows with a power of its size.
-const MEMORY_RATE: BytesPerSecond = BytesPerSecond(25e9);
-const MEMORY_SCALING: f64 = 0.6;
 /// The norms by which computing and moving data add up. A plain step's long runs are prefetched
 /// better than a tile's edges.
 const OVERLAP: [f64; 2] = [3.0, 2.0];
@@ -29,6 +25,10 @@ const WAITING: f64 = 0.1;
 const BATCH: Seconds = Seconds(0.3);
 
 impl Grid {
+    fn cycle(&self) -> Seconds {
+        Seconds(self.processor.clock.0.recip())
+    }
+
     /// How many of `steps` steps are taken in one go.
     pub fn batch(&self, steps: u64) -> i64 {
         let step = self.computing(self.counts(), false) / self.processor.threads as f64;
@@ -53,7 +53,7 @@ impl Grid {
             beyond(shared, self.held),
         ];
         self.time(computing, traffic, threads, OVERLAP[0])
-            + CYCLE * CALL_CYCLES[usize::from(threads > 1)]
+            + self.cycle() * CALL_CYCLES[usize::from(threads > 1)]
     }
 
     /// `None` if the tiles do not fit the grid.
@@ -69,8 +69,8 @@ impl Grid {
         let depth = 2.0 * batch as f64 / rows;
         let starts = if is_whole { 0.0 } else { tiles / rise };
         let together = (2..=FEW_PLANES).contains(&diamonds.block[0]);
-        let computing =
-            (self.computing(piece, together) + CYCLE * TILE_CYCLES * starts) / threads as f64;
+        let computing = (self.computing(piece, together) + self.cycle() * TILE_CYCLES * starts)
+            / threads as f64;
         let [own, shared] = self.caches(threads);
         let traffic = |cache, stays: bool| match diamonds.resident {
             _ if stays && self.fits(cache, threads) => 0.0,
@@ -107,14 +107,16 @@ impl Grid {
         let vectors = x / self.axes[2].unit as f64 + 1.0;
         let reloading = RELOAD_CYCLES * self.reloaded([z, y, x], together) * x;
         let row = vectors * self.vector_cycles + reloading + ROW_CYCLES;
-        CYCLE * (z * y * row + BLOCK_CYCLES) * (self.cells / (z * y * x))
+        self.cycle() * (z * y * row + BLOCK_CYCLES) * (self.cells / (z * y * x))
     }
 
     /// `traffic` is the bytes for each cell that pass the cores' own caches, and all caches.
     fn time(&self, computing: Seconds, traffic: [f64; 2], threads: usize, overlap: f64) -> Seconds {
         let [shared, memory] = traffic.map(|it| Bytes(it * self.cells));
         let shared = shared / self.processor.shared_rate / threads as f64;
-        let memory = memory / MEMORY_RATE / (threads as f64).powf(MEMORY_SCALING);
+        let memory = memory
+            / self.processor.memory_rate
+            / (threads as f64).powf(self.processor.memory_scaling);
         // They overlap in part.
         let moving = shared.max(memory) + shared.min(memory) / 2.0;
         Seconds((computing.0.powf(overlap) + moving.0.powf(overlap)).powf(overlap.recip()))

@@ -41,7 +41,7 @@ pub(crate) fn predicted(job: Job, diamonds: Option<Diamonds>) -> Result<Option<S
 }
 
 /// What the system states of the processor. A call never probes.
-fn described(job: Job) -> Stated {
+pub(super) fn described(job: Job) -> Stated {
     static TOPOLOGY: OnceLock<Topology> = OnceLock::new();
     let threads = job.executable.options.threads;
     let threads = threads.unwrap_or_else(threads::available);
