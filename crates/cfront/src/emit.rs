@@ -6,7 +6,7 @@ use std::ops::Range;
 use kernroof_ir::{Constant, Type};
 
 use crate::error::{Reason, Result};
-use crate::read::{Axis, CType, Extent, Finding, OuterKind, Reading};
+use crate::read::{Axis, CType, END, Extent, Finding, OuterKind, Reading, keeper};
 use crate::text::{File, Syntax, Token};
 use crate::{ArrayArgument, AsWritten, ScalarArgument};
 
@@ -98,6 +98,18 @@ pub fn as_written(
             }
             OuterKind::Pointer(it) => unit.pointer(reading, it, repointed.contains(&it)),
         }
+    }
+    // Only an array whose address has been handed out can be touched by what the compiler cannot see.
+    if reading
+        .log
+        .iter()
+        .any(|finding| matches!(finding, Finding::Keeps))
+    {
+        let keepers = unit
+            .arrays
+            .iter()
+            .map(|array| format!("    {}\n", keeper(&array.name).trim_end()));
+        unit.locals.extend(keepers);
     }
     let print =
         |tokens: &Range<usize>| print(file, &syntax.tokens, tokens.clone(), &edits, &shared);
@@ -250,8 +262,13 @@ impl Unit {
             after_call,
             ..
         } = self;
+        let end = if body.contains(END) {
+            format!("{END}: ;\n")
+        } else {
+            String::new()
+        };
         format!(
-            "\n__attribute__((noinline)) void {function}(\n    {parameters})\n{{\n{locals}{body}\n{write_back}}}\n\n\
+            "\n__attribute__((noinline)) void {function}(\n    {parameters})\n{{\n{locals}{body}\n{end}{write_back}}}\n\n\
              void {entry}(void *const *kernroof_arrays, void *const *kernroof_scalars)\n{{\n\
              {before_call}    {function}(\n        {arguments});\n{after_call}}}\n"
         )

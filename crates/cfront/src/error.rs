@@ -29,17 +29,24 @@ pub enum Reason {
     NoLoop(String),
     #[error("there is no function '{name}' with a loop; {choices}")]
     NoSuchFunction { name: String, choices: String },
-    #[error("'{0}' is not declared; declare it in this file, as #include lines are not opened")]
+    #[error("'{0}' is not declared; declare it in this file, or in a header beside it")]
     Undeclared(String),
     #[error(
-        "the type '{0}' is not known; add a typedef or #define for it to this file, as #include \
-         lines are not opened"
+        "the type '{0}' is not known; add a typedef or #define for it to this file, or put its \
+         header beside the file"
     )]
     UnknownType(String),
     #[error(
         "what '{0}' does is not known; define it in this file, or keep to the functions of math.h"
     )]
     UnknownCall(String),
+    #[error(
+        "{header} is not beside this file, and the loops depend on whether it defines {name}; put \
+         the header there, give -D {name} VALUE, or write #undef {name} before this line"
+    )]
+    MissingHeader { header: String, name: String },
+    #[error("this jump cannot be followed; {0}")]
+    Jump(&'static str),
     #[error("{what} cannot be modelled; {fix}")]
     Unsupported {
         what: &'static str,

@@ -21,6 +21,7 @@ mod unroll;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use kernroof_ir::outline::Outline;
@@ -29,9 +30,10 @@ pub use error::{Error, Reason};
 pub use kernel::Compiled;
 pub use unit::{ArrayArgument, AsWritten, ScalarArgument};
 
+use error::within;
 use limits::with_deep_stack;
 use program::Program;
-use text::{File, Syntax, Token};
+use text::{Choice, File, Preprocessed, Syntax, Token};
 
 /// A C file: whole functions, or bare declarations and loops.
 #[derive(Clone, Debug)]
@@ -43,7 +45,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// Reads a file's bytes. As `#if` can depend on the sizes, most refusals come from [`Self::with`].
+    /// Reads a file's bytes. `name` is its path, beside which headers are sought. As `#if` can
+    /// depend on the sizes, most refusals come from [`Self::with`].
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Error> {
         Self::parse_function(name, bytes, None)
     }
@@ -76,12 +79,45 @@ impl Source {
     }
 
     fn read(&self, sizes: &BTreeMap<String, i64>) -> error::Result<Loops> {
-        let tokens = text::preprocess(&self.tokens, sizes)?;
-        let mut choice = text::choose(&tokens, self.function.as_deref())?;
+        let (path, function) = (Path::new(&self.file.name), self.function.as_deref());
+        let preprocess = |reversed| text::preprocess(&self.tokens, path, sizes, reversed);
+        let file = preprocess(None)?;
+        let choice = text::choose(&file, function)?;
+        let loops = self.chosen(&file, choice.clone(), sizes)?;
+        for (number, refusal) in file.undecided.iter().enumerate() {
+            within(
+                number,
+                limits::UNDECIDED,
+                "#if lines that a missing header may decide",
+                refusal.at,
+            )?;
+            // What ends in an `#error` is not what the header does.
+            let Ok(other) = preprocess(Some(number)) else {
+                continue;
+            };
+            let is_same = text::choose(&other, function).is_ok_and(|changed| {
+                changed.has_code_of(&choice)
+                    || self
+                        .chosen(&other, changed, sizes)
+                        .is_ok_and(|other| other.do_what(&loops))
+            });
+            if !is_same {
+                return Err(refusal.clone());
+            }
+        }
+        Ok(loops)
+    }
+
+    fn chosen(
+        &self,
+        file: &Preprocessed,
+        mut choice: Choice,
+        sizes: &BTreeMap<String, i64>,
+    ) -> error::Result<Loops> {
         let syntax = Syntax::parse(std::mem::take(&mut choice.tokens))?;
         let reading = read::read(&syntax, sizes)?;
         let results = results::results(&reading.program);
-        let stem = std::path::Path::new(&self.file.name).file_stem();
+        let stem = Path::new(&self.file.name).file_stem();
         let stem = stem.map_or(String::new(), |it| it.to_string_lossy().into_owned());
         let name = choice
             .function
@@ -91,7 +127,7 @@ impl Source {
         Ok(Loops {
             outline: outline::outline(name, &self.file, &reading.program),
             as_written: emit::as_written(&self.file, &syntax, &reading, &results)?,
-            notes: notes::notes(&self.file, (&self.tokens, sizes), &choice, &reading),
+            notes: notes::notes(&self.file, (file, sizes), &choice, &reading),
             danger: reading.shapes.danger.map(|it| self.file.error(it)),
             program: reading.program.into(),
             results,
@@ -113,6 +149,12 @@ pub struct Loops {
 }
 
 impl Loops {
+    /// Whether both make the same accesses and operations, shared among threads alike.
+    fn do_what(&self, other: &Self) -> bool {
+        let pragmas = |loops: &Self| loops.as_written.text.matches("#pragma omp").count();
+        self.outline == other.outline && pragmas(self) == pragmas(other)
+    }
+
     /// What they touch and compute. The arrays that they use come in the order of declaration.
     pub fn outline(&self) -> &Outline {
         &self.outline

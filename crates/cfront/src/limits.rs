@@ -4,6 +4,8 @@
 pub const FILE_BYTES: usize = 4 << 20;
 /// Tokens that macro expansion handles.
 pub(crate) const EXPANDED_TOKENS: usize = 2_000_000;
+/// Conditions that a missing header may decide. The file is read again for each.
+pub(crate) const UNDECIDED: usize = 256;
 /// Characters in one token.
 pub(crate) const TOKEN_LENGTH: usize = 1024;
 /// Brackets inside each other; also macro calls, prefix operators and assignments.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::printable;
 use crate::read::{Finding, Note, Reading};
-use crate::text::{Choice, File, Token};
+use crate::text::{Choice, File, Preprocessed};
 
 pub fn notes(
     file: &File,
-    (tokens, given): (&[Token], &BTreeMap<String, i64>),
+    (text, given): (&Preprocessed, &BTreeMap<String, i64>),
     choice: &Choice,
     reading: &Reading,
 ) -> Vec<String> {
@@ -45,7 +45,10 @@ pub fn notes(
             Note::OnlyThisNest => format!("Of main(), only the nest at {lines} is taken."),
             Note::LeftOut => format!("Left out, as it is no arithmetic on arrays: {lines}."),
             Note::NoEarlyExit => {
-                format!("The early exit at {lines} is ignored: the loop makes all its passes.")
+                format!("The early exit at {lines} is ignored, since it depends on data: the loop makes all its passes.")
+            }
+            Note::KeptApart => {
+                format!("The passes of the loop at {lines} are kept apart, so that the compiler leaves none out.")
             }
             Note::NoThreads => {
                 format!("The OpenMP pragma at {lines} is left out: the passes are not independent.")
@@ -65,7 +68,7 @@ pub fn notes(
     }
     for name in given
         .keys()
-        .filter(|name| !tokens.iter().any(|it| it.is(name)))
+        .filter(|name| !text.mentioned.contains(name.as_str()))
     {
         notes.push(format!(
             "-D {} has no effect: the file has no such name.",

@@ -96,6 +96,37 @@ impl Compound {
         };
         Some(folded.into())
     }
+
+    fn with_counter(&self, depth: usize, value: &Term) -> Option<Term> {
+        let new = |term: &Term| term.with_counter(depth, value);
+        match self {
+            Self::Product(a, b) => Self::Product(new(a)?, new(b)?),
+            Self::Quotient(a, b) => Self::Quotient(new(a)?, new(b)?),
+            Self::Remainder(a, b) => Self::Remainder(new(a)?, new(b)?),
+            Self::Minimum(a, b) => Self::Minimum(new(a)?, new(b)?),
+            Self::Maximum(a, b) => Self::Maximum(new(a)?, new(b)?),
+            Self::Choice(test, a, b) => {
+                return Term::choice(&test.with_counter(depth, value)?, &new(a)?, &new(b)?);
+            }
+            Self::Loaded(array, subscripts) => {
+                Self::Loaded(*array, subscripts.iter().map(new).collect::<Option<_>>()?)
+            }
+        }
+        .term()
+    }
+
+    fn value(&self, counters: &[i64]) -> i64 {
+        let of = |term: &Term| term.value(counters);
+        match self {
+            Self::Product(a, b) => of(a).wrapping_mul(of(b)),
+            Self::Quotient(a, b) => of(a).checked_div(of(b)).unwrap_or(0),
+            Self::Remainder(a, b) => of(a).checked_rem(of(b)).unwrap_or(0),
+            Self::Minimum(a, b) => of(a).min(of(b)),
+            Self::Maximum(a, b) => of(a).max(of(b)),
+            Self::Choice(test, a, b) => of(if test.holds(counters) { a } else { b }),
+            Self::Loaded(..) => 0,
+        }
+    }
 }
 
 impl Term {
@@ -183,6 +214,36 @@ impl Term {
         .term()
     }
 
+    /// With `value` in place of the counter at `depth`.
+    pub fn with_counter(&self, depth: usize, value: &Self) -> Option<Self> {
+        let add = |sum: Self, (atom, factor): &(Atom, i64)| match atom {
+            Atom::Counter(own) if *own == depth => sum.plus(*factor, value),
+            Atom::Compound(compound, _) => sum.plus(*factor, &compound.with_counter(depth, value)?),
+            other => sum.plus(*factor, &other.clone().into()),
+        };
+        self.parts.iter().try_fold(self.constant.into(), add)
+    }
+
+    /// Whatever else it has than these counters is taken for zero.
+    pub fn value(&self, counters: &[i64]) -> i64 {
+        self.parts
+            .iter()
+            .fold(self.constant, |sum, (atom, factor)| {
+                let part = match atom {
+                    Atom::Counter(depth) => counters.get(*depth).copied().unwrap_or(0),
+                    Atom::Compound(compound, _) => compound.value(counters),
+                    Atom::Passes(_) | Atom::Goal => 0,
+                };
+                sum.wrapping_add(part.wrapping_mul(*factor))
+            })
+    }
+
+    /// Its factor, if it has the counter at `depth` in no other way.
+    pub fn slope(&self, depth: usize) -> Option<i64> {
+        let counter = Atom::Counter(depth);
+        (!self.without(&counter).uses_counter(depth)).then(|| self.coefficient(&counter))
+    }
+
     /// Calls `visit` with every atom, the nested ones too.
     pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Atom)) {
         for (atom, _) in &self.parts {
@@ -266,12 +327,80 @@ impl Condition {
 
     /// The same with everything unknown that memory decides, since memory can change.
     pub fn without_loads(&self) -> Self {
-        let each = |all: &[Self]| all.iter().map(Self::without_loads).collect();
-        match self {
-            Self::NotNegative(term) if term.loads().is_empty() => self.clone(),
-            Self::All(all) => Self::All(each(all)),
-            Self::Any(any) => Self::Any(each(any)),
+        self.rewritten(&|part| match part {
+            Self::NotNegative(term) if term.loads().is_empty() => part.clone(),
             _ => Self::Unknown,
+        })
+    }
+
+    /// When it may hold, for `true`. When it holds whatever the data are, for `false`.
+    pub fn with_unknown(&self, holds: bool) -> Self {
+        self.rewritten(&|part| match part {
+            Self::Unknown => holds.into(),
+            known => known.clone(),
+        })
+    }
+
+    pub fn with_counter(&self, depth: usize, value: &Term) -> Option<Self> {
+        let replaced = self.rewritten(&|part| match part {
+            Self::NotNegative(term) => term
+                .with_counter(depth, value)
+                .map_or(Self::Unknown, Self::NotNegative),
+            other => other.clone(),
+        });
+        replaced.is_known().then_some(replaced)
+    }
+
+    /// With each comparison and unknown changed, and without the constant parts that result.
+    pub fn rewritten(&self, change: &impl Fn(&Self) -> Self) -> Self {
+        match self {
+            Self::All(parts) => Self::all(parts.iter().map(|part| part.rewritten(change))),
+            Self::Any(parts) => Self::any(parts.iter().map(|part| part.rewritten(change))),
+            _ => change(self),
         }
+    }
+
+    pub fn all(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::joined(parts, false, Self::All)
+    }
+
+    pub fn any(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::joined(parts, true, Self::Any)
+    }
+
+    fn joined(
+        parts: impl IntoIterator<Item = Self>,
+        decisive: bool,
+        join: fn(Vec<Self>) -> Self,
+    ) -> Self {
+        let mut open = Vec::new();
+        for part in parts {
+            match part.as_constant() {
+                Some(holds) if holds == decisive => return decisive.into(),
+                None if !open.contains(&part) => open.push(part),
+                _ => {}
+            }
+        }
+        match <[Self; 1]>::try_from(open) {
+            Ok([only]) => only,
+            Err(none) if none.is_empty() => (!decisive).into(),
+            Err(several) => join(several),
+        }
+    }
+
+    /// For a condition that has no unknown part.
+    pub fn holds(&self, counters: &[i64]) -> bool {
+        match self {
+            Self::NotNegative(term) => term.value(counters) >= 0,
+            Self::All(parts) => parts.iter().all(|part| part.holds(counters)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(counters)),
+            Self::Unknown => false,
+        }
+    }
+}
+
+impl From<bool> for Condition {
+    fn from(holds: bool) -> Self {
+        Self::NotNegative(if holds { 0 } else { -1 }.into())
     }
 }

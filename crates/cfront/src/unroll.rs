@@ -3,7 +3,7 @@
 //! `a[i + offset[q]]` then has constant offsets, so the models see the stencil that it is.
 
 use crate::program::{Access, Element, Expression, Loop, Place, Statement, Uses};
-use crate::term::{Atom, Compound, Condition, Term};
+use crate::term::{Atom, Compound, Term};
 
 const MAX_PASSES: i64 = 32;
 /// Parts of subscripts that unrolling may copy in one function.
@@ -123,46 +123,6 @@ impl Pass {
     }
 
     fn term(&self, term: &Term) -> Option<Term> {
-        term.parts
-            .iter()
-            .try_fold(Term::from(term.constant), |sum, (atom, factor)| {
-                let part = match atom {
-                    Atom::Counter(depth) if *depth == self.depth => self.value.into(),
-                    Atom::Compound(it, _) => self.compound(it)?,
-                    other => other.clone().into(),
-                };
-                sum.plus(*factor, &part)
-            })
-    }
-
-    fn compound(&self, compound: &Compound) -> Option<Term> {
-        let of = |make: fn(Term, Term) -> Compound, a, b| make(self.term(a)?, self.term(b)?).term();
-        match compound {
-            Compound::Product(a, b) => of(Compound::Product, a, b),
-            Compound::Quotient(a, b) => of(Compound::Quotient, a, b),
-            Compound::Remainder(a, b) => of(Compound::Remainder, a, b),
-            Compound::Minimum(a, b) => of(Compound::Minimum, a, b),
-            Compound::Maximum(a, b) => of(Compound::Maximum, a, b),
-            Compound::Choice(it, a, b) => {
-                Term::choice(&self.condition(it)?, &self.term(a)?, &self.term(b)?)
-            }
-            Compound::Loaded(array, subscripts) => {
-                Compound::Loaded(*array, self.terms(subscripts)?).term()
-            }
-        }
-    }
-
-    fn condition(&self, condition: &Condition) -> Option<Condition> {
-        let each = |all: &[Condition]| {
-            all.iter()
-                .map(|it| self.condition(it))
-                .collect::<Option<_>>()
-        };
-        Some(match condition {
-            Condition::NotNegative(term) => Condition::NotNegative(self.term(term)?),
-            Condition::All(all) => Condition::All(each(all)?),
-            Condition::Any(any) => Condition::Any(each(any)?),
-            Condition::Unknown => Condition::Unknown,
-        })
+        term.with_counter(self.depth, &self.value.into())
     }
 }

@@ -2,17 +2,18 @@
 //!
 //! Flops are the operators as written. The counts by kind, which stand for instructions, leave out
 //! what is the same in every pass, and take a product inside a sum as one multiply-add.
+//! Each operation and access counts as often as the branches on counters around it are taken.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use kernroof_ir::outline::{Block, Touch};
+use kernroof_ir::outline::{Block, Occasional, Touch};
 use kernroof_ir::{Binary, Constant, Math, OperationCounts, Type, Unary};
 
-use super::index;
+use super::{Guarded, guard, index, sides};
 use crate::program::{
     Access, Expression, Loop, Numeric, Operator, Place, Program, Statement, Uses, variables,
 };
-use crate::term::Term;
+use crate::term::{Condition, Term};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -39,6 +40,21 @@ pub struct Step {
     pub ty: Numeric,
     pub operands: Vec<usize>,
     varies: bool,
+    /// An index into [`Flow::cases`].
+    case: usize,
+}
+
+/// Where the same branches on counters have been taken.
+struct Case {
+    when: Condition,
+    flops: OperationCounts,
+}
+
+struct Touched<'a> {
+    cell: Cell<'a>,
+    is_store: bool,
+    is_conditional: bool,
+    when: Condition,
 }
 
 /// An array and subscripts.
@@ -56,11 +72,12 @@ pub struct Flow<'a> {
     /// The same for elements.
     pub loaded: BTreeMap<Cell<'a>, usize>,
     pub stored: BTreeMap<Cell<'a>, usize>,
-    /// Each with whether it is a store, and whether it is conditional.
-    touches: Vec<(Cell<'a>, bool, bool)>,
+    touches: Vec<Touched<'a>>,
     /// The variables that the loop assigns.
     changing: HashSet<usize>,
-    flops: OperationCounts,
+    cases: Vec<Case>,
+    /// That of the current place.
+    case: usize,
 }
 
 impl Step {
@@ -91,8 +108,26 @@ pub fn add_flops(counts: &mut OperationCounts, ty: Numeric, flops: u64) {
     }
 }
 
+fn add_counts(sum: &mut OperationCounts, more: &OperationCounts) {
+    sum.loads += more.loads;
+    sum.stores += more.stores;
+    sum.additions += more.additions;
+    sum.multiplications += more.multiplications;
+    sum.multiply_adds += more.multiply_adds;
+    sum.divisions += more.divisions;
+    sum.square_roots += more.square_roots;
+    sum.calls += more.calls;
+    sum.others += more.others;
+    sum.float32_flops += more.float32_flops;
+    sum.float64_flops += more.float64_flops;
+}
+
 impl<'a> Flow<'a> {
-    pub fn of(program: &'a Program, statements: &[&'a Statement], around: &[&'a Loop]) -> Self {
+    pub(super) fn of(
+        program: &'a Program,
+        statements: &[Guarded<'a>],
+        around: &[&'a Loop],
+    ) -> Self {
         let changing = around
             .last()
             .map(|it| variables(&Uses::of(&it.body).writes));
@@ -106,41 +141,98 @@ impl<'a> Flow<'a> {
             stored: BTreeMap::new(),
             touches: Vec::new(),
             changing: changing.into_iter().flatten().collect(),
-            flops: OperationCounts::default(),
+            cases: Vec::new(),
+            case: 0,
         };
-        statements.iter().for_each(|it| flow.run(it));
+        for Guarded { statement, when } in statements {
+            flow.under(when.clone(), |flow| flow.run(statement));
+        }
         flow
     }
 
-    pub fn block(&self) -> Block {
-        let (mut operations, mut touches) = (self.flops, Vec::<Touch>::new());
-        (self.steps.iter().filter(|it| it.varies)).for_each(|it| it.count(&mut operations));
-        for (stores, count) in [
-            (false, &mut operations.loads),
-            (true, &mut operations.stores),
-        ] {
-            let mut seen = HashMap::new();
-            for &(cell, is_store, is_conditional) in self.touches.iter().filter(|it| it.1 == stores)
-            {
-                let at = *seen.entry(cell).or_insert(touches.len());
-                if at == touches.len() {
-                    *count += 1;
-                    touches.push(Touch {
-                        array: self.program.arrays[cell.0].public.unwrap_or(0),
-                        subscripts: cell.1.iter().map(|it| index(self.program, it)).collect(),
-                        is_store,
-                        is_conditional,
-                    });
-                }
-                touches[at].is_conditional &= is_conditional;
+    /// `share` tells in how many of the passes a condition holds.
+    pub fn block(&self, share: &dyn Fn(&Condition) -> f64) -> Block {
+        let (mut block, mut parts) = (Block::default(), BTreeMap::new());
+        let part = |when: &Condition, operations| Occasional {
+            share: share(when),
+            operations,
+        };
+        for case in &self.cases {
+            parts.insert(case.when.clone(), part(&case.when, case.flops));
+        }
+        for step in self.steps.iter().filter(|step| step.varies) {
+            let when = self.cases[step.case].when.clone();
+            parts
+                .entry(when)
+                .and_modify(|part| step.count(&mut part.operations));
+        }
+        for same in self.distinct_touches() {
+            let Touched { cell, is_store, .. } = *same[0];
+            let when = Condition::any(same.iter().map(|touched| touched.when.clone()));
+            let own = parts
+                .entry(when.clone())
+                .or_insert_with(|| part(&when, OperationCounts::default()));
+            own.operations.loads += u64::from(!is_store);
+            own.operations.stores += u64::from(is_store);
+            if own.share > 0.0 {
+                block.touches.push(Touch {
+                    array: self.program.arrays[cell.0].public.unwrap_or(0),
+                    subscripts: cell.1.iter().map(|it| index(self.program, it)).collect(),
+                    is_store,
+                    is_conditional: same.iter().all(|touched| touched.is_conditional),
+                    guard: guard(self.program, &when, own.share),
+                });
             }
         }
-        let chain = self.chain();
-        Block {
-            touches,
-            operations,
-            chain,
+        for part in parts.into_values() {
+            if part.share >= 1.0 {
+                add_counts(&mut block.operations, &part.operations);
+            } else if part.share > 0.0 && part.operations != OperationCounts::default() {
+                block.occasional.push(part);
+            }
         }
+        block.chain = self.chain();
+        block
+    }
+
+    /// The loads of each element, and then the stores to each.
+    fn distinct_touches(&self) -> Vec<Vec<&Touched<'a>>> {
+        let (mut groups, mut seen) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for touched in &self.touches {
+            let at = *seen
+                .entry((touched.cell, touched.is_store))
+                .or_insert(groups.len());
+            groups.resize(groups.len().max(at + 1), Vec::new());
+            groups[at].push(touched);
+        }
+        groups.sort_by_key(|same| same[0].is_store);
+        groups
+    }
+
+    fn under<T>(&mut self, when: Condition, run: impl FnOnce(&mut Self) -> T) -> T {
+        let known = self.cases.iter().position(|case| case.when == when);
+        let around = std::mem::replace(&mut self.case, known.unwrap_or(self.cases.len()));
+        if known.is_none() {
+            let flops = OperationCounts::default();
+            self.cases.push(Case { when, flops });
+        }
+        let result = run(self);
+        self.case = around;
+        result
+    }
+
+    fn when(&self) -> &Condition {
+        &self.cases[self.case].when
+    }
+
+    fn touch(&mut self, cell: Cell<'a>, is_store: bool, is_conditional: bool) {
+        let when = self.when().clone();
+        self.touches.push(Touched {
+            cell,
+            is_store,
+            is_conditional,
+            when,
+        });
     }
 
     fn add(&mut self, kind: Kind, ty: Numeric, operands: Vec<usize>) -> usize {
@@ -150,6 +242,7 @@ impl<'a> Flow<'a> {
             ty,
             operands,
             varies,
+            case: self.case,
         });
         self.steps.len() - 1
     }
@@ -175,23 +268,24 @@ impl<'a> Flow<'a> {
                     Place::Memory(access) => {
                         self.load_subscripts(access);
                         let cell = (access.array, &access.subscripts[..]);
-                        self.touches.push((cell, true, access.is_conditional));
+                        self.touch(cell, true, access.is_conditional);
                         self.stored.insert(cell, value);
                     }
                 }
             }
             Statement::Branch {
                 condition,
-                sides,
+                sides: both,
                 first_local,
                 ..
             } => {
+                let [if_true, if_false] = sides(condition, self.when());
                 let condition = self.value(condition);
                 let before = (self.current.clone(), self.stored.clone());
-                sides[0].iter().for_each(|it| self.run(it));
+                self.under(if_true, |flow| both[0].iter().for_each(|it| flow.run(it)));
                 let taken = std::mem::replace(&mut self.current, before.0);
                 let taken_stores = std::mem::replace(&mut self.stored, before.1);
-                sides[1].iter().for_each(|it| self.run(it));
+                self.under(if_false, |flow| both[1].iter().for_each(|it| flow.run(it)));
                 self.merge_stores(taken_stores);
                 let assigned = Vec::from_iter(
                     taken
@@ -234,7 +328,7 @@ impl<'a> Flow<'a> {
 
     fn load_subscripts(&mut self, access: &'a Access) {
         for cell in access.subscripts.iter().flat_map(Term::loads) {
-            self.touches.push((cell, false, access.is_conditional));
+            self.touch(cell, false, access.is_conditional);
         }
     }
 
@@ -251,11 +345,23 @@ impl<'a> Flow<'a> {
             Place::Memory(access) => access,
         };
         let cell = (access.array, &access.subscripts[..]);
-        if let Some(&value) = self.stored.get(&cell) {
+        let stores = self
+            .touches
+            .iter()
+            .filter(|touched| touched.is_store && touched.cell == cell);
+        let is_stored = Condition::any(stores.map(|store| store.when.clone()));
+        let forwarded = self.stored.get(&cell).copied();
+        let is_loaded = forwarded.map_or(true.into(), |_| is_stored.opposite());
+        let when = Condition::all([self.when().clone(), is_loaded]);
+        if when.as_constant() != Some(false) {
+            self.under(when, |flow| {
+                flow.load_subscripts(access);
+                flow.touch(cell, false, access.is_conditional);
+            });
+        }
+        if let Some(value) = forwarded {
             return value;
         }
-        self.load_subscripts(access);
-        self.touches.push((cell, false, access.is_conditional));
         if !self.loaded.contains_key(&cell) {
             // Whether it can be kept in a register is the compiler's business.
             let leaf = self.leaf(true);
@@ -264,8 +370,27 @@ impl<'a> Flow<'a> {
         self.loaded[&cell]
     }
 
-    fn values(&mut self, operands: &'a [Expression]) -> Vec<usize> {
-        operands.iter().map(|it| self.value(it)).collect()
+    /// The first operand of `?:`, `&&` and `||` decides which of the others are computed.
+    fn values(
+        &mut self,
+        operator: Operator,
+        ty: Numeric,
+        operands: &'a [Expression],
+    ) -> Vec<usize> {
+        let first_side = match operator {
+            Operator::Select => 0,
+            Operator::Binary(Binary::And) if ty.part == Type::Bool => 0,
+            Operator::Binary(Binary::Or) if ty.part == Type::Bool => 1,
+            _ => return operands.iter().map(|operand| self.value(operand)).collect(),
+        };
+        let cases = sides(&operands[0], self.when())
+            .into_iter()
+            .skip(first_side);
+        let mut values = vec![self.value(&operands[0])];
+        for (operand, when) in operands[1..].iter().zip(cases) {
+            values.push(self.under(when, |flow| flow.value(operand)));
+        }
+        values
     }
 
     fn value(&mut self, expression: &'a Expression) -> usize {
@@ -276,8 +401,8 @@ impl<'a> Flow<'a> {
             Expression::Operation(operator, ty, operands) => (*operator, *ty, &operands[..]),
         };
         let (mut kind, flops) = classify(operator, operands);
-        add_flops(&mut self.flops, ty, flops);
-        let mut values = self.values(operands);
+        add_flops(&mut self.cases[self.case].flops, ty, flops);
+        let mut values = self.values(operator, ty, operands);
         let is_product = |&side: &usize| {
             let is_written_here = matches!(
                 operands[side],

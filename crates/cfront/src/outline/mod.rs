@@ -2,14 +2,16 @@
 
 mod chain;
 mod flow;
+mod share;
 
-use kernroof_ir::Layout;
-use kernroof_ir::outline::{Index, Node, Outline, Repeat, Storage};
+use kernroof_ir::outline::{Guard, Index, Node, Outline, Repeat, Storage};
+use kernroof_ir::{Binary, Comparison, Layout, Type, Unary};
 
-use crate::program::{Loop, Program, Statement};
+use crate::program::{Expression, Loop, Operator, Program, Statement};
 use crate::term::{Atom, Compound, Condition, Term};
 use crate::text::File;
 use flow::Flow;
+use share::share;
 
 pub fn outline(name: String, file: &File, program: &Program) -> Outline {
     let used = program.arrays.iter().filter(|it| it.public.is_some());
@@ -27,38 +29,120 @@ pub fn outline(name: String, file: &File, program: &Program) -> Outline {
     Outline {
         name,
         arrays: arrays.collect(),
-        body: nodes(file, program, &program.body, &[]),
+        body: nodes(file, program, &program.body, &[], &true.into()),
     }
 }
 
-/// Both sides of a branch around loops count, one after the other.
-fn flattened<'a>(statements: &'a [Statement], all: &mut Vec<&'a Statement>) {
+/// A statement, with the branches on counters that lie between it and the loop around it.
+struct Guarded<'a> {
+    statement: &'a Statement,
+    when: Condition,
+}
+
+/// What the counters say of an expression's truth.
+fn condition(expression: &Expression) -> Condition {
+    let integer = |operand: &Expression| match operand {
+        Expression::Index(term, _) => Some(term.clone()),
+        Expression::Constant(value) if !value.ty().is_float() => {
+            i64::try_from(value.to_integer()).ok().map(Term::from)
+        }
+        _ => None,
+    };
+    let Expression::Operation(operator, ty, operands) = expression else {
+        let differs = |term: Term| Condition::equal(&term, &0.into()).opposite();
+        return integer(expression).map_or(Condition::Unknown, differs);
+    };
+    match (operator, &operands[..]) {
+        _ if ty.part != Type::Bool => Condition::Unknown,
+        (Operator::Convert, [a]) => condition(a),
+        (Operator::Unary(Unary::Not), [a]) => condition(a).opposite(),
+        (Operator::Binary(Binary::And), [a, b]) => Condition::all([a, b].map(condition)),
+        (Operator::Binary(Binary::Or), [a, b]) => Condition::any([a, b].map(condition)),
+        (Operator::Compare(comparison), [a, b]) => match (comparison, integer(a).zip(integer(b))) {
+            (_, None) => Condition::Unknown,
+            (Comparison::Less, Some((a, b))) => Condition::exceeds(&b, &a, 1),
+            (Comparison::LessOrEqual, Some((a, b))) => Condition::exceeds(&b, &a, 0),
+            (Comparison::Equal, Some((a, b))) => Condition::equal(&a, &b),
+            (Comparison::NotEqual, Some((a, b))) => Condition::equal(&a, &b).opposite(),
+        },
+        _ => Condition::Unknown,
+    }
+}
+
+/// When each side of a branch may be taken, if the branch is reached `when`.
+fn sides(test: &Expression, when: &Condition) -> [Condition; 2] {
+    let test = condition(test);
+    [test.clone(), test.opposite()]
+        .map(|side| Condition::all([when.clone(), side.with_unknown(true)]))
+}
+
+/// The sides of a branch around loops follow one another.
+fn flattened<'a>(statements: &'a [Statement], when: &Condition, all: &mut Vec<Guarded<'a>>) {
     for statement in statements {
         match statement {
-            Statement::Branch { sides, .. } if statement.has_loop() => {
-                sides.iter().for_each(|it| flattened(it, all));
+            Statement::Branch {
+                condition,
+                sides: both,
+                ..
+            } if statement.has_loop() => {
+                for (side, when) in both.iter().zip(sides(condition, when)) {
+                    flattened(side, &when, all);
+                }
             }
-            _ => all.push(statement),
+            _ => all.push(Guarded {
+                statement,
+                when: when.clone(),
+            }),
         }
     }
 }
 
-fn nodes(file: &File, program: &Program, body: &[Statement], around: &[&Loop]) -> Vec<Node> {
+/// `None` if the condition always holds.
+fn guard(program: &Program, condition: &Condition, share: f64) -> Option<Guard> {
+    (share < 1.0).then(|| Guard {
+        test: truth(program, condition),
+        share,
+    })
+}
+
+/// The loops `around` run only if `given` holds.
+fn nodes(
+    file: &File,
+    program: &Program,
+    body: &[Statement],
+    around: &[&Loop],
+    given: &Condition,
+) -> Vec<Node> {
     let mut statements = Vec::new();
-    flattened(body, &mut statements);
-    let is_loop = |it: &Statement| matches!(it, Statement::Loop(_));
+    flattened(body, &true.into(), &mut statements);
+    let is_loop = |guarded: &Guarded| matches!(guarded.statement, Statement::Loop(_));
     let runs = statements.chunk_by(|a, b| !is_loop(a) && !is_loop(b));
     Vec::from_iter(runs.filter_map(|run| match run {
-        [Statement::Loop(it)] => Some(Node::Loop(Repeat {
-            counter: it.counter.clone(),
-            line: Some(file.line(it.at)),
-            first: index(program, &it.first),
-            last: index(program, &it.last),
-            step: it.step,
-            body: nodes(file, program, &it.body, &[around, &[it]].concat()),
-        })),
+        [
+            Guarded {
+                statement: Statement::Loop(it),
+                when,
+            },
+        ] => {
+            let (loops, when) = (
+                [around, &[it]].concat(),
+                Condition::all([given.clone(), when.clone()]),
+            );
+            let share = share(&loops, &true.into(), &when);
+            (share > 0.0).then(|| {
+                Node::Loop(Repeat {
+                    counter: it.counter.clone(),
+                    line: Some(file.line(it.at)),
+                    first: index(program, &it.first),
+                    last: index(program, &it.last),
+                    step: it.step,
+                    body: nodes(file, program, &it.body, &loops, &when),
+                    guard: guard(program, &when, share),
+                })
+            })
+        }
         _ => {
-            let block = Flow::of(program, run, around).block();
+            let block = Flow::of(program, run, around).block(&|when| share(around, given, when));
             let is_setup = around.is_empty() && block.touches.is_empty();
             (!is_setup && block != Default::default()).then_some(Node::Block(block))
         }

@@ -6,6 +6,7 @@ use lang_c::span::{Node, Span};
 
 use super::arithmetic::int;
 use super::declarations::{Entry, Site};
+use super::jumps::Destination;
 use super::places::Target;
 use super::statements::Tail;
 use super::types::{declared_name, type_specifiers};
@@ -14,7 +15,7 @@ use super::{Finding, Frame, Meaning, Reader};
 use crate::error::{Reason, Result, unsupported, within};
 use crate::limits;
 use crate::program::{Numeric, Operator, Place};
-use crate::text::weight;
+use crate::text::has_loop;
 
 const MATHS: [Math; 23] = {
     use Math::*;
@@ -94,7 +95,8 @@ impl<'a> Reader<'a> {
     fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
         let pairs = self.syntax.tokens(span).windows(2);
         let calls = pairs.filter(|it| it[0].is_word() && it[1].is("("));
-        let names = calls.filter(|it| !it[0].is_any(&["if", "for", "while", "return"]));
+        let names =
+            calls.filter(|it| !it[0].is_any(&["if", "else", "for", "while", "return", "switch"]));
         names.map(|it| &*it[0].text)
     }
 
@@ -104,7 +106,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn has_loops(&self, span: Span) -> bool {
-        weight(self.syntax.tokens(span)).0 || self.calls_loops(span)
+        has_loop(self.syntax.tokens(span)) || self.calls_loops(span)
     }
 
     /// Whether it calls something that may be input, output or a timer.
@@ -196,10 +198,14 @@ impl<'a> Reader<'a> {
             calls: caller.calls + 1,
             result: None,
             in_outer_loop: None,
+            first_level: self.context.levels.len(),
+            data_branch: None,
             ..caller
         };
+        let labels = std::mem::take(&mut self.state.labels);
         let result = self.scoped(|it| it.called_body(&function.node, values, span));
-        self.frame = caller;
+        self.land(&Destination::End);
+        (self.frame, self.state.labels) = (caller, labels);
         self.log
             .push(Finding::Calls(self.syntax.range(function.span)));
         match result? {

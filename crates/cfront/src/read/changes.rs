@@ -117,8 +117,16 @@ impl<'a> Visit<'a> for Changes<'a> {
         let nests = usize::from(is_loop || matches!(statement, Statement::If(_)));
         let was_skippable = self.is_skippable;
         self.is_skippable |= matches!(statement, Statement::Continue);
-        self.depth += nests;
-        visit::visit_statement(self, statement, span);
+        if let Statement::If(Node { node, .. }) = statement {
+            self.visit_expression(&node.condition.node, &node.condition.span);
+            self.depth += nests;
+            for side in std::iter::once(&node.then_statement).chain(&node.else_statement) {
+                self.visit_statement(&side.node, &side.span);
+            }
+        } else {
+            self.depth += nests;
+            visit::visit_statement(self, statement, span);
+        }
         self.depth -= nests;
         if is_loop {
             self.is_skippable = was_skippable;

@@ -290,7 +290,7 @@ impl<'a> Reader<'a> {
             Err(_) if is_top && (!is_pointer || self.calls_outside(value.span)) => {}
             Err(_) if is_top && self.calls_loops(value.span) => {}
             Err(_) if !is_pointer && self.may_leave_out() && self.calls_outside(value.span) => {
-                self.edit(value.span, "1");
+                self.replace_expression(value.span, 1);
                 self.note(Note::LeftOut, value.span);
                 let one = Value::Number(Constant::from(1.0).into());
                 self.assign(target, one, entry.span)?;

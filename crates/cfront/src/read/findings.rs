@@ -26,6 +26,8 @@ pub enum Finding {
     Edit(Range<usize>, String),
     /// This token gets this pragma.
     Pragma(usize, String),
+    /// The text has a place at which the compiler must take all arrays to be read and changed.
+    Keeps,
     /// The tokens of a function that is called.
     Calls(Range<usize>),
     /// The prototype of a library function.
@@ -52,6 +54,7 @@ pub enum Note {
     LeftOut,
     NoEarlyExit,
     OnePass,
+    KeptApart,
     NoThreads,
 }
 

@@ -10,6 +10,7 @@ use lang_c::span::{Node, Span};
 
 use super::calls::parameters;
 use super::declarations::Site;
+use super::jumps::label_of;
 use super::places::Target;
 use super::safety::{Shapes, settle};
 use super::statements::Tail;
@@ -19,7 +20,7 @@ use super::{Declared, FILE, Finding, Frame, Meaning, Note, Outer, OuterKind, Rea
 use crate::error::{Position, Reason, Refusal, Result};
 use crate::program::{Array, Place, Program, Statement, Uses};
 use crate::prove::EFFORT;
-use crate::text::{Syntax, weight};
+use crate::text::{Syntax, Workload, has_loop};
 
 /// The name under which a function's result is handed back.
 const RESULT: &str = "kernroof_result";
@@ -45,7 +46,8 @@ pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>) -> Result<Reading> {
     let outcome = reader.unit(&function.node);
     reader.check_sizes(outcome)?;
     if !reader.block.iter().any(Statement::has_loop) {
-        return Err(no_loop(syntax.at(function.node.declarator.span)));
+        let at = syntax.at(function.node.declarator.span);
+        return Err(Reason::NoLoop("what this function runs with these sizes".into()).at(at));
     }
     let shapes = settle(syntax, &reader.pointers, &reader.log, &reader.effort)?;
     let mut count = 0..;
@@ -59,6 +61,11 @@ pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>) -> Result<Reading> {
             .then(|| count.next())
             .flatten(),
     });
+    // A `return` that was only rehearsed, or that is never reached, gives no result.
+    let assigned = crate::program::variables(&Uses::of(&reader.block).writes);
+    for (number, variable) in reader.variables.iter_mut().enumerate() {
+        variable.is_returned &= assigned.contains(&number);
+    }
     let mut program = Program {
         arrays: arrays.collect(),
         variables: reader.variables,
@@ -90,7 +97,7 @@ impl<'a> Reader<'a> {
         for _ in 0..crate::limits::DEPTH {
             for function in functions {
                 let tokens = syntax.tokens(function.node.statement.span);
-                if weight(tokens).0 || tokens.iter().any(|it| with_loops.contains(&*it.text)) {
+                if has_loop(tokens) || tokens.iter().any(|it| with_loops.contains(&*it.text)) {
                     with_loops.insert(name_of(&function.node));
                 }
             }
@@ -204,42 +211,33 @@ impl<'a> Reader<'a> {
         function: &'a FunctionDefinition,
         items: &'a [Node<BlockItem>],
     ) -> Result<()> {
-        let weigh = |it: &Node<BlockItem>| {
-            let (has_loop, work) = weight(self.syntax.tokens(it.span));
-            let called = if self.calls_loops(it.span) {
-                1 << 30
-            } else {
-                1
-            };
-            (has_loop, work.saturating_mul(called))
-        };
-        let heaviest = (0..items.len()).max_by_key(|&it| weigh(&items[it]));
-        let only = heaviest.filter(|&it| name_of(function) == "main" && weigh(&items[it]).0);
+        let workload = Workload::new(&self.syntax.tokens);
+        let nests = (0..items.len()).filter(|&at| has_loop(self.syntax.tokens(items[at].span)));
+        let work = |&at: &usize| workload.with_calls(self.syntax.range(items[at].span)) as u128;
+        let only = nests
+            .filter(|_| name_of(function) == "main")
+            .max_by_key(work);
+        let returned = self.base_type(&type_specifiers(&function.specifiers));
+        self.frame.returns = returned.ok().flatten().map(|ty| ty.element);
+        self.expect_labels(items);
         for (index, item) in items.iter().enumerate() {
+            // Outside all loops, a jump that is under way is always made.
+            self.arrive_at(item);
             match &item.node {
-                _ if only.is_some_and(|it| index > it) => self.edit(item.span, ""),
-                BlockItem::Declaration(it) => self.declaration(it, Site::Top)?,
+                _ if only.is_some_and(|it| index > it) => self.drop_item(item),
+                _ if !self.state.jumps.is_empty() && self.state.labels.is_empty() => {
+                    self.drop_item(item)
+                }
+                BlockItem::Declaration(it) => {
+                    let jumps = std::mem::take(&mut self.state.jumps);
+                    self.declaration(it, Site::Top)?;
+                    self.state.jumps = jumps;
+                }
+                _ if !self.state.jumps.is_empty() => self.drop_item(item),
                 BlockItem::StaticAssert(_) => self.edit(item.span, ""),
                 BlockItem::Statement(it) if self.sets_given(&it.node) => self.edit(item.span, ""),
                 BlockItem::Statement(it) if only.is_some_and(|it| index < it) => {
                     self.preparation(it)
-                }
-                BlockItem::Statement(Node {
-                    node: S::Return(value),
-                    span,
-                }) => {
-                    let returned = value
-                        .as_ref()
-                        .map(|it| self.attempt(|reader| reader.result(function, it)));
-                    match returned {
-                        Some(Ok(text)) => self.edit(*span, &text),
-                        Some(Err(refusal)) if self.has_loops(*span) => return Err(refusal),
-                        _ => self.edit(*span, ""),
-                    }
-                    items[index + 1..]
-                        .iter()
-                        .for_each(|it| self.edit(it.span, ""));
-                    break;
                 }
                 BlockItem::Statement(it) => {
                     if only.is_some() {
@@ -250,6 +248,14 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Its label stays, since a `goto` in the text may name it.
+    fn drop_item(&mut self, item: &Node<BlockItem>) {
+        self.edit(
+            item.span,
+            &label_of(item).map_or(String::new(), |label| format!("{label}: ;")),
+        );
     }
 
     /// Whether it is `n = ...;` for a size that `-D` gives.
@@ -270,42 +276,51 @@ impl<'a> Reader<'a> {
         let is_read = !self.has_loops(node.span) && self.statement(node, Tail::Nothing).is_ok();
         let made = Uses::of(&self.block[mark.lengths[1]..]);
         let is_memory = |it: &&Place| matches!(it, Place::Memory(_));
-        if !is_read || made.writes.iter().chain(&made.reads).any(is_memory) {
+        if !is_read
+            || !self.state.jumps.is_empty()
+            || made.writes.iter().chain(&made.reads).any(is_memory)
+        {
             self.undo(mark);
             self.edit(node.span, "");
         }
     }
 
-    fn result(
-        &mut self,
-        function: &'a FunctionDefinition,
-        node: &'a Node<ast::Expression>,
-    ) -> Result<String> {
+    /// Assigns what the outermost function returns, and gives the text that does the same.
+    pub(super) fn result(&mut self, node: &'a Node<ast::Expression>) -> Result<String> {
         let (span, number): (Span, _) = (node.span, self.number(node)?);
-        let ty = self.base_type(&type_specifiers(&function.specifiers))?;
-        let (ty, at) = (ty.map_or(number.ty, |it| it.element), self.at(span));
-        let variable = self.new_variable(RESULT, ty, at)?;
-        (
-            self.variables[variable].is_outer,
-            self.variables[variable].is_returned,
-        ) = (true, true);
-        self.assign(
-            Target::Place(Place::Variable(variable)),
-            Value::Number(number),
-            span,
-        )?;
+        let at = self.at(span);
+        let known = self
+            .outer
+            .iter()
+            .enumerate()
+            .find_map(|(outer, found)| match found.kind {
+                OuterKind::Scalar { variable, .. } if self.variables[variable].is_returned => {
+                    Some((outer, variable))
+                }
+                _ => None,
+            });
+        let (outer, variable) = match known {
+            Some(known) => known,
+            None => {
+                let variable =
+                    self.new_variable(RESULT, self.frame.returns.unwrap_or(number.ty), at)?;
+                self.variables[variable].is_outer = true;
+                self.variables[variable].is_returned = true;
+                let kind = OuterKind::Scalar {
+                    variable,
+                    is_input: false,
+                };
+                let name = RESULT.to_owned();
+                self.outer.push(Outer { name, kind, at });
+                (self.outer.len() - 1, variable)
+            }
+        };
+        let target = Target::Place(Place::Variable(variable));
+        self.assign(target, Value::Number(number), span)?;
         self.log.push(Finding::Uses {
-            outer: self.outer.len(),
+            outer,
             is_called: false,
         });
-        let (name, kind) = (
-            RESULT.to_owned(),
-            OuterKind::Scalar {
-                variable,
-                is_input: false,
-            },
-        );
-        self.outer.push(Outer { name, kind, at });
         Ok(format!("{RESULT} = ({});", self.spell(span)))
     }
 }

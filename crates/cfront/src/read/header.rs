@@ -10,10 +10,12 @@ use lang_c::span::{Node, Span};
 use super::Reader;
 use super::findings::Failure;
 use super::moving::{Moving, Slot};
-use crate::error::{Reason, Result};
+use crate::error::{Position, Reason, Result};
+use crate::limits;
 use crate::prove::Interval;
 use crate::term::{Atom, Compound, Condition, Term};
 
+#[derive(Clone)]
 pub struct Header<'a> {
     /// An index into the loop's moving variables.
     pub counter: usize,
@@ -25,13 +27,15 @@ pub struct Header<'a> {
     pub exits: Vec<&'a Node<E>>,
 }
 
-fn conjuncts<'a>(node: &'a Node<E>, all: &mut Vec<&'a Node<E>>) {
+/// The parts that `operator` joins.
+pub fn operands<'a>(node: &'a Node<E>, operator: &BinaryOperator) -> Vec<&'a Node<E>> {
     match &node.node {
-        E::BinaryOperator(it) if it.node.operator.node == BinaryOperator::LogicalAnd => {
-            conjuncts(&it.node.lhs, all);
-            conjuncts(&it.node.rhs, all);
+        E::BinaryOperator(it) if it.node.operator.node == *operator => {
+            let mut all = operands(&it.node.lhs, operator);
+            all.extend(operands(&it.node.rhs, operator));
+            all
         }
-        _ => all.push(node),
+        _ => vec![node],
     }
 }
 
@@ -41,8 +45,7 @@ impl<'a> Reader<'a> {
         condition: &'a Node<E>,
         moving: &[Moving],
     ) -> Result<Option<Header<'a>>> {
-        let mut parts = Vec::new();
-        conjuncts(condition, &mut parts);
+        let parts = operands(condition, &BinaryOperator::LogicalAnd);
         let tokens = self.syntax.tokens(condition.span);
         for (counter, it) in moving.iter().enumerate() {
             self.spend(tokens.len(), condition.span)?;
@@ -86,6 +89,25 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
+    /// For a loop that only a jump can end on time: as many passes as any loop may make.
+    pub(super) fn endless_header(
+        &self,
+        condition: Option<&'a Node<E>>,
+        moving: &[Moving],
+    ) -> Option<Header<'a>> {
+        let counter = (0..moving.len()).min_by_key(|&at| moving[at].step.unsigned_abs())?;
+        let Moving { start, step, .. } = &moving[counter];
+        Some(Header {
+            counter,
+            first: start.term.clone(),
+            last: start.term.plus(limits::PASSES as i64, &(*step).into())?,
+            step: *step,
+            bounds: Vec::new(),
+            exits: Vec::from_iter(condition.filter(|test| self.spell(test.span) != "1")),
+        })
+        .filter(|_| start.term.loads().is_empty())
+    }
+
     /// The last value of the counter for which `part` holds, if it is a bound on it.
     fn bound(
         &mut self,
@@ -118,7 +140,7 @@ impl<'a> Reader<'a> {
             }
         };
         let at = self.at(span);
-        match &condition {
+        let last = match &condition {
             // `!=` ends the loop only if the counter meets the value exactly.
             Condition::Any(sides) if sides.len() == 2 => {
                 let is_unequal = |a: &Term, b: &Term| {
@@ -132,7 +154,7 @@ impl<'a> Reader<'a> {
                     end.plus(-1, &it.start.term)?.times(it.step.signum())
                 });
                 let Some(distance) = distance else {
-                    return Ok(None);
+                    return unsolved(&condition, at);
                 };
                 let failure = Failure::Unsafe("the counter can miss the value that ends this loop");
                 self.require(&distance, Interval::of_type(Type::UInt64), failure, span);
@@ -145,15 +167,16 @@ impl<'a> Reader<'a> {
                         span,
                     );
                 }
-                Ok(last)
+                last
             }
             Condition::NotNegative(term)
                 if term.coefficient(&atom).signum() == it.step.signum() =>
             {
-                Err(Reason::NotCounted("its counter moves away from this bound").at(at))
+                return Err(Reason::NotCounted("its counter moves away from this bound").at(at));
             }
-            _ => Ok(solve(&condition)),
-        }
+            _ => solve(&condition),
+        };
+        last.map_or_else(|| unsolved(&condition, at), |last| Ok(Some(last)))
     }
 
     /// Logs what must hold wherever the condition is tested, which is one step past the last pass
@@ -204,6 +227,15 @@ impl<'a> Reader<'a> {
                    every pass and nowhere else, and is compared with a bound that the loop leaves alone";
         Reason::NotCounted(why).at(self.at(condition.map_or(span, |it| it.span)))
     }
+}
+
+/// A part of a loop's condition that is no bound may be ignored only if data alone can make it fail.
+fn unsolved(condition: &Condition, at: Position) -> Result<Option<Term>> {
+    if condition.without_loads().with_unknown(true).as_constant() == Some(true) {
+        return Ok(None);
+    }
+    let why = "this test is no plain bound on its counter; put it into an if with a break";
+    Err(Reason::NotCounted(why).at(at))
 }
 
 /// The last value that the counter really takes, where that is always the same distance away.

@@ -8,6 +8,7 @@ use super::changes::Changes;
 use super::declarations::Site;
 use super::findings::Failure;
 use super::header::Header;
+use super::jumps::{Destination, Jump};
 use super::moving::{Moving, Slot};
 use super::statements::Tail;
 use super::{Finding, Note, Reader};
@@ -62,11 +63,15 @@ impl<'a> Reader<'a> {
         );
         let changes = Changes::of(&Vec::from_iter(condition.into_iter().chain(step)), body);
         let (moving, trading) = self.forget(&changes, span)?;
-        let header = condition
+        let mut header = condition
             .map(|it| self.header(it, &moving))
             .transpose()?
             .flatten();
-        let mut tests_in_body = false;
+        let mut onward = None;
+        if self.may_leave(body.span) {
+            onward = self.end_at_jumps(&parts, &mut header, &moving, &trading)?;
+        }
+        let (mut tests_in_body, logged_before) = (false, self.log.len());
         match (&header, condition) {
             (Some(header), _) if is_outer || header.exits.is_empty() => {
                 tests_in_body = self.check_header(header, &moving, span)?;
@@ -74,7 +79,7 @@ impl<'a> Reader<'a> {
                     return Err(self.uncounted(condition, span));
                 }
                 for exit in &header.exits {
-                    self.edit(exit.span, "1");
+                    self.replace_expression(exit.span, 1);
                     self.note(Note::NoEarlyExit, exit.span);
                 }
                 if is_do {
@@ -82,7 +87,9 @@ impl<'a> Reader<'a> {
                 }
             }
             (Some(header), _) => return Err(self.uncounted(Some(header.exits[0]), span)),
-            (None, Some(condition)) if is_outer && is_do => self.edit(condition.span, "0"),
+            (None, Some(condition)) if is_outer && is_do => {
+                self.replace_expression(condition.span, 0)
+            }
             (None, _) if is_outer && !self.counts_in_header(&node.node) => {
                 let once = "for (int kernroof_once = 1; kernroof_once; kernroof_once = 0)";
                 self.edit(Span::span(span.start, body.span.start), once);
@@ -100,6 +107,8 @@ impl<'a> Reader<'a> {
             &trading,
             (is_outer, tests_in_body),
         )?;
+        let is_cut = onward.is_some();
+        self.leave_loop(onward, header.is_some(), span)?;
         let swaps = matches!(self.block.last(), Some(Statement::Loop(it)) if !it.swaps.is_empty());
         let is_plain = header
             .as_ref()
@@ -107,17 +116,96 @@ impl<'a> Reader<'a> {
         let is_shared = self.share(
             span,
             &changes,
-            is_plain && moving.len() == 1 && !swaps,
+            is_plain && moving.len() == 1 && !swaps && !is_cut,
             logged,
         );
+        let is_kept = self.log[logged_before..]
+            .iter()
+            .any(|finding| matches!(finding, Finding::Keeps));
+        if is_outer && header.is_some() && !is_shared && !is_kept {
+            self.keep_passes_apart(body.span, changes.names.keys().copied());
+        }
+        let jumps = std::mem::take(&mut self.state.jumps);
         self.forget(&changes, span)?;
+        self.state.jumps = jumps;
         let made = match self.block.last() {
-            Some(Statement::Loop(made)) => made.passes().filter(|_| !tests_in_body && !is_shared),
+            Some(Statement::Loop(made)) => made
+                .passes()
+                .filter(|_| !tests_in_body && !is_shared && !is_cut),
             _ => None,
         };
         for it in &moving {
             let end = made.and_then(|passes| it.start.term.plus(passes, &it.step.into()));
             self.place_moving(it, end, span);
+        }
+        Ok(())
+    }
+
+    /// Reads the body once to learn of its jumps. If one can leave the loop, the header ends with
+    /// that pass, and the result is the jumps that go further.
+    fn end_at_jumps(
+        &mut self,
+        parts: &Parts<'a>,
+        header: &mut Option<Header<'a>>,
+        moving: &[Moving],
+        trading: &[(usize, usize)],
+    ) -> Result<Option<Vec<Jump>>> {
+        let (span, is_outer) = (parts.span, self.has_loops(parts.body.span));
+        let Some(whole) = header
+            .clone()
+            .or_else(|| self.endless_header(parts.condition, moving))
+        else {
+            return Ok(None);
+        };
+        let jumps = self.rehearse(|reader| {
+            let tests_in_body = reader.check_header(&whole, moving, span)?;
+            reader.passes(
+                parts,
+                Some(&whole),
+                moving,
+                trading,
+                (is_outer, tests_in_body),
+            )?;
+            Ok(std::mem::take(&mut reader.state.jumps))
+        })?;
+        if jumps.is_empty() {
+            return Ok(None);
+        }
+        let exit = self
+            .exit(&whole, &jumps)
+            .filter(|exit| exit.is_sure || header.is_some());
+        let why = "the pass in which a jump leaves it cannot be found; put that into its bounds";
+        let exit = exit.ok_or_else(|| Reason::NotCounted(why).at(self.at(span)))?;
+        let counter = &moving[whole.counter];
+        self.rely_on(&counter.start.doubts, span);
+        self.rely_on(&counter.step_doubts, span);
+        let is_cut = exit.last != whole.last || exit.is_sure || !exit.onward.is_empty();
+        *header = Some(Header {
+            last: exit.last,
+            ..whole
+        });
+        Ok(is_cut.then_some(exit.onward))
+    }
+
+    /// Replaces the jumps of the loop's body by those that go on after it.
+    fn leave_loop(
+        &mut self,
+        onward: Option<Vec<Jump>>,
+        is_counted: bool,
+        span: Span,
+    ) -> Result<()> {
+        self.land(&Destination::AfterLoop);
+        if let Some(result) = self.frame.result.filter(|_| !self.state.jumps.is_empty()) {
+            self.state.integers[result] = None;
+        }
+        if is_counted {
+            self.state.jumps = onward.unwrap_or_default();
+            return Ok(());
+        }
+        let (depth, at) = (self.context.levels.len(), self.at(span));
+        for jump in &mut self.state.jumps {
+            let in_only_pass = jump.when.with_counter(depth, &0.into());
+            jump.when = in_only_pass.ok_or_else(|| Reason::NotFollowed("condition").at(at))?;
         }
         Ok(())
     }
@@ -148,7 +236,9 @@ impl<'a> Reader<'a> {
                 self.at(node.statement.span),
             );
         }
-        self.statement(&node.statement, Tail::Loop)
+        self.statement(&node.statement, Tail::Loop)?;
+        self.land(&Destination::NextPass);
+        Ok(())
     }
 
     fn require_a_pass(&mut self, header: &Header, span: Span) {
@@ -203,7 +293,11 @@ impl<'a> Reader<'a> {
                 it.condition(header.bounds[0])?;
             }
             it.statement(parts.body, Tail::Loop)?;
-            parts.step.map_or(Ok(()), |step| it.effect(step))
+            it.land(&Destination::NextPass);
+            let jumps = std::mem::take(&mut it.state.jumps);
+            parts.step.map_or(Ok(()), |step| it.effect(step))?;
+            it.state.jumps = jumps;
+            Ok(())
         })?;
         for (it, value) in moving.iter().zip(values) {
             let expected = value.and_then(|value| value.offset(it.step));

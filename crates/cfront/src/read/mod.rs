@@ -9,10 +9,13 @@ mod arithmetic;
 mod calls;
 mod changes;
 mod declarations;
+mod exits;
 mod expressions;
 mod findings;
 mod function;
 mod header;
+mod jumps;
+mod keeping;
 mod loops;
 mod moving;
 mod places;
@@ -33,6 +36,8 @@ use lang_c::span::{Node, Span};
 
 pub use findings::{Finding, Note};
 pub use function::{Reading, read};
+pub use jumps::END;
+pub use keeping::keeper;
 pub use types::{Axis, CType, Extent};
 pub use values::fold;
 
@@ -43,6 +48,7 @@ use crate::prove::{Context, Interval, Prover};
 use crate::term::Condition;
 use crate::text::Syntax;
 use findings::Requirement;
+use jumps::{DataBranch, Jump, Label};
 use values::{Doubt, Known, Pointer};
 
 /// The scopes that are always open: undeclared names, and the file's declarations.
@@ -134,7 +140,14 @@ struct Frame {
     result: Option<usize>,
     /// Of this function's innermost open loop: whether it holds further loops.
     in_outer_loop: Option<bool>,
+    /// Whether data decide if the current place is reached.
     is_conditional: bool,
+    /// The loops that are open in its callers.
+    first_level: usize,
+    /// The innermost of this function.
+    data_branch: Option<DataBranch>,
+    /// The type that the outermost function returns, if it is a number.
+    returns: Option<Numeric>,
 }
 
 /// The values at the current place.
@@ -142,6 +155,10 @@ struct Frame {
 struct State {
     integers: Vec<Option<Known>>,
     pointers: Vec<Option<Pointer>>,
+    /// Those of the statement that was just read, which have not landed yet.
+    jumps: Vec<Jump>,
+    /// Those that lie ahead in the open blocks.
+    labels: Vec<Label>,
 }
 
 /// A place to come back to.

@@ -1,19 +1,19 @@
 //! Statements and branches.
 //!
-//! A `continue` or `return` is understood where nothing would follow it anyway, and in
-//! `if (...) continue;`, which makes the rest of its block an `else`.
+//! Whatever decides it, a `continue` or `return` is understood where nothing would follow it anyway,
+//! and in `if (...) continue;`, which makes the rest of its block an `else`. Others are `jumps`.
 
 use kernroof_ir::Constant;
 use lang_c::ast::{self, BlockItem, Statement as S};
 use lang_c::span::{Node, Span};
 
 use super::declarations::Site;
-use super::places::Target;
+use super::jumps::{DataBranch, Destination, label_of, last_of};
 use super::types::declared_name;
 use super::values::{Doubt, Test};
 use super::{Meaning, Note, Reader};
 use crate::error::{Reason, Refusal, Result, unsupported};
-use crate::program::{Expression, Place, Statement, Uses};
+use crate::program::{Expression, Statement, Uses};
 use crate::term::Condition;
 
 /// What a statement is the last one of.
@@ -24,14 +24,13 @@ pub enum Tail {
     Function,
 }
 
-fn ends_in_jump(statement: &S) -> bool {
-    match statement {
-        S::Continue | S::Return(_) => true,
-        S::Compound(items) => matches!(
-            items.last().map(|it| &it.node),
-            Some(BlockItem::Statement(last)) if ends_in_jump(&last.node)
-        ),
-        _ => false,
+impl Tail {
+    /// Whether `statement` ends by going where the end of this block leads anyway.
+    fn is_reached_by(self, statement: &Node<S>) -> bool {
+        matches!(
+            (&last_of(statement).node, self),
+            (S::Continue, Self::Loop) | (S::Return(_), Self::Function)
+        )
     }
 }
 
@@ -48,7 +47,7 @@ impl<'a> Reader<'a> {
             matches!(*refusal.reason, Reason::UnknownType(_)) || self.calls_outside(span);
         let is_fatal = matches!(
             *refusal.reason,
-            Reason::TooLarge { .. } | Reason::SizeOutOfRange { .. }
+            Reason::TooLarge { .. } | Reason::SizeOutOfRange { .. } | Reason::Jump(_)
         );
         self.may_leave_out()
             && !is_fatal
@@ -67,15 +66,14 @@ impl<'a> Reader<'a> {
             Err(refusal) => self.can_skip(node.span, refusal),
             // Such as `if (verbose) puts(...);`, whose condition then needs no `-D`.
             Ok(()) if matches!(node.node, S::If(_)) && self.calls_outside(node.span) => {
-                let jumps = ["break", "continue", "return"];
+                let tokens = self.syntax.tokens(node.span);
                 Uses::of(&self.block[mark.lengths[1]..]).writes.is_empty()
                     && mark.state.pointers == self.state.pointers
+                    && self.state.jumps.is_empty()
                     && !self.has_loops(node.span)
-                    && !self
-                        .syntax
-                        .tokens(node.span)
+                    && !tokens
                         .iter()
-                        .any(|it| it.is_any(&jumps))
+                        .any(|token| token.is_any(&["break", "continue"]))
             }
             Ok(()) => false,
         };
@@ -83,7 +81,7 @@ impl<'a> Reader<'a> {
             return outcome;
         }
         self.undo(mark);
-        self.edit(node.span, ";");
+        self.replace_statement(node.span);
         self.note(Note::LeftOut, node.span);
         Ok(())
     }
@@ -92,8 +90,12 @@ impl<'a> Reader<'a> {
         let (span, at) = (node.span, self.at(node.span));
         match &node.node {
             S::Expression(None) => Ok(()),
+            S::Expression(_) if self.is_sure_exit(span) => self.exit_statement(span),
             S::Expression(Some(it)) => self.effect(it),
-            S::Compound(items) => self.scoped(|it| it.sequence(items, tail)),
+            S::Compound(items) => {
+                self.expect_labels(items);
+                self.scoped(|it| it.sequence(items, tail))
+            }
             S::If(it) => self.branch(&it.node, span, |reader, holds| {
                 match (holds, &it.node.else_statement) {
                     (true, _) => reader.statement(&it.node.then_statement, tail),
@@ -103,43 +105,48 @@ impl<'a> Reader<'a> {
             }),
             S::For(_) | S::While(_) | S::DoWhile(_) => self.scoped(|it| it.repeat(node)),
             S::Continue if tail == Tail::Loop => Ok(()),
-            S::Return(value) if tail == Tail::Function => match (value, self.frame.result) {
-                (Some(value), Some(variable)) => {
-                    let value = self.value(value)?;
-                    self.assign(Target::Place(Place::Variable(variable)), value, span)
-                        .map(drop)
-                }
-                (Some(value), None) => self.effect(value),
-                (None, _) => Ok(()),
-            },
-            S::Break if self.frame.in_outer_loop == Some(true) => {
-                // The compiler must still compute the condition.
-                self.edit(span, "__asm__ __volatile__ (\"\");");
-                self.note(Note::NoEarlyExit, span);
-                Ok(())
+            S::Continue => self.jump(Destination::NextPass, span).map(drop),
+            S::Break => self.jump(Destination::AfterLoop, span).map(drop),
+            S::Goto(label) => self
+                .jump(Destination::Label(label.node.name.clone()), span)
+                .map(drop),
+            S::Return(value) => self.return_statement(value.as_deref(), tail, span),
+            S::Labeled(labeled) if matches!(labeled.node.label.node, ast::Label::Identifier(_)) => {
+                self.statement(&labeled.node.statement, tail)
             }
-            S::Break | S::Continue | S::Return(_) | S::Goto(_) | S::Labeled(_) => unsupported(
-                "this jump",
-                "put what it skips under an if, or its condition into the loop's bounds",
-                at,
-            ),
-            S::Switch(_) => unsupported("a switch", "use if and else", at),
+            S::Switch(_) | S::Labeled(_) => unsupported("a switch", "use if and else", at),
             S::Asm(_) => unsupported("assembly", "write it in C", at),
         }
     }
 
-    fn sequence(&mut self, items: &'a [Node<BlockItem>], tail: Tail) -> Result<()> {
-        for (index, item) in items.iter().enumerate() {
-            let rest = &items[index + 1..];
+    pub(super) fn sequence(&mut self, mut rest: &'a [Node<BlockItem>], tail: Tail) -> Result<()> {
+        while let [item, after @ ..] = rest {
+            self.arrive_at(item);
+            if !self.state.jumps.is_empty() {
+                let unlabelled = after.iter().take_while(|item| label_of(item).is_none());
+                let (passed_over, after) = rest.split_at(1 + unlabelled.count());
+                self.unless_jumped(
+                    passed_over,
+                    if after.is_empty() {
+                        tail
+                    } else {
+                        Tail::Nothing
+                    },
+                    item.span,
+                )?;
+                rest = after;
+                continue;
+            }
+            rest = after;
             match &item.node {
                 BlockItem::Declaration(it) => self.inner_declaration(it)?,
                 BlockItem::StaticAssert(_) => self.edit(item.span, ";"),
                 BlockItem::Statement(Node {
                     node: S::If(it),
                     span,
-                }) if tail != Tail::Nothing
-                    && ends_in_jump(&it.node.then_statement.node)
-                    && it.node.else_statement.is_none() =>
+                }) if tail.is_reached_by(&it.node.then_statement)
+                    && it.node.else_statement.is_none()
+                    && !rest.iter().any(|item| label_of(item).is_some()) =>
                 {
                     return self.branch(&it.node, *span, |reader, holds| match holds {
                         true => reader.statement(&it.node.then_statement, tail),
@@ -186,7 +193,7 @@ impl<'a> Reader<'a> {
         span: Span,
         side: impl FnMut(&mut Self, bool) -> Result<()>,
     ) -> Result<()> {
-        let (condition, test) = self.condition(&node.condition)?;
+        let (condition, test) = self.condition_of(node)?;
         let first_local = self.variables.len();
         let (_, sides) = self.fork(&test, node.condition.span, side)?;
         self.push_branch(condition.expression, sides, first_local, span);
@@ -222,7 +229,8 @@ impl<'a> Reader<'a> {
         span: Span,
         mut side: impl FnMut(&mut Self, bool) -> Result<T>,
     ) -> Result<([T; 2], [Vec<Statement>; 2])> {
-        let mut guard = test.condition.without_loads();
+        let of_counters = test.condition.without_loads();
+        let mut guard = of_counters.clone();
         if !guard.terms().is_empty() {
             let is_missing = |it: &&Doubt| matches!(it, Doubt::Missing(_));
             self.rely_on(
@@ -234,20 +242,27 @@ impl<'a> Reader<'a> {
             guard = Condition::Unknown;
         }
         let before = self.mark();
+        let mut jumps = Vec::new();
         let mut read = |reader: &mut Self, holds| {
-            reader.assume(if holds {
-                guard.clone()
-            } else {
-                guard.opposite()
-            });
-            reader.frame.is_conditional |= guard.as_constant().is_none();
+            let on_side = |test: &Condition| if holds { test.clone() } else { test.opposite() };
+            let condition = on_side(&of_counters);
+            reader.assume(on_side(&guard));
+            reader.frame.is_conditional |= !condition.is_known();
+            if !condition.is_known() {
+                reader.frame.data_branch = Some(DataBranch {
+                    levels: reader.context.levels.len(),
+                    is_mixed: condition.with_unknown(false).as_constant() != Some(false),
+                });
+            }
             let result = reader.collect(|it| side(it, holds));
             (reader.context, reader.frame) = (before.context.clone(), before.frame);
+            jumps.extend(reader.jumps_under(&condition, &test.doubts, span));
             result
         };
         let (a, first) = read(self, true)?;
         let mut taken = self.restore(before.state.clone());
         let (b, second) = read(self, false)?;
+        self.state.jumps = jumps;
         taken.integers.resize(self.variables.len(), None);
         for (other, taken) in self.state.integers.iter_mut().zip(&taken.integers) {
             if other != taken {

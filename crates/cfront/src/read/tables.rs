@@ -62,8 +62,9 @@ impl<'a> Reader<'a> {
             self.assign(target, Value::Number(number), entry.span)?;
         }
         let values = match entry.initializer {
+            // An initialiser's tokens begin with its `=`.
             Some(it) if entry.site != Site::File => self.spell(it.span),
-            _ => format!("{{{}}}", literals.join(", ")),
+            _ => format!("= {{{}}}", literals.join(", ")),
         };
         let axes = String::from_iter(shape.iter().map(|it| format!("[{it}]")));
         let prefix = if entry.site == Site::File {
@@ -72,7 +73,7 @@ impl<'a> Reader<'a> {
             ""
         };
         let text = format!(
-            "{prefix}{} {}{axes} = {values}; ",
+            "{prefix}{} {}{axes} {values}; ",
             ty.element.c_name(),
             entry.name
         );

@@ -100,6 +100,11 @@ impl Number {
             Some(term) if ty.part != Type::Bool && term.loads().is_empty() => {
                 Expression::Index(term.clone(), ty.part)
             }
+            // A variable that holds a test of counters.
+            Some(term) if term.loads().is_empty() && matches!(expression, Expression::Read(_)) => {
+                let truth = Expression::Index(term.clone(), Type::Int32);
+                Expression::Operation(Operator::Convert, ty, vec![truth])
+            }
             _ => expression,
         };
         Self {

@@ -1,4 +1,4 @@
-//! Evaluates the condition of an `#if`, whose names have been replaced by numbers.
+//! Evaluates integer expressions of literals, such as the condition of an `#if`.
 
 use lang_c::ast::{
     BinaryOperator as B, Constant, Expression, ExternalDeclaration, Initializer, Integer,
@@ -6,12 +6,14 @@ use lang_c::ast::{
 };
 
 use super::{Syntax, Token};
-use crate::error::{Position, Reason, Result};
+use crate::error::Position;
 
-pub fn holds(condition: Vec<Token>, at: Position) -> Result<bool> {
-    let declaration = Token::words("int x =", at).chain(condition);
+/// `None` if it is malformed, or if it depends on a name that is left in it.
+pub fn value(expression: Vec<Token>) -> Option<i128> {
+    let at = Position(0);
+    let declaration = Token::words("int x =", at).chain(expression);
     let syntax = Syntax::parse(declaration.chain(Token::words(";", at)).collect());
-    let value = syntax.ok().and_then(|syntax| {
+    syntax.ok().and_then(|syntax| {
         let ExternalDeclaration::Declaration(it) = &syntax.unit.0.last()?.node else {
             return None;
         };
@@ -19,9 +21,7 @@ pub fn holds(condition: Vec<Token>, at: Position) -> Result<bool> {
             Initializer::Expression(it) => evaluate(&it.node),
             Initializer::List(_) => None,
         }
-    });
-    let malformed = || Reason::Syntax("expected an integer expression".into()).at(at);
-    Ok(value.ok_or_else(malformed)? != 0)
+    })
 }
 
 pub fn integer_value(literal: &Integer) -> Option<u64> {
@@ -55,11 +55,15 @@ fn evaluate(expression: &Expression) -> Option<i128> {
             }
         }
         Expression::BinaryOperator(it) => {
-            let (operator, a) = (&it.node.operator.node, evaluate(&it.node.lhs.node)?);
-            if (*operator == B::LogicalAnd && a == 0) || (*operator == B::LogicalOr && a != 0) {
-                return Some((a != 0).into());
+            let operator = &it.node.operator.node;
+            let sides = [&it.node.lhs, &it.node.rhs].map(|side| evaluate(&side.node));
+            let has = |truth| sides.iter().flatten().any(|&side| (side != 0) == truth);
+            match operator {
+                B::LogicalAnd if has(false) => return Some(0),
+                B::LogicalOr if has(true) => return Some(1),
+                _ => {}
             }
-            let b = evaluate(&it.node.rhs.node)?;
+            let (a, b) = (sides[0]?, sides[1]?);
             match operator {
                 B::Multiply => a.checked_mul(b)?,
                 B::Divide => a.checked_div(b)?,

@@ -5,8 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::Preprocessed;
 use super::lexer::{Token, closing};
 use super::syntax::is_keyword;
+use super::work::{Workload, has_loop};
 use crate::error::{Position, Reason, Result};
 
 /// Parts of the names of functions that prepare or inspect a computation.
@@ -15,6 +17,7 @@ const CHORES: [&str; 14] = [
     "write", "output", "compar",
 ];
 
+#[derive(Clone)]
 pub struct Choice {
     /// A translation unit that ends in the function.
     pub tokens: Vec<Token>,
@@ -24,15 +27,38 @@ pub struct Choice {
     pub others: Vec<String>,
 }
 
-/// A function, a declaration, or a piece of a fragment.
-struct Item<'a> {
-    tokens: &'a [Token],
-    function: Option<&'a str>,
+impl Choice {
+    pub fn has_code_of(&self, other: &Self) -> bool {
+        let are_same = |(a, b): (&Token, &Token)| a.text == b.text && a.pragmas == b.pragmas;
+        self.tokens.len() == other.tokens.len()
+            && self.tokens.iter().zip(&other.tokens).all(are_same)
+    }
 }
 
-pub fn choose(tokens: &[Token], wanted: Option<&str>) -> Result<Choice> {
-    let items = split(tokens)?;
-    let with_loops = Vec::from_iter(items.iter().filter(|it| weight(it.tokens).0));
+/// A function, a declaration, or a piece of a fragment.
+pub(super) struct Item<'a> {
+    tokens: &'a [Token],
+    /// The number of its first token.
+    start: usize,
+    pub function: Option<&'a str>,
+}
+
+pub fn choose(file: &Preprocessed, wanted: Option<&str>) -> Result<Choice> {
+    let tokens = &file.tokens;
+    let (items, workload) = (split(tokens)?, Workload::new(tokens));
+    // What a header defines counts only if it is used.
+    let counts = |item: &&Item| {
+        let is_included = item
+            .tokens
+            .last()
+            .is_some_and(|last| file.includes.contains(&last.at));
+        has_loop(item.tokens)
+            && (!is_included || item.function.is_some_and(|name| workload.is_used(name)))
+    };
+    let mut with_loops = Vec::from_iter(items.iter().filter(counts));
+    if with_loops.is_empty() {
+        with_loops.extend(items.iter().filter(|item| has_loop(item.tokens)));
+    }
     let names = Vec::from_iter(with_loops.iter().filter_map(|it| it.function));
     let is_fragment = wanted.is_none() && names.len() < with_loops.len();
     let start = tokens.first().map_or(Position(0), |it| it.at);
@@ -48,11 +74,14 @@ pub fn choose(tokens: &[Token], wanted: Option<&str>) -> Result<Choice> {
             Some(found.ok_or_else(|| Reason::NoSuchFunction { name, choices }.at(start))?)
         }
         None => {
-            let best = with_loops.iter().rev().max_by_key(|it| rank(it));
-            Some(*best.ok_or_else(|| Reason::NoLoop("this file".into()).at(start))?)
+            let best = heaviest(&with_loops, &workload);
+            Some(best.ok_or_else(|| Reason::NoLoop("this file".into()).at(start))?)
         }
     };
-    let in_fragment = |it: &Item| is_fragment && it.function.is_none() && !it.stands_alone();
+    let in_fragment = |item: &Item| {
+        let is_of_header = file.includes.contains(&item.tokens[0].at) && !has_loop(item.tokens);
+        is_fragment && item.function.is_none() && !item.stands_alone() && !is_of_header
+    };
     let body = match chosen {
         Some(item) => item.tokens.to_vec(),
         None => {
@@ -75,7 +104,7 @@ pub fn choose(tokens: &[Token], wanted: Option<&str>) -> Result<Choice> {
     })
 }
 
-fn split(tokens: &[Token]) -> Result<Vec<Item<'_>>> {
+pub(super) fn split(tokens: &[Token]) -> Result<Vec<Item<'_>>> {
     check_brackets(tokens)?;
     let (mut items, mut start, mut at) = (Vec::new(), 0, 0);
     let (mut name, mut is_statement) = (None, false);
@@ -90,6 +119,7 @@ fn split(tokens: &[Token]) -> Result<Vec<Item<'_>>> {
         if is_block || token.is(";") || at == tokens.len() {
             items.push(Item {
                 tokens: &tokens[start..at],
+                start,
                 function: name.filter(|_| is_block && !is_statement),
             });
             (start, name, is_statement) = (at, None, false);
@@ -118,50 +148,71 @@ fn check_brackets(tokens: &[Token]) -> Result<()> {
     (open.pop()).map_or(Ok(()), |it| Err(refuse(it, "is not closed")))
 }
 
-fn is_name(token: &Token) -> bool {
+pub(super) fn is_name(token: &Token) -> bool {
     token.is_word() && !is_keyword(token)
 }
 
-/// A computation before a chore, `main` after other computations, and then the one that does more.
-fn rank(item: &Item) -> (bool, bool, u64) {
-    let name = item.function.unwrap_or_default().to_ascii_lowercase();
-    let is_chore = CHORES.iter().any(|it| name.contains(it)) && !name.contains("finite");
-    let has_arrays = item.tokens.iter().any(|it| it.is_any(&["[", "*"]));
-    (
-        !is_chore,
-        name != "main" && has_arrays,
-        weight(item.tokens).1,
-    )
-}
-
-/// Whether there is a loop, and a guess at the subscripts and operators that all passes evaluate.
-pub fn weight(tokens: &[Token]) -> (bool, u64) {
-    // For each open loop, the depth of the brackets that it stands in, and its passes in all.
-    let (mut loops, mut brackets) = (Vec::<(isize, u64)>::new(), 0);
-    let (mut has_loop, mut work) = (false, 0_u64);
-    for (at, token) in tokens.iter().enumerate() {
-        brackets += token.nesting();
-        let passes = loops.last().map_or(1, |it| it.1);
-        if token.is_any(&["for", "while", "do"]) {
-            let near = &tokens[at..tokens.len().min(at + 256)];
-            let end = closing(near, 1).filter(|_| !token.is("do")).unwrap_or(0);
-            let ends_do = token.is("while") && at > 0 && tokens[at - 1].is("}");
-            if !(ends_do && near.get(end + 1).is_some_and(|it| it.is(";"))) {
-                let bound = near[..end].windows(2).find(|it| it[0].is_any(&["<", "<="]));
-                let own = bound.and_then(|it| it[1].text.parse().ok());
-                loops.push((brackets, passes.saturating_mul(own.unwrap_or(1000))));
-                has_loop = true;
-            }
-        } else if token.is_any(&[";", "}"]) && !tokens.get(at + 1).is_some_and(|it| it.is("else")) {
-            while loops.pop_if(|it| it.0 >= brackets).is_some() {}
-        } else if token.is_any(&["[", "*", "+", "-", "+=", "-=", "*=", "("]) {
-            work = work.saturating_add(passes);
-        }
-    }
-    (has_loop, work)
+/// The function that computes most. One that is negligible beside another comes last, then one
+/// whose name suggests a chore, and then one that `main` leaves unused.
+fn heaviest<'a, 'b>(functions: &[&'a Item<'b>], workload: &Workload) -> Option<&'a Item<'b>> {
+    const NEGLIGIBLE: f64 = 1e-4;
+    /// `main` also fills and checks the arrays of the function that it calls.
+    const CHORES_OF_MAIN: f64 = 16.0;
+    let main = functions
+        .iter()
+        .copied()
+        .find(|item| item.function == Some("main"));
+    let others = functions
+        .iter()
+        .copied()
+        .filter(|item| item.function != Some("main"));
+    let others = Vec::from_iter(others.map(|item| (item, workload.own(item.range()))));
+    let most = others
+        .iter()
+        .map(|(_, work)| work.operations)
+        .fold(0.0, f64::max);
+    let is_used = |item: &Item| item.function.is_some_and(|name| workload.is_used(name));
+    let has_arrays = |item: &Item| item.tokens.iter().any(|token| token.is_any(&["[", "*"]));
+    let best = others.iter().rev().max_by_key(|(item, work)| {
+        let matters = work.is_guessed || work.operations >= most * NEGLIGIBLE;
+        let is_run = main.is_some() && is_used(item);
+        (
+            matters,
+            !item.is_chore(),
+            has_arrays(item),
+            is_run,
+            work.operations as u128,
+        )
+    });
+    let (Some(main), Some(&(best, _))) = (main, best) else {
+        return main.or(best.map(|&(item, _)| item));
+    };
+    let of_main = workload.own(main.range());
+    let of_best = workload.at_most(best.range(), of_main.longest_loop);
+    let is_rival =
+        !best.is_chore() && (has_arrays(best) || of_best.operations > of_main.operations);
+    let to_beat = if is_used(best) {
+        CHORES_OF_MAIN * of_best.operations
+    } else {
+        0.0
+    };
+    Some(if is_rival && of_main.subscripts <= to_beat {
+        best
+    } else {
+        main
+    })
 }
 
 impl Item<'_> {
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.start..self.start + self.tokens.len()
+    }
+
+    fn is_chore(&self) -> bool {
+        let name = self.function.unwrap_or_default().to_ascii_lowercase();
+        CHORES.iter().any(|part| name.contains(part)) && !name.contains("finite")
+    }
+
     /// Whether it belongs outside a fragment's function.
     fn stands_alone(&self) -> bool {
         self.tokens[0].is("typedef") || self.is_prototype()

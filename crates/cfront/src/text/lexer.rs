@@ -12,8 +12,10 @@ const OPERATORS: [&str; 23] = [
 
 #[derive(Clone, Debug)]
 pub struct Token {
-    /// Strings have lost their content.
+    /// That of a string is `""`, so that no string reaches a compiler or a message.
     pub text: Arc<str>,
+    /// What stands between a string's quotes.
+    pub content: Option<Arc<str>>,
     /// For a token from a macro's body, the place where the macro is used.
     pub at: Position,
     pub starts_line: bool,
@@ -28,6 +30,7 @@ impl Token {
     pub fn new(text: &str, at: Position) -> Self {
         Self {
             text: text.into(),
+            content: None,
             at,
             starts_line: false,
             follows_space: true,
@@ -62,6 +65,11 @@ impl Token {
             _ => 0,
         }
     }
+}
+
+/// The tokens with a space between each two.
+pub fn spelled(tokens: &[Token]) -> String {
+    Vec::from_iter(tokens.iter().map(|token| &*token.text)).join(" ")
 }
 
 /// Where the bracket at `open` is closed.
@@ -105,6 +113,7 @@ pub fn lex(text: &str) -> Result<Vec<Token>> {
         tokens.push(Token {
             starts_line,
             follows_space,
+            content: (first == '"').then(|| rest[..length].trim_matches('"').into()),
             ..Token::new(word, at)
         });
         (done, starts_line, follows_space) = (done + length, false, false);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::lexer::{Token, lex};
+use super::lexer::{Token, lex, spelled};
 use crate::error::{Position, Reason, Result, within};
 use crate::limits;
 
@@ -172,7 +172,13 @@ impl Macros {
             }
             let is_pasted = neighbour(-1, "##");
             let mut part = match parameters.iter().position(|it| *it == token.text) {
-                _ if neighbour(-1, "#") => vec![Token::new("\"\"", at)],
+                Some(it) if neighbour(-1, "#") => {
+                    self.charge(arguments[it].len(), at)?;
+                    vec![Token {
+                        content: Some(spelled(&arguments[it]).into()),
+                        ..Token::new("\"\"", at)
+                    }]
+                }
                 None => vec![Token {
                     at,
                     ..token.clone()

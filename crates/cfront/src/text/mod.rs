@@ -2,15 +2,18 @@
 
 mod condition;
 mod file;
+mod headers;
 mod items;
 mod lexer;
 mod macros;
 mod preprocess;
 mod syntax;
+mod work;
 
 pub use condition::integer_value;
 pub use file::File;
-pub use items::{Choice, choose, weight};
+pub use items::{Choice, choose};
 pub use lexer::{Token, lex};
-pub use preprocess::preprocess;
+pub use preprocess::{Preprocessed, preprocess};
 pub use syntax::Syntax;
+pub use work::{Workload, has_loop};

@@ -1,46 +1,94 @@
-//! Carries out directives. `#include` lines are skipped, so no other file is ever read.
+//! Carries out directives, and reads the headers that lie beside the file.
+//!
+//! A header that is not there may define any name. So each `#if` that tests an undefined name after
+//! it is listed, and the caller can have it decided the other way to see whether that matters.
 
 use std::collections::{BTreeMap, HashSet};
 use std::mem::take;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::condition::holds;
-use super::lexer::{Token, closing, lex};
+use super::condition::value;
+use super::headers::{Header, tokens_of};
+use super::lexer::{Token, closing, lex, spelled};
 use super::macros::Macros;
-use crate::error::{Position, Reason, Result};
+use crate::error::{Position, Reason, Refusal, Result, within};
+use crate::limits;
 
-/// The tokens that a compiler would see. `given` replaces the file's `#define` of the same name,
-/// and `#if` sees all of it.
-pub fn preprocess(tokens: &[Token], given: &BTreeMap<String, i64>) -> Result<Vec<Token>> {
-    let mut it = Preprocessor {
+#[derive(Default)]
+pub struct Preprocessed {
+    /// Those that a compiler would see.
+    pub tokens: Vec<Token>,
+    /// The places that the tokens from headers have.
+    pub includes: Vec<Position>,
+    /// For each `#if` that a missing header may decide, the refusal in case it matters.
+    pub undecided: Vec<Refusal>,
+    /// The given names that the file or a header has.
+    pub mentioned: HashSet<Arc<str>>,
+}
+
+/// `given` replaces a `#define` of the same name, and `#if` sees all of it. The undecided `#if`
+/// with the number `reversed` goes the other way.
+pub fn preprocess(
+    tokens: &[Token],
+    path: &Path,
+    given: &BTreeMap<String, i64>,
+    reversed: Option<usize>,
+) -> Result<Preprocessed> {
+    let mut preprocessor = Preprocessor {
         given,
-        macros: standard_macros(tokens)?,
+        reversed,
+        macros: Macros::default(),
         own: HashSet::new(),
+        open_files: Vec::new(),
+        read_once: HashSet::new(),
+        header_tokens: 0,
+        missing_header: None,
         branches: Vec::new(),
         pragmas: Vec::new(),
         unexpanded: Vec::new(),
-        done: Vec::new(),
+        done: Preprocessed::default(),
     };
-    for line in lines(tokens) {
-        if let [hash, define, name, ..] = line
-            && (hash.is("#") && define.is("define"))
-            && let Some(&value) = given.get(&*name.text)
+    for line in lines(&lex(include_str!("standard.h"))?) {
+        preprocessor.macros.define(&line[2..], Position(0))?;
+    }
+    preprocessor.file(tokens, path.to_owned())?;
+    preprocessor.flush()?;
+    if let Some(open) = preprocessor.branches.last() {
+        return Err(Reason::Syntax("this #if has no #endif".into()).at(open.at));
+    }
+    let mut done = preprocessor.done;
+    done.tokens = without_pragma_operators(&done.tokens);
+    Ok(done)
+}
+
+/// Hands each `_Pragma("...")` to the next token, as if it were a `#pragma` line.
+fn without_pragma_operators(mut rest: &[Token]) -> Vec<Token> {
+    let (mut kept, mut pragmas) = (Vec::new(), Vec::new());
+    while let [first, after @ ..] = rest {
+        pragmas.extend(first.pragmas.iter().flat_map(|all| all.iter().cloned()));
+        if let [
+            _,
+            Token {
+                content: Some(text),
+                ..
+            },
+            _,
+            after @ ..,
+        ] = after
+            && first.is("_Pragma")
         {
-            let definition = std::iter::once(name.clone()).chain(literal(value, name.at));
-            it.macros.define(&Vec::from_iter(definition), name.at)?;
+            pragmas.extend(lex(text).map(|words| spelled(&words)));
+            rest = after;
+            continue;
         }
+        kept.push(Token {
+            pragmas: (!pragmas.is_empty()).then(|| take(&mut pragmas).into()),
+            ..first.clone()
+        });
+        rest = after;
     }
-    for line in lines(tokens) {
-        match line {
-            [hash, rest @ ..] if hash.is("#") => it.directive(rest)?,
-            _ if it.is_active() => it.text(line),
-            _ => {}
-        }
-    }
-    it.flush()?;
-    match it.branches.last() {
-        Some(open) => Err(Reason::Syntax("this #if has no #endif".into()).at(open.at)),
-        None => Ok(it.done),
-    }
+    kept
 }
 
 fn lines(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
@@ -55,11 +103,12 @@ fn literal(value: i64, at: Position) -> Vec<Token> {
     Token::words(&text, at).collect()
 }
 
-fn standard_macros(file: &[Token]) -> Result<Macros> {
-    let mut macros = Macros::default();
-    for line in lines(&lex(include_str!("standard.h"))?) {
-        macros.define(&line[2..], Position(0))?;
-    }
+/// Takes back the standard macros whose names `file` declares, and adds those of complex.h.
+fn adapt_standard_macros(
+    macros: &mut Macros,
+    own: &HashSet<Arc<str>>,
+    file: &[Token],
+) -> Result<()> {
     let is_type = |it: &Token| it.is_word() && !it.is_any(&["return", "else", "define", "case"]);
     for (at, pair) in file.windows(2).enumerate() {
         let name = &pair[1];
@@ -70,7 +119,7 @@ fn standard_macros(file: &[Token]) -> Result<Macros> {
         let near = &file[..file.len().min(at + 64)];
         let has_body = || closing(near, at + 2).is_some_and(|end| next_is(end + 1, "{"));
         let is_declared = next_is(at + 2, "=") || (next_is(at + 2, "(") && has_body());
-        if is_type(&pair[0]) && is_declared {
+        if is_type(&pair[0]) && is_declared && !own.contains(&name.text) {
             macros.undefine(&name.text);
         }
     }
@@ -80,11 +129,24 @@ fn standard_macros(file: &[Token]) -> Result<Macros> {
             macros.define(line, Position(0))?;
         }
     }
-    Ok(macros)
+    Ok(())
 }
 
 fn includes_complex(tokens: &[Token]) -> bool {
     tokens[0].is("include") && tokens[2].is("complex")
+}
+
+/// The name that `line` defines, if it is that of an include guard or of a stand-in for a function.
+/// Whether a header has defined that before changes nothing.
+fn guard_in(line: &[Token], starts_header: bool) -> Option<&str> {
+    let [_, define, name, body @ ..] = line else {
+        return None;
+    };
+    let has_value = body
+        .first()
+        .is_some_and(|next| !next.is("(") || next.follows_space);
+    let is_one = starts_header && spelled(body) == "1";
+    (define.is("define") && (!has_value || is_one)).then_some(&name.text)
 }
 
 struct Branch {
@@ -96,17 +158,105 @@ struct Branch {
 
 struct Preprocessor<'a> {
     given: &'a BTreeMap<String, i64>,
+    reversed: Option<usize>,
     macros: Macros,
-    /// The macros that the file has defined, as opposed to the standard ones.
-    own: HashSet<&'a str>,
+    /// The names that the file has defined or undefined, as opposed to the standard macros.
+    own: HashSet<Arc<str>>,
+    /// The file, and then the headers that are being read.
+    open_files: Vec<PathBuf>,
+    /// The headers with `#pragma once`.
+    read_once: HashSet<PathBuf>,
+    header_tokens: usize,
+    /// The first.
+    missing_header: Option<String>,
     branches: Vec<Branch>,
     pragmas: Vec<String>,
     /// A macro's arguments can span lines, so text is expanded only when macros change.
     unexpanded: Vec<Token>,
-    done: Vec<Token>,
+    done: Preprocessed,
 }
 
-impl<'a> Preprocessor<'a> {
+impl Preprocessor<'_> {
+    fn file(&mut self, tokens: &[Token], path: PathBuf) -> Result<()> {
+        self.flush()?;
+        adapt_standard_macros(&mut self.macros, &self.own, tokens)?;
+        let given = tokens
+            .iter()
+            .filter(|token| self.given.contains_key(&*token.text));
+        self.done
+            .mentioned
+            .extend(given.map(|token| token.text.clone()));
+        let lines = Vec::from_iter(lines(tokens));
+        for line in &lines {
+            if let [hash, define, name, ..] = line
+                && (hash.is("#") && define.is("define"))
+                && let Some(&value) = self.given.get(&*name.text)
+            {
+                self.define_number(name, value)?;
+            }
+        }
+        self.open_files.push(path);
+        for (number, line) in lines.iter().enumerate() {
+            match line {
+                [hash, rest @ ..] if hash.is("#") => {
+                    let next = lines.get(number + 1);
+                    self.directive(rest, next.and_then(|next| guard_in(next, number == 0)))?;
+                }
+                _ if self.is_active() => self.text(line),
+                _ => {}
+            }
+        }
+        self.open_files.pop();
+        Ok(())
+    }
+
+    fn define_number(&mut self, name: &Token, value: i64) -> Result<()> {
+        let definition = std::iter::once(name.clone()).chain(literal(value, name.at));
+        self.macros.define(&Vec::from_iter(definition), name.at)
+    }
+
+    /// It may lie beside the file that names it, or beside one that includes that.
+    fn header(&self, name: &[Token]) -> Header {
+        let folders = self
+            .open_files
+            .iter()
+            .rev()
+            .filter_map(|path| path.parent());
+        Header::find(name, &Vec::from_iter(folders))
+    }
+
+    fn include(&mut self, name: &[Token], at: Position) -> Result<()> {
+        self.flush()?;
+        let is_macro = name.first().is_some_and(Token::is_word);
+        let name = if is_macro {
+            self.macros.expand(name)?
+        } else {
+            name.to_vec()
+        };
+        match self.header(&name) {
+            Header::OfTheSystem => {}
+            Header::Missing(name) => _ = self.missing_header.get_or_insert(name),
+            Header::Found(path) => {
+                let path = path.canonicalize().unwrap_or(path);
+                if self.read_once.contains(&path) {
+                    return Ok(());
+                }
+                within(self.open_files.len(), limits::NESTING, "nested headers", at)?;
+                let tokens = tokens_of(&path, at)?;
+                self.header_tokens += tokens.len();
+                within(
+                    self.header_tokens,
+                    limits::EXPANDED_TOKENS,
+                    "tokens in headers",
+                    at,
+                )?;
+                self.done.includes.push(at);
+                self.file(&tokens, path)?;
+            }
+        }
+        Ok(())
+    }
+
     fn is_active(&self) -> bool {
         self.branches.last().is_none_or(|it| it.is_active)
     }
@@ -121,11 +271,12 @@ impl<'a> Preprocessor<'a> {
 
     fn flush(&mut self) -> Result<()> {
         let mut expanded = self.macros.expand(&take(&mut self.unexpanded))?;
-        self.done.append(&mut expanded);
+        self.done.tokens.append(&mut expanded);
         Ok(())
     }
 
-    fn directive(&mut self, line: &'a [Token]) -> Result<()> {
+    /// `guard` is a name that is no header's to decide.
+    fn directive(&mut self, line: &[Token], guard: Option<&str>) -> Result<()> {
         let Some((name, rest)) = line.split_first() else {
             return Ok(());
         };
@@ -134,7 +285,7 @@ impl<'a> Preprocessor<'a> {
         match &*name.text {
             "if" | "ifdef" | "ifndef" => {
                 let is_reached = self.is_active();
-                let is_active = is_reached && self.condition(name, rest)?;
+                let is_active = is_reached && self.condition(name, rest, guard)?;
                 self.branches.push(Branch {
                     at,
                     is_active,
@@ -144,7 +295,7 @@ impl<'a> Preprocessor<'a> {
             "elif" | "else" | "endif" => {
                 let mut branch = self.branches.pop().ok_or_else(|| refuse("has no #if"))?;
                 if !name.is("endif") {
-                    branch.is_active = !branch.is_settled && self.condition(name, rest)?;
+                    branch.is_active = !branch.is_settled && self.condition(name, rest, guard)?;
                     branch.is_settled |= branch.is_active;
                     self.branches.push(branch);
                 }
@@ -153,19 +304,19 @@ impl<'a> Preprocessor<'a> {
             "define" | "undef" if self.given.contains_key(subject) => {}
             "define" => {
                 self.flush()?;
-                self.own.insert(subject);
+                self.own.insert(subject.into());
                 self.macros.define(rest, at)?;
             }
             "undef" => {
                 self.flush()?;
+                self.own.insert(subject.into());
                 self.macros.undefine(subject);
             }
-            "pragma" => {
-                let words = Vec::from_iter(rest.iter().map(|it| &*it.text));
-                self.pragmas.push(words.join(" "));
-            }
+            "pragma" if subject == "once" => self.read_once.extend(self.open_files.last().cloned()),
+            "pragma" => self.pragmas.push(spelled(rest)),
+            "include" => self.include(rest, at)?,
             "error" => return Err(refuse("is reached; a name that it asks for takes a -D")),
-            "include" | "include_next" | "line" | "warning" | "ident" => {}
+            "include_next" | "line" | "warning" | "ident" => {}
             // What `cc -E` leaves in its output.
             _ if name.text.starts_with(|it: char| it.is_ascii_digit()) => {}
             _ => return Err(refuse("is not a directive")),
@@ -175,46 +326,100 @@ impl<'a> Preprocessor<'a> {
 
     /// A standard macro does not count, so that a file's own `#ifndef MIN` takes effect.
     fn is_defined(&self, name: &str) -> bool {
-        let is_own = self.own.contains(name) || name.starts_with("__STDC");
-        self.given.contains_key(name) || (is_own && self.macros.has(name))
+        let is_own = self.own.contains(name) || name.starts_with("__STDC") || name == "_OPENMP";
+        self.given.contains_key(name)
+            || (is_own && self.macros.has(name))
+            || name == "__has_include"
     }
 
-    fn condition(&mut self, directive: &Token, mut rest: &[Token]) -> Result<bool> {
-        let subject = rest.first().map_or("", |it| &it.text);
+    /// Whether a missing header may have defined it. Names with an underscore are the compiler's.
+    fn is_open(&self, name: &str) -> bool {
+        let is_known = self.own.contains(name) || self.macros.has(name) || self.is_defined(name);
+        self.missing_header.is_some() && !is_known && !name.starts_with('_')
+    }
+
+    fn condition(
+        &mut self,
+        directive: &Token,
+        rest: &[Token],
+        guard: Option<&str>,
+    ) -> Result<bool> {
+        let (at, mut test) = (directive.at, Vec::new());
         match &*directive.text {
             "else" => return Ok(true),
-            "ifdef" => return Ok(self.is_defined(subject)),
-            "ifndef" => return Ok(!self.is_defined(subject)),
-            _ => {}
+            "ifdef" => test.extend(Token::words("defined", at).chain(rest.first().cloned())),
+            "ifndef" => test.extend(Token::words("! defined", at).chain(rest.first().cloned())),
+            _ => test.extend_from_slice(rest),
         }
+        let with_names = self.with_numbers(&test, guard)?;
+        let or_zero = |token: &Token| {
+            if token.is_word() {
+                Token::new("0", at)
+            } else {
+                token.clone()
+            }
+        };
+        let malformed = || Reason::Syntax("expected an integer expression".into()).at(at);
+        let holds = value(with_names.iter().map(or_zero).collect()).ok_or_else(malformed)? != 0;
+        let open = with_names.iter().find(|token| token.is_word()).cloned();
+        let (Some(name), Some(header)) = (open, self.missing_header.clone()) else {
+            return Ok(holds);
+        };
+        if value(with_names).is_some() {
+            return Ok(holds);
+        }
+        let is_reversed = self.reversed == Some(self.done.undecided.len());
+        if is_reversed {
+            // Any value serves that is no special case of arithmetic.
+            self.define_number(&name, 3)?;
+            self.own.insert(name.text.clone());
+        }
+        let name = name.text.to_string();
+        self.done
+            .undecided
+            .push(Reason::MissingHeader { header, name }.at(at));
+        Ok(holds != is_reversed)
+    }
+
+    /// The test with numbers in place of all names but the open ones.
+    fn with_numbers(&mut self, mut rest: &[Token], guard: Option<&str>) -> Result<Vec<Token>> {
+        let is_open = |this: &Self, name: &str| this.is_open(name) && guard != Some(name);
         let mut decided = Vec::new();
         while let [first, after @ ..] = rest {
-            let (name, after) = match after {
-                [open, name, _, after @ ..] if first.is("defined") && open.is("(") => (name, after),
-                [name, after @ ..] if first.is("defined") => (name, after),
-                _ => {
-                    decided.push(first.clone());
-                    rest = after;
-                    continue;
-                }
-            };
-            decided.extend(literal(self.is_defined(&name.text).into(), name.at));
             rest = after;
+            match after {
+                [_, header @ ..] if first.is("__has_include") => {
+                    let is_there = !matches!(self.header(header), Header::Missing(_));
+                    decided.extend(literal(is_there.into(), first.at));
+                    rest = closing(after, 0).map_or(&[], |end| &after[end + 1..]);
+                }
+                [next, ..] if first.is("defined") => {
+                    let length = if next.is("(") { 3 } else { 1 };
+                    let name = after.get(length / 2).unwrap_or(next);
+                    if is_open(self, &name.text) {
+                        decided.push(name.clone());
+                    } else {
+                        decided.extend(literal(self.is_defined(&name.text).into(), name.at));
+                    }
+                    rest = after.get(length..).unwrap_or_default();
+                }
+                _ => decided.push(first.clone()),
+            }
         }
         let (expanded, mut numbers, mut at) = (self.macros.expand(&decided)?, Vec::new(), 0);
         while let Some(token) = expanded.get(at) {
-            if token.is_word() {
+            if token.is_word() && !is_open(self, &token.text) {
                 let value = self.given.get(&*token.text).copied();
                 numbers.extend(literal(value.unwrap_or(0), token.at));
-                // Such as `__has_include(<omp.h>)`.
-                if expanded.get(at + 1).is_some_and(|it| it.is("(")) {
-                    at = closing(&expanded, at + 1).unwrap_or(expanded.len());
-                }
             } else {
                 numbers.push(token.clone());
             }
+            // Such as `__has_builtin(name)`.
+            if token.is_word() && expanded.get(at + 1).is_some_and(|next| next.is("(")) {
+                at = closing(&expanded, at + 1).unwrap_or(expanded.len());
+            }
             at += 1;
         }
-        holds(numbers, directive.at)
+        Ok(numbers)
     }
 }

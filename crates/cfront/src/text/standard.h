@@ -1,6 +1,7 @@
-/* What loops commonly take from headers, which are never opened. A file's own definitions win. */
+/* What loops commonly take from the system's headers, which are never opened. A file's own definitions win. */
 #define __STDC__ 1
 #define __STDC_VERSION__ 201112L
+#define _OPENMP 201511
 #define NULL 0
 #define bool _Bool
 #define true 1
@@ -38,7 +39,6 @@
 #define __declspec(...)
 #define _Alignas(...)
 #define alignas(...)
-#define _Pragma(...)
 #define __builtin_assume_aligned(pointer, ...) (pointer)
 #define __builtin_expect(value, expected) (value)
 #define __assume_aligned(...)

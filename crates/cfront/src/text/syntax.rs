@@ -118,7 +118,7 @@ fn unexpected(tokens: &[Token], found: usize, expected: &HashSet<&str>) -> crate
         (format!("expected ; after '{}'", before.text), before)
     } else {
         let why = format!(
-            "this is not valid C at '{}'; a macro that it needs must be defined in this file",
+            "this is not valid C at '{}'; a macro that it needs must be defined in this file or in a header beside it",
             token.text
         );
         (why, token)

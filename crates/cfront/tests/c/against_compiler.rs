@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use kernroof_cfront::{Compiled, Loops};
+use kernroof_cfront::{Compiled, Error, Loops};
 use kernroof_ir::{Constant, Type, interpret};
 
 use crate::random::Generator;
-use crate::{accesses, cc, effort, loops};
+use crate::{accesses, cc, effort, read};
 
 const SIDE: usize = 24;
 const DATA: &str = "double a[24][24], b[24][24]; float f[24]; int k[24]; double s; float t;\n";
@@ -46,14 +46,14 @@ fn first_value(name: &str, ty: Type, at: usize) -> Constant {
 }
 
 #[derive(Default)]
-struct Trace {
+pub struct Trace {
     is_outside: bool,
     touched: BTreeSet<(String, i64)>,
-    stores: Vec<(String, i64)>,
+    pub stores: Vec<(String, i64)>,
     finals: HashMap<String, Vec<f64>>,
 }
 
-fn traces(bodies: &[String]) -> Vec<Trace> {
+pub fn traces(bodies: &[String]) -> Vec<Trace> {
     let functions = String::from_iter(
         bodies
             .iter()
@@ -95,7 +95,7 @@ fn traces(bodies: &[String]) -> Vec<Trace> {
     all
 }
 
-fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &str) {
+pub fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &str) {
     let (kernel, unit) = (&compiled.kernel, loops.as_written());
     let mut memory = vec![0; 32 * SIDE * SIDE + 64 * kernel.arrays.len()];
     let elements = |array: usize| {
@@ -157,8 +157,12 @@ fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &str) {
     }
 }
 
-fn of(body: &str) -> Loops {
-    loops(&format!("{DATA}{PLAIN}void function(void) {{ {body} }}"))
+pub fn try_of(body: &str) -> Result<Loops, Error> {
+    read(&format!("{DATA}{PLAIN}void function(void) {{ {body} }}"))
+}
+
+pub fn of(body: &str) -> Loops {
+    try_of(body).unwrap_or_else(|error| panic!("{error}\nin {body}"))
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Reads C, and compares what comes out with what the C compiler makes of the same text.
 
 mod against_compiler;
+mod choices;
+mod counters;
 mod counts;
 mod fuzz;
 mod random;
@@ -10,7 +12,7 @@ mod spellings;
 use std::collections::BTreeMap;
 
 use kernroof_cfront::{Error, Loops, Source};
-use kernroof_ir::outline::{Block, Node, Outline};
+use kernroof_ir::outline::{Block, Guard, Node, Outline};
 
 fn sizes() -> BTreeMap<String, i64> {
     [("N", 40), ("M", 30), ("n", 40)]
@@ -31,6 +33,7 @@ fn walk(nodes: &[Node], counters: &mut Vec<i64>, visit: &mut impl FnMut(&Block, 
     for node in nodes {
         match node {
             Node::Block(block) => visit(block, counters),
+            Node::Loop(it) if !Guard::admits(it.guard.as_ref(), counters) => {}
             Node::Loop(it) => {
                 let [mut counter, last] =
                     [&it.first, &it.last].map(|it| it.evaluate(counters, &|_, _| 0));
@@ -49,7 +52,8 @@ fn walk(nodes: &[Node], counters: &mut Vec<i64>, visit: &mut impl FnMut(&Block, 
 fn accesses(outline: &Outline) -> Vec<(&str, i64, bool)> {
     let mut all = Vec::new();
     walk(&outline.body, &mut Vec::new(), &mut |block, counters| {
-        for touch in &block.touches {
+        let touches = block.touches.iter();
+        for touch in touches.filter(|touch| Guard::admits(touch.guard.as_ref(), counters)) {
             let array = &outline.arrays[touch.array];
             let subscripts = touch
                 .subscripts

@@ -40,7 +40,7 @@ const SHIFTS: [&str; 27] = [
     "static const int back[2] = {0, -1}; void f(int n, double *a, double *b) { for (int i = 1; i < n; i++) b[i] = a[i + back[1]]; }",
 ];
 
-pub const OTHERS: [&str; 20] = [
+pub const OTHERS: [&str; 23] = [
     "double a[N], b[N]; const double s = 0.5; for (int i = 0; i < N; i += 2) b[i] = -a[i] * s * 0.25f;",
     "double a[M*N], b[M*N]; for (int j = 1; j < M-1; j++) for (int i = 1; i < N-1; i++) b[j*N+i] = a[(j-1)*N+i] + a[j*N+i+1];",
     "double a[N][M], b[M][N]; for (int j = 0; j < M; j++) for (int i = 0; i < N; i++) b[j][i] = a[i][j];",
@@ -64,6 +64,9 @@ pub const OTHERS: [&str; 20] = [
     "double a[N][3]; for (int i = 0; i < N; i++) { double t[3]; for (int q = 0; q < 3; q++) t[q] = a[i][q]; a[i][0] = t[1] + t[2]; }",
     "void sweep(int n, double *a, double *b) { for (int i = 0; i < n; i++) b[i] = a[i]; }\n\
      void f(int n, double *a, double *b) { int i, j;\n#pragma omp parallel for\nfor (j = 0; j < n; j++) for (i = 0; i < n; i++) sweep(n, a + n * j, b); }",
+    "void f(int n, double *a, double *b) { const double w[3] = {0.25, 0.5, 0.25}; for (int i = 1; i < n - 1; i++) b[i] = w[0] * a[i-1] + w[2] * a[i+1]; }",
+    "void f(int n, double s, double *a) { static const int d[2][2] = {{0, 1}, {1, 0},}; double w[] = {s, -s}, z[4] = {0}; for (int i = 0; i < n; i++) a[i + d[1][0]] *= w[1] + z[2]; }",
+    "double f(int n, double _Complex *a) { double _Complex z = 0; for (int t = 0; t < 9; t++) { for (int i = 0; i < n; i++) z += a[i]; show(z, t); if (t == n) return 1; } return creal(z); }",
 ];
 
 pub fn corpus() -> impl Iterator<Item = &'static str> {

@@ -63,6 +63,30 @@ pub struct Repeat {
     pub step: i64,
     /// What each pass runs.
     pub body: Vec<Node>,
+    /// The branches on counters around it, also those outside the enclosing loops. The share is
+    /// that of its passes.
+    pub guard: Option<Guard>,
+}
+
+/// A condition on counters under which something runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guard {
+    /// One where it holds, and else zero.
+    pub test: Index,
+    /// How often it holds: above zero, and below one.
+    pub share: f64,
+}
+
+impl Guard {
+    /// Whether what may have a guard runs at these counters.
+    pub fn admits(guard: Option<&Self>, counters: &[i64]) -> bool {
+        guard.is_none_or(|guard| guard.test.evaluate(counters, &|_, _| 0) != 0)
+    }
+
+    /// How often what may have a guard runs.
+    pub fn share_of(guard: Option<&Self>) -> f64 {
+        guard.map_or(1.0, |guard| guard.share)
+    }
 }
 
 /// The statements between two loop headers or ends.
@@ -70,14 +94,36 @@ pub struct Repeat {
 pub struct Block {
     /// The distinct elements that it reads, and then those that it writes.
     pub touches: Vec<Touch>,
-    /// What one pass computes. Both sides of a branch count.
+    /// What every pass computes. Both sides of a branch on data count.
     pub operations: OperationCounts,
+    /// What is computed besides under branches on counters.
+    pub occasional: Vec<Occasional>,
     /// The longest chain of operations that one pass of the enclosing loop hands to a later one.
     pub chain: Option<Chain>,
 }
 
+impl Block {
+    /// One of the counts, as a mean over all passes.
+    pub fn mean(&self, count: impl Fn(&OperationCounts) -> u64) -> f64 {
+        let parts = self
+            .occasional
+            .iter()
+            .map(|part| part.share * count(&part.operations) as f64);
+        count(&self.operations) as f64 + parts.sum::<f64>()
+    }
+}
+
+/// Operations that only some passes make.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Occasional {
+    /// Of the block's passes.
+    pub share: f64,
+    /// What each of those makes.
+    pub operations: OperationCounts,
+}
+
 /// A load or store.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Touch {
     /// An index into [`Outline::arrays`].
     pub array: usize,
@@ -85,8 +131,10 @@ pub struct Touch {
     pub subscripts: Vec<Index>,
     /// Whether it writes.
     pub is_store: bool,
-    /// Whether a branch may skip it.
+    /// Whether a branch on data may skip it.
     pub is_conditional: bool,
+    /// The branches on counters around it. The share is that of the block's passes.
+    pub guard: Option<Guard>,
 }
 
 /// A dependence from pass to pass.

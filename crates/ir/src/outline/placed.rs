@@ -27,6 +27,7 @@ impl Placement<'_> {
                 last: range.last().into(),
                 step: range.step,
                 body: vec![body],
+                guard: None,
             })
         };
         Outline {
@@ -48,6 +49,7 @@ impl Placement<'_> {
             subscripts: access.subscripts.iter().map(index).collect(),
             is_store,
             is_conditional: false,
+            guard: None,
         };
         let loads = body.inputs().map(|it| touch(it, false));
         let mut touches = Vec::new();
@@ -59,7 +61,7 @@ impl Placement<'_> {
         Block {
             touches,
             operations: body.operation_counts(),
-            chain: None,
+            ..Block::default()
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::str::FromStr;
 
 use kernroof_ir::outline::Outline;
-use kernroof_model::cpu::Hierarchy;
+use kernroof_model::cpu::{Hierarchy, Interchange};
 use kernroof_model::in_core::{Choice, Compiled, InCore, Listing, McaReport, Site, sample_loads};
 use kernroof_toolchain::{Cache, Mca};
 
@@ -60,6 +60,25 @@ impl FromStr for AsmBlock {
     }
 }
 
+fn listing(text: &str, build: &Build, cache: &Cache) -> Result<Listing, Error> {
+    let assembly = build
+        .compiler
+        .assembly(text, &build.flags_for(text, 1), cache)?;
+    Ok(Listing::parse(&assembly))
+}
+
+/// The loops of `outline`, whose C is `text`, that the compiler makes change places.
+pub fn interchanges(
+    text: &str,
+    outline: &Outline,
+    build: &Build,
+) -> Result<Vec<Interchange>, Error> {
+    Ok(Interchange::all_in(
+        &listing(text, build, &Cache::open())?,
+        outline,
+    ))
+}
+
 /// The figures for each innermost loop of `outline`, whose C is `text`, in the order of the source.
 pub fn in_core(
     text: &str,
@@ -69,11 +88,7 @@ pub fn in_core(
     options: &InCoreOptions,
 ) -> Result<Vec<InCore>, Error> {
     let (cache, costs, sites) = (Cache::open(), &machine.instructions, Site::all(outline));
-    let listing = Listing::parse(&build.compiler.assembly(
-        text,
-        &build.flags_for(text, 1),
-        &cache,
-    )?);
+    let listing = listing(text, build, &cache)?;
     let block = match options.block {
         AsmBlock::Auto => None,
         AsmBlock::Manual => return Err(Error::ChooseBlock(listing.overview())),

@@ -112,17 +112,20 @@ fn try_run(
     };
     let compiled = loops.kernel();
     let _watchdog = Watchdog::start();
-    let written = Written::of(&request, compiled.as_ref().ok())?;
+    let mut written = Written::of(&request, compiled.as_ref().ok())?;
+    for note in &written.notes()[loops.notes().len()..] {
+        console.message(format_args!("note: {note}"));
+    }
     console.result(format_args!("\n{}", written.summary()));
-    (written.warnings().iter())
-        .chain(&machine.warning_if_elsewhere())
-        .for_each(|it| console.warning(printable(it)));
+    (written.warnings().iter()).for_each(|it| console.warning(printable(it)));
 
     let mut done = Vec::new();
     match &compiled {
-        Err(reason) => console.result(format_args!(
-            "\nkernroof has no version of its own: {reason}"
-        )),
+        Err(reason) => {
+            let note = format!("kernroof has no version of its own: {reason}");
+            console.result(format_args!("\n{note}"));
+            written.add_note(note);
+        }
         Ok(compiled) => {
             let mut versions = versions(&request, compiled, &written);
             loop {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use kernroof_cfront::{Loops, Source};
 use kernroof_ir::outline::Node;
-use kernroof_model::cpu::Hierarchy;
+use kernroof_model::cpu::{Hierarchy, Interchange};
 use kernroof_model::in_core::{InCore, analytic};
 use kernroof_units::Seconds;
 
@@ -69,22 +69,30 @@ impl CSource {
             );
             Build::choose(compiler, flags, &machine.compilers)
         };
+        // A compiler that fails is reported by the in-core analysis.
+        let (text, mut interchanges) = (loops.as_written().text, Vec::new());
+        if options.needs_compiler() {
+            let found =
+                build().and_then(|build| as_written::interchanges(&text, loops.outline(), &build));
+            interchanges = found.unwrap_or_default();
+        }
+        notes.extend(interchanges.iter().map(ToString::to_string));
+        let outline = Interchange::applied(&interchanges, loops.outline());
         let mut command = None;
         let mut in_core = || {
             let compiled = build().and_then(|build| {
                 notes.extend(build.notes.iter().cloned());
                 command = Some(build.command());
-                let text = loops.as_written().text;
-                as_written::in_core(&text, loops.outline(), &build, machine, &options.in_core)
+                as_written::in_core(&text, &outline, &build, machine, &options.in_core)
             });
             or_analytic(compiled, &loops, machine, options, &mut notes)
         };
-        let mut study = Study::new(loops.outline(), machine, options, &mut in_core, interrupted)?;
+        let mut study = Study::new(&outline, machine, options, &mut in_core, interrupted)?;
         study.constants = sizes.clone();
         study.compiler = command;
         study.notes.splice(0..0, notes);
         if options.limits && options.wants(&[Model::LayerConditions]) {
-            limits::find_sizes(&mut study, &self.source, interrupted)?;
+            limits::find_sizes(&mut study, &self.source, &interchanges, interrupted)?;
         }
         let mut values = Values::default();
         if options.wants(&[Model::Benchmark]) {
@@ -140,6 +148,7 @@ fn on_gpu(
     let origin = super::gpu::Origin {
         constants: sizes.clone(),
         calls: compiled.calls,
+        notes: loops.notes().to_vec(),
     };
     super::gpu::report(
         (&compiled.kernel, &arguments),

@@ -22,6 +22,8 @@ pub(super) struct Origin {
     pub constants: BTreeMap<String, i64>,
     /// The passes of a time loop around the nests.
     pub calls: u64,
+    /// What was chosen or left out of it.
+    pub notes: Vec<String>,
 }
 
 /// One nest's launch.
@@ -99,7 +101,7 @@ pub(super) fn report(
         link("L2-MEM", Resource::Memory, |it| it.memory),
     ];
 
-    let mut warnings = Vec::new();
+    let mut warnings = origin.notes.clone();
     if launches.iter().any(|it| !it.is_compiled) {
         warnings.push("registers are estimated, since NVRTC is missing: install kernroof's extra cu12 or cu13".to_owned());
     }

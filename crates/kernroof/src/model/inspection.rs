@@ -1,8 +1,8 @@
 //! An outline's loops, accesses and operation counts in words.
 
-use kernroof_ir::OperationCounts;
-use kernroof_ir::outline::{Index, Node, Outline};
+use kernroof_ir::outline::{Block, Index, Node, Outline};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 /// What an outline does, in the order of the source.
 #[derive(Default, Serialize)]
@@ -12,8 +12,8 @@ pub(super) struct Inspection {
     /// By array, each as its subscripts.
     pub reads: Accesses,
     pub writes: Accesses,
-    /// One for each innermost loop, for one pass.
-    pub operations: Vec<OperationCounts>,
+    /// One for each innermost loop, for a mean pass.
+    pub operations: Vec<Value>,
 }
 
 type Accesses = std::collections::BTreeMap<String, Vec<Vec<String>>>;
@@ -63,8 +63,8 @@ impl Inspection {
                         step: it.step,
                     });
                     match &it.body[..] {
-                        [Node::Block(block)] => self.operations.push(block.operations),
-                        [] => self.operations.push(OperationCounts::default()),
+                        [Node::Block(block)] => self.operations.push(mean_counts(block)),
+                        [] => self.operations.push(mean_counts(&Block::default())),
                         _ => {}
                     }
                     counters.push(&it.counter);
@@ -94,6 +94,20 @@ impl Inspection {
             }
         }
     }
+}
+
+/// Whole numbers, unless counters decide what a pass does.
+fn mean_counts(block: &Block) -> Value {
+    let mut counts = json!(block.operations);
+    if let Some(counts) = counts
+        .as_object_mut()
+        .filter(|_| !block.occasional.is_empty())
+    {
+        for (key, count) in counts {
+            *count = json!(block.mean(|part| json!(part)[key].as_u64().unwrap_or(0)));
+        }
+    }
+    counts
 }
 
 /// As C.

@@ -61,6 +61,7 @@ pub fn of_kernel(
     };
     if is_gpu {
         let origin = gpu::Origin {
+            notes: Vec::new(),
             constants: Default::default(),
             calls: 1,
         };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kernroof_cfront::Source;
-use kernroof_model::cpu::{Condition, conditions, largest};
+use kernroof_model::cpu::{Condition, Interchange, conditions, largest};
 
 use super::Error;
 use super::study::Study;
@@ -15,6 +15,7 @@ const LARGEST_SIZE: i64 = 1 << 40;
 pub(super) fn find_sizes(
     study: &mut Study,
     source: &Source,
+    interchanges: &[Interchange],
     interrupted: &mut dyn FnMut() -> bool,
 ) -> Result<(), Error> {
     let (machine, options) = (study.machine, study.options.for_cpu());
@@ -28,8 +29,12 @@ pub(super) fn find_sizes(
             let all = known.entry(value).or_insert_with(|| {
                 let mut sizes = study.constants.clone();
                 sizes.insert(name.clone(), value);
-                let loops = source.with(&sizes);
-                loops.map_or(Vec::new(), |it| conditions(it.outline(), machine, &options))
+                let outline = source
+                    .with(&sizes)
+                    .map(|loops| Interchange::applied(interchanges, loops.outline()));
+                outline.map_or(Vec::new(), |outline| {
+                    conditions(&outline, machine, &options)
+                })
             });
             all.iter().find(|it| it.kept == like.kept).cloned()
         };

@@ -141,6 +141,16 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Whether a model is about the compiled loops.
+    pub(super) fn needs_compiler(&self) -> bool {
+        self.wants(&[
+            Model::EcmCpu,
+            Model::Ecm,
+            Model::RooflineAsm,
+            Model::Benchmark,
+        ])
+    }
+
     /// Sets how the compiled loop is found and priced, from the values of `--incore-model`,
     /// `--asm-block` and `--pointer-increment`.
     #[doc(hidden)]

@@ -11,7 +11,7 @@ use kernroof_model::in_core::InCore;
 use kernroof_units::text::printable;
 use kernroof_units::{Bytes, Cycles, Seconds};
 
-use super::Model::{Benchmark, Ecm, EcmCpu, EcmData, LayerConditions, RooflineAsm, RooflineFlop};
+use super::Model::{Benchmark, Ecm, EcmData, LayerConditions, RooflineAsm, RooflineFlop};
 use super::{Error, Link, Model, Options, Report};
 use crate::Measurement;
 use crate::as_written::{Counters, Run};
@@ -134,7 +134,7 @@ impl<'a> Study<'a> {
             traffic,
         };
         study.judge_conditions();
-        if options.wants(&[EcmCpu, Ecm, RooflineAsm, Benchmark]) {
+        if options.needs_compiler() {
             study.in_core = Some(in_core()?);
         }
         match study.predict(interrupted) {

@@ -31,7 +31,7 @@ pub enum Caveat {
     },
     /// The simulator cut its windows short.
     Rough,
-    /// Accesses under a condition were counted as always made.
+    /// Both sides of a branch on data were counted.
     Conditional,
     /// A loop leaps through memory, where a probed machine's costs are those of streams.
     Leaps,
@@ -97,7 +97,7 @@ impl fmt::Display for Caveat {
             ),
             Self::Conditional => write!(
                 f,
-                "accesses under a condition are counted as if they were always made"
+                "data decide a branch, so the operations and accesses of both its sides are counted"
             ),
         }
     }

@@ -16,6 +16,7 @@ mod kerncraft;
 mod layers;
 mod link_costs;
 mod nest;
+mod order;
 mod overlap;
 mod prediction;
 mod probed;
@@ -35,6 +36,7 @@ pub use fusion::{Fused, Stated, fusions, plain_step, predict_fused};
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,
 };
+pub use order::Interchange;
 pub use overlap::Overlap;
 pub use prediction::{Limiter, Prediction, predict};
 pub use rewrite::{blocked, interchanged};

@@ -3,7 +3,7 @@
 //! Results are given for each *stage*, an innermost loop. A block outside any innermost loop counts
 //! toward the next stage beside it, or else the one before.
 
-use kernroof_ir::outline::{Block, Index, Node, Outline, Repeat, Touch};
+use kernroof_ir::outline::{Block, Guard, Index, Node, Outline, Repeat, Touch};
 
 use super::Error;
 
@@ -54,7 +54,8 @@ impl<'a> Nest<'a> {
 
     fn visit(&mut self, body: &'a [Node], loops: &mut Vec<(usize, &'a Repeat)>) {
         let last_loop = body.iter().rposition(|it| matches!(it, Node::Loop(_)));
-        let passes = passes(loops, &mut Vec::new(), MOST_SAMPLES);
+        let guard = loops.last().and_then(|(_, repeat)| repeat.guard.as_ref());
+        let passes = passes(loops, &mut Vec::new(), MOST_SAMPLES) * Guard::share_of(guard);
         let is_inner = last_loop.is_none() && !loops.is_empty();
         if is_inner {
             let loops = loops.clone();
@@ -182,6 +183,11 @@ pub(super) fn uses(index: &Index, depth: usize) -> bool {
 
 pub(super) fn bounds_use(repeat: &Repeat, depth: usize) -> bool {
     uses(&repeat.first, depth) || uses(&repeat.last, depth)
+}
+
+/// Whether a guard depends on the counter at `depth`.
+pub(super) fn guard_uses(guard: Option<&Guard>, depth: usize) -> bool {
+    guard.is_some_and(|guard| uses(&guard.test, depth))
 }
 
 pub(super) fn is_indirect(index: &Index) -> bool {

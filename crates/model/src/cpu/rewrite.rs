@@ -4,10 +4,10 @@
 
 use std::borrow::Cow;
 
-use kernroof_ir::outline::{Block, Index, Node, Outline, Repeat, Touch};
+use kernroof_ir::outline::{Block, Guard, Index, Node, Occasional, Outline, Repeat, Touch};
 
 use super::Options;
-use super::nest::{Nest, bounds_use, counter, range, uses};
+use super::nest::{Nest, bounds_use, counter, guard_uses, range, uses};
 
 /// A loop and its depth.
 fn find<'a>(body: &'a [Node], number: &mut usize, depth: usize) -> Option<(&'a Repeat, usize)> {
@@ -57,6 +57,9 @@ pub(super) fn band(outline: &Outline, mut number: usize) -> Option<Vec<(&Repeat,
     let (mut repeat, depth) = find(&outline.body, &mut number, 0)?;
     let mut band = Vec::new();
     loop {
+        if (depth..depth + band.len()).any(|outer| guard_uses(repeat.guard.as_ref(), outer)) {
+            return None;
+        }
         band.push((repeat, fixed_trips(repeat, depth + band.len())?));
         match &repeat.body[..] {
             [Node::Loop(inner)] => repeat = inner,
@@ -126,8 +129,12 @@ fn move_counters(repeat: &mut Repeat, change: &impl Fn(&mut Vec<i64>)) {
         }
     }
     each_block(&mut repeat.body, &mut |block| {
-        let subscripts = block.touches.iter_mut().flat_map(|it| &mut it.subscripts);
-        subscripts.for_each(|it| apply(it, change));
+        for touch in &mut block.touches {
+            let test = touch.guard.as_mut().map(|guard| &mut guard.test);
+            for index in touch.subscripts.iter_mut().chain(test) {
+                apply(index, change);
+            }
+        }
     });
 }
 
@@ -160,6 +167,7 @@ pub fn blocked(outline: &Outline, outer: usize, inner: usize, size: u64) -> Opti
             first: whole.first.clone(),
             last: whole.last.clone(),
             step: stride,
+            guard: it.guard.clone(),
             body: vec![Node::Loop(it.clone())],
         };
     }))
@@ -193,6 +201,45 @@ pub fn interchanged(outline: &Outline, outer: usize, inner: usize) -> Option<Out
             slopes.swap(depth, depth + apart);
         });
     }))
+}
+
+/// With the statements around the only loop in `outer` moved into that, as a compiler does with
+/// the start and the end of a sum before it interchanges the two. The sum then lives in memory.
+pub(super) fn made_perfect(outline: &Outline, outer: usize) -> Outline {
+    let depth = find(&outline.body, &mut { outer }, 0).map_or(0, |(_, depth)| depth);
+    changed(outline, outer, |repeat| {
+        let (mut loops, blocks): (Vec<_>, Vec<_>) =
+            (repeat.body.iter().cloned()).partition(|node| matches!(node, Node::Loop(_)));
+        let [Node::Loop(inner)] = &mut loops[..] else {
+            return;
+        };
+        let (Some(trips @ 1..), [Node::Block(block)]) =
+            (fixed_trips(inner, depth + 1), &mut inner.body[..])
+        else {
+            return;
+        };
+        for node in blocks {
+            let Node::Block(beside) = node else { continue };
+            block.chain = None;
+            block.occasional.push(Occasional {
+                share: 1.0 / trips as f64,
+                operations: beside.operations,
+            });
+            for touch in beside.touches {
+                let load = Touch {
+                    is_store: false,
+                    ..touch.clone()
+                };
+                for touch in [load, touch] {
+                    if !block.touches.contains(&touch) {
+                        block.touches.push(touch);
+                    }
+                }
+            }
+        }
+        block.touches.sort_by_key(|touch| touch.is_store);
+        repeat.body = loops;
+    })
 }
 
 /// What one of `cores` cores runs: the first part of each outermost loop that moves through the
@@ -241,7 +288,12 @@ pub(super) fn streamable(nest: &Nest) -> Vec<usize> {
         let size = nest.outline.arrays[array].element_size as u64;
         let mut is_written = false;
         for site in &nest.sites {
-            let touches = Vec::from_iter(site.block.touches.iter().filter(|it| it.array == array));
+            let touches = Vec::from_iter(
+                site.block
+                    .touches
+                    .iter()
+                    .filter(|it| it.array == array && !is_rare(it)),
+            );
             let fills = |it: &&Touch| {
                 let stride = nest.stride(site, it, site.loops.len() - 1).unsigned_abs();
                 let is_straight = it
@@ -250,6 +302,7 @@ pub(super) fn streamable(nest: &Nest) -> Vec<usize> {
                     .all(|it| matches!(it, Index::Linear { .. }));
                 is_straight
                     && !it.is_conditional
+                    && is_usual(it)
                     && [size, size * touches.len() as u64].contains(&stride)
             };
             if touches.iter().any(|it| !it.is_store) || site.is_inner && !touches.iter().all(fills)
@@ -263,18 +316,30 @@ pub(super) fn streamable(nest: &Nest) -> Vec<usize> {
     (0..nest.outline.arrays.len()).filter(can_stream).collect()
 }
 
+/// Whether it is left out only at margins, whose lines its neighbours load anyway.
+fn is_usual(touch: &Touch) -> bool {
+    Guard::share_of(touch.guard.as_ref()) >= 0.95
+}
+
+/// Whether it would add little traffic even if it took a line of its own each time.
+fn is_rare(touch: &Touch) -> bool {
+    Guard::share_of(touch.guard.as_ref()) < 0.005
+}
+
 /// The accesses that go through one core's caches, and the arrays whose stores do not.
-pub(super) fn as_cached<'a>(
-    outline: &'a Outline,
-    options: &Options,
-) -> (Cow<'a, Outline>, Vec<usize>) {
-    let mut share = share_of_one(outline, options.cores);
+pub(super) fn as_cached(outline: &Outline, options: &Options) -> (Outline, Vec<usize>) {
+    let mut share = share_of_one(outline, options.cores).into_owned();
     let mut streamed = Vec::new();
     if options.streaming_stores {
         streamed = Nest::new(outline, 1).map_or(Vec::new(), |it| streamable(&it));
-        each_block(&mut share.to_mut().body, &mut |block| {
-            block.touches.retain(|it| !streamed.contains(&it.array));
-        });
     }
+    each_block(&mut share.body, &mut |block| {
+        block
+            .touches
+            .retain(|touch| !streamed.contains(&touch.array) && !is_rare(touch));
+        for touch in block.touches.iter_mut().filter(|touch| is_usual(touch)) {
+            touch.guard = None;
+        }
+    });
     (share, streamed)
 }

@@ -1,9 +1,9 @@
 //! The lines that each loop moves over each link, by either predictor.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::ops::Add;
 
-use kernroof_ir::outline::Outline;
+use kernroof_ir::outline::{Guard, Outline};
 
 use super::nest::{Nest, is_indirect, middle};
 use super::{Caveat, Condition, Error, Flow, Hierarchy, layers, rewrite, simulator};
@@ -250,14 +250,18 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
     let element = touches().map(|it| size(it.array)).max().unwrap_or(8).max(1);
     let unit = (machine.line as f64 / element as f64 / (repeat.step as f64).abs()).max(1.0);
 
-    let (mut counters, mut elements) = (middle(&stage.loops), HashSet::new());
+    let (mut counters, mut elements) = (middle(&stage.loops), BTreeMap::new());
     for pass in 0..unit.ceil() as u64 {
         for touch in touches() {
             let address = match touch.subscripts.iter().any(is_indirect) {
                 true => pass,
                 false => nest.address(touch, &counters),
             };
-            elements.insert((touch.array, touch.is_store, address));
+            let bytes = size(touch.array) as f64 * Guard::share_of(touch.guard.as_ref());
+            let known = elements
+                .entry((touch.array, touch.is_store, address))
+                .or_insert(bytes);
+            *known = bytes.max(*known);
         }
         let counter = counters.last_mut().expect("a stage is a loop");
         *counter = counter.wrapping_add(repeat.step);
@@ -275,7 +279,7 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
             .sites
             .iter()
             .filter(|it| it.stage == at && stage.passes > 0.0);
-        let each = sites.map(|it| of(&it.block.operations) as f64 * (it.passes / stage.passes));
+        let each = sites.map(|it| it.block.mean(of) * (it.passes / stage.passes));
         each.sum::<f64>() + 0.0
     };
     LoopTraffic {
@@ -285,7 +289,7 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
         passes_per_line: unit,
         float32_flops: flops(|it| it.float32_flops),
         float64_flops: flops(|it| it.float64_flops),
-        register_bytes: elements.iter().map(|it| size(it.0)).sum::<usize>() as f64 / unit.ceil(),
+        register_bytes: (elements.values().sum::<f64>() + 0.0) / unit.ceil(),
         flows,
     }
 }

@@ -19,7 +19,14 @@ impl Compiled<'_> {
     pub fn bound(&self, costs: &InstructionCosts) -> InCore {
         let (prices, mut demand) = (Prices(costs), Demand::default());
         for part in self.parts() {
-            self.add(&mut demand, part, prices);
+            let (code, times, lanes) = part;
+            if self.ways.is_empty() || !std::ptr::eq(code, &self.code.body[..]) {
+                self.add(&mut demand, part, prices);
+                continue;
+            }
+            for way in &self.ways {
+                self.add(&mut demand, (&way.code, times * way.share, lanes), prices);
+            }
         }
         let method = format!(
             "an analytic bound from the compiled loop ({})",
@@ -94,7 +101,7 @@ impl Compiled<'_> {
     /// The longest chain, for one pass of the source.
     pub(super) fn latency(&self, prices: Prices) -> Cycles {
         // Every loop has a chain of one cycle, in its counter.
-        let seen = Some(carried_latency(&self.code.body, prices)).filter(|it| it.0 > 1.001);
+        let seen = Some(carried_latency(self.usual(), prices)).filter(|it| it.0 > 1.001);
         let seen = seen.unwrap_or_default() / self.passes();
         // A store and a load through two pointers look unrelated in the assembly.
         let unseen = self
@@ -109,8 +116,8 @@ impl Compiled<'_> {
 
     /// The share of a chain that runs beside the next run's, if each run starts a chain of its own.
     fn hidden_share(&self, prices: Prices) -> f64 {
-        let (body, restart) = (&self.code.body, &self.code.restart);
-        let round = [&body[..], restart].concat();
+        let (body, restart) = (self.usual(), &self.code.restart);
+        let round = [body, restart].concat();
         let starts_afresh = carried_latency(&round, prices) < carried_latency(body, prices) * 0.75;
         let waiting = body.iter().filter(|it| it.flops() > 0).count().max(1) as f64;
         let run = waiting * self.site.length() / self.along;

@@ -4,8 +4,9 @@
 //! overlap. Source lines tell whose they are. The hot one is that which does the most passes at once.
 
 use super::dependences::movements;
-use super::instruction::{Instruction, Kind};
+use super::instruction::{Access, Instruction, Kind};
 use super::listing::AssemblyLoop;
+use super::ways::{self, Way};
 use super::{Listing, Site};
 
 const REPLACEMENTS: [&str; 3] = ["memcpy", "memmove", "memset"];
@@ -35,9 +36,11 @@ pub struct Compiled<'a> {
     /// How many passes of the source loop one pass does.
     pub(super) along: f64,
     /// For how many passes of the loops around it.
-    pub(super) across: f64,
+    pub(crate) across: f64,
     /// The widest loop that takes the passes which are left over, with its `along`.
     pub(super) remainder: Option<(&'a AssemblyLoop, f64)>,
+    /// Where counters decide its branches: the ways through it that run, the most frequent first.
+    pub(super) ways: Vec<Way>,
 }
 
 impl Listing {
@@ -66,7 +69,14 @@ impl Listing {
             // A body for more passes than the loop has never runs.
             let merit = |it: &Compiled| {
                 let runs = it.along <= site.length() || it.is_outer();
-                (runs, it.along * it.across, -(it.code.body.len() as f64))
+                // A copy for the passes that take a branch's light side is not the hot one.
+                let suffices = !site.branches() || ways::suffices(it);
+                (
+                    runs,
+                    suffices,
+                    it.along * it.across,
+                    -(it.code.body.len() as f64),
+                )
             };
             all.sort_by(|a, b| {
                 merit(b)
@@ -80,6 +90,9 @@ impl Listing {
             let mut hot = Compiled::new(site, code, choice.increment);
             let narrower = all.iter().find(|it| it.along < hot.along);
             hot.remainder = narrower.map(|it| (it.code, it.passes()));
+            if site.branches() {
+                hot.ways = ways::taken(&hot);
+            }
             Some(hot)
         };
         Ok(sites.iter().enumerate().map(hot).collect())
@@ -155,7 +168,7 @@ fn flops(code: &AssemblyLoop) -> f64 {
 }
 
 fn source_flops(site: &Site) -> f64 {
-    site.count(|it| (it.float32_flops + it.float64_flops).saturating_sub(it.calls))
+    site.count_all(|it| (it.float32_flops + it.float64_flops).saturating_sub(it.calls))
 }
 
 /// How far the arithmetic and the stores of `code` are from those of `site`.
@@ -214,11 +227,12 @@ impl<'a> Compiled<'a> {
             along,
             across: if is_jammed { across.round() } else { 1.0 },
             remainder: None,
+            ways: Vec::new(),
         }
     }
 
     /// Whether it is a loop around the source's, which the compiler unrolled completely.
-    pub(super) fn is_outer(&self) -> bool {
+    pub(crate) fn is_outer(&self) -> bool {
         let last_branch = self.code.body.iter().rfind(|it| it.kind == Kind::Branch);
         let lines = last_branch
             .and_then(|it| it.line)
@@ -228,6 +242,27 @@ impl<'a> Compiled<'a> {
             .mean(|passes| self.passes() % passes.max(1) as f64)
             == 0.0;
         self.site.is_nested() && holds_whole_runs && lines.is_some_and(|(own, inner)| own < inner)
+    }
+
+    /// Whether each address that moves by a constant does so as one of the source's does.
+    pub(crate) fn moves_as_written(&self) -> bool {
+        let accesses = movements(&self.code.round).into_iter();
+        let moving = accesses
+            .filter_map(|(access, bytes)| Some((access, bytes.filter(|&bytes| bytes != 0)?)));
+        let has_source = |&(access, bytes): &(&Access, i64)| {
+            let touches = self
+                .site
+                .touches()
+                .filter(|touch| touch.is_store == access.is_store);
+            let mut strides = touches.filter_map(|touch| self.site.stride(touch));
+            strides.any(|stride| stride as f64 * self.along == bytes as f64)
+        };
+        Vec::from_iter(moving).iter().all(has_source)
+    }
+
+    /// The instructions of a usual pass.
+    pub(super) fn usual(&self) -> &[Instruction] {
+        self.ways.first().map_or(&self.code.body, |way| &way.code)
     }
 
     /// How many passes of the source one pass does.
@@ -242,12 +277,12 @@ impl<'a> Compiled<'a> {
 
     /// Those that llvm-mca can simulate: it cannot see into a call.
     pub fn text_without_calls(&self) -> String {
-        let kept = self.code.body.iter().filter(|it| it.callee().is_none());
+        let kept = self.usual().iter().filter(|it| it.callee().is_none());
         String::from_iter(kept.map(|it| it.text.clone() + "\n"))
     }
 
     pub(super) fn shape(&self) -> String {
-        let (count, passes) = (self.code.body.len(), self.passes());
+        let (count, passes) = (self.usual().len(), self.passes());
         let plural = if passes == 1.0 { "" } else { "s" };
         format!("{count} instructions for {passes} iteration{plural}")
     }

@@ -1,7 +1,7 @@
 //! The analytic bound: each unit of the core is busy for the sum of its instructions' intervals, and
 //! the busiest unit or the longest chain sets the time.
 
-use kernroof_ir::outline::{Chain, Outline};
+use kernroof_ir::outline::{Chain, Guard, Outline};
 use kernroof_machine::{Cost, InstructionCosts, WidthCosts};
 use kernroof_units::Cycles;
 
@@ -279,6 +279,7 @@ impl Site<'_> {
                 Some(stride) if stride.unsigned_abs() == size as u64 => (lanes * size, 1.0),
                 _ => (size, lanes as f64),
             };
+            let count = count * Guard::share_of(touch.guard.as_ref());
             let unaligned = self.unaligned_share(touch.is_store, bytes);
             demand.access(prices, touch.is_store, bytes, unaligned, count);
             demand.issue(prices, count);

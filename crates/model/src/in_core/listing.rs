@@ -23,6 +23,8 @@ pub(super) struct AssemblyLoop {
     pub label: String,
     /// From its head on. Both sides of a branch are here.
     pub body: Vec<Instruction>,
+    /// For each of those, the places in the body that can come next. The head's is zero.
+    pub successors: Vec<Vec<usize>>,
     /// The shortest way round. Where each side of a branch steps the pointers, this does it once.
     pub round: Vec<Instruction>,
     /// The shortest way from its end to its next start, if it is in another loop.
@@ -65,7 +67,16 @@ impl Listing {
                 _ => None,
             });
             let label = targets.find(|it| labels.get(it.as_str()) == Some(&head));
+            let places = HashMap::<usize, usize>::from_iter(members.iter().copied().zip(0..));
+            let inside = |&at: &usize| {
+                Vec::from_iter(
+                    graph.0[at]
+                        .iter()
+                        .filter_map(|next| places.get(next).copied()),
+                )
+            };
             AssemblyLoop {
+                successors: members.iter().map(inside).collect(),
                 label: label.cloned().unwrap_or_default(),
                 body: copied(&members),
                 round: copied(&graph.way_round(head, &members)),

@@ -90,7 +90,7 @@ impl Compiled<'_> {
             (true, _) => report.total,
             _ => chain.min(report.total),
         };
-        let calls = self.code.body.iter().filter(|it| it.callee().is_some());
+        let calls = self.usual().iter().filter(|it| it.callee().is_some());
         let calls: Cycles = calls.map(|it| prices.of(&it.kind, 8, 8).interval).sum();
         let overlapping = match report.total > moving.1 * 1.1 {
             true => report.total,

@@ -15,6 +15,7 @@ mod site;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod ways;
 
 pub use assumed::assumed_costs;
 pub use compiled::{Choice, ChoiceError, Compiled};

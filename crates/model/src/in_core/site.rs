@@ -37,8 +37,27 @@ impl<'a> Site<'a> {
         self.blocks().flat_map(|block| &block.touches)
     }
 
+    /// For a mean pass.
     pub(super) fn count(&self, which: impl Fn(&OperationCounts) -> u64) -> f64 {
-        self.blocks().map(|it| which(&it.operations) as f64).sum()
+        self.blocks().map(|block| block.mean(&which)).sum()
+    }
+
+    /// For all sides of its branches together.
+    pub(super) fn count_all(&self, which: impl Fn(&OperationCounts) -> u64) -> f64 {
+        let occasional = self
+            .blocks()
+            .flat_map(|block| &block.occasional)
+            .map(|part| &part.operations);
+        let all = self
+            .blocks()
+            .map(|block| &block.operations)
+            .chain(occasional);
+        all.map(|operations| which(operations) as f64).sum()
+    }
+
+    /// Whether counters decide what a pass does.
+    pub(super) fn branches(&self) -> bool {
+        self.blocks().any(|block| !block.occasional.is_empty())
     }
 
     pub(super) fn chain(&self) -> Option<&'a Chain> {
@@ -106,7 +125,7 @@ impl<'a> Site<'a> {
     }
 
     /// The mean number of passes in a run.
-    pub(super) fn length(&self) -> f64 {
+    pub(crate) fn length(&self) -> f64 {
         self.mean(|passes| passes as f64).max(1.0)
     }
 }

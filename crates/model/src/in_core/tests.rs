@@ -21,8 +21,10 @@ fn sum_of_two(length: i64, shift: i64) -> Outline {
         subscripts: vec![Index::linear(if array == 0 { shift } else { 0 }, vec![1])],
         is_store: array == 0,
         is_conditional: false,
+        guard: None,
     };
     let block = Block {
+        occasional: Vec::new(),
         touches: [1, 2, 0].map(touch).into(),
         operations: OperationCounts {
             loads: 2,
@@ -34,6 +36,7 @@ fn sum_of_two(length: i64, shift: i64) -> Outline {
         chain: None,
     };
     let repeat = Repeat {
+        guard: None,
         counter: "i".into(),
         line: None,
         first: 0.into(),

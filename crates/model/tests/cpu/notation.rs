@@ -83,6 +83,7 @@ fn nodes<'a>(
             words.next();
             counters.push(counter.into());
             body.push(Node::Loop(Repeat {
+                guard: None,
                 counter: counter.into(),
                 line: None,
                 first,
@@ -111,6 +112,7 @@ fn nodes<'a>(
                 subscripts: subscripts.split(',').map(subscript).collect(),
                 is_store: word.starts_with('!'),
                 is_conditional: false,
+                guard: None,
             });
         }
     }

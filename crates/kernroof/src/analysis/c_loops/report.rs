@@ -74,12 +74,22 @@ impl Written {
         lines.join("\n")
     }
 
-    fn record(&self) -> Value {
+    /// `absent` says why versions of kernroof's are missing.
+    fn record(&self, absent: Vec<String>) -> Value {
         let (measured, predicted) = (&self.run.measurement, &self.prediction);
         let parts = self
             .parts()
             .into_iter()
             .map(|(name, time)| json!({"name": name, "time_s": time}));
+        let notes = self
+            .notes
+            .iter()
+            .chain(&absent)
+            .map(|note| json!({"kind": "note", "message": note}));
+        let warnings = self
+            .warnings
+            .iter()
+            .map(|it| json!({"kind": "as_written", "message": it}));
         json!({
             "name": format!("{} as written", self.name),
             "version": "as_written",
@@ -103,7 +113,7 @@ impl Written {
             "prediction": {"time_s": predicted.time, "worst_time_s": predicted.worst_time, "parts": Vec::from_iter(parts)},
             "verdict": format!("Limited by {}.", predicted.limiter),
             "advice": Vec::from_iter(predicted.advice.iter().map(ToString::to_string)),
-            "warnings": Vec::from_iter(self.warnings.iter().map(|it| json!({"kind": "as_written", "message": it}))),
+            "warnings": Vec::from_iter(notes.chain(warnings)),
         })
     }
 }
@@ -192,7 +202,13 @@ impl Timed {
         record["time_steps"] = json!(self.steps);
         record["speedup"] = json!(written.time() / self.time());
         match self.agreement {
-            Err(_) => record["check"] = json!("different"),
+            Err(ref difference) => {
+                record["check"] = json!("different");
+                let warning = json!({"kind": "wrong_result", "message": format!("the result is WRONG: {difference}")});
+                if let Some(warnings) = record["warnings"].as_array_mut() {
+                    warnings.push(warning);
+                }
+            }
             Ok(error) if error > 0.0 && !self.analysis.is_wrong() => {
                 record["check"] = json!("close")
             }
@@ -213,8 +229,9 @@ fn scale(value: &mut Value, factor: f64) {
 
 pub(crate) fn document(written: &Written, versions: &[Version]) -> String {
     let timed = versions.iter().filter_map(|it| it.outcome.as_ref().ok());
+    let absent = versions.iter().filter(|version| version.outcome.is_err());
     let results = Vec::from_iter(
-        [written.record()]
+        [written.record(absent.map(|version| version.summary(written)).collect())]
             .into_iter()
             .chain(timed.map(|it| it.record(written))),
     );

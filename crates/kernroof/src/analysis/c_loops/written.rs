@@ -4,7 +4,7 @@ use kernroof_cfront::Compiled;
 use kernroof_ir::outline::Outline;
 use kernroof_ir::{Constant, Placement};
 use kernroof_machine::{Layout, Machine, Topology};
-use kernroof_model::cpu::{self, Hierarchy, Prediction, Predictor};
+use kernroof_model::cpu::{self, Hierarchy, Interchange, Prediction, Predictor};
 use kernroof_probe::{Reuse, probe_cpu};
 use kernroof_timing::Cache;
 use kernroof_units::{Bytes, Flops, Seconds};
@@ -32,6 +32,8 @@ pub(crate) struct Written {
     /// A modelled roof does without them.
     pub(super) ceilings: Option<Machine>,
     pub(super) source: String,
+    /// What was chosen, left out or changed.
+    pub(super) notes: Vec<String>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -55,6 +57,8 @@ impl Written {
             interrupted,
         } = *request;
         let (outline, text, machine) = (loops.outline(), loops.as_written().text, machine.cpu()?);
+        let interchanges = as_written::interchanges(&text, outline, build)?;
+        let outline = &Interchange::applied(&interchanges, outline);
         let cache = options.cache.unwrap_or(Cache::Warm);
         let usable = Layout::detect(&Topology::detect())
             .cpus
@@ -104,6 +108,7 @@ impl Written {
         let mut warnings = [&build.notes[..], &run.warnings].concat();
         warnings.extend(traffic.caveats.iter().map(ToString::to_string));
         warnings.extend(run.measurement.warnings.iter().map(ToString::to_string));
+        warnings.extend(request.machine.warning_if_elsewhere());
         if roof.time / run.measurement.median > 1.0 + super::super::CEILING_ERROR {
             warnings.push("the loops beat their roof: the compiler may have left work out, or the ceilings are too low".into());
         }
@@ -119,12 +124,26 @@ impl Written {
             roof,
             ceilings,
             source: text,
+            notes: loops
+                .notes()
+                .iter()
+                .cloned()
+                .chain(interchanges.iter().map(ToString::to_string))
+                .collect(),
             warnings,
         })
     }
 
     pub fn time(&self) -> Seconds {
         self.run.measurement.median
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    pub fn add_note(&mut self, note: String) {
+        self.notes.push(note);
     }
 
     pub fn warnings(&self) -> &[String] {

@@ -3,7 +3,8 @@
 //!
 //! Accesses are grouped into streams, each stream's lines are sorted by when they are used again,
 //! and a reuse hits in every cache that is as large as it needs. Loops whose lengths vary are taken
-//! for boxes at several points. The cost depends on the number of accesses, and on no size.
+//! for boxes at several points, and so are loops with branches on counters.
+//! The cost depends on the number of accesses, and on no size.
 
 mod conflicts;
 mod reuse;
@@ -21,6 +22,7 @@ use super::{Caveat, Condition, Fill, Flow, Hierarchy, Kept, Options};
 const MOST_TOUCHES: usize = 2000;
 const MOST_BLOCKS: usize = 200;
 const POINTS: usize = 24;
+const GOLDEN: f64 = 0.618_033_988_749_895;
 
 pub(super) struct Layers {
     /// By stage and link, for one pass of the stage.
@@ -57,18 +59,46 @@ pub(super) fn analyse(nest: &Nest, machine: &Hierarchy, options: &Options, edges
         .max()
         .unwrap_or(0);
     let varies = (nest.loops.iter()).any(|it| (0..depth).any(|at| bounds_use(it, at)));
-    let points = if varies { POINTS } else { 1 };
+    let mut touches = nest.sites.iter().flat_map(|site| &site.block.touches);
+    let skips_accesses = touches.any(|touch| touch.guard.is_some());
+    let branches = skips_accesses || nest.loops.iter().any(|repeat| repeat.guard.is_some());
+    let points = if skips_accesses {
+        4 * POINTS
+    } else if varies || branches {
+        POINTS
+    } else {
+        1
+    };
+    let mut weights = vec![0.0; nest.sites.len()];
+    let profile = |shares: &[f64], weights: &mut [f64], only_unseen: bool| {
+        let mut streams = Vec::new();
+        for (at, weight) in weights
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, weight)| !only_unseen || **weight == 0.0)
+        {
+            let mut sample = stream::sample(nest, at, shares, machine.line, edges, only_unseen);
+            *weight += sample.passes;
+            streams.append(&mut sample.streams);
+        }
+        Profile::new(nest, streams, edges)
+    };
     let profiles = Vec::from_iter((0..points).map(|point| {
         // A lattice: each depth takes every share once, in an order of its own.
         let place = |at: usize| (point * [1, 7, 17, 11, 5, 13][at % 6] + at / 6) % points;
-        let shares = Vec::from_iter((0..depth).map(|at| (place(at) as f64 + 0.5) / points as f64));
-        let of_site = |at| stream::streams(nest, at, &shares, machine.line, edges);
-        Profile::new(
-            nest,
-            (0..nest.sites.len()).flat_map(of_site).collect(),
-            edges,
-        )
+        // Even distances could all fall on passes that a test of a remainder treats alike.
+        let within = |at: usize| {
+            if branches {
+                ((point * (at + 1)) as f64 * GOLDEN).fract()
+            } else {
+                0.5
+            }
+        };
+        let shares =
+            Vec::from_iter((0..depth).map(|at| (place(at) as f64 + within(at)) / points as f64));
+        profile(&shares, &mut weights, false)
     }));
+    let rare = branches.then(|| profile(&vec![0.5; depth], &mut weights, true));
     let line = machine.line as f64;
     let mut judge = Judge {
         nest,
@@ -77,11 +107,11 @@ pub(super) fn analyse(nest: &Nest, machine: &Hierarchy, options: &Options, edges
         total: profiles.iter().map(Profile::total).sum::<f64>() / points as f64 * line,
         cold: options.cold,
         misses: vec![vec![[0.0; 3]; machine.caches.len()]; nest.sites.len()],
-        weights: vec![0.0; nest.sites.len()],
+        weights,
         conditions: Vec::new(),
         caveats: Vec::new(),
     };
-    for profile in &profiles {
+    for profile in profiles.iter().chain(&rare) {
         judge.weigh(profile, edges);
     }
     if varies {
@@ -133,9 +163,6 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn weigh(&mut self, all: &Profile, edges: bool) {
         let passes = |it: &Stream| it.motions.iter().map(|it| it.trips).product::<f64>();
-        for streams in all.streams.chunk_by(|a, b| a.site == b.site) {
-            self.weights[streams[0].site] += passes(&streams[0]);
-        }
         let part = |stores: bool| {
             let kept = |it: &Stream| it.only(|it| if stores { it.is_store } else { it.is_load });
             Profile::new(

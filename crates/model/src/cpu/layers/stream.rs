@@ -1,7 +1,7 @@
 //! The accesses of one block to one array that move in step, and the lines that they cover.
 
 use crate::cpu::nest::{Nest, Site, array_bytes, counter, range};
-use kernroof_ir::outline::{Index, Touch};
+use kernroof_ir::outline::{Guard, Index, Touch};
 
 /// How a stream moves with one loop.
 #[derive(Clone, Copy, Debug)]
@@ -47,15 +47,24 @@ pub(super) struct Region {
     pub lines: f64,
 }
 
+/// A site's passes and streams, if all its passes were like one.
+#[derive(Default)]
+pub(super) struct Sample {
+    pub passes: f64,
+    pub streams: Vec<Stream>,
+}
+
 /// The streams of a site, taking its loops for a box with the lengths that they have where each
 /// is done to the given share. Without `edges`, rows that are covered nearly whole count as endless.
-pub(super) fn streams(
+/// Guards are taken as they are at that point, unless the site `is_forced` to run.
+pub(super) fn sample(
     nest: &Nest,
     at: usize,
     shares: &[f64],
     line: usize,
     edges: bool,
-) -> Vec<Stream> {
+    is_forced: bool,
+) -> Sample {
     let site = &nest.sites[at];
     let (mut passes, mut trips, mut counters) = (Vec::new(), Vec::new(), Vec::new());
     for ((_, repeat), share) in site.loops.iter().zip(shares) {
@@ -64,8 +73,12 @@ pub(super) fn streams(
         trips.push(count as f64);
         counters.push(counter(repeat, first, (count as f64 * share) as u64));
     }
-    if trips.contains(&0.0) {
-        return Vec::new();
+    let guard = site
+        .loops
+        .last()
+        .and_then(|(_, repeat)| repeat.guard.as_ref());
+    if trips.contains(&0.0) || !(is_forced || Guard::admits(guard, &counters)) {
+        return Sample::default();
     }
     let neighbours = Vec::from_iter((0..passes.len()).map(|depth| {
         let forward = (passes[depth] + 1) < trips[depth] as u64;
@@ -81,6 +94,9 @@ pub(super) fn streams(
             false => 0,
         };
         let slopes = Vec::from_iter(neighbours.iter().zip(&trips).map(slope));
+        if !is_made_in_line(site, touch, &counters, slopes.last().copied(), line) {
+            continue;
+        }
         let back = |address: i64, (slope, &pass): (&i64, &u64)| {
             address.wrapping_sub(slope.wrapping_mul(pass as i64))
         };
@@ -133,7 +149,28 @@ pub(super) fn streams(
             streams.push(stream);
         }
     }
-    streams
+    let passes = trips.iter().product();
+    Sample { passes, streams }
+}
+
+/// Whether `touch` is made in any of the next passes in which it would stay in one line.
+fn is_made_in_line(
+    site: &Site,
+    touch: &Touch,
+    counters: &[i64],
+    slope: Option<i64>,
+    line: usize,
+) -> bool {
+    let (Some((_, inner)), Some(slope), Some(guard)) = (site.loops.last(), slope, &touch.guard)
+    else {
+        return true;
+    };
+    let (mut counters, depth) = (counters.to_vec(), counters.len() - 1);
+    let here = counters[depth];
+    (0..(line as u64 / slope.unsigned_abs().max(1)).max(1)).any(|pass| {
+        counters[depth] = counter(inner, here, pass);
+        Guard::admits(Some(guard), &counters)
+    })
 }
 
 fn counters_at(site: &Site, passes: &[u64]) -> Vec<i64> {

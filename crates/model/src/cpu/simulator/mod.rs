@@ -9,6 +9,8 @@ mod program;
 
 use std::ops::Range;
 
+use kernroof_ir::outline::Guard;
+
 use self::caches::Caches;
 use self::program::{Core, Loop, Step};
 use super::nest::{Nest, array_bytes, counter, range};
@@ -26,7 +28,7 @@ const PARTS: u64 = 6;
 const CHUNK: u64 = 4096;
 
 pub(super) struct Simulation {
-    /// By stage and link, for one pass of the stage.
+    /// By stage and link, for one pass of the stage. Empty for a stage that no window met.
     pub flows: Vec<Vec<Flow>>,
     /// Whether windows were cut short.
     pub is_rough: bool,
@@ -60,8 +62,8 @@ pub(super) fn simulate(
         sampler.run_again(&steps)?;
     }
     let per_pass = |(flows, &passes): (&Vec<Flow>, &f64)| {
-        let share = if passes > 0.0 { passes.recip() } else { 0.0 };
-        flows.iter().map(|&it| it * share).collect()
+        let flows = flows.iter().filter(|_| passes > 0.0);
+        flows.map(|&flow| flow * passes.recip()).collect()
     };
     Ok(Simulation {
         flows: (sampler.tally.iter().zip(&sampler.passes).map(per_pass)).collect(),
@@ -141,6 +143,8 @@ impl Sampler<'_> {
                     self.core.run_block(*site);
                     self.charge(self.core.nest.sites[*site].stage, weight);
                 }
+                Step::Loop(it) if !Guard::admits(it.repeat.guard.as_ref(), &self.core.counters) => {
+                }
                 Step::Loop(it) => {
                     let (first, trips) = range(it.repeat, &self.core.counters);
                     self.core.counters.push(first);
@@ -177,11 +181,16 @@ impl Sampler<'_> {
     /// Stretches of a loop whose passes are alike.
     fn parts(&mut self, outer: &Loop, first: i64, trips: u64) -> Vec<Range<u64>> {
         let mut size = |pass| self.size(outer, first, pass);
-        let cuts = if outer.stage.is_some() || trips < 2 {
+        let even = |parts: u64| {
+            let cut = |it| (u128::from(trips) * u128::from(it) / u128::from(parts)) as u64;
+            (0..=parts).map(cut).collect()
+        };
+        let cuts = if outer.decides_branches {
+            even(2 * PARTS)
+        } else if outer.stage.is_some() || trips < 2 {
             vec![0, trips]
         } else if size(trips / 4) != size((trips - 1) / 2 + trips / 4) {
-            let cut = |it| (u128::from(trips) * u128::from(it) / u128::from(PARTS)) as u64;
-            (0..=PARTS).map(cut).collect()
+            even(PARTS)
         } else if trips <= 16 && size(trips - 2) != size(trips - 1) {
             vec![0, trips - 1, trips]
         } else {
@@ -284,7 +293,9 @@ impl Sampler<'_> {
 fn typical_passes(steps: &[Step], counters: &mut Vec<i64>) -> f64 {
     let mut total = 0.0;
     for step in steps {
-        if let Step::Loop(it) = step {
+        if let Step::Loop(it) = step
+            && Guard::admits(it.repeat.guard.as_ref(), counters)
+        {
             let (first, trips) = range(it.repeat, counters);
             counters.push(counter(it.repeat, first, trips.saturating_sub(1) / 2));
             total += trips as f64 * typical_passes(&it.body, counters).max(1.0);

@@ -1,10 +1,10 @@
 //! An outline in the form that the simulator runs, and the running of its innermost loops.
 
-use kernroof_ir::outline::{Index, Node, Repeat, Touch};
+use kernroof_ir::outline::{Guard, Index, Node, Repeat, Touch};
 
 use super::caches::{Caches, scramble};
 use crate::cpu::Indirect;
-use crate::cpu::nest::{Nest, is_indirect};
+use crate::cpu::nest::{Nest, guard_uses, is_indirect};
 
 pub(super) enum Step<'a> {
     /// The number of a site.
@@ -21,6 +21,8 @@ pub(super) struct Loop<'a> {
     pub stage: Option<usize>,
     /// After so many passes, every access is at the same place in a line again.
     pub period: u64,
+    /// Whether a guard inside it tests its counter.
+    pub decides_branches: bool,
 }
 
 pub(super) fn steps<'a>(nest: &Nest<'a>, line: usize) -> Vec<Step<'a>> {
@@ -44,7 +46,12 @@ pub(super) fn steps<'a>(nest: &Nest<'a>, line: usize) -> Vec<Step<'a>> {
                 touches.map(|it| nest.stride(site, it, depth).unsigned_abs())
             });
             let periods = strides.filter(|it| (1..line).contains(it));
+            let mut guards = nest.sites[first..*site].iter().flat_map(|site| {
+                let of_touches = site.block.touches.iter().map(|touch| &touch.guard);
+                of_touches.chain(site.loops.last().map(|(_, repeat)| &repeat.guard))
+            });
             Step::Loop(Loop {
+                decides_branches: guards.any(|guard| guard_uses(guard.as_ref(), depth)),
                 repeat,
                 body,
                 sites: first..*site,
@@ -128,6 +135,10 @@ impl<'a> Core<'a> {
 
     pub fn run_block(&mut self, site: usize) {
         for touch in &self.nest.sites[site].block.touches {
+            self.effort += touch.guard.as_ref().map_or(0, |_| 2 * SLOW) as f64;
+            if !Guard::admits(touch.guard.as_ref(), &self.counters) {
+                continue;
+            }
             let line = self.address(touch) >> self.line_bits;
             let hit = self.caches.access(line, touch.is_store);
             self.effort += if hit { SLOW / 2 } else { SLOW } as f64;
@@ -143,7 +154,7 @@ impl<'a> Core<'a> {
         let is_steady =
             |it: &Index| matches!(it, Index::Linear { .. }) || !crate::cpu::nest::uses(it, depth);
         self.effort += SLOW as f64;
-        if !touches().all(|it| it.subscripts.iter().all(is_steady)) {
+        if inner.decides_branches || !touches().all(|it| it.subscripts.iter().all(is_steady)) {
             for _ in 0..count {
                 inner.sites.clone().for_each(|it| self.run_block(it));
                 self.counters[depth] = self.counters[depth].wrapping_add(step);
@@ -152,6 +163,9 @@ impl<'a> Core<'a> {
         }
         self.cursors.clear();
         for touch in touches() {
+            if !Guard::admits(touch.guard.as_ref(), &self.counters) {
+                continue;
+            }
             let address = self.address(touch);
             self.counters[depth] = self.counters[depth].wrapping_add(step);
             let stride = self.address(touch).wrapping_sub(address) as i64;
