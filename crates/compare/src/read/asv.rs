@@ -67,7 +67,9 @@ pub(super) fn read(text: &str) -> Result<Results, Fault> {
             let figure = |title| column(title)[at].as_f64();
             match (figure("result"), figure("stats_repeat")) {
                 (None, _) if column("result")[at].is_null() => case.fail("it raised or timed out"),
-                (None, _) => case.excuse = Some("skipped".into()),
+                (None, _) => {
+                    case.excuse = (column("result")[at] == false).then(|| "skipped".into())
+                }
                 (Some(time), count) => {
                     let quartiles = figure("stats_q_25").zip(figure("stats_q_75"));
                     let median = match count {
