@@ -295,3 +295,11 @@ def test_analyses_are_read(compare):
     assert row["interval"][0] < 0 < row["interval"][1]
     wrong = document | {"results": [document["results"][0] | {"check": "different"}]}
     assert compare(document, wrong).status == 1
+
+
+def test_the_profile_of_a_call_on_the_cpu_is_read(compare):
+    profile = kernroof.analyze(lambda: sum(range(99)), name="total")
+    document = json.loads(profile.to_json())
+    [(key, row)] = compare(document, document).rows.items()
+    assert key == ("total", "cpu") and row["unsteady"] is not None
+    assert row["old_s"] == profile.time_s

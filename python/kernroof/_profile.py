@@ -75,6 +75,7 @@ class Profile(Reported):
     declared_flops: _Number
     bound_by: Literal["kernels", "transfers", "launches", "host"] | None
     host_s: _Number
+    unsteadiness: dict[str, Any] | None
     idle_s: _Number
     cache: Literal["cold", "warm"]
     threads: int | None

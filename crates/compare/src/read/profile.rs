@@ -2,7 +2,7 @@
 //!
 //! A profile keeps no spread, so that of kernels in a running program is assumed.
 
-use kernroof_timing::{Cache, Timer};
+use kernroof_timing::{Cache, Timer, Unsteadiness};
 use serde::Deserialize;
 
 use crate::Kind;
@@ -21,9 +21,10 @@ pub(super) struct Whole {
     time_s: f64,
     /// `None` for a program.
     cache: Option<Cache>,
-    /// `None` on a GPU.
-    threads: Option<u64>,
+    /// `None` unless a call queues work for a GPU.
+    host_s: Option<f64>,
     method: String,
+    unsteadiness: Option<Unsteadiness>,
 }
 
 #[derive(Deserialize)]
@@ -73,14 +74,14 @@ impl Whole {
     }
 
     fn timings(&self, time: f64, overhead: f64) -> Vec<Timing> {
-        let on_gpu = [Timer::Cupti, Timer::Events, Timer::Synchronized].into_iter();
-        let mut named = on_gpu.filter(|timer| self.method.contains(timer.source()));
-        let timer = named
-            .next()
-            .filter(|_| self.threads.is_none())
-            .unwrap_or(Timer::Cpu);
+        let by_host = self.host_s.map_or(Timer::Cpu, |_| Timer::Synchronized);
+        let is_named = |timer: &Timer| self.method.contains(timer.source());
+        let timer = [Timer::Cupti, Timer::Events]
+            .into_iter()
+            .find(is_named)
+            .unwrap_or(by_host);
         let median = Estimate::assumed(time, DEVIATION * time + overhead);
-        Vec::from_iter(match self.cache {
+        let timing = match self.cache {
             Some(cache) => super::kernroof::timing(timer, cache, median),
             None => Timing::new(
                 Kind::Warm,
@@ -88,6 +89,10 @@ impl Whole {
                 median,
                 None,
             ),
-        })
+        };
+        Vec::from_iter(timing.map(|timing| Timing {
+            unsteadiness: self.unsteadiness.clone(),
+            ..timing
+        }))
     }
 }

@@ -65,6 +65,7 @@ impl Profile {
             "declared_flops": self.declared.flops,
             "bound_by": self.bound_by(),
             "host_s": measurement.and_then(|it| it.host),
+            "unsteadiness": measurement.and_then(|measured| measured.unsteadiness.as_ref()),
             "idle_s": usage.map(|it| it.launching + it.waiting),
             "cache": self.cache(),
             "threads": self.place().threads(),
