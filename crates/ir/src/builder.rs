@@ -82,6 +82,8 @@ impl Builder {
             Op::Select(_, a, b) => of(a).max(of(b)),
             Op::Binary(Binary::Add | Binary::Subtract, a, b) => of(a).saturating_add(of(b)),
             Op::Binary(Binary::Multiply, a, b) => of(a).saturating_mul(of(b)),
+            Op::Binary(Binary::Divide, a, _) => of(a),
+            Op::Binary(Binary::Remainder, a, b) => of(a).min(of(b)),
             _ => any,
         };
         if ty.is_float() { bound } else { bound.min(any) }
@@ -147,6 +149,11 @@ impl Builder {
         self.compare(op, a, zero)
     }
 
+    /// Whether a float or an integer is below zero.
+    pub fn is_negative(&mut self, a: ValueId) -> ValueId {
+        self.compare_with_zero(Comparison::Less, a)
+    }
+
     /// The smaller value, or NaN if either is one.
     pub fn minimum(&mut self, a: ValueId, b: ValueId) -> ValueId {
         let first = self.compare(Comparison::Less, a, b);
@@ -174,7 +181,7 @@ impl Builder {
         if self.get(a).ty.is_float() {
             return self.unary(Unary::Abs, a);
         }
-        let negative = self.compare_with_zero(Comparison::Less, a);
+        let negative = self.is_negative(a);
         let negated = self.unary(Unary::Negate, a);
         self.select(negative, negated, a)
     }
@@ -241,12 +248,14 @@ impl Builder {
 
     /// The body, without the instructions that no store or reduction needs.
     pub fn finish(self) -> Body {
+        self.needed_for(|_, op| op.is_effect())
+    }
+
+    /// The instructions that `is_wanted` picks, and those that they need.
+    pub(crate) fn needed_for(&self, is_wanted: impl Fn(ValueId, &Op) -> bool) -> Body {
         let mut needed = vec![false; self.body.len()];
         for (value, instruction) in self.body.iter().rev() {
-            needed[value.0] |= matches!(
-                instruction.op,
-                Op::Store(..) | Op::Scatter(..) | Op::Reduce(..)
-            );
+            needed[value.0] |= is_wanted(value, &instruction.op);
             if needed[value.0] {
                 for operand in instruction.op.operands() {
                     needed[operand.0] = true;

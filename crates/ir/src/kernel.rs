@@ -61,6 +61,22 @@ pub struct Scalar {
     pub name: String,
     /// The type that the caller's value is cast to.
     pub ty: Type,
+    /// What it stands for. Scalars of one name come from one value of the caller's.
+    pub meaning: Meaning,
+}
+
+/// What a scalar argument stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Meaning {
+    /// The caller's value.
+    #[default]
+    Value,
+    /// The caller's value, from which random numbers are drawn. It rises by one from step to step.
+    Counter,
+    /// The caller's value, which goes into such a counter, but is not known to count the steps.
+    PartOfCounter,
+    /// What the caller's value has beyond the nearest `float64`, if it is an integer.
+    Excess,
 }
 
 /// Perfectly nested loops around straight-line code. One pass through the body is a *cell*.
@@ -96,6 +112,18 @@ impl Kernel {
     /// Whether any nest stores to `array`.
     pub fn writes(&self, array: ArrayId) -> bool {
         self.nests.iter().any(|nest| nest.body.writes(array))
+    }
+
+    /// Whether any nest can find in `array` what it held before.
+    pub fn reads(&self, array: ArrayId) -> bool {
+        let gathers = |op: &Op| matches!(op, Op::Gather(site) if site.array == array);
+        self.nests.iter().any(|nest| {
+            nest.body.inputs().any(|access| access.array == array)
+                || nest
+                    .body
+                    .iter()
+                    .any(|(_, instruction)| gathers(&instruction.op))
+        })
     }
 
     /// The scalars that appear in a bound or a subscript, and so decide which cells are touched.

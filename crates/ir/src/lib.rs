@@ -34,7 +34,9 @@ pub use dependence::{Dependences, Race};
 pub use footprint::Footprint;
 pub use indirect::{Guard, Limit, Site, Table, Touch};
 pub use interpreter::{Leeway, interpret, interpret_with_borders};
-pub use kernel::{Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Nest, Scalar, ScalarId};
+pub use kernel::{
+    Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Meaning, Nest, Scalar, ScalarId,
+};
 pub use layout::Layout;
 pub use op::{Binary, Body, Comparison, Instruction, Math, Op, Unary, ValueId};
 pub use placement::{Address, BoundsError, Placement, Range};

@@ -167,6 +167,11 @@ impl Op {
         }
     }
 
+    /// Whether it stores or reduces.
+    pub(crate) fn is_effect(&self) -> bool {
+        matches!(self, Self::Store(..) | Self::Scatter(..) | Self::Reduce(..))
+    }
+
     /// The element that it loads or stores.
     pub fn access(&self) -> Option<&Access> {
         match self {

@@ -18,17 +18,19 @@ use crate::arrays::{self, Loan, Ordering};
 use crate::errors::{class_of, from_cuda, from_runtime};
 use crate::kernel::{BoundKernel, Kernel};
 use crate::options::read_borders;
-use crate::{scalars, streams};
+use crate::{scalars, slips, streams};
 
 /// A checked call. It keeps its arrays alive.
 pub struct Call<'py> {
     kernel: Bound<'py, Kernel>,
-    /// The kernel with the call's borders, if it names any.
-    bordered: Option<Arc<Executable>>,
+    /// The kernel with the call's borders, if it names any, and with true quotients if it needs them.
+    variant: Option<Arc<Executable>>,
     arguments: Arguments,
     /// The arrays whose owners allow no writing.
     pub read_only: SmallVec<[usize; 4]>,
     joins: Joins,
+    /// PyTorch's tensors, with their places among the arrays.
+    tensors: SmallVec<[(usize, Bound<'py, PyAny>); 4]>,
     _loans: SmallVec<[Loan<'py>; 4]>,
 }
 
@@ -72,6 +74,18 @@ impl Keyword {
         };
         names.iter().map(keyword).collect()
     }
+
+    /// Its value among `keywords`.
+    pub fn find<'py>(&self, keywords: &Bound<'py, PyDict>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        match (keywords.get_item(&self.name)?, &self.normalised) {
+            (None, Some(normalised)) => keywords.get_item(normalised),
+            (value, _) => Ok(value),
+        }
+    }
+
+    pub fn is_normalised_as(&self, key: &Bound<'_, PyAny>) -> bool {
+        (self.normalised.as_ref()).is_some_and(|name| key.eq(name).unwrap_or(false))
+    }
 }
 
 impl<'a, 'py> Keywords<'a, 'py> {
@@ -101,16 +115,6 @@ impl<'a, 'py> Keywords<'a, 'py> {
         Ok(value.filter(|it| !it.is_none() && !kernel.has_parameter(name)))
     }
 
-    /// Unknown keywords are ignored, but ignoring this one would change the result.
-    pub fn refuse_slip(self, kernel: &Kernel, (slip, option): (&str, &str)) -> PyResult<()> {
-        match self.option(kernel, slip)? {
-            Some(_) => Err(PyTypeError::new_err(format!(
-                "the kernel has no parameter '{slip}'; the option is '{option}'"
-            ))),
-            None => Ok(()),
-        }
-    }
-
     /// Their number, with those that are overridden.
     fn count(self) -> usize {
         [self.given, self.fixed]
@@ -122,10 +126,8 @@ impl<'a, 'py> Keywords<'a, 'py> {
 
     pub fn require(self, keyword: &Keyword, kernel: &Kernel) -> PyResult<Bound<'py, PyAny>> {
         for keywords in [self.given, self.fixed].into_iter().flatten() {
-            for name in std::iter::once(&keyword.name).chain(&keyword.normalised) {
-                if let Some(value) = keywords.get_item(name)? {
-                    return Ok(value);
-                }
+            if let Some(value) = keyword.find(keywords)? {
+                return Ok(value);
             }
         }
         Err(PyKeyError::new_err(format!(
@@ -166,6 +168,7 @@ impl<'py> Call<'py> {
         for (name, scalar) in scalar_names.iter().zip(&declared.scalars) {
             scalars.push(scalars::read(scalar, &keywords.require(name, own)?)?);
         }
+        let mut tensors = SmallVec::new();
         let mut reader = arrays::Reader::default();
         let (mut found, mut loans) = (SmallVec::<[_; 4]>::new(), SmallVec::new());
         let (mut owners, mut read_only) = (SmallVec::<[_; 4]>::new(), SmallVec::new());
@@ -181,6 +184,7 @@ impl<'py> Call<'py> {
             if !view.array.writable {
                 read_only.push(found.len());
             }
+            tensors.extend(view.tensor.map(|tensor| (found.len(), tensor)));
             found.push(view.array);
             loans.push(view.loan);
         }
@@ -189,12 +193,13 @@ impl<'py> Call<'py> {
             .arguments(found, scalars)
             .map_err(|it| from_runtime(py, it))?;
 
-        let mut bordered = None;
+        let mut variant = own.with_true_quotients_for(&arguments);
         if keywords.count() > own.parameters {
-            keywords.refuse_slip(own, ("border", "borders"))?;
+            slips::refuse(own, keywords)?;
             if let Some(borders) = keywords.option(own, "borders")? {
-                let it = own.executable.with_borders(&read_borders(&borders)?);
-                bordered = Some(it.map_err(|it| from_runtime(py, it))?);
+                let plain = variant.as_ref().unwrap_or(&own.executable);
+                let bordered = plain.with_borders(&read_borders(&borders)?);
+                variant = Some(bordered.map_err(|error| from_runtime(py, error))?);
             }
         }
 
@@ -220,7 +225,8 @@ impl<'py> Call<'py> {
         }
         Ok(Self {
             kernel: kernel.clone(),
-            bordered,
+            variant,
+            tensors,
             arguments,
             read_only,
             joins,
@@ -229,7 +235,7 @@ impl<'py> Call<'py> {
     }
 
     pub fn executable(&self) -> &Arc<Executable> {
-        self.bordered
+        self.variant
             .as_ref()
             .unwrap_or(&self.kernel.get().executable)
     }
@@ -243,7 +249,14 @@ impl<'py> Call<'py> {
         self.joins.enter(self.arguments.place).map_err(from_cuda)
     }
 
+    /// Tells the libraries that keep track of it which of their arrays change.
+    pub fn note_writes(&self, changes: impl Fn(usize) -> bool) -> PyResult<()> {
+        let mut changed = self.tensors.iter().filter(|(at, _)| changes(*at));
+        changed.try_for_each(|(_, tensor)| arrays::note_write(tensor))
+    }
+
     pub fn run(&self) -> PyResult<()> {
+        self.note_writes(|at| self.executable().written()[at])?;
         let (py, executable, arguments, joins) = (
             self.kernel.py(),
             self.executable(),

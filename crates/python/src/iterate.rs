@@ -25,7 +25,6 @@ pub struct Iteration<'py> {
 impl<'py> Iteration<'py> {
     pub fn of(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
         let (call, py) = (Call::of(kernel, keywords)?, kernel.py());
-        keywords.refuse_slip(kernel.get(), ("swaps", "swap"))?;
         let given = keywords.option(kernel.get(), "swap")?;
         let (lists, is_list) = given
             .map(|it| read_swap(&it))
@@ -75,6 +74,9 @@ pub fn iterate<'py>(
         .collect::<PyResult<Vec<_>>>()?;
 
     let (swap, mut failure) = (&iteration.swap, None);
+    let written = iteration.call.executable().written();
+    let takes_turns = |at| swap.arrays().any(|turning| turning == at);
+    (iteration.call).note_writes(|at| steps > 0 && (written[at] || takes_turns(at)))?;
     let mut taken = 0;
     let outcome = iteration.call.detached(|executable, arguments| {
         let observe = |done| {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use kernroof_ir::stencil::Stencil;
-use kernroof_runtime::{Executable, Options, Target, threads};
+use kernroof_ir::stencil::{Reciprocals, Stencil};
+use kernroof_runtime::{Arguments, Executable, Options, Target, threads};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -13,8 +13,8 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::call::{Call, Keyword, Keywords};
 use crate::errors::{KernelConstraintsError, from_runtime};
-use crate::iterate;
 use crate::repeat::Repeat;
+use crate::{iterate, slips};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Kernel>()?;
@@ -26,6 +26,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyclass(module = "kernroof._native", frozen, subclass, weakref)]
 pub struct Kernel {
     pub(crate) executable: Arc<Executable>,
+    /// When that may run, if not always, and the kernel that runs otherwise.
+    true_quotients: Option<(Reciprocals, Arc<Executable>)>,
     /// The names of the arrays, and then of the scalars.
     pub(crate) keywords: Vec<Keyword>,
     /// The number of distinct ones: the members of a struct share theirs.
@@ -35,6 +37,12 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The kernel that divides in each cell, if a shared reciprocal of these arguments is out of range.
+    pub(crate) fn with_true_quotients_for(&self, arguments: &Arguments) -> Option<Arc<Executable>> {
+        let (reciprocals, executable) = self.true_quotients.as_ref()?;
+        (!reciprocals.suit(&arguments.layouts, &arguments.scalars)).then(|| executable.clone())
+    }
+
     pub(crate) fn has_parameter(&self, name: &str) -> bool {
         let kernel = self.executable.kernel();
         kernel.arrays.iter().any(|it| it.name == name)
@@ -62,12 +70,19 @@ impl Kernel {
         let refuse =
             |error: &dyn std::fmt::Display| KernelConstraintsError::new_err(error.to_string());
         let stencil: Stencil = serde_json::from_str(description).map_err(|error| refuse(&error))?;
-        let kernel = stencil.lower().map_err(|error| refuse(&error))?;
+        let (kernel, reciprocals) = stencil
+            .lower_with_reciprocals()
+            .map_err(|error| refuse(&error))?;
         let options = Options {
             target: target.map(parse_target).transpose()?,
             threads: threads.map(thread_count).transpose()?,
             trusts_lists,
         };
+        let mut true_quotients = None;
+        if let Some(reciprocals) = reciprocals {
+            let kernel = stencil.lower().map_err(|error| refuse(&error))?;
+            true_quotients = Some((reciprocals, Arc::new(Executable::new(kernel, options))));
+        }
         let arrays = kernel.arrays.iter().map(|it| it.name.as_str());
         let scalars = kernel.scalars.iter().map(|it| it.name.as_str());
         let names: Vec<_> = arrays.chain(scalars).collect();
@@ -76,6 +91,7 @@ impl Kernel {
             parameters: HashSet::<_>::from_iter(&names).len(),
             takes_stream: !names.contains(&"stream"),
             executable: Arc::new(Executable::new(kernel, options)),
+            true_quotients,
         })
     }
 
@@ -189,14 +205,33 @@ impl Kernel {
             .arrays
             .iter()
             .map(|it| (it.name.clone(), it.element.name(), true));
+        let mut names = HashSet::new();
         arrays
             .chain(
                 kernel
                     .scalars
                     .iter()
+                    .filter(|scalar| names.insert(&scalar.name))
                     .map(|it| (it.name.clone(), it.ty.name(), false)),
             )
             .collect()
+    }
+
+    /// Checks a run of `steps` steps that is taken in parts, each field having an array of its own, and
+    /// gives the parameters that count up.
+    #[pyo3(signature = (steps, swaps, /))]
+    fn _check_steps(&self, py: Python<'_>, steps: u64, swaps: bool) -> PyResult<Vec<&str>> {
+        let (executable, raise) = (&self.executable, |error| from_runtime(py, error));
+        if !swaps {
+            executable.check_in_place(steps).map_err(raise)?;
+        }
+        let name = |at: usize| executable.kernel().scalars[at].name.as_str();
+        Ok(executable
+            .counters(steps)
+            .map_err(raise)?
+            .into_iter()
+            .map(name)
+            .collect())
     }
 
     /// What one cell does, by kind of operation.
@@ -234,6 +269,7 @@ pub struct BoundKernel {
 
 impl BoundKernel {
     fn new<'py>(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
+        slips::refuse(kernel.get(), keywords)?;
         Ok(Self {
             kernel: kernel.clone().unbind(),
             fixed: keywords.merged(kernel)?.unbind(),
@@ -314,6 +350,12 @@ impl BoundKernel {
             },
             None,
         )
+    }
+
+    /// A copy of the fixed arguments.
+    #[getter]
+    fn _fixed<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.fixed.bind(py).copy()
     }
 
     /// The kernel with further arguments fixed.

@@ -17,6 +17,7 @@ mod probe;
 mod profile;
 mod repeat;
 mod scalars;
+mod slips;
 mod streams;
 mod transfer;
 

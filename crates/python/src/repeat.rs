@@ -29,6 +29,7 @@ impl Repeat {
     pub fn of(call: &Call, kernel: &Kernel, fixed: &Bound<'_, PyDict>) -> PyResult<Option<Self>> {
         let (py, arguments) = (fixed.py(), call.arguments());
         if arguments.place == Place::Host
+            || !Arc::ptr_eq(call.executable(), &kernel.executable)
             || fixed.contains(intern!(py, "borders"))?
             || fixed.contains(intern!(py, "stream"))?
         {

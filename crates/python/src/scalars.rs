@@ -1,15 +1,19 @@
 //! Casts Python numbers to a kernel's scalar types.
 
-use kernroof_ir::{Constant, Scalar};
+use kernroof_ir::{Constant, Meaning, Scalar};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt};
 
+use crate::arrays;
 use crate::errors::{class_of, wrong_type};
 
 /// A float is rounded to the scalar's precision. An integer scalar takes only values that it holds.
 pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
-    let Scalar { name, ty } = scalar;
+    let Scalar { name, ty, meaning } = scalar;
+    if !is_plain(object) {
+        arrays::check_scalar(name, object)?;
+    }
     let real = || {
         (!is_complex(object))
             .then(|| object.extract::<f64>().ok())
@@ -24,6 +28,13 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
                 )
             })
     };
+    if *meaning == Meaning::Excess {
+        let whole = (!object.is_instance_of::<PyFloat>()).then(|| object.extract::<i128>().ok());
+        let excess = whole
+            .flatten()
+            .map_or(0, |whole| whole - whole as f64 as i128);
+        return Ok(Constant::from_integer(*ty, excess));
+    }
     if ty.is_float() {
         return Ok(Constant::from_float(*ty, real()?));
     }
@@ -48,10 +59,13 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
     Ok(Constant::from_integer(*ty, value))
 }
 
+fn is_plain(object: &Bound<'_, PyAny>) -> bool {
+    object.is_instance_of::<PyFloat>() || object.is_instance_of::<PyInt>()
+}
+
 /// NumPy's complex numbers would drop their imaginary part with only a warning, and `complex64`
 /// does not derive from Python's `complex`.
 fn is_complex(object: &Bound<'_, PyAny>) -> bool {
     let imaginary = || object.getattr("imag").and_then(|part| part.is_truthy());
-    let plain = object.is_instance_of::<PyFloat>() || object.is_instance_of::<PyInt>();
-    !plain && (object.is_instance_of::<PyComplex>() || imaginary().unwrap_or(false))
+    !is_plain(object) && (object.is_instance_of::<PyComplex>() || imaginary().unwrap_or(false))
 }

@@ -141,6 +141,18 @@ pub enum ArgumentError {
         "field '{field}' takes turns with others, so it expected a writable array, but got a read-only one; pass a copy that can be changed"
     )]
     ReadOnlyTurn { field: String },
+    #[error(
+        "the kernel writes '{field}' but reads nothing that it writes, so without swap= every step would repeat the first; name the fields that take turns, as in swap=(\"src\", \"dst\")"
+    )]
+    NoSwap { field: String },
+    #[error(
+        "the counter of the kernel's random numbers depends on '{name}', which is not known to count the steps; compute the counter from one integer parameter, or call the kernel in a loop"
+    )]
+    UnclearCounter { name: String },
+    #[error(
+        "'{name}' counts the steps for random numbers, and would reach {last}, which {ty} does not hold; declare it as int64"
+    )]
+    CounterOverflow { name: String, last: i128, ty: Type },
     #[error("after {steps} swap{} of the arrays, {cause}", if *steps == 1 { "" } else { "s" })]
     Swapped {
         steps: u64,

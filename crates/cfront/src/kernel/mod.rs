@@ -198,6 +198,7 @@ impl<'a> Lowering<'a> {
         let scalar = |&it: &usize| Scalar {
             name: variables[it].name.clone(),
             ty: variables[it].ty.part,
+            meaning: Default::default(),
         };
         let zero = |ty: Type| Constant::from_integer(ty, 0);
         let value = |&it: &usize| {

@@ -2,12 +2,12 @@
 //!
 //! Factors and terms that are the same in every cell are gathered first, so that they are computed
 //! once per sweep. Inside a sum that includes divisors: `a / dx² + b / dx²` multiplies by one
-//! reciprocal. A quotient that stands alone, or is rounded or compared, is a true division.
+//! reciprocal, if the call's arguments leave that in range. A quotient that stands alone, or is rounded or compared, is a true division.
 
-use super::lower::{Context, Fraction, Lowered, Lowering};
+use super::lower::{Context, Lowered, Lowering};
 use super::typing::Kind;
 use super::{Function, Node, NodeId, StencilError};
-use crate::{Binary, Comparison, Math, Op, Type, Unary, ValueId};
+use crate::{Binary, Builder, Comparison, Constant, Math, Op, Type, Unary, ValueId};
 
 /// Beyond this, `pow` is more accurate than repeated multiplication.
 const MAX_EXPANDED_POWER: i128 = 32;
@@ -31,7 +31,8 @@ impl Lowering<'_> {
     pub fn sum(&mut self, operands: &[NodeId], context: Context) -> Lowered {
         let mut terms = Vec::new();
         for &operand in operands {
-            terms.push(self.term(operand, context, !context.exact)?);
+            let use_reciprocals = self.use_reciprocals && !context.exact;
+            terms.push(self.term(operand, context, use_reciprocals)?);
         }
         // Constant terms first; then one that needs no operation, to start the chain.
         terms.sort_by_key(|term| {
@@ -98,7 +99,11 @@ impl Lowering<'_> {
         let stays = |value: &ValueId| varies(value) || !use_reciprocals;
         let (below, hoisted): (Vec<_>, Vec<_>) = below.into_iter().partition(stays);
         if !hoisted.is_empty() {
+            let dividend = self.quotient(&above, &[], context.ty);
             above = vec![self.quotient(&above, &hoisted, context.ty)];
+            if !varying.is_empty() {
+                (self.reciprocals).push(self.builder.is_in_range(above[0], dividend));
+            }
         }
         above.extend(varying);
         Ok(match above.split_last() {
@@ -149,10 +154,7 @@ impl Lowering<'_> {
                     _ => i128::MAX,
                 };
                 if halves.saturating_abs() > 2 * MAX_EXPANDED_POWER {
-                    let operands = vec![base, self.value(operands[1], context)?];
-                    factors
-                        .above
-                        .push(self.builder.add(Op::Call(Math::Pow, operands), ty));
+                    factors.above.push(self.general_power(operands, context)?);
                     return Ok(());
                 }
                 let side = if halves < 0 {
@@ -190,7 +192,7 @@ impl Lowering<'_> {
         })
     }
 
-    fn power(&mut self, base: ValueId, exponent: u128) -> ValueId {
+    pub fn power(&mut self, base: ValueId, exponent: u128) -> ValueId {
         match exponent {
             0 => self.builder.integer(self.builder.get(base).ty, 1),
             1 => base,
@@ -206,8 +208,15 @@ impl Lowering<'_> {
         }
     }
 
-    /// An integer to a whole, constant power.
+    /// An integer to a whole, constant power, or -1 to any whole one.
     pub fn integer_power(&mut self, operands: &[NodeId], context: Context) -> Lowered {
+        if let Node::Integer(-1) = self.stencil.nodes[operands[0]] {
+            let (is_odd, one) = (
+                self.is_odd(operands[1])?,
+                self.builder.integer(context.ty, 1),
+            );
+            return Ok(self.builder.negated_if(is_odd, one));
+        }
         let Node::Integer(exponent @ 0..) = self.stencil.nodes[operands[1]] else {
             return Err(StencilError::IntegerDivision(self.target.to_owned()));
         };
@@ -215,127 +224,53 @@ impl Lowering<'_> {
         Ok(self.power(base, exponent.unsigned_abs()))
     }
 
-    /// A rational function of integers as one numerator over one denominator, both of type `ty`.
-    pub fn fraction(&mut self, node: NodeId, ty: Type) -> Result<Fraction, StencilError> {
-        if let Some(&fraction) = self.memo.fractions.get(&(node, ty)) {
-            return Ok(fraction);
+    /// `pow`, with the sign of an odd power also where the float type has no odd numbers.
+    fn general_power(&mut self, operands: &[NodeId], context: Context) -> Lowered {
+        let (base, nature) = (self.value(operands[0], context)?, self.nature(operands[1])?);
+        let constant = self.builder.as_constant(base).map(Constant::to_float);
+        if constant == Some(-1.0) && nature.kind == Kind::Real && !nature.has_declared_float {
+            let exponent = self.value(operands[1], Context::UNROUNDED)?;
+            let sign = self.builder.alternating(exponent);
+            return Ok(self.builder.convert(sign, context.ty));
         }
-        let inexact = StencilError::InexactRounding(self.target.to_owned());
-        let fraction = match self.stencil.nodes[node] {
-            _ if self.nature(node)?.kind <= Kind::Integer => (
-                self.value(node, Context { ty, exact: true })?,
-                self.builder.integer(ty, 1),
-            ),
-            Node::Rational(a, b) => (self.builder.integer(ty, a), self.builder.integer(ty, b)),
-            Node::Symbol(symbol) => {
-                let (a, b) = self.bindings[symbol]
-                    .and_then(|it| it.fraction)
-                    .ok_or(inexact)?;
-                (self.builder.convert(a, ty), self.builder.convert(b, ty))
-            }
-            Node::Apply(function @ (Function::Add | Function::Mul), ref operands) => {
-                let mut result = self.fraction(operands[0], ty)?;
-                for &operand in &operands[1..] {
-                    let next = self.fraction(operand, ty)?;
-                    result = match function {
-                        Function::Add => self.add_fractions(result, next).ok_or(inexact.clone())?,
-                        _ => (self.times(result.0, next.0), self.times(result.1, next.1)),
-                    };
-                }
-                result
-            }
-            Node::Apply(Function::Pow, ref operands) => {
-                let Node::Integer(exponent) = self.stencil.nodes[operands[1]] else {
-                    return Err(inexact);
-                };
-                let (a, b) = self.fraction(operands[0], ty)?;
-                let [a, b] = [a, b].map(|it| self.power(it, exponent.unsigned_abs()));
-                if exponent < 0 { (b, a) } else { (a, b) }
-            }
-            _ => return Err(inexact),
-        };
-        self.memo.fractions.insert((node, ty), fraction);
-        Ok(fraction)
+        let values = vec![base, self.value(operands[1], context)?];
+        let power = self.builder.add(Op::Call(Math::Pow, values), context.ty);
+        if nature.kind > Kind::Integer || constant.is_some_and(|base| base >= 0.0) {
+            return Ok(power);
+        }
+        let is_odd = self.is_odd(operands[1])?;
+        if constant == Some(-1.0) {
+            let one = self.builder.integer(context.ty, 1);
+            return Ok(self.builder.negated_if(is_odd, one));
+        }
+        let is_negative = self.builder.is_negative(base);
+        let flips = self.builder.binary(Binary::And, is_odd, is_negative);
+        let size = self.builder.abs(power);
+        let negated = self.builder.unary(Unary::Negate, size);
+        Ok(self.builder.select(flips, negated, power))
     }
 
-    /// Integers that compare as the two rational `sides` do, if their denominators are constants.
-    pub fn cross_multiplied(&mut self, sides: &[NodeId], ty: Type) -> Option<Vec<ValueId>> {
-        let ((a, b), (c, d)) = (
-            self.fraction(sides[0], ty).ok()?,
-            self.fraction(sides[1], ty).ok()?,
+    fn is_odd(&mut self, node: NodeId) -> Lowered {
+        let ty = self.nature(node)?.integer_type();
+        let (value, one) = (
+            self.value(node, Context::exact(ty))?,
+            self.builder.integer(ty, 1),
         );
-        let is_positive = |it| {
-            self.builder
-                .as_constant(it)
-                .is_some_and(|it| it.to_integer() > 0)
-        };
-        if !is_positive(b) || !is_positive(d) {
-            return None;
-        }
-        let products = [self.times(a, d), self.times(c, b)];
-        let is_safe =
-            |product, factor| product == factor || self.builder.magnitude(product) < 1 << 63;
-        if is_safe(products[0], a) && is_safe(products[1], c) {
-            return Some(products.into());
-        }
-        // The products could overflow, so the whole parts decide, and then the remainders.
-        let wholes = [(a, b), (c, d)].map(|(a, b)| self.builder.floor_divide(a, b));
-        let tie = self
-            .builder
-            .compare(Comparison::Equal, wholes[0], wholes[1]);
-        let sides = [(a, b, d, wholes[0]), (c, d, b, wholes[1])].map(|(a, b, other, whole)| {
-            let remainder = self.builder.modulo(a, b);
-            let scaled = self.times(remainder, other);
-            self.builder.select(tie, scaled, whole)
-        });
-        Some(sides.into())
+        let last_bit = self.builder.binary(Binary::And, value, one);
+        Ok(self.builder.convert(last_bit, Type::Bool))
     }
+}
 
-    /// Adds over the least common denominator where that is known, as the product of all
-    /// denominators would soon overflow: a 5 × 5 mean has 25 of them. `None` if different variable
-    /// denominators could make it overflow.
-    fn add_fractions(&mut self, (a, b): Fraction, (c, d): Fraction) -> Option<Fraction> {
-        let ty = self.builder.get(b).ty;
-        let (for_left, for_right) = match (self.builder.as_constant(b), self.builder.as_constant(d))
-        {
-            _ if b == d => (self.builder.integer(ty, 1), self.builder.integer(ty, 1)),
-            (Some(b), Some(d)) => {
-                let common = crate::lattice::gcd(b.to_integer(), d.to_integer())
-                    .abs()
-                    .max(1);
-                let [b, d] = [b, d].map(|it| self.builder.integer(ty, it.to_integer() / common));
-                (d, b)
-            }
-            _ => (d, b),
-        };
-        let (left, right) = (self.times(a, for_left), self.times(c, for_right));
-        let sum = (
-            self.builder.binary(Binary::Add, left, right),
-            self.times(b, for_left),
-        );
-        let is_constant = |it| self.builder.as_constant(it).is_some();
-        let is_safe = |it| self.builder.magnitude(it) < 1 << 63;
-        let by_constants = is_constant(for_left) && is_constant(for_right);
-        // A whole number beside a quotient is scaled no more than the quotient's author would.
-        let one_is_whole = [b, d].iter().any(|&it| {
-            self.builder
-                .as_constant(it)
-                .is_some_and(|it| it.bits() == 1)
-        });
-        (by_constants || one_is_whole || (is_safe(sum.0) && is_safe(sum.1))).then_some(sum)
-    }
-
-    /// An integer product in which a factor of one vanishes, so that equal denominators are seen.
-    fn times(&mut self, a: ValueId, b: ValueId) -> ValueId {
-        let is_one = |it| {
-            self.builder
-                .as_constant(it)
-                .is_some_and(|it| it.bits() == 1)
-        };
-        match (is_one(a), is_one(b)) {
-            (true, _) => b,
-            (_, true) => a,
-            _ => self.builder.binary(Binary::Multiply, a, b),
-        }
+impl Builder {
+    /// `(-1)**exponent` in `float64`, which is NaN unless the exponent is whole.
+    fn alternating(&mut self, exponent: ValueId) -> ValueId {
+        let [half, one, minus_two, nan] = [0.5, 1.0, -2.0, f64::NAN].map(|value| self.real(value));
+        let pairs = self.binary(Binary::Multiply, exponent, half);
+        let pairs = self.unary(Unary::Floor, pairs);
+        let rest = self.add(Op::MultiplyAdd(minus_two, pairs, exponent), Type::Float64);
+        let sign = self.add(Op::MultiplyAdd(minus_two, rest, one), Type::Float64);
+        let floor = self.unary(Unary::Floor, exponent);
+        let is_whole = self.compare(Comparison::Equal, floor, exponent);
+        self.select(is_whole, sign, nan)
     }
 }

@@ -28,6 +28,15 @@ pub struct Stencil {
     pub default_dtype: Option<Type>,
     /// Whether an element may be assigned more than once.
     pub allow_double_writes: bool,
+    /// Whether a field's neighbours may be read into another field while it is written.
+    pub skip_independence_check: bool,
+    /// Whether a clamp, a minimum or a maximum gives its limit for a NaN that the stencil has made from
+    /// finite numbers, as pystencils' build does.
+    pub limits_invalid_values: bool,
+    /// For each counter of random numbers, the names of the parameters that it is computed from.
+    pub counters: Vec<Vec<String>>,
+    /// The symbols that stand for coordinates and lengths of a larger grid, and are treated like them.
+    pub positions: Vec<usize>,
 }
 
 /// An array with spatial axes followed by component axes.
@@ -243,6 +252,15 @@ impl Function {
         matches!(
             self,
             IntDiv | IntRem | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight
+        )
+    }
+
+    /// Whether the low bits of its result depend on the signs of integer operands.
+    pub(super) fn heeds_signs(self) -> bool {
+        use Function::*;
+        matches!(
+            self,
+            Min | Max | Abs | Sign | Floor | Ceil | Mod | IntDiv | IntRem
         )
     }
 

@@ -92,11 +92,15 @@ pub enum StencilError {
     )]
     DoubleWrite(String),
     #[error(
+        "the kernel writes '{written}' and reads its neighbours into '{target}', so it would mix old values with new ones; make a kernel for each of the two, or pass skip_independence_check=True if that is meant"
+    )]
+    TwoStages { written: String, target: String },
+    #[error(
         "'{0}' is an integer, but its value divides integers or has a variable exponent, and need not be whole; say how to round it, with a // b, ceiling(a / b), int_div(a, b) or, for a power of two, a shift"
     )]
     IntegerDivision(String),
     #[error(
-        "the value of '{0}' rounds a fraction of integers that cannot be computed exactly; divide with a // b or int_div(a, b) before adding quotients or applying other functions"
+        "the value of '{0}' rounds or compares a fraction of integers that cannot be computed exactly; divide with a // b or int_div(a, b) before adding quotients or applying other functions, and take a product % 2**64 if it is meant to wrap"
     )]
     InexactRounding(String),
     #[error(

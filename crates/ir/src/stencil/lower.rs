@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::fractions::Fraction;
 use super::signature::Signature;
+use super::signs::Signed;
 use super::typing::{Kind, Nature};
-use super::{Assignment, Function, Node, NodeId, Stencil, StencilError};
+use super::{Assignment, Function, Node, NodeId, Reciprocals, Stencil, StencilError, parameters};
 use crate::{
-    ArrayId, Binary, Body, Builder, Comparison, Constant, Op, Type, Unary, ValueId, Variable,
+    ArrayId, Binary, Body, Builder, Constant, Meaning, Op, Scalar, ScalarId, Type, Unary, ValueId,
+    Variable,
 };
 
 pub(super) type Lowered = Result<ValueId, StencilError>;
@@ -18,26 +21,58 @@ pub(super) struct Context {
     /// The result will be rounded or compared, where one ulp can change it by a whole step. So
     /// divisions stay divisions, also inside sums.
     pub exact: bool,
+    /// Symbols without a declared type do not pass through the default float type.
+    unrounded: bool,
 }
 
-/// An integer numerator and denominator.
-pub(super) type Fraction = (ValueId, ValueId);
+impl Context {
+    pub const UNROUNDED: Self = Self {
+        unrounded: true,
+        ..Self::exact(Type::Float64)
+    };
 
-/// The current value of a temporary.
+    pub const fn exact(ty: Type) -> Self {
+        Self {
+            ty,
+            exact: true,
+            unrounded: false,
+        }
+    }
+}
+
+/// The current value of a symbol. Naming a value must not change how it is rounded or compared
+/// later, so one without a declared type keeps the forms that are needed for that.
 #[derive(Clone, Copy)]
 pub(super) struct Binding {
     value: ValueId,
-    nature: Nature,
+    pub nature: Nature,
     pub fraction: Option<Fraction>,
+    pub signed: Option<Signed>,
+    pub untyped_parameter: Option<ScalarId>,
+    unrounded: Option<ValueId>,
+}
+
+impl Binding {
+    fn new(value: ValueId, nature: Nature) -> Self {
+        Self {
+            value,
+            nature,
+            fraction: None,
+            signed: None,
+            untyped_parameter: None,
+            unrounded: None,
+        }
+    }
 }
 
 /// What is known about nodes during one statement; the next may see other values.
 #[derive(Default)]
 pub(super) struct Memo {
-    natures: HashMap<NodeId, Nature>,
+    pub natures: HashMap<NodeId, Nature>,
     values: HashMap<(NodeId, Context), ValueId>,
     pub fractions: HashMap<(NodeId, Type), Fraction>,
     pub residues: HashMap<(NodeId, i128, Type), ValueId>,
+    pub signed: HashMap<NodeId, Signed>,
     choices: HashMap<(NodeId, Type), ValueId>,
     /// Logic with no truth value among its operands, which reads like arithmetic on bits.
     logic_on_numbers: HashSet<NodeId>,
@@ -49,19 +84,38 @@ pub(super) struct Lowering<'a> {
     pub builder: Builder,
     /// The coordinates that an index list gives the cell.
     pub listed: Vec<ValueId>,
-    pub bindings: Vec<Option<Binding>>,
+    bindings: Vec<Option<Binding>>,
+    /// Those of the signature, and then further readings of them.
+    pub scalars: Vec<Scalar>,
+    pub use_reciprocals: bool,
+    /// For each reciprocal that cells share, whether it is in range.
+    pub reciprocals: Vec<ValueId>,
     pub memo: Memo,
     /// The name of what is being assigned, for errors.
     pub target: &'a str,
 }
 
-pub(super) fn body(stencil: &Stencil, signature: &Signature) -> Result<Body, StencilError> {
+/// What each cell does, and the scalars that it takes.
+pub(super) struct Cell {
+    pub body: Body,
+    pub scalars: Vec<Scalar>,
+    pub reciprocals: Option<Reciprocals>,
+}
+
+pub(super) fn cell(
+    stencil: &Stencil,
+    signature: &Signature,
+    use_reciprocals: bool,
+) -> Result<Cell, StencilError> {
     let mut lowering = Lowering {
         stencil,
         signature,
         builder: Builder::default(),
         listed: Vec::new(),
         bindings: vec![None; stencil.symbols.len()],
+        scalars: signature.scalars.clone(),
+        use_reciprocals,
+        reciprocals: Vec::new(),
         memo: Memo::default(),
         target: "",
     };
@@ -91,7 +145,14 @@ pub(super) fn body(stencil: &Stencil, signature: &Signature) -> Result<Body, Ste
             _ => unreachable!("targets have been validated"),
         }
     }
-    Ok(lowering.builder.finish())
+    let reciprocals = Reciprocals::of(&mut lowering.builder, &lowering.reciprocals);
+    let mut body = lowering.builder.finish();
+    let scalars = parameters::in_use(&lowering.scalars, signature.scalars.len(), &mut body);
+    Ok(Cell {
+        body,
+        scalars,
+        reciprocals,
+    })
 }
 
 impl Lowering<'_> {
@@ -106,15 +167,19 @@ impl Lowering<'_> {
                 .join(Nature::of(self.signature.default_float))
                 .working_type(Type::Float64),
         });
-        let mut binding = Binding {
-            value: self.assigned(node, ty)?,
-            nature: Nature::of(ty),
-            fraction: None,
-        };
-        if declared.dtype.is_none() && found.kind == Kind::Fraction {
-            // Naming a quotient must not change how it is rounded later.
-            binding.nature = found;
-            binding.fraction = self.fraction(node, found.wide_integer_type()).ok();
+        let mut binding = Binding::new(self.assigned(node, ty)?, Nature::of(ty));
+        if declared.dtype.is_none() {
+            binding.nature = found.held_as(ty);
+            binding.untyped_parameter = self.untyped_parameter(node);
+            if found.kind == Kind::Fraction {
+                binding.nature = found;
+                binding.fraction = self.fraction(node, found.wide_integer_type()).ok();
+            } else if found.mixes_signs() {
+                binding.signed = Some(self.signed_value(node)?);
+            }
+            if ty == Type::Float32 && !found.has_declared_float {
+                binding.unrounded = Some(self.value(node, Context::UNROUNDED)?);
+            }
         }
         self.bindings[symbol] = Some(binding);
         Ok(())
@@ -136,21 +201,28 @@ impl Lowering<'_> {
         {
             return self.cast_branches(node, operands, ty);
         }
-        let value = if nature.kind == Kind::Fraction && ty.is_integer() {
-            let fraction = self.fraction(node, nature.wide_integer_type())?;
-            let (a, b) = self.builder.narrowed(fraction);
-            self.builder.binary(Binary::Divide, a, b)
-        } else {
-            let working = nature.working_type(self.signature.default_float);
-            self.value(
-                node,
-                Context {
-                    ty: working,
-                    exact: !ty.is_float(),
-                },
-            )?
+        if nature.kind == Kind::Fraction && ty.is_integer() {
+            return self.rounded(Function::IntDiv, node, ty);
+        }
+        let own = self.nature(node)?;
+        let context = match own.kind {
+            _ if ty.is_float() => Context {
+                exact: false,
+                ..Context::exact(nature.working_type(self.signature.default_float))
+            },
+            Kind::Real => self.exact_context(own),
+            _ => Context::exact(nature.working_type(self.signature.default_float)),
         };
+        let value = self.value(node, context)?;
         Ok(self.builder.convert(value, ty))
+    }
+
+    /// How to compute what is rounded or compared. The default float type must not round integers.
+    pub fn exact_context(&self, nature: Nature) -> Context {
+        if nature.kind > Kind::Integer && nature.has_many_digits && !nature.has_declared_float {
+            return Context::UNROUNDED;
+        }
+        Context::exact(nature.working_type(self.signature.default_float))
     }
 
     /// A float in one branch must not round the integers of another.
@@ -165,85 +237,16 @@ impl Lowering<'_> {
         Ok(value)
     }
 
-    pub fn nature(&mut self, node: NodeId) -> Result<Nature, StencilError> {
-        if let Some(&nature) = self.memo.natures.get(&node) {
-            return Ok(nature);
-        }
-        let nature = match self.stencil.nodes[node] {
-            Node::Integer(value) => Nature::of_integer(value),
-            Node::Rational(a, b) => Nature::of_integer(a)
-                .join(Nature::of_integer(b))
-                .at_least(Kind::Fraction),
-            Node::Float(_) => Nature::untyped(Kind::Real),
-            Node::Boolean(_) => Nature::of(Type::Bool),
-            Node::Symbol(symbol) => self.symbol(symbol)?.nature,
-            Node::Coordinate(_) | Node::Extent(..) => Nature::of(Type::Int64),
-            Node::Access(ref access) => Nature::of(self.signature.arrays[access.field].element),
-            Node::Reduction(..) => return Err(StencilError::ResultInUse(self.target.to_owned())),
-            Node::Lookup(_, ref entries) => match self.joined(entries)? {
-                joined if joined.kind == Kind::Fraction => joined.at_least(Kind::Real),
-                joined => joined,
-            },
-            Node::Cast(_, ty) => Nature::of(ty),
-            Node::Apply(function, ref operands) => self.nature_of_call(function, operands)?,
-        };
-        self.memo.natures.insert(node, nature);
-        Ok(nature)
-    }
-
-    fn nature_of_call(
-        &mut self,
-        function: Function,
-        operands: &[NodeId],
-    ) -> Result<Nature, StencilError> {
-        if function.is_logical() {
-            return Ok(Nature::of(Type::Bool));
-        }
-        if function == Function::Select {
-            return Ok(self.nature(operands[1])?.join(self.nature(operands[2])?));
-        }
-        if function == Function::Mod
-            && self.wraps_to_64_bits(operands)
-            && self.nature(operands[0])?.kind <= Kind::Integer
-        {
-            return Ok(Nature::of(Type::UInt64));
-        }
-        let joined = self.joined(operands)?;
-        Ok(match function {
-            Function::Math(_) => joined.at_least(Kind::Real),
-            Function::Floor | Function::Ceil if joined.kind == Kind::Fraction => {
-                Nature::of(joined.wide_integer_type())
-            }
-            Function::Pow => match self.stencil.nodes[operands[1]] {
-                Node::Integer(0..) => joined,
-                _ if self.nature(operands[1])?.kind <= Kind::Integer => {
-                    joined.at_least(Kind::Fraction)
-                }
-                _ => joined.at_least(Kind::Real),
-            },
-            _ if function.needs_integers() && joined.kind > Kind::Integer => {
-                return Err(StencilError::NotAnInteger(self.target.to_owned()));
-            }
-            _ => joined,
-        })
-    }
-
-    /// The nature of arithmetic on `operands`.
-    fn joined(&mut self, operands: &[NodeId]) -> Result<Nature, StencilError> {
-        let start = Nature::untyped(Kind::Integer);
-        operands
-            .iter()
-            .try_fold(start, |all, &it| Ok(all.join(self.nature(it)?)))
-    }
-
-    fn symbol(&mut self, symbol: usize) -> Result<Binding, StencilError> {
+    pub fn symbol(&mut self, symbol: usize) -> Result<Binding, StencilError> {
         if let Some(scalar) = self.signature.parameters[symbol] {
             let ty = self.signature.scalars[scalar.0].ty;
             let value = self.builder.add(Op::Variable(Variable::Scalar(scalar)), ty);
+            if !ty.is_float() || self.stencil.symbols[symbol].dtype.is_some() {
+                return Ok(Binding::new(value, Nature::of(ty)));
+            }
             return Ok(Binding {
-                value,
-                nature: Nature::of(ty),
-                fraction: None,
+                untyped_parameter: Some(scalar),
+                ..Binding::new(value, Nature::untyped(Kind::Real).held_as(ty))
             });
         }
         let name = &self.stencil.symbols[symbol].name;
@@ -263,7 +266,21 @@ impl Lowering<'_> {
                 .constant(Constant::from_float(ty, a as f64 / b as f64)),
             Node::Float(value) => self.builder.constant(Constant::from_float(ty, value)),
             Node::Boolean(value) => self.builder.constant(value.into()),
-            Node::Symbol(symbol) => self.symbol(symbol)?.value,
+            Node::Symbol(symbol) => match self.symbol(symbol)? {
+                Binding {
+                    signed: Some(value),
+                    ..
+                } => self.builder.convert_signed(value, ty),
+                Binding {
+                    untyped_parameter: Some(parameter),
+                    ..
+                } if context.unrounded => self.reread(parameter, Type::Float64, Meaning::Value),
+                Binding {
+                    unrounded: Some(value),
+                    ..
+                } if context.unrounded => value,
+                binding => binding.value,
+            },
             Node::Coordinate(axis) => self.coordinate(axis)?,
             Node::Extent(field, axis) => self.builder.add(
                 Op::Variable(Variable::Extent(ArrayId(field), axis)),
@@ -309,23 +326,7 @@ impl Lowering<'_> {
                 .collect();
             return Ok(self.combine(function, &truths?));
         }
-        let nature = self.joined(operands)?;
-        let whole = (nature.kind == Kind::Fraction)
-            .then(|| self.cross_multiplied(operands, nature.wide_integer_type()));
-        let ty = nature.working_type(self.signature.default_float);
-        let sides = match whole.flatten() {
-            Some(sides) => sides,
-            None => self.values(operands, Context { ty, exact: true })?,
-        };
-        let (comparison, a, b) = match function {
-            Eq => (Comparison::Equal, 0, 1),
-            Ne => (Comparison::NotEqual, 0, 1),
-            Lt => (Comparison::Less, 0, 1),
-            Le => (Comparison::LessOrEqual, 0, 1),
-            Gt => (Comparison::Less, 1, 0),
-            _ => (Comparison::LessOrEqual, 1, 0),
-        };
-        Ok(self.builder.compare(comparison, sides[a], sides[b]))
+        self.comparison(function, operands)
     }
 
     /// SymPy's `& | ^ ~` are logical, but C's and NumPy's work on the bits of numbers. `a | b` and
@@ -363,13 +364,28 @@ impl Lowering<'_> {
     ) -> Lowered {
         use Function::*;
         let nature = self.nature(node)?;
-        if function == Mod && nature.kind == Kind::Integer {
-            if self.wraps_to_64_bits(operands) {
-                return self.cast(operands[0], Type::UInt64);
+        let is_whole = nature.kind == Kind::Integer;
+        if function == Mod && is_whole && self.wraps_to_64_bits(operands) {
+            return self.cast(operands[0], Type::UInt64);
+        }
+        if let (Floor | Ceil, true) = (function, is_whole) {
+            return self.rounded(function, operands[0], context.ty);
+        }
+        if is_whole && function.heeds_signs() && self.joined(operands)?.mixes_signs() {
+            let is_right_anyway = match function {
+                Min | Max | Abs => context.ty.is_float(),
+                _ => function == Mod && self.ignores_signs(operands),
+            };
+            if !is_right_anyway {
+                let value = self.signed_call(function, operands)?;
+                return Ok(self.builder.convert_signed(value, context.ty));
             }
-            if let Some(modulus) = self.delicate_modulus(operands) {
-                return self.residue(operands[0], modulus, nature.wide_integer_type());
-            }
+        }
+        if function == Mod
+            && is_whole
+            && let Some(modulus) = self.delicate_modulus(operands)
+        {
+            return self.residue(operands[0], modulus, nature.wide_integer_type());
         }
         let context = match function {
             Add if context.ty.is_float() => return self.sum(operands, context),
@@ -377,18 +393,19 @@ impl Lowering<'_> {
             Pow => return self.integer_power(operands, context),
             Select => {
                 let condition = self.cast(operands[0], Type::Bool)?;
+                let condition = self.or_invalid(condition, operands, context)?;
                 let branches = self.values(&operands[1..], context)?;
                 return Ok(self.builder.select(condition, branches[0], branches[1]));
             }
-            Floor | Ceil if nature.kind == Kind::Integer => {
-                let fraction = self.fraction(operands[0], nature.wide_integer_type())?;
-                let (a, b) = self.builder.narrowed(fraction);
-                return Ok(match function {
-                    Floor => self.builder.floor_divide(a, b),
-                    _ => self.builder.ceil_divide(a, b),
-                });
+            // Only the result is unsigned.
+            _ if (function.heeds_signs() || function == ShiftRight)
+                && context.ty == Type::UInt64
+                && nature.may_be_negative
+                && !nature.mixes_signs() =>
+            {
+                Context::exact(Type::Int64)
             }
-            _ if nature.kind == Kind::Integer && (function == Mod || function.needs_integers()) => {
+            _ if is_whole && (function == Mod || function.needs_integers()) => {
                 let ty = if context.ty.is_integer() {
                     context.ty
                 } else {
@@ -403,6 +420,12 @@ impl Lowering<'_> {
             _ => context,
         };
         let values = self.values(operands, context)?;
+        if let Min | Max = function {
+            return Ok(values[1..].iter().fold(values[0], |a, &b| {
+                let extreme = self.combine(function, &[a, b]);
+                self.without_invalid(extreme, a, b)
+            }));
+        }
         Ok(self.combine(function, &values))
     }
 

@@ -4,14 +4,22 @@
 //! of operands. [`Stencil::lower`] decides both, once, for every back end.
 
 mod arithmetic;
+mod comparisons;
 mod description;
 mod error;
+mod fractions;
 mod indices;
+mod limits;
 mod lower;
+mod natures;
+mod parameters;
 mod places;
+mod reciprocals;
 mod remainder;
 mod results;
 mod signature;
+mod signs;
+mod stages;
 mod typing;
 mod validate;
 
@@ -19,6 +27,7 @@ pub use description::{
     Assignment, Field, FieldAccess, Function, Node, NodeId, Role, Slice, Space, Stencil, Symbol,
 };
 pub use error::StencilError;
+pub use reciprocals::Reciprocals;
 
 use crate::{Kernel, Nest};
 
@@ -28,31 +37,53 @@ const STACK_BYTES: usize = 256 << 20;
 impl Stencil {
     /// Checks the stencil and turns it into a kernel of one nest.
     pub fn lower(&self) -> Result<Kernel, StencilError> {
+        self.lowered(false).map(|(kernel, _)| kernel)
+    }
+
+    /// [`Self::lower`], but a divisor that all cells share becomes one reciprocal inside sums. If there
+    /// is a test, arguments that fail it need the kernel of [`Self::lower`], which takes the same ones.
+    pub fn lower_with_reciprocals(&self) -> Result<(Kernel, Option<Reciprocals>), StencilError> {
+        self.lowered(true)
+    }
+
+    fn lowered(&self, reciprocals: bool) -> Result<(Kernel, Option<Reciprocals>), StencilError> {
         let depth = validate::validate(self)?;
         if depth < 64 {
-            return self.lower_validated();
+            return self.lower_validated(reciprocals);
         }
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let thread = thread.spawn_scoped(scope, || self.lower_validated());
+            let thread = thread.spawn_scoped(scope, || self.lower_validated(reciprocals));
             let outcome = thread.map_err(|_| StencilError::TooDeep { depth })?.join();
             outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
-    fn lower_validated(&self) -> Result<Kernel, StencilError> {
+    fn lower_validated(
+        &self,
+        reciprocals: bool,
+    ) -> Result<(Kernel, Option<Reciprocals>), StencilError> {
         let signature = signature::Signature::of(self)?;
-        let body = lower::body(self, &signature)?;
+        let lower::Cell {
+            body,
+            scalars,
+            reciprocals,
+        } = lower::cell(self, &signature, reciprocals)?;
         if let Some(array) = (body.steering_arrays().into_iter()).find(|&it| body.writes(it)) {
             let name = signature.arrays[array.0].name.clone();
             return Err(StencilError::WritesItsIndices(name));
         }
         let loops = indices::loops(self, &signature, &body)?;
-        Ok(Kernel {
+        let nest = Nest { loops, body };
+        if !self.skip_independence_check {
+            stages::check(&nest, &signature.arrays)?;
+        }
+        let kernel = Kernel {
             name: self.name.clone(),
             arrays: signature.arrays,
-            scalars: signature.scalars,
-            nests: vec![Nest { loops, body }],
-        })
+            scalars,
+            nests: vec![nest],
+        };
+        Ok((kernel, reciprocals))
     }
 }

@@ -7,10 +7,7 @@ use crate::{
     Access, ArrayId, Binary, Comparison, Constant, LoopId, Op, Site, Type, ValueId, Variable,
 };
 
-const INDEX: Context = Context {
-    ty: Type::Int64,
-    exact: true,
-};
+const INDEX: Context = Context::exact(Type::Int64);
 
 /// An element of a field.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

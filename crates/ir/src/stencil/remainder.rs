@@ -13,6 +13,13 @@ impl Lowering<'_> {
         matches!(self.stencil.nodes[operands[1]], Node::Integer(modulus) if modulus == 1 << 64)
     }
 
+    /// Whether `Mod(operands)` is right for a dividend of mixed signs when that is taken as unsigned,
+    /// as a whole or in parts.
+    pub fn ignores_signs(&self, operands: &[NodeId]) -> bool {
+        matches!(self.stencil.nodes[operands[1]], Node::Integer(modulus @ 1..)
+            if modulus.count_ones() == 1 || self.delicate_modulus(operands).is_some())
+    }
+
     /// The divisor of `Mod(operands)`, if an overflow in the dividend could change the result.
     pub fn delicate_modulus(&self, operands: &[NodeId]) -> Option<i128> {
         let nodes = &self.stencil.nodes;
@@ -29,7 +36,7 @@ impl Lowering<'_> {
         if let Some(&value) = self.memo.residues.get(&(node, modulus, ty)) {
             return Ok(value);
         }
-        let whole = self.value(node, Context { ty, exact: true })?;
+        let whole = self.value(node, Context::exact(ty))?;
         let in_parts = self.builder.magnitude(whole) >= 1 << 63 && (1..1 << 62).contains(&modulus);
         let value = match self.stencil.nodes[node] {
             // A negative literal would wrap in an unsigned type.
@@ -47,6 +54,13 @@ impl Lowering<'_> {
                     result = self.reduced(combined, modulus);
                 }
                 result
+            }
+            _ if ty == Type::UInt64 && self.nature(node)?.may_be_negative => {
+                let (a, b) = (
+                    self.signed_value(node)?,
+                    self.builder.signed_integer(modulus),
+                );
+                self.builder.divide_signed(Function::Mod, a, b).bits
             }
             _ => self.reduced(whole, modulus),
         };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Node, Role, Space, Stencil, StencilError};
-use crate::{Array, ArrayId, Extent, LoopId, Scalar, ScalarId, Type, Variable};
+use crate::{Array, ArrayId, Extent, LoopId, Meaning, Scalar, ScalarId, Type, Variable};
 
 pub(super) struct Signature {
     /// One for each field, and then one for each result of a reduction.
@@ -189,12 +189,24 @@ fn scalars(stencil: &Stencil, untyped: Type) -> (Vec<Scalar>, Vec<Option<ScalarI
                 untyped
             };
             let (name, ty) = (symbol.name.clone(), symbol.dtype.unwrap_or(untyped));
-            scalars.push(Scalar { name, ty });
+            let meaning = meaning(stencil, &name, ty);
+            scalars.push(Scalar { name, ty, meaning });
             ScalarId(scalars.len() - 1)
         })
     });
     let parameters = parameters.collect();
     (scalars, parameters)
+}
+
+fn meaning(stencil: &Stencil, name: &String, ty: Type) -> Meaning {
+    let counters = || stencil.counters.iter().filter(|names| names.contains(name));
+    if counters().next().is_none() {
+        Meaning::Value
+    } else if ty.is_integer() && counters().all(|names| names.len() == 1) {
+        Meaning::Counter
+    } else {
+        Meaning::PartOfCounter
+    }
 }
 
 /// For each symbol, whether it stands where only an integer can.

@@ -22,6 +22,12 @@ pub(super) struct Nature {
     pub kind: Kind,
     float: Option<Type>,
     integer: Option<Type>,
+    /// An integer operand is of a signed type, or is a negative literal.
+    pub may_be_negative: bool,
+    /// An operand is data of an integer type that `float32` does not hold.
+    pub has_many_digits: bool,
+    /// An operand is a float by its own declaration, and not by the default type.
+    pub has_declared_float: bool,
 }
 
 impl Nature {
@@ -30,6 +36,9 @@ impl Nature {
             kind,
             float: None,
             integer: None,
+            may_be_negative: false,
+            has_many_digits: false,
+            has_declared_float: false,
         }
     }
 
@@ -38,12 +47,31 @@ impl Nature {
             Type::Bool => Self::untyped(Kind::Truth),
             _ if ty.is_float() => Self {
                 float: Some(ty),
+                has_declared_float: true,
                 ..Self::untyped(Kind::Real)
             },
             _ => Self {
                 integer: Some(ty),
+                may_be_negative: ty.is_signed(),
+                has_many_digits: ty.size() >= 4,
                 ..Self::untyped(Kind::Integer)
             },
+        }
+    }
+
+    /// That of a value of `ty` that is computed from operands of this nature, and declares none.
+    pub fn held_as(self, ty: Type) -> Self {
+        let Self {
+            kind,
+            float,
+            integer,
+            ..
+        } = Self::of(ty);
+        Self {
+            kind,
+            float,
+            integer,
+            ..self
         }
     }
 
@@ -55,7 +83,10 @@ impl Nature {
             .find(|ty| ty.integer_range().contains(&value))
         {
             Some(Type::Int32) if value >= 0 => Self::untyped(Kind::Integer),
-            Some(ty) => Self::of(ty),
+            Some(ty) => Self {
+                may_be_negative: value < 0,
+                ..Self::untyped(Kind::Integer).held_as(ty)
+            },
             None => Self::untyped(Kind::Real),
         }
     }
@@ -69,6 +100,21 @@ impl Nature {
             kind: self.kind.max(other.kind),
             float: self.float.max(other.float),
             integer,
+            may_be_negative: self.may_be_negative || other.may_be_negative,
+            has_many_digits: self.has_many_digits || other.has_many_digits,
+            has_declared_float: self.has_declared_float || other.has_declared_float,
+        }
+    }
+
+    /// Whether its values range over those of `uint64` and negative ones, which no type holds.
+    pub fn mixes_signs(self) -> bool {
+        self.kind < Kind::Real && self.may_be_negative && self.integer == Some(Type::UInt64)
+    }
+
+    pub fn never_negative(self) -> Self {
+        Self {
+            may_be_negative: false,
+            ..self
         }
     }
 

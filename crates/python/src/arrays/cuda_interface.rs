@@ -67,6 +67,7 @@ pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
         array,
         ordering,
         loan: Loan::Object(object.clone()),
+        tensor: None,
     }))
 }
 

@@ -39,6 +39,7 @@ pub fn read<'py>(object: &Bound<'py, PyAny>, known: &mut Option<Gpu>) -> PyResul
         array,
         ordering: Ordering::Current,
         loan: Loan::Object(object.clone()),
+        tensor: None,
     })
 }
 

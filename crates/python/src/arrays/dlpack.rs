@@ -178,7 +178,7 @@ impl Managed {
             .for_each(|stride| *stride = stride.saturating_mul(size as i64));
         let shape = shape.unwrap_or_default();
         if tensor.data.is_null() && !shape.contains(&0) {
-            return Err(PyValueError::new_err("it has no memory of its own"));
+            return Err(PyValueError::new_err(super::NO_MEMORY));
         }
         let array = ArrayArgument {
             layout: layout(
@@ -195,6 +195,7 @@ impl Managed {
             array,
             ordering,
             loan: Loan::Tensor(self),
+            tensor: None,
         })
     }
 }

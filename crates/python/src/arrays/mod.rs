@@ -23,12 +23,18 @@ use pyo3::types::PyType;
 use crate::errors::{class_of, from_cuda};
 
 pub use cupy::current_stream as cupy_stream;
+pub use torch::note_write;
+
+const NO_MEMORY: &str = "it has no memory of its own; pass an array that holds its values, such as a \
+                         DTensor's to_local(), or a sharded parameter while it is gathered";
 
 /// An array that has been read.
 pub struct View<'py> {
     pub array: ArrayArgument,
     pub ordering: Ordering,
     pub loan: Loan<'py>,
+    /// The array, if it is PyTorch's, which must be told of writes.
+    pub tensor: Option<Bound<'py, PyAny>>,
 }
 
 /// What the stream of an array on a GPU means.
@@ -60,6 +66,8 @@ pub struct Reader {
 #[derive(Clone, Copy)]
 enum Library {
     NumPy,
+    /// A subclass of NumPy's array with a `mask`.
+    Masked,
     CuPy,
     Torch(Option<dlpack::Exchange>),
     Jax,
@@ -70,12 +78,15 @@ impl Reader {
     pub fn read<'py>(&mut self, field: &str, object: Bound<'py, PyAny>) -> PyResult<View<'py>> {
         let view = match library_of(&object)? {
             Library::NumPy => ndarray::read(&object).map(Some),
+            Library::Masked => {
+                (ndarray::refuse_mask(&object)).and_then(|()| ndarray::read(&object).map(Some))
+            }
             Library::CuPy => cupy::read(&object, &mut self.cupy).map(Some),
             Library::Torch(exchange) => torch::read(&object, exchange).map(Some),
             Library::Jax => read_jax(&object),
             Library::Other => read_by_protocol(&object),
         };
-        view.map_err(|cause| unusable(field, &object, cause))?.ok_or_else(|| {
+        view.map_err(|cause| unusable(("field", field), &object, cause))?.ok_or_else(|| {
             PyTypeError::new_err(format!(
                 "field '{field}' expected an array (NumPy, CuPy, PyTorch, or any with DLPack, the CUDA array \
                  interface or the buffer protocol), but got {}",
@@ -83,6 +94,17 @@ impl Reader {
             ))
         })
     }
+}
+
+/// Refuses an array as a scalar's value where it would be refused as a field's, for what it carries
+/// beside its numbers.
+pub fn check_scalar(name: &str, object: &Bound<'_, PyAny>) -> PyResult<()> {
+    let checked = match library_of(object)? {
+        Library::Masked => ndarray::refuse_mask(object),
+        Library::Torch(_) => torch::refuse_recorded(object),
+        _ => Ok(()),
+    };
+    checked.map_err(|cause| unusable(("scalar", name), object, cause))
 }
 
 pub fn is_cupy(object: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -107,13 +129,13 @@ fn read_jax<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
     Ok(view)
 }
 
-fn unusable(field: &str, object: &Bound<'_, PyAny>, cause: PyErr) -> PyErr {
+fn unusable((kind, name): (&str, &str), object: &Bound<'_, PyAny>, cause: PyErr) -> PyErr {
     let py = object.py();
     if !cause.is_instance_of::<PyException>(py) {
         return cause;
     }
     let (class, reason) = (class_of(object), cause.value(py).to_string());
-    let error = PyValueError::new_err(format!("field '{field}' cannot use this {class}: {reason}"));
+    let error = PyValueError::new_err(format!("{kind} '{name}' cannot use this {class}: {reason}"));
     error.set_cause(py, Some(cause));
     error
 }
@@ -133,6 +155,7 @@ fn library_of(object: &Bound<'_, PyAny>) -> PyResult<Library> {
     for base in class.mro() {
         let name = base.cast_into::<PyType>()?.fully_qualified_name()?;
         library = match name.to_str()? {
+            "numpy.ndarray" if class.hasattr("mask")? => Library::Masked,
             "numpy.ndarray" => Library::NumPy,
             "cupy.ndarray" | "cupy._core.core.ndarray" => Library::CuPy,
             "torch.Tensor" => Library::Torch(dlpack::Exchange::of(&class)?),
@@ -208,5 +231,6 @@ fn on_host(
         array,
         ordering: Ordering::Current,
         loan,
+        tensor: None,
     }
 }

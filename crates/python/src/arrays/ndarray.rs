@@ -3,6 +3,7 @@
 use kernroof_ir::{Layout, Type};
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::{Loan, View, element, on_host, swapped};
@@ -27,6 +28,19 @@ pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<View<'py>> {
         writable,
         Loan::Object(object.clone()),
     ))
+}
+
+/// A mask that hides nothing, as readers of netCDF give, does no harm.
+pub fn refuse_mask(object: &Bound<'_, PyAny>) -> PyResult<()> {
+    let numpy = object.py().import("numpy")?;
+    let hidden = numpy.call_method1("count_nonzero", (object.getattr("mask")?,))?;
+    if hidden.is_truthy()? {
+        return Err(PyValueError::new_err(
+            "it has masked elements, and kernels know no masks; pass its filled(numpy.nan), or its \
+             data and its mask as two fields",
+        ));
+    }
+    Ok(())
 }
 
 pub fn element_of(dtype: &Bound<'_, PyArrayDescr>) -> Result<Type, String> {

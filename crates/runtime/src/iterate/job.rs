@@ -22,7 +22,7 @@ impl Job<'_> {
             .executable
             .occasions(self.arguments)
             .next()
-            .filter(|it| !it.nest.body.is_indirect())
+            .filter(|it| !it.nest.body.is_indirect() && !self.counts())
         else {
             return Ok(None);
         };

@@ -4,6 +4,7 @@
 //! candidates of `cpu` or `gpu`, or from what `tune` has remembered. `run` then works in segments that `pace`
 //! keeps short, and takes plain steps for whatever is not fused.
 
+mod advance;
 mod bench;
 mod choice;
 pub(crate) mod cpu;
@@ -32,6 +33,7 @@ use crate::{Arguments, Error, Executable};
 impl Executable {
     /// Gives the bits of `steps` calls with the arrays swapped after each, in fewer passes over memory
     /// where that pays. The inner cells of an array that the next step would only write are scratch.
+    /// A [counter](kernroof_ir::Meaning::Counter) rises by one after each call.
     ///
     /// A long run tells `progress` the steps that have finished, about ten times a second, and stops
     /// at a whole step if that breaks. It returns the steps taken, which [`Swap::holders`] turns into
@@ -52,6 +54,7 @@ impl Executable {
             stepping: &swap.stepping(self),
         };
         let mut run = Run::new(job)?;
+        job.check_advance(steps)?;
         if steps == 0 {
             return Ok(0);
         }

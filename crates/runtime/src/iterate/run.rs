@@ -82,7 +82,7 @@ impl<'a> Run<'a> {
                 // SAFETY: the caller's promise.
                 return unsafe { self.advance(runner, steps) }.map(|()| steps);
             }
-            if choice.method == Method::Plain && choice.step < GRAPH_STEP {
+            if choice.method == Method::Plain && choice.step < GRAPH_STEP && !self.job.counts() {
                 // SAFETY: the caller's promise.
                 unsafe { self.record(gpu, steps) }?;
             }
@@ -121,8 +121,14 @@ impl<'a> Run<'a> {
                 }
             }
         }
+        let counts = self.job.counts();
         while self.taken < end {
-            let (arguments, plan) = &self.turns[(self.taken % period) as usize];
+            let (arguments, plan) = &mut self.turns[(self.taken % period) as usize];
+            if counts {
+                self.job.count(arguments, self.taken);
+                // A counter may also choose the cells.
+                *plan = self.job.executable.plan(arguments)?;
+            }
             // SAFETY: the caller's promise.
             unsafe { self.job.executable.run_plan(plan, arguments) }?;
             self.taken += 1;

@@ -283,6 +283,7 @@ impl Author<'_> {
             self.stencil.assignments.push(Assignment { target, value });
         }
         self.stencil.allow_double_writes = true;
+        self.stencil.skip_independence_check = true;
         let (start, stop) = (Some(self.integer(REACH)), Some(self.integer(-REACH)));
         let slice = |_| Slice::Range {
             start,

@@ -1,0 +1,85 @@
+//! What makes one step differ from the last: the arrays that it reads, and the counters of its random
+//! numbers.
+
+use kernroof_ir::{ArrayId, Constant, Meaning};
+
+use super::Job;
+use crate::{ArgumentError, Arguments, Executable};
+
+impl Executable {
+    /// Checks that `steps` steps lead somewhere without a swap, if each field has an array of its own.
+    #[doc(hidden)]
+    pub fn check_in_place(&self, steps: u64) -> Result<(), ArgumentError> {
+        self.check_rereads(steps, |written, read| written == read)
+    }
+
+    fn check_rereads(
+        &self,
+        steps: u64,
+        is_same: impl Fn(usize, usize) -> bool,
+    ) -> Result<(), ArgumentError> {
+        let (kernel, all) = (self.kernel(), 0..self.written().len());
+        let is_field = |&at: &usize| self.written()[at] && !kernel.arrays[at].shape.is_empty();
+        let is_reread =
+            |at| (all.clone()).any(|other| is_same(at, other) && kernel.reads(ArrayId(other)));
+        let mut written = all.clone().filter(is_field);
+        match written.clone().next() {
+            Some(first) if steps > 1 && !written.any(is_reread) => Err(ArgumentError::NoSwap {
+                field: kernel.arrays[first].name.clone(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// The scalars that count up in a run of `steps` steps.
+    #[doc(hidden)]
+    pub fn counters(&self, steps: u64) -> Result<Vec<usize>, ArgumentError> {
+        let mut counters = Vec::new();
+        for (at, scalar) in self.kernel().scalars.iter().enumerate() {
+            match scalar.meaning {
+                Meaning::Counter => counters.push(at),
+                Meaning::PartOfCounter if steps > 1 => {
+                    let name = scalar.name.clone();
+                    return Err(ArgumentError::UnclearCounter { name });
+                }
+                _ => {}
+            }
+        }
+        Ok(counters)
+    }
+}
+
+impl Job<'_> {
+    /// Checks that each of `steps` steps would build on the last.
+    pub(super) fn check_advance(self, steps: u64) -> Result<(), ArgumentError> {
+        let (executable, layouts) = (self.executable, &self.arguments.layouts);
+        if self.stepping.cycles.is_empty() {
+            executable.check_rereads(steps, |a, b| layouts[a].address == layouts[b].address)?;
+        }
+        for at in executable.counters(steps)? {
+            let first = self.arguments.scalars[at];
+            let (last, ty) = (first.to_integer() + i128::from(steps) - 1, first.ty());
+            if last > *ty.integer_range().end() {
+                let name = executable.kernel().scalars[at].name.clone();
+                return Err(ArgumentError::CounterOverflow { name, last, ty });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a scalar changes from step to step, which rules out fused steps and graphs.
+    pub(super) fn counts(self) -> bool {
+        let scalars = &self.executable.kernel().scalars;
+        (scalars.iter()).any(|scalar| scalar.meaning == Meaning::Counter)
+    }
+
+    /// Gives `arguments` the counters of the step that follows `taken` others.
+    pub(super) fn count(self, arguments: &mut Arguments, taken: u64) {
+        for (at, scalar) in self.executable.kernel().scalars.iter().enumerate() {
+            if scalar.meaning == Meaning::Counter {
+                let count = self.arguments.scalars[at].to_integer() + i128::from(taken);
+                arguments.scalars[at] = Constant::from_integer(scalar.ty, count);
+            }
+        }
+    }
+}
