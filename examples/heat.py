@@ -43,10 +43,7 @@ for side, condition in {
 
 dh.all_to_gpu()
 if args.fused:
-    # Walls along whole sides are borders, which fused steps apply themselves.
-    for _ in ("T", "T_next"):
-        boundaries()
-        dh.swap("T", "T_next")
+    # Steps are fused if each wall is constant, or has a border that stands in for it.
     dh.run_steps(step, args.steps, swap=("T", "T_next"), borders=("fixed", "zero_gradient"))
 else:
     for _ in range(args.steps):

@@ -32,7 +32,7 @@ class Gather(Boundary):
 
     def __call__(self, field, direction_symbol, index_field):
         inner = other_end(field, direction_symbol)
-        return [ps.Assignment(field.center, 2 * field.center + sp.Symbol("k") * inner)]
+        return [ps.Assignment(field.center, 2 * field.center + sp.Symbol("gain") * inner)]
 
 
 class BounceBack(Boundary):

@@ -34,6 +34,11 @@ def kernel(kind, dim, ghost):
     if kind == "step":
         rule = ps.Assignment(new.center, mixed + sp.Symbol("w") * place - old.center / 3)
         return ps.create_kernel(rule, ghost_layers=ghost).compile()
+    if kind == "walk":
+        a, b = ps.fields(f"a, b: float64[{dim}D]")
+        numbers, draw = ps.random.Philox("r", "float64", 1).get_random_vector(sp.Symbol("step"))
+        rule = ps.Assignment(b.center, (a.neighbor(0, 1) + a.neighbor(0, -1)) / 2 + numbers[0])
+        return ps.create_kernel([draw, rule], ghost_layers=ghost).compile()
     if kind == "colour":
         start = ps.TypedSymbol("start", "int64")
         cells = (slice(start, -1, 2), *[slice(1, -1)] * (dim - 1))
@@ -102,9 +107,9 @@ def simulate(seed, parallel, target):
         lambda: step(w=0.1),
         lambda: (synchronise(), step(w=0.2), dh.swap("u", "new")),
         lambda: (heat_a_slice(), step(w=0.3), dh.swap("u", "new")),
-        lambda: (heat_a_slice(), bh(k=0.2)),
+        lambda: (heat_a_slice(), bh(gain=0.2)),
         lambda: dh.swap("u", "new"),
-        lambda: bh(k=0.3),
+        lambda: bh(gain=0.3),
         walls,
         lambda: dh.run_kernel(kernel("colour", dim, ghost), start=1 + rng.integers(2)),
     ]
@@ -125,8 +130,17 @@ def simulate(seed, parallel, target):
 
     borders = ["periodic" if it else str(rng.choice(["fixed", "zero_gradient"])) for it in periodic]
     swap = ("old", "u", "new") if seed % 3 else ("u", "new")
-    dh.run_steps(kernel("step", dim, ghost), rng.integers(12), swap=swap, borders=borders, w=0.1)
-    yield "fused", arrays("u", "old", "k")
+    steps, step = rng.integers(12), kernel("step", dim, ghost)
+    dh.run_steps(step, steps, swap=swap, borders=borders, w=0.1, gain=0.1)
+    yield "with boundaries", arrays("u", "old", "k")
+
+    dh.add_arrays("a, b")
+    for steps, boundary in [(7, None), (11, Dirichlet(ramp))]:
+        if boundary:
+            edges = BoundaryHandling(dh, "a", stencil, "edges")
+            edges.set_boundary(boundary, mask_callback=lambda x, *_: x < 0)
+        dh.run_steps(kernel("walk", dim, ghost), steps, swap=("a", "b"), borders=borders, step=3)
+        yield "walk", arrays("a")
 
 
 def agree(seeds, target):
@@ -150,10 +164,32 @@ def files(folder):
     dh.create_vtk_writer(folder / "many", ["u", "k"], ghost_layers=True)(0)
     assert (dh.gather_array("u") is None) == (RANK != 0)
     assert dh.reduce_int_sequence([RANK, 1], "sum").tolist() == [sum(range(SIZE)), SIZE]
+    walls_and_custom_data(folder)
     with pytest.raises(FileNotFoundError):
         dh.save_all(folder / "absent" / "state")
     with pytest.raises(CheckpointError, match="damaged"):
         dh.load_all(folder / "many_00000000.vti")
+
+
+def walls_and_custom_data(folder):
+    def rod(ends, time):
+        dh = ps.create_data_handling((8,), parallel=True)
+        dh.add_array("u")
+        dh.add_custom_data("time", lambda: time)
+        walls = BoundaryHandling(dh, "u", [(1,), (-1,)])
+        for end in ends:
+            walls.set_boundary(Dirichlet(lambda data: data.__setitem__("value", 1)), (end,))
+        return dh, walls
+
+    rod((0, 9), 2.5)[0].save_all(folder / "rod")
+    dh, walls = rod((9, 0), 0)
+    dh.load_all(folder / "rod")
+    flags = dh.gather_array(walls.flag_array_name, ghost_layers=True, all_gather=True)
+    assert [flags[9], flags[0]] == [walls.get_flag(it) for it in walls.boundary_objects]
+    assert dh.custom_data_cpu["time"] == 2.5
+    if SIZE > 1:
+        with pytest.raises(CheckpointError, match="differs between ranks"):
+            rod((), RANK)[0].save_all(folder / "rod")
 
 
 def refusals():
@@ -171,6 +207,11 @@ def refusals():
     scale = ps.create_kernel(ps.Assignment(b[0], sp.Symbol("w") * a[1]))
     with pytest.raises(KeyError, match="needs the argument 'w'"):
         dh.run_kernel(scale)
+    dh.run_kernel(scale, w=1, time=2)
+    with pytest.raises(TypeError, match="bound value of 'w'"):
+        dh.bind(scale, w=1)(W=2)
+    with pytest.raises(ValueError, match="without swap="):
+        dh.run_steps(scale, 2, w=1)
     with pytest.raises(ValueError, match="each rank's block"):
         dh.run_kernel(scale, w=1, borders="periodic")
 

@@ -211,3 +211,32 @@ def test_a_bound_kernel_keeps_its_arrays_for_as_long_as_it_lives():
     assert (reference() is not None, result.tolist()) == (True, [2] * 4)
     del step
     assert reference() is None
+
+
+def test_a_masked_array_is_refused_unless_its_mask_hides_nothing():
+    masked, whole = np.ma.masked_greater([1, 1e36], 1e30), np.ma.array([1.0, 2.0], mask=False)
+    for name, value in [("src", masked), ("dst", masked), ("w", np.ma.masked)]:
+        with pytest.raises(ValueError, match=f"'{name}'.*masked elements"):
+            scaling()(**{"src": whole, "dst": np.zeros(2), "w": 2, name: value})
+    result = np.ma.zeros(2)
+    scaling()(src=whole, dst=result, w=2)
+    assert result.tolist() == [2, 4]
+
+
+def test_a_misspelt_keyword_leaves_no_bound_value_in_force():
+    src, dst = np.ones(2), np.zeros(2)
+    bound = scaling().bind(src=src, dst=dst, w=1)
+    for slip, meant in [
+        ({"omega": 2}, "w"),
+        ({"W": np.float32(2)}, "w"),
+        ({"scr": 2 * src}, "src"),
+    ]:
+        for use in (bound, bound.bind):
+            with pytest.raises(TypeError, match=f"bound value of '{meant}' would stay in force"):
+                use(**slip)
+    with pytest.raises(TypeError, match="the option is 'borders'"):
+        scaling()(src=src, dst=dst, w=1, boarders="periodic")
+    assert not dst.any()
+    bound(src_tmp=src, velocity=src, log=[])
+    bound(w=3, time=2)
+    assert dst.tolist() == [3, 3]

@@ -107,7 +107,7 @@ def test_links_that_meet_leave_what_a_loop_over_them_does(target, rule):
     is_wall = rng.random((11, 10)) < 0.45
     bh = BoundaryHandling(dh, "u", stencil)
     bh.set_boundary(rule(), mask_callback=lambda *_: is_wall)
-    bh(k=3)
+    bh(gain=3)
     dh.all_to_cpu()
     for y, x, direction in np.ndindex(10, 11, 9):
         dx, dy = stencil[direction]
@@ -136,7 +136,7 @@ def test_no_link_of_a_launch_touches_what_another_writes():
         for seed, rule in enumerate([Neumann, Mirror, Gather]):
             mask = np.random.default_rng(seed).random((11, 10)) < 0.3
             bh.set_boundary(rule(), mask_callback=lambda *_, mask=mask: mask)
-        bh(k=3)
+        bh(gain=3)
         results.append(dh.cpu_arrays["u"])
     np.testing.assert_equal(*results)
 

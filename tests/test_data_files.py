@@ -80,8 +80,8 @@ def test_a_checkpoint_that_does_not_fit_says_how(tmp_path):
     with pytest.raises(CheckpointError, match="as float64, but here it is float32"):
         simulation(2, dtype=np.float32).load_all(path)
     with zipfile.ZipFile(path, "a") as archive:
-        archive.comment = archive.comment.replace(b'"format": 1', b'"format": 2')
-    with pytest.raises(CheckpointError, match="has format 2"):
+        archive.comment = archive.comment.replace(b'"format": 1', b'"format": 3')
+    with pytest.raises(CheckpointError, match="has format 3"):
         simulation(2).load_all(path)
     np.savez(path, u=np.zeros((6, 5, 3)))
     with pytest.raises(CheckpointError, match=r"\(6, 5, 3\), but here it has \(6, 5, 2\)"):

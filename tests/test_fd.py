@@ -198,6 +198,7 @@ def test_terms_print_and_pickle():
     "script, message",
     [
         ("step(Diff(a * f.center, 0))", r"pass constants=\[a\]"),
+        ("step([ps.Assignment(a, f()), ps.Assignment(g(), fd.diffusion(f, a))])", "a differs from"),
         ("step(Diff(f, 2))", "an axis from 0 to 1"),
         ("step(Diff(Diff(f)))", "replace_generic_laplacian"),
         ("step(fd.transient(f) + fd.transient(g))", "one equation for each"),
@@ -217,3 +218,43 @@ def test_terms_print_and_pickle():
 def test_what_has_no_meaning_is_refused(script, message):
     with pytest.raises(ValueError, match=message):
         eval(script, globals() | {"step": fd.Discretization2ndOrder()})
+
+
+def surface_force(energy, values):
+    """δ/δf of an energy of the gradient, on a grid of spacing 1."""
+    f, out = ps.fields(f"f, out: {values.dtype}[2D]")
+    force = fd.functional_derivative(energy(Diff(f, 0), Diff(f, 1)), f.center)
+    force = fd.discretize_spatial(fd.expand_diff_full(force, functions=[f]), 1)
+    result = np.zeros_like(values)
+    rule = ps.simp.sympy_cse_on_assignment_list([ps.Assignment(out.center, force)])
+    ps.create_kernel(rule).compile()(f=values, out=result)
+    return result[1:-1, 1:-1]
+
+
+@pytest.mark.parametrize(
+    "energy",
+    [
+        lambda p, q: (1 + sp.cos(4 * sp.atan2(q, p)) / 50) ** 2 * (p**2 + q**2) / 2,
+        lambda p, q: sum((1 + sp.cos(4 * sp.atan2(q, p)) / 50) * it**2 for it in (p, q)),
+        lambda p, q: sp.sqrt(p**2 + q**2) ** 3,
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_energy_of_the_gradients_angle_or_length_has_a_force_where_it_is_flat(energy, dtype):
+    # A bump that falls through all magnitudes, down to zero. Only its middle is compared.
+    across, along = np.mgrid[-40:41, -40:41]
+    values = np.exp(-((across - 0.3) ** 2) / 1.5 - along**2 / 2 - across * along / 9).astype(dtype)
+    force = surface_force(energy, values)
+    assert np.isfinite(force).all() and not force[0].any()
+
+    slopes = sp.symbols("p q", real=True)
+    near = values[36:45, 36:45].astype(float)
+    first = np.gradient(near)
+    mixed = np.gradient(first[0], axis=1)
+    pure = [np.roll(near, 1, axis) - 2 * near + np.roll(near, -1, axis) for axis in (0, 1)]
+    hessian = sp.lambdify(slopes, sp.hessian(energy(*slopes), slopes))(*first)
+    expected = -(hessian * np.array([[pure[0], mixed], [mixed, pure[1]]])).sum(axis=(0, 1))
+    np.testing.assert_allclose(force[36:43, 36:43], expected[1:-1, 1:-1], atol=1e-5)
+
+    values[0, 5] = np.nan
+    assert np.isnan(surface_force(energy, values)[0, 4])

@@ -167,3 +167,31 @@ def test_without_pystencils_the_error_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "pystencils", None)
     with pytest.raises(ImportError, match="Install it, or import kernroof"):
         ps.install()
+
+
+def test_a_fluid_below_its_yield_stress_is_driven_by_its_force(device):
+    from lbmpy.lbstep import LatticeBoltzmannStep
+    from lbmpy.non_newtonian_models import CassonsParameters
+
+    fluid = CassonsParameters(yield_stress=1e-5)
+    method = lbmpy.LBMConfig(relaxation_rate=1.2, force=(1e-6, 0), cassons=fluid)
+    with ps.install() as routing:
+        box = LatticeBoltzmannStep(
+            (4, 4), periodicity=True, lbm_config=method, config=config(device)
+        )
+        box.run(4)
+    assert_allclose(box.velocity[:, :, 0], 4e-6, rtol=1e-9)
+    assert routing.routed and not routing.fell_back
+
+
+@pytest.mark.parametrize(("library", "limit"), [(real, 1), (ps, np.nan)])
+def test_a_clamp_of_pystencils_limits_a_nan_that_it_made_but_none_of_the_data(
+    device, library, limit
+):
+    a, out = library.fields("a, out(2): float64[1D]")
+    root, result = sp.sqrt(a[0]), np.zeros((6, 2))
+    clamp = sp.Piecewise((1, root < 1), (3, root > 3), (root, True))
+    rule = [library.Assignment(out(0), clamp), library.Assignment(out(1), sp.Max(1, root))]
+    values = np.array([0, 4, 16, -1, np.nan, -np.inf])
+    device.run(ps.create_kernel(rule).compile(), a=values, out=result)
+    assert_array_equal(result.T, [[1, 2, top, limit, np.nan, np.nan] for top in (3, 4)])

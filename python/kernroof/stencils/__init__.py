@@ -15,7 +15,7 @@ from sympy.codegen.ast import (
 )
 
 from kernroof._native import DtypeError, KernelConstraintsError
-from kernroof.stencils import _missing
+from kernroof.stencils import _missing, _sympy_repairs
 from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._collection import AssignmentCollection
 from kernroof.stencils._config import CreateKernelConfig, Target
@@ -34,6 +34,8 @@ from kernroof.stencils._functions import (
     int_div,
     int_power_of_2,
     int_rem,
+    isfinite,
+    isnan,
     round_to_multiple_towards_zero,
 )
 from kernroof.stencils._kernel import (
@@ -118,6 +120,8 @@ __all__ = [
     "int_div",
     "int_power_of_2",
     "int_rem",
+    "isfinite",
+    "isnan",
     "kernel",
     "kernel_config",
     "make_python_function",
@@ -142,6 +146,8 @@ __all__ = [
     "z_",
     "z_staggered",
 ]
+
+_sympy_repairs.apply()
 
 numeric_t, index_t = DynamicType.NUMERIC_TYPE, DynamicType.INDEX_TYPE
 create_numeric_type = create_type

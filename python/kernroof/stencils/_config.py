@@ -140,7 +140,7 @@ class Settings:
     allow_double_writes: bool
     index_fields: tuple[Any, ...]
     coordinate_names: tuple[str, ...]
-    trusts_lists: bool
+    skip_independence_check: bool
 
     @staticmethod
     def of(config: Any, keywords: Mapping[str, Any]) -> "Settings":
@@ -159,7 +159,7 @@ class Settings:
             allow_double_writes=bool(options.allow_double_writes),
             index_fields=_index_fields(options),
             coordinate_names=tuple(options.coordinate_names or "xyz"),
-            trusts_lists=bool(options.skip_independence_check),
+            skip_independence_check=bool(options.skip_independence_check),
         )
 
 

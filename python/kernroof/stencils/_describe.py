@@ -65,9 +65,17 @@ def describe(assignments: Sequence[Any], settings: Settings) -> tuple[str, dict[
             "nodes": translator.nodes.entries,
             "default_dtype": settings.default_dtype,
             "allow_double_writes": settings.allow_double_writes,
+            "skip_independence_check": settings.skip_independence_check,
+            "limits_invalid_values": any(map(_is_of_pystencils, arrays.fields.values())),
+            "counters": _philox.counters(assignments, (expr for expr, _ in walk.values())),
+            "positions": [],
         }
     )
     return text, arrays.fields
+
+
+def _is_of_pystencils(field: Any) -> bool:
+    return type(field).__module__.startswith("pystencils.")
 
 
 def _sides(assignment: Any) -> list[sp.Basic]:

@@ -1,4 +1,6 @@
-"""Integer functions that SymPy lacks. Their class names are what the translation looks up."""
+"""Functions that SymPy lacks. Their class names are what the translation looks up."""
+
+from typing import Any
 
 import sympy as sp
 
@@ -66,3 +68,27 @@ class bit_conditional(KernelFunction):
     """`bit_conditional(n, mask, then, otherwise=0)`: `then` where bit `n` of `mask` is set."""
 
     nargs = (3, 4)
+
+
+class nan_flag(KernelFunction):
+    """1 for a NaN, and otherwise 0."""
+
+    nargs = 1
+    is_integer = True
+
+
+class finite_flag(KernelFunction):
+    """0 for an infinity or a NaN, and otherwise 1."""
+
+    nargs = 1
+    is_integer = True
+
+
+def isnan(value: Any) -> sp.Basic:
+    """The condition that `value` is NaN."""
+    return sp.Ne(nan_flag(value), 0)
+
+
+def isfinite(value: Any) -> sp.Basic:
+    """The condition that `value` is neither infinite nor NaN."""
+    return sp.Ne(finite_flag(value), 0)

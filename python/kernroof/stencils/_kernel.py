@@ -120,7 +120,8 @@ def kernel_with_fields(assignments: Any, settings: Settings) -> tuple[Kernel, di
     description, fields = describe(flatten_assignments(assignments), settings)
     dtypes = {name: create_type(field.dtype) for name, field in fields.items()}
     structs = {name: dtype for name, dtype in dtypes.items() if isinstance(dtype, StructType)}
-    kernel = Kernel(description, settings.target, settings.threads, settings.trusts_lists, structs)
+    trusts_lists = settings.skip_independence_check
+    kernel = Kernel(description, settings.target, settings.threads, trusts_lists, structs)
     return kernel, fields
 
 

@@ -95,6 +95,17 @@ def _bit_conditional(
     return nodes.apply("select", is_set, then, zero if otherwise is None else otherwise)
 
 
+def _finite_flag(nodes: Nodes, operand: Node) -> Node:
+    return nodes.apply("lt", nodes.apply("abs", operand), nodes.add("float", "inf"))
+
+
+def _quotient_or_zero(nodes: Nodes, dividend: Node, divisor: Node) -> Node:
+    """Dividing by infinity keeps a NaN."""
+    is_zero = nodes.apply("eq", divisor, nodes.integer(0))
+    safe = nodes.apply("select", is_zero, nodes.add("float", "inf"), divisor)
+    return nodes.quotient(dividend, safe)
+
+
 _SAME_NAME = (
     *(sp.exp, sp.sign, sp.floor, sp.erf, sp.erfc),
     *(sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.atan2),
@@ -152,6 +163,9 @@ _OF_STENCILS: dict[str, Operation] = {
     "bit_shift_right": "shift_right",
     "int_power_of_2": _power_of_2,
     "bit_conditional": _bit_conditional,
+    "nan_flag": lambda nodes, operand: nodes.apply("ne", operand, operand),
+    "finite_flag": _finite_flag,
+    "quotient_or_zero": _quotient_or_zero,
     "div_ceil": _div_ceil,
     "ceil_to_multiple": lambda nodes, a, b: nodes.apply("mul", _div_ceil(nodes, a, b), b),
     "round_to_multiple_towards_zero": lambda nodes, a, b: nodes.apply(

@@ -4,7 +4,7 @@ A 32-bit word is held in the low half of a uint64, whose high half is never clea
 is multiplied. A round is then two widening products, two shifts and four exclusive ors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sympy as sp
@@ -12,8 +12,10 @@ from sympy.core.function import AppliedUndef
 
 from kernroof._native import KernelConstraintsError
 from kernroof.stencils._assignments import Assignment
+from kernroof.stencils._field import SHAPE_PREFIX
 from kernroof.stencils._functions import KernelFunction
 from kernroof.stencils._operations import Node, Nodes
+from kernroof.stencils._symbols import COORDINATES
 
 VECTOR_SIZES = {"float32": 4, "float64": 2}
 
@@ -21,6 +23,7 @@ _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _AXES = 3
+_COORDINATES = {coordinate.name for coordinate in COORDINATES}
 
 
 class RandomNumber(KernelFunction):
@@ -57,6 +60,24 @@ def with_own_numbers(assignment: Any) -> Any:
     key = (state.seed, state.invocation_key)
     vector = random_vector(size, key, draw.args[0], state.offsets, periods)
     return Assignment(sp.Symbol(assignment.lhs.name), vector)
+
+
+def counters(assignments: Sequence[Any], parts: Iterable[sp.Basic]) -> list[list[str]]:
+    """For the counter of each random number among `parts`, the parameters that it comes from."""
+    values: dict[str, list[sp.Basic]] = {}
+    for assignment in assignments:
+        values.setdefault(assignment.lhs.name, []).append(assignment.rhs)
+    found = set()
+    for counter in {part.args[4] for part in parts if isinstance(part, RandomNumber)}:
+        pending, names = [counter], set()
+        while pending:
+            for symbol in pending.pop().free_symbols:
+                is_position = symbol.name in _COORDINATES or symbol.name.startswith(SHAPE_PREFIX)
+                if not (hasattr(symbol, "field") or is_position or symbol.name in names):
+                    names.add(symbol.name)
+                    pending += values.get(symbol.name, [])
+        found.add(tuple(sorted(names - values.keys())))
+    return [list(names) for names in sorted(found) if names]
 
 
 def build(nodes: Nodes, number: RandomNumber, operands: Sequence[Node], rank: int) -> Node:

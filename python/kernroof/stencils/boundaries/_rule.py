@@ -18,7 +18,8 @@ from kernroof.stencils.boundaries._order import Pattern
 from kernroof.stencils.boundaries.boundaryconditions import Boundary, BoundaryOffsetInfo
 from kernroof.stencils.datahandling import DataHandling
 from kernroof.stencils.datahandling._exchange import Exchange
-from kernroof.stencils.datahandling._footprint import Footprint, common_ghost_layers
+from kernroof.stencils.datahandling._footprint import Footprint, common_ghost_layers, is_on_grid
+from kernroof.stencils.datahandling._grid import Box
 from kernroof.stencils.datahandling._halos import Wrap
 from kernroof.stencils.datahandling._local_kernel import LocalKernel
 from kernroof.stencils.datahandling._store import Following
@@ -57,10 +58,15 @@ class Rule:
 
         entries = Field.create_generic(_LIST, 1, self._dtype, field_type=FieldType.INDEXED)
         direction = TypedSymbol("dir", "int32")
+        assignments = boundary(declared.field, direction_symbol=direction, index_field=entries)
+        assignments = flatten_assignments(assignments)
+        callback = boundary.additional_data_init_callback
+        self.text = f"{assignments} {getattr(callback, '__qualname__', '')}"
+        """What tells it from other boundaries in a checkpoint."""
         rule = [
             *BoundaryOffsetInfo(stencil.tolist()).get_array_declarations(),
             {direction: entries[0]("dir")},
-            boundary(declared.field, direction_symbol=direction, index_field=entries),
+            assignments,
         ]
         rule = [assignment for part in rule for assignment in flatten_assignments(part)]
         options = {**options, "index_field": entries, "function_name": boundary.name}
@@ -73,7 +79,8 @@ class Rule:
         if self._pattern is None:
             # Only the kernel can then tell whether links meet, and it must look in every call.
             kernel = create_kernel(rule, **options)
-        self._bind = kernel.compile().bind
+        self.kernel, self._bind = kernel, kernel.compile().bind
+        self._keywords = {"stream", *(it.name for it in kernel.parameters)}
         if dh._world.size > 1:
             common_ghost_layers(footprint, dh._declared, dh.dim)
             self._bind = LocalKernel(
@@ -189,8 +196,25 @@ class Rule:
             )
         return sorted(set().union(*every_names)), max(depths)
 
+    def is_idle(self, updated: Box, seen: Box) -> bool:
+        """Whether this rank's links leave the cells that are `seen` as their last run left them, if
+        only those that are `updated` have changed since."""
+        footprint, pattern = self._footprint, self._pattern
+        nodes = footprint.nodes
+        targets = [nodes[it["target"]] for it in footprint.description["assignments"]]
+        written = (footprint.entries[it["access"]["field"]] for it in targets if "access" in it)
+        if pattern is None or footprint.reductions() or not all(map(is_on_grid, written)):
+            return False
+        touches = [touch for by_direction in pattern.touches for touch in by_direction]
+        is_constant = all(it.is_write for it in touches) and not footprint.description["counters"]
+        ends = (cells for touch, _, cells in pattern.ends(self._links) if touch.is_write)
+        return not any(inside(cells, updated if is_constant else seen).any() for cells in ends)
+
     def run(self, arguments: Mapping[str, Any]) -> None:
         store = self._store
+        if arguments and self._dh._world.size > 1:
+            # The others are for other boundaries, and no slips for the block's bound constants.
+            arguments = {name: it for name, it in arguments.items() if name in self._keywords}
         for halos, depth, exchange, kernel in self._rounds:
             if exchange:
                 exchange.start(is_blank=store.is_fresh(halos, depth))

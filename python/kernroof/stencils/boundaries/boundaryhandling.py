@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernroof.stencils import _missing
+from kernroof.stencils._kernel import Kernel
 from kernroof.stencils.boundaries._data import BoundaryDataSetter
 from kernroof.stencils.boundaries._flags import FlagInterface, flags_around
 from kernroof.stencils.boundaries._links import find_links, inside
@@ -14,6 +16,8 @@ from kernroof.stencils.boundaries.boundaryconditions import Boundary, BoundaryOf
 from kernroof.stencils.datahandling import DataHandling
 from kernroof.stencils.datahandling._cells import GhostLayers
 from kernroof.stencils.datahandling._files import PathLike
+from kernroof.stencils.datahandling._grid import Box
+from kernroof.stencils.datahandling._walls import Owner
 
 __all__ = ["BoundaryDataSetter", "BoundaryHandling", "BoundaryOffsetInfo", "FlagInterface"]
 
@@ -66,6 +70,7 @@ class BoundaryHandling:
         self._known: dict[Boundary, _Known] = {}
         self._prepared_after: int | None = None
         """The number of checkpoints that had been loaded, since one may bring other flags."""
+        data_handling._walls.append(self)
 
     @property
     def dim(self) -> int:
@@ -150,6 +155,7 @@ class BoundaryHandling:
         seen = dh._grid.owned(dh.ghost_layers_of_field(self.flag_array_name)).grown(sight)
         for boundary, (flag, rule) in self._known.items():
             is_boundary = flags & flag != 0
+            self._check_contact(boundary, is_boundary, known)
             links = find_links(
                 boundary, is_boundary, is_domain, known, dh._grid.domain, self._offsets
             )
@@ -162,6 +168,8 @@ class BoundaryHandling:
             self.prepare()
         for _, rule in self._known.values():
             rule.run(kwargs)
+        if self._on_gpu:
+            self.data_handling._note_written(True, [self._field_name])
 
     def trigger_reinitialization_of_boundary_data(self, **kwargs: Any) -> None:
         """Calls the boundaries' callbacks again, with these keywords."""
@@ -186,6 +194,35 @@ class BoundaryHandling:
         self.data_handling.create_vtk_writer_for_flag_array(
             file_name, self.flag_array_name, {mask: it for it, mask in masks.items()}, ghost_layers
         )(1)
+
+    def _check_contact(
+        self, boundary: Boundary, is_boundary: NDArray[np.bool_], known: Box
+    ) -> None:
+        """A slice of one layer, counted from the outermost, misses the domain if there are more."""
+        dh, reach = self.data_handling, int(abs(self._offsets).max())
+        near = is_boundary[known.within(dh._grid.domain.grown(reach)).index(known)]
+        has_cells, has_near = np.any(dh._world.all_objects((is_boundary.any(), near.any())), axis=0)
+        if has_cells and not has_near:
+            raise ValueError(
+                f"the boundary {boundary.name!r} has only outer ghost cells, which the stencil "
+                f"does not reach from the domain. Set it with ghost_layers={reach}."
+            )
+
+    def _owners(self) -> list[Owner]:
+        return [
+            Owner(int(flag), self._field_name, it.name, rule.text, bool(it.additional_data))
+            for it, (flag, rule) in self._known.items()
+        ]
+
+    def _reserved_flags(self) -> int:
+        return sum(self.flag_interface._used)
+
+    def _kernels(self) -> list[Kernel]:
+        return [rule.kernel for _, rule in self._known.values()]
+
+    def _is_idle(self, updated: Box, seen: Box) -> bool:
+        self.prepare()
+        return all(rule.is_idle(updated, seen) for _, rule in self._known.values())
 
     def _flag_for(self, boundary: Boundary | str, wanted: int | None) -> Any:
         if isinstance(boundary, str) or boundary in self._known:

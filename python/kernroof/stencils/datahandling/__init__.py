@@ -16,9 +16,9 @@ from kernroof.stencils.datahandling._arrays import count
 from kernroof.stencils.datahandling._cells import Block
 from kernroof.stencils.datahandling._checkpoint import CheckpointError
 from kernroof.stencils.datahandling._grid import Grid, cheapest_parts
-from kernroof.stencils.datahandling._kernels import Kernels
 from kernroof.stencils.datahandling._memory import import_cupy
 from kernroof.stencils.datahandling._output import Output
+from kernroof.stencils.datahandling._runs import Runs
 from kernroof.stencils.datahandling._world import World
 
 __all__ = ["Block", "CheckpointError", "DataHandling", "SerialDataHandling", "create_data_handling"]
@@ -28,7 +28,7 @@ _BLOCK_PER_HALO = 16
 _DEEPEST_DEFAULT_HALO = {1: 32, 2: 32, 3: 8}
 
 
-class DataHandling(Kernels, Output):
+class DataHandling(Runs, Output):
     """Arrays by name on one domain, and what a simulation does with them."""
 
     def __init__(

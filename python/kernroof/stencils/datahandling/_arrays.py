@@ -13,6 +13,7 @@ from kernroof.stencils._field import Field, FieldType
 from kernroof.stencils.datahandling._grid import Grid
 from kernroof.stencils.datahandling._memory import Gpu, Host
 from kernroof.stencils.datahandling._store import Arrays, Declaration, Store
+from kernroof.stencils.datahandling._walls import Walls
 from kernroof.stencils.datahandling._world import ROOT, World
 
 _CACHE_LINE = 64
@@ -45,12 +46,18 @@ class NamedArrays:
         self._gpu: Store | None = None
         self._prepared: dict[Any, Any] = {}
         """Work that is bound to the arrays that there are."""
+        self._newer_on_gpu: set[str] = set()
+        """The arrays that have changed on the GPU since the host's could last have."""
+        self._walls: list[Walls] = []
+        self._uncopied_walls: set[str] = set()
+        """The arrays that had boundaries in the data handling of which this is a copy."""
         self._store(self._default_is_gpu)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._world.size > 1 or self._gpu is not None:
             raise TypeError("a data handling on a GPU or on several ranks is copied by save_all")
-        return {**vars(self), "_prepared": {}}
+        uncopied = self._uncopied_walls | {it._field_name for it in self._walls if it._kernels()}
+        return {**vars(self), "_prepared": {}, "_walls": [], "_uncopied_walls": uncopied}
 
     @property
     def dim(self) -> int:
@@ -98,6 +105,7 @@ class NamedArrays:
     def cpu_arrays(self) -> Arrays:
         """NumPy's arrays of this rank's block, with ghost layers."""
         self._host.lend()
+        self._newer_on_gpu.clear()
         return self._host.visible
 
     @property
@@ -236,7 +244,9 @@ class NamedArrays:
                 f"only arrays of one kind can swap, got {first.field!r}, {second.field!r}"
             )
         names = (first.field.name, second.field.name)
-        self._holder(self._default_is_gpu if gpu is None else gpu, names).swap(*names)
+        gpu = self._default_is_gpu if gpu is None else gpu
+        self._holder(gpu, names).swap(*names)
+        self._note_written(gpu, names)
 
     def to_gpu(self, name: str) -> None:
         """Copies an array or custom data to the GPU, if it is on both devices."""
@@ -271,6 +281,13 @@ class NamedArrays:
         else:
             gpu.memory.download(gpu.stored[name], host.stored[name])
         (gpu if to_gpu else host).changed(name)
+        self._newer_on_gpu.discard(name)
+
+    def _note_written(self, on_gpu: bool, names: Iterable[str]) -> None:
+        if on_gpu:
+            self._newer_on_gpu.update(names)
+        else:
+            self._newer_on_gpu.difference_update(names)
 
     def _refuse_taken(self, name: str) -> None:
         if self.has_data(name):
@@ -303,8 +320,12 @@ class NamedArrays:
         return store
 
     def _readable(self, name: str, gpu: bool | None = None) -> Store:
-        """The store to work on outside kernels: by default the host's, if it has the array."""
-        return self._holder(name not in self._host.stored if gpu is None else gpu, [name])
+        """The store to work on outside kernels: by default that with the newest values."""
+        if gpu is None:
+            gpu = name not in self._host.stored or (
+                name in self._newer_on_gpu and self.is_on_gpu(name)
+            )
+        return self._holder(gpu, [name])
 
 
 def count(name: str, value: Any, least: int = 0) -> int:

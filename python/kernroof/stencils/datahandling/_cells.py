@@ -61,7 +61,7 @@ class Block:
 
 class Cells(NamedArrays):
     """A slice counts from the outermost ghost layer that `ghost_layers` includes, and a float in it
-    is a fraction of the axis. These methods use the host's array where there is one.
+    is a fraction of the axis. An array on both devices is read where it was last written.
 
     As in pystencils, `inner_ghost_layers=True` gives `fill`, `min` and `max` all ghost layers.
     """
@@ -94,6 +94,8 @@ class Cells(NamedArrays):
                 )
             store = self._holder(gpu, [declared.field.name])
             store.lend()
+            if not gpu:
+                self._newer_on_gpu.discard(declared.field.name)
             return store.part(declared, cells)
 
         return iter([Block(cells, find)] if cells.size else [])
@@ -111,7 +113,15 @@ class Cells(NamedArrays):
     ) -> None:
         """Sets cells, or one component of them, to a number or to one number for each component."""
         layers = inner_ghost_layers is True or ghost_layers
+        name = self._declaration(array_name).field.name
+        if gpu is None and name in self._host.stored and self.is_on_gpu(name):
+            was_newer = name in self._newer_on_gpu
+            for device in (False, True):
+                self.fill(name, val, value_idx, slice_obj, layers, gpu=device)
+            self._note_written(was_newer, [name])
+            return
         declared, store, cells = self._choose(array_name, slice_obj, layers, gpu)
+        self._note_written(store.memory.is_gpu, [name])
         view = store.part(declared, cells.within(self._grid.window(declared.ghost)))
         if value_idx is not None:
             component = tuple(value_idx) if isinstance(value_idx, Sequence) else (value_idx,)

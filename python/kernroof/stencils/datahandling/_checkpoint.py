@@ -1,37 +1,53 @@
 """Checkpoints: NumPy's .npz files of whole arrays with their ghost layers, as pystencils has them.
 
 The archive's comment holds the format's version and the domain. A file without one is pystencils'.
-Headers are checked before any data is read, so a file never decides how much memory is taken.
+From format 2 on, a JSON member says whose flags it has, and holds the custom data.
+The header of a field is checked before its data is read.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from kernroof.stencils.datahandling import _custom
 from kernroof.stencils.datahandling._files import PathLike
 from kernroof.stencils.datahandling._store import Declaration
+from kernroof.stencils.datahandling._walls import Owner
 
-FORMAT = 1
+FORMAT = 2
 
 _MARK = b"kernroof checkpoint "
+_NOTES = "kernroof/notes.json"
+_CUSTOM_ARRAY = "kernroof/custom/{}"
 
 # What zipfile, zlib and NumPy's header parser raise for bytes that they cannot make sense of.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
-    *(ValueError, KeyError, TypeError, SyntaxError, tokenize.TokenError),
+    *(ValueError, KeyError, TypeError, SyntaxError, tokenize.TokenError, MemoryError),
 )
 
 
 class CheckpointError(ValueError):
-    """A checkpoint is damaged, or does not fit the data handling. No array was changed."""
+    """A checkpoint is damaged, or does not fit the data handling. Nothing was changed."""
+
+
+class Notes(NamedTuple):
+    """What a checkpoint holds beside the fields."""
+
+    owners: Mapping[str, Sequence[Owner]]
+    """By the name of an array of flags."""
+    custom: Mapping[str, Any]
+    """As `_custom.packed` gives it."""
+    custom_arrays: Sequence[NDArray[Any]]
 
 
 def with_suffix(path: PathLike) -> str:
@@ -44,17 +60,26 @@ def write(
     file: IO[bytes],
     domain: Sequence[int],
     arrays: Iterable[tuple[str, NDArray[Any]]],
+    notes: Notes,
     compressed: bool,
 ) -> None:
     method = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
     names = []
     # Floats hardly shrink further at the higher levels, which take several times as long.
     with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
-        for name, values in arrays:
+        custom = ((_CUSTOM_ARRAY.format(at), it) for at, it in enumerate(notes.custom_arrays))
+        for name, values in itertools.chain(arrays, custom):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, values, allow_pickle=False)
             names.append(name)
-        record = {"format": FORMAT, "domain": list(domain), "names": _digest(names)}
+        # The older format serves as long as it holds everything.
+        version = FORMAT if notes.owners or notes.custom else 1
+        if version > 1:
+            owners = {name: [it._asdict() for it in each] for name, each in notes.owners.items()}
+            text = json.dumps({"flags": owners, "custom": notes.custom})
+            archive.writestr(zipfile.ZipInfo(_NOTES), text)
+            names.append(_NOTES)
+        record = {"format": version, "domain": list(domain), "names": _digest(names)}
         archive.comment = _MARK + json.dumps(record).encode()
 
 
@@ -85,11 +110,13 @@ class Checkpoint:
 
     def _check(self, domain: Sequence[int], arrays: Sequence[Declaration]) -> None:
         held = [name.removesuffix(".npy") for name in self._archive.namelist()]
+        self.owners: dict[str, list[Owner]] = {}
+        self._custom: dict[str, Any] = {}
         if self._archive.comment.startswith(_MARK):
             record = json.loads(self._archive.comment.removeprefix(_MARK))
-            if record["format"] != FORMAT:
+            if record["format"] not in range(1, FORMAT + 1):
                 raise self._unfit(
-                    f"has format {record['format']!r}, and this kernroof reads format {FORMAT}. "
+                    f"has format {record['format']!r}, and this kernroof reads up to {FORMAT}. "
                     "Open it with the kernroof that wrote it, or a newer one."
                 )
             if record["names"] != _digest(held):
@@ -98,6 +125,11 @@ class Checkpoint:
                 raise self._unfit(
                     f"is of the domain {tuple(record['domain'])}, not {tuple(domain)}"
                 )
+            if record["format"] > 1 or _NOTES in held:
+                notes = json.loads(self._archive.read(_NOTES))
+                self._custom = dict(notes["custom"])
+                for name, owners in dict(notes["flags"]).items():
+                    self.owners[name] = [Owner(**it) for it in owners]
         self.names = [it.field.name for it in arrays if it.field.name in held]
         if arrays and not self.names:
             raise self._unfit(f"has none of this data handling's arrays, but {held[:20]}")
@@ -129,6 +161,17 @@ class Checkpoint:
             if member.read(1):
                 raise ValueError(f"{name!r} is longer than its header says")
         return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+    def custom_data(self, names: Iterable[str]) -> dict[str, Any]:
+        """That of these names which the file has."""
+        with self._damage_explained():
+            return {
+                name: _custom.unpacked(
+                    self._custom[name], lambda at: self.read(_CUSTOM_ARRAY.format(at))
+                )
+                for name in names
+                if name in self._custom
+            }
 
     def close(self) -> None:
         self._archive.close()

@@ -165,6 +165,15 @@ class Footprint:
         )
 
 
+def written_fields(kernel: Kernel) -> set[str]:
+    """The names of the fields that a kernel assigns to."""
+    description = json.loads(kernel._arguments[0])
+    targets = (description["nodes"][it["target"]] for it in description["assignments"])
+    return {
+        description["fields"][it["access"]["field"]]["name"] for it in targets if "access" in it
+    }
+
+
 def is_on_grid(field: Mapping[str, Any]) -> bool:
     """Whether a described field has the grid's shape, unlike a list or a table."""
     return bool(field["role"] == "grid")

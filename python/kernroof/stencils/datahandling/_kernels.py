@@ -8,12 +8,10 @@ from kernroof._native import BoundKernel
 from kernroof.stencils._config import Target, _target
 from kernroof.stencils._field import Field
 from kernroof.stencils._kernel import CompiledKernel, Kernel, _kernel_of
-from kernroof.stencils.datahandling import _steps
-from kernroof.stencils.datahandling._arrays import NamedArrays, count
-from kernroof.stencils.datahandling._exchange import Exchange, Synchronization
-from kernroof.stencils.datahandling._footprint import Footprint
-from kernroof.stencils.datahandling._halos import Wrap
-from kernroof.stencils.datahandling._split_kernel import SplitKernel, refuse_options
+from kernroof.stencils.datahandling._arrays import NamedArrays
+from kernroof.stencils.datahandling._exchange import Synchronization
+from kernroof.stencils.datahandling._footprint import written_fields
+from kernroof.stencils.datahandling._split_kernel import SplitKernel
 from kernroof.stencils.datahandling._store import Following, Store
 
 # For programs that make a new kernel in every step.
@@ -40,9 +38,19 @@ class Kernels(NamedArrays):
             run = _following_swaps(kernel, store, names, fixed)
         else:
             return lambda **more: kernel(**self.get_kernel_kwargs(kernel, **fixed | more)[0])
-        if self._custom_arguments(kernel, store, fixed):
-            return lambda **more: run(**self._custom_arguments(kernel, store, fixed) | more)
-        return run
+        if self._gpu is not None:
+            run = self._noting_writes(run, store, written_fields(_kernel_of(kernel)) & {*names})
+        if not (self._custom_arguments(kernel, store, fixed) or (fixed and self._world.size > 1)):
+            return run
+
+        def checked(**more: Any) -> None:
+            custom = self._custom_arguments(kernel, store, fixed)
+            if more:
+                # This refuses a misspelt keyword that would leave one of these values in force.
+                _kernel_of(kernel).compile().bind(**fixed, **custom).bind(**more)
+            run(**custom | more)
+
+        return checked
 
     def get_kernel_kwargs(self, kernel_function: Any, /, **kwargs: Any) -> list[dict[str, Any]]:
         """The arguments of a call, in a list with one item. They do not follow later swaps."""
@@ -84,40 +92,14 @@ class Kernels(NamedArrays):
     ) -> Synchronization:
         return self.synchronization_function(names, target=Target.GPU)
 
-    def run_steps(
-        self,
-        kernel_function: Any,
-        steps: int,
-        /,
-        *,
-        swap: Any = None,
-        borders: str | Sequence[str] | None = None,
-        progress: bool | Callable[[int, int], object] = False,
-        **kwargs: Any,
-    ) -> None:
-        """Takes steps as `iterate` does, fused where that pays, on the arrays of these names.
+    def _noting_writes(
+        self, run: Callable[..., None], store: Store, written: set[str]
+    ) -> Callable[..., None]:
+        def noting(**more: Any) -> None:
+            self._note_written(store.memory.is_gpu, written)
+            run(**more)
 
-        Periodic axes wrap around. Afterwards the ghost layers are synchronised, and the names are
-        where a loop of `run_kernel` and `swap` would leave them, in one process also after Ctrl-C.
-        """
-        kernel, steps = kernel_function, count("steps", steps)
-        groups, borders = _steps.swap_groups(swap), _steps.borders_of(self._grid, borders)
-        store, names = self._arrays_of(_kernel_of(kernel), kwargs)
-        for name in {name for group in groups for name in group} - {*names}:
-            raise ValueError(
-                f"swap names {name!r}, which is not an array here that the kernel uses"
-            )
-        refuse_options(_kernel_of(kernel), kwargs)
-        kwargs |= self._custom_arguments(kernel, store, kwargs)
-        self._check_wrapped_cells(_kernel_of(kernel), names, kwargs)
-        if self._world.size > 1:
-            self._split(kernel, store).run_steps(steps, groups, borders, progress, kwargs)
-        else:
-            options = {"swap": groups or None, "borders": borders, "progress": progress}
-            _iterate(kernel, store, names, steps, options, kwargs)
-        self._wrapping(store, names).start()
-        for name in names:
-            store.changed(name)
+        return noting
 
     def _custom_arguments(
         self, kernel: Any, store: Store, given: Mapping[str, Any]
@@ -126,33 +108,6 @@ class Kernels(NamedArrays):
         names = custom.keys() - given
         parameters = _kernel_of(kernel).parameters if names else ()
         return {it.name: custom[it.name] for it in parameters if it.name in names}
-
-    def _wrapping(self, store: Store, names: Sequence[str]) -> Exchange:
-        key = (store.memory.is_gpu, *names)
-        if key not in self._prepared:
-            arrays = [self._declared[name] for name in names]
-            self._prepared[key] = Exchange(store, self._world, arrays, Wrap.ALL)
-        exchange: Exchange = self._prepared[key]
-        return exchange
-
-    def _check_wrapped_cells(
-        self, kernel: Kernel, names: Sequence[str], arguments: Mapping[str, Any]
-    ) -> None:
-        """`iterate` wraps around the cells that a kernel updates, so they must be the domain's."""
-        if not any(self.periodicity) or not names:
-            return
-        shapes = {name: self._declared[name].field.shape for name in names}
-        shapes |= {name: it.shape for name, it in arguments.items() if hasattr(it, "shape")}
-        ghost, footprint = self._declared[names[0]].ghost, Footprint(kernel, shapes)
-        cells = footprint.cells(shapes[names[0]][: self.dim], arguments)
-        offsets = [touch.offset for touch in footprint.touches(arguments)]
-        for axis, size in enumerate(self.shape):
-            wraps = self.periodicity[axis] and any(offset[axis] for offset in offsets)
-            if wraps and cells[axis] != range(ghost, ghost + size):
-                raise ValueError(
-                    f"axis {axis} is periodic, so the kernel {kernel.name!r} must update exactly "
-                    f"its inner cells. Create it with ghost_layers={ghost}."
-                )
 
     def _runner(self, kernel: Any) -> Callable[..., None]:
         try:
@@ -195,24 +150,3 @@ def _following_swaps(
     callee = kernel.compile() if isinstance(kernel, Kernel) else kernel
     current = Following(store, names, lambda arrays: callee.bind(**arrays, **fixed)).current
     return lambda **more: current()(**more) if more else current()()
-
-
-def _iterate(
-    kernel: Any,
-    store: Store,
-    names: Sequence[str],
-    steps: int,
-    options: Mapping[str, Any],
-    arguments: Mapping[str, Any],
-) -> None:
-    callee = kernel.compile() if isinstance(kernel, Kernel) else kernel
-    arrays = {name: store.stored[name] for name in names}
-    taken = 0
-    try:
-        callee.iterate(steps, **options, **arrays, **arguments)
-        taken = steps
-    except BaseException as stop:
-        taken = getattr(stop, "steps", 0)
-        raise
-    finally:
-        _steps.take_turns(store, options["swap"] or [], taken)

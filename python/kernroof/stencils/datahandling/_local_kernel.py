@@ -73,6 +73,7 @@ class LocalKernel:
         return self._symbol(label)
 
     def _symbol(self, label: str) -> dict[str, Any]:
+        self._description["positions"].append(len(self._description["symbols"]))
         self._description["symbols"].append({"name": _name(label), "dtype": "int64"})
         return {"symbol": len(self._description["symbols"]) - 1}
 

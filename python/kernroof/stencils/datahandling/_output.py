@@ -2,19 +2,21 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernroof.stencils.datahandling import _checkpoint, _vtk
+from kernroof.stencils.datahandling import _checkpoint, _custom, _vtk
 from kernroof.stencils.datahandling._arrays import count
 from kernroof.stencils.datahandling._cells import Cells, GhostLayers, as_bytes
-from kernroof.stencils.datahandling._checkpoint import Checkpoint
+from kernroof.stencils.datahandling._checkpoint import Checkpoint, CheckpointError, Notes
 from kernroof.stencils.datahandling._files import PathLike, write_on_root
 from kernroof.stencils.datahandling._grid import Box
 from kernroof.stencils.datahandling._store import Declaration
+from kernroof.stencils.datahandling._walls import Owner, Translation, UnknownOwner, distinct_pairs
 from kernroof.stencils.datahandling._world import ROOT
 
 
@@ -25,50 +27,127 @@ class Output(Cells):
     """Tells those who derive something from an array that it may have changed."""
 
     def save_all(
-        self, filename: PathLike, compressed: bool = True, synchronise_data: bool = True
+        self,
+        filename: PathLike,
+        compressed: bool = True,
+        synchronise_data: bool = True,
+        *,
+        without: Collection[str] = (),
     ) -> None:
-        """Writes all arrays to one .npz file, whole or not at all.
+        """Writes all arrays and custom data to one .npz file, whole or not at all.
 
-        With `synchronise_data`, an array that is on the GPU is copied to the host first.
+        With `synchronise_data`, what is on the GPU is copied to the host first. `without` names
+        custom data that is not to be saved.
         """
         if synchronise_data:
             self.all_to_cpu()
-        arrays = ((name, self.gather_array(name, ghost_layers=True)) for name in self._declared)
+        owners: dict[str, list[Owner]] = {}
+        for walls in self._walls:
+            owners.setdefault(walls.flag_array_name, []).extend(walls._owners())
+        notes = Notes(
+            owners, *self._packed_custom_data([without] if isinstance(without, str) else without)
+        )
+        arrays = (
+            (name, self.gather_array(name, ghost_layers=True, gpu=name not in self._host.stored))
+            for name in self._declared
+        )
         write_on_root(
             self._world,
             _checkpoint.with_suffix(filename),
             arrays,
-            lambda file: _checkpoint.write(file, self.shape, arrays, compressed),
+            lambda file: _checkpoint.write(file, self.shape, arrays, notes, compressed),
             self._declared,
         )
 
-    def load_all(self, filename: PathLike, synchronise_data: bool = True) -> None:
-        """Reads the arrays from a file of `save_all`, or of pystencils: all of them or none.
+    def _packed_custom_data(
+        self, without: Collection[str]
+    ) -> tuple[dict[str, Any], list[NDArray[Any]]]:
+        packed: dict[str, Any] = {}
+        arrays: list[NDArray[Any]] = []
+        for name in (it for it in self.custom_data_names if it not in without):
+            known, obstacle = len(arrays), None
+            try:
+                packed[name] = _custom.packed(self.custom_data_cpu[name], arrays)
+            except KeyError:
+                obstacle = "it is only on the GPU"
+            except (TypeError, RecursionError) as error:
+                obstacle = str(error)
+            sums = [(it.shape, zlib.crc32(it.tobytes())) for it in arrays[known:]]
+            states = self._world.all_objects((obstacle, repr((packed.get(name), sums))))
+            obstacle = states[ROOT][0] if len(set(states)) == 1 else "it differs between ranks"
+            if obstacle:
+                raise CheckpointError(
+                    f"the custom data {name!r} cannot be saved, since {obstacle}. Keep it as "
+                    "numbers, text, NumPy arrays, and lists, tuples and dicts of them, or save it "
+                    f"yourself and pass without=[{name!r}]."
+                )
+        return packed, arrays
 
-        An array that the file lacks keeps its values, with a warning. With `synchronise_data`, one
-        that was read is copied to the GPU.
+    def load_all(
+        self, filename: PathLike, synchronise_data: bool = True, *, trust_flags: bool = False
+    ) -> None:
+        """Reads a file of `save_all`, or of pystencils: all of it or nothing.
+
+        What the file lacks keeps its values, with a warning. With `synchronise_data`, what was read
+        is copied to the GPU. Each boundary gets the cells that it had, in whatever order they have
+        been set here; `trust_flags` instead takes the file's flags as they are.
         """
         world, arrays = self._world, list(self._declared.values())
         opened = world.on_root(lambda: Checkpoint(filename, self.shape, arrays))
         try:
-            names = world.all_objects(opened.names if opened else [])[ROOT]
+            contents = world.on_root(
+                lambda: (
+                    opened
+                    and (opened.names, opened.owners, opened.custom_data(self.custom_data_cpu))
+                )
+            )
+            names, owners, custom = world.all_objects(contents)[ROOT] or ([], {}, {})
             staged = {name: self._read(opened, self._declared[name]) for name in names}
         finally:
             if opened:
                 opened.close()
-        missing = [name for name in self._declared if name not in staged]
+        flag_arrays = staged.keys() & {it.flag_array_name for it in self._walls}
+        for name in [] if trust_flags else sorted(flag_arrays):
+            try:
+                staged[name] = self._translated_flags(name, staged[name], owners.get(name))
+            except UnknownOwner as unknown:
+                raise CheckpointError(
+                    f"the checkpoint {os.fspath(filename)!r} has cells of {unknown} in {name!r}, "
+                    "and it cannot be told which boundary here that is. Set all its boundaries "
+                    "before loading, with the names or on the cells that they had. If they are "
+                    "set in the order in which they were, pass trust_flags=True."
+                ) from None
+        missing = [
+            it for it in (*self._declared, *self.custom_data_names) if it not in staged | custom
+        ]
         if missing:
             message = (
                 f"the checkpoint {os.fspath(filename)!r} lacks {missing}, which stay as they are"
             )
             warnings.warn(message, stacklevel=2)
         for name, values in staged.items():
+            self._newer_on_gpu.discard(name)
             declared, store = self._declared[name], self._readable(name)
             store.memory.upload(store.part(declared, self._loaded(declared, world.rank)), values)
             store.changed(name)
-            if synchronise_data:
-                self.to_gpu(name)
+        for name, value in custom.items():
+            self.custom_data_cpu[name] = _custom.restored(self.custom_data_cpu[name], value)
         self._loads += 1
+        for name in (*staged, *custom) if synchronise_data else ():
+            self.to_gpu(name)
+
+    def _translated_flags(
+        self, name: str, flags: NDArray[Any], saved: Sequence[Owner] | None
+    ) -> NDArray[Any]:
+        declared, walls = (
+            self._declared[name],
+            [it for it in self._walls if it.flag_array_name == name],
+        )
+        owned, loaded = self._grid.owned(declared.ghost), self._loaded(declared, self._world.rank)
+        pairs = distinct_pairs(flags[owned.index(loaded)], self._host.part(declared, owned))
+        cells = set().union(*self._world.all_objects(pairs))
+        own = [owner for handling in walls for owner in handling._owners()]
+        return Translation(saved, own, walls[0]._reserved_flags(), cells)(flags)
 
     def _loaded(self, declared: Declaration, rank: int) -> Box:
         whole = self._grid.domain.grown(declared.ghost)

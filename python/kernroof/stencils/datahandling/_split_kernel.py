@@ -63,6 +63,7 @@ class SplitKernel:
 
     def run(self, /, **arguments: Any) -> None:
         store = self._store
+        arguments = self._checked(arguments)
         reach, parts = self._plan(arguments)
         results = self._start_reductions(arguments) if self._results else {}
         if reach.halos:
@@ -89,13 +90,20 @@ class SplitKernel:
         borders: Sequence[str],
         progress: Any,
         arguments: dict[str, Any],
+        counters: Sequence[str],
     ) -> None:
         """Exchanges deep halos, and takes as many steps as they hold, each valid on fewer cells."""
         store, grid, names = self._store, self._store.grid, self._footprint.fields
         if self._results:
             raise ValueError("on several ranks run_steps takes no reductions. Use run_kernel.")
-        self._check(arguments)
+        arguments = self._checked(arguments)
         reach = self._reach(arguments, borders)
+        counters = [name for name in counters if name in arguments]
+        for name in set(counters).intersection(self._footprint.integers):
+            raise ValueError(
+                f"on several ranks {name!r} cannot both count the steps and choose cells. "
+                "Use run_kernel in a loop."
+            )
         depth = max(grid.halo, self._ghost) // max(reach.across) if any(reach.across) else steps
         depth = max(1, min(depth, steps))
         halos = tuple(depth * by for by in reach.across)
@@ -120,7 +128,7 @@ class SplitKernel:
             self._exchange(due, Wrap.ALL, halos).start()
             store.settle()
             if cells.size:
-                bound.current().iterate(count)
+                bound.current().iterate(count, **{it: arguments[it] + done for it in counters})
             _steps.take_turns(store, groups, count)
             if callable(progress):
                 progress(done + count, steps)
@@ -138,7 +146,6 @@ class SplitKernel:
         return Box(axes)
 
     def _plan(self, arguments: Mapping[str, Any]) -> tuple[Reach, Following[_Parts]]:
-        self._check(arguments)
         plan = self._plans.get(self._key(arguments))
         if plan is None:
             if len(self._plans) == _MOST_PLANS:
@@ -149,15 +156,17 @@ class SplitKernel:
             self._plans[self._key(arguments)] = plan
         return plan
 
-    def _check(self, arguments: Mapping[str, Any]) -> None:
-        """All ranks refuse alike, also those that have no cell to visit."""
+    def _checked(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The kernel's own. All ranks refuse alike, also those that have no cell to visit."""
         if arguments.keys() == self._needed:
-            return
+            return arguments
         refuse_options(self._kernel, arguments)
         for name in sorted(self._needed - arguments.keys()):
             raise KeyError(f"the kernel {self._kernel.name!r} needs the argument {name!r}")
         if not arguments.keys().isdisjoint(self._footprint.fields):
             raise ValueError(FOREIGN_ARRAY.format(*arguments.keys() & self._footprint.fields))
+        self._kernel.compile().bind(**arguments)
+        return {name: arguments[name] for name in self._needed}
 
     def _key(self, arguments: Mapping[str, Any]) -> object:
         return tuple(map(arguments.get, self._footprint.integers))

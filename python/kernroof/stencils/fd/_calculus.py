@@ -12,6 +12,7 @@ import sympy as sp
 
 from kernroof.stencils._dataflow import map_right_sides
 from kernroof.stencils.fd._derivative import Diff, as_expression, diff_terms, rewrite_diffs
+from kernroof.stencils.fd._flat import quotient_or_zero, zero_where_flat
 
 Symbols = Iterable[Any] | None
 Varies = Callable[[sp.Expr], bool]
@@ -67,11 +68,16 @@ def expand_diff_full(expr: Any, functions: Symbols = None, constants: Symbols = 
     def differentiate(term: Diff, part: sp.Expr) -> sp.Expr:
         if not varies(part):
             return sp.S.Zero
+        if isinstance(part, quotient_or_zero):
+            return part.by_quotient_rule(lambda operand: differentiate(term, operand))
         if part.is_Add or part.is_Mul or part.is_Pow or _has_known_derivative(part):
             return _chain_rule(part, lambda operand: differentiate(term, operand))
         return term.of(part)
 
-    return rewrite_diffs(expr, lambda term: sp.expand(differentiate(term, term.arg)))
+    def expand(term: Diff) -> sp.Expr:
+        return sp.expand(zero_where_flat(differentiate(term, term.arg), term.arg))
+
+    return rewrite_diffs(expr, expand)
 
 
 def _has_known_derivative(expr: sp.Expr) -> bool:
@@ -169,9 +175,9 @@ def _variational(density: sp.Expr, v: sp.Expr, weight: sp.Expr) -> sp.Expr:
     slots = {term: sp.Dummy(real=True) for term in sp.ordered(diff_terms(density))}
     terms = {slot: term for term, slot in slots.items()}
     plain = density.xreplace(slots)
-    result = weight * plain.diff(v).xreplace(terms)
+    result = weight * zero_where_flat(plain.diff(v).xreplace(terms), density)
     for term, slot in slots.items():
         if term.has(v):
-            flux = weight * plain.diff(slot).xreplace(terms)
+            flux = weight * zero_where_flat(plain.diff(slot).xreplace(terms), density)
             result -= _variational(term.arg, v, sp.S.Zero if flux.is_number else term.of(flux))
     return result

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.codegen.ast import AssignmentBase
 from sympy.printing.precedence import PRECEDENCE
 
 from kernroof.stencils._dataflow import map_right_sides
@@ -127,6 +128,25 @@ def _component(scalar: Any, idx: int | None) -> Any:
     return access
 
 
+def _refuse_varying_temporaries(rule: Any) -> None:
+    """Symbols in a term count as constants, which the rule's own assignments may belie."""
+    rule = getattr(rule, "all_assignments", rule)
+    varying: set[sp.Basic] = set()
+    for assignment in rule if isinstance(rule, list | tuple) else []:
+        if not isinstance(assignment, AssignmentBase):
+            continue
+        for term in assignment.rhs.atoms(Diffusion, Advection):
+            for symbol in sp.ordered(term.free_symbols & varying):
+                raise ValueError(
+                    f"cannot discretize {term}, since {symbol} differs from cell to cell. "
+                    "Put its definition in its place."
+                )
+        if not hasattr(assignment.lhs, "field") and (
+            _varies(assignment.rhs) or assignment.rhs.free_symbols & varying
+        ):
+            varying.add(assignment.lhs)
+
+
 class Discretization:
     """Central differences in space, with an error of order `accuracy`, and Euler steps in time.
 
@@ -148,6 +168,7 @@ class Discretization:
     def __call__(self, expr: Any) -> Any:
         """`expr` in differences. If it has a transient term, it is an equation `expr = 0`, and the
         result is the value of that term's field after one step."""
+        _refuse_varying_temporaries(expr)
         return map_right_sides(self._discretize, expr)
 
     def _discretize(self, expr: sp.Basic) -> sp.Basic:
