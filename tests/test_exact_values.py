@@ -92,6 +92,14 @@ def test_functions_of_uint64_and_negative_numbers_heed_the_signs(device, dtype):
     assert_right_where_it_fits(device, cases, dtype, *columns(u=UNSIGNED, i=SIGNED))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+def test_quotients_that_a_compiler_takes_for_comparisons_are_one(device, dtype):
+    k, values = cell("k", dtype), np.arange(64, dtype=dtype) % 3
+    rules = [ps.int_div(1, k), ps.int_div(k, k), ps.int_rem(1, k)]
+    results = evaluate(device, rules, dtype, k=values)
+    assert_array_equal(results, [values == 1, values != 0, values == 2])
+
+
 def test_a_named_product_of_uint64_and_a_negative_number_keeps_its_sign(device):
     out = ps.fields("out(3): float64[1D]")
     rule = {t: u * i, out(0): t, out(1): sp.Piecewise((1, t < 0), (0, True)), out(2): t // 4}

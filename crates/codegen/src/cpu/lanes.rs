@@ -272,7 +272,17 @@ impl<'a> Lanes<'a> {
         };
         emit!(writer, "{} {name} = {{0}};", self.vector(ty));
         emit!(writer, "#pragma GCC unroll 16");
-        emit!(writer, "{} {name}[l] = {lane};", self.each_lane());
+        if let Op::Binary(Binary::Divide | Binary::Remainder, ..) = self.printer.body[value].op {
+            // gcc 12 makes a comparison of `1 / x` or `x / x`, and then a vector of -1 for true.
+            let kept = format!("__auto_type lane = {lane}; __asm__(\"\" : \"+r\"(lane));");
+            emit!(
+                writer,
+                "{} {{ {kept} {name}[l] = lane; }}",
+                self.each_lane()
+            );
+        } else {
+            emit!(writer, "{} {name}[l] = {lane};", self.each_lane());
+        }
     }
 
     /// The vector of `ty` in which each lane holds its number.
