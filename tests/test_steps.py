@@ -158,6 +158,7 @@ def test_an_array_is_read_on_the_device_that_wrote_it_last(target):
     u, new = dh.add_arrays("u, new")
     count = compiled({new[0]: u[0] + 1}, ghost_layers=1)
     dh.fill("u", 5)
+    dh.to_gpu("u")
     dh.run_kernel(count)
     assert (dh.max("u"), dh.max("new")) == (5, 6)
     dh.run_steps(count, 3, swap=PAIR)
