@@ -79,6 +79,15 @@ def test_loops_that_kernroof_cannot_compile_are_still_timed(analyze):
     assert "no version of its own: loop.c:2:" in done.stdout
 
 
+def test_notes_reach_the_json_and_the_page(analyze, tmp_path):
+    text = """void f(int n, double *a) {
+        for (int j = 0; j < n; j++) { for (int i = 0; i < j; i++) a[i] += 1; show(a); } }"""
+    done = analyze(text, "-D", "n", "50", "--html", "out.html")
+    notes = [it["message"] for it in done.results[0]["warnings"] if it["kind"] == "note"]
+    assert notes[0].startswith("Left out") and "no version of its own" in notes[-1]
+    assert notes[0] in done.stderr and notes[0] in (tmp_path / "out.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("text", "arguments", "message"),
     [
@@ -88,6 +97,7 @@ def test_loops_that_kernroof_cannot_compile_are_still_timed(analyze):
         (DOT, ["-D", "N", "ten"], "is no size"),
         (DOT, ["-D", "N", "9", "--function", "f"], "no function 'f'"),
         (DOT, ["-D", "N", "9", "--", "x"], "no arguments"),
+        (DOT, ["-D", "N", "9", "--compiler-flags", "-O2 -Ds=2"], "give -D s VALUE"),
         (DOT, ["-D", "N", "9", "-C", "no-such-cc"], "no-such-cc"),
         ("for (long t = 0; t < 1000000; t++) " + DOT[21:], ["-D", "N", "9"], "not declared"),
         (DOT.replace("for", "for (int t = 0; t < N; t++) for"), ["-D", "N", "2e6"], "would take"),

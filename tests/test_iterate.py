@@ -412,6 +412,27 @@ def test_a_run_is_analysed_for_each_step_against_the_roof_of_its_passes(device):
     assert "iterate, 64 steps" in str(run)
 
 
+def test_fused_steps_are_predicted_for_the_given_machine(tmp_path):
+    def slowed(value, key=""):
+        if isinstance(value, dict):
+            return {name: slowed(part, name) for name, part in value.items()}
+        if isinstance(value, list):
+            return [slowed(part, key) for part in value]
+        return value / 2 if value and key.endswith(("_per_s", "_hz")) else value
+
+    shipped = Path(__file__).parents[1] / "crates/machine/shipped/xeon-sapphire-rapids.json"
+    slow = tmp_path / "slow.json"
+    slow.write_text(json.dumps(slowed(json.loads(shipped.read_text("utf-8")))), "utf-8")
+    kernel, arrays = jacobi(cpu_openmp=1), random_arrays(PAIR, (3000, 3100))
+    usual, halved = (
+        kernroof.analyze(kernel, steps=32, swap=PAIR, w=0.25, machine=machine, **arrays)
+        for machine in (shipped, slow)
+    )
+    assert usual.iterate["steps_per_pass"] > 1
+    # A slower run also takes fewer steps between two looks for Ctrl-C.
+    assert halved.prediction["time_s"] == pytest.approx(2 * usual.prediction["time_s"], rel=0.2)
+
+
 @pytest.mark.parametrize("ghost_layers", [0, 1])
 def test_a_call_with_borders_is_analysed_without_its_ghost_cells(device, ghost_layers):
     with device.arrays(**random_arrays(PAIR, (40, 50))) as moved:

@@ -19,7 +19,7 @@ mod text;
 mod unit;
 mod unroll;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -128,6 +128,12 @@ impl Source {
             outline: outline::outline(name, &self.file, &reading.program),
             as_written: emit::as_written(&self.file, &syntax, &reading, &results)?,
             notes: notes::notes(&self.file, (file, sizes), &choice, &reading),
+            open_names: file
+                .mentioned
+                .iter()
+                .filter(|&name| !sizes.contains_key(&**name))
+                .cloned()
+                .collect(),
             danger: reading.shapes.danger.map(|it| self.file.error(it)),
             program: reading.program.into(),
             results,
@@ -145,6 +151,8 @@ pub struct Loops {
     outline: Outline,
     as_written: AsWritten,
     notes: Vec<String>,
+    /// Those of the file and its headers that no `-D` has given.
+    open_names: HashSet<Arc<str>>,
     danger: Option<Error>,
 }
 
@@ -163,6 +171,11 @@ impl Loops {
     /// What the user should be told: which function was taken, and what was left out or assumed.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// Whether defining this macro may change them. Their C has been preprocessed without it.
+    pub fn may_depend_on(&self, name: &str) -> bool {
+        self.open_names.contains(name)
     }
 
     /// C that runs them, which is safe if [`Self::check_bounds`] says so.

@@ -138,6 +138,7 @@ fn nodes(
                     step: it.step,
                     body: nodes(file, program, &it.body, &loops, &when),
                     guard: guard(program, &when, share),
+                    together: 1,
                 })
             })
         }

@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
             &changes,
             is_plain && moving.len() == 1 && !swaps && !is_cut,
             logged,
-        );
+        )?;
         let is_kept = self.log[logged_before..]
             .iter()
             .any(|finding| matches!(finding, Finding::Keeps));

@@ -9,6 +9,9 @@ use lang_c::span::Span;
 
 use super::changes::Changes;
 use super::{Finding, Meaning, Note, Reader};
+use crate::error::{Result, unsupported};
+
+const REDUCTIONS: [&str; 10] = ["+", "-", "*", "min", "max", "&", "|", "^", "&&", "||"];
 
 /// The words inside each `name ( ... )`.
 fn clauses<'a>(words: &'a [&'a str], name: &'a str) -> impl Iterator<Item = &'a [&'a str]> {
@@ -25,7 +28,7 @@ impl Reader<'_> {
         changes: &Changes,
         is_plain: bool,
         logged: usize,
-    ) -> bool {
+    ) -> Result<bool> {
         let first = self.syntax.range(span).start;
         let token = &self.syntax.tokens[first];
         let mut pragmas = token.pragmas.iter().flat_map(|it| it.iter());
@@ -37,9 +40,28 @@ impl Reader<'_> {
             (true, true) => "omp parallel for simd",
             (true, false) => "omp parallel for",
             (false, true) => "omp simd",
-            (false, false) => return false,
+            (false, false) => return Ok(false),
         }
         .to_owned();
+        let waits = |pragma: &String| {
+            ["omp atomic", "omp critical", "omp ordered"]
+                .iter()
+                .any(|start| pragma.starts_with(start))
+        };
+        let mut tokens = self.syntax.tokens(span).iter();
+        if let Some(token) = tokens.find(|token| {
+            token
+                .pragmas
+                .as_ref()
+                .is_some_and(|all| all.iter().any(waits))
+        }) {
+            let fix = "use a reduction clause, or take the loop's pragma away";
+            return unsupported(
+                "a statement for which threads wait for each other",
+                fix,
+                token.at,
+            );
+        }
         let used =
             HashSet::<usize>::from_iter(self.log[logged..].iter().filter_map(|it| match it {
                 Finding::Uses { outer, .. } => Some(*outer),
@@ -58,7 +80,7 @@ impl Reader<'_> {
             let reduction =
                 clauses(&words, "reduction").find(|it| it.len() > 2 && it[2..].contains(&name));
             match (binding.map(|it| &it.meaning), reduction.map(|it| it[0])) {
-                (Some(Meaning::Variable(_)), Some(operator @ ("+" | "*" | "min" | "max"))) => {
+                (Some(Meaning::Variable(_)), Some(operator)) if REDUCTIONS.contains(&operator) => {
                     text += &format!(" reduction({operator}:{name})");
                 }
                 (Some(Meaning::Variable(_) | Meaning::Undeclared(_) | Meaning::Pointer(_)), _) => {
@@ -75,7 +97,7 @@ impl Reader<'_> {
         };
         if !is_plain || changes.subscripted.iter().any(is_shared_table) {
             self.note(Note::NoThreads, span);
-            return false;
+            return Ok(false);
         }
         if let Some([count @ ("2" | "3" | "4")]) = clauses(&words, "collapse").next() {
             text += &format!(" collapse({count})");
@@ -92,6 +114,6 @@ impl Reader<'_> {
             );
         }
         self.log.push(Finding::Pragma(first, text));
-        true
+        Ok(true)
     }
 }

@@ -23,7 +23,7 @@ pub struct Preprocessed {
     pub includes: Vec<Position>,
     /// For each `#if` that a missing header may decide, the refusal in case it matters.
     pub undecided: Vec<Refusal>,
-    /// The given names that the file or a header has.
+    /// The names that the file or a header has.
     pub mentioned: HashSet<Arc<str>>,
 }
 
@@ -180,12 +180,10 @@ impl Preprocessor<'_> {
     fn file(&mut self, tokens: &[Token], path: PathBuf) -> Result<()> {
         self.flush()?;
         adapt_standard_macros(&mut self.macros, &self.own, tokens)?;
-        let given = tokens
-            .iter()
-            .filter(|token| self.given.contains_key(&*token.text));
+        let names = tokens.iter().filter(|token| token.is_word());
         self.done
             .mentioned
-            .extend(given.map(|token| token.text.clone()));
+            .extend(names.map(|token| token.text.clone()));
         let lines = Vec::from_iter(lines(tokens));
         for line in &lines {
             if let [hash, define, name, ..] = line

@@ -81,6 +81,10 @@ fn what_cannot_be_modelled_is_refused() {
             "real r[N]; for (int i = 0; i < N; i++) r[i] = 0;",
             "type 'real' is not known",
         ),
+        (
+            r#"_Pragma("omp parallel for") for (int i = 0; i < N; i++) { _Pragma("omp atomic") s += a[i]; }"#,
+            "reduction clause",
+        ),
         ("for (int i = 0; i < N; i++) g[i] = 0;", "assignment"),
         ("for (int i = 0; i < N; i++) { a[i] = 1 }", "expected ;"),
         ("for (int i = 0; i < N; i++) a[i = 1;", "[ is not closed"),

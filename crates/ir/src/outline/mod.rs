@@ -66,6 +66,8 @@ pub struct Repeat {
     /// The branches on counters around it, also those outside the enclosing loops. The share is
     /// that of its passes.
     pub guard: Option<Guard>,
+    /// How many of its passes the compiled code makes in one sweep over the same lines.
+    pub together: u64,
 }
 
 /// A condition on counters under which something runs.

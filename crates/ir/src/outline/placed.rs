@@ -28,6 +28,7 @@ impl Placement<'_> {
                 step: range.step,
                 body: vec![body],
                 guard: None,
+                together: 1,
             })
         };
         Outline {

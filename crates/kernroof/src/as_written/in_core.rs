@@ -6,7 +6,7 @@
 use std::str::FromStr;
 
 use kernroof_ir::outline::Outline;
-use kernroof_model::cpu::{Hierarchy, Interchange};
+use kernroof_model::cpu::{Hierarchy, Reordering};
 use kernroof_model::in_core::{Choice, Compiled, InCore, Listing, McaReport, Site, sample_loads};
 use kernroof_toolchain::{Cache, Mca};
 
@@ -60,23 +60,31 @@ impl FromStr for AsmBlock {
     }
 }
 
-fn listing(text: &str, build: &Build, cache: &Cache) -> Result<Listing, Error> {
+fn listing(
+    text: &str,
+    build: &Build,
+    machine: &Hierarchy,
+    cache: &Cache,
+) -> Result<Listing, Error> {
     let assembly = build
         .compiler
         .assembly(text, &build.flags_for(text, 1), cache)?;
-    Ok(Listing::parse(&assembly))
+    let widest = machine.instructions.width(usize::MAX);
+    Ok(Listing::parse(
+        &assembly,
+        widest.map_or(16, |width| width.bytes),
+    ))
 }
 
-/// The loops of `outline`, whose C is `text`, that the compiler makes change places.
-pub fn interchanges(
+/// How the compiler changes the order of the loops of `outline`, whose C is `text`.
+pub fn reorderings(
     text: &str,
     outline: &Outline,
     build: &Build,
-) -> Result<Vec<Interchange>, Error> {
-    Ok(Interchange::all_in(
-        &listing(text, build, &Cache::open())?,
-        outline,
-    ))
+    machine: &Hierarchy,
+) -> Result<Vec<Reordering>, Error> {
+    let listing = listing(text, build, machine, &Cache::open())?;
+    Ok(Reordering::all_in(&listing, outline, machine.line))
 }
 
 /// The figures for each innermost loop of `outline`, whose C is `text`, in the order of the source.
@@ -88,7 +96,7 @@ pub fn in_core(
     options: &InCoreOptions,
 ) -> Result<Vec<InCore>, Error> {
     let (cache, costs, sites) = (Cache::open(), &machine.instructions, Site::all(outline));
-    let listing = listing(text, build, &cache)?;
+    let listing = listing(text, build, machine, &cache)?;
     let block = match options.block {
         AsmBlock::Auto => None,
         AsmBlock::Manual => return Err(Error::ChooseBlock(listing.overview())),

@@ -19,7 +19,7 @@ pub(crate) use build::{Build, is_parallel};
 pub(crate) use counters::Counters;
 pub(crate) use data::Data;
 pub(crate) use error::Error;
-pub(crate) use in_core::{AsmBlock, InCoreOptions, Tool, in_core, interchanges};
+pub(crate) use in_core::{AsmBlock, InCoreOptions, Tool, in_core, reorderings};
 pub(crate) use run::{Run, RunOptions, run};
 pub(crate) use standalone::{standalone, standalone_outputs};
 pub(crate) use values::Values;

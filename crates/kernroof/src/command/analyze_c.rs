@@ -77,6 +77,7 @@ fn read(flags: &Flags, path: &Path) -> Result<Loops, Failure> {
         .map_err(|_| "analyze takes one value for each -D; kernroof model takes ranges")?;
     let loops = source.with(&sizes)?;
     loops.check_bounds()?;
+    Build::check_macros(flags.compiler_flags.as_deref(), &loops)?;
     Ok(loops)
 }
 

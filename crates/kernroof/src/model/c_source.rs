@@ -5,7 +5,7 @@ use std::path::Path;
 
 use kernroof_cfront::{Loops, Source};
 use kernroof_ir::outline::Node;
-use kernroof_model::cpu::{Hierarchy, Interchange};
+use kernroof_model::cpu::{Hierarchy, Reordering};
 use kernroof_model::in_core::{InCore, analytic};
 use kernroof_units::Seconds;
 
@@ -56,6 +56,7 @@ impl CSource {
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Report, Error> {
         let loops = self.source.with(sizes)?;
+        Build::check_macros(options.compiler_flags.as_deref(), &loops)?;
         if !machine.has_cpu() {
             return on_gpu(&loops, sizes, machine, options);
         }
@@ -70,14 +71,14 @@ impl CSource {
             Build::choose(compiler, flags, &machine.compilers)
         };
         // A compiler that fails is reported by the in-core analysis.
-        let (text, mut interchanges) = (loops.as_written().text, Vec::new());
+        let (text, mut reorderings) = (loops.as_written().text, Vec::new());
         if options.needs_compiler() {
-            let found =
-                build().and_then(|build| as_written::interchanges(&text, loops.outline(), &build));
-            interchanges = found.unwrap_or_default();
+            let found = build()
+                .and_then(|build| as_written::reorderings(&text, loops.outline(), &build, machine));
+            reorderings = found.unwrap_or_default();
         }
-        notes.extend(interchanges.iter().map(ToString::to_string));
-        let outline = Interchange::applied(&interchanges, loops.outline());
+        notes.extend(reorderings.iter().map(ToString::to_string));
+        let outline = Reordering::applied(&reorderings, loops.outline());
         let mut command = None;
         let mut in_core = || {
             let compiled = build().and_then(|build| {
@@ -92,7 +93,7 @@ impl CSource {
         study.compiler = command;
         study.notes.splice(0..0, notes);
         if options.limits && options.wants(&[Model::LayerConditions]) {
-            limits::find_sizes(&mut study, &self.source, &interchanges, interrupted)?;
+            limits::find_sizes(&mut study, &self.source, &reorderings, interrupted)?;
         }
         let mut values = Values::default();
         if options.wants(&[Model::Benchmark]) {

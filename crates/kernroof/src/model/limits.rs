@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kernroof_cfront::Source;
-use kernroof_model::cpu::{Condition, Interchange, conditions, largest};
+use kernroof_model::cpu::{Condition, Reordering, conditions, largest};
 
 use super::Error;
 use super::study::Study;
@@ -15,7 +15,7 @@ const LARGEST_SIZE: i64 = 1 << 40;
 pub(super) fn find_sizes(
     study: &mut Study,
     source: &Source,
-    interchanges: &[Interchange],
+    reorderings: &[Reordering],
     interrupted: &mut dyn FnMut() -> bool,
 ) -> Result<(), Error> {
     let (machine, options) = (study.machine, study.options.for_cpu());
@@ -31,7 +31,7 @@ pub(super) fn find_sizes(
                 sizes.insert(name.clone(), value);
                 let outline = source
                     .with(&sizes)
-                    .map(|loops| Interchange::applied(interchanges, loops.outline()));
+                    .map(|loops| Reordering::applied(reorderings, loops.outline()));
                 outline.map_or(Vec::new(), |outline| {
                     conditions(&outline, machine, &options)
                 })

@@ -37,6 +37,16 @@ pub enum Caveat {
     Leaps,
 }
 
+impl Caveat {
+    /// Whether layer conditions may be far off for a reason that the simulator sees.
+    pub fn needs_simulator(&self) -> bool {
+        matches!(
+            self,
+            Self::Conflicts(_) | Self::Borderline(_) | Self::UnlikeSweeps
+        )
+    }
+}
+
 impl fmt::Display for Caveat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -36,7 +36,7 @@ pub use fusion::{Fused, Stated, fusions, plain_step, predict_fused};
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,
 };
-pub use order::Interchange;
+pub use order::Reordering;
 pub use overlap::Overlap;
 pub use prediction::{Limiter, Prediction, predict};
 pub use rewrite::{blocked, interchanged};

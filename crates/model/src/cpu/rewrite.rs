@@ -168,6 +168,7 @@ pub fn blocked(outline: &Outline, outer: usize, inner: usize, size: u64) -> Opti
             last: whole.last.clone(),
             step: stride,
             guard: it.guard.clone(),
+            together: 1,
             body: vec![Node::Loop(it.clone())],
         };
     }))
@@ -183,6 +184,7 @@ pub fn interchanged(outline: &Outline, outer: usize, inner: usize) -> Option<Out
         let body = std::mem::take(&mut it.body);
         *it = Repeat {
             body,
+            together: 1,
             ..from.clone()
         };
     };
@@ -240,6 +242,21 @@ pub(super) fn made_perfect(outline: &Outline, outer: usize) -> Outline {
         block.touches.sort_by_key(|touch| touch.is_store);
         repeat.body = loops;
     })
+}
+
+/// With so many passes of a loop made in one sweep.
+pub(super) fn merged(outline: &Outline, number: usize, passes: u64) -> Outline {
+    changed(outline, number, |repeat| repeat.together = passes)
+}
+
+/// Keeps one pass of each sweep that several make together.
+fn keep_sweeps(body: &mut [Node]) {
+    for node in body {
+        if let Node::Loop(repeat) = node {
+            repeat.step = repeat.step.saturating_mul(repeat.together as i64);
+            keep_sweeps(&mut repeat.body);
+        }
+    }
 }
 
 /// What one of `cores` cores runs: the first part of each outermost loop that moves through the
@@ -333,6 +350,7 @@ pub(super) fn as_cached(outline: &Outline, options: &Options) -> (Outline, Vec<u
     if options.streaming_stores {
         streamed = Nest::new(outline, 1).map_or(Vec::new(), |it| streamable(&it));
     }
+    keep_sweeps(&mut share.body);
     each_block(&mut share.body, &mut |block| {
         block
             .touches

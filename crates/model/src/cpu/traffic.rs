@@ -129,12 +129,17 @@ impl Traffic {
         parts.fold(Flow::default(), Flow::add)
     }
 
-    fn set_flows(&mut self, cached: Vec<Vec<Flow>>) {
-        for (it, cached) in self.loops.iter_mut().zip(cached) {
+    fn set_flows(&mut self, nest: &Nest, cached: Vec<Vec<Flow>>) {
+        for ((it, cached), stage) in self.loops.iter_mut().zip(cached).zip(&nest.stages) {
+            let together: f64 = stage
+                .loops
+                .iter()
+                .map(|(_, repeat)| repeat.together as f64)
+                .product();
             for (flow, cached) in it.flows.iter_mut().zip(cached) {
                 *flow = Flow {
                     streamed: flow.streamed,
-                    ..cached
+                    ..cached * together.recip()
                 };
             }
         }
@@ -180,18 +185,18 @@ pub fn traffic(
     } else {
         let classical = layers::analyse(&nest, machine, options, false);
         traffic.conditions = classical.conditions;
-        traffic.set_flows(layers::analyse(&nest, machine, options, true).flows);
+        traffic.set_flows(&nest, layers::analyse(&nest, machine, options, true).flows);
         with_margins = Some(traffic.clone());
         if options.predictor != Predictor::Simulator {
             traffic.caveats.extend(classical.caveats);
         }
         if options.predictor == Predictor::LayerConditions {
-            traffic.set_flows(classical.flows);
+            traffic.set_flows(&nest, classical.flows);
         }
     }
     if traffic.predictor == Predictor::Simulator {
         let simulation = simulator::simulate(&nest, machine, options, interrupted)?;
-        traffic.set_flows(simulation.flows);
+        traffic.set_flows(&nest, simulation.flows);
         traffic
             .caveats
             .extend(simulation.is_rough.then_some(Caveat::Rough));

@@ -69,11 +69,9 @@ impl Listing {
             // A body for more passes than the loop has never runs.
             let merit = |it: &Compiled| {
                 let runs = it.along <= site.length() || it.is_outer();
-                // A copy for the passes that take a branch's light side is not the hot one.
-                let suffices = !site.branches() || ways::suffices(it);
                 (
                     runs,
-                    suffices,
+                    it.does_its_work(),
                     it.along * it.across,
                     -(it.code.body.len() as f64),
                 )
@@ -167,8 +165,15 @@ fn flops(code: &AssemblyLoop) -> f64 {
     code.body.iter().map(Instruction::flops).sum::<usize>() as f64
 }
 
+/// As instructions count them: a complex product has six, and what never changes has none.
 fn source_flops(site: &Site) -> f64 {
-    site.count_all(|it| (it.float32_flops + it.float64_flops).saturating_sub(it.calls))
+    site.count_all(|counts| {
+        counts.additions
+            + counts.multiplications
+            + 2 * counts.multiply_adds
+            + counts.divisions
+            + counts.square_roots
+    })
 }
 
 /// How far the arithmetic and the stores of `code` are from those of `site`.
@@ -258,6 +263,12 @@ impl<'a> Compiled<'a> {
             strides.any(|stride| stride as f64 * self.along == bytes as f64)
         };
         Vec::from_iter(moving).iter().all(has_source)
+    }
+
+    /// It does not if it only tests whether to enter the source's loop, or if it is a copy for the
+    /// passes that take a branch's light side. A compiler may save much of straight code, though.
+    pub(crate) fn does_its_work(&self) -> bool {
+        ways::can_do(self, if self.site.branches() { 0.8 } else { 0.1 })
     }
 
     /// The instructions of a usual pass.

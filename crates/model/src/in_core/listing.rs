@@ -32,8 +32,9 @@ pub(super) struct AssemblyLoop {
 }
 
 impl Listing {
-    /// Finds the loops in `text`. What is not understood is passed over.
-    pub fn parse(text: &str) -> Self {
+    /// Finds the loops in `text`. What is not understood is passed over. Scalable vectors have
+    /// `vector_bytes`.
+    pub fn parse(text: &str, vector_bytes: usize) -> Self {
         let is_arm = !text.contains('%') || text.contains("\t.arch armv");
         let is_arm = is_arm || text.contains("%function") || text.contains("// %bb");
         let (mut instructions, mut labels) = (Vec::new(), HashMap::new());
@@ -51,11 +52,15 @@ impl Listing {
                 let number = rest.split_whitespace().nth(1);
                 line = number.and_then(|it| it.parse().ok()).filter(|&it| it > 0);
             } else if word.starts_with(|it: char| it.is_ascii_alphabetic()) {
-                let parse = if is_arm { aarch64::parse } else { x86::parse };
+                let parsed = if is_arm {
+                    aarch64::parse(word, rest, vector_bytes)
+                } else {
+                    x86::parse(word, rest)
+                };
                 instructions.push(Instruction {
                     text: format!("{word:<15} {}", rest.trim()).trim_end().into(),
                     line,
-                    ..parse(word, rest)
+                    ..parsed
                 });
             }
         }

@@ -36,6 +36,7 @@ fn sum_of_two(length: i64, shift: i64) -> Outline {
         chain: None,
     };
     let repeat = Repeat {
+        together: 1,
         guard: None,
         counter: "i".into(),
         line: None,
@@ -54,7 +55,7 @@ fn sum_of_two(length: i64, shift: i64) -> Outline {
 /// The passes and the bound of the hot loop, on a core like Haswell.
 fn hot(outline: &Outline, assembly: &str) -> Option<(f64, InCore)> {
     let (listing, sites) = (
-        Listing::parse(&assembly.replace("; ", "\n")),
+        Listing::parse(&assembly.replace("; ", "\n"), 64),
         Site::all(outline),
     );
     let found = listing
@@ -101,6 +102,14 @@ fn unaligned_vectors_and_left_over_passes_cost_more() {
 fn arm_pairs_and_stepping_addresses_are_read() {
     let (passes, found) = hot(&sum_of_two(4096, 0), ARM).unwrap();
     assert_eq!((passes, found.non_overlapping), (4.0, Cycles(0.5)));
+}
+
+#[test]
+fn scalable_vectors_have_the_width_of_the_machine() {
+    let sve = "f:; .L3:; ld1d z0.d, p0/z, [x1, x4, lsl 3]; ld1d z1.d, p0/z, [x2, x4, lsl 3]; \
+        fadd z0.d, z0.d, z1.d; st1d z0.d, p0, [x0, x4, lsl 3]; incd x4; whilelo p0.d, x4, x3; \
+        b.ne .L3; ret";
+    assert_eq!(hot(&sum_of_two(4096, 0), sve).unwrap().0, 8.0);
 }
 
 #[test]

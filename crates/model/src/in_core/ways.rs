@@ -42,9 +42,9 @@ fn work(instruction: &Instruction) -> f64 {
         + instruction.callee().map_or(0.0, |_| CALL)
 }
 
-/// Whether it can do the work of a mean pass, of which a compiler may save a little.
-pub(super) fn suffices(compiled: &Compiled) -> bool {
-    compiled.code.body.iter().map(work).sum::<f64>() >= 0.8 * source_work(compiled)
+/// Whether it can do this share of the work of a mean pass.
+pub(super) fn can_do(compiled: &Compiled, share: f64) -> bool {
+    compiled.code.body.iter().map(work).sum::<f64>() >= share * source_work(compiled)
 }
 
 /// Each as places in the body, from the head back to it.

@@ -83,6 +83,7 @@ fn nodes<'a>(
             words.next();
             counters.push(counter.into());
             body.push(Node::Loop(Repeat {
+                together: 1,
                 guard: None,
                 counter: counter.into(),
                 line: None,

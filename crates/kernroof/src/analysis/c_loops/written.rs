@@ -4,7 +4,7 @@ use kernroof_cfront::Compiled;
 use kernroof_ir::outline::Outline;
 use kernroof_ir::{Constant, Placement};
 use kernroof_machine::{Layout, Machine, Topology};
-use kernroof_model::cpu::{self, Hierarchy, Interchange, Prediction, Predictor};
+use kernroof_model::cpu::{self, Caveat, Hierarchy, Prediction, Predictor, Reordering};
 use kernroof_probe::{Reuse, probe_cpu};
 use kernroof_timing::Cache;
 use kernroof_units::{Bytes, Flops, Seconds};
@@ -57,8 +57,8 @@ impl Written {
             interrupted,
         } = *request;
         let (outline, text, machine) = (loops.outline(), loops.as_written().text, machine.cpu()?);
-        let interchanges = as_written::interchanges(&text, outline, build)?;
-        let outline = &Interchange::applied(&interchanges, outline);
+        let reorderings = as_written::reorderings(&text, outline, build, machine)?;
+        let outline = &Reordering::applied(&reorderings, outline);
         let cache = options.cache.unwrap_or(Cache::Warm);
         let usable = Layout::detect(&Topology::detect())
             .cpus
@@ -72,12 +72,26 @@ impl Written {
         let core = in_core(&text, outline, build, machine, &InCoreOptions::default())?;
         let settings = cpu::Options {
             cores,
-            predictor: Predictor::LayersAndMargins,
             cold: cache == Cache::Cold,
             advice: true,
             ..cpu::Options::default()
         };
-        let prediction = cpu::predict(outline, machine, &core, &settings, &mut || interrupted())?;
+        let predict = |predictor| {
+            let settings = cpu::Options {
+                predictor,
+                ..settings
+            };
+            cpu::predict(outline, machine, &core, &settings, &mut || interrupted())
+        };
+        let mut prediction = predict(Predictor::LayersAndMargins)?;
+        if prediction
+            .traffic
+            .caveats
+            .iter()
+            .any(Caveat::needs_simulator)
+        {
+            prediction = predict(Predictor::Simulator)?;
+        }
         if prediction.traffic.passes() == 0.0 {
             return Err("with these sizes the loops make no pass: give larger ones".into());
         }
@@ -106,7 +120,11 @@ impl Written {
             (None, ceilings) => (modelled_roof(&prediction, machine, cores)?, ceilings.ok()),
         };
         let mut warnings = [&build.notes[..], &run.warnings].concat();
-        warnings.extend(traffic.caveats.iter().map(ToString::to_string));
+        let caveats = traffic
+            .caveats
+            .iter()
+            .filter(|caveat| !matches!(caveat, Caveat::Disagreement { .. }));
+        warnings.extend(caveats.map(ToString::to_string));
         warnings.extend(run.measurement.warnings.iter().map(ToString::to_string));
         warnings.extend(request.machine.warning_if_elsewhere());
         if roof.time / run.measurement.median > 1.0 + super::super::CEILING_ERROR {
@@ -128,7 +146,7 @@ impl Written {
                 .notes()
                 .iter()
                 .cloned()
-                .chain(interchanges.iter().map(ToString::to_string))
+                .chain(reorderings.iter().map(ToString::to_string))
                 .collect(),
             warnings,
         })

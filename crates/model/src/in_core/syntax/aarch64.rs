@@ -1,4 +1,4 @@
-//! 64-bit Arm with Neon: the destination comes first. Scalable vectors count as 16 bytes.
+//! 64-bit Arm with Neon or SVE: the destination comes first.
 
 use super::starts_with_any;
 use crate::in_core::instruction::{
@@ -12,7 +12,30 @@ const CONDITIONS: [&str; 16] = [
 /// A register with the bytes that are used of it, and those of each lane.
 struct Named(Register, usize, usize);
 
-pub(in crate::in_core) fn parse(name: &str, text: &str) -> Instruction {
+/// Scalable vectors have `vector_bytes`.
+pub(in crate::in_core) fn parse(name: &str, text: &str, vector_bytes: usize) -> Instruction {
+    let mut instruction = parse_shortest(name, text);
+    let mut words = text.split(|letter: char| !letter.is_ascii_alphanumeric());
+    if words.any(|word| {
+        word.strip_prefix('z')
+            .is_some_and(|number| number.parse::<u8>().is_ok())
+    }) {
+        let sizes = instruction
+            .accesses
+            .iter_mut()
+            .map(|access| &mut access.bytes);
+        for bytes in sizes
+            .chain([&mut instruction.bytes])
+            .filter(|bytes| **bytes >= 16)
+        {
+            *bytes *= (vector_bytes / 16).max(1);
+        }
+    }
+    instruction
+}
+
+/// With scalable vectors of 16 bytes.
+fn parse_shortest(name: &str, text: &str) -> Instruction {
     let operands = split_operands(text);
     let target = operands.last().copied().unwrap_or_default().to_owned();
     let is_conditional = starts_with_any(name, &["b.", "cbz", "cbnz", "tbz", "tbnz"])
