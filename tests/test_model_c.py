@@ -120,3 +120,19 @@ def test_no_repeat_is_left_out_of_the_loops_as_written(between, compiler, tmp_pa
     )
     subprocess.run([compiler, "-O3", "loops.c", "main.c"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "a.out"], check=False).returncode == 100
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("statement", "shift", "is_scalar"),
+    [
+        ("a[i + k] = a[i] * 2", 1, True),
+        ("a[i + k] = a[i] * 2", 100, False),
+        ("a[i] = a[i] * a[k]", 500, True),
+        ("a[i] = a[i] * a[k]", 1500, False),
+    ],
+)
+def test_a_vector_loop_counts_only_if_its_test_for_overlap_passes(statement, shift, is_scalar):
+    text = f"void f(int n, int k, float *a) {{\nfor (int i = 0; i < n; i++) {statement}; }}"
+    assembly = compiled(text, "-O3", n=1000, k=shift).in_core[0]["assembly"]
+    assert ("vmovss" in assembly) == is_scalar

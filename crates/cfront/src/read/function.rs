@@ -47,7 +47,7 @@ pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>) -> Result<Reading> {
     reader.check_sizes(outcome)?;
     if !reader.block.iter().any(Statement::has_loop) {
         let at = syntax.at(function.node.declarator.span);
-        return Err(Reason::NoLoop("what this function runs with these sizes".into()).at(at));
+        return Err(Reason::NoLoop("this code, or none that runs with these sizes".into()).at(at));
     }
     let shapes = settle(syntax, &reader.pointers, &reader.log, &reader.effort)?;
     let mut count = 0..;

@@ -153,7 +153,7 @@ pub(super) fn is_name(token: &Token) -> bool {
 }
 
 /// The function that computes most. One that is negligible beside another comes last, then one
-/// whose name suggests a chore, and then one that `main` leaves unused.
+/// that seems to be a chore, and then one that `main` leaves unused.
 fn heaviest<'a, 'b>(functions: &[&'a Item<'b>], workload: &Workload) -> Option<&'a Item<'b>> {
     const NEGLIGIBLE: f64 = 1e-4;
     /// `main` also fills and checks the arrays of the function that it calls.
@@ -210,7 +210,15 @@ impl Item<'_> {
 
     fn is_chore(&self) -> bool {
         let name = self.function.unwrap_or_default().to_ascii_lowercase();
-        CHORES.iter().any(|part| name.contains(part)) && !name.contains("finite")
+        let prints = self
+            .tokens
+            .iter()
+            .any(|token| token.is_any(&["printf", "fprintf", "puts"]));
+        let stores = |pair: &[Token]| {
+            pair[0].is("]") && pair[1].is_any(&["=", "+=", "-=", "*=", "/=", "++"])
+        };
+        let only_reports = prints && !self.tokens.windows(2).any(stores);
+        only_reports || (CHORES.iter().any(|part| name.contains(part)) && !name.contains("finite"))
     }
 
     /// Whether it belongs outside a fragment's function.

@@ -119,7 +119,9 @@ fn the_function_that_works_most_is_taken() {
         "void label(int *ids, int count) { for (int i = 0; i < count; i++) ids[i] = i; }";
     const SCALE: &str = "void scale(double *x, int n) { for (int i = 0; i < n; i++) x[i] *= 2; }";
     const NEST: &str = "for (int i = 0; i < 1000 * 1000; i++) x[i] = 3 * i + x[i];";
+    const SAY: &str = "void say(int n) { double s = 0; for (int i = 0; i < n; i++) s += x[i] * x[i]; printf(\"%g\", s); }";
     for (text, expected) in [
+        (format!("{SAY} {SCALE}"), "scale"),
         (
             format!("{LABEL} int main(void) {{ label(ids, 8); {NEST} }}"),
             "loop",

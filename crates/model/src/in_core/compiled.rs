@@ -68,7 +68,8 @@ impl Listing {
             let mut all = Vec::from_iter(own.map(|it| Compiled::new(site, it.0, None)));
             // A body for more passes than the loop has never runs.
             let merit = |it: &Compiled| {
-                let runs = it.along <= site.length() || it.is_outer();
+                let fits = it.along <= site.length() || it.is_outer();
+                let runs = fits && !site.forbids_vectors(it.stored_lanes());
                 (
                     runs,
                     it.does_its_work(),
@@ -269,6 +270,24 @@ impl<'a> Compiled<'a> {
     /// passes that take a branch's light side. A compiler may save much of straight code, though.
     pub(crate) fn does_its_work(&self) -> bool {
         ways::can_do(self, if self.site.branches() { 0.8 } else { 0.1 })
+    }
+
+    /// The consecutive passes whose results one store writes.
+    fn stored_lanes(&self) -> usize {
+        let element = self
+            .site
+            .touches()
+            .filter(|touch| touch.is_store)
+            .map(|touch| self.site.element_size(touch));
+        let stores = self
+            .code
+            .body
+            .iter()
+            .flat_map(|instruction| &instruction.accesses)
+            .filter(|access| access.is_store);
+        let lanes =
+            stores.map(|store| store.bytes).max().unwrap_or(0) / element.max().unwrap_or(1).max(1);
+        lanes.min(self.along as usize)
     }
 
     /// The instructions of a usual pass.

@@ -119,6 +119,38 @@ impl<'a> Site<'a> {
         f64::from(unaligned) / f64::from(all.max(1))
     }
 
+    /// Whether a pass mostly reads what one of the `lanes` before it has stored. A compiler that
+    /// cannot tell makes a vector loop behind a test, which then fails.
+    pub(super) fn forbids_vectors(&self, lanes: usize) -> bool {
+        let is_short = |chain: &Chain| {
+            chain.operations.loads > 0 && !chain.is_reduction && chain.distance < lanes as u64
+        };
+        let sweeps_over = |store: &Touch, load: &Touch| {
+            let Some(stride) = self.stride(store).filter(|&stride| stride != 0) else {
+                return false;
+            };
+            let meets = |(counters, passes): &&(Vec<i64>, u64)| {
+                let ends = self
+                    .address(load, counters)
+                    .zip(self.address(store, counters));
+                ends.is_some_and(|(fixed, start)| {
+                    let ahead = fixed.wrapping_sub(start);
+                    ahead % stride == 0 && (0..*passes as i64).contains(&(ahead / stride))
+                })
+            };
+            2 * self.runs.iter().filter(meets).count() > self.runs.len()
+        };
+        let mut fixed = self
+            .touches()
+            .filter(|touch| !touch.is_store && self.stride(touch) == Some(0));
+        let is_overwritten = |load: &Touch| {
+            self.touches().any(|store| {
+                store.is_store && store.array == load.array && sweeps_over(store, load)
+            })
+        };
+        lanes > 1 && (self.chain().is_some_and(is_short) || fixed.any(is_overwritten))
+    }
+
     /// The mean of some function of the number of passes in a run.
     pub(super) fn mean(&self, of: impl Fn(u64) -> f64) -> f64 {
         self.runs.iter().map(|run| of(run.1)).sum::<f64>() / self.runs.len().max(1) as f64
