@@ -90,6 +90,11 @@ impl<'de> Visitor<'de> for AnyNode {
         Ok(Node::Text(String::new()))
     }
 
+    /// An empty file.
+    fn visit_none<E>(self) -> Result<Node, E> {
+        Ok(Node::Text(String::new()))
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
         let items = std::iter::from_fn(|| list.next_element().transpose());
         items.collect::<Result<_, _>>().map(Node::List)
