@@ -136,3 +136,15 @@ def test_a_vector_loop_counts_only_if_its_test_for_overlap_passes(statement, shi
     text = f"void f(int n, int k, float *a) {{\nfor (int i = 0; i < n; i++) {statement}; }}"
     assembly = compiled(text, "-O3", n=1000, k=shift).in_core[0]["assembly"]
     assert ("vmovss" in assembly) == is_scalar
+
+
+@needs_gcc
+def test_the_roof_of_steps_that_share_a_sweep_counts_their_bytes_once(tmp_path):
+    text = """double x[N], y[N];
+        for (int t = 0; t < 10; t++)
+            for (int i = 0; i < N; i++) y[i] += 3 * x[i];"""
+    (tmp_path / "f.c").write_text(text, "utf-8")
+    done = command("analyze", "f.c", "-DN=1e6", "-C", "gcc", "--json", "f.json", folder=tmp_path)
+    assert "2 passes of loop t" in done.stderr
+    written = json.loads((tmp_path / "f.json").read_text("utf-8"))["results"][0]
+    assert written["flops"] == 2e7 and written["bytes"] <= 1.01 * 5 * 3 * 8e6

@@ -1,7 +1,7 @@
 //! The loops as they are written: their time, their roof and what the model expects.
 
 use kernroof_cfront::Compiled;
-use kernroof_ir::outline::Outline;
+use kernroof_ir::outline::{Node, Outline};
 use kernroof_ir::{Constant, Placement};
 use kernroof_machine::{Layout, Machine, Topology};
 use kernroof_model::cpu::{self, Caveat, Hierarchy, Prediction, Predictor, Reordering};
@@ -112,6 +112,9 @@ impl Written {
             .loops
             .iter()
             .map(|it| it.passes * (it.float32_flops + it.float64_flops));
+        // The counted roof takes a sweep for each time step.
+        let merges = |node: &Node| matches!(node, Node::Loop(repeat) if repeat.together > 1);
+        let compiled = compiled.filter(|it| it.calls == 1 || !outline.body.iter().any(merges));
         let (roof, ceilings) = match (compiled, ceilings(request, &device, cores)) {
             (Some(compiled), ceilings) => {
                 let ceilings = ceilings?;
