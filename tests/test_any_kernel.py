@@ -416,3 +416,10 @@ class TestTimer:
 def test_lines_that_earlier_work_left_dirty_are_not_the_kernels(call):
     done = call("step = Kernel('gemv', 37, read=1e8, dirty=2e7)")
     assert done.kernels["gemv"]["bytes"] == approx(1e8)
+
+
+@pytest.mark.parametrize("body", ["copy(), copy()", "copy.in_graph()"])
+def test_a_script_whose_work_cupti_does_not_record_has_no_profile(script, body):
+    done = script(body, NO_GPU_RECORDS="1")
+    assert (done.returncode, done.kernels) == (2, {})
+    assert "CUPTI records nothing" in done.stderr

@@ -227,7 +227,7 @@ def test_a_misspelt_keyword_leaves_no_bound_value_in_force():
     src, dst = np.ones(2), np.zeros(2)
     bound = scaling().bind(src=src, dst=dst, w=1)
     for slip, meant in [
-        ({"omega": 2}, "w"),
+        ({"ww": 2}, "w"),
         ({"W": np.float32(2)}, "w"),
         ({"scr": 2 * src}, "src"),
     ]:
@@ -237,6 +237,6 @@ def test_a_misspelt_keyword_leaves_no_bound_value_in_force():
     with pytest.raises(TypeError, match="the option is 'borders'"):
         scaling()(src=src, dst=dst, w=1, boarders="periodic")
     assert not dst.any()
-    bound(src_tmp=src, velocity=src, log=[])
+    bound(src_tmp=src, velocity=src, log=[], time_step=3, x=1.0)
     bound(w=3, time=2)
     assert dst.tolist() == [3, 3]

@@ -80,6 +80,8 @@ def test_outputs_that_agree_are_timed(old, new):
         ((1,), (1, 2), "lengths"),
         (X, None, "types"),
         (X, X.astype(np.float16), "lower precision"),
+        (54.829, np.float16(54.829), "lower precision"),
+        (np.array([2**40 + 1]), np.float32([2**40 + 1]), "1 of 1 values"),
         (np.ma.array([1.0, 2], mask=[0, 1]), np.ma.array([1.0, 2], mask=[1, 0]), "2 of 2 values"),
         (np.zeros(2), np.ma.array([0.0, 0], mask=[1, 0]), "is 0.0 and --"),
     ],

@@ -1,6 +1,8 @@
 """`compare(check=True)` tells calls that do the work from those that only seem to."""
 
+import functools
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,6 +55,21 @@ class Problem:
     def uninitialised(self):
         return self.library.empty_like(self.x)
 
+    def padded(self):
+        result = self.fresh()
+        result[100:] = 0
+        return result
+
+    def head_into_own(self):
+        self.own[:100] = self.fresh()[:100]
+        return self.own
+
+    def pair(self):
+        return self.fresh(), self.fresh()
+
+    def pair_with_cached(self):
+        return self.fresh(), self.cached()
+
     def cached(self):
         if self.kept is None:
             self.kept = self.fresh()
@@ -101,6 +118,7 @@ def compare(problem, old, new, setup):
         ("into_shared", "into_shared"),
         ("into_shared", "fresh"),
         ("interior", "interior"),
+        ("padded", "head_into_own"),
         ("with_input", "with_input"),
     ],
 )
@@ -125,6 +143,7 @@ def test_with_a_setup_a_call_may_work_in_place(problem, old, new, setup):
         ("into_shared", "interior"),
         ("fresh", "uninitialised"),
         ("fresh", "cached"),
+        ("pair", "pair_with_cached"),
         ("fresh", "right_once"),
         ("fresh", "right_until_timed"),
     ],
@@ -180,3 +199,27 @@ def test_a_tensor_that_computes_when_it_is_looked_at_fails():
         kernroof.compare(
             lambda: torch.ones(9), lambda: torch.zeros(9).as_subclass(Lazy), check=True
         )
+
+
+def test_inputs_that_are_returned_come_to_no_harm(tmp_path):
+    matrix = np.memmap(tmp_path / "matrix", float, "w+", shape=(3, 3))
+    matrix[...], on_disk = np.eye(3) + 1, set()
+
+    def invert(matrix):
+        on_disk.add((tmp_path / "matrix").read_bytes())
+        return matrix[:], np.linalg.inv(matrix)
+
+    for argument in (matrix, np.array(matrix)):
+        inverse = functools.partial(invert, argument)
+        kernroof.compare(inverse, inverse, check=True, budget=0)
+    assert on_disk == {matrix.tobytes()}
+
+
+def test_other_objects_need_a_function_to_judge_them():
+    def result():
+        return SimpleNamespace(values=np.ones(3))
+
+    for function in (result, object):
+        with pytest.raises(TypeError, match="check=function"):
+            kernroof.compare(function, function, check=True)
+    kernroof.compare(result, result, check=lambda a, b: (a.values == b.values).all(), budget=0)

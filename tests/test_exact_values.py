@@ -219,6 +219,9 @@ def test_sympy_keeps_remainders_of_multiples_of_remainders(device):
         lambda i, j: (2 * (i % 6) + j) % 4,
         lambda i, j: (j * (i % 5) + 6 * (j % 4)) % 3,
         lambda i, j: 4 * (i % 9) % 6,
+        lambda i, j: 3 * (i % 7) % 7,
+        lambda i, j: (2 * (i % 4) + j) % 4,
+        lambda i, j: (i % 7) * (j % 7) % 7,
     ]
     cases = {rule(i, j): rule for rule in rules}
     assert_right_where_it_fits(device, cases, "int64", *columns(i=range(-12, 12), j=range(-8, 8)))

@@ -210,7 +210,7 @@ class TestFailures:
             kernroof.measure(coroutine)
         with pytest.raises(TypeError, match=r"generator.*list"):
             kernroof.measure(lambda: (n for n in range(3)))
-        for lazy in (lambda: map(str, range(9)), lambda: zip("ab", "cd", strict=True)):
+        for lazy in (lambda: map(str, range(9)), lambda: {"pairs": zip("ab", "cd", strict=True)}):
             with pytest.raises(TypeError, match=r"has not run.*list"):
                 kernroof.measure(lazy)
 

@@ -140,7 +140,9 @@ def test_a_forgotten_swap_is_refused_unless_the_steps_advance():
     u, new = dh.add_arrays("u, new")
     count, total = compiled({new[0]: u[0] + 1}), np.zeros(1)
     summed = ps.AddReductionAssignment(sp.Symbol("total"), new[0])
-    for kernel in (count, compiled([{new[0]: u[0] + 1}, summed])):
+    (mean,) = dh.add_arrays("mean")
+    averaging = compiled({new[0]: u[0] + 1, mean[0]: mean[0] + u[0]})
+    for kernel in (count, compiled([{new[0]: u[0] + 1}, summed]), averaging):
         with pytest.raises(ValueError, match="without swap="):
             kernel.iterate(100, total=total, **dh.cpu_arrays)
         with pytest.raises(ValueError, match="without swap="):
@@ -151,6 +153,22 @@ def test_a_forgotten_swap_is_refused_unless_the_steps_advance():
     dh.run_steps(compiled({new[0]: new[0] + u[0]}), 3)
     compiled(summed).iterate(2, total=total, **dh.cpu_arrays)
     assert (dh.max("u"), dh.max("new"), total[0]) == (100, 300, 2400)
+    dh.run_steps(compiled({u[0]: u[0] + 1, mean[0]: 2 * u[0]}), 3)
+    assert dh.max("mean") == 206
+
+
+def test_of_several_handlings_of_one_array_those_that_are_named_apply():
+    dh = ps.create_data_handling((8,))
+    u, new = dh.add_arrays("u, new")
+    kernel = compiled({new[0]: u[0] / 2 + (u[1] + u[-1]) / 4})
+    hotter, cooler = (BoundaryHandling(dh, "u", [(1,), (-1,)], name=name) for name in "ab")
+    for walls, value in ((hotter, 5), (cooler, 1)):
+        walls.set_boundary(Dirichlet(value), mask_callback=lambda x: (x < 0) | (x > 8))
+    with pytest.raises(ValueError, match="boundaries="):
+        dh.run_steps(kernel, 2, swap=PAIR)
+    for named, expected in (([], 0), ([cooler], 1), ([cooler, hotter], 5)):
+        dh.run_steps(kernel, 2000, swap=PAIR, boundaries=named)
+        assert dh.gather_array("u") == pytest.approx(expected)
 
 
 def test_an_array_is_read_on_the_device_that_wrote_it_last(target):

@@ -1,6 +1,7 @@
 """Overwriting the arrays of any library, so that a call which leaves them alone shows."""
 
 import contextlib
+import mmap
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -51,16 +52,26 @@ def spoil_free_memory(like: list[Any]) -> None:
 
 
 def share_an_immutable(first: list[Any], second: list[Any]) -> bool:
-    return any(
-        one is other and getattr(one, "ndim", 0) > 0 and not _library_of(one)
-        for one, other in zip(first, second, strict=False)
-    )
+    def is_shared(one: Any, other: Any) -> bool:
+        if isinstance(one, np.ndarray):
+            return not one.flags.writeable and np.may_share_memory(one, other)
+        return one is other and getattr(one, "ndim", 0) > 0 and not _library_of(one)
+
+    return any(is_shared(one, other) for one, other in zip(first, second, strict=False))
+
+
+def _is_mapped(array: Any) -> bool:
+    """Whether its memory is a file's, or is shared with other processes."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return isinstance(array, mmap.mmap)
 
 
 def _library_of(array: Any) -> Any:
-    """`None` for anything that cannot be written."""
+    """`None` for anything that cannot be written, or not without harm."""
     if isinstance(array, np.ndarray):
-        return np if array.flags.writeable and array.dtype.kind in "biufc" else None
+        is_plain = array.flags.writeable and array.dtype.kind in "biufc"
+        return np if is_plain and not _is_mapped(array) else None
     for name, kind in (("torch", "Tensor"), ("cupy", "ndarray")):
         library = sys.modules.get(name)
         if library is not None and isinstance(array, getattr(library, kind)):

@@ -5,7 +5,9 @@ kept from its first run. So both are called several times, on the same inputs an
 """
 
 import functools
+import warnings
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,9 +51,8 @@ class Check:
         if self._is_repeat(first, second):
             self._compare_again = self._compare_after_setups
             self._compare_after_setups("")
-            self._expect_writes([self._old], share_left=0)
-            # In an array of its own, new may rely on a border that never changes.
-            self._expect_writes([self._old, self._new], share_left=0.5)
+            self._expect_writes([self._old])
+            self._expect_writes([self._old, self._new])
             return
         # Each may advance a state of its own.
         pairs = [(first, self._call(self._new)), (second, self._call(self._new))]
@@ -102,30 +103,43 @@ class Check:
             )
         self._expect(expected, self._call_after(prepare, self._new), when or " in a later call")
 
-    def _expect_writes(self, owners: list[Function], share_left: float) -> None:
+    def _expect_writes(self, owners: list[Function]) -> None:
         """Spoils the arrays that `owners` return. Where old gets over that, new has to as well."""
-        before = {function: self._call(function) for function in (self._old, self._new)}
-        saved = _buffers.Saved([array for owner in owners for array in before[owner].arrays])
-        repeated = {}
-        for function, result in before.items():
-            try:
-                saved.spoil()
+        old, new = self._call(self._old), self._call(self._new)
+        saved = _buffers.Saved([array for owner in owners for array in self._arrays[owner]])
+        try:
+            due = self._repeated(self._old, old, saved)
+        except Exception:
+            # Some of them are its inputs.
+            return
+        outputs = [leaf for leaf in _outputs.leaves(new.values) if isinstance(leaf, np.ndarray)]
+        repeated = self._repeated(self._new, new, saved)
+        for output, computed, written in zip(outputs, due, repeated, strict=False):
+            if computed.shape != output.shape or not (missed := output[computed & ~written]).size:
+                continue
+            # In an array of its own, new may rely on a constant that it set once, as a border.
+            is_background = missed.size < computed.sum() and (missed == missed[0]).all()
+            if not (is_background and self._new in owners):
+                raise AssertionError(
+                    f"new does not write {missed.size} of the {computed.sum()} values that old "
+                    "computes, and returns what an earlier call left there. If that is meant, fill "
+                    "its output in a setup"
+                )
+
+    def _repeated(self, function: Function, first: _Result, saved: _buffers.Saved) -> list[Any]:
+        """For each of its arrays, the values that it gives again while `saved` is spoilt."""
+        try:
+            saved.spoil()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 again = self._call(function)
-            finally:
-                saved.restore()
-            repeated[function] = _outputs.agreements(result.values, again.values, self._tolerance)
-            # Nothing can be written to such an array, so it cannot have been computed again.
-            if _buffers.share_an_immutable(result.arrays, again.arrays):
-                repeated[function] = [np.zeros_like(cells) for cells in repeated[function]]
-        pairs = zip(repeated[self._old], repeated[self._new], strict=False)
-        alike = [(old, new) for old, new in pairs if old.shape == new.shape]
-        due = sum(np.count_nonzero(old) for old, _ in alike)
-        missed = sum(np.count_nonzero(old & ~new) for old, new in alike)
-        if missed > share_left * due:
-            raise AssertionError(
-                f"new does not write {missed} of the {due} values that old computes, and returns "
-                "what an earlier call left there. If that is meant, fill its output in a setup"
-            )
+        finally:
+            saved.restore()
+        repeated = _outputs.agreements(first.values, again.values, self._tolerance)
+        # Nothing can be written to such an array, so it cannot have been computed again.
+        if _buffers.share_an_immutable(first.arrays, again.arrays):
+            return [np.zeros_like(cells) for cells in repeated]
+        return repeated
 
     def _call(self, function: Function) -> _Result:
         return self._call_after(self._setup, function)
@@ -136,13 +150,20 @@ class Check:
         _buffers.spoil_free_memory(self._arrays[self._old])
         _buffers.wait_for_gpu()
         output = function()
+        if isinstance(output, Future):
+            output = output.result()
         _buffers.wait_for_gpu()
         result = _Result(_outputs.leaves(output), _outputs.snapshot(output))
         self._arrays[function] = result.arrays
         return result
 
     def _is_repeat(self, first: _Result, second: _Result) -> bool:
-        return _outputs.difference(first.values, second.values, self._tolerance) is None
+        try:
+            return _outputs.difference(first.values, second.values, self._tolerance) is None
+        except _outputs.Incomparable:
+            if self._judge is None:
+                raise
+            return False
 
     def _difference(self, old: _Result, new: _Result) -> str | None:
         if self._judge is not None:

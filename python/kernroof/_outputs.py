@@ -3,6 +3,7 @@
 An output is copied to the host before the next call, since both calls may write to one buffer.
 """
 
+import contextlib
 import copy
 import dataclasses
 import sys
@@ -19,6 +20,10 @@ class _Widened(np.ndarray[Any, Any]):
     """The values of a float type that NumPy lacks, such as bfloat16, as float32."""
 
     epsilon: float
+
+
+class Incomparable(TypeError):
+    """An output holds an object that only a function of the user's can judge."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,18 +125,29 @@ def _differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterato
         yield from _array_differences(old, new, path, tolerance)
     elif isinstance(old, np.ndarray) or isinstance(new, np.ndarray):
         yield f"{path} has the types {type(old).__name__} and {type(new).__name__}"
-    elif old != new:
+    elif not _is_equal(old, new, path):
         yield f"{path} is {old!r:.200} and {new!r:.200}"
+
+
+def _is_equal(old: Any, new: Any, path: str) -> bool:
+    # A copy of an object that is equal only to itself says nothing.
+    if old is new or type(old) is not type(new) or type(old).__eq__ is not object.__eq__:
+        with contextlib.suppress(ValueError, RuntimeError):
+            return bool(old == new)
+    raise Incomparable(
+        f"{path} is a {type(old).__name__}, which the check cannot compare: return its arrays, or "
+        "give check=function"
+    )
 
 
 def _array_differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterator[str]:
     if np.shape(old) != np.shape(new):
         yield f"{path} has the shapes {np.shape(old)} and {np.shape(new)}"
         return
-    if tolerance == Tolerance(None, None) and _epsilon(new) > _epsilon(old) > 0:
+    if tolerance == Tolerance(None, None) and _epsilon(new) > _expected_epsilon(old, new) > 0:
         yield (
             f"{path} has a lower precision, with an epsilon of {_epsilon(new):.1g} for "
-            f"{_epsilon(old):.1g}. If that is meant, give rtol="
+            f"{_expected_epsilon(old, new):.1g}. If that is meant, give rtol="
         )
     agrees, within = _agreement(old, new, tolerance)
     if not agrees.all():
@@ -145,13 +161,12 @@ def _array_differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> I
 
 def _agreement(old: Any, new: Any, tolerance: Tolerance) -> tuple[NDArray[np.bool_], str]:
     """Which values agree, and words for the tolerance."""
-    # Python's floats may have been computed in any precision.
-    epsilon = _epsilon(old) or _epsilon(new)
-    if not epsilon and any(isinstance(side, float | complex) for side in (old, new)):
-        epsilon = sys.float_info.epsilon
+    epsilon = _expected_epsilon(old, new)
     is_masked = np.ma.getmaskarray(old), np.ma.getmaskarray(new)
     old, new = (np.asarray(np.ma.filled(side, 0)) for side in (old, new))
     agrees, within = np.asarray(old == new), ""
+    if old.dtype.kind == new.dtype.kind and old.dtype.kind in "mM":
+        agrees |= np.isnat(old) & np.isnat(new)
     rtol, atol = tolerance.rtol, tolerance.atol
     is_numeric = {old.dtype.kind, new.dtype.kind} <= set("biufc")
     if is_numeric and (epsilon or rtol or atol) and not agrees.all():
@@ -169,6 +184,13 @@ def _agreement(old: Any, new: Any, tolerance: Tolerance) -> tuple[NDArray[np.boo
     if is_numeric:
         agrees &= is_masked[0] == is_masked[1]
     return agrees, within
+
+
+def _expected_epsilon(old: Any, new: Any) -> float:
+    """Python's floats may have been computed in single precision, as `new` may show."""
+    if isinstance(old, np.generic) or not isinstance(old, float | complex):
+        return _epsilon(old)
+    return min(_epsilon(new) or sys.float_info.epsilon, float(np.finfo(np.float32).eps))
 
 
 def _epsilon(value: Any) -> float:

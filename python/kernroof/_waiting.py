@@ -5,11 +5,14 @@ coroutine or an iterator has not even started, and is refused.
 """
 
 import io
+import itertools
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any
 
 Waiter = Callable[[Any], object]
+#: So many are looked at in a container, which may be long.
+_MOST_PARTS = 16
 
 
 def jax_arrays() -> list[Any]:
@@ -47,6 +50,12 @@ def waiter_for(result: object, earlier_arrays: list[Any] | None) -> Waiter | Non
 
 
 def _refuse_unstarted(result: object) -> None:
+    if isinstance(result, tuple | list | dict):
+        parts = result.values() if isinstance(result, dict) else result
+        for part in itertools.islice(parts, _MOST_PARTS):
+            if not isinstance(part, tuple | list | dict):
+                _refuse_unstarted(part)
+        return
     if isinstance(result, Awaitable):
         if isinstance(result, Coroutine):
             # Or Python would warn that it was never awaited.

@@ -6,7 +6,8 @@
 //! that interval is tight, never because of where it lies.
 //!
 //! A GPU's busy time hides what the host does, and the gaps between launches. So each round also
-//! gives the time until the GPU was idle, and that decides where it clearly changes by more seconds.
+//! gives the time until the GPU was idle, and that decides where it clearly changes by more seconds,
+//! or the other way.
 
 use std::fmt;
 use std::time::Instant;
@@ -24,6 +25,8 @@ const FEWEST_ROUNDS: usize = 4;
 const FEWEST_WHEN_STEADY: usize = 10;
 /// One round in this many is dropped at each end.
 const TRIMMED: usize = 5;
+/// The host's clock cannot be as precise as a GPU's.
+const HOST_NOISE: f64 = 10.0;
 /// Half the step of a GPU's timer.
 const GPU_TICK: Seconds = Seconds(16e-9);
 
@@ -158,8 +161,12 @@ impl Rounds {
         loop {
             self.play(&mut turn)?;
             let count = self.count();
-            let is_steady =
-                || count >= FEWEST_WHEN_STEADY && self.timed.shift().1.reach(RISK) <= precision;
+            let is_known = |times: &Times, within| times.shift().1.reach(RISK) <= within;
+            let is_steady = || {
+                count >= FEWEST_WHEN_STEADY
+                    && is_known(&self.timed, precision)
+                    && is_known(&self.elapsed, HOST_NOISE * precision)
+            };
             if count.is_multiple_of(2) && (is_steady() || count >= FEWEST_ROUNDS && is_over()) {
                 return Ok(());
             }
@@ -214,11 +221,17 @@ impl Rounds {
     }
 }
 
-/// Whether the elapsed time changes by more seconds than the GPU's, even at the near end of its
-/// interval and after allowing for the threshold.
+/// Whether the elapsed time changes by more seconds than the GPU's, or the other way, even at the
+/// near end of its interval and after allowing for the threshold.
 fn outweighs(elapsed: &Change, gpu: &Change, threshold: f64) -> bool {
     let least = (elapsed.interval).map_or(0.0, |(low, high)| low.max(-high));
-    elapsed.old.0 * (least - threshold) > (gpu.new - gpu.old).0.abs()
+    let is_opposed = gpu.is_significant() && gpu.verdict != elapsed.verdict;
+    let to_beat = if is_opposed {
+        0.0
+    } else {
+        (gpu.new - gpu.old).0.abs()
+    };
+    elapsed.old.0 * (least - threshold) > to_beat
 }
 
 /// One kind of time in each round, old and new.
@@ -334,6 +347,11 @@ mod tests {
                 Verdict::Slower,
             ),
             (("cpu", 100e-6, None), Basis::Elapsed, Verdict::Faster),
+            (
+                ("cupti", 1e-6, Some(230e-6)),
+                Basis::Elapsed,
+                Verdict::Slower,
+            ),
             // A slower kernel, also one that hides behind the host.
             (("cupti", 60e-6, Some(211e-6)), Basis::Gpu, Verdict::Slower),
             (("cupti", 60e-6, Some(199e-6)), Basis::Gpu, Verdict::Slower),

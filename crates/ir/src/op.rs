@@ -6,6 +6,7 @@
 //! `evaluate.rs` defines what each one means.
 
 use crate::{Access, ArrayId, Constant, Reduction, Site, Table, Type, Variable};
+use std::collections::HashSet;
 
 /// The result of an instruction, by its position in the [`Body`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -168,7 +169,7 @@ impl Op {
     }
 
     /// Whether it stores or reduces.
-    pub(crate) fn is_effect(&self) -> bool {
+    pub fn is_effect(&self) -> bool {
         matches!(self, Self::Store(..) | Self::Scatter(..) | Self::Reduce(..))
     }
 
@@ -244,6 +245,18 @@ impl Body {
             Op::Store(access, value) => Some((access, *value)),
             _ => None,
         })
+    }
+
+    /// The loads and gathers that `value` is computed from.
+    pub fn reads_behind(&self, value: ValueId) -> HashSet<ValueId> {
+        let (mut pending, mut reached) = (vec![value], HashSet::new());
+        while let Some(value) = pending.pop() {
+            if reached.insert(value) {
+                pending.extend(self[value].op.operands());
+            }
+        }
+        reached.retain(|&value| matches!(self[value].op, Op::Load(_) | Op::Gather(_)));
+        reached
     }
 
     /// Whether it stores to `array`, or reduces into it.

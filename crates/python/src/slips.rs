@@ -4,7 +4,6 @@
 //! for an option, or for a parameter whose bound value would then stay in force, it is refused.
 
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 
@@ -46,7 +45,7 @@ pub fn refuse(kernel: &Kernel, keywords: Keywords<'_, '_>) -> PyResult<()> {
         }
         if let Some(fixed) = keywords.fixed.filter(|_| !takes_names)
             && !fixed.contains(&key)?
-            && let Some(meant) = left_in_force(kernel, given, fixed, name, &value)?
+            && let Some(meant) = left_in_force(kernel, given, fixed, name)?
         {
             return refuse(format!(
                 "the bound value of '{meant}' would stay in force, so correct the name, or leave it out"
@@ -56,23 +55,19 @@ pub fn refuse(kernel: &Kernel, keywords: Keywords<'_, '_>) -> PyResult<()> {
     Ok(())
 }
 
-/// The bound parameter that `name` is most likely meant for: any scalar, or an array of a like name.
+/// The bound parameter that `name` is most likely meant for.
 fn left_in_force<'a>(
     kernel: &'a Kernel,
     given: &Bound<'_, PyDict>,
     fixed: &Bound<'_, PyDict>,
     name: &str,
-    value: &Bound<'_, PyAny>,
 ) -> PyResult<Option<&'a str>> {
     let declared = kernel.executable.kernel();
-    let arrays = declared.arrays.iter().map(|array| (&array.name, true));
-    let scalars = declared.scalars.iter().map(|scalar| (&scalar.name, false));
+    let arrays = declared.arrays.iter().map(|array| &array.name);
+    let scalars = declared.scalars.iter().map(|scalar| &scalar.name);
     let mut candidates = Vec::new();
-    for ((own, is_array), keyword) in arrays.chain(scalars).zip(&kernel.keywords) {
-        if keyword.find(given)?.is_none()
-            && keyword.find(fixed)?.is_some()
-            && (is_alike(name, own) || (!is_array && is_number(value)?))
-        {
+    for (own, keyword) in arrays.chain(scalars).zip(&kernel.keywords) {
+        if keyword.find(given)?.is_none() && keyword.find(fixed)?.is_some() && is_alike(name, own) {
             candidates.push(own.as_str());
         }
     }
@@ -81,17 +76,11 @@ fn left_in_force<'a>(
         .min_by_key(|own| strsim::osa_distance(name, own)))
 }
 
-fn is_number(value: &Bound<'_, PyAny>) -> PyResult<bool> {
-    let py = value.py();
-    match value.getattr_opt(intern!(py, "ndim"))? {
-        Some(rank) => rank.eq(0),
-        None => value.hasattr(intern!(py, "__float__")),
-    }
-}
-
-/// Whether two names differ only in case or, unless that is most of them, by one slip of the hand.
+/// Whether two names differ only in case, or by slips of the hand in a third of their letters. Of
+/// names as short as `dx` and `dt`, one letter may be added or missing, but not another.
 fn is_alike(a: &str, b: &str) -> bool {
     let (a, b) = (a.to_lowercase(), b.to_lowercase());
-    let is_long = a.chars().count().max(b.chars().count()) > 2;
-    strsim::osa_distance(&a, &b) <= usize::from(is_long)
+    let lengths = [&a, &b].map(|name| name.chars().count());
+    let slips = (lengths[0].max(lengths[1]) / 3).max(usize::from(lengths[0] != lengths[1]));
+    strsim::osa_distance(&a, &b) <= slips
 }

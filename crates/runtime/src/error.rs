@@ -142,7 +142,7 @@ pub enum ArgumentError {
     )]
     ReadOnlyTurn { field: String },
     #[error(
-        "the kernel writes '{field}' but reads nothing that it writes, so without swap= every step would repeat the first; name the fields that take turns, as in swap=(\"src\", \"dst\")"
+        "the kernel computes '{field}' from fields that no step changes, so without swap= it would be the same in every step; name the fields that take turns, as in swap=(\"src\", \"dst\")"
     )]
     NoSwap { field: String },
     #[error(

@@ -32,10 +32,10 @@ def _unless(declines: Callable[..., bool], evaluate: Callable[..., Any]) -> Call
     return guarded
 
 
-def _scales_a_remainder(_: type, dividend: sp.Expr, divisor: sp.Expr) -> bool:
+def _scales_a_remainder(_: type, dividend: sp.Expr, _divisor: sp.Expr) -> bool:
     """SymPy 1.14 makes `3 * (a % 10)**2 % 7` of `3 * (a % 10) % 7`."""
     factors = dividend.args if dividend.is_Mul and dividend.is_integer else ()
-    return any(isinstance(it, sp.Mod) and it.args[1] != divisor for it in factors)
+    return any(isinstance(it, sp.Mod) for it in factors)
 
 
 def _is_float(expr: object) -> bool:

@@ -79,6 +79,9 @@ struct State {
     is_counting: bool,
     /// Kernels that were launched to be timed, less those that were.
     awaited: i64,
+    /// Whether a kernel or graph was launched to be timed, and whether any work has been.
+    expects_records: bool,
+    has_records: bool,
     has_failed: bool,
 }
 
@@ -138,6 +141,8 @@ impl<W: Watcher> Watch<W> {
             captures: 0,
             is_counting: false,
             awaited: 0,
+            expects_records: false,
+            has_records: false,
             has_failed: false,
         });
         Ok(Self {
@@ -159,6 +164,8 @@ impl<W: Watcher> Watch<W> {
         let is_timing = !state.kinds.is_empty();
         let soundness = if is_timing && clock_error.0.abs() > 0.02 * elapsed.0 + 0.1 {
             Err(Error::ClockChanged)
+        } else if is_timing && state.expects_records && !state.has_records {
+            Err(Error::NoGpuRecords)
         } else if state.has_failed {
             incomplete("kernroof failed to take note of some work")
         } else if is_timing && (state.awaited > 0 || cupti.take_dropped_count() > 0) {
@@ -244,6 +251,7 @@ pub(super) fn take(records: &mut Vec<Record>) -> bool {
         };
         // The lock is taken for each, so that no launch waits for a whole buffer.
         with(&mut lock(&STATE), |state| {
+            state.has_records = true;
             state.awaited -= i64::from(work.kind == OperationKind::Kernel && !is_in_graph);
             let [start, end] = [record.start, record.end].map(|it| state.seconds(it));
             let operation = Operation { work, start, end };
@@ -364,6 +372,7 @@ fn leave(cupti: &Cupti, call: Call, visit: Visit, context: Option<Context>, has_
         Visit::Plain { is_awaited } => with(&mut lock(&STATE), |state| {
             state.in_driver = state.in_driver.saturating_sub(1);
             state.awaited += i64::from(is_awaited && has_succeeded);
+            state.expects_records |= (is_awaited || call == Call::Graph) && has_succeeded;
             match call {
                 Call::BeginCapture => state.captures += usize::from(has_succeeded),
                 // A capture that was spoilt ends with an error.

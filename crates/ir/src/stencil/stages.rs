@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::StencilError;
-use crate::{Access, Affine, Array, Body, Nest, Op, ValueId, Variable};
+use crate::{Access, Affine, Array, Nest, Op, ValueId, Variable};
 
 /// The cell that writes an element, as seen from a cell that reads it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub(super) fn check(nest: &Nest, arrays: &[Array]) -> Result<(), StencilError> {
     let targets = body
         .iter()
         .filter(|(_, instruction)| instruction.op.is_effect());
-    let targets = Vec::from_iter(targets.map(|(target, _)| (target, loads_behind(body, target))));
+    let targets = Vec::from_iter(targets.map(|(target, _)| (target, body.reads_behind(target))));
     let (mut uses, mut recurs) = (Vec::new(), false);
     for (store, load, writer) in meetings {
         let users = targets.iter().filter(|(_, loads)| loads.contains(&load));
@@ -113,17 +113,6 @@ fn leads_back(uses: &[Use], first: &Use) -> bool {
         }
     }
     reached.contains(&first.store)
-}
-
-fn loads_behind(body: &Body, target: ValueId) -> HashSet<ValueId> {
-    let (mut pending, mut reached) = (vec![target], HashSet::new());
-    while let Some(value) = pending.pop() {
-        if reached.insert(value) {
-            pending.extend(body[value].op.operands());
-        }
-    }
-    reached.retain(|&value| matches!(body[value].op, Op::Load(_)));
-    reached
 }
 
 /// `None` if no cell writes what any reads.

@@ -22,12 +22,24 @@ impl Executable {
         let is_field = |&at: &usize| self.written()[at] && !kernel.arrays[at].shape.is_empty();
         let is_reread =
             |at| (all.clone()).any(|other| is_same(at, other) && kernel.reads(ArrayId(other)));
-        let mut written = all.clone().filter(is_field);
-        match written.clone().next() {
-            Some(first) if steps > 1 && !written.any(is_reread) => Err(ArgumentError::NoSwap {
-                field: kernel.arrays[first].name.clone(),
+        let changes = |array: ArrayId| {
+            let is_written = |other| self.written()[other] && is_same(array.0, other);
+            kernel.reads(array) && all.clone().any(is_written)
+        };
+        let follows_a_change = |at| {
+            (kernel.nests.iter().map(|nest| &nest.body)).any(|body| {
+                let effects = body.iter().filter(|(_, effect)| effect.op.is_effect());
+                let own = effects.filter(|(_, effect)| effect.op.array() == Some(ArrayId(at)));
+                let reads = own.flat_map(|(effect, _)| body.reads_behind(effect));
+                reads.filter_map(|read| body[read].op.array()).any(changes)
+            })
+        };
+        let mut written = all.clone().filter(|at| steps > 1 && is_field(at));
+        match written.find(|&at| !is_reread(at) && !follows_a_change(at)) {
+            Some(at) => Err(ArgumentError::NoSwap {
+                field: kernel.arrays[at].name.clone(),
             }),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 

@@ -53,14 +53,15 @@ class Runs(Kernels):
         *,
         swap: Any = None,
         borders: str | Sequence[str] | None = None,
+        boundaries: Sequence[Walls] | None = None,
         progress: bool | Callable[[int, int], object] = False,
         **kwargs: Any,
     ) -> None:
         """Takes steps as `iterate` does, fused where that pays, on the arrays of these names.
 
-        Periodic axes wrap around, and each BoundaryHandling of the kernel's arrays is applied in
-        every step. Afterwards the names are where a loop of `run_kernel` and `swap` would leave
-        them, in one process also after Ctrl-C.
+        Periodic axes wrap around, and the `boundaries` are applied in every step: by default the
+        BoundaryHandling of each of the kernel's arrays. Afterwards the names are where a loop of
+        `run_kernel` and `swap` would leave them, in one process also after Ctrl-C.
         """
         kernel, steps = _kernel_of(kernel_function), count("steps", steps)
         groups, borders = _steps.swap_groups(swap), _steps.borders_of(self._grid, borders)
@@ -70,7 +71,7 @@ class Runs(Kernels):
                 f"swap names {name!r}, which is not an array here that the kernel uses"
             )
         refuse_options(kernel, kwargs)
-        walls = self._walls_of(store, names)
+        walls = self._walls_of(store, names) if boundaries is None else self._own_walls(boundaries)
         rules = [rule for handling in walls for rule in handling._kernels()]
         arguments = self._arguments_of(kernel_function, rules, store, kwargs)
         self._check_wrapped_cells(kernel, names, arguments)
@@ -106,7 +107,19 @@ class Runs(Kernels):
                     "Make a new one for the copy."
                 )
         here = [it for it in self._walls if it._on_gpu == store.memory.is_gpu]
-        return [it for it in here if it._field_name in names and it._kernels()]
+        walls = [it for it in here if it._field_name in names and it._kernels()]
+        for name in names:
+            if sum(handling._field_name == name for handling in walls) > 1:
+                raise ValueError(
+                    f"{name!r} has several BoundaryHandlings. List those that a step applies, in "
+                    "their order, as boundaries=[...]."
+                )
+        return walls
+
+    def _own_walls(self, boundaries: Sequence[Walls]) -> list[Walls]:
+        if not isinstance(boundaries, Sequence) or any(it not in self._walls for it in boundaries):
+            raise TypeError("boundaries must be a list of this data handling's BoundaryHandlings")
+        return [handling for handling in boundaries if handling._kernels()]
 
     def _run_fused(self, run: _Run, done: int, steps: int, progress: Any) -> None:
         """Takes `steps` steps without boundaries, after `done` others."""
