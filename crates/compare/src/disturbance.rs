@@ -8,8 +8,8 @@ use kernroof_timing::{Conditions, Unsteadiness};
 
 /// Readings of an idle core stay within this.
 const STEADY: f64 = 0.02;
-/// On an AMD EPYC, a neighbour that slowed the wide loop by a quarter doubled the time of Python calls,
-const SENSITIVITY: f64 = 4.0;
+/// On an AMD EPYC, neighbours slowed Python calls by so many times as much as the wide loop,
+const SENSITIVITY: [f64; 2] = [4.0, 8.0];
 /// and none did more than this.
 const WORST_FACTOR: f64 = 2.3;
 /// On a busy machine, times that were disturbed alike had a deviation of 6%, and so had calm ones.
@@ -37,11 +37,13 @@ pub(crate) struct Disturbance {
 impl Disturbance {
     /// `least_crowding` is the least that any run on this machine has seen.
     pub fn of(conditions: &Conditions, least_crowding: f64) -> Self {
-        let effect = |crowding: f64| SENSITIVITY * ((crowding / least_crowding).ln() - STEADY);
+        let effect = |end: usize| {
+            let excess = (conditions.crowding[end] / least_crowding).ln() - STEADY;
+            (SENSITIVITY[end] * excess).max(0.0).min(WORST_FACTOR.ln())
+        };
         let pace = conditions.chain.map(|time| time.0.ln());
         Self {
-            crowding: (conditions.crowding)
-                .map(|crowding| effect(crowding).max(0.0).min(WORST_FACTOR.ln())),
+            crowding: [0, 1].map(effect),
             pace: pace.iter().all(|end| end.is_finite()).then_some(pace),
         }
     }
