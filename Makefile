@@ -29,15 +29,35 @@ requirements = $(BIN)/python -c 'import sys; \
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN))/python
 
-.PHONY: demo test lint wheel clean develop
+.PHONY: demo test test-frameworks lint wheel clean develop
 .DELETE_ON_ERROR:
 
 demo: develop $(if $(CUDA),$(VENV)/gpu.txt)
 	$(BIN)/kernroof analyze examples/heat3d.py
 
+# A Rust test that needs more than a C++ compiler is ignored, and its name ends in what it needs. The
+# second run takes those whose needs are met. With NEEDS=needing it takes all, so that none is skipped.
+NEEDS ?= needing_nvrtc needing_cupti \
+    $(if $(CUDA),needing_gpu needing_cublas) \
+    $(if $(KERNROOF_REFERENCE_DATA),needing_data) \
+    $(shell command -v llvm-mca >/dev/null && echo needing_mca) \
+    $(shell [ $$(nproc) -gt 1 ] && $${CC:-cc} -v 2>&1 | grep -q '^gcc' && echo needing_openmp)
+CARGO_TEST = KERNROOF_CUDA_PATH="$$($(SITE_PACKAGES))" cargo test --workspace --locked
+# The tests of a GPU's times and counters need it to themselves.
+WORKERS ?= $(if $(CUDA),0,2)
+
 test: develop $(VENV)/test.txt $(if $(CUDA),$(VENV)/gpu.txt)
-	KERNROOF_CUDA_PATH="$$($(SITE_PACKAGES))" cargo test --workspace --locked
-	$(BIN)/pytest
+	$(CARGO_TEST)
+	$(CARGO_TEST) --lib --tests -- --ignored $(NEEDS)
+	$(BIN)/pytest -p no:benchmark -n $(WORKERS) --dist worksteal
+
+# PyTorch's wheels bring gigabytes of CUDA, so this takes conda-forge's builds for the CPU.
+test-frameworks: develop $(VENV)/frameworks
+	PYTHONPATH=python $(VENV)/frameworks/bin/python -m pytest -m 'not gpu' -k 'torch or jax or tensor'
+
+$(VENV)/frameworks:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge \
+	    python=3.12 pytorch-cpu jax 'jaxlib=*=cpu*' sympy pytest pytest-timeout
 
 lint: develop $(VENV)/lint.txt
 	cargo fmt --all --check

@@ -1,7 +1,7 @@
 """The ECM prediction against measurement, on one core of this computer.
 
 It probes the CPU, and then runs each loop of a set in benchmarks/loops at a size for each cache and
-for memory. The model was developed on the first set, and the second was kept aside. It takes about
+for memory. The model was developed on one set, and the other was held out. It takes about
 a minute, and needs the computer to itself.
 """
 
@@ -131,7 +131,7 @@ def report(cases: list[Case], predictions: list[Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", nargs="?", default="first", choices=["first", "second"])
+    parser.add_argument("set", nargs="?", default="development", choices=["development", "held_out"])
     parser.add_argument("--machine", type=Path, help="an earlier probe of this computer")
     parser.add_argument("--incore-model", help="passed to kernroof model")
     options, start = parser.parse_args(), time.monotonic()

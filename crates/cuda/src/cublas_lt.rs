@@ -214,15 +214,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_installed_library_has_every_function() {
-        match api() {
-            Ok(_) => {}
-            Err(Error::NoCublasLt { rejected })
-                if rejected.iter().all(|it| !it.contains("no function")) =>
-            {
-                eprintln!("skipped: needs cuBLASLt");
-            }
-            Err(error) => panic!("{error}"),
-        }
+    #[ignore = "needs cuBLASLt"]
+    fn an_installed_library_has_every_function_needing_cublas() {
+        assert_eq!(api().err(), None);
     }
 }

@@ -147,10 +147,9 @@ mod tests {
     use crate::{Gate, OwnedStream, download, fill};
 
     #[test]
-    fn without_a_pool_memory_is_reused_only_behind_the_work_on_it() {
-        let Ok(device) = Device::get(0).inspect_err(|reason| eprintln!("skipped: {reason}")) else {
-            return;
-        };
+    #[ignore = "needs a GPU"]
+    fn without_a_pool_memory_is_reused_only_behind_the_work_on_it_needing_gpu() {
+        let device = Device::get(0).unwrap();
         let context = device.primary_context().unwrap();
         let _current = context.enter().unwrap();
         let owned = [(); 2].map(|()| OwnedStream::new().unwrap());

@@ -9,12 +9,6 @@ extern "C" __global__ void add(unsigned char* bytes, unsigned char amount) {
     bytes[blockIdx.x * blockDim.x + threadIdx.x] += amount;
 }"#;
 
-fn gpu() -> Option<Device> {
-    Device::get(0)
-        .inspect_err(|reason| eprintln!("skipped: {reason}"))
-        .ok()
-}
-
 fn add_kernel(device: Device) -> Function {
     let capability = device.compute_capability().unwrap();
     let compiled = Nvrtc::get().unwrap().compile(ADD, capability, &[]).unwrap();
@@ -56,8 +50,9 @@ fn a_truncated_cubin_never_reaches_the_driver() {
 }
 
 #[test]
-fn a_device_describes_itself() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn a_device_describes_itself_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let properties = device.properties().unwrap();
     assert!(!device.name().unwrap().is_empty());
     assert_eq!(device.uuid().unwrap().len(), 36);
@@ -69,8 +64,9 @@ fn a_device_describes_itself() {
 }
 
 #[test]
-fn entering_a_context_leaves_the_thread_as_it_was() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn entering_a_context_leaves_the_thread_as_it_was_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let context = device.primary_context().unwrap();
     let before = Context::current().unwrap();
     {
@@ -83,8 +79,9 @@ fn entering_a_context_leaves_the_thread_as_it_was() {
 }
 
 #[test]
-fn data_goes_up_through_a_kernel_on_another_stream_and_down() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn data_goes_up_through_a_kernel_on_another_stream_and_down_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let kernel = add_kernel(device);
     let _current = device.primary_context().unwrap().enter().unwrap();
     let [first, second] = [256; 2].map(|bytes| DeviceBuffer::allocate(bytes).unwrap());
@@ -104,8 +101,9 @@ fn data_goes_up_through_a_kernel_on_another_stream_and_down() {
 }
 
 #[test]
-fn modules_may_be_dropped_while_their_launches_are_in_flight() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn modules_may_be_dropped_while_their_launches_are_in_flight_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let capability = device.compute_capability().unwrap();
     let compiled = Nvrtc::get().unwrap().compile(ADD, capability, &[]).unwrap();
     let _current = device.primary_context().unwrap().enter().unwrap();
@@ -119,8 +117,9 @@ fn modules_may_be_dropped_while_their_launches_are_in_flight() {
 }
 
 #[test]
-fn an_address_leads_to_its_owner() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn an_address_leads_to_its_owner_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let context = device.primary_context().unwrap();
     let buffer = {
         let _current = context.enter().unwrap();
@@ -136,8 +135,9 @@ fn an_address_leads_to_its_owner() {
 }
 
 #[test]
-fn too_large_an_allocation_says_so() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn too_large_an_allocation_says_so_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let _current = device.primary_context().unwrap().enter().unwrap();
     let bytes = 2 * memory_info().unwrap().total_bytes;
     let error = DeviceBuffer::allocate(bytes).unwrap_err();
@@ -145,8 +145,9 @@ fn too_large_an_allocation_says_so() {
 }
 
 #[test]
-fn a_forked_child_is_refused() {
-    let Some(device) = gpu() else { return };
+#[ignore = "needs a GPU"]
+fn a_forked_child_is_refused_needing_gpu() {
+    let device = Device::get(0).unwrap();
     let mut status = -1;
     // SAFETY: the child reads an atomic and exits, without allocating or taking a lock.
     unsafe {

@@ -26,11 +26,9 @@ fn the_cpu_is_measured_once_for_each_number_of_threads() {
 }
 
 #[test]
-fn a_gpu_stays_below_its_nominal_bandwidth() {
-    let context = match Device::get(0).and_then(Device::primary_context) {
-        Ok(context) => context,
-        Err(reason) => return eprintln!("skipped: {reason}"),
-    };
+#[ignore = "needs a GPU"]
+fn a_gpu_stays_below_its_nominal_bandwidth_needing_gpu() {
+    let context = Device::get(0).unwrap().primary_context().unwrap();
     let machine = probe_gpu(context, OtherProfiler::Unknown, Reuse::Recent).unwrap();
     assert_consistent(&machine);
     if let Processor::Gpu {

@@ -65,10 +65,8 @@ fn neighbours(radius: i128, most_axes: usize) -> Vec<[i128; 3]> {
 }
 
 #[test]
-fn common_stencils_spill_at_most_a_few_registers() {
-    if let Err(reason) = kernroof_cuda::Nvrtc::get() {
-        return eprintln!("skipped: {reason}");
-    }
+#[ignore = "needs NVRTC"]
+fn common_stencils_spill_at_most_a_few_registers_needing_nvrtc() {
     let cases = [
         (Type::Float32, neighbours(1, 1), 1, 511),
         (Type::Float64, neighbours(1, 3), 1, 512),

@@ -25,11 +25,9 @@ struct Bench {
 }
 
 impl Bench {
-    fn new() -> Option<Self> {
+    fn new() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        let device = Device::get(0)
-            .inspect_err(|reason| eprintln!("skipped: {reason}"))
-            .ok()?;
+        let device = Device::get(0).unwrap();
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let context = device.primary_context().unwrap();
         let _current = context.enter().unwrap();
@@ -42,12 +40,12 @@ impl Bench {
             .unwrap()
             .function("spin")
             .unwrap();
-        Some(Self {
+        Self {
             context,
             kernel,
             side: OwnedStream::new().unwrap(),
             _turn: turn,
-        })
+        }
     }
 
     fn side(&self) -> Stream {
@@ -95,8 +93,9 @@ fn warns(measurement: &Measurement, kind: &str) -> bool {
 }
 
 #[test]
-fn a_kernel_reads_its_length_without_setup_or_flush() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn a_kernel_reads_its_length_without_setup_or_flush_needing_gpu() {
+    let bench = Bench::new();
     let setup = || bench.spin(300, bench.side());
     let run = || bench.spin(20, Stream::DEFAULT);
     let measurement = measure(&mut with_setup(setup, run), &Options::default()).unwrap();
@@ -109,8 +108,9 @@ fn a_kernel_reads_its_length_without_setup_or_flush() {
 }
 
 #[test]
-fn work_counts_on_any_stream_and_from_any_thread() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn work_counts_on_any_stream_and_from_any_thread_needing_gpu() {
+    let bench = Bench::new();
     let mut run =
         || std::thread::scope(|scope| drop(scope.spawn(|| bench.spin(500, bench.side()))));
     assert_reads(
@@ -121,8 +121,9 @@ fn work_counts_on_any_stream_and_from_any_thread() {
 }
 
 #[test]
-fn overlap_counts_once() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn overlap_counts_once_needing_gpu() {
+    let bench = Bench::new();
     let mut run = || {
         bench.spin(2000, bench.side());
         bench.spin(100, Stream::DEFAULT);
@@ -133,8 +134,9 @@ fn overlap_counts_once() {
 }
 
 #[test]
-fn host_work_is_left_out_by_both_gpu_timers() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn host_work_is_left_out_by_both_gpu_timers_needing_gpu() {
+    let bench = Bench::new();
     let mut run = || {
         std::thread::sleep(Duration::from_micros(300));
         bench.spin(5, Stream::DEFAULT);
@@ -151,8 +153,9 @@ fn host_work_is_left_out_by_both_gpu_timers() {
 }
 
 #[test]
-fn a_call_that_synchronizes_never_hangs() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn a_call_that_synchronizes_never_hangs_needing_gpu() {
+    let bench = Bench::new();
     let mut run = || {
         bench.spin(100, Stream::DEFAULT);
         bench.context.synchronize()
@@ -168,8 +171,9 @@ fn a_call_that_synchronizes_never_hangs() {
 }
 
 #[test]
-fn work_that_escapes_the_events_is_flagged_and_still_counted() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn work_that_escapes_the_events_is_flagged_and_still_counted_needing_gpu() {
+    let bench = Bench::new();
     let measurement = measure(
         &mut || bench.spin(500, bench.side()),
         &bench.without_cupti(),
@@ -180,8 +184,9 @@ fn work_that_escapes_the_events_is_flagged_and_still_counted() {
 }
 
 #[test]
-fn a_call_without_gpu_work_gets_cpu_time_and_a_warning() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn a_call_without_gpu_work_gets_cpu_time_and_a_warning_needing_gpu() {
+    let bench = Bench::new();
     for options in [bench.options(), bench.without_cupti()] {
         let measurement = measure(&mut || (), &options).unwrap();
         assert_eq!(measurement.timer, Timer::Cpu, "{measurement}");
@@ -190,8 +195,9 @@ fn a_call_without_gpu_work_gets_cpu_time_and_a_warning() {
 }
 
 #[test]
-fn a_fill_is_listed_with_its_bytes_and_a_false_byte_count_is_flagged() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn a_fill_is_listed_with_its_bytes_and_a_false_byte_count_is_flagged_needing_gpu() {
+    let bench = Bench::new();
     let _current = bench.context.enter().unwrap();
     let buffer = DeviceBuffer::allocate(1 << 20).unwrap();
     let options = Options {
@@ -210,8 +216,9 @@ fn a_fill_is_listed_with_its_bytes_and_a_false_byte_count_is_flagged() {
 }
 
 #[test]
-fn an_error_while_tracing_releases_cupti() {
-    let Some(bench) = Bench::new() else { return };
+#[ignore = "needs a GPU"]
+fn an_error_while_tracing_releases_cupti_needing_gpu() {
+    let bench = Bench::new();
     let mut calls = 0;
     let mut run = || {
         bench.spin(10, Stream::DEFAULT);

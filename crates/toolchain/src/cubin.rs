@@ -88,18 +88,16 @@ mod tests {
 
     const SCALE: &str = r#"extern "C" __global__ void scale(float* a) { a[0] *= a[1]; }"#;
 
-    fn cache_if_nvrtc() -> Option<(tempfile::TempDir, Cache)> {
-        let nvrtc = Nvrtc::get().inspect_err(|reason| eprintln!("skipped: {reason}"));
-        let folder = nvrtc.ok().map(|_| tempfile::tempdir().unwrap())?;
+    fn empty_cache() -> (tempfile::TempDir, Cache) {
+        let folder = tempfile::tempdir().unwrap();
         let cache = Cache::at(&folder);
-        Some((folder, cache))
+        (folder, cache)
     }
 
     #[test]
-    fn threads_and_the_cache_all_give_the_same_cubin() {
-        let Some((_folder, cache)) = cache_if_nvrtc() else {
-            return;
-        };
+    #[ignore = "needs NVRTC"]
+    fn threads_and_the_cache_all_give_the_same_cubin_needing_nvrtc() {
+        let (_folder, cache) = empty_cache();
         let compile = || compile_through(&cache, SCALE, (9, 0)).unwrap();
         let cubins = std::thread::scope(|scope| {
             [(); 4]
@@ -117,10 +115,9 @@ mod tests {
     }
 
     #[test]
-    fn spills_are_reported() {
-        let Some((_folder, cache)) = cache_if_nvrtc() else {
-            return;
-        };
+    #[ignore = "needs NVRTC"]
+    fn spills_are_reported_needing_nvrtc() {
+        let (_folder, cache) = empty_cache();
         let source = r#"
             extern "C" __global__ void __launch_bounds__(1024, 2) reverse(volatile float* a) {
                 float held[64];
@@ -135,10 +132,9 @@ mod tests {
     }
 
     #[test]
-    fn a_future_device_gets_ptx_whose_arithmetic_is_the_sources() {
-        let Some((_folder, cache)) = cache_if_nvrtc() else {
-            return;
-        };
+    #[ignore = "needs NVRTC"]
+    fn a_future_device_gets_ptx_whose_arithmetic_is_the_sources_needing_nvrtc() {
+        let (_folder, cache) = empty_cache();
         let source = r#"extern "C" __global__ void k(float* a) {
             a[0] = sqrtf(a[1] * a[2] + a[3]) / a[4];
         }"#;
@@ -151,10 +147,9 @@ mod tests {
     }
 
     #[test]
-    fn bad_input_is_an_error_that_shows_the_cause() {
-        let Some((_folder, cache)) = cache_if_nvrtc() else {
-            return;
-        };
+    #[ignore = "needs NVRTC"]
+    fn bad_input_is_an_error_that_shows_the_cause_needing_nvrtc() {
+        let (_folder, cache) = empty_cache();
         let message = |source, capability| {
             let outcome = compile_through(&cache, source, capability);
             outcome.unwrap_err().to_string()

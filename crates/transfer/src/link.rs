@@ -68,11 +68,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tiny_copy_is_quicker_than_a_large_one_and_slower_per_byte() {
-        let device = match Device::get(0) {
-            Ok(device) => device,
-            Err(reason) => return eprintln!("skipped: {reason}"),
-        };
+    #[ignore = "needs a GPU"]
+    fn a_tiny_copy_is_quicker_than_a_large_one_and_slower_per_byte_needing_gpu() {
+        let device = Device::get(0).unwrap();
         let link = host_link(device).unwrap();
         for rate in [link.to_device, link.to_host, link.both_ways] {
             let (tiny, large) = (Bytes(TINY as f64) / rate, Bytes(BYTES as f64) / rate);

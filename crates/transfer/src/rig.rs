@@ -279,11 +279,9 @@ mod tests {
     }
 
     #[test]
-    fn the_kernels_compile_without_spills() {
-        let nvrtc = match kernroof_cuda::Nvrtc::for_device((9, 0)) {
-            Ok(nvrtc) => nvrtc,
-            Err(reason) => return eprintln!("skipped: {reason}"),
-        };
+    #[ignore = "needs NVRTC"]
+    fn the_kernels_compile_without_spills_needing_nvrtc() {
+        let nvrtc = kernroof_cuda::Nvrtc::for_device((9, 0)).unwrap();
         let source = include_str!("kernels.cu");
         let compiled = nvrtc.compile(source, (9, 0), &["--ptxas-options=-v"]);
         let log = compiled.unwrap().log;

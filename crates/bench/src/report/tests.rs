@@ -14,12 +14,9 @@ use crate::gpu::Gpu;
 use crate::plan::Sweep;
 use crate::trial::Phases;
 
-fn reference(name: &str) -> Option<Vec<u8>> {
-    let Some(folder) = std::env::var_os("KERNROOF_REFERENCE_DATA") else {
-        eprintln!("skipped: KERNROOF_REFERENCE_DATA does not name the folder of NVBench's files");
-        return None;
-    };
-    Some(fs::read(PathBuf::from(folder).join("nvbench/h100").join(name)).unwrap())
+fn reference(name: &str) -> Vec<u8> {
+    let folder = std::env::var_os("KERNROOF_REFERENCE_DATA").unwrap();
+    fs::read(PathBuf::from(folder).join("nvbench/h100").join(name)).unwrap()
 }
 
 fn measurement(samples: Vec<f64>) -> Measurement {
@@ -32,8 +29,8 @@ fn measurement(samples: Vec<f64>) -> Measurement {
 }
 
 /// The first state of NVBench's run, with its GPU samples. Its other samples were not kept.
-fn replayed() -> Option<Plan> {
-    let bytes = reference("sweep.json-bin/0.bin")?;
+fn replayed() -> Plan {
+    let bytes = reference("sweep.json-bin/0.bin");
     let (samples, _) = bytes.as_chunks();
     let cold = measurement(
         samples
@@ -57,18 +54,19 @@ fn replayed() -> Option<Plan> {
     ];
     let mut sweep = Sweep::new(0, benchmark, &[Some(gpu.clone())]);
     sweep.states[0].record(phases.record);
-    Some(Plan {
+    Plan {
         gpus: [(0, gpu)].into(),
         sweeps: vec![sweep],
-    })
+    }
 }
 
 #[test]
-fn the_json_has_the_keys_tags_and_statistics_of_nvbench() {
-    let Some(plan) = replayed() else { return };
+#[ignore = "needs KERNROOF_REFERENCE_DATA"]
+fn the_json_has_the_keys_tags_and_statistics_of_nvbench_needing_data() {
+    let plan = replayed();
     let ours = json::document(&Meta::new(&[], Provenance::default()), &plan, None);
     let ours: Json = serde_json::from_str(&ours).unwrap();
-    let theirs: Json = serde_json::from_slice(&reference("sweep.json").unwrap()).unwrap();
+    let theirs: Json = serde_json::from_slice(&reference("sweep.json")).unwrap();
     let state = "/benchmarks/0/states/0";
     for path in [
         "/meta/version/nvbench",
@@ -103,9 +101,10 @@ fn the_json_has_the_keys_tags_and_statistics_of_nvbench() {
 }
 
 #[test]
-fn the_tables_have_the_columns_and_cells_of_nvbench() {
-    let Some(plan) = replayed() else { return };
-    let text = |name| String::from_utf8(reference(name).unwrap()).unwrap();
+#[ignore = "needs KERNROOF_REFERENCE_DATA"]
+fn the_tables_have_the_columns_and_cells_of_nvbench_needing_data() {
+    let plan = replayed();
+    let text = |name| String::from_utf8(reference(name)).unwrap();
     let heading = csv::document(&plan).lines().next().unwrap().to_owned();
     assert!(text("sweep.csv").starts_with(&heading), "{heading}");
 

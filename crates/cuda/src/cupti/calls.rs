@@ -143,10 +143,9 @@ mod tests {
     }
 
     #[test]
-    fn nvidias_library_names_the_calls_of_its_header() {
-        let Some(cupti) = Cupti::answering() else {
-            return;
-        };
+    #[ignore = "needs CUPTI: 13.0, or any with a driver"]
+    fn nvidias_library_names_the_calls_of_its_header_needing_cupti() {
+        let cupti = Cupti::get().unwrap();
         let calls = cupti.calls();
         let ids = |call| Vec::from_iter((0..calls.len()).filter(|&id| calls[id] == Some(call)));
         assert_eq!(ids(Call::Launch), [307, 442, 477, 478]);

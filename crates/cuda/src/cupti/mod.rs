@@ -93,21 +93,6 @@ impl Cupti {
         Ok(LOADED.get_or_init(|| cupti))
     }
 
-    /// Later releases answer nothing without a driver.
-    #[cfg(test)]
-    fn answering() -> Option<&'static Self> {
-        let last = Version {
-            major: 13,
-            minor: 0,
-        };
-        let cupti = Self::get().ok();
-        let cupti = cupti.filter(|it| it.info.version <= last || crate::driver_library().is_ok());
-        cupti.or_else(|| {
-            eprintln!("skipped: it needs CUPTI, and for releases after {last} a driver");
-            None
-        })
-    }
-
     fn bind(library: &Library, major: u32) -> Result<Self> {
         let functions = Functions::bind(library)?;
         let mut number = 0;

@@ -200,10 +200,8 @@ fn a_block_and_an_increment_can_be_named() {
 }
 
 #[test]
-fn llvm_mca_gives_the_ports_and_the_latency_of_the_named_processor() {
-    if let Err(reason) = Mca::find(&Cache::open()) {
-        return eprintln!("skipped: {reason}");
-    }
+#[ignore = "needs llvm-mca"]
+fn llvm_mca_gives_the_ports_and_the_latency_of_the_named_processor_needing_mca() {
     for build in haswell_builds() {
         let text = "double a[N], s;\nfor (int i = 0; i < N; i++)\n s += a[i];";
         let found = analyse(text, &build, InCoreOptions::default())
@@ -225,10 +223,8 @@ fn llvm_mca_gives_the_ports_and_the_latency_of_the_named_processor() {
 }
 
 #[test]
-fn loads_are_told_from_arithmetic_whatever_llvm_calls_the_ports() {
-    if let Err(reason) = Mca::find(&Cache::open()) {
-        return eprintln!("skipped: {reason}");
-    }
+#[ignore = "needs llvm-mca"]
+fn loads_are_told_from_arithmetic_whatever_llvm_calls_the_ports_needing_mca() {
     // One load and five integer operations for each element.
     let text = "long a[N], s;\nfor (int i = 0; i < N; i++)\n s = ((s ^ a[i]) + 7 | 2) ^ 9 + s;";
     for core in [
@@ -348,11 +344,8 @@ fn what_cannot_run_is_refused() {
 }
 
 #[test]
-fn several_cores_share_a_parallel_loop_and_copy_any_other() {
-    let has_openmp = CCompiler::find().unwrap().version().unwrap().contains("cc");
-    if kernroof_machine::Topology::detect().cpus.len() < 2 || !has_openmp {
-        return eprintln!("skipped: it needs two CPUs and gcc");
-    }
+#[ignore = "needs two CPUs and gcc"]
+fn several_cores_share_a_parallel_loop_and_copy_any_other_needing_openmp() {
     let parallel = TRIAD.replace("for", "#pragma omp parallel for\nfor");
     let [copied, shared] = [TRIAD, &parallel].map(|it| timed(&loops(it, 1000), 2).unwrap());
     assert_eq!((copied.copies, shared.copies), (2, 1));

@@ -14,10 +14,7 @@ use crate::{are_close, by, find, in_core, lines};
 const LINKS: [&str; 3] = ["L1-L2", "L2-L3", "L3-MEM"];
 
 fn cases() -> Vec<(Value, Outline, Hierarchy)> {
-    let Some(folder) = std::env::var_os("KERNROOF_REFERENCE_DATA").map(PathBuf::from) else {
-        eprintln!("skipped: KERNROOF_REFERENCE_DATA is not set");
-        return Vec::new();
-    };
+    let folder = PathBuf::from(std::env::var_os("KERNROOF_REFERENCE_DATA").unwrap());
     let read = |name: &str| fs::read_to_string(folder.join("kerncraft").join(name)).unwrap();
     let cases: Vec<Value> = serde_json::from_str(&read("reference.json")).unwrap();
     let complete = |case: Value| {
@@ -75,7 +72,8 @@ fn has_victims(machine: &Hierarchy) -> bool {
 }
 
 #[test]
-fn layer_conditions_ecm_and_roofline_are_equal_without_victim_caches() {
+#[ignore = "needs KERNROOF_REFERENCE_DATA"]
+fn layer_conditions_ecm_and_roofline_are_equal_without_victim_caches_needing_data() {
     for (case, loops, machine) in cases().into_iter().filter(|it| !has_victims(&it.2)) {
         let (found, theirs) = (find(&loops, &machine, by(LayerConditions)), &case["LC"]);
         assert!(
@@ -105,7 +103,8 @@ fn layer_conditions_ecm_and_roofline_are_equal_without_victim_caches() {
 }
 
 #[test]
-fn the_simulator_is_within_seven_percent() {
+#[ignore = "needs KERNROOF_REFERENCE_DATA"]
+fn the_simulator_is_within_seven_percent_needing_data() {
     for (case, loops, machine) in cases() {
         let (found, mut theirs) = (
             find(&loops, &machine, by(Simulator)),
@@ -128,7 +127,8 @@ fn the_simulator_is_within_seven_percent() {
 }
 
 #[test]
-fn scaling_follows_the_published_curve() {
+#[ignore = "needs KERNROOF_REFERENCE_DATA"]
+fn scaling_follows_the_published_curve_needing_data() {
     for (_, loops, machine) in cases().into_iter().skip(2).take(1) {
         let found = find(&loops, &machine, by(LayerConditions));
         let ecm = Ecm::new(&in_core(10.0, 8.0), &found.loops[0].flows, &machine).unwrap();

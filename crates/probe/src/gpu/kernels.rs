@@ -229,7 +229,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_kernels_compile_without_spills_for_old_and_new_gpus() {
+    #[ignore = "needs NVRTC"]
+    fn the_kernels_compile_without_spills_for_old_and_new_gpus_needing_nvrtc() {
         let division = crate::gpu::costs::operation_source("divide").unwrap();
         let sources = [
             SOURCE,
@@ -238,12 +239,10 @@ mod tests {
             &division,
         ];
         for (source, capability) in sources.map(|it| [(it, (7, 5)), (it, (9, 0))]).concat() {
-            match compile_cuda(source, capability) {
-                Err(kernroof_toolchain::Error::Cuda(
-                    reason @ kernroof_cuda::Error::LibraryMissing { .. },
-                )) => return eprintln!("skipped: {reason}"),
-                outcome => assert_eq!(outcome.unwrap().spilled_bytes, Some(0)),
-            }
+            assert_eq!(
+                compile_cuda(source, capability).unwrap().spilled_bytes,
+                Some(0)
+            );
         }
     }
 }

@@ -134,8 +134,7 @@ unsafe fn on_gpu(it: Elements, gpu: Gpu) -> Result<u64, Error> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn any_changed_bit_or_exchange_shows_but_no_nan_payload() {
+    fn tells_values_apart(place: Place) {
         let of = |values: &[f32], place| {
             let bytes = Vec::from_iter(values.iter().flat_map(|it| it.to_ne_bytes()));
             let mut buffer = Buffer::new(place, bytes.len(), 0).unwrap();
@@ -144,25 +143,33 @@ mod tests {
             // SAFETY: the span is the buffer.
             unsafe { digest(place, span, Type::Float32) }.unwrap()
         };
-        for place in std::iter::once(Place::Host).chain(crate::tests::first_gpu().map(Place::Gpu)) {
-            let usual = of(&[0.0, 1.0, f32::NAN], place);
-            assert_eq!(usual, of(&[0.0, 1.0, -f32::NAN], place));
-            assert_ne!(usual, of(&[-0.0, 1.0, f32::NAN], place));
-            assert_ne!(usual, of(&[1.0, 0.0, f32::NAN], place));
-            assert_ne!(usual, of(&[0.0, 1.0, f32::INFINITY], place));
-        }
+        let usual = of(&[0.0, 1.0, f32::NAN], place);
+        assert_eq!(usual, of(&[0.0, 1.0, -f32::NAN], place));
+        assert_ne!(usual, of(&[-0.0, 1.0, f32::NAN], place));
+        assert_ne!(usual, of(&[1.0, 0.0, f32::NAN], place));
+        assert_ne!(usual, of(&[0.0, 1.0, f32::INFINITY], place));
     }
 
     #[test]
-    fn the_gpu_code_compiles() {
-        if kernroof_cuda::Nvrtc::get().is_ok() {
-            assert_eq!(
-                compile_cuda(SOURCE, (9, 0))
-                    .unwrap()
-                    .spilled_bytes
-                    .unwrap_or(0),
-                0
-            );
-        }
+    fn any_changed_bit_or_exchange_shows_but_no_nan_payload() {
+        tells_values_apart(Place::Host);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn any_changed_bit_or_exchange_shows_but_no_nan_payload_needing_gpu() {
+        tells_values_apart(Place::Gpu(crate::tests::first_gpu()));
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn the_gpu_code_compiles_needing_nvrtc() {
+        assert_eq!(
+            compile_cuda(SOURCE, (9, 0))
+                .unwrap()
+                .spilled_bytes
+                .unwrap_or(0),
+            0
+        );
     }
 }

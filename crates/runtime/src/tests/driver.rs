@@ -113,8 +113,9 @@ fn tuning_on_the_cpu_leaves_the_arrays_and_later_results_as_they_were() {
 }
 
 #[test]
-fn every_gpu_iteration_gives_the_interpreters_bits() {
-    let Some(gpu) = first_gpu() else { return };
+#[ignore = "needs a GPU"]
+fn every_gpu_iteration_gives_the_interpreters_bits_needing_gpu() {
+    let gpu = first_gpu();
     let place = Place::Gpu(gpu);
     on_all_cores(seeds(7000, 32), |seed| iterate((seed, SMALL), place, 0..30));
     // So many plain steps are replayed as a graph.

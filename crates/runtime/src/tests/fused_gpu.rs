@@ -120,8 +120,9 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
 }
 
 #[test]
-fn every_gpu_pipeline_gives_the_bits_of_plain_steps() {
-    let Some(gpu) = first_gpu() else { return };
+#[ignore = "needs a GPU"]
+fn every_gpu_pipeline_gives_the_bits_of_plain_steps_needing_gpu() {
+    let gpu = first_gpu();
     on_all_cores(seeds(4000, 40), |seed| {
         check(seed, Place::Gpu(gpu), |job, fusion, _, random| {
             // SAFETY: the arrays lie in the check's buffer.

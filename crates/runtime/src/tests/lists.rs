@@ -241,8 +241,9 @@ fn lists_on_the_cpu_give_the_interpreters_bits_or_write_nothing() {
 }
 
 #[test]
-fn every_gpu_list_gives_the_interpreters_bits_or_writes_nothing() {
-    let Some(gpu) = first_gpu() else { return };
+#[ignore = "needs a GPU"]
+fn every_gpu_list_gives_the_interpreters_bits_or_writes_nothing_needing_gpu() {
+    let gpu = first_gpu();
     on_all_cores(seeds(11_000, 60), |seed| check(seed, Place::Gpu(gpu)));
 }
 

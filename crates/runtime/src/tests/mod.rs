@@ -92,15 +92,13 @@ fn random_gpu_schedule(
     }
 }
 
-pub(crate) fn first_gpu() -> Option<Gpu> {
-    let device = Device::get(0)
-        .inspect_err(|reason| eprintln!("skipped: {reason}"))
-        .ok()?;
-    Some(Gpu {
+pub(crate) fn first_gpu() -> Gpu {
+    let device = Device::get(0).unwrap();
+    Gpu {
         device,
         context: device.primary_context().unwrap(),
         stream: Stream::DEFAULT,
-    })
+    }
 }
 
 #[test]
@@ -158,8 +156,9 @@ fn cuda_run_on_the_cpu_gives_the_interpreters_bits_and_stays_inside_its_arrays()
 }
 
 #[test]
-fn every_gpu_schedule_gives_the_interpreters_bits() {
-    let Some(gpu) = first_gpu() else { return };
+#[ignore = "needs a GPU"]
+fn every_gpu_schedule_gives_the_interpreters_bits_needing_gpu() {
+    let gpu = first_gpu();
     for_each_case(seeds(2 << 20, 200), Place::Gpu(gpu), |trial, random| {
         trial.run(|sweep, arguments| {
             let _context = gpu.context.enter()?;

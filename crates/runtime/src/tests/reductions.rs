@@ -211,8 +211,9 @@ fn cuda_for_index_lists_and_for_any_shape_reduces_on_the_cpu() {
 }
 
 #[test]
-fn every_gpu_schedule_reduces_within_bounds() {
-    let Some(gpu) = first_gpu() else { return };
+#[ignore = "needs a GPU"]
+fn every_gpu_schedule_reduces_within_bounds_needing_gpu() {
+    let gpu = first_gpu();
     on_all_cores(seeds(6 << 20, 100), |seed| {
         let mut random = Rng::with_seed(seed);
         let case = Case::draw_reducing(&mut random, false);

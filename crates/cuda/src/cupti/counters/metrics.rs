@@ -315,10 +315,8 @@ mod tests {
 
     /// CUPTI schedules a chip's counters without a GPU.
     #[test]
-    fn nvidias_library_accepts_the_plan_of_each_generation() {
-        if super::super::Cupti::answering().is_none() || Api::load().is_err() {
-            return;
-        }
+    #[ignore = "needs CUPTI: 13.0, or any with a driver"]
+    fn nvidias_library_accepts_the_plan_of_each_generation_needing_cupti() {
         for chip in [
             c"GV100", c"TU102", c"GA100", c"AD102", c"GH100", c"GB100", c"GB110", c"GB202",
             c"GA10B", c"GB10B", c"GB20B",
