@@ -59,21 +59,17 @@
 //! What these pages show is kept. Enums may gain variants and structs may gain fields, so match
 //! with a `_` arm, and build options from their defaults. The `kernroof-*` crates are internal.
 
-mod analysis;
-mod as_written;
-#[doc(hidden)]
-pub mod command;
 pub mod machine;
 pub mod model;
 pub mod pictures;
-mod profile;
 pub mod transfer;
 
-#[doc(hidden)]
-pub use analysis::schedules;
-pub use analysis::{Analysis, Error, Limiter, Options as AnalysisOptions, Warning, analyze};
-#[doc(hidden)]
-pub use kernroof_bench as bench;
+pub use kernroof_explain::analysis::{
+    Analysis, Error, Limiter, Options as AnalysisOptions, Warning, analyze,
+};
+pub use kernroof_explain::profile::{
+    Declared, InvalidWork, KernelFilter, Options as ProfileOptions, Profile, profile,
+};
 pub use kernroof_ir::{Border, Constant, Kernel, Layout, Type, stencil};
 pub use kernroof_runtime::{
     ArgumentError, Arguments, ArrayArgument, Check, Effort, Error as KernelError, Executable, Gpu,
@@ -81,11 +77,6 @@ pub use kernroof_runtime::{
 };
 pub use kernroof_timing as timing;
 pub use kernroof_timing::{Measurement, measure};
-#[doc(hidden)]
-pub use profile::run_trial;
-pub use profile::{
-    Declared, InvalidWork, KernelFilter, Options as ProfileOptions, Profile, profile,
-};
 
 /// Physical quantities as types. Each holds SI base units, and prints with a decimal prefix.
 pub mod units {

@@ -79,7 +79,9 @@ fn gpu_schedules<'py>(
     call.wait_for_producers()?;
     let (executable, arguments) = (call.executable(), call.arguments());
     // SAFETY: the call keeps its arrays alive.
-    let survey = || unsafe { kernroof::schedules::survey(executable, arguments, setting, all) };
+    let survey = || unsafe {
+        kernroof_explain::analysis::schedules::survey(executable, arguments, setting, all)
+    };
     let entries = kernel.py().detach(survey).map_err(|it| failed(&it))?;
     serde_json::to_string(&entries).map_err(|it| failed(&it))
 }

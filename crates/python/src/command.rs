@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use kernroof::command::{CallError, CallLog, Ending, Program, ScriptRunner};
 use kernroof::timing::OtherProfiler;
 use kernroof::{Analysis, AnalysisOptions, Error, Place};
+use kernroof_cli::{CallError, CallLog, Ending, Program, ScriptRunner};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -26,8 +26,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 #[pyo3(signature = (arguments, run_script, /))]
 fn run_command(arguments: Vec<OsString>, run_script: Bound<'_, PyAny>) -> u8 {
-    kernroof::command::run(
+    let py = run_script.py();
+    kernroof_cli::run(
         arguments,
+        &|| py.check_signals().is_err(),
         &mut Interpreter {
             run_script,
             routing: None,
@@ -142,10 +144,6 @@ fn show(py: Python<'_>, error: &PyErr) -> Ending {
 
 impl ScriptRunner for Interpreter<'_> {
     type Call = KeptCall;
-
-    fn is_interrupted(&mut self) -> bool {
-        self.run_script.py().check_signals().is_err()
-    }
 
     fn run(&mut self, program: &Program, arguments: &[OsString]) -> (Ending, CallLog<KeptCall>) {
         let (py, mut log) = (self.run_script.py(), CallLog::default());

@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::{Path, PathBuf};
 
-use kernroof::pictures::kinds;
 use kernroof_compare::{Failure, document_with_failures};
 use kernroof_host::{Files, Kind, Output, Refusal};
+use kernroof_pictures::kinds;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde_json::value::RawValue;

@@ -3,8 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use kernroof::pictures::{self, ReadError, Results, kinds};
+use kernroof_explain::pictures::{self, ReadError, Results};
 use kernroof_host::Kind;
+use kernroof_pictures::kinds;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;

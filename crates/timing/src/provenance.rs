@@ -3,9 +3,9 @@
 //! Collecting it never fails: what cannot be found out is `None`.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use kernroof_cuda::{Device, LibraryInfo, driver_library};
+use kernroof_host::Child;
 use kernroof_machine::Topology;
 use serde::{Deserialize, Serialize};
 
@@ -53,15 +53,13 @@ fn driver_version(library: &LibraryInfo) -> String {
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git")
-        // Otherwise `status` locks the index, and a commit made at the same moment fails.
-        .arg("--no-optional-locks")
-        .arg("-C")
+    let mut git = Child::new("git");
+    // Otherwise `status` locks the index, and a commit made at the same moment fails.
+    git.command
+        .args(["--no-optional-locks", "-C"])
         .arg(folder)
-        .args(arguments)
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
+        .args(arguments);
+    let output = git.output().ok()?;
     (output.status.success()).then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 

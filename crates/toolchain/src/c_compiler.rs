@@ -8,9 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use kernroof_host::Child;
 use tempfile::TempDir;
 
-use crate::child::Child;
 use crate::{Cache, Error, Key, Result, SharedLibrary, host};
 
 /// Compiles `source` for this CPU with the system's compiler, or takes it from the cache, and

@@ -7,7 +7,6 @@
 mod bounded_file;
 mod c_compiler;
 mod cache;
-mod child;
 mod cubin;
 mod error;
 mod host;

@@ -3,8 +3,9 @@
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 
+use kernroof_host::Child;
+
 use crate::c_compiler::{programs_named, stamp};
-use crate::child::Child;
 use crate::{Cache, Error, Key, Result, host};
 
 /// Distributions put the major version in the name. The tool is as old as LLVM 7.

@@ -3,7 +3,7 @@
 mod launcher;
 mod state;
 
-use kernroof::bench::{self, Axis, Ending, Error, Failure, Value};
+use kernroof_bench::{self as bench, Axis, Ending, Error, Failure, Value};
 use pyo3::exceptions::{
     PyException, PyKeyboardInterrupt, PyRuntimeError, PySystemExit, PyTypeError, PyValueError,
 };

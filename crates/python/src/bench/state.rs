@@ -2,7 +2,7 @@
 //!
 //! Python gets a copy, which is copied back afterwards, so a script may keep it without harm.
 
-use kernroof::bench::{Kind, Launches, State, Traffic};
+use kernroof_bench::{Kind, Launches, State, Traffic};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -162,7 +162,7 @@ impl BenchState {
 
         // The state is not borrowed meanwhile, since the launcher may read it.
         this.try_borrow_mut()?.may_exec = false;
-        let record = kernroof::run_trial(&trial, &mut launcher);
+        let record = kernroof_explain::profile::run_trial(&trial, &mut launcher);
         let mut this = this.try_borrow_mut()?;
         this.may_exec = true;
         this.state.record(record.map_err(from_timing)?);

@@ -1,0 +1,86 @@
+//! What the command needs from whoever can run a script.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use kernroof_explain::analysis::{Analysis, Error, Options};
+use kernroof_timing::OtherProfiler;
+
+use super::{CallLog, Status};
+
+/// Runs scripts, and analyses the kernel calls that they made.
+pub trait ScriptRunner {
+    /// What it takes to make a call again, which keeps its arrays alive.
+    type Call;
+
+    /// Runs the script once. Its output is flushed, and any traceback shown, before this returns.
+    fn run(&mut self, program: &Program, arguments: &[OsString]) -> (Ending, CallLog<Self::Call>);
+
+    /// Runs a script that defines a benchmark suite, and the suite if the script does not.
+    fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending;
+
+    /// Analyses one of the logged calls.
+    fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Analysis, CallError>;
+
+    /// What is known about other users of CUPTI, now that the script has run.
+    fn other_profiler(&self) -> OtherProfiler {
+        OtherProfiler::Unknown
+    }
+
+    /// Has kernroof compile the kernels that scripts make with pystencils, or says why it cannot.
+    fn route_pystencils(&mut self) -> Result<(), String> {
+        Err("there is no Python interpreter".into())
+    }
+
+    /// The name of each kernel that stayed with pystencils, and the reason.
+    fn fallbacks(&mut self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+}
+
+/// What is run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// A file.
+    Script(PathBuf),
+    /// What `python -m` takes.
+    Module(OsString),
+}
+
+/// How a script ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It reached its end, or exited with status 0.
+    Finished,
+    /// It raised an exception, or exited with another status.
+    Failed,
+    /// Ctrl-C stopped it.
+    Interrupted,
+    /// SIGTERM did.
+    Terminated,
+    /// It is not a valid program, or its suite refused the flags.
+    Invalid,
+}
+
+impl From<Ending> for Status {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Finished => Self::Done,
+            Ending::Failed => Self::Failed,
+            Ending::Interrupted => Self::Interrupted,
+            Ending::Terminated => Self::Terminated,
+            Ending::Invalid => Self::Refused,
+        }
+    }
+}
+
+/// Why a logged call has no analysis.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The call cannot be made again, for this reason.
+    #[error("its arguments are no longer valid ({0}): leave them intact until the script ends")]
+    Stale(String),
+    /// The analysis failed.
+    #[error(transparent)]
+    Analysis(#[from] Error),
+}

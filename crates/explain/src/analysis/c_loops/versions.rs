@@ -1,0 +1,320 @@
+//! The loops as kernroof compiles them, on the CPU and on the first GPU.
+
+use std::path::Path;
+
+use kernroof_cfront::Compiled;
+use kernroof_cuda::{Device, DeviceBuffer, Stream};
+use kernroof_ir::{ArrayId, Constant, Layout, Placement};
+use kernroof_runtime::{Arguments, Executable, Gpu, Place};
+use kernroof_transfer::free_memory;
+use kernroof_units::Seconds;
+
+use super::super::{Analysis, analyze};
+use super::agreement::compare;
+use super::{Reason, Request, Written};
+use crate::as_written::{self, Data, RunOptions};
+
+/// One device's outcome.
+pub struct Version {
+    /// `CPU` or `GPU`.
+    pub(super) place: &'static str,
+    /// Or why there is none.
+    pub(super) outcome: Result<Timed, String>,
+}
+
+pub(super) struct Timed {
+    /// Of one time step.
+    pub analysis: Analysis,
+    pub steps: u64,
+    /// The largest relative difference from the loops as written, or one that is too large.
+    pub agreement: Result<f64, String>,
+}
+
+impl Timed {
+    pub fn time(&self) -> Seconds {
+        self.analysis.time() * self.steps as f64
+    }
+}
+
+impl Version {
+    /// Whether a check failed.
+    pub fn is_wrong(&self) -> bool {
+        self.outcome
+            .as_ref()
+            .is_ok_and(|it| it.analysis.is_wrong() || it.agreement.is_err())
+    }
+
+    /// What casts doubt on it.
+    pub fn warnings(&self) -> Vec<String> {
+        let Ok(timed) = &self.outcome else {
+            return Vec::new();
+        };
+        let differs = timed
+            .agreement
+            .as_ref()
+            .err()
+            .map(|it| format!("the result is WRONG: {it}"));
+        let all = differs.into_iter().chain(
+            timed
+                .analysis
+                .warnings()
+                .into_iter()
+                .map(|it| it.to_string()),
+        );
+        all.map(|it| format!("kernroof's version on the {}: {it}", self.place))
+            .collect()
+    }
+}
+
+/// Each is made when it is asked for. The GPU's is there only if there is a GPU.
+pub fn versions<'a>(
+    request: &'a Request,
+    compiled: &'a Compiled,
+    written: &'a Written,
+) -> impl Iterator<Item = Version> + 'a {
+    let has_gpu = || Device::count().is_ok_and(|it| it > 0);
+    let places = ["CPU", "GPU"]
+        .into_iter()
+        .filter(move |&it| it == "CPU" || has_gpu());
+    places.map(move |place| {
+        let chosen = if place == "GPU" {
+            first_gpu(compiled)
+        } else {
+            Ok(Place::Host)
+        };
+        let outcome = chosen.and_then(|it| time(request, compiled, written, it));
+        Version {
+            place,
+            outcome: outcome.map_err(|it| it.to_string()),
+        }
+    })
+}
+
+fn first_gpu(
+    Compiled {
+        kernel, layouts, ..
+    }: &Compiled,
+) -> Result<Place, Reason> {
+    let scalars = Vec::from_iter(
+        kernel
+            .scalars
+            .iter()
+            .map(|it| Constant::from_integer(it.ty, 0)),
+    );
+    for nest in &kernel.nests {
+        let placement = Placement::new(kernel, nest, layouts, &scalars)?;
+        if let Some(ArrayId(array)) = placement.dependences()?.ordered_by {
+            let name = &kernel.arrays[array].name;
+            return Err(format!("the iterations depend on each other through {name}").into());
+        }
+    }
+    let device = Device::get(0)?;
+    let (context, stream) = (device.primary_context()?, Stream::DEFAULT);
+    Ok(Place::Gpu(Gpu {
+        device,
+        context,
+        stream,
+    }))
+}
+
+fn time(
+    request: &Request,
+    compiled: &Compiled,
+    written: &Written,
+    place: Place,
+) -> Result<Timed, Reason> {
+    let bytes: u64 = (compiled.layouts.iter().zip(&compiled.kernel.arrays))
+        .map(|(layout, array)| layout.span(array.element.size()).end as u64)
+        .sum();
+    if free_memory(Path::new("/")).is_some_and(|free| bytes as f64 * 2.2 > free as f64) {
+        return Err(
+            "checking and timing it takes two more copies of the arrays, and memory is too small"
+                .into(),
+        );
+    }
+    let executable = Executable::new(compiled.kernel.clone(), Default::default());
+    let mut memory = Memory::new(request, compiled, written, place)?;
+    // SAFETY: `memory` owns the arrays, and nothing else runs on them.
+    let analysis = unsafe {
+        analyze(
+            &executable,
+            &memory.arguments,
+            request.options,
+            request.interrupted,
+        )
+    }?;
+    memory.run(&executable, compiled, request)?;
+    let agreement = match memory.compare(request, compiled, &written.run.data) {
+        // Rounding can grow without bound, or flip a branch. Without fused operations there is none.
+        Err(_) => {
+            let mut once = RunOptions::default();
+            once.timing.samples = Some(1);
+            let strict =
+                as_written::run(request.loops, &request.build.strict(), &once, &mut || {
+                    (request.interrupted)()
+                })?;
+            memory.compare(request, compiled, &strict.data)
+        }
+        close => close,
+    };
+    Ok(Timed {
+        analysis,
+        steps: compiled.calls,
+        agreement,
+    })
+}
+
+/// A kernel's arrays, with the values that the loops as written began with.
+struct Memory {
+    data: Data,
+    /// The arrays of one element.
+    cells: Vec<u64>,
+    /// The same arrays on the host, whatever the place.
+    host: Vec<(u64, usize)>,
+    _buffers: Vec<DeviceBuffer>,
+    arguments: Arguments,
+}
+
+impl Memory {
+    fn new(
+        request: &Request,
+        compiled: &Compiled,
+        written: &Written,
+        place: Place,
+    ) -> Result<Self, Reason> {
+        let (kernel, unit) = (&compiled.kernel, request.loops.as_written());
+        let data = Data::new(request.loops, written.run.data.values(), 1)?;
+        let value = |name: &str, ty, fixed: &Option<Constant>| {
+            let stated = || Some(data.scalar(unit.scalars.iter().position(|it| it.name == name)?));
+            fixed
+                .or_else(stated)
+                .map_or(Constant::from_integer(ty, 0), |it| it.convert(ty))
+        };
+        let scalars = kernel
+            .scalars
+            .iter()
+            .zip(&compiled.scalars)
+            .map(|(it, fixed)| value(&it.name, it.ty, fixed));
+        let cells = kernel.arrays[unit.arrays.len()..]
+            .iter()
+            .zip(&compiled.cells);
+        let mut cells =
+            Vec::from_iter(cells.map(|(it, fixed)| value(&it.name, it.element, fixed).bits()));
+        let addresses = (0..unit.arrays.len()).map(|it| data.address(it));
+        let addresses = addresses.chain(
+            cells
+                .iter_mut()
+                .map(|it| std::ptr::from_mut(it).expose_provenance() as u64),
+        );
+        let sizes = compiled
+            .layouts
+            .iter()
+            .zip(&kernel.arrays)
+            .map(|(it, array)| it.span(array.element.size()).end as usize);
+        let host = Vec::from_iter(addresses.zip(sizes));
+        let (mut layouts, mut buffers) = (Vec::new(), Vec::new());
+        for (layout, &(mut address, bytes)) in compiled.layouts.iter().zip(&host) {
+            if let Place::Gpu(gpu) = place {
+                let (_context, buffer) = (gpu.context.enter()?, DeviceBuffer::allocate(bytes)?);
+                // SAFETY: the host's array and the buffer both have so many bytes.
+                unsafe {
+                    kernroof_cuda::upload(
+                        buffer.address(),
+                        std::slice::from_raw_parts(address as *const u8, bytes),
+                    )
+                }?;
+                address = buffer.address();
+                buffers.push(buffer);
+            }
+            layouts.push(Layout {
+                address,
+                ..layout.clone()
+            });
+        }
+        let arguments = Arguments {
+            layouts,
+            scalars: scalars.collect(),
+            place,
+        };
+        Ok(Self {
+            data,
+            cells,
+            host,
+            _buffers: buffers,
+            arguments,
+        })
+    }
+
+    /// Makes all time steps, and leaves the results on the host.
+    fn run(
+        &mut self,
+        executable: &Executable,
+        compiled: &Compiled,
+        request: &Request,
+    ) -> Result<(), Reason> {
+        let mut arguments = self.arguments.clone();
+        for _ in 0..compiled.calls {
+            if (request.interrupted)() {
+                return Err(super::super::Error::Interrupted.into());
+            }
+            // SAFETY: `self` owns the arrays, and those that trade places have the same shape.
+            unsafe { executable.run(&arguments) }?;
+            arguments.layouts = compiled
+                .rotation
+                .iter()
+                .map(|&it| arguments.layouts[it].clone())
+                .collect();
+        }
+        if let Place::Gpu(gpu) = arguments.place {
+            let _context = gpu.context.enter()?;
+            gpu.stream.synchronize()?;
+            for (layout, &(address, bytes)) in self.arguments.layouts.iter().zip(&self.host) {
+                // SAFETY: both have so many bytes, and `self` is borrowed exclusively.
+                unsafe {
+                    kernroof_cuda::download(
+                        std::slice::from_raw_parts_mut(address as *mut u8, bytes),
+                        layout.address,
+                    )
+                }?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(
+        &self,
+        request: &Request,
+        compiled: &Compiled,
+        expected: &Data,
+    ) -> Result<f64, String> {
+        let (unit, mut largest) = (request.loops.as_written(), 0.0_f64);
+        for (at, array) in unit.arrays.iter().enumerate() {
+            largest = largest.max(compare(
+                &array.name,
+                array.element,
+                self.data.array(at),
+                expected.array(at),
+            )?);
+        }
+        for (array, bits) in compiled.kernel.arrays[unit.arrays.len()..]
+            .iter()
+            .zip(&self.cells)
+        {
+            if let Some(at) = unit
+                .scalars
+                .iter()
+                .position(|it| it.is_result && it.name == array.name)
+            {
+                let [found, expected] = [*bits, expected.scalar(at).bits()].map(u64::to_le_bytes);
+                let size = array.element.size();
+                largest = largest.max(compare(
+                    &array.name,
+                    array.element,
+                    &found[..size],
+                    &expected[..size],
+                )?);
+            }
+        }
+        Ok(largest)
+    }
+}

@@ -1,0 +1,120 @@
+//! The profile of a program that runs once, by itself.
+
+use kernroof_cuda::{Attempt, Error, NvtxRange, Operation, Submission, Watch, Watcher};
+
+use super::ledger::Ledger;
+use super::selection::{Selection, Window};
+use super::timeline::{Span, Timeline};
+use super::warning::Warning;
+use super::whole::Timing;
+use super::{Options, Profile, ceilings};
+
+/// Follows all GPU work of this process, from before CUDA is initialised.
+pub struct Recording(Watch<Follower>);
+
+/// Why a recording has nothing to show.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Nothing {
+    #[error(
+        "the script called no kernel, on a GPU or of kernroof.stencils, in its own process. Add \
+         --pystencils if it uses that or lbmpy. For other code on the CPU, use kernroof.analyze"
+    )]
+    NoWork,
+
+    #[error(
+        "the script opened no NVTX range of that name. The name has to be the whole text, as in \
+         torch.cuda.nvtx.range(\"step\")"
+    )]
+    NoRange,
+
+    #[error("no GPU work was selected. The name and the range allow {0} of the script's launches")]
+    NoneSelected(u64),
+
+    #[error(transparent)]
+    Cuda(Error),
+}
+
+impl Nothing {
+    /// Whether the user should be told, although the program had stencils to analyse.
+    pub fn is_surprising(&self) -> bool {
+        !matches!(self, Self::NoWork)
+    }
+}
+
+struct Follower {
+    ledger: Ledger,
+    timeline: Timeline,
+    selection: Selection,
+    range: Option<NvtxRange>,
+    has_work: bool,
+}
+
+impl Watcher for Follower {
+    fn wants_counts(&mut self, serial: u32, submission: Submission) -> bool {
+        self.has_work = true;
+        let is_in_range = self.range.as_ref().is_none_or(NvtxRange::is_open);
+        self.selection.admit(serial, submission, is_in_range)
+            && matches!(submission, Submission::Kernel(it) if self.ledger.wants_counts(it))
+    }
+
+    fn attempted(&mut self, attempt: Attempt) {
+        self.timeline.add(Span {
+            start: attempt.pause.start,
+            end: attempt.pause.end,
+            period: None,
+        });
+        self.ledger.add_attempt(attempt, true);
+    }
+
+    fn ran(&mut self, serial: u32, operation: Operation) {
+        if let period @ Some(_) = self.selection.period_of(serial, &operation.work) {
+            let Operation { start, end, .. } = operation;
+            self.timeline.add(Span { start, end, period });
+            self.ledger.add(operation);
+        }
+    }
+}
+
+impl Recording {
+    /// Looks at the launches in `window`, of those made while `range` is open.
+    pub fn start(
+        options: &Options,
+        range: Option<NvtxRange>,
+        window: Window,
+    ) -> Result<Self, Error> {
+        kernroof_cuda::driver_library()?;
+        let needs_serials = range.is_some() || window != Window::default();
+        let follower = Follower {
+            ledger: Ledger::new(options.counters),
+            timeline: Timeline::default(),
+            selection: Selection::new(options.kernels.clone(), window),
+            range,
+            has_work: false,
+        };
+        Watch::timing(follower, needs_serials)
+            .map(Self)
+            .map_err(|it| it.1)
+    }
+
+    /// Waits for the GPUs, lets go of CUPTI, and finds their ceilings.
+    pub fn finish(self, options: &Options) -> Result<Profile, Nothing> {
+        let (follower, soundness) = self.0.finish();
+        let mut warnings = match soundness {
+            _ if !follower.has_work => return Err(Nothing::NoWork),
+            Err(error @ Error::TraceIncomplete { .. }) => vec![Warning::Incomplete(error)],
+            Err(error) => return Err(Nothing::Cuda(error)),
+            Ok(()) => Vec::new(),
+        };
+        if follower.ledger.rows().next().is_none() {
+            return Err(match (warnings.pop(), follower.range) {
+                (Some(Warning::Incomplete(error)), _) => Nothing::Cuda(error),
+                (_, Some(range)) if !range.was_opened() => Nothing::NoRange,
+                _ => Nothing::NoneSelected(follower.selection.launches()),
+            });
+        }
+        let (ledger, timing) = (follower.ledger, Timing::Program(follower.timeline.finish()));
+        let places = ceilings::of_gpus(&ledger, 0, options, &mut warnings);
+        Ok(Profile::new(options, &ledger, timing, places, warnings))
+    }
+}

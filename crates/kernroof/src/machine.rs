@@ -1,0 +1,6 @@
+//! Descriptions of devices: measuring them, and the files that carry them to other computers.
+
+pub use kernroof_explain::machine::{
+    Bandwidths, Cache, Device, Doubt, Error, FormatError, Machine, Observer, Peaks, Processor,
+    Progress, ReadError, from_json, probe, read, report, shipped, shipped_names, to_json, warnings,
+};
