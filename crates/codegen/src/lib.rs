@@ -17,10 +17,12 @@ pub mod gpu;
 mod indexing;
 pub mod indirect;
 mod names;
+mod plain;
 mod reduce;
 mod rule;
 mod shell;
 mod sweep;
+mod walk;
 mod writer;
 
 pub use rule::{Rule, Stream};

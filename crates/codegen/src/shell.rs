@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kernroof_ir::{Access, Affine, Border, LoopId, Variable};
+use kernroof_ir::{Affine, Border, LoopId, ValueId, Variable};
 
 use crate::expression::Dialect;
 use crate::writer::{Writer, emit, linear};
@@ -131,8 +131,10 @@ impl Mapped<'_> {
         Self(BTreeMap::new())
     }
 
-    /// As [`indexing::address`].
-    pub fn address(&self, sweep: &Sweep, access: &Access) -> String {
+    /// As [`indexing::address`], for the load or store `at`.
+    pub fn address(&self, sweep: &Sweep, at: ValueId) -> String {
+        let op = &sweep.placement.nest().body[at].op;
+        let access = op.access().expect("it loads or stores");
         let (mut rest, mut text) = (access.clone(), String::new());
         for (axis, subscript) in rest.subscripts.iter_mut().enumerate() {
             if let Some(name) = self.0.get(subscript) {

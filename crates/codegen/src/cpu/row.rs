@@ -5,11 +5,12 @@
 //! outside it is ever read. Each pass is *responsible* for the cells `from..to`; it may store its
 //! other cells too only if a second store of them changes nothing.
 
-use kernroof_ir::{Access, LoopId, Op, Type, ValueId, Variable};
+use kernroof_ir::{Access, LoopId, Type, ValueId, Variable};
 
 use super::lanes::Lanes;
 use super::{Stores, Vectors, open_loops, reading, terms};
 use crate::expression::Printer;
+use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear};
 use crate::{Sweep, indexing};
 
@@ -229,33 +230,40 @@ impl<'a> Row<'a> {
 
     /// The same, where the `known` values are defined already.
     pub fn compute_rest(&self, writer: &mut Writer, x: &str, known: &[ValueId]) {
-        let lane = format!("({x} + l)");
-        for (value, instruction) in self.printer.body.iter().filter(|it| it.1.varies) {
-            match instruction.op {
-                _ if known.contains(&value) => {}
-                Op::Store(..) | Op::Reduce(..) => {}
-                Op::Variable(Variable::Counter(LoopId(it))) => {
-                    let counter = if it == self.inner.0 {
-                        let numbers = self.lanes.numbers(Type::Int64);
-                        format!("{numbers} * step{it} + (i{it} + {x} * step{it})")
-                    } else {
-                        format!("({}){{0}} + i{it}", self.lanes.vector(Type::Int64))
-                    };
-                    self.lanes.define(writer, value, &counter);
-                }
-                Op::Load(ref access) if self.sweep.is_contiguous(access) => {
-                    self.lanes.load(writer, value, &self.pointer(access, x));
-                }
-                Op::Load(ref access) => {
-                    let element = format!(
-                        "*({}_element*)({})",
-                        instruction.ty,
-                        self.pointer(access, &lane)
-                    );
-                    self.lanes.define_by_lane(writer, value, &element);
-                }
-                _ => self.lanes.compute(writer, value),
-            }
+        let is_missing = |value| !known.contains(&value);
+        (self.printer).walk_only(writer, &mut Vector { row: self, x }, is_missing);
+    }
+}
+
+/// The cells of a row that start at `x`.
+struct Vector<'a> {
+    row: &'a Row<'a>,
+    x: &'a str,
+}
+
+impl Hooks for Vector<'_> {
+    fn counter(&self, writer: &mut Writer, value: ValueId, LoopId(at): LoopId) {
+        let Self { row, x } = self;
+        let counter = if at == row.inner.0 {
+            let numbers = row.lanes.numbers(Type::Int64);
+            format!("{numbers} * step{at} + (i{at} + {x} * step{at})")
+        } else {
+            format!("({}){{0}} + i{at}", row.lanes.vector(Type::Int64))
+        };
+        row.lanes.define(writer, value, &counter);
+    }
+
+    fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
+        let Self { row, x } = self;
+        if row.sweep.is_contiguous(access) {
+            return row.lanes.load(writer, value, &row.pointer(access, x));
         }
+        let pointer = row.pointer(access, &format!("({x} + l)"));
+        let element = format!("*({}_element*)({pointer})", row.printer.body[value].ty);
+        row.lanes.define_by_lane(writer, value, &element);
+    }
+
+    fn compute(&self, writer: &mut Writer, value: ValueId) {
+        self.row.lanes.compute(writer, value);
     }
 }

@@ -72,13 +72,8 @@ impl Mapping {
     }
 
     fn tiled(sweep: &Sweep, tile: Tile) -> Self {
-        let (kernel, body) = (sweep.placement.kernel(), &sweep.placement.nest().body);
-        let dialect = Dialect::Cuda;
-        let printer = Printer {
-            dialect,
-            kernel,
-            body,
-        };
+        let printer = Printer::new(Dialect::Cuda, sweep);
+        let body = printer.body;
         let thread = Thread::new(sweep, printer, tile);
         let rows = Vec::from_iter(thread.geometry.rows());
         let cells = |rows: &[[i64; 2]]| -> Vec<Cell> {

@@ -63,12 +63,8 @@ impl Folding {
 
 /// The second kernel, for blocks of up to 1024 threads.
 pub fn generate_fold(sweep: &Sweep) -> Program {
-    let (kernel, body) = (sweep.placement.kernel(), &sweep.placement.nest().body);
-    let printer = Printer {
-        dialect: Dialect::Cuda,
-        kernel,
-        body,
-    };
+    let printer = Printer::new(Dialect::Cuda, sweep);
+    let Printer { kernel, body, .. } = printer;
     let mut text = Writer::default();
     let writer = &mut text;
     emit!(

@@ -7,13 +7,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use kernroof_ir::{Access, ArrayId, Op, Type, Variable};
+use kernroof_ir::{Access, ArrayId, LoopId, Type, ValueId, Variable};
 
 use super::geometry::{Geometry, three};
 use super::packs::{Alignment, Elements};
 use super::schedule::VECTOR_BYTES;
 use super::{Grid, Tile, open_kernel, partials};
 use crate::expression::{Printer, c_type};
+use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear};
 use crate::{Sweep, indexing, names};
 
@@ -94,7 +95,10 @@ pub(super) fn kernel(writer: &mut Writer, sweep: &Sweep, printer: Printer, tile:
     }
     for rows in rows.chunks(if tile.stores_last { rows.len() } else { 1 }) {
         for &row in rows {
-            (0..tile.lanes).for_each(|lane| thread.compute(writer, (row, lane)));
+            for lane in 0..tile.lanes {
+                let (thread, cell) = (&mut thread, (row, lane));
+                printer.walk(writer, &mut TileCell { thread, cell });
+            }
             let cells = (0..tile.lanes).map(|lane| (row, lane));
             let cells = cells.map(|cell| (suffix(cell), thread.ownership(&[cell])));
             partials::take(writer, printer, &Vec::from_iter(cells));
@@ -109,6 +113,33 @@ pub(super) fn kernel(writer: &mut Writer, sweep: &Sweep, printer: Printer, tile:
 
 fn suffix(([plane, row], lane): Cell) -> String {
     format!("_{plane}_{row}_{lane}")
+}
+
+struct TileCell<'a, 'b> {
+    thread: &'b mut Thread<'a>,
+    cell: Cell,
+}
+
+impl Hooks for TileCell<'_, '_> {
+    fn counter(&self, writer: &mut Writer, value: ValueId, counter: LoopId) {
+        let Thread { sweep, printer, .. } = *self.thread;
+        let outward = sweep.order.iter().rev();
+        let axis = 2 - outward.take_while(|&&other| other != counter).count();
+        let range = sweep.placement.ranges()[counter.0];
+        let first = range.first + range.step * self.thread.distance(self.cell)[axis];
+        let pass = format!("(long long){}", ["z", "y", "x"][axis]);
+        let text = linear([(pass, range.step)], first);
+        printer.define(writer, value, &suffix(self.cell), &text);
+    }
+
+    fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
+        let element = self.thread.load(writer, access, self.cell);
+        (self.thread.printer).define(writer, value, &suffix(self.cell), &element);
+    }
+
+    fn compute(&self, writer: &mut Writer, value: ValueId) {
+        (self.thread.printer).compute(writer, value, &suffix(self.cell));
+    }
 }
 
 impl<'a> Thread<'a> {
@@ -268,33 +299,6 @@ impl<'a> Thread<'a> {
                 );
             }
             writer.close(1);
-        }
-    }
-
-    fn compute(&mut self, writer: &mut Writer, cell: Cell) {
-        let (printer, suffix) = (self.printer, suffix(cell));
-        for (value, instruction) in printer.body.iter().filter(|it| it.1.varies) {
-            match instruction.op {
-                Op::Store(..) | Op::Reduce(..) => {}
-                Op::Load(ref access) => {
-                    let element = self.load(writer, access, cell);
-                    printer.define(writer, value, &suffix, &element);
-                }
-                Op::Variable(Variable::Counter(it)) => {
-                    let axis = 2 - self
-                        .sweep
-                        .order
-                        .iter()
-                        .rev()
-                        .take_while(|&&other| other != it)
-                        .count();
-                    let range = self.sweep.placement.ranges()[it.0];
-                    let first = range.first + range.step * self.distance(cell)[axis];
-                    let pass = format!("(long long){}", ["z", "y", "x"][axis]);
-                    printer.define(writer, value, &suffix, &linear([(pass, range.step)], first));
-                }
-                _ => printer.compute(writer, value, &suffix),
-            }
         }
     }
 

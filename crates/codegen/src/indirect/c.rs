@@ -6,7 +6,7 @@
 use kernroof_ir::{LoopId, Op, ValueId};
 
 use super::Errand;
-use super::cell::Cell;
+use super::cell::{Cell, address};
 use crate::cpu::{self, terms};
 use crate::expression::{Dialect, c_type};
 use crate::writer::emit;
@@ -17,7 +17,7 @@ const KEPT: usize = 256;
 
 /// C that runs any block of the sweep.
 pub fn for_cpu(sweep: &Sweep) -> Program {
-    let mut cell = Cell::new(sweep, Dialect::C);
+    let mut cell = Cell::new(sweep, Dialect::C, terms::take_cell);
     let (printer, writer) = (cell.printer, &mut cell.writer);
     cpu::declarations(writer, printer);
     terms::prelude(writer, printer);
@@ -33,7 +33,7 @@ pub fn for_cpu(sweep: &Sweep) -> Program {
     terms::open(writer, printer);
     let (&row, outer) = sweep.order.split_last().expect("a stencil has a loop");
     cpu::open_loops(writer, outer);
-    batch(&mut cell, row);
+    batch(&mut cell, sweep, row);
     cell.writer.close(outer.len());
     emit!(cell.writer, "((unsigned long long*)notes)[2] += digests;");
     cell.end_survey();
@@ -42,7 +42,7 @@ pub fn for_cpu(sweep: &Sweep) -> Program {
 }
 
 /// Runs the innermost loop.
-fn batch(cell: &mut Cell, row: LoopId) {
+fn batch(cell: &mut Cell, sweep: &Sweep, row: LoopId) {
     let (printer, body) = (cell.printer, cell.printer.body);
     let (sites, values) = kept(cell);
     let length = (KEPT / (sites.len() + values.len()).max(1)).max(1);
@@ -77,7 +77,7 @@ fn batch(cell: &mut Cell, row: LoopId) {
     emit!(cell.writer, "is_inside[slot] = 0;");
     cell.open("digests += digest;");
     for &at in &sites {
-        let (address, writes) = (cell.address(at), matches!(body[at].op, Op::Scatter(..)));
+        let (address, writes) = (address(sweep, at), matches!(body[at].op, Op::Scatter(..)));
         emit!(
             cell.writer,
             "__builtin_prefetch(address{}[slot] = {address}, {});",
@@ -107,11 +107,10 @@ fn batch(cell: &mut Cell, row: LoopId) {
             &format!("kept{}[slot]", value.0),
         );
     }
-    cell.work(|cell, at| match body[at].op.site() {
+    cell.work(&|at| match body[at].op.site() {
         Some(_) => format!("address{}[slot]", at.0),
-        None => cell.address(at),
+        None => address(sweep, at),
     });
-    terms::take_cell(&mut cell.writer, printer);
     cell.writer.close(2);
 }
 

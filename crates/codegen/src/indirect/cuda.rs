@@ -1,6 +1,6 @@
 //! An indirect nest on a GPU.
 
-use super::cell::Cell;
+use super::cell::{Cell, address};
 use super::{DIGESTS, Errand};
 use crate::expression::Dialect;
 use crate::gpu::{self, partials};
@@ -9,7 +9,7 @@ use crate::{Program, Sweep};
 
 /// CUDA C with a thread for each cell.
 pub fn for_gpu(sweep: &Sweep) -> (Program, gpu::Grid) {
-    let mut cell = Cell::new(sweep, Dialect::Cuda);
+    let mut cell = Cell::new(sweep, Dialect::Cuda, partials::take_cell);
     let (printer, writer) = (cell.printer, &mut cell.writer);
     emit!(
         writer,
@@ -31,8 +31,7 @@ pub fn for_gpu(sweep: &Sweep) -> (Program, gpu::Grid) {
     cell.open(&format!(
         "atomicAdd((unsigned long long*)notes + 2 + cell % {DIGESTS}, digest);"
     ));
-    cell.work(Cell::address);
-    partials::take_cell(&mut cell.writer, printer);
+    cell.work(&|at| address(sweep, at));
     cell.close();
     cell.end_survey();
     partials::close(&mut cell.writer, printer);

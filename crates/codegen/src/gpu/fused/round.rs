@@ -1,11 +1,12 @@
 //! One round of a fused pass's loop, in which every stage gets a new plane.
 
-use kernroof_ir::{Border, Op, Variable};
+use kernroof_ir::{Access, Border, LoopId, ValueId};
 
 use super::flow::{Cell, Ghosts, Stage, cells};
 use super::{Pass, Pipeline};
 use crate::expression::{Printer, c_type};
 use crate::rule::Read;
+use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear};
 
 /// Where a round can run. Each is slower than the one before.
@@ -200,89 +201,85 @@ impl Round<'_> {
         } = self.pass;
         let z = plus("z", -time * flow.lag);
         for cell @ [row, lane] in cells(*pipeline) {
-            let (suffix, position) = (
-                format!("_{time}_{row}_{lane}"),
-                [z.clone(), plus("y", row), plus("x", lane)],
-            );
-            self.compute(writer, (time, cell), &position, &suffix);
+            let mut hooks = StageCell {
+                round: *self,
+                time,
+                cell,
+                position: [z.clone(), plus("y", row), plus("x", lane)],
+                suffix: format!("_{time}_{row}_{lane}"),
+            };
+            self.printer.walk(writer, &mut hooks);
             for &(field, value) in &rule.writes {
                 self.define(
                     writer,
                     (Stage { time, field }, cell),
                     &z,
-                    &self.printer.name(value, &suffix),
+                    &self.printer.name(value, &hooks.suffix),
                 );
             }
         }
     }
+}
 
-    fn compute(&self, writer: &mut Writer, at: (i64, Cell), position: &[String; 3], suffix: &str) {
-        let rule = self.pass.rule;
-        for (value, instruction) in self.printer.body.iter().filter(|it| it.1.varies) {
-            match instruction.op {
-                Op::Store(..) => {}
-                Op::Load(ref access) => {
-                    let element = self.element(rule.reads[access], at, position, 0);
-                    self.printer.define(writer, value, suffix, &element);
-                }
-                Op::Variable(Variable::Counter(it)) => {
-                    let axis = rule
-                        .loops
-                        .iter()
-                        .position(|&own| own == Some(it))
-                        .unwrap_or(2);
-                    let pass = match self.zone == Zone::Edge {
-                        true => format!(
-                            "{}::place({})",
-                            ["Z", "Y", "X"][axis].to_owned() + "0",
-                            position[axis]
-                        ),
-                        false => format!("(long long)({})", position[axis]),
-                    };
-                    let range = rule.sweep.placement.ranges()[it.0];
-                    self.printer.define(
-                        writer,
-                        value,
-                        suffix,
-                        &linear([(pass, range.step)], range.first),
-                    );
-                }
-                _ => self.printer.compute(writer, value, suffix),
-            }
-        }
+/// One of a thread's cells in the step `time` of a pass.
+struct StageCell<'a> {
+    round: Round<'a>,
+    time: i64,
+    cell: Cell,
+    /// Along z, y and x.
+    position: [String; 3],
+    suffix: String,
+}
+
+impl Hooks for StageCell<'_> {
+    fn counter(&self, writer: &mut Writer, value: ValueId, counter: LoopId) {
+        let rule = self.round.pass.rule;
+        let axis = rule.loops.iter().position(|&own| own == Some(counter));
+        let axis = axis.unwrap_or(2);
+        let position = &self.position[axis];
+        let pass = match self.round.zone {
+            Zone::Edge => format!("{}0::place({position})", ["Z", "Y", "X"][axis]),
+            _ => format!("(long long)({position})"),
+        };
+        let range = rule.sweep.placement.ranges()[counter.0];
+        let text = linear([(pass, range.step)], range.first);
+        (self.round.printer).define(writer, value, &self.suffix, &text);
     }
 
+    fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
+        let element = self.element(self.round.pass.rule.reads[access], 0);
+        (self.round.printer).define(writer, value, &self.suffix, &element);
+    }
+
+    fn compute(&self, writer: &mut Writer, value: ValueId) {
+        self.round.printer.compute(writer, value, &self.suffix);
+    }
+}
+
+impl StageCell<'_> {
     /// What a load finds. At a zero-gradient border it is the nearest cell inside, which is looked
     /// for on the axes from `axis` on.
-    fn element(
-        &self,
-        read: Read,
-        (time, cell): (i64, Cell),
-        position: &[String; 3],
-        axis: usize,
-    ) -> String {
-        let (flow, stage) = (&self.pass.flow, Stage::read(&read, time));
-        let is_clamped = |&it: &usize| {
-            self.zone == Zone::Edge
-                && self.pass.rule.borders[it] == Border::ZeroGradient
-                && read.offset[it] != 0
+    fn element(&self, read: Read, axis: usize) -> String {
+        let Pass { flow, rule, .. } = self.round.pass;
+        let stage = Stage::read(&read, self.time);
+        let is_clamped = |&axis: &usize| {
+            self.round.zone == Zone::Edge
+                && rule.borders[axis] == Border::ZeroGradient
+                && read.offset[axis] != 0
         };
         let Some(axis) = (axis..3).find(is_clamped) else {
-            let age = time * flow.lag - read.offset[0] - flow.behind(stage);
-            return name(
-                stage,
-                [cell[0] + read.offset[1], cell[1] + read.offset[2]],
-                age,
-            );
+            let age = self.time * flow.lag - read.offset[0] - flow.behind(stage);
+            let [row, lane] = self.cell;
+            return name(stage, [row + read.offset[1], lane + read.offset[2]], age);
         };
         let mut nearer = read;
         nearer.offset[axis] -= read.offset[axis].signum();
         format!(
             "({}::has({}) ? {} : {})",
             ["Z", "Y", "X"][axis],
-            plus(&position[axis], read.offset[axis]),
-            self.element(read, (time, cell), position, axis + 1),
-            self.element(nearer, (time, cell), position, axis)
+            plus(&self.position[axis], read.offset[axis]),
+            self.element(read, axis + 1),
+            self.element(nearer, axis)
         )
     }
 }
