@@ -28,7 +28,7 @@ def libraries_in(block):
 
 
 def scripts():
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]:
         blocks = [textwrap.dedent(block) for block in BLOCK.findall(page.read_text("utf-8"))]
         portable = [block for block in blocks if not libraries_in(block)]
         if portable:

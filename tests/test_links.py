@@ -8,7 +8,7 @@ import pytest
 markdown_it = pytest.importorskip("markdown_it")
 
 ROOT = Path(__file__).parent.parent.resolve()
-README, PAGES = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
+README, PAGES = ROOT / "README.md", sorted(ROOT.glob("docs/**/*.md"))
 
 
 def tokens_of(page):
@@ -31,7 +31,7 @@ def links_of(page):
             yield (page.parent / path).resolve() if path else page, anchor
 
 
-@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda it: it.name)
+@pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md", *PAGES], ids=lambda it: it.name)
 def test_each_relative_link_has_its_file_and_heading(page):
     assert not [
         f"{file.relative_to(ROOT)}#{anchor}"

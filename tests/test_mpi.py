@@ -89,7 +89,7 @@ def test_ranks_give_the_bits_and_the_files_of_one_process(ranks, tmp_path):
 
 @needs_mpi
 def test_the_manuals_example_keeps_its_mean(capfd):
-    page = (Path(__file__).parent.parent / "docs" / "mpi.md").read_text("utf-8")
+    page = (Path(__file__).parent.parent / "docs/simulations/mpi.md").read_text("utf-8")
     status, errors = mpirun(2, "-c", page.partition("```py\n")[2].partition("```")[0])
     assert (status, capfd.readouterr().out) == (0, "The mean is 0.250.\n"), errors
 

@@ -107,4 +107,6 @@ def explain(path: str, neighbours: Iterable[str]) -> str:
         *(f"Did you mean {name!r}?" for name in similar),
         *[REMEDIES[key] for key in enclosing if key in REMEDIES][:1],
     ]
-    return " ".join([f"kernroof.stencils has no {path}.", *hints, "See docs/from-pystencils.md."])
+    return " ".join(
+        [f"kernroof.stencils has no {path}.", *hints, "See docs/migration/from-pystencils.md."]
+    )
