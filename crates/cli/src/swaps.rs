@@ -33,17 +33,10 @@ impl Swaps {
     /// The longest loop, as what `iterate` would take in its place.
     pub fn longest(&self, executable: &Executable) -> Option<(Swap, u64)> {
         let (turns, calls) = (&self.longest.0, self.longest.1);
-        let (mut lists, mut is_listed) = (Vec::new(), vec![false; turns.len()]);
-        for first in (0..turns.len()).filter(|&it| turns[it] != it) {
-            let (mut list, mut at) = (Vec::new(), first);
-            while !std::mem::replace(&mut is_listed[at], true) {
-                list.push(&executable.kernel().arrays[at].name);
-                at = turns[at];
-            }
-            lists.extend((!list.is_empty()).then_some(list));
-        }
-        let swap = executable.swap(&lists).ok()?;
-        (calls >= LEAST_CALLS && !lists.is_empty()).then_some((swap, calls))
+        let swap = Swap::from_sources(executable.kernel(), turns)?;
+        // Not all arrays can take turns.
+        let swap = executable.swap(&swap.names(executable.kernel())).ok()?;
+        (calls >= LEAST_CALLS && !swap.is_empty()).then_some((swap, calls))
     }
 }
 
@@ -99,7 +92,7 @@ mod tests {
             swaps.record(&arguments, follows);
         }
         let (swap, calls) = swaps.longest(&executable)?;
-        Some((swap.names(&executable).join(&"|").concat(), calls))
+        Some((swap.names(executable.kernel()).join(&"|").concat(), calls))
     }
 
     #[test]

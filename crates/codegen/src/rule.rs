@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use kernroof_ir::{Access, ArrayId, Border, LoopId, Stepping, Type, ValueId, Variable};
+use kernroof_ir::{Access, ArrayId, Border, LoopId, Program, Type, ValueId, Variable};
 
 use crate::Sweep;
 
@@ -13,7 +13,7 @@ use crate::Sweep;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Field {
     pub ty: Type,
-    /// An index into [`Stepping::cycles`], if it changes from step to step.
+    /// An index into [`kernroof_ir::Rotation::cycles`], if it changes from step to step.
     pub cycle: Option<usize>,
     /// For a cycle, the array that is written. The others lie alike.
     pub array: ArrayId,
@@ -63,7 +63,7 @@ const FURTHEST: i64 = 64;
 
 impl<'a> Rule<'a> {
     /// `None` if the sweep is no such rule, or its arrays overlap or lie differently within a cycle.
-    pub fn new(sweep: &'a Sweep<'a>, stepping: &'a Stepping) -> Option<Self> {
+    pub fn new(sweep: &'a Sweep<'a>, program: Program<'a>) -> Option<Self> {
         let (placement, body) = (&sweep.placement, &sweep.placement.nest().body);
         let loops = match sweep.order[..] {
             [x] => [None, None, Some(x)],
@@ -73,7 +73,7 @@ impl<'a> Rule<'a> {
         };
         let is_simple =
             |it: &kernroof_ir::Range| it.step.abs() == 1 && (1..LONGEST).contains(&it.count);
-        let turning = || stepping.cycles.iter().flatten().copied();
+        let turning = || program.rotation.arrays().map(ArrayId);
         let overlaps = |a| {
             sweep
                 .arrays()
@@ -95,17 +95,16 @@ impl<'a> Rule<'a> {
             && sweep.is_aligned()
             && placement.kernel().nests.len() == 1
             && placement.ranges().iter().all(is_simple)
-            && stepping.cycles.iter().all(lie_alike)
+            && program.rotation.cycles().iter().all(lie_alike)
             && !turning().any(overlaps))
         .then_some(())?;
 
-        let border = |it: Option<LoopId>| stepping.borders.get(it?.0).copied();
         let mut rule = Self {
             sweep,
-            cycles: &stepping.cycles,
+            cycles: program.rotation.cycles(),
             loops,
             counts: loops.map(|it| it.map_or(1, |it| placement.ranges()[it.0].count)),
-            borders: loops.map(|it| border(it).unwrap_or_default()),
+            borders: loops.map(|along| along.map_or(Border::Fixed, |along| program.border(along))),
             fields: Vec::new(),
             reads: HashMap::new(),
             writes: Vec::new(),

@@ -4,9 +4,32 @@
 //! and dependences are judged on the *centred* nest, which has no offsets along those loops.
 
 use crate::{
-    Access, Affine, ArrayId, Body, Border, BoundsError, Constant, Kernel, Layout, LoopId, Nest, Op,
+    Access, Affine, ArrayId, Body, BoundsError, Constant, Kernel, Layout, LoopId, Nest, Op,
     Placement, Race, Variable,
 };
+
+/// What an access finds beyond the ends of a loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Border {
+    /// The ghost cells of the array that it reads.
+    #[default]
+    Fixed,
+    /// The cells at the loop's other end.
+    Periodic,
+    /// The cell at that end.
+    ZeroGradient,
+}
+
+impl Border {
+    /// Its name for users.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fixed => "fixed",
+            Self::Periodic => "periodic",
+            Self::ZeroGradient => "zero_gradient",
+        }
+    }
+}
 
 /// A border has no meaning for a nest.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,7 +61,7 @@ pub struct Bordered<'a> {
 }
 
 impl<'a> Bordered<'a> {
-    /// The arguments are those of [`Placement::new`], with a border for each loop.
+    /// The arguments are those of [`Placement::new`], with the borders of a [`crate::Program`].
     pub fn new(
         kernel: &'a Kernel,
         nest: &Nest,
@@ -61,7 +84,11 @@ impl<'a> Bordered<'a> {
             let (name, mut has_moved) = (&kernel.arrays[access.array.0].name, false);
             for (axis, subscript) in access.subscripts.iter_mut().enumerate() {
                 let counters = Vec::from_iter(subscript.terms().iter().filter_map(counter));
-                if counters.iter().all(|it| borders[it.0.0] == Border::Fixed) {
+                let border = |along: LoopId| borders.get(along.0).copied().unwrap_or_default();
+                if counters
+                    .iter()
+                    .all(|&(along, _)| border(along) == Border::Fixed)
+                {
                     continue;
                 }
                 let array = name.clone();

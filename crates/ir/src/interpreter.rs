@@ -1,40 +1,55 @@
-//! The reference: runs a kernel one instruction at a time, in the order in which it is written.
+//! The reference: runs a program one instruction at a time, in the order in which it is written.
 //!
 //! It shares no address arithmetic and no rewriting with the code generators that it checks.
 
 use crate::evaluate::evaluate;
 use crate::{
-    Access, Affine, ArrayId, Border, BoundsError, Constant, Kernel, Layout, LoopId, Op, Placement,
-    Site, Type, Variable,
+    Access, Affine, ArrayId, Border, BorderError, Bordered, BoundsError, Constant, Layout, LoopId,
+    Op, Placement, Program, Site, Type, Variable,
 };
+
+/// A stage cannot run on the arrays that it is given.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each cause documents its variant")]
+pub enum Misfit {
+    #[error(transparent)]
+    Border(#[from] BorderError),
+    #[error(transparent)]
+    Bounds(#[from] BoundsError),
+}
 
 /// For the result of each reduction, how far from the interpreter's a schedule's may be.
 pub type Leeway = Vec<(ArrayId, f64)>;
 
-/// Runs `kernel` on arrays inside `memory`; the layouts' addresses are offsets into it.
-///
-/// # Panics
-/// If an array does not lie inside `memory`, or an indirect access outside its array.
-pub fn interpret(
-    kernel: &Kernel,
-    memory: &mut [u8],
-    layouts: &[Layout],
-    scalars: &[Constant],
-) -> Result<Leeway, BoundsError> {
-    let mut leeway = Leeway::new();
-    for nest in &kernel.nests {
-        let placement = Placement::new(kernel, nest, layouts, scalars)?;
-        leeway.extend(interpret_with_borders(&placement, &[], memory));
+impl Program<'_> {
+    /// Takes `steps` steps on arrays inside `memory`. The layouts and scalars are those of the first
+    /// step, and the layouts' addresses are offsets into `memory`.
+    ///
+    /// # Panics
+    /// If an array does not lie inside `memory`, or an indirect access outside its array.
+    pub fn interpret(
+        self,
+        memory: &mut [u8],
+        layouts: &[Layout],
+        first: &[Constant],
+        steps: u64,
+    ) -> Result<Leeway, Misfit> {
+        let (mut layouts, mut scalars, mut leeway) =
+            (layouts.to_vec(), first.to_vec(), Leeway::new());
+        for step in 0..steps {
+            self.count(first, step, &mut scalars);
+            for stage in &self.kernel.nests {
+                let bordered = Bordered::new(self.kernel, stage, &layouts, &scalars, self.borders)?;
+                let placement = bordered.placement()?.with_nest(stage);
+                leeway.extend(run_stage(&placement, self.borders, memory));
+            }
+            self.rotation.rotate(&mut layouts, 1);
+        }
+        Ok(leeway)
     }
-    Ok(leeway)
 }
 
-/// Runs a nest whose reads obey `borders`, which are by loop. See [`crate::Bordered`] for its bounds.
-pub fn interpret_with_borders(
-    placement: &Placement,
-    borders: &[Border],
-    memory: &mut [u8],
-) -> Leeway {
+fn run_stage(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Leeway {
     let reductions = placement.nest().body.reductions();
     let mut reductions = Vec::from_iter(reductions.map(|it| (it, Vec::new())));
     let mut values = Vec::with_capacity(placement.nest().body.len());

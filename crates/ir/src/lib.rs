@@ -1,8 +1,8 @@
 //! What a kernel is, apart from any device: loop nests over typed arrays.
 //!
-//! A [`Kernel`] fixes every operation, its type and its order, so that the [`interpret`]er and all
-//! generated code agree bit for bit. A [`Placement`] is a nest together with the arrays of one
-//! call; bounds, dependences and memory footprints are questions about a placement.
+//! A [`Kernel`] fixes every operation, its type and its order. A [`Program`] makes time steps of it,
+//! and its interpreter and all generated code agree bit for bit. A [`Placement`] is a nest together
+//! with the arrays of one call; bounds, races and memory footprints are questions about a placement.
 //! [`stencil`] is the front end that turns formulas over fields into a kernel.
 
 mod affine;
@@ -20,26 +20,26 @@ mod layout;
 mod op;
 pub mod outline;
 mod placement;
+mod program;
 mod reduction;
 mod rewrite;
 pub mod stencil;
-mod stepping;
 mod types;
 
 pub use affine::{Affine, Variable};
-pub use bordered::{BorderError, Bordered};
+pub use bordered::{Border, BorderError, Bordered};
 pub use builder::Builder;
 pub use counts::OperationCounts;
 pub use dependence::{Dependences, Race};
 pub use footprint::Footprint;
 pub use indirect::{Guard, Limit, Site, Table, Touch};
-pub use interpreter::{Leeway, interpret, interpret_with_borders};
+pub use interpreter::{Leeway, Misfit};
 pub use kernel::{
     Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Meaning, Nest, Scalar, ScalarId,
 };
 pub use layout::Layout;
 pub use op::{Binary, Body, Comparison, Instruction, Math, Op, Unary, ValueId};
 pub use placement::{Address, BoundsError, Placement, Range};
+pub use program::{Dependence, Hazard, Program, Rotation};
 pub use reduction::{Reduce, Reduction, SUM_DEPTH};
-pub use stepping::{Border, Stepping};
 pub use types::{Constant, Type};

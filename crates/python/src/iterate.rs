@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernroof::units::Seconds;
-use kernroof_runtime::{ArgumentError, Effort, Error, Place, Swap};
+use kernroof_ir::Rotation;
+use kernroof_runtime::{ArgumentError, Effort, Error, Place};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyTuple};
@@ -17,7 +18,7 @@ use crate::options::{read_steps, read_swap};
 /// A checked call with the arrays that take turns.
 pub struct Iteration<'py> {
     pub call: Call<'py>,
-    pub swap: Swap,
+    pub swap: Rotation,
     /// The swaps came as a list, so there is a tuple of results.
     is_list: bool,
 }

@@ -1,6 +1,6 @@
 //! Why a call did not run. Nothing has been written, unless it says so.
 
-use kernroof_ir::{BorderError, BoundsError, Race, Type};
+use kernroof_ir::{BorderError, BoundsError, Misfit, Race, Type};
 
 /// A call that failed.
 #[derive(Debug, thiserror::Error)]
@@ -208,6 +208,15 @@ pub enum ArgumentError {
     Bounds(#[from] BoundsError),
     #[error(transparent)]
     Race(#[from] Race),
+}
+
+impl From<Misfit> for ArgumentError {
+    fn from(misfit: Misfit) -> Self {
+        match misfit {
+            Misfit::Border(cause) => cause.into(),
+            Misfit::Bounds(cause) => cause.into(),
+        }
+    }
 }
 
 /// As Python prints a tuple.

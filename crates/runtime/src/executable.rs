@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kernroof_codegen::Sweep;
 use kernroof_codegen::indirect::SCHEDULE;
-use kernroof_ir::{ArrayId, Border, Dependences, Kernel, Nest, Placement, ScalarId};
+use kernroof_ir::{ArrayId, Border, Dependences, Kernel, Nest, Placement, Program, ScalarId};
 use smallvec::SmallVec;
 
 use crate::borders::{Rim, Split};
@@ -219,6 +219,15 @@ impl Executable {
     /// The kernel.
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
+    }
+
+    /// A call, as one step of a program.
+    #[doc(hidden)]
+    pub fn program(&self) -> Program<'_> {
+        Program {
+            borders: &self.borders,
+            ..Program::of(&self.kernel)
+        }
     }
 
     /// For each array, whether the kernel stores to it.

@@ -28,6 +28,7 @@ mod verify;
 pub use arguments::{Arguments, ArrayArgument, Gpu, Place};
 pub use error::{ArgumentError, Error};
 pub use executable::{Description, Executable, Options, Plan, Target};
-pub use iterate::{Check, Effort, Outlook, Swap, Trial, Tuning};
+pub use iterate::{Check, Effort, Outlook, Trial, Tuning};
+pub use kernroof_ir::Rotation as Swap;
 pub use scratch::Scratch;
 pub use verify::Verdict;

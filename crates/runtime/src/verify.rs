@@ -1,9 +1,7 @@
 //! Checks a call's schedules against the interpreter, on a miniature filled with random data.
 
 use kernroof_codegen::Sweep;
-use kernroof_ir::{
-    Constant, Layout, Leeway, Nest, Placement, Type, interpret, interpret_with_borders,
-};
+use kernroof_ir::{Constant, Layout, Leeway, Program, Type};
 
 use crate::blocks::Blocks;
 use crate::borders::Split;
@@ -114,25 +112,26 @@ impl Executable {
         if miniature.bytes > MAX_BYTES {
             return Ok(too_large());
         }
-        let (kernel, mut trial) = (&miniature.kernel, Trial::new(&miniature, arguments)?);
-        let nest = &Nest {
-            loops: kernel.nests[0].loops.clone(),
-            body: occasion.nest.body.clone(),
+        let mut trial = Trial::new(&miniature, arguments)?;
+        let mut kernel = miniature.kernel.clone();
+        kernel.nests[0].body.clone_from(&occasion.nest.body);
+        let program = Program {
+            borders,
+            ..Program::of(&kernel)
         };
-        let placement = Placement::new(
-            kernel,
-            &kernel.nests[0],
-            &miniature.layouts,
-            &arguments.scalars,
-        )
-        .map_err(ArgumentError::from)?;
         trial.expected.clone_from(&trial.input);
-        trial.leeway =
-            interpret_with_borders(&placement.with_nest(nest), borders, &mut trial.expected);
+        trial.leeway = program
+            .interpret(
+                &mut trial.expected,
+                &miniature.layouts,
+                &arguments.scalars,
+                1,
+            )
+            .map_err(ArgumentError::from)?;
         trial.buffer.write(&trial.input)?;
         let occasion = Occasion {
-            kernel,
-            nest,
+            kernel: &kernel,
+            nest: &kernel.nests[0],
             arguments: &trial.arguments,
         };
         // SAFETY: the arguments lie in the trial's buffer, and the plan is for them.
@@ -160,13 +159,9 @@ impl<'a> Trial<'a> {
     pub fn new(miniature: &'a Miniature, like: &Arguments) -> Result<Self, Error> {
         let input = random_input(miniature);
         let mut expected = input.clone();
-        let leeway = interpret(
-            &miniature.kernel,
-            &mut expected,
-            &miniature.layouts,
-            &like.scalars,
-        )
-        .map_err(ArgumentError::from)?;
+        let leeway = Program::of(&miniature.kernel)
+            .interpret(&mut expected, &miniature.layouts, &like.scalars, 1)
+            .map_err(ArgumentError::from)?;
         let buffer = Buffer::new(like.place, input.len(), 0)?;
         let moved = |layout: &Layout| Layout {
             address: layout.address + buffer.address(),

@@ -9,7 +9,7 @@ mod nest;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernroof_ir::{
-    Array, ArrayId, Constant, Extent, Kernel, Layout, Nest, Placement, Scalar, Type,
+    Array, ArrayId, Constant, Extent, Kernel, Layout, Nest, Placement, Rotation, Scalar, Type,
 };
 
 pub(crate) use cell::operate;
@@ -33,8 +33,18 @@ pub struct Compiled {
     pub cells: Vec<Option<Constant>>,
     /// How often to call it: the passes of a time loop around its nests.
     pub calls: u64,
-    /// For each array, the one whose memory it gets for the next call.
-    pub rotation: Vec<usize>,
+    /// The arrays that the time loop's pointers trade.
+    pub rotation: Rotation,
+}
+
+impl Compiled {
+    /// The loops are [`Self::calls`] steps of it.
+    pub fn program(&self) -> kernroof_ir::Program<'_> {
+        kernroof_ir::Program {
+            rotation: &self.rotation,
+            ..kernroof_ir::Program::of(&self.kernel)
+        }
+    }
 }
 
 fn refuse<T>(why: &'static str, at: Position) -> Result<T> {
@@ -232,7 +242,7 @@ impl<'a> Lowering<'a> {
             }
         }
         Ok(Compiled {
-            rotation: self.rotation(time_loop, layouts.len())?,
+            rotation: self.rotation(time_loop, &kernel)?,
             calls: time_loop.and_then(Loop::passes).map_or(1, |it| it as u64),
             scalars: self.scalars.iter().map(value).collect(),
             cells: self.cells.iter().map(value).collect(),
@@ -241,23 +251,20 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn rotation(&self, time_loop: Option<&Loop>, count: usize) -> Result<Vec<usize>> {
-        let mut rotation = Vec::from_iter(0..count);
+    fn rotation(&self, time_loop: Option<&Loop>, kernel: &Kernel) -> Result<Rotation> {
         let Some(time) = time_loop else {
-            return Ok(rotation);
+            return Ok(Rotation::default());
         };
+        let mut sources = Vec::from_iter(0..kernel.arrays.len());
         let public = |array: usize| self.program.arrays[array].public.unwrap_or(0);
         for &(before, after) in &time.swaps {
-            rotation[public(before)] = public(after);
+            sources[public(before)] = public(after);
         }
-        let is_whole = BTreeSet::from_iter(&rotation).len() == count;
-        let is_agreed = time
-            .swaps
-            .iter()
-            .all(|it| rotation[public(it.0)] == public(it.1));
-        match is_whole && is_agreed {
-            true => Ok(rotation),
-            false => refuse("this loop's pointers do more than trade arrays", time.at),
+        let is_agreed =
+            |&(before, after): &(usize, usize)| sources[public(before)] == public(after);
+        match Rotation::from_sources(kernel, &sources) {
+            Some(rotation) if time.swaps.iter().all(is_agreed) => Ok(rotation),
+            _ => refuse("this loop's pointers do more than trade arrays", time.at),
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use kernroof_cfront::{Compiled, Error, Loops};
-use kernroof_ir::{Constant, Type, interpret};
+use kernroof_ir::{Constant, Type};
 
 use crate::random::Generator;
 use crate::{accesses, cc, effort, read};
@@ -125,15 +125,10 @@ pub fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &st
             .iter()
             .map(|it| first_value(&it.name, it.ty, 0)),
     );
-    let mut layouts = compiled.layouts.clone();
-    for _ in 0..compiled.calls {
-        interpret(kernel, &mut memory, &layouts, &scalars).unwrap();
-        layouts = compiled
-            .rotation
-            .iter()
-            .map(|&it| layouts[it].clone())
-            .collect();
-    }
+    compiled
+        .program()
+        .interpret(&mut memory, &compiled.layouts, &scalars, compiled.calls)
+        .unwrap();
     for (number, array) in kernel.arrays.iter().enumerate() {
         let is_result = number < unit.arrays.len()
             || unit

@@ -93,11 +93,11 @@ impl<'a> Run<'a> {
         (swap, steps): (&'a Swap, u64),
         interrupted: &'a dyn Fn() -> bool,
     ) -> Result<(Timing, usize, Stepped), Error> {
-        let outlook = swap.outlook(executable, arguments, steps)?;
+        let outlook = executable.outlook(arguments, swap, steps)?;
         // SAFETY: the caller's promise.
-        let scratch = unsafe { swap.scratch(executable, arguments) }?;
+        let scratch = unsafe { executable.scratch_for_steps(arguments, swap) }?;
         // SAFETY: as above.
-        let check = unsafe { swap.check(executable, &scratch, steps) }?;
+        let check = unsafe { executable.check_fused_steps(&scratch, swap, steps) }?;
         let strides = SAMPLE / (outlook.step.unwrap_or(outlook.plain_step) * outlook.stride as f64);
         let timed_steps = (strides.ceil().clamp(1.0, 1e5) as u64 * outlook.stride).min(steps);
         let mut run = Self {
@@ -200,10 +200,10 @@ pub(super) fn advice_for_loop(
     machine: &Machine,
     plain_step: Seconds,
 ) -> Option<String> {
-    let outlook = swap.outlook(executable, arguments, calls).ok()?;
+    let outlook = executable.outlook(arguments, swap, calls).ok()?;
     let gain = plain_step
-        / swap
-            .fused_step_on(executable, arguments, &outlook, machine)
+        / executable
+            .fused_step_on(arguments, swap, &outlook, machine)
             .ok()??;
     let tuple = |names: Vec<&str>| {
         format!(
@@ -211,7 +211,7 @@ pub(super) fn advice_for_loop(
             Vec::from_iter(names.iter().map(|it| format!("{it:?}"))).join(", ")
         )
     };
-    let swap = match &Vec::from_iter(swap.names(executable).into_iter().map(tuple))[..] {
+    let swap = match &Vec::from_iter(swap.names(executable.kernel()).into_iter().map(tuple))[..] {
         [one] => one.clone(),
         several => format!("[{}]", several.join(", ")),
     };

@@ -1,10 +1,10 @@
 //! What makes one step differ from the last: the arrays that it reads, and the counters of its random
 //! numbers.
 
-use kernroof_ir::{ArrayId, Constant, Meaning};
+use kernroof_ir::{ArrayId, Meaning};
 
 use super::Job;
-use crate::{ArgumentError, Arguments, Executable};
+use crate::{ArgumentError, Executable};
 
 impl Executable {
     /// Checks that `steps` steps lead somewhere without a swap, if each field has an array of its own.
@@ -65,7 +65,7 @@ impl Job<'_> {
     /// Checks that each of `steps` steps would build on the last.
     pub(super) fn check_advance(self, steps: u64) -> Result<(), ArgumentError> {
         let (executable, layouts) = (self.executable, &self.arguments.layouts);
-        if self.stepping.cycles.is_empty() {
+        if self.rotation.is_empty() {
             executable.check_rereads(steps, |a, b| layouts[a].address == layouts[b].address)?;
         }
         for at in executable.counters(steps)? {
@@ -77,21 +77,5 @@ impl Job<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Whether a scalar changes from step to step, which rules out fused steps and graphs.
-    pub(super) fn counts(self) -> bool {
-        let scalars = &self.executable.kernel().scalars;
-        (scalars.iter()).any(|scalar| scalar.meaning == Meaning::Counter)
-    }
-
-    /// Gives `arguments` the counters of the step that follows `taken` others.
-    pub(super) fn count(self, arguments: &mut Arguments, taken: u64) {
-        for (at, scalar) in self.executable.kernel().scalars.iter().enumerate() {
-            if scalar.meaning == Meaning::Counter {
-                let count = self.arguments.scalars[at].to_integer() + i128::from(taken);
-                arguments.scalars[at] = Constant::from_integer(scalar.ty, count);
-            }
-        }
     }
 }

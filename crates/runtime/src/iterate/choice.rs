@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernroof_ir::Stepping;
+use kernroof_ir::Rotation;
 use kernroof_toolchain::{Cache, host_identity};
 use kernroof_units::Seconds;
 
@@ -22,8 +22,8 @@ const TRIES: usize = 4;
 /// More steps than this open no further way to fuse them.
 pub(super) const MANY_STEPS: u64 = 256;
 
-/// By the plan's key, the stepping and [`horizon`].
-pub(crate) type Choices = Memo<(Key, Stepping, u64), Arc<Choice>>;
+/// By the plan's key, the rotation and [`horizon`].
+pub(crate) type Choices = Memo<(Key, Rotation, u64), Arc<Choice>>;
 
 /// A method, ready to run.
 pub(crate) struct Choice {
@@ -49,7 +49,7 @@ pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
     let steps = horizon(steps);
     let key = (
         job.executable.key(job.arguments),
-        job.stepping.clone(),
+        job.rotation.clone(),
         steps,
     );
     job.executable.choices.get_or_make(key, || {
@@ -134,14 +134,14 @@ fn disk_key(job: Job) -> Result<kernroof_toolchain::Key, Error> {
             .iter()
             .map(|it| arguments.scalars[it.0]),
     );
-    let mut cycles = job.stepping.cycles.clone();
+    let mut cycles = job.rotation.cycles().to_vec();
     cycles.sort();
     Ok(
         kernroof_toolchain::Key::new(concat!("tuning ", env!("CARGO_PKG_VERSION")))
             .with(format!("{:?} {:?}", kernel.arrays, kernel.nests))
             .with(format!(
                 "{layouts:?} {bounds:?} {cycles:?} {:?}",
-                job.stepping.borders
+                job.program().borders
             ))
             .with(device),
     )

@@ -7,7 +7,7 @@
 
 use kernroof_codegen::Rule;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
-use kernroof_ir::{ArrayId, Stepping};
+use kernroof_ir::{ArrayId, Rotation};
 use kernroof_model::gpu::{Device, Fused, Fusion, fusions};
 
 use super::Job;
@@ -66,11 +66,11 @@ impl Runner {
     }
 
     /// [`Self::advance`] runs whole multiples of this in passes of the full depth.
-    pub fn stride(&self, stepping: &Stepping) -> u64 {
+    pub fn stride(&self, rotation: &Rotation) -> u64 {
         let passes = 2 * self.fusion.pipeline.depth as u64;
         (1..)
             .map(|it| it * passes)
-            .find(|it| it % period(stepping) == 0)
+            .find(|it| it % rotation.period() == 0)
             .unwrap_or(passes)
     }
 
@@ -110,7 +110,7 @@ impl Runner {
     /// As for [`crate::Executable::run`], with every array of a cycle writable.
     pub unsafe fn advance(&self, job: Job, gpu: Gpu, steps: u64) -> Result<u64, Error> {
         let _context = gpu.context.enter()?;
-        let depths = depths(job.stepping, self.fusion.pipeline.depth as u64, steps);
+        let depths = depths(job.rotation, self.fusion.pipeline.depth as u64, steps);
         let mut launches = Vec::new();
         for (depth, passes) in depths.into_iter().filter(|it| it.1 > 0) {
             let Some(launch) = self.launch(job, gpu, depth as i64)? else {
@@ -141,20 +141,9 @@ impl Runner {
     }
 }
 
-/// The steps after which every array has its own memory again.
-fn period(stepping: &Stepping) -> u64 {
-    let is_whole = |steps: &u64| {
-        stepping
-            .cycles
-            .iter()
-            .all(|it| steps.is_multiple_of(it.len() as u64))
-    };
-    (1..).find(is_whole).unwrap_or(1)
-}
-
 /// Two depths up to `most`, each with its number of passes, for as many of `steps` as can be fused.
-pub(crate) fn depths(stepping: &Stepping, most: u64, steps: u64) -> [(u64, u64); 2] {
-    let period = period(stepping);
+pub(crate) fn depths(rotation: &Rotation, most: u64, steps: u64) -> [(u64, u64); 2] {
+    let period = rotation.period();
     // Two arrays may also end the other way round.
     let steps = if period == 2 {
         steps
@@ -164,7 +153,7 @@ pub(crate) fn depths(stepping: &Stepping, most: u64, steps: u64) -> [(u64, u64);
     let least = steps.div_ceil(most);
     let passes = least + (least + if period == 2 { steps } else { 0 }) % 2;
     let depth = steps.checked_div(passes).unwrap_or(0);
-    let levels = stepping.cycles.iter().map(Vec::len).max().unwrap_or(2) as u64;
+    let levels = rotation.cycles().iter().map(Vec::len).max().unwrap_or(2) as u64;
     match depth >= levels - 1 && steps > passes {
         true => [
             (depth + 1, steps % passes),
@@ -191,7 +180,7 @@ impl<'a> Route<'a> {
         let layouts = &job.arguments.layouts;
         let home = Vec::from_iter(layouts.iter().map(|it| it.address));
         let mut away = home.clone();
-        for cycle in &job.stepping.cycles {
+        for cycle in job.rotation.cycles() {
             let [older @ .., newest, written] = &cycle[..] else {
                 continue;
             };
@@ -215,15 +204,15 @@ impl<'a> Route<'a> {
         let (
             Job {
                 arguments,
-                stepping,
+                rotation,
                 ..
             },
             [from, to],
         ) = (self.job, &self.sets);
         let mut ghosts = Vec::from_iter(arguments.layouts.iter().map(|it| it.address));
-        stepping.rotate(&mut ghosts, self.steps);
+        rotation.rotate(&mut ghosts, self.steps);
         let mut arguments = arguments.clone();
-        for cycle in &stepping.cycles {
+        for cycle in rotation.cycles() {
             let [.., newest, written] = cycle[..] else {
                 continue;
             };
@@ -232,7 +221,7 @@ impl<'a> Route<'a> {
                 .for_each(|it| arguments.layouts[it.0].address = from[it.0]);
             arguments.layouts[written.0].address = to[newest.0];
         }
-        let words = Pass::words(&stepping.cycles, planes, |it| ghosts[it.0], |it| to[it.0]);
+        let words = Pass::words(rotation.cycles(), planes, |it| ghosts[it.0], |it| to[it.0]);
         self.sets.swap(0, 1);
         self.steps += depth;
         (arguments, words)

@@ -1,7 +1,7 @@
-//! A kernel with the arguments of its next step, and the rule that it follows.
+//! A program with the arguments of its next step, and the rule that it follows.
 
 use kernroof_codegen::{Rule, Shell, Sweep};
-use kernroof_ir::{Border, Stepping};
+use kernroof_ir::{Program, Rotation};
 
 use crate::{Arguments, Error, Executable, Target};
 
@@ -9,10 +9,17 @@ use crate::{Arguments, Error, Executable, Target};
 pub(crate) struct Job<'a> {
     pub executable: &'a Executable,
     pub arguments: &'a Arguments,
-    pub stepping: &'a Stepping,
+    pub rotation: &'a Rotation,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub fn program(self) -> Program<'a> {
+        Program {
+            rotation: self.rotation,
+            ..self.executable.program()
+        }
+    }
+
     /// Calls `then` with the job's rule, if it is one, and its shell, if it has borders.
     pub fn with_rule<T>(
         self,
@@ -22,16 +29,16 @@ impl Job<'_> {
             .executable
             .occasions(self.arguments)
             .next()
-            .filter(|it| !it.nest.body.is_indirect() && !self.counts())
+            .filter(|it| !it.nest.body.is_indirect() && !self.program().counts())
         else {
             return Ok(None);
         };
         let ruled = |sweep: &Sweep, shell: Option<Shell>| {
-            let rule = Rule::new(sweep, self.stepping);
+            let rule = Rule::new(sweep, self.program());
             rule.map(|it| then(&it, shell)).transpose()
         };
-        let borders = &self.stepping.borders;
-        if borders.iter().all(|&it| it == Border::Fixed) {
+        let borders = self.program().borders;
+        if borders.is_empty() {
             return occasion.with_sweep(Target::Cpu, |sweep| ruled(sweep, None));
         }
         occasion.with_shell(borders, Target::Cpu, |shell, _| {

@@ -102,7 +102,7 @@ impl From<kernroof_model::gpu::Fused> for Candidate {
 
 /// The ways to fuse up to `steps` steps, the most promising first.
 pub(super) fn candidates(job: Job, steps: u64) -> Result<Vec<Candidate>, Error> {
-    if job.stepping.cycles.is_empty() || steps < 2 {
+    if job.rotation.is_empty() || steps < 2 {
         return Ok(Vec::new());
     }
     let mut found: Vec<Candidate> = match job.arguments.place {
@@ -189,9 +189,9 @@ impl Runner {
     /// The steps that make whole passes, and bring every array back to its place.
     pub fn stride(&self, job: Job) -> u64 {
         match self {
-            Self::Plain => super::swap::period(&job.stepping.cycles),
-            Self::Cpu(it) => it.stride(job.stepping),
-            Self::Gpu(it) => it.stride(job.stepping),
+            Self::Plain => job.rotation.period(),
+            Self::Cpu(it) => it.stride(job.rotation),
+            Self::Gpu(it) => it.stride(job.rotation),
         }
     }
 

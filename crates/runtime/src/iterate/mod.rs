@@ -1,6 +1,6 @@
-//! Many steps of one kernel.
+//! Many steps of a program.
 //!
-//! `swap` says which arrays take turns. `choice` picks a way to fuse steps, if one pays, from the
+//! `swap` reads which arrays take turns. `choice` picks a way to fuse steps, if one pays, from the
 //! candidates of `cpu` or `gpu`, or from what `tune` has remembered. `run` then works in segments that `pace`
 //! keeps short, and takes plain steps for whatever is not fused.
 
@@ -21,11 +21,12 @@ mod tuning;
 
 use std::ops::ControlFlow;
 
+use kernroof_ir::Rotation;
+
 pub(crate) use self::choice::Choices;
 pub(crate) use self::job::Job;
 pub use self::outlook::Outlook;
 use self::run::Run;
-pub use self::swap::Swap;
 pub use self::tune::Effort;
 pub use self::tuning::{Check, Trial, Tuning};
 use crate::{Arguments, Error, Executable};
@@ -36,7 +37,7 @@ impl Executable {
     /// A [counter](kernroof_ir::Meaning::Counter) rises by one after each call.
     ///
     /// A long run tells `progress` the steps that have finished, about ten times a second, and stops
-    /// at a whole step if that breaks. It returns the steps taken, which [`Swap::holders`] turns into
+    /// at a whole step if that breaks. It returns the steps taken, which [`Rotation::holders`] turns into
     /// arrays. On a GPU the last of them may still be queued.
     ///
     /// # Safety
@@ -44,14 +45,14 @@ impl Executable {
     pub unsafe fn iterate(
         &self,
         arguments: &Arguments,
-        swap: &Swap,
+        swap: &Rotation,
         steps: u64,
         mut progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<u64, Error> {
         let job = Job {
             executable: self,
             arguments,
-            stepping: &swap.stepping(self),
+            rotation: swap,
         };
         let mut run = Run::new(job)?;
         job.check_advance(steps)?;

@@ -1,5 +1,6 @@
 //! What an analysis needs to know of a run: how it takes its steps, and whether that is right.
 
+use kernroof_ir::Rotation;
 use kernroof_machine::Machine;
 use kernroof_model::cpu::{self, Hierarchy};
 use kernroof_model::gpu::{self, Device};
@@ -8,7 +9,7 @@ use kernroof_units::Seconds;
 use super::bench::Bench;
 use super::method::{LAUNCH, Method, plain_step};
 use super::run::Run;
-use super::{Check, Job, Swap, choice};
+use super::{Check, Job, choice};
 use crate::{Arguments, Error, Executable, Scratch};
 
 /// How [`Executable::iterate`] takes a number of steps.
@@ -27,20 +28,19 @@ pub struct Outlook {
     method: Method,
 }
 
-impl Swap {
+impl Executable {
     /// How `steps` steps would be taken. It may compile, and touches no array.
     #[doc(hidden)]
     pub fn outlook(
         &self,
-        executable: &Executable,
         arguments: &Arguments,
+        rotation: &Rotation,
         steps: u64,
     ) -> Result<Outlook, Error> {
-        let stepping = &self.stepping(executable);
         let job = Job {
-            executable,
+            executable: self,
             arguments,
-            stepping,
+            rotation,
         };
         Run::new(job)?;
         let choice = choice::choose(job, steps)?;
@@ -59,16 +59,15 @@ impl Swap {
     #[doc(hidden)]
     pub fn fused_step_on(
         &self,
-        executable: &Executable,
         arguments: &Arguments,
+        rotation: &Rotation,
         outlook: &Outlook,
         machine: &Machine,
     ) -> Result<Option<Seconds>, Error> {
-        let stepping = &self.stepping(executable);
         let job = Job {
-            executable,
+            executable: self,
             arguments,
-            stepping,
+            rotation,
         };
         let predict = |rule: &kernroof_codegen::Rule| match outlook.method {
             Method::Plain => None,
@@ -89,18 +88,19 @@ impl Swap {
     /// it fuses no steps.
     ///
     /// # Safety
-    /// [`Self::scratch`] made it from arrays that are still alive.
-    pub unsafe fn check(
+    /// [`Self::scratch_for_steps`] made it from arrays that are still alive.
+    #[doc(hidden)]
+    pub unsafe fn check_fused_steps(
         &self,
-        executable: &Executable,
         scratch: &Scratch,
+        rotation: &Rotation,
         steps: u64,
     ) -> Result<Option<Check>, Error> {
-        let (stepping, arguments) = (&self.stepping(executable), scratch.arguments());
+        let arguments = scratch.arguments();
         let job = Job {
-            executable,
+            executable: self,
             arguments,
-            stepping,
+            rotation,
         };
         let mut bench = Bench::new(job, scratch, Some(steps))?;
         let choice = choice::choose(job, steps)?;

@@ -10,7 +10,6 @@ use super::Job;
 use super::choice::Choice;
 use super::method::{LAUNCH, Method, Runner};
 use super::pace::Pace;
-use super::swap::period;
 use crate::{ArgumentError, Arguments, Error, Gpu, Place, Plan};
 
 /// The least steps in a graph, which make its own launch cheap.
@@ -36,7 +35,7 @@ impl<'a> Run<'a> {
         check_distinct(job)?;
         let turn = |steps| {
             let mut arguments = job.arguments.clone();
-            job.stepping.rotate(&mut arguments.layouts, steps);
+            job.rotation.rotate(&mut arguments.layouts, steps);
             match job.executable.plan(&arguments) {
                 Ok(plan) => Ok((arguments, plan)),
                 Err(Error::Argument(cause)) if steps > 0 => {
@@ -46,7 +45,7 @@ impl<'a> Run<'a> {
                 Err(error) => Err(error),
             }
         };
-        let turns = (0..period(&job.stepping.cycles))
+        let turns = (0..job.rotation.period())
             .map(turn)
             .collect::<Result<_, _>>()?;
         Ok(Self {
@@ -73,7 +72,7 @@ impl<'a> Run<'a> {
             _context = Some(gpu.context.enter()?);
             if gpu.stream.is_capturing().unwrap_or(true) {
                 // Nothing can be waited for, and no buffer would live as long as the caller's graph.
-                let has_buffers = self.job.stepping.cycles.iter().any(|it| it.len() > 2);
+                let has_buffers = self.job.rotation.cycles().iter().any(|it| it.len() > 2);
                 let runner = if has_buffers {
                     &Runner::Plain
                 } else {
@@ -82,7 +81,10 @@ impl<'a> Run<'a> {
                 // SAFETY: the caller's promise.
                 return unsafe { self.advance(runner, steps) }.map(|()| steps);
             }
-            if choice.method == Method::Plain && choice.step < GRAPH_STEP && !self.job.counts() {
+            if choice.method == Method::Plain
+                && choice.step < GRAPH_STEP
+                && !self.job.program().counts()
+            {
                 // SAFETY: the caller's promise.
                 unsafe { self.record(gpu, steps) }?;
             }
@@ -121,11 +123,15 @@ impl<'a> Run<'a> {
                 }
             }
         }
-        let counts = self.job.counts();
+        let (program, counts) = (self.job.program(), self.job.program().counts());
         while self.taken < end {
             let (arguments, plan) = &mut self.turns[(self.taken % period) as usize];
             if counts {
-                self.job.count(arguments, self.taken);
+                program.count(
+                    &self.job.arguments.scalars,
+                    self.taken,
+                    &mut arguments.scalars,
+                );
                 // A counter may also choose the cells.
                 *plan = self.job.executable.plan(arguments)?;
             }
@@ -164,7 +170,7 @@ impl<'a> Run<'a> {
 }
 
 fn check_distinct(job: Job) -> Result<(), ArgumentError> {
-    let turning = Vec::from_iter(job.stepping.cycles.iter().flatten().map(|it| it.0));
+    let turning = Vec::from_iter(job.rotation.arrays());
     let layouts = &job.arguments.layouts;
     for (at, &a) in turning.iter().enumerate() {
         let is_same = |b: &&usize| layouts[a] == layouts[**b] && !layouts[a].shape.contains(&0);

@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
+use kernroof_ir::Rotation;
 use kernroof_units::Seconds;
 
 use super::bench::{Bench, since};
 use super::choice::{self, MANY_STEPS};
 use super::method::{self, Candidate, Method, Runner};
 use super::run::Run;
-use super::{Check, Job, Swap, Trial, Tuning};
+use super::{Check, Job, Trial, Tuning};
 use crate::{Arguments, Error, Executable, Scratch, threads};
 
 /// A smaller gain over the untuned choice may be noise.
@@ -46,21 +47,20 @@ impl Executable {
     pub unsafe fn tune(
         &self,
         arguments: &Arguments,
-        swap: &Swap,
+        swap: &Rotation,
         effort: &Effort,
         mut interrupted: impl FnMut() -> bool,
     ) -> Result<Option<Tuning>, Error> {
         let start = Instant::now();
         let is_in_time = |next: Seconds| since(start) + next < effort.budget;
-        let stepping = &swap.stepping(self);
         let own = Job {
             executable: self,
             arguments,
-            stepping,
+            rotation: swap,
         };
         Run::new(own)?;
         // SAFETY: the caller's promise.
-        let scratch = unsafe { swap.scratch(self, arguments) }?;
+        let scratch = unsafe { self.scratch_for_steps(arguments, swap) }?;
         let job = Job {
             arguments: scratch.arguments(),
             ..own
@@ -114,23 +114,21 @@ impl Executable {
             trials,
         }))
     }
-}
 
-impl Swap {
     /// Copies of all that steps change.
     ///
     /// # Safety
     /// As for [`Scratch::copy_of`].
     #[doc(hidden)]
-    pub unsafe fn scratch(
+    pub unsafe fn scratch_for_steps(
         &self,
-        executable: &Executable,
         arguments: &Arguments,
+        swap: &Rotation,
     ) -> Result<Scratch, Error> {
-        let mut changed = executable.written().to_vec();
-        self.arrays().for_each(|it| changed[it] = true);
+        let mut changed = self.written().to_vec();
+        swap.arrays().for_each(|it| changed[it] = true);
         // SAFETY: the caller's promise.
-        unsafe { Scratch::changing(executable, arguments, &changed) }
+        unsafe { Scratch::changing(self, arguments, &changed) }
     }
 }
 

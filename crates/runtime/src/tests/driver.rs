@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use fastrand::Rng;
 use kernroof_codegen::gpu::generate_shell;
+use kernroof_ir::Rotation;
 use kernroof_units::Seconds;
 
 use super::rules::Problem;
 use super::{emulator, first_gpu, on_all_cores, seeds};
 use crate::buffer::Buffer;
-use crate::{Arguments, Check, Effort, Executable, Place, Swap, Target};
+use crate::{Arguments, Check, Effort, Executable, Place, Target};
 
 const SMALL: [&[i64]; 3] = [&[90], &[14, 50], &[7, 9, 24]];
 /// Large enough for threads, and for a GPU to split off the shell.
@@ -19,7 +20,7 @@ const LARGE: [&[i64]; 3] = [&[600_000], &[900, 900], &[90, 90, 120]];
 fn check(
     (seed, longest): (u64, [&[i64]; 3]),
     place: Place,
-    run: impl FnOnce(&Executable, &Arguments, &Swap, &mut Rng) -> u64,
+    run: impl FnOnce(&Executable, &Arguments, &Rotation, &mut Rng) -> u64,
 ) -> bool {
     let mut random = Rng::with_seed(seed);
     let problem = Problem::draw(&mut random, longest);
@@ -31,8 +32,8 @@ fn check(
         place,
     };
     let plain = Executable::new(problem.kernel.clone(), Default::default());
-    let executable = plain.with_borders(&problem.stepping.borders).unwrap();
-    let lists = Vec::from_iter(problem.stepping.cycles.iter().map(|cycle| {
+    let executable = plain.with_borders(&problem.borders).unwrap();
+    let lists = Vec::from_iter(problem.rotation.cycles().iter().map(|cycle| {
         let mut names = Vec::from_iter(cycle.iter().map(|it| &problem.kernel.arrays[it.0].name));
         names.rotate_left(random.usize(..cycle.len()));
         names
@@ -41,16 +42,18 @@ fn check(
     let steps = run(&executable, &arguments, &swap, &mut random);
     let difference = problem.difference(steps, buffer.read().unwrap());
     assert_eq!(
-        difference, None,
+        difference,
+        None,
         "seed {seed}, {steps} steps\n{:?}\n{:?}",
-        problem.stepping, problem.layouts
+        (&problem.rotation, &problem.borders),
+        problem.layouts
     );
 
     let mut owners = Vec::from_iter(0..problem.layouts.len());
-    problem.stepping.rotate(&mut owners, steps);
+    problem.rotation.rotate(&mut owners, steps);
     let newest = problem
-        .stepping
-        .cycles
+        .rotation
+        .cycles()
         .iter()
         .map(|it| owners[it[it.len() - 2].0]);
     assert_eq!(swap.holders(steps), Vec::from_iter(newest));

@@ -30,9 +30,11 @@ fn check(seed: u64, choose: impl FnOnce(Job, u64, &mut Rng) -> Vec<Diamonds>) ->
         ..Options::default()
     };
     let job = Job {
-        executable: &Executable::new(problem.kernel.clone(), options),
+        executable: &Executable::new(problem.kernel.clone(), options)
+            .with_borders(&problem.borders)
+            .unwrap(),
         arguments,
-        stepping: &problem.stepping,
+        rotation: &problem.rotation,
     };
     let steps = random.u64(1..12);
     let (expected, mut any) = (problem.stepped(steps), false);
@@ -48,7 +50,7 @@ fn check(seed: u64, choose: impl FnOnce(Job, u64, &mut Rng) -> Vec<Diamonds>) ->
         assert!(
             buffer.read().unwrap() == *expected,
             "seed {seed}, {done} of {steps} steps of {diamonds:?}\n{:?}\n{:?}",
-            problem.stepping,
+            (&problem.rotation, &problem.borders),
             problem.layouts
         );
         any |= done > 0;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
-use kernroof_ir::{ArrayId, Stepping};
+use kernroof_ir::{ArrayId, Rotation};
 use kernroof_model::gpu::Fusion;
 
 use super::rules::Problem;
@@ -27,11 +27,13 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
         scalars: Vec::new(),
         place,
     };
-    let executable = &Executable::new(problem.kernel.clone(), Default::default());
+    let executable = &Executable::new(problem.kernel.clone(), Default::default())
+        .with_borders(&problem.borders)
+        .unwrap();
     let job = Job {
         executable,
         arguments,
-        stepping: &problem.stepping,
+        rotation: &problem.rotation,
     };
     let has_y = problem.kernel.nests[0].loops.len() == 3;
     let draw = |_| Pipeline {
@@ -67,9 +69,11 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
     let steps = run(job, fusion, buffer.address() + used as u64, &mut random);
     let difference = problem.difference(steps, buffer.read().unwrap()[..used].to_vec());
     assert_eq!(
-        difference, None,
+        difference,
+        None,
         "seed {seed}, {steps} steps of {fusion:?}\n{:?}\n{:?}",
-        problem.stepping, problem.layouts
+        (&problem.rotation, &problem.borders),
+        problem.layouts
     );
     steps > 0
 }
@@ -83,7 +87,7 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
             |job, Fusion { pipeline, planes }, mut spare, _| {
                 let depth = pipeline.depth as u64;
                 let is_even = |passes: &u64| {
-                    depths(job.stepping, depth, passes * depth)
+                    depths(job.rotation, depth, passes * depth)
                         == [(depth + 1, 0), (depth, *passes)]
                 };
                 let passes = (2..).find(is_even).unwrap();
@@ -138,12 +142,9 @@ fn passes_end_in_the_arrays_that_plain_steps_end_in() {
             .iter()
             .map(|&it| (0..it).map(ArrayId).collect())
             .collect();
-        let stepping = Stepping {
-            cycles,
-            borders: Vec::new(),
-        };
+        let rotation = Rotation::new(cycles, |_| false).unwrap();
         for (most, steps) in (3..14).flat_map(|most| (0..200).map(move |steps| (most, steps))) {
-            let all = depths(&stepping, most, steps);
+            let all = depths(&rotation, most, steps);
             let (passes, done) = (
                 all[0].1 + all[1].1,
                 all[0].0 * all[0].1 + all[1].0 * all[1].1,

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use kernroof_codegen::indirect::{DIGESTS, Errand, for_gpu};
 use kernroof_ir::{
     Access, Array, ArrayId, Binary, Builder, Constant, Extent, Kernel, Layout, Loop, LoopId, Nest,
-    Op, Site, Type, Variable, interpret,
+    Op, Program, Site, Type, Variable,
 };
 
 use super::{emulator, first_gpu, on_all_cores, seeds};
@@ -149,7 +149,9 @@ impl Problem {
         layouts[..FIELD.0]
             .iter_mut()
             .for_each(|it| it.shape[0] = entries);
-        interpret(&self.kernel, &mut memory, &layouts, &[]).unwrap();
+        Program::of(&self.kernel)
+            .interpret(&mut memory, &layouts, &[], 1)
+            .unwrap();
         memory
     }
 

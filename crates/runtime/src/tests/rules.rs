@@ -3,13 +3,14 @@
 use fastrand::Rng;
 use kernroof_ir::{
     Access, Affine, Array, ArrayId, Binary, Border, Builder, Constant, Extent, Kernel, Layout,
-    Loop, LoopId, Nest, Op, Stepping, Type, Variable, interpret,
+    Loop, LoopId, Nest, Op, Program, Rotation, Type, Variable,
 };
 
 /// A rule with its data. The layouts' addresses are offsets into `memory`.
 pub(super) struct Problem {
     pub kernel: Kernel,
-    pub stepping: Stepping,
+    pub borders: Vec<Border>,
+    pub rotation: Rotation,
     pub layouts: Vec<Layout>,
     pub memory: Vec<u8>,
     /// For each loop: the ghost cells before it, and its passes.
@@ -56,18 +57,16 @@ impl Problem {
                 scalars: Vec::new(),
                 nests: Vec::new(),
             },
-            stepping: Stepping {
-                cycles: Vec::new(),
-                borders: axes
-                    .iter()
-                    .map(|_| random.choice(borders).unwrap())
-                    .collect(),
-            },
+            borders: axes
+                .iter()
+                .map(|_| random.choice(borders).unwrap())
+                .collect(),
+            rotation: Rotation::default(),
             layouts: Vec::new(),
             memory: Vec::new(),
             axes,
         };
-        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        let (mut inputs, mut outputs, mut cycles) = (Vec::new(), Vec::new(), Vec::new());
         let spatial = Vec::from_iter((0..longest.len()).map(Role::Along));
         let is_awkward = random.u8(..4) == 0;
         for _ in 0..random.choice([1, 1, 2]).unwrap() {
@@ -77,7 +76,7 @@ impl Problem {
             let cycle = problem.add_arrays(random, (&roles, ty), levels, is_awkward);
             inputs.extend(cycle[..levels - 1].iter().map(|&it| (it, roles.clone())));
             outputs.push((cycle[levels - 1], roles));
-            problem.stepping.cycles.push(cycle);
+            cycles.push(cycle);
         }
         if random.bool() {
             let roles = &spatial[random.usize(..2).min(spatial.len() - 1)..];
@@ -97,6 +96,7 @@ impl Problem {
             loops: problem.axes.iter().map(along).collect(),
             body,
         });
+        problem.rotation = Rotation::new(cycles, |array| problem.kernel.writes(array)).unwrap();
         problem
     }
 
@@ -177,12 +177,10 @@ impl Problem {
     /// axis whose border needs no ghost cells.
     pub fn layouts_at(&self, address: u64, bare: bool) -> Vec<Layout> {
         let mut layouts = self.layouts.clone();
-        for cycle in &self.stepping.cycles {
+        for cycle in self.rotation.cycles() {
             let loops = self.loops(cycle[cycle.len() - 1].0);
             for (axis, along) in loops.into_iter().enumerate() {
-                if let Some(it) =
-                    along.filter(|&it| bare && self.stepping.borders[it] != Border::Fixed)
-                {
+                if let Some(it) = along.filter(|&it| bare && self.borders[it] != Border::Fixed) {
                     cycle
                         .iter()
                         .for_each(|array| layouts[array.0].shape[axis] -= self.axes[it].0);
@@ -205,7 +203,7 @@ impl Problem {
                     number % extent,
                     along.map_or((0, extent), |it| self.axes[it]),
                 );
-                let mapped = match along.map(|it| self.stepping.borders[it]) {
+                let mapped = match along.map(|it| self.borders[it]) {
                     Some(Border::Periodic) => ghosts + (index - ghosts).rem_euclid(count),
                     Some(Border::ZeroGradient) => index.clamp(ghosts, ghosts + count - 1),
                     _ => index,
@@ -232,7 +230,9 @@ impl Problem {
                     copy[own..][..size(array)].copy_from_slice(&memory[source..][..size(array)])
                 });
             }
-            interpret(&self.kernel, &mut copy, &layouts, &[]).unwrap();
+            Program::of(&self.kernel)
+                .interpret(&mut copy, &layouts, &[], 1)
+                .unwrap();
             for array in (0..layouts.len()).filter(|&it| self.kernel.writes(ArrayId(it))) {
                 self.elements(array, &layouts[array], |own, _, is_inner| {
                     if is_inner {
@@ -240,7 +240,7 @@ impl Problem {
                     }
                 });
             }
-            self.stepping.rotate(&mut layouts, 1);
+            self.rotation.rotate(&mut layouts, 1);
         }
         memory
     }
@@ -249,7 +249,7 @@ impl Problem {
     /// the arrays that the next step would write may hold anything.
     pub fn difference(&self, steps: u64, mut found: Vec<u8>) -> Option<usize> {
         let (expected, mut layouts) = (self.stepped(steps), self.layouts.clone());
-        self.stepping.rotate(&mut layouts, steps);
+        self.rotation.rotate(&mut layouts, steps);
         for array in (0..layouts.len()).filter(|&it| self.kernel.writes(ArrayId(it))) {
             let size = self.kernel.arrays[array].element.size();
             self.elements(array, &layouts[array], |own, _, is_inner| {
@@ -259,6 +259,25 @@ impl Problem {
             });
         }
         expected.iter().zip(&found).position(|(a, b)| a != b)
+    }
+}
+
+#[test]
+fn the_interpreter_of_programs_gives_what_filling_ghost_cells_before_each_step_does() {
+    for seed in super::seeds(9500, 40) {
+        let mut random = Rng::with_seed(seed);
+        let problem = Problem::draw(&mut random, [&[20], &[6, 9], &[3, 4, 5]]);
+        let program = Program {
+            kernel: &problem.kernel,
+            borders: &problem.borders,
+            rotation: &problem.rotation,
+        };
+        let (steps, mut memory) = (random.u64(..8), problem.memory.clone());
+        let layouts = problem.layouts_at(0, random.bool());
+        program
+            .interpret(&mut memory, &layouts, &[], steps)
+            .unwrap();
+        assert!(memory == problem.stepped(steps), "seed {seed}");
     }
 }
 

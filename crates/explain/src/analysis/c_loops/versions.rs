@@ -259,11 +259,7 @@ impl Memory {
             }
             // SAFETY: `self` owns the arrays, and those that trade places have the same shape.
             unsafe { executable.run(&arguments) }?;
-            arguments.layouts = compiled
-                .rotation
-                .iter()
-                .map(|&it| arguments.layouts[it].clone())
-                .collect();
+            compiled.rotation.rotate(&mut arguments.layouts, 1);
         }
         if let Place::Gpu(gpu) = arguments.place {
             let _context = gpu.context.enter()?;

@@ -3,7 +3,7 @@
 use kernroof_codegen::Sweep;
 use kernroof_ir::{
     Access, Affine, Array, ArrayId, Binary, Builder, Extent, Kernel, Layout, Loop, LoopId, Nest,
-    Op, Placement, Stepping, Type, Variable,
+    Op, Placement, Program, Rotation, Type, Variable,
 };
 
 use super::*;
@@ -52,11 +52,15 @@ fn best(shape: &[i64], divisions: usize, threads: usize) -> (Diamonds, f64) {
     let placement = Placement::new(&kernel, &kernel.nests[0], &layouts, &[]).unwrap();
     let dependences = placement.dependences().unwrap();
     let sweep = Sweep::new(&placement, &dependences);
-    let stepping = Stepping {
-        cycles: vec![vec![ArrayId(0), ArrayId(1)]],
-        borders: Vec::new(),
-    };
-    let rule = Rule::new(&sweep, &stepping).unwrap();
+    let rotation = &Rotation::from_sources(&kernel, &[1, 0]).unwrap();
+    let rule = Rule::new(
+        &sweep,
+        Program {
+            rotation,
+            ..Program::of(&kernel)
+        },
+    )
+    .unwrap();
     let processor = Stated {
         core: Cpu {
             vector_bytes: 64,

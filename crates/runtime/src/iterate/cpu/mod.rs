@@ -9,14 +9,13 @@ mod team;
 use std::sync::{Arc, OnceLock};
 
 use kernroof_codegen::cpu::{Diamonds, Tiling};
-use kernroof_ir::Stepping;
+use kernroof_ir::Rotation;
 use kernroof_machine::Topology;
 use kernroof_model::cpu::{Fused, Stated, fusions, plain_step, predict_fused};
 use kernroof_units::Seconds;
 
 use self::stepper::Stepper;
 use super::Job;
-use super::swap::period;
 use crate::cpu::this_cpu;
 use crate::memo::Memo;
 use crate::{Error, threads};
@@ -65,8 +64,8 @@ impl Runner {
 
     /// [`Self::advance`] runs any number of steps, but fewer than this at a lower speed, as its first
     /// and last tiles are halves.
-    pub fn stride(&self, stepping: &Stepping) -> u64 {
-        (2 * self.diamonds.depth()).next_multiple_of(period(&stepping.cycles))
+    pub fn stride(&self, rotation: &Rotation) -> u64 {
+        (2 * self.diamonds.depth()).next_multiple_of(rotation.period())
     }
 
     /// Compiles, and says whether the tiles fit the job.
@@ -94,7 +93,7 @@ impl Runner {
         let Some(stepper) = self.stepper(job)? else {
             return Ok(0);
         };
-        let period = period(&job.stepping.cycles).min(steps);
+        let period = job.rotation.period().min(steps);
         let turns = Vec::from_iter((0..period).map(|step| stepper.turn(job, step)));
         for done in (0..steps).step_by(Tiling::MOST as usize) {
             let batch = (steps - done).min(Tiling::MOST as u64) as i64;

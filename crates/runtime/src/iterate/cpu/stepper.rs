@@ -45,7 +45,7 @@ impl Stepper {
         let shell = self.shell.as_ref().map_or(&self.vectors, |it| &it.0);
         Turn([&self.vectors, shell].map(|code| {
             let mut words = code.words(job.arguments);
-            job.stepping.rotate(&mut words, steps);
+            job.rotation.rotate(&mut words, steps);
             words
         }))
     }
