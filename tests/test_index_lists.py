@@ -181,6 +181,51 @@ def test_a_member_can_be_written_while_others_steer(device):
     assert entries.tolist() == [(1, 1, 0, 3001), (3, 2, 0, 7502), (1, 1, 0, 3003)]
 
 
+def material_rule():
+    src, dst = ps.fields("src, dst: float32[2D]")
+    kind = ps.fields("kind: int8[2D]")
+    total = src["N"] + src["S"] + src["E"] + src["W"]
+    return ps.Assignment(dst(), ps.table([0.25, 0.125, 0.0625])[kind()] * total)
+
+
+@pytest.mark.parametrize("stray", [-1, 3])
+def test_steps_with_a_table_of_materials_are_those_of_numpy_or_write_nothing(device, stray):
+    rng, kernel = np.random.default_rng(5), compiled(material_rule())
+    kinds = rng.integers(0, 3, (40, 200), "int8")
+    start = np.pad(rng.integers(0, 8, (38, 198)), 1).astype("float32")
+    expected, weights = start.copy(), np.float32([0.25, 0.125, 0.0625])[kinds[1:-1, 1:-1]]
+    for _ in range(4):
+        across, along = (expected[2:] + expected[:-2]), (expected[:, 2:] + expected[:, :-2])
+        expected[1:-1, 1:-1] = weights * (across[:, 1:-1] + along[1:-1])
+    first, second = start.copy(), np.zeros_like(start)
+    with device.arrays(src=first, dst=second, kind=kinds) as arrays:
+        kernel.iterate(4, swap=("src", "dst"), **arrays)
+    assert_array_equal(first, expected)
+
+    kinds[20, 100], second[:] = stray, 0
+    with device.arrays(src=first, dst=second, kind=kinds) as arrays:
+        with pytest.raises(ValueError, match=r"cell \(20, 100\)"):
+            kernel(**arrays)
+        with pytest.raises(ValueError, match=r"cell \(20, 100\)"):
+            kernel.iterate(4, swap=("src", "dst"), **arrays)
+    assert_array_equal(first, expected)
+    assert not second.any()
+
+
+def test_an_index_that_cannot_leave_its_table_allows_borders(device):
+    old, new = ps.fields("old, new: uint8[1D]")
+    pattern = 4 * (old[-1] % 2) + 2 * (old[0] % 2) + old[1] % 2
+    rule110 = [0, 1, 1, 1, 0, 1, 1, 0]
+    kernel = compiled(ps.Assignment(new(), ps.table(rule110)[pattern]))
+    cells = np.random.default_rng(6).integers(0, 2, 300, "uint8")
+    expected = cells
+    for _ in range(6):
+        expected = np.take(rule110, 4 * np.roll(expected, 1) + 2 * expected + np.roll(expected, -1))
+    with device.arrays(old=cells, new=np.zeros_like(cells)) as arrays:
+        kernel.iterate(6, swap=("old", "new"), borders="periodic", **arrays)
+    assert_array_equal(cells, expected)
+
+
 def test_a_sweep_looks_up_tables_and_arrays_of_other_shapes(device):
     kind = ps.fields("kind: int8[2D]")
     palette, row = ps.fields("palette(2), row: float64[1D]", field_type=ps.FieldType.CUSTOM)

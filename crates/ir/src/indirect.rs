@@ -3,12 +3,16 @@
 //! A placement cannot know where they land, so each subscript is checked while the nest runs. The
 //! values that subscripts are computed from *steer* the cell. They never come from memory that the
 //! nest writes, so a schedule may compute and check all of them before it stores anything.
+//!
+//! The index of a table needs no check if it cannot leave the table, whatever the data are. Such a
+//! look-up is an operation like any other, and every schedule has it.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::lattice::{Term, can_reach};
-use crate::{ArrayId, Body, Constant, Op, Placement, Race, ValueId};
+use crate::{ArrayId, Body, Builder, Constant, Nest, Op, Placement, Race, Type, ValueId};
 
 /// One element of an array, with an `int64` value for each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -84,9 +88,14 @@ impl Op {
 }
 
 impl Body {
-    /// Whether any subscript depends on data.
+    /// Whether any subscript depends on data, and has to be checked.
     pub fn is_indirect(&self) -> bool {
-        self.iter().any(|it| it.1.op.is_indirect())
+        !self.guards().is_empty() || self.has_sites()
+    }
+
+    fn has_sites(&self) -> bool {
+        self.iter()
+            .any(|(_, instruction)| instruction.op.site().is_some())
     }
 
     /// The distinct checks that a cell needs, in order.
@@ -100,17 +109,25 @@ impl Body {
             };
             instruction.op.subscripts().into_iter().map(guard)
         });
-        all.filter(|it| known.insert((it.index, it.limit)))
-            .collect()
+        let intervals = LazyCell::new(|| self.intervals());
+        let can_fail = |guard: &Guard| match guard.limit {
+            Limit::Axis(..) => true,
+            Limit::Table(length) => {
+                let index = intervals[guard.index.0];
+                index.low < 0 || index.high >= length as i128
+            }
+        };
+        let distinct = all.filter(|guard| known.insert((guard.index, guard.limit)));
+        distinct.filter(can_fail).collect()
     }
 
-    /// For each value, whether a subscript is computed from it.
+    /// For each value, whether a checked subscript is computed from it.
     pub fn steering(&self) -> Vec<bool> {
         let mut steers = vec![false; self.len()];
+        for guard in self.guards() {
+            steers[guard.index.0] = true;
+        }
         for (value, instruction) in self.iter().rev() {
-            for (index, _) in instruction.op.subscripts() {
-                steers[index.0] = true;
-            }
             if steers[value.0] {
                 for operand in instruction.op.operands() {
                     steers[operand.0] = true;
@@ -141,6 +158,31 @@ impl Body {
             })
         });
         touches.collect()
+    }
+}
+
+impl Nest {
+    /// With the index of each table clamped into it, unless it gathers or scatters. That nest is not
+    /// indirect, and does the same wherever no guard fails.
+    pub fn with_clamped_lookups(&self) -> Option<Self> {
+        if self.body.has_sites() {
+            return None;
+        }
+        let (mut builder, mut renamed) = (Builder::default(), Vec::<ValueId>::new());
+        for (_, instruction) in self.body.iter() {
+            let mut op = instruction.op.map_operands(|operand| renamed[operand.0]);
+            if let Op::Lookup(table, index) = &mut op {
+                let [first, last] =
+                    [0, table.len() - 1].map(|end| builder.integer(Type::Int64, end as i128));
+                let not_negative = builder.maximum(first, *index);
+                *index = builder.minimum(last, not_negative);
+            }
+            renamed.push(builder.add(op, instruction.ty));
+        }
+        Some(Self {
+            loops: self.loops.clone(),
+            body: builder.finish(),
+        })
     }
 }
 

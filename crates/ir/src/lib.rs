@@ -14,6 +14,7 @@ mod evaluate;
 mod footprint;
 mod indirect;
 mod interpreter;
+mod intervals;
 mod kernel;
 mod lattice;
 mod layout;

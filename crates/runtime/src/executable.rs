@@ -81,11 +81,7 @@ pub(crate) enum Step {
 impl Plan {
     /// Whether calls have stopped trying out schedules, and run at their lasting speed.
     pub fn is_settled(&self) -> bool {
-        self.steps.iter().all(|step| match step.inner() {
-            Step::Cpu(step) => step.is_settled(),
-            Step::Gpu(step) => step.is_settled(),
-            _ => true,
-        })
+        self.steps.iter().all(Step::is_settled)
     }
 
     /// Whether a call is over within microseconds, and cannot block.
@@ -103,6 +99,15 @@ impl Plan {
 }
 
 impl Step {
+    fn is_settled(&self) -> bool {
+        match self.inner() {
+            Self::Cpu(step) => step.is_settled(),
+            Self::Gpu(step) => step.is_settled(),
+            Self::Indirect(step) => step.surveyed().is_none_or(Self::is_settled),
+            _ => true,
+        }
+    }
+
     /// What runs the cells that reach no border.
     pub fn inner(&self) -> &Self {
         match self {
@@ -132,7 +137,7 @@ impl Step {
                 (Self::Cpu(step), _) => step.run(&executable.cpu, occasion),
                 (Self::Gpu(step), Place::Gpu(gpu)) => step.run(&executable.gpu, occasion, gpu),
                 (Self::Bordered(split), _) => split.run(executable, occasion),
-                (Self::Indirect(step), _) => step.run(occasion),
+                (Self::Indirect(step), _) => step.run(executable, occasion),
                 _ => Ok(()),
             }
         }
@@ -143,7 +148,12 @@ impl Step {
             Self::Nothing => (1, "no cells".to_owned()),
             Self::Gpu(step) => (1, step.schedule().to_string()),
             Self::Cpu(step) => (step.threads(), step.schedule().to_string()),
-            Self::Indirect(step) => (step.threads(), SCHEDULE.to_owned()),
+            Self::Indirect(step) => match step.surveyed().map(Self::describe) {
+                Some(Description { threads, schedule }) => {
+                    (threads, format!("{schedule}, after a check of each index"))
+                }
+                None => (step.threads(), SCHEDULE.to_owned()),
+            },
             Self::Bordered(split) => {
                 let Description { threads, schedule } = split.inner.describe();
                 let schedule = match (&split.inner, &split.shell) {

@@ -93,12 +93,7 @@ impl Step {
         gpu: Gpu,
     ) -> Result<(), Error> {
         let _context = gpu.context.enter()?;
-        if let Some(fault) = code.alarm.take() {
-            self.trusted.clear();
-            let cause = self.shape.explain(fault, occasion).into();
-            let call = "an earlier call";
-            return Err(ArgumentError::Skipped { call, cause }.into());
-        }
+        self.hear_alarm(code, occasion)?;
         let source = self.trusts.then(|| self.shape.source(occasion.arguments));
         let is_known = source
             .as_ref()
@@ -119,6 +114,17 @@ impl Step {
         };
         // SAFETY: the caller's promise.
         unsafe { code.launch(occasion.arguments, errand, gpu) }
+    }
+
+    /// Fails if an earlier call has skipped cells.
+    pub(super) fn hear_alarm(&self, code: &Code, occasion: Occasion) -> Result<(), Error> {
+        let Some(fault) = code.alarm.take() else {
+            return Ok(());
+        };
+        self.trusted.clear();
+        let cause = self.shape.explain(fault, occasion).into();
+        let call = "an earlier call";
+        Err(ArgumentError::Skipped { call, cause }.into())
     }
 
     unsafe fn refuse_meetings(&self, occasion: Occasion, digest: u64) -> Result<(), Error> {

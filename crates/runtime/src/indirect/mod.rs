@@ -7,6 +7,9 @@
 //!
 //! A kernel that *trusts* its lists surveys arrays only when they are new to it. The run itself
 //! has the same guards, so a list that has changed since can still never cause a stray write.
+//!
+//! If only the indices of tables depend on data, a clean survey leaves nothing to check. The cells
+//! then run by the schedules of any other sweep.
 
 mod alarm;
 mod cpu;
@@ -16,7 +19,8 @@ mod trace;
 use kernroof_codegen::Sweep;
 use kernroof_codegen::indirect::Errand;
 use kernroof_ir::{
-    ArrayId, Dependences, Guard, Limit, LoopId, Op, Placement, Range, ScalarId, Touch, Variable,
+    ArrayId, Dependences, Guard, Limit, LoopId, Nest, Op, Placement, Range, ScalarId, Touch,
+    Variable,
 };
 use smallvec::SmallVec;
 
@@ -25,7 +29,7 @@ use self::trace::Trace;
 use crate::borders::loops_by_axis;
 use crate::buffer::Buffer;
 use crate::error::tuple;
-use crate::executable::Occasion;
+use crate::executable::{self, Occasion};
 use crate::memo::Memo;
 use crate::{ArgumentError, Arguments, Error, Executable, Place, Target};
 
@@ -36,12 +40,19 @@ const REMEMBERED_LISTS: usize = 256;
 /// One nest, planned.
 pub(crate) struct Step {
     code: Code,
+    clamped: Option<Clamped>,
     shape: Shape,
     trusts: bool,
     /// For arrays that have been surveyed, whether their cells are known to be independent.
     trusted: Memo<Source, bool>,
     /// By digest, two cells that meet.
     meetings: Memo<u64, Option<trace::Meeting>>,
+}
+
+/// The nest with its look-ups clamped, which runs after a clean survey.
+struct Clamped {
+    nest: Nest,
+    step: executable::Step,
 }
 
 enum Code {
@@ -100,6 +111,30 @@ impl Occasion<'_> {
     }
 }
 
+impl Executable {
+    /// What can stand in for an indirect `nest` after a survey. Lists that are trusted get no survey.
+    pub(crate) fn clamped(&self, nest: &Nest) -> Option<Nest> {
+        (nest.with_clamped_lookups()).filter(|_| !self.options.trusts_lists)
+    }
+
+    /// Surveys the subscripts that depend on data, if there are any. `false` if it cannot wait for that.
+    ///
+    /// # Safety
+    /// The arrays can be read.
+    pub(crate) unsafe fn check_indices(&self, arguments: &Arguments) -> Result<bool, Error> {
+        let plan = self.plan(arguments)?;
+        for (step, occasion) in plan.steps.iter().zip(self.occasions(arguments)) {
+            // SAFETY: the caller's promise.
+            if let executable::Step::Indirect(step) = step
+                && !unsafe { step.check(occasion) }?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
 impl Step {
     /// `None` if there are no cells.
     pub fn new(executable: &Executable, occasion: Occasion) -> Result<Option<Self>, Error> {
@@ -110,8 +145,19 @@ impl Step {
                 Place::Host => Code::Cpu(cpu::Code::new(executable, sweep, is_independent)?),
                 Place::Gpu(gpu) => Code::Gpu(gpu::Code::new(executable, sweep, gpu)?),
             };
+            // A captured graph cannot wait for a survey, and must reduce in the same order as a call.
+            let keeps_order = sweep.reduces() && place != Place::Host;
+            let clamped = executable.clamped(occasion.nest).filter(|_| !keeps_order);
+            let plan = |nest: Nest| {
+                let step = executable.step(Occasion {
+                    nest: &nest,
+                    ..occasion
+                })?;
+                Ok::<_, Error>(Clamped { nest, step })
+            };
             Ok(Some(Self {
                 code,
+                clamped: clamped.map(plan).transpose()?,
                 shape: Shape::of(sweep.placement(), sweep.order()),
                 trusts: executable.options.trusts_lists,
                 trusted: Memo::new(REMEMBERED_LISTS),
@@ -122,15 +168,41 @@ impl Step {
 
     /// # Safety
     /// As for [`Executable::run_plan`].
-    pub unsafe fn run(&self, occasion: Occasion) -> Result<(), Error> {
+    pub unsafe fn run(&self, executable: &Executable, occasion: Occasion) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe {
+            if let Some(Clamped { nest, step }) = &self.clamped
+                && self.check(occasion)?
+            {
+                return step.run(executable, Occasion { nest, ..occasion });
+            }
             match (&self.code, occasion.arguments.place) {
                 (Code::Gpu(code), Place::Gpu(gpu)) => self.run_on_gpu(code, occasion, gpu),
                 (Code::Cpu(code), _) => self.run_on_cpu(code, occasion),
                 _ => Ok(()),
             }
         }
+    }
+
+    /// Checks every subscript. `false` if that cannot be waited for, as a graph is being captured.
+    ///
+    /// # Safety
+    /// The arrays can be read.
+    unsafe fn check(&self, occasion: Occasion) -> Result<bool, Error> {
+        if let (Code::Gpu(code), Place::Gpu(gpu)) = (&self.code, occasion.arguments.place) {
+            let _context = gpu.context.enter()?;
+            self.hear_alarm(code, occasion)?;
+            if gpu.stream.is_capturing().unwrap_or(true) {
+                return Ok(false);
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.survey(occasion, 0) }.map(|_| true)
+    }
+
+    /// What runs the cells after a survey, unless they are checked one by one.
+    pub fn surveyed(&self) -> Option<&executable::Step> {
+        self.clamped.as_ref().map(|clamped| &clamped.step)
     }
 
     /// The most threads that it runs on.

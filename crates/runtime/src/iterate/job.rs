@@ -25,14 +25,26 @@ impl<'a> Job<'a> {
         self,
         then: impl FnOnce(&Rule, Option<Shell>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
-        let Some(occasion) = self
+        let Some(mut occasion) = self
             .executable
             .occasions(self.arguments)
             .next()
-            .filter(|it| !it.nest.body.is_indirect() && !self.program().counts())
+            .filter(|_| !self.program().counts())
         else {
             return Ok(None);
         };
+        let clamped;
+        if occasion.nest.body.is_indirect() {
+            // One survey serves many steps only if they leave its indices alone.
+            let steering = occasion.nest.body.steering_arrays();
+            let turns =
+                (self.rotation.cycles().iter().flatten()).any(|array| steering.contains(array));
+            let Some(nest) = self.executable.clamped(occasion.nest).filter(|_| !turns) else {
+                return Ok(None);
+            };
+            clamped = nest;
+            occasion.nest = &clamped;
+        }
         let ruled = |sweep: &Sweep, shell: Option<Shell>| {
             let rule = Rule::new(sweep, self.program());
             rule.map(|it| then(&it, shell)).transpose()

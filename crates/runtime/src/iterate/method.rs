@@ -212,6 +212,10 @@ impl Runner {
     /// # Safety
     /// As for [`crate::Executable::iterate`].
     pub unsafe fn advance(&self, job: Job, steps: u64) -> Result<u64, Error> {
+        // SAFETY: the caller's promise.
+        if matches!(self, Self::Plain) || !unsafe { job.executable.check_indices(job.arguments) }? {
+            return Ok(0);
+        }
         match (self, job.arguments.place) {
             // SAFETY: the caller's promise.
             (Self::Cpu(it), Place::Host) => unsafe { it.advance(job, steps) },

@@ -386,6 +386,7 @@ impl Author<'_> {
                 let operands = vec![self.expression(inputs, depth - 1), self.node(exponent)];
                 return self.node(Node::Apply(Pow, operands));
             }
+            15 => return self.lookup(inputs, depth),
             _ => (Add, 2),
         };
         let mut operands: Vec<_> = (0..arity)
@@ -401,6 +402,35 @@ impl Author<'_> {
                 .for_each(|it| *it = self.node(Node::Cast(*it, *ty)));
         }
         self.node(Node::Apply(function, operands))
+    }
+
+    /// An entry of a table, by an index that is wrapped, masked or clamped into it.
+    fn lookup(&mut self, inputs: usize, depth: u32) -> NodeId {
+        use Function::*;
+        let length = self.random.i64(2..7);
+        let ty = *self.random.choice(&TYPES[1..8]).unwrap();
+        let any = self.expression(inputs, depth - 1);
+        let any = self.node(Node::Cast(any, ty));
+        let [zero, last, count] = [0, length - 1, length].map(|value| self.integer(value));
+        let index = match self.random.u8(..3) {
+            0 => Node::Apply(Mod, vec![any, count]),
+            1 => Node::Apply(BitAnd, vec![any, last]),
+            _ => Node::Apply(
+                Min,
+                vec![last, self.node(Node::Apply(Max, vec![zero, any]))],
+            ),
+        };
+        let (index, are_numbers) = (self.node(index), self.random.u8(..4) > 0);
+        let entry = |_| {
+            if are_numbers {
+                let number = self.random.i64(-9..99);
+                self.integer(number)
+            } else {
+                self.leaf(inputs)
+            }
+        };
+        let entries = (0..length).map(entry).collect();
+        self.node(Node::Lookup(index, entries))
     }
 
     fn leaf(&mut self, inputs: usize) -> NodeId {

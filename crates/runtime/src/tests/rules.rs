@@ -283,7 +283,7 @@ fn the_interpreter_of_programs_gives_what_filling_ghost_cells_before_each_step_d
 
 type Operands<'a> = &'a [(ArrayId, Vec<Role>)];
 
-/// Each output is a mean of a few neighbours, some multiplied by another or by a counter.
+/// Each output is a mean of a few neighbours, some changed by a counter, a minimum or a table.
 fn body(
     random: &mut Rng,
     kernel: &Kernel,
@@ -327,6 +327,14 @@ fn body(
                     value = body.binary(Binary::Add, value, counter);
                 } else if random.u8(..6) == 0 {
                     value = body.minimum(value, sum);
+                } else if random.u8(..6) == 0 {
+                    let [factor, length] =
+                        [(ty, 97), (Type::Int64, 5)].map(|(ty, value)| body.integer(ty, value));
+                    let scaled = body.binary(Binary::Multiply, value, factor);
+                    let whole = body.convert(scaled, Type::Int64);
+                    let table = [3, 1, 4, 0, 5].map(|entry| Constant::from_integer(ty, entry));
+                    let index = body.modulo(whole, length);
+                    value = body.add(Op::Lookup(table.into(), index), ty);
                 }
                 sum = body.binary(Binary::Add, sum, value);
             }

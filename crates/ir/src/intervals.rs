@@ -1,0 +1,146 @@
+//! The values that each integer of a body can have, whatever the arguments are.
+//!
+//! Counters count as any `int64`, since a schedule may compute cells beyond the sweep and throw
+//! them away.
+
+use crate::{Binary, Body, Comparison, Instruction, Op, Type, ValueId};
+
+/// From `low` to `high`, both included. It is empty in a branch that is never taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Interval {
+    pub low: i128,
+    pub high: i128,
+}
+
+impl Interval {
+    fn of_type(ty: Type) -> Self {
+        let (low, high) = ty.integer_range().into_inner();
+        Self { low, high }
+    }
+
+    fn around(values: impl Iterator<Item = i128> + Clone) -> Option<Self> {
+        let (low, high) = (values.clone().min()?, values.max()?);
+        Some(Self { low, high })
+    }
+
+    fn within(self, other: Self) -> Self {
+        let (low, high) = (self.low.max(other.low), self.high.min(other.high));
+        Self { low, high }
+    }
+}
+
+/// `smaller + gap <= larger`.
+#[derive(Clone, Copy)]
+struct Order {
+    smaller: ValueId,
+    gap: i128,
+    larger: ValueId,
+}
+
+impl Body {
+    /// By value. Those of floats mean nothing.
+    pub(crate) fn intervals(&self) -> Vec<Interval> {
+        let mut known: Vec<Interval> = Vec::with_capacity(self.len());
+        for (_, instruction) in self.iter() {
+            known.push(match instruction.op {
+                Op::Select(condition, a, b) if instruction.ty.is_integer() => {
+                    let order = self.order(condition);
+                    let opposite = order.map(|order| Order {
+                        smaller: order.larger,
+                        gap: 1 - order.gap,
+                        larger: order.smaller,
+                    });
+                    let a = self.interval_if(order, a, &known);
+                    let b = self.interval_if(opposite, b, &known);
+                    let (low, high) = (a.low.min(b.low), a.high.max(b.high));
+                    Interval { low, high }
+                }
+                _ => self.interval(instruction, &|operand| known[operand.0]),
+            });
+        }
+        known
+    }
+
+    /// That of `value` where an order holds, as in one side of a minimum.
+    fn interval_if(&self, order: Option<Order>, value: ValueId, known: &[Interval]) -> Interval {
+        let narrowed = |value: ValueId| {
+            let mut own = known[value.0];
+            if let Some(order) = order.filter(|order| order.smaller == value) {
+                own.high = own.high.min(known[order.larger.0].high - order.gap);
+            }
+            if let Some(order) = order.filter(|order| order.larger == value) {
+                own.low = own.low.max(known[order.smaller.0].low + order.gap);
+            }
+            own
+        };
+        narrowed(value).within(self.interval(&self[value], &narrowed))
+    }
+
+    /// The order of two integers that holds exactly if `condition` does.
+    fn order(&self, condition: ValueId) -> Option<Order> {
+        let (smaller, gap, larger) = match self[condition].op {
+            Op::Compare(Comparison::Less, a, b) => (a, 1, b),
+            Op::Compare(Comparison::LessOrEqual, a, b) => (a, 0, b),
+            // `Builder::modulo` asks `a != 0 & (a < 0 ^ false)` for a positive divisor.
+            Op::Binary(Binary::And, differs, signs) => {
+                let Op::Binary(Binary::Xor, less, flip) = self[signs].op else {
+                    return None;
+                };
+                let Op::Compare(Comparison::Less, a, b) = self[less].op else {
+                    return None;
+                };
+                (self[differs].op == Op::Compare(Comparison::NotEqual, a, b)
+                    && matches!(self[flip].op, Op::Constant(flip) if flip.bits() == 0))
+                .then_some((a, 1, b))?
+            }
+            _ => return None,
+        };
+        self[smaller].ty.is_integer().then_some(Order {
+            smaller,
+            gap,
+            larger,
+        })
+    }
+
+    /// A result that may wrap around can be anything of its type.
+    fn interval(&self, instruction: &Instruction, of: &impl Fn(ValueId) -> Interval) -> Interval {
+        if !instruction.ty.is_integer() {
+            return Interval::of_type(Type::Int64);
+        }
+        let exact = match instruction.op {
+            Op::Constant(constant) => Interval::around([constant.to_integer()].into_iter()),
+            Op::Lookup(ref table, _) => {
+                Interval::around(table.iter().map(|entry| entry.to_integer()))
+            }
+            Op::Convert(a) if self[a].ty.is_integer() => Some(of(a)),
+            Op::Binary(op, a, b) => binary(op, of(a), of(b)),
+            _ => None,
+        };
+        let any = Interval::of_type(instruction.ty);
+        let fitting = exact.filter(|&exact| exact.within(any) == exact);
+        fitting.unwrap_or(any)
+    }
+}
+
+/// In exact arithmetic.
+fn binary(op: Binary, a: Interval, b: Interval) -> Option<Interval> {
+    let corners = |combine: fn(i128, i128) -> Option<i128>| {
+        let [low, high] = [a.low, a.high].map(|a| [combine(a, b.low), combine(a, b.high)]);
+        Interval::around([low[0]?, low[1]?, high[0]?, high[1]?].into_iter())
+    };
+    match op {
+        Binary::Add => corners(i128::checked_add),
+        Binary::Subtract => corners(i128::checked_sub),
+        Binary::Multiply => corners(i128::checked_mul),
+        Binary::Remainder if b.low > 0 => Some(Interval {
+            low: a.low.min(0).max(1 - b.high),
+            high: a.high.max(0).min(b.high - 1),
+        }),
+        Binary::And => {
+            let masks = [a, b].into_iter().filter(|mask| mask.low >= 0);
+            let high = masks.map(|mask| mask.high).min()?;
+            Some(Interval { low: 0, high })
+        }
+        _ => None,
+    }
+}
