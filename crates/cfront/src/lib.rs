@@ -14,7 +14,6 @@ mod program;
 mod prove;
 mod read;
 mod results;
-mod term;
 mod text;
 mod unit;
 mod unroll;

@@ -24,8 +24,6 @@ pub(crate) const DEPTH: usize = 16;
 pub(crate) const LOCAL_ELEMENTS: i64 = 1024;
 /// Scalars, counting those elements.
 pub(crate) const VARIABLES: usize = 10_000;
-/// Parts of one bound or subscript.
-pub(crate) const TERM_SIZE: usize = 600;
 /// Steps of reading. Calls are read once for each place that makes them.
 pub(crate) const STEPS: usize = 4_000_000;
 /// Passes of one loop's body in a run: more would look like a hang.

@@ -1,9 +1,9 @@
 //! What the loops do, with names, types, pointers and sizes resolved.
 
+use kernroof_ir::outline::Term;
 use kernroof_ir::{Binary, Comparison, Constant, Math, Type, Unary};
 
 use crate::error::Position;
-use crate::term::Term;
 
 /// An arithmetic type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::term::{Atom, Compound, Condition, Term};
+use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 
 const FAR: i128 = 1 << 100;
 const MAX_CASES: usize = 128;

@@ -2,8 +2,9 @@
 //!
 //! `a[i + offset[q]]` then has constant offsets, so the models see the stencil that it is.
 
+use kernroof_ir::outline::{Atom, Compound, Term};
+
 use crate::program::{Access, Element, Expression, Loop, Place, Statement, Uses};
-use crate::term::{Atom, Compound, Term};
 
 const MAX_PASSES: i64 = 32;
 /// Parts of subscripts that unrolling may copy in one function.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 use kernroof_ir::{
     self as ir, Affine, ArrayId, Binary, Body, Builder, Comparison, Op, ScalarId, Type, Unary,
     ValueId, Variable,
@@ -12,7 +13,6 @@ use super::nest::affine;
 use super::{Lowering, refuse};
 use crate::error::{Position, Result};
 use crate::program::{Access, Element, Expression, Loop, Operator, Place, Statement};
-use crate::term::{Atom, Compound, Condition, Term};
 
 const MAX_UNROLLED: i64 = 64;
 const MAX_STEPS: usize = 400_000;

@@ -1,13 +1,13 @@
 //! Finds the perfect, rectangular nest in a loop: assignments of scalars sink into the innermost
 //! body, tiles are undone, and short inner loops are left to be unrolled.
 
+use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 use kernroof_ir::{self as ir, Affine, LoopId, Nest, Variable};
 
 use super::cell::Cell;
 use super::{Lowering, refuse};
 use crate::error::Result;
 use crate::program::{Loop, Place, Statement, Uses, arrays, variables};
-use crate::term::{Compound, Term};
 
 /// An inner loop with a fixed start and at most so many passes is part of the cell.
 const SHORT: i64 = 9;
@@ -149,18 +149,15 @@ pub fn affine(term: &Term, counters: &[Option<Affine>]) -> Option<Affine> {
     term.parts.iter().try_fold(
         Affine::from(term.constant),
         |sum, (atom, factor)| match atom {
-            crate::term::Atom::Counter(depth) => sum.plus(*factor, counters.get(*depth)?.as_ref()?),
+            Atom::Counter(depth) => sum.plus(*factor, counters.get(*depth)?.as_ref()?),
             // It can be a constant in an unrolled loop, as an offset from a table is.
-            crate::term::Atom::Compound(it, _) => {
-                sum.plus(*factor, &constant(it, counters)?.into())
-            }
+            Atom::Compound(it, _) => sum.plus(*factor, &constant(it, counters)?.into()),
             _ => None,
         },
     )
 }
 
 fn constant(compound: &Compound, counters: &[Option<Affine>]) -> Option<i64> {
-    use crate::term::Condition;
     fn holds(condition: &Condition, value: &dyn Fn(&Term) -> Option<i64>) -> Option<bool> {
         match condition {
             Condition::NotNegative(term) => Some(value(term)? >= 0),

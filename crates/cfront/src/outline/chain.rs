@@ -1,10 +1,9 @@
 //! Finds the slowest dependence from one pass of a loop to a later one.
 
 use kernroof_ir::OperationCounts;
-use kernroof_ir::outline::Chain;
+use kernroof_ir::outline::{Atom, Chain};
 
 use super::flow::{Cell, Flow, Kind, add_flops};
-use crate::term::Atom;
 
 /// Pairs of a load and a store, or scalars, that are looked at; and steps over all of them.
 const MAX_PAIRS: usize = 1 << 20;

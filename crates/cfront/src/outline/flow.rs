@@ -6,14 +6,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use kernroof_ir::outline::{Block, Occasional, Touch};
+use kernroof_ir::outline::{Block, Condition, Occasional, Term, Touch};
 use kernroof_ir::{Binary, Constant, Math, OperationCounts, Type, Unary};
 
 use super::{Guarded, guard, index, sides};
 use crate::program::{
     Access, Expression, Loop, Numeric, Operator, Place, Program, Statement, Uses, variables,
 };
-use crate::term::{Condition, Term};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

@@ -4,11 +4,12 @@ mod chain;
 mod flow;
 mod share;
 
-use kernroof_ir::outline::{Guard, Index, Node, Outline, Repeat, Storage};
+use std::convert::identity;
+
+use kernroof_ir::outline::{Condition, Guard, Node, Outline, Repeat, Storage, Term};
 use kernroof_ir::{Binary, Comparison, Layout, Type, Unary};
 
 use crate::program::{Expression, Loop, Operator, Program, Statement};
-use crate::term::{Atom, Compound, Condition, Term};
 use crate::text::File;
 use flow::Flow;
 use share::share;
@@ -99,10 +100,11 @@ fn flattened<'a>(statements: &'a [Statement], when: &Condition, all: &mut Vec<Gu
 
 /// `None` if the condition always holds.
 fn guard(program: &Program, condition: &Condition, share: f64) -> Option<Guard> {
-    (share < 1.0).then(|| Guard {
-        test: truth(program, condition),
-        share,
-    })
+    let mut test = condition.clone();
+    for term in test.terms_mut() {
+        *term = index(program, term);
+    }
+    (share < 1.0).then_some(Guard { test, share })
 }
 
 /// The loops `around` run only if `given` holds.
@@ -150,64 +152,11 @@ fn nodes(
     }))
 }
 
-fn index(program: &Program, term: &Term) -> Index {
-    let (mut slopes, mut others) = (Vec::new(), Vec::new());
-    for (atom, factor) in &term.parts {
-        match atom {
-            Atom::Counter(depth) => {
-                slopes.resize(depth + 1, 0);
-                slopes[*depth] = *factor;
-            }
-            Atom::Compound(it, _) if *factor == 1 => others.push(compound(program, it)),
-            Atom::Compound(it, _) => others.push(Index::Product(
-                [(*factor).into(), compound(program, it)].into(),
-            )),
-            Atom::Passes(_) | Atom::Goal => {}
-        }
-    }
-    let linear = Index::linear(term.constant, slopes);
-    let linear = (others.is_empty() || linear != 0.into()).then_some(linear);
-    let sum = linear
-        .into_iter()
-        .chain(others)
-        .reduce(|a, b| Index::Sum([a, b].into()));
-    sum.unwrap_or(0.into())
-}
-
-fn compound(program: &Program, compound: &Compound) -> Index {
-    let both = |a, b| Box::new([index(program, a), index(program, b)]);
-    match compound {
-        Compound::Product(a, b) => Index::Product(both(a, b)),
-        Compound::Quotient(a, b) => Index::Quotient(both(a, b)),
-        Compound::Remainder(a, b) => Index::Remainder(both(a, b)),
-        Compound::Minimum(a, b) => Index::Minimum(both(a, b)),
-        Compound::Maximum(a, b) => Index::Maximum(both(a, b)),
-        Compound::Choice(condition, a, b) => {
-            let side = |condition, it| {
-                Index::Product([truth(program, condition), index(program, it)].into())
-            };
-            Index::Sum([side(condition, a), side(&condition.opposite(), b)].into())
-        }
-        Compound::Loaded(array, subscripts) => Index::Loaded {
-            array: program.arrays[*array].public.unwrap_or(0),
-            subscripts: subscripts.iter().map(|it| index(program, it)).collect(),
-        },
-    }
-}
-
-/// One if the condition holds, and else zero.
-fn truth(program: &Program, condition: &Condition) -> Index {
-    let each = |parts: &[Condition], join: fn(Box<[Index; 2]>) -> Index| {
-        let parts = parts.iter().map(|it| truth(program, it));
-        parts.reduce(|a, b| join([a, b].into())).unwrap_or(0.into())
-    };
-    match condition {
-        Condition::NotNegative(term) => {
-            let above = Index::Sum([index(program, term), 1.into()].into());
-            Index::Minimum([Index::Maximum([above, 0.into()].into()), 1.into()].into())
-        }
-        Condition::All(all) => each(all, Index::Minimum),
-        Condition::Any(any) => each(any, Index::Maximum),
-        Condition::Unknown => 0.into(),
-    }
+/// `term` with its arrays numbered as the outline has them.
+fn index(program: &Program, term: &Term) -> Term {
+    let mut term = term.clone();
+    term.renumber(&identity, &|array| {
+        program.arrays[array].public.unwrap_or(0)
+    });
+    term
 }

@@ -4,8 +4,9 @@
 //! tested. One pass then stands for all of its class, unless the loops inside depend on the counter
 //! in some other way. Then the passes are all taken, or an even sample if they are many.
 
+use kernroof_ir::outline::{Atom, Compound, Condition, Term};
+
 use crate::program::Loop;
-use crate::term::{Atom, Compound, Condition, Term};
 
 /// The points of a nest that may be looked at.
 const BUDGET: f64 = 65536.0;

@@ -1,5 +1,6 @@
 //! C's conversions and operators, on both the expression and what is known about it.
 
+use kernroof_ir::outline::{Compound, Condition, Term};
 use kernroof_ir::{Binary, Comparison, Constant, Type, Unary};
 use lang_c::ast::BinaryOperator as B;
 use lang_c::span::Span;
@@ -10,7 +11,6 @@ use super::values::{Known, Number, Test, joined};
 use crate::error::{Reason, Result};
 use crate::program::{Numeric, Operator};
 use crate::prove::Interval;
-use crate::term::{Compound, Condition, Term};
 
 pub fn promoted(ty: Numeric) -> Numeric {
     if ty.part.size() < 4 {

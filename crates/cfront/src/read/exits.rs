@@ -3,10 +3,11 @@
 //! A jump's condition is a choice among sets of inequalities. Within one set, the first pass that
 //! meets all those that become true is the only one at which the others can still be.
 
+use kernroof_ir::outline::{Compound, Condition, Term};
+
 use super::Reader;
 use super::header::Header;
 use super::jumps::{Destination, Jump};
-use crate::term::{Compound, Condition, Term};
 
 const MOST_ALTERNATIVES: usize = 64;
 /// The passes that are tried in turn where a condition is not linear.

@@ -1,5 +1,6 @@
 //! Expressions. Their effects become statements, which run before what uses their value.
 
+use kernroof_ir::outline::Condition;
 use kernroof_ir::{Binary, Constant, Type, Unary};
 use lang_c::ast::{self, BinaryOperator as B, Expression as E, UnaryOperator as U};
 use lang_c::span::{Node, Span};
@@ -10,7 +11,6 @@ use super::places::Target;
 use super::values::{Known, Number, Test, Value, joined};
 use crate::error::{Reason, Result, unsupported};
 use crate::program::{Numeric, Operator, Place};
-use crate::term::Condition;
 use crate::text::integer_value;
 
 /// The operator that a compound assignment applies.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kernroof_ir::Type;
+use kernroof_ir::outline::Term;
 use lang_c::span::Span;
 
 use super::Reader;
@@ -11,7 +12,6 @@ use super::values::{Doubt, Known};
 use crate::error::{Position, Reason, Refusal};
 use crate::program::Access;
 use crate::prove::{Context, Interval};
-use crate::term::Term;
 
 pub enum Finding {
     Access(Access, Arc<Context>, Span),

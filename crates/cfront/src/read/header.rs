@@ -4,6 +4,7 @@
 //! comes out is solved for the counter, so every spelling of a bound is one case.
 
 use kernroof_ir::Type;
+use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 use lang_c::ast::{BinaryOperator, Expression as E};
 use lang_c::span::{Node, Span};
 
@@ -13,7 +14,6 @@ use super::moving::{Moving, Slot};
 use crate::error::{Position, Reason, Result};
 use crate::limits;
 use crate::prove::Interval;
-use crate::term::{Atom, Compound, Condition, Term};
 
 #[derive(Clone)]
 pub struct Header<'a> {

@@ -4,6 +4,7 @@
 //! which it is made, and what it passes over is read under the opposite. One that data decide is
 //! taken out of an outer loop, which then makes all its passes, and is refused elsewhere.
 
+use kernroof_ir::outline::Condition;
 use kernroof_ir::{Binary, Comparison, Type};
 use lang_c::ast::{self, BinaryOperator, BlockItem, Statement as S};
 use lang_c::span::{Node, Span};
@@ -16,7 +17,6 @@ use super::values::{Doubt, Number, Test, joined};
 use super::{Note, Reader};
 use crate::error::{Reason, Result, unsupported};
 use crate::program::{Expression, Operator, Place};
-use crate::term::Condition;
 
 /// The label after the statements of the outermost function.
 pub const END: &str = "kernroof_end";

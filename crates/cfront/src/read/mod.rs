@@ -30,6 +30,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use kernroof_ir::outline::Condition;
 use kernroof_ir::{Constant, Type};
 use lang_c::ast::FunctionDefinition;
 use lang_c::span::{Node, Span};
@@ -45,7 +46,6 @@ use crate::error::{Position, Reason, Refusal, Result, unsupported, within};
 use crate::limits;
 use crate::program::{Numeric, Statement, Variable};
 use crate::prove::{Context, Interval, Prover};
-use crate::term::Condition;
 use crate::text::Syntax;
 use findings::Requirement;
 use jumps::{DataBranch, Jump, Label};

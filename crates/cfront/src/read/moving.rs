@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kernroof_ir::outline::{Compound, Term};
 use lang_c::span::Span;
 
 use super::changes::{Changes, Step};
@@ -10,7 +11,6 @@ use super::values::{Doubt, Known, Pointer, joined};
 use super::{Meaning, Reader};
 use crate::error::Result;
 use crate::prove::{Interval, Level};
-use crate::term::{Compound, Term};
 
 /// Pointer variables, each with the array that it starts a loop in.
 type Trading = Vec<(usize, usize)>;

@@ -1,5 +1,6 @@
 //! What can be read and assigned: variables, elements and pointers.
 
+use kernroof_ir::outline::{Compound, Condition, Term};
 use lang_c::ast::{self, BinaryOperator, UnaryOperator};
 use lang_c::span::{Node, Span};
 
@@ -10,7 +11,6 @@ use super::{Axis, CType, Finding, Meaning, Reader};
 use crate::error::{Reason, Result, unsupported};
 use crate::program::{Access, Element, Expression, Numeric, Place, Statement};
 use crate::prove::Interval;
-use crate::term::{Compound, Condition, Term};
 
 #[derive(Clone)]
 pub enum Target {

@@ -6,12 +6,13 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use kernroof_ir::outline::{Atom, Compound, Term};
+
 use super::findings::{Failure, Requirement};
 use super::{Declared, Finding};
 use crate::error::{Reason, Refusal, Result};
 use crate::program::Numeric;
 use crate::prove::{Context, Interval, Prover};
-use crate::term::{Atom, Compound, Term};
 use crate::text::Syntax;
 
 const MAX_BYTES: i128 = 1 << 56;

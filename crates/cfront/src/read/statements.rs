@@ -4,6 +4,7 @@
 //! and in `if (...) continue;`, which makes the rest of its block an `else`. Others are `jumps`.
 
 use kernroof_ir::Constant;
+use kernroof_ir::outline::Condition;
 use lang_c::ast::{self, BlockItem, Statement as S};
 use lang_c::span::{Node, Span};
 
@@ -14,7 +15,6 @@ use super::values::{Doubt, Test};
 use super::{Meaning, Note, Reader};
 use crate::error::{Reason, Refusal, Result, unsupported};
 use crate::program::{Expression, Statement, Uses};
-use crate::term::Condition;
 
 /// What a statement is the last one of.
 #[derive(Clone, Copy, PartialEq)]

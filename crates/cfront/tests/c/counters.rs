@@ -11,8 +11,7 @@ fn flops(nodes: &[Node], counters: &mut Vec<i64>, share: f64) -> f64 {
     let of_node = |node: &Node| match node {
         Node::Block(block) => share * block.mean(|counts| counts.float64_flops),
         Node::Loop(repeat) => {
-            let [first, last] =
-                [&repeat.first, &repeat.last].map(|end| end.evaluate(counters, &|_, _| 0));
+            let [first, last] = [&repeat.first, &repeat.last].map(|end| end.value(counters));
             let passes = ((last - first) * repeat.step.signum()).div_euclid(repeat.step.abs()) + 1;
             let share = Guard::share_of(repeat.guard.as_ref());
             let of_pass = |pass| {

@@ -35,8 +35,7 @@ fn walk(nodes: &[Node], counters: &mut Vec<i64>, visit: &mut impl FnMut(&Block, 
             Node::Block(block) => visit(block, counters),
             Node::Loop(it) if !Guard::admits(it.guard.as_ref(), counters) => {}
             Node::Loop(it) => {
-                let [mut counter, last] =
-                    [&it.first, &it.last].map(|it| it.evaluate(counters, &|_, _| 0));
+                let [mut counter, last] = [&it.first, &it.last].map(|it| it.value(counters));
                 while (last - counter) * it.step.signum() >= 0 {
                     counters.push(counter);
                     walk(&it.body, counters, visit);
@@ -55,10 +54,7 @@ fn accesses(outline: &Outline) -> Vec<(&str, i64, bool)> {
         let touches = block.touches.iter();
         for touch in touches.filter(|touch| Guard::admits(touch.guard.as_ref(), counters)) {
             let array = &outline.arrays[touch.array];
-            let subscripts = touch
-                .subscripts
-                .iter()
-                .map(|it| it.evaluate(counters, &|_, _| 0));
+            let subscripts = touch.subscripts.iter().map(|it| it.value(counters));
             let bytes: i64 = subscripts.zip(&array.strides).map(|(a, b)| a * b).sum();
             all.push((
                 array.name.as_str(),

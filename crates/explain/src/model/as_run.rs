@@ -65,7 +65,7 @@ pub(crate) fn in_core(
 /// the pieces at both ends as whole vectors. This leaves one such row in `outline`, of at most
 /// `width` cells, and gives the cells that are computed for each one that counts.
 fn in_whole_vectors(outline: &mut Outline, width: i64, lanes: i64) -> Option<f64> {
-    let first = |it: &Repeat| it.first.evaluate(&[], &|_, _| 0);
+    let first = |it: &Repeat| it.first.value(&[]);
     let Node::Loop(repeat) = outline.body.first_mut().filter(|_| lanes > 1)? else {
         return None;
     };
@@ -84,13 +84,13 @@ fn in_whole_vectors(outline: &mut Outline, width: i64, lanes: i64) -> Option<f64
     };
     let store = block.touches.iter().find(|it| it.is_store)?;
     let array = &outline.arrays[store.array];
-    let offset = |(index, stride): (&kernroof_ir::outline::Index, &i64)| {
-        index.evaluate(&counters, &|_, _| 0).wrapping_mul(*stride)
+    let offset = |(index, stride): (&kernroof_ir::outline::Term, &i64)| {
+        index.value(&counters).wrapping_mul(*stride)
     };
     let offsets = store.subscripts.iter().zip(&array.strides).map(offset);
     let address = offsets.fold(array.address? as i64, i64::wrapping_add);
     let before = (address / array.element_size as i64).rem_euclid(lanes);
-    let passes = (repeat.last.evaluate(&[], &|_, _| 0) - first(repeat)) / repeat.step + 1;
+    let passes = (repeat.last.value(&[]) - first(repeat)) / repeat.step + 1;
     let width = width.clamp(1, passes.max(1));
     let computed = (before + width + lanes - 1) / lanes * lanes;
     // The loop is unrolled by two, and an odd vector costs what the others do.
@@ -132,7 +132,7 @@ mod tests {
             let Node::Loop(inner) = &outer.body[0] else {
                 unreachable!()
             };
-            let ends = [&inner.first, &inner.last].map(|it| it.evaluate(&[], &|_, _| 0));
+            let ends = [&inner.first, &inner.last].map(|it| it.value(&[]));
             (ends, work)
         };
         assert_eq!(row(0, 60), ([0, 63], 64.0 / 60.0));

@@ -1,6 +1,6 @@
 //! An outline's loops, accesses and operation counts in words.
 
-use kernroof_ir::outline::{Block, Index, Node, Outline};
+use kernroof_ir::outline::{Atom, Block, Compound, Condition, Node, Outline, Term};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -111,43 +111,64 @@ fn mean_counts(block: &Block) -> Value {
 }
 
 /// As C.
-fn spell(index: &Index, outline: &Outline, counters: &[&str]) -> String {
-    let both = |pair: &[Index; 2]| pair.each_ref().map(|it| spell(it, outline, counters));
-    let joined = |pair, operator| {
-        both(pair)
-            .map(|it| {
-                if it.contains(' ') {
-                    format!("({it})")
-                } else {
-                    it
-                }
-            })
-            .join(operator)
-    };
-    match index {
-        Index::Linear { constant, slopes } => {
-            let terms = slopes.iter().zip(counters).filter(|it| *it.0 != 0);
-            let mut terms = Vec::from_iter(terms.map(|(slope, counter)| match slope {
-                1 => counter.to_string(),
-                -1 => format!("-{counter}"),
-                _ => format!("{slope}*{counter}"),
-            }));
-            if *constant != 0 || terms.is_empty() {
-                terms.push(constant.to_string());
+fn spell(term: &Term, outline: &Outline, counters: &[&str]) -> String {
+    let (mut linear, mut others) = (Vec::new(), Vec::new());
+    for (atom, factor) in &term.parts {
+        match (atom, factor) {
+            (Atom::Counter(depth), 1) => linear.push(counters[*depth].to_owned()),
+            (Atom::Counter(depth), -1) => linear.push(format!("-{}", counters[*depth])),
+            (Atom::Counter(depth), _) => linear.push(format!("{factor}*{}", counters[*depth])),
+            (Atom::Compound(compound, _), _) => {
+                let text = spell_compound(compound, outline, counters);
+                others.push(match factor {
+                    1 => text,
+                    _ => format!("{factor} * {}", enclosed(text)),
+                });
             }
-            terms.join(" + ").replace("+ -", "- ")
+            (Atom::Passes(_) | Atom::Goal, _) => {}
         }
-        Index::Sum(pair) => both(pair).join(" + "),
-        Index::Product(pair) => joined(pair, " * "),
-        Index::Quotient(pair) => joined(pair, " / "),
-        Index::Remainder(pair) => joined(pair, " % "),
-        Index::Minimum(pair) => format!("min({})", both(pair).join(", ")),
-        Index::Maximum(pair) => format!("max({})", both(pair).join(", ")),
-        Index::Loaded { array, subscripts } => {
-            let subscripts = subscripts
-                .iter()
-                .map(|it| format!("[{}]", spell(it, outline, counters)));
+    }
+    if term.constant != 0 || term.parts.is_empty() {
+        linear.push(term.constant.to_string());
+    }
+    [linear, others].concat().join(" + ").replace("+ -", "- ")
+}
+
+fn spell_compound(compound: &Compound, outline: &Outline, counters: &[&str]) -> String {
+    let whole = |term| spell(term, outline, counters);
+    let operand = |term| enclosed(whole(term));
+    match compound {
+        Compound::Product(a, b) => format!("{} * {}", operand(a), operand(b)),
+        Compound::Quotient(a, b) => format!("{} / {}", operand(a), operand(b)),
+        Compound::Remainder(a, b) => format!("{} % {}", operand(a), operand(b)),
+        Compound::Minimum(a, b) => format!("min({}, {})", whole(a), whole(b)),
+        Compound::Maximum(a, b) => format!("max({}, {})", whole(a), whole(b)),
+        Compound::Choice(test, a, b) => {
+            let test = spell_condition(test, outline, counters);
+            format!("({test} ? {} : {})", whole(a), whole(b))
+        }
+        Compound::Loaded(array, subscripts) => {
+            let subscripts = subscripts.iter().map(|term| format!("[{}]", whole(term)));
             outline.arrays[*array].name.clone() + &String::from_iter(subscripts)
         }
+    }
+}
+
+fn spell_condition(condition: &Condition, outline: &Outline, counters: &[&str]) -> String {
+    let (parts, operator) = match condition {
+        Condition::NotNegative(term) => return spell(term, outline, counters) + " >= 0",
+        Condition::Unknown => return "?".to_owned(),
+        Condition::All(parts) => (parts, " && "),
+        Condition::Any(parts) => (parts, " || "),
+    };
+    let part = |part| enclosed(spell_condition(part, outline, counters));
+    Vec::from_iter(parts.iter().map(part)).join(operator)
+}
+
+fn enclosed(text: String) -> String {
+    if text.contains(' ') {
+        format!("({text})")
+    } else {
+        text
     }
 }

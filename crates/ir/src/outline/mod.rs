@@ -4,10 +4,10 @@
 //! An [`Outline`] has room for more than a [`crate::Kernel`] can run: imperfect and triangular nests,
 //! tiles, and subscripts that are read from memory. It says nothing about values.
 
-mod index;
 mod placed;
+mod term;
 
-pub use index::Index;
+pub use term::{Atom, Compound, Condition, Term};
 
 use crate::OperationCounts;
 
@@ -56,9 +56,9 @@ pub struct Repeat {
     /// Its line in the source, if there is one.
     pub line: Option<usize>,
     /// It depends only on the counters of enclosing loops, and on nothing in memory.
-    pub first: Index,
+    pub first: Term,
     /// Inclusive; otherwise like `first`.
-    pub last: Index,
+    pub last: Term,
     /// Not zero.
     pub step: i64,
     /// What each pass runs.
@@ -73,8 +73,8 @@ pub struct Repeat {
 /// A condition on counters under which something runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Guard {
-    /// One where it holds, and else zero.
-    pub test: Index,
+    /// It has no unknown part.
+    pub test: Condition,
     /// How often it holds: above zero, and below one.
     pub share: f64,
 }
@@ -82,7 +82,7 @@ pub struct Guard {
 impl Guard {
     /// Whether what may have a guard runs at these counters.
     pub fn admits(guard: Option<&Self>, counters: &[i64]) -> bool {
-        guard.is_none_or(|guard| guard.test.evaluate(counters, &|_, _| 0) != 0)
+        guard.is_none_or(|guard| guard.test.holds(counters))
     }
 
     /// How often what may have a guard runs.
@@ -130,7 +130,7 @@ pub struct Touch {
     /// An index into [`Outline::arrays`].
     pub array: usize,
     /// One for each axis.
-    pub subscripts: Vec<Index>,
+    pub subscripts: Vec<Term>,
     /// Whether it writes.
     pub is_store: bool,
     /// Whether a branch on data may skip it.

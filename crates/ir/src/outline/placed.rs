@@ -1,6 +1,6 @@
 //! The outline of a kernel on given arrays.
 
-use super::{Block, Index, Node, Outline, Repeat, Storage, Touch};
+use super::{Block, Node, Outline, Repeat, Storage, Term, Touch};
 use crate::{Access, Affine, ArrayId, LoopId, Placement, Variable};
 
 impl Placement<'_> {
@@ -43,7 +43,7 @@ impl Placement<'_> {
         let index = |affine: &Affine| {
             let slope = |&it: &LoopId| affine.coefficient(Variable::Counter(it));
             let constant = self.evaluate(affine, |_| 0) as i64;
-            Index::linear(constant, order.iter().map(slope).collect())
+            Term::linear(constant, order.iter().map(slope))
         };
         let touch = |access: &Access, is_store| Touch {
             array: access.array.0,

@@ -3,7 +3,7 @@
 //! Results are given for each *stage*, an innermost loop. A block outside any innermost loop counts
 //! toward the next stage beside it, or else the one before.
 
-use kernroof_ir::outline::{Block, Guard, Index, Node, Outline, Repeat, Touch};
+use kernroof_ir::outline::{Block, Guard, Node, Outline, Repeat, Term, Touch};
 
 use super::Error;
 
@@ -91,7 +91,7 @@ impl<'a> Nest<'a> {
     /// Where `touch` lands, taking whatever is read from memory for zero.
     pub fn address(&self, touch: &Touch, counters: &[i64]) -> u64 {
         let strides = &self.outline.arrays[touch.array].strides;
-        let offset = |(index, stride): (&Index, &i64)| value(index, counters).wrapping_mul(*stride);
+        let offset = |(index, stride): (&Term, &i64)| index.value(counters).wrapping_mul(*stride);
         let offsets = touch.subscripts.iter().zip(strides).map(offset);
         offsets.fold(self.addresses[touch.array], u64::wrapping_add_signed)
     }
@@ -130,14 +130,10 @@ pub(super) fn array_bytes(outline: &Outline, array: usize) -> f64 {
     reach.sum::<f64>() + array.element_size as f64
 }
 
-pub(super) fn value(index: &Index, counters: &[i64]) -> i64 {
-    index.evaluate(counters, &|_, _| 0)
-}
-
 /// The first value of the counter, and the number of passes.
 pub(super) fn range(repeat: &Repeat, counters: &[i64]) -> (i64, u64) {
-    let first = value(&repeat.first, counters);
-    let span = i128::from(value(&repeat.last, counters)) - i128::from(first);
+    let first = repeat.first.value(counters);
+    let span = i128::from(repeat.last.value(counters)) - i128::from(first);
     let ahead = span * i128::from(repeat.step.signum());
     let trips = ahead.div_euclid(i128::from(repeat.step).abs().max(1)) + 1;
     (first, trips.clamp(0, i64::MAX.into()) as u64)
@@ -158,40 +154,23 @@ pub(super) fn middle(loops: &[(usize, &Repeat)]) -> Vec<i64> {
     counters
 }
 
-/// Whether `test` holds for `index` or any part of it.
-pub(super) fn any_part(index: &Index, test: &impl Fn(&Index) -> bool) -> bool {
-    test(index)
-        || match index {
-            Index::Linear { .. } => false,
-            Index::Loaded { subscripts, .. } => subscripts.iter().any(|it| any_part(it, test)),
-            Index::Sum(pair)
-            | Index::Product(pair)
-            | Index::Quotient(pair)
-            | Index::Remainder(pair)
-            | Index::Minimum(pair)
-            | Index::Maximum(pair) => pair.iter().any(|it| any_part(it, test)),
-        }
-}
-
-/// Whether `index` depends on the counter at `depth`.
-pub(super) fn uses(index: &Index, depth: usize) -> bool {
-    any_part(
-        index,
-        &|it| matches!(it, Index::Linear { slopes, .. } if slopes.get(depth).is_some_and(|&it| it != 0)),
-    )
-}
-
 pub(super) fn bounds_use(repeat: &Repeat, depth: usize) -> bool {
-    uses(&repeat.first, depth) || uses(&repeat.last, depth)
+    repeat.first.uses_counter(depth) || repeat.last.uses_counter(depth)
 }
 
 /// Whether a guard depends on the counter at `depth`.
 pub(super) fn guard_uses(guard: Option<&Guard>, depth: usize) -> bool {
-    guard.is_some_and(|guard| uses(&guard.test, depth))
+    guard.is_some_and(|guard| {
+        guard
+            .test
+            .terms()
+            .iter()
+            .any(|term| term.uses_counter(depth))
+    })
 }
 
-pub(super) fn is_indirect(index: &Index) -> bool {
-    any_part(index, &|it| matches!(it, Index::Loaded { .. }))
+pub(super) fn is_indirect(index: &Term) -> bool {
+    !index.loads().is_empty()
 }
 
 /// The points at which bounds are evaluated to count a block's passes.

@@ -4,10 +4,12 @@
 
 use std::borrow::Cow;
 
-use kernroof_ir::outline::{Block, Guard, Index, Node, Occasional, Outline, Repeat, Touch};
+use kernroof_ir::outline::{
+    Block, Compound, Guard, Node, Occasional, Outline, Repeat, Term, Touch,
+};
 
 use super::Options;
-use super::nest::{Nest, bounds_use, counter, guard_uses, range, uses};
+use super::nest::{Nest, bounds_use, counter, guard_uses, range};
 
 /// A loop and its depth.
 fn find<'a>(body: &'a [Node], number: &mut usize, depth: usize) -> Option<(&'a Repeat, usize)> {
@@ -83,20 +85,20 @@ pub(super) fn is_permutable(outline: &Outline, mut number: usize) -> bool {
     let is_alone = |store: &Touch| {
         let mut same_array = block.touches.iter().filter(|it| it.array == store.array);
         // Loops that leave the element where it is must keep their order among themselves.
-        let is_still = |&at: &usize| !store.subscripts.iter().any(|it| uses(it, at));
+        let is_still = |&at: &usize| !store.subscripts.iter().any(|it| it.uses_counter(at));
         let still = (depth..depth + band.len()).filter(is_still).count();
         still <= 1 && same_array.all(|it| it.subscripts == store.subscripts || are_apart(it, store))
     };
     // A loop that moves no access counts time steps, between which arrays may trade places.
     let mut subscripts = block.touches.iter().flat_map(|it| &it.subscripts);
-    subscripts.any(|it| uses(it, depth))
+    subscripts.any(|it| it.uses_counter(depth))
         && (block.chain.as_ref()).is_none_or(|it| it.is_reduction)
         && block.touches.iter().filter(|it| it.is_store).all(is_alone)
 }
 
 /// Whether two touches differ in a constant subscript.
 fn are_apart(a: &Touch, b: &Touch) -> bool {
-    let is_number = |it: &Index| matches!(it, Index::Linear { slopes, .. } if slopes.is_empty());
+    let is_number = |it: &Term| it.as_constant().is_some();
     (a.subscripts.iter().zip(&b.subscripts)).any(|(a, b)| is_number(a) && is_number(b) && a != b)
 }
 
@@ -109,30 +111,16 @@ pub(super) fn shortened(outline: &Outline, number: usize, trips: u64) -> Outline
     changed(outline, number, |it| shorten(it, trips))
 }
 
-/// Rewrites the slopes of every bound and subscript in `repeat`.
-fn move_counters(repeat: &mut Repeat, change: &impl Fn(&mut Vec<i64>)) {
-    fn apply(index: &mut Index, change: &impl Fn(&mut Vec<i64>)) {
-        match index {
-            Index::Linear { constant, slopes } => {
-                change(slopes);
-                *index = Index::linear(*constant, std::mem::take(slopes));
-            }
-            Index::Loaded { subscripts, .. } => {
-                subscripts.iter_mut().for_each(|it| apply(it, change))
-            }
-            Index::Sum(pair)
-            | Index::Product(pair)
-            | Index::Quotient(pair)
-            | Index::Remainder(pair)
-            | Index::Minimum(pair)
-            | Index::Maximum(pair) => pair.iter_mut().for_each(|it| apply(it, change)),
-        }
-    }
+/// Gives the counters in every subscript and guard of `repeat` other depths.
+fn move_counters(repeat: &mut Repeat, depth: &impl Fn(usize) -> usize) {
     each_block(&mut repeat.body, &mut |block| {
         for touch in &mut block.touches {
-            let test = touch.guard.as_mut().map(|guard| &mut guard.test);
-            for index in touch.subscripts.iter_mut().chain(test) {
-                apply(index, change);
+            let tested = touch
+                .guard
+                .iter_mut()
+                .flat_map(|guard| guard.test.terms_mut());
+            for term in touch.subscripts.iter_mut().chain(tested) {
+                term.renumber(depth, &std::convert::identity);
             }
         }
     });
@@ -145,22 +133,17 @@ pub fn blocked(outline: &Outline, outer: usize, inner: usize, size: u64) -> Opti
     let stride = whole
         .step
         .checked_mul(size.try_into().ok().filter(|&it| it > 0)?)?;
-    let start = |offset| Index::linear(offset, [vec![0; depth], vec![1]].concat());
-    let ends = Box::new([start(stride - whole.step), whole.last.clone()]);
+    let end = Term::counter(depth).offset(stride - whole.step)?;
+    let last = if stride > 0 {
+        Compound::Minimum(end, whole.last.clone()).term()?
+    } else {
+        Compound::Maximum(end, whole.last.clone()).term()?
+    };
     let outline = changed(outline, inner, |it| {
-        it.first = start(0);
-        it.last = if stride > 0 {
-            Index::Minimum(ends)
-        } else {
-            Index::Maximum(ends)
-        };
+        (it.first, it.last) = (Term::counter(depth), last);
     });
     Some(changed(&outline, outer, |it| {
-        move_counters(it, &|slopes| {
-            if slopes.len() > depth {
-                slopes.insert(depth, 0);
-            }
-        });
+        move_counters(it, &|own| own + usize::from(own >= depth));
         *it = Repeat {
             counter: format!("{0}{0}", whole.counter),
             line: None,
@@ -198,9 +181,10 @@ pub fn interchanged(outline: &Outline, outer: usize, inner: usize) -> Option<Out
                 .chain
                 .take_if(|chain| arrays.iter().any(|it| it.name == chain.through));
         });
-        move_counters(it, &|slopes| {
-            slopes.resize(slopes.len().max(depth + apart + 1), 0);
-            slopes.swap(depth, depth + apart);
+        move_counters(it, &|own| match own {
+            _ if own == depth => depth + apart,
+            _ if own == depth + apart => depth,
+            _ => own,
         });
     }))
 }
@@ -266,14 +250,15 @@ pub(super) fn share_of_one(outline: &Outline, cores: usize) -> Cow<'_, Outline> 
         body.iter().any(|node| match node {
             Node::Loop(it) => bounds_use(it, depth) || moves(&it.body, depth),
             Node::Block(it) => {
-                (it.touches.iter().flat_map(|it| &it.subscripts)).any(|it| uses(it, depth))
+                (it.touches.iter().flat_map(|it| &it.subscripts)).any(|it| it.uses_counter(depth))
             }
         })
     }
     fn is_slanted(body: &[Node], depth: usize) -> bool {
         body.iter().any(|node| match node {
             Node::Loop(it) => {
-                uses(&it.first, depth) != uses(&it.last, depth) || is_slanted(&it.body, depth)
+                it.first.uses_counter(depth) != it.last.uses_counter(depth)
+                    || is_slanted(&it.body, depth)
             }
             Node::Block(_) => false,
         })
@@ -313,10 +298,7 @@ pub(super) fn streamable(nest: &Nest) -> Vec<usize> {
             );
             let fills = |it: &&Touch| {
                 let stride = nest.stride(site, it, site.loops.len() - 1).unsigned_abs();
-                let is_straight = it
-                    .subscripts
-                    .iter()
-                    .all(|it| matches!(it, Index::Linear { .. }));
+                let is_straight = it.subscripts.iter().all(Term::is_linear);
                 is_straight
                     && !it.is_conditional
                     && is_usual(it)

@@ -189,8 +189,7 @@ fn sample_run(nest: &[&Repeat], sample: u64) -> (Vec<i64>, u64) {
     let (mut counters, mut passes) = (Vec::new(), 0);
     let mut scatter = sample;
     for (depth, repeat) in nest.iter().enumerate() {
-        let [first, last] =
-            [&repeat.first, &repeat.last].map(|it| it.evaluate(&counters, &|_, _| 0));
+        let [first, last] = [&repeat.first, &repeat.last].map(|it| it.value(&counters));
         let span = (i128::from(last) - i128::from(first)) * i128::from(repeat.step.signum());
         passes = match span < 0 {
             true => 0,

@@ -1,7 +1,7 @@
 //! Tests on assembly that is written out here, with times that were worked out by hand.
 
 use kernroof_ir::OperationCounts;
-use kernroof_ir::outline::{Block, Index, Node, Outline, Repeat, Storage, Touch};
+use kernroof_ir::outline::{Block, Node, Outline, Repeat, Storage, Term, Touch};
 use kernroof_units::Cycles;
 
 use super::*;
@@ -18,7 +18,7 @@ fn sum_of_two(length: i64, shift: i64) -> Outline {
     };
     let touch = |array| Touch {
         array,
-        subscripts: vec![Index::linear(if array == 0 { shift } else { 0 }, vec![1])],
+        subscripts: vec![Term::linear(if array == 0 { shift } else { 0 }, vec![1])],
         is_store: array == 0,
         is_conditional: false,
         guard: None,

@@ -3,7 +3,7 @@
 //! An array has its element size and shape, bounds are inclusive and may end in `:step`, `!` marks a
 //! store, and `@c` is the subscript `c[innermost counter]`. Capital letters are the given sizes.
 
-use kernroof_ir::outline::{Block, Index, Node, Outline, Repeat, Storage, Touch};
+use kernroof_ir::outline::{Block, Compound, Node, Outline, Repeat, Storage, Term, Touch};
 
 pub const STAR_2D: &str = "a:8:M,N b:8:M,N | j=1..M-2 { i=1..N-2 { \
     a[j,i-1] a[j,i+1] a[j-1,i] a[j+1,i] !b[j,i] } }";
@@ -31,11 +31,7 @@ fn storage(text: &str) -> Storage {
     let [name, size, shape] = Vec::from_iter(text.split(':'))[..] else {
         panic!("{text}")
     };
-    let shape = Vec::from_iter(
-        shape
-            .split(',')
-            .map(|it| linear(it, &[]).evaluate(&[], &|_, _| 0)),
-    );
+    let shape = Vec::from_iter(shape.split(',').map(|it| linear(it, &[]).value(&[])));
     let size: i64 = size.parse().unwrap();
     Storage {
         name: name.into(),
@@ -49,7 +45,7 @@ fn storage(text: &str) -> Storage {
     }
 }
 
-fn linear(text: &str, counters: &[String]) -> Index {
+fn linear(text: &str, counters: &[String]) -> Term {
     let (mut constant, mut slopes) = (0, vec![0; counters.len()]);
     for term in text
         .replace('-', "+-1*")
@@ -65,7 +61,7 @@ fn linear(text: &str, counters: &[String]) -> Index {
             None => constant += factor,
         }
     }
-    Index::linear(constant, slopes)
+    Term::linear(constant, slopes)
 }
 
 fn nodes<'a>(
@@ -97,10 +93,10 @@ fn nodes<'a>(
         }
         let (name, subscripts) = word.trim_matches(['!', ']']).split_once('[').unwrap();
         let subscript = |it: &str| match it.strip_prefix('@') {
-            Some(name) => Index::Loaded {
-                array: array(name),
-                subscripts: vec![linear(counters.last().unwrap(), counters)],
-            },
+            Some(name) => {
+                let subscripts = vec![linear(counters.last().unwrap(), counters)];
+                Compound::Loaded(array(name), subscripts).term().unwrap()
+            }
             None => linear(it, counters),
         };
         if !matches!(body.last(), Some(Node::Block(_))) {

@@ -81,8 +81,7 @@ impl<'a> Naive<'a> {
         for node in body {
             match node {
                 Node::Loop(it) => {
-                    let [first, last] =
-                        [&it.first, &it.last].map(|it| it.evaluate(counters, &|_, _| 0));
+                    let [first, last] = [&it.first, &it.last].map(|it| it.value(counters));
                     counters.push(first);
                     while (last - counters.last().unwrap()) * it.step >= 0 {
                         self.run(outline, &it.body, counters);
@@ -94,7 +93,7 @@ impl<'a> Naive<'a> {
                     for touch in &block.touches {
                         let array = &outline.arrays[touch.array];
                         let offsets = (touch.subscripts.iter().zip(&array.strides))
-                            .map(|(it, stride)| it.evaluate(counters, &|_, _| 0) * stride);
+                            .map(|(it, stride)| it.value(counters) * stride);
                         let line = (array.address.unwrap() + offsets.sum::<i64>() as u64) / 64;
                         let dirty = self.take(0, line);
                         self.put(0, line, dirty || touch.is_store);

@@ -10,12 +10,12 @@ mod conflicts;
 mod reuse;
 mod stream;
 
-use kernroof_ir::outline::Index;
+use kernroof_ir::outline::{Atom, Compound, Term};
 use kernroof_units::Bytes;
 
 use self::reuse::{Cause, Profile, Reuse};
 use self::stream::Stream;
-use super::nest::{Nest, any_part, bounds_use};
+use super::nest::{Nest, bounds_use};
 use super::{Caveat, Condition, Fill, Flow, Hierarchy, Kept, Options};
 
 /// The cost grows with the cube of the accesses at worst; beyond this the simulator is faster.
@@ -31,17 +31,22 @@ pub(super) struct Layers {
     pub caveats: Vec<Caveat>,
 }
 
+/// Whether it is a sum of linear terms, and of minima and maxima of such sums.
+fn is_straight(term: &Term) -> bool {
+    term.parts.iter().all(|(atom, factor)| match atom {
+        Atom::Compound(compound, _) => {
+            *factor == 1
+                && matches!(**compound, Compound::Minimum(..) | Compound::Maximum(..))
+                && compound.terms().into_iter().all(is_straight)
+        }
+        _ => true,
+    })
+}
+
 /// Why there is no closed form, if so.
 pub(super) fn obstacle(nest: &Nest) -> Option<Caveat> {
     let touches = || nest.sites.iter().flat_map(|it| &it.block.touches);
-    let is_straight = |it: &Index| {
-        matches!(
-            it,
-            Index::Linear { .. } | Index::Sum(_) | Index::Minimum(_) | Index::Maximum(_)
-        )
-    };
-    let bends = |it: &Index| any_part(it, &|it| !is_straight(it));
-    match touches().find(|it| it.subscripts.iter().any(bends)) {
+    match touches().find(|touch| !touch.subscripts.iter().all(is_straight)) {
         Some(touch) => Some(Caveat::NotAffine(
             nest.outline.arrays[touch.array].name.clone(),
         )),

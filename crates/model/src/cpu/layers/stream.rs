@@ -1,7 +1,7 @@
 //! The accesses of one block to one array that move in step, and the lines that they cover.
 
 use crate::cpu::nest::{Nest, Site, array_bytes, counter, range};
-use kernroof_ir::outline::{Guard, Index, Touch};
+use kernroof_ir::outline::{Guard, Term, Touch};
 
 /// How a stream moves with one loop.
 #[derive(Clone, Copy, Debug)]
@@ -182,11 +182,10 @@ fn counters_at(site: &Site, passes: &[u64]) -> Vec<i64> {
 }
 
 /// The constant subscripts that choose among separate parts of an array, as in `f[q][j][i]`.
-fn components<'a>(nest: &Nest, touch: &'a Touch, line: usize) -> Vec<&'a Index> {
+fn components<'a>(nest: &Nest, touch: &'a Touch, line: usize) -> Vec<&'a Term> {
     let axes = (touch.subscripts.iter()).zip(&nest.outline.arrays[touch.array].strides);
-    let chooses = |(index, stride): &(&Index, &i64)| {
-        stride.unsigned_abs() >= line as u64
-            && matches!(index, Index::Linear { slopes, .. } if slopes.is_empty())
+    let chooses = |(index, stride): &(&Term, &i64)| {
+        stride.unsigned_abs() >= line as u64 && index.as_constant().is_some()
     };
     axes.filter(chooses).map(|it| it.0).collect()
 }

@@ -1,10 +1,12 @@
 //! An outline in the form that the simulator runs, and the running of its innermost loops.
 
-use kernroof_ir::outline::{Guard, Index, Node, Repeat, Touch};
+use std::cell::Cell;
+
+use kernroof_ir::outline::{Guard, Node, Repeat, Term, Touch};
 
 use super::caches::{Caches, scramble};
 use crate::cpu::Indirect;
-use crate::cpu::nest::{Nest, guard_uses, is_indirect};
+use crate::cpu::nest::{Nest, guard_uses};
 
 pub(super) enum Step<'a> {
     /// The number of a site.
@@ -110,8 +112,9 @@ impl<'a> Core<'a> {
         for (index, (&length, &stride)) in
             (touch.subscripts.iter()).zip(target.shape.iter().zip(&target.strides))
         {
-            let length = length.max(1);
+            let (length, is_indirect) = (length.max(1), Cell::new(false));
             let loaded = |array: usize, subscripts: &[i64]| {
+                is_indirect.set(true);
                 let (mut place, mut count) = (0_i64, 1_f64);
                 for (&subscript, &length) in subscripts.iter().zip(&arrays[array].shape) {
                     place = place.wrapping_mul(length).wrapping_add(subscript);
@@ -125,7 +128,7 @@ impl<'a> Core<'a> {
                 }
             };
             let mut subscript = index.evaluate(&self.counters, &loaded);
-            if is_indirect(index) {
+            if is_indirect.get() {
                 subscript = subscript.rem_euclid(length);
             }
             address = address.wrapping_add_signed(subscript.wrapping_mul(stride));
@@ -151,8 +154,7 @@ impl<'a> Core<'a> {
         let (nest, depth, step) = (self.nest, self.counters.len() - 1, inner.repeat.step);
         let sites = &nest.sites[inner.sites.clone()];
         let touches = || sites.iter().flat_map(|it| &it.block.touches);
-        let is_steady =
-            |it: &Index| matches!(it, Index::Linear { .. }) || !crate::cpu::nest::uses(it, depth);
+        let is_steady = |it: &Term| it.is_linear() || !it.uses_counter(depth);
         self.effort += SLOW as f64;
         if inner.decides_branches || !touches().all(|it| it.subscripts.iter().all(is_steady)) {
             for _ in 0..count {

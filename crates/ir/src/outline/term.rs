@@ -1,11 +1,15 @@
-//! Integers as functions of the loop counters, and conditions on them.
+//! Integers as functions of the loop counters, the outermost being number 0, and conditions on them:
+//! an outline's bounds, subscripts and guards.
 //!
 //! A term has the value of exact arithmetic. That C's arithmetic gives the same is proved apart.
 //! An operation gives `None` if a coefficient overflows or the result is too large to handle.
 
+#![allow(missing_docs, reason = "the names are those of arithmetic and logic")]
+
 use std::sync::Arc;
 
-use crate::limits;
+/// The most parts of one bound or subscript.
+const MAX_SIZE: usize = 600;
 
 /// A constant plus multiples of atoms. The parts are sorted, and none is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +81,20 @@ impl Compound {
         }
     }
 
+    fn terms_mut(&mut self) -> Vec<&mut Term> {
+        match self {
+            Self::Product(a, b)
+            | Self::Quotient(a, b)
+            | Self::Remainder(a, b)
+            | Self::Minimum(a, b)
+            | Self::Maximum(a, b) => vec![a, b],
+            Self::Choice(condition, a, b) => {
+                condition.terms_mut().into_iter().chain([a, b]).collect()
+            }
+            Self::Loaded(_, subscripts) => subscripts.iter_mut().collect(),
+        }
+    }
+
     /// The term for it, which is a constant if its operands are.
     pub fn term(self) -> Option<Term> {
         let constants = Option::<Vec<_>>::from_iter(self.terms().iter().map(|it| it.as_constant()));
@@ -90,8 +108,7 @@ impl Compound {
             (Self::Maximum(..), Some(&[a, b])) => a.max(b),
             _ => {
                 let size = 1 + self.terms().iter().map(|it| it.size()).sum::<usize>();
-                return (size <= limits::TERM_SIZE)
-                    .then(|| Atom::Compound(self.into(), size).into());
+                return (size <= MAX_SIZE).then(|| Atom::Compound(self.into(), size).into());
             }
         };
         Some(folded.into())
@@ -115,16 +132,18 @@ impl Compound {
         .term()
     }
 
-    fn value(&self, counters: &[i64]) -> i64 {
-        let of = |term: &Term| term.value(counters);
+    fn evaluate(&self, counters: &[i64], loaded: &impl Fn(usize, &[i64]) -> i64) -> i64 {
+        let of = |term: &Term| term.evaluate(counters, loaded);
         match self {
             Self::Product(a, b) => of(a).wrapping_mul(of(b)),
             Self::Quotient(a, b) => of(a).checked_div(of(b)).unwrap_or(0),
             Self::Remainder(a, b) => of(a).checked_rem(of(b)).unwrap_or(0),
             Self::Minimum(a, b) => of(a).min(of(b)),
             Self::Maximum(a, b) => of(a).max(of(b)),
-            Self::Choice(test, a, b) => of(if test.holds(counters) { a } else { b }),
-            Self::Loaded(..) => 0,
+            Self::Choice(test, a, b) => of(if test.holds_by(&of) { a } else { b }),
+            Self::Loaded(array, subscripts) => {
+                loaded(*array, &Vec::from_iter(subscripts.iter().map(of)))
+            }
         }
     }
 }
@@ -132,6 +151,13 @@ impl Compound {
 impl Term {
     pub fn counter(depth: usize) -> Self {
         Atom::Counter(depth).into()
+    }
+
+    /// `constant + Σ slopes[depth] * counter[depth]`.
+    pub fn linear(constant: i64, slopes: impl IntoIterator<Item = i64>) -> Self {
+        let parts = (0..).map(Atom::Counter).zip(slopes);
+        let parts = parts.filter(|&(_, slope)| slope != 0).collect();
+        Self { parts, constant }
     }
 
     pub fn as_constant(&self) -> Option<i64> {
@@ -180,7 +206,7 @@ impl Term {
             }
         }
         sum.parts.retain(|it| it.1 != 0);
-        (sum.size() <= 2 * limits::TERM_SIZE).then_some(sum)
+        (sum.size() <= 2 * MAX_SIZE).then_some(sum)
     }
 
     pub fn times(&self, factor: i64) -> Option<Self> {
@@ -224,18 +250,47 @@ impl Term {
         self.parts.iter().try_fold(self.constant.into(), add)
     }
 
+    /// Gives each counter another depth, and each array another number.
+    pub fn renumber(&mut self, depth: &impl Fn(usize) -> usize, array: &impl Fn(usize) -> usize) {
+        for (atom, _) in &mut self.parts {
+            match atom {
+                Atom::Counter(own) => *own = depth(*own),
+                Atom::Compound(compound, _) => {
+                    let compound = Arc::make_mut(compound);
+                    if let Compound::Loaded(own, _) = compound {
+                        *own = array(*own);
+                    }
+                    for term in compound.terms_mut() {
+                        term.renumber(depth, array);
+                    }
+                }
+                Atom::Passes(_) | Atom::Goal => {}
+            }
+        }
+        self.parts.sort();
+    }
+
     /// Whatever else it has than these counters is taken for zero.
     pub fn value(&self, counters: &[i64]) -> i64 {
-        self.parts
-            .iter()
-            .fold(self.constant, |sum, (atom, factor)| {
-                let part = match atom {
-                    Atom::Counter(depth) => counters.get(*depth).copied().unwrap_or(0),
-                    Atom::Compound(compound, _) => compound.value(counters),
-                    Atom::Passes(_) | Atom::Goal => 0,
-                };
-                sum.wrapping_add(part.wrapping_mul(*factor))
+        self.evaluate(counters, &|_, _| 0)
+    }
+
+    /// The value for these counters, wrapping around on overflow. `loaded` stands in for memory:
+    /// it is given an array and subscripts.
+    pub fn evaluate(&self, counters: &[i64], loaded: &impl Fn(usize, &[i64]) -> i64) -> i64 {
+        let parts = self.parts.iter().map(|(atom, factor)| {
+            factor.wrapping_mul(match atom {
+                Atom::Counter(depth) => counters.get(*depth).copied().unwrap_or(0),
+                Atom::Compound(compound, _) => compound.evaluate(counters, loaded),
+                Atom::Passes(_) | Atom::Goal => 0,
             })
+        });
+        parts.fold(self.constant, i64::wrapping_add)
+    }
+
+    /// Whether it has only multiples of counters, and a constant.
+    pub fn is_linear(&self) -> bool {
+        (self.parts.iter()).all(|(atom, _)| matches!(atom, Atom::Counter(_)))
     }
 
     /// Its factor, if it has the counter at `depth` in no other way.
@@ -325,6 +380,16 @@ impl Condition {
         }
     }
 
+    pub fn terms_mut(&mut self) -> Vec<&mut Term> {
+        match self {
+            Self::NotNegative(term) => vec![term],
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter_mut().flat_map(Self::terms_mut).collect()
+            }
+            Self::Unknown => Vec::new(),
+        }
+    }
+
     /// The same with everything unknown that memory decides, since memory can change.
     pub fn without_loads(&self) -> Self {
         self.rewritten(&|part| match part {
@@ -390,10 +455,14 @@ impl Condition {
 
     /// For a condition that has no unknown part.
     pub fn holds(&self, counters: &[i64]) -> bool {
+        self.holds_by(&|term| term.value(counters))
+    }
+
+    fn holds_by(&self, value: &dyn Fn(&Term) -> i64) -> bool {
         match self {
-            Self::NotNegative(term) => term.value(counters) >= 0,
-            Self::All(parts) => parts.iter().all(|part| part.holds(counters)),
-            Self::Any(parts) => parts.iter().any(|part| part.holds(counters)),
+            Self::NotNegative(term) => value(term) >= 0,
+            Self::All(parts) => parts.iter().all(|part| part.holds_by(value)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds_by(value)),
             Self::Unknown => false,
         }
     }
