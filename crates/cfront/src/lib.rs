@@ -177,13 +177,13 @@ impl Loops {
         self.open_names.contains(name)
     }
 
-    /// C that runs them, which is safe if [`Self::check_bounds`] says so.
+    /// C that runs them, soundly if [`Self::check_bounds`] says so. A division by data may still trap.
     pub fn as_written(&self) -> AsWritten {
         self.as_written.clone()
     }
 
-    /// Proves that every access stays inside its array, that every loop ends, and that no integer
-    /// division traps.
+    /// Proves that every access stays inside its array, and that every loop ends. Without that,
+    /// a time would mean nothing, and a kernel would not be safe.
     pub fn check_bounds(&self) -> Result<(), Error> {
         self.danger.clone().map_or(Ok(()), Err)
     }

@@ -14,7 +14,6 @@ use kernroof_explain::model::{self, Machine};
 use kernroof_units::text::printable;
 
 use super::outputs::Outputs;
-use super::watchdog::Watchdog;
 use super::{Console, Status};
 
 type Failure = Box<dyn std::error::Error>;
@@ -112,7 +111,6 @@ fn try_run(
         interrupted,
     };
     let compiled = loops.kernel();
-    let _watchdog = Watchdog::start();
     let mut written = Written::of(&request, compiled.as_ref().ok())?;
     for note in &written.notes()[loops.notes().len()..] {
         console.message(format_args!("note: {note}"));

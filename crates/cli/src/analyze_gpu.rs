@@ -1,5 +1,7 @@
 //! The flags of `kernroof analyze` for any GPU kernel, and following a script as they say.
 
+use std::ffi::OsString;
+
 use clap::Args;
 use kernroof_cuda::NvtxRange;
 use kernroof_explain::analysis::Options as AnalysisOptions;
@@ -67,6 +69,12 @@ impl Flags {
         self.kernel.as_ref().is_none_or(|it| it.admits(stencil))
     }
 
+    /// The variables that the script must start with.
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+        let injection = |_| (NvtxRange::VARIABLE, NvtxRange::library().into());
+        self.nvtx.iter().map(injection).collect()
+    }
+
     /// Comes before the script starts.
     pub fn follow(
         &self,
@@ -87,8 +95,7 @@ impl Flags {
             skip: self.launch_skip.unwrap_or(0),
             count: self.launch_count,
         };
-        // SAFETY: the command has started no thread yet.
-        let range = (self.nvtx.as_deref()).map(|name| unsafe { NvtxRange::follow(name) });
+        let range = self.nvtx.as_deref().map(NvtxRange::follow);
         match Recording::start(&options, range, window) {
             Err(error) if self.needs_gpu() => Err(Refusal::NoGpu(error)),
             recording => Ok(Following { recording, options }),

@@ -24,7 +24,6 @@ mod script;
 mod swaps;
 #[cfg(test)]
 mod tests;
-mod watchdog;
 
 use std::cell::Cell;
 use std::ffi::OsString;

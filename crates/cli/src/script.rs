@@ -13,8 +13,14 @@ pub trait ScriptRunner {
     /// What it takes to make a call again, which keeps its arrays alive.
     type Call;
 
-    /// Runs the script once. Its output is flushed, and any traceback shown, before this returns.
-    fn run(&mut self, program: &Program, arguments: &[OsString]) -> (Ending, CallLog<Self::Call>);
+    /// Runs the script once, with these variables added to its environment. Its output is flushed, and
+    /// any traceback shown, before this returns.
+    fn run(
+        &mut self,
+        program: &Program,
+        arguments: &[OsString],
+        environment: &[(&str, OsString)],
+    ) -> (Ending, CallLog<Self::Call>);
 
     /// Runs a script that defines a benchmark suite, and the suite if the script does not.
     fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending;

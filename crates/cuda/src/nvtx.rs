@@ -7,9 +7,10 @@
 use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{PoisonError, RwLock};
-use std::{env, ptr};
 
 use crate::library::{file_of, text_at};
 
@@ -31,16 +32,18 @@ thread_local! {
 pub struct NvtxRange(());
 
 impl NvtxRange {
-    /// Follows `name` in the libraries that have not used NVTX yet, in place of any earlier name.
-    ///
-    /// # Safety
-    /// No other thread reads the environment meanwhile.
-    pub unsafe fn follow(name: &str) -> Self {
+    /// The variable that must name [`Self::library`] when a library first uses NVTX.
+    pub const VARIABLE: &str = "NVTX_INJECTION64_PATH";
+
+    /// The file that holds this code.
+    pub fn library() -> PathBuf {
+        file_of(InitializeInjectionNvtx2 as *const c_void)
+    }
+
+    /// Follows `name`, in place of any earlier name.
+    pub fn follow(name: &str) -> Self {
         *NAME.write().unwrap_or_else(PoisonError::into_inner) = Some(name.into());
         WAS_OPENED.store(false, Ordering::Relaxed);
-        let this_library = file_of(InitializeInjectionNvtx2 as *const c_void);
-        // SAFETY: the caller's promise.
-        unsafe { env::set_var("NVTX_INJECTION64_PATH", this_library) };
         Self(())
     }
 

@@ -7,11 +7,9 @@ mod description;
 mod details;
 mod file;
 mod gpu_costs;
-mod layout;
 mod nominal;
 mod plain;
 mod shipped;
-mod topology;
 
 pub use description::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor};
 pub use details::{
@@ -20,10 +18,9 @@ pub use details::{
 };
 pub use file::{FormatError, from_json, to_json};
 pub use gpu_costs::{GpuCosts, InFlight, SlowOperation};
-pub use layout::{CacheDesign, Layout, Node};
+pub use kernroof_host::{CacheDesign, CacheGeometry, Layout, Node, Topology};
 pub use nominal::{nominal_peaks, nominal_tensor_peak};
 pub use plain::{
     Blend, CallCost, Core, Cost, InstructionCosts, Mix, NearWork, PlainLevel, WidthCosts,
 };
 pub use shipped::{shipped, shipped_names};
-pub use topology::{CacheGeometry, Topology};

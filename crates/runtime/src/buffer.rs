@@ -1,11 +1,9 @@
 //! Memory that kernroof owns, on the host or on a GPU.
 
 use kernroof_cuda::DeviceBuffer;
+use kernroof_host::{Advice, HUGE_PAGE, Mapping};
 
 use crate::{Error, Place, threads};
-
-/// The size of a huge page. Caches and store buffers tell addresses apart by no higher bits.
-const HUGE_PAGE: u64 = 2 << 20;
 
 /// Uninitialised bytes.
 pub(crate) struct Buffer {
@@ -21,27 +19,15 @@ enum Owner {
     Device(DeviceBuffer),
 }
 
-struct Mapping {
-    address: usize,
-    bytes: usize,
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
-        unsafe { libc::munmap(self.address as *mut _, self.bytes) };
-    }
-}
-
 impl Buffer {
     /// `bytes` bytes at an address that is aligned as `like` is, so that they run as fast.
     pub fn new(place: Place, bytes: usize, like: u64) -> Result<Self, Error> {
-        let period = if bytes as u64 >= 2 * HUGE_PAGE {
+        let period = if bytes >= 2 * HUGE_PAGE {
             HUGE_PAGE
         } else {
             4096
         };
-        let padded = bytes.saturating_add(period as usize);
+        let padded = bytes.saturating_add(period);
         let (start, _owner) = match place {
             Place::Gpu(gpu) => {
                 let _context = gpu.context.enter()?;
@@ -49,11 +35,16 @@ impl Buffer {
                 (buffer.address(), Owner::Device(buffer))
             }
             Place::Host => {
-                let mapping = map(padded, period == HUGE_PAGE)?;
-                (mapping.address as u64, Owner::Host(mapping))
+                let mapping =
+                    Mapping::new(padded).map_err(|_| Error::OutOfMemory { bytes: padded })?;
+                if period == HUGE_PAGE {
+                    // As NumPy does for its large arrays.
+                    _ = mapping.advise(Advice::HugePages);
+                }
+                (mapping.start() as u64, Owner::Host(mapping))
             }
         };
-        let address = start + like.wrapping_sub(start) % period;
+        let address = start + like.wrapping_sub(start) % period as u64;
         Ok(Self {
             address,
             bytes,
@@ -120,24 +111,4 @@ impl Buffer {
         unsafe { kernroof_cuda::download(&mut data, self.address)? };
         Ok(data)
     }
-}
-
-fn map(bytes: usize, huge_pages: bool) -> Result<Mapping, Error> {
-    let (access, kind) = (
-        libc::PROT_READ | libc::PROT_WRITE,
-        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-    );
-    // SAFETY: a fresh anonymous mapping disturbs nothing.
-    let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0) };
-    if address == libc::MAP_FAILED {
-        return Err(Error::OutOfMemory { bytes });
-    }
-    if huge_pages {
-        // SAFETY: it is advice on that mapping, as NumPy gives for its large arrays.
-        unsafe { libc::madvise(address, bytes, libc::MADV_HUGEPAGE) };
-    }
-    Ok(Mapping {
-        address: address as usize,
-        bytes,
-    })
 }

@@ -286,8 +286,8 @@ fn vector_bytes() -> usize {
 }
 
 fn second_level_cache() -> Option<u64> {
-    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok()?;
-    let kibibytes: u64 = size.trim().strip_suffix('K')?.parse().ok()?;
+    let caches = kernroof_host::DataCache::of_cpu(0);
+    let second = caches.iter().find(|cache| cache.design.level == 2)?;
     // Larger ones are shared by several cores.
-    Some((kibibytes << 10).clamp(256 << 10, 2 << 20))
+    Some((second.design.size_bytes as u64).clamp(256 << 10, 2 << 20))
 }

@@ -8,7 +8,7 @@ use kernroof_cuda::{
     Context, Device, DeviceBuffer, PinnedBuffer, Registration, download, memory_info, upload,
 };
 
-use crate::host::{Heap, Mapping, System, audit, touch};
+use crate::host::{Heap, System, audit, lock, map, touch};
 use crate::kinds::{Memory, Placement};
 use crate::pattern::Pattern;
 use crate::{Engine, Error, MemoryType, Result, Warning};
@@ -90,13 +90,13 @@ impl Buffer {
     fn placed(placement: Placement, bytes: usize) -> Result<Self> {
         let page = System::this().check_placement(placement, bytes)?;
         let began = Instant::now();
-        let mapping = Mapping::new(bytes, page, placement)?;
+        let mapping = map(bytes, page, placement)?;
         // SAFETY: the range is the new mapping.
-        unsafe { touch(mapping.start(), mapping.bytes()) };
+        unsafe { touch(mapping.start(), mapping.len()) };
         let allocate = began.elapsed();
 
         let began = Instant::now();
-        let lock = mapping.lock().map(|()| began.elapsed());
+        let lock = lock(&mapping).map(|()| began.elapsed());
 
         let mut warnings = audit(&mapping, placement)?;
         warnings.extend(lock.clone().err());

@@ -18,7 +18,6 @@ mod summary;
 mod sweep;
 
 pub use error::{Error, Result, Warning};
-pub use host::free_memory;
 pub use kinds::{Direction, Engine, MemoryType, PageType};
 pub use link::{HostLink, host_link};
 pub use row::{CsvWriter, Row};

@@ -198,10 +198,11 @@ impl Reader<'_> {
         Ok(result)
     }
 
+    /// This keeps zeros out of an array of divisors. One that is computed from data is left to the run.
     fn check_divisor(&mut self, divisor: Option<&Known>, span: Span) {
         const ZERO: &str = "this integer division may be by zero";
         let Some(Known { term, doubts }) = divisor else {
-            return self.hazard(ZERO, span);
+            return;
         };
         self.rely_on(doubts, span);
         if term.as_constant().is_none_or(|it| it > -2) {

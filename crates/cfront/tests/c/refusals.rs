@@ -153,10 +153,6 @@ fn what_could_crash_or_hang_is_modelled_but_not_run() {
             "by zero",
         ),
         (
-            "for (int i = 0; i < N; i++) a[i] = 100 % (int)b[i];",
-            "by zero",
-        ),
-        (
             "for (int i = 0; i < N; i++) { k[i] = 99 * i; a[k[i]] = 0; }",
             "change this array",
         ),

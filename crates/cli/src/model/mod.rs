@@ -12,13 +12,12 @@ pub(super) use flags::Flags;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernroof_explain::as_written::standalone_outputs;
 use kernroof_explain::machine::Device;
-use kernroof_explain::model::{CSource, Error, Machine, Model, Options, Report, document};
+use kernroof_explain::model::{CSource, Error, Machine, Options, Report, document};
 use kernroof_host::Files;
 use kernroof_pictures::kinds;
 use kernroof_units::text::printable;
 
 use super::outputs::Outputs;
-use super::watchdog::Watchdog;
 use super::{Console, Status};
 
 type Failure = Box<dyn std::error::Error>;
@@ -118,8 +117,6 @@ impl Sweep<'_, '_> {
             .with_style(style.expect("the template is well formed"))
             .with_finish(ProgressFinish::AndClear);
         let (mut status, mut next_save) = (Status::Done, Instant::now());
-        let is_timed = self.options.models.contains(&Model::Benchmark);
-        let _watchdog = is_timed.then(Watchdog::start);
         for sizes in cases {
             let outcome = source.model(sizes, machine, self.options, interrupted);
             if interrupted() {
@@ -140,7 +137,7 @@ impl Sweep<'_, '_> {
                 }
             }
             bar.inc(1);
-            let is_due = is_timed || Instant::now() > next_save;
+            let is_due = Instant::now() > next_save;
             if is_due && cases.len() > 1 && !self.reports.is_empty() {
                 let start = Instant::now();
                 outputs.save_progress(|| document(&self.reports));

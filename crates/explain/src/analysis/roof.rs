@@ -238,7 +238,7 @@ mod tests {
         let cold = |machine, half| roof(&machine, sweep(half, half), Cache::Cold);
         assert_eq!(cold(cpu(), 400.0), (Limiter::Memory, 200.0));
         assert_eq!(cold(cpu(), 4000.0), (Limiter::Memory, 4000.0));
-        assert_eq!(cold(gpu(), 400.0), (Limiter::Memory, 200.0));
+        assert_eq!(cold(gpu(), 400.0), (Limiter::Memory, 100.0));
     }
 
     #[test]

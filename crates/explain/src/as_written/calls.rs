@@ -18,30 +18,22 @@ const GLANCE: usize = 64;
 /// Copies make calls in batches of this length, against which starting the threads is short.
 const BATCH: Seconds = Seconds(200e-6);
 
-pub(super) enum Stop {
-    Interrupted,
-    /// Values left the normal range within a sample.
-    Diverged,
-}
+/// Values left the normal range within a sample.
+#[derive(Debug, thiserror::Error)]
+#[error("the numbers diverged")]
+pub(super) struct Diverged;
 
 /// The workload: a batch of calls on each copy.
-pub(super) struct Calls<'a> {
+pub(super) struct Calls {
     pub copies: Vec<Mutex<Data>>,
     entry: Entry,
     batch: u64,
     /// Whether each call starts from the first values.
     pub restores: bool,
-    interrupted: &'a mut dyn FnMut() -> bool,
 }
 
-impl<'a> Calls<'a> {
-    pub fn new(
-        loops: &Loops,
-        first: Data,
-        copies: usize,
-        entry: Entry,
-        interrupted: &'a mut dyn FnMut() -> bool,
-    ) -> Result<Self, Error> {
+impl Calls {
+    pub fn new(loops: &Loops, first: Data, copies: usize, entry: Entry) -> Result<Self, Error> {
         let values = first.values();
         let made = Vec::from_iter((1..copies).map(|_| Mutex::new(None)));
         // Each thread is the first to touch its own copy.
@@ -60,7 +52,6 @@ impl<'a> Calls<'a> {
             entry,
             batch: 1,
             restores: false,
-            interrupted,
         })
     }
 
@@ -91,11 +82,8 @@ impl<'a> Calls<'a> {
         let mut measurement = loop {
             match kernroof_timing::measure(self, options) {
                 Ok(measurement) => break measurement,
-                Err(kernroof_timing::Error::Workload(Stop::Diverged)) => {
+                Err(kernroof_timing::Error::Workload(Diverged)) => {
                     (self.restores, self.batch) = (true, 1)
-                }
-                Err(kernroof_timing::Error::Workload(Stop::Interrupted)) => {
-                    return Err(Error::Interrupted);
                 }
                 Err(other) => return Err(Error::Timing(other.to_string())),
             }
@@ -110,16 +98,10 @@ impl<'a> Calls<'a> {
     }
 }
 
-impl std::fmt::Display for Stop {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad("stopped")
-    }
-}
+impl Workload for Calls {
+    type Error = Diverged;
 
-impl Workload for Calls<'_> {
-    type Error = Stop;
-
-    fn run(&mut self) -> Result<(), Stop> {
+    fn run(&mut self) -> Result<(), Diverged> {
         self.call();
         Ok(())
     }
@@ -128,17 +110,15 @@ impl Workload for Calls<'_> {
         self.restores
     }
 
-    fn setup(&mut self) -> Result<(), Stop> {
+    fn setup(&mut self) -> Result<(), Diverged> {
         if self.restores {
             self.on_each(Data::restore);
         }
         Ok(())
     }
 
-    fn check_interrupt(&mut self) -> Result<(), Stop> {
-        if (self.interrupted)() {
-            return Err(Stop::Interrupted);
-        }
+    /// The timer calls it between samples.
+    fn check_interrupt(&mut self) -> Result<(), Diverged> {
         let first = self.copies[0]
             .get_mut()
             .unwrap_or_else(PoisonError::into_inner);
@@ -147,7 +127,7 @@ impl Workload for Calls<'_> {
         } else {
             first.drift(GLANCE)
         } {
-            1.0.. => return Err(Stop::Diverged),
+            1.0.. => return Err(Diverged),
             MOST_DRIFT.. => {
                 self.on_each(Data::restore);
                 // The caches are then as any other call leaves them.

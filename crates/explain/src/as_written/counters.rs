@@ -6,7 +6,7 @@ use perf_event::events::{Cache, CacheOp, CacheResult, Event, Hardware, WhichCach
 use perf_event::{Builder, Counter};
 
 /// What one call did, by name, or else why nothing was counted.
-pub type Counters = Result<Vec<(&'static str, f64)>, String>;
+pub type Counters = Result<Vec<(String, f64)>, String>;
 
 pub(super) fn hardware_events() -> Vec<(&'static str, Event)> {
     let misses = |which| {
@@ -44,14 +44,14 @@ pub(super) fn count(
         (0..calls).for_each(|_| call());
     }
     open.retain_mut(|it| it.1.disable().is_ok());
-    let read = |(name, mut counter): (_, Counter)| {
+    let read = |(name, mut counter): (&str, Counter)| {
         // With more events than counters, each is counted for a part of the time.
         let it = counter
             .read_count_and_time()
             .ok()
             .filter(|it| it.time_running > 0)?;
         Some((
-            name,
+            name.to_owned(),
             it.count as f64 * it.time_enabled as f64 / it.time_running as f64 / calls as f64,
         ))
     };

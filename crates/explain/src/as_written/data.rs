@@ -4,20 +4,20 @@
 //! sets by an accident of allocation. Huge pages are asked for, as the probe does.
 
 use std::ffi::c_void;
+use std::io::{self, Read, Write};
 
 use kernroof_cfront::{AsWritten, Loops};
+use kernroof_host::Mapping;
 use kernroof_ir::outline::Outline;
 use kernroof_ir::{Constant, Type};
 use kernroof_runtime::threads;
 use kernroof_units::Bytes;
-use memmap2::{Advice, MmapMut};
 
 use super::values::{PERIOD, index_cycle};
 use super::{Error, Values};
 
 const LINE: usize = 64;
 const PAGE: usize = 4096;
-pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// Where each array starts in one block of memory and how long it is, and the size of the block.
 pub(super) fn lay_out(outline: &Outline) -> (Vec<(usize, usize)>, usize) {
@@ -40,7 +40,7 @@ pub(super) fn lay_out(outline: &Outline) -> (Vec<(usize, usize)>, usize) {
 #[derive(Debug)]
 pub struct Data {
     unit: AsWritten,
-    memory: MmapMut,
+    memory: Mapping,
     /// In `memory`.
     places: Vec<(usize, usize)>,
     /// Room for a complex number each.
@@ -55,15 +55,18 @@ pub struct Data {
 impl Data {
     /// With `values`, first touched in slabs by so many threads. Not for use within a thread's share.
     pub fn new(loops: &Loops, values: Values, threads: usize) -> Result<Self, Error> {
+        let mut data = Self::blank(loops, values)?;
+        data.fill(values, threads, true);
+        Ok(data)
+    }
+
+    /// With no page touched.
+    pub(super) fn blank(loops: &Loops, values: Values) -> Result<Self, Error> {
         let (unit, (places, size)) = (loops.as_written(), lay_out(loops.outline()));
-        let memory = MmapMut::map_anon(size.saturating_add(2 * HUGE_PAGE));
         let bytes = Bytes(size as f64);
-        let mut memory = memory.map_err(|reason| Error::Allocation { bytes, reason })?;
-        let _ = memory.advise(Advice::HugePage);
-        let base = memory.as_ptr().align_offset(HUGE_PAGE);
-        let places = Vec::from_iter(places.into_iter().map(|it| (base + it.0, it.1)));
+        let memory = Mapping::huge(size).map_err(|reason| Error::Allocation { bytes, reason })?;
         let mut scalars = vec![[0; 2]; unit.scalars.len()];
-        let start = memory.as_mut_ptr().expose_provenance();
+        let start = memory.start().expose_provenance();
         let arguments = [
             places.iter().map(|it| start + it.0).collect(),
             (scalars
@@ -71,7 +74,7 @@ impl Data {
                 .map(|it| it.as_mut_ptr().expose_provenance()))
             .collect(),
         ];
-        let mut data = Self {
+        Ok(Self {
             unit,
             memory,
             places,
@@ -79,9 +82,26 @@ impl Data {
             results: Vec::new(),
             arguments,
             values,
-        };
-        data.fill(values, threads, true);
-        Ok(data)
+        })
+    }
+
+    /// Hands the arrays and scalars to another process, which [`Self::receive`]s them.
+    pub(super) fn send(self, output: &mut impl Write) -> io::Result<()> {
+        for word in self.scalars.as_flattened() {
+            output.write_all(&word.to_ne_bytes())?;
+        }
+        self.memory.drain_into(output)
+    }
+
+    /// Takes them from data of the same loops, which was filled with `values`.
+    pub(super) fn receive(&mut self, values: Values, input: &mut impl Read) -> io::Result<()> {
+        self.values = values;
+        for word in self.scalars.as_flattened_mut() {
+            let mut bytes = [0; 8];
+            input.read_exact(&mut bytes)?;
+            *word = u64::from_ne_bytes(bytes);
+        }
+        input.read_exact(&mut self.memory)
     }
 
     /// The bytes of an array, by its number in the outline.
@@ -107,7 +127,7 @@ impl Data {
     }
 
     /// Gives all that the loops write its first value again.
-    pub fn restore(&mut self) {
+    pub(super) fn restore(&mut self) {
         self.fill(self.values, 1, false);
     }
 

@@ -56,6 +56,12 @@ pub enum Error {
     )]
     NoLikwid(kernroof_toolchain::Error),
 
+    #[error(
+        "the loops crashed ({0}). Look for an integer division by zero, a large local array, a \
+         compiler flag that sets traps, or too little memory"
+    )]
+    Crashed(io::Error),
+
     #[error("interrupted")]
     Interrupted,
 

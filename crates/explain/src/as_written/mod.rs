@@ -3,6 +3,7 @@
 //! One [`Build`] serves the in-core analysis, the timing and the standalone benchmark, so that all
 //! three are about the same instructions.
 
+mod benchmark;
 mod build;
 mod calls;
 mod counters;

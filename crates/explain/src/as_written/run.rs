@@ -1,40 +1,22 @@
-//! Timing the loops as they are written, in this process.
+//! Timing the loops as they are written.
+//!
+//! They are compiled here, and called only in a child process, by the `benchmark`. So a crash is an
+//! error, and Ctrl-C ends even one long call.
 
+use std::io::{self, Write};
 use std::path::Path;
-use std::sync::PoisonError;
 
 use kernroof_cfront::{AsWritten, Loops};
-use kernroof_machine::{Layout, Topology};
-use kernroof_probe::Pinned;
+use kernroof_host::{Fork, Layout, Topology, free_memory};
 use kernroof_timing::{Measurement, Options};
 use kernroof_toolchain::Cache;
-use kernroof_transfer::free_memory;
-use kernroof_units::{Bytes, Seconds};
+use kernroof_units::Bytes;
+use serde::Deserialize;
 
+use super::benchmark::{Benchmark, Findings, TEAM};
 use super::build::is_parallel;
-use super::calls::Calls;
-use super::counters::{count, hardware_events};
-use super::data::{Entry, lay_out};
+use super::data::lay_out;
 use super::{Build, Counters, Data, Error, Values};
-
-const COUNTING: Seconds = Seconds(0.05);
-
-/// Starts OpenMP's threads, and holds each to a CPU.
-const TEAM: &str = r"
-void omp_set_num_threads(int);
-int omp_get_thread_num(void);
-int sched_setaffinity(int, __SIZE_TYPE__, const void *);
-void kernroof_team(int kernroof_count, const unsigned long *kernroof_cpus) {
-    omp_set_num_threads(kernroof_count);
-#pragma omp parallel
-    {
-        unsigned long kernroof_mask[1024] = {0}, kernroof_cpu = kernroof_cpus[omp_get_thread_num()];
-        kernroof_mask[kernroof_cpu / 64] = 1ul << kernroof_cpu % 64;
-        if (omp_get_thread_num() > 0)
-            sched_setaffinity(0, sizeof kernroof_mask, kernroof_mask);
-    }
-}
-";
 
 /// How to run.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +53,7 @@ pub struct Run {
     pub data: Data,
 }
 
-/// Compiles and times `loops`, once their bounds are proved. `interrupted` is asked between calls.
+/// Compiles and times `loops`, once their bounds are proved.
 pub fn run(
     loops: &Loops,
     build: &Build,
@@ -88,52 +70,20 @@ pub fn run(
     text.extend(shares_work.then_some(TEAM));
     let library =
         (build.compiler).compile_with(&text, &build.flags_for(&text, cores), &Cache::open())?;
-    // SAFETY: this is the entry's signature, and the library outlives its use.
-    let entry: Entry = unsafe { library.symbol(AsWritten::ENTRY) }?;
-
-    let pinned = Pinned::to(&cpus);
-    let mut warnings = Vec::from_iter(pinned.as_ref().err().map(ToString::to_string));
-    if shares_work {
-        // SAFETY: this is the signature in `TEAM`, and there is a CPU for each thread.
-        unsafe {
-            library.symbol::<unsafe extern "C" fn(i32, *const usize)>("kernroof_team")?(
-                cores as i32,
-                cpus.as_ptr(),
-            )
-        };
-    }
-    let mut first = Data::new(
+    // SAFETY: these are the functions' signatures, and the library outlives their use.
+    let (entry, team) = unsafe {
+        let team = shares_work.then(|| library.symbol("kernroof_team"));
+        (library.symbol(AsWritten::ENTRY)?, team.transpose()?)
+    };
+    let benchmark = Benchmark {
         loops,
-        Values::default(),
-        if shares_work { cores } else { 1 },
-    )?;
-    let is_normal = choose_values(&mut first, entry, interrupted)?;
-    let mut calls = Calls::new(loops, first, copies, entry, interrupted)?;
-    let measurement = calls.measure(&options.timing)?;
-
-    let repeats = if calls.restores {
-        1.0
-    } else {
-        (COUNTING / measurement.median).clamp(1.0, 1e6)
+        entry,
+        team,
+        cpus,
+        timing: options.timing,
     };
-    let restores = calls.restores;
-    let mut data = calls
-        .copies
-        .swap_remove(0)
-        .into_inner()
-        .unwrap_or_else(PoisonError::into_inner);
-    // SAFETY: the bounds were proved above.
-    let call = |data: &mut Data| unsafe { data.pass_to(entry) };
-    data.restore();
-    let counters = match copies {
-        1 => count(hardware_events(), repeats as u64, || call(&mut data)),
-        _ => Err("counters are read for one copy of the loops only".into()),
-    };
-    data.restore();
-    call(&mut data);
-    if !is_normal {
-        warnings.push("the loops compute infinite, NaN or subnormal numbers from all values that were tried, which can change their speed".into());
-    }
+    let mut data = Data::blank(loops, Values::default())?;
+    let findings = run_in_child(&benchmark, &mut data, interrupted)?;
     let place = match (cores, shares_work) {
         (1, _) => "one pinned core".into(),
         (_, true) => format!("{cores} pinned OpenMP threads"),
@@ -143,14 +93,44 @@ pub fn run(
         method: format!(
             "{}, on {place}; {}",
             build.command(),
-            describe(&loops.as_written(), data.values(), restores)
+            describe(&loops.as_written(), data.values(), findings.restores)
         ),
-        measurement,
+        measurement: findings.measurement,
         copies,
-        counters,
-        warnings,
+        counters: findings.counters,
+        warnings: findings.warnings,
         data,
     })
+}
+
+/// Leaves in `data` what one call computes. The child sends its findings as JSON, and then the data.
+fn run_in_child(
+    benchmark: &Benchmark,
+    data: &mut Data,
+    interrupted: &mut dyn FnMut() -> bool,
+) -> Result<Findings, Error> {
+    let work = |output: &mut io::PipeWriter| {
+        let outcome = benchmark.run().map_err(|error| error.to_string());
+        let findings = outcome.as_ref().map(|(findings, _)| findings);
+        output.write_all(&serde_json::to_vec(&findings)?)?;
+        outcome.map_or(Ok(()), |(_, data)| data.send(output))
+    };
+    let read = |child: &mut Fork| {
+        let mut input = io::BufReader::new(child);
+        let outcome = Result::<Findings, String>::deserialize(
+            &mut serde_json::Deserializer::from_reader(&mut input),
+        )?;
+        if let Ok(findings) = &outcome {
+            data.receive(findings.values, &mut input)?;
+        }
+        Ok(outcome)
+    };
+    let outcome = Fork::run(work, interrupted, read).map_err(|error| match error.kind() {
+        io::ErrorKind::ConnectionAborted => Error::Interrupted,
+        io::ErrorKind::UnexpectedEof => Error::Crashed(error),
+        _ => Error::Timing(error.to_string()),
+    })?;
+    outcome.map_err(Error::Timing)
 }
 
 fn check_memory(loops: &Loops, copies: usize) -> Result<(), Error> {
@@ -166,29 +146,6 @@ fn choose_cpus(asked: usize) -> Result<Vec<usize>, Error> {
     let cpus = Layout::detect(&Topology::detect()).cpus;
     let usable = cpus.len();
     (cpus.get(..asked).map(<[_]>::to_vec)).ok_or(Error::TooManyCores { asked, usable })
-}
-
-/// Leaves `data` with the first values from which a call computes only normal numbers, if any do.
-fn choose_values(
-    data: &mut Data,
-    entry: Entry,
-    interrupted: &mut dyn FnMut() -> bool,
-) -> Result<bool, Error> {
-    for values in Values::ALL {
-        if interrupted() {
-            return Err(Error::Interrupted);
-        }
-        if values != data.values() {
-            data.fill(values, 1, true);
-        }
-        // SAFETY: `run` has proved the bounds.
-        unsafe { data.pass_to(entry) };
-        if data.drift(1 << 14) < 1.0 {
-            return Ok(true);
-        }
-    }
-    data.fill(Values::default(), 1, true);
-    Ok(false)
 }
 
 fn describe(unit: &AsWritten, values: Values, restores: bool) -> String {

@@ -8,7 +8,6 @@ use kernroof_cfront::{Loops, Source};
 use kernroof_model::cpu::Hierarchy;
 use kernroof_model::in_core::{InCore, assumed_costs};
 use kernroof_timing::Options;
-use kernroof_toolchain::{CCompiler, Cache, Mca};
 
 use super::*;
 
@@ -308,6 +307,26 @@ fn index_arrays_hold_valid_indices() {
 }
 
 #[test]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    ignore = "only x86 traps on a division by zero"
+)]
+fn a_division_by_data_runs_and_a_crash_is_an_error() {
+    let dividing = |divisor| {
+        let text = format!(
+            "double a[N], b[N];\nfor (int i = 0; i < N; i++) a[i] = 100 / (int)({divisor});"
+        );
+        timed(&loops(&text, 100), 1)
+    };
+    assert_eq!(doubles(&dividing("b[i]").unwrap().data, 0), [100.0; 100]);
+    let error = dividing("b[i] / 2").unwrap_err().to_string();
+    assert!(
+        error.starts_with("the loops crashed (floating point exception)"),
+        "{error}"
+    );
+}
+
+#[test]
 fn what_cannot_run_is_refused() {
     let beyond = loops(
         "double a[N];\nfor (int i = 0; i < N; i++) a[i + 1] = 1;",
@@ -358,7 +377,7 @@ fn counters_give_a_count_for_each_call_or_a_reason() {
         "page faults",
         perf_event::events::Software::PAGE_FAULTS.into(),
     )];
-    let touch = || memmap2::MmapMut::map_anon(1).unwrap()[0] = 1;
+    let touch = || kernroof_host::Mapping::new(1).unwrap()[0] = 1;
     match counters::count(faults, 1000, touch) {
         Ok(counts) => assert!((1.0..1.1).contains(&counts[0].1), "{counts:?}"),
         Err(reason) => assert!(reason.contains("perf events") || reason.contains("no hardware")),

@@ -7,12 +7,13 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use kernroof_ir::{Constant, Type};
+use serde::{Deserialize, Serialize};
 
 /// The period of the values. It is prime, so that rows differ whatever their length.
 pub(super) const PERIOD: u64 = 251;
 
 /// One choice of values.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Values {
     /// Floating-point elements start here.
     pub(super) lowest: f64,

@@ -79,8 +79,9 @@ pub(super) struct Measured {
 
 impl Measured {
     /// What the hardware counted in one run, if anything.
-    pub fn counts(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        self.counters.iter().flatten().copied()
+    pub fn counts(&self) -> impl Iterator<Item = (&str, f64)> {
+        let counts = self.counters.iter().flatten();
+        counts.map(|(name, count)| (name.as_str(), *count))
     }
 }
 

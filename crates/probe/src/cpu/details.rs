@@ -4,10 +4,10 @@
 
 use std::path::Path;
 
+use kernroof_host::free_memory;
 use kernroof_machine::{
     CpuDetails, Details, Latency, Layout, LoopRates, Machine, NodeRates, Team, TeamCache, Topology,
 };
-use kernroof_transfer::free_memory;
 use kernroof_units::text::counted;
 use kernroof_units::{Bytes, Hertz, Seconds};
 

@@ -11,9 +11,9 @@ mod workspace;
 
 use std::path::Path;
 
+use kernroof_host::free_memory;
 use kernroof_machine::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor, Topology};
 use kernroof_toolchain::Key;
-use kernroof_transfer::free_memory;
 use kernroof_units::{Bytes, Flops, Seconds};
 
 pub(crate) use self::details::{survey, survey_one_core};

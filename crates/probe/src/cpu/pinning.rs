@@ -2,26 +2,21 @@
 
 use std::io;
 
+use kernroof_host::Affinity;
+
 use super::team::on_each;
 use crate::error::{Error, Result};
 
-/// Room for as many CPUs as any kernel supports.
-const MASK_WORDS: usize = 1024;
-
-type Mask = Vec<u64>;
-
 /// While it lives, thread `i` runs on the `i`th CPU. Holds the masks that the threads had.
-pub struct Pinned(Vec<Option<Mask>>);
+pub struct Pinned(Vec<Option<Affinity>>);
 
 impl Pinned {
     /// Pins the first threads of the pool, of which the caller is number 0.
     pub fn to(cpus: &[usize]) -> Result<Self> {
-        let pinned = Self(on_each(cpus, |_| own_mask()));
-        let pin = |(&cpu, earlier): (&usize, &Option<Mask>)| {
-            let mut mask = vec![0; MASK_WORDS];
-            mask[cpu / 64] = 1 << (cpu % 64);
+        let pinned = Self(on_each(cpus, |_| Affinity::current().ok()));
+        let pin = |(&cpu, earlier): (&usize, &Option<Affinity>)| {
             let outcome = match earlier {
-                Some(_) => set_own_mask(&mask),
+                Some(_) => Affinity::only(cpu).apply(),
                 None => Err(io::ErrorKind::Unsupported.into()),
             };
             outcome.map_err(|reason| Error::Pinning { cpu, reason })
@@ -35,22 +30,7 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        on_each(&self.0, |mask| mask.as_deref().map(set_own_mask));
-    }
-}
-
-fn own_mask() -> Option<Mask> {
-    let mut mask = vec![0; MASK_WORDS];
-    // SAFETY: the mask has the stated size.
-    let status = unsafe { libc::sched_getaffinity(0, 8 * MASK_WORDS, mask.as_mut_ptr().cast()) };
-    (status == 0).then_some(mask)
-}
-
-fn set_own_mask(mask: &[u64]) -> io::Result<()> {
-    // SAFETY: the mask has the stated size.
-    match unsafe { libc::sched_setaffinity(0, size_of_val(mask), mask.as_ptr().cast()) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+        on_each(&self.0, |mask| mask.as_ref().map(Affinity::apply));
     }
 }
 
@@ -62,11 +42,14 @@ mod tests {
 
     #[test]
     fn a_thread_runs_where_it_is_pinned_and_gets_its_mask_back() {
-        let (before, cpu) = (own_mask(), Topology::detect().cpus.pop().unwrap());
+        let (before, cpu) = (
+            Affinity::current().unwrap(),
+            Topology::detect().cpus.pop().unwrap(),
+        );
         let pinned = Pinned::to(&[cpu]).unwrap();
         // SAFETY: the call takes no arguments.
         assert_eq!(unsafe { libc::sched_getcpu() } as usize, cpu);
         drop(pinned);
-        assert_eq!(own_mask(), before);
+        assert_eq!(Affinity::current().unwrap(), before);
     }
 }

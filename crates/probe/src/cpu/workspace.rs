@@ -4,15 +4,14 @@
 //! Zen 3 that takes streaming stores from 35 GB/s down to 2. So the destination of a copy is skewed
 //! against its source, each thread against the others, and sizes are odd multiples of a granule.
 
+use kernroof_host::{HUGE_PAGE, Mapping};
 use kernroof_units::Bytes;
-use memmap2::{Advice, MmapMut};
 
 use crate::error::{Error, Result};
 
 /// Working sets are multiples of this: two halves, each of whole steps of the C loop.
 pub(super) const GRANULE: usize = 1024;
 
-const HUGE_PAGE: usize = 2 << 20;
 /// The distance from source to destination, modulo a huge page. It is half of a small page too, so
 /// that a load never looks like a recent store to the processor.
 const COPY_SKEW: usize = 0xa_a800;
@@ -29,7 +28,7 @@ pub(super) fn third_of(bytes: usize) -> usize {
 }
 
 pub(super) struct Workspace {
-    map: MmapMut,
+    map: Mapping,
     /// Where the words begin in the map.
     start: usize,
 }
@@ -38,13 +37,12 @@ impl Workspace {
     /// Room for working sets of up to `bytes`, filled by this thread, so that it lies near it.
     pub fn new(bytes: usize, thread: usize) -> Result<Self> {
         let used = bytes + HUGE_PAGE;
-        let map = MmapMut::map_anon(used + 3 * HUGE_PAGE).map_err(|reason| Error::Allocation {
+        // Without huge pages the rates are those that any program gets here.
+        let map = Mapping::huge(used + HUGE_PAGE).map_err(|reason| Error::Allocation {
             bytes: Bytes(bytes as f64),
             reason,
         })?;
-        // Without huge pages the rates are those that any program gets here.
-        let _ = map.advise(Advice::HugePage);
-        let start = map.as_ptr().align_offset(HUGE_PAGE) + thread * THREAD_SKEW % HUGE_PAGE;
+        let start = thread * THREAD_SKEW % HUGE_PAGE;
         let mut workspace = Self { map, start };
         // Some processors treat lines of zeros specially.
         workspace.map[start..start + used].fill(0x5a);

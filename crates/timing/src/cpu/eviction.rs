@@ -5,7 +5,9 @@
 
 use std::collections::HashMap;
 use std::hint::black_box;
-use std::{fs, mem, thread};
+use std::thread;
+
+use kernroof_host::{Affinity, DataCache};
 
 /// Caches do not replace strictly the oldest line, so reading their size once is not enough.
 const OVERSIZE: usize = 3;
@@ -21,7 +23,9 @@ type CacheOfCore = (String, usize);
 impl Eviction {
     /// The error says why the caches cannot be emptied.
     pub(super) fn new() -> Result<Self, String> {
-        let cores = allowed_cores();
+        let cores = Affinity::current()
+            .map_err(|error| error.to_string())?
+            .cpus();
         let shares = shares(&Vec::from_iter(cores.iter().map(|&core| caches_of(core))));
         if shares.is_empty() || shares.contains(&0) {
             return Err("the system does not tell the sizes of its caches".into());
@@ -43,7 +47,7 @@ impl Eviction {
         thread::scope(|scope| {
             for (core, buffer) in &self.buffers {
                 let on_its_core = || {
-                    move_to(*core);
+                    _ = Affinity::only(*core).apply();
                     read(buffer);
                 };
                 if thread::Builder::new()
@@ -76,35 +80,9 @@ fn shares(cores: &[Vec<CacheOfCore>]) -> Vec<usize> {
 }
 
 fn caches_of(core: usize) -> Vec<CacheOfCore> {
-    let cache = |index: u32| {
-        let folder = format!("/sys/devices/system/cpu/cpu{core}/cache/index{index}");
-        let read = |file| fs::read_to_string(format!("{folder}/{file}")).ok();
-        let kibibytes: usize = read("size")?.trim().strip_suffix('K')?.parse().ok()?;
-        Some((
-            format!("{index} {}", read("shared_cpu_list")?),
-            kibibytes << 10,
-        ))
-    };
-    (0..).map_while(cache).collect()
-}
-
-fn allowed_cores() -> Vec<usize> {
-    // SAFETY: zeros are an empty set, its true size is passed, and every index is within it.
-    unsafe {
-        let mut set: libc::cpu_set_t = mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        let all = 0..libc::CPU_SETSIZE as usize;
-        all.filter(|&core| libc::CPU_ISSET(core, &set)).collect()
-    }
-}
-
-fn move_to(core: usize) {
-    // SAFETY: zeros are an empty set, its true size is passed, and `core` came from such a set.
-    unsafe {
-        let mut set: libc::cpu_set_t = mem::zeroed();
-        libc::CPU_SET(core, &mut set);
-        libc::sched_setaffinity(0, size_of_val(&set), &set);
-    }
+    let named =
+        |DataCache { design, sharers }| (format!("{} {sharers}", design.level), design.size_bytes);
+    DataCache::of_cpu(core).into_iter().map(named).collect()
 }
 
 #[cfg(test)]

@@ -4,7 +4,8 @@
 
 use std::fs;
 
-use super::Mapping;
+use kernroof_host::Mapping;
+
 use super::system::{after, kibibytes};
 use crate::kinds::Placement;
 use crate::{Error, PageType, Result, Warning};
@@ -31,7 +32,7 @@ pub(crate) fn audit(mapping: &Mapping, placement: Placement) -> Result<Vec<Warni
     if pages == PageType::Default {
         return Ok(warnings);
     }
-    let bytes = mapping.bytes();
+    let bytes = mapping.len();
     match read(SIZES).and_then(|text| bytes_in(pages, &text, address)) {
         Some(right) if (right as f64) < (1.0 - TOLERATED) * bytes as f64 => {
             return Err(Error::WrongPages {
@@ -105,9 +106,10 @@ mod tests {
         let (system, bytes) = (System::this(), (3 << 20) + 1);
         let node = system.node_near("");
         let placement = Placement { node, pages };
-        let mapping = Mapping::new(bytes, system.check_placement(placement, bytes)?, placement)?;
+        let mapping =
+            crate::host::map(bytes, system.check_placement(placement, bytes)?, placement)?;
         // SAFETY: the range is the new mapping.
-        unsafe { touch(mapping.start(), mapping.bytes()) };
+        unsafe { touch(mapping.start(), mapping.len()) };
         Ok((mapping, placement))
     }
 
@@ -129,7 +131,7 @@ mod tests {
                     continue;
                 }
             };
-            assert!(mapping.bytes() > 3 << 20);
+            assert!(mapping.len() > 3 << 20);
             let node = placement.node;
             let resized = audit(&mapping, Placement { node, pages: other });
             assert!(matches!(resized, Err(Error::WrongPages { .. })), "{pages}");

@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
+use kernroof_host::{MOST_NODES, base_page, free_memory};
+
 use crate::kinds::Placement;
 use crate::size::Size;
 use crate::{Error, PageType, Result};
-
-/// The most nodes that Linux supports.
-pub(super) const MOST_NODES: u32 = 1024;
 
 const NODES: &str = "sys/devices/system/node";
 const POOLS: &str = "sys/kernel/mm/hugepages";
@@ -36,7 +35,7 @@ impl System {
     }
 
     pub fn check_room(&self, needed: usize) -> Result<()> {
-        let free = super::free_memory(&self.root);
+        let free = free_memory(&self.root);
         check_fits(needed, free, || "the host".into())
     }
 
@@ -145,11 +144,6 @@ fn check_fits(needed: usize, free: Option<usize>, place: impl FnOnce() -> String
         }),
         _ => Ok(()),
     }
-}
-
-pub(super) fn base_page() -> usize {
-    // SAFETY: the call only reads a setting.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.max(4096) as usize
 }
 
 /// The rest of the first line that holds `label`.

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use kernroof_cfront::Compiled;
 use kernroof_cuda::{Device, DeviceBuffer, Stream};
+use kernroof_host::free_memory;
 use kernroof_ir::{ArrayId, Constant, Layout, Placement};
 use kernroof_runtime::{Arguments, Executable, Gpu, Place};
-use kernroof_transfer::free_memory;
 use kernroof_units::Seconds;
 
 use super::super::{Analysis, analyze};

@@ -15,7 +15,7 @@ use super::super::{Limiter, choose};
 use super::{Reason, Request};
 use crate::as_written::{self, InCoreOptions, Run, RunOptions, in_core};
 
-/// A call cannot be interrupted, and several are made.
+/// Several calls are made.
 const LONGEST_CALL: Seconds = Seconds(60.0);
 
 /// The measured loops.

@@ -6,8 +6,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 /// No kernel supports more CPUs, and a longer list is not expanded.
-const MOST_CPUS: usize = 1 << 16;
+pub(crate) const MOST_CPUS: usize = 1 << 16;
+const CPUS: &str = "/sys/devices/system/cpu";
 
 /// The processor, as far as this process may use it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +41,72 @@ impl CacheGeometry {
     }
 }
 
+/// One instance of a cache.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheDesign {
+    /// 1 for L1.
+    pub level: u8,
+    /// Its size.
+    pub size_bytes: usize,
+    /// The size of a line.
+    pub line_bytes: Option<usize>,
+    /// Its associativity.
+    pub ways: Option<usize>,
+    /// How many CPUs share it, usable or not.
+    pub shared_by: Option<usize>,
+}
+
+/// A data cache that a CPU uses.
+#[derive(Clone, Debug)]
+pub struct DataCache {
+    /// How it is built.
+    pub design: CacheDesign,
+    /// The CPUs that share it, as Linux spells them. With the level, that tells it from all others.
+    pub sharers: String,
+}
+
+impl DataCache {
+    /// Those of one CPU, innermost first.
+    pub fn of_cpu(cpu: usize) -> Vec<Self> {
+        Self::read_all(Path::new(CPUS), cpu)
+    }
+
+    pub(crate) fn read_all(cpus: &Path, cpu: usize) -> Vec<Self> {
+        let entries = fs::read_dir(cpus.join(format!("cpu{cpu}/cache")))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut caches = Vec::from_iter(entries.filter_map(|entry| Self::read(&entry.path())));
+        caches.sort_by_key(|cache| cache.design.level);
+        caches
+    }
+
+    fn read(folder: &Path) -> Option<Self> {
+        let text = |name| {
+            Some(
+                fs::read_to_string(folder.join(name))
+                    .ok()?
+                    .trim()
+                    .to_owned(),
+            )
+        };
+        let number = |name| text(name)?.parse().ok().filter(|&number| number > 0);
+        if text("type")? == "Instruction" {
+            return None;
+        }
+        let list = text("shared_cpu_list");
+        let design = CacheDesign {
+            level: text("level")?.parse().ok()?,
+            size_bytes: parse_size(&text("size")?)?,
+            line_bytes: number("coherency_line_size"),
+            ways: number("ways_of_associativity"),
+            shared_by: list.as_deref().and_then(parse_list).map(|cpus| cpus.len()),
+        };
+        let sharers = list.or_else(|| text("shared_cpu_map"))?;
+        Some(Self { design, sharers })
+    }
+}
+
 impl Topology {
     /// Reads the topology of this computer.
     pub fn detect() -> Self {
@@ -49,7 +118,7 @@ impl Topology {
     pub fn narrowed_to(&self, cpus: &[usize]) -> Self {
         Self {
             cpus: cpus.to_vec(),
-            caches: read_caches(Path::new("/sys/devices/system/cpu"), cpus),
+            caches: read_caches(Path::new(CPUS), cpus),
             ..self.clone()
         }
     }
@@ -116,11 +185,11 @@ fn read_caches(folder: &Path, cpus: &[usize]) -> Vec<CacheGeometry> {
     // An instance is known by the CPUs that share it.
     let mut levels: BTreeMap<u8, BTreeMap<String, usize>> = BTreeMap::new();
     for cpu in cpus {
-        let entries = fs::read_dir(folder.join(format!("cpu{cpu}/cache")));
-        for entry in entries.into_iter().flatten().flatten() {
-            if let Some((level, sharers, bytes)) = read_data_cache(&entry.path()) {
-                levels.entry(level).or_default().insert(sharers, bytes);
-            }
+        for DataCache { design, sharers } in DataCache::read_all(folder, *cpu) {
+            levels
+                .entry(design.level)
+                .or_default()
+                .insert(sharers, design.size_bytes);
         }
     }
     let geometry = |(level, instances): (u8, BTreeMap<_, _>)| {
@@ -129,23 +198,6 @@ fn read_caches(folder: &Path, cpus: &[usize]) -> Vec<CacheGeometry> {
         CacheGeometry { level, instances }
     };
     levels.into_iter().map(geometry).collect()
-}
-
-pub(crate) fn read_data_cache(folder: &Path) -> Option<(u8, String, usize)> {
-    let text = |name| {
-        Some(
-            fs::read_to_string(folder.join(name))
-                .ok()?
-                .trim()
-                .to_owned(),
-        )
-    };
-    if text("type")? == "Instruction" {
-        return None;
-    }
-    let sharers = text("shared_cpu_list").or_else(|| text("shared_cpu_map"))?;
-    let bytes = parse_size(&text("size")?)?;
-    Some((text("level")?.parse().ok()?, sharers, bytes))
 }
 
 #[cfg(test)]

@@ -6,8 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Topology;
-use crate::topology::{parse_list, read_data_cache};
+use crate::topology::{CacheDesign, DataCache, Topology, parse_list};
 
 /// The cores, NUMA nodes and caches that a process may use. What the system hides is absent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,21 +32,6 @@ pub struct Node {
     pub node: usize,
     /// Its usable CPUs, in the order of [`Layout::cpus`].
     pub cpus: Vec<usize>,
-}
-
-/// One instance of a cache.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CacheDesign {
-    /// 1 for L1.
-    pub level: u8,
-    /// Its size.
-    pub size_bytes: usize,
-    /// The size of a line.
-    pub line_bytes: Option<usize>,
-    /// Its associativity.
-    pub ways: Option<usize>,
-    /// How many CPUs share it, usable or not.
-    pub shared_by: Option<usize>,
 }
 
 impl Layout {
@@ -81,34 +65,16 @@ impl Layout {
             (!cpus.is_empty()).then_some(Node { node, cpus })
         };
         let first = places.first().map_or(0, |it| it.2);
+        let caches = DataCache::read_all(&system.join("cpu"), first);
         Self {
             model: topology.model.clone(),
             sockets: sockets.len(),
             cores: cores.len(),
             cpus: places.iter().map(|it| it.2).collect(),
             nodes: nodes.iter().filter_map(usable).collect(),
-            caches: read_designs(&system.join(format!("cpu/cpu{first}/cache"))),
+            caches: caches.into_iter().map(|cache| cache.design).collect(),
         }
     }
-}
-
-fn read_designs(folder: &Path) -> Vec<CacheDesign> {
-    let design = |entry: fs::DirEntry| {
-        let (level, _, size_bytes) = read_data_cache(&entry.path())?;
-        let text = |name| fs::read_to_string(entry.path().join(name)).ok();
-        let number = |name| text(name)?.trim().parse().ok().filter(|&it| it > 0);
-        Some(CacheDesign {
-            level,
-            size_bytes,
-            line_bytes: number("coherency_line_size"),
-            ways: number("ways_of_associativity"),
-            shared_by: text("shared_cpu_list").and_then(|it| Some(parse_list(&it)?.len())),
-        })
-    };
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut designs = Vec::from_iter(entries.filter_map(design));
-    designs.sort_by_key(|it| it.level);
-    designs
 }
 
 #[cfg(test)]

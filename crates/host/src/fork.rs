@@ -1,0 +1,218 @@
+//! Running code that may crash or never end, in a copy of this process.
+//!
+//! The copy writes to a pipe, and changes nothing else of this process. It is killed when it is
+//! dropped or this process ends, however that happens. It ignores Ctrl-C, which is this process's to
+//! judge. A thread of its own starts it and waits for it: the copy has only that thread, and so none
+//! of the caller's thread-local state, such as an OpenMP team whose threads it would wait for in vain.
+
+use std::ffi::{CStr, c_int};
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::AsRawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+use std::thread::{self, ScopedJoinHandle};
+
+/// As much as a generous `ulimit -s` gives a program. Only what is touched takes room.
+const STACK_BYTES: usize = 64 << 20;
+/// How often the reader wakes to ask about Ctrl-C.
+const PATIENCE_MS: c_int = 100;
+
+/// The output of the copy. Reading fails with [`io::ErrorKind::UnexpectedEof`] and the way that the copy
+/// ended if there is no more, and with [`io::ErrorKind::ConnectionAborted`] upon Ctrl-C.
+pub struct Fork<'a> {
+    id: libc::pid_t,
+    pipe: PipeReader,
+    /// It gives the signal that ended the copy.
+    keeper: Option<ScopedJoinHandle<'a, Option<c_int>>>,
+    interrupted: &'a mut dyn FnMut() -> bool,
+}
+
+impl Fork<'_> {
+    /// Runs `work` in the copy and `read` here. The copy is gone when this returns.
+    ///
+    /// `work` may allocate and start threads, but takes no lock that another thread may hold now.
+    pub fn run<T>(
+        work: impl FnOnce(&mut PipeWriter) -> io::Result<()> + Send,
+        interrupted: &mut dyn FnMut() -> bool,
+        read: impl FnOnce(&mut Fork) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (pipe, output) = io::pipe()?;
+        let (tell, told) = mpsc::channel();
+        let keep = move || {
+            let started = start(work, output);
+            let id = started.as_ref().ok().copied();
+            _ = tell.send(started);
+            wait_for(id?)
+        };
+        thread::scope(|scope| {
+            let keeper = thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, keep)?;
+            let id = told.recv().map_err(io::Error::other)??;
+            read(&mut Fork {
+                id,
+                pipe,
+                keeper: Some(keeper),
+                interrupted,
+            })
+        })
+    }
+
+    fn has_ended(&self) -> bool {
+        self.keeper
+            .as_ref()
+            .is_none_or(ScopedJoinHandle::is_finished)
+    }
+
+    fn is_readable(&self, milliseconds: c_int) -> bool {
+        let mut wanted = libc::pollfd {
+            fd: self.pipe.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // SAFETY: the pointer is to one live structure.
+        unsafe { libc::poll(&mut wanted, 1, milliseconds) > 0 }
+    }
+
+    fn ending(&mut self) -> io::Error {
+        let signal = self.keeper.take().and_then(|keeper| keeper.join().ok()?);
+        let how = signal.map_or("it ended early".into(), |signal| {
+            // SAFETY: the result is a C string, which lasts until this thread's next such call.
+            unsafe { CStr::from_ptr(libc::strsignal(signal)) }
+                .to_string_lossy()
+                .to_lowercase()
+        });
+        io::Error::new(io::ErrorKind::UnexpectedEof, how)
+    }
+}
+
+impl Read for Fork<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if (self.interrupted)() {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            // The pipe may not close with the copy, since other threads' copies inherit it.
+            let had_ended = self.has_ended();
+            if self.is_readable(if had_ended { 0 } else { PATIENCE_MS }) {
+                return match self.pipe.read(bytes)? {
+                    0 if !bytes.is_empty() => Err(self.ending()),
+                    count => Ok(count),
+                };
+            }
+            if had_ended {
+                return Err(self.ending());
+            }
+        }
+    }
+}
+
+impl Drop for Fork<'_> {
+    fn drop(&mut self) {
+        if !self.has_ended() {
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::kill(self.id, libc::SIGKILL) };
+        }
+    }
+}
+
+fn start(
+    work: impl FnOnce(&mut PipeWriter) -> io::Result<()>,
+    mut output: PipeWriter,
+) -> io::Result<libc::pid_t> {
+    let parent = std::process::id();
+    // SAFETY: the C library keeps its allocator usable in the copy, which never returns from here.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => {
+            set_signals();
+            // The parent may have died before it could take the copy along.
+            if std::os::unix::process::parent_id() == parent {
+                _ = catch_unwind(AssertUnwindSafe(|| work(&mut output)));
+            }
+            // SAFETY: it runs none of the exit handlers, which are the parent's.
+            unsafe { libc::_exit(0) }
+        }
+        id => Ok(id),
+    }
+}
+
+/// The parent's handlers, such as an interpreter's, have no business in the copy.
+fn set_signals() {
+    let no_core_file = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    let fatal = [
+        libc::SIGABRT,
+        libc::SIGBUS,
+        libc::SIGFPE,
+        libc::SIGILL,
+        libc::SIGSEGV,
+        libc::SIGTERM,
+    ];
+    // SAFETY: no handler is installed, and the one pointer is to a live structure.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+        libc::setrlimit(libc::RLIMIT_CORE, &no_core_file);
+        libc::signal(libc::SIGINT, libc::SIG_IGN);
+        for signal in fatal {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+    }
+}
+
+/// The signal that ended it. Where SIGCHLD is ignored, the wait is the same but tells nothing.
+fn wait_for(id: libc::pid_t) -> Option<c_int> {
+    let mut status = 0;
+    // SAFETY: the pointer is to a live integer.
+    while unsafe { libc::waitpid(id, &mut status, 0) } < 0
+        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+    {}
+    libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::Write;
+    use std::path::Path;
+
+    use super::*;
+
+    fn read_number(fork: &mut Fork) -> io::Result<u32> {
+        let mut bytes = [0; 4];
+        fork.read_exact(&mut bytes)
+            .map(|()| u32::from_ne_bytes(bytes))
+    }
+
+    #[test]
+    fn a_crash_is_named_and_changes_nothing_here() {
+        let mut number = 1;
+        let crash = |_: &mut PipeWriter| {
+            number = 2;
+            std::process::abort()
+        };
+        let error = Fork::run(crash, &mut || false, read_number).unwrap_err();
+        assert_eq!((error.to_string().as_str(), number), ("aborted", 1));
+    }
+
+    #[test]
+    fn an_interrupt_ends_a_copy_that_would_never_end() {
+        let endless = |output: &mut PipeWriter| {
+            output.write_all(&std::process::id().to_ne_bytes())?;
+            loop {
+                thread::park();
+            }
+        };
+        let id = Cell::new(0);
+        let read = |fork: &mut Fork| {
+            id.set(read_number(fork)?);
+            assert!(Path::new(&format!("/proc/{}", id.get())).exists());
+            read_number(fork)
+        };
+        let error = Fork::run(endless, &mut || id.get() != 0, read).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionAborted);
+        assert!(!Path::new(&format!("/proc/{}", id.get())).exists());
+    }
+}
