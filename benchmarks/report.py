@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from cases import Case
+from benchmarks.stencils.cases import Case
 
 
 def selected(cases: Sequence[Case]) -> list[Case]:

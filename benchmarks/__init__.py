@@ -1,0 +1,1 @@
+"""Run a benchmark from the repository's root, as `python -m benchmarks.stencils.sweeps_cpu`."""

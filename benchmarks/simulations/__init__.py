@@ -1,0 +1,1 @@
+"""Whole simulations beside pystencils and lbmpy."""

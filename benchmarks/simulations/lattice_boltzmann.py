@@ -1,0 +1,232 @@
+"""lbmpy's scenarios with and without `install()`, the cost of boundaries, and compile times.
+
+    python -m benchmarks.simulations.lattice_boltzmann [scenarios|boundaries|compile|cpu|gpu ...]
+
+Needs lbmpy, Cython and setuptools for its set-up, a C++ compiler, and for a GPU CuPy. Every result
+is checked.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import lbmpy
+import numpy as np
+import pystencils
+import sympy as sp
+from lbmpy import scenarios
+from lbmpy.boundaries import UBB, NoSlip
+from lbmpy.boundaries.boundaryhandling import create_lattice_boltzmann_boundary_kernel
+
+import kernroof.stencils as ps
+from benchmarks.report import heading, host_seconds, row
+
+LINK = np.dtype([(name, "int32") for name in ("x", "y", "z", "dir")], align=True)
+
+# The size and the steps on the CPU and on a GPU, and the scenario's own arguments.
+SCENARIOS: dict[str, tuple[Any, ...]] = {
+    "cavity D2Q9": ((256, 256), 2000, (2048, 2048), 20000, {"lid_velocity": 0.05}),
+    "channel D2Q9": ((600, 150), 2000, (4096, 1024), 20000, {"u_max": 0.05}),
+    "cavity D3Q19": ((64, 64, 64), 300, (128, 128, 128), 5000, {"lid_velocity": 0.05}),
+    "channel D3Q19": ((96, 48, 48), 300, (256, 96, 96), 5000, {"force": 1e-6}),
+}
+
+
+def waiter(device: str) -> Callable[[], object]:
+    if device == "cpu":
+        return lambda: None
+    import cupy
+
+    return cupy.cuda.Device().synchronize
+
+
+def configured(device: str, dtype: str = "float64") -> Any:
+    return pystencils.CreateKernelConfig(
+        target=pystencils.Target[device.upper()], default_dtype=dtype
+    )
+
+
+def scenario(name: str, device: str, routes: str, result: str) -> None:
+    """In a process of its own, with empty caches."""
+    *sizes, options = SCENARIOS[name]
+    size, steps = sizes[:2] if device == "cpu" else sizes[2:]
+    create = scenarios.create_channel if "channel" in name else scenarios.create_lid_driven_cavity
+    start, wait = time.perf_counter(), waiter(device)
+    threads = {"one": 1, "all": None}
+    with ps.install(threads=threads[routes]) if routes in threads else contextlib.nullcontext():
+        stencil = lbmpy.LBStencil(lbmpy.Stencil[name.split()[1]])
+        force = (options.get("force", 0), *[0] * (stencil.D - 1))
+        method = lbmpy.LBMConfig(stencil=stencil, relaxation_rate=1.6, force=force)
+        flow = create(size, lbm_config=method, config=configured(device), **options)
+        flow.run(steps // 10)
+        wait()
+        steady = time.perf_counter()
+        flow.run(steps)
+        wait()
+    end = time.perf_counter()
+    np.save(result, flow.data_handling.gather_array(flow.velocity_data_name)[::4])
+    print(json.dumps([end - start, flow.number_of_cells * steps / (end - steady) / 1e6]))
+
+
+def in_fresh_process(*arguments: str) -> Any:
+    with tempfile.TemporaryDirectory() as cache:
+        names = ("KERNROOF_CACHE_DIR", "XDG_CACHE_HOME", "CUPY_CACHE_DIR", "PYSTENCILS_CACHE_DIR")
+        done = subprocess.run(
+            [sys.executable, "-m", __spec__.name, "child", *arguments],
+            env=os.environ | dict.fromkeys(names, cache),
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def unchanged_scenarios(device: str) -> None:
+    ways = {"pystencils": "none", "install(threads=1)": "one", "install()": "all"}
+    if device == "gpu":
+        del ways["install(threads=1)"]
+    heading(f"{device}: M cells/s, and seconds in all", *ways)
+    for name in SCENARIOS:
+        with tempfile.TemporaryDirectory() as folder:
+            files = {way: f"{folder}/{way}.npy" for way in ways.values()}
+            found = [in_fresh_process("scenario", name, device, *it) for it in files.items()]
+            expected = np.load(files["none"])
+            assert abs(expected).max() > 1e-5
+            for file in files.values():
+                np.testing.assert_allclose(np.load(file), expected, rtol=0, atol=1e-12)
+        row(name, *(f"{rate:.1f}, {seconds:.1f} s" for seconds, rate in found))
+
+
+def links_into(stencil: Any, size: int) -> tuple[Any, Any]:
+    """The links from a cube's cells into its lid and into its other walls, in lbmpy's order."""
+    inside = np.pad(np.ones((size - 2,) * 3, bool), 1)
+    z, y, x = (axis[:, None] + 1 for axis in np.nonzero(~inside))
+    offsets = np.array(stencil.stencil_entries)
+    targets = [x + offsets[:, 0], y + offsets[:, 1], z + offsets[:, 2]]
+    leaves = np.any([(it == 0) | (it == size + 1) for it in targets], axis=0)
+    links = np.zeros(leaves.shape, LINK)
+    links["x"], links["y"], links["z"], links["dir"] = x, y, z, np.arange(len(offsets))
+    is_lid = targets[1] == size + 1
+    return links[is_lid], links[leaves & ~is_lid]
+
+
+def boundaries(device: str) -> None:
+    """A whole step of a D3Q19 cavity in float32, beside its sweep alone. The rules are lbmpy's."""
+    size, speed, repeats = 256, 0.05, 200 if device == "gpu" else 2
+    module, wait = np if device == "cpu" else __import__("cupy"), waiter(device)
+    src, dst = pystencils.fields("src(19), dst(19): float32[3D]", layout="fzyx")
+    links = pystencils.Field.create_generic(
+        "links", 1, LINK, field_type=pystencils.FieldType.INDEXED
+    )
+    config, stencil = configured(device, "float32"), lbmpy.LBStencil(lbmpy.Stencil.D3Q19)
+    with ps.install() as routing:
+        sweep = lbmpy.create_lb_function(
+            lbm_config=lbmpy.LBMConfig(stencil=stencil, relaxation_rate=1.6),
+            lbm_optimisation=lbmpy.LBMOptimisation(
+                symbolic_field=src, symbolic_temporary_field=dst
+            ),
+            config=config,
+        )
+        walls = [
+            create_lattice_boltzmann_boundary_kernel(
+                src, links, sweep.method, it, target=config.target
+            ).compile()
+            for it in (UBB((speed, 0, 0), data_type="float32"), NoSlip())
+        ]
+    lists = [module.asarray(it) for it in links_into(stencil, size)]
+    arrays = [module.zeros((*(size + 2,) * 3, 19), "float32", order="F") for _ in range(2)]
+
+    def steps(count: int, has_walls: bool) -> None:
+        for _ in range(count):
+            for wall, entries in zip(walls, lists, strict=True) if has_walls else ():
+                wall(src=arrays[0], links=entries)
+            sweep(src=arrays[0], dst=arrays[1])
+            arrays.reverse()
+        wait()
+
+    steps(24, True)
+    # The cavity is closed, so its mass stays, while the lid sets it moving.
+    fluid, along_x = arrays[0][1:-1, 1:-1, 1:-1], module.asarray([it[0] for it in stencil])
+    assert not routing.fell_back and abs(fluid.sum(dtype="float64")) < 1e-8 * size**3
+    assert speed / 3 < (fluid[size // 2, -1, size // 2] * along_x).sum() < speed
+    calls = {
+        "sweep alone": lambda: steps(repeats, False),
+        "with walls": lambda: steps(repeats, True),
+    }
+    times = host_seconds(calls, 1)
+    heading(f"{device}: D3Q19 cavity of {size}³", "M cells/s", "time")
+    for name, seconds in times.items():
+        row(
+            name,
+            f"{size**3 * repeats / seconds / 1e6:.0f}",
+            f"{seconds / times['sweep alone']:.3f}",
+        )
+
+
+def first_call(rule: Any, device: str, library: Any, arrays: dict[str, Any]) -> tuple[float, float]:
+    """The seconds of `create_kernel`, and of all until the first call has ended."""
+    start = time.perf_counter()
+    kernel = library.create_kernel(rule, target=library.Target[device.upper()])
+    created = time.perf_counter()
+    kernel.compile()(**arrays)
+    waiter(device)()
+    return created - start, time.perf_counter() - start
+
+
+def cumulant(device: str) -> None:
+    stencil, method = lbmpy.LBStencil(lbmpy.Stencil.D3Q27), lbmpy.Method.CUMULANT
+    config = lbmpy.LBMConfig(stencil=stencil, method=method, compressible=True, relaxation_rate=1.8)
+    rule, found, results = lbmpy.create_lb_update_rule(lbm_config=config), [], []
+    module = np if device == "cpu" else __import__("cupy")
+    src = module.asfortranarray(
+        module.asarray(np.random.default_rng(0).random((66, 66, 66, 27)) / 100)
+    )
+    for library in (ps, pystencils):
+        results.append(module.zeros_like(src))
+        found.append(first_call(rule, device, library, {"src": src, "dst": results[-1]}))
+    assert results[0].any() and abs(results[0] - results[1]).max() < 1e-13
+    print(json.dumps(found))
+
+
+def chain(length: int) -> list[Any]:
+    """Temporaries of four operations each, which all matter."""
+    (a, b), t = ps.fields("a, b: float64[1D]"), sp.symbols(f"t:{length + 2}")
+    start = [ps.Assignment(t[0], b[0]), ps.Assignment(t[1], b[1])]
+    links = [
+        ps.Assignment(t[i + 2], t[i] * b[0] / (i + 2) + t[i + 1] * b[1] + 1) for i in range(length)
+    ]
+    return [*start, *links, ps.Assignment(a[0], t[-1])]
+
+
+def compile_times(device: str) -> None:
+    heading(f"{device}: D3Q27 cumulant, seconds", "create_kernel", "until the first result")
+    for name, times in zip(
+        ("kernroof", "pystencils"), in_fresh_process("cumulant", device), strict=True
+    ):
+        row(name, *(f"{seconds:.2f}" for seconds in times))
+    heading("operations", "create_kernel and the source, ms", "µs for each")
+    for length in (100, 400, 1600, 6400, 25600):
+        rule, arrays = chain(length), {"a": np.zeros(1 << 20), "b": np.zeros(1 << 20)}
+        generate = lambda: ps.create_kernel(rule).compile().source(device, **arrays)  # noqa: B023, E731
+        seconds = host_seconds({"": generate}, 1, 2)[""]
+        row(4 * length, f"{1e3 * seconds:.0f}", f"{1e6 * seconds / (4 * length):.1f}")
+
+
+def main(words: list[str]) -> None:
+    warnings.simplefilter("ignore")
+    if words[:1] == ["child"]:
+        return {"scenario": scenario, "cumulant": cumulant}[words[1]](*words[2:])
+    parts = {"scenarios": unchanged_scenarios, "boundaries": boundaries, "compile": compile_times}
+    for device in [it for it in ("cpu", "gpu") if it in words] or ["cpu"]:
+        for name in [it for it in parts if it in words] or parts:
+            parts[name](device)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

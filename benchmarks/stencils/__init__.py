@@ -1,0 +1,1 @@
+"""Sweeps, steps and reductions beside their peers."""

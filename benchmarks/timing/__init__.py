@@ -1,0 +1,1 @@
+"""Timers, comparisons and counters beside their peers."""

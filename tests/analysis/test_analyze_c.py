@@ -1,0 +1,129 @@
+"""kernroof analyze on C files, run as a user runs it."""
+
+import json
+
+import pytest
+
+from commands import command
+from paths import ROOT
+
+JACOBI = ROOT / "examples" / "jacobi.c"
+KEYS = {"name", "device", "time_s", "bytes", "flops", "roof_s", "fraction_of_roof", "limiter"}
+SWAPPING = """
+void heat(int n, float *u, float *v, float w) {
+    for (int t = 0; t < 3; t++) {
+        for (int i = n - 2; i > 0; i--)
+            if (u[i] > 1.5f) v[i] = u[i] + w * (u[i-1] - 2 * u[i] + u[i+1]);
+        float *old = u; u = v; v = old;
+    }
+}
+"""
+DOT = "double a[N], b[N], s; for (int i = 0; i < N; i++) s += a[i] * b[i];"
+
+
+@pytest.fixture
+def analyze(tmp_path):
+    """Analyses C text, and gives the finished process with the JSON's results added."""
+
+    def run(text, *arguments):
+        (tmp_path / "loop.c").write_text(text, "utf-8")
+        done = command("analyze", "loop.c", "--json", "out.json", *arguments, folder=tmp_path)
+        saved = tmp_path / "out.json"
+        done.results = json.loads(saved.read_text("utf-8"))["results"] if saved.exists() else None
+        return done
+
+    return run
+
+
+def test_a_prediction_for_another_machine_is_told_apart(analyze):
+    machine = ROOT / "crates/model/tests/cpu/small.yml"
+    done = analyze(DOT, "-DN=500", "-m", machine)
+    assert done.returncode == 0, done.stderr
+    assert "the prediction is for" in done.stderr
+
+
+def test_the_example_is_timed_as_written_and_as_compiled(analyze):
+    done = analyze(JACOBI.read_text("utf-8"), "-D", "n", "102", "-D", "steps", "3")
+    assert done.returncode == 0, done.stderr
+    written, compiled = done.results[:2]
+    assert (written["version"], compiled["version"]) == ("as_written", "kernroof")
+    for result in written, compiled:
+        assert result.keys() >= KEYS
+        assert result["flops"] == 3 * 2 * 4 * 100 * 100
+        assert result["bytes"] == pytest.approx(3 * 2 * 8 * (2 * 100 * 100 + 4 * 100), rel=0.01)
+        assert result["fraction_of_roof"] == pytest.approx(result["roof_s"] / result["time_s"])
+    assert written["prediction"]["time_s"] > 0
+    assert compiled["speedup"] == pytest.approx(written["time_s"] / compiled["time_s"])
+    assert "jacobi as written" in done.stdout and "same result" in done.stdout
+
+
+def test_swapped_pointers_and_conditional_stores_give_the_same_result(analyze):
+    done = analyze(SWAPPING, "-D", "n", "5000")
+    assert done.returncode == 0, done.stderr
+    assert done.results[1]["check"] in ("identical", "close") and done.results[1]["time_steps"] == 3
+
+
+def test_a_sum_that_the_compiler_reorders_still_counts_as_the_same(analyze):
+    text = DOT.replace("double", "float")
+    done = analyze(text, "-D", "N", "4000000", "--compiler-flags", "-O3 -ffast-math")
+    assert done.returncode == 0, done.stderr
+    assert "-ffast-math" in done.results[0]["method"] and "same result" in done.stdout
+
+
+def test_loops_that_kernroof_cannot_compile_are_still_timed(analyze):
+    text = "double a[N][N];\nfor (int j = 0; j < N; j++) for (int i = 0; i < j; i++) a[j][i] += 1;"
+    done = analyze(text, "-D", "N", "200")
+    assert done.returncode == 0, done.stderr
+    [written] = done.results
+    assert written.keys() >= KEYS and written["flops"] == pytest.approx(199 * 200 / 2)
+    assert "no version of its own: loop.c:2:" in done.stdout
+
+
+def test_notes_reach_the_json_and_the_page(analyze, tmp_path):
+    text = """void f(int n, double *a) {
+        for (int j = 0; j < n; j++) { for (int i = 0; i < j; i++) a[i] += 1; show(a); } }"""
+    done = analyze(text, "-D", "n", "50", "--html", "out.html")
+    notes = [it["message"] for it in done.results[0]["warnings"] if it["kind"] == "note"]
+    assert notes[0].startswith("Left out") and "no version of its own" in notes[-1]
+    assert notes[0] in done.stderr and notes[0] in (tmp_path / "out.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        (DOT, [], "add -D N VALUE"),
+        (DOT.replace("b[i]", "b[i+1]"), ["-D", "N", "9"], "b[i+1] can reach index 9"),
+        (DOT, ["-D", "N", "10-20"], "one value for each -D"),
+        (DOT, ["-D", "N", "ten"], "is no size"),
+        (DOT, ["-D", "N", "9", "--function", "f"], "no function 'f'"),
+        (DOT, ["-D", "N", "9", "--", "x"], "no arguments"),
+        (DOT, ["-D", "N", "9", "--compiler-flags", "-O2 -Ds=2"], "give -D s VALUE"),
+        (DOT, ["-D", "N", "9", "-C", "no-such-cc"], "no-such-cc"),
+        ("for (long t = 0; t < 1000000; t++) " + DOT[21:], ["-D", "N", "9"], "not declared"),
+        (DOT.replace("for", "for (int t = 0; t < N; t++) for"), ["-D", "N", "2e6"], "would take"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_runs(analyze, text, arguments, message):
+    done = analyze(text, *arguments)
+    assert (done.returncode, done.results) == (2, None)
+    assert message in done.stderr
+
+
+@pytest.mark.gpu
+def test_independent_iterations_also_run_on_the_gpu(analyze):
+    for text, arguments in [
+        (JACOBI.read_text("utf-8"), ["-D", "n", "1026", "-D", "steps", "3"]),
+        (SWAPPING, ["-D", "n", "1000000"]),
+    ]:
+        done = analyze(text, *arguments)
+        assert done.returncode == 0, done.stderr
+        written, _, gpu = done.results
+        assert gpu["device"] != written["device"] and gpu["threads"] is None
+        assert gpu["check"] in ("identical", "close")
+
+
+@pytest.mark.gpu
+def test_a_sum_stays_on_the_cpu(analyze):
+    done = analyze(DOT, "-D", "N", "1000")
+    assert len(done.results) == 2
+    assert "no version for the GPU: the iterations depend on each other through s" in done.stdout

@@ -1,0 +1,45 @@
+"""A GPU that only pretends to run kernels, so that following a program is tested without one.
+
+`build` makes its libraries. A process that has them on its path imports `simulated_gpu.device`.
+"""
+
+import importlib.util
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+BINDINGS = [
+    HERE.parents[2] / "crates/cuda/src" / it for it in ("driver.rs", "cupti/mod.rs", "nvml.rs")
+]
+
+
+def build(folder):
+    """Returns the environment variables under which kernroof finds it."""
+    wheels = importlib.util.find_spec("nvidia")
+    headers = (
+        [Path(it, "cu13/include") for it in wheels.submodule_search_locations] if wheels else []
+    )
+    headers = [
+        it for it in headers if all((it / name).exists() for name in ("cuda.h", "cupti.h", "crt"))
+    ]
+    if not headers or "CUPTI_API_VERSION 1300" not in (headers[0] / "cupti_version.h").read_text():
+        pytest.skip(
+            "needs the wheels nvidia-cuda-cupti 13.0, nvidia-cuda-runtime and nvidia-cuda-crt"
+        )
+    names = re.findall(
+        r"^    fn ((?:cu|nvml)\w+)\(", "".join(it.read_text() for it in BINDINGS), re.MULTILINE
+    )
+    stubs = folder / "stubs.c"
+    stubs.write_text(
+        "".join(f"__attribute__((weak)) int {it}() {{ return 801; }}\n" for it in names)
+    )
+    sources = [HERE / "cuda.cpp", "-x", "c", stubs]
+    flags = ["-shared", "-fPIC", "-w", f"-I{headers[0]}", "-o", folder / "libcuda.so.1"]
+    subprocess.run(["c++", *flags, *sources], check=True)
+    for name in ("libcupti.so.13", "libnvidia-ml.so.1"):
+        (folder / name).symlink_to("libcuda.so.1")
+    paths = {"LD_LIBRARY_PATH": folder, "KERNROOF_CUDA_PATH": folder, "PYTHONPATH": HERE.parent}
+    return {name: str(path) for name, path in paths.items()}
