@@ -163,7 +163,7 @@ def test_a_data_handling_writes_over_its_own_files_only():
 
     dh = ps.create_data_handling((3, 3))
     dh.add_array("u")
-    np.savez("geometry", walls=np.ones(3))
+    np.savez("geometry", u=np.ones((5, 5)))
     Path("mine_00000001.vti").write_text("mine")
     before, write = files(), dh.create_vtk_writer("mine", ["u"])
     with pytest.raises(FileExistsError, match=r"geometry\.npz"):

@@ -43,6 +43,7 @@ def test_checkpoints_pass_to_and_from_pystencils(tmp_path):
     ours.add_array("flags", dtype=np.uint8)
     theirs.save_all(path)
     ours.load_all(path)
+    path = str(tmp_path / "ours.npz")
     ours.save_all(path)
     theirs = simulation(2, peer)
     theirs.load_all(path)

@@ -45,6 +45,11 @@ pub enum Reason {
          the header there, give -D {name} VALUE, or write #undef {name} before this line"
     )]
     MissingHeader { header: String, name: String },
+    #[error(
+        "the loops depend on whether the compiler or the system defines {0}; give -D {0} VALUE, or \
+         write #undef {0} before this line"
+    )]
+    OfTheBuild(String),
     #[error("this jump cannot be followed; {0}")]
     Jump(&'static str),
     #[error("{what} cannot be modelled; {fix}")]

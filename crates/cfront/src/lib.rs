@@ -81,7 +81,7 @@ impl Source {
         let (path, function) = (Path::new(&self.file.name), self.function.as_deref());
         let preprocess = |reversed| text::preprocess(&self.tokens, path, sizes, reversed);
         let file = preprocess(None)?;
-        let choice = text::choose(&file, function)?;
+        let choice = text::choose(&file, function, sizes)?;
         let loops = self.chosen(&file, choice.clone(), sizes)?;
         for (number, refusal) in file.undecided.iter().enumerate() {
             within(
@@ -94,7 +94,7 @@ impl Source {
             let Ok(other) = preprocess(Some(number)) else {
                 continue;
             };
-            let is_same = text::choose(&other, function).is_ok_and(|changed| {
+            let is_same = text::choose(&other, function, sizes).is_ok_and(|changed| {
                 changed.has_code_of(&choice)
                     || self
                         .chosen(&other, changed, sizes)

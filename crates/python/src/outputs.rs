@@ -23,11 +23,6 @@ const CHECKPOINT: Kind = Kind {
     },
 };
 
-const ARCHIVE: Kind = Kind {
-    name: "a checkpoint",
-    recognises: |file| file.head().starts_with("PK"),
-};
-
 const VTK_IMAGE: Kind = Kind {
     name: "a VTK image",
     recognises: |file| file.head().contains("<VTKFile") && file.head().contains("<ImageData"),
@@ -106,16 +101,10 @@ fn closed() -> PyErr {
 
 #[pymethods]
 impl Draft {
-    /// pystencils' checkpoints have no mark, so the caller says whether the archive there is one.
     #[staticmethod]
-    #[pyo3(signature = (path, /, *, is_of_pystencils))]
-    fn of_checkpoint(path: PathBuf, is_of_pystencils: bool) -> PyResult<Self> {
-        let kind = if is_of_pystencils {
-            ARCHIVE
-        } else {
-            CHECKPOINT
-        };
-        Self::new("save_all", &path, kind)
+    #[pyo3(signature = (path, /))]
+    fn of_checkpoint(path: PathBuf) -> PyResult<Self> {
+        Self::new("save_all", &path, CHECKPOINT)
     }
 
     #[staticmethod]

@@ -51,6 +51,22 @@ pub fn tested(operator: Operator, operands: Vec<Number>, test: Test) -> Number {
     }
 }
 
+/// The conjunction or disjunction of two truth values.
+pub fn connected(is_and: bool, operands: Vec<Number>, [left, right]: [Test; 2]) -> Number {
+    let doubts = joined(&left.doubts, &right.doubts);
+    let parts = vec![left.condition, right.condition];
+    let (kind, condition) = if is_and {
+        (Binary::And, Condition::All(parts))
+    } else {
+        (Binary::Or, Condition::Any(parts))
+    };
+    let test = match condition.terms().len() {
+        0..64 => Test { condition, doubts },
+        _ => Test::UNKNOWN,
+    };
+    tested(Operator::Binary(kind), operands, test)
+}
+
 impl Reader<'_> {
     /// With a term that is the value itself, or with a doubt about that.
     pub(super) fn settled(&mut self, mut number: Number, span: Span) -> Number {
@@ -139,6 +155,14 @@ impl Reader<'_> {
         b: Number,
         span: Span,
     ) -> Result<Number> {
+        if matches!(operator, B::BitwiseAnd | B::BitwiseOr)
+            && common(a.ty, b.ty).part == Type::Int32
+            && let (Some(left), Some(right)) = (a.test.clone(), b.test.clone())
+        {
+            let operands = vec![self.truth(a, span).0, self.truth(b, span).0];
+            let truth = connected(*operator == B::BitwiseAnd, operands, [left, right]);
+            return Ok(self.convert(truth, Type::Int32.into(), span));
+        }
         let is_shift = matches!(operator, B::ShiftLeft | B::ShiftRight);
         let ty = if is_shift {
             promoted(a.ty)

@@ -1,12 +1,11 @@
 //! Expressions. Their effects become statements, which run before what uses their value.
 
-use kernroof_ir::outline::Condition;
-use kernroof_ir::{Binary, Constant, Type, Unary};
+use kernroof_ir::{Constant, Type, Unary};
 use lang_c::ast::{self, BinaryOperator as B, Expression as E, UnaryOperator as U};
 use lang_c::span::{Node, Span};
 
 use super::Reader;
-use super::arithmetic::{common, comparison, int, promoted, tested};
+use super::arithmetic::{common, comparison, connected, int, promoted, tested};
 use super::places::Target;
 use super::values::{Known, Number, Test, Value, joined};
 use crate::error::{Reason, Result, unsupported};
@@ -275,17 +274,7 @@ impl<'a> Reader<'a> {
             Ok([_, right]) => self.truth(right, node.rhs.span),
             Err(result) => return Ok(result),
         };
-        let doubts = joined(&left.1.doubts, &test.doubts);
-        let parts = vec![left.1.condition, test.condition];
-        let (kind, condition) = match is_and {
-            true => (Binary::And, Condition::All(parts)),
-            false => (Binary::Or, Condition::Any(parts)),
-        };
-        let test = match condition.terms().len() {
-            0..64 => Test { condition, doubts },
-            _ => Test::UNKNOWN,
-        };
-        Ok(tested(Operator::Binary(kind), vec![left.0, right], test))
+        Ok(connected(is_and, vec![left.0, right], [left.1, test]))
     }
 }
 

@@ -211,7 +211,7 @@ impl<'a> Reader<'a> {
         function: &'a FunctionDefinition,
         items: &'a [Node<BlockItem>],
     ) -> Result<()> {
-        let workload = Workload::new(&self.syntax.tokens);
+        let workload = Workload::new(&self.syntax.tokens, self.given);
         let nests = (0..items.len()).filter(|&at| has_loop(self.syntax.tokens(items[at].span)));
         let work = |&at: &usize| workload.with_calls(self.syntax.range(items[at].span)) as u128;
         let only = nests

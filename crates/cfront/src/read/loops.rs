@@ -11,6 +11,7 @@ use super::header::Header;
 use super::jumps::{Destination, Jump};
 use super::moving::{Moving, Slot};
 use super::statements::Tail;
+use super::values::Known;
 use super::{Finding, Note, Reader};
 use crate::error::{Reason, Result, unsupported, within};
 use crate::limits;
@@ -62,6 +63,7 @@ impl<'a> Reader<'a> {
             matches!(node.node, S::DoWhile(_)),
         );
         let changes = Changes::of(&Vec::from_iter(condition.into_iter().chain(step)), body);
+        let on_entry = self.state.integers.clone();
         let (moving, trading) = self.forget(&changes, span)?;
         let mut header = condition
             .map(|it| self.header(it, &moving))
@@ -79,6 +81,10 @@ impl<'a> Reader<'a> {
                     return Err(self.uncounted(condition, span));
                 }
                 for exit in &header.exits {
+                    if self.is_set_by_counters(exit, &on_entry, &parts, header, &moving) {
+                        let why = "counters decide this flag; leave the loop with a break instead";
+                        return Err(Reason::NotCounted(why).at(self.at(exit.span)));
+                    }
                     self.replace_expression(exit.span, 1);
                     self.note(Note::NoEarlyExit, exit.span);
                 }
@@ -139,6 +145,38 @@ impl<'a> Reader<'a> {
             self.place_moving(it, end, span);
         }
         Ok(())
+    }
+
+    /// Whether `exit` tests an integer to which a pass gives a value that no data has a say in.
+    fn is_set_by_counters(
+        &mut self,
+        exit: &Node<E>,
+        on_entry: &[Option<Known>],
+        parts: &Parts<'a>,
+        header: &Header<'a>,
+        moving: &[Moving],
+    ) -> bool {
+        let tokens = self.syntax.tokens(exit.span);
+        let is_flag = |&variable: &usize| {
+            let name = &self.variables[variable].name;
+            on_entry[variable].is_some()
+                && self.state.integers[variable].is_none()
+                && moving.iter().all(|other| other.name != *name)
+                && tokens.iter().any(|token| token.is(name))
+        };
+        let flags = Vec::from_iter((0..on_entry.len()).filter(is_flag));
+        let after_a_pass = |reader: &mut Self| {
+            for &flag in &flags {
+                reader.state.integers[flag] = on_entry[flag].clone();
+            }
+            reader.passes(parts, Some(header), moving, &[], (true, false))?;
+            Ok(flags.iter().any(|&flag| {
+                let value = &reader.state.integers[flag];
+                let is_counted = |known: &Known| known.term.loads().is_empty();
+                *value != on_entry[flag] && value.as_ref().is_some_and(is_counted)
+            }))
+        };
+        !flags.is_empty() && self.rehearse(after_a_pass).unwrap_or(false)
     }
 
     /// Reads the body once to learn of its jumps. If one can leave the loop, the header ends with

@@ -15,9 +15,37 @@ const OF_THE_SYSTEM: &str = "assert complex ctype errno fenv float inttypes iso6
     memory pthread sched semaphore strings unistd windows omp openacc mpi likwid likwid-marker \
     papi cblas arm_neon arm_sve";
 
+/// How the names start of the macros that those headers define, as far as code tests for them.
+const MACROS: [(&str, &str); 8] = [
+    ("float.h", "FLT_ DBL_ LDBL_"),
+    ("limits.h", "INT_M UINT_M LONG_M ULONG_M LLONG_M CHAR_BIT"),
+    (
+        "math.h",
+        "M_PI M_E M_LN M_SQRT INFINITY HUGE_VAL NAN FP_FAST_",
+    ),
+    ("stdbool.h", "bool true false"),
+    ("stddef.h", "NULL"),
+    ("stdint.h", "INT32_M INT64_M UINT32_M UINT64_M SIZE_MAX"),
+    ("stdio.h", "NULL"),
+    ("stdlib.h", "NULL RAND_MAX"),
+];
+
+/// How the names start of the macros that depend on the compiler, its flags and the processor.
+const OF_THE_BUILD: &str = "__AVX __SSE __SSSE __FMA __ARM_ __x86_64 __aarch64 __clang __FAST_MATH";
+
+/// Whether `name` starts with one of the words of `starts`.
+pub fn is_among(name: &str, starts: &str) -> bool {
+    (starts.split_whitespace()).any(|start| name.starts_with(start))
+}
+
+pub fn depends_on_the_build(name: &str) -> bool {
+    is_among(name, OF_THE_BUILD)
+}
+
 pub enum Header {
     Found(PathBuf),
-    OfTheSystem,
+    /// With the starts of its macros' names.
+    OfTheSystem(&'static str),
     /// With its name.
     Missing(String),
 }
@@ -42,7 +70,10 @@ impl Header {
         let mut paths = folders.iter().map(|folder| folder.join(&name));
         match paths.find(|path| path.is_file()) {
             Some(path) if !(is_bracketed && is_of_the_system) => Self::Found(path),
-            _ if is_of_the_system => Self::OfTheSystem,
+            _ if is_of_the_system => {
+                let known = MACROS.iter().find(|(header, _)| *header == name);
+                Self::OfTheSystem(known.map_or("", |(_, starts)| starts))
+            }
             _ => Self::Missing(name),
         }
     }

@@ -3,7 +3,7 @@
 //! This works on tokens. The rest of a file is never parsed, so it may use whatever its headers
 //! declare. A fragment, whose loops stand outside any function, is wrapped in one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Preprocessed;
 use super::lexer::{Token, closing};
@@ -43,9 +43,13 @@ pub(super) struct Item<'a> {
     pub function: Option<&'a str>,
 }
 
-pub fn choose(file: &Preprocessed, wanted: Option<&str>) -> Result<Choice> {
+pub fn choose(
+    file: &Preprocessed,
+    wanted: Option<&str>,
+    given: &BTreeMap<String, i64>,
+) -> Result<Choice> {
     let tokens = &file.tokens;
-    let (items, workload) = (split(tokens)?, Workload::new(tokens));
+    let (items, workload) = (split(tokens)?, Workload::new(tokens, given));
     // What a header defines counts only if it is used.
     let counts = |item: &&Item| {
         let is_included = item

@@ -1,7 +1,8 @@
 //! Carries out directives, and reads the headers that lie beside the file.
 //!
-//! A header that is not there may define any name. So each `#if` that tests an undefined name after
-//! it is listed, and the caller can have it decided the other way to see whether that matters.
+//! A header that is not there may define any name, and the build defines some. So each `#if` that
+//! tests such a name is listed, and the caller can have it decided the other way to see whether that
+//! matters.
 
 use std::collections::{BTreeMap, HashSet};
 use std::mem::take;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::condition::value;
-use super::headers::{Header, tokens_of};
+use super::headers::{Header, depends_on_the_build, is_among, tokens_of};
 use super::lexer::{Token, closing, lex, spelled};
 use super::macros::Macros;
 use crate::error::{Position, Reason, Refusal, Result, within};
@@ -21,7 +22,7 @@ pub struct Preprocessed {
     pub tokens: Vec<Token>,
     /// The places that the tokens from headers have.
     pub includes: Vec<Position>,
-    /// For each `#if` that a missing header may decide, the refusal in case it matters.
+    /// For each `#if` that a missing header or the build may decide, the refusal in case it matters.
     pub undecided: Vec<Refusal>,
     /// The names that the file or a header has.
     pub mentioned: HashSet<Arc<str>>,
@@ -44,6 +45,7 @@ pub fn preprocess(
         read_once: HashSet::new(),
         header_tokens: 0,
         missing_header: None,
+        system_macros: Vec::new(),
         branches: Vec::new(),
         pragmas: Vec::new(),
         unexpanded: Vec::new(),
@@ -169,6 +171,8 @@ struct Preprocessor<'a> {
     header_tokens: usize,
     /// The first.
     missing_header: Option<String>,
+    /// For each of the system's headers that is included, the starts of its macros' names.
+    system_macros: Vec<&'static str>,
     branches: Vec<Branch>,
     pragmas: Vec<String>,
     /// A macro's arguments can span lines, so text is expanded only when macros change.
@@ -232,7 +236,7 @@ impl Preprocessor<'_> {
             name.to_vec()
         };
         match self.header(&name) {
-            Header::OfTheSystem => {}
+            Header::OfTheSystem(starts) => self.system_macros.push(starts),
             Header::Missing(name) => _ = self.missing_header.get_or_insert(name),
             Header::Found(path) => {
                 let path = path.canonicalize().unwrap_or(path);
@@ -322,18 +326,30 @@ impl Preprocessor<'_> {
         Ok(())
     }
 
-    /// A standard macro does not count, so that a file's own `#ifndef MIN` takes effect.
+    fn is_of_the_system(&self, name: &str) -> bool {
+        (self.system_macros.iter()).any(|starts| is_among(name, starts))
+    }
+
+    /// A standard macro counts only after its header, so that a file's `#ifndef MIN` takes effect.
     fn is_defined(&self, name: &str) -> bool {
-        let is_own = self.own.contains(name) || name.starts_with("__STDC") || name == "_OPENMP";
+        let is_predefined = is_among(name, "__STDC __GNUC __linux __unix _OPENMP");
+        let counts = self.own.contains(name) || is_predefined || self.is_of_the_system(name);
         self.given.contains_key(name)
-            || (is_own && self.macros.has(name))
+            || (counts && self.macros.has(name))
             || name == "__has_include"
     }
 
-    /// Whether a missing header may have defined it. Names with an underscore are the compiler's.
-    fn is_open(&self, name: &str) -> bool {
-        let is_known = self.own.contains(name) || self.macros.has(name) || self.is_defined(name);
-        self.missing_header.is_some() && !is_known && !name.starts_with('_')
+    /// Why it is not known whether `name` is defined. Names with an underscore are the compiler's.
+    fn doubt(&self, name: &str) -> Option<Reason> {
+        if self.own.contains(name) || self.macros.has(name) || self.is_defined(name) {
+            return None;
+        }
+        let name = name.to_owned();
+        if depends_on_the_build(&name) || self.is_of_the_system(&name) {
+            return Some(Reason::OfTheBuild(name));
+        }
+        let header = self.missing_header.clone()?;
+        (!name.starts_with('_')).then_some(Reason::MissingHeader { header, name })
     }
 
     fn condition(
@@ -359,8 +375,10 @@ impl Preprocessor<'_> {
         };
         let malformed = || Reason::Syntax("expected an integer expression".into()).at(at);
         let holds = value(with_names.iter().map(or_zero).collect()).ok_or_else(malformed)? != 0;
-        let open = with_names.iter().find(|token| token.is_word()).cloned();
-        let (Some(name), Some(header)) = (open, self.missing_header.clone()) else {
+        let open = |token: &Token| Some((token.clone(), self.doubt(&token.text)?));
+        let Some((name, doubt)) =
+            (with_names.iter().filter(|token| token.is_word())).find_map(open)
+        else {
             return Ok(holds);
         };
         if value(with_names).is_some() {
@@ -372,16 +390,13 @@ impl Preprocessor<'_> {
             self.define_number(&name, 3)?;
             self.own.insert(name.text.clone());
         }
-        let name = name.text.to_string();
-        self.done
-            .undecided
-            .push(Reason::MissingHeader { header, name }.at(at));
+        self.done.undecided.push(doubt.at(at));
         Ok(holds != is_reversed)
     }
 
     /// The test with numbers in place of all names but the open ones.
     fn with_numbers(&mut self, mut rest: &[Token], guard: Option<&str>) -> Result<Vec<Token>> {
-        let is_open = |this: &Self, name: &str| this.is_open(name) && guard != Some(name);
+        let is_open = |this: &Self, name: &str| this.doubt(name).is_some() && guard != Some(name);
         let mut decided = Vec::new();
         while let [first, after @ ..] = rest {
             rest = after;

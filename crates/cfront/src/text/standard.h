@@ -1,6 +1,9 @@
 /* What loops commonly take from the system's headers, which are never opened. A file's own definitions win. */
 #define __STDC__ 1
 #define __STDC_VERSION__ 201112L
+#define __GNUC__ 12
+#define __linux__ 1
+#define __unix__ 1
 #define _OPENMP 201511
 #define NULL 0
 #define bool _Bool

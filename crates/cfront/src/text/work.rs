@@ -1,10 +1,10 @@
 //! Guesses from tokens how much a function or a nest computes, so that the heaviest can be chosen.
 //!
 //! Only the chosen code is parsed. A loop's passes are known here if its header is made of
-//! literals, of names that are set once, and of parameters to which every call gives such values.
+//! literals, of names that are given or set once, and of parameters to which every call gives such values.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::condition::value;
@@ -45,6 +45,8 @@ struct Function<'a> {
 /// The functions of a file.
 pub struct Workload<'a> {
     tokens: &'a [Token],
+    /// The values of `-D`.
+    given: &'a BTreeMap<String, i64>,
     functions: Vec<Function<'a>>,
     /// Where each name stands.
     places: HashMap<&'a str, Vec<usize>>,
@@ -55,7 +57,7 @@ pub struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(tokens: &'a [Token]) -> Self {
+    pub fn new(tokens: &'a [Token], given: &'a BTreeMap<String, i64>) -> Self {
         let items = split(tokens).unwrap_or_default();
         let functions = items.iter().filter_map(|item| {
             let (name, tokens) = (item.function?, item.range());
@@ -71,6 +73,7 @@ impl<'a> Workload<'a> {
         }
         Self {
             tokens,
+            given,
             functions: functions.collect(),
             places,
             totals: RefCell::default(),
@@ -193,6 +196,7 @@ impl<'a> Workload<'a> {
     /// The value of the name at this place: the largest, if it is a parameter.
     fn named(&self, at: usize, depth: usize) -> Option<f64> {
         let (name, function) = (&self.tokens[at].text, self.function_at(at));
+        let given = self.given.get(&**name).map(|&value| value as f64);
         let is_change = |&at: &usize| {
             let (before, after) = (&self.tokens[at.max(1) - 1], self.tokens.get(at + 1));
             before.is_any(&["&", "++", "--"])
@@ -213,8 +217,9 @@ impl<'a> Workload<'a> {
                 let calls = self.places(function.name).iter().filter(is_call);
                 let argument = |&at: &usize| self.number(*self.arguments(at).get(number)?, depth);
                 let values = Option::<Vec<_>>::from_iter(calls.map(argument))?;
-                values.into_iter().reduce(f64::max)
+                values.into_iter().chain(given).reduce(f64::max)
             }
+            _ if given.is_some() => given,
             (&[only], _, None) | ([], &[only], None) if self.tokens.get(only + 1)?.is("=") => {
                 self.number(only + 2, depth)
             }

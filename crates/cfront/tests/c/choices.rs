@@ -171,3 +171,35 @@ fn the_function_that_works_most_is_taken() {
         "f"
     );
 }
+
+#[test]
+fn macros_of_the_system_and_the_build_decide_as_for_a_compiler_or_are_refused() {
+    let length = |header: &str, name: &str| {
+        let loops = read(&format!(
+            "#include <{header}.h>\n#ifdef {name}\n#define L 99\n#else\n#define L 9\n#endif\n\
+             void f(double *a) {{ for (int i = 0; i < L; i++) a[i] *= 2; }}"
+        ));
+        loops.map(|loops| loops.outline().arrays[0].shape[0])
+    };
+    assert_eq!(length("float", "FLT_MAX"), Ok(99));
+    assert_eq!(length("math", "FLT_MAX"), Ok(9));
+    assert_eq!(length("math", "M_PI"), Ok(99));
+    assert_eq!(length("math", "__GNUC__"), Ok(99));
+    for (header, name) in [("math", "__AVX2__"), ("math", "FP_FAST_FMA")] {
+        let refusal = length(header, name).unwrap_err().to_string();
+        assert!(refusal.contains(&format!("-D {name}")), "{refusal}");
+    }
+}
+
+#[test]
+fn given_sizes_decide_which_function_is_the_heaviest() {
+    let text = "void f(int n, double *a) { for (int i = 0; i < n; i++) a[i] *= 2; }
+                void g(int m, double *a) { for (int i = 0; i < m; i++) a[i] *= 2; }";
+    for (n, m, heaviest) in [(9, 99999, "g"), (99999, 9, "f")] {
+        let sizes = [("n".to_owned(), n), ("m".to_owned(), m)].into();
+        let loops = Source::parse("loop.c", text.as_bytes())
+            .unwrap()
+            .with(&sizes);
+        assert_eq!(loops.unwrap().outline().name, heaviest);
+    }
+}

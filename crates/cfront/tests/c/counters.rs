@@ -263,3 +263,33 @@ fn a_jump_or_test_that_cannot_be_followed_is_refused() {
         assert!(error.contains(reason), "{error}");
     }
 }
+
+#[test]
+fn bitwise_operators_join_tests_as_logical_ones_do() {
+    let with = |test: &str| {
+        counted(&format!(
+            "void f(int n, double *a) {{ for (int i = 0; i < n; i++) \
+             if ({test}) a[i] = a[i] * a[i] + a[i]; else a[i] *= 2; }}"
+        ))
+    };
+    assert!((with("(i == 0) | (i == n - 1)") - 42.0).abs() < 1e-9);
+    assert!((with("(i > 9) & (i < 15)") - 45.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_flag_that_counters_set_is_not_taken_for_data() {
+    let with = |test: &str| {
+        read(&format!(
+            "void f(int n, double *a) {{ int done = 0; for (int t = 0; t < 99 && !done; t++) {{ \
+             for (int i = 0; i < n; i++) a[i] *= 2; if ({test}) done = 1; }} }}"
+        ))
+    };
+    assert!(with("t == 2").unwrap_err().to_string().contains("break"));
+    assert!(
+        with("a[0] > 9")
+            .unwrap()
+            .notes()
+            .join("")
+            .contains("depends on data")
+    );
+}

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import zipfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from kernroof._native import Draft
@@ -13,16 +12,10 @@ PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike, names: Collection[str] = ()) -> Iterator[IO[bytes]]:
-    """A checkpoint or a VTK image that takes the place of an earlier one once it is complete.
-
-    `names` are those of the arrays that a checkpoint is to hold.
-    """
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A checkpoint or a VTK image that takes the place of an earlier one once it is complete."""
     path = os.fspath(path)
-    if path.endswith(".vti"):
-        draft = Draft.of_vtk_image(path)
-    else:
-        draft = Draft.of_checkpoint(path, is_of_pystencils=_holds_only(path, names))
+    draft = Draft.of_vtk_image(path) if path.endswith(".vti") else Draft.of_checkpoint(path)
     with contextlib.closing(draft):
         try:
             with open(draft.fileno(), "wb", closefd=False) as file:
@@ -33,22 +26,11 @@ def replacing(path: PathLike, names: Collection[str] = ()) -> Iterator[IO[bytes]
         draft.finish()
 
 
-def _holds_only(path: str, names: Collection[str]) -> bool:
-    if not os.path.isfile(path):
-        return False
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return all(member.removesuffix(".npy") in names for member in archive.namelist())
-    except (OSError, zipfile.BadZipFile):
-        return False
-
-
 def write_on_root(
     world: World,
     path: PathLike,
     gathered: Iterable[object],
     write: Callable[[IO[bytes]], None],
-    names: Collection[str] = (),
 ) -> None:
     """Has the root write a file from `gathered`, an iterator whose steps all ranks must join.
 
@@ -57,7 +39,7 @@ def write_on_root(
 
     def attempt() -> None:
         try:
-            with replacing(path, names) as file:
+            with replacing(path) as file:
                 write(file)
         except Exception:
             if world.size > 1:

@@ -56,7 +56,6 @@ class Output(Cells):
             _checkpoint.with_suffix(filename),
             arrays,
             lambda file: _checkpoint.write(file, self.shape, arrays, notes, compressed),
-            self._declared,
         )
 
     def _packed_custom_data(
