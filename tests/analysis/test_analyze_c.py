@@ -1,6 +1,8 @@
 """kernroof analyze on C files, run as a user runs it."""
 
 import json
+import os
+import platform
 
 import pytest
 
@@ -19,15 +21,19 @@ void heat(int n, float *u, float *v, float w) {
 }
 """
 DOT = "double a[N], b[N], s; for (int i = 0; i < N; i++) s += a[i] * b[i];"
+PARALLEL = """double a[N], b[N];
+#pragma omp parallel for
+for (int i = 0; i < N; i++) a[i] = 2 * b[i];"""
 
 
 @pytest.fixture
 def analyze(tmp_path):
     """Analyses C text, and gives the finished process with the JSON's results added."""
 
-    def run(text, *arguments):
+    def run(text, *arguments, **environment):
         (tmp_path / "loop.c").write_text(text, "utf-8")
-        done = command("analyze", "loop.c", "--json", "out.json", *arguments, folder=tmp_path)
+        words = ["analyze", "loop.c", "--json", "out.json", *arguments]
+        done = command(*words, folder=tmp_path, **environment)
         saved = tmp_path / "out.json"
         done.results = json.loads(saved.read_text("utf-8"))["results"] if saved.exists() else None
         return done
@@ -107,6 +113,33 @@ def test_mistakes_are_refused_before_anything_runs(analyze, text, arguments, mes
     done = analyze(text, *arguments)
     assert (done.returncode, done.results) == (2, None)
     assert message in done.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps on a division by zero")
+def test_a_crash_is_an_error_and_leaves_earlier_results(analyze):
+    earlier = analyze(DOT, "-DN=500").results
+    done = analyze(DOT.replace("* b[i]", "* (7 / (int)(b[i] / 2))"), "-DN=500")
+    assert (done.returncode, done.results) == (2, earlier)
+    assert "the loops crashed" in done.stderr and "division by zero" in done.stderr
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_openmp_binds_only_the_threads_of_the_loops_as_written(analyze):
+    done = analyze(PARALLEL, "-DN=1000000", OMP_NUM_THREADS="2", OMP_PROC_BIND="true")
+    assert done.returncode == 0, done.stderr
+    assert [result["threads"] for result in done.results[:2]] == [2, 2]
+    assert done.results[1]["check"] == "identical"
+    done = analyze(PARALLEL, "-DN=1000", OMP_NUM_THREADS="2", OMP_THREAD_LIMIT="1")
+    assert done.returncode == 2 and "only 1 of 2 threads" in done.stderr
+
+
+@pytest.mark.gpu
+def test_the_loops_run_again_once_the_gpu_is_in_use(analyze):
+    # The fast build rounds otherwise, so each version is compared with a second, strict one.
+    text = PARALLEL.replace("2 * b[i]", "(b[i] + 1e9) - 1e9")
+    done = analyze(text, "-DN=1000000", "--compiler-flags", "-O3 -ffast-math -fopenmp")
+    assert done.returncode == 0, done.stderr
+    assert [result["check"] for result in done.results[1:]] == ["identical", "identical"]
 
 
 @pytest.mark.gpu

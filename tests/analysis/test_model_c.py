@@ -148,3 +148,14 @@ def test_the_roof_of_steps_that_share_a_sweep_counts_their_bytes_once(tmp_path):
     assert "2 passes of loop t" in done.stderr
     written = json.loads((tmp_path / "f.json").read_text("utf-8"))["results"][0]
     assert written["flops"] == 2e7 and written["bytes"] <= 1.01 * 5 * 3 * 8e6
+
+
+@needs_gcc
+def test_a_case_that_crashes_fails_alone(tmp_path):
+    text = "double a[9], b[9]; for (int i = 0; i < 9; i++) a[i] = 7 / (int)(b[i] / N);"
+    (tmp_path / "loop.c").write_text(text)
+    flags = ["-m", MACHINE, "-p", "Benchmark", "-P", "LC", "-DN=1-2", "--json", "out.json"]
+    done = command("model", "loop.c", *flags, folder=tmp_path)
+    assert done.returncode == 1 and "the loops crashed" in done.stderr, done.stderr
+    [result] = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert result["constants"] == {"N": 1}

@@ -7,18 +7,9 @@ use kernroof_ir::{Constant, Type};
 
 use crate::error::{Reason, Result};
 use crate::read::{Axis, CType, END, Extent, Finding, OuterKind, Reading, keeper};
+use crate::spelling::c_literal;
 use crate::text::{File, Syntax, Token};
 use crate::{ArrayArgument, AsWritten, ScalarArgument};
-
-pub fn literal(value: Constant) -> String {
-    let suffix = if value.ty() == Type::Float32 { "f" } else { "" };
-    match value.to_float() {
-        _ if !value.ty().is_float() => format!("{}L", value.to_integer() as i64),
-        it if it.is_nan() => "__builtin_nan(\"\")".to_owned(),
-        it if it.is_infinite() => format!("{:?} * __builtin_inf()", it.signum()),
-        _ => format!("{value}{suffix}"),
-    }
-}
 
 /// Declares `name`, which may bring qualifiers along.
 pub fn declaration(ty: &CType, name: &str, length: &mut dyn FnMut(&Extent) -> String) -> String {
@@ -147,7 +138,7 @@ impl Unit {
         if !is_parameter {
             self.locals += &format!(
                 "    {ty} {name} = {};\n",
-                fixed.map_or("0".to_owned(), literal)
+                fixed.map_or("0".to_owned(), c_literal)
             );
         }
         if is_parameter || is_result {

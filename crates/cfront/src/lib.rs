@@ -14,6 +14,7 @@ mod program;
 mod prove;
 mod read;
 mod results;
+mod spelling;
 mod text;
 mod unit;
 mod unroll;
@@ -27,6 +28,7 @@ use kernroof_ir::outline::Outline;
 
 pub use error::{Error, Reason};
 pub use kernel::Compiled;
+pub use spelling::{c_literal, c_type};
 pub use unit::{ArrayArgument, AsWritten, ScalarArgument};
 
 use error::within;

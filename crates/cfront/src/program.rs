@@ -4,6 +4,7 @@ use kernroof_ir::outline::Term;
 use kernroof_ir::{Binary, Comparison, Constant, Math, Type, Unary};
 
 use crate::error::Position;
+use crate::spelling::c_type;
 
 /// An arithmetic type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,17 +33,7 @@ impl Numeric {
         match self.part {
             Type::Float32 if self.is_complex => "float _Complex",
             Type::Float64 if self.is_complex => "double _Complex",
-            Type::Bool => "_Bool",
-            Type::Int8 => "signed char",
-            Type::Int16 => "short",
-            Type::Int32 => "int",
-            Type::Int64 => "long",
-            Type::UInt8 => "unsigned char",
-            Type::UInt16 => "unsigned short",
-            Type::UInt32 => "unsigned",
-            Type::UInt64 => "unsigned long",
-            Type::Float32 => "float",
-            Type::Float64 => "double",
+            part => c_type(part),
         }
     }
 }

@@ -5,7 +5,7 @@
 //! judge. A thread of its own starts it and waits for it: the copy has only that thread, and so none
 //! of the caller's thread-local state, such as an OpenMP team whose threads it would wait for in vain.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,8 +17,24 @@ const STACK_BYTES: usize = 64 << 20;
 /// How often the reader wakes to ask about Ctrl-C.
 const PATIENCE_MS: c_int = 100;
 
-/// The output of the copy. Reading fails with [`io::ErrorKind::UnexpectedEof`] and the way that the copy
-/// ended if there is no more, and with [`io::ErrorKind::ConnectionAborted`] upon Ctrl-C.
+/// How the copy ended before its output did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Crash {
+    #[error("arithmetic exception")]
+    Arithmetic,
+    #[error("illegal instruction")]
+    Instruction,
+    #[error("bad access to memory")]
+    Memory,
+    #[error("killed")]
+    Killed,
+    #[error("aborted")]
+    Other,
+}
+
+/// The output of the copy. Reading fails with an error that holds a [`Crash`] if there is no more, and
+/// with [`io::ErrorKind::ConnectionAborted`] upon Ctrl-C.
 pub struct Fork<'a> {
     id: libc::pid_t,
     pipe: PipeReader,
@@ -76,13 +92,13 @@ impl Fork<'_> {
 
     fn ending(&mut self) -> io::Error {
         let signal = self.keeper.take().and_then(|keeper| keeper.join().ok()?);
-        let how = signal.map_or("it ended early".into(), |signal| {
-            // SAFETY: the result is a C string, which lasts until this thread's next such call.
-            unsafe { CStr::from_ptr(libc::strsignal(signal)) }
-                .to_string_lossy()
-                .to_lowercase()
-        });
-        io::Error::new(io::ErrorKind::UnexpectedEof, how)
+        io::Error::other(match signal {
+            Some(libc::SIGFPE) => Crash::Arithmetic,
+            Some(libc::SIGILL) => Crash::Instruction,
+            Some(libc::SIGSEGV | libc::SIGBUS) => Crash::Memory,
+            Some(libc::SIGKILL | libc::SIGTERM) => Crash::Killed,
+            _ => Crash::Other,
+        })
     }
 }
 

@@ -27,7 +27,7 @@ mod waiting;
 pub use affinity::Affinity;
 pub use child::Child;
 pub use draft::Draft;
-pub use fork::Fork;
+pub use fork::{Crash, Fork};
 pub use free::free_memory;
 pub use interrupt::is_interrupted;
 pub use kind::{Contents, Kind};

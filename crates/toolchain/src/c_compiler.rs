@@ -160,19 +160,19 @@ impl CCompiler {
         flags: &[String],
         cache: &Cache,
     ) -> Result<SharedLibrary> {
+        SharedLibrary::load(&self.library(source, flags, cache)?)
+    }
+
+    /// The bytes that [`Self::compile_with`] loads.
+    pub fn library(&self, source: &str, flags: &[String], cache: &Cache) -> Result<Vec<u8>> {
         // Without start files, -ffast-math cannot change this process's floating-point mode.
         let mut last = vec!["-shared", "-nostartfiles"];
         if flags.iter().any(|it| it.contains("openmp")) {
             // OpenMP's threads outlive the call, so its library has to stay.
             last.push("-Wl,-z,nodelete");
         }
-        self.cached(
-            source,
-            &around(flags, &last),
-            &["-lm"],
-            cache,
-            SharedLibrary::load,
-        )
+        let bytes = |image: &[u8]| Ok(image.to_vec());
+        self.cached(source, &around(flags, &last), &["-lm"], cache, bytes)
     }
 
     /// The assembly of what [`Self::compile_with`] runs, with source lines.

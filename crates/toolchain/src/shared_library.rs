@@ -34,7 +34,8 @@ impl SharedLibrary {
             .map_err(|_| Error::NoSuchSymbol { name: name.into() })
     }
 
-    pub(crate) fn load(image: &[u8]) -> Result<Self> {
+    /// Loads what [`crate::CCompiler::library`] gives.
+    pub fn load(image: &[u8]) -> Result<Self> {
         // Debuggers cope better with a file. Memory serves where the temporary folder is noexec.
         Self::load_from_file(image)
             .or_else(|first| Self::load_from_memory(image).map_err(|_| first))

@@ -9,10 +9,11 @@ use super::places::Target;
 use super::types::{declared_name, type_specifiers};
 use super::values::{Pointer, Value, fold};
 use super::{Axis, CType, Declared, Meaning, Note, OuterKind, Reader};
-use crate::emit::{declaration, literal};
+use crate::emit::declaration;
 use crate::error::{Reason, Result, unsupported, within};
 use crate::limits;
 use crate::program::Place;
+use crate::spelling::c_literal;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Site {
@@ -207,7 +208,11 @@ impl<'a> Reader<'a> {
         let value = value.and_then(|it| self.constant(it, ty.part).ok());
         match self.given_value(name, ty, at)?.or(value) {
             Some(value) if entry.is_const => {
-                let text = format!("static const {} {name} = {};", ty.c_name(), literal(value));
+                let text = format!(
+                    "static const {} {name} = {};",
+                    ty.c_name(),
+                    c_literal(value)
+                );
                 self.keep(name, entry.span, Site::File, Meaning::Constant(value), text);
             }
             _ => {

@@ -8,10 +8,10 @@ use super::declarations::{Entry, Site};
 use super::places::Target;
 use super::values::{Value, fold};
 use super::{Axis, CType, Meaning, Reader};
-use crate::emit::literal;
 use crate::error::{Reason, Result, unsupported};
 use crate::limits;
 use crate::program::Place;
+use crate::spelling::c_literal;
 
 impl<'a> Reader<'a> {
     pub(super) fn define_elements(
@@ -57,7 +57,7 @@ impl<'a> Reader<'a> {
                 Some(it) => self.number(it)?,
                 None => Constant::from_integer(ty.element.part, 0).into(),
             };
-            literals.extend(fold(&number.expression).map(literal));
+            literals.extend(fold(&number.expression).map(c_literal));
             let target = Target::Place(Place::Variable(first + offset));
             self.assign(target, Value::Number(number), entry.span)?;
         }

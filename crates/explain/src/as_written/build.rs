@@ -1,7 +1,7 @@
 //! The compiler and the flags for a user's loops.
 
 use kernroof_cfront::Loops;
-use kernroof_toolchain::{CCompiler, Cache};
+use kernroof_toolchain::CCompiler;
 
 use super::Error;
 
@@ -23,40 +23,16 @@ impl Build {
         flags: Option<&str>,
         listed: &[(String, String)],
     ) -> Result<Self, Error> {
-        // A machine file is data: it may name a compiler, but not any program.
-        let is_compiler = |name: &str| {
-            ["gcc", "clang", "icc", "icx", "cc", "armclang", "nvc"].contains(&family(name))
+        let compiler = match compiler {
+            Some(command) => named_compiler(command)?,
+            None => first_installed(listed).map_or_else(CCompiler::find, Ok)?,
         };
-        let mut usable = listed
-            .iter()
-            .filter(|it| is_compiler(&it.0) && !it.0.contains(['/', ' ']));
-        let installed = usable.find_map(|it| CCompiler::from_command(&it.0).ok());
-        let chosen = match (compiler, installed) {
-            (Some(command), _) => {
-                CCompiler::from_command(command).map_err(|error| match error {
-                    kernroof_toolchain::Error::BadCompiler { command, reason } => {
-                        Error::ChosenCompiler { command, reason }
-                    }
-                    other => other.into(),
-                })?
-            }
-            (None, Some(installed)) => installed,
-            (None, None) => CCompiler::find()?,
-        };
-        let like = |name: &str| listed.iter().find(|it| family(&it.0) == name);
-        let own = listed
-            .iter()
-            .find(|it| it.0 == chosen.command())
-            .or(like(family(chosen.command())));
-        let split =
-            |text: &str| CCompiler::split_flags(text).ok_or_else(|| Error::OpenQuote(text.into()));
         let mut notes = Vec::new();
-        let chosen_flags = match (flags, own.or(like("gcc")).or(like("clang"))) {
+        let chosen = match (flags, listed_flags(listed, compiler.command())) {
             (Some(text), _) => split(text)?,
-            (None, Some((_, text))) => {
-                let (kept, dropped): (Vec<_>, Vec<_>) = split(text)?
-                    .into_iter()
-                    .partition(|it| only_shapes_code(it));
+            (None, Some(text)) => {
+                let flags = split(text)?.into_iter();
+                let (kept, dropped): (_, Vec<_>) = flags.partition(|flag| only_shapes_code(flag));
                 if !dropped.is_empty() {
                     notes.push(format!("the machine file's flags {dropped:?} are left out: give them with --compiler-flags"));
                 }
@@ -70,8 +46,8 @@ impl Build {
             }
         };
         Ok(Self {
-            compiler: chosen,
-            flags: chosen_flags,
+            compiler,
+            flags: chosen,
             are_flags_given: flags.is_some(),
             notes,
         })
@@ -107,12 +83,12 @@ impl Build {
     /// The flags for `text` on so many cores. Its OpenMP pragmas count unless the user says not.
     pub(super) fn flags_for(&self, text: &str, cores: usize) -> Vec<String> {
         // One core needs no OpenMP library, which clang often lacks, and no call through one.
-        let is_threads = |it: &str| ["-fopenmp", "-qopenmp"].contains(&it);
-        let mut flags = Vec::from_iter(self.flags.iter().filter(|it| !is_threads(it)).cloned());
+        let mut flags = self.flags.clone();
+        flags.retain(|flag| flag != "-fopenmp" && flag != "-qopenmp");
         let was_asked = flags.len() < self.flags.len();
         if cores > 1 && is_parallel(text) {
             flags.push("-fopenmp".into());
-        } else if directives(text).next().is_some() && (was_asked || !self.are_flags_given) {
+        } else if text.contains("#pragma omp") && (was_asked || !self.are_flags_given) {
             flags.push("-fopenmp-simd".into());
         }
         flags
@@ -120,60 +96,47 @@ impl Build {
 
     /// The processor that the flags name, unless it is this one.
     pub(super) fn named_processor(&self) -> Option<&str> {
-        let mut named = (self.flags.iter().rev())
-            .filter_map(|it| it.strip_prefix("-march=").or(it.strip_prefix("-mcpu=")));
-        named.next().filter(|&it| it != "native")
+        let mut flags = self.flags.iter().rev();
+        let named =
+            flags.find_map(|flag| flag.strip_prefix("-march=").or(flag.strip_prefix("-mcpu=")));
+        named.filter(|&name| name != "native")
     }
+}
 
-    /// Refuses flags that let the compiler use instructions which this processor lacks.
-    pub(super) fn check_runs_here(&self) -> Result<(), Error> {
-        const FEATURES: [&str; 16] = [
-            "SSE4_2",
-            "SSE4A",
-            "AVX",
-            "AVX2",
-            "FMA",
-            "FMA4",
-            "XOP",
-            "BMI2",
-            "AVX512F",
-            "AVX512VL",
-            "AVX512DQ",
-            "AVX512BW",
-            "AVX512VBMI",
-            "AVX512ER",
-            "AVX512FP16",
-            "APX_F",
-        ];
-        if self.flags == CCompiler::native_flags() {
-            return Ok(());
+fn split(flags: &str) -> Result<Vec<String>, Error> {
+    CCompiler::split_flags(flags).ok_or_else(|| Error::OpenQuote(flags.into()))
+}
+
+fn named_compiler(command: &str) -> Result<CCompiler, Error> {
+    CCompiler::from_command(command).map_err(|error| match error {
+        kernroof_toolchain::Error::BadCompiler { command, reason } => {
+            Error::ChosenCompiler { command, reason }
         }
-        let macros = FEATURES
-            .iter()
-            .map(|it| format!("__{it}__"))
-            .chain(["__ARM_FEATURE_SVE".into(), "__aarch64__".into()]);
-        let test =
-            String::from_iter(macros.map(|it| format!("#ifdef {it}\nint has{it} = 1;\n#endif\n")));
-        let cache = Cache::open();
-        let wanted = self.compiler.assembly(&test, &self.flags, &cache)?;
-        let present = CCompiler::find()?.assembly(&test, &CCompiler::native_flags(), &cache)?;
-        let mut labels = wanted
-            .lines()
-            .filter_map(|it| it.strip_suffix(':'))
-            .filter(|it| it.starts_with("has"));
-        match labels.find(|it| !present.contains(&format!("{it}:"))) {
-            Some(label) => Err(Error::OtherProcessor {
-                flag: format!("{} ({})", label[3..].trim_matches('_'), self.command()),
-            }),
-            None => Ok(()),
-        }
-    }
+        other => other.into(),
+    })
+}
+
+/// A machine file is data: it may name a compiler, but not any program.
+fn first_installed(listed: &[(String, String)]) -> Option<CCompiler> {
+    const KNOWN: [&str; 7] = ["gcc", "clang", "icc", "icx", "cc", "armclang", "nvc"];
+    let names = listed.iter().map(|(name, _)| name);
+    let mut usable =
+        names.filter(|name| KNOWN.contains(&family(name)) && !name.contains(['/', ' ']));
+    usable.find_map(|name| CCompiler::from_command(name).ok())
+}
+
+/// A machine file's flags for `command`, or else for the compiler that is most like it.
+fn listed_flags<'a>(listed: &'a [(String, String)], command: &str) -> Option<&'a str> {
+    let like = |wanted| listed.iter().find(|(name, _)| family(name) == wanted);
+    let own = listed.iter().find(|(name, _)| name == command);
+    let (_, flags) = own.or([family(command), "gcc", "clang"].into_iter().find_map(like))?;
+    Some(flags)
 }
 
 /// `gcc` for `/usr/bin/gcc-12`.
 fn family(command: &str) -> &str {
     let name = command.rsplit('/').next().unwrap_or(command);
-    name.trim_end_matches(|it: char| it.is_ascii_digit() || "-.".contains(it))
+    name.trim_end_matches(|last: char| last.is_ascii_digit() || "-.".contains(last))
 }
 
 /// Whether a flag is of a kind that cannot make the compiler run, read or write anything else.
@@ -184,24 +147,12 @@ fn only_shapes_code(flag: &str) -> bool {
     let others = [
         "plugin", "dump", "profile", "-mllvm", "module", "use-ld", "opt-info", "record", "save",
     ];
-    kinds.iter().any(|it| flag.starts_with(it))
+    kinds.iter().any(|kind| flag.starts_with(kind))
         && !flag.contains('/')
-        && !others.iter().any(|it| flag.contains(it))
+        && !others.iter().any(|word| flag.contains(word))
 }
 
-/// The words after each `#pragma omp`.
-fn directives(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| {
-        let rest = line
-            .trim_start()
-            .strip_prefix('#')?
-            .trim_start()
-            .strip_prefix("pragma")?;
-        rest.trim_start().strip_prefix("omp")
-    })
-}
-
-/// Whether the loops share their work among threads.
+/// Whether the loops share their work among threads. `text` is kernroof's, with one spelling of that.
 pub(crate) fn is_parallel(text: &str) -> bool {
-    directives(text).any(|it| it.contains("parallel"))
+    text.contains("#pragma omp parallel")
 }

@@ -1,6 +1,6 @@
 //! Repeated calls of the loops as a workload for the timer, with their numbers kept normal.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use kernroof_cfront::Loops;
@@ -25,46 +25,60 @@ pub(super) struct Diverged;
 
 /// The workload: a batch of calls on each copy.
 pub(super) struct Calls {
-    pub copies: Vec<Mutex<Data>>,
+    copies: Vec<Mutex<Data>>,
     entry: Entry,
     batch: u64,
     /// Whether each call starts from the first values.
     pub restores: bool,
 }
 
+fn locked(copy: &Mutex<Data>) -> MutexGuard<'_, Data> {
+    copy.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Calls {
     pub fn new(loops: &Loops, first: Data, copies: usize, entry: Entry) -> Result<Self, Error> {
         let values = first.values();
-        let made = Vec::from_iter((1..copies).map(|_| Mutex::new(None)));
+        let mut all = vec![Mutex::new(first)];
+        for _ in 1..copies {
+            all.push(Mutex::new(Data::blank(loops)?));
+        }
         // Each thread is the first to touch its own copy.
         threads::run(copies, &|thread| {
-            if let Some(Ok(mut slot)) = thread.checked_sub(1).map(|it| made[it].lock()) {
-                *slot = Some(Data::new(loops, values, 1));
+            if thread > 0 {
+                locked(&all[thread]).fill(values, 1);
             }
         });
-        let others = made.into_iter().filter_map(|it| it.into_inner().ok()?);
-        let copies = [Ok(first)]
-            .into_iter()
-            .chain(others)
-            .map(|it| it.map(Mutex::new));
         Ok(Self {
-            copies: copies.collect::<Result<_, _>>()?,
+            copies: all,
             entry,
             batch: 1,
             restores: false,
         })
     }
 
+    /// The first copy, after one call from the first values.
+    pub fn into_result(mut self) -> Data {
+        self.copies.truncate(1);
+        self.batch = 1;
+        self.restore();
+        self.call();
+        let only = self.copies.remove(0).into_inner();
+        only.unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn on_each(&mut self, work: impl Fn(&mut Data) + Sync) {
         match &mut self.copies[..] {
             [only] => work(only.get_mut().unwrap_or_else(PoisonError::into_inner)),
-            all => threads::run(all.len(), &|thread| {
-                work(&mut all[thread].lock().unwrap_or_else(PoisonError::into_inner))
-            }),
+            all => threads::run(all.len(), &|thread| work(&mut locked(&all[thread]))),
         }
     }
 
-    fn call(&mut self) {
+    pub fn restore(&mut self) {
+        self.on_each(Data::restore);
+    }
+
+    pub fn call(&mut self) {
         let (entry, batch) = (self.entry, self.batch);
         // SAFETY: `run` has proved the bounds.
         self.on_each(|data| (0..batch).for_each(|_| unsafe { data.pass_to(entry) }));
@@ -88,12 +102,16 @@ impl Calls {
                 Err(other) => return Err(Error::Timing(other.to_string())),
             }
         };
-        let (it, batch) = (&mut measurement, self.batch);
-        let times = [&mut it.median, &mut it.interval.low, &mut it.interval.high];
-        for time in times.into_iter().chain(&mut it.samples) {
-            *time = *time / batch as f64;
+        let interval = &mut measurement.interval;
+        let times = [
+            &mut measurement.median,
+            &mut interval.low,
+            &mut interval.high,
+        ];
+        for time in times.into_iter().chain(&mut measurement.samples) {
+            *time = *time / self.batch as f64;
         }
-        it.calls_per_sample *= batch;
+        measurement.calls_per_sample *= self.batch;
         Ok(measurement)
     }
 }
@@ -112,24 +130,21 @@ impl Workload for Calls {
 
     fn setup(&mut self) -> Result<(), Diverged> {
         if self.restores {
-            self.on_each(Data::restore);
+            self.restore();
         }
         Ok(())
     }
 
     /// The timer calls it between samples.
     fn check_interrupt(&mut self) -> Result<(), Diverged> {
-        let first = self.copies[0]
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner);
-        match if self.restores {
-            0.0
-        } else {
-            first.drift(GLANCE)
-        } {
+        if self.restores {
+            return Ok(());
+        }
+        let drift = locked(&self.copies[0]).drift(GLANCE);
+        match drift {
             1.0.. => return Err(Diverged),
             MOST_DRIFT.. => {
-                self.on_each(Data::restore);
+                self.restore();
                 // The caches are then as any other call leaves them.
                 self.call();
             }

@@ -39,21 +39,16 @@ pub(super) fn count(
             Err(error) => refusal = refusal.or(Some(error.kind())),
         }
     }
-    open.retain_mut(|it| it.1.enable().is_ok());
+    open.retain_mut(|(_, counter)| counter.enable().is_ok());
     if !open.is_empty() {
         (0..calls).for_each(|_| call());
     }
-    open.retain_mut(|it| it.1.disable().is_ok());
+    open.retain_mut(|(_, counter)| counter.disable().is_ok());
     let read = |(name, mut counter): (&str, Counter)| {
         // With more events than counters, each is counted for a part of the time.
-        let it = counter
-            .read_count_and_time()
-            .ok()
-            .filter(|it| it.time_running > 0)?;
-        Some((
-            name.to_owned(),
-            it.count as f64 * it.time_enabled as f64 / it.time_running as f64 / calls as f64,
-        ))
+        let read = counter.read_count_and_time().ok()?;
+        let whole = read.count as f64 * read.time_enabled as f64 / read.time_running as f64;
+        (read.time_running > 0).then(|| (name.to_owned(), whole / calls as f64))
     };
     let counts = Vec::from_iter(open.into_iter().filter_map(read));
     match (counts.is_empty(), refusal) {

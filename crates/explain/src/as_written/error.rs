@@ -2,6 +2,7 @@
 
 use std::io;
 
+use kernroof_host::Crash;
 use kernroof_model::in_core::ChoiceError;
 use kernroof_units::Bytes;
 
@@ -22,8 +23,8 @@ pub enum Error {
     )]
     ChosenCompiler { command: String, reason: String },
 
-    #[error("the loops are not run, since that may be unsafe: {0}")]
-    Unsafe(#[from] kernroof_cfront::Error),
+    #[error("the loops are not run, since C may leave their result undefined: {0}")]
+    Undefined(#[from] kernroof_cfront::Error),
 
     #[error("the arrays take {needed}, and {free} of memory is free: give smaller sizes")]
     TooLarge { needed: Bytes, free: Bytes },
@@ -37,10 +38,9 @@ pub enum Error {
     TooManyCores { asked: usize, usable: usize },
 
     #[error(
-        "the code was compiled with {flag}, which this processor may not be able to run: time it on \
-         that processor, or give --compiler-flags '-O3 -march=native'"
+        "OpenMP starts only {started} of {asked} threads: unset OMP_THREAD_LIMIT, or ask for fewer"
     )]
-    OtherProcessor { flag: String },
+    FewerThreads { asked: usize, started: usize },
 
     #[error("choose a loop by giving --asm-block one of these numbers:\n{0}")]
     ChooseBlock(String),
@@ -56,11 +56,12 @@ pub enum Error {
     )]
     NoLikwid(kernroof_toolchain::Error),
 
-    #[error(
-        "the loops crashed ({0}). Look for an integer division by zero, a large local array, a \
-         compiler flag that sets traps, or too little memory"
-    )]
-    Crashed(io::Error),
+    #[error("the loops crashed ({crash}): {}", advice(*crash))]
+    Crashed { crash: Crash },
+
+    /// Any of the others, which the child process has sent as text.
+    #[error("{0}")]
+    InChild(String),
 
     #[error("interrupted")]
     Interrupted,
@@ -70,4 +71,16 @@ pub enum Error {
 
     #[error(transparent)]
     Toolchain(#[from] kernroof_toolchain::Error),
+}
+
+fn advice(crash: Crash) -> &'static str {
+    match crash {
+        Crash::Arithmetic => "look for an integer division by zero",
+        Crash::Instruction => {
+            "if they were compiled for another processor, time them on that one, or give \
+             --compiler-flags '-O3 -march=native'"
+        }
+        Crash::Killed => "memory may have run out, so give smaller sizes",
+        Crash::Memory | Crash::Other => "try them without --compiler-flags",
+    }
 }

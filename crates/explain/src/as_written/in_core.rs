@@ -102,157 +102,131 @@ pub fn in_core(
         AsmBlock::Manual => return Err(Error::ChooseBlock(listing.overview())),
         AsmBlock::Number(number) => Some(number),
     };
-    let loops = listing.hot_loops(
-        &sites,
-        Choice {
-            block,
-            increment: options.increment,
-        },
-    )?;
+    let increment = options.increment;
+    let loops = listing.hot_loops(&sites, Choice { block, increment })?;
     let mca = match options.tool {
         Tool::Auto => Mca::find(&cache).ok(),
         Tool::Mca => Some(Mca::find(&cache)?),
         Tool::Analytic => None,
     };
+    let simulator = mca.map(|mca| Simulator::new(mca, machine, build, listing.is_arm()));
     let is_measured = machine.overlap.is_some();
     let source = if is_measured { "measured" } else { "assumed" };
-    let filed_ports = machine
-        .mca
-        .as_ref()
-        .map_or(&[][..], |it| &it.non_overlapping_ports);
     let figures = |(site, compiled): (&Site, Option<Compiled>)| {
         let Some(compiled) = compiled else {
-            let reason = match listing.replacement() {
-                Some(function) => format!("the compiler calls {function} in place of a loop"),
-                None => "the compiler left no loop".into(),
+            let mut bound = site.analytic(costs);
+            bound.method += &match listing.replacement() {
+                Some(function) => {
+                    format!(", since the compiler calls {function} in place of a loop")
+                }
+                None => ", since the compiler left no loop".into(),
             };
-            let it = site.analytic(costs);
-            return Ok(InCore {
-                method: format!("{}, since {reason}", it.method),
-                ..it
-            });
+            return Ok(bound);
         };
         let mut bound = compiled.bound(costs);
         bound.method += &format!(", with {source} costs");
-        let Some(mca) = &mca else { return Ok(bound) };
-        let models = models(mca, machine, build, listing.is_arm());
-        match (
-            simulate(mca, &models, &compiled, listing.is_arm(), &cache),
-            options.tool,
-        ) {
-            (Ok(found), tool) => {
-                // A file's list may be for another model, or for another version's names.
-                let fits = found
-                    .load_ports
-                    .iter()
-                    .all(|port| filed_ports.contains(port));
-                let ports = if fits { filed_ports } else { &found.load_ports };
-                let simulated = compiled.simulated(&found.report, &found.method, ports, costs);
-                Ok(match is_measured && tool == Tool::Auto {
-                    true => InCore {
-                        simulation: Some(Box::new(simulated)),
-                        ..bound
-                    },
-                    false => simulated,
-                })
+        match simulator
+            .as_ref()
+            .map(|simulator| simulator.run(&compiled, &cache))
+        {
+            Some(Ok(simulated)) if is_measured && options.tool == Tool::Auto => {
+                bound.simulation = Some(Box::new(simulated));
             }
-            (Err(error), Tool::Mca) => Err(error.into()),
-            (Err(error), _) => Ok(InCore {
-                method: format!("{}, since {error}", bound.method),
-                ..bound
-            }),
+            Some(Ok(simulated)) => return Ok(simulated),
+            Some(Err(error)) if options.tool == Tool::Mca => return Err(error.into()),
+            Some(Err(error)) => bound.method += &format!(", since {error}"),
+            None => {}
         }
+        Ok(bound)
     };
     sites.iter().zip(loops).map(figures).collect()
 }
 
-/// LLVM's names for the processor: its own if that is known, and then ever less similar ones.
-fn models(
-    mca: &Mca,
-    machine: &Hierarchy,
-    build: &Build,
+/// llvm-mca, set up for one processor.
+struct Simulator<'a> {
+    mca: Mca,
+    machine: &'a Hierarchy,
     is_arm: bool,
-) -> (Option<String>, Vec<&'static str>) {
-    let mut flags = machine
-        .mca
-        .iter()
-        .flat_map(|it| it.flags.split_whitespace());
-    let filed = flags.find_map(|it| it.trim_start_matches('-').strip_prefix("mcpu="));
-    let is_host = machine.name == kernroof_machine::Topology::detect().name;
-    // A cross compiler may be for another architecture than the file's.
-    let names_arm = |it: &str| {
-        ["neoverse", "cortex", "a64fx", "thunder", "tsv", "apple"]
+    /// LLVM's name for the processor, if that is known.
+    own_model: Option<String>,
+}
+
+impl<'a> Simulator<'a> {
+    fn new(mca: Mca, machine: &'a Hierarchy, build: &Build, is_arm: bool) -> Self {
+        const OF_ARM: [&str; 6] = ["neoverse", "cortex", "a64fx", "thunder", "tsv", "apple"];
+        let mut flags = machine
+            .mca
             .iter()
-            .any(|name| it.starts_with(name))
-    };
-    let own = filed
-        .filter(|it| names_arm(it) == is_arm)
-        .or(build.named_processor())
-        .or(mca.host_model().filter(|_| is_host));
-    let is_amd = own.map_or(machine.name.contains("AMD"), |it| it.starts_with("znver"));
-    let amd = ["znver5", "znver4", "znver3", "znver2"];
-    let intel = ["sapphirerapids", "icelake-server", "skylake-avx512"];
-    let similar = match (is_arm, is_amd) {
-        (true, _) => vec![
-            "neoverse-v2",
-            "neoverse-n2",
-            "neoverse-n1",
-            "a64fx",
-            "cortex-a57",
-        ],
-        (false, true) => [&amd[..], &intel].concat(),
-        (false, false) => intel.into(),
-    };
-    (own.map(String::from), similar)
-}
-
-struct Simulation {
-    report: McaReport,
-    /// The model in words.
-    method: String,
-    load_ports: Vec<String>,
-}
-
-/// The report of the first model that knows every instruction.
-fn simulate(
-    mca: &Mca,
-    (own, similar): &(Option<String>, Vec<&str>),
-    compiled: &Compiled,
-    is_arm: bool,
-    cache: &Cache,
-) -> kernroof_toolchain::Result<Simulation> {
-    let (text, triple) = (
-        compiled.text_without_calls(),
-        if is_arm { "aarch64" } else { "x86_64" },
-    );
-    let mut first_error = None;
-    for model in own.as_deref().into_iter().chain(similar.iter().copied()) {
-        let run = |text: &str| {
-            mca.simulate(text, triple, model, cache)
-                .map(|printed| McaReport::parse(&printed))
-        };
-        match run(&text) {
-            Ok(Some(report)) => {
-                let [integer, vector] = sample_loads(is_arm).map(run);
-                let load_ports = integer?.zip(vector?).map(|(a, b)| a.ports_shared_with(&b));
-                let aside = if own.as_deref() == Some(model) {
-                    ""
-                } else {
-                    ", the nearest model that it has"
-                };
-                return Ok(Simulation {
-                    report,
-                    method: format!("llvm-mca {} for {model}{aside}", mca.version()),
-                    load_ports: load_ports.unwrap_or_default(),
-                });
-            }
-            other => first_error = first_error.or(other.err()),
+            .flat_map(|filed| filed.flags.split_whitespace());
+        let filed = flags.find_map(|flag| flag.trim_start_matches('-').strip_prefix("mcpu="));
+        // A cross compiler may be for another architecture than the file's.
+        let fits = |model: &&str| OF_ARM.iter().any(|start| model.starts_with(start)) == is_arm;
+        let is_host = machine.name == kernroof_host::Topology::detect().name;
+        let of_host = mca.host_model().filter(|_| is_host);
+        let own = filed.filter(fits).or(build.named_processor()).or(of_host);
+        Self {
+            own_model: own.map(String::from),
+            mca,
+            machine,
+            is_arm,
         }
     }
-    Err(
-        first_error.unwrap_or_else(|| kernroof_toolchain::Error::Mca {
-            command: mca.program().display().to_string(),
-            reason: "it printed no report".into(),
-        }),
-    )
+
+    /// The processor's own model, and then ever less similar ones.
+    fn models(&self) -> impl Iterator<Item = &str> {
+        let own = self.own_model.as_deref();
+        let is_amd = own.map_or(self.machine.name.contains("AMD"), |model| {
+            model.starts_with("znver")
+        });
+        let similar = if self.is_arm {
+            "neoverse-v2 neoverse-n2 neoverse-n1 a64fx cortex-a57"
+        } else if is_amd {
+            "znver5 znver4 znver3 znver2 sapphirerapids icelake-server skylake-avx512"
+        } else {
+            "sapphirerapids icelake-server skylake-avx512"
+        };
+        own.into_iter().chain(similar.split(' '))
+    }
+
+    /// The figures of the first model that knows every instruction.
+    fn run(&self, compiled: &Compiled, cache: &Cache) -> kernroof_toolchain::Result<InCore> {
+        let triple = if self.is_arm { "aarch64" } else { "x86_64" };
+        let mut first_error = None;
+        for model in self.models() {
+            let simulate = |text: &str| {
+                let printed = self.mca.simulate(text, triple, model, cache);
+                printed.map(|printed| McaReport::parse(&printed))
+            };
+            match simulate(&compiled.text_without_calls()) {
+                Ok(Some(report)) => {
+                    let [integer, vector] = sample_loads(self.is_arm).map(simulate);
+                    let shared = integer?.zip(vector?).map(|(a, b)| a.ports_shared_with(&b));
+                    let ports = self.load_ports(shared.unwrap_or_default());
+                    let mut method = format!("llvm-mca {} for {model}", self.mca.version());
+                    if self.own_model.as_deref() != Some(model) {
+                        method += ", the nearest model that it has";
+                    }
+                    let costs = &self.machine.instructions;
+                    return Ok(compiled.simulated(&report, &method, &ports, costs));
+                }
+                other => first_error = first_error.or(other.err()),
+            }
+        }
+        let command = self.mca.program().display().to_string();
+        let reason = "it printed no report".into();
+        Err(first_error.unwrap_or(kernroof_toolchain::Error::Mca { command, reason }))
+    }
+
+    /// The machine file's list, unless that is for another model or another version's names.
+    fn load_ports(&self, found: Vec<String>) -> Vec<String> {
+        match self
+            .machine
+            .mca
+            .as_ref()
+            .map(|filed| &filed.non_overlapping_ports)
+        {
+            Some(filed) if found.iter().all(|port| filed.contains(port)) => filed.clone(),
+            _ => found,
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Timing the loops as they are written.
 //!
-//! They are compiled here, and called only in a child process, by the `benchmark`. So a crash is an
-//! error, and Ctrl-C ends even one long call.
+//! They are compiled here, but loaded and called only in a child process, by the `benchmark`. So a
+//! crash is an error, Ctrl-C ends even one long call, and OpenMP's library binds no thread of this one.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -13,7 +13,7 @@ use kernroof_toolchain::Cache;
 use kernroof_units::Bytes;
 use serde::Deserialize;
 
-use super::benchmark::{Benchmark, Findings, TEAM};
+use super::benchmark::{Benchmark, Outcome, TEAM};
 use super::build::is_parallel;
 use super::data::lay_out;
 use super::{Build, Counters, Data, Error, Values};
@@ -65,77 +65,68 @@ pub fn run(
     let copies = if shares_work { 1 } else { cores };
     check_memory(loops, copies)?;
     loops.check_bounds()?;
-    let cpus = choose_cpus(cores)?;
-    build.check_runs_here()?;
     text.extend(shares_work.then_some(TEAM));
-    let library =
-        (build.compiler).compile_with(&text, &build.flags_for(&text, cores), &Cache::open())?;
-    // SAFETY: these are the functions' signatures, and the library outlives their use.
-    let (entry, team) = unsafe {
-        let team = shares_work.then(|| library.symbol("kernroof_team"));
-        (library.symbol(AsWritten::ENTRY)?, team.transpose()?)
-    };
+    let flags = build.flags_for(&text, cores);
     let benchmark = Benchmark {
         loops,
-        entry,
-        team,
-        cpus,
+        cpus: choose_cpus(cores)?,
+        library: build.compiler.library(&text, &flags, &Cache::open())?,
+        copies,
         timing: options.timing,
     };
-    let mut data = Data::blank(loops, Values::default())?;
-    let findings = run_in_child(&benchmark, &mut data, interrupted)?;
+    let mut data = Data::blank(loops)?;
+    let outcome = run_in_child(&benchmark, &mut data, interrupted)?;
+    let values = describe(&loops.as_written(), outcome.values, outcome.restores);
     let place = match (cores, shares_work) {
         (1, _) => "one pinned core".into(),
         (_, true) => format!("{cores} pinned OpenMP threads"),
         (_, false) => format!("{cores} pinned cores, each with a copy of its own"),
     };
     Ok(Run {
-        method: format!(
-            "{}, on {place}; {}",
-            build.command(),
-            describe(&loops.as_written(), data.values(), findings.restores)
-        ),
-        measurement: findings.measurement,
+        method: format!("{}, on {place}; {values}", build.command()),
+        measurement: outcome.measurement,
         copies,
-        counters: findings.counters,
-        warnings: findings.warnings,
+        counters: outcome.counters,
+        warnings: outcome.warnings,
         data,
     })
 }
 
-/// Leaves in `data` what one call computes. The child sends its findings as JSON, and then the data.
+/// Leaves in `data` what one call computes. The child sends its outcome as JSON, and then the data.
 fn run_in_child(
     benchmark: &Benchmark,
     data: &mut Data,
     interrupted: &mut dyn FnMut() -> bool,
-) -> Result<Findings, Error> {
+) -> Result<Outcome, Error> {
     let work = |output: &mut io::PipeWriter| {
-        let outcome = benchmark.run().map_err(|error| error.to_string());
-        let findings = outcome.as_ref().map(|(findings, _)| findings);
-        output.write_all(&serde_json::to_vec(&findings)?)?;
-        outcome.map_or(Ok(()), |(_, data)| data.send(output))
+        let run = benchmark.run().map_err(|error| error.to_string());
+        let outcome = run.as_ref().map(|(outcome, _)| outcome);
+        output.write_all(&serde_json::to_vec(&outcome)?)?;
+        run.map_or(Ok(()), |(_, data)| data.send(output))
     };
     let read = |child: &mut Fork| {
         let mut input = io::BufReader::new(child);
-        let outcome = Result::<Findings, String>::deserialize(
-            &mut serde_json::Deserializer::from_reader(&mut input),
-        )?;
-        if let Ok(findings) = &outcome {
-            data.receive(findings.values, &mut input)?;
+        let mut json = serde_json::Deserializer::from_reader(&mut input);
+        let sent = Result::<Outcome, String>::deserialize(&mut json)?;
+        if let Ok(outcome) = &sent {
+            data.receive(outcome.values, &mut input)?;
         }
-        Ok(outcome)
+        Ok(sent)
     };
-    let outcome = Fork::run(work, interrupted, read).map_err(|error| match error.kind() {
-        io::ErrorKind::ConnectionAborted => Error::Interrupted,
-        io::ErrorKind::UnexpectedEof => Error::Crashed(error),
-        _ => Error::Timing(error.to_string()),
-    })?;
-    outcome.map_err(Error::Timing)
+    match Fork::run(work, interrupted, read).map_err(io::Error::downcast) {
+        Ok(sent) => sent.map_err(Error::InChild),
+        Err(Ok(crash)) => Err(Error::Crashed { crash }),
+        Err(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {
+            Err(Error::Interrupted)
+        }
+        Err(Err(error)) => Err(Error::Timing(error.to_string())),
+    }
 }
 
 fn check_memory(loops: &Loops, copies: usize) -> Result<(), Error> {
-    let needed = Bytes(lay_out(loops.outline()).1 as f64 * copies as f64);
-    match free_memory(Path::new("/")).map(|it| Bytes(it as f64)) {
+    let (_, bytes) = lay_out(loops.outline());
+    let needed = Bytes(bytes as f64 * copies as f64);
+    match free_memory(Path::new("/")).map(|free| Bytes(free as f64)) {
         Some(free) if needed > free * 0.9 => Err(Error::TooLarge { needed, free }),
         _ => Ok(()),
     }
@@ -149,24 +140,24 @@ fn choose_cpus(asked: usize) -> Result<Vec<usize>, Error> {
 }
 
 fn describe(unit: &AsWritten, values: Values, restores: bool) -> String {
-    let arrays = || unit.arrays.iter();
-    let parts = [
-        (true, values.to_string()),
-        (
-            arrays().any(|it| !it.element.is_float() && it.index_range.is_none()),
-            "integer elements from 1 to 7".into(),
-        ),
-        (
-            unit.scalars
-                .iter()
-                .any(|it| !it.ty.is_float() && it.value.is_none()),
-            "integer scalars of 1".into(),
-        ),
-        (
-            arrays().any(|it| it.index_range.is_some()),
-            "indices that count up through their range".into(),
-        ),
-        (restores, "restored before each call".into()),
-    ];
-    Vec::from_iter(parts.into_iter().filter(|it| it.0).map(|it| it.1)).join(", ")
+    let (mut text, arrays, scalars) = (values.to_string(), &unit.arrays, &unit.scalars);
+    if arrays
+        .iter()
+        .any(|array| !array.element.is_float() && array.index_range.is_none())
+    {
+        text += ", integer elements from 1 to 7";
+    }
+    if scalars
+        .iter()
+        .any(|scalar| !scalar.ty.is_float() && scalar.value.is_none())
+    {
+        text += ", integer scalars of 1";
+    }
+    if arrays.iter().any(|array| array.index_range.is_some()) {
+        text += ", indices that count up through their range";
+    }
+    if restores {
+        text += ", restored before each call";
+    }
+    text
 }

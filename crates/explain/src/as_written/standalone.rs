@@ -1,12 +1,10 @@
 //! A benchmark of the loops as one C file and its program, for other tools and other computers.
 
 use std::env;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use kernroof_cfront::Loops;
+use kernroof_cfront::{Loops, c_literal, c_type};
 use kernroof_host::{Files, Kind, Output};
-use kernroof_ir::{Constant, Type};
 use kernroof_toolchain::{CCompiler, Cache};
 
 use super::data::lay_out;
@@ -61,21 +59,14 @@ pub fn standalone(
     if likwid {
         let given =
             |name| CCompiler::split_flags(&env::var(name).unwrap_or_default()).unwrap_or_default();
-        flags.extend(
-            given("LIKWID_INCLUDE")
-                .into_iter()
-                .chain(["-DLIKWID_PERFMON".into()]),
-        );
+        flags.extend(given("LIKWID_INCLUDE"));
+        flags.push("-DLIKWID_PERFMON".into());
         libraries.extend(given("LIKWID_LIB").into_iter().chain(["-llikwid".into()]));
     }
-    let command = [
-        &[build.compiler.command().to_owned()],
-        &flags[..],
-        &["FILE.c".into()],
-        &libraries,
-    ]
-    .concat();
-    let command = command.join(" ").replace("*/", "* /");
+    let words = [&flags[..], &["FILE.c".into()], &libraries]
+        .concat()
+        .join(" ");
+    let command = format!("{} {words}", build.compiler.command()).replace("*/", "* /");
     let main = include_str!("main.c").replace("@DATA@", &data(loops, values));
     let source = format!("/* Build with: {command} -lm */\n{main}{text}");
 
@@ -84,9 +75,9 @@ pub fn standalone(
     let image = build
         .compiler
         .program(&source, &flags, &libraries, &Cache::open());
-    let image = image.map_err(|error| match error.to_string().contains("likwid") {
-        true => Error::NoLikwid(error),
-        false => error.into(),
+    let image = image.map_err(|error| match error {
+        error if error.to_string().contains("likwid") => Error::NoLikwid(error),
+        error => error.into(),
     })?;
     program_file.write_program(&image)?;
     Ok(source_of(program))
@@ -95,60 +86,42 @@ pub fn standalone(
 /// The C that holds, fills, passes and checks the data. It has none of the user's names.
 fn data(loops: &Loops, values: Values) -> String {
     let (unit, (places, size)) = (loops.as_written(), lay_out(loops.outline()));
-    let [
-        mut declare,
-        mut fill,
-        mut reset,
-        mut check,
-        mut arrays,
-        mut scalars,
-    ] = [(); 6].map(|()| String::new());
-    for (at, (array, (start, bytes))) in unit.arrays.iter().zip(places).enumerate() {
-        let (ty, size) = (array.element, array.element.size());
-        let each = format!(
-            "for (long long at = 0; at < {}; at++)\n       ",
-            bytes / size
-        );
+    let [mut declare, mut fill, mut reset, mut check] = [const { String::new() }; 4];
+    let (mut arrays, mut scalars) = (String::new(), String::new());
+    for (number, (array, bytes)) in unit.arrays.iter().zip(places).enumerate() {
+        let (ty, size, start) = (array.element, array.element.size(), bytes.start);
+        let count = bytes.len() / size;
+        let each = format!("for (long long at = 0; at < {count}; at++)\n       ");
         let element = format!("(({} *)(kernroof_memory + {start}))[at]", c_type(ty));
-        let step = format!("((at % {PERIOD} * 37 + {}) % {PERIOD})", at * 101);
-        let value = match (&array.index_range, ty) {
-            (Some(range), _) => {
-                let (first, cycle) = index_cycle(ty, range);
-                format!("{first} + at % {cycle}")
+        let phase = format!("((at % {PERIOD} * 37 + {}) % {PERIOD})", number * 101);
+        let value = match array
+            .index_range
+            .as_ref()
+            .map(|range| index_cycle(ty, range))
+        {
+            Some((first, cycle)) => format!("{first} + at % {cycle}"),
+            None if ty.is_float() => {
+                format!("{:?} + {:?} * {phase} / 256", values.lowest, values.spread)
             }
-            _ if ty.is_float() => {
-                format!("{:?} + {:?} * {step} / 256", values.lowest, values.spread)
-            }
-            _ => format!("1 + {step} % 7"),
+            None => format!("1 + {phase} % 7"),
         };
-        let _ = writeln!(fill, "    KERNROOF_SHARED\n    {each} {element} = {value};");
+        fill += &format!("    KERNROOF_SHARED\n    {each} {element} = {value};\n");
         if array.is_written && ty.is_float() {
-            let _ = writeln!(
-                check,
-                "    {each} odd |= kernroof_is_odd(&{element}, {size});"
-            );
+            check += &format!("    {each} odd |= kernroof_is_odd(&{element}, {size});\n");
         }
-        let _ = write!(arrays, "kernroof_memory + {start}, ");
+        arrays += &format!("kernroof_memory + {start}, ");
     }
-    for (at, scalar) in unit.scalars.iter().enumerate() {
-        let (name, value) = (
-            format!("kernroof_scalar{at}"),
-            scalar.value.unwrap_or(values.scalar(scalar.ty)),
-        );
-        let (real, ty) = (literal(value), c_type(scalar.ty));
-        let imaginary = if scalar.is_complex && scalar.value.is_none() {
-            &real
-        } else {
-            "0"
-        };
-        let _ = writeln!(declare, "static {ty} {name}[2] = {{{real}, {imaginary}}};");
+    for (number, scalar) in unit.scalars.iter().enumerate() {
+        let (name, ty) = (format!("kernroof_scalar{number}"), c_type(scalar.ty));
+        let [real, imaginary] = values.of_scalar(scalar).map(c_literal);
+        declare += &format!("static {ty} {name}[2] = {{{real}, {imaginary}}};\n");
         if scalar.is_result {
-            let _ = writeln!(reset, "    {name}[0] = {real}, {name}[1] = {imaginary};");
+            reset += &format!("    {name}[0] = {real}, {name}[1] = {imaginary};\n");
         }
         if scalar.is_result && scalar.ty.is_float() {
-            let _ = writeln!(check, "    odd |= kernroof_is_odd({name}, sizeof *{name});");
+            check += &format!("    odd |= kernroof_is_odd({name}, sizeof *{name});\n");
         }
-        let _ = write!(scalars, "{name}, ");
+        scalars += &format!("{name}, ");
     }
     format!(
         "#define KERNROOF_BYTES {}ull\nstatic char *kernroof_memory;\n{declare}\n\
@@ -158,26 +131,4 @@ fn data(loops: &Loops, values: Values) -> String {
          static int kernroof_diverged(void) {{\n    int odd = 0;\n{check}    return odd;\n}}\n",
         size.max(1)
     )
-}
-
-fn c_type(ty: Type) -> String {
-    match ty {
-        Type::Bool => "_Bool".into(),
-        Type::Float32 => "float".into(),
-        Type::Float64 => "double".into(),
-        _ => format!(
-            "__{}INT{}_TYPE__",
-            if ty.is_signed() { "" } else { "U" },
-            ty.bits()
-        ),
-    }
-}
-
-fn literal(value: Constant) -> String {
-    match (value.ty().is_float(), value.to_float()) {
-        (false, _) => format!("{:#x}ull", value.to_integer() as u64),
-        (true, number) if number.is_finite() => format!("{number:?}"),
-        (true, number) if number.is_nan() => "__builtin_nan(\"\")".into(),
-        (true, number) => format!("{:?} * __builtin_inf()", number.signum()),
-    }
 }

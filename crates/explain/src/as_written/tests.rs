@@ -1,4 +1,4 @@
-//! Tests with the real compilers. Those that need clang, llvm-mca or LIKWID say so and pass without.
+//! Tests with the real compilers.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -19,7 +19,7 @@ static HOST: LazyLock<Hierarchy> =
 
 fn loops(text: &str, size: i64) -> Loops {
     let source = Source::parse("test.c", text.as_bytes()).unwrap();
-    let sizes = BTreeMap::from_iter(source.sizes().iter().map(|it| (it.clone(), size)));
+    let sizes = BTreeMap::from_iter(source.sizes().iter().map(|name| (name.clone(), size)));
     source.with(&sizes).unwrap()
 }
 
@@ -63,20 +63,22 @@ fn bound(text: &str, build: &Build) -> Vec<InCore> {
     analyse(text, build, with_tool(Tool::Analytic)).unwrap()
 }
 
-fn timed(loops: &Loops, cores: usize) -> Result<Run, Error> {
+fn briefly(cores: usize) -> RunOptions {
     let timing = Options {
         samples: Some(20),
         ..Options::cpu()
     };
-    run(loops, &native(), &RunOptions { cores, timing }, &mut || {
-        false
-    })
+    RunOptions { cores, timing }
+}
+
+fn timed(loops: &Loops, cores: usize) -> Result<Run, Error> {
+    run(loops, &native(), &briefly(cores), &mut || false)
 }
 
 fn doubles(data: &Data, array: usize) -> Vec<f64> {
     let numbers = data.array(array).chunks(8);
     numbers
-        .map(|it| f64::from_ne_bytes(it.try_into().unwrap()))
+        .map(|bytes| f64::from_ne_bytes(bytes.try_into().unwrap()))
         .collect()
 }
 
@@ -86,7 +88,7 @@ fn the_vector_body_is_found_among_remainders_and_copies_for_overlapping_arrays()
                     for (int i = 0; i < N; i++) a[i] = b[i] + s * c[i]; }";
     for (build, text) in haswell_builds()
         .iter()
-        .flat_map(|it| [(it, TRIAD), (it, pointers)])
+        .flat_map(|build| [(build, TRIAD), (build, pointers)])
     {
         let [found] = &bound(text, build)[..] else {
             panic!()
@@ -162,7 +164,7 @@ fn a_loop_that_is_unrolled_completely_costs_what_a_flat_one_does() {
     let nested = "double a[N][4], b[N][4];\nfor (int i = 0; i < N; i++)\n\
                   for (int k = 0; k < 4; k++)\n a[i][k] = 1 / b[i][k];";
     for build in haswell_builds() {
-        let [flat, nested] = [flat, nested].map(|it| bound(it, &build).remove(0));
+        let [flat, nested] = [flat, nested].map(|text| bound(text, &build).remove(0));
         assert_eq!(flat.overlapping, nested.overlapping, "{nested:?}");
     }
 }
@@ -193,7 +195,7 @@ fn a_block_and_an_increment_can_be_named() {
                 .contains("no loop 99")
         );
         let [near, far] =
-            [8, 16].map(|it| with(AsmBlock::Number(0), Some(it)).unwrap()[0].non_overlapping);
+            [8, 16].map(|bytes| with(AsmBlock::Number(0), Some(bytes)).unwrap()[0].non_overlapping);
         assert_eq!(near / far, 2.0);
     }
 }
@@ -210,7 +212,7 @@ fn llvm_mca_gives_the_ports_and_the_latency_of_the_named_processor_needing_mca()
         assert!((found.latency.0 - 3.0).abs() < 0.1, "{found:?}");
         assert!(
             found.method.contains("for haswell (")
-                && found.ports.iter().any(|it| it.0 == "HWPort1")
+                && found.ports.iter().any(|(port, _)| port == "HWPort1")
         );
     }
     // Whatever this host is, some model stands in for it.
@@ -265,8 +267,8 @@ fn a_machine_file_chooses_among_compilers_but_cannot_run_other_programs() {
 #[test]
 fn a_run_leaves_the_results_of_one_call() {
     let run = timed(&loops(TRIAD, 1000), 1).unwrap();
-    let [a, b, c] = [0, 1, 2].map(|it| doubles(&run.data, it));
-    assert!(b.iter().all(|it| (1.0..2.0).contains(it)) && b != c);
+    let [a, b, c] = [0, 1, 2].map(|array| doubles(&run.data, array));
+    assert!(b.iter().all(|value| (1.0..2.0).contains(value)) && b != c);
     assert!((0..1000).all(|i| a[i] == b[i] + 0.25 * c[i]));
     assert!(
         run.method.contains("elements from 1 to 2, scalars of 0.25"),
@@ -287,7 +289,7 @@ fn values_that_would_overflow_or_fade_are_avoided() {
         let text = format!("double a[N], b[N], s;\nfor (int i = 1; i < N; i++) {body}");
         let run = timed(&loops(&text, 3000), 1).unwrap();
         assert!(
-            run.warnings.is_empty() && doubles(&run.data, 0).iter().all(|it| it.is_normal()),
+            run.warnings.is_empty() && doubles(&run.data, 0).iter().all(|value| value.is_normal()),
             "{body}"
         );
     }
@@ -302,28 +304,8 @@ fn values_that_would_overflow_or_fade_are_avoided() {
 fn index_arrays_hold_valid_indices() {
     let text = "double a[N], b[10];\nint at[N];\nfor (int i = 0; i < N; i++) a[i] = b[at[i]];";
     let run = timed(&loops(text, 100), 1).unwrap();
-    let [a, b] = [0, 1].map(|it| doubles(&run.data, it));
+    let [a, b] = [0, 1].map(|array| doubles(&run.data, array));
     assert!((0..100).all(|i| a[i] == b[i % 10]));
-}
-
-#[test]
-#[cfg_attr(
-    not(target_arch = "x86_64"),
-    ignore = "only x86 traps on a division by zero"
-)]
-fn a_division_by_data_runs_and_a_crash_is_an_error() {
-    let dividing = |divisor| {
-        let text = format!(
-            "double a[N], b[N];\nfor (int i = 0; i < N; i++) a[i] = 100 / (int)({divisor});"
-        );
-        timed(&loops(&text, 100), 1)
-    };
-    assert_eq!(doubles(&dividing("b[i]").unwrap().data, 0), [100.0; 100]);
-    let error = dividing("b[i] / 2").unwrap_err().to_string();
-    assert!(
-        error.starts_with("the loops crashed (floating point exception)"),
-        "{error}"
-    );
 }
 
 #[test]
@@ -332,7 +314,7 @@ fn what_cannot_run_is_refused() {
         "double a[N];\nfor (int i = 0; i < N; i++) a[i + 1] = 1;",
         100,
     );
-    assert!(matches!(timed(&beyond, 1), Err(Error::Unsafe(_))));
+    assert!(matches!(timed(&beyond, 1), Err(Error::Undefined(_))));
     let huge = loops(
         "double a[N][N];\nfor (long i = 0; i < N; i++) a[i][i] = 1;",
         1 << 24,
@@ -342,31 +324,91 @@ fn what_cannot_run_is_refused() {
         timed(&loops(TRIAD, 100), 1 << 20),
         Err(Error::TooManyCores { .. } | Error::TooLarge { .. })
     ));
-    let mut asked = 0..3;
-    let stopped = run(
-        &loops(TRIAD, 100),
-        &native(),
-        &RunOptions::default(),
-        &mut || asked.next().is_none(),
+}
+
+#[test]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    ignore = "only x86 traps on a division by zero"
+)]
+fn a_division_by_data_runs_and_a_crash_is_an_error() {
+    let dividing = |divisor| {
+        let arrays = "double a[N], b[N]; int k[N];";
+        let text = format!("{arrays} for (int i = 0; i < N; i++) a[i] = 100 / (int)({divisor});");
+        timed(&loops(&text, 100), 1)
+    };
+    assert_eq!(doubles(&dividing("b[i]").unwrap().data, 0), [100.0; 100]);
+    assert_eq!(
+        doubles(&dividing("k[i] - 3").unwrap().data, 0)[..2],
+        [100.0, 50.0]
     );
-    assert!(matches!(stopped, Err(Error::Interrupted)));
-    // No processor has both of these.
-    if let (Ok(build), true) = (
-        Build::choose(None, Some("-mfma4 -mavx512f"), &[]),
-        cfg!(target_arch = "x86_64"),
-    ) {
-        assert!(matches!(
-            build.check_runs_here(),
-            Err(Error::OtherProcessor { .. })
-        ));
-    }
+    let error = dividing("b[i] / 2").unwrap_err().to_string();
+    assert!(
+        error.contains("crashed") && error.contains("division by zero"),
+        "{error}"
+    );
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the flags are those of x86")]
+fn code_for_another_processor_is_an_error_that_names_the_flags() {
+    // No processor has both kinds of multiply-add, so one of these builds cannot run.
+    let errors = ["-mfma4 -mno-fma", "-mavx512f -mprefer-vector-width=512"].map(|flags| {
+        let build = Build::choose(None, Some(&format!("-O3 {flags}")), &[]).unwrap();
+        run(&loops(TRIAD, 1000), &build, &briefly(1), &mut || false).err()
+    });
+    let error = errors.iter().flatten().next().unwrap().to_string();
+    assert!(
+        error.contains("illegal instruction") && error.contains("-march=native"),
+        "{error}"
+    );
+}
+
+#[test]
+fn ctrl_c_ends_one_call_that_would_take_days() {
+    let text = "double a[9], s;\n\
+                for (long t = 0; t < N; t++) for (int i = 0; i < 9; i++) s = 1 + a[i] / s;";
+    let mut patience = 0..3;
+    let mut interrupted = || patience.next().is_none();
+    let stopped = run(
+        &loops(text, 1 << 38),
+        &native(),
+        &briefly(1),
+        &mut interrupted,
+    );
+    assert!(matches!(stopped, Err(Error::Interrupted)), "{stopped:?}");
+}
+
+#[test]
+fn a_complex_sum_comes_back_from_the_child() {
+    let text = "double a[N]; double _Complex z, w; for (int i = 0; i < N; i++) z += w * w * a[i];";
+    let loops = loops(text, 100);
+    let scalars = loops.as_written().scalars;
+    let sum = scalars.iter().position(|scalar| scalar.is_result).unwrap();
+    // The square of `w` is imaginary, so the real part keeps its first value.
+    assert_eq!(timed(&loops, 1).unwrap().data.scalar(sum).to_float(), 0.25);
 }
 
 #[test]
 #[ignore = "needs two CPUs and gcc"]
 fn several_cores_share_a_parallel_loop_and_copy_any_other_needing_openmp() {
+    // The child has none of the threads that this process has started, its own or OpenMP's.
+    kernroof_runtime::threads::run(2, &|_| {});
+    let team = "int team(void) { int count = 0;\n\
+                #pragma omp parallel num_threads(2) reduction(+:count)\ncount++;\nreturn count; }";
+    let cache = kernroof_toolchain::Cache::open();
+    let library = native()
+        .compiler
+        .compile_with(team, &["-fopenmp".into()], &cache)
+        .unwrap();
+    // SAFETY: this is the function's signature.
+    assert_eq!(
+        unsafe { library.symbol::<extern "C" fn() -> i32>("team") }.unwrap()(),
+        2
+    );
+
     let parallel = TRIAD.replace("for", "#pragma omp parallel for\nfor");
-    let [copied, shared] = [TRIAD, &parallel].map(|it| timed(&loops(it, 1000), 2).unwrap());
+    let [copied, shared] = [TRIAD, &parallel].map(|text| timed(&loops(text, 1000), 2).unwrap());
     assert_eq!((copied.copies, shared.copies), (2, 1));
     assert_eq!(copied.data.array(0), shared.data.array(0));
 }
@@ -432,7 +474,14 @@ fn a_walk_down_columns_in_memory_is_flagged() {
 fn the_brief_probe_describes_every_level() {
     assert_eq!(HOST.links.len(), HOST.caches.len());
     let scalar = HOST.instructions.widths[0];
-    assert!(scalar.bytes == 8 && HOST.instructions.calls.iter().any(|it| it.name == "exp"));
+    assert!(
+        scalar.bytes == 8
+            && HOST
+                .instructions
+                .calls
+                .iter()
+                .any(|call| call.name == "exp")
+    );
 }
 
 #[test]
@@ -454,7 +503,7 @@ fn a_kernel_for_this_cpu_is_modelled_by_its_compiled_loop() {
     let compiled = loops(TRIAD, 1000).kernel().unwrap();
     let scalars = compiled.kernel.scalars.iter();
     let arguments = crate::Arguments {
-        scalars: Vec::from_iter(scalars.map(|it| crate::Constant::from_integer(it.ty, 1))),
+        scalars: Vec::from_iter(scalars.map(|scalar| crate::Constant::from_integer(scalar.ty, 1))),
         layouts: compiled.layouts,
         place: crate::Place::Host,
     };

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use kernroof_cfront::ScalarArgument;
 use kernroof_ir::{Constant, Type};
 use serde::{Deserialize, Serialize};
 
@@ -45,21 +46,28 @@ impl Values {
 
     /// Number `at` of the numbers in array number `array`.
     pub(super) fn element(self, ty: Type, array: usize, at: u64) -> Constant {
-        let step = (at % PERIOD * 37 + array as u64 * 101) % PERIOD;
+        let phase = (at % PERIOD * 37 + array as u64 * 101) % PERIOD;
         match ty {
             _ if ty.is_float() => {
-                Constant::from_float(ty, self.lowest + self.spread * step as f64 / 256.0)
+                Constant::from_float(ty, self.lowest + self.spread * phase as f64 / 256.0)
             }
             Type::Bool => Constant::from_integer(ty, 1),
-            _ => Constant::from_integer(ty, i128::from(1 + step % 7)),
+            _ => Constant::from_integer(ty, i128::from(1 + phase % 7)),
         }
     }
 
-    pub(super) fn scalar(self, ty: Type) -> Constant {
-        match ty.is_float() {
-            true => Constant::from_float(ty, self.scalar),
-            false => Constant::from_integer(ty, 1),
-        }
+    /// The real and the imaginary part that a scalar starts with.
+    pub(super) fn of_scalar(self, scalar: &ScalarArgument) -> [Constant; 2] {
+        let number = if scalar.ty.is_float() {
+            self.scalar
+        } else {
+            1.0
+        };
+        let [open, zero] = [number, 0.0].map(|part| Constant::from_float(scalar.ty, part));
+        let imaginary = if scalar.is_complex { open } else { zero };
+        scalar
+            .value
+            .map_or([open, imaginary], |fixed| [fixed, zero])
     }
 }
 
@@ -79,14 +87,11 @@ pub(super) fn index_cycle(ty: Type, range: &RangeInclusive<i64>) -> (i128, u64) 
 
 impl fmt::Display for Values {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.spread > 0.0 {
-            true => write!(
-                f,
-                "elements from {} to {}",
-                self.lowest,
-                self.lowest + self.spread
-            )?,
-            false => write!(f, "elements of {}", self.lowest)?,
+        let (lowest, highest) = (self.lowest, self.lowest + self.spread);
+        if highest > lowest {
+            write!(f, "elements from {lowest} to {highest}")?;
+        } else {
+            write!(f, "elements of {lowest}")?;
         }
         write!(f, ", scalars of {}", self.scalar)
     }
