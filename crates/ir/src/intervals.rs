@@ -5,7 +5,7 @@
 
 use crate::{Binary, Body, Comparison, Instruction, Op, Type, ValueId};
 
-/// From `low` to `high`, both included. It is empty in a branch that is never taken.
+/// From `low` to `high`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Interval {
     pub low: i128,
@@ -50,10 +50,13 @@ impl Body {
                         gap: 1 - order.gap,
                         larger: order.smaller,
                     });
-                    let a = self.interval_if(order, a, &known);
-                    let b = self.interval_if(opposite, b, &known);
-                    let (low, high) = (a.low.min(b.low), a.high.max(b.high));
-                    Interval { low, high }
+                    let sides = [(order, a), (opposite, b)]
+                        .map(|(order, side)| self.interval_if(order, side, &known));
+                    let ends = sides
+                        .iter()
+                        .flatten()
+                        .flat_map(|side| [side.low, side.high]);
+                    Interval::around(ends).unwrap_or(Interval::of_type(instruction.ty))
                 }
                 _ => self.interval(instruction, &|operand| known[operand.0]),
             });
@@ -61,8 +64,13 @@ impl Body {
         known
     }
 
-    /// That of `value` where an order holds, as in one side of a minimum.
-    fn interval_if(&self, order: Option<Order>, value: ValueId, known: &[Interval]) -> Interval {
+    /// That of `value` where an order holds, as in one side of a minimum. `None` if it never does.
+    fn interval_if(
+        &self,
+        order: Option<Order>,
+        value: ValueId,
+        known: &[Interval],
+    ) -> Option<Interval> {
         let narrowed = |value: ValueId| {
             let mut own = known[value.0];
             if let Some(order) = order.filter(|order| order.smaller == value) {
@@ -73,7 +81,14 @@ impl Body {
             }
             own
         };
-        narrowed(value).within(self.interval(&self[value], &narrowed))
+        let can_hold = order.is_none_or(
+            |Order {
+                 smaller,
+                 gap,
+                 larger,
+             }| { known[smaller.0].low + gap <= known[larger.0].high },
+        );
+        can_hold.then(|| narrowed(value).within(self.interval(&self[value], &narrowed)))
     }
 
     /// The order of two integers that holds exactly if `condition` does.
