@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 
 class Trial(NamedTuple):
-    """One way to take steps. Times are in seconds for each step."""
+    """One schedule. Times are in seconds for each step or call."""
 
     description: str
     parameters: dict[str, Any] | None
@@ -19,7 +19,7 @@ class Trial(NamedTuple):
 
 
 class Tuning:
-    """The trials of one tuning, of which the first is plain stepping. It prints as a table."""
+    """The trials of one tuning, of which the first is the usual schedule. It prints as a table."""
 
     def __init__(self, text: str, record: str) -> None:
         self._text = text
@@ -30,7 +30,7 @@ class Tuning:
 
     @property
     def winner(self) -> Trial:
-        """What `iterate` runs from now on."""
+        """What runs from now on."""
         return next(trial for trial in self.trials if trial.is_winner)
 
     @property

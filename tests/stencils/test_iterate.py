@@ -360,10 +360,31 @@ def test_tuning_checks_its_trials_and_leaves_the_arrays_alone(device):
     assert "← winner" in str(tuning) and "untuned" in str(tuning)
     assert_iterates_as_a_loop(device, jacobi(), 19, [PAIR], arrays, w=0.25)
 
-    given = json.dumps([fused[0].parameters])
+
+@pytest.mark.parametrize("borders", ["fixed", "periodic"])
+def test_tuning_without_a_swap_finds_the_schedule_of_single_calls(device, borders):
+    arrays, expected = (random_arrays(PAIR, (1100, 1300)) for _ in range(2))
+    kernel = jacobi()
+    device.run(kernel, w=0.25, borders=borders, **expected)
     with device.arrays(**arrays) as moved:
-        again = jacobi()._try_parameters(given, swap=PAIR, w=0.25, **moved)
-    assert [it.description for it in again.trials] == ["plain steps", fused[0].description]
+        tuning = kernel.tune(budget=1, w=0.25, borders=borders, **moved)
+    np.testing.assert_array_equal(arrays["dst"], random_arrays(PAIR, (1100, 1300))["dst"])
+    assert len(tuning.trials) > 1 and tuning.untuned == tuning.trials[0]
+    assert {trial.check for trial in tuning.trials} <= {"identical", "unfit"}
+    assert tuning.winner.measured <= tuning.untuned.measured
+    device.run(kernel, w=0.25, borders=borders, **arrays)
+    np.testing.assert_array_equal(arrays["dst"], expected["dst"])
+
+
+def test_another_process_runs_single_calls_by_the_winner(tmp_path):
+    """With a dozen threads on fewer cores, the winner has fewer."""
+    setup = "kernel, arrays = jacobi(cpu_openmp=12), random_arrays(PAIR, (1200, 1000))\n"
+    threads = "print(kernroof.analyze(kernel, w=1, **arrays).threads)\n"
+    tune = "print((kernel.tune(w=1, **arrays).winner.parameters or {'threads': 12})['threads'])\n"
+    script = setup + threads + tune + threads
+    untuned, winner, tuned = run_script(tmp_path, script, "script.py").split()
+    assert (untuned, tuned) == ("12", winner)
+    assert run_script(tmp_path, setup + threads, "script.py").strip() == winner
 
 
 def run_script(folder, text, *command):

@@ -220,6 +220,11 @@ impl<'a> Sweep<'a> {
         let stores = self.placement.nest().body.stores();
         self.loaded_bytes_per_cell() + stores.map(|store| self.size(store.0)).sum::<i64>()
     }
+
+    /// Those of all cells.
+    pub fn bytes(&self) -> u64 {
+        (self.placement.cells()).saturating_mul(self.bytes_per_cell() as u64)
+    }
 }
 
 /// The first store or, if there are only reductions, the first load that the most loops move.

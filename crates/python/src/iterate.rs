@@ -184,21 +184,17 @@ impl Progress {
     }
 }
 
-/// `only` is a JSON list of parameters to time in place of the model's.
 pub fn tune<'py>(
     kernel: &Bound<'py, Kernel>,
     keywords: Keywords<'_, 'py>,
-    only: Option<&str>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, own) = (kernel.py(), kernel.get());
     let iteration = Iteration::of(kernel, keywords)?;
-    let only = only.map(serde_json::from_str).transpose();
     let mut effort = Effort {
         steps: keywords
             .option(own, "steps")?
             .map(|it| read_steps(&it))
             .transpose()?,
-        only: only.map_err(|it| PyValueError::new_err(it.to_string()))?,
         ..Effort::default()
     };
     if let Some(budget) = keywords.option(own, "budget")? {
@@ -208,8 +204,6 @@ pub fn tune<'py>(
                 "budget expected a number of seconds, but got {budget:?}"
             ))
         })?);
-    } else if effort.only.is_some() {
-        effort.budget = Seconds(f64::INFINITY);
     }
     let (swap, mut signal) = (&iteration.swap, Ok(()));
     let tuning = iteration.call.detached(|executable, arguments| {

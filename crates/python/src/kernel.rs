@@ -140,7 +140,7 @@ impl Kernel {
         )
     }
 
-    /// Measures ways to iterate on copies of the arrays for `budget` seconds, and remembers the fastest.
+    /// Measures schedules of steps, or without `swap` of a call, for `budget` seconds, and remembers the fastest.
     #[pyo3(signature = (**arguments))]
     fn tune<'py>(
         slf: &Bound<'py, Self>,
@@ -152,24 +152,6 @@ impl Kernel {
                 given: arguments,
                 fixed: None,
             },
-            None,
-        )
-    }
-
-    /// As `tune`, for a JSON list of trials' parameters, and without remembering anything.
-    #[pyo3(signature = (parameters, /, **arguments))]
-    fn _try_parameters<'py>(
-        slf: &Bound<'py, Self>,
-        parameters: &str,
-        arguments: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        iterate::tune(
-            slf,
-            Keywords {
-                given: arguments,
-                fixed: None,
-            },
-            Some(parameters),
         )
     }
 
@@ -335,7 +317,7 @@ impl BoundKernel {
         )
     }
 
-    /// Measures ways to iterate on copies of the arrays for `budget` seconds, and remembers the fastest.
+    /// Measures schedules of steps, or without `swap` of a call, for `budget` seconds, and remembers the fastest.
     #[pyo3(signature = (**arguments))]
     fn tune<'py>(
         slf: &Bound<'py, Self>,
@@ -348,7 +330,6 @@ impl BoundKernel {
                 given: arguments,
                 fixed: Some(own.fixed.bind(py)),
             },
-            None,
         )
     }
 

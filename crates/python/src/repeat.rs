@@ -20,6 +20,8 @@ use crate::kernel::Kernel;
 pub struct Repeat {
     arguments: Arguments,
     plan: Arc<Plan>,
+    /// Those of the kernel when the plan was made.
+    tunings: u64,
     /// The shape of each of the kernel's arrays, as a tuple.
     shapes: Vec<Py<PyAny>>,
 }
@@ -48,13 +50,18 @@ impl Repeat {
         Ok(plan.map(|plan| Self {
             arguments: arguments.clone(),
             plan,
+            tunings: kernel.executable.tunings(),
             shapes,
         }))
     }
 
-    /// Runs the call on CuPy's current stream. `false`, with nothing done, if a shape has changed.
+    /// Runs the call on CuPy's current stream. `false`, with nothing done, if a shape has changed or
+    /// the kernel has been tuned.
     pub fn run(&mut self, kernel: &Kernel, fixed: &Bound<'_, PyDict>) -> PyResult<bool> {
         let py = fixed.py();
+        if self.tunings != kernel.executable.tunings() {
+            return Ok(false);
+        }
         for (keyword, shape) in kernel.keywords.iter().zip(&self.shapes) {
             let array = Keywords::fixed(fixed).require(keyword, kernel)?;
             if array.getattr(intern!(py, "shape"))?.ne(shape)? {

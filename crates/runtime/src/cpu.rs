@@ -3,20 +3,20 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use kernroof_codegen::cpu::{Cpu, Schedule, generate, generate_shell};
+use kernroof_codegen::cpu::{Schedule, generate, generate_shell};
 use kernroof_codegen::{Program, Shell, Sweep};
 use kernroof_ir::Reduce;
+use kernroof_schedule::{OnlineTuner, Variant, shares};
 use kernroof_toolchain::{Error::Compilation, SharedLibrary, compile_c};
 
 use crate::arguments::Words;
 use crate::blocks::Blocks;
-use crate::contest::Contest;
 use crate::executable::Occasion;
-use crate::memo::Memo;
+use crate::memo::{Memo, get_or_make};
 use crate::{Arguments, Error, Target, reduce, threads};
 
-/// The least work, in estimated nanoseconds, that is worth handing to another thread.
-pub(crate) const SHARE_NANOSECONDS: u64 = 8_000;
+/// Less work than this is over within microseconds, on one thread.
+pub(crate) const BRIEF_SHARES: usize = 2;
 
 type Entry = unsafe extern "C" fn(words: *const u64, block: *const i64);
 
@@ -118,43 +118,38 @@ impl Code {
     }
 }
 
-/// One nest, planned. Each pairing of a schedule with a blocking is a contestant.
-pub(crate) struct Step {
-    /// Each is compiled when it is first tried.
-    schedules: Vec<(Schedule, OnceLock<Code>)>,
-    blockings: Vec<Blocks>,
-    contest: Option<Contest>,
+/// One nest, planned.
+pub(crate) struct Stage {
+    contenders: Vec<Contender>,
+    tuner: Option<OnlineTuner>,
     brief: bool,
 }
 
-impl Step {
-    pub fn new(
-        backend: &Backend,
-        sweep: &Sweep,
-        most_threads: Option<usize>,
-    ) -> Result<Self, Error> {
-        let (schedules, threads) = candidates(sweep, most_threads);
-        let narrowest = schedules.iter().map(|it| it.narrowest_block()).max();
-        let blocks = |shape: Vec<i64>| match sweep.reduces() {
-            true => Blocks::fixed(sweep, &sweep.counts(), &shape, threads),
-            false => Blocks::new(&sweep.counts(), &shape, narrowest.unwrap_or(1), threads),
-        };
-        let blockings: Vec<_> = this_cpu()
-            .block_shapes(sweep)
-            .into_iter()
-            .map(blocks)
-            .collect();
-        let schedules: Vec<_> = schedules
-            .into_iter()
-            .map(|it| (it, OnceLock::new()))
-            .collect();
-        _ = schedules[0].1.set(backend.compile(sweep, schedules[0].0)?);
-        let contestants = schedules.len() * blockings.len();
+/// A [`Variant`] for one layout.
+struct Contender {
+    schedule: Schedule,
+    blocks: Blocks,
+    /// Compiled when it is first tried.
+    code: OnceLock<Code>,
+}
+
+impl Stage {
+    /// Calls will find the fastest of `variants`.
+    pub fn new(backend: &Backend, sweep: &Sweep, variants: Vec<Variant>) -> Result<Self, Error> {
+        let widths = variants
+            .iter()
+            .map(|variant| variant.code.narrowest_block());
+        let narrowest = widths.fold(1, i64::max);
+        let contenders = Vec::from_iter(variants.iter().map(|variant| Contender {
+            schedule: variant.code,
+            blocks: blocks(sweep, &variant.block, narrowest, variant.threads),
+            code: OnceLock::new(),
+        }));
+        _ = (contenders[0].code).set(backend.compile(sweep, contenders[0].schedule)?);
         Ok(Self {
-            contest: (contestants > 1).then(|| Contest::new(contestants)),
-            brief: contestants == 1 && nanoseconds(sweep) < SHARE_NANOSECONDS,
-            schedules,
-            blockings,
+            tuner: (contenders.len() > 1).then(|| OnlineTuner::new(contenders.len())),
+            brief: contenders.len() == 1 && shares(sweep) < BRIEF_SHARES,
+            contenders,
         })
     }
 
@@ -174,30 +169,16 @@ impl Step {
         occasion: Occasion,
         work: impl FnOnce(&Code, &Blocks),
     ) -> Result<(), Error> {
-        let choice = self.contest.as_ref().map_or(0, Contest::next);
-        let ((schedule, slot), blocks) = self.contestant(choice);
-        let code = match slot.get() {
-            Some(code) => code,
-            None => {
-                let code =
-                    occasion.with_sweep(Target::Cpu, |sweep| backend.compile(sweep, *schedule))?;
-                slot.get_or_init(|| code)
-            }
-        };
-        let timing = self.contest.as_ref().map(|it| (it, Instant::now()));
-        work(code, blocks);
-        if let Some((contest, start)) = timing {
-            contest.record(choice, start.elapsed());
+        let choice = self.tuner.as_ref().map_or(0, OnlineTuner::next);
+        let next = &self.contenders[choice];
+        let compile = |sweep: &Sweep| backend.compile(sweep, next.schedule);
+        let code = get_or_make(&next.code, || occasion.with_sweep(Target::Cpu, compile))?;
+        let timing = self.tuner.as_ref().map(|tuner| (tuner, Instant::now()));
+        work(code, &next.blocks);
+        if let Some((tuner, start)) = timing {
+            tuner.record(choice, start.elapsed());
         }
         Ok(())
-    }
-
-    fn contestant(&self, number: usize) -> (&(Schedule, OnceLock<Code>), &Blocks) {
-        let blockings = self.blockings.len();
-        (
-            &self.schedules[number / blockings],
-            &self.blockings[number % blockings],
-        )
     }
 
     /// The schedule that has been fastest.
@@ -207,17 +188,19 @@ impl Step {
 
     /// That schedule with its blocks.
     pub fn leader(&self) -> (Schedule, &Blocks) {
-        let ((wanted, code), blocks) =
-            self.contestant(self.contest.as_ref().map_or(0, Contest::leader));
-        (code.get().map_or(*wanted, |code| code.schedule), blocks)
+        let leader = &self.contenders[self.tuner.as_ref().map_or(0, OnlineTuner::leader)];
+        let compiled = leader.code.get().map(|code| code.schedule);
+        (compiled.unwrap_or(leader.schedule), &leader.blocks)
     }
 
+    /// Each once.
     pub fn schedules(&self) -> impl Iterator<Item = Schedule> {
-        self.schedules.iter().map(|it| it.0)
+        let runs = self.contenders.chunk_by(|a, b| a.schedule == b.schedule);
+        runs.map(|alike| alike[0].schedule)
     }
 
     pub fn threads(&self) -> usize {
-        self.blockings[0].threads()
+        self.contenders[0].blocks.threads()
     }
 
     pub fn is_brief(&self) -> bool {
@@ -225,69 +208,40 @@ impl Step {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.contest.as_ref().is_none_or(Contest::is_settled)
+        self.tuner.as_ref().is_none_or(OnlineTuner::is_settled)
     }
 }
 
-/// The schedules to try, and the threads to run them on.
-pub(crate) fn candidates(sweep: &Sweep, most_threads: Option<usize>) -> (Vec<Schedule>, usize) {
-    let threads = threads_for(sweep, most_threads);
-    (Schedule::candidates(sweep, this_cpu(), threads), threads)
+/// Blocks of at most `shape`, with at least `narrowest` passes of the innermost loop.
+pub(crate) fn blocks(sweep: &Sweep, shape: &[i64], narrowest: i64, threads: usize) -> Blocks {
+    if sweep.reduces() {
+        Blocks::fixed(sweep, &sweep.counts(), shape, threads)
+    } else {
+        Blocks::new(&sweep.counts(), shape, narrowest, threads)
+    }
 }
 
 /// The threads that a sweep has work for.
-pub(crate) fn threads_for(sweep: &Sweep, most_threads: Option<usize>) -> usize {
-    match sweep.is_independent() {
-        true => threads_for_work(nanoseconds(sweep), most_threads),
-        false => 1,
-    }
+pub(crate) fn threads_for(sweep: &Sweep, limit: Option<usize>) -> usize {
+    team(
+        if sweep.is_independent() {
+            shares(sweep)
+        } else {
+            1
+        },
+        limit,
+    )
 }
 
-/// The threads that so much independent work is worth.
-pub(crate) fn threads_for_work(nanoseconds: u64, most_threads: Option<usize>) -> usize {
-    match nanoseconds / SHARE_NANOSECONDS {
-        shares @ 2.. => {
-            let most = most_threads.unwrap_or_else(threads::available);
-            most.clamp(1, threads::MAX_THREADS).min(shares as usize)
-        }
+/// The threads for so many [`shares`] of independent work.
+pub(crate) fn team(shares: usize, limit: Option<usize>) -> usize {
+    // Asking the system takes longer than a short sweep.
+    match shares {
+        2.. => shares.min(most_threads(limit)),
         _ => 1,
     }
 }
 
-/// A rough time on one core, with the data in its cache.
-pub(crate) fn nanoseconds(sweep: &Sweep) -> u64 {
-    let counts = sweep.placement().nest().body.operation_counts();
-    let vector_work = counts.loads
-        + 2 * counts.stores
-        + counts.others
-        + counts.float32_flops / 4
-        + counts.float64_flops / 2
-        + 8 * (counts.divisions + counts.square_roots);
-    let picoseconds = 50 * vector_work + 10_000 * counts.calls;
-    sweep.placement().cells().saturating_mul(picoseconds) / 1000
-}
-
-pub(crate) fn this_cpu() -> Cpu {
-    static CPU: OnceLock<Cpu> = OnceLock::new();
-    *CPU.get_or_init(|| Cpu {
-        vector_bytes: vector_bytes(),
-        core_cache_bytes: second_level_cache().unwrap_or(512 << 10),
-    })
-}
-
-fn vector_bytes() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vl") {
-        return 64;
-    } else if is_x86_feature_detected!("avx2") {
-        return 32;
-    }
-    16
-}
-
-fn second_level_cache() -> Option<u64> {
-    let caches = kernroof_host::DataCache::of_cpu(0);
-    let second = caches.iter().find(|cache| cache.design.level == 2)?;
-    // Larger ones are shared by several cores.
-    Some((second.design.size_bytes as u64).clamp(256 << 10, 2 << 20))
+pub(crate) fn most_threads(limit: Option<usize>) -> usize {
+    (limit.unwrap_or_else(threads::available)).clamp(1, threads::MAX_THREADS)
 }

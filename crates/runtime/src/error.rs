@@ -200,8 +200,6 @@ pub enum ArgumentError {
         "'{field}' is an array of structs, which cannot take turns; use a field for each member"
     )]
     SwappedStruct { field: String },
-    #[error("expected a list of parameters, as the trials of a tuning give them")]
-    Parameters,
     #[error(transparent)]
     Border(#[from] BorderError),
     #[error(transparent)]

@@ -1,10 +1,14 @@
 //! A kernel that can be called, with the plans and code that its calls have needed so far.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use kernroof_codegen::Sweep;
 use kernroof_codegen::indirect::SCHEDULE;
-use kernroof_ir::{ArrayId, Border, Dependences, Kernel, Nest, Placement, Program, ScalarId};
+use kernroof_ir::{
+    ArrayId, Border, Dependences, Kernel, Nest, Placement, Program, Rotation, ScalarId,
+};
+use kernroof_schedule::{GpuSweep, Winners};
 use smallvec::SmallVec;
 
 use crate::borders::{Rim, Split};
@@ -51,12 +55,14 @@ pub struct Executable {
     pub(crate) options: Options,
     written: Vec<bool>,
     index_scalars: Vec<ScalarId>,
-    plans: Memo<Key, Arc<Plan>>,
+    pub(crate) plans: Memo<Key, Arc<Plan>>,
     /// By loop; none if all are fixed.
     pub(crate) borders: Vec<Border>,
     /// The same kernel with other borders.
     pub(crate) bordered: Memo<Vec<Border>, Arc<Executable>>,
     pub(crate) choices: iterate::Choices,
+    pub(crate) winners: Winners,
+    pub(crate) tunings: AtomicU64,
     pub(crate) cpu: cpu::Backend,
     pub(crate) gpu: gpu::Backend,
 }
@@ -72,10 +78,10 @@ pub struct Plan {
 
 pub(crate) enum Step {
     Nothing,
-    Cpu(cpu::Step),
-    Gpu(Box<gpu::Step>),
+    Cpu(cpu::Stage),
+    Gpu(Box<gpu::Stage>),
     Bordered(Box<Split>),
-    Indirect(Box<indirect::Step>),
+    Indirect(Box<indirect::Stage>),
 }
 
 impl Plan {
@@ -219,6 +225,8 @@ impl Executable {
             borders: Vec::new(),
             bordered: Memo::new(64),
             choices: Memo::new(MAX_PLANS),
+            winners: Winners::default(),
+            tunings: AtomicU64::new(0),
             cpu: cpu::Backend::new(),
             gpu: gpu::Backend::new(),
             kernel,
@@ -298,15 +306,22 @@ impl Executable {
     /// Plans a nest that reads ghost cells wherever it leaves its range.
     pub(crate) fn step(&self, occasion: Occasion) -> Result<Step, Error> {
         if occasion.nest.body.is_indirect() {
-            let step = indirect::Step::new(self, occasion)?;
+            let step = indirect::Stage::new(self, occasion)?;
             return Ok(step.map_or(Step::Nothing, |it| Step::Indirect(it.into())));
         }
         let place = occasion.arguments.place;
         occasion.with_sweep(place.target(), |sweep| {
             Ok(match place {
                 _ if sweep.placement().cells() == 0 => Step::Nothing,
-                Place::Host => Step::Cpu(cpu::Step::new(&self.cpu, sweep, self.options.threads)?),
-                Place::Gpu(_) => Step::Gpu(gpu::Step::new(&self.gpu, sweep).into()),
+                Place::Host => {
+                    let variants = self.cpu_variants(sweep, occasion.arguments);
+                    Step::Cpu(cpu::Stage::new(&self.cpu, sweep, variants)?)
+                }
+                Place::Gpu(_) => {
+                    let space = GpuSweep { sweep };
+                    let winner = self.winner(&space, occasion.arguments, &Rotation::default());
+                    Step::Gpu(gpu::Stage::new(&self.gpu, &space, winner).into())
+                }
             })
         })
     }

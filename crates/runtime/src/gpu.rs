@@ -14,16 +14,15 @@ use kernroof_codegen::gpu::partials::generate_fold;
 use kernroof_codegen::gpu::{Grid, Schedule, generate, generate_shell};
 use kernroof_codegen::{Block, Program, Shell, Sweep};
 use kernroof_cuda::{Device, Function, Module};
+use kernroof_schedule::{Candidate, GpuSweep, Space};
 use kernroof_toolchain::compile_cuda;
 use smallvec::SmallVec;
 
 use crate::executable::Occasion;
-use crate::memo::Memo;
+use crate::memo::{Memo, get_or_make};
 use crate::reduce::Fold;
 use crate::{Arguments, Error, Gpu, Target};
 
-/// A smaller sweep takes no longer than its launch, on any schedule.
-const SMALL_BYTES: u64 = 2 << 20;
 /// A few spilled registers cost less than a smaller tile does.
 const HARMLESS_SPILL_BYTES: u32 = 32;
 const EAGER_LAYOUTS: usize = 8;
@@ -34,8 +33,6 @@ const COMPILATION_BYTES: u64 = 200 << 30;
 pub(crate) struct Backend {
     functions: Memo<(String, (u32, u32)), Compiled>,
     large_layouts: AtomicUsize,
-    /// The schedule to take in place of the best.
-    pub held_to: Option<Schedule>,
 }
 
 #[derive(Clone)]
@@ -47,7 +44,7 @@ struct Compiled {
 /// A compiled function with its grid and arguments for one layout.
 #[derive(Clone)]
 pub(crate) struct Launch {
-    schedule: Schedule,
+    pub schedule: Schedule,
     function: Function,
     pub spilled_bytes: u32,
     shared_bytes: u32,
@@ -61,7 +58,6 @@ impl Backend {
         Self {
             functions: Memo::new(256),
             large_layouts: AtomicUsize::new(0),
-            held_to: None,
         }
     }
 
@@ -200,7 +196,7 @@ impl Launch {
 }
 
 /// One nest, planned.
-pub(crate) struct Step {
+pub(crate) struct Stage {
     best: Schedule,
     /// The calls that are still to run the plain schedule.
     plain_calls: AtomicU64,
@@ -208,22 +204,19 @@ pub(crate) struct Step {
     launches: [OnceLock<Launch>; 2],
 }
 
-impl Step {
-    pub fn new(backend: &Backend, sweep: &Sweep) -> Self {
-        let usual = usual_schedule(sweep);
+impl Stage {
+    /// `winner` is that of a tuning.
+    pub fn new(backend: &Backend, space: &GpuSweep, winner: Option<Candidate<Schedule>>) -> Self {
+        let usual = space.usual();
         let at_once = usual == Schedule::Plain
-            || sweep.reduces()
+            || winner.is_some()
+            || space.sweep.reduces()
             || backend.large_layouts.fetch_add(1, Relaxed) < EAGER_LAYOUTS;
         // The model takes milliseconds, which a program with many shapes would notice.
-        let best = match backend.held_to {
-            Some(schedule) => schedule,
-            None if at_once => best_schedule(sweep),
-            None => usual,
-        };
-        let plain_calls = if at_once {
-            0
+        let (best, plain_calls) = if at_once {
+            (space.best(winner), 0)
         } else {
-            COMPILATION_BYTES / bytes(sweep)
+            (usual, COMPILATION_BYTES / space.sweep.bytes())
         };
         Self {
             best,
@@ -243,15 +236,8 @@ impl Step {
             Ok(_) => (Schedule::Plain, &self.launches[0]),
             Err(_) => (self.best, &self.launches[1]),
         };
-        let launch = match slot.get() {
-            Some(launch) => launch,
-            None => {
-                let launch = occasion.with_sweep(Target::Gpu, |sweep| {
-                    backend.compile(sweep, schedule, gpu.device)
-                })?;
-                slot.get_or_init(|| launch)
-            }
-        };
+        let compile = |sweep: &Sweep| backend.compile(sweep, schedule, gpu.device);
+        let launch = get_or_make(slot, || occasion.with_sweep(Target::Gpu, compile))?;
         // SAFETY: the caller's promise.
         unsafe { launch.run(occasion.arguments, gpu) }
     }
@@ -273,29 +259,4 @@ impl Step {
 /// The schedule to try next, if this one spills too much.
 pub(crate) fn fallback(sweep: &Sweep, schedule: Schedule, spilled_bytes: u32) -> Option<Schedule> {
     (schedule.roomier()).filter(|_| spilled_bytes > HARMLESS_SPILL_BYTES && !sweep.reduces())
-}
-
-/// The schedule for a sweep that is run often.
-pub(crate) fn best_schedule(sweep: &Sweep) -> Schedule {
-    kernroof_model::gpu::choose(sweep, usual_schedule(sweep))
-}
-
-/// Whether it takes no longer than its launch.
-pub(crate) fn is_small(sweep: &Sweep) -> bool {
-    bytes(sweep) < SMALL_BYTES
-}
-
-fn usual_schedule(sweep: &Sweep) -> Schedule {
-    if is_small(sweep) {
-        Schedule::Plain
-    } else {
-        Schedule::specialised(sweep)
-    }
-}
-
-fn bytes(sweep: &Sweep) -> u64 {
-    sweep
-        .placement()
-        .cells()
-        .saturating_mul(sweep.bytes_per_cell() as u64)
 }

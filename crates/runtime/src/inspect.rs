@@ -1,14 +1,15 @@
 //! What a model needs to know of a call, and how a measurement tries other schedules.
 
 use kernroof_codegen::Sweep;
-use kernroof_codegen::cpu::WITHOUT_FOLDS;
+use kernroof_codegen::cpu::{self, WITHOUT_FOLDS};
 use kernroof_codegen::gpu::{Schedule, generate};
 use kernroof_ir::Nest;
+use kernroof_schedule::this_cpu;
 use kernroof_toolchain::compile_cuda;
 
 use crate::executable::{Occasion, Step};
 pub use crate::indirect::Scattered;
-use crate::{ArgumentError, Arguments, Error, Executable, Target, cpu, gpu};
+use crate::{ArgumentError, Arguments, Error, Executable, Target, gpu};
 
 /// Calls `then` with each nest's sweep that has cells, as `target` would run it, and its number.
 pub fn sweeps<T>(
@@ -85,7 +86,7 @@ pub fn gpu_schedule(
         .map(|it| it.steps[nest].inner())
     {
         Some(Step::Gpu(step)) if step.is_settled() => step.schedule(),
-        _ => gpu::best_schedule(sweep),
+        _ => executable.gpu_schedule(sweep, arguments),
     }
 }
 
@@ -108,18 +109,19 @@ pub fn cpu_run(
     (nest, sweep): (usize, &Sweep),
 ) -> CpuRun {
     let plan = executable.known_plan(arguments);
-    let (schedules, threads) = cpu::candidates(sweep, executable.options.threads);
     let (schedule, threads, block) = match plan.as_ref().map(|it| it.steps[nest].inner()) {
         Some(Step::Cpu(step)) => {
             let (schedule, blocks) = step.leader();
             (schedule, blocks.threads(), blocks.shape())
         }
         _ => {
-            let block = cpu::this_cpu().block_shapes(sweep).remove(0);
-            (schedules[schedules.len() - 1], threads, block)
+            let variants = executable.cpu_variants(sweep, arguments);
+            let last = &variants[variants.len() - 1];
+            (last.code, last.threads, variants[0].block.clone())
         }
     };
-    let mut source = kernroof_codegen::cpu::generate(sweep, schedules[0]).source;
+    let ordinary = cpu::Schedule::candidates(sweep, this_cpu(), threads)[0];
+    let mut source = cpu::generate(sweep, ordinary).source;
     if sweep.reduces() {
         source.insert_str(0, &format!("#define {WITHOUT_FOLDS}\n"));
     }
@@ -145,11 +147,4 @@ pub fn compiled(
         },
         Err(_) => (schedule, None),
     }
-}
-
-/// The same kernel, held to one schedule on a GPU. That has to suit the arguments of every call.
-pub fn held_to(executable: &Executable, schedule: Schedule) -> Executable {
-    let mut copy = Executable::new(executable.kernel().clone(), executable.options);
-    copy.gpu.held_to = Some(schedule);
-    copy
 }

@@ -1,7 +1,7 @@
 //! A bounded map for plans and compiled functions.
 
 use std::hash::Hash;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
@@ -51,5 +51,17 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
 
     fn lock(&self) -> MutexGuard<'_, FxHashMap<K, V>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The value of `slot`, which is made first if there is none. No lock is held meanwhile.
+#[inline]
+pub(crate) fn get_or_make<V, E>(
+    slot: &OnceLock<V>,
+    make: impl FnOnce() -> Result<V, E>,
+) -> Result<&V, E> {
+    match slot.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| slot.get_or_init(|| value)),
     }
 }

@@ -4,7 +4,7 @@ use kernroof_codegen::{Sweep, cpu as c, gpu as cuda, indirect};
 use kernroof_ir::{Array, Constant, Extent, Kernel, Layout};
 
 use crate::executable::{Occasion, Step};
-use crate::{ArgumentError, Arguments, Error, Executable, Place, Target, cpu, gpu};
+use crate::{ArgumentError, Arguments, Error, Executable, Place, Target};
 
 impl Executable {
     /// The code for `target`, for arrays like those of `arguments`, wherever they are. If there have
@@ -21,17 +21,20 @@ impl Executable {
                     return indirect_source(occasion, target);
                 }
                 occasion.with_sweep(target, |sweep| {
-                    Ok(
-                        match (target, plan.as_ref().map(|plan| &plan.steps[nest])) {
-                            (Target::Cpu, Some(Step::Cpu(step))) => {
-                                c::generate(sweep, step.schedule()).source
-                            }
-                            (_, Some(Step::Gpu(step))) => {
-                                self.source_of(target, sweep, step.schedule())
-                            }
-                            _ => self.source_of(target, sweep, gpu::best_schedule(sweep)),
-                        },
-                    )
+                    let planned = plan.as_ref().map(|plan| &plan.steps[nest]);
+                    Ok(match (target, planned) {
+                        (Target::Cpu, Some(Step::Cpu(step))) => {
+                            c::generate(sweep, step.schedule()).source
+                        }
+                        (Target::Gpu, Some(Step::Gpu(step))) => {
+                            cuda::generate(sweep, step.schedule()).0.source
+                        }
+                        (Target::Cpu, _) => self.first_c(sweep, arguments),
+                        (Target::Gpu, _) => {
+                            let schedule = self.gpu_schedule(sweep, arguments);
+                            cuda::generate(sweep, schedule).0.source
+                        }
+                    })
                 })
             });
         sources.collect()
@@ -39,8 +42,11 @@ impl Executable {
 
     /// The code for `target` that serves small dense arrays of any shape.
     pub fn generic_source(&self, target: Target) -> Result<String, Error> {
-        let source = |sweep: &Sweep| Ok(self.source_of(target, sweep, cuda::Schedule::Plain));
         let arguments = typical_arguments(self.kernel());
+        let source = |sweep: &Sweep| match target {
+            Target::Cpu => Ok(self.first_c(sweep, &arguments)),
+            Target::Gpu => Ok(cuda::generate(sweep, cuda::Schedule::Plain).0.source),
+        };
         let generate = |occasion: Occasion| match occasion.nest.body.is_indirect() {
             true => indirect_source(occasion, target),
             false => occasion.with_sweep(target, source),
@@ -64,13 +70,9 @@ impl Executable {
         sources.collect()
     }
 
-    fn source_of(&self, target: Target, sweep: &Sweep, on_gpu: cuda::Schedule) -> String {
-        match target {
-            Target::Cpu => {
-                c::generate(sweep, cpu::candidates(sweep, self.options.threads).0[0]).source
-            }
-            Target::Gpu => cuda::generate(sweep, on_gpu).0.source,
-        }
+    /// The C that a first call runs.
+    fn first_c(&self, sweep: &Sweep, arguments: &Arguments) -> String {
+        c::generate(sweep, self.cpu_variants(sweep, arguments)[0].code).source
     }
 }
 

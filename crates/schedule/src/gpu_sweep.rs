@@ -1,45 +1,92 @@
-//! Where the model overrules the fixed rules for a tile.
+//! The ways to run a sweep on a GPU.
 //!
-//! The rules come from measurements of ordinary stencils, and there they do better than the model.
-//! The model does better where a layout makes a cache the limit. It ranks tiles for an H100,
-//! whatever the GPU, since a call never probes and the ratios of the levels' rates differ little.
+//! The fixed rules for a tile come from measurements of ordinary stencils, and there they do better
+//! than the model. The model does better where a layout makes a cache the limit. It ranks tiles for an
+//! H100, whatever the GPU, since the ratios of the levels' rates differ little.
+
+use std::convert::Infallible;
 
 use kernroof_codegen::Sweep;
 use kernroof_codegen::gpu::Schedule;
+use kernroof_model::gpu::{Device, Launch, Prediction, Resource, predict};
+use kernroof_units::Seconds;
 
-use super::{Device, Launch, Resource, predict};
+use crate::choice::{Candidate, Space, choose};
 
-/// A smaller predicted gain is within the model's error.
-const LEAST_GAIN: f64 = 1.25;
+/// A smaller sweep takes no longer than its launch, on any schedule.
+const SMALL_BYTES: u64 = 2 << 20;
 
-/// `usual`, or a tile that is predicted to be clearly faster.
-pub fn choose(sweep: &Sweep, usual: Schedule) -> Schedule {
-    // Rows that all arrays share are what the rules were made for.
-    // The model looks at addresses, which must not decide the order of a reduction's terms.
-    if usual == Schedule::Plain || sweep.is_dense() || sweep.reduces() {
-        return usual;
+/// A sweep on a GPU.
+pub struct GpuSweep<'a> {
+    /// Its cells are independent.
+    pub sweep: &'a Sweep<'a>,
+}
+
+impl GpuSweep<'_> {
+    /// Whether it takes no longer than its launch.
+    pub fn is_small(&self) -> bool {
+        self.sweep.bytes() < SMALL_BYTES
     }
-    let device = Device::typical();
-    let predicted = |schedule| {
-        let (registers, is_cold) = (None, true);
-        predict(
-            sweep,
-            Launch {
-                schedule,
-                registers,
-                is_cold,
-            },
-            device,
-        )
-    };
-    let now = predicted(usual);
-    if !matches!(now.limiter(), Resource::L1 | Resource::L2) {
-        return usual;
+
+    /// The schedule for a sweep that is run often. It is compiled later, and shrinks if it spills.
+    pub fn best(&self, winner: Option<Candidate<Schedule>>) -> Schedule {
+        let Ok(choice) = choose(self, winner, |_| Ok::<_, Infallible>(Some(0)));
+        choice.map_or_else(|| self.usual(), |choice| choice.schedule)
     }
-    let others = Schedule::alternatives(sweep).into_iter();
-    let timed = others.map(|it| (predicted(it).time, it));
-    match timed.min_by(|a, b| a.0.0.total_cmp(&b.0.0)) {
-        Some((time, better)) if time * LEAST_GAIN < now.time => better,
-        _ => usual,
+
+    /// The time of each call in a loop of them.
+    pub(crate) fn untuned_time(&self, device: &Device) -> Seconds {
+        predict(self.sweep, Launch::warm(self.best(None)), device).time
+    }
+
+    fn predicted(&self, schedule: Schedule) -> Prediction {
+        predict(self.sweep, Launch::cold(schedule), Device::typical())
+    }
+
+    /// A tile decides the order of a reduction's terms, which must follow from nothing but the
+    /// shapes and strides.
+    fn may_change_tiles(&self) -> bool {
+        !self.sweep.reduces() && Schedule::specialised(self.sweep) != Schedule::Plain
+    }
+}
+
+impl Space for GpuSweep<'_> {
+    type Schedule = Schedule;
+
+    const CLEAR_GAIN: f64 = 1.25;
+
+    fn usual(&self) -> Schedule {
+        if self.is_small() {
+            Schedule::Plain
+        } else {
+            Schedule::specialised(self.sweep)
+        }
+    }
+
+    fn usual_time(&self) -> Seconds {
+        self.predicted(self.usual()).time
+    }
+
+    fn others(&self) -> Vec<Candidate<Schedule>> {
+        let (mut others, usual) = (Schedule::alternatives(self.sweep), self.usual());
+        others.retain(|&other| other != usual && self.has_choice());
+        let candidate = |other| Candidate::new(other, self.predicted(other).time);
+        others.into_iter().map(candidate).collect()
+    }
+
+    fn has_choice(&self) -> bool {
+        !self.is_small() && self.may_change_tiles()
+    }
+
+    /// Rows that all arrays share are what the rules were made for.
+    fn follows_model(&self) -> bool {
+        let limiter = || self.predicted(self.usual()).limiter();
+        !self.sweep.is_dense()
+            && self.has_choice()
+            && matches!(limiter(), Resource::L1 | Resource::L2)
+    }
+
+    fn admits(&self, _: &Schedule) -> bool {
+        self.may_change_tiles()
     }
 }

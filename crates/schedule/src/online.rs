@@ -13,7 +13,8 @@ const REMEMBERED: usize = 3;
 /// Retries may cost one part in this many of the run time.
 const RETRY_SHARE: u32 = 200;
 
-pub(crate) struct Contest(Mutex<Vec<Record>>);
+/// The times of some candidates, which are known by their numbers.
+pub struct OnlineTuner(Mutex<Vec<Record>>);
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -34,7 +35,8 @@ impl Record {
     }
 }
 
-impl Contest {
+impl OnlineTuner {
+    /// None has run yet.
     pub fn new(candidates: usize) -> Self {
         Self(Mutex::new(vec![Record::default(); candidates]))
     }
@@ -65,6 +67,7 @@ impl Contest {
             .unwrap_or(0)
     }
 
+    /// Notes a call.
     pub fn record(&self, candidate: usize, time: Duration) {
         let mut records = self.lock();
         records.iter_mut().for_each(|it| it.waited += time);
@@ -84,10 +87,10 @@ mod tests {
     use super::*;
 
     /// Runs `calls` calls, and gives their total time in milliseconds.
-    fn play(contest: &Contest, milliseconds: [u64; 2], calls: usize) -> u64 {
+    fn play(tuner: &OnlineTuner, milliseconds: [u64; 2], calls: usize) -> u64 {
         let call = |_| {
-            let choice = contest.next();
-            contest.record(choice, Duration::from_millis(milliseconds[choice]));
+            let choice = tuner.next();
+            tuner.record(choice, Duration::from_millis(milliseconds[choice]));
             milliseconds[choice]
         };
         (0..calls).map(call).sum()
@@ -96,18 +99,18 @@ mod tests {
     #[test]
     fn a_much_slower_candidate_costs_under_one_percent() {
         for times in [[10, 80], [80, 10]] {
-            assert!(play(&Contest::new(2), times, 10_000) < 101_000);
+            assert!(play(&OnlineTuner::new(2), times, 10_000) < 101_000);
         }
     }
 
     #[test]
     fn the_leader_changes_when_it_slows_down_or_the_loser_speeds_up() {
-        let contest = Contest::new(2);
-        play(&contest, [10, 7], 20);
-        assert_eq!(contest.leader(), 1);
-        play(&contest, [10, 50], REMEMBERED + 1);
-        assert_eq!(contest.leader(), 0);
-        play(&contest, [10, 7], 1000);
-        assert_eq!(contest.leader(), 1);
+        let tuner = OnlineTuner::new(2);
+        play(&tuner, [10, 7], 20);
+        assert_eq!(tuner.leader(), 1);
+        play(&tuner, [10, 50], REMEMBERED + 1);
+        assert_eq!(tuner.leader(), 0);
+        play(&tuner, [10, 7], 1000);
+        assert_eq!(tuner.leader(), 1);
     }
 }

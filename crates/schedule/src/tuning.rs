@@ -6,30 +6,30 @@ use kernroof_units::Seconds;
 use kernroof_units::text::counted;
 use serde::Serialize;
 
-/// How a method's result compares with that of plain steps.
+/// How a schedule's result compares with that of the usual one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Check {
     /// Every bit is the same, with all NaNs counted as one.
     Identical,
-    /// It is wrong, which is a bug in kernroof. The method cannot win.
+    /// It is wrong, which is a bug in kernroof. The schedule cannot win.
     Different,
-    /// The method does not fit the device or the arrays, and was not run.
+    /// The schedule does not fit the device or the arrays, and was not run.
     Unfit,
 }
 
-/// One way to take steps, measured.
+/// One schedule, measured.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Trial {
-    /// The method in words.
+    /// The schedule in words.
     pub description: String,
-    /// Its parameters, which may change between versions; null for plain steps.
+    /// Its parameters, which may change between versions; null for plain steps and a CPU's untuned calls.
     pub parameters: serde_json::Value,
     /// The steps in one pass over memory.
     pub depth: u64,
-    /// The model's time for a step.
+    /// The model's time for a call or step.
     #[serde(rename = "predicted_s")]
     pub predicted: Option<Seconds>,
     /// A step's share of the fastest of a few runs, by the host's clock.
@@ -45,7 +45,14 @@ pub struct Trial {
     pub is_winner: bool,
 }
 
-/// The trials of one tuning, of which the first is plain stepping.
+impl Trial {
+    /// Infinite if it has not run.
+    pub(crate) fn seconds(&self) -> f64 {
+        self.measured.map_or(f64::INFINITY, |time| time.0)
+    }
+}
+
+/// The trials of one tuning, of which the first is the usual schedule: for steps, plain ones.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Tuning {
@@ -72,32 +79,30 @@ impl fmt::Display for Tuning {
             f,
             "  measured  predicted  speed-up  spills  check      method"
         )?;
-        let mut rows = Vec::from_iter(&self.trials);
-        let time = |it: &Trial| it.measured.map_or(f64::INFINITY, |it| it.0);
-        rows.sort_by(|a, b| time(a).total_cmp(&time(b)));
-        for (rank, it) in rows.into_iter().enumerate() {
-            let is_marked =
-                it.is_untuned || it.is_winner || it.depth == 1 || it.check == Check::Different;
-            if rank >= FASTEST_ROWS && !is_marked {
+        let mut rows = Vec::from_iter(self.trials.iter().enumerate());
+        rows.sort_by(|(_, a), (_, b)| a.seconds().total_cmp(&b.seconds()));
+        for (rank, (number, trial)) in rows.into_iter().enumerate() {
+            let is_marked = trial.is_untuned || trial.is_winner || trial.check == Check::Different;
+            if rank >= FASTEST_ROWS && number > 0 && !is_marked {
                 continue;
             }
-            let [measured, predicted] =
-                [it.measured, it.predicted].map(|it| it.map_or("-".into(), |it| it.to_string()));
-            let gain = (it.measured).map_or("-".into(), |own| {
-                format!("{:.2}×", time(&self.trials[0]) / own.0)
+            let [measured, predicted] = [trial.measured, trial.predicted]
+                .map(|time| time.map_or("-".into(), |time| time.to_string()));
+            let gain = (trial.measured).map_or("-".into(), |own| {
+                format!("{:.2}×", self.trials[0].seconds() / own.0)
             });
-            let check = match it.check {
+            let check = match trial.check {
                 Check::Identical => "identical",
                 Check::Different => "WRONG",
                 Check::Unfit => "not run",
             };
-            let mark = match (it.is_winner, it.is_untuned) {
+            let mark = match (trial.is_winner, trial.is_untuned) {
                 (true, true) => "  ← winner, untuned",
                 (true, false) => "  ← winner",
                 (false, true) => "  ← untuned",
                 (false, false) => "",
             };
-            let (spills, method) = (it.spilled_bytes, &it.description);
+            let (spills, method) = (trial.spilled_bytes, &trial.description);
             write!(
                 f,
                 "\n  {measured:>8}  {predicted:>9}  {gain:>8}  {spills:>4} B  {check:<9}  {method}{mark}"

@@ -57,20 +57,26 @@ pub struct Axis {
 }
 
 impl Axis {
+    /// An axis of `cells` along which nothing is read.
+    pub fn new(cells: i64, unit: i64) -> Self {
+        Self {
+            cells,
+            unit,
+            units: (cells / unit).max(1),
+            slope: 0,
+            is_periodic: false,
+        }
+    }
+
     /// The axes of `rule`, for blocks that `schedule` computes.
     pub fn all(rule: &Rule, schedule: Schedule) -> [Self; 3] {
         [0, 1, 2].map(|axis| {
-            let ([below, above], cells) = (rule.changing_reach(axis), rule.counts[axis]);
-            let unit = match axis {
-                2 => schedule.narrowest_block(),
-                _ => 1,
-            };
+            let [below, above] = rule.changing_reach(axis);
+            let unit = [1, 1, schedule.narrowest_block()][axis];
             Self {
-                cells,
-                unit,
-                units: (cells / unit).max(1),
                 slope: (below.max(above) + unit - 1) / unit,
                 is_periodic: rule.borders[axis] == Border::Periodic,
+                ..Self::new(rule.counts[axis], unit)
             }
         })
     }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Rule, Sweep};
 
 /// The bytes in a cache line: the unit of streaming stores.
@@ -28,7 +30,7 @@ pub struct Cpu {
 }
 
 /// How one block of cells is computed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Schedule {
     /// A cell at a time, exactly as written.
     Plain,
@@ -37,7 +39,7 @@ pub enum Schedule {
 }
 
 /// The parameters of [`Schedule::Vectors`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vectors {
     /// The cells in a vector.
     pub(super) lanes: i64,
@@ -54,7 +56,7 @@ pub struct Vectors {
 }
 
 /// How results reach memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Stores {
     /// Through the caches, which first read each line.
     Cached,
@@ -80,11 +82,7 @@ impl Schedule {
         if !sweep.vectorisable || width < lanes {
             return vec![Self::Plain];
         }
-        let bytes = sweep
-            .placement
-            .cells()
-            .saturating_mul(sweep.bytes_per_cell() as u64);
-        let large = bytes > 8 * cpu.core_cache_bytes * threads as u64;
+        let large = sweep.bytes() > 8 * cpu.core_cache_bytes * threads as u64;
         let few = sweep.leading_loads().len() + body.stores().count() <= FEW_STREAMS;
         let cached = Vectors {
             lanes,
@@ -143,6 +141,11 @@ impl Schedule {
     /// Whether results bypass the caches.
     pub fn streams(self) -> bool {
         matches!(self, Self::Vectors(it) if it.stores != Stores::Cached)
+    }
+
+    /// Whether it asks for data ahead of its use.
+    pub fn prefetches(self) -> bool {
+        matches!(self, Self::Vectors(vectors) if vectors.prefetch)
     }
 
     /// The fewest passes that a block may have in the innermost loop.

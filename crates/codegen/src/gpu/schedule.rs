@@ -7,6 +7,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Sweep;
 
 /// The widest load or store of one thread.
@@ -28,7 +30,7 @@ const FEWEST_BLOCKS: u64 = 4096;
 const UNLIMITED: i64 = 1 << 40;
 
 /// How cells are given to threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Schedule {
     /// A cell for each thread, with strides as arguments: one compilation serves every shape.
     Plain,
@@ -37,7 +39,7 @@ pub enum Schedule {
 }
 
 /// The parameters of [`Schedule::Tiled`]. Sizes beyond the sweep's are cut down to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tile {
     /// Cells along the innermost loop; a power of two.
     pub lanes: i64,

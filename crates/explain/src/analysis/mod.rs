@@ -173,7 +173,7 @@ pub unsafe fn analyze(
             let (Some(fused), Some((swap, _))) = (fused, &options.iterate) else {
                 return Ok(plain);
             };
-            let time = executable.fused_step_on(arguments, swap, &fused.outlook, &described)?;
+            let time = executable.fused_step_on(arguments, swap, &fused.schedule, &described)?;
             Ok(Predicted {
                 time: time.ok_or("the model takes the tuned parameters not to fit")?,
                 plain_step: Some(plain.time),

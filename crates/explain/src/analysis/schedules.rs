@@ -32,7 +32,7 @@ pub unsafe fn survey(
 ) -> Result<Vec<Entry>, Error> {
     let mut sweeps = inspect::sweeps(executable, arguments, Target::Gpu, |nest, sweep| {
         let mut schedules = vec![inspect::gpu_schedule(executable, arguments, (nest, sweep))];
-        if all {
+        if all && !sweep.reduces() {
             schedules.push(Schedule::specialised(sweep));
             schedules.extend(Schedule::alternatives(sweep));
         }
@@ -54,7 +54,7 @@ pub unsafe fn survey(
     };
     let entry = |(schedule, predicted): (Schedule, Prediction)| {
         let measure = || {
-            let held = inspect::held_to(executable, schedule);
+            let held = executable.held_to(&schedule);
             // SAFETY: the caller's promise.
             let trial = unsafe { Trial::new(&held, arguments, false, &|| false) }?;
             Ok::<_, Error>(trial.time(predicted.l2.stored, &options)?.0.median)

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use kernroof_machine::{Machine, Processor};
 use kernroof_pictures::ranked_samples;
-use kernroof_runtime::{Arguments, Check, Executable, Outlook, Place, Scratch, Swap};
+use kernroof_runtime::{Arguments, Check, Executable, Place, Scratch, StepSchedule, Swap};
 use kernroof_timing::{Interval, Workload, measure};
 use kernroof_units::Seconds;
 use kernroof_units::text::counted;
@@ -31,7 +31,7 @@ pub(crate) struct Stepped {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Fused {
-    pub outlook: Outlook,
+    pub schedule: StepSchedule,
     pub check: Check,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Fused {
 pub(super) fn steps_per_call(stepped: Option<&Stepped>, machine: &Machine) -> f64 {
     let steps = stepped.map(|it| match machine.processor {
         Processor::Cpu { .. } => it.timed_steps,
-        Processor::Gpu { .. } => it.fused.as_ref().map_or(1, |it| it.outlook.depth),
+        Processor::Gpu { .. } => it.fused.as_ref().map_or(1, |it| it.schedule.depth),
     });
     steps.unwrap_or(1) as f64
 }
@@ -56,7 +56,7 @@ pub(super) struct Record {
 impl Analysis {
     /// The steps in one pass over memory.
     pub(super) fn depth(&self) -> u64 {
-        self.fused().map_or(1, |it| it.outlook.depth)
+        self.fused().map_or(1, |it| it.schedule.depth)
     }
 
     pub(super) fn fused(&self) -> Option<&Fused> {
@@ -93,13 +93,13 @@ impl<'a> Run<'a> {
         (swap, steps): (&'a Swap, u64),
         interrupted: &'a dyn Fn() -> bool,
     ) -> Result<(Timing, usize, Stepped), Error> {
-        let outlook = executable.outlook(arguments, swap, steps)?;
+        let schedule = executable.step_schedule(arguments, swap, steps)?;
         // SAFETY: the caller's promise.
         let scratch = unsafe { executable.scratch_for_steps(arguments, swap) }?;
         // SAFETY: as above.
         let check = unsafe { executable.check_fused_steps(&scratch, swap, steps) }?;
-        let strides = SAMPLE / (outlook.step.unwrap_or(outlook.plain_step) * outlook.stride as f64);
-        let timed_steps = (strides.ceil().clamp(1.0, 1e5) as u64 * outlook.stride).min(steps);
+        let strides = SAMPLE / (schedule.step * schedule.stride as f64);
+        let timed_steps = (strides.ceil().clamp(1.0, 1e5) as u64 * schedule.stride).min(steps);
         let mut run = Self {
             executable,
             swap,
@@ -131,12 +131,12 @@ impl<'a> Run<'a> {
             timer: measurement.timer,
             cache: measurement.cache,
             schedule: match check {
-                Some(_) => outlook.description.clone(),
+                Some(_) => schedule.description.clone(),
                 None => format!("plain steps: {}", description.schedule),
             },
             warnings: measurement.warnings,
         };
-        let fused = check.map(|check| Fused { outlook, check });
+        let fused = check.map(|check| Fused { schedule, check });
         Ok((
             timing,
             description.threads,
@@ -200,10 +200,10 @@ pub(super) fn advice_for_loop(
     machine: &Machine,
     plain_step: Seconds,
 ) -> Option<String> {
-    let outlook = executable.outlook(arguments, swap, calls).ok()?;
+    let schedule = executable.step_schedule(arguments, swap, calls).ok()?;
     let gain = plain_step
         / executable
-            .fused_step_on(arguments, swap, &outlook, machine)
+            .fused_step_on(arguments, swap, &schedule, machine)
             .ok()??;
     let tuple = |names: Vec<&str>| {
         format!(
@@ -215,11 +215,11 @@ pub(super) fn advice_for_loop(
         [one] => one.clone(),
         several => format!("[{}]", several.join(", ")),
     };
-    (outlook.depth > 1 && gain > 1.0).then(|| {
+    (schedule.depth > 1 && gain > 1.0).then(|| {
         format!(
             "iterate() can fuse {} into one pass; predicted {gain:.1}× faster. If the loop does \
              nothing but call and swap, write kernel.iterate({calls}, swap={swap}, ...) with the same arguments.",
-            counted(outlook.depth, "step")
+            counted(schedule.depth, "step")
         )
     })
 }

@@ -9,8 +9,8 @@ mod caveat;
 mod condition;
 mod ecm;
 mod error;
+mod estimate;
 mod flow;
-mod fusion;
 mod hierarchy;
 mod kerncraft;
 mod layers;
@@ -31,8 +31,8 @@ pub use caveat::Caveat;
 pub use condition::{Blocking, Condition, Kept, conditions, largest};
 pub use ecm::{Ecm, Transfer, transfers};
 pub use error::Error;
+pub use estimate::{Estimate, Stated};
 pub use flow::Flow;
-pub use fusion::{Fused, Stated, fusions, plain_step, predict_fused};
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,
 };

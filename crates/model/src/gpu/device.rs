@@ -98,7 +98,7 @@ impl Device {
     }
 
     /// An H100, for choices that are made without a probe.
-    pub(super) fn typical() -> &'static Self {
+    pub fn typical() -> &'static Self {
         static TYPICAL: LazyLock<Device> = LazyLock::new(|| {
             let machine = kernroof_machine::shipped("h100");
             machine

@@ -1,4 +1,4 @@
-//! The time of fused steps on a GPU, and the pipelines that promise the least.
+//! The time of fused steps on a GPU.
 //!
 //! The rates are a device's. How they combine is not derived, but follows sweeps over some 300
 //! pipelines on an H100, for stars, boxes, coupled fields and waves in both precisions.
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::device::time_of;
 use super::instructions::Instructions;
 use super::overlap::trip;
-use super::{Device, LINE, Resource, WARP};
+use super::{Device, LINE, WARP};
 
 /// What a thread needs beside its data for positions and addresses, and at fixed borders besides.
 const OTHER_REGISTERS: i64 = 40;
@@ -27,17 +27,6 @@ const ROUND_INSTRUCTIONS: f64 = 12.0;
 const LOST_OVERLAP: f64 = 0.6;
 /// Tiles that run for longer than this, in units of their extra planes, drift further apart.
 const LONGEST_RUN: i64 = 12;
-const DEPTHS: [i64; 9] = [2, 3, 4, 5, 6, 8, 10, 12, 16];
-/// Threads side by side, and in all.
-const BLOCKS: [(i64, i64); 7] = [
-    (16, 128),
-    (8, 256),
-    (16, 256),
-    (32, 256),
-    (16, 384),
-    (32, 384),
-    (32, 512),
-];
 
 /// A way to run a fused pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,69 +38,23 @@ pub struct Fusion {
 }
 
 /// What the model expects of a [`Fusion`], for each step.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fused {
     /// What it is about.
     pub fusion: Fusion,
     /// The time of a step.
     pub step: Seconds,
-    /// What each resource would take alone, the longest first.
-    pub busy: Vec<(Resource, Seconds)>,
     /// Those of a thread, as estimated.
     pub registers: i64,
-}
-
-/// The pipelines of at most `depth` steps that fit `device`, the fastest first.
-pub fn fusions(rule: &Rule, depth: u64, device: &Device) -> Vec<Fused> {
-    let sweep = rule.sweep();
-    let sizes = sweep
-        .placement()
-        .nest()
-        .body
-        .accesses()
-        .map(|it| sweep.size(it));
-    let (widest, has_y) = (sizes.fold(4, i64::max), sweep.order().len() == 3);
-    let shapes = match has_y {
-        true => [1, 2, 3, 4]
-            .map(|rows| BLOCKS.map(|it| (rows, it)))
-            .concat(),
-        false => vec![(1, (32, 32))],
-    };
-    let mut found = Vec::new();
-    for lanes in [8, 16, 32].map(|bytes| bytes / widest) {
-        for &(rows, (across, threads)) in &shapes {
-            let pipeline = |depth| Pipeline {
-                depth,
-                lanes,
-                rows,
-                across,
-                threads,
-                resident_blocks: 1,
-                deep_loads: !has_y,
-                prefetch: 2,
-            };
-            // What does not fit at one depth fits at none beyond, but three levels need two steps.
-            let depths = DEPTHS.into_iter().filter(|&it| it as u64 <= depth);
-            let fused = depths.map(|it| predict_fused(rule, pipeline(it), device));
-            found.extend(
-                fused
-                    .enumerate()
-                    .take_while(|it| it.0 < 2 || it.1.is_some())
-                    .filter_map(|it| it.1),
-            );
-        }
-    }
-    found.sort_by(|a, b| a.step.0.total_cmp(&b.step.0));
-    found
 }
 
 /// `pipeline` with as many resident blocks as fit, and the best number of planes. `None` if it
 /// does not fit at all.
 pub fn predict_fused(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option<Fused> {
     let pass = Pass::new(rule, pipeline)?;
-    let it = Estimate::new(rule, &pass, pipeline, device)?;
+    let estimate = Estimate::new(rule, &pass, pipeline, device)?;
     let count = rule.counts()[0];
-    let longest = match it.demand.shared_bytes {
+    let longest = match estimate.demand.shared_bytes {
         0 => count,
         _ => LONGEST_RUN * pass.extra_planes().max(8),
     };
@@ -119,7 +62,7 @@ pub fn predict_fused(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option
         Some(it + (it / 16).max(1))
     });
     let all = (chunks.take_while(|&chunks| chunks <= count))
-        .map(|chunks| it.with_planes((count + chunks - 1) / chunks));
+        .map(|chunks| estimate.with_planes((count + chunks - 1) / chunks));
     all.min_by(|a, b| a.step.0.total_cmp(&b.step.0))
 }
 
@@ -257,20 +200,9 @@ impl<'a> Estimate<'a> {
         // The last wave leaves the device partly idle.
         let time = Seconds(steady * (1.0 + 0.25 / waves.max(1.0))) + device.overhead;
 
-        let per_step = |time: Seconds| time / pipeline.depth as f64;
-        let busy = [
-            (Resource::Memory, memory),
-            (Resource::L2, l2),
-            (Resource::L1, l1),
-            (Resource::Instructions, computing),
-            (Resource::Latency, latency),
-        ];
-        let mut busy = Vec::from(busy.map(|(resource, time)| (resource, per_step(time))));
-        busy.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
         Fused {
             fusion: Fusion { pipeline, planes },
-            step: per_step(time.max(device.launch_interval)),
-            busy,
+            step: time.max(device.launch_interval) / pipeline.depth as f64,
             registers: self.registers,
         }
     }

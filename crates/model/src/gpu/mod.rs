@@ -5,7 +5,6 @@
 //! the resident warps keep them all busy at once.
 
 mod blocks;
-mod choice;
 mod device;
 mod dram;
 mod fusion;
@@ -22,9 +21,8 @@ use kernroof_units::{Bytes, Seconds};
 use serde::Serialize;
 
 use self::blocks::BlockTraffic;
-pub use self::choice::choose;
 pub use self::device::{Device, Incomplete, Stated};
-pub use self::fusion::{Fused, Fusion, fusions, predict_fused};
+pub use self::fusion::{Fused, Fusion, predict_fused};
 use self::instructions::Instructions;
 pub use self::instructions::slow_operations;
 use self::overlap::Circuit;
@@ -44,6 +42,25 @@ pub struct Launch {
     pub registers: Option<u32>,
     /// Whether L2 is full of other results, or else as the same sweep left it.
     pub is_cold: bool,
+}
+
+impl Launch {
+    /// After other work, and not yet compiled.
+    pub fn cold(schedule: Schedule) -> Self {
+        Self {
+            schedule,
+            registers: None,
+            is_cold: true,
+        }
+    }
+
+    /// In a loop of its own, and not yet compiled.
+    pub fn warm(schedule: Schedule) -> Self {
+        Self {
+            is_cold: false,
+            ..Self::cold(schedule)
+        }
+    }
 }
 
 /// What takes a kernel's time.

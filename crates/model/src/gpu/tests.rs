@@ -75,16 +75,8 @@ fn h100() -> Device {
 
 fn predicted(kernel: &Kernel, layouts: &[Layout], is_cold: bool) -> Prediction {
     with_sweep(kernel, layouts, |sweep| {
-        let (schedule, registers) = (Schedule::specialised(sweep), None);
-        predict(
-            sweep,
-            Launch {
-                schedule,
-                registers,
-                is_cold,
-            },
-            &h100(),
-        )
+        let launch = Launch::cold(Schedule::specialised(sweep));
+        predict(sweep, Launch { is_cold, ..launch }, &h100())
     })
 }
 
@@ -277,14 +269,4 @@ fn occupancy_is_that_of_nvidias_calculator() {
         blocks.map(|it| h100().resident_blocks(it.0, it.1)),
         [8, 6, 2, 2, 1, 32, 4]
     );
-}
-
-#[test]
-fn the_model_overrules_the_rules_only_for_a_layout_that_strains_the_caches() {
-    let differs = |order| {
-        with_sweep(&stencil(&CROSS, 1, 0), &layouts([416; 3], order), |sweep| {
-            choose(sweep, Schedule::specialised(sweep)) != Schedule::specialised(sweep)
-        })
-    };
-    assert_eq!([differs([0, 1, 2]), differs([2, 1, 0])], [false, true]);
 }

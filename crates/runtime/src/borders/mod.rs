@@ -138,7 +138,7 @@ impl Split {
         occasion.with_shell(&executable.borders, place.target(), |shell, margins| {
             let (sweep, mut margins) = (shell.sweep, margins.to_vec());
             let crosses = margins.iter().any(|it| *it != [0; 2]);
-            let is_small = place != Place::Host && gpu::is_small(sweep);
+            let is_small = place != Place::Host && kernroof_schedule::GpuSweep { sweep }.is_small();
             if crosses && (is_small || !sweep.is_independent()) {
                 let outermost = sweep.order()[0];
                 margins[outermost.0] = [sweep.counts()[0]; 2];

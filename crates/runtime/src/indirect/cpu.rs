@@ -6,15 +6,12 @@ use kernroof_codegen::Sweep;
 use kernroof_codegen::indirect::{Errand, for_cpu};
 use kernroof_ir::Reduce;
 
-use super::{Fault, REMEMBERED_LISTS, Step};
+use super::{Fault, REMEMBERED_LISTS, Stage};
 use crate::arguments::Words;
 use crate::blocks::Blocks;
 use crate::executable::Occasion;
 use crate::memo::Memo;
 use crate::{ArgumentError, Arguments, Error, Executable, cpu, reduce};
-
-/// Cells that are not vectorised and wait for their addresses take about so many times as long.
-const SLOWDOWN: u64 = 4;
 
 pub(super) struct Code {
     function: cpu::Code,
@@ -37,26 +34,19 @@ impl Code {
         sweep: &Sweep,
         is_independent: bool,
     ) -> Result<Self, Error> {
-        let (counts, nanoseconds) = (
-            sweep.counts(),
-            cpu::nanoseconds(sweep).saturating_mul(SLOWDOWN),
+        let shares = kernroof_schedule::shares(sweep);
+        let threads = cpu::team(
+            if is_independent { shares } else { 1 },
+            executable.options.threads,
         );
-        let most = if is_independent {
-            executable.options.threads
-        } else {
-            Some(1)
-        };
-        let blocks = |threads| match sweep.reduces() {
-            true => Blocks::fixed(sweep, &counts, &counts, threads),
-            false => Blocks::new(&counts, &counts, 1, threads),
-        };
+        let blocks = |threads| cpu::blocks(sweep, &sweep.counts(), 1, threads);
         Ok(Self {
             function: executable.cpu.load(for_cpu(sweep))?,
             results: reduce::results(&sweep.placement().nest().body),
             in_order: blocks(1),
-            shared: blocks(cpu::threads_for_work(nanoseconds, most)),
+            shared: blocks(threads),
             met: Memo::new(REMEMBERED_LISTS),
-            is_brief: nanoseconds < cpu::SHARE_NANOSECONDS,
+            is_brief: shares < cpu::BRIEF_SHARES,
         })
     }
 
@@ -100,7 +90,7 @@ impl Code {
     }
 }
 
-impl Step {
+impl Stage {
     /// # Safety
     /// As for [`Executable::run_plan`].
     pub(super) unsafe fn run_on_cpu(&self, code: &Code, occasion: Occasion) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use kernroof_codegen::indirect::{DIGESTS, Errand, for_gpu};
 use smallvec::SmallVec;
 
 use super::alarm::Alarm;
-use super::{Fault, Step};
+use super::{Fault, Stage};
 use crate::buffer::Buffer;
 use crate::executable::Occasion;
 use crate::gpu::Launch;
@@ -83,7 +83,7 @@ impl Code {
     }
 }
 
-impl Step {
+impl Stage {
     /// # Safety
     /// As for [`Executable::run_plan`].
     pub(super) unsafe fn run_on_gpu(

@@ -38,7 +38,7 @@ const MAX_TOUCHES: u64 = 1 << 26;
 const REMEMBERED_LISTS: usize = 256;
 
 /// One nest, planned.
-pub(crate) struct Step {
+pub(crate) struct Stage {
     code: Code,
     clamped: Option<Clamped>,
     shape: Shape,
@@ -135,7 +135,7 @@ impl Executable {
     }
 }
 
-impl Step {
+impl Stage {
     /// `None` if there are no cells.
     pub fn new(executable: &Executable, occasion: Occasion) -> Result<Option<Self>, Error> {
         let place = occasion.arguments.place;
@@ -198,6 +198,11 @@ impl Step {
         }
         // SAFETY: the caller's promise.
         unsafe { self.survey(occasion, 0) }.map(|_| true)
+    }
+
+    /// The nest of [`Self::surveyed`].
+    pub fn surveyed_nest(&self) -> Option<&Nest> {
+        self.clamped.as_ref().map(|clamped| &clamped.nest)
     }
 
     /// What runs the cells after a survey, unless they are checked one by one.

@@ -1,29 +1,32 @@
-//! Measures a way to take steps on scratch copies, and checks it against plain stepping.
+//! Measures a schedule on scratch copies, and checks it against plain steps.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
+use kernroof_codegen::{Sweep, gpu};
+use kernroof_schedule::{Check, Compiled, CpuSchedule, GpuSweep, Space, Stepping};
 use kernroof_units::Seconds;
 
-use super::choice::Choice;
+use super::choice::{Choice, with_largest_sweep, with_space};
 use super::digest::digest;
-use super::method::{self, Candidate, Runner};
+use super::job::Job;
 use super::run::Run;
-use super::{Check, Job, Trial};
-use crate::{Error, Place, Scratch};
+use super::runner::Runner;
+use crate::{Error, Executable, Place, Scratch, threads};
 
 /// A timed run lasts at least about this long, unless the user's own runs are shorter.
 const SAMPLE: Seconds = Seconds(0.03);
 const SAMPLES: usize = 3;
 /// A run that lasts this long is not repeated.
 const LONG_SAMPLE: Seconds = Seconds(0.25);
-/// A check on the CPU is cut to the plain steps of about this time, but to no fewer than so many.
-const CHECK: (Seconds, u64) = (Seconds(0.5), 16);
+/// A check on the CPU is cut to the plain steps of about this time, but not to very few.
+const CHECK: Seconds = Seconds(0.5);
+const FEWEST_CHECKED_STEPS: u64 = 16;
 /// A CPU's plan tries its own variants in fewer steps than this.
 const SETTLING_STEPS: usize = 64;
 
-pub(super) fn since(start: Instant) -> Seconds {
+fn since(start: Instant) -> Seconds {
     Seconds(start.elapsed().as_secs_f64())
 }
 
@@ -32,110 +35,103 @@ pub(super) struct Bench<'a> {
     job: Job<'a>,
     scratch: &'a Scratch,
     most_steps: u64,
+    start: Instant,
     /// What so many plain steps give.
     expected: HashMap<u64, Vec<u64>>,
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(job: Job<'a>, scratch: &'a Scratch, steps: Option<u64>) -> Result<Self, Error> {
-        let (mut run, plan) = (Run::new(job)?, job.executable.plan(job.arguments)?);
-        for _ in (0..SETTLING_STEPS).take_while(|_| !plan.is_settled()) {
-            // SAFETY: the arrays that change are scratch.
-            unsafe { run.advance(&Runner::Plain, 1) }?;
-        }
-        let most_steps = steps.unwrap_or(u64::MAX).max(1);
-        Ok(Self {
-            job,
-            scratch,
-            most_steps,
-            expected: HashMap::new(),
-        })
-    }
+/// A schedule of either kind, as a way to take steps.
+pub(super) struct Contender {
+    stepping: Stepping,
+    /// For that of a sweep: the kernel, held to it.
+    held: Option<Executable>,
+}
 
-    pub fn trial(
-        &mut self,
-        it: Candidate,
-        runner: &Runner,
-        spilled: Option<u32>,
-    ) -> Result<Trial, Error> {
-        let mut trial = Trial {
-            description: it.method.to_string(),
-            parameters: serde_json::to_value(it.method).expect("it holds only numbers"),
-            depth: it.method.depth(),
-            predicted: it.step,
-            measured: None,
-            spilled_bytes: spilled.unwrap_or(0),
-            check: Check::Unfit,
-            is_untuned: false,
-            is_winner: false,
+/// What the chooser can have measured.
+pub(super) trait Measurable {
+    /// `None` if it does not suit the job.
+    fn compile(&self, job: Job) -> Result<Option<Compiled<Contender>>, Error>;
+}
+
+impl Measurable for Stepping {
+    fn compile(&self, job: Job) -> Result<Option<Compiled<Contender>>, Error> {
+        let spilled = Runner::new(*self).compile(job)?;
+        Ok(spilled.map(|bytes| compiled(*self, None, bytes)))
+    }
+}
+
+impl Measurable for CpuSchedule {
+    fn compile(&self, job: Job) -> Result<Option<Compiled<Contender>>, Error> {
+        let held = job.executable.held_to(self);
+        held.plan(job.arguments)?;
+        Ok(Some(compiled(Stepping::Plain, Some(held), 0)))
+    }
+}
+
+impl Measurable for gpu::Schedule {
+    /// A tile that has to shrink is another one, which only the untuned choice may become.
+    fn compile(&self, job: Job) -> Result<Option<Compiled<Contender>>, Error> {
+        let Place::Gpu(gpu) = job.arguments.place else {
+            return Ok(None);
         };
-        if spilled.is_some() {
-            trial.check = self.check(runner)?;
-            trial.measured = Some(self.time(it)?);
-        }
-        Ok(trial)
+        let (held, _context) = (job.executable.held_to(self), gpu.context.enter()?);
+        let spilled = with_largest_sweep(job, |sweep: &Sweep| {
+            let (space, launch) = (
+                GpuSweep { sweep },
+                held.gpu.compile(sweep, *self, gpu.device)?,
+            );
+            let fits = launch.schedule == *self || [space.usual(), space.best(None)].contains(self);
+            Ok(fits.then_some(launch.spilled_bytes))
+        })?;
+        Ok((spilled.flatten()).map(|bytes| compiled(Stepping::Plain, Some(held), bytes)))
+    }
+}
+
+fn compiled(
+    stepping: Stepping,
+    held: Option<Executable>,
+    spilled_bytes: u32,
+) -> Compiled<Contender> {
+    Compiled {
+        code: Contender { stepping, held },
+        spilled_bytes,
+    }
+}
+
+impl<S: Measurable> kernroof_schedule::Bench<S> for Bench<'_> {
+    type Code = Contender;
+    type Error = Error;
+
+    fn name(&self) -> &str {
+        &self.job.executable.kernel().name
     }
 
-    /// Whole passes, unless a CPU's are too deep to wait for.
-    pub fn steps_to_check(&self, runner: &Runner) -> Result<u64, Error> {
-        let steps = runner.stride(self.job).min(self.most_steps);
-        Ok(match self.job.arguments.place {
-            Place::Gpu(_) => steps,
-            Place::Host => {
-                steps.min(((CHECK.0 / method::plain_step(self.job)?) as u64).max(CHECK.1))
-            }
-        })
+    fn compile(&self, schedule: &S) -> Result<Option<Compiled<Contender>>, Error> {
+        schedule.compile(self.job)
     }
 
-    /// Compares some steps with plain ones, both from the user's data.
-    pub fn check(&mut self, runner: &Runner) -> Result<Check, Error> {
-        if matches!(runner, Runner::Plain) {
+    fn compilers(&self) -> usize {
+        threads::available()
+    }
+
+    fn check(&mut self, contender: &Contender) -> Result<Check, Error> {
+        if contender.stepping == Stepping::Plain && contender.held.is_none() {
             return Ok(Check::Identical);
         }
-        let steps = self.steps_to_check(runner)?;
-        if !self.expected.contains_key(&steps) {
-            self.expected
-                .insert(steps, self.digests(&Runner::Plain, steps)?);
-        }
-        Ok(
-            match self.digests(runner, steps)? == self.expected[&steps] {
-                true => Check::Identical,
-                false => Check::Different,
-            },
-        )
+        self.compare(contender.job(self.job), &Runner::new(contender.stepping))
     }
 
-    fn digests(&self, runner: &Runner, steps: u64) -> Result<Vec<u64>, Error> {
-        let Job {
-            executable,
-            arguments,
-            ..
-        } = self.job;
-        let mut run = Run::new(self.job)?;
-        // SAFETY: the arrays that change are scratch, and all are alive.
-        unsafe {
-            self.scratch.restore()?;
-            run.advance(runner, steps)?;
-            // This fills the cells that fused steps leave undefined, and keeps their result.
-            run.advance(&Runner::Plain, 1)?;
-            let arrays = executable.kernel().arrays.iter().zip(&arguments.layouts);
-            arrays
-                .map(|(it, layout)| {
-                    digest(
-                        arguments.place,
-                        layout.addresses(it.element.size()),
-                        it.element,
-                    )
-                })
-                .collect()
+    /// That of a step in the fastest of a few runs, after one that tells how long to make them.
+    fn time(&self, contender: &Contender, expected: Seconds) -> Result<Seconds, Error> {
+        let (job, choice) = (
+            contender.job(self.job),
+            Choice::new(contender.stepping, expected),
+        );
+        let (mut run, stride) = (Run::new(job)?, choice.runner.stride(job));
+        choice.runner.compile(job)?;
+        if contender.stepping == Stepping::Plain {
+            self.settle(job)?;
         }
-    }
-
-    /// The time of a step in the fastest of a few runs, after one that tells how long to make them.
-    fn time(&self, it: Candidate) -> Result<Seconds, Error> {
-        let choice = Choice::new(it.method, it.step.unwrap_or(method::LAUNCH));
-        choice.runner.compile(self.job)?;
-        let (mut run, stride) = (Run::new(self.job)?, choice.runner.stride(self.job));
         let mut sample = |strides: u64| {
             let steps = strides.saturating_mul(stride).min(self.most_steps);
             // SAFETY: the originals are alive.
@@ -151,7 +147,7 @@ impl<'a> Bench<'a> {
         let is_long = best * stride.min(self.most_steps) as f64 > LONG_SAMPLE;
         // On a GPU, that run may have compiled passes of other depths.
         let samples = if is_long {
-            usize::from(self.job.arguments.place != Place::Host)
+            usize::from(job.arguments.place != Place::Host)
         } else {
             SAMPLES
         };
@@ -160,6 +156,85 @@ impl<'a> Bench<'a> {
             best = if at == 0 { time } else { best.min(time) };
         }
         Ok(best)
+    }
+
+    fn elapsed(&self) -> Seconds {
+        since(self.start)
+    }
+}
+
+impl Contender {
+    fn job<'a>(&'a self, job: Job<'a>) -> Job<'a> {
+        let executable = self.held.as_ref().unwrap_or(job.executable);
+        Job { executable, ..job }
+    }
+}
+
+impl<'a> Bench<'a> {
+    /// For runs of so many `steps`, with a budget that counts from `start`.
+    pub fn new(job: Job<'a>, scratch: &'a Scratch, steps: u64, start: Instant) -> Self {
+        Self {
+            job,
+            scratch,
+            most_steps: steps.max(1),
+            start,
+            expected: HashMap::new(),
+        }
+    }
+
+    /// Takes plain steps of `job` until they run at their lasting speed.
+    pub fn settle(&self, job: Job) -> Result<(), Error> {
+        let (mut run, plan) = (Run::new(job)?, job.executable.plan(job.arguments)?);
+        for _ in (0..SETTLING_STEPS).take_while(|_| !plan.is_settled()) {
+            // SAFETY: the arrays that change are scratch.
+            unsafe { run.advance(&Runner::Plain, 1) }?;
+        }
+        Ok(())
+    }
+
+    /// Whole passes, unless a CPU's are too deep to wait for.
+    pub fn steps_to_check(&self, runner: &Runner) -> Result<u64, Error> {
+        let steps = runner.stride(self.job).min(self.most_steps);
+        if self.job.arguments.place != Place::Host {
+            return Ok(steps);
+        }
+        let plain = with_space(self.job, steps, |space| Ok(space.usual_time()))?;
+        Ok(steps.min(((CHECK / plain) as u64).max(FEWEST_CHECKED_STEPS)))
+    }
+
+    /// Compares some steps of `job` with the bench's own plain ones, both from the user's data.
+    pub fn compare(&mut self, job: Job, runner: &Runner) -> Result<Check, Error> {
+        let steps = self.steps_to_check(runner)?;
+        if !self.expected.contains_key(&steps) {
+            let plain = self.digests(self.job, &Runner::Plain, steps)?;
+            self.expected.insert(steps, plain);
+        }
+        let is_same = self.digests(job, runner, steps)? == self.expected[&steps];
+        Ok(if is_same {
+            Check::Identical
+        } else {
+            Check::Different
+        })
+    }
+
+    fn digests(&self, job: Job, runner: &Runner, steps: u64) -> Result<Vec<u64>, Error> {
+        let (mut run, place) = (Run::new(job)?, job.arguments.place);
+        let arrays = job
+            .executable
+            .kernel()
+            .arrays
+            .iter()
+            .zip(&job.arguments.layouts);
+        let spans =
+            arrays.map(|(array, layout)| (layout.addresses(array.element.size()), array.element));
+        // SAFETY: the arrays that change are scratch, and all are alive.
+        unsafe {
+            self.scratch.restore()?;
+            run.advance(runner, steps)?;
+            // This fills the cells that fused steps leave undefined, and keeps their result.
+            run.advance(&Runner::Plain, u64::from(!job.rotation.is_empty()))?;
+            spans.map(|(span, ty)| digest(place, span, ty)).collect()
+        }
     }
 
     fn finish(&self) -> Result<(), Error> {

@@ -1,148 +1,166 @@
-//! Chooses how a job takes its steps: as tuning found best, or else as the model expects.
+//! Puts a job's steps before the chooser, and keeps its answer ready to run.
 
 use std::sync::Arc;
 
+use kernroof_codegen::{Rule, Sweep};
 use kernroof_ir::Rotation;
-use kernroof_toolchain::{Cache, host_identity};
+use kernroof_model::gpu::{Device, Stated};
+use kernroof_schedule::{LAUNCH, Processor, Space, Stepping, Steps};
 use kernroof_units::Seconds;
 
-use super::Job;
-use super::method::{Candidate, Method, Runner, candidates, plain_step};
+use super::job::Job;
 use super::pace::Speed;
-use crate::executable::Key;
+use super::runner::Runner;
+use crate::executable::{Key, Occasion, Step};
 use crate::memo::Memo;
-use crate::{Error, Place, threads};
+use crate::{Error, Place, cpu};
 
-/// A smaller predicted gain is within the models' error.
-const CLEAR_GAIN: f64 = 1.1;
-/// What a fused pass spills up to here is in its rounds at the borders, and costs little.
-const HARMLESS_SPILL_BYTES: u32 = 300;
-/// The most candidates to compile in search of one that does not spill.
-const TRIES: usize = 4;
 /// More steps than this open no further way to fuse them.
-pub(super) const MANY_STEPS: u64 = 256;
+const MANY_STEPS: u64 = 256;
 
 /// By the plan's key, the rotation and [`horizon`].
 pub(crate) type Choices = Memo<(Key, Rotation, u64), Arc<Choice>>;
 
-/// A method, ready to run.
+/// A way to take steps, ready to run.
 pub(crate) struct Choice {
-    pub method: Method,
+    pub stepping: Stepping,
     pub runner: Runner,
-    /// The expected time of a step.
-    pub step: Seconds,
     pub speed: Speed,
 }
 
 impl Choice {
-    pub fn new(method: Method, step: Seconds) -> Self {
+    /// A step is `expected` to take so long.
+    pub fn new(stepping: Stepping, expected: Seconds) -> Self {
         Self {
-            method,
-            runner: method.runner(),
-            step,
-            speed: Speed::default(),
+            stepping,
+            runner: Runner::new(stepping),
+            speed: Speed::new(expected),
         }
     }
 }
 
+/// As tuning found best, or else as the model expects.
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
-    let steps = horizon(steps);
+    let (executable, arguments) = (job.executable, job.arguments);
     let key = (
-        job.executable.key(job.arguments),
+        executable.key(arguments),
         job.rotation.clone(),
-        steps,
+        horizon(steps),
     );
-    job.executable.choices.get_or_make(key, || {
-        if let Some(tuned) = recall(job)?
-            && tuned.runner.compile(job)?.is_some()
-        {
-            return Ok(Arc::new(tuned));
-        }
-        untuned(job, &candidates(job, steps)?).map(Arc::new)
-    })
+    let choose = |space: &Steps| {
+        let winner = executable.winner(space, arguments, job.rotation);
+        let compile = |&stepping: &Stepping| Runner::new(stepping).compile(job);
+        let choice = match kernroof_schedule::choose(space, winner, compile)? {
+            Some(candidate) => Choice::new(candidate.schedule, candidate.time),
+            None => Choice::new(space.usual(), space.usual_time()),
+        };
+        Ok(Arc::new(choice))
+    };
+    (executable.choices).get_or_make(key, || with_space(job, steps, choose))
 }
 
 /// Rounds down, so that runs of many lengths share a few choices.
-pub(super) fn horizon(steps: u64) -> u64 {
+fn horizon(steps: u64) -> u64 {
     match steps {
         ..16 => steps,
         _ => 1 << steps.min(MANY_STEPS).ilog2(),
     }
 }
 
-/// The first candidate that promises a clear gain and fits the registers, or else plain steps.
-pub(super) fn untuned(job: Job, candidates: &[Candidate]) -> Result<Choice, Error> {
-    let plain = plain_step(job)?;
-    let (mut too_many_registers, mut tries) = (i64::MAX, 0);
-    for it in candidates {
-        let Some(step) = it.step.filter(|&step| pays(step, plain) && tries < TRIES) else {
-            break;
-        };
-        if it.registers < too_many_registers {
-            let choice = Choice::new(it.method, step);
-            match choice.runner.compile(job)? {
-                Some(..=HARMLESS_SPILL_BYTES) => return Ok(choice),
-                Some(_) => too_many_registers = it.registers,
-                None => {}
-            }
-            tries += 1;
-        }
-    }
-    Ok(Choice::new(Method::Plain, plain))
-}
-
-pub(super) fn pays(fused: Seconds, plain: Seconds) -> bool {
-    fused * CLEAR_GAIN < plain
-}
-
-/// Makes later jobs like this one take `method`, also in other processes. `false` if the cache
-/// cannot be written.
-pub(super) fn remember(job: Job, method: Method, step: Seconds) -> Result<bool, Error> {
-    let entry = serde_json::to_vec(&(method, step)).expect("it holds only numbers");
-    let is_kept = Cache::open().put(&disk_key(job)?, &entry).is_ok();
-    job.executable.choices.clear();
-    Ok(is_kept)
-}
-
-fn recall(job: Job) -> Result<Option<Choice>, Error> {
-    let entry = Cache::open().get(&disk_key(job)?);
-    let entry = entry.and_then(|it| serde_json::from_slice(&it).ok());
-    Ok(entry.map(|(method, step)| Choice::new(method, step)))
-}
-
-/// It leaves out alignment, which changes from one process to the next.
-fn disk_key(job: Job) -> Result<kernroof_toolchain::Key, Error> {
-    let (kernel, arguments) = (job.executable.kernel(), job.arguments);
-    let device = match arguments.place {
-        Place::Host => {
-            let threads = job
-                .executable
-                .options
-                .threads
-                .unwrap_or_else(threads::available);
-            format!("{:?} {threads}", host_identity())
-        }
-        Place::Gpu(gpu) => {
-            let it = super::gpu::described(gpu)?;
-            format!("{} {}", it.name, it.multiprocessors)
-        }
+/// Calls `then` with the ways to take `steps` steps.
+pub(crate) fn with_space<T>(
+    job: Job,
+    steps: u64,
+    mut then: impl FnMut(&Steps) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let processor = &processor(job)?;
+    let sweeps = time_of_sweeps(job, processor)?;
+    let mut with = |rule: Option<&Rule>| {
+        then(&Steps {
+            rule,
+            count: horizon(steps),
+            processor,
+            sweeps,
+        })
     };
-    let layouts = Vec::from_iter(arguments.layouts.iter().map(|it| (&it.shape, &it.strides)));
-    let bounds = Vec::from_iter(
-        kernel
-            .index_scalars()
-            .iter()
-            .map(|it| arguments.scalars[it.0]),
+    match job.with_rule(|rule, _| with(Some(rule)))? {
+        Some(outcome) => Ok(outcome),
+        None => with(None),
+    }
+}
+
+/// Calls `then` with the sweep that takes most of a call, if nothing is swapped and there is one.
+pub(super) fn with_largest_sweep<T>(
+    job: Job,
+    then: impl FnOnce(&Sweep) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let (plan, target) = (
+        job.executable.plan(job.arguments)?,
+        job.arguments.place.target(),
     );
-    let mut cycles = job.rotation.cycles().to_vec();
-    cycles.sort();
-    Ok(
-        kernroof_toolchain::Key::new(concat!("tuning ", env!("CARGO_PKG_VERSION")))
-            .with(format!("{:?} {:?}", kernel.arrays, kernel.nests))
-            .with(format!(
-                "{layouts:?} {bounds:?} {cycles:?} {:?}",
-                job.program().borders
-            ))
-            .with(device),
-    )
+    let stages = plan
+        .steps
+        .iter()
+        .zip(job.executable.occasions(job.arguments));
+    let nests = stages.filter_map(|(stage, occasion)| direct(stage, occasion));
+    let bytes = |nest: &Occasion| {
+        nest.with_sweep(target, |sweep| Ok(sweep.bytes()))
+            .unwrap_or(0)
+    };
+    let largest = nests
+        .filter(|nest| job.rotation.is_empty() && bytes(nest) > 0)
+        .max_by_key(bytes);
+    largest
+        .map(|nest| nest.with_sweep(target, then))
+        .transpose()
+}
+
+/// As the system or the driver states it.
+pub(super) fn processor(job: Job) -> Result<Processor, Error> {
+    let Place::Gpu(gpu) = job.arguments.place else {
+        let threads = cpu::most_threads(job.executable.options.threads);
+        return Ok(Processor::host(threads));
+    };
+    let properties = gpu.device.properties()?;
+    let device = Device::like(&Stated {
+        name: gpu.device.name()?,
+        compute_capability: gpu.device.compute_capability()?,
+        multiprocessors: properties.multiprocessors,
+        clock: properties.clock,
+        bandwidth: properties.peak_bandwidth(),
+        l2_bytes: properties.l2_bytes,
+        limits: kernroof_machine::Multiprocessor {
+            threads: properties.threads_per_multiprocessor,
+            blocks: properties.blocks_per_multiprocessor,
+            registers: properties.registers_per_multiprocessor,
+            shared_bytes: properties.shared_bytes_per_multiprocessor,
+        },
+    });
+    Ok(Processor::Gpu(device.into()))
+}
+
+fn time_of_sweeps(job: Job, processor: &Processor) -> Result<Seconds, Error> {
+    let (executable, place) = (job.executable, job.arguments.place);
+    let (plan, target) = (executable.plan(job.arguments)?, place.target());
+    let time = |sweep: &Sweep| Ok(processor.sweep_time(sweep));
+    let stages = plan.steps.iter().zip(executable.occasions(job.arguments));
+    let times = stages.map(|(stage, occasion)| match (stage, direct(stage, occasion)) {
+        (Step::Bordered(_), _) if place == Place::Host => {
+            occasion.with_shell(&executable.borders, target, |shell, _| time(shell.sweep))
+        }
+        // The shell is a launch of its own.
+        (Step::Bordered(_), Some(inner)) => Ok(inner.with_sweep(target, time)? + LAUNCH),
+        (_, Some(direct)) => direct.with_sweep(target, time),
+        (_, None) => occasion.with_indirect_sweep(target, |sweep, _| time(sweep)),
+    });
+    times.sum()
+}
+
+/// The part of a stage that runs by the schedules of a sweep, unless its cells are checked one by one.
+fn direct<'a>(stage: &'a Step, occasion: Occasion<'a>) -> Option<Occasion<'a>> {
+    match stage {
+        Step::Indirect(stage) => (stage.surveyed_nest()).map(|nest| Occasion { nest, ..occasion }),
+        _ if occasion.nest.body.is_indirect() => None,
+        _ => Some(stage.inner_occasion(occasion)),
+    }
 }

@@ -3,131 +3,119 @@
 //! It is computed where the array lies, so comparing two results takes neither a second copy nor a
 //! transfer. Each element adds a one-to-one function of its bits, so a single wrong bit always shows.
 
-use std::ffi::c_void;
+use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
-use kernroof_cuda::{Function, Module};
-use kernroof_ir::Type;
-use kernroof_toolchain::compile_cuda;
+use kernroof_ir::{
+    Access, Array, ArrayId, Binary, Builder, Comparison, Extent, Kernel, Layout, Loop, LoopId,
+    Nest, Op, Reduction, Type, Variable,
+};
 
 use crate::buffer::Buffer;
 use crate::memo::Memo;
-use crate::{Error, Gpu, Place, threads};
-
-const SOURCE: &str = r#"
-typedef unsigned long long word;
-extern "C" __global__ void digest(const unsigned char* from, word count, word size, word magnitude,
-                                  word infinity, word* total) {
-    word sum = 0;
-    for (word at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
-        word bits = size == 8 ? ((const word*)from)[at] : size == 4 ? ((const unsigned*)from)[at] : from[at];
-        bits = ((bits & magnitude) > infinity ? magnitude : bits) + at * 0x9e3779b97f4a7c15ull;
-        bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-        bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
-        sum += bits ^ bits >> 31;
-    }
-    atomicAdd(total, sum);
-}
-"#;
-
-/// How memory is read.
-#[derive(Clone, Copy)]
-struct Elements {
-    start: u64,
-    count: u64,
-    size: u64,
-    /// The bits of a float without its sign, and the largest of those that is a number.
-    magnitude: u64,
-    infinity: u64,
-}
+use crate::{Arguments, Error, Executable, Options, Place};
 
 /// The digest of these addresses, once the place's stream has finished.
 ///
 /// # Safety
 /// They can be read.
 pub(super) unsafe fn digest(place: Place, span: Range<u64>, ty: Type) -> Result<u64, Error> {
+    static KERNELS: LazyLock<Memo<Type, Arc<Executable>>> = LazyLock::new(|| Memo::new(3));
     let is_whole = (span.start | span.end).is_multiple_of(ty.size() as u64);
-    let (size, magnitude, infinity) = match ty {
-        Type::Float32 if is_whole => (4, u64::from(u32::MAX >> 1), f32::INFINITY.to_bits().into()),
-        Type::Float64 if is_whole => (8, u64::MAX >> 1, f64::INFINITY.to_bits()),
-        _ => (1, 0, 0),
+    let ty = if ty.is_float() && is_whole {
+        ty
+    } else {
+        Type::UInt8
     };
-    let (start, count) = (span.start, (span.end - span.start) / size);
-    let elements = Elements {
-        start,
-        count,
-        size,
-        magnitude,
-        infinity,
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        match place {
-            Place::Host => Ok(on_host(elements)),
-            Place::Gpu(gpu) => on_gpu(elements, gpu),
-        }
-    }
-}
-
-unsafe fn on_host(it: Elements) -> u64 {
-    let (total, shares) = (
-        AtomicU64::new(0),
-        threads::available().min(1 + (it.count >> 16) as usize),
+    let make = || Ok::<_, Infallible>(Executable::new(kernel(ty), Options::default()).into());
+    let Ok(executable) = KERNELS.get_or_make(ty, make);
+    let (total, count) = (
+        Buffer::new(place, 8, 0)?,
+        (span.end - span.start) / ty.size() as u64,
     );
-    threads::run(shares, &|share| {
-        let [first, end] = [share, share + 1].map(|end| it.count * end as u64 / shares as u64);
-        let term = |at: u64| {
-            let address = it.start + at * it.size;
-            // SAFETY: the caller's promise, and the address is aligned to the size.
-            let bits = unsafe {
-                match it.size {
-                    8 => *(address as *const u64),
-                    4 => (*(address as *const u32)).into(),
-                    _ => (*(address as *const u8)).into(),
-                }
-            };
-            let bits = if bits & it.magnitude > it.infinity {
-                it.magnitude
-            } else {
-                bits
-            };
-            // The finaliser of SplitMix64.
-            let bits = bits.wrapping_add(at.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-            let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-            bits ^ bits >> 31
-        };
-        total.fetch_add((first..end).map(term).fold(0, u64::wrapping_add), Relaxed);
-    });
-    total.into_inner()
+    if let Place::Gpu(gpu) = place {
+        let _context = gpu.context.enter()?;
+        // SAFETY: that is the buffer's length. The host's is zero already.
+        unsafe { kernroof_cuda::fill(total.address(), 0, 8, gpu.stream) }?;
+    }
+    let arguments = Arguments {
+        layouts: vec![
+            Layout::row_major(span.start, &[count as i64], ty.size()),
+            Layout::row_major(total.address(), &[], 8),
+        ],
+        scalars: Vec::new(),
+        place,
+    };
+    // SAFETY: the caller's promise, and the kernel writes only the total.
+    unsafe { executable.run(&arguments) }?;
+    Ok((total.read()?.iter()).fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
 }
 
-unsafe fn on_gpu(it: Elements, gpu: Gpu) -> Result<u64, Error> {
-    static FUNCTIONS: std::sync::LazyLock<Memo<(u32, u32), Function>> =
-        std::sync::LazyLock::new(|| Memo::new(16));
-    let (_context, capability) = (gpu.context.enter()?, gpu.device.compute_capability()?);
-    let function = FUNCTIONS.get_or_make(capability, || {
-        Ok::<_, Error>(Module::load(&compile_cuda(SOURCE, capability)?.bytes)?.function("digest")?)
-    })?;
-    let total = Buffer::new(Place::Gpu(gpu), 8, 0)?;
-    let mut words = [
-        it.start,
-        it.count,
-        it.size,
-        it.magnitude,
-        it.infinity,
-        total.address(),
-    ];
-    let mut pointers = words
-        .each_mut()
-        .map(|it| std::ptr::from_mut(it).cast::<c_void>());
-    // SAFETY: the caller's promise; these are the kernel's parameters, and it writes only the total.
-    unsafe {
-        kernroof_cuda::fill(total.address(), 0, 8, gpu.stream)?;
-        function.launch_sharing([1024, 1, 1], [256, 1, 1], 0, gpu.stream, &mut pointers)?;
+/// Sums a hash of each element's bits and place.
+fn kernel(ty: Type) -> Kernel {
+    // The bits of a float without its sign, and the largest of those that is a number.
+    let (element, magnitude, infinity) = match ty {
+        Type::Float32 => (
+            Type::UInt32,
+            u64::from(u32::MAX >> 1),
+            f32::INFINITY.to_bits().into(),
+        ),
+        Type::Float64 => (Type::UInt64, u64::MAX >> 1, f64::INFINITY.to_bits()),
+        _ => (ty, 0, 0),
+    };
+    let (mut body, word, counter) = (
+        Builder::default(),
+        Type::UInt64,
+        Variable::Counter(LoopId(0)),
+    );
+    let [magnitude, infinity, golden] =
+        [magnitude, infinity, 0x9e37_79b9_7f4a_7c15].map(|bits| body.integer(word, bits.into()));
+    let (array, subscripts) = (ArrayId(0), vec![counter.into()]);
+    let loaded = body.add(Op::Load(Access { array, subscripts }), element);
+    let at = body.add(Op::Variable(counter), Type::Int64);
+    let [bits, at] = [loaded, at].map(|value| body.convert(value, word));
+    let unsigned = body.binary(Binary::And, bits, magnitude);
+    let is_nan = body.compare(Comparison::Less, infinity, unsigned);
+    let bits = body.select(is_nan, magnitude, bits);
+    let salt = body.binary(Binary::Multiply, at, golden);
+    let mut hash = body.binary(Binary::Add, bits, salt);
+    // The finaliser of SplitMix64.
+    for round in [
+        [30, 0xbf58_476d_1ce4_e5b9],
+        [27, 0x94d0_49bb_1331_11eb],
+        [31, 1],
+    ] {
+        let [count, factor] = round.map(|number| body.integer(word, number));
+        let high = body.binary(Binary::ShiftRight, hash, count);
+        let mixed = body.binary(Binary::Xor, hash, high);
+        hash = body.binary(Binary::Multiply, mixed, factor);
     }
-    Ok((total.read()?.iter()).fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    body.add(Op::Reduce(Reduction::Sum, ArrayId(1), hash), word);
+    let parameter = |name: &str, element, shape| Array {
+        name: name.into(),
+        member: None,
+        element,
+        shape,
+        strides: None,
+    };
+    let all = Loop {
+        start: 0.into(),
+        stop: Variable::Extent(array, 0).into(),
+        step: 1,
+    };
+    Kernel {
+        name: "digest".into(),
+        arrays: vec![
+            parameter("bits", element, vec![Extent::Any]),
+            parameter("total", word, Vec::new()),
+        ],
+        scalars: Vec::new(),
+        nests: vec![Nest {
+            loops: vec![all],
+            body: body.finish(),
+        }],
+    }
 }
 
 #[cfg(test)]
@@ -162,14 +150,18 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "needs NVRTC"]
-    fn the_gpu_code_compiles_needing_nvrtc() {
-        assert_eq!(
-            compile_cuda(SOURCE, (9, 0))
-                .unwrap()
-                .spilled_bytes
-                .unwrap_or(0),
-            0
-        );
+    fn a_long_array_has_the_sum_of_splitmix_over_its_elements() {
+        let values = Vec::from_iter((0..1000).map(|at| f64::from(at).sin()));
+        let hash = |(value, at): (&f64, u64)| {
+            let bits = (value.to_bits()).wrapping_add(at.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            bits ^ bits >> 31
+        };
+        let expected = values.iter().zip(0..).map(hash).fold(0, u64::wrapping_add);
+        let start = values.as_ptr() as u64;
+        // SAFETY: the span is the vector.
+        let found = unsafe { digest(Place::Host, start..start + 8000, Type::Float64) };
+        assert_eq!(found.unwrap(), expected.swap_bytes());
     }
 }

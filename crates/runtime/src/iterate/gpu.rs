@@ -8,39 +8,13 @@
 use kernroof_codegen::Rule;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
 use kernroof_ir::{ArrayId, Rotation};
-use kernroof_model::gpu::{Device, Fused, Fusion, fusions};
+use kernroof_model::gpu::Fusion;
 
 use super::Job;
 use crate::buffer::Buffer;
 use crate::gpu::Launch;
 use crate::memo::Memo;
 use crate::{Arguments, Error, Gpu};
-
-/// The ways to fuse up to `steps` steps that fit the device, the most promising first. There are none
-/// if the kernel is no rule that can be fused.
-pub(crate) fn candidates(job: Job, gpu: Gpu, steps: u64) -> Result<Vec<Fused>, Error> {
-    let device = Device::like(&described(gpu)?);
-    Ok(with_rule(job, |rule| Ok(fusions(rule, steps, &device)))?.unwrap_or_default())
-}
-
-/// What the driver states of the device. A call never probes.
-pub(crate) fn described(gpu: Gpu) -> Result<kernroof_model::gpu::Stated, Error> {
-    let it = gpu.device.properties()?;
-    Ok(kernroof_model::gpu::Stated {
-        name: gpu.device.name()?,
-        compute_capability: gpu.device.compute_capability()?,
-        multiprocessors: it.multiprocessors,
-        clock: it.clock,
-        bandwidth: it.peak_bandwidth(),
-        l2_bytes: it.l2_bytes,
-        limits: kernroof_machine::Multiprocessor {
-            threads: it.threads_per_multiprocessor,
-            blocks: it.blocks_per_multiprocessor,
-            registers: it.registers_per_multiprocessor,
-            shared_bytes: it.shared_bytes_per_multiprocessor,
-        },
-    })
-}
 
 /// Calls `then` with the job's rule, if it is one.
 pub(crate) fn with_rule<T>(
@@ -75,10 +49,10 @@ impl Runner {
     }
 
     /// Compiles the pass of the full depth, and gives the bytes that it spills for want of registers.
-    pub fn compile(&self, job: Job, gpu: Gpu) -> Result<u32, Error> {
+    pub fn compile(&self, job: Job, gpu: Gpu) -> Result<Option<u32>, Error> {
         let _context = gpu.context.enter()?;
         let launch = self.launch(job, gpu, self.fusion.pipeline.depth)?;
-        Ok(launch.map_or(u32::MAX, |it| it.spilled_bytes))
+        Ok(launch.map(|launch| launch.spilled_bytes))
     }
 
     fn launch(&self, job: Job, gpu: Gpu, depth: i64) -> Result<Option<Launch>, Error> {

@@ -13,6 +13,18 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
+    pub fn new(
+        executable: &'a Executable,
+        arguments: &'a Arguments,
+        rotation: &'a Rotation,
+    ) -> Self {
+        Self {
+            executable,
+            arguments,
+            rotation,
+        }
+    }
+
     pub fn program(self) -> Program<'a> {
         Program {
             rotation: self.rotation,

@@ -1,34 +1,32 @@
 //! Many steps of a program.
 //!
-//! `swap` reads which arrays take turns. `choice` picks a way to fuse steps, if one pays, from the
-//! candidates of `cpu` or `gpu`, or from what `tune` has remembered. `run` then works in segments that `pace`
-//! keeps short, and takes plain steps for whatever is not fused.
+//! `swap` reads which arrays take turns. `choice` asks the chooser for a way to fuse steps, which `cpu`
+//! or `gpu` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
+//! whatever is not fused. `tune` has schedules measured, of steps or of single calls.
 
 mod advance;
 mod bench;
-mod choice;
+pub(crate) mod choice;
 pub(crate) mod cpu;
 mod digest;
 pub(crate) mod gpu;
+mod inspect;
 mod job;
-mod method;
-mod outlook;
 mod pace;
 mod run;
+mod runner;
 mod swap;
 mod tune;
-mod tuning;
 
 use std::ops::ControlFlow;
 
 use kernroof_ir::Rotation;
 
 pub(crate) use self::choice::Choices;
+pub use self::inspect::StepSchedule;
 pub(crate) use self::job::Job;
-pub use self::outlook::Outlook;
 use self::run::Run;
 pub use self::tune::Effort;
-pub use self::tuning::{Check, Trial, Tuning};
 use crate::{Arguments, Error, Executable};
 
 impl Executable {
@@ -49,11 +47,7 @@ impl Executable {
         steps: u64,
         mut progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<u64, Error> {
-        let job = Job {
-            executable: self,
-            arguments,
-            rotation: swap,
-        };
+        let job = Job::new(self, arguments, swap);
         let mut run = Run::new(job)?;
         job.check_advance(steps)?;
         if steps == 0 {

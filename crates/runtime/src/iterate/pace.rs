@@ -10,7 +10,6 @@ use std::time::Instant;
 use kernroof_cuda::Event;
 use kernroof_units::Seconds;
 
-use super::choice::Choice;
 use crate::{Error, Place};
 
 /// Two or three of a GPU's segments lie between a request to stop and its effect.
@@ -24,15 +23,36 @@ const CAUTION: f64 = 16.0;
 /// No step is quicker than this, whatever a clock or a model says.
 const SHORTEST_STEP: Seconds = Seconds(2e-8);
 
-/// The time that a step took lately, which a job keeps from one run to the next.
-#[derive(Default)]
-pub(crate) struct Speed(AtomicU64);
+/// The time of a step, which a job keeps from one run to the next.
+pub(crate) struct Speed {
+    /// By the model, or by tuning.
+    pub expected: Seconds,
+    /// The bits of what it took lately, or zero.
+    measured: AtomicU64,
+}
+
+impl Speed {
+    pub fn new(expected: Seconds) -> Self {
+        Self {
+            expected: expected.max(SHORTEST_STEP),
+            measured: AtomicU64::new(0),
+        }
+    }
+
+    fn measured(&self) -> Option<Seconds> {
+        Some(Seconds(f64::from_bits(self.measured.load(Relaxed)))).filter(|step| step.0 > 0.0)
+    }
+
+    fn note(&self, time: Seconds, steps: u64) {
+        let step = (time / steps as f64).max(SHORTEST_STEP);
+        self.measured.store(step.0.to_bits(), Relaxed);
+    }
+}
 
 pub(super) struct Pace<'a> {
     place: Place,
     /// The steps that make whole passes, and those that bring the arrays back to their places.
     units: [u64; 2],
-    expected: Seconds,
     speed: &'a Speed,
     /// On the CPU: when the last segment ended, and at which step.
     ended: (Instant, u64),
@@ -42,12 +62,11 @@ pub(super) struct Pace<'a> {
 
 impl<'a> Pace<'a> {
     /// Segments are multiples of `stride`, or at least of `period`.
-    pub fn new(place: Place, [stride, period]: [u64; 2], choice: &'a Choice) -> Self {
+    pub fn new(place: Place, [stride, period]: [u64; 2], speed: &'a Speed) -> Self {
         Self {
             place,
             units: [stride, period],
-            expected: choice.step.max(SHORTEST_STEP),
-            speed: &choice.speed,
+            speed,
             ended: (Instant::now(), 0),
             marks: VecDeque::new(),
         }
@@ -55,9 +74,8 @@ impl<'a> Pace<'a> {
 
     /// The length of the next segment.
     pub fn segment(&self, left: u64) -> u64 {
-        let measured =
-            Some(Seconds(f64::from_bits(self.speed.0.load(Relaxed)))).filter(|it| it.0 > 0.0);
-        let (step, [stride, period]) = (measured.unwrap_or(self.expected), self.units);
+        let (measured, [stride, period]) = (self.speed.measured(), self.units);
+        let step = measured.unwrap_or(self.speed.expected);
         let (length, unit) = match self.place {
             Place::Gpu(_) => (GPU_SEGMENT, stride),
             Place::Host if step * stride as f64 > CPU_LONGEST => (CPU_LONGEST, period),
@@ -74,17 +92,13 @@ impl<'a> Pace<'a> {
         if left < steps + rest { left } else { steps }
     }
 
-    fn note(&self, time: Seconds, steps: u64) {
-        let step = (time / steps as f64).max(SHORTEST_STEP);
-        self.speed.0.store(step.0.to_bits(), Relaxed);
-    }
-
     /// Notes that a segment ends at step `taken`, waits until there is room for another, and gives
     /// the steps that have finished. A GPU's context is current.
     pub fn mark(&mut self, taken: u64) -> Result<u64, Error> {
         let Place::Gpu(gpu) = self.place else {
             let (start, before) = std::mem::replace(&mut self.ended, (Instant::now(), taken));
-            self.note(Seconds(start.elapsed().as_secs_f64()), taken - before);
+            self.speed
+                .note(Seconds(start.elapsed().as_secs_f64()), taken - before);
             return Ok(taken);
         };
         let event = Event::new()?;
@@ -98,7 +112,8 @@ impl<'a> Pace<'a> {
         if at > 0
             && let Some((start, before)) = self.marks.pop_front()
         {
-            self.note(self.marks[0].0.since(&start)?, finished - before);
+            self.speed
+                .note(self.marks[0].0.since(&start)?, finished - before);
         }
         Ok(finished)
     }
@@ -106,16 +121,15 @@ impl<'a> Pace<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::method::Method;
     use super::*;
 
     #[test]
     fn a_cpus_segments_are_whole_strides_unless_one_takes_too_long() {
-        let choice = Choice::new(Method::Plain, Seconds(1e-3));
-        let pace = Pace::new(Place::Host, [12, 3], &choice);
+        let speed = Speed::new(Seconds(1e-3));
+        let pace = Pace::new(Place::Host, [12, 3], &speed);
         assert_eq!([5, 17, 1000].map(|it| pace.segment(it)), [5, 17, 12]);
         for (step, steps) in [(1e-3, 240), (0.03, 12), (0.07, 6), (9.0, 3)] {
-            pace.note(Seconds(step), 1);
+            speed.note(Seconds(step), 1);
             assert_eq!(pace.segment(u64::MAX), steps);
         }
     }

@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use kernroof_cuda::Graph;
+use kernroof_schedule::{LAUNCH, Stepping};
 use kernroof_units::Seconds;
 
 use super::Job;
 use super::choice::Choice;
-use super::method::{LAUNCH, Method, Runner};
 use super::pace::Pace;
+use super::runner::Runner;
 use crate::{ArgumentError, Arguments, Error, Gpu, Place, Plan};
 
 /// The least steps in a graph, which make its own launch cheap.
@@ -81,8 +82,8 @@ impl<'a> Run<'a> {
                 // SAFETY: the caller's promise.
                 return unsafe { self.advance(runner, steps) }.map(|()| steps);
             }
-            if choice.method == Method::Plain
-                && choice.step < GRAPH_STEP
+            if choice.stepping == Stepping::Plain
+                && choice.speed.expected < GRAPH_STEP
                 && !self.job.program().counts()
             {
                 // SAFETY: the caller's promise.
@@ -90,7 +91,7 @@ impl<'a> Run<'a> {
             }
         }
         let stride = (self.graph.as_ref()).map_or(choice.runner.stride(self.job), |it| it.1);
-        let mut pace = Pace::new(place, [stride, self.turns.len() as u64], choice);
+        let mut pace = Pace::new(place, [stride, self.turns.len() as u64], &choice.speed);
         while self.taken < steps {
             // SAFETY: the caller's promise.
             unsafe { self.advance(&choice.runner, pace.segment(steps - self.taken)) }?;

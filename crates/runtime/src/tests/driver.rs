@@ -76,7 +76,6 @@ fn tune_and_iterate(seed: u64, place: Place) -> bool {
         let effort = Effort {
             steps: Some(12),
             budget: Seconds(1.0),
-            only: None,
         };
         // SAFETY: the arrays lie in the check's buffer.
         unsafe {

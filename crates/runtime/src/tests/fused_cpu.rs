@@ -3,12 +3,14 @@
 use fastrand::Rng;
 use kernroof_codegen::cpu::Diamonds;
 use kernroof_ir::Layout;
+use kernroof_schedule::{Space, Stepping};
 
 use super::rules::Problem;
 use super::{on_all_cores, seeds};
 use crate::buffer::Buffer;
 use crate::iterate::Job;
-use crate::iterate::cpu::{Runner, candidates};
+use crate::iterate::choice::with_space;
+use crate::iterate::cpu::Runner;
 use crate::{Arguments, Executable, Options, Place};
 
 /// Runs a random rule with each of the tiles that `choose` gives, and says whether any fitted.
@@ -77,8 +79,12 @@ fn any_tiles_on_any_threads_give_the_bits_of_plain_steps() {
 fn the_models_tiles_give_the_bits_of_plain_steps() {
     on_all_cores(seeds(6000, 8), |seed| {
         check(seed, |job, steps, _| {
-            let found = candidates(job, steps).unwrap();
-            found.iter().map(|it| it.diamonds).collect()
+            let found = with_space(job, steps, |space| Ok(space.others())).unwrap();
+            let tiles = found.iter().map(|candidate| match candidate.schedule {
+                Stepping::Diamonds(diamonds) => diamonds,
+                other => panic!("{other} on a CPU"),
+            });
+            tiles.collect()
         })
     });
 }

@@ -107,7 +107,7 @@ fn every_cpu_schedule_gives_the_interpreters_bits() {
         let vector_bytes = random.choice([16, 32, 32, 32, 64]).unwrap();
         // With no cache, every sweep is large enough for prefetching and streaming stores, which
         // have no portable form.
-        let native = vector_bytes <= crate::cpu::this_cpu().vector_bytes;
+        let native = vector_bytes <= kernroof_schedule::this_cpu().vector_bytes;
         let machine = cpu::Cpu {
             vector_bytes,
             core_cache_bytes: if native { 0 } else { 1 << 20 },

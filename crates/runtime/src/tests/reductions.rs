@@ -62,7 +62,7 @@ fn every_cpu_variant_reduces_to_the_same_bits() {
         let mut random = Rng::with_seed(seed);
         let mut case = Case::draw_reducing(&mut random, true);
         // With no cache, every sweep is large enough for streaming stores.
-        let widest = crate::cpu::this_cpu().vector_bytes;
+        let widest = kernroof_schedule::this_cpu().vector_bytes;
         let machine = cpu::Cpu {
             core_cache_bytes: 0,
             vector_bytes: widest.min(random.choice([16, 32, 64, 64]).unwrap()),

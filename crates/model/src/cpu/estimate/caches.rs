@@ -5,7 +5,7 @@ use kernroof_codegen::Stream;
 use kernroof_codegen::cpu::Diamonds;
 use kernroof_units::Bytes;
 
-use super::grid::{Grid, Shape};
+use super::grid::{Estimate, Shape};
 
 const FIRST: Cache = Cache {
     size: Bytes(48.0 * 1024.0),
@@ -32,9 +32,9 @@ impl Cache {
     }
 }
 
-impl Grid {
+impl Estimate {
     /// A core's own caches, and those with its part of the shared one.
-    pub fn caches(&self, threads: usize) -> [Cache; 2] {
+    pub(super) fn caches(&self, threads: usize) -> [Cache; 2] {
         let own = self.processor.core.core_cache_bytes;
         // Other programs have their part of it too.
         let shared = self.processor.shared_cache / (2 * threads) as f64;
@@ -46,7 +46,7 @@ impl Grid {
     }
 
     /// Whether so many threads keep the whole grid.
-    pub fn fits(&self, cache: Cache, threads: usize) -> bool {
+    pub(super) fn fits(&self, cache: Cache, threads: usize) -> bool {
         Bytes(self.cells * self.held) <= cache.size * threads as f64
     }
 
@@ -61,7 +61,7 @@ impl Grid {
 
     /// The bytes for each cell that the first-level cache loads once more, as they lie in another plane.
     /// Planes that are taken `together` share them.
-    pub fn reloaded(&self, [z, y, x]: [f64; 3], together: bool) -> f64 {
+    pub(super) fn reloaded(&self, [z, y, x]: [f64; 3], together: bool) -> f64 {
         if self.axes[1].cells == 1 {
             return 0.0;
         }
@@ -84,10 +84,12 @@ impl Grid {
     }
 
     /// The bytes for each cell and step that pass `cache`, in tiles of a mean `depth`.
-    pub fn passing(&self, it: Diamonds, depth: f64, cache: Cache) -> f64 {
-        let Shape { tile, block, piece } = self.shape(it);
-        let (rise, moved) = (it.rise as f64, self.held + self.changing);
-        let along = (0..3).find(|&at| it.block[at] > 0).unwrap_or(it.axis);
+    pub(super) fn passing(&self, diamonds: Diamonds, depth: f64, cache: Cache) -> f64 {
+        let Shape { tile, block, piece } = self.shape(diamonds);
+        let (rise, moved) = (diamonds.rise as f64, self.held + self.changing);
+        let along = (0..3)
+            .find(|&at| diamonds.block[at] > 0)
+            .unwrap_or(diamonds.axis);
         let one_step = [0, 1, 2].map(|at| block[at] + 2.0 * self.reach(at));
         let mut all_steps = one_step;
         all_steps[along] += (2.0 * rise - 1.0) * self.reach(along);
@@ -97,8 +99,10 @@ impl Grid {
         };
         // A tile loads all that its widest step needs, and a block all that it moves across.
         let widening = |at: usize| match at {
-            _ if at != along && it.block[at] > 0 => 1.0 + 2.0 * rise * self.reach(at) / block[at],
-            _ if at == it.axis => 1.0 + (rise + 1.0) * self.reach(at) / tile[at],
+            _ if at != along && diamonds.block[at] > 0 => {
+                1.0 + 2.0 * rise * self.reach(at) / block[at]
+            }
+            _ if at == diamonds.axis => 1.0 + (rise + 1.0) * self.reach(at) / tile[at],
             _ => 1.0,
         };
         let once = moved / depth * (0..3).map(widening).product::<f64>();

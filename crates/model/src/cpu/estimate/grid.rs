@@ -1,21 +1,23 @@
-//! A rule on a processor, in the few figures that the model needs.
+//! A sweep on a processor, in the few figures that the model needs.
 
 use kernroof_codegen::cpu::{Axis, Diamonds, Schedule};
-use kernroof_codegen::{Rule, Stream};
+use kernroof_codegen::{Rule, Stream, Sweep};
 
-use super::Stated;
+use super::stated::Stated;
 
-pub(super) struct Grid {
-    pub processor: Stated,
+/// What a sweep asks of a processor.
+pub struct Estimate {
+    pub(super) processor: Stated,
+    /// Along z, y and x.
     pub axes: [Axis; 3],
     /// Those as large as the grid.
-    pub streams: Vec<Stream>,
-    pub cells: f64,
-    pub vector_cycles: f64,
+    pub(super) streams: Vec<Stream>,
+    pub(super) cells: f64,
+    pub(super) vector_cycles: f64,
     /// For each cell: the bytes of all arrays, of those that change, and of one step's results.
-    pub held: f64,
-    pub changing: f64,
-    pub stored: f64,
+    pub(super) held: f64,
+    pub(super) changing: f64,
+    pub(super) stored: f64,
 }
 
 /// Cells along z, y and x.
@@ -29,56 +31,76 @@ pub(super) struct Shape {
     pub piece: [f64; 3],
 }
 
-impl Grid {
-    pub fn new(rule: &Rule, processor: Stated) -> Self {
-        let schedule = Schedule::within_caches(rule, processor.core, 0);
-        let (axes, mut streams) = (Axis::all(rule, schedule), rule.streams());
-        streams.retain(|it| (0..3).all(|axis| it.strides[axis] != 0 || axes[axis].cells == 1));
-        let total = |arrays: fn(i64) -> i64| {
-            let bytes = streams.iter().map(|it| it.size * arrays(it.arrays));
+impl Estimate {
+    /// For a single sweep, whose reach is left out.
+    pub fn of_sweep(sweep: &Sweep, processor: Stated) -> Self {
+        let lanes = Schedule::candidates(sweep, processor.core, 1)[0].narrowest_block();
+        let row = sweep.counts().last().map_or(1, |&row| row.max(1));
+        let cells = sweep.placement().cells();
+        let rows = (cells / row as u64).clamp(1, i64::MAX as u64) as i64;
+        let stores = sweep.placement().nest().body.stores();
+        Self {
+            processor,
+            axes: [Axis::new(rows, 1), Axis::new(1, 1), Axis::new(row, lanes)],
+            streams: Vec::new(),
+            cells: cells as f64,
+            vector_cycles: vector_cycles(sweep, lanes),
+            held: sweep.bytes_per_cell() as f64,
+            changing: 0.0,
+            stored: stores.map(|(store, _)| sweep.size(store) as f64).sum(),
+        }
+    }
+
+    /// For the steps of a rule.
+    pub fn of_rule(rule: &Rule, processor: Stated) -> Self {
+        let axes = Axis::all(rule, Schedule::within_caches(rule, processor.core, 0));
+        let mut streams = rule.streams();
+        streams.retain(|stream| (0..3).all(|at| stream.strides[at] != 0 || axes[at].cells == 1));
+        let total = |counted: fn(i64) -> i64| {
+            let bytes = streams
+                .iter()
+                .map(|stream| stream.size * counted(stream.arrays));
             bytes.sum::<i64>() as f64
         };
         Self {
-            processor,
             axes,
-            cells: rule.sweep().placement().cells() as f64,
-            vector_cycles: vector_cycles(rule, axes[2].unit),
-            held: total(|it| it),
-            changing: total(|it| if it > 1 { it } else { 0 }),
-            stored: total(|it| (it > 1).into()),
+            held: total(|arrays| arrays),
+            changing: total(|arrays| if arrays > 1 { arrays } else { 0 }),
+            stored: total(|arrays| (arrays > 1).into()),
             streams,
+            ..Self::of_sweep(rule.sweep(), processor)
         }
     }
 
-    pub fn counts(&self) -> [f64; 3] {
-        self.axes.map(|it| it.cells as f64)
+    pub(super) fn counts(&self) -> [f64; 3] {
+        self.axes.map(|diamonds| diamonds.cells as f64)
     }
 
     /// The cells by which a step moves a block.
-    pub fn reach(&self, axis: usize) -> f64 {
+    pub(super) fn reach(&self, axis: usize) -> f64 {
         (self.axes[axis].slope * self.axes[axis].unit) as f64
     }
 
-    pub fn shape(&self, it: Diamonds) -> Shape {
+    pub(super) fn shape(&self, diamonds: Diamonds) -> Shape {
         let mut tile = self.counts();
-        if !it.is_whole() {
-            tile[it.axis] /= 2.0 * it.tiles as f64;
+        if !diamonds.is_whole() {
+            tile[diamonds.axis] /= 2.0 * diamonds.tiles as f64;
         }
-        let block = [0, 1, 2].map(|at| match it.block[at] {
+        let block = [0, 1, 2].map(|at| match diamonds.block[at] {
             0 => tile[at],
             size => tile[at].min(size as f64),
         });
         let mut piece = block;
-        if it.block[it.axis] > 0 {
-            piece[it.axis] = tile[it.axis] / (tile[it.axis] / it.block[it.axis] as f64 + 1.0);
+        if diamonds.block[diamonds.axis] > 0 {
+            piece[diamonds.axis] = tile[diamonds.axis]
+                / (tile[diamonds.axis] / diamonds.block[diamonds.axis] as f64 + 1.0);
         }
         Shape { tile, block, piece }
     }
 }
 
 /// The cycles for a vector of cells, by the busiest of a core's units.
-fn vector_cycles(rule: &Rule, lanes: i64) -> f64 {
-    let sweep = rule.sweep();
+fn vector_cycles(sweep: &Sweep, lanes: i64) -> f64 {
     let counts = sweep.placement().nest().body.operation_counts();
     let by_lane = if sweep.is_dense() { 1 } else { lanes } as f64;
     let moving = (0.7 * counts.loads as f64 + 1.5 * counts.stores as f64) * by_lane;

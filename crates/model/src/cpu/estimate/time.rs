@@ -1,10 +1,9 @@
-//! The time of a step.
+//! The time of a sweep or step.
 
 use kernroof_codegen::cpu::{Diamonds, FEW_PLANES, Tiling};
 use kernroof_units::{Bytes, Seconds};
 
-use super::Fused;
-use super::grid::{Grid, Shape};
+use super::grid::{Estimate, Shape};
 
 /// Setting up a row's pointers, and leaving its loop.
 const ROW_CYCLES: f64 = 15.0;
@@ -24,21 +23,27 @@ const WAITING: f64 = 0.1;
 /// A run comes to a whole step about this often, so that it can be stopped.
 const BATCH: Seconds = Seconds(0.3);
 
-impl Grid {
+impl Estimate {
     fn cycle(&self) -> Seconds {
         Seconds(self.processor.clock.0.recip())
     }
 
     /// How many of `steps` steps are taken in one go.
     pub fn batch(&self, steps: u64) -> i64 {
-        let step = self.computing(self.counts(), false) / self.processor.threads as f64;
+        let step = self.in_cache() / self.processor.threads as f64;
         steps
             .min((BATCH / step) as u64)
             .clamp(2, Tiling::MOST as u64) as i64
     }
 
+    /// One core's time for a sweep, with the data in its own caches.
+    pub fn in_cache(&self) -> Seconds {
+        self.computing(self.counts(), false)
+    }
+
+    /// The time of a call on so many threads.
     pub fn plain(&self, threads: usize) -> Seconds {
-        let computing = self.computing(self.counts(), false) / threads as f64;
+        let computing = self.in_cache() / threads as f64;
         let beyond = |cache, bytes| {
             if self.fits(cache, threads) {
                 0.0
@@ -56,8 +61,8 @@ impl Grid {
             + self.cycle() * CALL_CYCLES[usize::from(threads > 1)]
     }
 
-    /// `None` if the tiles do not fit the grid.
-    pub fn fused(&self, diamonds: Diamonds, batch: i64) -> Option<Fused> {
+    /// The time of a step in a `batch` of them. `None` if the tiles do not fit the grid.
+    pub fn fused(&self, diamonds: Diamonds, batch: i64) -> Option<Seconds> {
         let Diamonds { axis, threads, .. } = diamonds;
         let is_whole = diamonds.is_whole();
         (threads > 0 && (is_whole || Tiling::new(self.axes, diamonds, batch).is_some()))
@@ -94,12 +99,7 @@ impl Grid {
             let near = (self.reach(axis) * tiles / self.counts()[axis]).min(1.0);
             traffic[0] += near * self.changing * if axis == 2 { 8.0 } else { 2.0 };
         }
-        Some(Fused {
-            diamonds,
-            step: self.time(computing, traffic, threads, OVERLAP[1]) * waiting,
-            computing,
-            memory_bytes: Bytes(traffic[1] * self.cells),
-        })
+        Some(self.time(computing, traffic, threads, OVERLAP[1]) * waiting)
     }
 
     /// One core's time for a step in such blocks, with the data in its own caches.

@@ -6,47 +6,15 @@
 mod stepper;
 mod team;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use kernroof_codegen::cpu::{Diamonds, Tiling};
 use kernroof_ir::Rotation;
-use kernroof_machine::Topology;
-use kernroof_model::cpu::{Fused, Stated, fusions, plain_step, predict_fused};
-use kernroof_units::Seconds;
 
 use self::stepper::Stepper;
 use super::Job;
-use crate::cpu::this_cpu;
+use crate::Error;
 use crate::memo::Memo;
-use crate::{Error, threads};
-
-/// The ways to run `steps` steps, the most promising first. There are none if the kernel is no rule
-/// that can be fused.
-pub(crate) fn candidates(job: Job, steps: u64) -> Result<Vec<Fused>, Error> {
-    Ok(job
-        .with_rule(|rule, _| Ok(fusions(rule, steps, described(job))))?
-        .unwrap_or_default())
-}
-
-/// The time of a step in `diamonds`, or else of a plain one, if the model has one.
-pub(crate) fn predicted(job: Job, diamonds: Option<Diamonds>) -> Result<Option<Seconds>, Error> {
-    let step = job.with_rule(|rule, _| {
-        Ok(match diamonds {
-            Some(it) => predict_fused(rule, it, described(job)).map(|it| it.step),
-            None => Some(plain_step(rule, described(job))),
-        })
-    });
-    Ok(step?.flatten())
-}
-
-/// What the system states of the processor. A call never probes.
-pub(super) fn described(job: Job) -> Stated {
-    static TOPOLOGY: OnceLock<Topology> = OnceLock::new();
-    let threads = job.executable.options.threads;
-    let threads = threads.unwrap_or_else(threads::available);
-    let topology = TOPOLOGY.get_or_init(Topology::detect);
-    Stated::new(this_cpu(), topology, threads.clamp(1, threads::MAX_THREADS))
-}
 
 /// One kind of [`Diamonds`], for jobs whose arguments are alike.
 pub(crate) struct Runner {

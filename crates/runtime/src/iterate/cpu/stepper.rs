@@ -1,10 +1,11 @@
 //! One step of any block of cells: by vectors, and by the shell's code near a border.
 
 use kernroof_codegen::cpu::{Axis, Schedule};
+use kernroof_schedule::this_cpu;
 
 use crate::Error;
 use crate::arguments::Words;
-use crate::cpu::{Code, this_cpu};
+use crate::cpu::Code;
 use crate::iterate::Job;
 
 /// The first cell and the one after the last, along z, y and x.

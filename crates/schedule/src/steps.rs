@@ -1,0 +1,251 @@
+//! The ways to take time steps: one by one, or fused into fewer passes over memory.
+
+use std::fmt;
+use std::iter::successors;
+
+use kernroof_codegen::Rule;
+use kernroof_codegen::cpu::{Axis, Diamonds, Tiling};
+use kernroof_codegen::gpu::fused::Pipeline;
+use kernroof_model::cpu::{Estimate, Stated};
+use kernroof_model::gpu::{Device, Fused, Fusion, predict_fused};
+use kernroof_units::Seconds;
+use serde::{Deserialize, Serialize};
+
+use crate::choice::{Candidate, Space};
+use crate::processor::{LAUNCH, Processor};
+
+const RISES: [i64; 11] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64];
+/// The sizes of a CPU's block along z, y and x, in units.
+const CPU_BLOCKS: [&[i64]; 3] = [
+    &[1, 2, 3, 4, 6, 8, 16, 32],
+    &[8, 16, 32],
+    &[64, 128, 256, 512],
+];
+const DEPTHS: [i64; 9] = [2, 3, 4, 5, 6, 8, 10, 12, 16];
+/// The threads of a GPU's block: side by side, and in all.
+const GPU_BLOCKS: [(i64, i64); 7] = [
+    (16, 128),
+    (8, 256),
+    (16, 256),
+    (32, 256),
+    (16, 384),
+    (32, 384),
+    (32, 512),
+];
+
+/// How steps are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Stepping {
+    /// Each by a call.
+    Plain,
+    /// Fused on a CPU.
+    Diamonds(Diamonds),
+    /// Fused on a GPU.
+    Pipeline(Fusion),
+}
+
+/// A run of time steps.
+pub struct Steps<'a> {
+    /// What a step does, if it can be fused with the next.
+    pub rule: Option<&'a Rule<'a>>,
+    /// The length of the run.
+    pub count: u64,
+    /// Where it runs.
+    pub processor: &'a Processor,
+    /// The time of a step's sweeps, each by [`Processor::sweep_time`].
+    pub sweeps: Seconds,
+}
+
+impl Space for Steps<'_> {
+    type Schedule = Stepping;
+
+    fn usual(&self) -> Stepping {
+        Stepping::Plain
+    }
+
+    fn usual_time(&self) -> Seconds {
+        match (self.processor, self.rule) {
+            // A rule also tells the model what planes are loaded again.
+            (Processor::Cpu(cpu), Some(rule)) => {
+                let estimate = Estimate::of_rule(rule, *cpu);
+                let times = teams(cpu.threads).map(|threads| estimate.plain(threads));
+                times.fold(Seconds(f64::INFINITY), Seconds::min)
+            }
+            (Processor::Cpu(_), None) => self.sweeps,
+            (Processor::Gpu(_), _) => self.sweeps.max(LAUNCH),
+        }
+    }
+
+    fn others(&self) -> Vec<Candidate<Stepping>> {
+        match (self.processor, self.rule.filter(|_| self.count > 1)) {
+            (_, None) => Vec::new(),
+            (Processor::Cpu(cpu), Some(rule)) => diamonds(rule, self.count, *cpu),
+            (Processor::Gpu(device), Some(rule)) => pipelines(rule, self.count, device),
+        }
+    }
+
+    fn has_choice(&self) -> bool {
+        self.rule.is_some()
+    }
+
+    fn follows_model(&self) -> bool {
+        self.has_choice()
+    }
+
+    /// Compiling tells whether it fits.
+    fn admits(&self, _: &Stepping) -> bool {
+        true
+    }
+
+    fn depth(stepping: &Stepping) -> u64 {
+        stepping.depth()
+    }
+}
+
+impl Stepping {
+    /// The steps in a pass over memory.
+    pub fn depth(self) -> u64 {
+        match self {
+            Self::Plain => 1,
+            Self::Diamonds(diamonds) => diamonds.depth(),
+            Self::Pipeline(fusion) => fusion.pipeline.depth as u64,
+        }
+    }
+
+    /// The model's time for a step in a long run, if steps are fused in a way that fits.
+    pub fn fused_time(self, rule: &Rule, processor: &Processor) -> Option<Seconds> {
+        match (self, processor) {
+            (Self::Diamonds(diamonds), Processor::Cpu(cpu)) => {
+                let estimate = Estimate::of_rule(rule, *cpu);
+                estimate.fused(diamonds, estimate.batch(u64::MAX))
+            }
+            (Self::Pipeline(fusion), Processor::Gpu(device)) => {
+                Some(launched(predict_fused(rule, fusion.pipeline, device)?).time)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// All threads, half of them, and so on.
+fn teams(threads: usize) -> impl Iterator<Item = usize> {
+    successors(Some(threads), |&team| (team > 1).then_some(team / 2))
+}
+
+fn diamonds(rule: &Rule, steps: u64, cpu: Stated) -> Vec<Candidate<Stepping>> {
+    let estimate = Estimate::of_rule(rule, cpu);
+    let (axes, batch) = (estimate.axes, estimate.batch(steps));
+    let timed = |diamonds| Some(Candidate::new(diamonds, estimate.fused(diamonds, batch)?));
+    let mut found = Vec::from_iter(timed(resident(2, 1, 1)));
+    for axis in (0..3).filter(|&axis| axes[axis].cells > 1) {
+        for rise in RISES.into_iter().filter(|&rise| rise <= batch) {
+            let teams = teams(cpu.threads).filter(|&threads| threads > 1);
+            found.extend(teams.filter_map(|threads| timed(resident(axis, rise, threads))));
+            let passing = passing(axes, axis, rise, cpu.threads).into_iter();
+            let mut passing = Vec::from_iter(passing.filter_map(timed));
+            passing.sort_by(|a, b| a.time.0.total_cmp(&b.time.0));
+            // The model knows least about blocks, so tuning gets a second one.
+            passing.dedup_by_key(|candidate| candidate.schedule.block);
+            found.extend(passing.into_iter().take(2));
+        }
+    }
+    let stepping =
+        |next: Candidate<_>| Candidate::new(Stepping::Diamonds(next.schedule), next.time);
+    found.into_iter().map(stepping).collect()
+}
+
+/// For a grid that stays in the caches of so many threads.
+fn resident(axis: usize, rise: i64, threads: usize) -> Diamonds {
+    Diamonds {
+        axis,
+        tiles: threads as i64,
+        rise,
+        block: [0; 3],
+        threads,
+        resident: true,
+    }
+}
+
+/// The tiles and blocks to consider for a grid that passes through the caches.
+fn passing(axes: [Axis; 3], axis: usize, rise: i64, threads: usize) -> Vec<Diamonds> {
+    let most = axes[axis].units / (2 * axes[axis].slope * rise).max(1);
+    let counts = successors(Some(most.min(Tiling::MOST)), |tiles| Some(tiles * 3 / 4));
+    let sizes = |at: usize| {
+        let sizes = CPU_BLOCKS[at].iter().map(move |size| size * axes[at].unit);
+        let is_cut = at == 1 && axis == 1;
+        sizes
+            .filter(move |&size| size < axes[at].cells && !is_cut)
+            .chain([0])
+    };
+    let mut all = Vec::new();
+    for tiles in counts.take_while(|&tiles| tiles > 0) {
+        for (z, y) in sizes(0).flat_map(|z| sizes(1).map(move |y| (z, y))) {
+            all.extend(sizes(2).map(|x| Diamonds {
+                tiles,
+                block: [z, y, x],
+                resident: false,
+                ..resident(axis, rise, threads)
+            }));
+        }
+    }
+    all
+}
+
+/// Those of at most `steps` steps that fit `device`.
+fn pipelines(rule: &Rule, steps: u64, device: &Device) -> Vec<Candidate<Stepping>> {
+    let sweep = rule.sweep();
+    let accesses = sweep.placement().nest().body.accesses();
+    let widest = accesses.map(|access| sweep.size(access)).fold(4, i64::max);
+    let has_y = sweep.order().len() == 3;
+    let shapes = if has_y {
+        Vec::from_iter((1..=4).flat_map(|rows| GPU_BLOCKS.map(|block| (rows, block))))
+    } else {
+        vec![(1, (32, 32))]
+    };
+    let mut found = Vec::new();
+    for lanes in [8, 16, 32].map(|bytes| bytes / widest) {
+        for &(rows, (across, threads)) in &shapes {
+            for depth in DEPTHS.into_iter().filter(|&depth| depth as u64 <= steps) {
+                let pipeline = Pipeline {
+                    depth,
+                    lanes,
+                    rows,
+                    across,
+                    threads,
+                    resident_blocks: 1,
+                    deep_loads: !has_y,
+                    prefetch: 2,
+                };
+                match predict_fused(rule, pipeline, device) {
+                    Some(fused) => found.push(fused),
+                    // What does not fit at one depth fits at none beyond, but more levels need more steps.
+                    None if depth > 3 => break,
+                    None => {}
+                }
+            }
+        }
+    }
+    // This order stays among those that the launch limits.
+    found.sort_by(|a, b| a.step.0.total_cmp(&b.step.0));
+    found.into_iter().map(launched).collect()
+}
+
+/// No pass is quicker than the host can queue it.
+fn launched(fused: Fused) -> Candidate<Stepping> {
+    Candidate {
+        schedule: Stepping::Pipeline(fused.fusion),
+        time: fused.step.max(LAUNCH / fused.fusion.pipeline.depth as f64),
+        registers: fused.registers,
+    }
+}
+
+impl fmt::Display for Stepping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain => write!(f, "plain steps"),
+            Self::Diamonds(diamonds) => diamonds.fmt(f),
+            Self::Pipeline(Fusion { pipeline, planes }) => write!(f, "{pipeline}, {planes} planes"),
+        }
+    }
+}
