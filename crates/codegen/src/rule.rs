@@ -63,7 +63,7 @@ const FURTHEST: i64 = 64;
 
 impl<'a> Rule<'a> {
     /// `None` if the sweep is no such rule, or its arrays overlap or lie differently within a cycle.
-    pub fn new(sweep: &'a Sweep<'a>, program: Program<'a>) -> Option<Self> {
+    pub fn new(sweep: &'a Sweep<'a>, program: &'a Program) -> Option<Self> {
         let (placement, body) = (&sweep.placement, &sweep.placement.nest().body);
         let loops = match sweep.order[..] {
             [x] => [None, None, Some(x)],
@@ -93,18 +93,19 @@ impl<'a> Rule<'a> {
         (sweep.vectorisable
             && !body.reduces()
             && sweep.is_aligned()
-            && placement.kernel().nests.len() == 1
+            && program.stages.len() == 1
             && placement.ranges().iter().all(is_simple)
             && program.rotation.cycles().iter().all(lie_alike)
             && !turning().any(overlaps))
         .then_some(())?;
 
+        let border = |along: LoopId| program.stages[0].borders().get(along.0).copied();
         let mut rule = Self {
             sweep,
             cycles: program.rotation.cycles(),
             loops,
             counts: loops.map(|it| it.map_or(1, |it| placement.ranges()[it.0].count)),
-            borders: loops.map(|along| along.map_or(Border::Fixed, |along| program.border(along))),
+            borders: loops.map(|along| along.and_then(border).unwrap_or_default()),
             fields: Vec::new(),
             reads: HashMap::new(),
             writes: Vec::new(),

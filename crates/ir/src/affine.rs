@@ -43,6 +43,24 @@ impl Affine {
         term.map_or(0, |term| term.1)
     }
 
+    /// The loops whose counters it follows, with their coefficients.
+    pub fn counters(&self) -> impl Iterator<Item = (LoopId, i64)> {
+        self.terms.iter().filter_map(|&term| match term {
+            (Variable::Counter(along), slope) => Some((along, slope)),
+            _ => None,
+        })
+    }
+
+    /// The same function of other variables, which are distinct.
+    pub(crate) fn renamed(&self, new: impl Fn(Variable) -> Variable) -> Self {
+        let mut renamed = self.clone();
+        for (variable, _) in &mut renamed.terms {
+            *variable = new(*variable);
+        }
+        renamed.terms.sort_unstable();
+        renamed
+    }
+
     /// The same terms with another constant.
     pub fn with_constant(&self, constant: i64) -> Self {
         let terms = self.terms.clone();

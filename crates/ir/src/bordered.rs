@@ -21,6 +21,17 @@ pub enum Border {
 }
 
 impl Border {
+    /// The cell that a read at `index` finds, if the border lies around `cells`.
+    pub fn source(self, index: i128, cells: std::ops::Range<i128>) -> i128 {
+        match self {
+            Self::Fixed => index,
+            Self::Periodic => {
+                cells.start + (index - cells.start).rem_euclid(cells.end - cells.start)
+            }
+            Self::ZeroGradient => index.clamp(cells.start, cells.end - 1),
+        }
+    }
+
     /// Its name for users.
     pub fn name(self) -> &'static str {
         match self {
@@ -83,7 +94,7 @@ impl<'a> Bordered<'a> {
             };
             let (name, mut has_moved) = (&kernel.arrays[access.array.0].name, false);
             for (axis, subscript) in access.subscripts.iter_mut().enumerate() {
-                let counters = Vec::from_iter(subscript.terms().iter().filter_map(counter));
+                let counters = Vec::from_iter(subscript.counters());
                 let border = |along: LoopId| borders.get(along.0).copied().unwrap_or_default();
                 if counters
                     .iter()
@@ -92,19 +103,19 @@ impl<'a> Bordered<'a> {
                     continue;
                 }
                 let array = name.clone();
-                let [(it, 1)] = counters[..] else {
+                let [(along, 1)] = counters[..] else {
                     return Err(BorderError::Subscript { array, axis });
                 };
-                let (offset, range) = (loops.evaluate(subscript, |_| 0), loops.ranges()[it.0]);
+                let (offset, range) = (loops.evaluate(subscript, |_| 0), loops.ranges()[along.0]);
                 match offset {
                     0 => continue,
                     _ if is_store => return Err(BorderError::Store { array, axis }),
                     _ if range.step != 1 => return Err(BorderError::Skips { array, axis }),
                     _ => has_moved = true,
                 }
-                let margin = &mut margins[it.0][usize::from(offset > 0)];
+                let margin = &mut margins[along.0][usize::from(offset > 0)];
                 *margin = (*margin).max(offset.abs().min(range.count.into()) as i64);
-                *subscript = Affine::from(Variable::Counter(it));
+                *subscript = Affine::from(Variable::Counter(along));
             }
             moved.extend(has_moved.then(|| access.clone()));
         }
@@ -155,12 +166,5 @@ impl<'a> Bordered<'a> {
             }
         }
         Ok(ordered_by)
-    }
-}
-
-fn counter(term: &(Variable, i64)) -> Option<(LoopId, i64)> {
-    match *term {
-        (Variable::Counter(it), slope) => Some((it, slope)),
-        _ => None,
     }
 }

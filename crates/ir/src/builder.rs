@@ -253,15 +253,9 @@ impl Builder {
 
     /// The instructions that `is_wanted` picks, and those that they need.
     pub(crate) fn needed_for(&self, is_wanted: impl Fn(ValueId, &Op) -> bool) -> Body {
-        let mut needed = vec![false; self.body.len()];
-        for (value, instruction) in self.body.iter().rev() {
-            needed[value.0] |= is_wanted(value, &instruction.op);
-            if needed[value.0] {
-                for operand in instruction.op.operands() {
-                    needed[operand.0] = true;
-                }
-            }
-        }
+        let wanted =
+            (self.body.iter()).filter(|(value, instruction)| is_wanted(*value, &instruction.op));
+        let needed = self.body.behind(wanted.map(|(value, _)| value));
         let mut body = Body::default();
         let mut renamed = Vec::with_capacity(needed.len());
         for (value, instruction) in self.body.iter() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Access, ArrayId, Placement, Variable};
+use crate::{Access, ArrayId, Placement};
 
 /// Distinct bytes touched by a sweep.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,10 +41,9 @@ impl Placement<'_> {
             let layout = self.layout(access.array);
             let (mut lattice, mut block) = (Vec::new(), Block::new());
             for (subscript, &stride) in access.subscripts.iter().zip(&layout.strides) {
-                let step = subscript.terms().iter().find_map(|&term| match term {
-                    (Variable::Counter(it), slope) => Some(slope * self.ranges()[it.0].step),
-                    _ => None,
-                });
+                let mut counters = subscript.counters();
+                let step =
+                    (counters.next()).map(|(along, slope)| slope * self.ranges()[along.0].step);
                 let step = i128::from(step.unwrap_or(1).abs());
                 let [low, high] = if stride == 0 {
                     [0, 0]

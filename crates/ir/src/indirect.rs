@@ -123,18 +123,7 @@ impl Body {
 
     /// For each value, whether a checked subscript is computed from it.
     pub fn steering(&self) -> Vec<bool> {
-        let mut steers = vec![false; self.len()];
-        for guard in self.guards() {
-            steers[guard.index.0] = true;
-        }
-        for (value, instruction) in self.iter().rev() {
-            if steers[value.0] {
-                for operand in instruction.op.operands() {
-                    steers[operand.0] = true;
-                }
-            }
-        }
-        steers
+        self.behind(self.guards().iter().map(|guard| guard.index))
     }
 
     /// The arrays that subscripts are computed from.

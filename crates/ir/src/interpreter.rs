@@ -4,8 +4,8 @@
 
 use crate::evaluate::evaluate;
 use crate::{
-    Access, Affine, ArrayId, Border, BorderError, Bordered, BoundsError, Constant, Layout, LoopId,
-    Op, Placement, Program, Site, Type, Variable,
+    Access, Affine, ArrayId, Border, BorderError, BorderRule, Bordered, BoundsError, Constant,
+    Layout, LoopId, Op, Placement, Program, Site, Stage, Type, Variable,
 };
 
 /// A stage cannot run on the arrays that it is given.
@@ -21,14 +21,14 @@ pub enum Misfit {
 /// For the result of each reduction, how far from the interpreter's a schedule's may be.
 pub type Leeway = Vec<(ArrayId, f64)>;
 
-impl Program<'_> {
+impl Program {
     /// Takes `steps` steps on arrays inside `memory`. The layouts and scalars are those of the first
     /// step, and the layouts' addresses are offsets into `memory`.
     ///
     /// # Panics
     /// If an array does not lie inside `memory`, or an indirect access outside its array.
     pub fn interpret(
-        self,
+        &self,
         memory: &mut [u8],
         layouts: &[Layout],
         first: &[Constant],
@@ -38,10 +38,21 @@ impl Program<'_> {
             (layouts.to_vec(), first.to_vec(), Leeway::new());
         for step in 0..steps {
             self.count(first, step, &mut scalars);
-            for stage in &self.kernel.nests {
-                let bordered = Bordered::new(self.kernel, stage, &layouts, &scalars, self.borders)?;
-                let placement = bordered.placement()?.with_nest(stage);
-                leeway.extend(run_stage(&placement, self.borders, memory));
+            for stage in &self.stages {
+                if let Stage::BorderRule(rule) = stage {
+                    for field in &rule.fields {
+                        let size = self.kernel.arrays[field.0].element.size();
+                        fill_ghost_cells(rule, &layouts[field.0], size, memory);
+                    }
+                } else if let Some(nest) = stage.nest() {
+                    let (nest, borders) = (&self.kernel.nests[nest], stage.borders());
+                    let bordered = Bordered::new(&self.kernel, nest, &layouts, &scalars, borders)?;
+                    leeway.extend(run_nest(
+                        &bordered.placement()?.with_nest(nest),
+                        borders,
+                        memory,
+                    ));
+                }
             }
             self.rotation.rotate(&mut layouts, 1);
         }
@@ -49,7 +60,22 @@ impl Program<'_> {
     }
 }
 
-fn run_stage(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Leeway {
+fn fill_ghost_cells(rule: &BorderRule, layout: &Layout, size: usize, memory: &mut [u8]) {
+    for (mut index, target) in layout.elements() {
+        let mut is_wall = false;
+        for ((index, border), &length) in index.iter_mut().zip(&rule.borders).zip(&layout.shape) {
+            let inner = i128::from(rule.ghost)..i128::from(length - rule.ghost);
+            is_wall |= *border == Border::Fixed && !inner.contains(&(*index).into());
+            *index = border.source((*index).into(), inner) as i64;
+        }
+        if rule.fills_walls || !is_wall {
+            let source = layout.address_of(&index);
+            memory.copy_within(source..source + size, target);
+        }
+    }
+}
+
+fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Leeway {
     let reductions = placement.nest().body.reductions();
     let mut reductions = Vec::from_iter(reductions.map(|it| (it, Vec::new())));
     let mut values = Vec::with_capacity(placement.nest().body.len());
@@ -84,13 +110,9 @@ fn run_cell(
     let index = |subscript: &Affine| {
         let mut index = placement.evaluate(subscript, |it| counters[it.0]);
         for (at, (border, range)) in borders.iter().zip(placement.ranges()).enumerate() {
-            let (first, last) = (i128::from(range.first), i128::from(range.last()));
-            index = match border {
-                _ if subscript.coefficient(Variable::Counter(LoopId(at))) == 0 => index,
-                Border::Fixed => index,
-                Border::Periodic => first + (index - first).rem_euclid(last - first + 1),
-                Border::ZeroGradient => index.clamp(first, last),
-            };
+            if subscript.coefficient(Variable::Counter(LoopId(at))) != 0 {
+                index = border.source(index, range.first.into()..i128::from(range.last()) + 1);
+            }
         }
         index
     };

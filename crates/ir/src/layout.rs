@@ -1,5 +1,7 @@
 //! Where an array's elements lie in memory.
 
+use smallvec::SmallVec;
+
 /// An array as its owner describes it. The address may be on any device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
@@ -53,6 +55,27 @@ impl Layout {
         let span = self.span(element_size);
         let at = |offset| self.address.saturating_add_signed(offset);
         at(span.start)..at(span.end)
+    }
+
+    /// The address of the element with these subscripts.
+    pub fn address_of(&self, index: &[i64]) -> usize {
+        let offsets = index
+            .iter()
+            .zip(&self.strides)
+            .map(|(at, stride)| at * stride);
+        self.address.wrapping_add_signed(offsets.sum()) as usize
+    }
+
+    /// Each element's subscripts and address, with the last axis fastest.
+    pub fn elements(&self) -> impl Iterator<Item = (SmallVec<[i64; 6]>, usize)> {
+        (0..self.shape.iter().product()).map(|mut rest: i64| {
+            let mut index = SmallVec::from_elem(0, self.shape.len());
+            for (at, length) in index.iter_mut().zip(&self.shape).rev() {
+                (*at, rest) = (rest % length, rest / length);
+            }
+            let address = self.address_of(&index);
+            (index, address)
+        })
     }
 
     /// Whether every element lies at a multiple of its size.

@@ -41,6 +41,6 @@ pub use kernel::{
 pub use layout::Layout;
 pub use op::{Binary, Body, Comparison, Instruction, Math, Op, Unary, ValueId};
 pub use placement::{Address, BoundsError, Placement, Range};
-pub use program::{Dependence, Hazard, Program, Rotation};
+pub use program::{BorderRule, Dependence, Exchange, Hazard, LinkError, Program, Rotation, Stage};
 pub use reduction::{Reduce, Reduction, SUM_DEPTH};
 pub use types::{Constant, Type};

@@ -173,6 +173,16 @@ impl Op {
         matches!(self, Self::Store(..) | Self::Scatter(..) | Self::Reduce(..))
     }
 
+    /// The array that it stores to, or reduces into.
+    pub fn target(&self) -> Option<ArrayId> {
+        match self {
+            Self::Store(Access { array, .. }, _)
+            | Self::Scatter(Site { array, .. }, _)
+            | Self::Reduce(_, array, _) => Some(*array),
+            _ => None,
+        }
+    }
+
     /// The element that it loads or stores.
     pub fn access(&self) -> Option<&Access> {
         match self {
@@ -247,24 +257,29 @@ impl Body {
         })
     }
 
-    /// The loads and gathers that `value` is computed from.
-    pub fn reads_behind(&self, value: ValueId) -> HashSet<ValueId> {
-        let (mut pending, mut reached) = (vec![value], HashSet::new());
+    /// For each value, whether it is one of `results`, or one of them is computed from it.
+    pub(crate) fn behind(&self, results: impl IntoIterator<Item = ValueId>) -> Vec<bool> {
+        let (mut pending, mut is_reached) = (Vec::from_iter(results), vec![false; self.len()]);
         while let Some(value) = pending.pop() {
-            if reached.insert(value) {
+            if !std::mem::replace(&mut is_reached[value.0], true) {
                 pending.extend(self[value].op.operands());
             }
         }
-        reached.retain(|&value| matches!(self[value].op, Op::Load(_) | Op::Gather(_)));
-        reached
+        is_reached
+    }
+
+    /// The loads and gathers that `value` is computed from.
+    pub fn reads_behind(&self, value: ValueId) -> HashSet<ValueId> {
+        let is_reached = self.behind([value]);
+        let is_read = |read: &ValueId| {
+            is_reached[read.0] && matches!(self[*read].op, Op::Load(_) | Op::Gather(_))
+        };
+        (0..value.0 + 1).map(ValueId).filter(is_read).collect()
     }
 
     /// Whether it stores to `array`, or reduces into it.
     pub fn writes(&self, array: ArrayId) -> bool {
-        let scatters = |it: &Instruction| matches!(&it.op, Op::Scatter(to, _) if to.array == array);
-        self.0.iter().any(scatters)
-            || self.stores().any(|(access, _)| access.array == array)
-            || self.reductions().any(|it| it.result == array)
+        (self.0.iter()).any(|instruction| instruction.op.target() == Some(array))
     }
 }
 

@@ -1,6 +1,6 @@
-//! Moves a body's stores behind its loads, keeping the meaning of statements run in order.
+//! Rewrites that keep a nest's meaning: its stores behind its loads, and other numbers for arguments.
 
-use crate::{Access, Body, Builder, Op, ValueId};
+use crate::{Access, Affine, ArrayId, Body, Builder, Nest, Op, ScalarId, ValueId, Variable};
 
 /// How two accesses of one cell relate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,4 +51,42 @@ pub(crate) fn with_stores_last(
         builder.add(Op::Store(access, value), builder.get(value).ty);
     }
     Some(builder.finish())
+}
+
+/// The new number of each array and scalar.
+pub(crate) struct Renaming {
+    pub arrays: Vec<ArrayId>,
+    pub scalars: Vec<ScalarId>,
+}
+
+impl Renaming {
+    pub fn nest(&self, nest: &Nest) -> Nest {
+        let rename = |affine: &mut Affine| *affine = affine.renamed(|old| self.variable(old));
+        let mut nest = nest.clone();
+        for along in &mut nest.loops {
+            rename(&mut along.start);
+            rename(&mut along.stop);
+        }
+        for instruction in &mut nest.body.0 {
+            match &mut instruction.op {
+                Op::Variable(variable) => *variable = self.variable(*variable),
+                Op::Load(access) | Op::Store(access, _) => {
+                    access.array = self.arrays[access.array.0];
+                    access.subscripts.iter_mut().for_each(rename);
+                }
+                Op::Gather(site) | Op::Scatter(site, _) => site.array = self.arrays[site.array.0],
+                Op::Reduce(_, result, _) => *result = self.arrays[result.0],
+                _ => {}
+            }
+        }
+        nest
+    }
+
+    fn variable(&self, variable: Variable) -> Variable {
+        match variable {
+            Variable::Counter(_) => variable,
+            Variable::Extent(array, axis) => Variable::Extent(self.arrays[array.0], axis),
+            Variable::Scalar(scalar) => Variable::Scalar(self.scalars[scalar.0]),
+        }
+    }
 }

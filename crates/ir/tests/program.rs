@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use kernroof_ir::{
-    Access, Affine, Array, ArrayId, Binary, Builder, Constant, Extent, Hazard, Kernel, Layout,
-    Loop, LoopId, Meaning, Nest, Op, Program, Rotation, Scalar, ScalarId, Type, Variable,
+    Access, Affine, Array, ArrayId, Binary, Border, BorderRule, Builder, Constant, Extent, Hazard,
+    Kernel, Layout, Loop, LoopId, Meaning, Nest, Op, Program, Rotation, Scalar, ScalarId, Stage,
+    Type, Variable,
 };
 
 const FIELDS: usize = 5;
@@ -85,11 +86,8 @@ impl Case {
         }
     }
 
-    fn program(&self) -> Program<'_> {
-        Program {
-            rotation: &self.rotation,
-            ..Program::of(&self.kernel)
-        }
+    fn program(&self) -> Program {
+        Program::of(self.kernel.clone()).with_rotation(self.rotation.clone())
     }
 
     /// The block of memory that a field has in a step.
@@ -102,7 +100,7 @@ impl Case {
         (0..FIELDS).map(layout).collect()
     }
 
-    fn after(&self, program: Program, steps: u64) -> Vec<u8> {
+    fn after(&self, program: &Program, steps: u64) -> Vec<u8> {
         let mut memory = self.memory.clone();
         program
             .interpret(&mut memory, &self.layouts(0), &[number(0)], steps)
@@ -126,12 +124,15 @@ fn steps_give_the_bits_of_a_loop_that_calls_each_stage_and_trades_the_arrays() {
                     nests: vec![stage.clone()],
                     ..case.kernel.clone()
                 };
-                Program::of(&call)
+                Program::of(call)
                     .interpret(&mut expected, &case.layouts(step), &[number(step)], 1)
                     .unwrap();
             }
         }
-        assert!(case.after(case.program(), steps) == expected, "seed {seed}");
+        assert!(
+            case.after(&case.program(), steps) == expected,
+            "seed {seed}"
+        );
         let is_home = |steps: &u64| case.layouts(*steps) == case.layouts(0);
         assert_eq!(Some(case.rotation.period()), (1..).find(is_home));
     }
@@ -238,14 +239,10 @@ fn stages_without_a_dependence_can_change_places() {
             .iter()
             .any(|each| (each.earlier, each.later, each.steps) == (0, 1, 0));
         if case.kernel.nests.len() > 1 && !is_bound {
-            let mut kernel = case.kernel.clone();
-            kernel.nests.swap(0, 1);
-            let other = Program {
-                kernel: &kernel,
-                ..case.program()
-            };
+            let mut other = case.program();
+            other.stages.swap(0, 1);
             assert!(
-                case.after(other, 4) == case.after(case.program(), 4),
+                case.after(&other, 4) == case.after(&case.program(), 4),
                 "seed {seed}"
             );
             changed += 1;
@@ -258,7 +255,7 @@ fn stages_without_a_dependence_can_change_places() {
 fn later_steps_need_nothing_new_from_a_step_but_its_carried_fields() {
     for seed in 0..200 {
         let case = Case::draw(seed);
-        let (program, mut all) = (case.program(), case.after(case.program(), 1));
+        let (program, mut all) = (case.program(), case.after(&case.program(), 1));
         let blocks = Vec::from_iter((0..FIELDS).map(|field| case.block(field, 1) * BYTES));
         let mut some = case.memory.clone();
         for field in program.carried() {
@@ -275,5 +272,116 @@ fn later_steps_need_nothing_new_from_a_step_but_its_carried_fields() {
             elements.all(|((a, b), is_stale)| a == b || is_stale),
             "seed {seed}"
         );
+    }
+}
+
+/// The nest with each field replaced by its entry of `fields`.
+fn on_fields(nest: &Nest, fields: &[usize]) -> Nest {
+    let mut body = Builder::default();
+    for (_, instruction) in nest.body.iter() {
+        let mut op = instruction.op.clone();
+        if let Op::Load(access) | Op::Store(access, _) = &mut op {
+            access.array = ArrayId(fields[access.array.0]);
+        }
+        body.add(op, instruction.ty);
+    }
+    Nest {
+        loops: nest.loops.clone(),
+        body: body.finish(),
+    }
+}
+
+#[test]
+fn linked_kernels_find_their_fields_by_name() {
+    for seed in 0..100 {
+        let (case, mut random) = (Case::draw(seed), Rng::with_seed(seed));
+        let part = |(at, nest): (usize, &Nest)| {
+            let mut places = Vec::from_iter(0..FIELDS);
+            random.shuffle(if at == 0 { &mut [] } else { &mut places });
+            let mut kernel = case.kernel.clone();
+            for (field, &place) in case.kernel.arrays.iter().zip(&places) {
+                kernel.arrays[place] = field.clone();
+            }
+            kernel.nests = vec![on_fields(nest, &places)];
+            kernel.scalars[0].meaning = if at == 0 {
+                Meaning::Counter
+            } else {
+                Meaning::Value
+            };
+            Program::of(kernel)
+        };
+        let parts = Vec::from_iter(case.kernel.nests.iter().enumerate().map(part));
+        let linked = Program::link("random", &parts).unwrap();
+        assert_eq!(
+            linked.with_rotation(case.rotation.clone()),
+            case.program(),
+            "seed {seed}"
+        );
+    }
+    let (first, mut second) = (Case::draw(0).kernel, Case::draw(1).kernel);
+    second.arrays[2].element = Type::Int32;
+    let refusal = Program::link("both", &[first, second].map(Program::of)).unwrap_err();
+    assert!(refusal.to_string().starts_with("'f2' has another dtype"));
+}
+
+#[test]
+fn a_step_that_repeats_itself_on_other_arrays_folds_into_shorter_ones_with_its_bits() {
+    let mut folded = 0;
+    for seed in 0..600 {
+        let (mut case, repeats) = (Case::draw(seed), 2 + seed % 3);
+        case.kernel.scalars[0].meaning = Meaning::Value;
+        let sources = |step| case.rotation.sources(FIELDS, step);
+        let mut kernel = case.kernel.clone();
+        for step in 1..repeats {
+            let repeated = case
+                .kernel
+                .nests
+                .iter()
+                .map(|nest| on_fields(nest, &sources(step)));
+            kernel.nests.extend(repeated);
+        }
+        // Half of the programs end their step with the wrong turn, and are then another program.
+        let rotation = Rotation::from_sources(&kernel, &sources(repeats + seed % 2)).unwrap();
+        let long = Program::of(kernel).with_rotation(rotation);
+        let (short, steps) = long.folded();
+        assert!(
+            case.after(&short, 3 * steps) == case.after(&long, 3),
+            "seed {seed}"
+        );
+        folded += u64::from(steps > 1);
+    }
+    assert!(folded > 200, "only {folded} programs were folded");
+}
+
+#[test]
+fn a_border_rule_before_a_sweep_gives_what_the_sweeps_own_border_does() {
+    for seed in 0..200 {
+        let mut case = Case::draw(seed);
+        case.kernel.nests.truncate(1);
+        let body = &case.kernel.nests[0].body;
+        let (store, _) = body.stores().next().unwrap();
+        if store.subscripts[0].constant() != 0 || case.kernel.reads(store.array) {
+            continue;
+        }
+        let borders = vec![[Border::Periodic, Border::ZeroGradient][seed as usize % 2]];
+        let fields = Vec::from_iter(body.loads().map(|load| load.array));
+        let mapped = case.program().with_borders(&borders);
+        let mut filled = case.program();
+        let rule = BorderRule {
+            fields,
+            ghost: CELLS.start,
+            borders,
+            fills_walls: true,
+        };
+        filled.stages.insert(0, Stage::BorderRule(rule));
+        let written = store.array.0 * BYTES..(store.array.0 + 1) * BYTES;
+        assert!(
+            case.after(&mapped, 1)[written.clone()] == case.after(&filled, 1)[written],
+            "seed {seed}"
+        );
+        let is_fed = |flow: &kernroof_ir::Dependence| {
+            (flow.earlier, flow.later, flow.steps, flow.hazard) == (0, 1, 0, Hazard::Flow)
+        };
+        assert!(filled.dependences().iter().any(is_fed), "seed {seed}");
     }
 }

@@ -6,8 +6,16 @@ use kernroof_cuda::{Context, Device, Stream};
 use kernroof_ir::{Array, ArrayId, Constant, Extent, Kernel, Layout, Type};
 use smallvec::SmallVec;
 
-use crate::error::tuple;
-use crate::{ArgumentError, Executable, Target};
+use crate::error::{ArgumentError, tuple};
+
+/// A kind of device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The host's processor.
+    Cpu,
+    /// An NVIDIA GPU.
+    Gpu,
+}
 
 /// Where a call's arrays are, and so where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,58 +141,6 @@ fn check_fixed(array: &Array, layout: &Layout) -> Result<(), ArgumentError> {
         });
     }
     Ok(())
-}
-
-impl Executable {
-    /// Checks each array's type, device and write permission. The call takes the stream of the
-    /// first array that it writes.
-    pub fn arguments(
-        &self,
-        arrays: impl IntoIterator<Item = ArrayArgument>,
-        scalars: Vec<Constant>,
-    ) -> Result<Arguments, ArgumentError> {
-        let kernel = self.kernel();
-        let mut layouts = Vec::with_capacity(kernel.arrays.len());
-        let (mut first, mut destination) = (None, None);
-        for ((array, given), &written) in kernel.arrays.iter().zip(arrays).zip(self.written()) {
-            let field = || array.name.clone();
-            let place = *first.get_or_insert(given.place);
-            if place.device() != given.place.device() {
-                let (found, expected) = (given.place.to_string(), place.to_string());
-                let other = kernel.arrays[0].name.clone();
-                return Err(ArgumentError::Devices {
-                    field: field(),
-                    found,
-                    other,
-                    expected,
-                });
-            }
-            if given.element != Ok(array.element) {
-                let found = given
-                    .element
-                    .map_or_else(|other| other, |ty| ty.to_string());
-                return Err(ArgumentError::Dtype {
-                    field: (array.member.iter()).fold(field(), |name, it| format!("{name}.{it}")),
-                    expected: array.element,
-                    found,
-                });
-            }
-            if written && !given.writable {
-                return Err(ArgumentError::ReadOnly { field: field() });
-            }
-            destination = destination.or(written.then_some(given.place));
-            layouts.push(match array.shape[..] {
-                [] => crate::reduce::result_layout(array, given.layout)?,
-                _ => given.layout,
-            });
-        }
-        let place = destination.or(first).unwrap_or(Place::Host);
-        Ok(Arguments {
-            layouts,
-            scalars,
-            place,
-        })
-    }
 }
 
 impl Place {

@@ -11,8 +11,8 @@ use kernroof_toolchain::{Error::Compilation, SharedLibrary, compile_c};
 
 use crate::arguments::Words;
 use crate::blocks::Blocks;
-use crate::executable::Occasion;
 use crate::memo::{Memo, get_or_make};
+use crate::stage::StageCall;
 use crate::{Arguments, Error, Target, reduce, threads};
 
 /// Less work than this is over within microseconds, on one thread.
@@ -155,10 +155,10 @@ impl Stage {
 
     /// # Safety
     /// As for [`crate::Executable::run_plan`].
-    pub unsafe fn run(&self, backend: &Backend, occasion: Occasion) -> Result<(), Error> {
+    pub unsafe fn run(&self, backend: &Backend, call: StageCall) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        self.run_by(backend, occasion, |code, blocks| unsafe {
-            code.run(occasion.arguments, blocks)
+        self.run_by(backend, call, |code, blocks| unsafe {
+            code.run(call.arguments, blocks)
         })
     }
 
@@ -166,13 +166,13 @@ impl Stage {
     pub fn run_by(
         &self,
         backend: &Backend,
-        occasion: Occasion,
+        call: StageCall,
         work: impl FnOnce(&Code, &Blocks),
     ) -> Result<(), Error> {
         let choice = self.tuner.as_ref().map_or(0, OnlineTuner::next);
         let next = &self.contenders[choice];
         let compile = |sweep: &Sweep| backend.compile(sweep, next.schedule);
-        let code = get_or_make(&next.code, || occasion.with_sweep(Target::Cpu, compile))?;
+        let code = get_or_make(&next.code, || call.with_sweep(Target::Cpu, compile))?;
         let timing = self.tuner.as_ref().map(|tuner| (tuner, Instant::now()));
         work(code, &next.blocks);
         if let Some((tuner, start)) = timing {

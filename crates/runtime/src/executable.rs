@@ -1,68 +1,38 @@
 //! A kernel that can be called, with the plans and code that its calls have needed so far.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kernroof_codegen::Sweep;
-use kernroof_codegen::indirect::SCHEDULE;
-use kernroof_ir::{
-    ArrayId, Border, Dependences, Kernel, Nest, Placement, Program, Rotation, ScalarId,
-};
-use kernroof_schedule::{GpuSweep, Winners};
+use kernroof_ir::{ArrayId, Border, Constant, Kernel, LoopId, Program, ScalarId};
+use kernroof_schedule::Winners;
 use smallvec::SmallVec;
 
-use crate::borders::{Rim, Split};
+use crate::backends::{Backends, Options};
 use crate::memo::Memo;
-use crate::{ArgumentError, Arguments, Error, Place, cpu, gpu, indirect, iterate};
+use crate::plan::{Plan, PlannedStage};
+use crate::stage::StageCall;
+use crate::sweep::Description;
+use crate::{ArgumentError, Arguments, ArrayArgument, Error, Place, Target};
+use crate::{borders, cpu, gpu, iterate};
 
 /// Schedules look at addresses only modulo this: a GPU's cache line.
 pub(crate) const ALIGNMENT: u64 = 128;
 
 const MAX_PLANS: usize = 1024;
 
-/// A kind of device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// The host's processor.
-    Cpu,
-    /// An NVIDIA GPU.
-    Gpu,
-}
-
-/// Restrictions on how a kernel runs.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Refuses arrays on any other kind of device.
-    pub target: Option<Target>,
-    /// The most threads to use on a CPU, in place of [`crate::threads::available`].
-    pub threads: Option<usize>,
-    /// Checks an index list only when its address is new, and lets a GPU run cells that meet.
-    pub trusts_lists: bool,
-}
-
-/// How a call runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Description {
-    /// The CPU threads that do the work; 1 for a GPU.
-    pub threads: usize,
-    /// The schedule, in words.
-    pub schedule: String,
-}
-
 /// A kernel that can be called. It compiles what it needs, when it needs it.
 pub struct Executable {
-    kernel: Kernel,
+    /// A stage for each nest. It rotates nothing, since each run brings its own swap.
+    program: Program,
     pub(crate) options: Options,
     written: Vec<bool>,
     index_scalars: Vec<ScalarId>,
-    pub(crate) plans: Memo<Key, Arc<Plan>>,
-    /// By loop; none if all are fixed.
-    pub(crate) borders: Vec<Border>,
+    plans: Memo<Key, Arc<Plan>>,
     /// The same kernel with other borders.
-    pub(crate) bordered: Memo<Vec<Border>, Arc<Executable>>,
+    bordered: Memo<Vec<Border>, Arc<Executable>>,
     pub(crate) choices: iterate::Choices,
     pub(crate) winners: Winners,
-    pub(crate) tunings: AtomicU64,
+    tunings: AtomicU64,
     pub(crate) cpu: cpu::Backend,
     pub(crate) gpu: gpu::Backend,
 }
@@ -70,182 +40,110 @@ pub struct Executable {
 /// Everything about a call's arguments that its checks and schedules depend on.
 pub(crate) type Key = SmallVec<[i64; 64]>;
 
-/// How to run calls whose arguments are alike. Making one has checked those arguments.
-pub struct Plan {
-    /// One for each nest.
-    pub(crate) steps: Vec<Step>,
-}
-
-pub(crate) enum Step {
-    Nothing,
-    Cpu(cpu::Stage),
-    Gpu(Box<gpu::Stage>),
-    Bordered(Box<Split>),
-    Indirect(Box<indirect::Stage>),
-}
-
-impl Plan {
-    /// Whether calls have stopped trying out schedules, and run at their lasting speed.
-    pub fn is_settled(&self) -> bool {
-        self.steps.iter().all(Step::is_settled)
-    }
-
-    /// Whether a call is over within microseconds, and cannot block.
-    pub fn is_brief(&self) -> bool {
-        self.steps.iter().all(|step| match step {
-            Step::Nothing => true,
-            Step::Cpu(step) => step.is_brief(),
-            Step::Gpu(_) => false,
-            Step::Indirect(step) => step.is_brief(),
-            Step::Bordered(it) => {
-                it.threads() == 1 && matches!(&it.inner, Step::Cpu(inner) if inner.is_brief())
-            }
-        })
-    }
-}
-
-impl Step {
-    fn is_settled(&self) -> bool {
-        match self.inner() {
-            Self::Cpu(step) => step.is_settled(),
-            Self::Gpu(step) => step.is_settled(),
-            Self::Indirect(step) => step.surveyed().is_none_or(Self::is_settled),
-            _ => true,
-        }
-    }
-
-    /// What runs the cells that reach no border.
-    pub fn inner(&self) -> &Self {
-        match self {
-            Self::Bordered(split) => &split.inner,
-            _ => self,
-        }
-    }
-
-    /// The occasion of [`Self::inner`].
-    pub fn inner_occasion<'a>(&'a self, occasion: Occasion<'a>) -> Occasion<'a> {
-        match self {
-            Self::Bordered(split) => Occasion {
-                nest: &split.inner_nest,
-                ..occasion
-            },
-            _ => occasion,
-        }
-    }
-
-    /// # Safety
-    /// As for [`Executable::run_plan`].
-    #[inline]
-    pub unsafe fn run(&self, executable: &Executable, occasion: Occasion) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self, occasion.arguments.place) {
-                (Self::Cpu(step), _) => step.run(&executable.cpu, occasion),
-                (Self::Gpu(step), Place::Gpu(gpu)) => step.run(&executable.gpu, occasion, gpu),
-                (Self::Bordered(split), _) => split.run(executable, occasion),
-                (Self::Indirect(step), _) => step.run(executable, occasion),
-                _ => Ok(()),
-            }
-        }
-    }
-
-    fn describe(&self) -> Description {
-        let (threads, schedule) = match self {
-            Self::Nothing => (1, "no cells".to_owned()),
-            Self::Gpu(step) => (1, step.schedule().to_string()),
-            Self::Cpu(step) => (step.threads(), step.schedule().to_string()),
-            Self::Indirect(step) => match step.surveyed().map(Self::describe) {
-                Some(Description { threads, schedule }) => {
-                    (threads, format!("{schedule}, after a check of each index"))
-                }
-                None => (step.threads(), SCHEDULE.to_owned()),
-            },
-            Self::Bordered(split) => {
-                let Description { threads, schedule } = split.inner.describe();
-                let schedule = match (&split.inner, &split.shell) {
-                    (_, Rim::Nothing) => schedule,
-                    (Self::Nothing, _) => "cell by cell, across the borders".to_owned(),
-                    _ => format!("{schedule}; then the cells near a border"),
-                };
-                (threads.max(split.threads()), schedule)
-            }
-        };
-        Description { threads, schedule }
-    }
-}
-
-/// One nest of one call, from which its sweep can be worked out when code is needed.
-#[derive(Clone, Copy)]
-pub(crate) struct Occasion<'a> {
-    pub kernel: &'a Kernel,
-    pub nest: &'a Nest,
-    pub arguments: &'a Arguments,
-}
-
-impl<'a> Occasion<'a> {
-    /// Checks bounds and dependences, and calls `then` with the sweep.
-    pub fn with_sweep<T>(
-        self,
-        target: Target,
-        then: impl FnOnce(&Sweep) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        if self.nest.body.is_indirect() {
-            let consequence = "its traffic can only be counted in a call, and not predicted";
-            return Err(ArgumentError::Indirect(consequence).into());
-        }
-        let (placement, dependences) = self.checked(target)?;
-        then(&Sweep::new(&placement, &dependences))
-    }
-
-    /// Checks the bounds and dependences of the affine accesses.
-    pub fn checked(self, target: Target) -> Result<(Placement<'a>, Dependences), Error> {
-        let Arguments {
-            layouts, scalars, ..
-        } = self.arguments;
-        let placement = Placement::new(self.kernel, self.nest, layouts, scalars)
-            .map_err(ArgumentError::from)?;
-        let dependences = placement.dependences().map_err(ArgumentError::from)?;
-        if let (Some(ArrayId(array)), Target::Gpu) = (dependences.ordered_by, target) {
-            let field = self.kernel.arrays[array].name.clone();
-            return Err(ArgumentError::OrderDependent { field }.into());
-        }
-        Ok((placement, dependences))
-    }
-}
-
 impl Executable {
     /// Compiles nothing yet.
     pub fn new(kernel: Kernel, options: Options) -> Self {
+        Self::of(Program::of(kernel), options)
+    }
+
+    fn of(program: Program, options: Options) -> Self {
+        let kernel = &program.kernel;
         Self {
             written: (0..kernel.arrays.len())
-                .map(|it| kernel.writes(ArrayId(it)))
+                .map(|array| kernel.writes(ArrayId(array)))
                 .collect(),
             index_scalars: kernel.index_scalars(),
             plans: Memo::new(MAX_PLANS),
-            borders: Vec::new(),
             bordered: Memo::new(64),
             choices: Memo::new(MAX_PLANS),
             winners: Winners::default(),
             tunings: AtomicU64::new(0),
             cpu: cpu::Backend::new(),
             gpu: gpu::Backend::new(),
-            kernel,
+            program,
             options,
         }
     }
 
     /// The kernel.
     pub fn kernel(&self) -> &Kernel {
-        &self.kernel
+        &self.program.kernel
     }
 
     /// A call, as one step of a program.
     #[doc(hidden)]
-    pub fn program(&self) -> Program<'_> {
-        Program {
-            borders: &self.borders,
-            ..Program::of(&self.kernel)
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The same kernel with other borders: one for all spatial axes of its arrays, or one for each.
+    /// Reads beyond the cells that it updates then wrap around or stop at the last of those, in every
+    /// array. Ghost cells on such axes are neither read nor written, and need not exist.
+    pub fn with_borders(&self, borders: &[Border]) -> Result<Arc<Self>, ArgumentError> {
+        self.bordered.get_or_make(borders.into(), || {
+            let by_loop = borders::by_loop(self.kernel(), borders)?;
+            let program = self.program.clone().with_borders(&by_loop);
+            Ok(Arc::new(Self::of(program, self.options)))
+        })
+    }
+
+    /// The border of each spatial axis; none if all are fixed.
+    pub fn borders(&self) -> Vec<Border> {
+        let by_axis = self.program.nests().flat_map(|(nest, by_loop)| {
+            let loops = borders::loops_by_axis(nest).into_iter().flatten();
+            loops.filter_map(|LoopId(along)| by_loop.get(along).copied())
+        });
+        by_axis.collect()
+    }
+
+    /// Checks each array's type, device and write permission. The call takes the stream of the
+    /// first array that it writes.
+    pub fn arguments(
+        &self,
+        arrays: impl IntoIterator<Item = ArrayArgument>,
+        scalars: Vec<Constant>,
+    ) -> Result<Arguments, ArgumentError> {
+        let kernel = self.kernel();
+        let mut layouts = Vec::with_capacity(kernel.arrays.len());
+        let (mut first, mut destination) = (None, None);
+        for ((array, given), &written) in kernel.arrays.iter().zip(arrays).zip(self.written()) {
+            let field = || array.name.clone();
+            let place = *first.get_or_insert(given.place);
+            if place.device() != given.place.device() {
+                let (found, expected) = (given.place.to_string(), place.to_string());
+                let other = kernel.arrays[0].name.clone();
+                return Err(ArgumentError::Devices {
+                    field: field(),
+                    found,
+                    other,
+                    expected,
+                });
+            }
+            if given.element != Ok(array.element) {
+                let found = given
+                    .element
+                    .map_or_else(|other| other, |ty| ty.to_string());
+                return Err(ArgumentError::Dtype {
+                    field: (array.member.iter()).fold(field(), |name, it| format!("{name}.{it}")),
+                    expected: array.element,
+                    found,
+                });
+            }
+            if written && !given.writable {
+                return Err(ArgumentError::ReadOnly { field: field() });
+            }
+            destination = destination.or(written.then_some(given.place));
+            layouts.push(match array.shape[..] {
+                [] => crate::reduce::result_layout(array, given.layout)?,
+                _ => given.layout,
+            });
         }
+        let place = destination.or(first).unwrap_or(Place::Host);
+        Ok(Arguments {
+            layouts,
+            scalars,
+            place,
+        })
     }
 
     /// For each array, whether the kernel stores to it.
@@ -270,9 +168,9 @@ impl Executable {
     /// As for [`Self::run`], and this executable gave `plan` for these arguments.
     #[doc(hidden)]
     pub unsafe fn run_plan(&self, plan: &Plan, arguments: &Arguments) -> Result<(), Error> {
-        for (step, occasion) in plan.steps.iter().zip(self.occasions(arguments)) {
+        for (stage, call) in plan.stages.iter().zip(self.stage_calls(arguments)) {
             // SAFETY: the caller's promise.
-            unsafe { step.run(self, occasion) }?;
+            unsafe { stage.run(self.backends(), call) }?;
         }
         Ok(())
     }
@@ -290,39 +188,11 @@ impl Executable {
         self.check_signature(arguments)?;
         self.plans.get_or_make(self.key(arguments), || {
             self.check_target(arguments.place)?;
-            arguments.check_layouts(&self.kernel)?;
-            let step = |occasion| match self.borders.is_empty() {
-                true => self.step(occasion),
-                false => Ok(Step::Bordered(Split::new(self, occasion)?.into())),
-            };
-            let steps = self
-                .occasions(arguments)
-                .map(step)
-                .collect::<Result<_, _>>()?;
-            Ok(Arc::new(Plan { steps }))
-        })
-    }
-
-    /// Plans a nest that reads ghost cells wherever it leaves its range.
-    pub(crate) fn step(&self, occasion: Occasion) -> Result<Step, Error> {
-        if occasion.nest.body.is_indirect() {
-            let step = indirect::Stage::new(self, occasion)?;
-            return Ok(step.map_or(Step::Nothing, |it| Step::Indirect(it.into())));
-        }
-        let place = occasion.arguments.place;
-        occasion.with_sweep(place.target(), |sweep| {
-            Ok(match place {
-                _ if sweep.placement().cells() == 0 => Step::Nothing,
-                Place::Host => {
-                    let variants = self.cpu_variants(sweep, occasion.arguments);
-                    Step::Cpu(cpu::Stage::new(&self.cpu, sweep, variants)?)
-                }
-                Place::Gpu(_) => {
-                    let space = GpuSweep { sweep };
-                    let winner = self.winner(&space, occasion.arguments, &Rotation::default());
-                    Step::Gpu(gpu::Stage::new(&self.gpu, &space, winner).into())
-                }
-            })
+            arguments.check_layouts(self.kernel())?;
+            let calls = self.stage_calls(arguments);
+            let stages = calls.map(|call| PlannedStage::new(self.backends(), call));
+            let stages = stages.collect::<Result<_, _>>()?;
+            Ok(Arc::new(Plan { stages }))
         })
     }
 
@@ -330,10 +200,10 @@ impl Executable {
     #[doc(hidden)]
     pub fn describe(&self, arguments: &Arguments) -> Result<Description, Error> {
         let (mut threads, mut schedules) = (1, Vec::new());
-        for step in &self.plan(arguments)?.steps {
-            let it = step.describe();
-            threads = threads.max(it.threads);
-            schedules.push(it.schedule);
+        for stage in &self.plan(arguments)?.stages {
+            let own = stage.describe();
+            threads = threads.max(own.threads);
+            schedules.push(own.schedule);
         }
         Ok(Description {
             threads,
@@ -341,22 +211,72 @@ impl Executable {
         })
     }
 
-    pub(crate) fn occasions<'a>(
+    /// Surveys the subscripts that depend on data, if there are any. `false` if it cannot wait for that.
+    ///
+    /// # Safety
+    /// The arrays can be read.
+    pub(crate) unsafe fn check_indices(&self, arguments: &Arguments) -> Result<bool, Error> {
+        let plan = self.plan(arguments)?;
+        for (stage, call) in plan.stages.iter().zip(self.stage_calls(arguments)) {
+            // SAFETY: the caller's promise.
+            if let PlannedStage::Indirect(stage) = stage
+                && !unsafe { stage.check(call) }?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// How often it has been tuned. A plan that is kept elsewhere is out of date once this rises.
+    #[doc(hidden)]
+    pub fn tunings(&self) -> u64 {
+        self.tunings.load(Relaxed)
+    }
+
+    /// Makes the next calls look for their winners again.
+    pub(crate) fn forget_choices(&self) {
+        self.plans.clear();
+        self.choices.clear();
+        self.tunings.fetch_add(1, Relaxed);
+    }
+
+    /// A copy whose sweeps run by `schedule` wherever they can.
+    #[doc(hidden)]
+    pub fn held_to(&self, schedule: &impl serde::Serialize) -> Self {
+        Self {
+            winners: Winners::only(schedule),
+            ..Self::of(self.program.clone(), self.options)
+        }
+    }
+
+    pub(crate) fn stage_calls<'a>(
         &'a self,
         arguments: &'a Arguments,
-    ) -> impl Iterator<Item = Occasion<'a>> {
-        let kernel = &self.kernel;
-        kernel.nests.iter().map(move |nest| Occasion {
+    ) -> impl Iterator<Item = StageCall<'a>> {
+        let kernel = self.kernel();
+        (self.program.nests()).map(move |(nest, borders)| StageCall {
             kernel,
             nest,
+            borders,
             arguments,
         })
     }
 
+    pub(crate) fn backends(&self) -> Backends<'_> {
+        Backends {
+            program: &self.program,
+            winners: &self.winners,
+            cpu: &self.cpu,
+            gpu: &self.gpu,
+            options: self.options,
+        }
+    }
+
     pub(crate) fn check_signature(&self, arguments: &Arguments) -> Result<(), ArgumentError> {
-        let expected = (self.kernel.arrays.len(), self.kernel.scalars.len());
+        let expected = (self.kernel().arrays.len(), self.kernel().scalars.len());
         let found = (arguments.layouts.len(), arguments.scalars.len());
-        let mut scalars = self.kernel.scalars.iter().zip(&arguments.scalars);
+        let mut scalars = self.kernel().scalars.iter().zip(&arguments.scalars);
         let fits = found == expected && scalars.all(|(scalar, value)| scalar.ty == value.ty());
         if fits {
             Ok(())
@@ -365,42 +285,30 @@ impl Executable {
         }
     }
 
-    fn check_target(&self, place: Place) -> Result<(), Error> {
+    fn check_target(&self, place: Place) -> Result<(), ArgumentError> {
         let expected = match self.options.target {
             Some(target) if target == place.target() => return Ok(()),
             None => return Ok(()),
             Some(Target::Cpu) => "the CPU",
             Some(Target::Gpu) => "a GPU",
         };
-        let field = self
-            .kernel
-            .arrays
-            .first()
-            .map(|array| array.name.clone())
-            .unwrap_or_default();
+        let field = self.kernel().arrays.first().map(|array| array.name.clone());
+        let (field, found) = (field.unwrap_or_default(), place.to_string());
         Err(ArgumentError::Target {
             field,
             expected,
-            found: place.to_string(),
-        }
-        .into())
+            found,
+        })
     }
 
     pub(crate) fn key(&self, arguments: &Arguments) -> Key {
         let mut key = Key::new();
-        key.push(
-            arguments
-                .place
-                .device()
-                .map_or(-1, |device| device.ordinal().into()),
-        );
-        key.extend(
-            self.index_scalars
-                .iter()
-                .map(|it| arguments.scalars[it.0].bits() as i64),
-        );
+        let device = arguments.place.device();
+        key.push(device.map_or(-1, |device| device.ordinal().into()));
+        let bits = |scalar: &ScalarId| arguments.scalars[scalar.0].bits() as i64;
+        key.extend(self.index_scalars.iter().map(bits));
         let mut spans = SmallVec::<[_; 8]>::new();
-        for (layout, array) in arguments.layouts.iter().zip(&self.kernel.arrays) {
+        for (layout, array) in arguments.layouts.iter().zip(&self.kernel().arrays) {
             key.push((layout.address % ALIGNMENT) as i64);
             key.push(layout.shape.len() as i64);
             key.extend_from_slice(&layout.shape);

@@ -18,9 +18,9 @@ use kernroof_schedule::{Candidate, GpuSweep, Space};
 use kernroof_toolchain::compile_cuda;
 use smallvec::SmallVec;
 
-use crate::executable::Occasion;
 use crate::memo::{Memo, get_or_make};
 use crate::reduce::Fold;
+use crate::stage::StageCall;
 use crate::{Arguments, Error, Gpu, Target};
 
 /// A few spilled registers cost less than a smaller tile does.
@@ -227,7 +227,7 @@ impl Stage {
 
     /// # Safety
     /// As for [`crate::Executable::run_plan`].
-    pub unsafe fn run(&self, backend: &Backend, occasion: Occasion, gpu: Gpu) -> Result<(), Error> {
+    pub unsafe fn run(&self, backend: &Backend, call: StageCall, gpu: Gpu) -> Result<(), Error> {
         let _context = gpu.context.enter()?;
         let (schedule, slot) = match self
             .plain_calls
@@ -237,9 +237,9 @@ impl Stage {
             Err(_) => (self.best, &self.launches[1]),
         };
         let compile = |sweep: &Sweep| backend.compile(sweep, schedule, gpu.device);
-        let launch = get_or_make(slot, || occasion.with_sweep(Target::Gpu, compile))?;
+        let launch = get_or_make(slot, || call.with_sweep(Target::Gpu, compile))?;
         // SAFETY: the caller's promise.
-        unsafe { launch.run(occasion.arguments, gpu) }
+        unsafe { launch.run(call.arguments, gpu) }
     }
 
     pub fn is_settled(&self) -> bool {

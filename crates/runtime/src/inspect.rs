@@ -7,8 +7,9 @@ use kernroof_ir::Nest;
 use kernroof_schedule::this_cpu;
 use kernroof_toolchain::compile_cuda;
 
-use crate::executable::{Occasion, Step};
 pub use crate::indirect::Scattered;
+use crate::plan::PlannedStage;
+use crate::sweep::PlannedSweep;
 use crate::{ArgumentError, Arguments, Error, Executable, Target, gpu};
 
 /// Calls `then` with each nest's sweep that has cells, as `target` would run it, and its number.
@@ -20,25 +21,26 @@ pub fn sweeps<T>(
 ) -> Result<Vec<T>, Error> {
     executable.check_signature(arguments)?;
     arguments.check_layouts(executable.kernel())?;
-    let results = executable.occasions(arguments).enumerate().map(|(at, it)| {
-        let mut visit =
-            |sweep: &Sweep| Ok((sweep.placement().cells() > 0).then(|| then(at, sweep)));
-        match it.with_sweep(target, &mut visit) {
-            // Without ghost cells, the cells that reach no border stand for all, or else the centred nest.
-            Err(Error::Argument(ArgumentError::Bounds(_))) if !executable.borders.is_empty() => {
-                let (plan, nest) = (
-                    executable.plan(arguments)?,
-                    &it.centred(&executable.borders)?,
-                );
-                let it = match plan.steps[at].inner() {
-                    Step::Nothing => Occasion { nest, ..it },
-                    _ => plan.steps[at].inner_occasion(it),
-                };
-                it.with_sweep(target, visit)
+    let results = executable
+        .stage_calls(arguments)
+        .enumerate()
+        .map(|(at, call)| {
+            let mut visit =
+                |sweep: &Sweep| Ok((sweep.placement().cells() > 0).then(|| then(at, sweep)));
+            match call.with_sweep(target, &mut visit) {
+                // Without ghost cells, the cells that reach no border stand for all, or else the centred nest.
+                Err(Error::Argument(ArgumentError::Bounds(_))) if !call.borders.is_empty() => {
+                    let (stage, centred) =
+                        (&executable.plan(arguments)?.stages[at], call.centred()?);
+                    let stand_in = match stage.inner() {
+                        PlannedSweep::Nothing => call.with_nest(&centred),
+                        _ => stage.inner_call(call),
+                    };
+                    stand_in.with_sweep(target, visit)
+                }
+                outcome => outcome,
             }
-            outcome => outcome,
-        }
-    });
+        });
     results.filter_map(Result::transpose).collect()
 }
 
@@ -46,11 +48,8 @@ pub fn sweeps<T>(
 pub fn nests(executable: &Executable, arguments: &Arguments) -> Result<Vec<Nest>, Error> {
     executable.plan(arguments)?;
     let nests = executable
-        .occasions(arguments)
-        .map(|it| match &executable.borders[..] {
-            [] => Ok(it.nest.clone()),
-            borders => Ok(it.centred(borders)?),
-        });
+        .stage_calls(arguments)
+        .map(|call| Ok(call.centred()?));
     nests.collect()
 }
 
@@ -63,10 +62,10 @@ pub unsafe fn scattered(
     arguments: &Arguments,
 ) -> Result<Vec<Vec<Scattered>>, Error> {
     let plan = executable.plan(arguments)?;
-    let steps = plan.steps.iter().zip(executable.occasions(arguments));
-    let counts = steps.map(|(step, occasion)| match step {
+    let stages = plan.stages.iter().zip(executable.stage_calls(arguments));
+    let counts = stages.map(|(stage, call)| match stage {
         // SAFETY: the caller's promise.
-        Step::Indirect(step) => unsafe { step.scattered(occasion) }?.ok_or_else(|| {
+        PlannedStage::Indirect(step) => unsafe { step.scattered(call) }?.ok_or_else(|| {
             ArgumentError::Indirect("its bytes are counted one by one; analyse fewer cells").into()
         }),
         _ => Ok(Vec::new()),
@@ -83,10 +82,10 @@ pub fn gpu_schedule(
     match executable
         .known_plan(arguments)
         .as_ref()
-        .map(|it| it.steps[nest].inner())
+        .map(|it| it.stages[nest].inner())
     {
-        Some(Step::Gpu(step)) if step.is_settled() => step.schedule(),
-        _ => executable.gpu_schedule(sweep, arguments),
+        Some(PlannedSweep::Gpu(step)) if step.is_settled() => step.schedule(),
+        _ => executable.backends().gpu_schedule(sweep, arguments),
     }
 }
 
@@ -109,13 +108,13 @@ pub fn cpu_run(
     (nest, sweep): (usize, &Sweep),
 ) -> CpuRun {
     let plan = executable.known_plan(arguments);
-    let (schedule, threads, block) = match plan.as_ref().map(|it| it.steps[nest].inner()) {
-        Some(Step::Cpu(step)) => {
+    let (schedule, threads, block) = match plan.as_ref().map(|it| it.stages[nest].inner()) {
+        Some(PlannedSweep::Cpu(step)) => {
             let (schedule, blocks) = step.leader();
             (schedule, blocks.threads(), blocks.shape())
         }
         _ => {
-            let variants = executable.cpu_variants(sweep, arguments);
+            let variants = executable.backends().cpu_variants(sweep, arguments);
             let last = &variants[variants.len() - 1];
             (last.code, last.threads, variants[0].block.clone())
         }

@@ -4,6 +4,7 @@
 //! repeated call costs a look-up. Plans are keyed on what the arrays are, never on which they are.
 
 mod arguments;
+mod backends;
 mod blocks;
 mod borders;
 mod buffer;
@@ -16,20 +17,25 @@ pub mod inspect;
 mod iterate;
 mod memo;
 mod miniature;
+mod plan;
 mod reduce;
 mod scratch;
 mod source;
+mod stage;
+mod sweep;
 #[cfg(test)]
 mod tests;
 pub mod threads;
 mod verify;
-mod winners;
 
-pub use arguments::{Arguments, ArrayArgument, Gpu, Place};
+pub use arguments::{Arguments, ArrayArgument, Gpu, Place, Target};
+pub use backends::Options;
 pub use error::{ArgumentError, Error};
-pub use executable::{Description, Executable, Options, Plan, Target};
+pub use executable::Executable;
 pub use iterate::{Effort, StepSchedule};
 pub use kernroof_ir::Rotation as Swap;
 pub use kernroof_schedule::{Check, Trial, Tuning};
+pub use plan::Plan;
 pub use scratch::Scratch;
+pub use sweep::Description;
 pub use verify::Verdict;

@@ -3,7 +3,8 @@
 use kernroof_codegen::{Sweep, cpu as c, gpu as cuda, indirect};
 use kernroof_ir::{Array, Constant, Extent, Kernel, Layout};
 
-use crate::executable::{Occasion, Step};
+use crate::stage::StageCall;
+use crate::sweep::PlannedSweep;
 use crate::{ArgumentError, Arguments, Error, Executable, Place, Target};
 
 impl Executable {
@@ -13,71 +14,65 @@ impl Executable {
         self.check_signature(arguments)?;
         arguments.check_layouts(self.kernel())?;
         let plan = self.known_plan(arguments);
-        let sources = self
-            .occasions(arguments)
-            .enumerate()
-            .map(|(nest, occasion)| {
-                if occasion.nest.body.is_indirect() {
-                    return indirect_source(occasion, target);
-                }
-                occasion.with_sweep(target, |sweep| {
-                    let planned = plan.as_ref().map(|plan| &plan.steps[nest]);
-                    Ok(match (target, planned) {
-                        (Target::Cpu, Some(Step::Cpu(step))) => {
-                            c::generate(sweep, step.schedule()).source
-                        }
-                        (Target::Gpu, Some(Step::Gpu(step))) => {
-                            cuda::generate(sweep, step.schedule()).0.source
-                        }
-                        (Target::Cpu, _) => self.first_c(sweep, arguments),
-                        (Target::Gpu, _) => {
-                            let schedule = self.gpu_schedule(sweep, arguments);
-                            cuda::generate(sweep, schedule).0.source
-                        }
-                    })
-                })
-            });
+        let sources = self.stage_calls(arguments).enumerate().map(|(at, call)| {
+            let planned = plan.as_ref().filter(|_| call.borders.is_empty());
+            let planned = planned.map(|plan| plan.stages[at].inner());
+            self.source_of(call, target, planned, |sweep| {
+                self.backends().gpu_schedule(sweep, arguments)
+            })
+        });
         sources.collect()
     }
 
     /// The code for `target` that serves small dense arrays of any shape.
     pub fn generic_source(&self, target: Target) -> Result<String, Error> {
         let arguments = typical_arguments(self.kernel());
-        let source = |sweep: &Sweep| match target {
-            Target::Cpu => Ok(self.first_c(sweep, &arguments)),
-            Target::Gpu => Ok(cuda::generate(sweep, cuda::Schedule::Plain).0.source),
-        };
-        let generate = |occasion: Occasion| match occasion.nest.body.is_indirect() {
-            true => indirect_source(occasion, target),
-            false => occasion.with_sweep(target, source),
-        };
-        let sources = self.occasions(&arguments).map(|occasion| {
-            match generate(occasion) {
-                // The made-up arguments do not fit, but a sweep without cells fits any.
-                Err(Error::Argument(ArgumentError::Bounds(_) | ArgumentError::Race(_))) => {
-                    let mut nest = occasion.nest.clone();
-                    nest.loops
-                        .iter_mut()
-                        .for_each(|it| it.stop = it.start.clone());
-                    generate(Occasion {
-                        nest: &nest,
-                        ..occasion
-                    })
+        let source =
+            |call: StageCall| self.source_of(call, target, None, |_| cuda::Schedule::Plain);
+        let sources = self.stage_calls(&arguments).map(|call| match source(call) {
+            // The made-up arguments do not fit, but a sweep without cells fits any.
+            Err(Error::Argument(ArgumentError::Bounds(_) | ArgumentError::Race(_))) => {
+                let mut empty = call.nest.clone();
+                for along in &mut empty.loops {
+                    along.stop = along.start.clone();
                 }
-                source => source,
+                source(call.with_nest(&empty))
             }
+            outcome => outcome,
         });
         sources.collect()
     }
 
-    /// The C that a first call runs.
-    fn first_c(&self, sweep: &Sweep, arguments: &Arguments) -> String {
-        c::generate(sweep, self.cpu_variants(sweep, arguments)[0].code).source
+    /// The code of the schedule that is `planned` for `target`, or else of the usual one.
+    fn source_of(
+        &self,
+        call: StageCall,
+        target: Target,
+        planned: Option<&PlannedSweep>,
+        usual_on_gpu: impl Fn(&Sweep) -> cuda::Schedule,
+    ) -> Result<String, Error> {
+        if call.nest.body.is_indirect() {
+            return indirect_source(call, target);
+        }
+        call.with_sweep(target, |sweep| {
+            let code = match (target, planned) {
+                (Target::Cpu, Some(PlannedSweep::Cpu(own))) => c::generate(sweep, own.schedule()),
+                (Target::Cpu, _) => c::generate(
+                    sweep,
+                    self.backends().cpu_variants(sweep, call.arguments)[0].code,
+                ),
+                (Target::Gpu, Some(PlannedSweep::Gpu(own))) => {
+                    cuda::generate(sweep, own.schedule()).0
+                }
+                (Target::Gpu, _) => cuda::generate(sweep, usual_on_gpu(sweep)).0,
+            };
+            Ok(code.source)
+        })
     }
 }
 
-fn indirect_source(occasion: Occasion, target: Target) -> Result<String, Error> {
-    occasion.with_indirect_sweep(target, |sweep, _| {
+fn indirect_source(call: StageCall, target: Target) -> Result<String, Error> {
+    call.with_indirect_sweep(target, |sweep, _| {
         Ok(match target {
             Target::Cpu => indirect::for_cpu(sweep).source,
             Target::Gpu => indirect::for_gpu(sweep).0.source,

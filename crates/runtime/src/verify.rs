@@ -1,13 +1,15 @@
 //! Checks a call's schedules against the interpreter, on a miniature filled with random data.
 
 use kernroof_codegen::Sweep;
-use kernroof_ir::{Constant, Layout, Leeway, Program, Type};
+use kernroof_ir::{Border, Constant, Layout, Leeway, Program, Type};
 
 use crate::blocks::Blocks;
 use crate::borders::Split;
 use crate::buffer::Buffer;
-use crate::executable::{Occasion, Step};
 use crate::miniature::Miniature;
+use crate::plan::PlannedStage;
+use crate::stage::StageCall;
+use crate::sweep::PlannedSweep;
 use crate::{ArgumentError, Arguments, Error, Executable, Place};
 
 const MAX_BYTES: u64 = 512 << 20;
@@ -34,40 +36,39 @@ impl Executable {
     pub fn verify(&self, arguments: &Arguments) -> Result<Verdict, Error> {
         let target = arguments.place.target();
         let mut verdict = Verdict::Unchecked("the sweep has no cells".to_owned());
-        for (step, occasion) in self
-            .plan(arguments)?
-            .steps
-            .iter()
-            .zip(self.occasions(arguments))
-        {
-            if let Step::Indirect(_) = step {
+        let plan = self.plan(arguments)?;
+        for (planned, call) in plan.stages.iter().zip(self.stage_calls(arguments)) {
+            if let PlannedStage::Indirect(_) = planned {
                 return Ok(Verdict::Unchecked("its indices depend on data".to_owned()));
             }
-            if let Step::Bordered(_) = step {
-                verdict = self.verify_borders(occasion)?;
+            if let PlannedStage::Bordered(_) = planned {
+                verdict = self.verify_borders(call)?;
             }
-            let (step, occasion) = (step.inner(), step.inner_occasion(occasion));
-            if matches!(step, Step::Nothing) || matches!(verdict, Verdict::Different(_)) {
+            let (planned, call) = (planned.inner(), planned.inner_call(call));
+            if matches!(planned, PlannedSweep::Nothing) || matches!(verdict, Verdict::Different(_))
+            {
                 continue;
             }
-            let miniature = occasion.with_sweep(target, |sweep| {
-                Ok(Miniature::of(sweep, occasion.nest, arguments)?)
+            let miniature = call.with_sweep(target, |sweep| {
+                Ok(Miniature::of(sweep, call.nest, arguments)?)
             })?;
             if miniature.bytes > MAX_BYTES {
                 return Ok(too_large());
             }
-            let mut trial = Trial::new(&miniature, arguments)?;
-            let verdicts = match (step, arguments.place) {
-                (Step::Gpu(step), Place::Gpu(gpu)) => vec![trial.run(|sweep, arguments| {
-                    let _context = gpu.context.enter()?;
-                    // SAFETY: the arguments lie in the trial's buffer, and the code is for them.
-                    unsafe {
-                        self.gpu
-                            .compile(sweep, step.schedule(), gpu.device)?
-                            .run(arguments, gpu)
-                    }
-                })?],
-                (Step::Cpu(step), _) => (step.schedules())
+            let mut trial = Trial::new(&miniature, &[], arguments)?;
+            let verdicts = match (planned, arguments.place) {
+                (PlannedSweep::Gpu(planned), Place::Gpu(gpu)) => {
+                    vec![trial.run(|sweep, arguments| {
+                        let _context = gpu.context.enter()?;
+                        // SAFETY: the arguments lie in the trial's buffer, and the code is for them.
+                        unsafe {
+                            self.gpu
+                                .compile(sweep, planned.schedule(), gpu.device)?
+                                .run(arguments, gpu)
+                        }
+                    })?]
+                }
+                (PlannedSweep::Cpu(planned), _) => (planned.schedules())
                     .map(|schedule| {
                         trial.run(|sweep, arguments| {
                             let counts = sweep.counts();
@@ -75,7 +76,7 @@ impl Executable {
                                 &counts,
                                 &counts,
                                 schedule.narrowest_block(),
-                                step.threads(),
+                                planned.threads(),
                             );
                             // SAFETY: as above.
                             unsafe { self.cpu.compile(sweep, schedule)?.run(arguments, &blocks) };
@@ -97,46 +98,26 @@ impl Executable {
     }
 
     /// Runs a whole nest under its borders on a small grid.
-    fn verify_borders(&self, occasion: Occasion) -> Result<Verdict, Error> {
-        let (arguments, borders) = (occasion.arguments, &self.borders[..]);
-        let centred = occasion.centred(borders)?;
-        let miniature = occasion.with_shell(borders, arguments.place.target(), |it, _| {
+    fn verify_borders(&self, call: StageCall) -> Result<Verdict, Error> {
+        let (arguments, centred) = (call.arguments, call.centred()?);
+        let miniature = call.with_shell(arguments.place.target(), |it, _| {
             let has_cells = it.sweep.placement().cells() > 0;
             Ok(has_cells
                 .then(|| Miniature::of(it.sweep, &centred, arguments))
                 .transpose()?)
         })?;
-        let Some(miniature) = miniature else {
+        let Some(mut miniature) = miniature else {
             return Ok(Verdict::Unchecked("the sweep has no cells".to_owned()));
         };
         if miniature.bytes > MAX_BYTES {
             return Ok(too_large());
         }
-        let mut trial = Trial::new(&miniature, arguments)?;
-        let mut kernel = miniature.kernel.clone();
-        kernel.nests[0].body.clone_from(&occasion.nest.body);
-        let program = Program {
-            borders,
-            ..Program::of(&kernel)
-        };
-        trial.expected.clone_from(&trial.input);
-        trial.leeway = program
-            .interpret(
-                &mut trial.expected,
-                &miniature.layouts,
-                &arguments.scalars,
-                1,
-            )
-            .map_err(ArgumentError::from)?;
-        trial.buffer.write(&trial.input)?;
-        let occasion = Occasion {
-            kernel: &kernel,
-            nest: &kernel.nests[0],
-            arguments: &trial.arguments,
-        };
-        // SAFETY: the arguments lie in the trial's buffer, and the plan is for them.
-        unsafe { Split::new(self, occasion)?.run(self, occasion) }?;
-        Ok(trial.compare(trial.buffer.read()?))
+        // The arrays are cut to the centred nest, which touches the same elements.
+        miniature.kernel.nests[0].body.clone_from(&call.nest.body);
+        Trial::new(&miniature, call.borders, arguments)?.run_stage(|small| {
+            // SAFETY: the arguments lie in the trial's buffer, and the plan is for them.
+            unsafe { Split::new(self.backends(), small)?.run(self.backends(), small) }
+        })
     }
 }
 
@@ -147,6 +128,7 @@ fn too_large() -> Verdict {
 /// A miniature with its input, and the interpreter's output.
 pub(crate) struct Trial<'a> {
     miniature: &'a Miniature,
+    borders: &'a [Border],
     input: Vec<u8>,
     expected: Vec<u8>,
     leeway: Leeway,
@@ -156,10 +138,15 @@ pub(crate) struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     /// Takes the scalars and the place from `like`.
-    pub fn new(miniature: &'a Miniature, like: &Arguments) -> Result<Self, Error> {
+    pub fn new(
+        miniature: &'a Miniature,
+        borders: &'a [Border],
+        like: &Arguments,
+    ) -> Result<Self, Error> {
         let input = random_input(miniature);
         let mut expected = input.clone();
-        let leeway = Program::of(&miniature.kernel)
+        let leeway = Program::of(miniature.kernel.clone())
+            .with_borders(borders)
             .interpret(&mut expected, &miniature.layouts, &like.scalars, 1)
             .map_err(ArgumentError::from)?;
         let buffer = Buffer::new(like.place, input.len(), 0)?;
@@ -173,6 +160,7 @@ impl<'a> Trial<'a> {
         };
         Ok(Self {
             miniature,
+            borders,
             input,
             expected,
             leeway,
@@ -185,14 +173,21 @@ impl<'a> Trial<'a> {
         &mut self,
         run: impl FnOnce(&Sweep, &Arguments) -> Result<(), Error>,
     ) -> Result<Verdict, Error> {
+        let target = self.arguments.place.target();
+        self.run_stage(|call| call.with_sweep(target, |sweep| run(sweep, call.arguments)))
+    }
+
+    fn run_stage(
+        &mut self,
+        run: impl FnOnce(StageCall) -> Result<(), Error>,
+    ) -> Result<Verdict, Error> {
         self.buffer.write(&self.input)?;
-        let (kernel, arguments) = (&self.miniature.kernel, &self.arguments);
-        let occasion = Occasion {
-            kernel,
-            nest: &kernel.nests[0],
-            arguments,
-        };
-        occasion.with_sweep(arguments.place.target(), |sweep| run(sweep, arguments))?;
+        run(StageCall {
+            kernel: &self.miniature.kernel,
+            nest: &self.miniature.kernel.nests[0],
+            borders: self.borders,
+            arguments: &self.arguments,
+        })?;
         Ok(self.compare(self.buffer.read()?))
     }
 
@@ -214,7 +209,7 @@ impl<'a> Trial<'a> {
             let leeways = self.leeway.iter().filter(|it| it.0.0 == number);
             // The maths library's error is in each term, and the leeway is in roundings of those.
             let leeway = leeways.map(|it| it.1).sum::<f64>() * if inexact { 10.0 } else { 1.0 };
-            for (index, at) in elements(layout) {
+            for (index, at) in layout.elements() {
                 let [before, expected, value] = [&self.input, &self.expected, &found]
                     .map(|it| Constant::read(array.element, &it[at..]));
                 changed += usize::from(before != expected);
@@ -257,7 +252,7 @@ fn random_input(miniature: &Miniature) -> Vec<u8> {
     // The elements do not depend on how much lies between them.
     random.fork().fill(&mut memory);
     for (array, layout) in miniature.kernel.arrays.iter().zip(&miniature.layouts) {
-        for (index, at) in elements(layout) {
+        for (index, at) in layout.elements() {
             let signed = index
                 .first()
                 .is_some_and(|first| 2 * first > layout.shape[0]);
@@ -279,17 +274,4 @@ fn random_input(miniature: &Miniature) -> Vec<u8> {
         }
     }
     memory
-}
-
-/// Each element's subscripts and address.
-fn elements(layout: &Layout) -> impl Iterator<Item = (smallvec::SmallVec<[i64; 6]>, usize)> {
-    (0..layout.shape.iter().product()).map(|mut rest: i64| {
-        let mut index = smallvec::SmallVec::from_elem(0, layout.shape.len());
-        let mut address = layout.address as i64;
-        for axis in (0..index.len()).rev() {
-            (index[axis], rest) = (rest % layout.shape[axis], rest / layout.shape[axis]);
-            address += index[axis] * layout.strides[axis];
-        }
-        (index, address as usize)
-    })
 }

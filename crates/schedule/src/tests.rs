@@ -83,11 +83,8 @@ fn best(shape: &[i64], divisions: usize, threads: usize) -> (Diamonds, f64) {
         ..Stated::new(core, threads)
     });
     with_sweep(&kernel, shape, &Vec::from_iter(0..shape.len()), |sweep| {
-        let program = Program {
-            rotation,
-            ..Program::of(&kernel)
-        };
-        let rule = Rule::new(sweep, program).unwrap();
+        let program = Program::of(kernel.clone()).with_rotation(rotation.clone());
+        let rule = Rule::new(sweep, &program).unwrap();
         let space = Steps {
             rule: Some(&rule),
             count: 256,

@@ -39,11 +39,8 @@ pub struct Compiled {
 
 impl Compiled {
     /// The loops are [`Self::calls`] steps of it.
-    pub fn program(&self) -> kernroof_ir::Program<'_> {
-        kernroof_ir::Program {
-            rotation: &self.rotation,
-            ..kernroof_ir::Program::of(&self.kernel)
-        }
+    pub fn program(&self) -> kernroof_ir::Program {
+        kernroof_ir::Program::of(self.kernel.clone()).with_rotation(self.rotation.clone())
     }
 }
 

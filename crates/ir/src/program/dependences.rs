@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use crate::{Access, Affine, ArrayId, Nest, Op, Program, Variable};
+use crate::{Access, Affine, ArrayId, Op, Program, Stage, Variable};
 
 /// Why two stages cannot change places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub enum Hazard {
 /// Two stages may touch the same element, and one of them writes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dependence {
-    /// The stage that runs first, as an index into the kernel's nests.
+    /// The stage that runs first, as an index into the program's.
     pub earlier: usize,
     /// The stage that runs `steps` steps after it. It is a later one if those are none.
     pub later: usize,
@@ -41,14 +41,14 @@ pub struct Dependence {
 struct Use<'a> {
     field: ArrayId,
     is_write: bool,
-    /// `None` if the element depends on data, or is the result of a reduction.
+    /// `None` if the element depends on data, is the result of a reduction, or is one of a halo.
     access: Option<&'a Access>,
 }
 
-impl Program<'_> {
+impl Program {
     /// All of them, also those that follow from others.
-    pub fn dependences(self) -> Vec<Dependence> {
-        let uses = Vec::from_iter(self.kernel.nests.iter().map(uses));
+    pub fn dependences(&self) -> Vec<Dependence> {
+        let uses = Vec::from_iter(self.stages.iter().map(|stage| self.uses(stage)));
         let mut found = Vec::new();
         for field in (0..self.kernel.arrays.len()).map(ArrayId) {
             let cycle = self
@@ -79,7 +79,7 @@ impl Program<'_> {
     }
 
     /// The fields in which one step hands values that it has computed to a later one.
-    pub fn carried(self) -> Vec<ArrayId> {
+    pub fn carried(&self) -> Vec<ArrayId> {
         let mut carried = Vec::new();
         for flow in self
             .dependences()
@@ -97,7 +97,7 @@ impl Program<'_> {
 
     /// Between two stages, each of which knows the same memory as its one of `fields`.
     fn hazards(
-        self,
+        &self,
         [first, second]: [&[Use]; 2],
         fields: [ArrayId; 2],
     ) -> BTreeMap<Hazard, Vec<Option<RangeInclusive<i64>>>> {
@@ -126,27 +126,36 @@ impl Program<'_> {
         }
         hazards
     }
-}
 
-fn uses(stage: &Nest) -> Vec<Use<'_>> {
-    let mut uses = Vec::new();
-    for (_, instruction) in stage.body.iter() {
-        let (op, access) = (&instruction.op, instruction.op.access());
-        let mut add = |field, is_write| {
-            uses.push(Use {
+    fn uses(&self, stage: &Stage) -> Vec<Use<'_>> {
+        let updates = |&field: &ArrayId| {
+            [false, true].map(|is_write| Use {
                 field,
                 is_write,
-                access,
+                access: None,
             })
         };
-        if let Op::Reduce(_, result, _) = *op {
-            add(result, false);
-            add(result, true);
-        } else if let Some(field) = op.array() {
-            add(field, op.is_effect());
+        let body = match stage {
+            Stage::BorderRule(rule) => return rule.fields.iter().flat_map(updates).collect(),
+            Stage::Exchange(halos) => return halos.fields.iter().flat_map(updates).collect(),
+            Stage::Sweep { nest, .. } | Stage::List { nest } | Stage::Reduction { nest, .. } => {
+                &self.kernel.nests[*nest].body
+            }
+        };
+        let mut uses = Vec::new();
+        for op in body.iter().map(|(_, instruction)| &instruction.op) {
+            if let Op::Reduce(_, result, _) = op {
+                uses.extend(updates(result));
+            } else if let Some(field) = op.array() {
+                uses.push(Use {
+                    field,
+                    is_write: op.is_effect(),
+                    access: op.access(),
+                });
+            }
         }
+        uses
     }
-    uses
 }
 
 fn are_other_components([a, b]: [&Affine; 2]) -> bool {

@@ -9,8 +9,6 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub(super) const NONE: Self = Self { cycles: Vec::new() };
-
     /// Every arrangement of the arrays is planned, so their number is bounded.
     pub const LONGEST_PERIOD: u64 = 840;
 

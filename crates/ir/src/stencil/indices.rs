@@ -143,10 +143,9 @@ fn slice(
     slice: Slice,
     extent: Affine,
 ) -> Result<Loop, StencilError> {
-    let is_counter = |term: &(Variable, i64)| matches!(term.0, Variable::Counter(_));
     let bound = |node| {
         let bound = affine(stencil, signature, node, &mut HashMap::new())
-            .filter(|bound| !bound.terms().iter().any(is_counter))
+            .filter(|bound| bound.counters().next().is_none())
             .ok_or_else(|| StencilError::NotAffine("each bound of iteration_slice".into()))?;
         Ok(match bound.as_constant() {
             Some(from_end @ ..0) => extent.with_constant(from_end),

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::StencilError;
-use crate::{Access, Affine, Array, Nest, Op, ValueId, Variable};
+use crate::{Access, Affine, Array, LoopId, Nest, Op, ValueId};
 
 /// The cell that writes an element, as seen from a cell that reads it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,10 +81,7 @@ pub(super) fn check(nest: &Nest, arrays: &[Array]) -> Result<(), StencilError> {
         Writer::Unknown => true,
     };
     let name = |effect: ValueId| {
-        let array = match body[effect].op {
-            Op::Reduce(_, result, _) => Some(result),
-            ref op => op.array(),
-        };
+        let array = body[effect].op.target();
         array.map_or_else(String::new, |array| arrays[array.0].name.clone())
     };
     uses.iter().find(mixes).map_or(Ok(()), |used| {
@@ -124,14 +121,7 @@ fn writer(nest: &Nest, written: &Access, read: &Access) -> Option<Writer> {
     let mut distances = vec![Some(0); nest.loops.len()];
     for (written, read) in written.subscripts.iter().zip(&read.subscripts) {
         let distance = difference(read, written);
-        let counter = written
-            .terms()
-            .iter()
-            .find_map(|&(variable, slope)| match variable {
-                Variable::Counter(counter) => Some((counter.0, slope)),
-                _ => None,
-            });
-        let Some((counter, slope)) = counter else {
+        let Some((LoopId(counter), slope)) = written.counters().next() else {
             if distance.is_some_and(|distance| distance != 0) {
                 return None;
             }

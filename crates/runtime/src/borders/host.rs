@@ -6,9 +6,11 @@
 use kernroof_codegen::{Block, Shell, Sweep};
 use smallvec::SmallVec;
 
+use crate::backends::Backends;
 use crate::blocks::Blocks;
-use crate::executable::{Occasion, Step};
-use crate::{Error, Executable, Target, cpu, threads};
+use crate::stage::StageCall;
+use crate::sweep::PlannedSweep;
+use crate::{Error, Target, cpu, threads};
 
 /// The least rows between two visits to their ends, as each visit waits for streaming stores.
 const PIECE_ROWS: i64 = 64;
@@ -35,10 +37,10 @@ struct RowEnds {
 impl HostShell {
     /// `inner` is what `margins` leave of the sweep.
     pub fn new(
-        executable: &Executable,
+        backends: Backends,
         shell: Shell,
         margins: &[[i64; 2]],
-        inner: Occasion,
+        inner: StageCall,
     ) -> Result<Self, Error> {
         let (sweep, cells) = (shell.sweep, shell.inner(margins));
         let walk = |it: &Sweep| {
@@ -53,7 +55,7 @@ impl HostShell {
             && inner.with_sweep(Target::Cpu, |it| Ok(walk(it) == walk(sweep)))?;
         let mut blocks = shell.blocks(margins);
         blocks.retain(|it| !has_ends || it[..outer] != cells[..outer]);
-        let threads = cpu::threads_for(sweep, executable.options.threads);
+        let threads = cpu::threads_for(sweep, backends.options.threads);
         let fixed = |block: Block| {
             let counts = Vec::from_iter(block.iter().map(|it| it.end - it.start));
             let origin = Vec::from_iter(block.iter().map(|it| it.start));
@@ -62,7 +64,7 @@ impl HostShell {
         let reduced = Vec::from_iter(blocks.extract_if(.., |_| sweep.reduces()).map(fixed));
         Ok(Self {
             reduced,
-            code: executable.cpu.compile_shell(shell)?,
+            code: backends.cpu.compile_shell(shell)?,
             blocks,
             threads,
             ends: has_ends.then_some(RowEnds { inner: cells, row }),
@@ -72,30 +74,30 @@ impl HostShell {
     /// Runs the inner cells, and the shell.
     ///
     /// # Safety
-    /// As for [`Executable::run_plan`].
+    /// As for [`crate::Executable::run_plan`].
     pub unsafe fn run(
         &self,
-        executable: &Executable,
-        inner: &Step,
-        occasion: Occasion,
+        backends: Backends,
+        inner: &PlannedSweep,
+        call: StageCall,
     ) -> Result<(), Error> {
-        let words = self.code.words(occasion.arguments);
+        let words = self.code.words(call.arguments);
         // SAFETY: the caller's promise; cells are independent unless they are one block on one thread.
         let shell = |block: &[i64]| unsafe { self.code.run_words(&words, block) };
-        if let (Some(ends), Step::Cpu(step)) = (&self.ends, inner) {
-            step.run_by(&executable.cpu, occasion, |code, blocks| {
-                let words = code.words(occasion.arguments);
+        if let (Some(ends), PlannedSweep::Cpu(sweep)) = (&self.ends, inner) {
+            sweep.run_by(backends.cpu, call, |code, blocks| {
+                let words = code.words(call.arguments);
                 // SAFETY: the caller's promise.
                 let vectors = |block: &[i64]| unsafe { code.run_words(&words, block) };
                 blocks.for_each(|block| ends.run(block, vectors, shell));
             })?;
         } else {
             // SAFETY: the caller's promise.
-            unsafe { inner.run(executable, occasion) }?;
+            unsafe { inner.run(backends, call) }?;
         }
         for (origin, blocks) in &self.reduced {
             // SAFETY: the caller's promise.
-            unsafe { self.code.run_from(origin, occasion.arguments, blocks) };
+            unsafe { self.code.run_from(origin, call.arguments, blocks) };
         }
         let shares = if self.blocks.is_empty() {
             0

@@ -6,37 +6,16 @@
 
 mod host;
 
-use std::sync::Arc;
-
-use kernroof_codegen::{Shell, Sweep};
-use kernroof_ir::{Border, Bordered, Dependences, Kernel, LoopId, Nest, Race, Variable};
+use kernroof_ir::{Affine, Border, Kernel, LoopId, Nest};
 
 use self::host::HostShell;
-use crate::executable::{Occasion, Step};
-use crate::{ArgumentError, Arguments, Error, Executable, Place, Target, gpu};
+use crate::backends::Backends;
+use crate::stage::StageCall;
+use crate::sweep::{Description, PlannedSweep};
+use crate::{ArgumentError, Error, Place, gpu};
 
-impl Executable {
-    /// The same kernel with other borders: one for all spatial axes of its arrays, or one for each.
-    /// Reads beyond the cells that it updates then wrap around or stop at the last of those, in every
-    /// array. Ghost cells on such axes are neither read nor written, and need not exist.
-    pub fn with_borders(&self, borders: &[Border]) -> Result<Arc<Self>, ArgumentError> {
-        self.bordered.get_or_make(borders.into(), || {
-            let mut it = Self::new(self.kernel().clone(), self.options);
-            it.borders = by_loop(self.kernel(), borders)?;
-            Ok(Arc::new(it))
-        })
-    }
-
-    /// The border of each spatial axis; none if all are fixed.
-    pub fn borders(&self) -> Vec<Border> {
-        let loops = self.kernel().nests.first().and_then(loops_by_axis);
-        let border = |it: &LoopId| self.borders.get(it.0).copied();
-        loops.iter().flatten().filter_map(border).collect()
-    }
-}
-
-/// Empty if all are fixed.
-fn by_loop(kernel: &Kernel, borders: &[Border]) -> Result<Vec<Border>, ArgumentError> {
+/// The borders of the axes in the order of the loops. Empty if all are fixed.
+pub(crate) fn by_loop(kernel: &Kernel, borders: &[Border]) -> Result<Vec<Border>, ArgumentError> {
     let axes = kernel.nests.first().map_or(0, |it| it.loops.len());
     if borders.len() != 1 && borders.len() != axes {
         let found = borders.len();
@@ -65,77 +44,32 @@ fn by_loop(kernel: &Kernel, borders: &[Border]) -> Result<Vec<Border>, ArgumentE
 pub(crate) fn loops_by_axis(nest: &Nest) -> Option<Vec<LoopId>> {
     let stores = nest.body.stores().map(|it| it.0);
     stores.chain(nest.body.loads()).find_map(|access| {
-        let terms = access.subscripts.iter().flat_map(|it| it.terms());
-        let loops = Vec::from_iter(terms.filter_map(|term| match term.0 {
-            Variable::Counter(it) => Some(it),
-            _ => None,
-        }));
+        let counters = access.subscripts.iter().flat_map(Affine::counters);
+        let loops = Vec::from_iter(counters.map(|(along, _)| along));
         let has_all = (0..nest.loops.len()).all(|it| loops.contains(&LoopId(it)));
         (has_all && loops.len() == nest.loops.len()).then_some(loops)
     })
 }
 
-impl Occasion<'_> {
-    /// The nest without the offsets that `borders` map. It touches the same elements.
-    pub fn centred(self, borders: &[Border]) -> Result<Nest, ArgumentError> {
-        let Arguments {
-            layouts, scalars, ..
-        } = self.arguments;
-        Ok(
-            Bordered::new(self.kernel, self.nest, layouts, scalars, borders)?
-                .centred()
-                .clone(),
-        )
-    }
-
-    /// Checks bounds and dependences under `borders`, which are by loop. Calls `then` with the sweep
-    /// and, by loop, the cells at each end that read across a border.
-    pub fn with_shell<T>(
-        self,
-        borders: &[Border],
-        target: Target,
-        then: impl FnOnce(Shell, &[[i64; 2]]) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let Arguments {
-            layouts, scalars, ..
-        } = self.arguments;
-        let bordered = Bordered::new(self.kernel, self.nest, layouts, scalars, borders)
-            .map_err(ArgumentError::from)?;
-        let placement = bordered.placement().map_err(ArgumentError::from)?;
-        let race = |race: Race| ArgumentError::from(race);
-        let ordered_by = bordered.ordered_by(&placement).map_err(race)?;
-        if let (Some(array), Target::Gpu) = (ordered_by, target) {
-            let field = self.kernel.arrays[array.0].name.clone();
-            return Err(ArgumentError::OrderDependent { field }.into());
-        }
-        let dependences = Dependences {
-            ordered_by,
-            reordered: None,
-        };
-        let sweep = &Sweep::new(&placement.with_nest(self.nest), &dependences);
-        then(Shell { sweep, borders }, bordered.margins())
-    }
-}
-
 /// One nest under borders, planned.
 pub(crate) struct Split {
-    pub inner: Step,
+    pub inner: PlannedSweep,
     /// The nest with only the inner cells.
     pub inner_nest: Nest,
-    pub shell: Rim,
+    shell: Rim,
 }
 
 /// The shell, compiled.
-pub(crate) enum Rim {
+enum Rim {
     Nothing,
     Cpu(HostShell),
     Gpu(gpu::Launch),
 }
 
 impl Split {
-    pub fn new(executable: &Executable, occasion: Occasion) -> Result<Self, Error> {
-        let place = occasion.arguments.place;
-        occasion.with_shell(&executable.borders, place.target(), |shell, margins| {
+    pub fn new(backends: Backends, call: StageCall) -> Result<Self, Error> {
+        let place = call.arguments.place;
+        call.with_shell(place.target(), |shell, margins| {
             let (sweep, mut margins) = (shell.sweep, margins.to_vec());
             let crosses = margins.iter().any(|it| *it != [0; 2]);
             let is_small = place != Place::Host && kernroof_schedule::GpuSweep { sweep }.is_small();
@@ -143,25 +77,20 @@ impl Split {
                 let outermost = sweep.order()[0];
                 margins[outermost.0] = [sweep.counts()[0]; 2];
             }
-            let mut inner_nest = occasion.nest.clone();
+            let mut inner_nest = call.nest.clone();
             for (it, [below, above]) in inner_nest.loops.iter_mut().zip(&margins) {
                 it.start = it.start.with_constant(it.start.constant() + below);
                 it.stop = it.stop.with_constant(it.stop.constant() - above);
             }
-            let inner_occasion = Occasion {
-                nest: &inner_nest,
-                ..occasion
-            };
-            let inner = executable.step(inner_occasion)?;
+            let inner_call = call.with_nest(&inner_nest);
+            let inner = PlannedSweep::new(backends, inner_call)?;
             let blocks = shell.blocks(&margins);
             let shell = match place {
                 _ if blocks.is_empty() => Rim::Nothing,
-                Place::Host => {
-                    Rim::Cpu(HostShell::new(executable, shell, &margins, inner_occasion)?)
-                }
+                Place::Host => Rim::Cpu(HostShell::new(backends, shell, &margins, inner_call)?),
                 Place::Gpu(gpu) => {
                     let _context = gpu.context.enter()?;
-                    Rim::Gpu(executable.gpu.compile_shell(shell, &blocks, gpu.device)?)
+                    Rim::Gpu(backends.gpu.compile_shell(shell, &blocks, gpu.device)?)
                 }
             };
             Ok(Self {
@@ -173,24 +102,32 @@ impl Split {
     }
 
     /// # Safety
-    /// As for [`Executable::run_plan`].
-    pub unsafe fn run(&self, executable: &Executable, occasion: Occasion) -> Result<(), Error> {
-        let inner = Occasion {
-            nest: &self.inner_nest,
-            ..occasion
-        };
+    /// As for [`crate::Executable::run_plan`].
+    pub unsafe fn run(&self, backends: Backends, call: StageCall) -> Result<(), Error> {
+        let inner = call.with_nest(&self.inner_nest);
         // SAFETY: the caller's promise.
         unsafe {
             if let Rim::Cpu(shell) = &self.shell {
-                return shell.run(executable, &self.inner, inner);
+                return shell.run(backends, &self.inner, inner);
             }
-            self.inner.run(executable, inner)?;
-            if let (Rim::Gpu(launch), Place::Gpu(gpu)) = (&self.shell, occasion.arguments.place) {
+            self.inner.run(backends, inner)?;
+            if let (Rim::Gpu(launch), Place::Gpu(gpu)) = (&self.shell, call.arguments.place) {
                 let _context = gpu.context.enter()?;
-                launch.run(occasion.arguments, gpu)?;
+                launch.run(call.arguments, gpu)?;
             }
         }
         Ok(())
+    }
+
+    pub fn describe(&self) -> Description {
+        let Description { threads, schedule } = self.inner.describe();
+        let schedule = match (&self.inner, &self.shell) {
+            (_, Rim::Nothing) => schedule,
+            (PlannedSweep::Nothing, _) => "cell by cell, across the borders".to_owned(),
+            _ => format!("{schedule}; then the cells near a border"),
+        };
+        let threads = threads.max(self.threads());
+        Description { threads, schedule }
     }
 
     /// The threads that run the shell.

@@ -8,10 +8,11 @@ use kernroof_ir::Reduce;
 
 use super::{Fault, REMEMBERED_LISTS, Stage};
 use crate::arguments::Words;
+use crate::backends::Backends;
 use crate::blocks::Blocks;
-use crate::executable::Occasion;
 use crate::memo::Memo;
-use crate::{ArgumentError, Arguments, Error, Executable, cpu, reduce};
+use crate::stage::StageCall;
+use crate::{ArgumentError, Arguments, Error, cpu, reduce};
 
 pub(super) struct Code {
     function: cpu::Code,
@@ -29,19 +30,15 @@ pub(super) struct Code {
 struct Notes([u64; 3]);
 
 impl Code {
-    pub fn new(
-        executable: &Executable,
-        sweep: &Sweep,
-        is_independent: bool,
-    ) -> Result<Self, Error> {
+    pub fn new(backends: Backends, sweep: &Sweep, is_independent: bool) -> Result<Self, Error> {
         let shares = kernroof_schedule::shares(sweep);
         let threads = cpu::team(
             if is_independent { shares } else { 1 },
-            executable.options.threads,
+            backends.options.threads,
         );
         let blocks = |threads| cpu::blocks(sweep, &sweep.counts(), 1, threads);
         Ok(Self {
-            function: executable.cpu.load(for_cpu(sweep))?,
+            function: backends.cpu.load(for_cpu(sweep))?,
             results: reduce::results(&sweep.placement().nest().body),
             in_order: blocks(1),
             shared: blocks(threads),
@@ -57,7 +54,7 @@ impl Code {
     /// Gives the first failed guard, and the digest of a survey.
     ///
     /// # Safety
-    /// As for [`Executable::run_plan`]; cells that are shared out write nothing that another touches.
+    /// As for [`crate::Executable::run_plan`]; cells that are shared out write nothing that another touches.
     pub unsafe fn run(
         &self,
         arguments: &Arguments,
@@ -92,14 +89,14 @@ impl Code {
 
 impl Stage {
     /// # Safety
-    /// As for [`Executable::run_plan`].
-    pub(super) unsafe fn run_on_cpu(&self, code: &Code, occasion: Occasion) -> Result<(), Error> {
-        let source = self.trusts.then(|| self.shape.source(occasion.arguments));
+    /// As for [`crate::Executable::run_plan`].
+    pub(super) unsafe fn run_on_cpu(&self, code: &Code, call: StageCall) -> Result<(), Error> {
+        let source = self.trusts.then(|| self.shape.source(call.arguments));
         let shares = match source.as_ref().and_then(|it| self.trusted.get(it)) {
             Some(shares) => shares,
             None => {
                 // SAFETY: the caller's promise.
-                let verdict = unsafe { self.may_share(code, occasion) }?;
+                let verdict = unsafe { self.may_share(code, call) }?;
                 if let (Some(source), Some(shares)) = (source, verdict) {
                     self.trusted.insert(source, shares);
                 }
@@ -107,11 +104,11 @@ impl Stage {
             }
         };
         // SAFETY: the caller's promise, and cells that meet run in order.
-        match unsafe { code.run(occasion.arguments, Errand::default(), shares) }.0 {
+        match unsafe { code.run(call.arguments, Errand::default(), shares) }.0 {
             None => Ok(()),
             Some(fault) => Err(ArgumentError::Skipped {
                 call: "this call",
-                cause: self.shape.explain(fault, occasion).into(),
+                cause: self.shape.explain(fault, call).into(),
             }
             .into()),
         }
@@ -119,9 +116,9 @@ impl Stage {
 
     /// Surveys the cells, and says whether threads may share them. Finding that out takes as long as
     /// several calls, so it is left open for addresses that may never come up again.
-    unsafe fn may_share(&self, code: &Code, occasion: Occasion) -> Result<Option<bool>, Error> {
+    unsafe fn may_share(&self, code: &Code, call: StageCall) -> Result<Option<bool>, Error> {
         // SAFETY: the caller's promise.
-        let digest = unsafe { self.survey(occasion, 0) }?;
+        let digest = unsafe { self.survey(call, 0) }?;
         if code.threads() == 1 || !self.shape.scatters() {
             return Ok(Some(true));
         }
@@ -130,7 +127,7 @@ impl Stage {
             return Ok(None);
         }
         // SAFETY: the caller's promise.
-        match unsafe { self.meeting(occasion, digest) } {
+        match unsafe { self.meeting(call, digest) } {
             Ok(meeting) => Ok(Some(meeting.is_none())),
             Err(Error::Argument(ArgumentError::TooManyToCheck { .. })) => Ok(Some(false)),
             Err(error) => Err(error),

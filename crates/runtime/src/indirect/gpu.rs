@@ -8,10 +8,11 @@ use smallvec::SmallVec;
 
 use super::alarm::Alarm;
 use super::{Fault, Stage};
+use crate::backends::Backends;
 use crate::buffer::Buffer;
-use crate::executable::Occasion;
 use crate::gpu::Launch;
-use crate::{ArgumentError, Arguments, Error, Executable, Gpu, Place};
+use crate::stage::StageCall;
+use crate::{ArgumentError, Arguments, Error, Gpu, Place};
 
 const NOTES_BYTES: usize = 8 * (2 + DIGESTS);
 
@@ -24,21 +25,21 @@ pub(super) struct Code {
 }
 
 impl Code {
-    pub fn new(executable: &Executable, sweep: &Sweep, gpu: Gpu) -> Result<Self, Error> {
+    pub fn new(backends: Backends, sweep: &Sweep, gpu: Gpu) -> Result<Self, Error> {
         let _context = gpu.context.enter()?;
         let (program, grid) = for_gpu(sweep);
         let layout_words = program.layout_words.clone();
-        let launch = executable.gpu.load(program, grid, gpu.device)?;
+        let launch = backends.gpu.load(program, grid, gpu.device)?;
         Ok(Self {
             layout_words,
-            launch: executable.gpu.reducing(launch, sweep, gpu.device)?,
-            alarm: Alarm::new(gpu.context, &executable.kernel().name)?,
+            launch: backends.gpu.reducing(launch, sweep, gpu.device)?,
+            alarm: Alarm::new(gpu.context, &sweep.placement().kernel().name)?,
             notes: Mutex::default(),
         })
     }
 
     /// # Safety
-    /// As for [`Executable::run_plan`], and the context is current.
+    /// As for [`crate::Executable::run_plan`], and the context is current.
     unsafe fn launch(&self, arguments: &Arguments, errand: Errand, gpu: Gpu) -> Result<(), Error> {
         let mut words = SmallVec::<[i64; 64]>::from_slice(&self.layout_words);
         words.extend(errand.words());
@@ -85,27 +86,27 @@ impl Code {
 
 impl Stage {
     /// # Safety
-    /// As for [`Executable::run_plan`].
+    /// As for [`crate::Executable::run_plan`].
     pub(super) unsafe fn run_on_gpu(
         &self,
         code: &Code,
-        occasion: Occasion,
+        call: StageCall,
         gpu: Gpu,
     ) -> Result<(), Error> {
         let _context = gpu.context.enter()?;
-        self.hear_alarm(code, occasion)?;
-        let source = self.trusts.then(|| self.shape.source(occasion.arguments));
+        self.hear_alarm(code, call)?;
+        let source = self.trusts.then(|| self.shape.source(call.arguments));
         let is_known = source
             .as_ref()
             .is_some_and(|it| self.trusted.get(it).is_some());
         // Nothing can be waited for while a graph is captured.
         if !is_known && !gpu.stream.is_capturing().unwrap_or(true) {
             // SAFETY: the caller's promise.
-            let digest = unsafe { self.survey(occasion, 0) }?;
+            let digest = unsafe { self.survey(call, 0) }?;
             match source {
                 Some(source) => self.trusted.insert(source, true),
                 // SAFETY: the caller's promise.
-                None => unsafe { self.refuse_meetings(occasion, digest) }?,
+                None => unsafe { self.refuse_meetings(call, digest) }?,
             }
         }
         let errand = Errand {
@@ -113,29 +114,29 @@ impl Stage {
             ..Errand::default()
         };
         // SAFETY: the caller's promise.
-        unsafe { code.launch(occasion.arguments, errand, gpu) }
+        unsafe { code.launch(call.arguments, errand, gpu) }
     }
 
     /// Fails if an earlier call has skipped cells.
-    pub(super) fn hear_alarm(&self, code: &Code, occasion: Occasion) -> Result<(), Error> {
+    pub(super) fn hear_alarm(&self, code: &Code, call: StageCall) -> Result<(), Error> {
         let Some(fault) = code.alarm.take() else {
             return Ok(());
         };
         self.trusted.clear();
-        let cause = self.shape.explain(fault, occasion).into();
+        let cause = self.shape.explain(fault, call).into();
         let call = "an earlier call";
         Err(ArgumentError::Skipped { call, cause }.into())
     }
 
-    unsafe fn refuse_meetings(&self, occasion: Occasion, digest: u64) -> Result<(), Error> {
+    unsafe fn refuse_meetings(&self, call: StageCall, digest: u64) -> Result<(), Error> {
         if !self.shape.scatters() {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        if let Some(meeting) = unsafe { self.meeting(occasion, digest) }? {
+        if let Some(meeting) = unsafe { self.meeting(call, digest) }? {
             let [writer, other] =
-                [meeting.writer, meeting.other].map(|it| self.shape.name(it, occasion));
-            let field = occasion.kernel.arrays[meeting.array.0].name.clone();
+                [meeting.writer, meeting.other].map(|it| self.shape.name(it, call));
+            let field = call.kernel.arrays[meeting.array.0].name.clone();
             return Err(ArgumentError::CellsMeet {
                 field,
                 writer,

@@ -26,12 +26,14 @@ use smallvec::SmallVec;
 
 pub use self::trace::Scattered;
 use self::trace::Trace;
+use crate::backends::{Backends, Options};
 use crate::borders::loops_by_axis;
 use crate::buffer::Buffer;
 use crate::error::tuple;
-use crate::executable::{self, Occasion};
 use crate::memo::Memo;
-use crate::{ArgumentError, Arguments, Error, Executable, Place, Target};
+use crate::stage::StageCall;
+use crate::sweep::PlannedSweep;
+use crate::{ArgumentError, Arguments, Error, Place, Target};
 
 /// The most accesses whose addresses are kept at once, in 512 MiB.
 const MAX_TOUCHES: u64 = 1 << 26;
@@ -52,7 +54,7 @@ pub(crate) struct Stage {
 /// The nest with its look-ups clamped, which runs after a clean survey.
 struct Clamped {
     nest: Nest,
-    step: executable::Step,
+    step: PlannedSweep,
 }
 
 enum Code {
@@ -89,7 +91,7 @@ impl Fault {
     }
 }
 
-impl Occasion<'_> {
+impl StageCall<'_> {
     /// Checks what does not depend on data, and calls `then` with the sweep, and whether its affine
     /// accesses leave the cells independent.
     pub fn with_indirect_sweep<T>(
@@ -111,55 +113,33 @@ impl Occasion<'_> {
     }
 }
 
-impl Executable {
-    /// What can stand in for an indirect `nest` after a survey. Lists that are trusted get no survey.
-    pub(crate) fn clamped(&self, nest: &Nest) -> Option<Nest> {
-        (nest.with_clamped_lookups()).filter(|_| !self.options.trusts_lists)
-    }
-
-    /// Surveys the subscripts that depend on data, if there are any. `false` if it cannot wait for that.
-    ///
-    /// # Safety
-    /// The arrays can be read.
-    pub(crate) unsafe fn check_indices(&self, arguments: &Arguments) -> Result<bool, Error> {
-        let plan = self.plan(arguments)?;
-        for (step, occasion) in plan.steps.iter().zip(self.occasions(arguments)) {
-            // SAFETY: the caller's promise.
-            if let executable::Step::Indirect(step) = step
-                && !unsafe { step.check(occasion) }?
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
+/// What can stand in for an indirect `nest` after a survey. Lists that are trusted get no survey.
+pub(crate) fn clamped(nest: &Nest, options: Options) -> Option<Nest> {
+    (nest.with_clamped_lookups()).filter(|_| !options.trusts_lists)
 }
 
 impl Stage {
     /// `None` if there are no cells.
-    pub fn new(executable: &Executable, occasion: Occasion) -> Result<Option<Self>, Error> {
-        let place = occasion.arguments.place;
-        occasion.with_indirect_sweep(place.target(), |sweep, is_independent| {
+    pub fn new(backends: Backends, call: StageCall) -> Result<Option<Self>, Error> {
+        let place = call.arguments.place;
+        call.with_indirect_sweep(place.target(), |sweep, is_independent| {
             let code = match place {
                 _ if sweep.placement().cells() == 0 => return Ok(None),
-                Place::Host => Code::Cpu(cpu::Code::new(executable, sweep, is_independent)?),
-                Place::Gpu(gpu) => Code::Gpu(gpu::Code::new(executable, sweep, gpu)?),
+                Place::Host => Code::Cpu(cpu::Code::new(backends, sweep, is_independent)?),
+                Place::Gpu(gpu) => Code::Gpu(gpu::Code::new(backends, sweep, gpu)?),
             };
             // A captured graph cannot wait for a survey, and must reduce in the same order as a call.
             let keeps_order = sweep.reduces() && place != Place::Host;
-            let clamped = executable.clamped(occasion.nest).filter(|_| !keeps_order);
+            let clamped = clamped(call.nest, backends.options).filter(|_| !keeps_order);
             let plan = |nest: Nest| {
-                let step = executable.step(Occasion {
-                    nest: &nest,
-                    ..occasion
-                })?;
+                let step = PlannedSweep::new(backends, call.with_nest(&nest))?;
                 Ok::<_, Error>(Clamped { nest, step })
             };
             Ok(Some(Self {
                 code,
                 clamped: clamped.map(plan).transpose()?,
                 shape: Shape::of(sweep.placement(), sweep.order()),
-                trusts: executable.options.trusts_lists,
+                trusts: backends.options.trusts_lists,
                 trusted: Memo::new(REMEMBERED_LISTS),
                 meetings: Memo::new(REMEMBERED_LISTS),
             }))
@@ -167,18 +147,18 @@ impl Stage {
     }
 
     /// # Safety
-    /// As for [`Executable::run_plan`].
-    pub unsafe fn run(&self, executable: &Executable, occasion: Occasion) -> Result<(), Error> {
+    /// As for [`crate::Executable::run_plan`].
+    pub unsafe fn run(&self, backends: Backends, call: StageCall) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(Clamped { nest, step }) = &self.clamped
-                && self.check(occasion)?
+                && self.check(call)?
             {
-                return step.run(executable, Occasion { nest, ..occasion });
+                return step.run(backends, call.with_nest(nest));
             }
-            match (&self.code, occasion.arguments.place) {
-                (Code::Gpu(code), Place::Gpu(gpu)) => self.run_on_gpu(code, occasion, gpu),
-                (Code::Cpu(code), _) => self.run_on_cpu(code, occasion),
+            match (&self.code, call.arguments.place) {
+                (Code::Gpu(code), Place::Gpu(gpu)) => self.run_on_gpu(code, call, gpu),
+                (Code::Cpu(code), _) => self.run_on_cpu(code, call),
                 _ => Ok(()),
             }
         }
@@ -188,16 +168,16 @@ impl Stage {
     ///
     /// # Safety
     /// The arrays can be read.
-    unsafe fn check(&self, occasion: Occasion) -> Result<bool, Error> {
-        if let (Code::Gpu(code), Place::Gpu(gpu)) = (&self.code, occasion.arguments.place) {
+    pub unsafe fn check(&self, call: StageCall) -> Result<bool, Error> {
+        if let (Code::Gpu(code), Place::Gpu(gpu)) = (&self.code, call.arguments.place) {
             let _context = gpu.context.enter()?;
-            self.hear_alarm(code, occasion)?;
+            self.hear_alarm(code, call)?;
             if gpu.stream.is_capturing().unwrap_or(true) {
                 return Ok(false);
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.survey(occasion, 0) }.map(|_| true)
+        unsafe { self.survey(call, 0) }.map(|_| true)
     }
 
     /// The nest of [`Self::surveyed`].
@@ -206,7 +186,7 @@ impl Stage {
     }
 
     /// What runs the cells after a survey, unless they are checked one by one.
-    pub fn surveyed(&self) -> Option<&executable::Step> {
+    pub fn surveyed(&self) -> Option<&PlannedSweep> {
         self.clamped.as_ref().map(|clamped| &clamped.step)
     }
 
@@ -226,7 +206,7 @@ impl Stage {
     ///
     /// # Safety
     /// The arrays can be read, and `trace` is zero or has room for every touch.
-    unsafe fn survey(&self, occasion: Occasion, trace: u64) -> Result<u64, Error> {
+    unsafe fn survey(&self, call: StageCall, trace: u64) -> Result<u64, Error> {
         let errand = Errand {
             surveys: true,
             trace,
@@ -234,33 +214,29 @@ impl Stage {
         };
         // SAFETY: the caller's promise; a survey writes none of the arrays.
         let (fault, digest) = unsafe {
-            match (&self.code, occasion.arguments.place) {
-                (Code::Gpu(code), Place::Gpu(gpu)) => {
-                    code.survey(occasion.arguments, errand, gpu)?
-                }
-                (Code::Cpu(code), _) => code.run(occasion.arguments, errand, true),
+            match (&self.code, call.arguments.place) {
+                (Code::Gpu(code), Place::Gpu(gpu)) => code.survey(call.arguments, errand, gpu)?,
+                (Code::Cpu(code), _) => code.run(call.arguments, errand, true),
                 _ => (None, 0),
             }
         };
-        fault.map_or(Ok(digest), |it| {
-            Err(self.shape.explain(it, occasion).into())
-        })
+        fault.map_or(Ok(digest), |it| Err(self.shape.explain(it, call).into()))
     }
 
     /// The addresses of all touches, unless there are too many.
     ///
     /// # Safety
     /// The arrays can be read.
-    unsafe fn trace<'a>(&'a self, occasion: Occasion<'a>) -> Result<Option<Trace<'a>>, Error> {
+    unsafe fn trace<'a>(&'a self, call: StageCall<'a>) -> Result<Option<Trace<'a>>, Error> {
         let touches = &self.shape.touches;
         let count = self.shape.cells.saturating_mul(touches.len() as u64);
         if count > MAX_TOUCHES {
             return Ok(None);
         }
-        let buffer = Buffer::new(occasion.arguments.place, 8 * count as usize, 0)?;
+        let buffer = Buffer::new(call.arguments.place, 8 * count as usize, 0)?;
         // SAFETY: the caller's promise, and the buffer has the room.
-        unsafe { self.survey(occasion, buffer.address()) }?;
-        Ok(Some(Trace::new(occasion, touches, buffer.read()?)))
+        unsafe { self.survey(call, buffer.address()) }?;
+        Ok(Some(Trace::new(call, touches, buffer.read()?)))
     }
 
     /// Two cells that meet, among those whose addresses have this digest. An error if there are too
@@ -270,12 +246,12 @@ impl Stage {
     /// The arrays can be read.
     pub unsafe fn meeting(
         &self,
-        occasion: Occasion,
+        call: StageCall,
         digest: u64,
     ) -> Result<Option<trace::Meeting>, Error> {
         self.meetings.get_or_make(digest, || {
             // SAFETY: the caller's promise.
-            match unsafe { self.trace(occasion) }? {
+            match unsafe { self.trace(call) }? {
                 Some(trace) => Ok(trace.meeting()),
                 None => Err(ArgumentError::TooManyToCheck { most: MAX_TOUCHES }.into()),
             }
@@ -286,9 +262,9 @@ impl Stage {
     ///
     /// # Safety
     /// The arrays can be read.
-    pub unsafe fn scattered(&self, occasion: Occasion) -> Result<Option<Vec<Scattered>>, Error> {
+    pub unsafe fn scattered(&self, call: StageCall) -> Result<Option<Vec<Scattered>>, Error> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.trace(occasion) }?.map(|it| it.scattered()))
+        Ok(unsafe { self.trace(call) }?.map(|it| it.scattered()))
     }
 }
 
@@ -322,13 +298,13 @@ impl Shape {
     }
 
     /// The cell of this number, as its user knows it.
-    fn name(&self, mut cell: u64, occasion: Occasion) -> String {
+    fn name(&self, mut cell: u64, call: StageCall) -> String {
         let mut counters = vec![0; self.loops.len()];
         for &(it, range) in self.loops.iter().rev() {
             counters[it.0] = range.first + (cell % range.count as u64) as i64 * range.step;
             cell /= range.count as u64;
         }
-        match (&counters[..], loops_by_axis(occasion.nest)) {
+        match (&counters[..], loops_by_axis(call.nest)) {
             ([entry], _) => format!("entry {entry}"),
             (_, Some(axes)) => format!(
                 "cell {}",
@@ -338,9 +314,9 @@ impl Shape {
         }
     }
 
-    fn explain(&self, Fault { place, index }: Fault, occasion: Occasion) -> ArgumentError {
+    fn explain(&self, Fault { place, index }: Fault, call: StageCall) -> ArgumentError {
         let guards = self.guards.len() as u64;
-        let cell = self.name(place / guards, occasion);
+        let cell = self.name(place / guards, call);
         match self.guards[(place % guards) as usize].limit {
             Limit::Table(length) => ArgumentError::OutsideTable {
                 cell,
@@ -349,10 +325,10 @@ impl Shape {
             },
             Limit::Axis(array, axis) => ArgumentError::OutsideArray {
                 cell,
-                field: occasion.kernel.arrays[array.0].name.clone(),
+                field: call.kernel.arrays[array.0].name.clone(),
                 axis,
                 index,
-                shape: occasion.arguments.layouts[array.0].shape.clone(),
+                shape: call.arguments.layouts[array.0].shape.clone(),
             },
         }
     }

@@ -2,11 +2,11 @@
 
 use kernroof_ir::{ArrayId, Touch};
 
-use crate::executable::Occasion;
+use crate::stage::StageCall;
 
 /// For each cell, the byte offset of each touch.
 pub(super) struct Trace<'a> {
-    occasion: Occasion<'a>,
+    call: StageCall<'a>,
     touches: &'a [Touch],
     bytes: Vec<u8>,
 }
@@ -37,9 +37,9 @@ pub(super) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 impl<'a> Trace<'a> {
-    pub fn new(occasion: Occasion<'a>, touches: &'a [Touch], bytes: Vec<u8>) -> Self {
+    pub fn new(call: StageCall<'a>, touches: &'a [Touch], bytes: Vec<u8>) -> Self {
         Self {
-            occasion,
+            call,
             touches,
             bytes,
         }
@@ -102,8 +102,8 @@ impl<'a> Trace<'a> {
     }
 
     fn elements(&self, array: ArrayId) -> Elements {
-        let size = self.occasion.kernel.arrays[array.0].element.size();
-        let span = self.occasion.arguments.layouts[array.0].span(size);
+        let size = self.call.kernel.arrays[array.0].element.size();
+        let span = self.call.arguments.layouts[array.0].span(size);
         Elements {
             bits: vec![0; (span.end - span.start) as usize / size / 64 + 1],
             start: span.start,

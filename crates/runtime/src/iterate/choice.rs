@@ -11,8 +11,10 @@ use kernroof_units::Seconds;
 use super::job::Job;
 use super::pace::Speed;
 use super::runner::Runner;
-use crate::executable::{Key, Occasion, Step};
+use crate::executable::Key;
 use crate::memo::Memo;
+use crate::plan::PlannedStage;
+use crate::stage::StageCall;
 use crate::{Error, Place, cpu};
 
 /// More steps than this open no further way to fuse them.
@@ -48,7 +50,7 @@ pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
         horizon(steps),
     );
     let choose = |space: &Steps| {
-        let winner = executable.winner(space, arguments, job.rotation);
+        let winner = executable.backends().winner(space, arguments, job.rotation);
         let compile = |&stepping: &Stepping| Runner::new(stepping).compile(job);
         let choice = match kernroof_schedule::choose(space, winner, compile)? {
             Some(candidate) => Choice::new(candidate.schedule, candidate.time),
@@ -99,11 +101,11 @@ pub(super) fn with_largest_sweep<T>(
         job.arguments.place.target(),
     );
     let stages = plan
-        .steps
+        .stages
         .iter()
-        .zip(job.executable.occasions(job.arguments));
-    let nests = stages.filter_map(|(stage, occasion)| direct(stage, occasion));
-    let bytes = |nest: &Occasion| {
+        .zip(job.executable.stage_calls(job.arguments));
+    let nests = stages.filter_map(|(stage, call)| direct(stage, call));
+    let bytes = |nest: &StageCall| {
         nest.with_sweep(target, |sweep| Ok(sweep.bytes()))
             .unwrap_or(0)
     };
@@ -143,24 +145,27 @@ fn time_of_sweeps(job: Job, processor: &Processor) -> Result<Seconds, Error> {
     let (executable, place) = (job.executable, job.arguments.place);
     let (plan, target) = (executable.plan(job.arguments)?, place.target());
     let time = |sweep: &Sweep| Ok(processor.sweep_time(sweep));
-    let stages = plan.steps.iter().zip(executable.occasions(job.arguments));
-    let times = stages.map(|(stage, occasion)| match (stage, direct(stage, occasion)) {
-        (Step::Bordered(_), _) if place == Place::Host => {
-            occasion.with_shell(&executable.borders, target, |shell, _| time(shell.sweep))
+    let stages = plan
+        .stages
+        .iter()
+        .zip(executable.stage_calls(job.arguments));
+    let times = stages.map(|(stage, call)| match (stage, direct(stage, call)) {
+        (PlannedStage::Bordered(_), _) if place == Place::Host => {
+            call.with_shell(target, |shell, _| time(shell.sweep))
         }
         // The shell is a launch of its own.
-        (Step::Bordered(_), Some(inner)) => Ok(inner.with_sweep(target, time)? + LAUNCH),
+        (PlannedStage::Bordered(_), Some(inner)) => Ok(inner.with_sweep(target, time)? + LAUNCH),
         (_, Some(direct)) => direct.with_sweep(target, time),
-        (_, None) => occasion.with_indirect_sweep(target, |sweep, _| time(sweep)),
+        (_, None) => call.with_indirect_sweep(target, |sweep, _| time(sweep)),
     });
     times.sum()
 }
 
 /// The part of a stage that runs by the schedules of a sweep, unless its cells are checked one by one.
-fn direct<'a>(stage: &'a Step, occasion: Occasion<'a>) -> Option<Occasion<'a>> {
+fn direct<'a>(stage: &'a PlannedStage, call: StageCall<'a>) -> Option<StageCall<'a>> {
     match stage {
-        Step::Indirect(stage) => (stage.surveyed_nest()).map(|nest| Occasion { nest, ..occasion }),
-        _ if occasion.nest.body.is_indirect() => None,
-        _ => Some(stage.inner_occasion(occasion)),
+        PlannedStage::Indirect(stage) => (stage.surveyed_nest()).map(|nest| call.with_nest(nest)),
+        _ if call.nest.body.is_indirect() => None,
+        _ => Some(stage.inner_call(call)),
     }
 }

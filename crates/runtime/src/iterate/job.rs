@@ -3,7 +3,7 @@
 use kernroof_codegen::{Rule, Shell, Sweep};
 use kernroof_ir::{Program, Rotation};
 
-use crate::{Arguments, Error, Executable, Target};
+use crate::{Arguments, Error, Executable, Target, indirect};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Job<'a> {
@@ -25,11 +25,9 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn program(self) -> Program<'a> {
-        Program {
-            rotation: self.rotation,
-            ..self.executable.program()
-        }
+    pub fn program(self) -> Program {
+        let call = self.executable.program().clone();
+        call.with_rotation(self.rotation.clone())
     }
 
     /// Calls `then` with the job's rule, if it is one, and its shell, if it has borders.
@@ -37,45 +35,43 @@ impl<'a> Job<'a> {
         self,
         then: impl FnOnce(&Rule, Option<Shell>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
-        let Some(mut occasion) = self
-            .executable
-            .occasions(self.arguments)
-            .next()
-            .filter(|_| !self.program().counts())
-        else {
+        let program = &self.program();
+        let first = self.executable.stage_calls(self.arguments).next();
+        let Some(mut call) = first.filter(|_| !program.counts()) else {
             return Ok(None);
         };
         let clamped;
-        if occasion.nest.body.is_indirect() {
+        if call.nest.body.is_indirect() {
             // One survey serves many steps only if they leave its indices alone.
-            let steering = occasion.nest.body.steering_arrays();
+            let steering = call.nest.body.steering_arrays();
             let turns =
                 (self.rotation.cycles().iter().flatten()).any(|array| steering.contains(array));
-            let Some(nest) = self.executable.clamped(occasion.nest).filter(|_| !turns) else {
+            let Some(nest) =
+                indirect::clamped(call.nest, self.executable.options).filter(|_| !turns)
+            else {
                 return Ok(None);
             };
             clamped = nest;
-            occasion.nest = &clamped;
+            call.nest = &clamped;
         }
         let ruled = |sweep: &Sweep, shell: Option<Shell>| {
-            let rule = Rule::new(sweep, self.program());
+            let rule = Rule::new(sweep, program);
             rule.map(|it| then(&it, shell)).transpose()
         };
-        let borders = self.program().borders;
-        if borders.is_empty() {
-            return occasion.with_sweep(Target::Cpu, |sweep| ruled(sweep, None));
+        if call.borders.is_empty() {
+            return call.with_sweep(Target::Cpu, |sweep| ruled(sweep, None));
         }
-        occasion.with_shell(borders, Target::Cpu, |shell, _| {
+        call.with_shell(Target::Cpu, |shell, _| {
             // A rule reads nothing that it writes, so its dependences need no borders, and no ghost cells.
             let placement = shell.sweep.placement();
             let Ok(dependences) = placement.dependences() else {
                 return Ok(None);
             };
             let sweep = Sweep::new(placement, &dependences);
-            match sweep.order() == shell.sweep.order() {
-                true => ruled(&sweep, Some(shell)),
-                false => Ok(None),
+            if sweep.order() != shell.sweep.order() {
+                return Ok(None);
             }
+            ruled(&sweep, Some(shell))
         })
     }
 }

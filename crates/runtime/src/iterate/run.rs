@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
             }
             if choice.stepping == Stepping::Plain
                 && choice.speed.expected < GRAPH_STEP
-                && !self.job.program().counts()
+                && !self.job.executable.program().counts()
             {
                 // SAFETY: the caller's promise.
                 unsafe { self.record(gpu, steps) }?;
@@ -124,7 +124,8 @@ impl<'a> Run<'a> {
                 }
             }
         }
-        let (program, counts) = (self.job.program(), self.job.program().counts());
+        let program = self.job.executable.program();
+        let counts = program.counts();
         while self.taken < end {
             let (arguments, plan) = &mut self.turns[(self.taken % period) as usize];
             if counts {

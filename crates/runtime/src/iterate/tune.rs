@@ -52,7 +52,7 @@ impl Executable {
         let job = Job::new(self, scratch.arguments(), swap);
         let steps = effort.steps.unwrap_or(u64::MAX);
         let bench = &mut Bench::new(job, &scratch, steps, start);
-        let key = &self.tuning_key(arguments, swap)?;
+        let key = &self.backends().tuning_key(arguments, swap)?;
         let of_calls = |sweep: &Sweep| match arguments.place {
             Place::Host => {
                 let threads = cpu::threads_for(sweep, self.options.threads);

@@ -31,7 +31,7 @@ fn compiles(Case { miniature, scalars }: Case, random: &mut fastrand::Rng) -> bo
         place: Place::Host,
     };
     let mut has_vectors = false;
-    let _ = Trial::new(&miniature, &like).unwrap().run(|sweep, _| {
+    let _ = Trial::new(&miniature, &[], &like).unwrap().run(|sweep, _| {
         for (architecture, vector_bytes) in PROCESSORS {
             let cpu = Cpu {
                 vector_bytes,

@@ -135,41 +135,37 @@ fn the_emulated_shell_and_the_inner_cells_make_a_whole_step() {
             (seed, SMALL),
             Place::Host,
             |executable, arguments, _, random| {
-                // SAFETY: the arrays lie in the check's buffer.
-                let (plan, run) = (
-                    executable.plan(arguments).unwrap(),
-                    |it: &crate::executable::Step, occasion| unsafe {
-                        it.run(executable, occasion)
-                    },
-                );
-                let (step, occasion) = (
-                    &plan.steps[0],
-                    executable.occasions(arguments).next().unwrap(),
-                );
+                let stage = &executable.plan(arguments).unwrap().stages[0];
+                let call = executable.stage_calls(arguments).next().unwrap();
                 let is_whole = random.bool();
-                if !is_whole || executable.borders.is_empty() {
-                    run(step.inner(), step.inner_occasion(occasion)).unwrap();
+                if !is_whole || call.borders.is_empty() {
+                    // SAFETY: the arrays lie in the check's buffer.
+                    unsafe {
+                        stage
+                            .inner()
+                            .run(executable.backends(), stage.inner_call(call))
+                    }
+                    .unwrap();
                 }
-                if executable.borders.is_empty() {
+                if call.borders.is_empty() {
                     return 1;
                 }
                 let arrays = arguments.layouts.iter().zip(&executable.kernel().arrays);
                 let spans =
                     Vec::from_iter(arrays.map(|(it, array)| it.addresses(array.element.size())));
-                let emulated =
-                    occasion.with_shell(&executable.borders, Target::Gpu, |shell, margins| {
-                        let all = vec![[i64::MAX, 0]; margins.len()];
-                        let blocks = shell.blocks(if is_whole { &all } else { margins });
-                        if !blocks.is_empty() {
-                            let (program, grid) = generate_shell(shell, &blocks);
-                            if kernroof_cuda::Nvrtc::get().is_ok() {
-                                kernroof_toolchain::compile_cuda(&program.source, (9, 0))?;
-                            }
-                            let calls = [(arguments.clone(), program.layout_words.clone())];
-                            emulator::launch((&program, grid, None), &spans, &calls);
+                let emulated = call.with_shell(Target::Gpu, |shell, margins| {
+                    let all = vec![[i64::MAX, 0]; margins.len()];
+                    let blocks = shell.blocks(if is_whole { &all } else { margins });
+                    if !blocks.is_empty() {
+                        let (program, grid) = generate_shell(shell, &blocks);
+                        if kernroof_cuda::Nvrtc::get().is_ok() {
+                            kernroof_toolchain::compile_cuda(&program.source, (9, 0))?;
                         }
-                        Ok(1)
-                    });
+                        let calls = [(arguments.clone(), program.layout_words.clone())];
+                        emulator::launch((&program, grid, None), &spans, &calls);
+                    }
+                    Ok(1)
+                });
                 emulated.unwrap()
             },
         )

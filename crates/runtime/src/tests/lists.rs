@@ -149,7 +149,7 @@ impl Problem {
         layouts[..FIELD.0]
             .iter_mut()
             .for_each(|it| it.shape[0] = entries);
-        Program::of(&self.kernel)
+        Program::of(self.kernel.clone())
             .interpret(&mut memory, &layouts, &[], 1)
             .unwrap();
         memory
@@ -217,13 +217,13 @@ fn check(seed: u64, place: Place) -> bool {
     }
 
     let (_buffer, arguments) = problem.placed(place, 0);
-    let crate::executable::Step::Indirect(step) = &executable.plan(&arguments).unwrap().steps[0]
+    let crate::plan::PlannedStage::Indirect(step) = &executable.plan(&arguments).unwrap().stages[0]
     else {
         panic!("a list has an indirect step");
     };
-    let occasion = executable.occasions(&arguments).next().unwrap();
+    let call = executable.stage_calls(&arguments).next().unwrap();
     // SAFETY: the arrays lie in the buffer.
-    let meeting = unsafe { step.meeting(occasion, 0) }.unwrap();
+    let meeting = unsafe { step.meeting(call, 0) }.unwrap();
     assert_eq!(meeting.is_some(), problem.entries_meet(), "seed {seed}");
 
     problem.spoil(&mut random);
@@ -260,9 +260,9 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
         let (buffer, arguments) =
             problem.placed(Place::Host, 2 * notes_bytes + 8 * cells * touches);
         let executable = Executable::new(problem.kernel.clone(), Options::default());
-        let occasion = executable.occasions(&arguments).next().unwrap();
+        let call = executable.stage_calls(&arguments).next().unwrap();
         let (program, grid) =
-            (occasion.with_indirect_sweep(Target::Gpu, |it, _| Ok(for_gpu(it)))).unwrap();
+            (call.with_indirect_sweep(Target::Gpu, |it, _| Ok(for_gpu(it)))).unwrap();
         if kernroof_cuda::Nvrtc::get().is_ok() {
             kernroof_toolchain::compile_cuda(&program.source, (9, 0)).unwrap();
         }

@@ -59,7 +59,10 @@ fn for_each_case(
             scalars,
             place,
         };
-        match check(&mut Trial::new(&miniature, &like).unwrap(), &mut random) {
+        match check(
+            &mut Trial::new(&miniature, &[], &like).unwrap(),
+            &mut random,
+        ) {
             Ok(Verdict::Identical) => true,
             Err(Error::Argument(ArgumentError::OrderDependent { .. } | ArgumentError::Race(_))) => {
                 false
@@ -197,6 +200,8 @@ fn a_kernel_that_does_nothing_fails_the_check() {
         scalars,
         place: Place::Host,
     };
-    let verdict = Trial::new(&miniature, &like).unwrap().run(|_, _| Ok(()));
+    let verdict = Trial::new(&miniature, &[], &like)
+        .unwrap()
+        .run(|_, _| Ok(()));
     assert!(matches!(verdict, Ok(Verdict::Different(_))), "{verdict:?}");
 }

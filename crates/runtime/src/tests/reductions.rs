@@ -28,7 +28,7 @@ fn check(
         scalars: case.scalars.clone(),
         place,
     };
-    match Trial::new(&case.miniature, &like).unwrap().run(run) {
+    match Trial::new(&case.miniature, &[], &like).unwrap().run(run) {
         Ok(Verdict::Identical | Verdict::Close { .. }) => true,
         Err(Error::Argument(ArgumentError::OrderDependent { .. } | ArgumentError::Race(_))) => {
             false
@@ -235,7 +235,7 @@ fn a_sum_that_misses_a_row_fails_the_check() {
         scalars: Vec::new(),
         place: Place::Host,
     };
-    let verdict = (Trial::new(&case.miniature, &like).unwrap()).run(|sweep, arguments| {
+    let verdict = (Trial::new(&case.miniature, &[], &like).unwrap()).run(|sweep, arguments| {
         let code = crate::cpu::Backend::new().compile(sweep, cpu::Schedule::Plain)?;
         let blocks = Blocks::fixed(sweep, &[18, 269], &[18, 269], 1);
         // SAFETY: the arguments lie in the trial's buffer.

@@ -230,7 +230,7 @@ impl Problem {
                     copy[own..][..size(array)].copy_from_slice(&memory[source..][..size(array)])
                 });
             }
-            Program::of(&self.kernel)
+            Program::of(self.kernel.clone())
                 .interpret(&mut copy, &layouts, &[], 1)
                 .unwrap();
             for array in (0..layouts.len()).filter(|&it| self.kernel.writes(ArrayId(it))) {
@@ -267,11 +267,9 @@ fn the_interpreter_of_programs_gives_what_filling_ghost_cells_before_each_step_d
     for seed in super::seeds(9500, 40) {
         let mut random = Rng::with_seed(seed);
         let problem = Problem::draw(&mut random, [&[20], &[6, 9], &[3, 4, 5]]);
-        let program = Program {
-            kernel: &problem.kernel,
-            borders: &problem.borders,
-            rotation: &problem.rotation,
-        };
+        let program = Program::of(problem.kernel.clone())
+            .with_borders(&problem.borders)
+            .with_rotation(problem.rotation.clone());
         let (steps, mut memory) = (random.u64(..8), problem.memory.clone());
         let layouts = problem.layouts_at(0, random.bool());
         program

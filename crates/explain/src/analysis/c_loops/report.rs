@@ -172,8 +172,13 @@ impl Version {
         let schedules = Vec::from_iter(nests.filter(|it| seen.insert(*it)));
         lines.push(format!("  schedule  {}", schedules.join("; elsewhere ")));
         if timed.steps > 1 {
+            let step = if timed.steps == timed.time_steps {
+                "time step"
+            } else {
+                "sweep"
+            };
             lines.push(format!(
-                "  method    {} times the median of one time step",
+                "  method    {} times the median of one {step}",
                 timed.steps
             ));
         }
@@ -201,7 +206,7 @@ impl Timed {
         record["cells"] = json!(self.analysis.work.cells.saturating_mul(self.steps));
         record["name"] = json!(format!("{} by kernroof", written.name));
         record["version"] = json!("kernroof");
-        record["time_steps"] = json!(self.steps);
+        record["time_steps"] = json!(self.time_steps);
         record["speedup"] = json!(written.time() / self.time());
         match self.agreement {
             Err(ref difference) => {

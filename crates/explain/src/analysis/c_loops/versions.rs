@@ -1,11 +1,12 @@
 //! The loops as kernroof compiles them, on the CPU and on the first GPU.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use kernroof_cfront::Compiled;
 use kernroof_cuda::{Device, DeviceBuffer, Stream};
 use kernroof_host::free_memory;
-use kernroof_ir::{ArrayId, Constant, Layout, Placement};
+use kernroof_ir::{ArrayId, Constant, Kernel, Layout, Placement, Program};
 use kernroof_runtime::{Arguments, Executable, Gpu, Place};
 use kernroof_units::Seconds;
 
@@ -23,9 +24,12 @@ pub struct Version {
 }
 
 pub(super) struct Timed {
-    /// Of one time step.
+    /// Of one step.
     pub analysis: Analysis,
+    /// Those of kernroof's program, which may take several for one pass of the time loop.
     pub steps: u64,
+    /// The passes of the time loop.
+    pub time_steps: u64,
     /// The largest relative difference from the loops as written, or one that is too large.
     pub agreement: Result<f64, String>,
 }
@@ -132,18 +136,23 @@ fn time(
                 .into(),
         );
     }
-    let executable = Executable::new(compiled.kernel.clone(), Default::default());
+    let (program, steps) = shortest_steps(compiled);
+    let executable = Executable::new(Kernel::clone(&program.kernel), Default::default());
+    let mut options = request.options.clone();
+    if is_one_rule(&program) && steps > 1 {
+        options.iterate = Some((program.rotation.clone(), steps));
+    }
     let mut memory = Memory::new(request, compiled, written, place)?;
     // SAFETY: `memory` owns the arrays, and nothing else runs on them.
     let analysis = unsafe {
         analyze(
             &executable,
             &memory.arguments,
-            request.options,
+            &options,
             request.interrupted,
         )
     }?;
-    memory.run(&executable, compiled, request)?;
+    memory.run(&executable, &program, steps, request)?;
     let agreement = match memory.compare(request, compiled, &written.run.data) {
         // Rounding can grow without bound, or flip a branch. Without fused operations there is none.
         Err(_) => {
@@ -159,9 +168,26 @@ fn time(
     };
     Ok(Timed {
         analysis,
-        steps: compiled.calls,
+        steps,
+        time_steps: compiled.calls,
         agreement,
     })
+}
+
+/// The time loop as steps of one sweep, if it only repeats that on other arrays, and else as it is.
+fn shortest_steps(compiled: &Compiled) -> (Program, u64) {
+    let whole = compiled.program();
+    let (folded, repeats) = whole.folded();
+    if is_one_rule(&folded) && compiled.calls > 1 {
+        (folded, compiled.calls.saturating_mul(repeats))
+    } else {
+        (whole, compiled.calls)
+    }
+}
+
+/// Whether it is what `iterate` can fuse: one stage, whose arrays take turns.
+fn is_one_rule(program: &Program) -> bool {
+    program.stages.len() == 1 && !program.rotation.is_empty()
 }
 
 /// A kernel's arrays, with the values that the loops as written began with.
@@ -249,17 +275,33 @@ impl Memory {
     fn run(
         &mut self,
         executable: &Executable,
-        compiled: &Compiled,
+        program: &Program,
+        steps: u64,
         request: &Request,
     ) -> Result<(), Reason> {
         let mut arguments = self.arguments.clone();
-        for _ in 0..compiled.calls {
+        let mut taken = 0;
+        if is_one_rule(program) && steps > 1 {
+            let progress = |_| {
+                if (request.interrupted)() {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            };
+            // Fused steps may leave scratch in the array that the next one writes, so the last runs alone.
+            // SAFETY: `self` owns the arrays.
+            taken =
+                unsafe { executable.iterate(&arguments, &program.rotation, steps - 1, progress) }?;
+            program.rotation.rotate(&mut arguments.layouts, taken);
+        }
+        for _ in taken..steps {
             if (request.interrupted)() {
                 return Err(super::super::Error::Interrupted.into());
             }
             // SAFETY: `self` owns the arrays, and those that trade places have the same shape.
             unsafe { executable.run(&arguments) }?;
-            compiled.rotation.rotate(&mut arguments.layouts, 1);
+            program.rotation.rotate(&mut arguments.layouts, 1);
         }
         if let Place::Gpu(gpu) = arguments.place {
             let _context = gpu.context.enter()?;

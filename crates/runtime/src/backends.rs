@@ -1,30 +1,49 @@
-//! Which calls share the winner of a tuning.
+//! What planning a stage needs of its kernel: the code so far, and the winners of tunings.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use kernroof_codegen::{Sweep, gpu};
-use kernroof_ir::Rotation;
+use kernroof_codegen::{Sweep, gpu::Schedule};
+use kernroof_ir::{Program, Rotation};
 use kernroof_schedule::{Candidate, CpuSweep, GpuSweep, Space, Variant, Winners};
 use kernroof_toolchain::{Key, host_identity};
 
-use crate::{Arguments, Error, Executable, Place, cpu};
+use crate::{Arguments, Error, Place, Target, cpu, gpu};
 
-impl Executable {
+/// Restrictions on how a kernel runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Refuses arrays on any other kind of device.
+    pub target: Option<Target>,
+    /// The most threads to use on a CPU, in place of [`crate::threads::available`].
+    pub threads: Option<usize>,
+    /// Checks an index list only when its address is new, and lets a GPU run cells that meet.
+    pub trusts_lists: bool,
+}
+
+/// One kernel's code for each device, its tunings, and the restrictions on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Backends<'a> {
+    pub program: &'a Program,
+    pub winners: &'a Winners,
+    pub cpu: &'a cpu::Backend,
+    pub gpu: &'a gpu::Backend,
+    pub options: Options,
+}
+
+impl Backends<'_> {
     /// The variants of a sweep that calls with these arguments try on the CPU.
-    pub(crate) fn cpu_variants(&self, sweep: &Sweep, arguments: &Arguments) -> Vec<Variant> {
+    pub fn cpu_variants(&self, sweep: &Sweep, arguments: &Arguments) -> Vec<Variant> {
         let threads = cpu::threads_for(sweep, self.options.threads);
         let space = CpuSweep { sweep, threads };
         space.variants(self.winner(&space, arguments, &Rotation::default()))
     }
 
     /// The schedule that frequent calls with these arguments get on a GPU.
-    pub(crate) fn gpu_schedule(&self, sweep: &Sweep, arguments: &Arguments) -> gpu::Schedule {
+    pub fn gpu_schedule(&self, sweep: &Sweep, arguments: &Arguments) -> Schedule {
         let space = GpuSweep { sweep };
         space.best(self.winner(&space, arguments, &Rotation::default()))
     }
 
     /// What tuning has found fastest in `space`, in any process.
-    pub(crate) fn winner<S: Space>(
+    pub fn winner<S: Space>(
         &self,
         space: &S,
         arguments: &Arguments,
@@ -33,34 +52,9 @@ impl Executable {
         (self.winners).recall(space, || self.tuning_key(arguments, rotation).ok())
     }
 
-    /// How often it has been tuned. A plan that is kept elsewhere is out of date once this rises.
-    #[doc(hidden)]
-    pub fn tunings(&self) -> u64 {
-        self.tunings.load(Relaxed)
-    }
-
-    /// Makes the next calls look for their winners again.
-    pub(crate) fn forget_choices(&self) {
-        self.plans.clear();
-        self.choices.clear();
-        self.tunings.fetch_add(1, Relaxed);
-    }
-
-    /// A copy whose sweeps run by `schedule` wherever they can.
-    #[doc(hidden)]
-    pub fn held_to(&self, schedule: &impl serde::Serialize) -> Self {
-        let mut copy = Self::new(self.kernel().clone(), self.options);
-        (copy.borders, copy.winners) = (self.borders.clone(), Winners::only(schedule));
-        copy
-    }
-
     /// It leaves out alignment, which changes from one process to the next.
-    pub(crate) fn tuning_key(
-        &self,
-        arguments: &Arguments,
-        rotation: &Rotation,
-    ) -> Result<Key, Error> {
-        let (kernel, borders) = (self.kernel(), &self.borders);
+    pub fn tuning_key(&self, arguments: &Arguments, rotation: &Rotation) -> Result<Key, Error> {
+        let (kernel, stages) = (&self.program.kernel, &self.program.stages);
         let device = match arguments.place {
             Place::Host => {
                 let threads = cpu::most_threads(self.options.threads);
@@ -76,7 +70,7 @@ impl Executable {
         cycles.sort();
         Ok(Key::new(concat!("tuning ", env!("CARGO_PKG_VERSION")))
             .with(format!("{:?} {:?}", kernel.arrays, kernel.nests))
-            .with(format!("{layouts:?} {bounds:?} {cycles:?} {borders:?}"))
+            .with(format!("{layouts:?} {bounds:?} {cycles:?} {stages:?}"))
             .with(device))
     }
 }

@@ -1,0 +1,106 @@
+//! How each stage of a call runs.
+
+use kernroof_codegen::indirect::SCHEDULE;
+
+use crate::backends::Backends;
+use crate::borders::Split;
+use crate::stage::StageCall;
+use crate::sweep::{Description, PlannedSweep};
+use crate::{Error, indirect};
+
+/// How to run calls whose arguments are alike. Making one has checked those arguments.
+pub struct Plan {
+    /// One for each of the program's.
+    pub(crate) stages: Vec<PlannedStage>,
+}
+
+pub(crate) enum PlannedStage {
+    Direct(PlannedSweep),
+    Bordered(Box<Split>),
+    Indirect(Box<indirect::Stage>),
+}
+
+impl Plan {
+    /// Whether calls have stopped trying out schedules, and run at their lasting speed.
+    pub fn is_settled(&self) -> bool {
+        self.stages.iter().all(|stage| match stage {
+            PlannedStage::Indirect(list) => list.surveyed().is_none_or(PlannedSweep::is_settled),
+            _ => stage.inner().is_settled(),
+        })
+    }
+
+    /// Whether a call is over within microseconds, and cannot block.
+    pub fn is_brief(&self) -> bool {
+        let is_brief =
+            |inner: &PlannedSweep| matches!(inner, PlannedSweep::Cpu(sweep) if sweep.is_brief());
+        self.stages.iter().all(|stage| match stage {
+            PlannedStage::Direct(sweep) => {
+                matches!(sweep, PlannedSweep::Nothing) || is_brief(sweep)
+            }
+            PlannedStage::Bordered(split) => split.threads() == 1 && is_brief(&split.inner),
+            PlannedStage::Indirect(list) => list.is_brief(),
+        })
+    }
+}
+
+impl PlannedStage {
+    pub fn new(backends: Backends, call: StageCall) -> Result<Self, Error> {
+        Ok(if !call.borders.is_empty() {
+            Self::Bordered(Split::new(backends, call)?.into())
+        } else if call.nest.body.is_indirect() {
+            let list = indirect::Stage::new(backends, call)?;
+            list.map_or(Self::Direct(PlannedSweep::Nothing), |list| {
+                Self::Indirect(list.into())
+            })
+        } else {
+            Self::Direct(PlannedSweep::new(backends, call)?)
+        })
+    }
+
+    /// What runs the cells that reach no border, and need no check.
+    pub fn inner(&self) -> &PlannedSweep {
+        match self {
+            Self::Direct(sweep) => sweep,
+            Self::Bordered(split) => &split.inner,
+            Self::Indirect(_) => &PlannedSweep::Nothing,
+        }
+    }
+
+    /// The call of [`Self::inner`].
+    pub fn inner_call<'a>(&'a self, call: StageCall<'a>) -> StageCall<'a> {
+        match self {
+            Self::Bordered(split) => call.with_nest(&split.inner_nest),
+            _ => call,
+        }
+    }
+
+    /// # Safety
+    /// As for [`crate::Executable::run_plan`].
+    #[inline]
+    pub unsafe fn run(&self, backends: Backends, call: StageCall) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Direct(sweep) => sweep.run(backends, call),
+                Self::Bordered(split) => split.run(backends, call),
+                Self::Indirect(list) => list.run(backends, call),
+            }
+        }
+    }
+
+    pub fn describe(&self) -> Description {
+        match self {
+            Self::Direct(sweep) => sweep.describe(),
+            Self::Bordered(split) => split.describe(),
+            Self::Indirect(list) => {
+                let (threads, schedule) = match list.surveyed().map(PlannedSweep::describe) {
+                    Some(Description { threads, schedule }) => {
+                        (threads, format!("{schedule}, after a check of each index"))
+                    }
+                    None => (list.threads(), SCHEDULE.to_owned()),
+                };
+                Description { threads, schedule }
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! One stage of one call, and the checks from which its sweep follows when code is needed.
+
+use kernroof_codegen::{Shell, Sweep};
+use kernroof_ir::{ArrayId, Border, Bordered, Dependences, Kernel, Nest, Placement};
+
+use crate::{ArgumentError, Arguments, Error, Target};
+
+/// A stage's nest with the arguments of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct StageCall<'a> {
+    pub kernel: &'a Kernel,
+    pub nest: &'a Nest,
+    /// By loop; none if all are fixed.
+    pub borders: &'a [Border],
+    pub arguments: &'a Arguments,
+}
+
+impl<'a> StageCall<'a> {
+    /// Another nest on the same arguments, which reads ghost cells wherever it leaves its range.
+    pub fn with_nest(self, nest: &'a Nest) -> Self {
+        Self {
+            nest,
+            borders: &[],
+            ..self
+        }
+    }
+
+    /// Checks bounds and dependences as if the borders were fixed, and calls `then` with the sweep.
+    pub fn with_sweep<T>(
+        self,
+        target: Target,
+        then: impl FnOnce(&Sweep) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if self.nest.body.is_indirect() {
+            let consequence = "its traffic can only be counted in a call, and not predicted";
+            return Err(ArgumentError::Indirect(consequence).into());
+        }
+        let (placement, dependences) = self.checked(target)?;
+        then(&Sweep::new(&placement, &dependences))
+    }
+
+    /// Checks bounds and dependences under the borders. Calls `then` with the sweep and, by loop, the
+    /// cells at each end that read across a border.
+    pub fn with_shell<T>(
+        self,
+        target: Target,
+        then: impl FnOnce(Shell, &[[i64; 2]]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (bordered, borders) = (self.bordered()?, self.borders);
+        let placement = bordered.placement().map_err(ArgumentError::from)?;
+        let ordered_by = bordered
+            .ordered_by(&placement)
+            .map_err(ArgumentError::from)?;
+        self.check_order(ordered_by, target)?;
+        let dependences = Dependences {
+            ordered_by,
+            reordered: None,
+        };
+        let sweep = &Sweep::new(&placement.with_nest(self.nest), &dependences);
+        then(Shell { sweep, borders }, bordered.margins())
+    }
+
+    /// Checks the bounds and dependences of the affine accesses.
+    pub fn checked(self, target: Target) -> Result<(Placement<'a>, Dependences), ArgumentError> {
+        let (layouts, scalars) = (&self.arguments.layouts, &self.arguments.scalars);
+        let placement = Placement::new(self.kernel, self.nest, layouts, scalars)?;
+        let dependences = placement.dependences()?;
+        self.check_order(dependences.ordered_by, target)?;
+        Ok((placement, dependences))
+    }
+
+    /// The nest without the offsets that the borders map. It touches the same elements.
+    pub fn centred(self) -> Result<Nest, ArgumentError> {
+        Ok(self.bordered()?.centred().clone())
+    }
+
+    fn bordered(self) -> Result<Bordered<'a>, ArgumentError> {
+        let (layouts, scalars) = (&self.arguments.layouts, &self.arguments.scalars);
+        Ok(Bordered::new(
+            self.kernel,
+            self.nest,
+            layouts,
+            scalars,
+            self.borders,
+        )?)
+    }
+
+    fn check_order(self, ordered_by: Option<ArrayId>, target: Target) -> Result<(), ArgumentError> {
+        let Some(array) = ordered_by.filter(|_| target == Target::Gpu) else {
+            return Ok(());
+        };
+        let field = self.kernel.arrays[array.0].name.clone();
+        Err(ArgumentError::OrderDependent { field })
+    }
+}
