@@ -56,7 +56,9 @@ def test_the_example_is_timed_as_written_and_as_compiled(analyze):
     for result in written, compiled:
         assert result.keys() >= KEYS
         assert result["flops"] == 3 * 2 * 4 * 100 * 100
-        assert result["bytes"] == pytest.approx(3 * 2 * 8 * (2 * 100 * 100 + 4 * 100), rel=0.01)
+        depth = result["iterate"]["steps_per_pass"] if result is compiled else 1
+        sweeps = 3 * 2 * 8 * (2 * 100 * 100 + 4 * 100)
+        assert result["bytes"] == pytest.approx(sweeps / depth, rel=0.01)
         assert result["fraction_of_roof"] == pytest.approx(result["roof_s"] / result["time_s"])
     assert written["prediction"]["time_s"] > 0
     assert compiled["speedup"] == pytest.approx(written["time_s"] / compiled["time_s"])
@@ -67,6 +69,44 @@ def test_swapped_pointers_and_conditional_stores_give_the_same_result(analyze):
     done = analyze(SWAPPING, "-D", "n", "5000")
     assert done.returncode == 0, done.stderr
     assert done.results[1]["check"] in ("identical", "close") and done.results[1]["time_steps"] == 3
+
+
+THREE_LEVELS = """
+void wave(int n, double a[n][n], double b[n][n], double c[n][n]) {
+    for (int t = 0; t < 7; t++) {
+        SWEEP(c, b, a) SWEEP(a, c, b) SWEEP(b, a, c)
+    }
+}
+"""
+SWEEP = """#define SWEEP(next, u, old) for (int j = 1; j < n - 1; j++) for (int i = 1; i < n - 1; i++) \\
+    next[j][i] = 0.5 * (u[j-1][i] + u[j+1][i] + u[j][i-1] + u[j][i+1]) - old[j][i];
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "time_steps", "sweeps"),
+    [
+        (JACOBI.read_text("utf-8"), ["-Dn=2000", "-Dsteps=10"], 10, 20),
+        (SWEEP + THREE_LEVELS, ["-Dn=1500"], 7, 21),
+        (SWAPPING.replace("if (u[i] > 1.5f)", "").replace("t < 3", "t < 15"), ["-Dn=9e6"], 15, 15),
+    ],
+    ids=["there and back", "three levels", "pointers"],
+)
+def test_a_time_loop_that_repeats_one_sweep_is_iterated(
+    analyze, text, arguments, time_steps, sweeps
+):
+    done = analyze(text, *arguments)
+    assert done.returncode == 0, done.stderr
+    compiled = done.results[1]
+    assert (compiled["time_steps"], compiled["iterate"]["steps"]) == (time_steps, sweeps)
+    assert compiled["iterate"]["steps_per_pass"] > 1
+    assert compiled["check"] in ("identical", "close")
+
+
+def test_sweeps_that_differ_are_not_taken_for_one(analyze):
+    text = JACOBI.read_text("utf-8").replace("a[j][i] = 0.25", "a[j][i] = 0.24")
+    compiled = analyze(text, "-Dn=50", "-Dsteps=4").results[1]
+    assert not compiled.get("iterate") and compiled["check"] in ("identical", "close")
 
 
 def test_a_sum_that_the_compiler_reorders_still_counts_as_the_same(analyze):
