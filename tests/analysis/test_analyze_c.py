@@ -78,7 +78,8 @@ void wave(int n, double a[n][n], double b[n][n], double c[n][n]) {
     }
 }
 """
-SWEEP = """#define SWEEP(next, u, old) for (int j = 1; j < n - 1; j++) for (int i = 1; i < n - 1; i++) \\
+SWEEP = """#define SWEEP(next, u, old) \\
+    for (int j = 1; j < n - 1; j++) for (int i = 1; i < n - 1; i++) \\
     next[j][i] = 0.5 * (u[j-1][i] + u[j+1][i] + u[j][i-1] + u[j][i+1]) - old[j][i];
 """
 

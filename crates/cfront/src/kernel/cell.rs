@@ -9,7 +9,7 @@ use kernroof_ir::{
     ValueId, Variable,
 };
 
-use super::nest::affine;
+use super::affine::affine;
 use super::{Lowering, refuse};
 use crate::error::{Position, Result};
 use crate::program::{Access, Element, Expression, Loop, Operator, Place, Statement};

@@ -3,6 +3,7 @@
 //! A scalar that outlives a cell, such as a sum, becomes an array of one element, which makes its
 //! nest run in order. Which scalars those are is found by lowering until no new one is loaded.
 
+mod affine;
 mod cell;
 mod nest;
 
@@ -60,10 +61,22 @@ struct Lowering<'a> {
     first_cell: usize,
     /// Each with its place, and whether the order of its cells has been changed.
     nests: Vec<(Nest, Position, bool)>,
+    /// Whether loops that count down are turned round.
+    ascends: bool,
     steps: usize,
 }
 
 pub(crate) fn lower(name: &str, program: &Program, results: &BTreeSet<usize>) -> Result<Compiled> {
+    // Steps are fused only along rising loops, which will do wherever cells are independent.
+    lower_as(name, program, results, true).or_else(|_| lower_as(name, program, results, false))
+}
+
+fn lower_as(
+    name: &str,
+    program: &Program,
+    results: &BTreeSet<usize>,
+    ascends: bool,
+) -> Result<Compiled> {
     let mut assignments = BTreeMap::new();
     for variable in Uses::of(&program.body)
         .writes
@@ -80,6 +93,7 @@ pub(crate) fn lower(name: &str, program: &Program, results: &BTreeSet<usize>) ->
         cells: results.iter().copied().collect(),
         first_cell: program.arrays.iter().filter_map(|it| it.public).count(),
         nests: Vec::new(),
+        ascends,
         steps: 0,
     };
     loop {

@@ -1,9 +1,10 @@
 //! Finds the perfect, rectangular nest in a loop: assignments of scalars sink into the innermost
 //! body, tiles are undone, and short inner loops are left to be unrolled.
 
-use kernroof_ir::outline::{Atom, Compound, Condition, Term};
+use kernroof_ir::outline::{Compound, Term};
 use kernroof_ir::{self as ir, Affine, LoopId, Nest, Variable};
 
+use super::affine::affine;
 use super::cell::Cell;
 use super::{Lowering, refuse};
 use crate::error::Result;
@@ -68,7 +69,7 @@ fn untiled(tile: &Loop, depth: usize, point: &Loop) -> Option<(i64, i64)> {
 }
 
 impl<'a> Lowering<'a> {
-    /// For one loop, or for statements without one. Also says whether tiles were undone.
+    /// For one loop, or for statements without one. Also says whether its cells have another order now.
     pub(super) fn nest(&mut self, run: &'a [Statement], depth: usize) -> Result<(Nest, bool)> {
         let (mut loops, mut body) = (Vec::new(), Vec::new());
         if let [Statement::Loop(outermost)] = run {
@@ -114,6 +115,13 @@ impl<'a> Lowering<'a> {
                     it.last.constant.saturating_add(1),
                     it.step,
                 )),
+                (None, None, Some(passes))
+                    if self.ascends && it.step < 0 && it.first.parts.is_empty() =>
+                {
+                    is_reordered = true;
+                    let lowest = it.first.constant + (passes - 1) * it.step;
+                    Some(add(lowest, it.first.constant + 1, -it.step))
+                }
                 (None, None, Some(passes)) => affine(&it.first, &counters)
                     .and_then(|first| first.plus(it.step, &add(0, passes, 1))),
                 (None, None, None) => None,
@@ -141,43 +149,5 @@ impl<'a> Lowering<'a> {
             },
             is_reordered,
         ))
-    }
-}
-
-/// A linear term over the kernel's counters, given what each of the program's stands for.
-pub fn affine(term: &Term, counters: &[Option<Affine>]) -> Option<Affine> {
-    term.parts.iter().try_fold(
-        Affine::from(term.constant),
-        |sum, (atom, factor)| match atom {
-            Atom::Counter(depth) => sum.plus(*factor, counters.get(*depth)?.as_ref()?),
-            // It can be a constant in an unrolled loop, as an offset from a table is.
-            Atom::Compound(it, _) => sum.plus(*factor, &constant(it, counters)?.into()),
-            _ => None,
-        },
-    )
-}
-
-fn constant(compound: &Compound, counters: &[Option<Affine>]) -> Option<i64> {
-    fn holds(condition: &Condition, value: &dyn Fn(&Term) -> Option<i64>) -> Option<bool> {
-        match condition {
-            Condition::NotNegative(term) => Some(value(term)? >= 0),
-            Condition::All(all) => all
-                .iter()
-                .try_fold(true, |so_far, it| Some(so_far & holds(it, value)?)),
-            Condition::Any(any) => any
-                .iter()
-                .try_fold(false, |so_far, it| Some(so_far | holds(it, value)?)),
-            Condition::Unknown => None,
-        }
-    }
-    let value = |term: &Term| affine(term, counters)?.as_constant();
-    match compound {
-        Compound::Product(a, b) => value(a)?.checked_mul(value(b)?),
-        Compound::Quotient(a, b) => value(a)?.checked_div(value(b)?),
-        Compound::Remainder(a, b) => value(a)?.checked_rem(value(b)?),
-        Compound::Minimum(a, b) => Some(value(a)?.min(value(b)?)),
-        Compound::Maximum(a, b) => Some(value(a)?.max(value(b)?)),
-        Compound::Choice(condition, a, b) => value(if holds(condition, &value)? { a } else { b }),
-        Compound::Loaded(..) => None,
     }
 }
