@@ -38,6 +38,7 @@ __all__ = [
     "repeat",
     "run_benchmarks",
     "run_command",
+    "set_core_share",
     "transfer_summary",
     "transfer_sweep",
 ]
@@ -318,6 +319,7 @@ def model_kernel(
     /,
 ) -> tuple[str, str]: ...
 def probe(device: str, cached: bool, /) -> tuple[str, list[str], str]: ...
+def set_core_share(cores: int, /) -> None: ...
 def run_command(
     arguments: Sequence[str], run_script: Callable[[str, list[str], Any, bool], str], /
 ) -> int: ...

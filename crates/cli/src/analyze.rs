@@ -209,6 +209,9 @@ pub(super) fn run_script(
     console: &mut Console,
 ) -> Status {
     let outcome = flags.script_job().and_then(|job| {
+        for (name, value) in job.gpu.environment() {
+            runner.export(name, &value);
+        }
         if flags.pystencils {
             runner.route_pystencils().map_err(Refusal::Pystencils)?;
         }

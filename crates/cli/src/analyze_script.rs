@@ -27,7 +27,7 @@ pub(super) fn run(
     console: &mut Console,
 ) -> Result<Status, Refusal> {
     let following = job.gpu.follow(&job.program, &job.options)?;
-    let (ending, mut log) = runner.run(&job.program, job.arguments, &job.gpu.environment());
+    let (ending, mut log) = runner.run(&job.program, job.arguments);
     let profile = following.finish(runner.other_profiler());
     if ending == Ending::Invalid {
         return Ok(Status::Refused);

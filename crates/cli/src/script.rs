@@ -1,6 +1,6 @@
 //! What the command needs from whoever can run a script.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use kernroof_explain::analysis::{Analysis, Error, Options};
@@ -13,14 +13,12 @@ pub trait ScriptRunner {
     /// What it takes to make a call again, which keeps its arrays alive.
     type Call;
 
-    /// Runs the script once, with these variables added to its environment. Its output is flushed, and
-    /// any traceback shown, before this returns.
-    fn run(
-        &mut self,
-        program: &Program,
-        arguments: &[OsString],
-        environment: &[(&str, OsString)],
-    ) -> (Ending, CallLog<Self::Call>);
+    /// Sets a variable for the script. That is safe only while the process has one thread, so it
+    /// comes before every other call, and before CUDA is touched.
+    fn export(&mut self, _name: &str, _value: &OsStr) {}
+
+    /// Runs the script once. Its output is flushed, and any traceback shown, before this returns.
+    fn run(&mut self, program: &Program, arguments: &[OsString]) -> (Ending, CallLog<Self::Call>);
 
     /// Runs a script that defines a benchmark suite, and the suite if the script does not.
     fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending;

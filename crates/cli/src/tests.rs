@@ -16,12 +16,7 @@ struct Scripted(Ending, Vec<Outcome>);
 impl ScriptRunner for Scripted {
     type Call = Outcome;
 
-    fn run(
-        &mut self,
-        _: &Program,
-        _: &[OsString],
-        _: &[(&str, OsString)],
-    ) -> (Ending, CallLog<Outcome>) {
+    fn run(&mut self, _: &Program, _: &[OsString]) -> (Ending, CallLog<Outcome>) {
         let arguments = Arguments {
             layouts: vec![],
             scalars: vec![],

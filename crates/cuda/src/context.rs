@@ -5,8 +5,8 @@
 
 use std::marker::PhantomData;
 
+use crate::Result;
 use crate::driver::{Handle, call};
-use crate::{Device, Result};
 
 /// A borrowed CUDA context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,21 +32,6 @@ impl Context {
         Ok((handle != 0).then_some(Self { handle }))
     }
 
-    /// The contexts that may hold work: this thread's first, then each primary one that exists.
-    pub fn in_use() -> Result<Vec<Self>> {
-        let mut contexts = Vec::from_iter(Self::current()?);
-        for ordinal in 0..Device::count()? {
-            let device = Device::get(ordinal)?;
-            if device.is_in_use()? {
-                let primary = device.primary_context()?;
-                if !contexts.contains(&primary) {
-                    contexts.push(primary);
-                }
-            }
-        }
-        Ok(contexts)
-    }
-
     /// Makes this context current. If it is already, that costs one query.
     #[inline]
     pub fn enter(self) -> Result<ContextGuard> {
@@ -61,12 +46,6 @@ impl Context {
         })
     }
 
-    /// The device that this context belongs to.
-    pub fn device(self) -> Result<Device> {
-        let _current = self.enter()?;
-        Device::current()
-    }
-
     /// Waits for the work on every stream of this context.
     pub fn synchronize(self) -> Result<()> {
         let _current = self.enter()?;
@@ -79,9 +58,10 @@ impl Context {
         let _current = self.enter()?;
         // SAFETY: neither call takes arguments.
         unsafe {
-            match on {
-                true => call!(cuProfilerStart()),
-                false => call!(cuProfilerStop()),
+            if on {
+                call!(cuProfilerStart())
+            } else {
+                call!(cuProfilerStop())
             }
         }
     }

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use crate::driver::Handle;
 use crate::library::functions;
 use crate::search::{MAJORS, find};
+use crate::sync::get_or_make;
 use crate::{DeviceBuffer, Error, Result, Stream};
 
 const R_32F: c_int = 0;
@@ -59,13 +60,13 @@ functions!(Api {
 
 fn api() -> Result<&'static Api> {
     static API: OnceLock<Api> = OnceLock::new();
-    if let Some(api) = API.get() {
-        return Ok(api);
-    }
-    match find("cuBLASLt", "libcublasLt", &MAJORS, |it, _| Api::bind(it)) {
-        Err(Error::LibraryMissing { rejected, .. }) => Err(Error::NoCublasLt { rejected }),
-        found => found.map(|api| API.get_or_init(|| api)),
-    }
+    let bind = |library: &_, _| Api::bind(library);
+    get_or_make(&API, || find("cuBLASLt", "libcublasLt", &MAJORS, bind)).map_err(
+        |error| match error {
+            Error::LibraryMissing { rejected, .. } => Error::NoCublasLt { rejected },
+            other => other,
+        },
+    )
 }
 
 macro_rules! call {

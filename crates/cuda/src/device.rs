@@ -7,6 +7,7 @@ use kernroof_units::{BytesPerSecond, Hertz};
 
 use crate::driver::{call, driver};
 use crate::library::text_in;
+use crate::sync::get_or_make;
 use crate::{Context, Error, Result};
 
 /// Values of `CUdevice_attribute`.
@@ -86,23 +87,25 @@ struct Slot {
 fn slots() -> Result<&'static [Slot]> {
     static SLOTS: OnceLock<Vec<Slot>> = OnceLock::new();
     driver()?;
-    if let Some(slots) = SLOTS.get() {
-        return Ok(slots);
-    }
-    let mut count = 0;
-    // SAFETY: the pointer is to a live integer.
-    unsafe { call!(cuDeviceGetCount(&mut count)) }?;
-    let mut slots = Vec::new();
-    for ordinal in 0..count {
-        let mut handle = 0;
+    let slots = get_or_make(&SLOTS, || {
+        let mut count = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        (0..count).map(Slot::new).collect()
+    });
+    Ok(slots?)
+}
+
+impl Slot {
+    fn new(ordinal: c_int) -> Result<Self> {
+        let (mut handle, primary_context) = (0, OnceLock::new());
         // SAFETY: the pointer is to a live integer.
         unsafe { call!(cuDeviceGet(&mut handle, ordinal)) }?;
-        slots.push(Slot {
+        Ok(Self {
             handle,
-            primary_context: OnceLock::new(),
-        });
+            primary_context,
+        })
     }
-    Ok(SLOTS.get_or_init(|| slots))
 }
 
 impl Device {
@@ -211,17 +214,17 @@ impl Device {
     /// It is retained once and kept for the life of the process.
     pub fn primary_context(self) -> Result<Context> {
         let slot = self.slot()?;
-        if let Some(&context) = slot.primary_context.get() {
-            return Ok(context);
-        }
-        let mut handle = 0;
-        // SAFETY: the pointer is to a live handle. Threads that race here get the same context.
-        unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, slot.handle)) }?;
-        Ok(*slot.primary_context.get_or_init(|| Context { handle }))
+        let retain = || {
+            let mut handle = 0;
+            // SAFETY: the pointer is to a live handle. Threads that race here get the same context.
+            unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, slot.handle)) }?;
+            Ok(Context { handle })
+        };
+        get_or_make(&slot.primary_context, retain).copied()
     }
 
     /// Whether anything in this process uses the primary context. Does not create it.
-    pub(crate) fn is_in_use(self) -> Result<bool> {
+    fn is_in_use(self) -> Result<bool> {
         let (mut flags, mut active, device) = (0, 0, self.handle()?);
         // SAFETY: both pointers are to live integers.
         unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
@@ -241,5 +244,28 @@ impl Device {
         // SAFETY: the pointer is to a live integer.
         unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }?;
         Ok(value.unsigned_abs())
+    }
+}
+
+impl Context {
+    /// The contexts that may hold work: this thread's first, then each primary one that exists.
+    pub fn in_use() -> Result<Vec<Self>> {
+        let mut contexts = Vec::from_iter(Self::current()?);
+        for ordinal in 0..Device::count()? {
+            let device = Device::get(ordinal)?;
+            if device.is_in_use()? {
+                let primary = device.primary_context()?;
+                if !contexts.contains(&primary) {
+                    contexts.push(primary);
+                }
+            }
+        }
+        Ok(contexts)
+    }
+
+    /// The device that this context belongs to.
+    pub fn device(self) -> Result<Device> {
+        let _current = self.enter()?;
+        Device::current()
     }
 }

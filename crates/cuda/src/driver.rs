@@ -5,24 +5,26 @@
 //! so do the destructors, which then leave the parent's resources alone.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::path::Path;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::library::{Library, LibraryInfo, Version, file_of, functions, text_at};
-use crate::{Error, Result};
+use kernroof_host::{after_each_fork, file_of};
+
+use crate::library::{Library, LibraryInfo, functions, text_at};
+use crate::sync::get_or_make;
+use crate::{Error, Result, Version};
 
 /// A context, stream, event, library or kernel. The driver treats them as opaque pointers.
 pub(crate) type Handle = usize;
 
-pub(crate) const OUT_OF_MEMORY: c_int = 2;
 const NOT_INITIALIZED: c_int = 3;
 const STUB_LIBRARY: c_int = 34;
 const NO_DEVICE: c_int = 100;
 pub(crate) const NOT_FOUND: c_int = 500;
 
 const SONAME: &str = "libcuda.so.1";
+const STUB: &str = "the libcuda.so.1 on the loader's path is the toolkit's stub";
 
 functions!(Driver {
     fn cuInit(c_uint);
@@ -72,7 +74,6 @@ functions!(Driver {
     );
     fn cuLibraryUnload(Handle);
     fn cuLibraryGetKernel(*mut Handle, Handle, *const c_char);
-    fn cuKernelGetAttribute(*mut c_int, c_int, Handle, c_int);
     fn cuKernelSetAttribute(c_int, c_int, Handle, c_int);
     fn cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint,
@@ -82,7 +83,7 @@ functions!(Driver {
     fn cuMemGetInfo_v2(*mut usize, *mut usize);
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemFree_v2(u64);
-    fn cuMemPoolCreate(*mut Handle, *const crate::pool::PoolProperties);
+    fn cuMemPoolCreate(*mut Handle, *const c_void);
     fn cuMemPoolSetAttribute(Handle, c_int, *mut c_void);
     fn cuMemAllocFromPoolAsync(*mut u64, usize, Handle, Handle);
     fn cuMemAllocAsync(*mut u64, usize, Handle);
@@ -150,41 +151,35 @@ pub(crate) fn is_forked() -> bool {
 }
 
 fn load() -> Result<&'static Loaded> {
-    if let Some(loaded) = LOADED.get() {
-        return Ok(loaded);
-    }
-    let library = Library::open(Path::new(SONAME)).map_err(|reason| Error::NoDriver { reason })?;
-    let version = supported_version(&library)?;
-    if version.major < 12 {
-        return Err(Error::DriverTooOld { found: version });
-    }
-    let functions = Driver::bind(&library)?;
-    let path = file_of(functions.cuInit as *const c_void);
-    let info = LibraryInfo { path, version };
-    Ok(LOADED.get_or_init(|| Loaded { functions, info }))
+    get_or_make(&LOADED, || {
+        let library = Library::open(SONAME).map_err(no_driver)?;
+        let version = supported_version(&library)?;
+        if version.major < 12 {
+            return Err(Error::DriverTooOld { found: version });
+        }
+        let functions = Driver::bind(&library)?;
+        let path = file_of(functions.cuInit as *const c_void);
+        let info = LibraryInfo { path, version };
+        Ok(Loaded { functions, info })
+    })
 }
 
 /// Asked before the other functions are bound, since an old driver lacks some of them.
 fn supported_version(library: &Library) -> Result<Version> {
+    type Ask = unsafe extern "C" fn(*mut u32) -> c_int;
     let mut number = 0;
     // SAFETY: this is the header's signature, and the call is allowed before cuInit.
-    let status = unsafe {
-        library.function::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion")?(
-            &mut number,
-        )
-    };
-    if status != 0 {
-        return Err(stub_driver());
+    if unsafe { library.function::<Ask>("cuDriverGetVersion")?(&mut number) } != 0 {
+        return Err(no_driver(STUB));
     }
-    let number = number.unsigned_abs();
     Ok(Version {
         major: number / 1000,
         minor: number % 1000 / 10,
     })
 }
 
-fn stub_driver() -> Error {
-    let reason = format!("the {SONAME} on the loader's path is the toolkit's stub");
+fn no_driver(reason: impl ToString) -> Error {
+    let reason = reason.to_string();
     Error::NoDriver { reason }
 }
 
@@ -198,14 +193,14 @@ fn initialise() -> Result<&'static Driver> {
     // SAFETY: cuInit may be called at any time, from any thread, and more than once.
     match unsafe { (driver.cuInit)(0) } {
         NO_DEVICE => return Err(Error::NoDevice),
-        STUB_LIBRARY => return Err(stub_driver()),
+        STUB_LIBRARY => return Err(no_driver(STUB)),
         // This is cuInit's answer when another library initialised CUDA before a fork.
         NOT_INITIALIZED => return Err(Error::Forked),
         status => driver.check("cuInit", status)?,
     }
     Ok(INITIALISED.get_or_init(|| {
         // SAFETY: the handler only stores to an atomic, which is allowed after a fork.
-        unsafe { libc::pthread_atfork(None, None, Some(mark_forked)) };
+        unsafe { after_each_fork(mark_forked) };
         driver
     }))
 }

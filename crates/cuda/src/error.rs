@@ -1,6 +1,6 @@
 //! What can go wrong, in words that say what to do about it.
 
-use crate::library::Version;
+use crate::Version;
 
 /// The result of a call into CUDA.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -157,6 +157,17 @@ pub enum Error {
         name: String,
         description: String,
     },
+}
+
+impl Error {
+    /// The error of an allocation of so many bytes.
+    pub(crate) fn allocating(self, bytes: usize) -> Self {
+        const OUT_OF_MEMORY: i32 = 2;
+        match self {
+            Self::Driver { code, .. } if code == OUT_OF_MEMORY => Self::OutOfMemory { bytes },
+            other => other,
+        }
+    }
 }
 
 fn passed_over(rejected: &[String]) -> String {

@@ -91,10 +91,9 @@ pub(crate) fn launch_nothing() -> Result<()> {
 
 /// # Safety
 /// The range is device memory that stays allocated until the kernel has run.
-unsafe fn read(mut address: u64, bytes: usize) -> Result<()> {
-    let mut count = (bytes / 16) as u32;
-    let grid = [count.div_ceil(THREADS).max(1), 1, 1];
-    let mut arguments = [(&raw mut address).cast(), (&raw mut count).cast()];
+unsafe fn read(address: u64, bytes: usize) -> Result<()> {
+    let count = (bytes / 16) as u32;
+    let (grid, block) = ([count.div_ceil(THREADS).max(1), 1, 1], [THREADS, 1, 1]);
     // SAFETY: the caller's promise, and these are the kernel's parameters.
-    unsafe { (KERNEL.get()?).launch(grid, [THREADS, 1, 1], Stream::DEFAULT, &mut arguments) }
+    unsafe { (KERNEL.get()?).launch(grid, block, Stream::DEFAULT, [address, count.into()]) }
 }

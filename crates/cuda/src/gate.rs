@@ -67,16 +67,10 @@ impl Gate {
         // SAFETY: the word lives as long as the gate, and the device only reads it.
         let word = unsafe { AtomicU32::from_ptr(self.word.start().cast()) };
         // With unified addressing, which every 64-bit process has, the device uses the same address.
-        let mut address = self.word.start() as u64;
-        let mut closed = word.load(Ordering::SeqCst);
-        let mut nanoseconds = (1e9 * limit.0) as u64;
-        let mut arguments = [
-            (&raw mut address).cast(),
-            (&raw mut closed).cast(),
-            (&raw mut nanoseconds).cast(),
-        ];
+        let (address, closed) = (self.word.start() as u64, word.load(Ordering::SeqCst));
+        let arguments = [address, closed.into(), (1e9 * limit.0) as u64];
         // SAFETY: these are the kernel's parameters, and the word is freed only after a wait.
-        unsafe { KERNEL.get()?.launch([1; 3], [1; 3], stream, &mut arguments) }?;
+        unsafe { KERNEL.get()?.launch([1; 3], [1; 3], stream, arguments) }?;
         Ok(ClosedGate(word))
     }
 }

@@ -21,15 +21,15 @@ mod module;
 mod nvml;
 mod nvrtc;
 mod nvtx;
-mod pcie;
 mod peer;
 mod pinned;
 mod pool;
 mod search;
-mod slowdown;
 mod stream;
 mod symbol;
+mod sync;
 mod tachometer;
+mod version;
 
 pub use context::{Context, ContextGuard};
 pub use cublas_lt::{MatrixFormat, MatrixProduct};
@@ -43,20 +43,20 @@ pub use error::{Error, Result};
 pub use eviction::Eviction;
 pub use gate::{ClosedGate, Gate};
 pub use graph::Graph;
-pub use library::{LibraryInfo, Version};
+pub use library::LibraryInfo;
 pub use memory::{
-    DeviceBuffer, MemoryInfo, PointerOwner, copy, copy_on_device, download, fill, memory_info,
-    pointer_owner, upload,
+    DeviceBuffer, PointerOwner, copy, copy_on_device, download, fill, free_bytes, pointer_owner,
+    upload,
 };
 pub use module::{Function, Module};
+pub use nvml::{PcieLink, Slowdown};
 pub use nvrtc::{Compiled, Nvrtc};
 pub use nvtx::NvtxRange;
-pub use pcie::PcieLink;
 pub use peer::PeerAccess;
 pub use pinned::{PinnedBuffer, Registration};
 pub use pool::StreamBuffer;
 pub use search::add_search_roots;
-pub use slowdown::Slowdown;
 pub use stream::{Event, OwnedStream, Stream};
 pub use symbol::demangled;
 pub use tachometer::Tachometer;
+pub use version::Version;

@@ -3,30 +3,12 @@
 //! A library that was opened is never closed: they all keep threads, hooks or exit handlers, and
 //! the bound function pointers can then be used for the rest of the process.
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::fmt;
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_char};
+use std::io;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
-use libloading::os::unix;
-
-use crate::{Error, Result};
-
-/// A release of CUDA, such as 13.0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Version {
-    /// The number before the point.
-    pub major: u32,
-    /// The number after it.
-    pub minor: u32,
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
+use crate::{Error, Result, Version};
 
 /// Which copy of a library is in use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,50 +19,27 @@ pub struct LibraryInfo {
     pub version: Version,
 }
 
-pub(crate) struct Library(ManuallyDrop<unix::Library>);
+pub(crate) struct Library(ManuallyDrop<kernroof_host::Library>);
 
 impl Library {
-    /// Loads a file, or a bare name through the loader's path. The error is the loader's.
-    pub(crate) fn open(name: &Path) -> std::result::Result<Self, String> {
-        Self::open_with(name, 0)
+    /// Loads a file, or a bare name through the loader's path.
+    pub(crate) fn open(name: impl AsRef<Path>) -> io::Result<Self> {
+        // SAFETY: only NVIDIA's libraries are opened, whose initialisers have no preconditions.
+        let library = unsafe { kernroof_host::Library::open(name.as_ref()) }?;
+        Ok(Self(ManuallyDrop::new(library)))
     }
 
     /// The copy of `soname` that this process has loaded already.
     pub(crate) fn already_loaded(soname: &str) -> Option<Self> {
-        Self::open_with(Path::new(soname), libc::RTLD_NOLOAD).ok()
-    }
-
-    fn open_with(name: &Path, flags: c_int) -> std::result::Result<Self, String> {
-        // SAFETY: only NVIDIA's libraries are opened, whose initialisers have no preconditions.
-        unsafe { unix::Library::open(Some(name), unix::RTLD_LAZY | unix::RTLD_LOCAL | flags) }
-            .map(|library| Self(ManuallyDrop::new(library)))
-            .map_err(|error| match std::error::Error::source(&error) {
-                Some(cause) => cause.to_string(),
-                None => error.to_string(),
-            })
+        let library = kernroof_host::Library::already_loaded(soname)?;
+        Some(Self(ManuallyDrop::new(library)))
     }
 
     /// # Safety
     /// `T` is the function pointer type that the library declares for `name`.
     pub(crate) unsafe fn function<T: Copy>(&self, name: &'static str) -> Result<T> {
         // SAFETY: the caller vouches for the type, and the library stays loaded for good.
-        unsafe { self.0.get::<T>(name) }
-            .map(|symbol| *symbol)
-            .map_err(|_| Error::SymbolMissing { name })
-    }
-}
-
-/// The file from which the code at `address` was loaded.
-pub(crate) fn file_of(address: *const c_void) -> PathBuf {
-    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
-    // SAFETY: dladdr takes any address, zeros are a valid Dl_info, and a name that it returns is
-    // a C string that lives as long as the library.
-    unsafe {
-        libc::dladdr(address, info.as_mut_ptr());
-        match info.assume_init().dli_fname {
-            name if name.is_null() => PathBuf::new(),
-            name => OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into(),
-        }
+        unsafe { self.0.symbol(name) }.ok_or(Error::SymbolMissing { name })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
-use crate::driver::{Handle, OUT_OF_MEMORY, call};
+use crate::driver::{Handle, call};
 use crate::{Context, Device, Error, Result, Stream};
 
 const ATTACH_GLOBAL: c_uint = 1;
@@ -42,24 +42,11 @@ pub fn pointer_owner(address: u64) -> Result<PointerOwner> {
     }
 }
 
-/// How much memory a device has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryInfo {
-    /// What is not allocated at present.
-    pub free_bytes: usize,
-    /// All of it.
-    pub total_bytes: usize,
-}
-
-/// The memory of the current context's device.
-pub fn memory_info() -> Result<MemoryInfo> {
-    let (mut free_bytes, mut total_bytes) = (0, 0);
+/// What is not allocated at present on the current context's device.
+pub fn free_bytes() -> Result<usize> {
+    let mut free = 0;
     // SAFETY: both pointers are to live integers.
-    unsafe { call!(cuMemGetInfo_v2(&mut free_bytes, &mut total_bytes)) }?;
-    Ok(MemoryInfo {
-        free_bytes,
-        total_bytes,
-    })
+    unsafe { call!(cuMemGetInfo_v2(&mut free, &mut 0)) }.map(|()| free)
 }
 
 /// Uninitialised device memory, aligned to 256 bytes and freed when dropped.
@@ -94,16 +81,12 @@ impl DeviceBuffer {
         let context = Context::current()?;
         let mut address = 0;
         // The driver refuses a size of zero.
-        match allocate(&mut address, bytes.max(1)) {
-            Err(Error::Driver { code, .. }) if code == OUT_OF_MEMORY => {
-                Err(Error::OutOfMemory { bytes })
-            }
-            outcome => outcome.map(|()| Self {
-                address,
-                bytes,
-                context,
-            }),
-        }
+        allocate(&mut address, bytes.max(1)).map_err(|error| error.allocating(bytes))?;
+        Ok(Self {
+            address,
+            bytes,
+            context,
+        })
     }
 
     /// The device address of the first byte.
@@ -120,6 +103,20 @@ impl DeviceBuffer {
     pub fn fill(&self, value: u8, stream: Stream) -> Result<()> {
         // SAFETY: the range is this buffer, and freeing it waits for queued work.
         unsafe { fill(self.address, value, self.bytes, stream) }
+    }
+
+    /// [`upload`] to the start of the buffer, which has room for `contents`.
+    pub fn write(&self, contents: &[u8]) -> Result<()> {
+        assert!(contents.len() <= self.bytes);
+        // SAFETY: the range lies in this buffer.
+        unsafe { upload(self.address, contents) }
+    }
+
+    /// [`download`] of a part of the buffer.
+    pub fn read(&self, offset: usize, contents: &mut [u8]) -> Result<()> {
+        assert!(offset <= self.bytes && contents.len() <= self.bytes - offset);
+        // SAFETY: the range lies in this buffer.
+        unsafe { download(contents, self.address + offset as u64) }
     }
 }
 

@@ -9,12 +9,12 @@
 
 use std::ffi::{CString, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::driver::{Handle, NOT_FOUND, call, driver, is_forked};
+use crate::sync::{get_or_make, lock};
 use crate::{Context, Device, Error, Result, Stream};
 
-const ATTRIBUTE_NUM_REGS: c_int = 4;
 const ATTRIBUTE_MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 
 /// At some tens of kilobytes each, this many cost little, and the wait for the device is rare.
@@ -29,15 +29,14 @@ impl Drop for Loaded {
     fn drop(&mut self) {
         // In a forked child the lock may be held by a thread that no longer exists.
         if !is_forked() {
-            let mut retired = RETIRED.lock().unwrap_or_else(PoisonError::into_inner);
-            retired.push(self.0);
+            lock(&RETIRED).push(self.0);
         }
     }
 }
 
 fn unload_oldest_retired() -> Result<()> {
     let oldest: Vec<Handle> = {
-        let mut retired = RETIRED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut retired = lock(&RETIRED);
         if retired.len() < MOST_RETIRED {
             return Ok(());
         }
@@ -122,11 +121,8 @@ impl OwnKernel {
     }
 
     pub fn get(&self) -> Result<&Function> {
-        if let Some(kernel) = self.loaded.get() {
-            return Ok(kernel);
-        }
-        let kernel = Module::load(self.ptx.as_bytes())?.function(self.name)?;
-        Ok(self.loaded.get_or_init(|| kernel))
+        let load = || Module::load(self.ptx.as_bytes())?.function(self.name);
+        get_or_make(&self.loaded, load)
     }
 }
 
@@ -156,38 +152,34 @@ impl Function {
     /// Queues a launch on `stream`; the default streams are those of the current context.
     ///
     /// # Safety
-    /// `arguments` points to one value of the right type for each parameter of the kernel, and
-    /// the memory that the kernel uses stays valid until it has run.
-    #[inline]
-    pub unsafe fn launch(
+    /// `arguments` has the bits of each parameter of the kernel, none of which is wider than a word,
+    /// and the memory that the kernel uses stays valid until it has run.
+    pub unsafe fn launch<const N: usize>(
         &self,
         grid: [u32; 3],
         block: [u32; 3],
         stream: Stream,
-        arguments: &mut [*mut c_void],
+        arguments: [u64; N],
     ) -> Result<()> {
+        // A GPU is little-endian, so a narrower parameter is the start of its word.
+        let mut words = arguments.map(u64::to_le);
+        let mut pointers = words.each_mut().map(|word| std::ptr::from_mut(word).cast());
         // SAFETY: the caller's promise.
-        unsafe { self.launch_sharing(grid, block, 0, stream, arguments) }
+        unsafe { self.launch_sharing(grid, block, 0, stream, &mut pointers) }
     }
 
     /// Lets launches on `device` have so much dynamic shared memory.
     pub fn allow_shared_bytes(&self, bytes: u32, device: Device) -> Result<()> {
         let (attribute, device) = (ATTRIBUTE_MAX_DYNAMIC_SHARED_BYTES, device.handle()?);
+        let (bytes, kernel) = (bytes as c_int, self.handle);
         // SAFETY: the kernel is loaded.
-        unsafe {
-            call!(cuKernelSetAttribute(
-                attribute,
-                bytes as c_int,
-                self.handle,
-                device
-            ))
-        }
+        unsafe { call!(cuKernelSetAttribute(attribute, bytes, kernel, device)) }
     }
 
-    /// [`Self::launch`] with dynamic shared memory for each block.
+    /// [`Self::launch`] with dynamic shared memory for each block, and parameters of any size.
     ///
     /// # Safety
-    /// As for that.
+    /// As for that, but `arguments` points to the value of each parameter.
     #[inline]
     pub unsafe fn launch_sharing(
         &self,
@@ -217,20 +209,5 @@ impl Function {
                 null_mut(),
             ))
         }
-    }
-
-    /// The registers that each thread uses on `device`.
-    pub fn registers(&self, device: Device) -> Result<u32> {
-        let (mut count, device) = (0, device.handle()?);
-        // SAFETY: the kernel is loaded, and the pointer is to a live integer.
-        unsafe {
-            call!(cuKernelGetAttribute(
-                &mut count,
-                ATTRIBUTE_NUM_REGS,
-                self.handle,
-                device
-            ))
-        }?;
-        Ok(count.unsigned_abs())
     }
 }

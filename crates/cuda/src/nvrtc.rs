@@ -7,10 +7,13 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null;
 use std::sync::OnceLock;
 
+use kernroof_host::file_of;
+
 use crate::driver::Handle;
-use crate::library::{Library, LibraryInfo, Version, file_of, functions, text_at, text_in};
+use crate::library::{Library, LibraryInfo, functions, text_at, text_in};
 use crate::search::{MAJORS, find};
-use crate::{Error, Result};
+use crate::sync::get_or_make;
+use crate::{Error, Result, Version};
 
 /// From this release on, NVRTC keeps its results in the driver's cache. That is turned off: it
 /// makes a compilation call into the driver, and a hit would skip ptxas and so its report.
@@ -20,9 +23,9 @@ const FIRST_WITH_CACHE: Version = Version {
 };
 
 functions!(Functions {
-    fn nvrtcVersion(*mut c_int, *mut c_int);
-    fn nvrtcGetNumSupportedArchs(*mut c_int);
-    fn nvrtcGetSupportedArchs(*mut c_int);
+    fn nvrtcVersion(*mut u32, *mut u32);
+    fn nvrtcGetNumSupportedArchs(*mut u32);
+    fn nvrtcGetSupportedArchs(*mut u32);
     fn nvrtcCreateProgram(
         *mut Handle, *const c_char, *const c_char,
         c_int, *const *const c_char, *const *const c_char,
@@ -138,34 +141,25 @@ impl Nvrtc {
     }
 
     fn load_once(slot: &'static OnceLock<Self>, majors: &[u32]) -> Result<&'static Self> {
-        if let Some(nvrtc) = slot.get() {
-            return Ok(nvrtc);
-        }
-        let nvrtc = find("NVRTC", "libnvrtc", majors, |library, _| {
-            Self::bind(library)
-        })?;
-        Ok(slot.get_or_init(|| nvrtc))
+        get_or_make(slot, || find("NVRTC", "libnvrtc", majors, Self::bind))
     }
 
-    fn bind(library: &Library) -> Result<Self> {
+    fn bind(library: &Library, _major: u32) -> Result<Self> {
         let functions = Functions::bind(library)?;
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: the pointers are to live integers, and the list has the length that NVRTC gave.
         let architectures = unsafe {
             (functions.nvrtcVersion)(&mut major, &mut minor);
             (functions.nvrtcGetNumSupportedArchs)(&mut count);
-            let mut list = vec![0u32; count.unsigned_abs() as usize];
-            (functions.nvrtcGetSupportedArchs)(list.as_mut_ptr().cast());
+            let mut list = vec![0u32; count as usize];
+            (functions.nvrtcGetSupportedArchs)(list.as_mut_ptr());
             list
         };
-        let version = Version {
-            major: major.unsigned_abs(),
-            minor: minor.unsigned_abs(),
-        };
+        let version = Version { major, minor };
         let path = file_of(functions.nvrtcVersion as *const c_void);
         // NVRTC opens its builtins by bare name, and the CUDA 13.0 wheel has no run path that
         // leads to them. Where they are not beside it, the loader's path may still have them.
-        let _ = Library::open(&path.with_file_name(format!("libnvrtc-builtins.so.{version}")));
+        let _ = Library::open(path.with_file_name(format!("libnvrtc-builtins.so.{version}")));
         Ok(Self {
             functions,
             // SAFETY: the field's type is the header's signature.

@@ -12,7 +12,12 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-use crate::library::{file_of, text_at};
+use kernroof_host::file_of;
+
+use crate::library::text_at;
+
+/// `wchar_t`.
+type WideChar = u32;
 
 /// Handles of strings, and ids of ranges. Neither may be null.
 const OTHER: usize = 1;
@@ -92,13 +97,13 @@ impl Message for *const c_char {
     }
 }
 
-impl Message for *const libc::wchar_t {
+impl Message for *const WideChar {
     unsafe fn handle(self) -> usize {
         if self.is_null() {
             return OTHER;
         }
         // SAFETY: the caller's promise that a zero ends it.
-        let codes = (0..).map(|at| unsafe { self.add(at).cast::<u32>().read() });
+        let codes = (0..).map(|at| unsafe { self.add(at).read() });
         let letters = codes
             .take_while(|&code| code != 0)
             .filter_map(char::from_u32);
@@ -112,7 +117,7 @@ impl Message for *const Attributes {
         unsafe {
             match self.as_ref().map(|it| (it.message_kind, it.message)) {
                 Some((1, text)) => text.cast::<c_char>().handle(),
-                Some((2, text)) => text.cast::<libc::wchar_t>().handle(),
+                Some((2, text)) => text.cast::<WideChar>().handle(),
                 Some((3, registered)) => registered.addr(),
                 _ => OTHER,
             }
@@ -204,7 +209,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
     const CORE: c_int = 1;
     const DOMAINS: c_int = 5;
     type Narrow = *const c_char;
-    type Wide = *const libc::wchar_t;
+    type Wide = *const WideChar;
     type Full = *const Attributes;
     let functions = [
         (CORE, 4, start::<Full> as *const c_void),

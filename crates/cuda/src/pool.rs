@@ -7,9 +7,10 @@
 //! with an event that follows the last work on it.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use crate::driver::{Handle, OUT_OF_MEMORY, call};
+use crate::driver::{Handle, call};
+use crate::sync::lock;
 use crate::{Context, Device, DeviceBuffer, Error, Event, Result, Stream};
 
 const ALLOCATION_PINNED: c_int = 1;
@@ -18,7 +19,7 @@ const RELEASE_THRESHOLD: c_int = 4;
 
 /// `CUmemPoolProps`. Later releases name parts of the reserved bytes, with zero as the default.
 #[repr(C)]
-pub(crate) struct PoolProperties {
+struct PoolProperties {
     allocation_type: c_int,
     handle_types: c_int,
     location_type: c_int,
@@ -62,22 +63,18 @@ impl StreamBuffer {
                 unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, raw)) }
             }
         };
-        match outcome {
-            Err(Error::Driver { code, .. }) if code == OUT_OF_MEMORY => {
-                Err(Error::OutOfMemory { bytes })
-            }
-            outcome => outcome.map(|()| Self {
-                address,
-                stream,
-                spare: None,
-            }),
-        }
+        outcome.map_err(|error| error.allocating(bytes))?;
+        Ok(Self {
+            address,
+            stream,
+            spare: None,
+        })
     }
 
     fn without_pool(bytes: usize, stream: Stream) -> Result<Self> {
         let (context, bytes) = (Context::current()?, bytes.next_power_of_two());
         let kept = {
-            let mut spares = SPARES.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut spares = lock(&SPARES);
             let fits = |spare: &Spare| spare.context == context && spare.buffer.bytes() >= bytes;
             let index = spares.iter().position(fits);
             index.map(|index| spares.swap_remove(index))
@@ -111,14 +108,14 @@ impl Drop for StreamBuffer {
             return;
         };
         if spare.released.record(self.stream).is_ok() {
-            (SPARES.lock().unwrap_or_else(PoisonError::into_inner)).push(spare);
+            lock(&SPARES).push(spare);
         }
     }
 }
 
 fn pool_of(device: Device) -> Result<Handle> {
     static POOLS: Mutex<Vec<(Device, Handle)>> = Mutex::new(Vec::new());
-    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut pools = lock(&POOLS);
     if let Some(&(_, pool)) = pools.iter().find(|it| it.0 == device) {
         return Ok(pool);
     }
@@ -133,7 +130,7 @@ fn pool_of(device: Device) -> Result<Handle> {
     let (mut pool, mut kept) = (0, u64::MAX);
     // SAFETY: the pointers are to live values of the types that the header asks for.
     unsafe {
-        call!(cuMemPoolCreate(&mut pool, &properties))?;
+        call!(cuMemPoolCreate(&mut pool, (&raw const properties).cast()))?;
         let kept = (&raw mut kept).cast();
         call!(cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, kept))?;
     }

@@ -7,9 +7,10 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::library::Library;
+use crate::sync::lock;
 use crate::{Error, Result, driver_library};
 
 /// The major releases whose interfaces this crate was checked against, newest first.
@@ -29,7 +30,7 @@ static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 ///
 /// Relative paths are ignored, so that no library is ever loaded from the working directory.
 pub fn add_search_roots<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) {
-    let mut roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut roots = lock(&ROOTS);
     for path in paths {
         let path = path.as_ref();
         if path.is_absolute() && !roots.iter().any(|root| root == path) {
@@ -86,7 +87,7 @@ pub(crate) fn find<T>(
     let newest = driver_library()
         .ok()
         .map(|driver| driver.version.major.min(majors[0]));
-    let roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let roots = lock(&ROOTS).clone();
     let mut rejected = Vec::new();
     for place in places(&roots, |name| env::var_os(name)) {
         for &major in majors {
@@ -102,11 +103,13 @@ pub(crate) fn find<T>(
                         rejected.push(format!("{} is newer than the driver", file.display()));
                         continue;
                     }
-                    Library::open(&file).map_err(|why| rejected.push(why)).ok()
+                    Library::open(&file)
+                        .map_err(|why| rejected.push(why.to_string()))
+                        .ok()
                 }
                 _ if too_new => None,
                 Place::Process => Library::already_loaded(&soname),
-                Place::LoaderPath => Library::open(Path::new(&soname)).ok(),
+                Place::LoaderPath => Library::open(&soname).ok(),
             };
             match library.map(|library| accept(&library, major)) {
                 Some(Ok(found)) => return Ok(found),

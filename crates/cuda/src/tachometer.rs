@@ -6,7 +6,7 @@
 use kernroof_units::Hertz;
 
 use crate::module::OwnKernel;
-use crate::{DeviceBuffer, Result, Stream, download};
+use crate::{DeviceBuffer, Result, Stream};
 
 /// Stores the cycles and the nanoseconds of 20 µs or a little more.
 const PTX: &str = "
@@ -53,15 +53,10 @@ impl Tachometer {
 
     /// Runs a kernel on the default stream, and waits for it. The context must be current.
     pub fn read(&self) -> Result<Hertz> {
-        let (mut address, mut reading) = (self.0.address(), [[0; 8]; 2]);
-        let mut arguments = [(&raw mut address).cast()];
-        // SAFETY: this is the kernel's one parameter, and both steps touch the buffer's 16 bytes.
-        unsafe {
-            KERNEL
-                .get()?
-                .launch([1; 3], [1; 3], Stream::DEFAULT, &mut arguments)?;
-            download(reading.as_flattened_mut(), self.0.address())?;
-        }
+        let (kernel, mut reading) = (KERNEL.get()?, [[0; 8]; 2]);
+        // SAFETY: this is the kernel's one parameter, and it writes the buffer's 16 bytes.
+        unsafe { kernel.launch([1; 3], [1; 3], Stream::DEFAULT, [self.0.address()]) }?;
+        self.0.read(0, reading.as_flattened_mut())?;
         let [cycles, nanoseconds] = reading.map(|bytes| u64::from_le_bytes(bytes) as f64);
         Ok(Hertz(1e9 * cycles / nanoseconds))
     }

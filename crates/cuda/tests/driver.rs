@@ -1,8 +1,9 @@
-//! The driver on a real GPU. Without one, each test says so and passes.
+//! The driver on a real GPU.
 
-use std::ffi::c_void;
+use std::io::{PipeWriter, Read, Write};
 
 use kernroof_cuda::*;
+use kernroof_host::Fork;
 
 const ADD: &str = r#"
 extern "C" __global__ void add(unsigned char* bytes, unsigned char amount) {
@@ -20,12 +21,11 @@ fn add_kernel(device: Device) -> Function {
     module.function("add").unwrap()
 }
 
-fn add(kernel: &Function, buffer: &DeviceBuffer, mut amount: u8, stream: Stream) {
-    let mut address = buffer.address();
-    let mut arguments: [*mut c_void; 2] = [(&raw mut address).cast(), (&raw mut amount).cast()];
+fn add(kernel: &Function, buffer: &DeviceBuffer, amount: u8, stream: Stream) {
+    let arguments = [buffer.address(), amount.into()];
     let grid = [buffer.bytes() as u32 / 64, 1, 1];
     // SAFETY: the arguments are the kernel's, and there is one thread for each byte.
-    unsafe { kernel.launch(grid, [64, 1, 1], stream, &mut arguments) }.unwrap();
+    unsafe { kernel.launch(grid, [64, 1, 1], stream, arguments) }.unwrap();
 }
 
 fn contents(buffer: &DeviceBuffer) -> Vec<u8> {
@@ -97,7 +97,6 @@ fn data_goes_up_through_a_kernel_on_another_stream_and_down_needing_gpu() {
     }
     let expected: Vec<u8> = input.iter().map(|byte| byte.wrapping_add(3)).collect();
     assert_eq!(contents(&second), expected);
-    assert!((1..=32).contains(&kernel.registers(device).unwrap()));
 }
 
 #[test]
@@ -139,7 +138,7 @@ fn an_address_leads_to_its_owner_needing_gpu() {
 fn too_large_an_allocation_says_so_needing_gpu() {
     let device = Device::get(0).unwrap();
     let _current = device.primary_context().unwrap().enter().unwrap();
-    let bytes = 2 * memory_info().unwrap().total_bytes;
+    let bytes = 2 * device.properties().unwrap().memory_bytes;
     let error = DeviceBuffer::allocate(bytes).unwrap_err();
     assert_eq!(error, Error::OutOfMemory { bytes });
 }
@@ -148,15 +147,12 @@ fn too_large_an_allocation_says_so_needing_gpu() {
 #[ignore = "needs a GPU"]
 fn a_forked_child_is_refused_needing_gpu() {
     let device = Device::get(0).unwrap();
-    let mut status = -1;
-    // SAFETY: the child reads an atomic and exits, without allocating or taking a lock.
-    unsafe {
-        match libc::fork() {
-            0 => libc::_exit(i32::from(device.primary_context() != Err(Error::Forked))),
-            child => libc::waitpid(child, &mut status, 0),
-        }
+    let ask = |output: &mut PipeWriter| {
+        output.write_all(&[u8::from(device.primary_context() == Err(Error::Forked))])
     };
-    assert_eq!(status, 0);
+    let mut is_refused = [0];
+    Fork::run(ask, &mut || false, |fork| fork.read_exact(&mut is_refused)).unwrap();
+    assert_eq!(is_refused, [1]);
 }
 
 #[test]

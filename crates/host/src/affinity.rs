@@ -2,7 +2,10 @@
 
 use std::io;
 
-use crate::topology::MOST_CPUS;
+use nix::errno::Errno;
+use nix::libc;
+
+use crate::system::MOST_CPUS;
 
 /// A set of CPUs, as the scheduler takes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,10 +16,10 @@ impl Affinity {
     pub fn current() -> io::Result<Self> {
         let mut mask = vec![0_u64; MOST_CPUS / 64];
         // SAFETY: the mask has the stated size.
-        match unsafe { libc::sched_getaffinity(0, size_of_val(&*mask), mask.as_mut_ptr().cast()) } {
-            0 => Ok(Self(mask)),
-            _ => Err(io::Error::last_os_error()),
-        }
+        Errno::result(unsafe {
+            libc::sched_getaffinity(0, MOST_CPUS / 8, mask.as_mut_ptr().cast())
+        })?;
+        Ok(Self(mask))
     }
 
     /// One CPU alone.
@@ -34,10 +37,9 @@ impl Affinity {
 
     /// Holds the calling thread to them.
     pub fn apply(&self) -> io::Result<()> {
+        let (bytes, mask) = (size_of_val(&*self.0), self.0.as_ptr().cast());
         // SAFETY: the mask has the stated size.
-        match unsafe { libc::sched_setaffinity(0, size_of_val(&*self.0), self.0.as_ptr().cast()) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        Errno::result(unsafe { libc::sched_setaffinity(0, bytes, mask) })?;
+        Ok(())
     }
 }

@@ -10,6 +10,8 @@ use std::io::{self, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Output, Stdio};
 
+use nix::libc;
+
 /// A command whose output is collected. Its input is empty unless one is set.
 pub struct Child {
     /// To add arguments to.

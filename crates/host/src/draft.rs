@@ -4,17 +4,18 @@
 //! atomic on NFS too. Where the file system allows it, that file has no name until it is complete,
 //! so it vanishes with a process that is killed.
 
-use std::ffi::CString;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::libc;
+use nix::unistd::linkat;
 use tempfile::{Builder, TempPath};
 
-use crate::{clear_litter, scratch_prefix};
+use crate::scratch::{clear_abandoned, scratch_prefix};
 
 /// A file that is being written. Unless it is put in its place, it leaves nothing behind.
 #[derive(Debug)]
@@ -28,7 +29,7 @@ impl Draft {
     /// An empty file that is to become `place`. The umask applies to `mode`.
     pub fn new(place: &Path, mode: u32) -> io::Result<Self> {
         let folder = folder_of(place);
-        clear_litter(folder);
+        clear_abandoned(folder);
         let mut options = File::options();
         options.write(true).mode(mode).custom_flags(libc::O_TMPFILE);
         let (file, name) = match options.open(folder) {
@@ -74,12 +75,6 @@ fn link_to(file: &File) -> String {
 }
 
 fn give_name(file: &File, name: &Path) -> io::Result<()> {
-    let from = CString::new(link_to(file))?;
-    let to = CString::new(name.as_os_str().as_bytes())?;
-    let (here, follow) = (libc::AT_FDCWD, libc::AT_SYMLINK_FOLLOW);
-    // SAFETY: both paths are C strings that outlive the call.
-    match unsafe { libc::linkat(here, from.as_ptr(), here, to.as_ptr(), follow) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let (from, follow) = (link_to(file), AtFlags::AT_SYMLINK_FOLLOW);
+    Ok(linkat(AT_FDCWD, Path::new(&from), AT_FDCWD, name, follow)?)
 }

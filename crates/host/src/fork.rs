@@ -5,17 +5,25 @@
 //! judge. A thread of its own starts it and waits for it: the copy has only that thread, and so none
 //! of the caller's thread-local state, such as an OpenMP team whose threads it would wait for in vain.
 
-use std::ffi::c_int;
 use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+
 /// As much as a generous `ulimit -s` gives a program. Only what is touched takes room.
 const STACK_BYTES: usize = 64 << 20;
 /// How often the reader wakes to ask about Ctrl-C.
-const PATIENCE_MS: c_int = 100;
+const PATIENCE_MS: u16 = 100;
 
 /// How the copy ended before its output did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,10 +44,10 @@ pub enum Crash {
 /// The output of the copy. Reading fails with an error that holds a [`Crash`] if there is no more, and
 /// with [`io::ErrorKind::ConnectionAborted`] upon Ctrl-C.
 pub struct Fork<'a> {
-    id: libc::pid_t,
+    id: Pid,
     pipe: PipeReader,
     /// It gives the signal that ended the copy.
-    keeper: Option<ScopedJoinHandle<'a, Option<c_int>>>,
+    keeper: Option<ScopedJoinHandle<'a, Option<Signal>>>,
     interrupted: &'a mut dyn FnMut() -> bool,
 }
 
@@ -80,23 +88,18 @@ impl Fork<'_> {
             .is_none_or(ScopedJoinHandle::is_finished)
     }
 
-    fn is_readable(&self, milliseconds: c_int) -> bool {
-        let mut wanted = libc::pollfd {
-            fd: self.pipe.as_raw_fd(),
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: the pointer is to one live structure.
-        unsafe { libc::poll(&mut wanted, 1, milliseconds) > 0 }
+    fn is_readable(&self, milliseconds: u16) -> bool {
+        let wanted = PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN);
+        poll(&mut [wanted], milliseconds) == Ok(1)
     }
 
     fn ending(&mut self) -> io::Error {
         let signal = self.keeper.take().and_then(|keeper| keeper.join().ok()?);
         io::Error::other(match signal {
-            Some(libc::SIGFPE) => Crash::Arithmetic,
-            Some(libc::SIGILL) => Crash::Instruction,
-            Some(libc::SIGSEGV | libc::SIGBUS) => Crash::Memory,
-            Some(libc::SIGKILL | libc::SIGTERM) => Crash::Killed,
+            Some(Signal::SIGFPE) => Crash::Arithmetic,
+            Some(Signal::SIGILL) => Crash::Instruction,
+            Some(Signal::SIGSEGV | Signal::SIGBUS) => Crash::Memory,
+            Some(Signal::SIGKILL | Signal::SIGTERM) => Crash::Killed,
             _ => Crash::Other,
         })
     }
@@ -126,8 +129,7 @@ impl Read for Fork<'_> {
 impl Drop for Fork<'_> {
     fn drop(&mut self) {
         if !self.has_ended() {
-            // SAFETY: the call takes no pointer.
-            unsafe { libc::kill(self.id, libc::SIGKILL) };
+            _ = kill(self.id, Signal::SIGKILL);
         }
     }
 }
@@ -135,57 +137,53 @@ impl Drop for Fork<'_> {
 fn start(
     work: impl FnOnce(&mut PipeWriter) -> io::Result<()>,
     mut output: PipeWriter,
-) -> io::Result<libc::pid_t> {
+) -> io::Result<Pid> {
     let parent = std::process::id();
     // SAFETY: the C library keeps its allocator usable in the copy, which never returns from here.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()),
-        0 => {
-            set_signals();
-            // The parent may have died before it could take the copy along.
-            if std::os::unix::process::parent_id() == parent {
-                _ = catch_unwind(AssertUnwindSafe(|| work(&mut output)));
-            }
-            // SAFETY: it runs none of the exit handlers, which are the parent's.
-            unsafe { libc::_exit(0) }
-        }
-        id => Ok(id),
+    if let ForkResult::Parent { child } = unsafe { fork() }? {
+        return Ok(child);
     }
+    set_signals();
+    // The parent may have died before it could take the copy along.
+    if std::os::unix::process::parent_id() == parent {
+        _ = catch_unwind(AssertUnwindSafe(|| work(&mut output)));
+    }
+    // SAFETY: it runs none of the exit handlers, which are the parent's.
+    unsafe { libc::_exit(0) }
 }
 
 /// The parent's handlers, such as an interpreter's, have no business in the copy.
 fn set_signals() {
-    let no_core_file = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    let fatal = [
-        libc::SIGABRT,
-        libc::SIGBUS,
-        libc::SIGFPE,
-        libc::SIGILL,
-        libc::SIGSEGV,
-        libc::SIGTERM,
-    ];
-    // SAFETY: no handler is installed, and the one pointer is to a live structure.
+    use Signal::*;
+    _ = set_pdeathsig(SIGKILL);
+    _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    // SAFETY: no handler is installed.
     unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-        libc::setrlimit(libc::RLIMIT_CORE, &no_core_file);
-        libc::signal(libc::SIGINT, libc::SIG_IGN);
-        for signal in fatal {
-            libc::signal(signal, libc::SIG_DFL);
+        _ = signal(SIGINT, SigHandler::SigIgn);
+        for fatal in [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM] {
+            _ = signal(fatal, SigHandler::SigDfl);
         }
     }
 }
 
 /// The signal that ended it. Where SIGCHLD is ignored, the wait is the same but tells nothing.
-fn wait_for(id: libc::pid_t) -> Option<c_int> {
-    let mut status = 0;
-    // SAFETY: the pointer is to a live integer.
-    while unsafe { libc::waitpid(id, &mut status, 0) } < 0
-        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-    {}
-    libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))
+fn wait_for(id: Pid) -> Option<Signal> {
+    loop {
+        match waitpid(id, None) {
+            Err(Errno::EINTR) => {}
+            Ok(WaitStatus::Signaled(_, signal, _)) => return Some(signal),
+            _ => return None,
+        }
+    }
+}
+
+/// Has every later copy of this process start with `handler`, whoever forks it.
+///
+/// # Safety
+/// It does only what a signal handler may.
+pub unsafe fn after_each_fork(handler: unsafe extern "C" fn()) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nix::libc;
+
 static WAS_PRESSED: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn take_note(_: libc::c_int) {

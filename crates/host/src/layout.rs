@@ -1,12 +1,13 @@
 //! Where the usable CPUs are, and how their caches are built, as Linux describes them.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::topology::{CacheDesign, DataCache, Topology, parse_list};
+use crate::system::System;
+use crate::topology::{CPUS, CacheDesign, DataCache, Topology};
+
+pub(crate) const NODES: &str = "sys/devices/system/node";
 
 /// The cores, NUMA nodes and caches that a process may use. What the system hides is absent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,41 +38,40 @@ pub struct Node {
 impl Layout {
     /// Reads the layout of the CPUs of `topology`.
     pub fn detect(topology: &Topology) -> Self {
-        Self::read(Path::new("/sys/devices/system"), topology)
+        Self::read(&System::this(), topology)
     }
 
-    fn read(system: &Path, topology: &Topology) -> Self {
-        let text = |path: String| fs::read_to_string(system.join(path)).ok();
-        let list = |path| {
-            text(path)
-                .and_then(|it| parse_list(&it))
-                .unwrap_or_default()
+    fn read(system: &System, topology: &Topology) -> Self {
+        let list = |path: String| system.list(path).unwrap_or_default();
+        let node = |node| Node {
+            node,
+            cpus: list(format!("{NODES}/node{node}/cpulist")),
         };
-        let members = |node| (node, list(format!("node/node{node}/cpulist")));
-        let nodes = Vec::from_iter(list("node/online".into()).into_iter().map(members));
+        let mut nodes = Vec::from_iter(list(format!("{NODES}/online")).into_iter().map(node));
 
-        let (mut sockets, mut cores, mut places) = (HashSet::new(), HashSet::new(), Vec::new());
+        let (mut sockets, mut cores) = (HashSet::new(), HashSet::new());
+        let mut ranks = Vec::new();
         for &cpu in &topology.cpus {
-            sockets.insert(text(format!("cpu/cpu{cpu}/topology/physical_package_id")));
-            let siblings = list(format!("cpu/cpu{cpu}/topology/thread_siblings_list"));
-            let is_further = !cores.insert(siblings.first().copied().unwrap_or(cpu));
-            let node = nodes.iter().find(|it| it.1.contains(&cpu)).map(|it| it.0);
-            places.push((is_further, node, cpu));
+            let folder = format!("{CPUS}/cpu{cpu}/topology");
+            sockets.insert(system.text(format!("{folder}/physical_package_id")));
+            let siblings = list(format!("{folder}/thread_siblings_list"));
+            let shares_a_core = !cores.insert(siblings.first().copied().unwrap_or(cpu));
+            let node = nodes.iter().position(|node| node.cpus.contains(&cpu));
+            ranks.push((shares_a_core, node, cpu));
         }
-        places.sort_unstable();
-        let usable = |&(node, _): &(usize, _)| {
-            let on_node = places.iter().filter(|it| it.1 == Some(node));
-            let cpus = Vec::from_iter(on_node.map(|it| it.2));
-            (!cpus.is_empty()).then_some(Node { node, cpus })
-        };
-        let first = places.first().map_or(0, |it| it.2);
-        let caches = DataCache::read_all(&system.join("cpu"), first);
+        ranks.sort_unstable();
+        let cpus = Vec::from_iter(ranks.into_iter().map(|(.., cpu)| cpu));
+        for node in &mut nodes {
+            node.cpus = Vec::from_iter(cpus.iter().copied().filter(|cpu| node.cpus.contains(cpu)));
+        }
+        nodes.retain(|node| !node.cpus.is_empty());
+        let caches = DataCache::read_all(system, cpus.first().copied().unwrap_or(0));
         Self {
             model: topology.model.clone(),
             sockets: sockets.len(),
             cores: cores.len(),
-            cpus: places.iter().map(|it| it.2).collect(),
-            nodes: nodes.iter().filter_map(usable).collect(),
+            cpus,
+            nodes,
             caches: caches.into_iter().map(|cache| cache.design).collect(),
         }
     }
@@ -80,7 +80,6 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::topology::tests::write;
 
     fn topology(cpus: Vec<usize>) -> Topology {
         Topology {
@@ -94,21 +93,19 @@ mod tests {
     #[test]
     fn threads_fill_the_cores_node_by_node_before_they_share_any() {
         let root = tempfile::tempdir().unwrap();
-        let root = root.path();
-        write(root, "node/online", "0-2");
-        write(root, "node/node0/cpulist", "0-1,4-5");
-        write(root, "node/node1/cpulist", "2-3,6-7");
-        write(root, "node/node2/cpulist", "");
-        for cpu in 0..8 {
-            let folder = root.join(format!("cpu/cpu{cpu}/topology"));
-            write(&folder, "physical_package_id", &(cpu / 2 % 2).to_string());
-            write(
-                &folder,
-                "thread_siblings_list",
-                &format!("{}-{}", cpu & !1, cpu | 1),
-            );
+        let system = System::at(root.path());
+        system.write(&format!("{NODES}/online"), "0-2");
+        for (node, cpus) in ["0-1,4-5", "2-3,6-7", ""].into_iter().enumerate() {
+            system.write(&format!("{NODES}/node{node}/cpulist"), cpus);
         }
-        let layout = Layout::read(root, &topology(vec![0, 1, 2, 3, 5]));
+        for cpu in 0..8 {
+            let write = |name, text: String| {
+                system.write(&format!("{CPUS}/cpu{cpu}/topology/{name}"), &text)
+            };
+            write("physical_package_id", (cpu / 2 % 2).to_string());
+            write("thread_siblings_list", format!("{}-{}", cpu & !1, cpu | 1));
+        }
+        let layout = Layout::read(&system, &topology(vec![0, 1, 2, 3, 5]));
         assert_eq!((layout.sockets, layout.cores), (2, 3));
         assert_eq!(layout.cpus, [0, 5, 2, 1, 3]);
         let nodes = Vec::from_iter(layout.nodes.into_iter().map(|it| (it.node, it.cpus)));
@@ -117,7 +114,10 @@ mod tests {
 
     #[test]
     fn a_system_that_tells_nothing_has_a_core_for_each_cpu() {
-        let layout = Layout::read(tempfile::tempdir().unwrap().path(), &topology(vec![3, 4]));
+        let layout = Layout::read(
+            &System::at(tempfile::tempdir().unwrap().path()),
+            &topology(vec![3, 4]),
+        );
         assert_eq!(
             (layout.cores, layout.nodes, layout.caches),
             (2, vec![], vec![])

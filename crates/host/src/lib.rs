@@ -1,39 +1,46 @@
-//! Calls to the operating system.
+//! Calls to the operating system. No other crate makes any beyond those of Rust's standard library.
 //!
+//! - The [`System`]: what `/proc` and `/sys` say about the computer and its free memory.
 //! - Processors: the [`Topology`] and [`Layout`] of CPUs and caches, and a thread's [`Affinity`].
-//! - Memory: a [`Mapping`] of pages, and the [`free_memory`].
-//! - Processes: a [`Child`] runs another program, and a [`Fork`] runs code that may crash.
+//! - Memory: a [`Mapping`] of pages.
+//! - Code: a [`Child`] runs another program, a [`Fork`] runs code that may crash, and a [`Library`]
+//!   is loaded into this process.
 //! - Files: every file that a user names for results is an [`Output`]. It replaces only a file of its
 //!   own [`Kind`], and none of the other [`Files`] of its run. Its bytes go to a [`Draft`] first, so a
-//!   reader never sees a part, and `litter` clears away what killed processes have left.
+//!   reader never sees a part, and `scratch` clears away what killed processes have left.
 
 mod affinity;
 mod child;
 mod draft;
 mod fork;
-mod free;
 mod interrupt;
 mod kind;
 mod layout;
-mod litter;
+mod library;
 mod mapping;
+mod memory;
 mod output;
+pub mod private;
+mod scheduler;
+mod scratch;
 mod stream;
+mod system;
 #[cfg(test)]
 mod tests;
 mod topology;
-mod waiting;
 
 pub use affinity::Affinity;
 pub use child::Child;
 pub use draft::Draft;
-pub use fork::{Crash, Fork};
-pub use free::free_memory;
+pub use fork::{Crash, Fork, after_each_fork};
 pub use interrupt::is_interrupted;
 pub use kind::{Contents, Kind};
 pub use layout::{Layout, Node};
-pub use litter::{clear_litter, scratch_prefix};
-pub use mapping::{Advice, HUGE_PAGE, MOST_NODES, Mapping, base_page};
+pub use library::{Library, file_of};
+pub use mapping::{Advice, HUGE_PAGE, Mapping, base_page};
+pub use memory::{HugePagePool, PageSizes};
 pub use output::{Files, Output, Refusal};
-pub use topology::{CacheDesign, CacheGeometry, DataCache, Topology};
-pub use waiting::Waiting;
+pub use scheduler::{Waiting, running_time};
+pub use scratch::scratch_folder;
+pub use system::System;
+pub use topology::{CacheDesign, CacheGeometry, DataCache, Topology, identity};

@@ -5,10 +5,14 @@ use std::io::{self, Write};
 use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
 
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
 /// The size of a transparent huge page. Caches and store buffers tell addresses apart by no higher bits.
 pub const HUGE_PAGE: usize = 2 << 20;
 /// The most NUMA nodes that Linux supports.
-pub const MOST_NODES: u32 = 1024;
+const MOST_NODES: u32 = 1024;
 
 const MPOL_BIND: c_ulong = 2;
 const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
@@ -102,7 +106,8 @@ impl Mapping {
     /// Applies to all of the pages.
     pub fn advise(&self, advice: Advice) -> io::Result<()> {
         // SAFETY: the range is this mapping, and its contents stay.
-        checked(unsafe { libc::madvise(self.start, self.bytes, advice as c_int) }.into())
+        Errno::result(unsafe { libc::madvise(self.start, self.bytes, advice as c_int) })?;
+        Ok(())
     }
 
     /// Takes the pages from one NUMA node.
@@ -115,25 +120,19 @@ impl Mapping {
         let (bits, flags) = (c_ulong::from(MOST_NODES) + 1, 0 as c_ulong);
         let (start, bytes, mask) = (self.start, self.bytes, mask.as_ptr());
         // SAFETY: the range is this mapping, and the mask has that many bits.
-        checked(unsafe {
-            libc::syscall(libc::SYS_mbind, start, bytes, MPOL_BIND, mask, bits, flags)
-        })
+        let status =
+            unsafe { libc::syscall(libc::SYS_mbind, start, bytes, MPOL_BIND, mask, bits, flags) };
+        Ok(Errno::result(status).map(drop)?)
     }
 
     /// Locks the pages in memory. A refusal gives the process's limit in bytes, if it has one.
     pub fn lock(&self) -> Result<(), Option<usize>> {
-        let mut limit = libc::rlimit {
-            rlim_cur: libc::RLIM_INFINITY,
-            rlim_max: libc::RLIM_INFINITY,
-        };
-        // SAFETY: the range is this mapping, and the pointer is to a live structure.
-        unsafe {
-            if libc::mlock(self.start, self.bytes) == 0 {
-                return Ok(());
-            }
-            libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit);
+        // SAFETY: the range is this mapping.
+        if unsafe { libc::mlock(self.start, self.bytes) } == 0 {
+            return Ok(());
         }
-        Err((limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize))
+        let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(RLIM_INFINITY, |(soft, _)| soft);
+        Err((limit != RLIM_INFINITY).then_some(limit as usize))
     }
 
     /// Writes out all bytes and gives their pages back as it goes, so that a reader which keeps them
@@ -181,15 +180,7 @@ unsafe fn map(
 ) -> io::Result<*mut c_void> {
     let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the caller's promise.
-    match unsafe { libc::mmap(at, bytes, access, flags, -1, 0) } {
-        libc::MAP_FAILED => Err(io::Error::last_os_error()),
-        start => Ok(start),
-    }
-}
-
-fn checked(status: libc::c_long) -> io::Result<()> {
-    match status {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Ok(Errno::result(unsafe {
+        libc::mmap(at, bytes, access, flags, -1, 0)
+    })?)
 }

@@ -10,8 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nix::libc;
+
+use crate::draft::Draft;
+use crate::kind::{Contents, Kind};
 use crate::stream::Target;
-use crate::{Contents, Draft, Kind};
 
 /// A file that cannot take the results. `flag` is how the user has named it.
 #[derive(Debug, thiserror::Error)]

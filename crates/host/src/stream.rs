@@ -9,6 +9,9 @@ use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::libc;
+
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
 
@@ -44,7 +47,7 @@ impl Target {
                 Err(_) => return Self::at(folder.join(name)),
             }
         }
-        Err(io::Error::from_raw_os_error(libc::ELOOP))
+        Err(Errno::ELOOP.into())
     }
 
     fn at(path: PathBuf) -> io::Result<Self> {
@@ -94,10 +97,7 @@ impl Target {
 
 fn duplicate(descriptor: RawFd) -> io::Result<File> {
     // SAFETY: the call takes any number, and refuses one that is not open.
-    let copy = unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 3) };
-    if copy < 0 {
-        return Err(io::Error::last_os_error());
-    }
+    let copy = Errno::result(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 3) })?;
     // SAFETY: the copy is new, and nothing else owns it.
     Ok(unsafe { File::from_raw_fd(copy) })
 }

@@ -116,11 +116,11 @@ fn the_first_part_replaces_a_file_and_the_others_follow_it() {
 }
 
 #[test]
-fn only_the_litter_of_processes_that_have_ended_is_cleared() {
+fn only_the_scratch_files_of_processes_that_have_ended_are_cleared() {
     let folder = tempfile::tempdir().unwrap();
     let mut child = Command::new("true").spawn().unwrap();
     child.wait().unwrap();
-    let dead = litter::prefix_of(child.id());
+    let dead = scratch::prefix_of(child.id());
     let make = |name: &str, days: u64| {
         let path = folder.path().join(name);
         let then = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
@@ -128,7 +128,7 @@ fn only_the_litter_of_processes_that_have_ended_is_cleared() {
         path
     };
     let kept = [
-        make(&scratch_prefix(), 0),
+        make(&scratch::scratch_prefix(), 0),
         make(".kernroof-unfinished-elsewhere-1-a", 0),
         make(".kernroof-settings", 9),
     ];

@@ -1,16 +1,28 @@
 //! The CPUs that this process may use and their caches, as Linux describes them.
-//!
-//! Sandboxes hide parts of `/proc` and `/sys`. What cannot be read is left out, never guessed.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-/// No kernel supports more CPUs, and a longer list is not expanded.
-pub(crate) const MOST_CPUS: usize = 1 << 16;
-const CPUS: &str = "/sys/devices/system/cpu";
+use crate::system::{System, field, parse_list, parse_size};
+
+pub(crate) const CPUS: &str = "sys/devices/system/cpu";
+
+/// The fields of `/proc/cpuinfo` that number the model, on x86 and Arm.
+const MODEL: [&str; 5] = [
+    "vendor_id",
+    "cpu family",
+    "model",
+    "CPU implementer",
+    "CPU part",
+];
+/// Those that name it, on POWER too.
+const NAME: [&str; 2] = ["model name", "cpu"];
+/// Those that say what it can do, on RISC-V too. The rest, such as the clock, may change at any time.
+const FEATURES: [&str; 5] = ["flags", "CPU variant", "Features", "isa", "uarch"];
 
 /// The processor, as far as this process may use it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +54,7 @@ impl CacheGeometry {
 }
 
 /// One instance of a cache.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CacheDesign {
     /// 1 for L1.
     pub level: u8,
@@ -57,49 +69,40 @@ pub struct CacheDesign {
 }
 
 /// A data cache that a CPU uses.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DataCache {
     /// How it is built.
     pub design: CacheDesign,
-    /// The CPUs that share it, as Linux spells them. With the level, that tells it from all others.
+    /// The CPUs that share it, as Linux spells them. With the design, that tells it from all others.
     pub sharers: String,
 }
 
 impl DataCache {
     /// Those of one CPU, innermost first.
     pub fn of_cpu(cpu: usize) -> Vec<Self> {
-        Self::read_all(Path::new(CPUS), cpu)
+        Self::read_all(&System::this(), cpu)
     }
 
-    pub(crate) fn read_all(cpus: &Path, cpu: usize) -> Vec<Self> {
-        let entries = fs::read_dir(cpus.join(format!("cpu{cpu}/cache")))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut caches = Vec::from_iter(entries.filter_map(|entry| Self::read(&entry.path())));
+    pub(crate) fn read_all(system: &System, cpu: usize) -> Vec<Self> {
+        let folder = format!("{CPUS}/cpu{cpu}/cache");
+        let read = |index| Self::read(system, &format!("{folder}/{index}"));
+        let mut caches = Vec::from_iter(system.names(&folder).filter_map(read));
         caches.sort_by_key(|cache| cache.design.level);
         caches
     }
 
-    fn read(folder: &Path) -> Option<Self> {
-        let text = |name| {
-            Some(
-                fs::read_to_string(folder.join(name))
-                    .ok()?
-                    .trim()
-                    .to_owned(),
-            )
-        };
-        let number = |name| text(name)?.parse().ok().filter(|&number| number > 0);
+    fn read(system: &System, folder: &str) -> Option<Self> {
+        let text = |name| system.text(format!("{folder}/{name}"));
+        let positive = |name| parse_size(&text(name)?).filter(|&number| number > 0);
         if text("type")? == "Instruction" {
             return None;
         }
         let list = text("shared_cpu_list");
         let design = CacheDesign {
             level: text("level")?.parse().ok()?,
-            size_bytes: parse_size(&text("size")?)?,
-            line_bytes: number("coherency_line_size"),
-            ways: number("ways_of_associativity"),
+            size_bytes: positive("size")?,
+            line_bytes: positive("coherency_line_size"),
+            ways: positive("ways_of_associativity"),
             shared_by: list.as_deref().and_then(parse_list).map(|cpus| cpus.len()),
         };
         let sharers = list.or_else(|| text("shared_cpu_map"))?;
@@ -110,7 +113,7 @@ impl DataCache {
 impl Topology {
     /// Reads the topology of this computer.
     pub fn detect() -> Self {
-        Self::read(Path::new("/"))
+        Self::read(&System::this())
     }
 
     /// The part of this computer that `cpus` make up.
@@ -118,41 +121,65 @@ impl Topology {
     pub fn narrowed_to(&self, cpus: &[usize]) -> Self {
         Self {
             cpus: cpus.to_vec(),
-            caches: read_caches(Path::new(CPUS), cpus),
+            caches: read_caches(&System::this(), cpus),
             ..self.clone()
         }
     }
 
-    fn read(root: &Path) -> Self {
-        let text = |path| fs::read_to_string(root.join(path)).unwrap_or_default();
-        let (cpuinfo, status) = (text("proc/cpuinfo"), text("proc/self/status"));
-        let cpus = (field(&status, "Cpus_allowed_list").and_then(parse_list))
-            .or_else(|| parse_list(&text("sys/devices/system/cpu/online")))
+    fn read(system: &System) -> Self {
+        let cpus = (system.allowed("Cpus_allowed_list"))
+            .or_else(|| system.list(format!("{CPUS}/online")))
             .unwrap_or_else(|| vec![0]);
-        let model = [
-            "vendor_id",
-            "cpu family",
-            "model",
-            "CPU implementer",
-            "CPU part",
-        ];
-        let model: Vec<_> = model.iter().filter_map(|it| field(&cpuinfo, it)).collect();
-        let name = ["model name", "cpu"]
-            .iter()
-            .find_map(|it| field(&cpuinfo, it));
+        let processor = first_processor(system);
+        let value = |name| field(&processor, name);
+        let name = NAME.into_iter().find_map(value);
         Self {
             name: name.map_or_else(|| format!("{} CPU", std::env::consts::ARCH), tidy),
-            model: model.join(" "),
-            caches: read_caches(&root.join("sys/devices/system/cpu"), &cpus),
+            model: Vec::from_iter(MODEL.into_iter().filter_map(value)).join(" "),
+            caches: read_caches(system, &cpus),
             cpus,
         }
     }
 }
 
-/// The value in the first line of the form `name: value`.
-fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
-    Some(pairs.find(|pair| pair.0.trim() == name)?.1.trim())
+/// What code compiled "for this machine" depends on, so that nodes can share a cache: the processor
+/// and the C library. `None` if the processor cannot be told from others.
+pub fn identity() -> Option<&'static str> {
+    static IDENTITY: OnceLock<Option<String>> = OnceLock::new();
+    let read = || {
+        Some(format!(
+            "{}\n{}",
+            model_and_features(&System::this())?,
+            c_library()
+        ))
+    };
+    IDENTITY.get_or_init(read).as_deref()
+}
+
+fn model_and_features(system: &System) -> Option<String> {
+    let processor = first_processor(system);
+    let names = MODEL.into_iter().chain(NAME).chain(FEATURES);
+    let values = Vec::from_iter(names.filter_map(|name| field(&processor, name)));
+    (!values.is_empty()).then(|| values.join("\n"))
+}
+
+fn c_library() -> String {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: glibc returns a static C string.
+    let version = unsafe { std::ffi::CStr::from_ptr(nix::libc::gnu_get_libc_version()) };
+    #[cfg(not(target_env = "gnu"))]
+    let version = c"not glibc";
+    version.to_string_lossy().into_owned()
+}
+
+/// Its part of `/proc/cpuinfo`. Linux takes its time over each further one.
+fn first_processor(system: &System) -> String {
+    let file = File::open(system.root.join("proc/cpuinfo")).map(BufReader::new);
+    let lines = file
+        .into_iter()
+        .flat_map(BufRead::lines)
+        .map_while(Result::ok);
+    Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n")
 }
 
 fn tidy(name: &str) -> String {
@@ -160,32 +187,11 @@ fn tidy(name: &str) -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Expands a list such as `0-3,8`.
-pub(crate) fn parse_list(list: &str) -> Option<Vec<usize>> {
-    let mut cpus = Vec::new();
-    for part in list.trim().split(',') {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let last = last.parse().ok().filter(|&last| last < MOST_CPUS)?;
-        cpus.extend(first.parse::<usize>().ok()?..=last);
-    }
-    Some(cpus)
-}
-
-fn parse_size(size: &str) -> Option<usize> {
-    let (digits, shift) = match (size.strip_suffix('K'), size.strip_suffix('M')) {
-        (Some(digits), _) => (digits, 10),
-        (_, Some(digits)) => (digits, 20),
-        _ => (size, 0),
-    };
-    let bytes = digits.parse::<usize>().ok()?.checked_mul(1 << shift)?;
-    (bytes > 0).then_some(bytes)
-}
-
-fn read_caches(folder: &Path, cpus: &[usize]) -> Vec<CacheGeometry> {
+fn read_caches(system: &System, cpus: &[usize]) -> Vec<CacheGeometry> {
     // An instance is known by the CPUs that share it.
     let mut levels: BTreeMap<u8, BTreeMap<String, usize>> = BTreeMap::new();
     for cpu in cpus {
-        for DataCache { design, sharers } in DataCache::read_all(folder, *cpu) {
+        for DataCache { design, sharers } in DataCache::read_all(system, *cpu) {
             levels
                 .entry(design.level)
                 .or_default()
@@ -201,29 +207,15 @@ fn read_caches(folder: &Path, cpus: &[usize]) -> Vec<CacheGeometry> {
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
+mod tests {
     use super::*;
-
-    pub fn write(root: &Path, path: &str, text: &str) {
-        let path = root.join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, format!("{text}\n")).unwrap();
-    }
 
     /// Eight CPUs: two to a core, and two cores to an L3.
     fn topology_with_affinity(list: &str) -> Topology {
         let root = tempfile::tempdir().unwrap();
-        let root = root.path();
-        write(
-            root,
-            "proc/cpuinfo",
-            "model\t: 7\nmodel name\t: Fast(R)  One",
-        );
-        write(
-            root,
-            "proc/self/status",
-            &format!("Cpus_allowed_list:\t{list}"),
-        );
+        let system = System::at(root.path());
+        system.write("proc/cpuinfo", "model\t: 7\nmodel name\t: Fast(R)  One");
+        system.write("proc/self/status", &format!("Cpus_allowed_list:\t{list}"));
         let caches = [
             (1, "Data", "48K", 2),
             (1, "Instruction", "64K", 2),
@@ -231,18 +223,35 @@ pub(crate) mod tests {
         ];
         for cpu in 0..8 {
             for (index, (level, kind, size, sharers)) in caches.into_iter().enumerate() {
-                let folder = root.join(format!(
-                    "sys/devices/system/cpu/cpu{cpu}/cache/index{index}"
-                ));
+                let write = |name: &str, text: &str| {
+                    system.write(&format!("{CPUS}/cpu{cpu}/cache/index{index}/{name}"), text);
+                };
                 let first = cpu / sharers * sharers;
-                write(&folder, "level", &level.to_string());
-                write(&folder, "type", kind);
-                write(&folder, "size", size);
+                write("level", &level.to_string());
+                write("type", kind);
+                write("size", size);
                 let last = first + sharers - 1;
-                write(&folder, "shared_cpu_list", &format!("{first}-{last}"));
+                write("shared_cpu_list", &format!("{first}-{last}"));
             }
         }
-        Topology::read(root)
+        Topology::read(&system)
+    }
+
+    #[test]
+    fn features_tell_processors_apart_and_the_clock_does_not() {
+        let root = tempfile::tempdir().unwrap();
+        let system = System::at(root.path());
+        let read = |fields: &str| {
+            system.write(
+                "proc/cpuinfo",
+                &format!("processor: 0\n{fields}\n\nflags: x"),
+            );
+            model_and_features(&system)
+        };
+        let plain = read("cpu MHz\t: 1500\nflags\t: avx2");
+        assert_eq!(plain, read("cpu MHz\t: 3700\nflags\t: avx2"));
+        assert_ne!(plain, read("cpu MHz\t: 1500\nflags\t: avx2 avx512f"));
+        assert_eq!(read("cpu MHz\t: 1500"), None);
     }
 
     #[test]
@@ -265,7 +274,7 @@ pub(crate) mod tests {
 
     #[test]
     fn a_system_that_tells_nothing_has_no_caches() {
-        let topology = Topology::read(tempfile::tempdir().unwrap().path());
+        let topology = Topology::read(&System::at(tempfile::tempdir().unwrap().path()));
         assert_eq!((topology.cpus, topology.caches), (vec![0], vec![]));
     }
 }

@@ -3,10 +3,10 @@
 //! A ceiling is the best rate that any sample reached, not a typical one. Bandwidths count bytes
 //! read plus bytes written; a line that is fetched only to be overwritten is not counted.
 
-use kernroof_units::{Bytes, BytesPerSecond, FlopsPerSecond, Seconds};
+use kernroof_units::{Bytes, BytesPerSecond, Seconds};
 use serde::{Deserialize, Serialize};
 
-use crate::Details;
+use crate::{Bandwidths, Details, Peaks, Team, TeamCache};
 
 /// A GPU, or a CPU as a given number of threads see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,35 +65,6 @@ pub struct Cache {
     pub bandwidths: Bandwidths,
 }
 
-/// The rates of repeated sweeps over data of one size.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bandwidths {
-    /// The size of the data. What the caches further in keep of it is part of the rates.
-    #[serde(rename = "working_set_bytes")]
-    pub working_set: Bytes,
-    /// Reading alone.
-    #[serde(rename = "read_bytes_per_s")]
-    pub read: BytesPerSecond,
-    /// Writing alone.
-    #[serde(rename = "write_bytes_per_s")]
-    pub write: BytesPerSecond,
-    /// Reading one array and writing another.
-    #[serde(rename = "copy_bytes_per_s")]
-    pub copy: BytesPerSecond,
-    /// Reading and writing the same array.
-    #[serde(rename = "update_bytes_per_s")]
-    pub update: BytesPerSecond,
-}
-
-/// The highest rate of arithmetic in each precision.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Peaks {
-    /// Single precision.
-    pub float32: FlopsPerSecond,
-    /// Double precision.
-    pub float64: FlopsPerSecond,
-}
-
 /// What kept a measurement from being as good as it can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -104,20 +75,6 @@ pub enum Doubt {
     LittleMemory,
     /// There was no room to measure memory at all: its rates are the nominal one.
     NominalMemory,
-}
-
-impl Bandwidths {
-    /// Each rate raised to that of `other`.
-    #[must_use]
-    pub fn at_least(self, other: &Self) -> Self {
-        Self {
-            read: self.read.max(other.read),
-            write: self.write.max(other.write),
-            copy: self.copy.max(other.copy),
-            update: self.update.max(other.update),
-            ..self
-        }
-    }
 }
 
 impl Machine {
@@ -168,5 +125,30 @@ impl Machine {
         }
         self.peaks.float32 = self.peaks.float32.max(earlier.peaks.float32);
         self.peaks.float64 = self.peaks.float64.max(earlier.peaks.float64);
+    }
+}
+
+impl Team {
+    /// The ceilings that this team reached, on the device of `machine`.
+    pub fn ceilings(&self, machine: &Machine) -> Machine {
+        let cache = |it: &TeamCache| Cache {
+            level: it.level,
+            capacity: it.capacity,
+            bandwidths: it.rates.ceilings(),
+        };
+        let mut ceilings = Machine {
+            device: machine.device.clone(),
+            processor: Processor::Cpu {
+                threads: self.threads,
+            },
+            caches: self.caches.iter().map(cache).collect(),
+            memory: self.memory.ceilings(),
+            peaks: self.peaks,
+            overhead: self.overhead,
+            doubt: machine.doubt,
+            details: None,
+        };
+        ceilings.raise_inner_levels();
+        ceilings
     }
 }

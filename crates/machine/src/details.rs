@@ -6,7 +6,7 @@
 use kernroof_units::{Bytes, BytesPerSecond, FlopsPerSecond, Hertz, Seconds};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bandwidths, Cache, Core, Layout, Machine, Peaks, Processor};
+use crate::{Bandwidths, Core, Layout, Peaks};
 
 /// The rest of a device's description.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -137,7 +137,7 @@ pub struct LoopRates {
 }
 
 /// A GPU's resources, and the rates that a roof does not need.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuDetails {
     /// `(9, 0)` for an H100.
     pub compute_capability: (u32, u32),
@@ -169,7 +169,7 @@ pub struct GpuDetails {
 }
 
 /// The resources of one multiprocessor.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Multiprocessor {
     /// The most resident threads.
     pub threads: u32,
@@ -234,74 +234,22 @@ impl LoopRates {
 
     /// Read, write, copy, update, triad, and then streaming write, copy and triad.
     pub fn all(&self) -> [BytesPerSecond; 8] {
-        let it = self.ordinary;
-        let (write, copy) = (self.streaming_write, self.streaming_copy);
-        let (triad, streaming) = (self.triad, self.streaming_triad);
+        let Bandwidths {
+            read,
+            write,
+            copy,
+            update,
+            ..
+        } = self.ordinary;
         [
-            it.read, it.write, it.copy, it.update, triad, write, copy, streaming,
+            read,
+            write,
+            copy,
+            update,
+            self.triad,
+            self.streaming_write,
+            self.streaming_copy,
+            self.streaming_triad,
         ]
-    }
-}
-
-impl Team {
-    /// The ceilings that this team reached, on the device of `machine`.
-    pub fn ceilings(&self, machine: &Machine) -> Machine {
-        let cache = |it: &TeamCache| Cache {
-            level: it.level,
-            capacity: it.capacity,
-            bandwidths: it.rates.ceilings(),
-        };
-        let mut ceilings = Machine {
-            device: machine.device.clone(),
-            processor: Processor::Cpu {
-                threads: self.threads,
-            },
-            caches: self.caches.iter().map(cache).collect(),
-            memory: self.memory.ceilings(),
-            peaks: self.peaks,
-            overhead: self.overhead,
-            doubt: machine.doubt,
-            details: None,
-        };
-        ceilings.raise_inner_levels();
-        ceilings
-    }
-}
-
-impl Details {
-    /// Every size, rate and time.
-    pub(crate) fn figures(&self) -> Vec<f64> {
-        let mut all = Vec::from_iter(self.clock.map(|it| it.0));
-        all.extend(self.latencies.iter().map(|it| it.time.0));
-        let mut loops = Vec::new();
-        if let Some(cpu) = &self.cpu {
-            for team in &cpu.scaling {
-                all.extend([team.threads as f64, team.clock.0, team.overhead.0]);
-                all.extend([team.peaks.float32.0, team.peaks.float64.0]);
-                all.extend(team.caches.iter().map(|it| it.capacity.0));
-                loops.extend(team.caches.iter().map(|it| it.rates).chain([team.memory]));
-            }
-            all.extend(cpu.core.iter().flat_map(Core::figures));
-            loops.extend(cpu.nodes.iter().map(|it| it.memory));
-        }
-        for rates in loops {
-            all.extend(rates.all().map(|it| it.0));
-            all.push(rates.ordinary.working_set.0);
-        }
-        if let Some(gpu) = &self.gpu {
-            all.extend(
-                [gpu.l1_read, gpu.shared_read]
-                    .iter()
-                    .flatten()
-                    .map(|it| it.0),
-            );
-            all.extend((gpu.nominal_peaks.iter()).flat_map(|it| [it.float32.0, it.float64.0]));
-            all.extend((gpu.launch.iter()).flat_map(|it| [it.interval.0, it.round_trip.0]));
-            all.extend((gpu.host_link.iter()).flat_map(|it| [it.to_device.0, it.to_host.0]));
-            let tensor = (gpu.tensor_cores.iter()).flat_map(|it| [Some(it.rate), it.burst]);
-            all.extend(tensor.flatten().map(|it| it.0));
-            all.extend(gpu.costs.iter().flat_map(|it| it.figures()));
-        }
-        all
     }
 }

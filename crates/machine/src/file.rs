@@ -4,8 +4,9 @@
 
 use kernroof_units::BytesPerSecond;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Details, Machine};
+use crate::Machine;
 
 const FORMAT: u32 = 1;
 
@@ -78,10 +79,14 @@ pub fn to_json(machines: &[Machine]) -> String {
 
 /// Reads what [`to_json`] wrote: one device or more.
 pub fn from_json(text: &str) -> Result<Vec<Machine>, FormatError> {
-    let is_kerncrafts = || text.lines().any(|it| it.starts_with("memory hierarchy:"));
-    let Header { format } = serde_json::from_str(text).map_err(|it| match is_kerncrafts() {
-        true => FormatError::Kerncraft,
-        false => it.into(),
+    let Header { format } = serde_json::from_str(text).map_err(|error| {
+        if text
+            .lines()
+            .any(|line| line.starts_with("memory hierarchy:"))
+        {
+            return FormatError::Kerncraft;
+        }
+        error.into()
     })?;
     if format != FORMAT {
         return Err(FormatError::OtherFormat { found: format });
@@ -90,13 +95,14 @@ pub fn from_json(text: &str) -> Result<Vec<Machine>, FormatError> {
     if file.results.is_empty() {
         return Err(FormatError::Empty);
     }
-    let checked = |Entry {
-                       memory_bytes_per_s,
-                       machine,
-                   }: Entry<Machine>| match machine.is_plausible() {
-        false => Err(FormatError::NotPositive),
-        true if memory_bytes_per_s != machine.memory.copy => Err(FormatError::TwoCopyRates),
-        true => Ok(machine),
+    let checked = |entry: Entry<Machine>| {
+        if !entry.machine.is_plausible() {
+            Err(FormatError::NotPositive)
+        } else if entry.memory_bytes_per_s != entry.machine.memory.copy {
+            Err(FormatError::TwoCopyRates)
+        } else {
+            Ok(entry.machine)
+        }
     };
     file.results.into_iter().map(checked).collect()
 }
@@ -104,15 +110,24 @@ pub fn from_json(text: &str) -> Result<Vec<Machine>, FormatError> {
 impl Machine {
     /// Whether every size, rate and time is positive and finite.
     pub fn is_plausible(&self) -> bool {
-        let rates = self.levels().flat_map(|it| {
-            let rates = [it.read, it.write, it.copy, it.update].map(|rate| rate.0);
-            rates.into_iter().chain([it.working_set.0])
-        });
-        let capacities = self.caches.iter().map(|cache| cache.capacity.0);
-        let others = [self.peaks.float32.0, self.peaks.float64.0, self.overhead.0];
-        let details = self.details.iter().flat_map(Details::figures);
-        (rates.chain(capacities).chain(others).chain(details))
-            .all(|figure| figure.is_finite() && figure > 0.0)
+        // JSON has no number that is not finite, so a machine with one does not come back the same.
+        serde_json::to_value(self).is_ok_and(|json| {
+            is_positive("", &json) && Self::deserialize(&json).is_ok_and(|copy| copy == *self)
+        })
+    }
+}
+
+/// Whether that holds for all the figures in the `value` of `key`.
+fn is_positive(key: &str, value: &Value) -> bool {
+    match (key, value) {
+        (_, Value::Object(members)) => members.iter().all(|(key, value)| is_positive(key, value)),
+        ("widths" | "levels" | "mixes", Value::Array(items)) if items.is_empty() => false,
+        (_, Value::Array(items)) => items.iter().all(|item| is_positive(key, item)),
+        // A core may hide nothing of a chain, and a driver may state no clock.
+        ("window" | "nominal_clock_hz", number) => number.as_f64() >= Some(0.0),
+        ("threads" | "bytes" | "vector_bytes", number) => number.as_f64() > Some(0.0),
+        // The other integers are names or counts, which may be 0.
+        (_, other) => !other.is_f64() || other.as_f64() > Some(0.0),
     }
 }
 
@@ -164,6 +179,29 @@ mod tests {
             read(&TEXT.replace("1.5e10", "0")),
             FormatError::NotPositive
         ));
+    }
+
+    #[test]
+    fn a_figure_deep_in_the_details_has_to_be_positive_and_finite() {
+        let with = |name, change: &dyn Fn(&mut crate::Details)| {
+            let mut machine = crate::shipped(name).unwrap();
+            change(machine.details.as_mut().unwrap());
+            machine.is_plausible()
+        };
+        for figure in [1.0, 0.0, -1.0, f64::NAN, f64::INFINITY] {
+            let optional = with("h100", &|details| {
+                details.gpu.as_mut().unwrap().l1_read = Some(BytesPerSecond(figure));
+            });
+            let listed = with("epyc-zen5", &|details| {
+                let core = details.cpu.as_mut().unwrap().core.as_mut().unwrap();
+                core.instructions.widths[1].root[1].latency.0 = figure;
+            });
+            assert_eq!([optional, listed], [figure == 1.0; 2], "{figure}");
+        }
+        assert!(!with("epyc-zen5", &|details| {
+            let core = details.cpu.as_mut().unwrap().core.as_mut().unwrap();
+            core.levels.clear();
+        }));
     }
 
     #[test]

@@ -45,14 +45,3 @@ pub struct SlowOperation {
     #[serde(rename = "float64_s")]
     pub float64: Seconds,
 }
-
-impl GpuCosts {
-    /// Every size, rate and time.
-    pub(crate) fn figures(&self) -> impl Iterator<Item = f64> {
-        let others = [self.dependent_instruction, self.block, self.partial_sector];
-        let operations = (self.operations.iter()).flat_map(|it| [it.float32, it.float64]);
-        let times = others.into_iter().chain(operations);
-        let copies = self.l2_copies.iter().chain(&self.memory_copies);
-        (times.map(|it| it.0)).chain(copies.flat_map(|it| [it.bytes.0, it.rate.0]))
-    }
-}

@@ -9,9 +9,10 @@ mod file;
 mod gpu_costs;
 mod nominal;
 mod plain;
+mod rates;
 mod shipped;
 
-pub use description::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor};
+pub use description::{Cache, Doubt, Machine, Processor};
 pub use details::{
     CpuDetails, Details, Gap, GpuDetails, HostLink, Latency, Launch, LoopRates, Multiprocessor,
     NodeRates, Noise, Team, TeamCache, TensorRate,
@@ -23,4 +24,5 @@ pub use nominal::{nominal_peaks, nominal_tensor_peak};
 pub use plain::{
     Blend, CallCost, Core, Cost, InstructionCosts, Mix, NearWork, PlainLevel, WidthCosts,
 };
+pub use rates::{Bandwidths, Peaks};
 pub use shipped::{shipped, shipped_names};

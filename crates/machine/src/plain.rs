@@ -148,29 +148,3 @@ impl InstructionCosts {
         (self.widths.iter().find(|it| it.bytes >= bytes)).or(self.widths.last())
     }
 }
-
-impl Core {
-    /// Every size, rate and time.
-    pub(crate) fn figures(&self) -> Vec<f64> {
-        let costs = &self.instructions;
-        let mut cycles = vec![costs.issue, costs.pass, costs.forwarding];
-        cycles.extend(costs.calls.iter().map(|it| it.interval));
-        for it in &costs.widths {
-            cycles.extend([it.load, it.split_load, it.store, it.unaligned_store]);
-            let operations = [it.add, it.multiply, it.multiply_add, it.shuffle];
-            let operations = operations.into_iter().chain(it.divide).chain(it.root);
-            cycles.extend(operations.flat_map(|it| [it.latency, it.interval]));
-            cycles.extend([it.access, it.arithmetic, Cycles(it.bytes as f64)]);
-        }
-        let mut all = vec![self.clock.0, self.vector_bytes as f64, costs.window + 1.0];
-        all.extend([costs.widths.len(), self.levels.len()].map(|it| it as f64));
-        for level in &self.levels {
-            cycles.extend(level.mixes.iter().map(|it| it.cycles));
-            cycles.extend((level.blends.iter()).flat_map(|it| [it.near, it.far, it.together]));
-            all.extend([level.working_set.0, level.mixes.len() as f64]);
-            all.extend(level.effective_capacity.map(|it| it.0));
-        }
-        all.extend(cycles.iter().map(|it| it.0));
-        all
-    }
-}

@@ -57,3 +57,12 @@ impl From<kernroof_timing::Error<Self>> for Error {
         Self::Timing(Box::new(error))
     }
 }
+
+/// Refuses the rate of a kernel whose result is not right.
+pub(crate) fn check_result(is_right: bool, kernel: &str) -> Result<()> {
+    if is_right {
+        return Ok(());
+    }
+    let kernel = kernel.into();
+    Err(Error::WrongResult { kernel })
+}

@@ -5,25 +5,38 @@
 //! then measured again. A new measurement never lowers a ceiling that was reached before.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
+use std::time::UNIX_EPOCH;
 
-use kernroof_machine::{Doubt, Machine, from_json, to_json};
+use kernroof_machine::{Details, Doubt, Machine, from_json, to_json};
 use kernroof_toolchain::{Cache, Key};
+use kernroof_units::Seconds;
 
-use crate::Reuse;
 use crate::error::{Error, Result};
 
 const DOUBTFUL_FOR_SECONDS: u64 = 600;
 const RECENT_FOR_SECONDS: u64 = 60;
 
+/// Which earlier measurement will do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reuse {
+    /// Any that is sound.
+    Any,
+    /// Only one of the last minute, since there is reason to think that the ceilings are too low.
+    Recent,
+}
+
+/// The measurements of one device.
 pub(crate) struct Store<'a> {
-    pub disk: Cache,
+    key: Key,
+    now: u64,
+    disk: Cache,
     /// What this process measured, for when the disk cannot be written.
-    pub memory: &'a Mutex<HashMap<Key, Entry>>,
+    memory: &'a Mutex<HashMap<Key, Entry>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+struct Entry {
     measured_at: u64,
     machine: Machine,
 }
@@ -52,63 +65,80 @@ impl Entry {
 }
 
 impl Store<'_> {
-    pub fn get_or_measure(
+    /// `hardware` holds everything that the ceilings depend on.
+    pub fn open(hardware: Key) -> Self {
+        static MEASURED: LazyLock<Mutex<HashMap<Key, Entry>>> = LazyLock::new(Mutex::default);
+        Self {
+            key: hardware.with(env!("CARGO_PKG_VERSION")),
+            now: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            disk: Cache::open(),
+            memory: &MEASURED,
+        }
+    }
+
+    /// The place for a survey of only some parts.
+    pub fn partial(&self, parts: &str) -> Self {
+        let (key, disk) = (self.key.with(parts), self.disk.clone());
+        Self { key, disk, ..*self }
+    }
+
+    /// The ceilings without any details, and with the `overhead` that was measured just now.
+    pub fn ceilings(
         &self,
-        key: Key,
         reuse: Reuse,
-        now: u64,
+        overhead: Seconds,
         measure: impl FnOnce() -> Result<Machine>,
     ) -> Result<Machine> {
-        let earlier = self.find(key);
-        if let Some(entry) = earlier.as_ref().filter(|entry| entry.serves(reuse, now)) {
-            return Ok(entry.machine.clone());
-        }
-        self.keep(key, now, measure()?, earlier)
+        let machine = match self.find() {
+            Some(entry) if entry.serves(reuse, self.now) => entry.machine,
+            earlier => self.keep(measure()?, earlier)?,
+        };
+        Ok(Machine {
+            overhead,
+            details: None,
+            ..machine
+        })
     }
 
     /// A description with details. A new one is returned as measured, so that two can be compared.
     pub fn survey(
         &self,
-        key: Key,
         cached: bool,
-        now: u64,
         measure: impl FnOnce() -> Result<Machine>,
     ) -> Result<Machine> {
         let is_whole = |entry: &Entry| {
             let details = entry.machine.details.as_ref();
-            details.is_some_and(|it| it.gaps.iter().all(|gap| !gap.failed))
+            details.is_some_and(|details| details.gaps.iter().all(|gap| !gap.failed))
         };
-        match self.find(key) {
-            Some(entry) if cached && is_whole(&entry) && entry.serves(Reuse::Any, now) => {
+        match self.find() {
+            Some(entry) if cached && is_whole(&entry) && entry.serves(Reuse::Any, self.now) => {
                 Ok(entry.machine)
             }
             earlier => {
                 let machine = measure()?;
-                self.keep(key, now, machine.clone(), earlier)?;
+                self.keep(machine.clone(), earlier)?;
                 Ok(machine)
             }
         }
     }
 
-    /// What was last measured, however long ago.
-    pub fn earlier(&self, key: Key) -> Option<Machine> {
-        self.find(key).map(|it| it.machine)
+    /// The last survey, however long ago, if it has what is needed.
+    pub fn earlier(&self, suffices: impl FnOnce(&Details) -> bool) -> Option<Machine> {
+        let machine = self.find()?.machine;
+        suffices(machine.details.as_ref()?).then_some(machine)
     }
 
-    fn find(&self, key: Key) -> Option<Entry> {
+    fn find(&self) -> Option<Entry> {
         // Never waiting for the lock is what keeps a forked child from hanging on it.
-        let remembered = || self.memory.try_lock().ok()?.get(&key).cloned();
-        let stored = self.disk.get(&key).and_then(|bytes| Entry::decode(&bytes));
-        (remembered().into_iter().chain(stored)).max_by_key(|it| it.measured_at)
+        let remembered = || self.memory.try_lock().ok()?.get(&self.key).cloned();
+        let stored = self
+            .disk
+            .get(&self.key)
+            .and_then(|bytes| Entry::decode(&bytes));
+        (remembered().into_iter().chain(stored)).max_by_key(|entry| entry.measured_at)
     }
 
-    fn keep(
-        &self,
-        key: Key,
-        now: u64,
-        mut machine: Machine,
-        earlier: Option<Entry>,
-    ) -> Result<Machine> {
+    fn keep(&self, mut machine: Machine, earlier: Option<Entry>) -> Result<Machine> {
         if !machine.is_plausible() {
             return Err(Error::StoppedClock);
         }
@@ -116,12 +146,12 @@ impl Store<'_> {
             machine = combine(machine, earlier.machine);
         }
         let entry = Entry {
-            measured_at: now,
+            measured_at: self.now,
             machine: machine.clone(),
         };
-        let _ = self.disk.put(&key, entry.encode().as_bytes());
+        let _ = self.disk.put(&self.key, entry.encode().as_bytes());
         if let Ok(mut memory) = self.memory.try_lock() {
-            memory.insert(key, entry);
+            memory.insert(self.key, entry);
         }
         Ok(machine)
     }
@@ -136,9 +166,10 @@ fn combine(new: Machine, earlier: Machine) -> Machine {
         Some(Doubt::NominalMemory) => 3,
     };
     let details = new.details.clone().or_else(|| earlier.details.clone());
-    let (mut better, other) = match rank(&new) <= rank(&earlier) {
-        true => (new, earlier),
-        false => (earlier, new),
+    let (mut better, other) = if rank(&new) <= rank(&earlier) {
+        (new, earlier)
+    } else {
+        (earlier, new)
     };
     // A nominal rate was never reached.
     if other.doubt != Some(Doubt::NominalMemory) {
@@ -150,10 +181,10 @@ fn combine(new: Machine, earlier: Machine) -> Machine {
 #[cfg(test)]
 mod tests {
     use kernroof_machine::{Peaks, Processor};
-    use kernroof_units::{FlopsPerSecond, Seconds};
+    use kernroof_units::FlopsPerSecond;
 
     use super::*;
-    use crate::race::bandwidths;
+    use crate::best::bandwidths;
 
     fn machine(copy_rate: f64, doubt: Option<Doubt>) -> Machine {
         let (float32, float64) = (FlopsPerSecond(2.0), FlopsPerSecond(1.0));
@@ -173,13 +204,20 @@ mod tests {
         Key::new("test")
     }
 
+    fn store<'a>(disk: &Cache, memory: &'a Mutex<HashMap<Key, Entry>>, now: u64) -> Store<'a> {
+        let (key, disk) = (key(), disk.clone());
+        Store {
+            key,
+            now,
+            disk,
+            memory,
+        }
+    }
+
     /// The copy rate that a new process gets, if a measurement would give `found`.
     fn ask(disk: &Cache, reuse: Reuse, now: u64, found: Machine) -> f64 {
-        let store = Store {
-            disk: disk.clone(),
-            memory: &Mutex::default(),
-        };
-        let machine = store.get_or_measure(key(), reuse, now, || Ok(found));
+        let machine =
+            store(disk, &Mutex::default(), now).ceilings(reuse, Seconds(1.0), || Ok(found));
         machine.unwrap().memory.copy.0
     }
 
@@ -220,41 +258,33 @@ mod tests {
     #[test]
     fn a_survey_reports_what_it_measured_and_serves_later_analyses() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store {
-            disk: Cache::at(&folder),
-            memory: &Mutex::default(),
-        };
+        let (disk, memory) = (Cache::at(&folder), Mutex::default());
         let survey = |cached, now, rate| {
             let whole = Machine {
                 details: Some(Default::default()),
                 ..machine(rate, None)
             };
-            store
-                .survey(key(), cached, now, || Ok(whole))
+            store(&disk, &memory, now)
+                .survey(cached, || Ok(whole))
                 .unwrap()
                 .memory
                 .copy
                 .0
         };
-        assert_eq!(ask(&store.disk, Reuse::Any, 0, machine(2.0, None)), 2.0);
+        assert_eq!(ask(&disk, Reuse::Any, 0, machine(2.0, None)), 2.0);
         assert_eq!(survey(true, 1, 8.0), 8.0);
         assert_eq!(survey(false, 2, 4.0), 4.0);
-        assert_eq!(
-            ask(&store.disk, Reuse::Recent, 100, machine(2.0, None)),
-            8.0
-        );
+        assert_eq!(ask(&disk, Reuse::Recent, 100, machine(2.0, None)), 8.0);
         assert_eq!(survey(true, 101, 16.0), 8.0);
     }
 
     #[test]
     fn without_a_disk_a_process_still_measures_once() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let store = Store {
-            disk: Cache::at(file.path()),
-            memory: &Mutex::default(),
-        };
+        let memory = Mutex::default();
+        let store = store(&Cache::at(file.path()), &memory, 0);
         for rate in [4.0, 8.0] {
-            let found = store.get_or_measure(key(), Reuse::Any, 0, || Ok(machine(rate, None)));
+            let found = store.ceilings(Reuse::Any, Seconds(1.0), || Ok(machine(rate, None)));
             assert_eq!(found.unwrap().memory.copy.0, 4.0);
         }
     }

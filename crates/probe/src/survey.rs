@@ -28,59 +28,55 @@ pub struct Progress<'a> {
 pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> ControlFlow<()>;
 
 pub(crate) struct Survey<'a> {
-    observer: Observer<'a>,
+    observer: Option<Observer<'a>>,
     tolerance: f64,
-    done: usize,
     total: usize,
-    pub details: Details,
-}
-
-/// Repeats the measurements of one part.
-pub(crate) struct Repeater<'a> {
-    observer: Observer<'a>,
-    progress: Progress<'a>,
-    tolerance: f64,
+    /// The parts so far, of which the last is being measured.
+    parts: Vec<String>,
+    /// The largest within that part.
     spread: f64,
+    pub details: Details,
 }
 
 impl<'a> Survey<'a> {
     /// Times that are within the share `tolerance` confirm each other.
-    pub fn new(total: usize, tolerance: f64, observer: Observer<'a>) -> Self {
+    pub fn new(total: usize, tolerance: f64, observer: Option<Observer<'a>>) -> Self {
         Self {
             observer,
             tolerance,
-            done: 0,
             total,
+            parts: Vec::new(),
+            spread: 0.0,
             details: Details::default(),
         }
     }
 
     /// Reports that `part` starts.
     pub fn announce(&mut self, part: &str) -> Result<()> {
-        let (done, total) = (self.done, self.total);
-        self.done += 1;
-        tell(self.observer, Progress { part, done, total })
+        self.parts.push(part.into());
+        self.spread = 0.0;
+        self.report()
+    }
+
+    /// Tells the observer that the part goes on.
+    pub fn report(&mut self) -> Result<()> {
+        if let (Some(observer), [finished @ .., part]) = (&mut self.observer, &self.parts[..]) {
+            let (done, total) = (finished.len(), self.total);
+            if observer(Progress { part, done, total }).is_break() {
+                return Err(Error::Interrupted);
+            }
+        }
+        Ok(())
     }
 
     /// Runs a part that the description can do without. The only error is an interruption.
     pub fn part<T>(
         &mut self,
         name: &str,
-        measure: impl FnOnce(&mut Repeater) -> Result<T>,
+        measure: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
-        let progress = Progress {
-            part: name,
-            done: self.done,
-            total: self.total,
-        };
         self.announce(name)?;
-        let mut repeater = Repeater {
-            observer: self.observer,
-            progress,
-            tolerance: self.tolerance,
-            spread: 0.0,
-        };
-        let (outcome, part) = (measure(&mut repeater), name.to_owned());
+        let (outcome, part, spread) = (measure(self), name.to_owned(), self.spread);
         match &outcome {
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(error) => self.details.gaps.push(Gap {
@@ -88,42 +84,10 @@ impl<'a> Survey<'a> {
                 reason: error.to_string(),
                 failed: !matches!(error, Error::Cuda(kernroof_cuda::Error::NoCublasLt { .. })),
             }),
-            Ok(_) if repeater.spread > self.tolerance => {
-                let spread = repeater.spread;
-                self.details.noisy.push(Noise { part, spread });
-            }
+            Ok(_) if spread > self.tolerance => self.details.noisy.push(Noise { part, spread }),
             Ok(_) => {}
         }
         Ok(outcome.ok())
-    }
-}
-
-fn tell(observer: Observer, progress: Progress) -> Result<()> {
-    match observer(progress) {
-        ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(()) => Err(Error::Interrupted),
-    }
-}
-
-impl<'a> Repeater<'a> {
-    /// For a part that is measured outside a survey.
-    pub fn alone(tolerance: f64, observer: Observer<'a>) -> Self {
-        let progress = Progress {
-            part: "",
-            done: 0,
-            total: 1,
-        };
-        Self {
-            observer,
-            progress,
-            tolerance,
-            spread: 0.0,
-        }
-    }
-
-    /// Tells the observer that the part goes on.
-    pub fn report(&mut self) -> Result<()> {
-        tell(self.observer, self.progress)
     }
 
     /// The shortest of each time over two or more runs.
@@ -160,10 +124,9 @@ mod tests {
 
     /// The time that a part reports, the runs that it left unused, and the details.
     fn part_with(times: &[f64]) -> (Option<f64>, usize, Details) {
-        let mut observer = |_: Progress| ControlFlow::Continue(());
-        let (mut survey, mut times) = (Survey::new(1, 0.03, &mut observer), times.iter());
+        let (mut survey, mut times) = (Survey::new(1, 0.03, None), times.iter());
         let run = || Ok([Seconds(*times.next().unwrap())]);
-        let best = survey.part("copy", |it| it.best(run)).unwrap();
+        let best = survey.part("copy", |survey| survey.best(run)).unwrap();
         (best.map(|[time]| time.0), times.len(), survey.details)
     }
 
@@ -196,8 +159,8 @@ mod tests {
     fn the_observer_can_stop_the_probe_within_a_part() {
         let mut answers = [ControlFlow::Continue(()), ControlFlow::Break(())].into_iter();
         let mut observer = |_: Progress| answers.next().unwrap();
-        let outcome =
-            Survey::new(1, 0.03, &mut observer).part("copy", |it| it.best(|| Ok([Seconds(1.0)])));
+        let outcome = Survey::new(1, 0.03, Some(&mut observer))
+            .part("copy", |survey| survey.best(|| Ok([Seconds(1.0)])));
         assert!(matches!(outcome, Err(Error::Interrupted)));
     }
 }

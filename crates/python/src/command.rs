@@ -1,6 +1,6 @@
 //! The `kernroof` command, with this interpreter to run its scripts.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -94,13 +94,8 @@ impl Interpreter<'_> {
         &self,
         program: &Program,
         arguments: &[OsString],
-        environment: &[(&str, OsString)],
         log: &mut CallLog<KeptCall>,
     ) -> PyResult<Ending> {
-        let variables = self.run_script.py().import("os")?.getattr("environ")?;
-        for (name, value) in environment {
-            variables.set_item(name, value)?;
-        }
         let observer = Bound::new(self.run_script.py(), Observer::default())?;
         let (name, is_module) = match program {
             Program::Script(path) => (path.as_os_str(), false),
@@ -150,14 +145,17 @@ fn show(py: Python<'_>, error: &PyErr) -> Ending {
 impl ScriptRunner for Interpreter<'_> {
     type Call = KeptCall;
 
-    fn run(
-        &mut self,
-        program: &Program,
-        arguments: &[OsString],
-        environment: &[(&str, OsString)],
-    ) -> (Ending, CallLog<KeptCall>) {
+    fn export(&mut self, name: &str, value: &OsStr) {
+        let py = self.run_script.py();
+        let set = |os: Bound<'_, PyModule>| os.getattr("environ")?.set_item(name, value);
+        if let Err(error) = py.import("os").and_then(set) {
+            error.display(py);
+        }
+    }
+
+    fn run(&mut self, program: &Program, arguments: &[OsString]) -> (Ending, CallLog<KeptCall>) {
         let (py, mut log) = (self.run_script.py(), CallLog::default());
-        let ending = self.try_run(program, arguments, environment, &mut log);
+        let ending = self.try_run(program, arguments, &mut log);
         let ending = ending.unwrap_or_else(|error| show(py, &error));
         (ending, log)
     }

@@ -30,6 +30,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     find_cuda_wheels(module.py())?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(set_core_share, module)?)?;
     analyze::register(module)?;
     bench::register(module)?;
     command::register(module)?;
@@ -51,4 +52,11 @@ fn find_cuda_wheels(py: Python<'_>) -> PyResult<()> {
     let folders = entries.filter_map(|entry| entry.ok()?.extract::<PathBuf>().ok());
     kernroof_cuda::add_search_roots(folders.filter(|folder| folder.is_absolute()));
     Ok(())
+}
+
+/// Limits the threads of CPU kernels, unless `OMP_NUM_THREADS` does.
+#[pyfunction]
+#[pyo3(signature = (cores, /))]
+fn set_core_share(cores: usize) {
+    kernroof_runtime::threads::set_share(cores);
 }

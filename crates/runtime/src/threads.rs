@@ -18,19 +18,29 @@ pub const MAX_THREADS: usize = 4096;
 /// Several times what waking a sleeping thread costs.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 
+static SHARE: AtomicUsize = AtomicUsize::new(usize::MAX);
+
 /// The threads that a kernel uses by default: the cores that affinity and cgroups allow, or
-/// `OMP_NUM_THREADS` if that is fewer.
+/// `OMP_NUM_THREADS` if that is fewer. Where that is not set, the limit is the process's share.
 pub fn available() -> usize {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    limited(cores, std::env::var("OMP_NUM_THREADS").ok().as_deref())
+    match std::env::var("OMP_NUM_THREADS") {
+        Ok(setting) => limited(cores, &setting),
+        Err(_) => cores.min(SHARE.load(Ordering::Relaxed)),
+    }
 }
 
-fn limited(cores: usize, setting: Option<&str>) -> usize {
+/// Tells [`available`] how many cores fall to this process, which has them in common with others.
+pub fn set_share(cores: usize) {
+    SHARE.store(cores.max(1), Ordering::Relaxed);
+}
+
+fn limited(cores: usize, setting: &str) -> usize {
     // OpenMP allows a list, with a count for each level of nesting.
-    let asked = setting.and_then(|list| list.split(',').next()?.trim().parse().ok());
-    asked
-        .filter(|&count| count > 0)
-        .map_or(cores, |count: usize| count.min(cores))
+    match setting.split(',').next().map(|count| count.trim().parse()) {
+        Some(Ok(count @ 1..)) => cores.min(count),
+        _ => cores,
+    }
 }
 
 /// How many of `shares` shares [`run`] runs at the same time, so that they may wait for each other.
@@ -241,7 +251,7 @@ mod tests {
             ("", 8),
         ];
         for (setting, expected) in cases {
-            assert_eq!(limited(8, Some(setting)), expected, "{setting}");
+            assert_eq!(limited(8, setting), expected, "{setting}");
         }
     }
 }

@@ -34,15 +34,16 @@ pub use error::Error;
 #[doc(hidden)]
 pub use gpu::{Repeats, repeat};
 pub use kernroof_cuda::{Context, Device, Error as CudaError, OperationKind, Stream};
-pub use measurement::{Interval, KernelTime, Measurement, Stop, Timer};
-pub use options::{Cache, Options, OtherProfiler, Target};
+pub use measurement::{KernelTime, Measurement, Timer};
+pub use options::{Cache, Options, OtherProfiler, Rule, Target};
 pub use provenance::Provenance;
-pub use stopping::Rule;
+pub use statistics::Interval;
+pub use stopping::Stop;
 pub use warning::Warning;
 pub use workload::{Mark, Outcome, Workload, with_setup};
 
 use clock::SystemClock;
-use gpu::{Gpu, Verdict};
+use gpu::{Gpu, GpuOutcome};
 
 /// Calls `workload` until its time is known.
 ///
@@ -52,9 +53,7 @@ pub fn measure<W: Workload>(
     workload: &mut W,
     options: &Options,
 ) -> Result<Measurement, Error<W::Error>> {
-    options.check()?;
-    let clock = SystemClock::new();
-    let _current = options.target.enter()?;
+    let (_current, clock) = (options.enter()?, SystemClock::new());
 
     // This call compiles, loads and allocates. Only afterwards is it known whether CUDA is in use.
     workload.setup().map_err(Error::Workload)?;
@@ -64,9 +63,9 @@ pub fn measure<W: Workload>(
     let Some(gpu) = Gpu::for_target(options.target)? else {
         return cpu::measure(workload, options, &clock);
     };
-    match gpu.measure(workload, options, &clock)? {
-        Verdict::Measured(measurement) => Ok(*measurement),
-        Verdict::NoWork(warnings) => {
+    match gpu::measure(&gpu, workload, options)? {
+        GpuOutcome::Measured(measurement) => Ok(*measurement),
+        GpuOutcome::NoWork(warnings) => {
             // A cold cache was asked of the GPU, if at all, unless the CPU was left open as well.
             let cache = options
                 .cache
@@ -87,11 +86,9 @@ pub fn measure_end_to_end<W: Workload>(
     workload: &mut W,
     options: &Options,
 ) -> Result<Measurement, Error<W::Error>> {
-    options.check()?;
-    let clock = SystemClock::new();
-    let _current = options.target.enter()?;
+    let (_current, clock) = (options.enter()?, SystemClock::new());
     match Gpu::for_target(options.target)? {
-        Some(gpu) => gpu.measure_end_to_end(workload, options, &clock),
+        Some(gpu) => gpu::measure_end_to_end(&gpu, workload, options),
         None => cpu::measure_single_calls(workload, options, &clock),
     }
 }

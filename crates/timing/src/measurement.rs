@@ -8,7 +8,7 @@ use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
 use crate::sampling::Samples;
-use crate::{Cache, Unsteadiness, Warning, diagnosis, statistics};
+use crate::{Cache, Interval, Stop, Unsteadiness, Warning, diagnosis, statistics};
 
 /// The time of one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,24 +47,6 @@ pub struct Measurement {
     pub warnings: Vec<Warning>,
 }
 
-/// A range of times.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Interval {
-    /// Its lower end.
-    #[serde(rename = "low_s")]
-    pub low: Seconds,
-    /// Its upper end.
-    #[serde(rename = "high_s")]
-    pub high: Seconds,
-}
-
-impl Interval {
-    /// The distance from `centre` to the farther end.
-    pub(crate) fn reach_from(self, centre: Seconds) -> Seconds {
-        (self.high - centre).max(centre - self.low)
-    }
-}
-
 /// The share of one kernel, or of one kind of copy, in a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -83,8 +65,9 @@ pub struct KernelTime {
 }
 
 /// The source of the samples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Timer {
     /// The GPU's own timestamps: the time that it was busy, over all streams.
     Cupti,
@@ -104,40 +87,6 @@ impl Timer {
             Self::Events => "CUDA events",
             Self::Synchronized | Self::Cpu => "the host's clock",
         }
-    }
-}
-
-impl fmt::Display for Timer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cupti => "cupti",
-            Self::Events => "events",
-            Self::Synchronized => "synchronized",
-            Self::Cpu => "cpu",
-        })
-    }
-}
-
-/// Why sampling ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Stop {
-    /// The interval was as tight as was asked, or as the timer can resolve.
-    Steady,
-    /// The time ran out first.
-    Budget,
-    /// The number of samples was fixed.
-    Count,
-}
-
-impl fmt::Display for Stop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Steady => "steady",
-            Self::Budget => "budget",
-            Self::Count => "count",
-        })
     }
 }
 

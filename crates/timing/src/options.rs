@@ -1,12 +1,10 @@
 //! What to measure, and for how long.
 
-use std::fmt;
-
 use kernroof_cuda::{Context, ContextGuard, Stream};
 use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Rule};
+use crate::Error;
 
 /// Whose time is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,33 +22,15 @@ pub enum Target {
     },
 }
 
-impl Target {
-    /// Makes a named GPU's context current for as long as the result lives.
-    pub(crate) fn enter(self) -> kernroof_cuda::Result<Option<ContextGuard>> {
-        match self {
-            Self::Gpu { context, .. } => context.enter().map(Some),
-            Self::Cpu | Self::Automatic => Ok(None),
-        }
-    }
-}
-
 /// What the caches hold when a call starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Cache {
     /// Nothing of the workload's.
     Cold,
     /// Whatever the last call and the setup left there.
     Warm,
-}
-
-impl fmt::Display for Cache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cold => "cold",
-            Self::Warm => "warm",
-        })
-    }
 }
 
 /// What the caller knows about another user of CUPTI in this process.
@@ -65,6 +45,33 @@ pub enum OtherProfiler {
     Idle,
     /// One is recording, so CUPTI is left alone.
     Recording,
+}
+
+/// When sampling stops, unless the budget runs out first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// When the median is known to [`Options::precision`].
+    Steady {
+        /// Give up after this long. Unlike the budget, this waits for [`Options::min_samples`].
+        patience: Seconds,
+    },
+    /// When the standard deviation is small beside the mean, or has stopped changing.
+    RelativeDeviation {
+        /// The samples have to add up to more than this.
+        min_time: Seconds,
+        /// Small, as a fraction of the mean.
+        max_noise: f64,
+    },
+    /// When the entropy of the sample values has levelled off.
+    Entropy {
+        /// The steepest rise of a line through the latest entropies, in degrees.
+        max_angle: f64,
+        /// The least that the line has to explain of their variance.
+        min_r2: f64,
+    },
+    /// At this many samples.
+    Count(usize),
 }
 
 /// How to measure. Start from [`Options::default`], [`Options::cpu`] or [`Options::gpu`].
@@ -131,42 +138,36 @@ impl Options {
         }
     }
 
-    pub(crate) fn check<E>(&self) -> Result<(), Error<E>> {
-        let within = |name, found: f64, range: std::ops::RangeInclusive<f64>, expected| {
-            let error = Error::BadOption {
-                name,
-                expected,
-                found,
-            };
-            range.contains(&found).then_some(()).ok_or(error)
-        };
-        let (samples, bytes) = (self.samples.unwrap_or(1), self.bytes.unwrap_or_default());
-        within(
-            "samples",
-            samples as f64,
-            1.0..=1e8,
-            "from 1 to 100 million",
-        )?;
-        within(
-            "precision",
-            self.precision,
-            0.0..=1.0,
-            "a fraction from 0 to 1",
-        )?;
-        for (name, time) in [("budget", self.budget), ("warm_up", self.warm_up)] {
-            within(
-                name,
-                time.0,
-                0.0..=f64::MAX,
-                "a finite time of 0 seconds or more",
-            )?;
+    /// Checks the options, and makes a named GPU's context current for as long as the result lives.
+    pub(crate) fn enter<E>(&self) -> Result<Option<ContextGuard>, Error<E>> {
+        self.check()?;
+        match self.target {
+            Target::Gpu { context, .. } => Ok(Some(context.enter()?)),
+            Target::Cpu | Target::Automatic => Ok(None),
         }
-        within(
-            "time_limit",
-            self.time_limit.0,
-            0.0..=f64::INFINITY,
-            "0 seconds or more",
-        )?;
-        within("bytes", bytes.0, 0.0..=f64::MAX, "finite and not negative")
+    }
+
+    fn check<E>(&self) -> Result<(), Error<E>> {
+        const TIME: &str = "a finite time of 0 seconds or more";
+        let (samples, bytes) = (self.samples.unwrap_or(1), self.bytes.unwrap_or_default());
+        #[rustfmt::skip]
+        let limits = [
+            ("samples", samples as f64, 1.0..=1e8, "from 1 to 100 million"),
+            ("precision", self.precision, 0.0..=1.0, "a fraction from 0 to 1"),
+            ("budget", self.budget.0, 0.0..=f64::MAX, TIME),
+            ("warm_up", self.warm_up.0, 0.0..=f64::MAX, TIME),
+            ("time_limit", self.time_limit.0, 0.0..=f64::INFINITY, "0 seconds or more"),
+            ("bytes", bytes.0, 0.0..=f64::MAX, "finite and not negative"),
+        ];
+        for (name, found, range, expected) in limits {
+            if !range.contains(&found) {
+                return Err(Error::BadOption {
+                    name,
+                    expected,
+                    found,
+                });
+            }
+        }
+        Ok(())
     }
 }

@@ -5,8 +5,7 @@
 use std::path::Path;
 
 use kernroof_cuda::{Device, LibraryInfo, driver_library};
-use kernroof_host::Child;
-use kernroof_machine::Topology;
+use kernroof_host::{Child, Topology};
 use serde::{Deserialize, Serialize};
 
 /// The software and hardware behind a file of results.

@@ -7,7 +7,7 @@ use kernroof_units::Seconds;
 
 use crate::clock::Clock;
 use crate::statistics::median;
-use crate::stopping::Judge;
+use crate::stopping::Stopping;
 use crate::{Options, Stop};
 
 /// The fewest whose median survives an outlier.
@@ -122,11 +122,11 @@ pub(crate) fn collect<S: Sampler>(
     let latest_end = clock.now() + options.time_limit;
     let mut pace = Pace::new(clock, limit.min(options.time_limit));
     let mut times = Vec::new();
-    let mut judge = Judge::new(options, S::RESOLUTION, sampler.calls_per_sample());
+    let mut stopping = Stopping::new(options, S::RESOLUTION, sampler.calls_per_sample());
     let start = clock.now();
     let stop = loop {
-        times.extend(pace.take(sampler, judge.wanted())?);
-        if let Some(stop) = judge.verdict(&times, clock.now() - start) {
+        times.extend(pace.take(sampler, stopping.wanted())?);
+        if let Some(stop) = stopping.verdict(&times, clock.now() - start) {
             break stop;
         }
         if times.len() >= FEWEST && pace.is_over() || clock.now() >= latest_end {

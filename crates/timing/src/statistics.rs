@@ -7,8 +7,25 @@
 
 use kernroof_units::Seconds;
 use kernroof_units::order::{quantile, sorted};
+use serde::{Deserialize, Serialize};
 
-use crate::Interval;
+/// A range of times.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// Its lower end.
+    #[serde(rename = "low_s")]
+    pub low: Seconds,
+    /// Its upper end.
+    #[serde(rename = "high_s")]
+    pub high: Seconds,
+}
+
+impl Interval {
+    /// The distance from `centre` to the farther end.
+    pub(crate) fn reach_from(self, centre: Seconds) -> Seconds {
+        (self.high - centre).max(centre - self.low)
+    }
+}
 
 /// `samples` is not empty.
 pub(crate) fn median(samples: &[Seconds]) -> Seconds {

@@ -7,42 +7,30 @@
 use std::collections::{HashMap, VecDeque};
 
 use kernroof_units::Seconds;
+use serde::{Deserialize, Serialize};
 
 use crate::statistics::median_with_interval;
-use crate::{Options, Stop};
+use crate::{Options, Rule};
 
 /// Fewer than this can agree by chance, and cannot show drift or a second mode.
 const FEWEST_WHEN_STEADY: usize = 30;
 
-/// When sampling stops, unless the budget runs out first.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Why sampling ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
-pub enum Rule {
-    /// When the median is known to [`Options::precision`].
-    Steady {
-        /// Give up after this long. Unlike the budget, this waits for [`Options::min_samples`].
-        patience: Seconds,
-    },
-    /// When the standard deviation is small beside the mean, or has stopped changing.
-    RelativeDeviation {
-        /// The samples have to add up to more than this.
-        min_time: Seconds,
-        /// Small, as a fraction of the mean.
-        max_noise: f64,
-    },
-    /// When the entropy of the sample values has levelled off.
-    Entropy {
-        /// The steepest rise of a line through the latest entropies, in degrees.
-        max_angle: f64,
-        /// The least that the line has to explain of their variance.
-        min_r2: f64,
-    },
-    /// At this many samples.
-    Count(usize),
+pub enum Stop {
+    /// The interval was as tight as was asked, or as the timer can resolve.
+    Steady,
+    /// The time ran out first.
+    Budget,
+    /// The number of samples was fixed.
+    Count,
 }
 
 /// Applies the rule of some options to one series of samples.
-pub(crate) struct Judge<'a> {
+pub(crate) struct Stopping<'a> {
     options: &'a Options,
     resolution: Seconds,
     /// Each sample is the mean of this many calls.
@@ -54,7 +42,7 @@ pub(crate) struct Judge<'a> {
     entropy: Entropy,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Stopping<'a> {
     pub(crate) fn new(options: &'a Options, resolution: Seconds, calls: u64) -> Self {
         let first_look = match options.rule {
             Rule::Count(count) => count.max(1),
@@ -137,10 +125,10 @@ impl Moments {
     }
 
     fn add(&mut self, value: f64) {
-        let step = value - self.mean;
+        let distance = value - self.mean;
         self.count += 1.0;
-        self.mean += step / self.count;
-        self.squares += step * (value - self.mean);
+        self.mean += distance / self.count;
+        self.squares += distance * (value - self.mean);
     }
 
     fn noise(&self) -> f64 {
@@ -224,10 +212,10 @@ fn fit_line(values: &VecDeque<f64>) -> (f64, f64) {
         .map(|(position, value)| (position as f64 - (count - 1.0) / 2.0) * (value - mean))
         .sum();
     let slope = covariance / (count * (count * count - 1.0) / 12.0);
-    match squares < ROUNDING {
-        true => (0.0, 1.0),
-        false => (slope, slope * covariance / squares),
+    if squares < ROUNDING {
+        return (0.0, 1.0);
     }
+    (slope, slope * covariance / squares)
 }
 
 #[cfg(test)]
@@ -255,13 +243,13 @@ mod tests {
             min_samples,
             ..Options::default()
         };
-        let mut judge = Judge::new(&options, Seconds(0.0), calls);
+        let mut stopping = Stopping::new(&options, Seconds(0.0), calls);
         let (mut times, mut spent) = (Vec::new(), Seconds(0.0));
         loop {
-            assert!(judge.wanted() > 0 && times.len() < 100_000);
+            assert!(stopping.wanted() > 0 && times.len() < 100_000);
             times.push(Seconds(time(times.len())));
             spent = spent + times[times.len() - 1];
-            if let Some(stop) = judge.verdict(&times, spent) {
+            if let Some(stop) = stopping.verdict(&times, spent) {
                 return (stop, times.len());
             }
         }

@@ -126,14 +126,6 @@ struct WithSetup<S, R> {
 impl<S: Workload, R: Workload<Error = S::Error>> Workload for WithSetup<S, R> {
     type Error = S::Error;
 
-    fn run(&mut self) -> Result<(), S::Error> {
-        self.run.run()
-    }
-
-    fn finish(&mut self) -> Result<(), S::Error> {
-        self.run.finish()
-    }
-
     fn setup(&mut self) -> Result<(), S::Error> {
         self.setup.run()?;
         self.setup.finish()?;
@@ -144,19 +136,14 @@ impl<S: Workload, R: Workload<Error = S::Error>> Workload for WithSetup<S, R> {
         true
     }
 
-    fn marks_its_part(&self) -> bool {
-        self.run.marks_its_part()
-    }
-
-    fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), S::Error> {
-        self.run.run_marked(mark)
-    }
-
-    fn check_interrupt(&mut self) -> Result<(), S::Error> {
-        self.run.check_interrupt()
-    }
-
-    fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T {
-        self.run.while_waiting(wait)
+    delegate::delegate! {
+        to self.run {
+            fn run(&mut self) -> Result<(), S::Error>;
+            fn finish(&mut self) -> Result<(), S::Error>;
+            fn marks_its_part(&self) -> bool;
+            fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), S::Error>;
+            fn check_interrupt(&mut self) -> Result<(), S::Error>;
+            fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T;
+        }
     }
 }

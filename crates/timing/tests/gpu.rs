@@ -55,10 +55,9 @@ impl Bench {
 
     fn spin(&self, microseconds: u64, stream: Stream) {
         let _current = self.context.enter().unwrap();
-        let mut nanoseconds = 1000 * microseconds;
-        let mut arguments = [(&raw mut nanoseconds).cast()];
+        let arguments = [1000 * microseconds];
         // SAFETY: that is the kernel's one parameter, and it touches no memory.
-        unsafe { self.kernel.launch([1; 3], [1; 3], stream, &mut arguments) }.unwrap();
+        unsafe { self.kernel.launch([1; 3], [1; 3], stream, arguments) }.unwrap();
     }
 
     fn options(&self) -> Options {

@@ -4,14 +4,14 @@
 //! no process and a miss starts the compiler once.
 
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use kernroof_host::Child;
+use kernroof_host::{Child, identity, scratch_folder};
 use tempfile::TempDir;
 
-use crate::{Cache, Error, Key, Result, SharedLibrary, host};
+use crate::programs::{programs_named, stamp};
+use crate::{Cache, Error, Key, Result, SharedLibrary};
 
 /// Compiles `source` for this CPU with the system's compiler, or takes it from the cache, and
 /// loads it. The code may call libm. Headers that it includes are not part of the cache key.
@@ -20,7 +20,7 @@ pub fn compile_c(source: &str) -> Result<SharedLibrary> {
 }
 
 /// The flags, which gcc and clang both take. They follow those in `CC`, and so overrule them.
-pub(crate) fn flags() -> Vec<&'static str> {
+fn flags() -> Vec<&'static str> {
     // A CC that is set up for another project may be strict, hide symbols or be a C++ driver.
     let mut flags = vec!["-xc", "-std=gnu11", "-w", "-fvisibility=default", "-O3"];
     flags.extend(native_flag());
@@ -55,19 +55,8 @@ fn around<'a>(flags: &'a [String], last: &[&'a str]) -> Vec<&'a str> {
     // With link-time optimisation there would be no assembly.
     let own = own.filter(|it| !it.starts_with("-flto"));
     let always = ["-w", "-fPIC", "-fvisibility=default"];
-    (["-xc", "-std=gnu11"]
-        .into_iter()
-        .chain(own)
-        .chain(always)
-        .chain(last.iter().copied()))
-    .collect()
-}
-
-/// What tells one version of a program from another.
-pub(crate) fn stamp(program: &Path) -> Option<String> {
-    let file = fs::metadata(program).ok()?;
-    let stamp = (program, file.len(), file.mtime(), file.mtime_nsec());
-    Some(format!("{stamp:?}"))
+    let first = ["-xc", "-std=gnu11"].into_iter().chain(own);
+    [&Vec::from_iter(first), &always[..], last].concat()
 }
 
 const LIBRARIES: [&str; 2] = ["-lm", "-lgcc"];
@@ -83,11 +72,8 @@ pub struct CCompiler {
 impl CCompiler {
     /// The command in `CC`, or else the first of `cc`, `gcc` and `clang` on the path.
     pub fn find() -> Result<Self> {
-        match env::var_os("CC")
-            .unwrap_or_default()
-            .to_string_lossy()
-            .trim()
-        {
+        let named = env::var_os("CC").unwrap_or_default();
+        match named.to_string_lossy().trim() {
             "" => (["cc", "gcc", "clang"].into_iter())
                 .find_map(|name| Self::from_command(name).ok())
                 .ok_or(Error::NoCompiler),
@@ -204,37 +190,25 @@ impl CCompiler {
         read: impl Fn(&[u8]) -> Result<T>,
     ) -> Result<T> {
         let key = self.key(source, &[flags, libraries].concat());
-        let cached = key.and_then(|key| cache.get(&key));
-        if let Some(Ok(product)) = cached.map(|image| read(&image)) {
-            return Ok(product);
-        }
-        let image = self.build(source, flags, libraries, cache)?;
-        let product = read(&image)?;
-        if let Some(key) = key {
-            let _ = cache.put(&key, &image);
-        }
-        Ok(product)
+        cache.get_or_make(key, || self.build(source, flags, libraries, cache), read)
     }
 
     fn key(&self, source: &str, arguments: &[&str]) -> Option<Key> {
-        let key = Key::new("shared library 1").with(host::identity()?);
+        let key = Key::new("shared library 1").with(identity()?);
         let key = key.with(source).with(&self.command);
         let mut key = arguments.iter().fold(key, Key::with);
         // A wrapper runs a program that a later word names, or the next of its own name on the
         // path, so all of those count.
         let own_name = self.program.file_name()?.to_string_lossy();
-        let names = self
-            .arguments
-            .iter()
-            .map(String::as_str)
-            .chain([&*own_name]);
+        let arguments = self.arguments.iter().map(String::as_str);
+        let names = arguments.chain([&*own_name]);
         for program in names.flat_map(programs_named).chain([self.program.clone()]) {
             key = key.with(stamp(&program)?);
         }
         Some(key)
     }
 
-    pub(crate) fn build(
+    fn build(
         &self,
         source: &str,
         flags: &[&str],
@@ -285,26 +259,7 @@ const SOURCE_FILE: &str = "kernel.c";
 const LONGEST_LOG: usize = 4000;
 
 fn scratch_with(source: &str, parent: &Path) -> io::Result<TempDir> {
-    kernroof_host::clear_litter(parent);
-    let folder = tempfile::Builder::new()
-        .prefix(&kernroof_host::scratch_prefix())
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir_in(parent)?;
+    let folder = scratch_folder(parent)?;
     fs::write(folder.path().join(SOURCE_FILE), source)?;
     Ok(folder)
-}
-
-/// The executable files that `name` can mean, in the order of `PATH`.
-pub(crate) fn programs_named(name: &str) -> impl Iterator<Item = PathBuf> + use<> {
-    let candidates: Vec<PathBuf> = if name.contains('/') {
-        vec![name.into()]
-    } else {
-        let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        env::split_paths(&path)
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .map(|folder| folder.join(name))
-            .collect()
-    };
-    let is_executable = |file: fs::Metadata| file.is_file() && file.mode() & 0o111 != 0;
-    (candidates.into_iter()).filter(move |path| fs::metadata(path).is_ok_and(is_executable))
 }

@@ -9,13 +9,13 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use kernroof_host::Draft;
+use kernroof_host::private::{self, user};
 use sha2::{Digest, Sha256};
 
 const SHARDS: u8 = 64;
@@ -40,11 +40,6 @@ fn directory_from(variable: impl Fn(&str) -> Option<OsString>) -> PathBuf {
         .or_else(|| Some(absolute("XDG_CACHE_HOME")?.join("kernroof")))
         .or_else(|| Some(absolute("HOME")?.join(".cache/kernroof")))
         .unwrap_or_else(|| env::temp_dir().join(format!("kernroof-{}", user())))
-}
-
-fn user() -> u32 {
-    // SAFETY: geteuid takes nothing and cannot fail.
-    unsafe { libc::geteuid() }
 }
 
 /// The name of a cache entry: a hash of all that its contents depend on.
@@ -88,23 +83,14 @@ impl Cache {
 
     /// What was put under `key`, unless it has been evicted or damaged.
     pub fn get(&self, key: &Key) -> Option<Vec<u8>> {
-        // Without O_NONBLOCK, a pipe in the entry's place would block the open.
-        let mut file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
-            .open(self.path_of(key))
-            .ok()?;
-        let metadata = file.metadata().ok()?;
-        if !metadata.is_file() || !is_private(&metadata) {
-            return None;
-        }
+        let mut file = private::open(&self.path_of(key))?;
         let (mut checksum, mut contents) = ([0; HASH_BYTES], Vec::new());
         file.read_exact(&mut checksum).ok()?;
         file.read_to_end(&mut contents).ok()?;
         if key.with(&contents).0 != checksum {
             return None;
         }
-        if age(&metadata) > RENEW_AFTER {
+        if age(&file.metadata().ok()?) > RENEW_AFTER {
             let _ = file.set_modified(SystemTime::now());
         }
         Some(contents)
@@ -113,12 +99,29 @@ impl Cache {
     /// Stores `contents` under `key`. A failure costs only time later, so callers may ignore it.
     pub fn put(&self, key: &Key, contents: &[u8]) -> io::Result<()> {
         let (shard, path) = (self.shard_of(key), self.path_of(key));
-        create_private(&shard)?;
+        private::create_folder(&shard)?;
         let entry = [&key.with(contents).0, contents].concat();
         let draft = Draft::new(&path, 0o600)?;
         draft.file().write_all(&entry)?;
         draft.put_in_place()?;
         self.evict(&shard, &path)
+    }
+
+    /// What `read` makes of the entry. If there is none, or `read` refuses it, `make` makes it anew.
+    /// Without a key nothing is kept.
+    pub(crate) fn get_or_make<T, E>(
+        &self,
+        key: Option<Key>,
+        make: impl FnOnce() -> Result<Vec<u8>, E>,
+        read: impl Fn(&[u8]) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if let Some(Ok(product)) = key.and_then(|key| self.get(&key)).map(|entry| read(&entry)) {
+            return Ok(product);
+        }
+        let entry = make()?;
+        let product = read(&entry)?;
+        let _ = key.map(|key| self.put(&key, &entry));
+        Ok(product)
     }
 
     /// Finds out whether entries can be stored, by creating a file.
@@ -128,11 +131,8 @@ impl Cache {
 
     /// A private folder, for when the system's temporary folder cannot be written.
     pub(crate) fn scratch_folder(&self) -> io::Result<&Path> {
-        create_private(&self.entries)?;
-        if !is_private(&fs::metadata(&self.entries)?) {
-            let reason = format!("other users can write to {}", self.entries.display());
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
-        }
+        private::create_folder(&self.entries)?;
+        private::check_folder(&self.entries)?;
         Ok(&self.entries)
     }
 
@@ -172,14 +172,6 @@ impl Cache {
     }
 }
 
-fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-fn is_private(metadata: &Metadata) -> bool {
-    metadata.uid() == user() && metadata.mode() & 0o022 == 0
-}
-
 fn age(metadata: &Metadata) -> Duration {
     let modified = metadata.modified().ok();
     modified
@@ -189,7 +181,8 @@ fn age(metadata: &Metadata) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
+    use std::fs::File;
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kernroof_cuda::{Compiled, Nvrtc};
+use kernroof_cuda::{Device, Module, Nvrtc};
 
 use crate::{Cache, Key, Result};
 
@@ -36,6 +36,12 @@ pub fn compile_cuda(source: &str, compute_capability: (u32, u32)) -> Result<Cubi
     compile_through(&Cache::open(), source, compute_capability)
 }
 
+/// Compiles `source` for `device` as [`compile_cuda`] does, and loads it.
+pub fn load_cuda(source: &str, device: Device) -> Result<Module> {
+    let cubin = compile_cuda(source, device.compute_capability()?)?;
+    Ok(Module::load(&cubin.bytes)?)
+}
+
 fn compile_through(cache: &Cache, source: &str, compute_capability: (u32, u32)) -> Result<Cubin> {
     let nvrtc = Nvrtc::for_device(compute_capability)?;
     let library = nvrtc.library();
@@ -45,33 +51,20 @@ fn compile_through(cache: &Cache, source: &str, compute_capability: (u32, u32)) 
         .with(format!("{} {size} {compute_capability:?}", library.version))
         .with(OPTIONS.join(" "))
         .with(source);
-    if let Some(compiled) = cache.get(&key).and_then(|entry| decode(&entry)) {
-        return Ok(with_resources(compiled));
-    }
-    let compiled = nvrtc.compile(source, compute_capability, &OPTIONS)?;
-    let _ = cache.put(&key, &encode(&compiled));
-    Ok(with_resources(compiled))
-}
-
-/// An entry is the log, which holds no NUL, then a NUL, then the code.
-fn encode(compiled: &Compiled) -> Vec<u8> {
-    [compiled.log.as_bytes(), &[0], &compiled.image].concat()
-}
-
-fn decode(entry: &[u8]) -> Option<Compiled> {
-    let end = entry.iter().position(|&byte| byte == 0)?;
-    Some(Compiled {
-        log: str::from_utf8(&entry[..end]).ok()?.into(),
-        image: entry[end + 1..].to_vec(),
+    // An entry is the log, which holds no NUL, then a NUL, then the code.
+    let compile = || {
+        let compiled = nvrtc.compile(source, compute_capability, &OPTIONS)?;
+        Ok([compiled.log.as_bytes(), &[0], &compiled.image].concat())
+    };
+    cache.get_or_make(Some(key), compile, |entry| {
+        let mut parts = entry.splitn(2, |&byte| byte == 0);
+        let log = String::from_utf8_lossy(parts.next().unwrap_or_default());
+        Ok(Cubin {
+            bytes: parts.next().unwrap_or_default().into(),
+            registers: largest_before(" registers", &log),
+            spilled_bytes: largest_before(" bytes spill stores", &log),
+        })
     })
-}
-
-fn with_resources(Compiled { image, log }: Compiled) -> Cubin {
-    Cubin {
-        bytes: image,
-        registers: largest_before(" registers", &log),
-        spilled_bytes: largest_before(" bytes spill stores", &log),
-    }
 }
 
 /// The largest number that stands directly before `unit` in what ptxas printed.

@@ -9,15 +9,15 @@ mod c_compiler;
 mod cache;
 mod cubin;
 mod error;
-mod host;
 mod mca;
+mod programs;
 mod shared_library;
 
 pub use bounded_file::read_at_most;
 pub use c_compiler::{CCompiler, compile_c};
 pub use cache::{Cache, Key, cache_directory};
-pub use cubin::{Cubin, compile_cuda};
+pub use cubin::{Cubin, compile_cuda, load_cuda};
 pub use error::{Error, Result};
-pub use host::identity as host_identity;
+pub use kernroof_host::identity as host_identity;
 pub use mca::Mca;
 pub use shared_library::SharedLibrary;

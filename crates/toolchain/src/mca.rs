@@ -3,10 +3,10 @@
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 
-use kernroof_host::Child;
+use kernroof_host::{Child, identity};
 
-use crate::c_compiler::{programs_named, stamp};
-use crate::{Cache, Error, Key, Result, host};
+use crate::programs::{programs_named, stamp};
+use crate::{Cache, Error, Key, Result};
 
 /// Distributions put the major version in the name. The tool is as old as LLVM 7.
 const VERSIONS: std::ops::RangeInclusive<u32> = 7..=40;
@@ -78,22 +78,17 @@ fn run(program: &Path, arguments: &[&str], input: &str, cache: &Cache) -> Result
         command: program.display().to_string(),
         reason,
     };
-    let key = stamp(program).zip(host::identity()).map(|(stamp, host)| {
+    let key = stamp(program).zip(identity()).map(|(stamp, host)| {
         let key = Key::new("llvm-mca 1").with(stamp).with(host).with(input);
         arguments.iter().fold(key, Key::with)
     });
-    let entry = match key.and_then(|key| cache.get(&key)) {
-        Some(entry) => entry,
-        None => {
-            let entry = start(program, arguments, input).map_err(|it| failure(it.to_string()))?;
-            let _ = key.map(|key| cache.put(&key, &entry));
-            entry
-        }
-    };
-    let text = String::from_utf8_lossy(entry.get(1..).unwrap_or_default());
-    match entry.first() {
-        Some(b'+') => Ok(text.into_owned()),
-        _ => Err(failure(text.lines().next().unwrap_or_default().into())),
+    let ask = || start(program, arguments, input).map_err(|error| failure(error.to_string()));
+    let entry = cache.get_or_make(key, ask, |entry| {
+        Ok(String::from_utf8_lossy(entry).into_owned())
+    })?;
+    match entry.split_at_checked(1).unwrap_or_default() {
+        ("+", report) => Ok(report.into()),
+        (_, complaint) => Err(failure(complaint.lines().next().unwrap_or_default().into())),
     }
 }
 

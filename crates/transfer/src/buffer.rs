@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kernroof_cuda::{
-    Context, Device, DeviceBuffer, PinnedBuffer, Registration, download, memory_info, upload,
+    Context, Device, DeviceBuffer, PinnedBuffer, Registration, download, free_bytes, upload,
 };
+use kernroof_host::System;
 
-use crate::host::{Heap, System, audit, lock, map, touch};
+use crate::host::{audit, check_placement, check_room, malloc, map, touch};
 use crate::kinds::{Memory, Placement};
 use crate::pattern::Pattern;
 use crate::{Engine, Error, MemoryType, Result, Warning};
@@ -52,14 +53,14 @@ impl Buffer {
                 let managed = DeviceBuffer::allocate_managed(bytes)?;
                 Ok((managed.address() as *mut u8, managed))
             }),
-            _ => Self::on_host(bytes, || Heap::new(bytes).map(|heap| (heap.start(), heap))),
+            _ => Self::on_host(bytes, || malloc(bytes)),
         }
     }
 
     pub fn on_gpu(device: Device, bytes: usize) -> Result<Self> {
         let context = device.primary_context()?;
         let _current = context.enter()?;
-        let free = memory_info()?.free_bytes;
+        let free = free_bytes()?;
         if free < bytes {
             return Err(Error::TooLittleMemory {
                 place: format!("GPU {}", device.ordinal()),
@@ -79,7 +80,7 @@ impl Buffer {
         bytes: usize,
         allocate: impl FnOnce() -> Result<(*mut u8, T)>,
     ) -> Result<Self> {
-        System::this().check_room(bytes)?;
+        check_room(&System::this(), bytes)?;
         let began = Instant::now();
         let (start, owner) = allocate()?;
         // SAFETY: the range is the new allocation.
@@ -88,7 +89,7 @@ impl Buffer {
     }
 
     fn placed(placement: Placement, bytes: usize) -> Result<Self> {
-        let page = System::this().check_placement(placement, bytes)?;
+        let page = check_placement(&System::this(), placement, bytes)?;
         let began = Instant::now();
         let mapping = map(bytes, page, placement)?;
         // SAFETY: the range is the new mapping.
@@ -96,10 +97,11 @@ impl Buffer {
         let allocate = began.elapsed();
 
         let began = Instant::now();
-        let lock = lock(&mapping).map(|()| began.elapsed());
+        let lock = mapping.lock().map(|()| began.elapsed());
 
         let mut warnings = audit(&mapping, placement)?;
-        warnings.extend(lock.clone().err());
+        let needed = mapping.len();
+        warnings.extend(lock.err().map(|limit| Warning::NotLocked { needed, limit }));
         let mut buffer = Self::owning(mapping.start() as u64, bytes, mapping, allocate);
         (buffer.costs.lock, buffer.costs.warnings) = (lock.ok(), warnings);
         Ok(buffer)
@@ -198,7 +200,7 @@ mod tests {
     #[test]
     fn a_part_of_several_pieces_is_verified_to_its_last_byte() {
         let part = 3..PIECE + 14;
-        let heap = || Heap::new(part.end).map(|heap| (heap.start(), heap));
+        let heap = || malloc(part.end);
         let (mut buffer, pattern) = (Buffer::on_host(part.end, heap).unwrap(), Pattern::fresh());
         buffer.write(&part, pattern).unwrap();
         buffer.verify(&part, pattern).unwrap();

@@ -19,7 +19,7 @@ mod sweep;
 
 pub use error::{Error, Result, Warning};
 pub use kinds::{Direction, Engine, MemoryType, PageType};
-pub use link::{HostLink, host_link};
+pub use link::host_link;
 pub use row::{CsvWriter, Row};
 pub use size::parse_sizes;
 pub use summary::{Pinning, Rates, Summary, Timed, summary};

@@ -7,10 +7,9 @@
 use std::cell::OnceCell;
 
 use kernroof_cuda::{
-    ContextGuard, Device, Event, Function, Module, OwnedStream, PeerAccess, Stream, download,
-    memory_info,
+    ContextGuard, Device, Event, Function, OwnedStream, PeerAccess, Stream, download, free_bytes,
 };
-use kernroof_toolchain::compile_cuda;
+use kernroof_toolchain::load_cuda;
 use kernroof_units::Seconds;
 
 use crate::buffer::Buffer;
@@ -98,7 +97,7 @@ impl Rig {
     pub fn allocate(&self, memory: Memory, bytes: usize) -> Result<Buffers> {
         let kind = memory.kind;
         if kind == MemoryType::Unified {
-            check_unified(bytes, memory_info()?.free_bytes)?;
+            check_unified(bytes, free_bytes()?)?;
         }
         let device = Buffer::on_gpu(self.device, bytes)?;
         let mut host = Buffer::new(memory, bytes, self.peer)?;
@@ -170,7 +169,9 @@ impl Rig {
             count: STEPS,
         };
         // SAFETY: the chain stays within the buffer for that many steps, and one word is stored.
-        let queue = |job, stream| unsafe { launch(kernel, (1, 1), job, stream) };
+        let queue = |job: Job, stream| {
+            Ok(unsafe { kernel.launch([1; 3], [1; 3], stream, job.arguments()) }?)
+        };
         let mut shortest = Seconds(f64::INFINITY);
         for _ in 0..3 {
             buffers.host.write_with(&part, |offset, piece| {
@@ -214,19 +215,16 @@ impl Rig {
         let kernels = self.kernels()?;
         let useful = job.count.div_ceil(16 * BLOCK as usize);
         let blocks = useful.min(kernels.multiprocessors as usize) as u32;
+        let (grid, block) = ([blocks, 1, 1], [BLOCK, 1, 1]);
         // SAFETY: the caller's promise.
-        unsafe { launch(&kernels.copy, (blocks, BLOCK), job, stream) }
+        Ok(unsafe { kernels.copy.launch(grid, block, stream, job.arguments()) }?)
     }
 
     fn kernels(&self) -> Result<&Kernels> {
         if let Some(kernels) = self.kernels.get() {
             return Ok(kernels);
         }
-        let cubin = compile_cuda(
-            include_str!("kernels.cu"),
-            self.device.compute_capability()?,
-        )?;
-        let module = Module::load(&cubin.bytes)?;
+        let module = load_cuda(include_str!("kernels.cu"), self.device)?;
         let kernels = Kernels {
             copy: module.function("kernroof_copy")?,
             chase: module.function("kernroof_chase")?,
@@ -250,13 +248,11 @@ impl Buffers {
     }
 }
 
-/// # Safety
-/// The kernel takes two addresses and a count, and is sound with those of `job`.
-unsafe fn launch(kernel: &Function, shape: (u32, u32), job: Job, stream: Stream) -> Result<()> {
-    let mut values = [job.to, job.from, job.count as u64];
-    let mut arguments = values.each_mut().map(|it| std::ptr::from_mut(it).cast());
-    // SAFETY: the caller's promise.
-    Ok(unsafe { kernel.launch([shape.0, 1, 1], [shape.1, 1, 1], stream, &mut arguments) }?)
+impl Job {
+    /// Both kernels take these.
+    fn arguments(self) -> [u64; 3] {
+        [self.to, self.from, self.count as u64]
+    }
 }
 
 /// The managed buffer may migrate to the GPU whole, beside the device's own of the same size.

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from kernroof._pytest.names import FIXTURE
+
 if TYPE_CHECKING:
     from kernroof._native import Measurement
     from kernroof._pytest.measuring import Measuring
-
-FIXTURE = "kernroof_measure"
-# The attribute of a test's report that carries its measurements, also from an xdist worker.
-MEASUREMENTS = "kernroof_measurements"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from kernroof import _native
-from kernroof._pytest import FIXTURE, MEASUREMENTS
+from kernroof._pytest.names import FIXTURE, MEASUREMENTS
 from kernroof._pytest.turns import Turns
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from kernroof._pytest import MEASUREMENTS
+from kernroof._pytest.names import MEASUREMENTS
 
 if TYPE_CHECKING:
     from kernroof._native import RecordFile

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from kernroof import _native
 from kernroof.bench._interface import Provided, also
-
-if TYPE_CHECKING:
-    from kernroof.bench._state import State
 
 
 class Benchmark(Provided):
     """A function with its axes and settings, as `register` returns it. Setters can be chained."""
 
-    _function: Callable[[State], object]
+    _function: Callable[..., object]
     _definition: _native.BenchDefinition
 
     def get_name(self) -> str:

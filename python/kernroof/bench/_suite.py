@@ -13,10 +13,10 @@ from kernroof.bench._benchmark import Benchmark
 from kernroof.bench._state import State
 
 F = TypeVar("F", bound=Callable[..., Any])
-Step = Callable[[Benchmark], object]
+Setter = Callable[[Benchmark], object]
 
 # Attributes of a decorated function. `functools.wraps` carries them over to a wrapper.
-_STEPS = "_kernroof_steps"
+_SETTERS = "_kernroof_setters"
 _REGISTERED = "_kernroof_registered"
 
 
@@ -38,15 +38,15 @@ class Suite:
 suite = Suite()
 
 
-def deferred(step: Step) -> Decorator:
-    """A decorator that leaves `step` for `register` to take."""
+def deferred(setter: Setter) -> Decorator:
+    """A decorator that leaves `setter` for `register` to take."""
 
     def decorate(function: F, /) -> F:
         if isinstance(function, Benchmark) or getattr(function, _REGISTERED, False):
             raise RuntimeError("axis and option decorators must be placed below @register()")
         try:
             # Decorators are applied from the bottom up, and take effect from the top down.
-            setattr(function, _STEPS, (step, *getattr(function, _STEPS, ())))
+            setattr(function, _SETTERS, (setter, *getattr(function, _SETTERS, ())))
         except AttributeError:
             message = f"{function!r} takes no attributes: decorate a function that calls it"
             raise TypeError(message) from None
@@ -69,8 +69,8 @@ def register(fn: Callable[[State], object] | None = None, /) -> Benchmark | Deco
         raise RuntimeError("the benchmarks have been run: register before run_all_benchmarks")
     definition = _native.BenchDefinition(getattr(fn, "__name__", None) or repr(fn))
     benchmark = Benchmark._make(_function=fn, _definition=definition)
-    for step in getattr(fn, _STEPS, ()):
-        step(benchmark)
+    for setter in getattr(fn, _SETTERS, ()):
+        setter(benchmark)
     suite.benchmarks.append(benchmark)
     return benchmark
 

@@ -12,7 +12,7 @@ import pytest
 
 HERE = Path(__file__).parent
 BINDINGS = [
-    HERE.parents[2] / "crates/cuda/src" / it for it in ("driver.rs", "cupti/mod.rs", "nvml.rs")
+    HERE.parents[2] / "crates/cuda/src" / it for it in ("driver.rs", "cupti/library.rs", "nvml.rs")
 ]
 
 

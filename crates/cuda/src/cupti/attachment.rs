@@ -9,9 +9,10 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::buffers;
 use super::calls::{DRIVER_CALLS, Description};
+use super::library::{Callback, Cupti, LOADED};
 use super::records::MARK;
-use super::{Callback, Cupti, LOADED, buffers};
 use crate::driver::{Handle, driver, driver_is_initialised, is_forked};
 use crate::{Context, Error, Result, Version};
 
@@ -156,9 +157,10 @@ pub(super) fn wait_for_devices() {
 
 impl Cupti {
     pub(super) fn set_recording(&self, kind: u32, is_on: bool) -> Result<()> {
-        let (name, function) = match is_on {
-            true => ("cuptiActivityEnable", self.functions.cuptiActivityEnable),
-            false => ("cuptiActivityDisable", self.functions.cuptiActivityDisable),
+        let (name, function) = if is_on {
+            ("cuptiActivityEnable", self.functions.cuptiActivityEnable)
+        } else {
+            ("cuptiActivityDisable", self.functions.cuptiActivityDisable)
         };
         // SAFETY: neither call takes pointers.
         self.check(name, unsafe { function(kind) })

@@ -4,25 +4,21 @@
 //! data, so the state is global. Only buffers that were lent from here are read and freed: CUPTI
 //! may also return one that an earlier client gave it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
+use super::library::LOADED;
 use super::records::{self, Record};
-use super::{LOADED, watch};
 use crate::driver::Handle;
+use crate::sync::lock;
 
 /// Room for the records of some hundreds of calls.
 const BUFFER_BYTES: usize = 512 << 10;
 
-pub(super) type Requested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
-pub(super) type Completed = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
-
 /// In words, since records are aligned to eight bytes.
 static LENT: Mutex<Vec<Vec<u64>>> = Mutex::new(Vec::new());
 static RECORDS: Mutex<Vec<Record>> = Mutex::new(Vec::new());
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// Is offered the records as they arrive, and says whether it has taken them.
+pub(super) static LISTENER: OnceLock<fn(&mut Vec<Record>) -> bool> = OnceLock::new();
 
 /// The records that have arrived since the last call, in no particular order.
 pub(super) fn take_records() -> Vec<Record> {
@@ -70,7 +66,7 @@ pub(super) unsafe extern "C" fn completed(
             decoded.extend(records::decode(record));
         }
     }
-    if !watch::take(&mut decoded) {
+    if !LISTENER.get().is_some_and(|take| take(&mut decoded)) {
         lock(&RECORDS).append(&mut decoded);
     }
 }

@@ -5,7 +5,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr;
 
-use super::{Cupti, Shape};
+use super::library::Cupti;
+use super::operation::{Shape, Work};
 use crate::driver::Handle;
 use crate::library::text_at;
 use crate::{Context, Result};
@@ -75,11 +76,11 @@ impl Description {
         unsafe { self.result.as_ref() }.is_none_or(|&status| status == 0)
     }
 
-    /// A kernel's symbol and shape.
+    /// A kernel with its symbol and shape.
     ///
     /// # Safety
     /// This is CUPTI's description of `call`.
-    pub unsafe fn launch(&self, call: Call) -> Option<(String, Shape)> {
+    pub unsafe fn launch(&self, call: Call) -> Option<Work> {
         type Numbers = [c_uint; 7];
         // SAFETY: the caller's promise. Both kinds of launch list the same seven numbers.
         unsafe {
@@ -94,7 +95,11 @@ impl Description {
                 block,
                 shared_bytes,
             };
-            (!self.symbol.is_null()).then(|| (text_at(self.symbol), shape))
+            (!self.symbol.is_null()).then(|| Work {
+                name: text_at(self.symbol),
+                shape,
+                ..Work::default()
+            })
         }
     }
 }

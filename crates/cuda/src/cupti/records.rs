@@ -6,7 +6,7 @@
 
 use std::ffi::c_char;
 
-use super::{OperationKind, Route, Shape, Work};
+use super::operation::{OperationKind, Route, Shape, Work};
 use crate::library::text_at;
 
 const MEMCPY: u32 = 1;

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 
 use kernroof_units::Seconds;
 
-use super::Operation;
+use super::operation::Operation;
 use super::records::{Record, Subject};
 use crate::{Error, Result};
 
@@ -189,7 +189,7 @@ fn tick_between(first: Anchor, last: Anchor) -> Seconds {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Work;
+    use super::super::operation::Work;
     use super::*;
 
     fn work(is_in_graph: bool) -> Subject {

@@ -7,8 +7,10 @@ use std::env;
 use std::time::Instant;
 
 use super::attachment::{Attachment, ignore};
+use super::library::Cupti;
+use super::operation::Operation;
 use super::sections::{self, History, Mark, Role};
-use super::{Cupti, Operation, buffers, records};
+use super::{buffers, records};
 use crate::driver::driver;
 use crate::eviction::launch_nothing;
 use crate::{Context, Error, Result};

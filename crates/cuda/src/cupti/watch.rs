@@ -19,11 +19,13 @@ use std::time::{Duration, Instant};
 use kernroof_units::Seconds;
 
 use super::attachment::{Attachment, wait_for_devices};
-use super::buffers::lock;
+use super::buffers::LISTENER;
 use super::calls::{Call, DRIVER_CALLS, Description};
 use super::counters::{Counts, Profiler, Session};
+use super::library::{Cupti, LOADED};
+use super::operation::{Operation, OperationKind, Work};
 use super::records::{self, Record, Subject};
-use super::{Cupti, LOADED, Operation, OperationKind, Work};
+use crate::sync::lock;
 use crate::{Context, Error, Result};
 
 /// How long a launch waits for other threads to leave the driver, before it goes uncounted.
@@ -92,13 +94,19 @@ static CALLS: OnceLock<Vec<Option<Call>>> = OnceLock::new();
 static PROFILER: Mutex<Option<Result<Profiler>>> = Mutex::new(None);
 
 /// The call that a thread is in.
-enum Visit {
-    Plain { is_awaited: bool },
-    Counted(Session, Work, Seconds),
+enum OpenCall {
+    Plain {
+        is_awaited: bool,
+    },
+    Counted {
+        session: Session,
+        work: Work,
+        since: Seconds,
+    },
 }
 
 thread_local! {
-    static VISIT: RefCell<Option<Visit>> = const { RefCell::new(None) };
+    static OPEN_CALL: RefCell<Option<OpenCall>> = const { RefCell::new(None) };
     /// The calls that the thread is in. CUPTI and the driver may make some of their own.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
 }
@@ -187,6 +195,7 @@ impl<W> Drop for Watch<W> {
 }
 
 fn attach(kinds: &[u32]) -> Result<Attachment> {
+    LISTENER.get_or_init(|| take);
     let mut attachment = Attachment::new(on_call, false)?;
     if !kinds.is_empty() {
         attachment.record(kinds)?;
@@ -240,7 +249,7 @@ impl Cupti {
 }
 
 /// Gives the records to the watcher, if there is one.
-pub(super) fn take(records: &mut Vec<Record>) -> bool {
+fn take(records: &mut Vec<Record>) -> bool {
     if lock(&STATE).is_none() {
         return false;
     }
@@ -272,22 +281,19 @@ extern "C" fn on_call(_: *mut c_void, domain: c_int, id: u32, description: *cons
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
             // SAFETY: it describes this call.
             let launch = unsafe { description.launch(call) };
-            let work = launch.zip(description.context()).and_then(|(it, context)| {
-                let work = Work {
-                    name: it.0,
-                    shape: it.1,
-                    device: cupti.device_of(context).ok()?,
-                    ..Work::default()
-                };
-                Some((work, context))
-            });
-            let visit = enter(cupti, call, description.correlation, work);
-            let _ = VISIT.try_with(|it| it.replace(visit));
+            let work = launch
+                .zip(description.context())
+                .and_then(|(work, context)| {
+                    let device = cupti.device_of(context).ok()?;
+                    Some((Work { device, ..work }, context))
+                });
+            let open = enter(cupti, call, description.correlation, work);
+            let _ = OPEN_CALL.try_with(|it| it.replace(open));
         }
     } else {
-        if let (1, Ok(Some(visit))) = (DEPTH.get(), VISIT.try_with(RefCell::take)) {
+        if let (1, Ok(Some(open))) = (DEPTH.get(), OPEN_CALL.try_with(RefCell::take)) {
             // SAFETY: it describes the exit.
-            leave(cupti, call, visit, description.context(), unsafe {
+            leave(cupti, call, open, description.context(), unsafe {
                 description.has_succeeded()
             });
         }
@@ -295,7 +301,12 @@ extern "C" fn on_call(_: *mut c_void, domain: c_int, id: u32, description: *cons
     }
 }
 
-fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>) -> Option<Visit> {
+fn enter(
+    cupti: &Cupti,
+    call: Call,
+    serial: u32,
+    launch: Option<(Work, Context)>,
+) -> Option<OpenCall> {
     let mut guard = when_not_counting();
     let (is_wanted, is_awaited) = with(&mut guard, |state| {
         let submission = match (call, &launch) {
@@ -310,7 +321,7 @@ fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>
         (is_wanted, is_launch && submission.is_some())
     })?;
     let Some((work, context)) = launch.filter(|_| is_wanted) else {
-        return with(&mut guard, |state| state.plain_visit(is_awaited));
+        return with(&mut guard, |state| state.plain_call(is_awaited));
     };
 
     with(&mut guard, |state| state.is_counting = true);
@@ -322,17 +333,21 @@ fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>
     })?;
     drop(guard);
 
-    let idle = match is_alone {
-        true => context.synchronize(),
-        false => Err(Error::NotCounted {
-            what: "another thread was using the GPU",
-        }),
+    let what = "another thread was using the GPU";
+    let idle = if is_alone {
+        context.synchronize()
+    } else {
+        Err(Error::NotCounted { what })
     };
     let since = cupti.ticks();
     let session = idle.and_then(|()| begin_counting(cupti, context, &kinds));
     let until = cupti.ticks();
-    let visit = with(&mut lock(&STATE), |state| match session {
-        Ok(session) => Visit::Counted(session, work, state.seconds(since)),
+    let open = with(&mut lock(&STATE), |state| match session {
+        Ok(session) => OpenCall::Counted {
+            session,
+            work,
+            since: state.seconds(since),
+        },
         Err(error) => {
             state.is_counting = false;
             state.watcher.attempted(Attempt {
@@ -341,17 +356,17 @@ fn enter(cupti: &Cupti, call: Call, serial: u32, launch: Option<(Work, Context)>
                 is_timed: true,
                 pause: state.seconds(since)..state.seconds(until),
             });
-            state.plain_visit(true)
+            state.plain_call(true)
         }
     });
     CHANGED.notify_all();
-    visit
+    open
 }
 
 impl State {
-    fn plain_visit(&mut self, is_awaited: bool) -> Visit {
+    fn plain_call(&mut self, is_awaited: bool) -> OpenCall {
         self.in_driver += 1;
-        Visit::Plain { is_awaited }
+        OpenCall::Plain { is_awaited }
     }
 }
 
@@ -367,9 +382,9 @@ fn begin_counting(cupti: &Cupti, context: Context, kinds: &[u32]) -> Result<Sess
     session
 }
 
-fn leave(cupti: &Cupti, call: Call, visit: Visit, context: Option<Context>, has_succeeded: bool) {
-    match visit {
-        Visit::Plain { is_awaited } => with(&mut lock(&STATE), |state| {
+fn leave(cupti: &Cupti, call: Call, open: OpenCall, context: Option<Context>, has_succeeded: bool) {
+    match open {
+        OpenCall::Plain { is_awaited } => with(&mut lock(&STATE), |state| {
             state.in_driver = state.in_driver.saturating_sub(1);
             state.awaited += i64::from(is_awaited && has_succeeded);
             state.expects_records |= (is_awaited || call == Call::Graph) && has_succeeded;
@@ -380,7 +395,11 @@ fn leave(cupti: &Cupti, call: Call, visit: Visit, context: Option<Context>, has_
                 _ => {}
             }
         }),
-        Visit::Counted(session, work, since) => {
+        OpenCall::Counted {
+            session,
+            work,
+            since,
+        } => {
             let ended = match context.filter(|_| has_succeeded) {
                 Some(context) => context.synchronize(),
                 None => Err(Error::NotCounted { what: "it failed" }),

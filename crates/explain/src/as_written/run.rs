@@ -4,10 +4,9 @@
 //! crash is an error, Ctrl-C ends even one long call, and OpenMP's library binds no thread of this one.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use kernroof_cfront::{AsWritten, Loops};
-use kernroof_host::{Fork, Layout, Topology, free_memory};
+use kernroof_host::{Fork, Layout, System, Topology};
 use kernroof_timing::{Measurement, Options};
 use kernroof_toolchain::Cache;
 use kernroof_units::Bytes;
@@ -126,7 +125,7 @@ fn run_in_child(
 fn check_memory(loops: &Loops, copies: usize) -> Result<(), Error> {
     let (_, bytes) = lay_out(loops.outline());
     let needed = Bytes(bytes as f64 * copies as f64);
-    match free_memory(Path::new("/")).map(|free| Bytes(free as f64)) {
+    match System::this().free_memory().map(|free| Bytes(free as f64)) {
         Some(free) if needed > free * 0.9 => Err(Error::TooLarge { needed, free }),
         _ => Ok(()),
     }

@@ -2,76 +2,70 @@
 //!
 //! Threads are pinned and fill their own memory, so that it lies on their NUMA node.
 
-use std::path::Path;
-
-use kernroof_host::free_memory;
 use kernroof_machine::{
     CpuDetails, Details, Latency, Layout, LoopRates, Machine, NodeRates, Team, TeamCache, Topology,
 };
 use kernroof_units::text::counted;
-use kernroof_units::{Bytes, Hertz, Seconds};
+use kernroof_units::{Bytes, Hertz};
 
-use super::kernels::{ADDITIONS_PER_STEP, Job, Kernels};
-use super::pinning::Pinned;
+use super::bench::{Bench, EFFORT, Reach, ceilings};
+use super::kernels::{ADDITIONS_PER_STEP, Kernels, Pattern, Variant};
+use super::overhead::overhead;
 use super::plain::{self, Depth};
-use super::plan::Plan;
-use super::team::Stopwatch;
+use super::team::{Pinned, Stopwatch};
+use super::working_sets::WorkingSets;
 use super::workspace::{Workspace, third_of};
-use super::{ARITHMETIC_BUDGET, Bench, Reach, SAMPLE, overhead};
-use crate::error::{Error, Result};
-use crate::race::{Effort, bandwidths, best_times};
-use crate::survey::{Observer, Repeater, Survey};
+use crate::best::{bandwidths, best_time};
+use crate::error::{Result, check_result};
+use crate::survey::{Observer, Survey};
 
 /// Cores that share a host with others repeat no better than this.
 const TOLERANCE: f64 = 0.05;
-const EFFORT: Effort = Effort {
-    sample: SAMPLE,
-    most_repeats: u32::MAX,
-    budget: ARITHMETIC_BUDGET,
-};
-/// The jobs of [`LoopRates`], each with whether its stores stream.
-const LOOPS: [(Job, bool); 8] = [
-    (Job::Read, false),
-    (Job::Write, false),
-    (Job::Copy, false),
-    (Job::Update, false),
-    (Job::Triad, false),
-    (Job::Write, true),
-    (Job::Copy, true),
-    (Job::Triad, true),
+/// The patterns of [`LoopRates`], each with whether its stores stream.
+const LOOPS: [(Pattern, bool); 8] = [
+    (Pattern::Read, false),
+    (Pattern::Write, false),
+    (Pattern::Copy, false),
+    (Pattern::Update, false),
+    (Pattern::Triad, false),
+    (Pattern::Write, true),
+    (Pattern::Copy, true),
+    (Pattern::Triad, true),
 ];
 /// Some CPUs fetch lines in pairs, so only one line of each pair is in a chain.
 const LINK_WORDS: usize = 16;
 
-pub(crate) fn survey(topology: &Topology, threads: usize, observer: Observer) -> Result<Machine> {
+pub(super) fn survey(topology: &Topology, threads: usize, observer: Observer) -> Result<Machine> {
     let layout = Layout::detect(topology);
     let sizes = team_sizes(&layout, threads);
-    let several_nodes = if layout.nodes.len() > 1 {
-        &layout.nodes[..]
-    } else {
-        &[]
-    };
-    let mut survey = Survey::new(3 + sizes.len() + several_nodes.len(), TOLERANCE, observer);
+    let several_nodes = Vec::from_iter(layout.nodes.iter().filter(|_| layout.nodes.len() > 1));
+    let mut survey = Survey::new(
+        3 + sizes.len() + several_nodes.len(),
+        TOLERANCE,
+        Some(observer),
+    );
 
     survey.announce("ceilings")?;
-    let mut machine = super::measure(topology, threads, overhead(threads)?)?;
+    let mut machine = ceilings(topology, threads, overhead(threads)?)?;
     let kernels = Kernels::compile()?;
     let first = |threads| &layout.cpus[..threads];
 
-    let latencies = survey.part("latencies", |it| {
-        latencies(&kernels, topology, first(1), it)
+    let latencies = survey.part("latencies", |survey| {
+        latencies(&kernels, topology, first(1), survey)
     })?;
     let mut scaling = Vec::new();
     for size in sizes {
         let name = counted(size, "thread");
-        scaling.extend(survey.part(&name, |it| team(&kernels, topology, first(size), it))?);
+        scaling.extend(survey.part(&name, |survey| {
+            team(&kernels, topology, first(size), survey)
+        })?);
     }
     let mut nodes = Vec::new();
     for node in several_nodes {
         let (node, cpus) = (node.node, &node.cpus[..threads.min(node.cpus.len())]);
-        let memory = survey.part(&format!("node {node}"), |repeater| {
-            let (_pinned, plan) = settle(topology, cpus)?;
-            Bench::new(&kernels, &plan, cpus.len())?.loops(plan.memory, Reach::Memory, repeater)
+        let memory = survey.part(&format!("node {node}"), |survey| {
+            let (_pinned, sets) = settle(topology, cpus)?;
+            Bench::new(&kernels, &sets, cpus.len())?.loops(sets.memory, Reach::Memory, survey)
         })?;
         nodes.extend(memory.map(|memory| NodeRates {
             node,
@@ -80,9 +74,9 @@ pub(crate) fn survey(topology: &Topology, threads: usize, observer: Observer) ->
         }));
     }
 
-    let core = survey.part("plain loops", |repeater| {
-        let (_pinned, plan) = settle(topology, first(1))?;
-        plain::measure(&plan, Depth::Full, &mut || repeater.report())
+    let core = survey.part("plain loops", |survey| {
+        let (_pinned, sets) = settle(topology, first(1))?;
+        plain::measure(&sets, Depth::Full, &mut || survey.report())
     })?;
 
     if let Some(all) = scaling.last_mut().filter(|it| it.threads == threads) {
@@ -105,20 +99,12 @@ pub(crate) fn survey(topology: &Topology, threads: usize, observer: Observer) ->
     Ok(machine)
 }
 
-/// The `ceilings`, with no details but the layout and a brief look at plain loops.
-pub(crate) fn survey_one_core(
-    topology: &Topology,
-    ceilings: impl FnOnce() -> Result<Machine>,
-) -> Result<Machine> {
-    std::thread::scope(|scope| {
-        scope.spawn(plain::compile_ahead);
-        Kernels::compile().map(drop)
-    })?;
-    let ceilings = ceilings()?;
+/// No details but the layout and a brief look at plain loops.
+pub(super) fn survey_one_core(topology: &Topology) -> Result<Details> {
     let layout = Layout::detect(topology);
-    let (_pinned, plan) = settle(topology, &layout.cpus[..1])?;
-    let core = plain::measure(&plan, Depth::Brief, &mut || Ok(()))?;
-    let details = Details {
+    let (_pinned, sets) = settle(topology, &layout.cpus[..1])?;
+    let core = plain::measure(&sets, Depth::Brief, &mut || Ok(()))?;
+    Ok(Details {
         clock: Some(core.clock),
         cpu: Some(CpuDetails {
             layout,
@@ -127,10 +113,6 @@ pub(crate) fn survey_one_core(
             core: Some(core),
         }),
         ..Details::default()
-    };
-    Ok(Machine {
-        details: Some(details),
-        ..ceilings
     })
 }
 
@@ -144,60 +126,54 @@ fn team_sizes(layout: &Layout, threads: usize) -> Vec<usize> {
     sizes
 }
 
-/// Pins a thread to each of `cpus`, and plans for the caches that they have.
-fn settle(topology: &Topology, cpus: &[usize]) -> Result<(Pinned, Plan)> {
-    let plan = Plan::new(
-        &topology.narrowed_to(cpus),
-        cpus.len(),
-        free_memory(Path::new("/")),
-    )?;
-    Ok((Pinned::to(cpus)?, plan))
+/// Pins a thread to each of `cpus`, and chooses working sets for the caches that they have.
+fn settle(topology: &Topology, cpus: &[usize]) -> Result<(Pinned, WorkingSets)> {
+    let sets = WorkingSets::new(&topology.narrowed_to(cpus), cpus.len())?;
+    Ok((Pinned::to(cpus)?, sets))
 }
 
 fn team(
     kernels: &Kernels,
     topology: &Topology,
     cpus: &[usize],
-    repeater: &mut Repeater,
+    survey: &mut Survey,
 ) -> Result<Team> {
     let threads = cpus.len();
     let overhead = overhead(threads)?;
-    let (_pinned, plan) = settle(topology, cpus)?;
-    let mut bench = Bench::new(kernels, &plan, threads)?;
+    let (_pinned, sets) = settle(topology, cpus)?;
+    let mut bench = Bench::new(kernels, &sets, threads)?;
 
-    let (count, arithmetic) = (kernels.counter()?, kernels.arithmetic()?);
-    let [step, float32, float64] = repeater.best(|| {
-        let [step] = best_times(&[vec![()]], EFFORT, |(), steps| {
-            bench.stopwatch.time(0..threads, |_| count(steps))
-        })?;
-        let [float32, float64] = bench.arithmetic_times(arithmetic)?;
+    let [step, float32, float64] = survey.best(|| {
+        let count = |steps| bench.stopwatch.time(0..threads, |_| kernels.count(steps));
+        let step = best_time(EFFORT, count)?;
+        let [float32, float64] = bench.arithmetic_times()?;
         Ok([step, float32, float64])
     })?;
     let mut caches = Vec::new();
-    for cache in &plan.caches {
+    for cache in &sets.caches {
         caches.push(TeamCache {
             level: cache.level,
             capacity: Bytes(cache.capacity as f64),
-            rates: bench.loops(cache.working_set, Reach::LastCache, repeater)?,
+            rates: bench.loops(cache.working_set, Reach::LastCache, survey)?,
         });
     }
     Ok(Team {
         threads,
         clock: Hertz(f64::from(ADDITIONS_PER_STEP) / step.0),
-        peaks: bench.peaks(arithmetic, [float32, float64]),
+        peaks: bench.peaks([float32, float64]),
         overhead,
         caches,
-        memory: bench.loops(plan.memory, Reach::Memory, repeater)?,
+        memory: bench.loops(sets.memory, Reach::Memory, survey)?,
     })
 }
 
 impl Bench<'_> {
-    fn loops(&mut self, bytes: usize, reach: Reach, repeater: &mut Repeater) -> Result<LoopRates> {
-        let races = LOOPS.map(|(job, streaming)| {
-            self.entrants(|it| it.job() == job && it.is_streaming() == streaming)
+    fn loops(&mut self, bytes: usize, reach: Reach, survey: &mut Survey) -> Result<LoopRates> {
+        let groups = LOOPS.map(|wanted| {
+            move |variant: Variant| (variant.pattern, variant.is_streaming()) == wanted
         });
         let [read, write, copy, update, triad, streaming @ ..] =
-            repeater.best(|| self.sweep_times(&races, bytes, reach))?;
+            survey.best(|| self.pass_times(groups, bytes, reach))?;
         let threads = self.workspaces.len();
         let [whole, thirds] = [bytes, 3 * third_of(bytes)].map(|it| Bytes((it * threads) as f64));
         Ok(LoopRates {
@@ -214,11 +190,11 @@ fn latencies(
     kernels: &Kernels,
     topology: &Topology,
     cpu: &[usize],
-    repeater: &mut Repeater,
+    survey: &mut Survey,
 ) -> Result<Vec<Latency>> {
-    let (_pinned, plan) = settle(topology, cpu)?;
-    let (mut workspace, chase) = (Workspace::new(plan.memory, 0)?, kernels.chaser()?);
-    let caches = plan
+    let (_pinned, sets) = settle(topology, cpu)?;
+    let mut workspace = Workspace::new(sets.memory, 0)?;
+    let caches = sets
         .caches
         .iter()
         .map(|it| (Some(it.level), it.working_set));
@@ -227,26 +203,21 @@ fn latencies(
         let links = link_at_random(words);
         let start = words.as_ptr().expose_provenance() as u64;
         // SAFETY: each link holds the address of another, and `words` outlives every walk.
-        let walk = |from, loads| unsafe { chase(from, loads) };
+        let walk = |from, loads| unsafe { kernels.chase(from, loads) };
         // A whole round also leaves the caches as the timed walks will.
-        if walk(start, links as i64) != start {
-            return Err(Error::WrongResult {
-                kernel: "chase".into(),
-            });
-        }
+        check_result(walk(start, links as i64) == start, "chase")?;
         // Each sample goes on from the last, so that it meets no line that was just loaded.
         let mut position = start;
-        let mut sample = |(): &(), loads: u32| {
+        let mut sample = |loads: u32| {
             Stopwatch::default().time([&mut position], |position| {
                 *position = walk(*position, loads.into());
-                Ok::<_, Error>(())
+                Ok(())
             })
         };
-        let [time]: [Seconds; 1] =
-            repeater.best(|| best_times(&[vec![()]], EFFORT, &mut sample))?;
+        let [time] = survey.best(|| Ok([best_time(EFFORT, &mut sample)?]))?;
         Ok(Latency { level, time })
     };
-    caches.chain([(None, plan.memory)]).map(measure).collect()
+    caches.chain([(None, sets.memory)]).map(measure).collect()
 }
 
 /// Makes one cycle of addresses through `words`, by Sattolo's shuffle. Returns its length.

@@ -1,29 +1,25 @@
 //! The compiled measuring kernels, each checked before it is timed.
 //!
-//! No one way to sweep is the best on every CPU. A core that waits for memory gains from software
+//! No one way to stream is the best on every CPU. A core that waits for memory gains from software
 //! prefetch, or from several streams for its own prefetchers to follow; streaming stores skip the
 //! fetch of each written line on some CPUs, and are slower on others.
-
-use std::marker::PhantomData;
 
 use kernroof_toolchain::{SharedLibrary, compile_c};
 
 use super::workspace::{GRANULE, Workspace};
-use crate::error::{Error, Result};
-use crate::race::Pattern;
+use crate::error::{Result, check_result};
 
 /// A `float32` chain counts exactly up to 2²⁴.
 pub(super) const MOST_STEPS: u32 = 1 << 23;
 /// Those of `count` in the source.
 pub(super) const ADDITIONS_PER_STEP: u32 = 32;
 
-type SweepFunction = unsafe extern "C" fn(*mut u8, *const u8, i64, i64, u64) -> u64;
+type StreamFunction = unsafe extern "C" fn(*mut u8, *const u8, i64, i64, u64) -> u64;
 type ArithmeticFunction = extern "C" fn(i64, f64) -> f64;
-type ChaseFunction = unsafe extern "C" fn(u64, i64) -> u64;
 
-/// What a sweep does: a [`Pattern`], or a triad, which reads two thirds and writes the last.
+/// What a pass does with its working set. A triad reads two thirds, and writes the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Job {
+pub(super) enum Pattern {
     Read,
     Write,
     Copy,
@@ -31,18 +27,7 @@ pub(super) enum Job {
     Triad,
 }
 
-impl From<Pattern> for Job {
-    fn from(pattern: Pattern) -> Self {
-        match pattern {
-            Pattern::Read => Self::Read,
-            Pattern::Write => Self::Write,
-            Pattern::Copy => Self::Copy,
-            Pattern::Update => Self::Update,
-        }
-    }
-}
-
-/// What a sweep does beyond plain loads and stores.
+/// What a pass does beyond plain loads and stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Aid {
     Plain,
@@ -51,52 +36,61 @@ enum Aid {
     Both,
 }
 
-/// One way to sweep: what it does, in how many streams, and with what aid.
+/// One way to make a pass.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Variant(Job, u8, Aid);
+pub(super) struct Variant {
+    pub pattern: Pattern,
+    streams: u8,
+    aid: Aid,
+}
 
 const VARIANTS: [Variant; 20] = [
-    Variant(Job::Read, 1, Aid::Plain),
-    Variant(Job::Read, 4, Aid::Plain),
-    Variant(Job::Read, 4, Aid::Prefetch),
-    Variant(Job::Write, 1, Aid::Plain),
-    Variant(Job::Write, 4, Aid::Prefetch),
-    Variant(Job::Write, 1, Aid::Streaming),
-    Variant(Job::Write, 4, Aid::Streaming),
-    Variant(Job::Copy, 1, Aid::Plain),
-    Variant(Job::Copy, 4, Aid::Plain),
-    Variant(Job::Copy, 4, Aid::Prefetch),
-    Variant(Job::Copy, 1, Aid::Streaming),
-    Variant(Job::Copy, 4, Aid::Streaming),
-    Variant(Job::Copy, 4, Aid::Both),
-    Variant(Job::Update, 1, Aid::Plain),
-    Variant(Job::Update, 4, Aid::Plain),
-    Variant(Job::Update, 4, Aid::Prefetch),
-    Variant(Job::Triad, 1, Aid::Plain),
-    Variant(Job::Triad, 2, Aid::Prefetch),
-    Variant(Job::Triad, 1, Aid::Streaming),
-    Variant(Job::Triad, 2, Aid::Both),
+    Variant::new(Pattern::Read, 1, Aid::Plain),
+    Variant::new(Pattern::Read, 4, Aid::Plain),
+    Variant::new(Pattern::Read, 4, Aid::Prefetch),
+    Variant::new(Pattern::Write, 1, Aid::Plain),
+    Variant::new(Pattern::Write, 4, Aid::Prefetch),
+    Variant::new(Pattern::Write, 1, Aid::Streaming),
+    Variant::new(Pattern::Write, 4, Aid::Streaming),
+    Variant::new(Pattern::Copy, 1, Aid::Plain),
+    Variant::new(Pattern::Copy, 4, Aid::Plain),
+    Variant::new(Pattern::Copy, 4, Aid::Prefetch),
+    Variant::new(Pattern::Copy, 1, Aid::Streaming),
+    Variant::new(Pattern::Copy, 4, Aid::Streaming),
+    Variant::new(Pattern::Copy, 4, Aid::Both),
+    Variant::new(Pattern::Update, 1, Aid::Plain),
+    Variant::new(Pattern::Update, 4, Aid::Plain),
+    Variant::new(Pattern::Update, 4, Aid::Prefetch),
+    Variant::new(Pattern::Triad, 1, Aid::Plain),
+    Variant::new(Pattern::Triad, 2, Aid::Prefetch),
+    Variant::new(Pattern::Triad, 1, Aid::Streaming),
+    Variant::new(Pattern::Triad, 2, Aid::Both),
 ];
 
 impl Variant {
-    pub fn job(self) -> Job {
-        self.0
+    const fn new(pattern: Pattern, streams: u8, aid: Aid) -> Self {
+        Self {
+            pattern,
+            streams,
+            aid,
+        }
     }
 
     pub fn is_streaming(self) -> bool {
-        matches!(self.2, Aid::Streaming | Aid::Both)
+        matches!(self.aid, Aid::Streaming | Aid::Both)
     }
 
     fn name(self) -> String {
-        format!("{:?}_{}_{:?}", self.0, self.1, self.2).to_lowercase()
+        format!("{:?}_{}_{:?}", self.pattern, self.streams, self.aid).to_lowercase()
     }
 }
 
 pub(super) fn source() -> String {
     let mut source = include_str!("kernels.c").to_owned();
-    for variant @ Variant(job, streams, aid) in VARIANTS {
-        let loads = u8::from(job != Job::Write) + u8::from(job == Job::Triad);
-        let stores = u8::from(job != Job::Read);
+    for variant in VARIANTS {
+        let (pattern, streams, aid) = (variant.pattern, variant.streams, variant.aid);
+        let loads = u8::from(pattern != Pattern::Write) + u8::from(pattern == Pattern::Triad);
+        let stores = u8::from(pattern != Pattern::Read);
         let prefetch = u8::from(matches!(aid, Aid::Prefetch | Aid::Both));
         let (name, streaming) = (variant.name(), u8::from(variant.is_streaming()));
         source +=
@@ -105,91 +99,90 @@ pub(super) fn source() -> String {
     source
 }
 
-pub(super) struct Kernels(SharedLibrary);
-
-#[derive(Clone, Copy)]
-pub(super) struct Sweep<'a> {
-    pub variant: Variant,
-    function: SweepFunction,
-    library: PhantomData<&'a Kernels>,
+/// Its functions can only be borrowed, so none outlives the library.
+pub(super) struct Kernels {
+    pub streams: Vec<StreamKernel>,
+    /// For `float32` and `float64`.
+    pub arithmetic: [Arithmetic; 2],
+    count: extern "C" fn(i64, u64) -> u64,
+    chase: unsafe extern "C" fn(u64, i64) -> u64,
+    _library: SharedLibrary,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Arithmetic<'a> {
+pub(super) struct StreamKernel {
+    pub variant: Variant,
+    function: StreamFunction,
+}
+
+pub(super) struct Arithmetic {
     name: &'static str,
     function: ArithmeticFunction,
     /// What one step does.
     pub multiply_adds: f64,
-    library: PhantomData<&'a Kernels>,
 }
 
 impl Kernels {
     pub fn compile() -> Result<Self> {
-        Ok(Self(compile_c(&source())?))
-    }
-
-    /// Every variant, once it has given the right result.
-    pub fn sweeps(&self) -> Result<Vec<Sweep<'_>>> {
-        let mut workspace = Workspace::new(CHECKED_BYTES, 0)?;
-        let load = |&variant: &Variant| {
-            let sweep = Sweep {
-                variant,
-                // SAFETY: this is the signature in `SWEEP`, and the result borrows the library.
-                function: unsafe { self.0.symbol(&variant.name()) }?,
-                library: PhantomData,
-            };
-            let kernel = variant.name();
-            (sweep.is_right(&mut workspace).then_some(sweep)).ok_or(Error::WrongResult { kernel })
+        let (library, mut workspace) = (compile_c(&source())?, Workspace::new(CHECKED_BYTES, 0)?);
+        let stream = |variant: Variant| {
+            // SAFETY: this is the signature in `SWEEP`.
+            let function = unsafe { library.symbol(&variant.name()) }?;
+            let kernel = StreamKernel { variant, function };
+            check_result(kernel.is_right(&mut workspace), &variant.name()).map(|()| kernel)
         };
-        VARIANTS.iter().map(load).collect()
-    }
-
-    /// A closure that runs so many steps of dependent additions, and checks their sum.
-    pub fn counter(&self) -> Result<impl Fn(u32) -> Result<()> + Sync + '_> {
-        // SAFETY: this is the signature of `count`, and the result borrows the library.
-        let count: extern "C" fn(i64, u64) -> u64 = unsafe { self.0.symbol("count") }?;
-        Ok(move |steps: u32| {
-            let is_right =
-                count(steps.into(), 1) == u64::from(steps) * u64::from(ADDITIONS_PER_STEP);
-            is_right.then_some(()).ok_or_else(|| Error::WrongResult {
-                kernel: "count".into(),
-            })
-        })
-    }
-
-    /// The function that follows a chain of addresses. It must not be called once this is dropped.
-    pub fn chaser(&self) -> Result<ChaseFunction> {
-        // SAFETY: this is the signature of `chase`.
-        Ok(unsafe { self.0.symbol("chase") }?)
-    }
-
-    /// The kernels for `float32` and `float64`.
-    pub fn arithmetic(&self) -> Result<[Arithmetic<'_>; 2]> {
-        let load = |name| {
-            // SAFETY: this is the signature in `ARITHMETIC`, and the result borrows the library.
-            let function: ArithmeticFunction = unsafe { self.0.symbol(name) }?;
-            Ok::<_, Error>(Arithmetic {
+        let arithmetic = |name| -> Result<_> {
+            // SAFETY: this is the signature in `ARITHMETIC`.
+            let function: ArithmeticFunction = unsafe { library.symbol(name) }?;
+            Ok(Arithmetic {
                 name,
                 function,
                 multiply_adds: function(1, 1.0),
-                library: PhantomData,
             })
         };
-        Ok([load("multiply_add_float32")?, load("multiply_add_float64")?])
+        Ok(Self {
+            streams: VARIANTS.into_iter().map(stream).collect::<Result<_>>()?,
+            arithmetic: [
+                arithmetic("multiply_add_float32")?,
+                arithmetic("multiply_add_float64")?,
+            ],
+            // SAFETY: the field has its signature.
+            count: unsafe { library.symbol("count") }?,
+            // SAFETY: likewise.
+            chase: unsafe { library.symbol("chase") }?,
+            _library: library,
+        })
+    }
+
+    /// Runs so many steps of dependent additions, and checks their sum.
+    pub fn count(&self, steps: u32) -> Result<()> {
+        let sum = (self.count)(steps.into(), 1);
+        check_result(
+            sum == u64::from(steps) * u64::from(ADDITIONS_PER_STEP),
+            "count",
+        )
+    }
+
+    /// Follows a chain of addresses, and returns where it got to.
+    ///
+    /// # Safety
+    /// Each word on the way holds the address of another.
+    pub unsafe fn chase(&self, from: u64, loads: i64) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { (self.chase)(from, loads) }
     }
 }
 
 const CHECKED_BYTES: usize = 3 * GRANULE;
 
-impl Sweep<'_> {
-    /// Sweeps a working set of `bytes`, a multiple of [`GRANULE`]. Returns what the C does.
+impl StreamKernel {
+    /// Passes over a working set of `bytes`, a multiple of [`GRANULE`]. Returns what the C does.
     pub fn run(&self, workspace: &mut Workspace, bytes: usize, passes: u32, key: u64) -> u64 {
-        let (to, from, length) = match self.variant.job() {
-            Job::Copy => {
+        let (to, from, length) = match self.variant.pattern {
+            Pattern::Copy => {
                 let (from, to) = workspace.halves(bytes);
                 (to.as_mut_ptr(), from.as_ptr(), size_of_val(from))
             }
-            Job::Triad => {
+            Pattern::Triad => {
                 let (from, to) = workspace.thirds(bytes);
                 (to.as_mut_ptr(), from.as_ptr(), size_of_val(to))
             }
@@ -206,7 +199,10 @@ impl Sweep<'_> {
     fn is_right(&self, workspace: &mut Workspace) -> bool {
         const KEY: u64 = 0x0123_4567_89ab_cdef;
         let before = workspace.whole(CHECKED_BYTES);
-        before.fill_with(counting_from(1));
+        // Words that all differ, in many bits.
+        for (word, count) in before.iter_mut().zip(2_u64..) {
+            *word = count.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23);
+        }
         let before = before.to_vec();
         let result = self.run(workspace, CHECKED_BYTES, 1, KEY);
         let keyed = |words: &[u64]| {
@@ -215,39 +211,27 @@ impl Sweep<'_> {
                 .zip(&before)
                 .all(|(new, old)| *new == old ^ KEY)
         };
-        match self.variant.job() {
-            Job::Read => result == before.iter().fold(0, |all, word| all ^ word),
-            Job::Write => workspace
+        match self.variant.pattern {
+            Pattern::Read => result == before.iter().fold(0, |all, word| all ^ word),
+            Pattern::Write => workspace
                 .whole(CHECKED_BYTES)
                 .iter()
                 .all(|&word| word == KEY),
-            Job::Copy => keyed(workspace.halves(CHECKED_BYTES).1),
-            Job::Triad => {
+            Pattern::Copy => keyed(workspace.halves(CHECKED_BYTES).1),
+            Pattern::Triad => {
                 let (from, to) = workspace.thirds(CHECKED_BYTES);
                 (0..to.len()).all(|at| to[at] == from[at] ^ from[to.len() + at] ^ KEY)
             }
-            Job::Update => keyed(workspace.whole(CHECKED_BYTES)),
+            Pattern::Update => keyed(workspace.whole(CHECKED_BYTES)),
         }
     }
 }
 
-/// Words that all differ, in many bits.
-fn counting_from(mut count: u64) -> impl FnMut() -> u64 {
-    move || {
-        count += 1;
-        count.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23)
-    }
-}
-
-impl Arithmetic<'_> {
+impl Arithmetic {
     /// Runs up to [`MOST_STEPS`] steps, and checks that every multiply-add was done.
     pub fn run(&self, steps: u32) -> Result<()> {
         let done = (self.function)(steps.into(), 1.0);
-        let kernel = self.name;
-        (done > 0.0 && done == self.multiply_adds * f64::from(steps))
-            .then_some(())
-            .ok_or_else(|| Error::WrongResult {
-                kernel: kernel.into(),
-            })
+        let expected = self.multiply_adds * f64::from(steps);
+        check_result(done > 0.0 && done == expected, self.name)
     }
 }

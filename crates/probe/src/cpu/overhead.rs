@@ -7,11 +7,11 @@ use kernroof_runtime::{Arguments, Executable, Place, threads};
 use kernroof_timing::Options;
 use kernroof_units::Seconds;
 
+use crate::best::shortest_time;
 use crate::error::Result;
-use crate::shortest_time;
 
 /// The shortest time of a call on an empty array, and of handing the other threads nothing.
-pub(crate) fn overhead(threads: usize) -> Result<Seconds> {
+pub(super) fn overhead(threads: usize) -> Result<Seconds> {
     let executable = Executable::new(fill(), Default::default());
     let arguments = Arguments {
         layouts: vec![Layout::row_major(0, &[0], size_of::<i64>())],

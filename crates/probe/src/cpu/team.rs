@@ -1,10 +1,14 @@
-//! Timing work on the same threads that run kernels.
+//! Pinning the threads that run kernels, and timing work on them.
 
+use std::io;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
+use kernroof_host::{Affinity, running_time};
 use kernroof_runtime::threads;
 use kernroof_units::Seconds;
+
+use crate::error::{Error, Result};
 
 /// Threads that ran for less than this share of their samples' time had to share their cores.
 const UNDISTURBED: f64 = 0.7;
@@ -14,13 +18,40 @@ pub(super) fn on_each<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
-    let slots = Vec::from_iter(items.into_iter().map(|it| Mutex::new((Some(it), None))));
+    let slots = Vec::from_iter(items.into_iter().map(|item| Mutex::new((Some(item), None))));
     threads::run(slots.len(), &|thread| {
-        let mut slot = slots[thread].lock().unwrap_or_else(PoisonError::into_inner);
-        slot.1 = slot.0.take().map(&work);
+        let (item, result) = &mut *slots[thread].lock().unwrap_or_else(PoisonError::into_inner);
+        *result = item.take().map(&work);
     });
-    let result = |slot: Mutex<(_, Option<R>)>| slot.into_inner().ok()?.1;
-    slots.into_iter().filter_map(result).collect()
+    let results = slots.into_iter().flat_map(Mutex::into_inner);
+    results.filter_map(|(_, result)| result).collect()
+}
+
+/// While it lives, thread `i` runs on the `i`th CPU. Holds the masks that the threads had.
+pub struct Pinned(Vec<Option<Affinity>>);
+
+impl Pinned {
+    /// Pins the first threads of the pool, of which the caller is number 0.
+    pub fn to(cpus: &[usize]) -> Result<Self> {
+        let pinned = Self(on_each(cpus, |_| Affinity::current().ok()));
+        let pin = |(&cpu, earlier): (&usize, &Option<Affinity>)| {
+            let outcome = match earlier {
+                Some(_) => Affinity::only(cpu).apply(),
+                None => Err(io::ErrorKind::Unsupported.into()),
+            };
+            outcome.map_err(|reason| Error::Pinning { cpu, reason })
+        };
+        on_each(cpus.iter().zip(&pinned.0), pin)
+            .into_iter()
+            .collect::<Result<()>>()?;
+        Ok(pinned)
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        on_each(&self.0, |mask| mask.as_ref().map(Affinity::apply));
+    }
 }
 
 /// Takes samples, and notices whether the threads had their cores to themselves.
@@ -32,28 +63,26 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     /// The time from the first thread's start to the last one's end.
-    pub fn time<T: Send, E: Send>(
+    pub fn time<T: Send>(
         &mut self,
         items: impl IntoIterator<Item = T>,
-        work: impl Fn(T) -> Result<(), E> + Sync,
-    ) -> Result<Seconds, E> {
-        let origin = Instant::now();
-        let spans = on_each(items, |item| {
-            let (before, start) = (running_time(), Seconds::from(origin.elapsed()));
-            work(item)?;
-            Ok((
-                start,
-                Seconds::from(origin.elapsed()),
-                running_time() - before,
-            ))
+        work: impl Fn(T) -> Result<()> + Sync,
+    ) -> Result<Seconds> {
+        let shares = on_each(items, |item| {
+            let (before, start) = (running_time(), Instant::now());
+            work(item).map(|()| (start..Instant::now(), running_time() - before))
         });
-        let spans = spans.into_iter().collect::<Result<Vec<_>, E>>()?;
-        let first = spans.iter().map(|span| span.0).reduce(Seconds::min);
-        let last = spans.iter().map(|span| span.1).reduce(Seconds::max);
-        let elapsed = last.unwrap_or_default() - first.unwrap_or_default();
+        let shares = shares.into_iter().collect::<Result<Vec<_>>>()?;
+        let first = shares.iter().map(|(span, _)| span.start).min();
+        let last = shares.iter().map(|(span, _)| span.end).max();
+        let elapsed = first
+            .zip(last)
+            .map_or(Seconds(0.0), |(first, last)| (last - first).into());
         // Threads that took turns on one core each look undisturbed, but not together.
-        self.elapsed = self.elapsed + elapsed * spans.len() as f64;
-        self.running = self.running + spans.iter().map(|span| span.2).sum();
+        for (_, running) in shares {
+            self.elapsed = self.elapsed + elapsed;
+            self.running = self.running + running.into();
+        }
         Ok(elapsed)
     }
 
@@ -62,17 +91,6 @@ impl Stopwatch {
         let Self { elapsed, running } = std::mem::take(self);
         running < elapsed * UNDISTURBED
     }
-}
-
-/// How long this thread has been on a core.
-fn running_time() -> Seconds {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: the pointer is to a live structure.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Seconds(time.tv_sec as f64 + 1e-9 * time.tv_nsec as f64)
 }
 
 #[cfg(test)]
@@ -87,11 +105,21 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_is_held_to_its_cpu_and_gets_its_mask_back() {
+        let before = Affinity::current().unwrap();
+        let cpu = before.cpus().pop().unwrap();
+        let pinned = Pinned::to(&[cpu]).unwrap();
+        assert_eq!(Affinity::current().unwrap().cpus(), [cpu]);
+        drop(pinned);
+        assert_eq!(Affinity::current().unwrap(), before);
+    }
+
+    #[test]
     fn a_thread_that_is_off_its_core_counts_as_disturbed() {
         let mut stopwatch = Stopwatch::default();
         let sleep = |()| {
             std::thread::sleep(Duration::from_millis(50));
-            Ok::<_, ()>(())
+            Ok(())
         };
         stopwatch.time([()], sleep).unwrap();
         assert!(stopwatch.take_disturbed());

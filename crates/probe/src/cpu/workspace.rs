@@ -1,4 +1,4 @@
-//! The memory that one thread sweeps.
+//! The memory that one thread streams through.
 //!
 //! Arrays that are a large power of two apart meet in the same cache sets and memory banks; on
 //! Zen 3 that takes streaming stores from 35 GB/s down to 2. So the destination of a copy is skewed

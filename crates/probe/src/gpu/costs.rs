@@ -1,18 +1,16 @@
 //! What the GPU model needs beyond ceilings: the costs of blocks, waits and slow operations.
 
-use kernroof_cuda::{DeviceBuffer, Function, Module, Properties, Stream};
+use kernroof_cuda::{DeviceBuffer, Module, Stream};
 use kernroof_machine::{GpuCosts, InFlight, Machine, SlowOperation};
 use kernroof_units::{Bytes, Flops, Seconds};
 
-use super::kernels::{Report, argument};
-use super::{Bench, EFFORT};
-use crate::error::{Error, Result};
-use crate::race::{Effort, best_times};
+use super::bench::{Bench, EFFORT};
+use super::kernels::launch;
+use crate::best::Effort;
+use crate::error::Result;
 
+/// All of its kernels take two addresses and a number, as do those of the operations.
 pub(super) const SOURCE: &str = include_str!("costs.cu");
-
-/// Times a launch as a kernel is timed: with the timer of `measure`.
-pub(crate) type Timer<'a> = &'a dyn Fn(&dyn Fn() -> Result<()>) -> Result<Seconds>;
 
 const BRIEF: Effort = Effort {
     sample: Seconds(1e-3),
@@ -47,94 +45,72 @@ const SPARSE_BLOCKS: [(u32, u32); 6] = [(64, 1), (128, 1), (128, 2), (128, 4), (
 const BLOCK: u32 = 256;
 
 /// The source that measures one operation.
-pub(super) fn operation_source(name: &str) -> Option<String> {
-    let (_, expression, _) = OPERATIONS.iter().find(|it| it.0 == name)?;
-    Some(format!(
+pub(super) fn operation_source(name: &str, expression: &str) -> String {
+    format!(
         "{}BOTH({name}, {expression})\n",
         include_str!("operations.cu")
-    ))
+    )
 }
 
-/// Queues a kernel of the sources, all of which take two addresses and a number.
-///
-/// # Safety
-/// The kernel stays within buffers at these addresses with such a grid.
-unsafe fn launch(
-    function: &Function,
-    (grid, block): ([u32; 2], u32),
-    (mut to, mut from, mut number): (u64, u64, u32),
-) -> Result<()> {
-    let mut arguments = [
-        argument(&mut to),
-        argument(&mut from),
-        argument(&mut number),
-    ];
-    let (grid, block) = ([grid[0], grid[1], 1], [block, 1, 1]);
-    // SAFETY: the caller's promise. Freeing a buffer waits for the launch.
-    Ok(unsafe { function.launch(grid, block, Stream::DEFAULT, &mut arguments) }?)
-}
-
-impl Bench {
+impl Bench<'_> {
     /// `wanted` picks the slow operations to measure, by name.
-    pub(super) fn costs(
-        &self,
-        load: &dyn Fn(&str) -> Result<Module>,
-        (machine, properties): (&Machine, &Properties),
-        timer: Timer,
-        wanted: &dyn Fn(&str) -> bool,
-    ) -> Result<GpuCosts> {
-        let module = &load(SOURCE)?;
+    pub fn costs(&self, machine: &Machine, wanted: impl Fn(&str) -> bool) -> Result<GpuCosts> {
+        let module = &self.gpu.load(SOURCE)?;
         let in_l2 = machine.levels().next().unwrap_or(&machine.memory);
         let [in_l2, in_memory] = [in_l2, &machine.memory].map(|it| it.working_set.0 as usize);
         // Four times the cache is as good as more, and leaves room for the program's arrays.
         let in_memory = in_memory.min(16 * in_l2);
         let buffer = DeviceBuffer::allocate(in_memory)?;
         buffer.fill(1, Stream::DEFAULT)?;
-        let data = (buffer.address(), buffer.address() + 4096, 0);
+        let data = [buffer.address(), buffer.address() + 4096, 0];
 
         let once = |name| {
             let function = module.function(name)?;
             // SAFETY: each of these kernels touches one word for each thread, at each address.
-            timer(&|| unsafe { launch(&function, ([1, 1], 32), data) })
+            self.gpu
+                .time_alone(|| unsafe { launch(&function, [1, 1], 32, data) })
         };
         let chain = once("chain")? - once("copy_word")?;
         let passes = |name, blocks: usize| {
             let function = module.function(name)?;
             // SAFETY: `nothing` touches nothing, and `write_parts` 128 bytes for each thread.
-            self.best(|passes| unsafe { launch(&function, ([blocks as u32, passes], BLOCK), data) })
+            self.best(BRIEF, |passes| unsafe {
+                launch(&function, [blocks as u32, passes], BLOCK, data)
+            })
         };
+        let operations = OPERATIONS.into_iter().filter(|(name, ..)| wanted(name));
         let (blocks, writing_blocks) = (4096, in_l2 / (128 * BLOCK as usize));
         Ok(GpuCosts {
             dependent_instruction: chain.max(Seconds(1e-9)) / INSTRUCTIONS,
             block: passes("nothing", blocks)? / blocks as f64,
             partial_sector: passes("write_parts", writing_blocks)?
                 / (writing_blocks * 4 * BLOCK as usize) as f64,
-            l2_copies: self.sparse_copies(module, properties, &buffer, in_l2)?,
-            memory_copies: self.sparse_copies(module, properties, &buffer, in_memory)?,
-            operations: self.slow_operations(load, machine, properties, wanted)?,
+            l2_copies: self.sparse_copies(module, &buffer, in_l2)?,
+            memory_copies: self.sparse_copies(module, &buffer, in_memory)?,
+            operations: operations
+                .map(|operation| self.slow_operation(operation, machine))
+                .collect::<Result<_>>()?,
         })
-    }
-
-    fn best(&self, launch: impl Fn(u32) -> Result<()>) -> Result<Seconds> {
-        let sample = |(): &(), repeats| self.time(repeats, &launch);
-        Ok(best_times(&[vec![()]], BRIEF, sample)?[0])
     }
 
     fn sparse_copies(
         &self,
         module: &Module,
-        properties: &Properties,
         buffer: &DeviceBuffer,
         bytes: usize,
     ) -> Result<Vec<InFlight>> {
-        let data = (buffer.address() + bytes as u64 / 2, buffer.address(), 0);
+        let (properties, data) = (
+            &self.properties,
+            [buffer.address() + bytes as u64 / 2, buffer.address(), 0],
+        );
         let copy = |(threads, vectors): (u32, u32)| {
             let function = module.function(&format!("sparse_copy_{vectors}"))?;
             let tile = 16 * (threads * vectors) as usize;
             let blocks = (bytes / 2 / tile) as u32;
             // SAFETY: the tiles lie within the halves of the first `bytes` of the buffer.
-            let time = self
-                .best(|passes| unsafe { launch(&function, ([blocks, passes], threads), data) })?;
+            let time = self.best(BRIEF, |passes| unsafe {
+                launch(&function, [blocks, passes], threads, data)
+            })?;
             let resident = (properties.shared_bytes_per_multiprocessor / BALLAST_BYTES).clamp(
                 1,
                 (properties.threads_per_multiprocessor / threads) as usize,
@@ -147,43 +123,29 @@ impl Bench {
         SPARSE_BLOCKS.into_iter().map(copy).collect()
     }
 
-    fn slow_operations(
+    fn slow_operation(
         &self,
-        load: &dyn Fn(&str) -> Result<Module>,
+        (name, expression, companions): (&str, &str, f64),
         machine: &Machine,
-        properties: &Properties,
-        wanted: &dyn Fn(&str) -> bool,
-    ) -> Result<Vec<SlowOperation>> {
-        let report = Report::new()?;
-        let blocks = 2 * properties.threads_per_multiprocessor / BLOCK * properties.multiprocessors;
-        let operation = |(name, _, companions): (&str, _, f64)| {
-            let module = load(&operation_source(name).unwrap_or_default())?;
-            let time = |bits: u32, peak| {
-                let kernel = format!("{name}_{bits}");
-                let function = module.function(&kernel)?;
+    ) -> Result<SlowOperation> {
+        let module = self.gpu.load(&operation_source(name, expression))?;
+        let blocks = 2 * self.wave(BLOCK);
+        let time = |bits: u32, peak| {
+            let kernel = format!("{name}_{bits}");
+            let function = module.function(&kernel)?;
+            let repeat = self.best(BRIEF, |repeats| {
+                let arguments = [self.report.address(), 0, repeats.into()];
                 // SAFETY: the kernel writes only the report.
-                let step = self.best(|steps| unsafe {
-                    launch(
-                        &function,
-                        ([blocks, 1], BLOCK),
-                        (report.address(), 0, steps),
-                    )
-                })?;
-                let simple: Seconds = Flops(2.0) / peak;
-                let call = step / (CALLS * f64::from(blocks * BLOCK)) - simple * companions;
-                match report.take()? {
-                    0 => Ok(call.max(simple)),
-                    _ => Err(Error::WrongResult { kernel }),
-                }
-            };
-            Ok(SlowOperation {
-                name: name.into(),
-                float32: time(32, machine.peaks.float32)?,
-                float64: time(64, machine.peaks.float64)?,
-            })
+                unsafe { launch(&function, [blocks, 1], BLOCK, arguments) }
+            })?;
+            let simple: Seconds = Flops(2.0) / peak;
+            let call = repeat / (CALLS * f64::from(blocks * BLOCK)) - simple * companions;
+            self.check_report(&kernel).map(|()| call.max(simple))
         };
-        (OPERATIONS.into_iter().filter(|it| wanted(it.0)))
-            .map(operation)
-            .collect()
+        Ok(SlowOperation {
+            name: name.into(),
+            float32: time(32, machine.peaks.float32)?,
+            float64: time(64, machine.peaks.float64)?,
+        })
     }
 }

@@ -2,24 +2,21 @@
 //!
 //! A fault can end the context for everything after it, so other people's code runs last.
 
-use std::ops::ControlFlow;
 use std::time::Instant;
 
-use kernroof_cuda::{
-    Device, DeviceBuffer, Module, Properties, Stream, Tachometer, download, fill, upload,
-};
+use kernroof_cuda::{DeviceBuffer, Stream, Tachometer, fill};
 use kernroof_machine::{
     Details, GpuDetails, HostLink, Latency, Launch, Machine, Multiprocessor, TensorRate,
+    nominal_peaks, nominal_tensor_peak,
 };
-use kernroof_toolchain::compile_cuda;
 use kernroof_units::{Bytes, BytesPerSecond, Hertz, Seconds};
 
-use super::kernels::{Report, argument};
-use super::{Bench, EFFORT, costs, tensor};
-use crate::Extra;
-use crate::error::{Error, Result};
-use crate::race::{Effort, best_times};
-use crate::survey::{Observer, Progress, Repeater, Survey};
+use super::bench::{Bench, EFFORT};
+use super::kernels::{empty, launch};
+use super::tensor;
+use crate::best::Effort;
+use crate::error::{Result, check_result};
+use crate::survey::{Observer, Survey};
 
 pub(super) const SOURCE: &str = include_str!("details.cu");
 
@@ -28,7 +25,7 @@ const BRIEF: Effort = Effort {
     budget: Seconds(0.04),
     ..EFFORT
 };
-/// The parts of [`survey`] other than matrix products.
+/// The parts of [`Bench::survey`] other than matrix products.
 const PARTS: usize = 10;
 
 // These follow the source.
@@ -37,290 +34,213 @@ const BYTES_PER_STEP: usize = 4 * 256 * 16;
 const LINE_BYTES: usize = 128;
 const LOADS_PER_STEP: u32 = 16;
 
-pub(crate) fn survey(device: Device, timer: costs::Timer, observer: Observer) -> Result<Machine> {
-    let (properties, capability) = (device.properties()?, device.compute_capability()?);
-    let formats = tensor::formats(capability);
-    let mut survey = Survey::new(PARTS + formats.len(), TOLERANCE, observer);
-
-    survey.announce("ceilings")?;
-    let bench = Bench::new(device)?;
-    let empty = bench.kernels.empty()?;
-    let mut machine = super::measure(device, timer(&empty)?)?;
-    let load = loader(capability);
-    let module = || load(SOURCE);
-
-    let clock = survey.part("clock", |it| bench.clock(&properties, it))?;
-    let mut on_chip = |part, kernel| {
-        survey.part(part, |it| {
-            bench.on_chip(&module()?, kernel, &properties, it)
-        })
-    };
-    let (l1_read, shared_read) = (
-        on_chip("L1", "read_l1")?,
-        on_chip("shared memory", "read_shared")?,
-    );
-    let chains = [
-        ("L1 latency", Some(1), 8 << 10),
-        (
-            "L2 latency",
-            Some(2),
-            (properties.l2_bytes / 8).min(1 << 20),
-        ),
-        ("memory latency", None, 4 * properties.l2_bytes),
-    ];
-    for (part, level, bytes) in chains {
-        let time = survey.part(part, |it| bench.latency(&module()?, level, bytes, it))?;
-        (survey.details.latencies).extend(time.map(|time| Latency { level, time }));
-    }
-    let launch = survey.part("launches", |it| bench.launches(it))?;
-    let host_link = survey.part("host link", |it| host_link(device, it))?;
-    // Heavy work just before the probe lowers the clock, which has had time to recover by now.
-    machine.overhead = machine.overhead.min(timer(&empty)?);
-    let costs = survey.part("costs for the model", |_| {
-        bench.costs(&load, (&machine, &properties), timer, &|_| true)
-    })?;
-
-    let cycles = clock.unwrap_or(properties.clock) * f64::from(properties.multiprocessors);
-    let mut tensor_cores = Vec::new();
-    for format in formats {
-        let rate = survey.part(format.name, |it| bench.matrix_products(format, it))?;
-        tensor_cores.extend(rate.map(|rate| TensorRate {
-            nominal: kernroof_machine::nominal_tensor_peak(capability, format.bytes(), cycles),
-            ..rate
-        }));
-    }
-
-    let mut details = survey.details;
-    details.clock = clock;
-    details.gpu = Some(GpuDetails {
-        nominal_peaks: kernroof_machine::nominal_peaks(capability, cycles),
-        l1_read,
-        shared_read,
-        launch,
-        host_link,
-        tensor_cores,
-        costs,
-        ..stated(&properties, capability)
-    });
-    machine.details = Some(details);
-    Ok(machine)
+/// A ceiling that only some work needs, and that takes seconds to measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    /// The rates of pinned copies.
+    HostLink,
+    /// The rate of matrix products in this format.
+    TensorCores(&'static str),
 }
 
-/// Adds to `ceilings` what the model needs for a kernel with these slow `operations`.
-pub(crate) fn survey_briefly(
-    device: Device,
-    ceilings: Machine,
-    timer: costs::Timer,
-    operations: &[&str],
-) -> Result<Machine> {
-    let (properties, capability) = (device.properties()?, device.compute_capability()?);
-    let (bench, load) = (Bench::new(device)?, loader(capability));
-    let mut observer = |_: Progress| ControlFlow::Continue(());
-    let mut survey = Survey::new(1, TOLERANCE, &mut observer);
-    let l1_read = survey.part("L1", |it| {
-        bench.on_chip(&load(SOURCE)?, "read_l1", &properties, it)
-    })?;
-    let wanted = |name: &str| operations.contains(&name);
-    let gpu = Some(GpuDetails {
-        l1_read,
-        costs: Some(bench.costs(&load, (&ceilings, &properties), timer, &wanted)?),
-        ..stated(&properties, capability)
-    });
-    let details = Some(Details {
-        gpu,
-        ..survey.details
-    });
-    Ok(Machine {
-        details,
-        ..ceilings
-    })
-}
-
-/// Adds one part of the full probe to `ceilings`.
-pub(crate) fn survey_extra(device: Device, ceilings: Machine, extra: Extra) -> Result<Machine> {
-    let (properties, capability) = (device.properties()?, device.compute_capability()?);
-    let mut gpu = stated(&properties, capability);
-    let mut observer = |_: Progress| ControlFlow::Continue(());
-    let repeater = &mut Repeater::alone(TOLERANCE, &mut observer);
-    match extra {
-        Extra::HostLink => gpu.host_link = Some(host_link(device, repeater)?),
-        Extra::TensorCores(name) => {
-            for format in tensor::formats(capability)
-                .into_iter()
-                .filter(|it| it.name == name)
-            {
-                let rate = Bench::new(device)?.matrix_products(format, repeater)?;
-                gpu.tensor_cores.push(rate);
-            }
+impl Extra {
+    pub(super) fn is_in(self, gpu: &GpuDetails) -> bool {
+        match self {
+            Self::HostLink => gpu.host_link.is_some(),
+            Self::TensorCores(name) => gpu.tensor_cores.iter().any(|rate| rate.format == name),
         }
     }
-    let details = Some(Details {
-        gpu: Some(gpu),
-        ..Details::default()
-    });
-    Ok(Machine {
-        details,
-        ..ceilings
-    })
 }
 
-fn loader(capability: (u32, u32)) -> impl Fn(&str) -> Result<Module> {
-    move |source| Ok(Module::load(&compile_cuda(source, capability)?.bytes)?)
-}
+impl Bench<'_> {
+    pub fn survey(&self, observer: Observer) -> Result<Machine> {
+        let formats = tensor::formats(self.capability);
+        let mut survey = Survey::new(PARTS + formats.len(), TOLERANCE, Some(observer));
+        let mut gpu = self.stated();
 
-/// What the driver says, and nothing that is measured.
-fn stated(properties: &Properties, capability: (u32, u32)) -> GpuDetails {
-    GpuDetails {
-        compute_capability: capability,
-        memory: Bytes(properties.memory_bytes as f64),
-        multiprocessor: Multiprocessor {
-            threads: properties.threads_per_multiprocessor,
-            blocks: properties.blocks_per_multiprocessor,
-            registers: properties.registers_per_multiprocessor,
-            shared_bytes: properties.shared_bytes_per_multiprocessor,
-        },
-        nominal_clock: properties.clock,
-        nominal_peaks: None,
-        l1_read: None,
-        shared_read: None,
-        launch: None,
-        host_link: None,
-        tensor_cores: Vec::new(),
-        costs: None,
+        survey.announce("ceilings")?;
+        let mut machine = self.ceilings(self.gpu.overhead()?)?;
+        let clock = survey.part("clock", |survey| self.clock(survey))?;
+        gpu.l1_read = survey.part("L1", |survey| self.on_chip("read_l1", survey))?;
+        gpu.shared_read = survey.part("shared memory", |survey| {
+            self.on_chip("read_shared", survey)
+        })?;
+        self.latencies(&mut survey)?;
+        gpu.launch = survey.part("launches", |survey| self.launches(survey))?;
+        gpu.host_link = survey.part("host link", |survey| self.host_link(survey))?;
+        // Heavy work just before the probe lowers the clock, which has had time to recover by now.
+        machine.overhead = machine.overhead.min(self.gpu.overhead()?);
+        gpu.costs = survey.part("costs for the model", |_| self.costs(&machine, |_| true))?;
+
+        let cycles =
+            clock.unwrap_or(gpu.nominal_clock) * f64::from(self.properties.multiprocessors);
+        gpu.nominal_peaks = nominal_peaks(self.capability, cycles);
+        for format in formats {
+            let rate = survey.part(format.name, |survey| self.matrix_products(format, survey))?;
+            let nominal = nominal_tensor_peak(self.capability, format.bytes(), cycles);
+            (gpu.tensor_cores).extend(rate.map(|rate| TensorRate { nominal, ..rate }));
+        }
+
+        (survey.details.clock, survey.details.gpu) = (clock, Some(gpu));
+        machine.details = Some(survey.details);
+        Ok(machine)
     }
-}
 
-fn host_link(device: Device, repeater: &mut Repeater) -> Result<HostLink> {
-    let (byte, mut nominal) = (Bytes(1.0), None);
-    let times = repeater.best(|| {
-        let link = kernroof_transfer::host_link(device)?;
-        nominal = link.nominal;
-        Ok([link.to_device, link.to_host].map(|rate| byte / rate))
-    })?;
-    let [to_device, to_host] = times.map(|time| byte / time);
-    Ok(HostLink {
-        to_device,
-        to_host,
-        nominal,
-    })
-}
+    /// What the model needs besides `ceilings`, for a kernel with these slow `operations`.
+    pub fn survey_briefly(&self, ceilings: &Machine, operations: &[&str]) -> Result<Details> {
+        let mut survey = Survey::new(1, TOLERANCE, None);
+        survey.details.gpu = Some(GpuDetails {
+            l1_read: survey.part("L1", |survey| self.on_chip("read_l1", survey))?,
+            costs: Some(self.costs(ceilings, |name| operations.contains(&name))?),
+            ..self.stated()
+        });
+        Ok(survey.details)
+    }
 
-impl Bench {
-    /// The best time of one repeat of `launch`.
-    fn repeated(
+    /// One part of the full probe.
+    pub fn survey_extra(&self, extra: Extra) -> Result<GpuDetails> {
+        let (mut gpu, survey) = (self.stated(), &mut Survey::new(1, TOLERANCE, None));
+        if extra == Extra::HostLink {
+            gpu.host_link = Some(self.host_link(survey)?);
+        }
+        for format in tensor::formats(self.capability) {
+            if extra == Extra::TensorCores(format.name) {
+                gpu.tensor_cores.push(self.matrix_products(format, survey)?);
+            }
+        }
+        Ok(gpu)
+    }
+
+    /// What the driver says, and nothing that is measured.
+    fn stated(&self) -> GpuDetails {
+        let properties = &self.properties;
+        GpuDetails {
+            compute_capability: self.capability,
+            memory: Bytes(properties.memory_bytes as f64),
+            multiprocessor: Multiprocessor {
+                threads: properties.threads_per_multiprocessor,
+                blocks: properties.blocks_per_multiprocessor,
+                registers: properties.registers_per_multiprocessor,
+                shared_bytes: properties.shared_bytes_per_multiprocessor,
+            },
+            nominal_clock: properties.clock,
+            ..GpuDetails::default()
+        }
+    }
+
+    fn host_link(&self, survey: &mut Survey) -> Result<HostLink> {
+        let (byte, mut nominal) = (Bytes(1.0), None);
+        let times = survey.best(|| {
+            let link = kernroof_transfer::host_link(self.gpu.device)?;
+            nominal = link.nominal;
+            Ok([link.to_device, link.to_host].map(|rate| byte / rate))
+        })?;
+        let [to_device, to_host] = times.map(|time| byte / time);
+        Ok(HostLink {
+            to_device,
+            to_host,
+            nominal,
+        })
+    }
+
+    /// The best time of one repeat of `launch`, confirmed by further runs.
+    fn confirmed(
         &self,
-        repeater: &mut Repeater,
+        survey: &mut Survey,
         launch: impl Fn(u32) -> Result<()>,
     ) -> Result<Seconds> {
-        let sample = |(): &(), repeats| self.time(repeats, &launch);
-        Ok(repeater.best(|| best_times(&[vec![()]], BRIEF, sample))?[0])
+        Ok(survey.best(|| Ok([self.best(BRIEF, &launch)?]))?[0])
     }
 
-    fn clock(&self, properties: &Properties, repeater: &mut Repeater) -> Result<Hertz> {
+    fn clock(&self, survey: &mut Survey) -> Result<Hertz> {
         let tachometer = Tachometer::new()?;
         // The first reading loads its kernel, which would let the clock settle.
         tachometer.read()?;
-        let [cycle] = repeater.best(|| {
-            self.peaks(properties)?;
+        let [cycle] = survey.best(|| {
+            self.peaks()?;
             Ok([Seconds(1.0 / tachometer.read()?.0)])
         })?;
         Ok(Hertz(1.0 / cycle.0))
     }
 
-    fn on_chip(
-        &self,
-        module: &Module,
-        kernel: &str,
-        properties: &Properties,
-        repeater: &mut Repeater,
-    ) -> Result<BytesPerSecond> {
-        let (function, report) = (module.function(kernel)?, Report::new()?);
+    fn on_chip(&self, name: &str, survey: &mut Survey) -> Result<BytesPerSecond> {
+        let kernel = self.gpu.load(SOURCE)?.function(name)?;
         let buffer = DeviceBuffer::allocate(BYTES_PER_STEP + LINE_BYTES)?;
         buffer.fill(1, Stream::DEFAULT)?;
-        let blocks =
-            4 * (properties.threads_per_multiprocessor / BLOCK) * properties.multiprocessors;
-        let step = self.repeated(repeater, |mut steps| {
-            let (mut data, mut mask, mut wrong) = (buffer.address(), 1u32, report.address());
-            let mut arguments = [
-                argument(&mut data),
-                argument(&mut steps),
-                argument(&mut mask),
-                argument(&mut wrong),
+        let (blocks, mask) = (4 * self.wave(BLOCK), 1);
+        let time = self.confirmed(survey, |repeats| {
+            let arguments = [
+                buffer.address(),
+                repeats.into(),
+                mask,
+                self.report.address(),
             ];
-            let (grid, block) = ([blocks, 1, 1], [BLOCK, 1, 1]);
             // SAFETY: the arguments are the kernel's. It reads one step's bytes and a line more,
             // and writes only the report.
-            Ok(unsafe { function.launch(grid, block, Stream::DEFAULT, &mut arguments) }?)
+            unsafe { launch(&kernel, [blocks, 1], BLOCK, arguments) }
         })?;
-        match report.take()? {
-            0 => Ok(Bytes(f64::from(blocks) * BYTES_PER_STEP as f64) / step),
-            _ => Err(Error::WrongResult {
-                kernel: kernel.into(),
-            }),
+        self.check_report(name)?;
+        Ok(Bytes(f64::from(blocks) * BYTES_PER_STEP as f64) / time)
+    }
+
+    fn latencies(&self, survey: &mut Survey) -> Result<()> {
+        let l2 = self.properties.l2_bytes;
+        for (part, level, kernel, bytes) in [
+            ("L1 latency", Some(1), "chase_through_l1", 8 << 10),
+            (
+                "L2 latency",
+                Some(2),
+                "chase_past_l1",
+                (l2 / 8).min(1 << 20),
+            ),
+            ("memory latency", None, "chase_past_l1", 4 * l2),
+        ] {
+            let time = survey.part(part, |survey| self.latency(kernel, bytes, survey))?;
+            (survey.details.latencies).extend(time.map(|time| Latency { level, time }));
         }
+        Ok(())
     }
 
     /// The time of one load in a cycle through `bytes` or up to twice as many.
-    fn latency(
-        &self,
-        module: &Module,
-        level: Option<u8>,
-        bytes: usize,
-        repeater: &mut Repeater,
-    ) -> Result<Seconds> {
-        let kernel = if level == Some(1) {
-            "chase_through_l1"
-        } else {
-            "chase_past_l1"
-        };
+    fn latency(&self, kernel: &str, bytes: usize, survey: &mut Survey) -> Result<Seconds> {
+        const CHECKED_STEPS: u32 = 3;
+        let module = self.gpu.load(SOURCE)?;
         let (link, chase) = (module.function("link_lines")?, module.function(kernel)?);
         let bytes = bytes.max(LINE_BYTES).next_power_of_two();
         let lines = (bytes / LINE_BYTES) as u32;
-        let (buffer, position) = (
-            DeviceBuffer::allocate(2 * bytes)?,
-            DeviceBuffer::allocate(8)?,
-        );
-        let (mut start, mut mask) = (buffer.address(), lines - 1);
-        let (grid, block) = ([lines.div_ceil(BLOCK), 1, 1], [BLOCK, 1, 1]);
+        let buffer = DeviceBuffer::allocate(2 * bytes)?;
+        let (position, start, mask) = (DeviceBuffer::allocate(8)?, buffer.address(), lines - 1);
         // SAFETY: the arguments are the kernel's, and it writes within the buffer's first half.
-        // The fill is of the second half, and the position has room for an address.
+        // The fill is of the second half.
         unsafe {
-            link.launch(
-                grid,
-                block,
-                Stream::DEFAULT,
-                &mut [argument(&mut start), argument(&mut mask)],
+            launch(
+                &link,
+                [lines.div_ceil(BLOCK), 1],
+                BLOCK,
+                [start, mask.into()],
             )?;
             // This pushes a long chain out of L2, and leaves a short one there.
             fill(start + bytes as u64, 1, bytes, Stream::DEFAULT)?;
-            upload(position.address(), &start.to_le_bytes())?;
         }
-        let walk = |mut steps: u32| {
-            let mut position = position.address();
-            let mut arguments = [argument(&mut position), argument(&mut steps)];
-            // SAFETY: the arguments are the kernel's, and every address that it meets is a line's.
-            Ok(unsafe { chase.launch([1; 3], [1; 3], Stream::DEFAULT, &mut arguments) }?)
-        };
+        position.write(&start.to_le_bytes())?;
+        // SAFETY: the arguments are the kernel's, and every address that it meets is a line's.
+        let walk =
+            |steps: u32| unsafe { launch(&chase, [1, 1], 1, [position.address(), steps.into()]) };
 
-        const CHECKED_STEPS: u32 = 3;
         walk(CHECKED_STEPS)?;
         let mut reached = [0; 8];
-        // SAFETY: the position is as long as the array.
-        unsafe { download(&mut reached, position.address()) }?;
+        position.read(0, &mut reached)?;
         let line = (0..CHECKED_STEPS * LOADS_PER_STEP).fold(0, |line, _| next_line(line, mask));
-        if u64::from_le_bytes(reached) != start + u64::from(line) * LINE_BYTES as u64 {
-            return Err(Error::WrongResult {
-                kernel: kernel.into(),
-            });
-        }
-        Ok(self.repeated(repeater, walk)? / f64::from(LOADS_PER_STEP))
+        let expected = start + u64::from(line) * LINE_BYTES as u64;
+        check_result(u64::from_le_bytes(reached) == expected, kernel)?;
+        Ok(self.confirmed(survey, walk)? / f64::from(LOADS_PER_STEP))
     }
 
-    fn launches(&self, repeater: &mut Repeater) -> Result<Launch> {
+    fn launches(&self, survey: &mut Survey) -> Result<Launch> {
         const ROUND_TRIPS: u32 = 500;
-        let launch = self.kernels.empty()?;
-        let interval = self.repeated(repeater, |count| (0..count).try_for_each(|_| launch()))?;
-        let [round_trip] = repeater.best(|| {
+        let launch = empty(&self.kernels)?;
+        let interval = self.confirmed(survey, |count| (0..count).try_for_each(|_| launch()))?;
+        let [round_trip] = survey.best(|| {
             let start = Instant::now();
             for _ in 0..ROUND_TRIPS {
                 launch()?;

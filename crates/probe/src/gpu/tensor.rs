@@ -6,15 +6,13 @@
 
 use std::time::Duration;
 
-use kernroof_cuda::{
-    DeviceBuffer, MatrixFormat, MatrixProduct, Stream, copy_on_device, download, upload,
-};
+use kernroof_cuda::{DeviceBuffer, MatrixFormat, MatrixProduct, Stream, copy_on_device};
 use kernroof_machine::TensorRate;
 use kernroof_units::{Flops, Seconds};
 
-use super::Bench;
-use crate::error::{Error, Result};
-use crate::survey::Repeater;
+use super::bench::Bench;
+use crate::error::{Error, Result, check_result};
+use crate::survey::Survey;
 
 const ORDER: usize = 8192;
 /// The operands repeat after this many elements. It is prime, so that no two rows are alike.
@@ -25,14 +23,17 @@ const SAMPLE: Seconds = Seconds(0.5);
 const BURSTS: usize = 8;
 const REST: Duration = Duration::from_millis(30);
 
-/// A binary floating-point format, by the bits of its exponent and its fraction.
+/// A binary floating-point format, by the number of bits in each part.
 #[derive(Clone, Copy)]
-struct Encoding(u32, u32);
+struct Encoding {
+    exponent: u32,
+    fraction: u32,
+}
 
-const SINGLE: Encoding = Encoding(8, 23);
-const HALF: Encoding = Encoding(5, 10);
-const BRAIN: Encoding = Encoding(8, 7);
-const E4M3: Encoding = Encoding(4, 3);
+const SINGLE: Encoding = Encoding::new(8, 23);
+const HALF: Encoding = Encoding::new(5, 10);
+const BRAIN: Encoding = Encoding::new(8, 7);
+const E4M3: Encoding = Encoding::new(4, 3);
 
 #[derive(Clone, Copy)]
 pub(super) struct Format {
@@ -68,39 +69,36 @@ impl Format {
 }
 
 impl Encoding {
+    const fn new(exponent: u32, fraction: u32) -> Self {
+        Self { exponent, fraction }
+    }
+
     fn bytes(self) -> usize {
-        (1 + self.0 + self.1) as usize / 8
+        (1 + self.exponent + self.fraction) as usize / 8
     }
 
     fn bias(self) -> u32 {
-        (1 << (self.0 - 1)) - 1
+        (1 << (self.exponent - 1)) - 1
     }
 
     /// A number of either sign, from 1/8 to 2 in size.
     fn random(self, random: &mut fastrand::Rng) -> u32 {
-        let sign_and_exponent = random.u32(..2) << self.0 | (self.bias() - random.u32(..4));
-        sign_and_exponent << self.1 | random.u32(..1 << self.1)
+        let sign_and_exponent = random.u32(..2) << self.exponent | (self.bias() - random.u32(..4));
+        sign_and_exponent << self.fraction | random.u32(..1 << self.fraction)
     }
 
     /// Exact for normal numbers. The others come out as tiny or huge, which serves a comparison.
     fn value(self, bits: u32) -> f64 {
-        let sign = if bits >> (self.0 + self.1) & 1 == 1 {
-            -1.0
-        } else {
-            1.0
-        };
-        let exponent = (bits >> self.1 & ((1 << self.0) - 1)) as i32 - self.bias() as i32;
-        let fraction = f64::from(bits & ((1 << self.1) - 1)) / f64::from(1 << self.1);
+        let sign = [1.0, -1.0][(bits >> (self.exponent + self.fraction) & 1) as usize];
+        let exponent =
+            (bits >> self.fraction & ((1 << self.exponent) - 1)) as i32 - self.bias() as i32;
+        let fraction = f64::from(bits & ((1 << self.fraction) - 1)) / f64::from(1 << self.fraction);
         sign * (1.0 + fraction) * 2f64.powi(exponent)
     }
 }
 
-impl Bench {
-    pub(super) fn matrix_products(
-        &self,
-        format: Format,
-        repeater: &mut Repeater,
-    ) -> Result<TensorRate> {
+impl Bench<'_> {
+    pub fn matrix_products(&self, format: Format, survey: &mut Survey) -> Result<TensorRate> {
         let product = MatrixProduct::new(format.kind, ORDER)?;
         let mut random = fastrand::Rng::with_seed(1);
         let elements = Vec::from_iter((0..PERIOD).map(|_| format.operand.random(&mut random)));
@@ -133,7 +131,7 @@ impl Bench {
         let count = |span: Seconds| (span / once).clamp(1.0, 2000.0) as u32;
         result.fill(0, Stream::DEFAULT)?;
         time(algorithm, count(WARM_UP))?;
-        let [once] = repeater.best(|| Ok([time(algorithm, count(SAMPLE))?]))?;
+        let [once] = survey.best(|| Ok([time(algorithm, count(SAMPLE))?]))?;
         check(format, &elements, &result)?;
         let work = Flops(2.0 * (ORDER as f64).powi(3));
         Ok(TensorRate {
@@ -154,8 +152,7 @@ fn tiled(elements: &[u32], size: usize, count: usize) -> Result<DeviceBuffer> {
             .flat_map(|it| it.to_le_bytes().into_iter().take(size)),
     );
     let (start, mut filled) = (buffer.address(), bytes.len().min(buffer.bytes()));
-    // SAFETY: no more than the buffer's size is written.
-    unsafe { upload(start, &bytes[..filled]) }?;
+    buffer.write(&bytes[..filled])?;
     while filled < buffer.bytes() {
         let length = filled.min(buffer.bytes() - filled);
         // SAFETY: the source lies before the destination, and both in the buffer.
@@ -173,15 +170,13 @@ fn check(format: Format, elements: &[u32], result: &DeviceBuffer) -> Result<()> 
         let expected: f64 = (0..ORDER).map(term).sum();
         let typical = (0..ORDER).map(|k| term(k).powi(2)).sum::<f64>().sqrt();
         let (mut bits, size) = ([0; 4], format.result.bytes());
-        let address = result.address() + ((column * ORDER + row) * size) as u64;
-        // SAFETY: the entry lies in the result.
-        unsafe { download(&mut bits[..size], address) }?;
-        let found = format.result.value(u32::from_le_bytes(bits));
-        if (found - expected).abs() > 0.03 * (typical + expected.abs()) {
-            let name = format.name;
-            let kernel = format!("{name} product ({found} for {expected} at {row}, {column})");
-            return Err(Error::WrongResult { kernel });
-        }
+        result.read((column * ORDER + row) * size, &mut bits[..size])?;
+        let (found, name) = (format.result.value(u32::from_le_bytes(bits)), format.name);
+        let kernel = format!("{name} product ({found} for {expected} at {row}, {column})");
+        check_result(
+            (found - expected).abs() <= 0.03 * (typical + expected.abs()),
+            &kernel,
+        )?;
     }
     Ok(())
 }

@@ -17,16 +17,15 @@ pub(super) struct Eviction {
     buffers: Vec<(usize, Vec<u8>)>,
 }
 
-/// A cache: its place in the hierarchy with the cores that share it, and its size.
-type CacheOfCore = (String, usize);
-
 impl Eviction {
     /// The error says why the caches cannot be emptied.
     pub(super) fn new() -> Result<Self, String> {
         let cores = Affinity::current()
             .map_err(|error| error.to_string())?
             .cpus();
-        let shares = shares(&Vec::from_iter(cores.iter().map(|&core| caches_of(core))));
+        let shares = shares(&Vec::from_iter(
+            cores.iter().map(|&core| DataCache::of_cpu(core)),
+        ));
         if shares.is_empty() || shares.contains(&0) {
             return Err("the system does not tell the sizes of its caches".into());
         }
@@ -67,22 +66,13 @@ fn read(buffer: &[u8]) {
 }
 
 /// For each core, the sum of its equal shares in the caches that it uses.
-fn shares(cores: &[Vec<CacheOfCore>]) -> Vec<usize> {
+fn shares(cores: &[Vec<DataCache>]) -> Vec<usize> {
     let mut users = HashMap::new();
-    for (name, _) in cores.iter().flatten() {
-        *users.entry(name).or_insert(0) += 1;
+    for cache in cores.iter().flatten() {
+        *users.entry(cache).or_insert(0) += 1;
     }
-    let share = |(name, bytes): &CacheOfCore| bytes / users[name];
-    cores
-        .iter()
-        .map(|caches| caches.iter().map(share).sum())
-        .collect()
-}
-
-fn caches_of(core: usize) -> Vec<CacheOfCore> {
-    let named =
-        |DataCache { design, sharers }| (format!("{} {sharers}", design.level), design.size_bytes);
-    DataCache::of_cpu(core).into_iter().map(named).collect()
+    let share = |cache: &DataCache| cache.design.size_bytes / users[cache];
+    Vec::from_iter(cores.iter().map(|caches| caches.iter().map(share).sum()))
 }
 
 #[cfg(test)]
@@ -91,12 +81,18 @@ mod tests {
 
     #[test]
     fn a_shared_cache_is_divided_among_the_allowed_cores_that_use_it() {
-        let core = |own: &str, shared: &str| vec![(own.into(), 1), (shared.into(), 32)];
-        let cores = [
-            core("2 0", "3 0-7"),
-            core("2 1", "3 0-7"),
-            core("2 8", "3 8-15"),
-        ];
+        let cache = |level, size_bytes, sharers: &str| DataCache {
+            design: kernroof_host::CacheDesign {
+                level,
+                size_bytes,
+                line_bytes: None,
+                ways: None,
+                shared_by: None,
+            },
+            sharers: sharers.into(),
+        };
+        let core = |own, shared| vec![cache(2, 1, own), cache(3, 32, shared)];
+        let cores = [core("0", "0-7"), core("1", "0-7"), core("8", "8-15")];
         assert_eq!(shares(&cores), [17, 17, 33]);
     }
 }

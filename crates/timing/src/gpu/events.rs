@@ -8,11 +8,12 @@
 use kernroof_cuda::{Event, Gate};
 use kernroof_units::Seconds;
 
-use super::{Moment, Rig, synchronized};
-use crate::clock::Clock;
+use super::rig::{Moment, Rig};
+use super::synchronized;
+use crate::clock::{Clock, SystemClock};
 use crate::sampling::{self, Sampler};
 use crate::statistics::median;
-use crate::{Error, Measurement, Options, Timer, Warning, Workload};
+use crate::{Error, Measurement, Timer, Warning, Workload};
 
 const TRIALS: usize = 5;
 /// The gate's limit is a few times what the call has been seen to need on the host, plus this.
@@ -28,26 +29,21 @@ const SHORTEST_ESCAPE: Seconds = Seconds(10e-6);
 pub(super) fn measure<W: Workload>(
     rig: &mut Rig<'_, W>,
     host: Seconds,
-    options: &Options,
-    clock: &impl Clock,
 ) -> Result<Option<Measurement>, Error<W::Error>> {
-    let mut sampler = Gated::new(rig, clock, (host * 3.0 + SHORTEST_LIMIT).min(LONGEST_LIMIT))?;
-    let empty = sampler.trials(Call::Nothing, options)?;
-    let warning = match judge(&empty, &sampler.trials(Call::Workload, options)?) {
-        Finding::NoWork => return Ok(None),
-        Finding::Synchronizes => Warning::CallSynchronizes,
-        Finding::Escapes => Warning::EscapedWork,
-        Finding::Sound => {
-            let samples = sampling::collect(&mut sampler, options, clock)?;
-            let cache = sampler.rig.cache();
-            return Ok(Some(Measurement::from_samples(
-                samples,
-                Timer::Events,
-                cache,
-            )));
+    let (options, cache) = (rig.options, rig.cache());
+    let mut sampler = Gated::new(rig, (host * 3.0 + SHORTEST_LIMIT).min(LONGEST_LIMIT))?;
+    let empty = sampler.trials(Call::Nothing)?;
+    let warning = match judge(&empty, &sampler.trials(Call::Workload)?) {
+        Validity::NoWork => return Ok(None),
+        Validity::Synchronizes => Warning::CallSynchronizes,
+        Validity::Escapes => Warning::EscapedWork,
+        Validity::Sound => {
+            let samples = sampling::collect(&mut sampler, options, &SystemClock::new())?;
+            let measurement = Measurement::from_samples(samples, Timer::Events, cache);
+            return Ok(Some(measurement));
         }
     };
-    let mut measurement = synchronized::measure(sampler.rig, options, clock)?;
+    let mut measurement = synchronized::measure(sampler.rig)?;
     measurement.warnings.insert(0, warning);
     Ok(Some(measurement))
 }
@@ -67,7 +63,7 @@ struct Reading {
 }
 
 #[derive(Debug, PartialEq)]
-enum Finding {
+enum Validity {
     Sound,
     NoWork,
     Synchronizes,
@@ -75,46 +71,46 @@ enum Finding {
 }
 
 /// Compares trial calls with trials that had nothing between the events.
-fn judge(empty: &[Reading], calls: &[Reading]) -> Finding {
+fn judge(empty: &[Reading], calls: &[Reading]) -> Validity {
     let excess = |part: fn(&Reading) -> Seconds| {
         let typical = |readings: &[Reading]| median(&Vec::from_iter(readings.iter().map(part)));
         typical(calls) - typical(empty)
     };
     if 2 * calls.iter().filter(|call| call.gate_held).count() <= calls.len() {
-        Finding::Synchronizes
+        Validity::Synchronizes
     } else if excess(|reading| reading.afterwards) > SHORTEST_ESCAPE {
-        Finding::Escapes
+        Validity::Escapes
     } else if excess(|reading| reading.between_events) < SHORTEST_WORK {
-        Finding::NoWork
+        Validity::NoWork
     } else {
-        Finding::Sound
+        Validity::Sound
     }
 }
 
-struct Gated<'a, 'r, W, C> {
+struct Gated<'a, 'r, W> {
     rig: &'a mut Rig<'r, W>,
-    clock: &'a C,
+    clock: SystemClock,
     gate: Gate,
     limit: Seconds,
     start: Event,
     stop: Event,
 }
 
-impl<'a, 'r, W: Workload, C: Clock> Gated<'a, 'r, W, C> {
-    fn new(rig: &'a mut Rig<'r, W>, clock: &'a C, limit: Seconds) -> kernroof_cuda::Result<Self> {
+impl<'a, 'r, W: Workload> Gated<'a, 'r, W> {
+    fn new(rig: &'a mut Rig<'r, W>, limit: Seconds) -> kernroof_cuda::Result<Self> {
         let _current = rig.context().enter()?;
         Ok(Self {
             gate: Gate::new()?,
             start: Event::new()?,
             stop: Event::new()?,
             rig,
-            clock,
+            clock: SystemClock::new(),
             limit,
         })
     }
 
-    fn trials(&mut self, call: Call, options: &Options) -> Result<Vec<Reading>, Error<W::Error>> {
-        let deadline = self.clock.now() + options.budget;
+    fn trials(&mut self, call: Call) -> Result<Vec<Reading>, Error<W::Error>> {
+        let deadline = self.clock.now() + self.rig.options.budget;
         let mut readings = Vec::new();
         // Three at least, since the first may load code and so outlast the gate.
         while readings.len() < 3 || readings.len() < TRIALS && self.clock.now() < deadline {
@@ -190,7 +186,7 @@ impl<'a, 'r, W: Workload, C: Clock> Gated<'a, 'r, W, C> {
     }
 }
 
-impl<W: Workload, C: Clock> Sampler for Gated<'_, '_, W, C> {
+impl<W: Workload> Sampler for Gated<'_, '_, W> {
     type Error = Error<W::Error>;
     const RESOLUTION: Seconds = Seconds(100e-9);
 
@@ -217,9 +213,9 @@ mod tests {
     fn trials_tell_sound_calls_from_those_that_fool_events_despite_an_outlier() {
         let empty = [reading(1.3, 3.0, true); 3];
         let finding = |usual| judge(&empty, &[reading(900.0, 900.0, false), usual, usual]);
-        assert_eq!(finding(reading(8.2, 4.0, true)), Finding::Sound);
-        assert_eq!(finding(reading(1.4, 4.0, true)), Finding::NoWork);
-        assert_eq!(finding(reading(1.3, 480.0, true)), Finding::Escapes);
-        assert_eq!(finding(reading(20.0, 3.0, false)), Finding::Synchronizes);
+        assert_eq!(finding(reading(8.2, 4.0, true)), Validity::Sound);
+        assert_eq!(finding(reading(1.4, 4.0, true)), Validity::NoWork);
+        assert_eq!(finding(reading(1.3, 480.0, true)), Validity::Escapes);
+        assert_eq!(finding(reading(20.0, 3.0, false)), Validity::Synchronizes);
     }
 }

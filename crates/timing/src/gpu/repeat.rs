@@ -7,9 +7,10 @@
 use kernroof_cuda::{Device, Operation};
 use kernroof_units::Seconds;
 
+use super::events;
+use super::rig::{Gpu, Rig};
 use super::tally::Tally;
 use super::traced::{self, Traced};
-use super::{Gpu, Rig, events};
 use crate::clock::{Clock, SystemClock};
 use crate::sampling::{self, Sampler, Samples};
 use crate::{Cache, Error, Measurement, Options, Target, Timer, Warning, Workload, cpu};
@@ -36,16 +37,12 @@ pub fn repeat<W: Workload>(
     warm_up_calls: usize,
     devices: &[Device],
 ) -> Result<Repeats, Error<W::Error>> {
-    options.check()?;
+    let _current = options.enter()?;
     let options = &Options {
         cache: Some(Cache::Warm),
         ..*options
     };
     let clock = &SystemClock::new();
-    let _current = match options.target {
-        Target::Gpu { context, .. } => Some(context.enter()?),
-        Target::Cpu | Target::Automatic => None,
-    };
     let mut stopwatch = Stopwatch {
         workload,
         clock,
@@ -60,16 +57,13 @@ pub fn repeat<W: Workload>(
         let measurement = cpu::measure_single_calls(stopwatch.workload, options, clock)?;
         return Ok(Repeats::without_gpu_work(measurement, devices));
     };
-    let (mut rig, _) = gpu.rig(&mut stopwatch, options)?;
-    let mut repeats = match with_cupti(&mut rig, options, kept_back, devices) {
-        Err(Error::Cuda(reason)) if traced::is_fault_of_cupti(&reason) => {
-            let mut repeats = with_events(&mut rig, options, devices)?;
-            let reason = reason.to_string();
-            (repeats.measurement.warnings).insert(0, Warning::NoCupti { reason });
-            repeats
-        }
-        outcome => outcome?,
-    };
+    let mut rig = Rig::new(&gpu, &mut stopwatch, options)?;
+    let mut repeats = with_cupti(&mut rig, kept_back, devices).or_else(|error| {
+        let warning = traced::warn_of(error)?;
+        let mut repeats = with_events(&mut rig, devices)?;
+        repeats.measurement.warnings.insert(0, warning);
+        Ok::<_, Error<W::Error>>(repeats)
+    })?;
     if repeats.measurement.timer == Timer::Cpu {
         repeats.measurement.warnings.insert(0, Warning::NoGpuWork);
     } else {
@@ -91,11 +85,11 @@ impl Repeats {
 
 fn with_cupti<W: Workload>(
     rig: &mut Rig<'_, Stopwatch<'_, W>>,
-    options: &Options,
     warm_up_calls: usize,
     devices: &[Device],
 ) -> Result<Repeats, Error<W::Error>> {
-    let (clock, is_fixed) = (rig.workload.clock, options.samples.is_some());
+    let (clock, options) = (rig.workload.clock, rig.options);
+    let is_fixed = options.samples.is_some();
     let share = if is_fixed { 1.0 } else { 0.5 };
     let options = &Options {
         budget: options.budget * share,
@@ -104,7 +98,7 @@ fn with_cupti<W: Workload>(
     };
     let apart = if devices.len() > 1 { devices } else { &[] };
     let mut sampler = ByDevice {
-        traced: Traced::start(rig, options)?,
+        traced: Traced::start(rig)?,
         rows: Vec::from_iter(apart.iter().map(|device| (device.ordinal(), Vec::new()))),
     };
     if is_fixed {
@@ -147,12 +141,11 @@ fn with_cupti<W: Workload>(
 
 fn with_events<W: Workload>(
     rig: &mut Rig<'_, Stopwatch<'_, W>>,
-    options: &Options,
     devices: &[Device],
 ) -> Result<Repeats, Error<W::Error>> {
-    let clock = rig.workload.clock;
+    let (clock, options) = (rig.workload.clock, rig.options);
     let host = rig.workload.laps.last().map(|lap| lap.returned);
-    let Some(measurement) = events::measure(rig, host.unwrap_or_default(), options, clock)? else {
+    let Some(measurement) = events::measure(rig, host.unwrap_or_default())? else {
         let measurement = cpu::measure_single_calls(rig.workload.workload, options, clock)?;
         return Ok(Repeats::without_gpu_work(measurement, devices));
     };
@@ -250,20 +243,13 @@ impl<W: Workload> Workload for Stopwatch<'_, W> {
         Ok(())
     }
 
-    fn setup(&mut self) -> Result<(), W::Error> {
-        self.workload.setup()
-    }
-
-    fn has_setup(&self) -> bool {
-        self.workload.has_setup()
-    }
-
-    fn check_interrupt(&mut self) -> Result<(), W::Error> {
-        self.workload.check_interrupt()
-    }
-
-    fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T {
-        self.workload.while_waiting(wait)
+    delegate::delegate! {
+        to self.workload {
+            fn setup(&mut self) -> Result<(), W::Error>;
+            fn has_setup(&self) -> bool;
+            fn check_interrupt(&mut self) -> Result<(), W::Error>;
+            fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T;
+        }
     }
 }
 

@@ -2,25 +2,20 @@
 
 use kernroof_units::Seconds;
 
-use super::Rig;
-use crate::clock::Clock;
+use super::rig::Rig;
+use crate::clock::{Clock, SystemClock};
 use crate::sampling::{self, Sampler};
 use crate::statistics::median;
-use crate::{Error, Measurement, Options, Timer, Workload};
+use crate::{Error, Measurement, Timer, Workload};
 
 /// Times calls until the device is idle. That misses no work, but includes the launch and the wait.
-pub(super) fn measure<W: Workload>(
-    rig: &mut Rig<'_, W>,
-    options: &Options,
-    clock: &impl Clock,
-) -> Result<Measurement, Error<W::Error>> {
-    let cache = rig.cache();
-    let mut sampler = HostClock {
-        rig,
-        clock,
-        returns: Vec::new(),
-    };
-    let samples = sampling::collect(&mut sampler, options, clock)?;
+pub(super) fn measure<W: Workload>(rig: &mut Rig<'_, W>) -> Result<Measurement, Error<W::Error>> {
+    let (options, cache, returns) = (rig.options, rig.cache(), Vec::new());
+    let samples = sampling::collect(
+        &mut HostClock { rig, returns },
+        options,
+        &SystemClock::new(),
+    )?;
     Ok(Measurement::from_samples(
         samples,
         Timer::Synchronized,
@@ -37,17 +32,10 @@ pub(super) struct HostTimes {
 }
 
 /// Makes calls until their times have settled.
-pub(super) fn warm_up<W: Workload>(
-    rig: &mut Rig<'_, W>,
-    options: &Options,
-    clock: &impl Clock,
-) -> Result<HostTimes, Error<W::Error>> {
-    let mut sampler = HostClock {
-        rig,
-        clock,
-        returns: Vec::new(),
-    };
-    let elapsed = sampling::warm_up(&mut sampler, options, clock)?;
+pub(super) fn warm_up<W: Workload>(rig: &mut Rig<'_, W>) -> Result<HostTimes, Error<W::Error>> {
+    let (options, returns) = (rig.options, Vec::new());
+    let mut sampler = HostClock { rig, returns };
+    let elapsed = sampling::warm_up(&mut sampler, options, &SystemClock::new())?;
     let returns = &sampler.returns[sampler.returns.len() - elapsed.len()..];
     Ok(HostTimes {
         host: median(returns),
@@ -55,18 +43,17 @@ pub(super) fn warm_up<W: Workload>(
     })
 }
 
-struct HostClock<'a, 'r, W, C> {
+struct HostClock<'a, 'r, W> {
     rig: &'a mut Rig<'r, W>,
-    clock: &'a C,
     /// The host's part of each sample.
     returns: Vec<Seconds>,
 }
 
-impl<W: Workload, C: Clock> HostClock<'_, '_, W, C> {
+impl<W: Workload> HostClock<'_, '_, W> {
     fn sample(&mut self) -> Result<Seconds, Error<W::Error>> {
-        let mut times = [Seconds(0.0); 3];
+        let (clock, mut times) = (SystemClock::new(), [Seconds(0.0); 3]);
         self.rig.call(|moment| {
-            times[moment as usize] = self.clock.now();
+            times[moment as usize] = clock.now();
             Ok(())
         })?;
         let [start, queued, idle] = times;
@@ -75,7 +62,7 @@ impl<W: Workload, C: Clock> HostClock<'_, '_, W, C> {
     }
 }
 
-impl<W: Workload, C: Clock> Sampler for HostClock<'_, '_, W, C> {
+impl<W: Workload> Sampler for HostClock<'_, '_, W> {
     type Error = Error<W::Error>;
     const RESOLUTION: Seconds = Seconds(250e-9);
 

@@ -6,28 +6,35 @@
 use kernroof_cuda::{Operation, Trace};
 use kernroof_units::Seconds;
 
+use super::rig::{Moment, Rig};
 use super::tally::Tally;
-use super::{Moment, Rig};
-use crate::clock::Clock;
+use crate::clock::SystemClock;
 use crate::sampling::{self, Sampler, Samples};
-use crate::{Error, Measurement, Options, OtherProfiler, Timer, Workload};
+use crate::{Error, Measurement, Options, OtherProfiler, Timer, Warning, Workload};
 
-/// Whether another timer could succeed where this one gave `error`.
-pub(super) fn is_fault_of_cupti(error: &kernroof_cuda::Error) -> bool {
+/// The warning that goes with another timer, if one could succeed where this one gave `error`.
+pub(super) fn warn_of<E>(error: Error<E>) -> Result<Warning, Error<E>> {
     use kernroof_cuda::Error::*;
-    matches!(
-        error,
-        LibraryMissing { .. } | CuptiTaken | Cupti { .. } | TraceIncomplete { .. } | NoGpuRecords
-    )
+    let Error::Cuda(
+        reason @ (LibraryMissing { .. }
+        | CuptiTaken
+        | Cupti { .. }
+        | TraceIncomplete { .. }
+        | NoGpuRecords),
+    ) = error
+    else {
+        return Err(error);
+    };
+    let reason = reason.to_string();
+    Ok(Warning::NoCupti { reason })
 }
 
 /// `None` if the calls gave the GPU no work.
 pub(super) fn measure<W: Workload>(
     rig: &mut Rig<'_, W>,
-    options: &Options,
-    clock: &impl Clock,
 ) -> Result<Option<Measurement>, Error<W::Error>> {
-    let mut sampler = Traced::start(rig, options)?;
+    let (options, clock) = (rig.options, &SystemClock::new());
+    let mut sampler = Traced::start(rig)?;
     // The untraced calls before these have lasted as long as was asked.
     let settling = Options {
         warm_up: Seconds(0.0),
@@ -49,8 +56,8 @@ pub(super) struct Traced<'a, 'r, W: Workload> {
 }
 
 impl<'a, 'r, W: Workload> Traced<'a, 'r, W> {
-    pub(super) fn start(rig: &'a mut Rig<'r, W>, options: &Options) -> kernroof_cuda::Result<Self> {
-        let trace = match options.other_profiler {
+    pub(super) fn start(rig: &'a mut Rig<'r, W>) -> kernroof_cuda::Result<Self> {
+        let trace = match rig.options.other_profiler {
             OtherProfiler::Unknown => Trace::start(rig.context()),
             OtherProfiler::Idle => Trace::start_beside_idle_subscriber(rig.context()),
             OtherProfiler::Recording => Err(kernroof_cuda::Error::CuptiTaken),

@@ -1,35 +1,17 @@
 //! The two allocators: `malloc`, and pages of a chosen type on a chosen node.
 
-use std::ffi::c_void;
 use std::io;
 
 use kernroof_host::{Advice, Mapping, base_page};
 
 use crate::kinds::Placement;
-use crate::{Error, PageType, Result, Warning};
+use crate::{Error, PageType, Result};
 
 /// Memory from `malloc`, as an ordinary program has it.
-pub(crate) struct Heap(*mut c_void);
-
-impl Heap {
-    pub fn new(bytes: usize) -> Result<Self> {
-        // SAFETY: any size may be asked for.
-        match unsafe { libc::malloc(bytes) } {
-            start if start.is_null() => Err(failure("malloc", bytes)(io::Error::last_os_error())),
-            start => Ok(Self(start)),
-        }
-    }
-
-    pub fn start(&self) -> *mut u8 {
-        self.0.cast()
-    }
-}
-
-impl Drop for Heap {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from malloc.
-        unsafe { libc::free(self.0) };
-    }
+pub(crate) fn malloc(bytes: usize) -> Result<(*mut u8, Vec<u8>)> {
+    let mut owner = Vec::new();
+    (owner.try_reserve_exact(bytes)).map_err(|error| failure("malloc", bytes)(error.into()))?;
+    Ok((owner.as_mut_ptr(), owner))
 }
 
 /// Maps at least `bytes`, in multiples of `page` and aligned to it.
@@ -56,14 +38,6 @@ pub(crate) fn map(
         },
     }
     Ok(mapping)
-}
-
-/// Locks the pages in memory until they are unmapped.
-pub(crate) fn lock(mapping: &Mapping) -> std::result::Result<(), Warning> {
-    mapping.lock().map_err(|limit| Warning::NotLocked {
-        needed: mapping.len(),
-        limit,
-    })
 }
 
 /// Writes to every page, so that no later step pays for its fault.

@@ -5,8 +5,8 @@
 
 mod allocators;
 mod audit;
-mod system;
+mod room;
 
-pub(crate) use allocators::{Heap, lock, map, touch};
+pub(crate) use allocators::{malloc, map, touch};
 pub(crate) use audit::audit;
-pub(crate) use system::System;
+pub(crate) use room::{check_placement, check_room};

@@ -8,18 +8,19 @@ mod report;
 use std::time::{Duration, Instant};
 
 use kernroof_cuda::{Device, PcieLink};
+use kernroof_host::System;
 use kernroof_units::order::median;
 use kernroof_units::{Bytes, BytesPerSecond, Seconds};
 use serde::Serialize;
 
-use crate::host::System;
 use crate::kinds::Memory;
-use crate::link::TINY;
 use crate::rig::{Buffers, Rig};
 use crate::{Direction, Engine, Error, MemoryType, PageType, Result, Warning};
 
 /// More than the CPU's caches hold for one core, so a pageable copy reads from memory.
 const BYTES: usize = 256 << 20;
+/// The copy whose time counts as the latency.
+const TINY: usize = 8;
 
 const LINES: [(MemoryType, Engine); 6] = [
     (MemoryType::System, Engine::CopyEngine),

@@ -8,11 +8,11 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use kernroof_cuda::Device;
+use kernroof_host::System;
 use kernroof_units::order::median;
 use kernroof_units::{Bytes, BytesPerSecond, Seconds};
 
 use crate::buffer::Costs;
-use crate::host::System;
 use crate::kinds::Memory;
 use crate::legs::Timing;
 use crate::rig::Rig;

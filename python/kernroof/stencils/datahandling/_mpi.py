@@ -23,6 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from kernroof import _native
 from kernroof.stencils.datahandling._world import ROOT, Message, Posted, World
 
 T = TypeVar("T")
@@ -87,8 +88,7 @@ class MpiWorld(World):
         node.Free()
         if self.size > 1:
             atexit.register(self._say_goodbye)
-            threads = thread_share(cores, self.rank_on_node, _cgroup_cores())
-            os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+            _native.set_core_share(thread_share(cores, self.rank_on_node, _cgroup_cores()))
 
     @functools.cached_property
     def is_cuda_aware(self) -> bool:  # type: ignore[override]

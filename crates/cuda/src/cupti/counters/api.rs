@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
 
-use super::super::Cupti;
+use super::super::library::Cupti;
 use crate::driver::Handle;
 use crate::library::Library;
 use crate::{Error, Result};
@@ -89,10 +89,11 @@ impl Api {
         let path = &cupti.info.path;
         // CUPTI asks the loader for these by name, and a wheel's folder is not on its path.
         for name in ["libnvperf_host.so", "libnvperf_target.so"] {
-            let _ = Library::open(&path.with_file_name(name));
+            let _ = Library::open(path.with_file_name(name));
         }
-        let library =
-            Library::open(path).map_err(|reason| Error::CountersUnsupported { reason })?;
+        let library = Library::open(path).map_err(|error| Error::CountersUnsupported {
+            reason: error.to_string(),
+        })?;
         let api = Self { cupti, library };
         api.function::<Enable>().map(|_| api)
     }
@@ -126,7 +127,7 @@ impl Api {
 
 /// Calls the function whose parameters are given. The fields that are left out are zero.
 macro_rules! profiler_call {
-    ($api:expr, $name:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+    ($api:ident.$name:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
         $api.call($crate::cupti::counters::api::$name { $($field $(: $value)?,)* ..Default::default() })
     };
 }

@@ -1,7 +1,7 @@
 //! Which counters are read, and what they add up to.
 //!
 //! Chips name their counters differently. The table has every name that is known, and a chip's
-//! [`Plan`] takes those that it has. No chip has two that count the same event.
+//! [`MetricSet`] takes those that it has. No chip has two that count the same event.
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString, c_char};
@@ -158,7 +158,7 @@ const NEEDED: [Quantity; 6] = [
 ];
 
 /// The metrics of one chip, and the passes that collect them.
-pub(super) struct Plan {
+pub(super) struct MetricSet {
     api: Api,
     host: Handle,
     metrics: Vec<Metric>,
@@ -166,53 +166,46 @@ pub(super) struct Plan {
     pub configuration: Vec<u8>,
 }
 
-impl Plan {
+impl MetricSet {
     /// `availability` is the device's account of its counters, or empty for all that the chip has.
     pub fn new(chip: &CStr, availability: &[u8]) -> Result<Self> {
         let api = Api::load()?;
         let availability = availability.first().map_or(std::ptr::null(), |it| it);
         // SAFETY: the name is a C string, and the image is whole or absent.
-        let opened = unsafe {
-            profiler_call!(
-                api,
-                OpenHost {
-                    chip: chip.as_ptr(),
-                    availability
-                }
-            )
-        }?;
-        let mut plan = Self {
+        let opened = unsafe { profiler_call!(api.OpenHost { chip: chip.as_ptr(), availability }) }?;
+        let mut set = Self {
             api,
             host: opened.host,
             metrics: known_metrics(),
             names: Vec::new(),
             configuration: Vec::new(),
         };
-        let present = plan.counters()?;
+        let present = set.counters()?;
         if !present.iter().any(|counter| counter.starts_with("dram__")) {
-            plan.metrics.extend(shared_memory_metrics());
+            set.metrics.extend(shared_memory_metrics());
         }
-        plan.metrics.retain(|it| present.contains(&it.counter));
-        let has = |quantity: &&Quantity| plan.metrics.iter().any(|it| it.quantity == **quantity);
+        set.metrics.retain(|it| present.contains(&it.counter));
+        let has = |quantity: &&Quantity| set.metrics.iter().any(|it| it.quantity == **quantity);
         if let Some(lacking) = NEEDED.iter().find(|it| !has(it)) {
             let reason = format!("{chip:?} offers no counter for {lacking:?}");
             return Err(Error::CountersUnsupported { reason });
         }
         let name = |it: &Metric| CString::new(format!("{}.{}", it.counter, it.rollup));
-        plan.names = plan.metrics.iter().flat_map(name).collect();
-        plan.configuration = plan.schedule()?;
-        Ok(plan)
+        set.names = set.metrics.iter().flat_map(name).collect();
+        set.configuration = set.schedule()?;
+        Ok(set)
     }
 
-    /// The names of the metrics, for as long as the plan lives.
+    /// The names of the metrics, for as long as the set lives.
     pub fn names(&self) -> Vec<*const c_char> {
         self.names.iter().map(|it| it.as_ptr()).collect()
     }
 
     fn counters(&self) -> Result<HashSet<String>> {
+        let (api, host) = (&self.api, self.host);
         // SAFETY: the host is open, and owns the list of C strings that it returns.
         unsafe {
-            let listed = profiler_call!(self.api, BaseMetrics { host: self.host })?;
+            let listed = profiler_call!(api.BaseMetrics { host })?;
             if listed.names.is_null() {
                 return Ok(HashSet::new());
             }
@@ -225,54 +218,38 @@ impl Plan {
         let (api, host, names) = (&self.api, self.host, self.names());
         // SAFETY: the host is open, and each pointer comes with its own length.
         unsafe {
-            profiler_call!(
-                api,
-                AddMetrics {
-                    host,
-                    names: names.as_ptr(),
-                    count: names.len()
-                }
-            )?;
-            let bytes = profiler_call!(api, ConfigurationSize { host })?.bytes;
+            profiler_call!(api.AddMetrics { host, names: names.as_ptr(), count: names.len() })?;
+            let bytes = profiler_call!(api.ConfigurationSize { host })?.bytes;
             let mut image = vec![0; bytes];
-            profiler_call!(
-                api,
-                Configuration {
-                    host,
-                    bytes,
-                    image: image.as_mut_ptr()
-                }
-            )?;
+            profiler_call!(api.Configuration { host, bytes, image: image.as_mut_ptr() })?;
             Ok(image)
         }
     }
 
-    /// The counts of the first range in `data`, which was collected with this plan.
+    /// The counts of the first range in `data`, which was collected with this set.
     pub fn evaluate(&self, data: &[u8]) -> Result<Counts> {
-        let names = self.names();
+        let (api, names) = (&self.api, self.names());
         let mut values = vec![f64::NAN; names.len()];
         // SAFETY: the host is open, and there is room for a value for each name.
         unsafe {
-            profiler_call!(
-                self.api,
-                Evaluate {
-                    host: self.host,
-                    data: data.as_ptr(),
-                    bytes: data.len(),
-                    names: names.as_ptr(),
-                    count: names.len(),
-                    values: values.as_mut_ptr(),
-                }
-            )
+            profiler_call!(api.Evaluate {
+                host: self.host,
+                data: data.as_ptr(),
+                bytes: data.len(),
+                names: names.as_ptr(),
+                count: names.len(),
+                values: values.as_mut_ptr(),
+            })
         }?;
         add_up(&self.metrics, &values)
     }
 }
 
-impl Drop for Plan {
+impl Drop for MetricSet {
     fn drop(&mut self) {
+        let (api, host) = (&self.api, self.host);
         // SAFETY: the host is open, and is not used again.
-        let _ = unsafe { profiler_call!(self.api, CloseHost { host: self.host }) };
+        let _ = unsafe { profiler_call!(api.CloseHost { host }) };
     }
 }
 
@@ -316,27 +293,27 @@ mod tests {
     /// CUPTI schedules a chip's counters without a GPU.
     #[test]
     #[ignore = "needs CUPTI: 13.0, or any with a driver"]
-    fn nvidias_library_accepts_the_plan_of_each_generation_needing_cupti() {
+    fn nvidias_library_accepts_the_metrics_of_each_generation_needing_cupti() {
         for chip in [
             c"GV100", c"TU102", c"GA100", c"AD102", c"GH100", c"GB100", c"GB110", c"GB202",
             c"GA10B", c"GB10B", c"GB20B",
         ] {
-            let plan = Plan::new(chip, &[]).unwrap();
-            assert!(!plan.configuration.is_empty());
-            let planned = |counter: &str| plan.metrics.iter().any(|it| it.counter == counter);
-            for counter in plan.counters().unwrap() {
+            let set = MetricSet::new(chip, &[]).unwrap();
+            assert!(!set.configuration.is_empty());
+            let is_read = |counter: &str| set.metrics.iter().any(|it| it.counter == counter);
+            for counter in set.counters().unwrap() {
                 let is_total = counter.starts_with("sm__ops_path_tensor_src_")
                     && !["sparsity", "realtime", "int1", "int4"]
                         .iter()
                         .any(|it| counter.contains(it));
-                assert!(!is_total || planned(&counter), "{chip:?} has {counter}");
+                assert!(!is_total || is_read(&counter), "{chip:?} has {counter}");
             }
-            for one in &plan.metrics {
+            for one in &set.metrics {
                 let part = format!("{}_dst", one.counter);
-                let counts_twice = plan.metrics.iter().any(|it| it.counter.starts_with(&part));
+                let counts_twice = set.metrics.iter().any(|it| it.counter.starts_with(&part));
                 assert!(!counts_twice, "{chip:?}: {}", one.counter);
             }
-            let reads = plan
+            let reads = set
                 .metrics
                 .iter()
                 .filter(|it| it.quantity == Quantity::MemoryRead);

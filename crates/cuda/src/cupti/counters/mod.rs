@@ -13,10 +13,10 @@ use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 
 use self::api::{Api, profiler_call};
-use self::metrics::Plan;
+use self::metrics::MetricSet;
 pub use self::metrics::{Arithmetic, Counts};
-use super::Cupti;
 use super::attachment::{Attachment, ignore};
+use super::library::Cupti;
 use crate::driver::Handle;
 use crate::{Context, Error, Result};
 
@@ -34,16 +34,16 @@ pub fn check_counters(context: Context) -> Result<()> {
     Profiler::new()?.begin(context).map(drop)
 }
 
-/// The initialised profiler, with a plan for each device that it has met.
+/// The initialised profiler, with the metrics of each device that it has met.
 pub(super) struct Profiler {
     api: Arc<Api>,
-    plans: HashMap<u32, Arc<Plan>>,
+    metric_sets: HashMap<u32, Arc<MetricSet>>,
 }
 
 /// Counts the next launch in its context. It has to end before its profiler does.
 pub(super) struct Session {
     api: Arc<Api>,
-    plan: Arc<Plan>,
+    metrics: Arc<MetricSet>,
     profiler: Handle,
     /// CUPTI writes to this until it is disabled.
     data: Vec<u8>,
@@ -54,26 +54,20 @@ impl Profiler {
     pub fn new() -> Result<Self> {
         let api = Arc::new(Api::load()?);
         // SAFETY: the call has no pointers.
-        unsafe { profiler_call!(api, Initialise {}) }?;
-        let plans = HashMap::new();
-        Ok(Self { api, plans })
+        unsafe { profiler_call!(api.Initialise {}) }?;
+        let metric_sets = HashMap::new();
+        Ok(Self { api, metric_sets })
     }
 
     /// `context` is current and idle.
     pub fn begin(&mut self, context: Context) -> Result<Session> {
-        let (api, plan) = (Arc::clone(&self.api), self.plan(context)?);
+        let (api, metrics) = (Arc::clone(&self.api), self.metrics(context)?);
+        let context = context.handle;
         // SAFETY: the context is live.
-        let enabled = unsafe {
-            profiler_call!(
-                api,
-                Enable {
-                    context: context.handle
-                }
-            )
-        }?;
+        let enabled = unsafe { profiler_call!(api.Enable { context }) }?;
         let mut session = Session {
             api,
-            plan,
+            metrics,
             profiler: enabled.profiler,
             data: Vec::new(),
             is_started: false,
@@ -81,98 +75,71 @@ impl Profiler {
         session.start().map(|()| session)
     }
 
-    fn plan(&mut self, context: Context) -> Result<Arc<Plan>> {
+    fn metrics(&mut self, context: Context) -> Result<Arc<MetricSet>> {
         let (api, device) = (&self.api, Cupti::get()?.device_of(context)?);
-        if let Some(plan) = self.plans.get(&device) {
-            return Ok(Arc::clone(plan));
+        if let Some(metrics) = self.metric_sets.get(&device) {
+            return Ok(Arc::clone(metrics));
         }
         let context = context.handle;
         // SAFETY: the context is live, the image has the size asked for, and the name is static.
-        let plan = unsafe {
-            let chip = profiler_call!(
-                api,
-                ChipName {
-                    device: device as usize
-                }
-            )?
-            .name;
-            let bytes = profiler_call!(api, Availability { context })?.bytes;
+        let metrics = unsafe {
+            let chip = profiler_call!(api.ChipName { device: device as usize })?.name;
+            let bytes = profiler_call!(api.Availability { context })?.bytes;
             let mut image = vec![0; bytes];
-            profiler_call!(
-                api,
-                Availability {
-                    context,
-                    bytes,
-                    image: image.as_mut_ptr()
-                }
-            )?;
-            Plan::new(
-                if chip.is_null() {
-                    c""
-                } else {
-                    CStr::from_ptr(chip)
-                },
-                &image,
-            )?
+            profiler_call!(api.Availability { context, bytes, image: image.as_mut_ptr() })?;
+            let chip = if chip.is_null() {
+                c""
+            } else {
+                CStr::from_ptr(chip)
+            };
+            MetricSet::new(chip, &image)?
         };
-        Ok(Arc::clone(
-            self.plans.entry(device).or_insert(Arc::new(plan)),
-        ))
+        let metrics = Arc::new(metrics);
+        self.metric_sets.insert(device, Arc::clone(&metrics));
+        Ok(metrics)
     }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        self.plans.clear();
+        self.metric_sets.clear();
+        let api = &self.api;
         // SAFETY: the call has no pointers.
-        let _ = unsafe { profiler_call!(self.api, Deinitialise {}) };
+        let _ = unsafe { profiler_call!(api.Deinitialise {}) };
     }
 }
 
 impl Session {
     fn start(&mut self) -> Result<()> {
-        let (api, profiler, names) = (&self.api, self.profiler, self.plan.names());
+        let (api, profiler, names) = (&self.api, self.profiler, self.metrics.names());
         // SAFETY: the profiler is enabled. Each pointer comes with its own length, and the two
         // images outlive the profiler.
         unsafe {
-            let bytes = profiler_call!(
-                api,
-                DataSize {
-                    profiler,
-                    names: names.as_ptr(),
-                    count: names.len(),
-                    ranges: RANGES,
-                    nodes: RANGES as u32,
-                }
-            )?
+            let bytes = profiler_call!(api.DataSize {
+                profiler,
+                names: names.as_ptr(),
+                count: names.len(),
+                ranges: RANGES,
+                nodes: RANGES as u32,
+            })?
             .bytes;
             self.data = vec![0; bytes];
             let data = self.data.as_mut_ptr();
-            profiler_call!(
-                api,
-                ClearData {
-                    profiler,
-                    bytes,
-                    data
-                }
-            )?;
-            profiler_call!(
-                api,
-                Configure {
-                    profiler,
-                    configuration_bytes: self.plan.configuration.len(),
-                    configuration: self.plan.configuration.as_ptr(),
-                    data_bytes: bytes,
-                    data,
-                    range_mode: RANGE_PER_KERNEL,
-                    replay_mode: REPLAY_BY_CUPTI,
-                    ranges_per_pass: RANGES,
-                    levels: 1,
-                    first_level: 1,
-                    target_level: 1,
-                }
-            )?;
-            profiler_call!(api, Start { profiler })?;
+            profiler_call!(api.ClearData { profiler, bytes, data })?;
+            profiler_call!(api.Configure {
+                profiler,
+                configuration_bytes: self.metrics.configuration.len(),
+                configuration: self.metrics.configuration.as_ptr(),
+                data_bytes: bytes,
+                data,
+                range_mode: RANGE_PER_KERNEL,
+                replay_mode: REPLAY_BY_CUPTI,
+                ranges_per_pass: RANGES,
+                levels: 1,
+                first_level: 1,
+                target_level: 1,
+            })?;
+            profiler_call!(api.Start { profiler })?;
         }
         self.is_started = true;
         Ok(())
@@ -182,18 +149,18 @@ impl Session {
     pub fn finish(mut self) -> Result<Counts> {
         let (api, profiler) = (&self.api, self.profiler);
         self.is_started = false;
+        let (data, bytes) = (self.data.as_ptr(), self.data.len());
         // SAFETY: the profiler is enabled, and the data are its own.
         let (dropped, ranges) = unsafe {
-            profiler_call!(api, Stop { profiler })?;
-            let dropped = profiler_call!(api, Decode { profiler })?.dropped;
-            let (data, bytes) = (self.data.as_ptr(), self.data.len());
+            profiler_call!(api.Stop { profiler })?;
+            let dropped = profiler_call!(api.Decode { profiler })?.dropped;
             (
                 dropped,
-                profiler_call!(api, DataInfo { data, bytes })?.ranges,
+                profiler_call!(api.DataInfo { data, bytes })?.ranges,
             )
         };
         let what = match dropped + ranges {
-            1 if ranges == 1 => return self.plan.evaluate(&self.data),
+            1 if ranges == 1 => return self.metrics.evaluate(&self.data),
             0 | 1 => "the profiler did not see it",
             _ => "other kernels ran beside it",
         };
@@ -207,9 +174,9 @@ impl Drop for Session {
         // SAFETY: the profiler is enabled, and is not used again.
         unsafe {
             if self.is_started {
-                let _ = profiler_call!(api, Stop { profiler });
+                let _ = profiler_call!(api.Stop { profiler });
             }
-            let _ = profiler_call!(api, Disable { profiler });
+            let _ = profiler_call!(api.Disable { profiler });
         }
     }
 }

@@ -1,11 +1,10 @@
 //! The loops as kernroof compiles them, on the CPU and on the first GPU.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use kernroof_cfront::Compiled;
 use kernroof_cuda::{Device, DeviceBuffer, Stream};
-use kernroof_host::free_memory;
+use kernroof_host::System;
 use kernroof_ir::{ArrayId, Constant, Kernel, Layout, Placement, Program};
 use kernroof_runtime::{Arguments, Executable, Gpu, Place};
 use kernroof_units::Seconds;
@@ -130,7 +129,10 @@ fn time(
     let bytes: u64 = (compiled.layouts.iter().zip(&compiled.kernel.arrays))
         .map(|(layout, array)| layout.span(array.element.size()).end as u64)
         .sum();
-    if free_memory(Path::new("/")).is_some_and(|free| bytes as f64 * 2.2 > free as f64) {
+    if System::this()
+        .free_memory()
+        .is_some_and(|free| bytes as f64 * 2.2 > free as f64)
+    {
         return Err(
             "checking and timing it takes two more copies of the arrays, and memory is too small"
                 .into(),

@@ -4,7 +4,8 @@ use kernroof_machine::{CallCost, Cost, InstructionCosts, WidthCosts};
 use kernroof_toolchain::{CCompiler, SharedLibrary};
 use kernroof_units::{Cycles, Seconds};
 
-use super::{SOURCES, Samples, compile};
+use super::compile::{SOURCES, compile};
+use super::samples::Samples;
 use crate::error::Result;
 
 type Function = unsafe extern "C" fn(i64, *mut u8);

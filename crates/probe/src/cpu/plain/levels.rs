@@ -6,9 +6,10 @@ use kernroof_machine::{Blend, Mix, NearWork, PlainLevel};
 use kernroof_toolchain::{CCompiler, SharedLibrary};
 use kernroof_units::{Bytes, Cycles, Seconds};
 
-use super::shapes::{BLENDED, MIXES, Shape, Sweep, shapes, source};
-use super::{Depth, Samples, compile};
-use crate::cpu::plan::Plan;
+use super::compile::compile;
+use super::samples::{Depth, Samples};
+use super::shapes::{BLENDED, Case, MIXES, Shape, shapes, source};
+use crate::cpu::working_sets::WorkingSets;
 use crate::cpu::workspace::{GRANULE, Workspace};
 use crate::error::Result;
 
@@ -24,12 +25,22 @@ struct Level {
     working_set: usize,
     /// Its size with those further in, which a victim cache adds to its own.
     capacity: usize,
-    /// The work, the loop on nearer data, and the same loop on this level's.
-    blends: Vec<(NearWork, Sweep, Sweep)>,
+    blends: Vec<BlendCases>,
+}
+
+#[derive(Clone, Copy)]
+struct BlendCases {
+    work: NearWork,
+    /// The loop on nearer data.
+    near: Case,
+    /// The same loop on the level's own.
+    together: Case,
 }
 
 pub(super) struct Levels {
     levels: Vec<Level>,
+    /// The working set of the last.
+    memory: usize,
     depth: Depth,
     functions: Vec<(Shape, Function)>,
     workspace: Workspace,
@@ -38,31 +49,32 @@ pub(super) struct Levels {
 }
 
 impl Levels {
-    pub fn new(compiler: &CCompiler, width: usize, plan: &Plan, depth: Depth) -> Result<Self> {
+    pub fn new(
+        compiler: &CCompiler,
+        width: usize,
+        sets: &WorkingSets,
+        depth: Depth,
+    ) -> Result<Self> {
         let (shapes, library) = (shapes(), compile(compiler, &source(), width)?);
         // SAFETY: this is the signature in `STREAMS`, and the library is kept.
         let load = |(at, &shape)| Ok((shape, unsafe { library.symbol(&format!("loop{at}")) }?));
         let functions = shapes.iter().enumerate().map(load).collect::<Result<_>>()?;
 
-        let caches = (plan.caches.iter()).map(|it| (Some(it.level), it.working_set, it.capacity));
+        let caches = (sets.caches.iter()).map(|it| (Some(it.level), it.working_set, it.capacity));
         let level = |(number, working_set, capacity)| Level {
             number,
             working_set,
             capacity,
             blends: Vec::new(),
         };
-        let largest_cache = plan
-            .caches
-            .iter()
-            .map(|it| it.working_set)
-            .max()
-            .unwrap_or(0);
+        let largest_cache = sets.caches.iter().map(|cache| cache.working_set).max();
         Ok(Self {
-            levels: caches.chain([(None, plan.memory, 0)]).map(level).collect(),
+            levels: caches.chain([(None, sets.memory, 0)]).map(level).collect(),
+            memory: sets.memory,
             depth,
             functions,
-            workspace: Workspace::new(plan.memory, 0)?,
-            near: Workspace::new(largest_cache, 1)?,
+            workspace: Workspace::new(sets.memory, 0)?,
+            near: Workspace::new(largest_cache.unwrap_or(0), 1)?,
             _library: library,
         })
     }
@@ -75,61 +87,50 @@ impl Levels {
             if self.levels[at].blends.is_empty() {
                 self.levels[at].blends = self.choose_blends(at, samples);
             }
-            for (_, near, together) in self.levels[at].blends.clone() {
+            for BlendCases { near, together, .. } in self.levels[at].blends.clone() {
                 self.take(near, samples);
                 self.take(together, samples);
             }
-            for sweep in self.fillings(at) {
-                self.take(sweep, samples);
+            for case in self.fillings(at) {
+                self.take(case, samples);
             }
         }
     }
 
     /// For each kind of work, the amount that takes about as long as the level's own transfers.
-    fn choose_blends(&mut self, at: usize, samples: &mut Samples) -> Vec<(NearWork, Sweep, Sweep)> {
+    fn choose_blends(&mut self, at: usize, samples: &mut Samples) -> Vec<BlendCases> {
         let (innermost, bytes) = (self.levels[0].working_set, self.levels[at].working_set);
         let far = samples
             .typical(&Shape::of(BLENDED).on(bytes).name())
             .unwrap_or_default();
         let mut kinds = vec![(NearWork::Arithmetic, 0), (NearWork::Loads, innermost / 2)];
         kinds.extend((at > 1).then(|| (NearWork::Transfers, self.levels[1].working_set)));
-        let mut choose = |(work, near_bytes)| {
-            let distance = |shape| {
-                let near = Sweep {
-                    shape,
-                    bytes: innermost / 2,
-                    near_bytes,
-                };
+        let choose = |(work, near_bytes): (NearWork, usize)| {
+            let tried = Shape::blends(work).map(|shape| {
                 // The loop has to be long enough to go through all that is near.
-                let near = Sweep {
-                    bytes: near.bytes.max(near_bytes),
-                    ..near
+                let near = Case {
+                    near_bytes,
+                    ..shape.on((innermost / 2).max(near_bytes))
                 };
                 self.take(near, samples);
-                (
-                    (samples.typical(&near.name()).unwrap_or(far) / far)
-                        .ln()
-                        .abs(),
-                    near,
-                )
-            };
-            let tried = Shape::blends(work).map(distance);
-            let (_, near) = tried.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
-            Some((work, near, Sweep { bytes, ..near }))
+                let ratio = samples.typical(&near.name()).unwrap_or(far) / far;
+                (ratio.ln().abs(), near)
+            });
+            let (_, near) =
+                (tried.into_iter()).min_by(|(one, _), (other, _)| one.total_cmp(other))?;
+            Some(BlendCases {
+                work,
+                near,
+                together: Case { bytes, ..near },
+            })
         };
-        kinds
-            .into_iter()
-            .filter(|_| at > 0)
-            .filter_map(&mut choose)
-            .collect()
+        kinds.retain(|_| at > 0);
+        kinds.into_iter().filter_map(choose).collect()
     }
 
     /// Reads of ever more data. Only the last cache is shared with work that cannot be seen.
-    fn fillings(&self, at: usize) -> Vec<Sweep> {
-        let (level, memory) = (
-            &self.levels[at],
-            self.levels[self.levels.len() - 1].working_set,
-        );
+    fn fillings(&self, at: usize) -> Vec<Case> {
+        let (level, memory) = (&self.levels[at], self.memory);
         let sizes = FILLINGS.map(|it| (it * level.capacity as f64) as usize);
         let is_last = at > 0 && at + 2 == self.levels.len();
         let is_tried = |&it: &usize| is_last && it > level.working_set && it < memory;
@@ -138,12 +139,12 @@ impl Levels {
         sizes.map(|it| Shape::of(BLENDED).on(it)).collect()
     }
 
-    fn take(&mut self, sweep: Sweep, samples: &mut Samples) {
-        let Sweep {
+    fn take(&mut self, case: Case, samples: &mut Samples) {
+        let Case {
             shape,
             bytes,
             near_bytes,
-        } = sweep;
+        } = case;
         let Some(&(_, function)) = self.functions.iter().find(|it| it.0 == shape) else {
             return;
         };
@@ -174,14 +175,10 @@ impl Levels {
                 mask as i64,
             );
         };
-        if self
-            .levels
-            .last()
-            .is_some_and(|memory| bytes < memory.working_set)
-        {
-            // A last cache takes some sweeps to prefer new data to old.
+        if bytes < self.memory {
+            // A last cache takes some passes to prefer new data to old.
             run(0, length, 2);
-            return samples.take(&sweep.name(), (length / LINE) as f64, |passes| {
+            return samples.take(&case.name(), (length / LINE) as f64, |passes| {
                 run(0, length, passes)
             });
         }
@@ -191,13 +188,13 @@ impl Levels {
         let start = Instant::now();
         run(lead, length - lead, 1);
         samples.add(
-            &sweep.name(),
+            &case.name(),
             Seconds::from(start.elapsed()) / ((length - lead) / LINE) as f64,
         );
     }
 
     pub fn figures(&self, cycles: &dyn Fn(&str) -> Option<Cycles>) -> Vec<PlainLevel> {
-        let time = |sweep: Sweep| cycles(&sweep.name()).unwrap_or_default();
+        let time = |case: Case| cycles(&case.name()).unwrap_or_default();
         let alone = |level: &Level| time(Shape::of(BLENDED).on(level.working_set));
         let describe = |(at, level): (usize, &Level)| {
             let mix = |mix @ [read, updated, written]: [u8; 3]| Mix {
@@ -206,21 +203,15 @@ impl Levels {
                 updated,
                 cycles: time(Shape::of(mix).on(level.working_set)),
             };
-            let blend = |&(near_work, near, together): &(NearWork, Sweep, Sweep)| Blend {
-                near_work,
-                near: time(near),
+            let blend = |cases: &BlendCases| Blend {
+                near_work: cases.work,
+                near: time(cases.near),
                 far: alone(level),
-                together: time(together),
+                together: time(cases.together),
             };
-            let curve = self
-                .fillings(at)
-                .into_iter()
-                .map(|it| (it.bytes as f64, time(it).0));
-            let curve = Vec::from_iter(
-                [(level.working_set as f64, alone(level).0)]
-                    .into_iter()
-                    .chain(curve),
-            );
+            let cases = [Shape::of(BLENDED).on(level.working_set)].into_iter();
+            let point = |case: Case| (case.bytes as f64, time(case).0);
+            let curve = Vec::from_iter(cases.chain(self.fillings(at)).map(point));
             let next = self.levels.get(at + 1);
             PlainLevel {
                 level: level.number,

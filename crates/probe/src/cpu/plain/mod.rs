@@ -5,53 +5,30 @@
 //! close to the median. On a shared one it is the time while the core's other thread is idle, where a
 //! median would jump between the two states.
 
+mod compile;
 mod instructions;
 mod levels;
+mod samples;
 mod shapes;
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use kernroof_machine::{Core, Mix};
-use kernroof_toolchain::{CCompiler, Cache, SharedLibrary};
+use kernroof_toolchain::CCompiler;
 use kernroof_units::{Cycles, Hertz, Seconds};
 
+pub(super) use self::compile::SOURCES;
+use self::compile::{compile, preferred_vector};
 use self::instructions::Instructions;
 use self::levels::Levels;
-use super::plan::Plan;
+pub(super) use self::samples::Depth;
+use self::samples::Samples;
+use super::working_sets::WorkingSets;
 use crate::error::{Error, Result};
-
-pub(super) const SOURCES: [&str; 2] = [include_str!("instructions.c"), include_str!("streams.c")];
-
-/// How much time there is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Depth {
-    /// About a second: scalars and the compiler's own vectors, and few rounds.
-    Brief,
-    Full,
-}
-
-impl Depth {
-    /// The length of a sample, and the time for all rounds of the instructions and of the levels.
-    fn times(self) -> [Seconds; 3] {
-        match self {
-            Self::Brief => [30e-6, 0.03, 0.25],
-            Self::Full => [200e-6, 0.08, 0.5],
-        }
-        .map(Seconds)
-    }
-
-    fn turns(self) -> usize {
-        match self {
-            Self::Brief => 1,
-            Self::Full => 12,
-        }
-    }
-}
 
 /// Measures the core that this thread is pinned to. `report` is called often, and can stop it.
 pub(super) fn measure(
-    plan: &Plan,
+    sets: &WorkingSets,
     depth: Depth,
     report: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Core> {
@@ -60,7 +37,7 @@ pub(super) fn measure(
     let widths = [8, 16, 32, 64].into_iter();
     let widths = widths.filter(|&it| depth == Depth::Full || it == 8 || it == vector_bytes);
     let instructions = Instructions::compile(&compiler, widths)?;
-    let mut levels = Levels::new(&compiler, vector_bytes, plan, depth)?;
+    let mut levels = Levels::new(&compiler, vector_bytes, sets, depth)?;
     let [sample, instruction_time, level_time] = depth.times();
     let mut samples = Samples::new(sample);
     // Where rounds are slow, as with a large cache, fewer fit.
@@ -130,84 +107,5 @@ fn repeat_for(time: Seconds, mut round: impl FnMut()) {
         if Seconds::from(start.elapsed()) * (1.0 + 0.5 / f64::from(done)) >= time {
             return;
         }
-    }
-}
-
-fn compile(compiler: &CCompiler, source: &str, width: usize) -> Result<SharedLibrary> {
-    let mut flags = CCompiler::native_flags();
-    flags.extend(
-        [
-            "-O2",
-            "-ffp-contract=fast",
-            "-fno-builtin",
-            "-fno-strict-aliasing",
-        ]
-        .map(String::from),
-    );
-    flags.extend(["-fno-tree-vectorize".into(), format!("-DWIDTH={width}")]);
-    if cfg!(target_arch = "x86_64") && width == 64 {
-        flags.push("-mprefer-vector-width=512".into());
-    }
-    Ok(compiler.compile_with(source, &flags, &Cache::open())?)
-}
-
-/// The bytes of the vectors that the compiler takes of its own accord.
-fn preferred_vector(compiler: &CCompiler) -> Result<usize> {
-    let source = "void f(float *a, long n) { for (long i = 0; i < n; i++) a[i] += 1; }";
-    let assembly = compiler.assembly(source, &CCompiler::native_flags(), &Cache::open())?;
-    let named = [("%zmm", 64), ("%ymm", 32)]
-        .into_iter()
-        .find(|it| assembly.contains(it.0));
-    Ok(named.map_or(16, |it| it.1))
-}
-
-/// The times of each trial, by name.
-struct Samples {
-    length: Seconds,
-    trials: HashMap<String, Trial>,
-}
-
-#[derive(Default)]
-struct Trial {
-    repeats: i64,
-    times: Vec<Seconds>,
-}
-
-impl Samples {
-    fn new(length: Seconds) -> Self {
-        let trials = HashMap::new();
-        Self { length, trials }
-    }
-
-    /// Adds the time for one of the `units` in each repeat of `run`. It runs twice, so that the
-    /// caches and the core's clock have settled.
-    fn take(&mut self, name: &str, units: f64, mut run: impl FnMut(i64)) {
-        let trial = self.trials.entry(name.into()).or_default();
-        let mut time = |repeats| {
-            let start = Instant::now();
-            run(repeats);
-            Seconds::from(start.elapsed())
-        };
-        if trial.repeats == 0 {
-            trial.repeats = 1;
-            while time(trial.repeats) < self.length * 0.7 && trial.repeats < 1 << 24 {
-                trial.repeats *= 2;
-            }
-        } else {
-            time(trial.repeats);
-        }
-        trial
-            .times
-            .push(time(trial.repeats) / (trial.repeats as f64 * units));
-    }
-
-    fn add(&mut self, name: &str, time: Seconds) {
-        self.trials.entry(name.into()).or_default().times.push(time);
-    }
-
-    fn typical(&self, name: &str) -> Option<Seconds> {
-        let mut times = self.trials.get(name)?.times.clone();
-        times.sort_by(|a, b| a.0.total_cmp(&b.0));
-        times.get(times.len() / 5).copied()
     }
 }

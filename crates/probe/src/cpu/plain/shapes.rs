@@ -2,7 +2,7 @@
 
 use kernroof_machine::NearWork;
 
-use super::SOURCES;
+use super::compile::SOURCES;
 
 /// Arrays that are read, updated and written.
 pub(super) const MIXES: [[u8; 3]; 10] = [
@@ -23,7 +23,7 @@ const NEAR_LOADS: [u8; 5] = [2, 4, 8, 16, 32];
 const OPERATIONS: [u8; 5] = [4, 8, 16, 32, 64];
 
 /// A loop of the source.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Default)]
 pub(super) struct Shape {
     pub mix: [u8; 3],
     pub near_loads: u8,
@@ -32,7 +32,7 @@ pub(super) struct Shape {
 
 /// A loop on some data.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Sweep {
+pub(super) struct Case {
     pub shape: Shape,
     pub bytes: usize,
     pub near_bytes: usize,
@@ -40,11 +40,9 @@ pub(super) struct Sweep {
 
 impl Shape {
     pub fn of(mix: [u8; 3]) -> Self {
-        let (near_loads, operations) = (0, 0);
         Self {
             mix,
-            near_loads,
-            operations,
+            ..Self::default()
         }
     }
 
@@ -62,8 +60,8 @@ impl Shape {
         }
     }
 
-    pub fn on(self, bytes: usize) -> Sweep {
-        Sweep {
+    pub fn on(self, bytes: usize) -> Case {
+        Case {
             shape: self,
             bytes,
             near_bytes: 0,
@@ -71,7 +69,7 @@ impl Shape {
     }
 }
 
-impl Sweep {
+impl Case {
     pub fn name(self) -> String {
         format!("{self:?}")
     }

@@ -3,7 +3,7 @@
 //! A cache is measured on data that fits it with room to spare, yet is several times what the
 //! caches further in can hold. Memory is measured on several times all of them.
 
-use kernroof_machine::Topology;
+use kernroof_host::{System, Topology};
 use kernroof_units::Bytes;
 
 use super::workspace::working_set_within;
@@ -15,23 +15,27 @@ const BEYOND: usize = 4;
 const LEAST_MEMORY_BYTES: usize = 256 << 20;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Plan {
-    pub caches: Vec<CachePlan>,
+pub(super) struct WorkingSets {
+    pub caches: Vec<CacheSet>,
     /// Each thread's working set in memory.
     pub memory: usize,
     pub has_enough_memory: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct CachePlan {
+pub(super) struct CacheSet {
     pub level: u8,
     pub capacity: usize,
     /// Each thread's.
     pub working_set: usize,
 }
 
-impl Plan {
-    pub fn new(topology: &Topology, threads: usize, free: Option<usize>) -> Result<Self> {
+impl WorkingSets {
+    pub fn new(topology: &Topology, threads: usize) -> Result<Self> {
+        Self::within(topology, threads, System::this().free_memory())
+    }
+
+    fn within(topology: &Topology, threads: usize, free: Option<usize>) -> Result<Self> {
         let (mut caches, mut further_in) = (Vec::new(), 0);
         for cache in &topology.caches {
             let capacity = cache.capacity(threads);
@@ -39,7 +43,7 @@ impl Plan {
                 0 => capacity / 2,
                 _ => (further_in + capacity / 2).min(BEYOND * further_in),
             };
-            caches.push(CachePlan {
+            caches.push(CacheSet {
                 level: cache.level,
                 capacity,
                 working_set: working_set_within(bytes / threads),
@@ -70,7 +74,7 @@ mod tests {
     use super::*;
 
     /// Four cores with 32 KiB and 1 MiB each, and an L3 for all.
-    fn plan(l3_mebibytes: usize, threads: usize, free: Option<usize>) -> Result<Plan> {
+    fn sets(l3_mebibytes: usize, threads: usize, free: Option<usize>) -> Result<WorkingSets> {
         let sizes = [
             vec![32 << 10; 4],
             vec![1 << 20; 4],
@@ -85,28 +89,28 @@ mod tests {
             cpus: vec![0, 1, 2, 3],
             caches: caches.collect(),
         };
-        Plan::new(&topology, threads, free)
+        WorkingSets::within(&topology, threads, free)
     }
 
     #[test]
     fn each_working_set_fits_its_level_and_not_the_ones_further_in() {
         for (l3, threads) in [(4, 1), (4, 4), (300, 1), (300, 8)] {
-            let plan = plan(l3, threads, None).unwrap();
+            let sets = sets(l3, threads, None).unwrap();
             let mut further_in = 0;
-            for cache in &plan.caches {
+            for cache in &sets.caches {
                 let bytes = cache.working_set * threads;
                 assert!(further_in < bytes && bytes < further_in + cache.capacity);
                 further_in += cache.capacity;
             }
-            assert!(plan.memory * threads > 3 * further_in);
+            assert!(sets.memory * threads > 3 * further_in);
         }
     }
 
     #[test]
     fn at_most_half_of_the_free_memory_is_taken() {
-        let tight = plan(32, 1, Some(200 << 20)).unwrap();
+        let tight = sets(32, 1, Some(200 << 20)).unwrap();
         assert!(tight.memory <= 100 << 20 && !tight.has_enough_memory);
-        let error = plan(32, 1, Some(100 << 20)).unwrap_err();
+        let error = sets(32, 1, Some(100 << 20)).unwrap_err();
         assert!(matches!(error, Error::TooLittleMemory { .. }));
     }
 }

@@ -1,11 +1,14 @@
 //! Finding the best rate that any variant of a kernel reaches.
 //!
 //! Interference only ever slows a sample, so the best one is the closest to the truth. Every
-//! variant gets one sample; the rest of the budget goes to the leaders. The races of one call take
+//! variant gets one sample; the rest of the budget goes to the leaders. The kernels of one call take
 //! turns, so that a burst of other work cannot spoil all the samples of one of them.
 
 use kernroof_machine::Bandwidths;
+use kernroof_timing::{Cache, Options};
 use kernroof_units::{Bytes, BytesPerSecond, Seconds};
+
+use crate::error::Result;
 
 /// Beyond this, further rounds seldom raise the best rate.
 const MOST_ROUNDS: u32 = 16;
@@ -22,19 +25,19 @@ pub(crate) struct Effort {
 }
 
 /// For each list of variants, the shortest time that any of them took for one repeat.
-pub(crate) fn best_times<V, E, const N: usize>(
-    races: &[Vec<V>; N],
+pub(crate) fn best_times<V, const N: usize>(
+    kernels: &[Vec<V>; N],
     effort: Effort,
-    mut time: impl FnMut(&V, u32) -> Result<Seconds, E>,
-) -> Result<[Seconds; N], E> {
+    mut time: impl FnMut(&V, u32) -> Result<Seconds>,
+) -> Result<[Seconds; N]> {
     let unknown = Seconds(f64::INFINITY);
-    let mut standings =
-        (races.each_ref()).map(|race| Vec::from_iter(race.iter().map(|it| (unknown, it))));
+    let mut rankings = (kernels.each_ref())
+        .map(|variants| Vec::from_iter(variants.iter().map(|variant| (unknown, variant))));
     let (mut repeats, mut spent) = (1, Seconds(0.0));
     for round in 0..MOST_ROUNDS {
-        for standing in &mut standings {
-            let contenders = (standing.len() >> round).max(2);
-            for (best, variant) in standing.iter_mut().take(contenders) {
+        for ranking in &mut rankings {
+            let leaders = (ranking.len() >> round).max(2);
+            for (best, variant) in ranking.iter_mut().take(leaders) {
                 while round == 0 || spent < effort.budget {
                     let taken = time(variant, repeats)?;
                     spent = spent + taken;
@@ -47,28 +50,40 @@ pub(crate) fn best_times<V, E, const N: usize>(
                     repeats = ((f64::from(repeats) * growth) as u32).min(effort.most_repeats);
                 }
             }
-            standing.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
+            ranking.sort_by(|(one, _), (other, _)| one.0.total_cmp(&other.0));
         }
     }
-    Ok(standings.map(|standing| standing.first().map_or(unknown, |leader| leader.0)))
+    Ok(rankings.map(|ranking| ranking.first().map_or(unknown, |&(best, _)| best)))
 }
 
-/// What a sweep does with its working set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pattern {
-    Read,
-    Write,
-    /// From the first half to the second.
-    Copy,
-    /// In place.
-    Update,
+/// The same for one kernel that has no variants.
+pub(crate) fn best_time(
+    effort: Effort,
+    mut time: impl FnMut(u32) -> Result<Seconds>,
+) -> Result<Seconds> {
+    let [best] = best_times(&[vec![()]], effort, |(), repeats| time(repeats))?;
+    Ok(best)
 }
 
-impl Pattern {
-    pub const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Copy, Self::Update];
+/// The best of a few warm samples of `call`.
+pub(crate) fn shortest_time(
+    mut call: impl FnMut() -> Result<()>,
+    options: Options,
+) -> Result<Seconds> {
+    /// Stands in for a time that the clock cannot tell from zero.
+    const INSTANT: Seconds = Seconds(1e-9);
+    let options = Options {
+        cache: Some(Cache::Warm),
+        samples: Some(20),
+        budget: Seconds(0.02),
+        ..options
+    };
+    let samples = kernroof_timing::measure(&mut call, &options)?.samples;
+    let shortest = samples.into_iter().reduce(Seconds::min);
+    Ok(shortest.unwrap_or_default().max(INSTANT))
 }
 
-/// The rates of sweeps over `bytes` that took `times`, in the order of [`Pattern::ALL`].
+/// The rates of passes over `bytes` that took `times` to read, write, copy and update.
 pub(crate) fn bandwidths(bytes: usize, times: [Seconds; 4]) -> Bandwidths {
     let working_set = Bytes(bytes as f64);
     let [read, write, copy, update]: [BytesPerSecond; 4] = times.map(|time| working_set / time);
@@ -83,8 +98,6 @@ pub(crate) fn bandwidths(bytes: usize, times: [Seconds; 4]) -> Bandwidths {
 
 #[cfg(test)]
 mod tests {
-    use std::convert::Infallible;
-
     use super::*;
 
     fn effort(budget: f64) -> Effort {
@@ -95,22 +108,24 @@ mod tests {
         }
     }
 
-    fn race<const N: usize>(
-        races: [Vec<f64>; N],
+    fn best<const N: usize>(
+        kernels: [Vec<f64>; N],
         budget: f64,
         mut time: impl FnMut(f64, f64) -> f64,
     ) -> [f64; N] {
-        let time =
-            |cost: &f64, repeats| Ok::<_, Infallible>(Seconds(time(*cost, f64::from(repeats))));
-        best_times(&races, effort(budget), time)
+        let time = |cost: &f64, repeats| Ok(Seconds(time(*cost, f64::from(repeats))));
+        best_times(&kernels, effort(budget), time)
             .unwrap()
             .map(|it| it.0)
     }
 
     #[test]
     fn every_variant_is_tried_even_without_a_budget() {
-        let races = [vec![4.0, 3.0, 5.0, 2.0], vec![7.0]];
-        assert_eq!(race(races, 0.0, |cost, repeats| cost * repeats), [2.0, 7.0]);
+        let kernels = [vec![4.0, 3.0, 5.0, 2.0], vec![7.0]];
+        assert_eq!(
+            best(kernels, 0.0, |cost, repeats| cost * repeats),
+            [2.0, 7.0]
+        );
     }
 
     #[test]
@@ -120,18 +135,18 @@ mod tests {
             samples += 1;
             cost * repeats + if samples <= 3 { 5000.0 } else { 0.0 }
         };
-        assert_eq!(race([vec![1.0, 2.0]], 1e6, disturbed_at_first), [1.0]);
+        assert_eq!(best([vec![1.0, 2.0]], 1e6, disturbed_at_first), [1.0]);
     }
 
     #[test]
     fn the_cost_of_starting_a_sample_is_spread_over_many_repeats() {
-        let [best] = race([vec![0.01]], 1e6, |cost, repeats| 1.0 + cost * repeats);
+        let [best] = best([vec![0.01]], 1e6, |cost, repeats| 1.0 + cost * repeats);
         assert!(best < 0.01003, "{best}");
     }
 
     #[test]
-    fn a_clock_that_stands_still_ends_the_race() {
-        assert_eq!(race([vec![1.0]], 1e6, |_, _| 0.0), [0.0]);
+    fn a_clock_that_stands_still_ends_the_search() {
+        assert_eq!(best([vec![1.0]], 1e6, |_, _| 0.0), [0.0]);
     }
 
     #[test]

@@ -1,8 +1,16 @@
-//! How long a thread has been ready to run while others had its CPU.
+//! How long a thread has run, and how long it has been ready to while others had its CPU.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
+
+use nix::time::ClockId;
+
+/// How long the calling thread has been on a core.
+pub fn running_time() -> Duration {
+    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
+    time.map(Duration::from).unwrap_or_default()
+}
 
 /// The scheduler's account of the thread that opened it.
 #[derive(Debug)]

@@ -4,19 +4,35 @@
 //! and in which container. Of a process elsewhere, only the age of its file is known.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use tempfile::{Builder, TempDir};
+
+use crate::private::user;
+
 const PREFIX: &str = ".kernroof-unfinished-";
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
+/// A private folder in `parent`, which is removed when it is dropped.
+pub fn scratch_folder(parent: &Path) -> io::Result<TempDir> {
+    clear_abandoned(parent);
+    Builder::new()
+        .prefix(&scratch_prefix())
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(parent)
+}
+
 /// How the name of a temporary file or folder of this process starts.
-pub fn scratch_prefix() -> String {
+pub(crate) fn scratch_prefix() -> String {
     prefix_of(std::process::id())
 }
 
@@ -33,7 +49,7 @@ fn local_prefix() -> String {
 
 /// Removes what this user's dead processes have left in `folder`. Only a process's first call for a
 /// folder lists it.
-pub fn clear_litter(folder: &Path) {
+pub(crate) fn clear_abandoned(folder: &Path) {
     static CLEARED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     // After a fork the lock may be held for ever, so nobody waits for it.
     if (CLEARED.try_lock()).is_ok_and(|mut cleared| !cleared.insert(folder.into())) {
@@ -51,16 +67,10 @@ pub fn clear_litter(folder: &Path) {
 }
 
 fn is_abandoned(name: &str, found: &fs::Metadata) -> bool {
-    let process = (name.strip_prefix(&local_prefix()))
-        .and_then(|rest| rest.split_once('-')?.0.parse::<libc::pid_t>().ok());
+    let process =
+        (name.strip_prefix(&local_prefix())).and_then(|rest| rest.split_once('-')?.0.parse().ok());
+    // No signal is sent. The call only says whether there is such a process.
+    let has_ended = |process| kill(Pid::from_raw(process), None) == Err(Errno::ESRCH);
     let age = found.modified().ok().and_then(|time| time.elapsed().ok());
-    // SAFETY: geteuid takes nothing and cannot fail.
-    let is_own = found.uid() == unsafe { libc::geteuid() };
-    is_own && (process.is_some_and(has_ended) || age > Some(ABANDONED_AFTER))
-}
-
-fn has_ended(process: libc::pid_t) -> bool {
-    // SAFETY: signal 0 is never sent. The call only says whether there is such a process.
-    let is_refused = unsafe { libc::kill(process, 0) } != 0;
-    is_refused && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+    found.uid() == user() && (process.is_some_and(has_ended) || age > Some(ABANDONED_AFTER))
 }
