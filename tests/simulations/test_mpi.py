@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import kernroof.stencils as ps
+from kernroof.stencils.datahandling._exchange import Wrap, moves
 from kernroof.stencils.datahandling._grid import Grid, cheapest_parts
-from kernroof.stencils.datahandling._halos import Wrap, halo_moves, local_wraps
 from kernroof.stencils.datahandling._mpi import MpiWorld, thread_share
 from paths import ROOT, SUPPORT
 
@@ -128,7 +128,7 @@ def test_one_rank_that_stops_or_goes_its_own_way_ends_them_all(ending, message):
 @pytest.mark.parametrize("wrap", list(Wrap))
 def test_the_moves_of_many_ranks_fill_each_halo_from_the_whole_array(wrap):
     """Without MPI, so that it can have dozens of ranks, and halos deeper than their blocks."""
-    rng = np.random.default_rng(wrap.value)
+    rng = np.random.default_rng(list(Wrap).index(wrap))
     for _ in range(15):
         shape = tuple(int(it) for it in rng.integers(1, 7, rng.integers(1, 4)))
         parts = tuple(int(rng.integers(1, min(size, 3) + 1)) for size in shape)
@@ -141,13 +141,11 @@ def test_the_moves_of_many_ranks_fill_each_halo_from_the_whole_array(wrap):
         def part(rank, cells, arrays=arrays, grids=grids, ghost=ghost):
             return arrays[rank][cells.index(grids[rank].window(ghost))]
 
+        by_rank = [list(moves(grid, ghost, grid.depths(ghost, 0), wrap)) for grid in grids]
         for grid in grids:
             part(grid.rank, grid.owned(ghost))[...] = values[grid.owned(ghost).index(whole)]
-            for move in itertools.chain(*local_wraps(grid, ghost, wrap)):
-                part(grid.rank, move.target)[...] = part(grid.rank, move.source)
-        moves = [halo_moves(grid, ghost, grid.depths(ghost, 0), wrap) for grid in grids]
-        for move in {*itertools.chain(*moves)}:
-            assert move in moves[move.sender] and move in moves[move.receiver]
+        for turn, move in sorted({*itertools.chain(*by_rank)}, key=lambda entry: entry[0]):
+            assert (turn, move) in by_rank[move.sender] and (turn, move) in by_rank[move.receiver]
             part(move.receiver, move.target)[...] = part(move.sender, move.source)
 
         expected = values.copy()

@@ -214,6 +214,14 @@ def refusals():
         dh.run_steps(scale, 2, w=1)
     with pytest.raises(ValueError, match="each rank's block"):
         dh.run_kernel(scale, w=1, borders="periodic")
+    step = ps.TypedSymbol("step", "int64")
+    numbers, draw = ps.random.Philox("r", "float64", 1).get_random_vector(step)
+    front = ps.create_kernel([draw, {b[0]: a[0] + numbers[0]}], iteration_slice=S[step:])
+    with pytest.raises(ValueError, match="both count the steps and choose cells"):
+        dh.run_steps(front, 2, swap=("a", "b"), step=0)
+    total = ps.create_kernel(ps.AddReductionAssignment(sp.Symbol("total"), a[0]))
+    with pytest.raises(ValueError, match="takes no reductions"):
+        dh.run_steps(total, 2, total=np.zeros(1))
 
 
 def zeros_and_custom_data():

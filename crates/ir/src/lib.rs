@@ -3,13 +3,15 @@
 //! A [`Kernel`] fixes every operation, its type and its order. A [`Program`] makes time steps of it,
 //! and its interpreter and all generated code agree bit for bit. A [`Placement`] is a nest together
 //! with the arrays of one call; bounds, races and memory footprints are questions about a placement.
-//! [`stencil`] is the front end that turns formulas over fields into a kernel.
+//! [`stencil`] is the front end that turns formulas over fields into a kernel, and [`domain`] says
+//! what each rank does of a program whose cells are cut into blocks.
 
 mod affine;
 mod bordered;
 mod builder;
 mod counts;
 mod dependence;
+pub mod domain;
 mod evaluate;
 mod footprint;
 mod indirect;

@@ -17,6 +17,24 @@ pub struct Range {
 }
 
 impl Range {
+    /// Every `step`-th value from `first` on that is below `stop`. The step is positive.
+    pub(crate) fn up_to(first: i64, stop: i64, step: i64) -> Self {
+        let count = ((stop - first).max(0) as u64).div_ceil(step as u64) as i64;
+        Self { first, count, step }
+    }
+
+    /// Keeps a value that is beyond any array small enough for sums of bounds not to overflow.
+    pub(crate) fn bound(value: i128) -> i64 {
+        value.clamp(-1 << 61, 1 << 61) as i64
+    }
+
+    /// Those of its rising values that lie in `bounds`.
+    pub(crate) fn within(self, bounds: &std::ops::Range<i64>) -> Self {
+        let skipped = Self::up_to(self.first, bounds.start, self.step).count;
+        let stop = bounds.end.min(self.last() + 1);
+        Self::up_to(self.first + skipped * self.step, stop, self.step)
+    }
+
     /// The last value of a range that is not empty.
     pub fn last(self) -> i64 {
         self.first + (self.count - 1) * self.step
@@ -50,8 +68,8 @@ pub struct Address {
      iteration_slice"
 )]
 pub struct BoundsError {
-    array: String,
-    axis: usize,
+    pub(crate) array: String,
+    pub(crate) axis: usize,
     index: i128,
     shape: Vec<i64>,
 }
@@ -75,8 +93,6 @@ impl<'a> Placement<'a> {
         layouts: &'a [Layout],
         scalars: &'a [Constant],
     ) -> Result<Self, BoundsError> {
-        // Beyond any array, and small enough for sums of bounds not to overflow.
-        const FAR: i128 = 1 << 61;
         let mut placement = Self {
             kernel,
             nest,
@@ -84,12 +100,10 @@ impl<'a> Placement<'a> {
             scalars,
             ranges: Vec::new(),
         };
-        for it in &nest.loops {
-            let bound = |affine| placement.evaluate(affine, |_| 0).clamp(-FAR, FAR) as i64;
-            let (first, stop) = (bound(&it.start), bound(&it.stop));
-            let count = ((stop - first).max(0) as u64).div_ceil(it.step as u64) as i64;
-            let step = it.step;
-            placement.ranges.push(Range { first, count, step });
+        for along in &nest.loops {
+            let bound = |affine| Range::bound(placement.evaluate(affine, |_| 0));
+            let range = Range::up_to(bound(&along.start), bound(&along.stop), along.step);
+            placement.ranges.push(range);
         }
         if placement.cells() > 0 {
             let mut accesses = nest.body.accesses();

@@ -8,9 +8,10 @@ use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::call::{Call, Keywords, unbind};
+use crate::call::Call;
 use crate::errors::from_runtime;
 use crate::iterate::Iteration;
+use crate::kernel::{call_of, unbind};
 use crate::measure::{other_profiler, parse_cache};
 use crate::options::read_steps;
 use crate::probe::read_machines;
@@ -33,13 +34,9 @@ fn analyze<'py>(
     let mut options = AnalysisOptions::default();
     options.cache = cache.map(parse_cache).transpose()?;
     options.machines = machine.as_deref().map(read_machines).transpose()?;
-    let (kernel, fixed) = unbind(kernel)?;
-    let keywords = Keywords {
-        given: Some(arguments),
-        fixed: fixed.as_ref(),
-    };
-    let Iteration { call, swap, .. } = Iteration::of(&kernel, keywords)?;
-    options.iterate = match keywords.option(kernel.get(), "steps")? {
+    let (kernel, keywords) = unbind(kernel, Some(arguments))?;
+    let Iteration { call, swap, .. } = Iteration::of(py, kernel, keywords)?;
+    options.iterate = match keywords.option(&kernel.parameters, "steps")? {
         Some(steps) => Some((swap, read_steps(&steps)?)),
         None if swap.arrays().next().is_some() => {
             return Err(PyTypeError::new_err(
@@ -75,7 +72,7 @@ fn gpu_schedules<'py>(
     let failed = |error: &dyn std::error::Error| PyRuntimeError::new_err(error.to_string());
     let device = kernroof_model::gpu::Device::of(&read_machines(&machine)?[0]);
     let setting = (&device.map_err(|it| failed(&it))?, parse_cache(cache)?);
-    let call = Call::new(kernel, Some(arguments))?;
+    let call = call_of(kernel, arguments)?;
     call.wait_for_producers()?;
     let (executable, arguments) = (call.executable(), call.arguments());
     // SAFETY: the call keeps its arrays alive.
@@ -89,7 +86,7 @@ fn gpu_schedules<'py>(
 /// The outer error is what a signal handler raised.
 pub fn analyze_call(
     py: Python<'_>,
-    call: &Call<'_>,
+    call: &Call,
     mut options: AnalysisOptions,
 ) -> PyResult<Result<Analysis, Error>> {
     options.other_profiler = other_profiler(py);

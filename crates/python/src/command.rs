@@ -12,10 +12,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::analyze::analyze_call;
-use crate::call::{Call, Keywords};
 use crate::errors::from_cuda;
 use crate::iterate::Iteration;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, call_of};
+use crate::keywords::Keywords;
 use crate::measure::other_profiler;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -63,13 +63,13 @@ impl Observer {
         steps: Option<u64>,
     ) -> PyResult<()> {
         // A stream that is named by its handle may be gone when the script has ended.
-        if kernel.get().takes_stream && arguments.contains("stream")? {
+        if kernel.get().parameters.takes_stream && arguments.contains("stream")? {
             arguments.del_item("stream")?;
         }
         let (call, iterate) = match steps {
-            None => (Call::new(&kernel, Some(&arguments))?, None),
+            None => (call_of(&kernel, &arguments)?, None),
             Some(steps) => {
-                let it = Iteration::of(&kernel, Keywords::fixed(&arguments))?;
+                let it = Iteration::of(kernel.py(), kernel.get(), Keywords::fixed(&arguments))?;
                 (it.call, Some((it.swap, steps)))
             }
         };
@@ -114,7 +114,7 @@ impl Interpreter<'_> {
         options: AnalysisOptions,
     ) -> PyResult<Result<Analysis, Error>> {
         let py = self.run_script.py();
-        let call = Call::new(kept.kernel.bind(py), Some(kept.arguments.bind(py)))?;
+        let call = call_of(kept.kernel.bind(py), kept.arguments.bind(py))?;
         // The script may have left work on any of its streams.
         if let Place::Gpu(gpu) = call.arguments().place {
             py.detach(|| gpu.context.synchronize()).map_err(from_cuda)?;

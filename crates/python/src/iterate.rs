@@ -10,23 +10,29 @@ use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyTuple};
 
-use crate::call::{Call, Keywords};
+use crate::call::Call;
+use crate::compiled::Compiled;
 use crate::errors::{class_of, from_runtime};
-use crate::kernel::{Kernel, notify};
+use crate::keywords::Keywords;
+use crate::observer::notify;
 use crate::options::{read_steps, read_swap};
 
 /// A checked call with the arrays that take turns.
-pub struct Iteration<'py> {
-    pub call: Call<'py>,
+pub struct Iteration<'a, 'py> {
+    pub call: Call<'a, 'py>,
     pub swap: Rotation,
     /// The swaps came as a list, so there is a tuple of results.
     is_list: bool,
 }
 
-impl<'py> Iteration<'py> {
-    pub fn of(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
-        let (call, py) = (Call::of(kernel, keywords)?, kernel.py());
-        let given = keywords.option(kernel.get(), "swap")?;
+impl<'a, 'py> Iteration<'a, 'py> {
+    pub fn of(
+        py: Python<'py>,
+        kernel: &'a Compiled,
+        keywords: Keywords<'_, 'py>,
+    ) -> PyResult<Self> {
+        let call = Call::of(py, kernel, keywords)?;
+        let given = keywords.option(&kernel.parameters, "swap")?;
         let (lists, is_list) = given
             .map(|it| read_swap(&it))
             .transpose()?
@@ -53,13 +59,15 @@ impl<'py> Iteration<'py> {
     }
 }
 
+/// `object` is the Python object that has the `kernel`.
 pub fn iterate<'py>(
-    kernel: &Bound<'py, Kernel>,
+    object: &Bound<'py, PyAny>,
+    kernel: &Compiled,
     args: &Bound<'py, PyTuple>,
     keywords: Keywords<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, own) = (kernel.py(), kernel.get());
-    let steps = match (args.len(), keywords.option(own, "steps")?) {
+    let (py, parameters) = (object.py(), &kernel.parameters);
+    let steps = match (args.len(), keywords.option(parameters, "steps")?) {
         (1, _) => read_steps(&args.get_item(0)?)?,
         (0, Some(steps)) => read_steps(&steps)?,
         _ => {
@@ -68,10 +76,10 @@ pub fn iterate<'py>(
             ));
         }
     };
-    let iteration = Iteration::of(kernel, keywords)?;
-    let progress = Progress::read(keywords.option(own, "progress")?, steps)?;
-    let objects = (own.keywords[..own.executable.written().len()].iter())
-        .map(|it| keywords.require(it, own))
+    let iteration = Iteration::of(py, kernel, keywords)?;
+    let progress = Progress::read(keywords.option(parameters, "progress")?, steps)?;
+    let objects = (0..kernel.executable.written().len())
+        .map(|at| keywords.require(at, parameters))
         .collect::<PyResult<Vec<_>>>()?;
 
     let (swap, mut failure) = (&iteration.swap, None);
@@ -120,7 +128,7 @@ pub fn iterate<'py>(
             .and_then(|()| progress.show(py, taken, steps))
     };
     if let Some(error) = failure.or_else(|| finish().err()) {
-        let arrays = &own.executable.kernel().arrays;
+        let arrays = &kernel.executable.kernel().arrays;
         let names = Vec::from_iter(holders.iter().map(|&it| format!("'{}'", arrays[it].name)));
         let text = format!(
             "iterate stopped after {taken} of {steps} steps; the last is in what was passed as {}",
@@ -130,7 +138,7 @@ pub fn iterate<'py>(
         let _ = annotate(error.value(py), taken, &result, text);
         return Err(error);
     }
-    notify(kernel, keywords, Some(steps))?;
+    notify(object, parameters, keywords, Some(steps))?;
     Ok(result)
 }
 
@@ -185,19 +193,20 @@ impl Progress {
 }
 
 pub fn tune<'py>(
-    kernel: &Bound<'py, Kernel>,
+    py: Python<'py>,
+    kernel: &Compiled,
     keywords: Keywords<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, own) = (kernel.py(), kernel.get());
-    let iteration = Iteration::of(kernel, keywords)?;
+    let parameters = &kernel.parameters;
+    let iteration = Iteration::of(py, kernel, keywords)?;
     let mut effort = Effort {
         steps: keywords
-            .option(own, "steps")?
+            .option(parameters, "steps")?
             .map(|it| read_steps(&it))
             .transpose()?,
         ..Effort::default()
     };
-    if let Some(budget) = keywords.option(own, "budget")? {
+    if let Some(budget) = keywords.option(parameters, "budget")? {
         let seconds = budget.extract().ok().filter(|it: &f64| *it >= 0.0);
         effort.budget = Seconds(seconds.ok_or_else(|| {
             PyValueError::new_err(format!(

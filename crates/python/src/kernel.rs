@@ -1,20 +1,24 @@
 //! The callable kernel classes.
 
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Mutex, PoisonError};
 
-use kernroof_ir::stencil::{Reciprocals, Stencil};
-use kernroof_runtime::{Arguments, Executable, Options, Target, threads};
+use kernroof_runtime::{Options, Target, threads};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::call::{Call, Keyword, Keywords};
-use crate::errors::{KernelConstraintsError, from_runtime};
+use crate::call::Call;
+use crate::compiled::{Compiled, invalid};
+use crate::errors::{class_of, from_runtime};
+use crate::iterate;
+use crate::keywords::Keywords;
+use crate::observer::{is_observed, notify, observe_calls};
 use crate::repeat::Repeat;
-use crate::{iterate, slips};
+
+type Dict<'py> = Bound<'py, PyDict>;
+type Object<'py> = PyResult<Bound<'py, PyAny>>;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Kernel>()?;
@@ -24,35 +28,13 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// A kernel that is called with arrays and scalars as keywords. It runs where the arrays are.
 #[pyclass(module = "kernroof._native", frozen, subclass, weakref)]
-pub struct Kernel {
-    pub(crate) executable: Arc<Executable>,
-    /// When that may run, if not always, and the kernel that runs otherwise.
-    true_quotients: Option<(Reciprocals, Arc<Executable>)>,
-    /// The names of the arrays, and then of the scalars.
-    pub(crate) keywords: Vec<Keyword>,
-    /// The number of distinct ones: the members of a struct share theirs.
-    pub(crate) parameters: usize,
-    /// No parameter of its own is named `stream`.
-    pub(crate) takes_stream: bool,
-}
+pub struct Kernel(pub Compiled);
 
-impl Kernel {
-    /// The kernel that divides in each cell, if a shared reciprocal of these arguments is out of range.
-    pub(crate) fn with_true_quotients_for(&self, arguments: &Arguments) -> Option<Arc<Executable>> {
-        let (reciprocals, executable) = self.true_quotients.as_ref()?;
-        (!reciprocals.suit(&arguments.layouts, &arguments.scalars)).then(|| executable.clone())
-    }
+impl std::ops::Deref for Kernel {
+    type Target = Compiled;
 
-    pub(crate) fn has_parameter(&self, name: &str) -> bool {
-        let kernel = self.executable.kernel();
-        kernel.arrays.iter().any(|it| it.name == name)
-            || kernel.scalars.iter().any(|it| it.name == name)
-    }
-
-    pub(crate) fn parameter_names(&self) -> Vec<String> {
-        let mut names = Vec::from_iter(self.signature().into_iter().map(|parameter| parameter.0));
-        names.dedup();
-        names
+    fn deref(&self) -> &Compiled {
+        &self.0
     }
 }
 
@@ -67,60 +49,28 @@ impl Kernel {
         threads: Option<i64>,
         trusts_lists: bool,
     ) -> PyResult<Self> {
-        let refuse =
-            |error: &dyn std::fmt::Display| KernelConstraintsError::new_err(error.to_string());
-        let stencil: Stencil = serde_json::from_str(description).map_err(|error| refuse(&error))?;
-        let (kernel, reciprocals) = stencil
-            .lower_with_reciprocals()
-            .map_err(|error| refuse(&error))?;
+        let stencil = serde_json::from_str(description).map_err(invalid)?;
         let options = Options {
             target: target.map(parse_target).transpose()?,
             threads: threads.map(thread_count).transpose()?,
             trusts_lists,
         };
-        let mut true_quotients = None;
-        if let Some(reciprocals) = reciprocals {
-            let kernel = stencil.lower().map_err(|error| refuse(&error))?;
-            true_quotients = Some((reciprocals, Arc::new(Executable::new(kernel, options))));
-        }
-        let arrays = kernel.arrays.iter().map(|it| it.name.as_str());
-        let scalars = kernel.scalars.iter().map(|it| it.name.as_str());
-        let names: Vec<_> = arrays.chain(scalars).collect();
-        Ok(Self {
-            keywords: Keyword::of_all(py, &names)?,
-            parameters: HashSet::<_>::from_iter(&names).len(),
-            takes_stream: !names.contains(&"stream"),
-            executable: Arc::new(Executable::new(kernel, options)),
-            true_quotients,
-        })
+        Compiled::of(py, stencil, options).map(Self)
     }
 
     #[pyo3(signature = (*args, **kwargs))]
-    fn __call__(
-        slf: &Bound<'_, Self>,
-        args: &Bound<'_, PyTuple>,
-        kwargs: Option<&Bound<'_, PyDict>>,
+    fn __call__<'py>(
+        slf: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Dict<'py>>,
     ) -> PyResult<()> {
-        call(
-            slf,
-            args,
-            Keywords {
-                given: kwargs,
-                fixed: None,
-            },
-        )
+        call(slf, args, Keywords::given(kwargs))
     }
 
     /// The kernel with some arguments fixed. A call may add the others, and override these.
     #[pyo3(signature = (**fixed))]
-    fn bind(slf: &Bound<'_, Self>, fixed: Option<&Bound<'_, PyDict>>) -> PyResult<BoundKernel> {
-        BoundKernel::new(
-            slf,
-            Keywords {
-                given: fixed,
-                fixed: None,
-            },
-        )
+    fn bind<'py>(slf: &Bound<'py, Self>, fixed: Option<&Dict<'py>>) -> PyResult<BoundKernel> {
+        BoundKernel::new(slf, Keywords::given(fixed))
     }
 
     /// Takes `steps` steps, with the arrays of `swap` taking turns, and returns the one that holds the last.
@@ -128,49 +78,34 @@ impl Kernel {
     fn iterate<'py>(
         slf: &Bound<'py, Self>,
         args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        iterate::iterate(
-            slf,
-            args,
-            Keywords {
-                given: kwargs,
-                fixed: None,
-            },
-        )
+        kwargs: Option<&Dict<'py>>,
+    ) -> Object<'py> {
+        iterate::iterate(slf, slf.get(), args, Keywords::given(kwargs))
     }
 
     /// Measures schedules of steps, or without `swap` of a call, for `budget` seconds, and remembers the fastest.
     #[pyo3(signature = (**arguments))]
-    fn tune<'py>(
-        slf: &Bound<'py, Self>,
-        arguments: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        iterate::tune(
-            slf,
-            Keywords {
-                given: arguments,
-                fixed: None,
-            },
-        )
+    fn tune<'py>(&self, py: Python<'py>, arguments: Option<&Dict<'py>>) -> Object<'py> {
+        iterate::tune(py, self, Keywords::given(arguments))
     }
 
     /// The code for "cpu" or "gpu": what these arguments would run, or else the generic code.
     #[pyo3(signature = (target, /, **arguments))]
-    fn source(
-        slf: &Bound<'_, Self>,
+    fn source<'py>(
+        &self,
+        py: Python<'py>,
         target: &str,
-        arguments: Option<&Bound<'_, PyDict>>,
+        arguments: Option<&Dict<'py>>,
     ) -> PyResult<String> {
-        let (executable, target) = (&slf.get().executable, parse_target(target)?);
-        let source = match arguments.filter(|it| !it.is_empty()) {
+        let (executable, target) = (&self.executable, parse_target(target)?);
+        let source = match arguments.filter(|given| !given.is_empty()) {
             None => executable.generic_source(target),
             given => executable.source(
                 target,
-                Call::of(slf, Keywords { given, fixed: None })?.arguments(),
+                Call::of(py, self, Keywords::given(given))?.arguments(),
             ),
         };
-        source.map_err(|error| from_runtime(slf.py(), error))
+        source.map_err(|error| from_runtime(py, error))
     }
 
     /// The name in reports.
@@ -186,40 +121,35 @@ impl Kernel {
         let arrays = kernel
             .arrays
             .iter()
-            .map(|it| (it.name.clone(), it.element.name(), true));
+            .map(|array| (array.name.clone(), array.element.name(), true));
         let mut names = HashSet::new();
+        let scalars = kernel
+            .scalars
+            .iter()
+            .filter(|scalar| names.insert(&scalar.name));
         arrays
-            .chain(
-                kernel
-                    .scalars
-                    .iter()
-                    .filter(|scalar| names.insert(&scalar.name))
-                    .map(|it| (it.name.clone(), it.ty.name(), false)),
-            )
+            .chain(scalars.map(|scalar| (scalar.name.clone(), scalar.ty.name(), false)))
             .collect()
     }
 
-    /// Checks a run of `steps` steps that is taken in parts, each field having an array of its own, and
-    /// gives the parameters that count up.
-    #[pyo3(signature = (steps, swaps, /))]
-    fn _check_steps(&self, py: Python<'_>, steps: u64, swaps: bool) -> PyResult<Vec<&str>> {
-        let (executable, raise) = (&self.executable, |error| from_runtime(py, error));
-        if !swaps {
-            executable.check_in_place(steps).map_err(raise)?;
-        }
-        let name = |at: usize| executable.kernel().scalars[at].name.as_str();
-        Ok(executable
-            .counters(steps)
-            .map_err(raise)?
-            .into_iter()
-            .map(name)
-            .collect())
+    /// The names of the arrays that it changes.
+    #[getter(_written)]
+    fn written(&self) -> HashSet<&str> {
+        let arrays = self
+            .executable
+            .kernel()
+            .arrays
+            .iter()
+            .zip(self.executable.written());
+        arrays
+            .filter_map(|(array, is_written)| is_written.then_some(array.name.as_str()))
+            .collect()
     }
 
     /// What one cell does, by kind of operation.
     #[getter]
-    fn operation_count(&self) -> std::collections::BTreeMap<String, u64> {
-        let mut totals = std::collections::BTreeMap::new();
+    fn operation_count(&self) -> BTreeMap<String, u64> {
+        let mut totals = BTreeMap::new();
         for nest in &self.executable.kernel().nests {
             let counts = serde_json::json!(nest.body.operation_counts());
             for (kind, count) in counts.as_object().into_iter().flatten() {
@@ -233,7 +163,7 @@ impl Kernel {
         format!(
             "<kernel {}({})>",
             self.name(),
-            self.parameter_names().join(", ")
+            self.parameters.names.join(", ")
         )
     }
 }
@@ -243,34 +173,42 @@ impl Kernel {
 pub struct BoundKernel {
     /// The kernel that was bound.
     #[pyo3(get)]
-    pub(crate) kernel: Py<Kernel>,
-    pub(crate) fixed: Py<PyDict>,
+    kernel: Py<Kernel>,
+    fixed: Py<PyDict>,
     /// Empty while a thread is using it.
     repeat: Mutex<Option<Box<Repeat>>>,
 }
 
 impl BoundKernel {
-    fn new<'py>(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
-        slips::refuse(kernel.get(), keywords)?;
+    pub fn new<'py>(kernel: &Bound<'py, Kernel>, keywords: Keywords<'_, 'py>) -> PyResult<Self> {
+        let parameters = &kernel.get().parameters;
+        keywords.refuse_slips(parameters)?;
         Ok(Self {
             kernel: kernel.clone().unbind(),
-            fixed: keywords.merged(kernel)?.unbind(),
+            fixed: keywords.merged(kernel.py(), parameters)?.unbind(),
             repeat: Mutex::default(),
         })
     }
 
+    fn over<'a, 'py>(&'a self, py: Python<'py>, given: Option<&'a Dict<'py>>) -> Keywords<'a, 'py> {
+        Keywords {
+            given,
+            fixed: Some(self.fixed.bind(py)),
+        }
+    }
+
     /// Runs it with its fixed arguments alone.
     fn run(&self, py: Python<'_>) -> PyResult<()> {
-        let (kernel, fixed) = (self.kernel.bind(py), self.fixed.bind(py));
+        let (kernel, fixed) = (self.kernel.get(), self.fixed.bind(py));
         let slot = || self.repeat.lock().unwrap_or_else(PoisonError::into_inner);
         let mut repeat = slot().take();
         if !repeat
             .as_mut()
-            .map_or(Ok(false), |it| it.run(kernel.get(), fixed))?
+            .map_or(Ok(false), |last| last.run(kernel, fixed))?
         {
-            let call = Call::of(kernel, Keywords::fixed(fixed))?;
+            let call = Call::of(py, kernel, Keywords::fixed(fixed))?;
             call.run()?;
-            repeat = Repeat::of(&call, kernel.get(), fixed)?.map(Box::new);
+            repeat = Repeat::of(&call, kernel, fixed)?.map(Box::new);
         }
         *slot() = repeat;
         Ok(())
@@ -283,54 +221,26 @@ impl BoundKernel {
     fn __call__<'py>(
         &self,
         args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
+        kwargs: Option<&Dict<'py>>,
     ) -> PyResult<()> {
         let py = args.py();
-        if args.is_empty() && kwargs.is_none() && !OBSERVED.load(Ordering::Relaxed) {
+        if args.is_empty() && kwargs.is_none() && !is_observed() {
             return self.run(py);
         }
-        call(
-            self.kernel.bind(py),
-            args,
-            Keywords {
-                given: kwargs,
-                fixed: Some(self.fixed.bind(py)),
-            },
-        )
+        call(self.kernel.bind(py), args, self.over(py, kwargs))
     }
 
     /// Takes `steps` steps, with the arrays of `swap` taking turns, and returns the one that holds the last.
     #[pyo3(signature = (*args, **kwargs), text_signature = "($self, steps, /, **arguments)")]
-    fn iterate<'py>(
-        slf: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, own) = (slf.py(), slf.get());
-        iterate::iterate(
-            own.kernel.bind(py),
-            args,
-            Keywords {
-                given: kwargs,
-                fixed: Some(own.fixed.bind(py)),
-            },
-        )
+    fn iterate<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Dict<'py>>) -> Object<'py> {
+        let kernel = self.kernel.bind(args.py());
+        iterate::iterate(kernel, kernel.get(), args, self.over(args.py(), kwargs))
     }
 
     /// Measures schedules of steps, or without `swap` of a call, for `budget` seconds, and remembers the fastest.
     #[pyo3(signature = (**arguments))]
-    fn tune<'py>(
-        slf: &Bound<'py, Self>,
-        arguments: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, own) = (slf.py(), slf.get());
-        iterate::tune(
-            own.kernel.bind(py),
-            Keywords {
-                given: arguments,
-                fixed: Some(own.fixed.bind(py)),
-            },
-        )
+    fn tune<'py>(&self, py: Python<'py>, arguments: Option<&Dict<'py>>) -> Object<'py> {
+        iterate::tune(py, self.kernel.get(), self.over(py, arguments))
     }
 
     /// A copy of the fixed arguments.
@@ -341,14 +251,8 @@ impl BoundKernel {
 
     /// The kernel with further arguments fixed.
     #[pyo3(signature = (**fixed))]
-    fn bind<'py>(&self, py: Python<'py>, fixed: Option<&Bound<'py, PyDict>>) -> PyResult<Self> {
-        Self::new(
-            self.kernel.bind(py),
-            Keywords {
-                given: fixed,
-                fixed: Some(self.fixed.bind(py)),
-            },
-        )
+    fn bind<'py>(&self, py: Python<'py>, fixed: Option<&Dict<'py>>) -> PyResult<Self> {
+        Self::new(self.kernel.bind(py), self.over(py, fixed))
     }
 
     fn __repr__(&self) -> String {
@@ -361,55 +265,46 @@ impl BoundKernel {
     }
 }
 
+/// The kernel of a [`Kernel`] or a [`BoundKernel`], with `given` over the latter's fixed arguments.
+pub fn unbind<'a, 'py>(
+    callable: &'a Bound<'py, PyAny>,
+    given: Option<&'a Dict<'py>>,
+) -> PyResult<(&'a Compiled, Keywords<'a, 'py>)> {
+    if let Ok(bound) = callable.cast::<BoundKernel>().map(Bound::get) {
+        return Ok((bound.kernel.get(), bound.over(callable.py(), given)));
+    }
+    let kernel = callable.cast::<Kernel>().map_err(|_| {
+        PyTypeError::new_err(format!(
+            "expected a compiled kernel, but got {}",
+            class_of(callable)
+        ))
+    })?;
+    Ok((kernel.get(), Keywords::given(given)))
+}
+
+/// A call of a [`Kernel`] or a [`BoundKernel`].
+pub fn call_of<'a, 'py>(
+    callable: &'a Bound<'py, PyAny>,
+    given: &'a Bound<'py, PyDict>,
+) -> PyResult<Call<'a, 'py>> {
+    let (kernel, keywords) = unbind(callable, Some(given))?;
+    Call::of(callable.py(), kernel, keywords)
+}
+
 fn call<'py>(
     kernel: &Bound<'py, Kernel>,
     args: &Bound<'py, PyTuple>,
     keywords: Keywords<'_, 'py>,
 ) -> PyResult<()> {
+    let parameters = &kernel.get().parameters;
     if !args.is_empty() {
-        let names = kernel.get().parameter_names().join("=..., ");
+        let names = parameters.names.join("=..., ");
         return Err(PyTypeError::new_err(format!(
             "a kernel takes only keyword arguments: call it as kernel({names}=...)"
         )));
     }
-    Call::of(kernel, keywords)?.run()?;
-    notify(kernel, keywords, None)
-}
-
-/// Tells the observer of a call, or of so many steps.
-pub(crate) fn notify<'py>(
-    kernel: &Bound<'py, Kernel>,
-    keywords: Keywords<'_, 'py>,
-    steps: Option<u64>,
-) -> PyResult<()> {
-    if OBSERVED.load(Ordering::Relaxed) {
-        let py = kernel.py();
-        let observer = OBSERVER
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_ref()
-            .map(|it| it.clone_ref(py));
-        if let Some(observer) = observer {
-            observer.call1(py, (kernel, keywords.merged(kernel)?, steps))?;
-        }
-    }
-    Ok(())
-}
-
-static OBSERVED: AtomicBool = AtomicBool::new(false);
-static OBSERVER: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
-
-/// Has `observer(kernel, arguments, steps)` called after every kernel call that succeeds, with the
-/// steps of `iterate` or else `None`. `None` stops it.
-#[pyfunction]
-#[pyo3(signature = (observer, /))]
-fn observe_calls(observer: Option<Py<PyAny>>) {
-    OBSERVED.store(observer.is_some(), Ordering::Relaxed);
-    // The old one is dropped after the lock is released, as that can run Python code.
-    let _old = std::mem::replace(
-        &mut *OBSERVER.lock().unwrap_or_else(PoisonError::into_inner),
-        observer,
-    );
+    Call::of(kernel.py(), kernel.get(), keywords)?.run()?;
+    notify(kernel, parameters, keywords, None)
 }
 
 pub(crate) fn parse_target(name: &str) -> PyResult<Target> {

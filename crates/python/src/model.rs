@@ -12,8 +12,7 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::call::{Call, Keywords};
-use crate::kernel::{BoundKernel, Kernel, parse_target};
+use crate::kernel::{call_of, parse_target, unbind};
 use crate::scalars;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -120,26 +119,12 @@ fn model_kernel<'py>(
     let target = request.target.as_deref().map(parse_target).transpose()?;
     let (executable, arguments) = match &request.shape {
         None => {
-            let call = Call::new(kernel, Some(given))?;
+            let call = call_of(kernel, given)?;
             (call.executable().clone(), call.arguments().clone())
         }
         Some(shape) => {
-            let bound = kernel.cast::<BoundKernel>().ok().map(Bound::get);
-            let own = match bound {
-                Some(bound) => bound.kernel.get(),
-                None => kernel.cast::<Kernel>()?.get(),
-            };
-            let keywords = Keywords {
-                given: Some(given),
-                fixed: bound.map(|it| it.fixed.bind(py)),
-            };
-            let declared = own.executable.kernel();
-            let names = own.keywords[declared.arrays.len()..].iter();
-            let read = |(name, scalar)| scalars::read(scalar, &keywords.require(name, own)?);
-            let scalars = names
-                .zip(&declared.scalars)
-                .map(read)
-                .collect::<PyResult<_>>()?;
+            let (own, keywords) = unbind(kernel, Some(given))?;
+            let (declared, scalars) = (own.executable.kernel(), scalars::read_all(own, keywords)?);
             let orders = declared
                 .arrays
                 .iter()

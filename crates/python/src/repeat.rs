@@ -12,9 +12,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt};
 
 use crate::arrays;
-use crate::call::{Call, Keywords};
+use crate::call::Call;
+use crate::compiled::Compiled;
 use crate::errors::from_runtime;
-use crate::kernel::Kernel;
+use crate::keywords::Keywords;
 
 /// A call that has run, and can run again.
 pub struct Repeat {
@@ -28,7 +29,7 @@ pub struct Repeat {
 
 impl Repeat {
     /// `None` unless the `fixed` arguments of `call` are CuPy arrays and numbers that cannot change.
-    pub fn of(call: &Call, kernel: &Kernel, fixed: &Bound<'_, PyDict>) -> PyResult<Option<Self>> {
+    pub fn of(call: &Call, kernel: &Compiled, fixed: &Bound<'_, PyDict>) -> PyResult<Option<Self>> {
         let (py, arguments) = (fixed.py(), call.arguments());
         if arguments.place == Place::Host
             || !Arc::ptr_eq(call.executable(), &kernel.executable)
@@ -38,8 +39,8 @@ impl Repeat {
             return Ok(None);
         }
         let mut shapes = Vec::new();
-        for (at, keyword) in kernel.keywords.iter().enumerate() {
-            let value = Keywords::fixed(fixed).require(keyword, kernel)?;
+        for at in 0..arguments.layouts.len() + arguments.scalars.len() {
+            let value = Keywords::fixed(fixed).require(at, &kernel.parameters)?;
             if at < arguments.layouts.len() && arrays::is_cupy(&value)? {
                 shapes.push(value.getattr(intern!(py, "shape"))?.unbind());
             } else if !(value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>()) {
@@ -57,13 +58,13 @@ impl Repeat {
 
     /// Runs the call on CuPy's current stream. `false`, with nothing done, if a shape has changed or
     /// the kernel has been tuned.
-    pub fn run(&mut self, kernel: &Kernel, fixed: &Bound<'_, PyDict>) -> PyResult<bool> {
+    pub fn run(&mut self, kernel: &Compiled, fixed: &Bound<'_, PyDict>) -> PyResult<bool> {
         let py = fixed.py();
         if self.tunings != kernel.executable.tunings() {
             return Ok(false);
         }
-        for (keyword, shape) in kernel.keywords.iter().zip(&self.shapes) {
-            let array = Keywords::fixed(fixed).require(keyword, kernel)?;
+        for (at, shape) in self.shapes.iter().enumerate() {
+            let array = Keywords::fixed(fixed).require(at, &kernel.parameters)?;
             if array.getattr(intern!(py, "shape"))?.ne(shape)? {
                 return Ok(false);
             }

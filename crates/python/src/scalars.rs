@@ -6,7 +6,19 @@ use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt};
 
 use crate::arrays;
+use crate::compiled::Compiled;
 use crate::errors::{class_of, wrong_type};
+use crate::keywords::Keywords;
+
+/// The value of each of a kernel's scalars.
+pub fn read_all(kernel: &Compiled, keywords: Keywords<'_, '_>) -> PyResult<Vec<Constant>> {
+    let declared = kernel.executable.kernel();
+    let mut values = Vec::with_capacity(declared.scalars.len());
+    for (at, scalar) in (declared.arrays.len()..).zip(&declared.scalars) {
+        values.push(read(scalar, &keywords.require(at, &kernel.parameters)?)?);
+    }
+    Ok(values)
+}
 
 /// A float is rounded to the scalar's precision. An integer scalar takes only values that it holds.
 pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {

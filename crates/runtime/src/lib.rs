@@ -32,7 +32,7 @@ pub use arguments::{Arguments, ArrayArgument, Gpu, Place, Target};
 pub use backends::Options;
 pub use error::{ArgumentError, Error};
 pub use executable::Executable;
-pub use iterate::{Effort, StepSchedule};
+pub use iterate::{Effort, StepSchedule, counters};
 pub use kernroof_ir::Rotation as Swap;
 pub use kernroof_schedule::{Check, Trial, Tuning};
 pub use plan::Plan;

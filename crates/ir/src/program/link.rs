@@ -16,7 +16,7 @@ pub struct LinkError {
 
 impl Program {
     /// The stages of all `parts` in order, on one field for each name. A scalar that counts the steps
-    /// in one of them does so in all. Nothing rotates.
+    /// in one of them does so in all. The arrays take turns as in the last part in which any do.
     pub fn link(name: &str, parts: &[Self]) -> Result<Self, LinkError> {
         let mut kernel = Kernel {
             name: name.to_owned(),
@@ -28,7 +28,7 @@ impl Program {
             let mut scalars = parts.iter().flat_map(|part| &part.kernel.scalars);
             scalars.any(|scalar| scalar.name == name && scalar.meaning == Meaning::Counter)
         };
-        let mut stages = Vec::new();
+        let (mut stages, mut rotation) = (Vec::new(), Rotation::default());
         for part in parts {
             let mut renaming = Renaming {
                 arrays: declare_fields(&mut kernel.arrays, &part.kernel)?,
@@ -41,6 +41,9 @@ impl Program {
                 let at = place_of(&mut kernel.scalars, scalar, Scalar::eq);
                 renaming.scalars.push(ScalarId(at));
             }
+            if !part.rotation.is_empty() {
+                rotation = part.rotation.renumbered(&renaming.arrays);
+            }
             let own = part.stages.iter().cloned();
             stages.extend(own.map(|stage| stage.renumbered(kernel.nests.len(), &renaming.arrays)));
             (kernel.nests).extend(part.kernel.nests.iter().map(|nest| renaming.nest(nest)));
@@ -48,7 +51,7 @@ impl Program {
         Ok(Self {
             kernel: kernel.into(),
             stages,
-            rotation: Rotation::default(),
+            rotation,
         })
     }
 }

@@ -55,6 +55,14 @@ impl Rotation {
         &self.cycles
     }
 
+    /// The same turns in a kernel that numbers its arrays otherwise.
+    pub(super) fn renumbered(&self, new: &[ArrayId]) -> Self {
+        let cycle = |cycle: &Vec<ArrayId>| cycle.iter().map(|array| new[array.0]).collect();
+        Self {
+            cycles: self.cycles.iter().map(cycle).collect(),
+        }
+    }
+
     /// Whether no array takes turns.
     pub fn is_empty(&self) -> bool {
         self.cycles.is_empty()
@@ -81,12 +89,18 @@ impl Rotation {
         period.unwrap_or(u64::MAX)
     }
 
+    /// The pairs of arrays that trade their memory, one after the other, to make `steps` turns.
+    pub fn swaps(&self, steps: u64) -> impl Iterator<Item = [ArrayId; 2]> {
+        self.cycles.iter().flat_map(move |cycle| {
+            let turns = (0..steps % cycle.len() as u64).flat_map(|_| cycle.windows(2));
+            turns.map(|pair| [pair[0], pair[1]])
+        })
+    }
+
     /// Rearranges what belongs to each array as `steps` steps do.
     pub fn rotate<T>(&self, by_array: &mut [T], steps: u64) {
-        for cycle in &self.cycles {
-            for _ in 0..steps % cycle.len() as u64 {
-                (cycle.windows(2)).for_each(|pair| by_array.swap(pair[0].0, pair[1].0));
-            }
+        for [ArrayId(a), ArrayId(b)] in self.swaps(steps) {
+            by_array.swap(a, b);
         }
     }
 

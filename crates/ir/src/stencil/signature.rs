@@ -23,28 +23,16 @@ pub(super) struct Signature {
 
 impl Signature {
     pub fn of(stencil: &Stencil) -> Result<Self, StencilError> {
-        let mut targets = stencil
-            .assignments
-            .iter()
-            .map(|it| &stencil.nodes[it.target]);
-        let written = targets.find_map(|target| match target {
-            Node::Access(access) => Some(access.field),
-            _ => None,
-        });
-        let reduces = (stencil.nodes.iter()).any(|it| matches!(it, Node::Reduction(..)));
-        let written = match written {
-            Some(field) => field,
-            None if !reduces => return Err(StencilError::NothingWritten),
-            None if stencil.fields.is_empty() => return Err(StencilError::NoField),
-            None => 0,
-        };
+        let reduces = (stencil.nodes.iter()).any(|node| matches!(node, Node::Reduction(..)));
+        if stencil.first_written().is_none() && !reduces {
+            return Err(StencilError::NothingWritten);
+        } else if stencil.fields.is_empty() {
+            return Err(StencilError::NoField);
+        }
         let named_float = named_types(stencil).filter(|ty| ty.is_float()).max();
         let default_float = stencil.default_dtype.filter(|ty| ty.is_float());
         let default_float = default_float.or(named_float).unwrap_or(Type::Float64);
-        let grid = match &stencil.space {
-            Space::List(members) => ArrayId(members[0]),
-            _ => reference(stencil, Role::Grid).ok_or(StencilError::NoGrid)?,
-        };
+        let grid = stencil.grid().ok_or(StencilError::NoGrid)?;
         let mut arrays = arrays(stencil, stencil.default_dtype.unwrap_or(default_float))?;
 
         // A float64 holds every 32-bit integer, but would spoil arithmetic on wider ones.
@@ -71,8 +59,6 @@ impl Signature {
         if let Some((name, _)) = repeated {
             return Err(StencilError::DuplicateName(name.clone()));
         }
-        let leads = stencil.fields[written].role == stencil.fields[grid.0].role;
-        let loop_axes = (stencil.fields[if leads { written } else { grid.0 }].layout).clone();
         Ok(Self {
             arrays,
             results,
@@ -80,7 +66,7 @@ impl Signature {
             parameters,
             default_float,
             grid,
-            loop_axes,
+            loop_axes: stencil.loop_axes().to_vec(),
         })
     }
 
@@ -90,6 +76,32 @@ impl Signature {
         let position = self.loop_axes.iter().position(|&it| it == axis);
         let position = position.ok_or(StencilError::NoSuchAxis { axis, dimensions })?;
         Ok(Variable::Counter(LoopId(position)))
+    }
+}
+
+impl Stencil {
+    /// The spatial axes, outermost loop first.
+    pub(crate) fn loop_axes(&self) -> &[usize] {
+        let (written, grid) = (
+            self.first_written().unwrap_or(0),
+            self.grid().map_or(0, |grid| grid.0),
+        );
+        let leads = self.fields[written].role == self.fields[grid].role;
+        &self.fields[if leads { written } else { grid }].layout
+    }
+
+    fn grid(&self) -> Option<ArrayId> {
+        match &self.space {
+            Space::List(members) => Some(ArrayId(members[0])),
+            _ => reference(self, Role::Grid),
+        }
+    }
+
+    fn first_written(&self) -> Option<usize> {
+        (self.assignments.iter()).find_map(|assignment| match &self.nodes[assignment.target] {
+            Node::Access(access) => Some(access.field),
+            _ => None,
+        })
     }
 }
 

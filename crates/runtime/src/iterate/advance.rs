@@ -1,7 +1,7 @@
 //! What makes one step differ from the last: the arrays that it reads, and the counters of its random
 //! numbers.
 
-use kernroof_ir::{ArrayId, Meaning};
+use kernroof_ir::{ArrayId, Meaning, Program};
 
 use super::Job;
 use crate::{ArgumentError, Executable};
@@ -42,23 +42,22 @@ impl Executable {
             None => Ok(()),
         }
     }
+}
 
-    /// The scalars that count up in a run of `steps` steps.
-    #[doc(hidden)]
-    pub fn counters(&self, steps: u64) -> Result<Vec<usize>, ArgumentError> {
-        let mut counters = Vec::new();
-        for (at, scalar) in self.kernel().scalars.iter().enumerate() {
-            match scalar.meaning {
-                Meaning::Counter => counters.push(at),
-                Meaning::PartOfCounter if steps > 1 => {
-                    let name = scalar.name.clone();
-                    return Err(ArgumentError::UnclearCounter { name });
-                }
-                _ => {}
+/// The scalars that count up in a run of `steps` steps.
+pub fn counters(program: &Program, steps: u64) -> Result<Vec<usize>, ArgumentError> {
+    let mut counters = Vec::new();
+    for (at, scalar) in program.kernel.scalars.iter().enumerate() {
+        match scalar.meaning {
+            Meaning::Counter => counters.push(at),
+            Meaning::PartOfCounter if steps > 1 => {
+                let name = scalar.name.clone();
+                return Err(ArgumentError::UnclearCounter { name });
             }
+            _ => {}
         }
-        Ok(counters)
     }
+    Ok(counters)
 }
 
 impl Job<'_> {
@@ -68,7 +67,7 @@ impl Job<'_> {
         if self.rotation.is_empty() {
             executable.check_rereads(steps, |a, b| layouts[a].address == layouts[b].address)?;
         }
-        for at in executable.counters(steps)? {
+        for at in counters(executable.program(), steps)? {
             let first = self.arguments.scalars[at];
             let (last, ty) = (first.to_integer() + i128::from(steps) - 1, first.ty());
             if last > *ty.integer_range().end() {

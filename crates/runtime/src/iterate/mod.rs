@@ -22,6 +22,7 @@ use std::ops::ControlFlow;
 
 use kernroof_ir::Rotation;
 
+pub use self::advance::counters;
 pub(crate) use self::choice::Choices;
 pub use self::inspect::StepSchedule;
 pub(crate) use self::job::Job;

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernroof.stencils.datahandling import DataHandling
-from kernroof.stencils.datahandling._exchange import Exchange
+from kernroof.stencils.datahandling._exchange import Exchange, Wrap
 from kernroof.stencils.datahandling._grid import Box
-from kernroof.stencils.datahandling._halos import Wrap
 from kernroof.stencils.datahandling._memory import Host
 from kernroof.stencils.datahandling._store import Store
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernroof._native import BoundKernel
+from kernroof._native import BoundKernel, LinkPattern, Program, Stage
 from kernroof.stencils._assignments import flatten_assignments
 from kernroof.stencils._dtypes import create_type
 from kernroof.stencils._field import Field, FieldType
@@ -14,14 +14,9 @@ from kernroof.stencils._kernel import create_kernel
 from kernroof.stencils._symbols import TypedSymbol
 from kernroof.stencils.boundaries._data import BoundaryDataSetter
 from kernroof.stencils.boundaries._links import Integers, Links, inside
-from kernroof.stencils.boundaries._order import Pattern
 from kernroof.stencils.boundaries.boundaryconditions import Boundary, BoundaryOffsetInfo
 from kernroof.stencils.datahandling import DataHandling
-from kernroof.stencils.datahandling._exchange import Exchange
-from kernroof.stencils.datahandling._footprint import Footprint, common_ghost_layers, is_on_grid
-from kernroof.stencils.datahandling._grid import Box
-from kernroof.stencils.datahandling._halos import Wrap
-from kernroof.stencils.datahandling._local_kernel import LocalKernel
+from kernroof.stencils.datahandling._exchange import Exchange, Wrap
 from kernroof.stencils.datahandling._store import Following
 
 _LIST = "indexField"
@@ -72,34 +67,29 @@ class Rule:
         options = {**options, "index_field": entries, "function_name": boundary.name}
         kernel = create_kernel(rule, **options, skip_independence_check=True)
         shapes = {name: field.shape for name, field in dh.fields.items()}
-        self._footprint = footprint = Footprint(kernel, shapes)
-        self._names = [name for name in footprint.fields if name in shapes]
+        stage = Stage(kernel.compile(), dh._grid, shapes, declared.ghost)
+        self._names = [name for name in stage.fields if name in shapes]
+        self._written = kernel.compile()._written.intersection(self._names)
         self._store = dh._holder(on_gpu, self._names)
-        self._pattern = self._known_pattern()
+        self._pattern = self._known_pattern(stage)
         if self._pattern is None:
             # Only the kernel can then tell whether links meet, and it must look in every call.
             kernel = create_kernel(rule, **options)
-        self.kernel, self._bind = kernel, kernel.compile().bind
-        self._keywords = {"stream", *(it.name for it in kernel.parameters)}
-        if dh._world.size > 1:
-            common_ghost_layers(footprint, dh._declared, dh.dim)
-            self._bind = LocalKernel(
-                kernel, footprint, dh._grid, declared.ghost, False
-            ).with_arguments
+        self.kernel = kernel
+        self._bind = stage.on_block().bind if dh._world.size > 1 else kernel.compile().bind
+        self._keywords = {"stream", *(parameter.name for parameter in kernel.parameters)}
         self._rounds: list[_Round] = []
 
-    def _known_pattern(self) -> Pattern | None:
-        footprint, is_split = self._footprint, self._dh._world.size > 1
-        if is_split and footprint.reductions():
-            raise ValueError(f"on several ranks the boundary {footprint.name!r} cannot reduce")
+    def _known_pattern(self, stage: Stage) -> LinkPattern | None:
+        is_split = self._dh._world.size > 1
+        if is_split and stage.reductions:
+            raise ValueError(f"on several ranks the boundary {self._boundary.name!r} cannot reduce")
         try:
-            touches = [footprint.touches({}, it) for it in range(len(self._stencil))]
-            components = {name: self._dh.values_per_cell(name) for name in footprint.fields}
-        except (ValueError, KeyError):
+            return LinkPattern(stage, len(self._stencil))
+        except ValueError:
             if is_split:
                 raise
             return None
-        return Pattern(touches, components, self._whole)
 
     @property
     def sight(self) -> int:
@@ -110,30 +100,27 @@ class Rule:
         """Takes its share of `links`, which are all within `sight` of this rank's cells."""
         dh, pattern, ghost = self._dh, self._pattern, self._declared.ghost
         links = links.where(inside(links.cells, self._whole))
-        is_own = np.full(links.directions.size, dh._world.size == 1)
-        for touch, chosen, cells in pattern.ends(links) if pattern and dh._world.size > 1 else []:
-            is_own[chosen] |= touch.is_write & inside(cells, dh._grid.owned(ghost))
-        self._links = links.where(is_own)
-        self._turns = np.zeros(self._links.directions.size, np.int64)
-        self._round_count = 1
+        numbers = links.numbers(self._whole, len(self._stencil))
+        is_own = (
+            pattern.own(numbers) if pattern and dh._world.size > 1 else np.full(numbers.size, True)
+        )
+        links, self._numbers = links.where(is_own), numbers[is_own]
+        self._turns, self._round_count = np.zeros(self._numbers.size, np.int64), 1
         if pattern:
-            self._sort_into_rounds(pattern, pattern.entangled(links)[is_own])
+            self._sort_into_rounds(pattern, pattern.entangled(numbers)[is_own])
         entries = np.zeros(self._turns.size, self._dtype)
-        for name, positions in zip("xyz", self._links.cells, strict=False):
+        for name, positions in zip("xyz", links.cells, strict=False):
             entries[name] = positions + ghost
-        entries["dir"] = self._links.directions
+        entries["dir"] = links.directions
         self._entries = entries
         self.initialise()
 
-    def _sort_into_rounds(self, pattern: Pattern, is_entangled: NDArray[np.bool_]) -> None:
+    def _sort_into_rounds(self, pattern: LinkPattern, is_entangled: NDArray[np.bool_]) -> None:
         """Every rank sorts all ranks' links that meet another, and so finds the same rounds."""
-        numbering = (self._whole, len(self._stencil))
-        own = self._links.where(is_entangled).numbers(*numbering)
+        own = self._numbers[is_entangled]
         every = np.unique(np.concatenate(self._dh._world.all_objects(own)))
         if every.size:
-            turns = pattern.rounds(
-                Links.numbered(every, *numbering), not self._footprint.reductions()
-            )
+            turns = pattern.rounds(every)
             self._turns[is_entangled] = turns[np.searchsorted(every, own)]
             self._round_count = int(turns.max()) + 1
 
@@ -156,13 +143,11 @@ class Rule:
 
     def _round(self, chosen: NDArray[np.bool_]) -> _Round:
         dh, ghost, store = self._dh, self._declared.ghost, self._store
-        halos, depth = self._halos(self._links.where(chosen))
+        halos, depth = self._halos(self._numbers[chosen])
         exchange = None
         if halos:
-            depths = [depth if is_split else ghost for is_split in dh._grid.is_split]
-            exchange = Exchange(
-                store, dh._world, [dh._declared[it] for it in halos], Wrap.NONE, depths
-            )
+            arrays = [dh._declared[name] for name in halos]
+            exchange = Exchange(store, dh._world, arrays, Wrap.NONE, [depth] * dh.dim)
         if not chosen.any():
             return _Round(halos, depth, exchange, None)
         entries = self._entries[chosen]
@@ -172,20 +157,13 @@ class Rule:
         kernel = Following(store, self._names, lambda arrays: self._bind(**arrays, **listed))
         return _Round(halos, depth, exchange, kernel)
 
-    def _halos(self, links: Links) -> tuple[list[str], int]:
+    def _halos(self, links: Integers) -> tuple[list[str], int]:
         """The arrays whose halos any rank's links read, and how deeply."""
         grid, world, ghost = self._dh._grid, self._dh._world, self._declared.ghost
         if world.size == 1 or self._pattern is None:
             return [], 0
-        names, depth, strays = set(), 0, False
-        for touch, _, cells in self._pattern.ends(links):
-            strays |= not inside(cells, self._whole).all()
-            sides = zip(cells, grid.owned(ghost), strict=True)
-            beyond = max(max(own.start - at.min(), at.max() + 1 - own.stop) for at, own in sides)
-            depth = max(depth, int(beyond))
-            names |= {touch.field} if beyond > 0 and not touch.is_write else set()
         every_names, depths, every_strays = zip(
-            *world.all_objects((names, depth, strays)), strict=True
+            *world.all_objects(self._pattern.halos(links)), strict=True
         )
         if any(every_strays):
             raise ValueError(f"the boundary {self._boundary.name!r} reaches outside the array")
@@ -196,19 +174,9 @@ class Rule:
             )
         return sorted(set().union(*every_names)), max(depths)
 
-    def is_idle(self, updated: Box, seen: Box) -> bool:
-        """Whether this rank's links leave the cells that are `seen` as their last run left them, if
-        only those that are `updated` have changed since."""
-        footprint, pattern = self._footprint, self._pattern
-        nodes = footprint.nodes
-        targets = [nodes[it["target"]] for it in footprint.description["assignments"]]
-        written = (footprint.entries[it["access"]["field"]] for it in targets if "access" in it)
-        if pattern is None or footprint.reductions() or not all(map(is_on_grid, written)):
-            return False
-        touches = [touch for by_direction in pattern.touches for touch in by_direction]
-        is_constant = all(it.is_write for it in touches) and not footprint.description["counters"]
-        ends = (cells for touch, _, cells in pattern.ends(self._links) if touch.is_write)
-        return not any(inside(cells, updated if is_constant else seen).any() for cells in ends)
+    def is_idle(self, program: Program) -> bool:
+        """Whether fused steps of `program` may leave this rank's links out."""
+        return self._pattern is not None and self._pattern.is_idle(self._numbers, program)
 
     def run(self, arguments: Mapping[str, Any]) -> None:
         store = self._store
@@ -224,6 +192,6 @@ class Rule:
                 kernel.current()(**arguments)
             elif kernel:
                 kernel.current()()
-            if store.fresh and self._pattern:
-                for name in self._pattern.written:
+            if store.fresh:
+                for name in self._written:
                     store.changed(name)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernroof._native import Program
 from kernroof.stencils import _missing
 from kernroof.stencils._kernel import Kernel
 from kernroof.stencils.boundaries._data import BoundaryDataSetter
@@ -220,9 +221,9 @@ class BoundaryHandling:
     def _kernels(self) -> list[Kernel]:
         return [rule.kernel for _, rule in self._known.values()]
 
-    def _is_idle(self, updated: Box, seen: Box) -> bool:
+    def _is_idle(self, program: Program) -> bool:
         self.prepare()
-        return all(rule.is_idle(updated, seen) for _, rule in self._known.values())
+        return all(rule.is_idle(program) for _, rule in self._known.values())
 
     def _flag_for(self, boundary: Boundary | str, wanted: int | None) -> Any:
         if isinstance(boundary, str) or boundary in self._known:

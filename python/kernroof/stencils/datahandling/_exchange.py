@@ -8,21 +8,47 @@ every exchange, and one that has nothing new sends blank messages.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernroof.stencils.datahandling import _halos
+from kernroof import _native
 from kernroof.stencils.datahandling._copies import Work, bind_copies
-from kernroof.stencils.datahandling._grid import Box
-from kernroof.stencils.datahandling._halos import Move, Wrap
+from kernroof.stencils.datahandling._grid import Box, Grid
 from kernroof.stencils.datahandling._memory import Gpu, Shape, dense_view
 from kernroof.stencils.datahandling._store import Declaration, Following, Store
 from kernroof.stencils.datahandling._world import Posted, World
 
 # Each part of a message starts at a multiple of the widest load.
 _PART_ALIGNMENT = 16
+
+
+class Wrap(Enum):
+    """Which ghost cells get the values from the other end of a periodic axis."""
+
+    NONE = None
+    INNER = False
+    """Those that are no ghost cells of an axis that is not periodic, as in pystencils."""
+    ALL = True
+
+
+class Move(NamedTuple):
+    """Cells that one rank copies to another, or to itself."""
+
+    sender: int
+    receiver: int
+    source: Box
+    target: Box
+
+
+def moves(grid: Grid, ghost: int, depths: Sequence[int], wrap: Wrap) -> Iterator[tuple[int, Move]]:
+    """Those from and to this rank, each with its round. Only the last has other ranks in it."""
+    for turn, copies in enumerate(_native.copies(grid, ghost, depths, wrap.value)):
+        for sender, receiver, ends, shift in copies:
+            target = Box(range(*pair) for pair in ends)
+            yield turn, Move(sender, receiver, target.shifted(shift), target)
 
 
 class _Bound(NamedTuple):
@@ -78,12 +104,10 @@ class Exchange:
         self._rounds: list[list[tuple[Declaration, Move]]] = [[] for _ in range(grid.dim + 1)]
         sent, received = defaultdict(list), defaultdict(list)
         for declared in arrays:
-            for turn, moves in enumerate(_halos.local_wraps(grid, declared.ghost, wrap)):
-                self._rounds[turn] += [(declared, move) for move in moves]
             depth = depths or grid.depths(declared.ghost, 0)
-            for move in _halos.halo_moves(grid, declared.ghost, depth, wrap):
+            for turn, move in moves(grid, declared.ghost, depth, wrap):
                 if move.sender == move.receiver:
-                    self._rounds[-1].append((declared, move))
+                    self._rounds[turn].append((declared, move))
                 elif move.sender == grid.rank:
                     sent[move.receiver].append((declared, move.source))
                 else:
@@ -93,6 +117,10 @@ class Exchange:
         self._bindings = Following(store, [it.field.name for it in arrays], self._bind)
         self._purpose = f"exchange {[it.field.name for it in arrays]} {wrap} {depths}"
         self._started, self._posted = _Bound([], [], [], frozenset()), Posted([])
+
+    @property
+    def arrays(self) -> frozenset[int]:
+        return self._started.arrays
 
     def _bind(self, arrays: dict[str, Any]) -> _Bound:
         grid, on_gpu = self._store.grid, self._store.memory.is_gpu
@@ -107,8 +135,8 @@ class Exchange:
             return array[cells.index(window)]
 
         rounds = [
-            [(part(it, move.target), part(it, move.source)) for it, move in moves]
-            for moves in self._rounds
+            [(part(it, move.target), part(it, move.source)) for it, move in copies]
+            for copies in self._rounds
         ]
         if self._outbox:
             rounds[-1] += [(packed, part(it, box)) for _, it, box, packed in self._outbox.parts]
@@ -125,7 +153,7 @@ class Exchange:
         """Returns once the messages are on their way. `Store.settle` finishes it."""
         bound, store = self._bindings.current(), self._store
         packed = frozenset() if is_blank else bound.arrays
-        if store.pending and any(it is self or it._started.arrays & packed for it in store.pending):
+        if store.pending and any(it is self or it.arrays & packed for it in store.pending):
             store.settle()
         for work in () if is_blank else bound.before:
             work()

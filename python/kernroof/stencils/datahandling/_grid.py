@@ -45,20 +45,6 @@ class Box(tuple[range, ...]):
             range(r.start + n, r.stop + n, r.step) for r, n in zip(self, offset, strict=True)
         )
 
-    def along(self, axis: int, cells: range) -> "Box":
-        """The box with other cells on one axis."""
-        return Box((*self[:axis], cells, *self[axis + 1 :]))
-
-    def around(self, core: "Box") -> list["Box"]:
-        """Boxes that hold those of its cells that are not in `core`."""
-        parts, rest = [], self
-        for axis, inner in enumerate(core):
-            outer = rest[axis]
-            sides = (range(outer.start, inner.start), range(inner.stop, outer.stop))
-            parts += [rest.along(axis, _within(outer, side)) for side in sides]
-            rest = rest.along(axis, _within(outer, inner))
-        return [part for part in parts if part.size]
-
     def index(self, holder: "Box") -> tuple[slice, ...]:  # type: ignore[override]
         """Selects it from an array that holds the cells of `holder`."""
         return tuple(map(_index, self, holder))
@@ -100,23 +86,27 @@ class Grid:
     def is_split(self) -> tuple[bool, ...]:
         return tuple(count > 1 for count in self.parts)
 
-    def place(self, rank: int | None = None) -> tuple[int, ...]:
-        """The position of a rank's block among the blocks."""
-        rank = self.rank if rank is None else rank
+    @cached_property
+    def cuts(self) -> list[list[int]]:
+        """By axis, the first cell of each block, and then the number of all cells."""
+        axes = zip(self.shape, self.parts, strict=True)
+        return [[size * at // count for at in range(count + 1)] for size, count in axes]
+
+    @cached_property
+    def place(self) -> tuple[int, ...]:
+        """The position of this rank's block among the blocks."""
+        return self._place_of(self.rank)
+
+    def _place_of(self, rank: int) -> tuple[int, ...]:
         return tuple(rank // math.prod(self.parts[a + 1 :]) % n for a, n in enumerate(self.parts))
-
-    def rank_at(self, place: Sequence[int]) -> int:
-        return sum(at * math.prod(self.parts[axis + 1 :]) for axis, at in enumerate(place))
-
-    def span(self, axis: int, at: int, ghost: int = 0) -> range:
-        """The cells that the blocks at one position own on an axis."""
-        size, count = self.shape[axis], self.parts[axis]
-        start, stop = size * at // count, size * (at + 1) // count
-        return range(start - ghost * (at == 0), stop + ghost * (at == count - 1))
 
     def owned(self, ghost: int = 0, rank: int | None = None) -> Box:
         """A rank's block, with the ghost layers of the domain that it touches."""
-        return Box(self.span(axis, at, ghost) for axis, at in enumerate(self.place(rank)))
+        place = self.place if rank is None else self._place_of(rank)
+        return Box(
+            range(cuts[at] - ghost * (at == 0), cuts[at + 1] + ghost * (at + 2 == len(cuts)))
+            for cuts, at in zip(self.cuts, place, strict=True)
+        )
 
     def window(self, ghost: int, rank: int | None = None) -> Box:
         """The cells that a rank stores of an array."""

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kernroof._native import BoundKernel
+from kernroof._native import BoundKernel, Stage
 from kernroof.stencils._config import Target, _target
 from kernroof.stencils._field import Field
 from kernroof.stencils._kernel import CompiledKernel, Kernel, _kernel_of
 from kernroof.stencils.datahandling._arrays import NamedArrays
 from kernroof.stencils.datahandling._exchange import Synchronization
-from kernroof.stencils.datahandling._footprint import written_fields
-from kernroof.stencils.datahandling._split_kernel import SplitKernel
+from kernroof.stencils.datahandling._ranks import RankKernel
 from kernroof.stencils.datahandling._store import Following, Store
 
 # For programs that make a new kernel in every step.
@@ -33,13 +32,13 @@ class Kernels(NamedArrays):
         run: Callable[..., None]
         store, names = self._arrays_of(kernel, fixed)
         if self._world.size > 1:
-            run = functools.partial(self._split(kernel, store).run, **fixed)
+            run = functools.partial(self._on_ranks(kernel, store).run, **fixed)
         elif isinstance(kernel, _OWN_KERNELS):
             run = _following_swaps(kernel, store, names, fixed)
         else:
             return lambda **more: kernel(**self.get_kernel_kwargs(kernel, **fixed | more)[0])
         if self._gpu is not None:
-            run = self._noting_writes(run, store, written_fields(_kernel_of(kernel)) & {*names})
+            run = self._noting_writes(run, store, _kernel_of(kernel).compile()._written & {*names})
         if not (self._custom_arguments(kernel, store, fixed) or (fixed and self._world.size > 1)):
             return run
 
@@ -119,17 +118,30 @@ class Kernels(NamedArrays):
         runner = self._prepared[kernel] = self.bind(kernel)
         return runner
 
-    def _split(self, kernel: Any, store: Store) -> SplitKernel:
+    def _on_ranks(self, kernel: Any, store: Store) -> RankKernel:
         if not isinstance(kernel, Kernel | CompiledKernel):
             raise TypeError(
                 "on several ranks a kernel must come straight from kernroof's create_kernel, got "
                 f"{type(kernel).__name__}. Fix arguments with the data handling's bind."
             )
-        key = (_kernel_of(kernel), store.memory.is_gpu)
+        plain = _kernel_of(kernel)
+        key = (plain, store.memory.is_gpu)
         if key not in self._prepared:
-            self._prepared[key] = SplitKernel(key[0], store, self._world, self._declared)
-        split: SplitKernel = self._prepared[key]
-        return split
+            stage = self._stage(plain, {})
+            self._prepared[key] = RankKernel(plain, stage, store, self._world, self._declared)
+        prepared: RankKernel = self._prepared[key]
+        return prepared
+
+    def _stage(self, kernel: Kernel, given: Mapping[str, Any]) -> Stage:
+        """The kernel on the declared arrays, and on those among the `given` arguments."""
+        signature = kernel.compile()._signature
+        own = [self._declared[name] for name, *_ in signature if name in self._declared]
+        shapes = {declared.field.name: declared.field.shape for declared in own}
+        if own:
+            shapes |= {
+                name: array.shape for name, array in given.items() if hasattr(array, "shape")
+            }
+        return Stage(kernel.compile(), self._grid, shapes, own[0].ghost if own else 0)
 
     def _arrays_of(self, kernel: Any, given: Mapping[str, Any]) -> tuple[Store, list[str]]:
         """Where a kernel runs, and the arrays there that it needs."""

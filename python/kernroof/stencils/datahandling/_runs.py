@@ -5,22 +5,17 @@ Steps are fused only where that gives the same bits: once each array has the val
 the boundaries would then change nothing that the kernel reads.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kernroof._native import BoundKernel
+from kernroof._native import BoundKernel, Program, Stage
 from kernroof.stencils._kernel import Kernel, _kernel_of
-from kernroof.stencils.datahandling import _steps
 from kernroof.stencils.datahandling._arrays import count
-from kernroof.stencils.datahandling._exchange import Exchange
-from kernroof.stencils.datahandling._footprint import Footprint, written_fields
-from kernroof.stencils.datahandling._grid import Box
-from kernroof.stencils.datahandling._halos import Wrap
+from kernroof.stencils.datahandling._exchange import Exchange, Wrap
 from kernroof.stencils.datahandling._kernels import Kernels
-from kernroof.stencils.datahandling._split_kernel import refuse_options
-from kernroof.stencils.datahandling._steps import Progress
+from kernroof.stencils.datahandling._progress import Progress
+from kernroof.stencils.datahandling._ranks import refuse_options
 from kernroof.stencils.datahandling._store import Store
 from kernroof.stencils.datahandling._walls import Walls
 
@@ -30,16 +25,17 @@ class _Run:
     """What all steps of one call have in common."""
 
     kernel: Kernel
+    stage: Stage
+    program: Program
     store: Store
     names: Sequence[str]
-    groups: Sequence[Sequence[str]]
-    borders: Sequence[str]
+    turning: set[str]
     arguments: Mapping[str, Any]
-    counters: Sequence[str]
-    """The arguments that rise by one in each step."""
+    counters: Mapping[str, int]
+    """The first values of the arguments that rise by one in each step."""
 
     def after(self, steps: int) -> dict[str, Any]:
-        return {**self.arguments, **{it: self.arguments[it] + steps for it in self.counters}}
+        return {**self.arguments, **{name: first + steps for name, first in self.counters.items()}}
 
 
 class Runs(Kernels):
@@ -64,22 +60,25 @@ class Runs(Kernels):
         `run_kernel` and `swap` would leave them, in one process also after Ctrl-C.
         """
         kernel, steps = _kernel_of(kernel_function), count("steps", steps)
-        groups, borders = _steps.swap_groups(swap), _steps.borders_of(self._grid, borders)
         store, names = self._arrays_of(kernel, kwargs)
-        for name in {name for group in groups for name in group} - {*names}:
-            raise ValueError(
-                f"swap names {name!r}, which is not an array here that the kernel uses"
-            )
         refuse_options(kernel, kwargs)
         walls = self._walls_of(store, names) if boundaries is None else self._own_walls(boundaries)
         rules = [rule for handling in walls for rule in handling._kernels()]
         arguments = self._arguments_of(kernel_function, rules, store, kwargs)
-        self._check_wrapped_cells(kernel, names, arguments)
-        counters = {*kernel.compile()._check_steps(steps, bool(groups))}
-        counters.update(it for rule in rules for it in rule.compile()._check_steps(steps, True))
-        for name in counters & arguments.keys():
-            arguments[name] = _steps.counter(name, arguments[name])
-        run = _Run(kernel, store, names, groups, borders, arguments, [*counters & arguments.keys()])
+        stage = (
+            self._on_ranks(kernel, store).stage
+            if self._world.size > 1
+            else self._stage(kernel, arguments)
+        )
+        lists = [(each._field_name, [rule.compile() for rule in each._kernels()]) for each in walls]
+        program = Program(stage, steps, arguments, swap or None, borders, lists)
+        turning = {name for cycle in program.cycles for name in cycle}
+        for name in turning - {*names}:
+            raise ValueError(f"swap names {name!r}, which is not an array of the data handling")
+        counters = {
+            name: _counter(name, arguments[name]) for name in arguments.keys() & program.counters
+        }
+        run = _Run(kernel, stage, program, store, names, turning, arguments, counters)
         if walls:
             self._run_with_walls(run, walls, steps, Progress(progress, steps, self._world))
         else:
@@ -124,13 +123,11 @@ class Runs(Kernels):
     def _run_fused(self, run: _Run, done: int, steps: int, progress: Any) -> None:
         """Takes `steps` steps without boundaries, after `done` others."""
         store, arguments = run.store, run.after(done)
-        self._note_written(store.memory.is_gpu, written_fields(run.kernel).union(*run.groups))
+        self._note_written(store.memory.is_gpu, run.kernel.compile()._written | run.turning)
         if self._world.size > 1:
-            split = self._split(run.kernel, store)
-            split.run_steps(steps, run.groups, run.borders, progress, arguments, run.counters)
+            self._on_ranks(run.kernel, store).run_steps(run.program, steps, arguments, progress)
         else:
-            options = {"swap": run.groups or None, "borders": run.borders, "progress": progress}
-            _iterate(run.kernel, store, run.names, steps, options, arguments)
+            _iterate(run, steps, arguments, progress)
         self._wrapping(store, run.names).start()
         for name in run.names:
             store.changed(name)
@@ -139,10 +136,10 @@ class Runs(Kernels):
         self, run: _Run, walls: Sequence[Walls], steps: int, progress: Progress
     ) -> None:
         step = self._step(run, walls)
-        period = math.lcm(*map(len, run.groups))
+        period = run.program.period
         # The last steps also leave each array's boundary cells and scratch as a loop would.
         fused = steps - 2 * period
-        is_fusable = fused > period and self._are_idle(run, walls)
+        is_fusable = fused > period and self._are_idle(run.program, walls)
         done = 0
         try:
             while done < steps:
@@ -160,62 +157,48 @@ class Runs(Kernels):
 
     def _step(self, run: _Run, walls: Sequence[Walls]) -> Callable[[int], None]:
         """A function that takes the step after so many others."""
-        turning = {name for group in run.groups for name in group}
-        written = written_fields(run.kernel) & turning
-        # The boundaries of what is written are meant for its new values.
-        before = [it for it in walls if it._field_name not in written]
-        after = [it for it in walls if it._field_name in written]
-        wrapped = list(run.names) if any(self.periodicity) else []
-        target = "gpu" if run.store.memory.is_gpu else "cpu"
-        synchronise = self.synchronization_function(wrapped, target=target)
-        sweep = self.bind(run.kernel)
-        unswapped = replace(run, groups=[])
+        program, store = run.program, run.store
+        sides = list(zip(walls, program.follows, strict=True))
+        before = [handling for handling, follows in sides if not follows]
+        after = [handling for handling, follows in sides if follows]
+        sweep, swaps = self._sweep(run), program.swaps(1)
 
         def step(done: int) -> None:
             arguments = run.after(done)
             for handling in before:
                 handling(**arguments)
-            if "zero_gradient" in run.borders:
-                self._run_fused(unswapped, done, 1, False)
-            else:
-                if wrapped:
-                    synchronise()
-                sweep(**arguments)
+            sweep(done, arguments)
             for handling in after:
                 handling(**arguments)
-            _steps.take_turns(run.store, run.groups, 1)
-            self._note_written(run.store.memory.is_gpu, turning)
+            for pair in swaps:
+                store.swap(*pair)
+            self._note_written(store.memory.is_gpu, run.turning)
 
         return step
 
-    def _are_idle(self, run: _Run, walls: Sequence[Walls]) -> bool:
-        """Whether the boundaries only repeat themselves in the cells that the kernel reads."""
-        try:
-            footprint, cells = self._cells_of(run.kernel, run.names, run.arguments)
-            touches = footprint.touches(run.arguments)
-        except ValueError:
-            return False
-        is_diagonal = any(sum(map(bool, it.offset)) > 1 for it in touches)
-        # In a loop, the corners between a wall and a periodic end are the boundary's own cells.
-        if is_diagonal and any(self.periodicity) and "zero_gradient" not in run.borders:
-            return False
-        if any(it.is_write and any(it.offset) for it in touches):
-            return False
-        ghost = self._declared[run.names[0]].ghost
-        updated = Box(range(it.start - ghost, it.stop - ghost) for it in cells)
-        axes = zip(updated, self._grid.domain.grown(ghost), run.borders, strict=True)
-        seen = Box(whole if border == "fixed" else own for own, whole, border in axes)
-        # Every rank must prepare every handling, so none is skipped.
-        is_idle = {it._is_idle(updated, seen) for it in walls} == {True}
-        return all(self._world.all_objects(is_idle))
+    def _sweep(self, run: _Run) -> Callable[[int, Mapping[str, Any]], None]:
+        """A function that runs the kernel under its borders, after so many steps."""
+        borders = run.program.borders
+        if "zero_gradient" in borders:
+            unswapped = Program(run.stage, 1, dict(run.arguments), None, borders, [])
+            alone = replace(run, program=unswapped, turning=set())
+            return lambda done, _: self._run_fused(alone, done, 1, False)
+        target, call = "gpu" if run.store.memory.is_gpu else "cpu", self.bind(run.kernel)
+        if not run.program.fills_ghost_layers:
+            return lambda _, arguments: call(**arguments)
+        synchronise = self.synchronization_function(run.names, target=target)
 
-    def _cells_of(
-        self, kernel: Kernel, names: Sequence[str], arguments: Mapping[str, Any]
-    ) -> tuple[Footprint, Box]:
-        shapes = {name: self._declared[name].field.shape for name in names}
-        shapes |= {name: it.shape for name, it in arguments.items() if hasattr(it, "shape")}
-        footprint = Footprint(kernel, shapes)
-        return footprint, footprint.cells(shapes[names[0]][: self.dim], arguments)
+        def sweep(_: int, arguments: Mapping[str, Any]) -> None:
+            synchronise()
+            call(**arguments)
+
+        return sweep
+
+    def _are_idle(self, program: Program, walls: Sequence[Walls]) -> bool:
+        """Whether the boundaries only repeat themselves in the cells that the kernel reads."""
+        # Every rank must prepare every handling, so none is skipped.
+        is_idle = {handling._is_idle(program) for handling in walls} == {True}
+        return all(self._world.all_objects(is_idle))
 
     def _wrapping(self, store: Store, names: Sequence[str]) -> Exchange:
         key = (store.memory.is_gpu, *names)
@@ -225,39 +208,24 @@ class Runs(Kernels):
         exchange: Exchange = self._prepared[key]
         return exchange
 
-    def _check_wrapped_cells(
-        self, kernel: Kernel, names: Sequence[str], arguments: Mapping[str, Any]
-    ) -> None:
-        """`iterate` wraps around the cells that a kernel updates, so they must be the domain's."""
-        if not any(self.periodicity) or not names:
-            return
-        ghost = self._declared[names[0]].ghost
-        footprint, cells = self._cells_of(kernel, names, arguments)
-        offsets = [touch.offset for touch in footprint.touches(arguments)]
-        for axis, size in enumerate(self.shape):
-            wraps = self.periodicity[axis] and any(offset[axis] for offset in offsets)
-            if wraps and cells[axis] != range(ghost, ghost + size):
-                raise ValueError(
-                    f"axis {axis} is periodic, so the kernel {kernel.name!r} must update exactly "
-                    f"its inner cells. Create it with ghost_layers={ghost}."
-                )
 
-
-def _iterate(
-    kernel: Kernel,
-    store: Store,
-    names: Sequence[str],
-    steps: int,
-    options: Mapping[str, Any],
-    arguments: Mapping[str, Any],
-) -> None:
-    arrays = {name: store.stored[name] for name in names}
+def _iterate(run: _Run, steps: int, arguments: Mapping[str, Any], progress: Any) -> None:
+    program, arrays = run.program, {name: run.store.stored[name] for name in run.names}
     taken = 0
     try:
-        kernel.compile().iterate(steps, **options, **arrays, **arguments)
+        options = {"swap": program.cycles, "borders": program.borders, "progress": progress}
+        run.kernel.compile().iterate(steps, **options, **arrays, **arguments)
         taken = steps
     except BaseException as stop:
         taken = getattr(stop, "steps", 0)
         raise
     finally:
-        _steps.take_turns(store, options["swap"] or [], taken)
+        for pair in program.swaps(taken):
+            run.store.swap(*pair)
+
+
+def _counter(name: str, value: Any) -> int:
+    """The first value of a parameter that counts the steps, as an integer that cannot wrap."""
+    if int(value) != value:
+        raise ValueError(f"{name!r} counts the steps, so it is an integer, got {value!r}")
+    return int(value)

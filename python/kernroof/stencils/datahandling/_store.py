@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from kernroof.stencils import _layout
 from kernroof.stencils._field import Field
 from kernroof.stencils.datahandling._grid import Box, Grid
 from kernroof.stencils.datahandling._memory import Host, Shape
-
-if TYPE_CHECKING:
-    from kernroof.stencils.datahandling._exchange import Exchange
 
 T = TypeVar("T")
 
@@ -62,6 +59,16 @@ class Views(Arrays):
             self[name][...] = values
 
 
+class Pending(Protocol):
+    """An exchange that has been started."""
+
+    @property
+    def arrays(self) -> frozenset[int]:
+        """The id() of each that it fills."""
+
+    def finish(self) -> None: ...
+
+
 class Store:
     """One rank's arrays on one device."""
 
@@ -71,7 +78,7 @@ class Store:
         """The arrays of `grid.window`."""
         self.visible = Views() if any(grid.is_split) else self.stored
         """The block, with as many layers around it as the array has ghost layers."""
-        self.pending: list[Exchange] = []
+        self.pending: list[Pending] = []
         self.fresh: dict[int, int] = {}
         """How deeply other ranks' halos still equal this rank's cells, by the array's id()."""
 

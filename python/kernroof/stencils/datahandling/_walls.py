@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from kernroof._native import Program
 from kernroof.stencils._kernel import Kernel
-from kernroof.stencils.datahandling._grid import Box
 
 
 class Owner(NamedTuple):
@@ -41,7 +41,7 @@ class Walls(Protocol):
     def _owners(self) -> list[Owner]: ...
     def _reserved_flags(self) -> int: ...
     def _kernels(self) -> list[Kernel]: ...
-    def _is_idle(self, updated: Box, seen: Box) -> bool: ...
+    def _is_idle(self, program: Program) -> bool: ...
 
 
 class UnknownOwner(Exception):
