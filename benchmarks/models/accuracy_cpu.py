@@ -64,7 +64,9 @@ def footprint(text: str, sizes: dict[str, int]) -> int:
     for element, names in re.findall(r"^(double|float|int) (.*);", text, re.MULTILINE):
         for axes in re.findall(r"(?:\[[^]]*\])+", names):
             factors = re.findall(r"\w+", axes)
-            total += ELEMENT_BYTES[element] * math.prod(sizes.get(it) or int(it) for it in factors)
+            total += ELEMENT_BYTES[element] * math.prod(
+                sizes.get(factor) or int(factor) for factor in factors
+            )
     return total
 
 
@@ -142,7 +144,7 @@ def main() -> None:
         if not options.machine:
             machine.write_text(json.dumps(kernroof("probe", "--device", "cpu")))
         devices = json.loads(machine.read_text())["results"]
-        cpu = next(it for it in devices if it["processor"]["kind"] == "cpu")
+        cpu = next(device for device in devices if device["processor"]["kind"] == "cpu")
         print(f"{cpu['device']} at {cpu['details']['cpu']['core']['clock_hz'] / 1e9:.2f} GHz")
         cases = [
             Case(source, level, sizes_for(source.read_text(), size))

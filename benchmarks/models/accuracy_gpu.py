@@ -47,10 +47,10 @@ def times(machine: str) -> None:
             assert checked.check in ("identical", "close"), checked
             cells = []
             for size in SIZES.values():
-                [it] = schedules_of(sweep, size, machine)
-                errors.append(it["predicted"]["time_s"] / it["measured_s"] - 1)
-                cells.append(f"{1e6 * it['measured_s']:.4g} µs, {errors[-1]:+.0%}")
-            row(sweep.label, *cells, it["predicted"]["busy_s"][0][0])
+                [chosen] = schedules_of(sweep, size, machine)
+                errors.append(chosen["predicted"]["time_s"] / chosen["measured_s"] - 1)
+                cells.append(f"{1e6 * chosen['measured_s']:.4g} µs, {errors[-1]:+.0%}")
+            row(sweep.label, *cells, chosen["predicted"]["busy_s"][0][0])
         summary(errors)
 
 
@@ -72,9 +72,9 @@ def dram_bytes(machine: str) -> None:
     command = ["ncu", *flags.split(), "--print-units", "base", "--metrics", ",".join(METRICS)]
     command += [sys.executable, "-m", __spec__.name, "counted", machine]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    predicted = [float(it.split()[1]) for it in lines if it.startswith("predicted")]
-    launches = list(csv.DictReader(it for it in lines if it.startswith('"')))[1:]
-    counted = [sum(float(it[name].replace(",", "")) for name in METRICS) for it in launches]
+    predicted = [float(line.split()[1]) for line in lines if line.startswith("predicted")]
+    launches = list(csv.DictReader(line for line in lines if line.startswith('"')))[1:]
+    counted = [sum(float(launch[name].replace(",", "")) for name in METRICS) for launch in launches]
     pairs = zip(predicted, counted, strict=True)
     for name, sweeps in SETS.items():
         heading(name, "ncu, MB", "model, MB", "error")
@@ -91,10 +91,14 @@ def schedules(machine: str) -> None:
     for sweep in [*SETS["development"], *SETS["held out"]]:
         if any(word in sweep.label for word in ("transpos", "interleaved", "every", "19-point")):
             chosen, *others = schedules_of(sweep, 6e8, machine, every=True)
-            first = min(others, key=lambda it: it["predicted"]["time_s"])
-            fastest = min(others, key=lambda it: it["measured_s"])
+            first = min(others, key=lambda other: other["predicted"]["time_s"])
+            fastest = min(others, key=lambda other: other["measured_s"])
             columns = (chosen, others[0], first, fastest)
-            row(sweep.label, *(f"{1e6 * it['measured_s']:.0f}" for it in columns), len(others))
+            row(
+                sweep.label,
+                *(f"{1e6 * column['measured_s']:.0f}" for column in columns),
+                len(others),
+            )
 
 
 if __name__ == "__main__":

@@ -24,15 +24,15 @@ CASES = [
 def error(radius: int, dtype: str, shape: tuple[int, ...], threads: int) -> float:
     """Of the fastest round."""
     src, dst = ps.fields(f"src, dst: {dtype}[{len(shape)}D]")
-    axes, distances = range(len(shape)), [it for it in range(-radius, radius + 1) if it]
+    axes, distances = range(len(shape)), [offset for offset in range(-radius, radius + 1) if offset]
     around = sum(
-        src[tuple(far * (it == axis) for it in axes)] for axis in axes for far in distances
+        src[tuple(far * (other == axis) for other in axes)] for axis in axes for far in distances
     )
     update = ps.Assignment(dst.center, 0.3 * src.center + 0.1 * around)
     kernel = ps.create_kernel(update, cpu_openmp=threads).compile()
     arrays = {"src": np.ones(shape, dtype), "dst": np.ones(shape, dtype)}
     rounds = [kernroof.analyze(kernel, **arrays) for _ in range(ROUNDS)]
-    fastest = min(rounds, key=lambda it: it.time_s)
+    fastest = min(rounds, key=lambda one: one.time_s)
     return fastest.prediction["time_s"] / fastest.time_s - 1
 
 

@@ -138,11 +138,11 @@ def stores_seconds(folder: Path, store: str, length: int) -> float:
 def follow(folder: Path, case: Case, machine: list[str]) -> None:
     flags = [*machine, *case.flags]
     before = model(folder, case.before, case.sizes, flags)
-    advice = next((it for it in before["advice"] if it["kind"] == case.kind), None)
+    advice = next((offered for offered in before["advice"] if offered["kind"] == case.kind), None)
     old, predicted = before["benchmark"]["time_s"], f"{advice['gain']:.2f}×" if advice else "none"
     if case.kind == "streaming_stores":
         stores = ("_mm_store_pd", "_mm_stream_pd")
-        old, new = (stores_seconds(folder, it, case.sizes["N"]) for it in stores)
+        old, new = (stores_seconds(folder, store, case.sizes["N"]) for store in stores)
     elif case.kind == "cores":
         # Without advice, the model says that every core helps.
         scaling = before["ecm"]["cycles_by_cores"]
@@ -161,8 +161,8 @@ def follow(folder: Path, case: Case, machine: list[str]) -> None:
 
 
 def main() -> None:
-    machine = [word for it in sys.argv[1:] if it.endswith(".json") for word in ("-m", it)]
-    kinds = [it for it in sys.argv[1:] if not it.endswith(".json")]
+    machine = [word for path in sys.argv[1:] if path.endswith(".json") for word in ("-m", path)]
+    kinds = [word for word in sys.argv[1:] if not word.endswith(".json")]
     heading("Advice", "Loop", "Predicted", "Measured")
     with tempfile.TemporaryDirectory() as folder:
         for case in CASES:

@@ -88,7 +88,7 @@ def run(command: list[str], source: str, machine: Path, sizes: dict[str, int]) -
 
 def median_run(*arguments) -> Run:
     runs = [run(*arguments) for _ in range(5)]
-    return runs[0]._replace(seconds=statistics.median(it.seconds for it in runs))
+    return runs[0]._replace(seconds=statistics.median(one.seconds for one in runs))
 
 
 def difference(ours: dict, theirs: dict) -> str:
@@ -96,12 +96,14 @@ def difference(ours: dict, theirs: dict) -> str:
     [ours], [theirs] = ours["results"], theirs.values()
     if "cycles" in theirs:
         pairs = zip(ours["links"], theirs["cycles"], strict=True)
-        return f"{max(abs(link['cycles'] / it[1] - 1) for link, it in pairs):.1%}"
+        return f"{max(abs(link['cycles'] / their[1] - 1) for link, their in pairs):.1%}"
     sizes = dict(ours["constants"])
     # Its conditions are Python expressions in the sizes.
-    holds = [[eval(str(it["condition"]), {}, sizes) for it in cache] for cache in theirs["cache"]]
+    holds = [
+        [eval(str(entry["condition"]), {}, sizes) for entry in cache] for cache in theirs["cache"]
+    ]
     misses = [
-        cache[it.index(True)]["misses"] for cache, it in zip(theirs["cache"], holds, strict=True)
+        cache[met.index(True)]["misses"] for cache, met in zip(theirs["cache"], holds, strict=True)
     ]
     loaded = [link["loaded_lines"] for link in ours["links"]]
     return "equal" if loaded == misses else f"{loaded} beside {misses}"
@@ -123,8 +125,8 @@ def against_size(folder: Path) -> None:
     heading("N", "Arrays", "Layer conditions", "Simulation")
     for size in (100, 1000, 10_000, 100_000):
         arguments = STAR_3D, folder / SANDY_BRIDGE, {"M": size, "N": size}
-        runs = [median_run([*KERNROOF, *it], *arguments) for it in list(MODES.values())[:2]]
-        cells = [f"{it.seconds * 1e3:.0f} ms, {it.peak_bytes / 1e6:.0f} MB" for it in runs]
+        runs = [median_run([*KERNROOF, *flags], *arguments) for flags in list(MODES.values())[:2]]
+        cells = [f"{one.seconds * 1e3:.0f} ms, {one.peak_bytes / 1e6:.0f} MB" for one in runs]
         row(size, f"{16 * size**3:.1e} B", *cells)
 
 

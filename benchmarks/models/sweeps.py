@@ -74,7 +74,7 @@ def weighted(weights: dict[Offset, float]) -> Callable[..., Any]:
 
 
 def pointwise(formula: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda dst, *rest: ps.Assignment(dst.center, formula(*(it.center for it in rest)))
+    return lambda dst, *rest: ps.Assignment(dst.center, formula(*(field.center for field in rest)))
 
 
 def streaming(directions: list[Offset]) -> Callable[..., Any]:
@@ -83,7 +83,9 @@ def streaming(directions: list[Offset]) -> Callable[..., Any]:
     def rule(dst: Any, a: Any) -> Any:
         pulled = [a[at](q) for q, at in enumerate(directions)]
         mean = sp.Symbol("mean")
-        relaxed = [ps.Assignment(dst(q), 0.3 * it + 0.7 * mean) for q, it in enumerate(pulled)]
+        relaxed = [
+            ps.Assignment(dst(q), 0.3 * value + 0.7 * mean) for q, value in enumerate(pulled)
+        ]
         return [ps.Assignment(mean, sum(pulled) / len(pulled)), *relaxed]
 
     return rule

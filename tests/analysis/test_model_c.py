@@ -48,8 +48,8 @@ def test_work_and_traffic_count_as_often_as_their_branch_is_taken(body, flops, l
 def test_the_core_is_charged_for_a_rare_branch_only_when_it_is_taken():
     rim = "if (i % 1000 == 0) a[j][i] = exp(b[j][i]) / c[j][i]; else "
     plain, rare = (
-        compiled(f"{GRID}{ROW} {it} a[j][i] = b[j][i] / 3;", "-O1", N=4000).in_core[0]
-        for it in ("", rim)
+        compiled(f"{GRID}{ROW} {branch} a[j][i] = b[j][i] / 3;", "-O1", N=4000).in_core[0]
+        for branch in ("", rim)
     )
     assert rare["overlapping_cycles"] == pytest.approx(plain["overlapping_cycles"], rel=0.2)
 
@@ -72,7 +72,9 @@ def test_an_interchange_is_followed_where_the_compiler_reports_one(nest, flags, 
     report = subprocess.run(gcc, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     found = compiled(text, flags)
     is_interchanged = "loops interchanged" in report
-    assert [it["counter"] for it in found.loops] == (["j", "i"] if is_interchanged else ["i", "j"])
+    assert [loop["counter"] for loop in found.loops] == (
+        ["j", "i"] if is_interchanged else ["i", "j"]
+    )
     # By rows a line is loaded once for 16 iterations, and by columns once for each vector.
     lanes = 16 if is_interchanged else 8 if "vectorized using 32" in report else 1
     assert found.links[0]["loaded_lines"] == pytest.approx(2 * 16 / lanes, rel=0.1)

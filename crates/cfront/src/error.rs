@@ -8,9 +8,7 @@ pub(crate) struct Position(pub usize);
 
 /// Why some C is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Reason {
+pub(crate) enum Reason {
     #[error("{}", missing(.0))]
     MissingSizes(Vec<String>),
     #[error("-D {name} {value} does not fit '{name}', whose type is {ty}")]
@@ -26,7 +24,7 @@ pub enum Reason {
     #[error("{0}")]
     Syntax(String),
     #[error("there is no loop in {0}")]
-    NoLoop(String),
+    NoLoop(&'static str),
     #[error("there is no function '{name}' with a loop; {choices}")]
     NoSuchFunction { name: String, choices: String },
     #[error("'{0}' is not declared; declare it in this file, or in a header beside it")]
@@ -66,29 +64,23 @@ pub enum Reason {
          arrays, with + - * / % min and max"
     )]
     NotFollowed(&'static str),
-    #[error("{what} is {value} with these sizes; expected {expected}")]
-    BadSize {
-        what: &'static str,
-        value: i128,
-        expected: &'static str,
-    },
+    #[error("this length is {0} with these sizes; expected at least 1")]
+    EmptyAxis(i64),
+    #[error("the number of bytes of this array is {0} with these sizes; expected at most 2^56")]
+    LargeArray(i128),
+    #[error(
+        "the number of elements of this table or local array is {0} with these sizes; expected at \
+         most 1024; declare it at the top of the function, without values"
+    )]
+    LargeTable(i64),
     #[error("this pointer's type differs from that of the array '{0}', in its elements or rows")]
     PointerType(String),
-    #[error("{access} can reach index {index}{axis}, but {valid}")]
-    OutOfBounds {
-        access: String,
-        index: i128,
-        axis: String,
-        valid: String,
-    },
-    #[error("{what} can reach {value}, which does not fit its type, {ty}; use long")]
-    Overflow {
-        what: String,
-        value: i128,
-        ty: &'static str,
-    },
-    #[error("the loops are not safe to run: {0}")]
-    Unsafe(&'static str),
+    #[error("{0} can reach index {1}")]
+    OutOfBounds(String, String),
+    #[error("{0} can reach {1}, which does not fit its type, {2}; use long")]
+    Overflow(&'static str, i128, &'static str),
+    #[error("the loops cannot be timed: {0}")]
+    Undefined(&'static str),
     #[error("{0}")]
     NotCompiled(&'static str),
 }
@@ -102,6 +94,12 @@ fn missing(names: &[String]) -> String {
 }
 
 impl Reason {
+    /// Whether the stand-in for a missing size may have caused it.
+    pub(crate) fn depends_on_sizes(&self) -> bool {
+        use Reason::{EmptyAxis, LargeTable, PointerType};
+        matches!(self, EmptyAxis(_) | LargeTable(_) | PointerType(_))
+    }
+
     pub(crate) fn at(self, at: Position) -> Refusal {
         let reason = Box::new(self);
         Refusal { reason, at }
@@ -117,15 +115,11 @@ pub(crate) struct Refusal {
 
 pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
-pub(crate) fn unsupported<T>(what: &'static str, fix: &'static str, at: Position) -> Result<T> {
-    Err(Reason::Unsupported { what, fix }.at(at))
-}
-
 pub(crate) fn within(count: usize, limit: usize, what: &'static str, at: Position) -> Result<()> {
-    match count <= limit {
-        true => Ok(()),
-        false => Err(Reason::TooLarge { what, limit }.at(at)),
+    if count > limit {
+        return Err(Reason::TooLarge { what, limit }.at(at));
     }
+    Ok(())
 }
 
 /// A refusal. It prints as a compiler's does: file, line and reason, then the line with a caret.
@@ -139,11 +133,6 @@ pub struct Error {
 }
 
 impl Error {
-    /// Why.
-    pub fn reason(&self) -> &Reason {
-        &self.reason
-    }
-
     /// The line, from 1.
     pub fn line(&self) -> usize {
         self.line
@@ -165,11 +154,9 @@ impl fmt::Display for Error {
             return Ok(());
         }
         let skipped = column.saturating_sub(SHOWN * 3 / 4);
-        let text = printable(&String::from_iter(
-            self.text.chars().skip(skipped).take(SHOWN),
-        ));
+        let text = String::from_iter(self.text.chars().skip(skipped).take(SHOWN));
         let (margin, caret) = (line.to_string().len(), column - skipped);
-        write!(f, "\n  {line} | {}", text.trim_end())?;
+        write!(f, "\n  {line} | {}", printable(&text).trim_end())?;
         write!(f, "\n  {:margin$} | {:>caret$}", "", "^")
     }
 }

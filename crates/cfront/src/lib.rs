@@ -1,7 +1,7 @@
 //! Reads loops from C source: for the models, for running them as written, and for compiling them.
 //!
 //! `text` preprocesses a file and parses the function that matters. `read` runs that function once
-//! with symbolic counters, which gives a `program` and, through `prove`, a proof that it is safe.
+//! with symbolic counters, which gives a `program` and, through `prove`, a proof that C defines it.
 //! From the program come the `outline` and the `kernel`; `emit` writes the C that runs it.
 
 mod emit;
@@ -26,12 +26,12 @@ use std::sync::{Arc, OnceLock};
 
 use kernroof_ir::outline::Outline;
 
-pub use error::{Error, Reason};
+pub use error::Error;
 pub use kernel::Compiled;
 pub use spelling::{c_literal, c_type};
 pub use unit::{ArrayArgument, AsWritten, ScalarArgument};
 
-use error::within;
+use error::{Reason, within};
 use limits::with_deep_stack;
 use program::Program;
 use text::{Choice, File, Preprocessed, Syntax, Token};
@@ -54,10 +54,11 @@ impl Source {
 
     /// The same, taking the loops from the function that `--function` names.
     pub fn parse_function(name: &str, bytes: &[u8], function: Option<&str>) -> Result<Self, Error> {
-        let text = File::decode(bytes).map_err(|it| File::new(name, String::new()).error(it))?;
+        let unread = File::new(name, String::new());
+        let text = File::decode(bytes).map_err(|refusal| unread.error(refusal))?;
         let file = File::new(name, text);
         Ok(Self {
-            tokens: text::lex(&file.text).map_err(|it| file.error(it))?,
+            tokens: text::lex(&file.text).map_err(|refusal| file.error(refusal))?,
             file: file.into(),
             function: function.map(str::to_owned),
             sizes: OnceLock::new(),
@@ -66,17 +67,16 @@ impl Source {
 
     /// The names that need a `-D`, in alphabetical order.
     pub fn sizes(&self) -> &[String] {
-        self.sizes.get_or_init(
-            || match self.with(&BTreeMap::new()).map_err(|it| *it.reason) {
-                Err(Reason::MissingSizes(names)) => names,
-                _ => Vec::new(),
-            },
-        )
+        let missing = || match self.with(&BTreeMap::new()).map_err(|error| *error.reason) {
+            Err(Reason::MissingSizes(names)) => names,
+            _ => Vec::new(),
+        };
+        self.sizes.get_or_init(missing)
     }
 
     /// The loops for these sizes, which also replace `#define`s and the initialisers of scalars.
     pub fn with(&self, sizes: &BTreeMap<String, i64>) -> Result<Loops, Error> {
-        with_deep_stack(|| self.read(sizes)).map_err(|it| self.file.error(it))
+        with_deep_stack(|| self.read(sizes)).map_err(|refusal| self.file.error(refusal))
     }
 
     fn read(&self, sizes: &BTreeMap<String, i64>) -> error::Result<Loops> {
@@ -86,22 +86,18 @@ impl Source {
         let choice = text::choose(&file, function, sizes)?;
         let loops = self.chosen(&file, choice.clone(), sizes)?;
         for (number, refusal) in file.undecided.iter().enumerate() {
-            within(
-                number,
-                limits::UNDECIDED,
-                "#if lines that a missing header may decide",
-                refusal.at,
-            )?;
+            let what = "#if lines that a missing header may decide";
+            within(number, limits::UNDECIDED, what, refusal.at)?;
             // What ends in an `#error` is not what the header does.
             let Ok(other) = preprocess(Some(number)) else {
                 continue;
             };
-            let is_same = text::choose(&other, function, sizes).is_ok_and(|changed| {
-                changed.has_code_of(&choice)
-                    || self
-                        .chosen(&other, changed, sizes)
-                        .is_ok_and(|other| other.do_what(&loops))
-            });
+            let does_same = |changed| {
+                let read = self.chosen(&other, changed, sizes);
+                read.is_ok_and(|other| other.do_what(&loops))
+            };
+            let changed = text::choose(&other, function, sizes);
+            let is_same = changed.is_ok_and(|code| code.has_code_of(&choice) || does_same(code));
             if !is_same {
                 return Err(refusal.clone());
             }
@@ -116,26 +112,25 @@ impl Source {
         sizes: &BTreeMap<String, i64>,
     ) -> error::Result<Loops> {
         let syntax = Syntax::parse(std::mem::take(&mut choice.tokens))?;
-        let reading = read::read(&syntax, sizes)?;
+        let mut reading = read::read(&syntax, sizes)?;
+        unroll::unroll(&mut reading.program.body);
+        results::remove_unread_integers(&mut reading.program);
         let results = results::results(&reading.program);
-        let stem = Path::new(&self.file.name).file_stem();
-        let stem = stem.map_or(String::new(), |it| it.to_string_lossy().into_owned());
-        let name = choice
-            .function
-            .clone()
-            .filter(|it| it != "main")
-            .unwrap_or(stem);
+        let stem = Path::new(&self.file.name).file_stem().unwrap_or_default();
+        let function = choice.function.clone().filter(|name| name != "main");
+        let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
+        let mut open_names = file.mentioned.clone();
+        let unknown = Vec::from_iter(
+            sizes
+                .keys()
+                .filter(|name| !open_names.remove(name.as_str())),
+        );
         Ok(Loops {
             outline: outline::outline(name, &self.file, &reading.program),
             as_written: emit::as_written(&self.file, &syntax, &reading, &results)?,
-            notes: notes::notes(&self.file, (file, sizes), &choice, &reading),
-            open_names: file
-                .mentioned
-                .iter()
-                .filter(|&name| !sizes.contains_key(&**name))
-                .cloned()
-                .collect(),
-            danger: reading.shapes.danger.map(|it| self.file.error(it)),
+            notes: notes::notes(&self.file, &choice, &reading, &unknown),
+            open_names,
+            undefined: reading.undefined.map(|refusal| self.file.error(refusal)),
             program: reading.program.into(),
             results,
             file: self.file.clone(),
@@ -154,7 +149,7 @@ pub struct Loops {
     notes: Vec<String>,
     /// Those of the file and its headers that no `-D` has given.
     open_names: HashSet<Arc<str>>,
-    danger: Option<Error>,
+    undefined: Option<Error>,
 }
 
 impl Loops {
@@ -179,22 +174,22 @@ impl Loops {
         self.open_names.contains(name)
     }
 
-    /// C that runs them, soundly if [`Self::check_bounds`] says so. A division by data may still trap.
+    /// C that runs them. A division by data may trap, whatever [`Self::check_bounds`] says.
     pub fn as_written(&self) -> AsWritten {
         self.as_written.clone()
     }
 
-    /// Proves that every access stays inside its array, and that every loop ends. Without that,
-    /// a time would mean nothing, and a kernel would not be safe.
+    /// Proves that every access stays inside its array, and that every loop makes the passes that
+    /// the outline has. Without that, a time would mean nothing, and a kernel would compute otherwise.
     pub fn check_bounds(&self) -> Result<(), Error> {
-        self.danger.clone().map_or(Ok(()), Err)
+        self.undefined.clone().map_or(Ok(()), Err)
     }
 
     /// A kernel with the same meaning, or why kernroof cannot compile these loops.
     pub fn kernel(&self) -> Result<Compiled, Error> {
         self.check_bounds()?;
         let lower = || kernel::lower(&self.outline.name, &self.program, &self.results);
-        with_deep_stack(lower).map_err(|it| self.file.error(it))
+        with_deep_stack(lower).map_err(|refusal| self.file.error(refusal))
     }
 }
 

@@ -1,5 +1,7 @@
 //! How large an input may be. Each limit is far above real use, and bounds time, memory or stack.
 
+use std::cell::Cell;
+
 /// Bytes in a file.
 pub const FILE_BYTES: usize = 4 << 20;
 /// Tokens that macro expansion handles.
@@ -25,9 +27,24 @@ pub(crate) const LOCAL_ELEMENTS: i64 = 1024;
 /// Scalars, counting those elements.
 pub(crate) const VARIABLES: usize = 10_000;
 /// Steps of reading. Calls are read once for each place that makes them.
-pub(crate) const STEPS: usize = 4_000_000;
-/// Passes of one loop's body in a run: more would look like a hang.
-pub(crate) const PASSES: i128 = 1 << 42;
+pub(crate) const READING: usize = 4_000_000;
+/// Parts of inequalities that all proofs about one function may handle.
+pub(crate) const PROVING: usize = 3_000_000;
+
+/// What is left for a search that can do without an answer.
+pub(crate) struct Effort(Cell<usize>);
+
+impl Effort {
+    pub fn new(limit: usize) -> Self {
+        Self(limit.into())
+    }
+
+    /// Gives whether any is left.
+    pub fn spend(&self, amount: usize) -> bool {
+        self.0.set(self.0.get().saturating_sub(amount));
+        self.0.get() > 0
+    }
+}
 
 /// Runs `work` with enough stack for the deepest input that the limits allow, whatever thread the
 /// caller is on. Only the pages that are touched cost anything.

@@ -1,7 +1,10 @@
 //! What the loops do, with names, types, pointers and sizes resolved.
 
-use kernroof_ir::outline::Term;
-use kernroof_ir::{Binary, Comparison, Constant, Math, Type, Unary};
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+
+use kernroof_ir::outline::{Condition, Term};
+use kernroof_ir::{Binary, Comparison, Constant, Interval, Math, Type, Unary};
 
 use crate::error::Position;
 use crate::spelling::c_type;
@@ -21,6 +24,19 @@ impl From<Type> for Numeric {
 }
 
 impl Numeric {
+    pub fn complex(part: Type) -> Self {
+        let is_complex = true;
+        Self { part, is_complex }
+    }
+
+    /// After C's integer promotions.
+    pub fn promoted(self) -> Self {
+        match self.part.size() {
+            ..4 => Type::Int32.into(),
+            _ => self,
+        }
+    }
+
     pub fn is_float(self) -> bool {
         self.part.is_float()
     }
@@ -47,20 +63,61 @@ pub struct Program {
 pub struct Array {
     pub name: String,
     pub element: Numeric,
+    /// Empty if it is not used.
     pub shape: Vec<i64>,
     /// Its place in the outline, if it is used.
     pub public: Option<usize>,
+    pub is_written: bool,
+    /// Whether only indirect accesses decide a length.
+    pub is_guessed: bool,
+    /// The values that it is given, if it holds subscripts or divisors.
+    pub contents: Option<Interval>,
+}
+
+impl Array {
+    pub fn new(name: &str, element: Numeric) -> Self {
+        Self {
+            name: name.to_owned(),
+            element,
+            shape: Vec::new(),
+            public: None,
+            is_written: false,
+            is_guessed: false,
+            contents: None,
+        }
+    }
+
+    /// Those that an array of integers may hold.
+    pub fn values(&self) -> Interval {
+        self.contents
+            .unwrap_or(Interval::of_type(self.element.part))
+    }
 }
 
 /// A scalar, or an element of a table or of a small array that is declared inside a loop.
 pub struct Variable {
     pub name: String,
     pub ty: Numeric,
-    /// Whether it is declared outside all loops and branches, so that the caller sets it.
+    /// Whether it is declared outside all loops and branches.
     pub is_outer: bool,
+    /// Whether it starts with the caller's value.
+    pub is_input: bool,
     /// The value that a `-D` or a global's initialiser gives it.
     pub value: Option<Constant>,
     pub is_returned: bool,
+}
+
+impl Variable {
+    pub fn new(name: &str, ty: Numeric) -> Self {
+        Self {
+            name: name.to_owned(),
+            ty,
+            is_outer: false,
+            is_input: false,
+            value: None,
+            is_returned: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +131,7 @@ pub struct Access {
 /// One of several consecutive variables.
 #[derive(Clone, Debug)]
 pub struct Element {
-    pub variables: std::ops::Range<usize>,
+    pub variables: Range<usize>,
     pub index: Term,
 }
 
@@ -114,6 +171,7 @@ pub enum Operator {
     OtherInstruction,
 }
 
+#[derive(Clone)]
 pub enum Statement {
     Assign(Place, Expression, Position),
     Branch {
@@ -126,6 +184,7 @@ pub enum Statement {
     Loop(Loop),
 }
 
+#[derive(Clone)]
 pub struct Loop {
     pub counter: String,
     pub first: Term,
@@ -141,31 +200,42 @@ pub struct Loop {
 impl Loop {
     /// The number of passes, if it is always the same.
     pub fn passes(&self) -> Option<i64> {
-        let distance = self.last.plus(-1, &self.first)?.as_constant()?;
-        match distance.signum() * self.step.signum() {
-            -1 => Some(0),
-            _ => (distance / self.step).checked_add(1),
+        match distance(&self.first, &self.last, self.step)?.as_constant()? {
+            ..0 => Some(0),
+            ahead => (ahead / self.step.abs()).checked_add(1),
         }
+    }
+}
+
+/// How far `last` lies ahead of `first`, for a counter with this step.
+pub fn distance(first: &Term, last: &Term, step: i64) -> Option<Term> {
+    last.plus(-1, first)?.times(step.signum())
+}
+
+/// When a comparison of two terms holds.
+pub fn compared(comparison: Comparison, a: &Term, b: &Term) -> Condition {
+    match comparison {
+        Comparison::Less => Condition::exceeds(b, a, 1),
+        Comparison::LessOrEqual => Condition::exceeds(b, a, 0),
+        Comparison::Equal => Condition::equal(a, b),
+        Comparison::NotEqual => Condition::equal(a, b).opposite(),
     }
 }
 
 impl Element {
     /// A plain variable, if the index is a number.
     pub fn place(self) -> Place {
-        let offset = self
-            .index
-            .as_constant()
-            .and_then(|it| usize::try_from(it).ok());
-        let variable = offset.and_then(|it| self.variables.clone().nth(it));
+        let nth = |offset: i64| self.variables.clone().nth(offset.try_into().ok()?);
+        let variable = self.index.as_constant().and_then(nth);
         variable.map_or(Place::Element(self), Place::Variable)
     }
 }
 
 impl Place {
-    pub fn variables(&self) -> std::ops::Range<usize> {
+    pub fn variables(&self) -> Range<usize> {
         match self {
-            Self::Variable(it) => *it..it + 1,
-            Self::Element(it) => it.variables.clone(),
+            Self::Variable(variable) => *variable..variable + 1,
+            Self::Element(element) => element.variables.clone(),
             Self::Memory(_) => 0..0,
         }
     }
@@ -173,8 +243,8 @@ impl Place {
     pub fn terms(&self) -> &[Term] {
         match self {
             Self::Variable(_) => &[],
-            Self::Element(it) => std::slice::from_ref(&it.index),
-            Self::Memory(it) => &it.subscripts,
+            Self::Element(element) => std::slice::from_ref(&element.index),
+            Self::Memory(access) => &access.subscripts,
         }
     }
 }
@@ -182,7 +252,7 @@ impl Place {
 impl Expression {
     pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         if let Self::Operation(_, _, operands) = self {
-            operands.iter().for_each(|it| it.visit(visit));
+            operands.iter().for_each(|operand| operand.visit(visit));
         }
         visit(self);
     }
@@ -195,68 +265,74 @@ impl Statement {
         }
     }
 
-    pub fn has_loop(&self) -> bool {
-        let mut found = false;
-        self.visit(&mut |it| found |= matches!(it, Self::Loop(_)));
-        found
+    /// What it computes itself, apart from the statements inside it.
+    pub fn expression(&self) -> Option<&Expression> {
+        match self {
+            Self::Assign(_, value, _) => Some(value),
+            Self::Branch { condition, .. } => Some(condition),
+            Self::Loop(_) => None,
+        }
     }
 
-    /// Calls `visit` with it and with every statement inside it.
-    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
-        visit(self);
+    pub fn has_loop(&self) -> bool {
         match self {
-            Self::Assign(..) => {}
-            Self::Branch { sides, .. } => sides.iter().flatten().for_each(|it| it.visit(visit)),
-            Self::Loop(it) => it.body.iter().for_each(|it| it.visit(visit)),
+            Self::Assign(..) => false,
+            Self::Branch { sides, .. } => sides.iter().flatten().any(Self::has_loop),
+            Self::Loop(_) => true,
         }
     }
 }
 
-/// What some statements read and write.
+/// What some statements read and write, with all that is inside them.
 #[derive(Default)]
 pub struct Uses<'a> {
     pub reads: Vec<&'a Place>,
     pub writes: Vec<&'a Place>,
     pub terms: Vec<&'a Term>,
+    pub loops: Vec<&'a Loop>,
 }
 
 impl<'a> Uses<'a> {
     pub fn of(statements: &'a [Statement]) -> Self {
         let mut uses = Self::default();
-        for statement in statements {
-            statement.visit(&mut |it| match it {
-                Statement::Assign(place, value, _) => {
-                    uses.writes.push(place);
-                    uses.terms.extend(place.terms());
-                    uses.add(value);
-                }
-                Statement::Branch { condition, .. } => uses.add(condition),
-                Statement::Loop(it) => uses.terms.extend([&it.first, &it.last]),
-            });
-        }
+        statements.iter().for_each(|statement| uses.add(statement));
         uses
     }
 
-    fn add(&mut self, expression: &'a Expression) {
-        expression.visit(&mut |it| match it {
-            Expression::Index(term, _) => self.terms.push(term),
-            Expression::Read(place) => {
-                self.reads.push(place);
+    fn add(&mut self, statement: &'a Statement) {
+        if let Some(expression) = statement.expression() {
+            expression.visit(&mut |part| match part {
+                Expression::Index(term, _) => self.terms.push(term),
+                Expression::Read(place) => {
+                    self.reads.push(place);
+                    self.terms.extend(place.terms());
+                }
+                _ => {}
+            });
+        }
+        match statement {
+            Statement::Assign(place, ..) => {
+                self.writes.push(place);
                 self.terms.extend(place.terms());
             }
-            _ => {}
-        });
+            Statement::Branch { sides, .. } => sides.iter().flatten().for_each(|own| self.add(own)),
+            Statement::Loop(inner) => {
+                self.loops.push(inner);
+                self.terms.extend([&inner.first, &inner.last]);
+                inner.body.iter().for_each(|own| self.add(own));
+            }
+        }
     }
 }
 
 /// The variables among `places`.
-pub fn variables(places: &[&Place]) -> std::collections::BTreeSet<usize> {
-    let ranges = std::collections::HashSet::<_>::from_iter(places.iter().map(|it| it.variables()));
+pub fn variables(places: &[&Place]) -> BTreeSet<usize> {
+    let ranges = HashSet::<_>::from_iter(places.iter().map(|place| place.variables()));
     ranges.into_iter().flatten().collect()
 }
 
 /// The arrays among `places`.
-pub fn arrays(places: &[&Place]) -> std::collections::BTreeSet<usize> {
+pub fn arrays(places: &[&Place]) -> BTreeSet<usize> {
     let array = |place: &&Place| match place {
         Place::Memory(access) => Some(access.array),
         _ => None,

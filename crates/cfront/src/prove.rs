@@ -5,66 +5,16 @@
 //! Fourier-Motzkin elimination projects them onto the term. Leaving out a fact only widens the
 //! range, so that is what happens whenever a number or the effort grows too large.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use kernroof_ir::Interval;
 use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 
-const FAR: i128 = 1 << 100;
+use crate::limits::Effort;
+use crate::program::Array;
+
 const MAX_CASES: usize = 128;
 const MAX_INEQUALITIES: usize = 128;
-/// Parts of inequalities that all proofs about one function may handle.
-pub const EFFORT: usize = 3_000_000;
-
-/// Inclusive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Interval {
-    pub low: i128,
-    pub high: i128,
-}
-
-impl Interval {
-    pub const ALL: Self = Self {
-        low: -FAR,
-        high: FAR,
-    };
-
-    pub fn new(low: impl Into<i128>, high: impl Into<i128>) -> Self {
-        let (low, high) = (low.into(), high.into());
-        // A value this large fits no type, which is refused whatever follows from it.
-        let [low, high] = [low, high].map(|it| it.clamp(-FAR, FAR));
-        Self { low, high }
-    }
-
-    pub fn of_type(ty: kernroof_ir::Type) -> Self {
-        Self::new(*ty.integer_range().start(), *ty.integer_range().end())
-    }
-
-    /// A value of `self` that `allowed` lacks.
-    pub fn outside(self, allowed: Self) -> Option<i128> {
-        let below = (self.low < allowed.low).then_some(self.low);
-        below.or((self.high > allowed.high).then_some(self.high))
-    }
-
-    pub fn meet(self, other: Self) -> Self {
-        Self::new(self.low.max(other.low), self.high.min(other.high))
-    }
-
-    fn hull(self, other: Self) -> Self {
-        Self::new(self.low.min(other.low), self.high.max(other.high))
-    }
-
-    /// For an operation whose extremes lie at the corners.
-    fn corners(self, other: Self, operation: fn(i128, i128) -> i128) -> Self {
-        let row = |a| [other.low, other.high].map(|b| operation(a, b));
-        let ([a, b], [c, d]) = (row(self.low), row(self.high));
-        Self::new(a.min(b).min(c).min(d), a.max(b).max(c).max(d))
-    }
-
-    fn magnitude(self) -> i128 {
-        self.low.abs().max(self.high.abs())
-    }
-}
 
 /// A loop: its counter takes `first`, `first + step` and so on, and does not pass `last`.
 #[derive(Clone, Debug)]
@@ -76,6 +26,16 @@ pub struct Level {
     pub span: Interval,
 }
 
+impl Level {
+    /// The lowest value and the highest.
+    pub fn ends(&self) -> [&Term; 2] {
+        match self.step {
+            1.. => [&self.first, &self.last],
+            _ => [&self.last, &self.first],
+        }
+    }
+}
+
 /// What is known at a place in the code.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
@@ -85,19 +45,17 @@ pub struct Context {
 
 pub struct Prover<'a> {
     pub context: &'a Context,
-    /// The values that an integer array holds.
-    pub contents: &'a dyn Fn(usize) -> Interval,
-    pub effort: &'a Cell<usize>,
+    pub arrays: &'a [Array],
+    pub effort: &'a Effort,
 }
 
 impl Prover<'_> {
     /// A quick range, which treats all counters as independent.
     pub fn interval(&self, term: &Term) -> Interval {
-        let start = Interval::new(term.constant, term.constant);
+        let start = Interval::point(term.constant);
         term.parts.iter().fold(start, |sum, (atom, factor)| {
-            let factor = Interval::new(*factor, *factor);
-            let part = self.of_atom(atom).corners(factor, i128::saturating_mul);
-            Interval::new(sum.low + part.low, sum.high + part.high)
+            let part = self.of_atom(atom).times(Interval::point(*factor));
+            sum.corners(part, i128::saturating_add)
         })
     }
 
@@ -109,25 +67,19 @@ impl Prover<'_> {
             }
             _ => return Interval::ALL,
         };
-        let both = |a, b| (self.interval(a), self.interval(b));
+        let of = |term| self.interval(term);
         match &**compound {
-            Compound::Loaded(array, _) => (self.contents)(*array),
-            Compound::Choice(_, a, b) => self.interval(a).hull(self.interval(b)),
-            Compound::Product(a, b) => match both(a, b) {
-                (x, _) if a == b => Interval::new(0, x.corners(x, i128::saturating_mul).high),
-                (a, b) => a.corners(b, i128::saturating_mul),
-            },
-            Compound::Minimum(a, b) => self.interval(a).corners(self.interval(b), i128::min),
-            Compound::Maximum(a, b) => self.interval(a).corners(self.interval(b), i128::max),
-            Compound::Quotient(a, b) => match both(a, b) {
-                (a, b) if b.low.min(b.high) > 0 => a.corners(b, |a, b| a / b),
-                (a, _) => Interval::new(-a.magnitude(), a.magnitude()),
-            },
-            Compound::Remainder(a, b) => {
-                let (a, b) = both(a, b);
-                let most = (b.magnitude() - 1).max(0);
-                Interval::new(a.low.clamp(-most, 0), a.high.clamp(0, most))
+            Compound::Loaded(array, _) => self.arrays[*array].values(),
+            Compound::Choice(_, a, b) => of(a).hull(of(b)),
+            Compound::Product(a, b) if a == b => {
+                let range = of(a);
+                Interval::new(0, range.times(range).high)
             }
+            Compound::Product(a, b) => of(a).times(of(b)),
+            Compound::Minimum(a, b) => of(a).corners(of(b), i128::min),
+            Compound::Maximum(a, b) => of(a).corners(of(b), i128::max),
+            Compound::Quotient(a, b) => of(a).quotient(of(b)),
+            Compound::Remainder(a, b) => of(a).remainder(of(b)),
         }
     }
 
@@ -140,48 +92,37 @@ impl Prover<'_> {
     /// The range, or `None` if the place is never reached.
     pub fn range(&self, term: &Term) -> Option<Interval> {
         let (rough, Context { levels, guards }) = (self.interval(term), self.context);
-        if levels.iter().any(|it| it.span.low > it.span.high) {
+        if levels.iter().any(|level| level.span.is_empty()) {
             return None;
         }
-        let is_fixed = |it: &Level| it.first.parts.is_empty() && it.last.parts.is_empty();
-        let is_linear = (term.parts.iter()).all(|it| matches!(it.0, Atom::Counter(_)));
-        let is_exact = is_linear && guards.is_empty() && levels.iter().all(is_fixed);
-        if is_exact || !self.spend(1) {
+        let is_fixed = |level: &Level| level.ends().iter().all(|end| end.parts.is_empty());
+        let is_exact = term.is_linear() && guards.is_empty() && levels.iter().all(is_fixed);
+        if is_exact || !self.effort.spend(1) {
             return Some(rough);
         }
         let mut cases = MAX_CASES;
         let found = self.cases(self.facts(term), Vec::new(), Vec::new(), &mut cases)?;
-        Some(found.meet(rough)).filter(|it| it.low <= it.high)
-    }
-
-    fn spend(&self, effort: usize) -> bool {
-        self.effort.set(self.effort.get().saturating_sub(effort));
-        self.effort.get() > 0
+        Some(found.meet(rough)).filter(|range| !range.is_empty())
     }
 
     fn facts(&self, goal: &Term) -> Vec<Condition> {
         let mut facts = self.context.guards.clone();
         for (depth, level) in self.context.levels.iter().enumerate() {
-            let counter = Term::counter(depth);
-            let (low, high) = match level.step > 0 {
-                true => (&level.first, &level.last),
-                false => (&level.last, &level.first),
-            };
+            let (counter, [low, high]) = (Term::counter(depth), level.ends());
             facts.push(Condition::exceeds(&counter, low, 0));
             facts.push(Condition::exceeds(high, &counter, 0));
             let stepped = level.first.plus(level.step, &Atom::Passes(depth).into());
             let stepped = stepped.filter(|_| level.step.abs() > 1);
-            facts.extend(stepped.map(|it| Condition::equal(&counter, &it)));
+            facts.extend(stepped.map(|value| Condition::equal(&counter, &value)));
         }
         facts.push(Condition::equal(&Atom::Goal.into(), goal));
         let (mut defined, mut next) = (BTreeSet::new(), 0);
-        while next < facts.len() && self.spend(facts[next].terms().iter().map(|it| it.size()).sum())
-        {
-            let terms = facts[next].terms();
-            let atoms = terms.iter().flat_map(|it| &it.parts).map(|it| it.0.clone());
-            for atom in Vec::from_iter(atoms.filter(|it| defined.insert(it.clone()))) {
-                facts.extend(self.definition(&atom));
-            }
+        let size = |fact: &Condition| fact.terms().iter().map(|term| term.size()).sum();
+        while next < facts.len() && self.effort.spend(size(&facts[next])) {
+            let parts = facts[next].terms().into_iter().flat_map(|term| &term.parts);
+            let new = parts.filter(|(atom, _)| defined.insert(atom.clone()));
+            let definitions = Vec::from_iter(new.filter_map(|(atom, _)| self.definition(atom)));
+            facts.extend(definitions);
             next += 1;
         }
         facts
@@ -192,17 +133,9 @@ impl Prover<'_> {
             return None;
         };
         let value = &Term::from(atom.clone());
-        let (at_least, is) = (
-            |a, b| Condition::exceeds(a, b, 0),
-            |it| Condition::equal(value, it),
-        );
-        let between = |term: &Term, Interval { low, high }| {
-            let [low, high] = [low, high].map(|it| i64::try_from(it).ok().map(Term::from));
-            let low = low.map(|it| Condition::exceeds(term, &it, 0));
-            let high = high.map(|it| Condition::exceeds(&it, term, 0));
-            Condition::All(low.into_iter().chain(high).collect())
-        };
-        let is_positive = |it: &Term| it.as_constant().is_some_and(|it| it > 0);
+        let at_least = |a, b| Condition::exceeds(a, b, 0);
+        let is = |term| Condition::equal(value, term);
+        let is_positive = |term: &Term| term.as_constant() > Some(0);
         let mut facts = vec![between(value, self.of_atom(atom))];
         match &**compound {
             Compound::Minimum(a, b) => {
@@ -220,11 +153,9 @@ impl Prover<'_> {
             Compound::Quotient(a, b) if is_positive(b) => {
                 let (rest, most) = (a.plus(-b.constant, value)?, b.constant - 1);
                 let is_natural = Condition::NotNegative(a.clone());
-                let down = vec![
-                    is_natural.opposite(),
-                    between(&rest, Interval::new(-most, 0)),
-                ];
-                let up = Condition::All(vec![is_natural, between(&rest, Interval::new(0, most))]);
+                let within = |low, high| between(&rest, Interval::new(low, high));
+                let down = vec![is_natural.opposite(), within(-most, 0)];
+                let up = Condition::All(vec![is_natural, within(0, most)]);
                 facts.push(match self.interval(a).low {
                     0.. => up,
                     _ => Condition::Any(vec![up, Condition::All(down)]),
@@ -256,84 +187,82 @@ impl Prover<'_> {
             }
         }
         let so_far = self.project(&inequalities)?;
-        let affordable = |it: &Vec<_>| it.len() <= *cases && self.spend(inequalities.len());
-        let Some(parts) = alternatives.pop().filter(affordable) else {
+        let is_affordable =
+            |parts: &Vec<_>| parts.len() <= *cases && self.effort.spend(inequalities.len());
+        let Some(parts) = alternatives.pop().filter(is_affordable) else {
             return Some(so_far);
         };
         *cases -= parts.len();
         let case = |part| {
-            self.cases(
-                vec![part],
-                alternatives.clone(),
-                inequalities.clone(),
-                cases,
-            )
+            let (alternatives, inequalities) = (alternatives.clone(), inequalities.clone());
+            self.cases(vec![part], alternatives, inequalities, cases)
         };
         parts.into_iter().filter_map(case).reduce(Interval::hull)
     }
 
     /// Eliminates every atom but the goal from terms that are not negative.
     fn project(&self, inequalities: &[Term]) -> Option<Interval> {
-        let mut rows = inequalities.to_vec();
-        loop {
-            rows = tightened(rows)?;
-            let mut signs = BTreeMap::<&Atom, [usize; 2]>::new();
-            for (atom, factor) in rows.iter().flat_map(|it| &it.parts) {
-                signs.entry(atom).or_default()[usize::from(*factor > 0)] += 1;
-            }
-            signs.remove(&Atom::Goal);
-            // Passes go last, as rounding them is what accounts for a loop's step.
-            let cost =
-                |it: &(&Atom, [usize; 2])| (matches!(it.0, Atom::Passes(_)), it.1[0] * it.1[1]);
-            let Some((atom, [lower, upper])) = signs.into_iter().min_by_key(cost) else {
-                break;
-            };
-            let widest = rows.iter().map(|it| it.parts.len()).max().unwrap_or(0);
-            if !self.spend((rows.len() + lower * upper) * widest) {
+        let mut rows = tightened(inequalities.to_vec())?;
+        while let Some((atom, pairs)) = cheapest(&rows) {
+            let widest = rows.iter().map(|row| row.parts.len()).max().unwrap_or(0);
+            if !self.effort.spend((rows.len() + pairs) * widest) {
                 return Some(Interval::ALL);
             }
-            let with = |sign| {
-                rows.iter()
-                    .filter(move |it| it.coefficient(atom).signum() == sign)
-            };
+            let sign = |row: &Term| row.coefficient(atom).signum();
+            let with = |wanted| rows.iter().filter(move |row| sign(row) == wanted);
             let combine = |a: &Term, b: &Term| {
                 let (x, y) = (a.coefficient(atom), -b.coefficient(atom));
                 a.times(y / gcd(x, y))?.plus(x / gcd(x, y), b)
             };
             let combined = with(1).flat_map(|a| with(-1).filter_map(move |b| combine(a, b)));
-            rows = with(0).cloned().chain(combined).collect();
+            rows = tightened(with(0).cloned().chain(combined).collect())?;
         }
-        let bound = |it: &Term| match it.parts[0].1 {
-            1 => Interval::new(-i128::from(it.constant), FAR),
-            _ => Interval::new(-FAR, it.constant),
+        let bound = |row: &Term| match row.coefficient(&Atom::Goal) {
+            1 => Interval::new(-i128::from(row.constant), i128::MAX),
+            _ => Interval::new(i128::MIN, row.constant),
         };
         let range = rows.iter().map(bound).fold(Interval::ALL, Interval::meet);
-        (range.low <= range.high).then_some(range)
+        (!range.is_empty()).then_some(range)
     }
+}
+
+fn between(term: &Term, Interval { low, high }: Interval) -> Condition {
+    let [low, high] = [low, high].map(|end| i64::try_from(end).ok().map(Term::from));
+    let low = low.map(|low| Condition::exceeds(term, &low, 0));
+    let high = high.map(|high| Condition::exceeds(&high, term, 0));
+    Condition::All(low.into_iter().chain(high).collect())
+}
+
+/// The atom to eliminate next, with its pairs of a lower and an upper bound. Passes go last, as
+/// rounding them is what accounts for a loop's step.
+fn cheapest(rows: &[Term]) -> Option<(&Atom, usize)> {
+    let mut signs = BTreeMap::<&Atom, [usize; 2]>::new();
+    for (atom, factor) in rows.iter().flat_map(|row| &row.parts) {
+        signs.entry(atom).or_default()[usize::from(*factor > 0)] += 1;
+    }
+    signs.remove(&Atom::Goal);
+    let all = signs.into_iter().map(|(atom, [a, b])| (atom, a * b));
+    all.min_by_key(|&(atom, pairs)| (matches!(atom, Atom::Passes(_)), pairs))
 }
 
 /// Divides each inequality by its common factor, rounding as integers allow, and keeps the
 /// strongest of those that are parallel. `None` if one cannot hold.
 fn tightened(rows: Vec<Term>) -> Option<Vec<Term>> {
     let mut strongest = BTreeMap::<Vec<(Atom, i64)>, i64>::new();
-    for Term {
-        mut parts,
-        constant,
-    } in rows
-    {
-        match parts.iter().fold(0, |all, it| gcd(all, it.1.abs())) {
-            0 if constant < 0 => return None,
+    for mut row in rows {
+        match row.parts.iter().map(|(_, own)| own.abs()).fold(0, gcd) {
+            0 if row.constant < 0 => return None,
             0 => {}
             factor => {
-                parts.iter_mut().for_each(|it| it.1 /= factor);
-                let kept = strongest.entry(parts).or_insert(i64::MAX);
-                *kept = constant.div_euclid(factor).min(*kept);
+                row.parts.iter_mut().for_each(|(_, own)| *own /= factor);
+                let kept = strongest.entry(row.parts).or_insert(i64::MAX);
+                *kept = row.constant.div_euclid(factor).min(*kept);
             }
         }
     }
     let rows = (strongest.into_iter()).map(|(parts, constant)| Term { parts, constant });
     let mut rows = Vec::from_iter(rows);
-    rows.sort_by_key(|it| it.parts.len());
+    rows.sort_by_key(|row| row.parts.len());
     rows.truncate(MAX_INEQUALITIES);
     Some(rows)
 }

@@ -7,63 +7,78 @@ use crate::program::{Expression, Place, Program, Statement, Uses, arrays, variab
 /// The outer variables whose final values count: what is returned, and what a loop hands from pass
 /// to pass, such as a sum. If the loops would then have no effect, all that they assign.
 pub fn results(program: &Program) -> BTreeSet<usize> {
-    let mut found = BTreeSet::from_iter(
-        (0..program.variables.len()).filter(|&it| program.variables[it].is_returned),
-    );
-    let mut assigned = BTreeSet::new();
-    for statement in &program.body {
-        statement.visit(&mut |it| {
-            if let Statement::Loop(it) = it {
-                let (written, mut early) = (variables(&Uses::of(&it.body).writes), BTreeSet::new());
-                read_before_written(&it.body, &mut BTreeSet::new(), &mut early);
-                found.extend(written.intersection(&early));
-                assigned.extend(written);
-            }
-        });
+    let uses = Uses::of(&program.body);
+    let (mut found, mut assigned) = (variables(&uses.writes), BTreeSet::new());
+    found.retain(|&variable| program.variables[variable].is_returned);
+    for each in &uses.loops {
+        let written = variables(&Uses::of(&each.body).writes);
+        found.extend(written.intersection(&inputs(&each.body)));
+        assigned.extend(written);
     }
-    let is_outer = |it: &usize| program.variables[*it].is_outer;
+    let is_outer = |variable: &usize| program.variables[*variable].is_outer;
     found.retain(is_outer);
-    if found.is_empty() && arrays(&Uses::of(&program.body).writes).is_empty() {
+    if found.is_empty() && arrays(&uses.writes).is_empty() {
         found.extend(assigned.into_iter().filter(is_outer));
     }
     found
 }
 
 /// The variables whose first values count.
-pub fn inputs(program: &Program) -> BTreeSet<usize> {
-    let mut early = BTreeSet::new();
-    read_before_written(&program.body, &mut BTreeSet::new(), &mut early);
-    early
+pub fn inputs(statements: &[Statement]) -> BTreeSet<usize> {
+    read_before_written(statements, &mut BTreeSet::new())
 }
 
-fn read_before_written(
-    statements: &[Statement],
-    written: &mut BTreeSet<usize>,
-    early: &mut BTreeSet<usize>,
-) {
+fn read_before_written(statements: &[Statement], written: &mut BTreeSet<usize>) -> BTreeSet<usize> {
+    let mut early = BTreeSet::new();
     for statement in statements {
-        if let Statement::Assign(_, value, _)
-        | Statement::Branch {
-            condition: value, ..
-        } = statement
-        {
-            value.visit(&mut |it| match it {
-                Expression::Read(Place::Variable(it)) if !written.contains(it) => {
-                    early.insert(*it);
+        if let Some(value) = statement.expression() {
+            value.visit(&mut |part| {
+                if let Expression::Read(Place::Variable(variable)) = *part {
+                    early.extend((!written.contains(&variable)).then_some(variable));
                 }
-                _ => {}
             });
         }
         match statement {
-            Statement::Assign(Place::Variable(it), ..) => _ = written.insert(*it),
+            Statement::Assign(Place::Variable(variable), ..) => _ = written.insert(*variable),
             Statement::Assign(..) => {}
-            Statement::Loop(it) => read_before_written(&it.body, &mut written.clone(), early),
+            Statement::Loop(inner) => {
+                early.extend(read_before_written(&inner.body, &mut written.clone()));
+            }
             Statement::Branch { sides, .. } => {
                 let mut taken = written.clone();
-                read_before_written(&sides[0], &mut taken, early);
-                read_before_written(&sides[1], written, early);
-                written.retain(|it| taken.contains(it));
+                early.extend(read_before_written(&sides[0], &mut taken));
+                early.extend(read_before_written(&sides[1], written));
+                written.retain(|variable| taken.contains(variable));
             }
         }
     }
+    early
+}
+
+/// Counters and subscripts live on as terms, so their assignments are no work.
+pub fn remove_unread_integers(program: &mut Program) {
+    let (read, all) = (
+        variables(&Uses::of(&program.body).reads),
+        &program.variables,
+    );
+    let is_needed = |own| read.contains(&own) || all[own].ty.is_float() || all[own].is_returned;
+    remove(&mut program.body, &is_needed);
+}
+
+fn remove(statements: &mut Vec<Statement>, is_needed: &dyn Fn(usize) -> bool) {
+    statements.retain_mut(|statement| {
+        let has_effect = match statement {
+            Statement::Assign(Place::Variable(variable), ..) => is_needed(*variable),
+            Statement::Assign(..) => true,
+            Statement::Loop(inner) => {
+                remove(&mut inner.body, is_needed);
+                true
+            }
+            Statement::Branch { sides, .. } => {
+                sides.iter_mut().for_each(|side| remove(side, is_needed));
+                !sides.iter().all(Vec::is_empty)
+            }
+        };
+        has_effect || !Uses::of(std::slice::from_ref(statement)).reads.is_empty()
+    });
 }

@@ -30,3 +30,8 @@ pub fn c_literal(value: Constant) -> String {
         _ => value.to_string(),
     }
 }
+
+/// `[2][3]`.
+pub fn c_axes(shape: &[i64]) -> String {
+    String::from_iter(shape.iter().map(|length| format!("[{length}]")))
+}

@@ -4,7 +4,7 @@
 
 use kernroof_ir::outline::{Atom, Compound, Term};
 
-use crate::program::{Access, Element, Expression, Loop, Place, Statement, Uses};
+use crate::program::{Expression, Loop, Place, Statement, Uses};
 
 const MAX_PASSES: i64 = 32;
 /// Parts of subscripts that unrolling may copy in one function.
@@ -16,10 +16,10 @@ pub fn unroll(body: &mut Vec<Statement>) {
 
 fn within(body: &mut Vec<Statement>, depth: usize, budget: &mut usize) {
     for mut statement in std::mem::take(body) {
-        if let Statement::Loop(it) = &mut statement {
-            within(&mut it.body, depth + 1, budget);
-            if let Some(passes) = unrolled(it, depth, budget) {
-                body.extend(passes.into_iter().flatten());
+        if let Statement::Loop(inner) = &mut statement {
+            within(&mut inner.body, depth + 1, budget);
+            if let Some(passes) = unrolled(inner, depth, budget) {
+                body.extend(passes);
                 continue;
             }
         }
@@ -27,103 +27,86 @@ fn within(body: &mut Vec<Statement>, depth: usize, budget: &mut usize) {
     }
 }
 
-fn unrolled(it: &Loop, depth: usize, budget: &mut usize) -> Option<Vec<Vec<Statement>>> {
-    let passes = it.passes().filter(|&it| depth > 0 && it <= MAX_PASSES)?;
-    let (first, uses) = (it.first.as_constant()?, Uses::of(&it.body));
-    let looks_up =
-        |place: &&Place| matches!(place, Place::Element(it) if it.index.uses_counter(depth));
-    let mut chooses = false;
-    for term in &uses.terms {
-        term.visit(&mut |atom| {
-            let is_choice =
-                matches!(atom, Atom::Compound(it, _) if matches!(**it, Compound::Choice(..)));
-            chooses |= is_choice && only_of(atom, depth);
-        });
-    }
-    if !(chooses || uses.reads.iter().chain(&uses.writes).any(looks_up)) || !it.swaps.is_empty() {
+fn unrolled(inner: &Loop, depth: usize, budget: &mut usize) -> Option<Vec<Statement>> {
+    let (passes, first) = (inner.passes()?, inner.first.as_constant()?);
+    let uses = Uses::of(&inner.body);
+    if depth == 0 || passes > MAX_PASSES || !inner.swaps.is_empty() || !looks_up(&uses, depth) {
         return None;
     }
-    let parts =
-        uses.terms.iter().map(|it| it.size()).sum::<usize>() + uses.reads.len() + uses.writes.len();
-    *budget = budget.checked_sub(parts * passes as usize)?;
-    let pass = |at| {
-        Pass {
-            depth,
-            value: first + at * it.step,
-        }
-        .statements(&it.body)
-    };
-    (0..passes).map(pass).collect()
+    let parts = uses.terms.iter().map(|term| term.size()).sum::<usize>();
+    *budget =
+        budget.checked_sub((parts + uses.reads.len() + uses.writes.len()) * passes as usize)?;
+    let mut all = Vec::new();
+    for pass in 0..passes {
+        let (value, mut copy) = ((first + pass * inner.step).into(), inner.body.clone());
+        Pass { depth, value }.statements(&mut copy)?;
+        all.extend(copy);
+    }
+    Some(all)
 }
 
-/// Whether an atom depends on this counter and on no other.
-fn only_of(atom: &Atom, depth: usize) -> bool {
-    let term = Term::from(atom.clone());
-    term.uses_counter(depth) && !(0..depth).any(|it| term.uses_counter(it))
+/// Whether the counter at `depth` picks an element of a table, or alone makes a choice.
+fn looks_up(uses: &Uses, depth: usize) -> bool {
+    let picks =
+        |place: &&Place| matches!(place, Place::Element(at) if at.index.uses_counter(depth));
+    let mut found = uses.reads.iter().chain(&uses.writes).any(picks);
+    for term in &uses.terms {
+        term.visit(&mut |atom| {
+            if matches!(atom, Atom::Compound(part, _) if matches!(**part, Compound::Choice(..))) {
+                let choice = Term::from(atom.clone());
+                found |= (0..=depth).find(|&outer| choice.uses_counter(outer)) == Some(depth);
+            }
+        });
+    }
+    found
 }
 
-/// Copies code with a value in place of one counter. It gives `None` for code with a loop.
+/// Puts a value in place of one counter. It gives `None` for code with a loop.
 struct Pass {
     depth: usize,
-    value: i64,
+    value: Term,
 }
 
 impl Pass {
-    fn statements(&self, all: &[Statement]) -> Option<Vec<Statement>> {
-        let copy = |statement: &Statement| match statement {
-            Statement::Assign(place, value, at) => Some(Statement::Assign(
-                self.place(place)?,
-                self.expression(value)?,
-                *at,
-            )),
+    fn statements(&self, all: &mut [Statement]) -> Option<()> {
+        all.iter_mut().try_for_each(|statement| match statement {
+            Statement::Assign(place, value, _) => self.place(place).and(self.expression(value)),
             Statement::Branch {
-                condition,
-                sides,
-                first_local,
-                at,
-            } => Some(Statement::Branch {
-                condition: self.expression(condition)?,
-                sides: [self.statements(&sides[0])?, self.statements(&sides[1])?],
-                first_local: *first_local,
-                at: *at,
-            }),
+                condition, sides, ..
+            } => {
+                self.expression(condition)?;
+                sides.iter_mut().try_for_each(|side| self.statements(side))
+            }
             Statement::Loop(_) => None,
-        };
-        all.iter().map(copy).collect()
-    }
-
-    fn expression(&self, expression: &Expression) -> Option<Expression> {
-        Some(match expression {
-            Expression::Constant(it) => Expression::Constant(*it),
-            Expression::Index(term, ty) => Expression::Index(self.term(term)?, *ty),
-            Expression::Read(place) => Expression::Read(self.place(place)?),
-            Expression::Operation(operator, ty, operands) => {
-                let operands = operands.iter().map(|it| self.expression(it));
-                Expression::Operation(*operator, *ty, operands.collect::<Option<_>>()?)
-            }
         })
     }
 
-    fn place(&self, place: &Place) -> Option<Place> {
-        Some(match place {
-            Place::Variable(it) => Place::Variable(*it),
-            Place::Element(it) => Element {
-                variables: it.variables.clone(),
-                index: self.term(&it.index)?,
+    fn expression(&self, expression: &mut Expression) -> Option<()> {
+        match expression {
+            Expression::Constant(_) => Some(()),
+            Expression::Index(term, _) => self.term(term),
+            Expression::Read(place) => self.place(place),
+            Expression::Operation(_, _, all) => all.iter_mut().try_for_each(|a| self.expression(a)),
+        }
+    }
+
+    fn place(&self, place: &mut Place) -> Option<()> {
+        match place {
+            Place::Variable(_) => {}
+            Place::Element(element) => {
+                self.term(&mut element.index)?;
+                *place = element.clone().place();
             }
-            .place(),
-            Place::Memory(it) => Place::Memory(Access {
-                subscripts: self.terms(&it.subscripts)?,
-                ..*it
-            }),
-        })
+            Place::Memory(at) => at
+                .subscripts
+                .iter_mut()
+                .try_for_each(|term| self.term(term))?,
+        }
+        Some(())
     }
 
-    fn terms(&self, terms: &[Term]) -> Option<Vec<Term>> {
-        terms.iter().map(|it| self.term(it)).collect()
-    }
-
-    fn term(&self, term: &Term) -> Option<Term> {
-        term.with_counter(self.depth, &self.value.into())
+    fn term(&self, term: &mut Term) -> Option<()> {
+        *term = term.with_counter(self.depth, &self.value)?;
+        Some(())
     }
 }

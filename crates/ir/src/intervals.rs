@@ -3,31 +3,7 @@
 //! Counters count as any `int64`, since a schedule may compute cells beyond the sweep and throw
 //! them away.
 
-use crate::{Binary, Body, Comparison, Instruction, Op, Type, ValueId};
-
-/// From `low` to `high`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Interval {
-    pub low: i128,
-    pub high: i128,
-}
-
-impl Interval {
-    fn of_type(ty: Type) -> Self {
-        let (low, high) = ty.integer_range().into_inner();
-        Self { low, high }
-    }
-
-    fn around(values: impl Iterator<Item = i128> + Clone) -> Option<Self> {
-        let (low, high) = (values.clone().min()?, values.max()?);
-        Some(Self { low, high })
-    }
-
-    fn within(self, other: Self) -> Self {
-        let (low, high) = (self.low.max(other.low), self.high.min(other.high));
-        Self { low, high }
-    }
-}
+use crate::{Binary, Body, Comparison, Constant, Instruction, Interval, Op, Type, ValueId};
 
 /// `smaller + gap <= larger`.
 #[derive(Clone, Copy)]
@@ -52,11 +28,8 @@ impl Body {
                     });
                     let sides = [(order, a), (opposite, b)]
                         .map(|(order, side)| self.interval_if(order, side, &known));
-                    let ends = sides
-                        .iter()
-                        .flatten()
-                        .flat_map(|side| [side.low, side.high]);
-                    Interval::around(ends).unwrap_or(Interval::of_type(instruction.ty))
+                    let both = sides.into_iter().flatten().reduce(Interval::hull);
+                    both.unwrap_or(Interval::of_type(instruction.ty))
                 }
                 _ => self.interval(instruction, &|operand| known[operand.0]),
             });
@@ -88,7 +61,7 @@ impl Body {
                  larger,
              }| { known[smaller.0].low + gap <= known[larger.0].high },
         );
-        can_hold.then(|| narrowed(value).within(self.interval(&self[value], &narrowed)))
+        can_hold.then(|| narrowed(value).meet(self.interval(&self[value], &narrowed)))
     }
 
     /// The order of two integers that holds exactly if `condition` does.
@@ -122,35 +95,27 @@ impl Body {
         if !instruction.ty.is_integer() {
             return Interval::of_type(Type::Int64);
         }
+        let point = |value: &Constant| Interval::point(value.to_integer());
         let exact = match instruction.op {
-            Op::Constant(constant) => Interval::around([constant.to_integer()].into_iter()),
-            Op::Lookup(ref table, _) => {
-                Interval::around(table.iter().map(|entry| entry.to_integer()))
-            }
+            Op::Constant(constant) => Some(point(&constant)),
+            Op::Lookup(ref table, _) => table.iter().map(point).reduce(Interval::hull),
             Op::Convert(a) if self[a].ty.is_integer() => Some(of(a)),
             Op::Binary(op, a, b) => binary(op, of(a), of(b)),
             _ => None,
         };
         let any = Interval::of_type(instruction.ty);
-        let fitting = exact.filter(|&exact| exact.within(any) == exact);
+        let fitting = exact.filter(|&exact| exact.outside(any).is_none());
         fitting.unwrap_or(any)
     }
 }
 
 /// In exact arithmetic.
 fn binary(op: Binary, a: Interval, b: Interval) -> Option<Interval> {
-    let corners = |combine: fn(i128, i128) -> Option<i128>| {
-        let [low, high] = [a.low, a.high].map(|a| [combine(a, b.low), combine(a, b.high)]);
-        Interval::around([low[0]?, low[1]?, high[0]?, high[1]?].into_iter())
-    };
     match op {
-        Binary::Add => corners(i128::checked_add),
-        Binary::Subtract => corners(i128::checked_sub),
-        Binary::Multiply => corners(i128::checked_mul),
-        Binary::Remainder if b.low > 0 => Some(Interval {
-            low: a.low.min(0).max(1 - b.high),
-            high: a.high.max(0).min(b.high - 1),
-        }),
+        Binary::Add => Some(a.corners(b, i128::saturating_add)),
+        Binary::Subtract => Some(a.corners(b, i128::saturating_sub)),
+        Binary::Multiply => Some(a.times(b)),
+        Binary::Remainder if b.low > 0 => Some(a.remainder(b)),
         Binary::And => {
             let masks = [a, b].into_iter().filter(|mask| mask.low >= 0);
             let high = masks.map(|mask| mask.high).min()?;

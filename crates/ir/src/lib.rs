@@ -16,6 +16,7 @@ mod evaluate;
 mod footprint;
 mod indirect;
 mod interpreter;
+mod interval;
 mod intervals;
 mod kernel;
 mod lattice;
@@ -37,6 +38,7 @@ pub use dependence::{Dependences, Race};
 pub use footprint::Footprint;
 pub use indirect::{Guard, Limit, Site, Table, Touch};
 pub use interpreter::{Leeway, Misfit};
+pub use interval::Interval;
 pub use kernel::{
     Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Meaning, Nest, Scalar, ScalarId,
 };

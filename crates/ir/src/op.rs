@@ -115,6 +115,9 @@ macro_rules! define_math {
         }
 
         impl Math {
+            /// Every one.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
             /// The C name of the function for operands of `ty`.
             pub fn c_name(self, ty: Type) -> &'static str {
                 match (self, ty) {

@@ -1,11 +1,11 @@
 //! Finds the slowest dependence from one pass of a loop to a later one.
 
 use kernroof_ir::OperationCounts;
-use kernroof_ir::outline::{Atom, Chain};
+use kernroof_ir::outline::Chain;
 
 use super::flow::{Cell, Flow, Kind, add_flops};
 
-/// Pairs of a load and a store, or scalars, that are looked at; and steps over all of them.
+/// Pairs of a load and a store, or scalars, that are looked at; and operations over all of them.
 const MAX_PAIRS: usize = 1 << 20;
 const MAX_VISITS: usize = 1 << 24;
 
@@ -41,38 +41,31 @@ impl Flow<'_> {
                 in_memory: false,
             })
         });
-        let pairs = self
-            .stored
-            .iter()
-            .flat_map(|store| self.loaded.iter().map(move |load| (store, load)));
-        let elements = pairs
-            .take(MAX_PAIRS)
-            .filter_map(|((store, &to), (load, &from))| {
-                Some(Carried {
-                    name: &self.program.arrays[store.0].name,
-                    from,
-                    to,
-                    distance: self.distance(*store, *load)?,
-                    in_memory: true,
-                })
-            });
-        let candidates = scalars
-            .chain(elements)
-            .take(MAX_VISITS / self.steps.len().max(1));
-        let chains = candidates.filter_map(|it| self.follow(&it));
-        chains.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
+        let with_loads = |store| self.loaded.iter().map(move |load| (store, load));
+        let pairs = self.stored.iter().flat_map(with_loads).take(MAX_PAIRS);
+        let elements = pairs.filter_map(|((store, &to), (load, &from))| {
+            Some(Carried {
+                name: &self.program.arrays[store.array].name,
+                from,
+                to,
+                distance: self.distance(*store, *load)?,
+                in_memory: true,
+            })
+        });
+        let most = MAX_VISITS / self.operations.len().max(1);
+        let candidates = scalars.chain(elements).take(most);
+        let chains = candidates.filter_map(|carried| self.follow(&carried));
+        let (_, slowest) = chains.max_by(|(a, _), (b, _)| a.total_cmp(b))?;
+        Some(slowest)
     }
 
     /// How many passes after the store the load reads the same element.
     fn distance(&self, store: Cell, load: Cell) -> Option<u64> {
-        let (depth, around) = self.around.filter(|_| store.0 == load.0)?;
-        let (counter, mut passes) = (Atom::Counter(depth), None);
-        for (stored, loaded) in store.1.iter().zip(load.1) {
+        let (depth, around) = self.around.filter(|_| store.array == load.array)?;
+        let mut passes = None;
+        for (stored, loaded) in store.subscripts.iter().zip(load.subscripts) {
             let ahead = stored.plus(-1, loaded)?.as_constant()?;
-            if stored.without(&counter).uses_counter(depth) {
-                return None;
-            }
-            match stored.coefficient(&counter).checked_mul(around.step)? {
+            match stored.slope(depth)?.checked_mul(around.step)? {
                 0 if ahead == 0 => {}
                 0 => return None,
                 stride
@@ -88,68 +81,58 @@ impl Flow<'_> {
 
     /// The longest path between the two values, with its cycles for each pass.
     fn follow(&self, carried: &Carried) -> Option<(f64, Chain)> {
-        // For each step that depends on the carried value: the cycles to it, and the step before.
-        let mut paths = vec![None; self.steps.len()];
-        paths[carried.from] = Some((0, carried.from));
-        for (at, step) in self.steps.iter().enumerate().skip(carried.from + 1) {
-            let before = step
-                .operands
-                .iter()
-                .filter_map(|&it| Some((paths[it]?.0, it)))
-                .max();
-            paths[at] = before.map(|(cycles, it)| (cycles + latency(step.kind), it));
+        // For each operation that depends on the carried value: the cycles to it.
+        let mut cycles = vec![None; self.operations.len()];
+        cycles[carried.from] = Some(0);
+        for (at, operation) in self.operations.iter().enumerate().skip(carried.from + 1) {
+            let before = operation.operands.iter().filter_map(|&a| cycles[a]).max();
+            cycles[at] = before.map(|before| before + latency(operation.kind));
         }
-        let (cycles, _) = paths[carried.to]?;
-        let (mut operations, mut at) = (OperationCounts::default(), carried.to);
+        let in_memory = u64::from(carried.in_memory);
+        let each_pass = (cycles[carried.to]? + in_memory) as f64 / carried.distance as f64;
+        let (mut counts, mut at) = (OperationCounts::default(), carried.to);
         while at != carried.from {
-            let step = &self.steps[at];
-            step.count(&mut operations);
-            let flops = match step.kind {
+            let operation = &self.operations[at];
+            operation.count(&mut counts);
+            let flops = match operation.kind {
                 Kind::Leaf | Kind::Order | Kind::Pass | Kind::Other => 0,
                 Kind::MultiplyAdd => 2,
                 _ => 1,
             };
-            add_flops(&mut operations, step.ty, flops);
-            at = paths[at]?.1;
+            add_flops(&mut counts, operation.ty, flops);
+            at = *operation.operands.iter().max_by_key(|&&a| (cycles[a], a))?;
         }
-        (operations.loads, operations.stores) =
-            (carried.in_memory.into(), carried.in_memory.into());
-        let depends = Vec::from_iter(paths.iter().map(Option::is_some));
+        (counts.loads, counts.stores) = (in_memory, in_memory);
         let chain = Chain {
             through: carried.name.to_owned(),
-            operations,
+            operations: counts,
             distance: carried.distance,
-            is_reduction: self.is_reduction(carried, &depends),
+            is_reduction: self.is_reduction(carried, &|value| cycles[value].is_some()),
         };
-        Some((
-            (cycles + u64::from(carried.in_memory)) as f64 / carried.distance as f64,
-            chain,
-        ))
+        Some((each_pass, chain))
     }
 
     /// Whether all that depends on the value is one associative operation, and no partial result
     /// is stored elsewhere.
-    fn is_reduction(&self, carried: &Carried, depends: &[bool]) -> bool {
+    fn is_reduction(&self, carried: &Carried, depends: &dyn Fn(usize) -> bool) -> bool {
         let (Some((depth, _)), mut kinds) = (self.around, Vec::new()) else {
             return false;
         };
-        for step in (0..self.steps.len())
-            .filter(|&it| depends[it])
-            .map(|it| &self.steps[it])
-        {
-            let uses = Vec::from_iter(step.operands.iter().map(|&it| depends[it]));
-            kinds.push(match (step.kind, &uses[..]) {
+        let operations = self.operations.iter().enumerate();
+        for (_, operation) in operations.filter(|&(at, _)| depends(at)) {
+            let uses = Vec::from_iter(operation.operands.iter().copied().map(depends));
+            kinds.push(match (operation.kind, &uses[..]) {
                 (Kind::Leaf | Kind::Pass, _) => continue,
                 (Kind::Add, [true, false] | [false, true])
                 | (Kind::Subtract, [true, false])
                 | (Kind::MultiplyAdd, [false, false, true]) => Kind::Add,
-                (Kind::Multiply | Kind::Order, [true, false] | [false, true]) => step.kind,
+                (Kind::Multiply | Kind::Order, [true, false] | [false, true]) => operation.kind,
                 _ => return false,
             });
         }
-        let mut partial = self.stored.iter().filter(|it| depends[*it.1]);
-        let stays =
-            |cell: &Cell| carried.in_memory && !cell.1.iter().any(|it| it.uses_counter(depth));
-        !kinds.is_empty() && kinds.iter().all(|it| *it == kinds[0]) && partial.all(|it| stays(it.0))
+        kinds.dedup();
+        let moves = |cell: &Cell| cell.subscripts.iter().any(|term| term.uses_counter(depth));
+        let mut partial = self.stored.iter().filter(|&(_, &value)| depends(value));
+        kinds.len() == 1 && partial.all(|(cell, _)| carried.in_memory && !moves(cell))
     }
 }

@@ -4,15 +4,18 @@
 //! what is the same in every pass, and take a product inside a sum as one multiply-add.
 //! Each operation and access counts as often as the branches on counters around it are taken.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::{replace, take};
+use std::rc::Rc;
 
 use kernroof_ir::outline::{Block, Condition, Occasional, Term, Touch};
 use kernroof_ir::{Binary, Constant, Math, OperationCounts, Type, Unary};
 
-use super::{Guarded, guard, index, sides};
+use super::branches::{Guarded, cases, guard, renumbered};
 use crate::program::{
     Access, Expression, Loop, Numeric, Operator, Place, Program, Statement, Uses, variables,
 };
+use crate::read::fold;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -34,52 +37,55 @@ pub enum Kind {
     Other,
 }
 
-pub struct Step {
+pub struct Operation {
     pub kind: Kind,
     pub ty: Numeric,
     pub operands: Vec<usize>,
+    /// As written.
+    flops: u64,
     varies: bool,
-    /// An index into [`Flow::cases`].
-    case: usize,
+    /// The branches on counters around it.
+    when: Rc<Condition>,
 }
 
-/// Where the same branches on counters have been taken.
-struct Case {
-    when: Condition,
-    flops: OperationCounts,
+/// An element of an array.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell<'a> {
+    pub array: usize,
+    pub subscripts: &'a [Term],
 }
 
-struct Touched<'a> {
-    cell: Cell<'a>,
-    is_store: bool,
-    is_conditional: bool,
-    when: Condition,
+/// The loads of one element, or the stores to it.
+#[derive(Default)]
+struct Touches {
+    /// How many others come before the first.
+    order: usize,
+    /// Whether one is made whatever the data are.
+    is_sure: bool,
+    when: Vec<Condition>,
 }
-
-/// An array and subscripts.
-pub type Cell<'a> = (usize, &'a [Term]);
 
 pub struct Flow<'a> {
     pub program: &'a Program,
     /// The innermost loop around it, and its depth.
     pub around: Option<(usize, &'a Loop)>,
     /// Operands come first.
-    pub steps: Vec<Step>,
+    pub operations: Vec<Operation>,
     /// The values of variables before the pass, and now.
     pub entering: BTreeMap<usize, usize>,
     pub current: BTreeMap<usize, usize>,
     /// The same for elements.
     pub loaded: BTreeMap<Cell<'a>, usize>,
     pub stored: BTreeMap<Cell<'a>, usize>,
-    touches: Vec<Touched<'a>>,
+    /// By whether they are stores, and their element.
+    touches: HashMap<(bool, Cell<'a>), Touches>,
     /// The variables that the loop assigns.
-    changing: HashSet<usize>,
-    cases: Vec<Case>,
+    changing: BTreeSet<usize>,
     /// That of the current place.
-    case: usize,
+    when: Rc<Condition>,
 }
 
-impl Step {
+impl Operation {
     pub fn count(&self, counts: &mut OperationCounts) {
         let parts = 1 + u64::from(self.ty.is_complex);
         match self.kind {
@@ -107,41 +113,20 @@ pub fn add_flops(counts: &mut OperationCounts, ty: Numeric, flops: u64) {
     }
 }
 
-fn add_counts(sum: &mut OperationCounts, more: &OperationCounts) {
-    sum.loads += more.loads;
-    sum.stores += more.stores;
-    sum.additions += more.additions;
-    sum.multiplications += more.multiplications;
-    sum.multiply_adds += more.multiply_adds;
-    sum.divisions += more.divisions;
-    sum.square_roots += more.square_roots;
-    sum.calls += more.calls;
-    sum.others += more.others;
-    sum.float32_flops += more.float32_flops;
-    sum.float64_flops += more.float64_flops;
-}
-
 impl<'a> Flow<'a> {
-    pub(super) fn of(
-        program: &'a Program,
-        statements: &[Guarded<'a>],
-        around: &[&'a Loop],
-    ) -> Self {
-        let changing = around
-            .last()
-            .map(|it| variables(&Uses::of(&it.body).writes));
+    pub fn of(program: &'a Program, statements: &[Guarded<'a>], around: &[&'a Loop]) -> Self {
+        let body = around.last().map_or(&[][..], |own| &own.body);
         let mut flow = Self {
             program,
-            around: around.last().map(|&it| (around.len() - 1, it)),
-            steps: Vec::new(),
+            around: around.last().map(|&own| (around.len() - 1, own)),
+            operations: Vec::new(),
             entering: BTreeMap::new(),
             current: BTreeMap::new(),
             loaded: BTreeMap::new(),
             stored: BTreeMap::new(),
-            touches: Vec::new(),
-            changing: changing.into_iter().flatten().collect(),
-            cases: Vec::new(),
-            case: 0,
+            touches: HashMap::new(),
+            changing: variables(&Uses::of(body).writes),
+            when: Rc::new(true.into()),
         };
         for Guarded { statement, when } in statements {
             flow.under(when.clone(), |flow| flow.run(statement));
@@ -152,109 +137,85 @@ impl<'a> Flow<'a> {
     /// `share` tells in how many of the passes a condition holds.
     pub fn block(&self, share: &dyn Fn(&Condition) -> f64) -> Block {
         let (mut block, mut parts) = (Block::default(), BTreeMap::new());
-        let part = |when: &Condition, operations| Occasional {
-            share: share(when),
-            operations,
+        let mut count = |when: &Condition, add: &dyn Fn(&mut OperationCounts)| {
+            let part = parts.entry(when.clone()).or_insert_with(|| Occasional {
+                share: share(when),
+                operations: OperationCounts::default(),
+            });
+            match part.share {
+                1.0.. => add(&mut block.operations),
+                _ => add(&mut part.operations),
+            }
+            part.share
         };
-        for case in &self.cases {
-            parts.insert(case.when.clone(), part(&case.when, case.flops));
+        for operation in &self.operations {
+            count(&operation.when, &|counts| {
+                add_flops(counts, operation.ty, operation.flops);
+                if operation.varies {
+                    operation.count(counts);
+                }
+            });
         }
-        for step in self.steps.iter().filter(|step| step.varies) {
-            let when = self.cases[step.case].when.clone();
-            parts
-                .entry(when)
-                .and_modify(|part| step.count(&mut part.operations));
+        let mut touches = Vec::from_iter(&self.touches);
+        touches.sort_by_key(|&(&(is_store, _), all)| (is_store, all.order));
+        for (&(is_store, cell), all) in touches {
+            let when = Condition::any(all.when.iter().cloned());
+            let share = count(&when, &|counts| {
+                counts.loads += u64::from(!is_store);
+                counts.stores += u64::from(is_store);
+            });
+            let subscripts = cell.subscripts.iter();
+            block.touches.extend((share > 0.0).then(|| Touch {
+                array: self.program.arrays[cell.array].public.unwrap_or(0),
+                subscripts: Vec::from_iter(subscripts.map(|term| renumbered(self.program, term))),
+                is_store,
+                is_conditional: !all.is_sure,
+                guard: guard(self.program, &when, share),
+            }));
         }
-        for same in self.distinct_touches() {
-            let Touched { cell, is_store, .. } = *same[0];
-            let when = Condition::any(same.iter().map(|touched| touched.when.clone()));
-            let own = parts
-                .entry(when.clone())
-                .or_insert_with(|| part(&when, OperationCounts::default()));
-            own.operations.loads += u64::from(!is_store);
-            own.operations.stores += u64::from(is_store);
-            if own.share > 0.0 {
-                block.touches.push(Touch {
-                    array: self.program.arrays[cell.0].public.unwrap_or(0),
-                    subscripts: cell.1.iter().map(|it| index(self.program, it)).collect(),
-                    is_store,
-                    is_conditional: same.iter().all(|touched| touched.is_conditional),
-                    guard: guard(self.program, &when, own.share),
-                });
-            }
-        }
-        for part in parts.into_values() {
-            if part.share >= 1.0 {
-                add_counts(&mut block.operations, &part.operations);
-            } else if part.share > 0.0 && part.operations != OperationCounts::default() {
-                block.occasional.push(part);
-            }
-        }
-        block.chain = self.chain();
+        let counts = |part: &Occasional| part.share > 0.0 && part.operations != Default::default();
+        block.occasional = parts.into_values().filter(counts).collect();
         block
     }
 
-    /// The loads of each element, and then the stores to each.
-    fn distinct_touches(&self) -> Vec<Vec<&Touched<'a>>> {
-        let (mut groups, mut seen) = (Vec::<Vec<_>>::new(), HashMap::new());
-        for touched in &self.touches {
-            let at = *seen
-                .entry((touched.cell, touched.is_store))
-                .or_insert(groups.len());
-            groups.resize(groups.len().max(at + 1), Vec::new());
-            groups[at].push(touched);
-        }
-        groups.sort_by_key(|same| same[0].is_store);
-        groups
-    }
-
     fn under<T>(&mut self, when: Condition, run: impl FnOnce(&mut Self) -> T) -> T {
-        let known = self.cases.iter().position(|case| case.when == when);
-        let around = std::mem::replace(&mut self.case, known.unwrap_or(self.cases.len()));
-        if known.is_none() {
-            let flops = OperationCounts::default();
-            self.cases.push(Case { when, flops });
-        }
+        let around = replace(&mut self.when, when.into());
         let result = run(self);
-        self.case = around;
+        self.when = around;
         result
     }
 
-    fn when(&self) -> &Condition {
-        &self.cases[self.case].when
+    /// Adds an access, after the loads in its subscripts.
+    fn touch(&mut self, access: &'a Access, is_store: bool) {
+        let indices = access.subscripts.iter().flat_map(Term::loads);
+        let loads = indices.map(|(array, subscripts)| (false, Cell { array, subscripts }));
+        for key in loads.chain([(is_store, access.into())]) {
+            let order = self.touches.len();
+            let all = self.touches.entry(key).or_default();
+            if all.when.is_empty() {
+                all.order = order;
+            }
+            all.is_sure |= !access.is_conditional;
+            all.when.push(Condition::clone(&self.when));
+        }
     }
 
-    fn touch(&mut self, cell: Cell<'a>, is_store: bool, is_conditional: bool) {
-        let when = self.when().clone();
-        self.touches.push(Touched {
-            cell,
-            is_store,
-            is_conditional,
-            when,
-        });
-    }
-
-    fn add(&mut self, kind: Kind, ty: Numeric, operands: Vec<usize>) -> usize {
-        let varies = operands.iter().any(|&it| self.steps[it].varies);
-        self.steps.push(Step {
+    fn add(&mut self, kind: Kind, ty: Numeric, operands: Vec<usize>, flops: u64) -> usize {
+        self.operations.push(Operation {
+            varies: operands.iter().any(|&a| self.operations[a].varies),
+            when: self.when.clone(),
             kind,
             ty,
             operands,
-            varies,
-            case: self.case,
+            flops,
         });
-        self.steps.len() - 1
+        self.operations.len() - 1
     }
 
     fn leaf(&mut self, varies: bool) -> usize {
-        let leaf = self.add(Kind::Leaf, Type::Bool.into(), Vec::new());
-        self.steps[leaf].varies = varies;
+        let leaf = self.add(Kind::Leaf, Type::Bool.into(), Vec::new(), 0);
+        self.operations[leaf].varies = varies;
         leaf
-    }
-
-    fn moves(&self, terms: &[Term]) -> bool {
-        self.around
-            .is_none_or(|(depth, _)| terms.iter().any(|it| it.uses_counter(depth)))
     }
 
     fn run(&mut self, statement: &'a Statement) {
@@ -262,58 +223,46 @@ impl<'a> Flow<'a> {
             Statement::Assign(place, value, _) => {
                 let value = self.value(value);
                 match place {
-                    Place::Variable(it) => _ = self.current.insert(*it, value),
+                    Place::Variable(variable) => _ = self.current.insert(*variable, value),
                     Place::Element(_) => {}
                     Place::Memory(access) => {
-                        self.load_subscripts(access);
-                        let cell = (access.array, &access.subscripts[..]);
-                        self.touch(cell, true, access.is_conditional);
-                        self.stored.insert(cell, value);
+                        self.touch(access, true);
+                        self.stored.insert(access.into(), value);
                     }
                 }
             }
             Statement::Branch {
                 condition,
-                sides: both,
+                sides,
                 first_local,
                 ..
-            } => {
-                let [if_true, if_false] = sides(condition, self.when());
-                let condition = self.value(condition);
-                let before = (self.current.clone(), self.stored.clone());
-                self.under(if_true, |flow| both[0].iter().for_each(|it| flow.run(it)));
-                let taken = std::mem::replace(&mut self.current, before.0);
-                let taken_stores = std::mem::replace(&mut self.stored, before.1);
-                self.under(if_false, |flow| both[1].iter().for_each(|it| flow.run(it)));
-                self.merge_stores(taken_stores);
-                let assigned = Vec::from_iter(
-                    taken
-                        .keys()
-                        .chain(self.current.keys().filter(|it| !taken.contains_key(it)))
-                        .copied(),
-                );
-                for variable in assigned.into_iter().filter(|it| it < first_local) {
-                    let sides =
-                        [taken.get(&variable), self.current.get(&variable)].map(|it| it.copied());
-                    if sides[0] != sides[1] {
-                        let [a, b] = sides.map(|it| it.unwrap_or_else(|| self.entering(variable)));
-                        let merged = self.add(
-                            Kind::Pass,
-                            self.program.variables[variable].ty,
-                            vec![condition, a, b],
-                        );
-                        self.current.insert(variable, merged);
-                    }
-                }
-            }
+            } => self.branch(condition, sides, *first_local),
             Statement::Loop(_) => {}
         }
     }
 
-    fn merge_stores(&mut self, taken: BTreeMap<Cell<'a>, usize>) {
-        for (cell, value) in taken {
+    fn branch(&mut self, test: &'a Expression, sides: &'a [Vec<Statement>; 2], first_local: usize) {
+        let [if_true, if_false] = cases(test, &self.when);
+        let test = self.value(test);
+        let (values, stores) = (self.current.clone(), self.stored.clone());
+        let run = |side: &'a [_]| |flow: &mut Self| side.iter().for_each(|own| flow.run(own));
+        self.under(if_true, run(&sides[0]));
+        let taken = replace(&mut self.current, values);
+        let taken_stores = replace(&mut self.stored, stores);
+        self.under(if_false, run(&sides[1]));
+        for (cell, value) in taken_stores {
             let other = self.stored.entry(cell).or_insert(value);
             *other = value.max(*other);
+        }
+        let assigned = BTreeSet::from_iter(taken.keys().chain(self.current.keys()).copied());
+        for &variable in assigned.range(..first_local) {
+            let [a, b] = [&taken, &self.current].map(|side| side.get(&variable).copied());
+            if a != b {
+                let [a, b] = [a, b].map(|side| side.unwrap_or_else(|| self.entering(variable)));
+                let ty = self.program.variables[variable].ty;
+                let merged = self.add(Kind::Pass, ty, vec![test, a, b], 0);
+                self.current.insert(variable, merged);
+            }
         }
     }
 
@@ -325,110 +274,89 @@ impl<'a> Flow<'a> {
         self.entering[&variable]
     }
 
-    fn load_subscripts(&mut self, access: &'a Access) {
-        for cell in access.subscripts.iter().flat_map(Term::loads) {
-            self.touch(cell, false, access.is_conditional);
-        }
-    }
-
-    fn read(&mut self, place: &'a Place) -> usize {
-        let access = match place {
-            Place::Variable(it) => {
-                return self
-                    .current
-                    .get(it)
-                    .copied()
-                    .unwrap_or_else(|| self.entering(*it));
-            }
-            Place::Element(_) => return self.leaf(true),
-            Place::Memory(access) => access,
-        };
-        let cell = (access.array, &access.subscripts[..]);
-        let stores = self
-            .touches
-            .iter()
-            .filter(|touched| touched.is_store && touched.cell == cell);
-        let is_stored = Condition::any(stores.map(|store| store.when.clone()));
+    /// What the pass has stored already is not loaded.
+    fn load(&mut self, access: &'a Access) -> usize {
+        let cell = access.into();
         let forwarded = self.stored.get(&cell).copied();
-        let is_loaded = forwarded.map_or(true.into(), |_| is_stored.opposite());
-        let when = Condition::all([self.when().clone(), is_loaded]);
+        let stores = forwarded.and(self.touches.get(&(true, cell)));
+        let is_stored = Condition::any(stores.into_iter().flat_map(|all| all.when.clone()));
+        let when = Condition::all([Condition::clone(&self.when), is_stored.opposite()]);
         if when.as_constant() != Some(false) {
-            self.under(when, |flow| {
-                flow.load_subscripts(access);
-                flow.touch(cell, false, access.is_conditional);
-            });
+            self.under(when, |flow| flow.touch(access, false));
         }
-        if let Some(value) = forwarded {
+        if let Some(value) = forwarded.or(self.loaded.get(&cell).copied()) {
             return value;
         }
-        if !self.loaded.contains_key(&cell) {
-            // Whether it can be kept in a register is the compiler's business.
-            let leaf = self.leaf(true);
-            self.loaded.insert(cell, leaf);
-        }
-        self.loaded[&cell]
+        // Whether it can be kept in a register is the compiler's business.
+        let leaf = self.leaf(true);
+        self.loaded.insert(cell, leaf);
+        leaf
     }
 
     /// The first operand of `?:`, `&&` and `||` decides which of the others are computed.
-    fn values(
-        &mut self,
-        operator: Operator,
-        ty: Numeric,
-        operands: &'a [Expression],
-    ) -> Vec<usize> {
+    fn values(&mut self, operator: Operator, ty: Numeric, all: &'a [Expression]) -> Vec<usize> {
         let first_side = match operator {
             Operator::Select => 0,
             Operator::Binary(Binary::And) if ty.part == Type::Bool => 0,
             Operator::Binary(Binary::Or) if ty.part == Type::Bool => 1,
-            _ => return operands.iter().map(|operand| self.value(operand)).collect(),
+            _ => return all.iter().map(|operand| self.value(operand)).collect(),
         };
-        let cases = sides(&operands[0], self.when())
-            .into_iter()
-            .skip(first_side);
-        let mut values = vec![self.value(&operands[0])];
-        for (operand, when) in operands[1..].iter().zip(cases) {
+        let cases = cases(&all[0], &self.when).into_iter().skip(first_side);
+        let mut values = vec![self.value(&all[0])];
+        for (operand, when) in all[1..].iter().zip(cases) {
             values.push(self.under(when, |flow| flow.value(operand)));
         }
         values
     }
 
     fn value(&mut self, expression: &'a Expression) -> usize {
-        let (operator, ty, operands) = match expression {
-            Expression::Constant(_) => return self.leaf(false),
-            Expression::Index(term, _) => return self.leaf(self.moves(std::slice::from_ref(term))),
-            Expression::Read(place) => return self.read(place),
-            Expression::Operation(operator, ty, operands) => (*operator, *ty, &operands[..]),
-        };
-        let (mut kind, flops) = classify(operator, operands);
-        add_flops(&mut self.cases[self.case].flops, ty, flops);
-        let mut values = self.values(operator, ty, operands);
+        match expression {
+            Expression::Constant(_) => self.leaf(false),
+            Expression::Index(term, _) => self.leaf(
+                self.around
+                    .is_none_or(|(depth, _)| term.uses_counter(depth)),
+            ),
+            Expression::Read(Place::Variable(variable)) => match self.current.get(variable) {
+                Some(&value) => value,
+                None => self.entering(*variable),
+            },
+            Expression::Read(Place::Element(_)) => self.leaf(true),
+            Expression::Read(Place::Memory(access)) => self.load(access),
+            Expression::Operation(operator, ty, all) => self.operation(*operator, *ty, all),
+        }
+    }
+
+    fn operation(&mut self, operator: Operator, ty: Numeric, operands: &'a [Expression]) -> usize {
+        let (kind, flops) = classify(operator, operands);
+        let values = self.values(operator, ty, operands);
         let is_product = |&side: &usize| {
-            let is_written_here = matches!(
-                operands[side],
-                Expression::Operation(Operator::Binary(Binary::Multiply), ..)
-            );
-            is_written_here && self.steps[values[side]].varies
+            let multiply = Operator::Binary(Binary::Multiply);
+            matches!(operands[side], Expression::Operation(own, ..) if own == multiply)
+                && self.operations[values[side]].varies
         };
         if matches!(kind, Kind::Add | Kind::Subtract)
             && ty.is_float()
             && let Some(side) = [1, 0].into_iter().find(is_product)
         {
-            let product = &mut self.steps[values[side]];
+            let product = &mut self.operations[values[side]];
             product.kind = Kind::Leaf;
-            values = [
-                std::mem::take(&mut product.operands),
-                vec![values[1 - side]],
-            ]
-            .concat();
-            kind = Kind::MultiplyAdd;
+            let fused = [take(&mut product.operands), vec![values[1 - side]]].concat();
+            return self.add(Kind::MultiplyAdd, ty, fused, flops);
         }
-        self.add(kind, ty, values)
+        self.add(kind, ty, values, flops)
+    }
+}
+
+impl<'a> From<&'a Access> for Cell<'a> {
+    fn from(access: &'a Access) -> Self {
+        let (array, subscripts) = (access.array, &access.subscripts[..]);
+        Self { array, subscripts }
     }
 }
 
 /// An operation's kind and flops.
 fn classify(operator: Operator, operands: &[Expression]) -> (Kind, u64) {
-    let is_two = |it: &Expression| crate::read::fold(it).map(Constant::to_float) == Some(2.0);
+    let is_two = |exponent| fold(exponent).map(Constant::to_float) == Some(2.0);
     match operator {
         Operator::Binary(Binary::Add) => (Kind::Add, 1),
         Operator::Binary(Binary::Subtract) => (Kind::Subtract, 1),
@@ -441,10 +369,9 @@ fn classify(operator: Operator, operands: &[Expression]) -> (Kind, u64) {
         Operator::Unary(Unary::Sqrt) => (Kind::Root, 1),
         Operator::Call(_) | Operator::OtherCall => (Kind::Call, 1),
         // A literal's sign is no operation.
-        Operator::Unary(Unary::Negate) => (
-            Kind::Other,
-            u64::from(!matches!(operands, [Expression::Constant(_)])),
-        ),
+        Operator::Unary(Unary::Negate) if !matches!(operands, [Expression::Constant(_)]) => {
+            (Kind::Other, 1)
+        }
         Operator::Compare(_) | Operator::Minimum | Operator::Maximum => (Kind::Order, 0),
         Operator::Select | Operator::Convert => (Kind::Pass, 0),
         _ => (Kind::Other, 0),
@@ -452,6 +379,6 @@ fn classify(operator: Operator, operands: &[Expression]) -> (Kind, u64) {
 }
 
 fn is_power_of_two(divisor: &Expression) -> bool {
-    let value = crate::read::fold(divisor).map(Constant::to_float);
-    value.is_some_and(|it| it.is_normal() && it.to_bits() << 12 == 0)
+    let value = fold(divisor).map(Constant::to_float);
+    value.is_some_and(|value| value.is_normal() && value.to_bits() << 12 == 0)
 }

@@ -56,23 +56,17 @@ impl<'a> Dependence<'a> {
                     self.add_value(a);
                     self.add_value(b);
                 }
-                Compound::Remainder(
-                    a,
-                    Term {
-                        parts,
-                        constant: divisor @ 1..,
-                    },
-                ) if parts.is_empty() && a.slope(self.depth).is_some_and(|slope| slope != 0) => {
-                    if self.period % divisor != 0 {
-                        self.period = self.period.saturating_mul(*divisor);
+                Compound::Remainder(a, divisor)
+                    if divisor.as_constant() > Some(0)
+                        && a.slope(self.depth).is_some_and(|slope| slope != 0) =>
+                {
+                    if self.period % divisor.constant != 0 {
+                        self.period = self.period.saturating_mul(divisor.constant);
                     }
                     // A remainder has the sign of its dividend.
                     self.add_sign(a);
                 }
-                other => other
-                    .terms()
-                    .into_iter()
-                    .for_each(|operand| self.add_value(operand)),
+                other => other.terms().iter().for_each(|a| self.add_value(a)),
             }
         }
     }

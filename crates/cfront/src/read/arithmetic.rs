@@ -1,42 +1,55 @@
 //! C's conversions and operators, on both the expression and what is known about it.
 
 use kernroof_ir::outline::{Compound, Condition, Term};
-use kernroof_ir::{Binary, Comparison, Constant, Type, Unary};
+use kernroof_ir::{Binary, Comparison, Constant, Interval, Type, Unary};
 use lang_c::ast::BinaryOperator as B;
 use lang_c::span::Span;
 
-use super::Reader;
-use super::findings::Failure;
+use super::findings::Rule;
+use super::reader::Reader;
 use super::values::{Known, Number, Test, joined};
 use crate::error::{Reason, Result};
-use crate::program::{Numeric, Operator};
-use crate::prove::Interval;
+use crate::program::{Numeric, Operator, compared};
 
-pub fn promoted(ty: Numeric) -> Numeric {
-    if ty.part.size() < 4 {
-        Type::Int32.into()
-    } else {
-        ty
-    }
+pub fn int(value: i128) -> Number {
+    Constant::from_integer(Type::Int32, value).into()
 }
 
 /// The usual arithmetic conversions.
 pub fn common(a: Numeric, b: Numeric) -> Numeric {
-    let rank = |it: &Type| (it.is_float(), it.size(), !it.is_signed());
+    let rank = |ty: &Type| (ty.is_float(), ty.size(), !ty.is_signed());
     Numeric {
-        part: std::cmp::max_by_key(promoted(a).part, promoted(b).part, rank),
+        part: std::cmp::max_by_key(a.promoted().part, b.promoted().part, rank),
         is_complex: a.is_complex || b.is_complex,
     }
 }
 
-pub fn comparison(operator: &B, a: &Term, b: &Term) -> Option<Condition> {
+/// The comparison that an operator makes, with the operands in its order.
+pub fn comparison<T>(operator: &B, a: T, b: T) -> Option<(Comparison, [T; 2])> {
     Some(match operator {
-        B::Less => Condition::exceeds(b, a, 1),
-        B::LessOrEqual => Condition::exceeds(b, a, 0),
-        B::Greater => Condition::exceeds(a, b, 1),
-        B::GreaterOrEqual => Condition::exceeds(a, b, 0),
-        B::Equals => Condition::equal(a, b),
-        B::NotEquals => Condition::equal(a, b).opposite(),
+        B::Less => (Comparison::Less, [a, b]),
+        B::LessOrEqual => (Comparison::LessOrEqual, [a, b]),
+        B::Greater => (Comparison::Less, [b, a]),
+        B::GreaterOrEqual => (Comparison::LessOrEqual, [b, a]),
+        B::Equals => (Comparison::Equal, [a, b]),
+        B::NotEquals => (Comparison::NotEqual, [a, b]),
+        _ => return None,
+    })
+}
+
+/// Any other operator on two numbers.
+fn operation(operator: &B) -> Option<Binary> {
+    Some(match operator {
+        B::Plus => Binary::Add,
+        B::Minus => Binary::Subtract,
+        B::Multiply => Binary::Multiply,
+        B::Divide => Binary::Divide,
+        B::Modulo => Binary::Remainder,
+        B::BitwiseAnd => Binary::And,
+        B::BitwiseOr => Binary::Or,
+        B::BitwiseXor => Binary::Xor,
+        B::ShiftLeft => Binary::ShiftLeft,
+        B::ShiftRight => Binary::ShiftRight,
         _ => return None,
     })
 }
@@ -52,19 +65,18 @@ pub fn tested(operator: Operator, operands: Vec<Number>, test: Test) -> Number {
 }
 
 /// The conjunction or disjunction of two truth values.
-pub fn connected(is_and: bool, operands: Vec<Number>, [left, right]: [Test; 2]) -> Number {
+pub fn connected(kind: Binary, a: Number, b: Number) -> Number {
+    let (left, right) = (a.test(), b.test());
     let doubts = joined(&left.doubts, &right.doubts);
-    let parts = vec![left.condition, right.condition];
-    let (kind, condition) = if is_and {
-        (Binary::And, Condition::All(parts))
-    } else {
-        (Binary::Or, Condition::Any(parts))
+    let condition = match kind {
+        Binary::And => Condition::All(vec![left.condition, right.condition]),
+        _ => Condition::Any(vec![left.condition, right.condition]),
     };
     let test = match condition.terms().len() {
         0..64 => Test { condition, doubts },
-        _ => Test::UNKNOWN,
+        _ => Condition::Unknown.into(),
     };
-    tested(Operator::Binary(kind), operands, test)
+    tested(Operator::Binary(kind), vec![a, b], test)
 }
 
 impl Reader<'_> {
@@ -73,26 +85,29 @@ impl Reader<'_> {
         if !number.wraps {
             return number;
         }
-        let ty = number.ty.part;
         if let Some(known) = &mut number.known {
-            self.doubt(known, Interval::of_type(ty), Failure::Overflow(ty), span);
+            self.doubt(known, Rule::Fits(number.ty.part), span);
         }
         Number::new(number.expression, number.ty, number.known)
     }
 
-    /// The result of an integer operation whose exact value is `known`.
-    fn integer(&mut self, mut result: Number, known: Option<Known>, span: Span) -> Number {
-        let is_modest = |it: &Known| {
-            let range = self.with_prover(|prover| prover.interval(&it.term));
-            range
-                .outside(Interval::new(-1_i128 << 96, 1_i128 << 96))
+    /// An operation whose exact value is `known`, if it is on integers.
+    fn operated(&mut self, mut result: Number, known: Option<Known>, span: Span) -> Number {
+        if result.ty.is_float() {
+            return result;
+        }
+        let modest = Interval::new(-1_i128 << 96, 1_i128 << 96);
+        let is_modest = |known: &Known| {
+            self.prover()
+                .interval(&known.term)
+                .outside(modest)
                 .is_none()
         };
         (result.known, result.wraps) = (known.filter(is_modest), true);
-        match result.ty.part.is_signed() {
-            true => self.settled(result, span),
-            false => result,
+        if result.ty.part.is_signed() {
+            result = self.settled(result, span);
         }
+        result
     }
 
     pub(super) fn convert(&mut self, number: Number, ty: Numeric, span: Span) -> Number {
@@ -100,52 +115,40 @@ impl Reader<'_> {
             return number;
         }
         if ty.part == Type::Bool {
-            return self.truth(number, span).0;
+            return self.truth(number, span);
         }
         let mut number = self.settled(number, span);
-        let test = number.test.take().filter(|_| number.ty.part == Type::Bool);
-        let known = number.known.take();
+        let stays_truth = number.ty.part == Type::Bool && !ty.is_float();
+        let (test, known) = (number.test.take(), number.known.take());
         let result = Number::opaque(Operator::Convert, ty, vec![number]);
-        match ty.is_float() {
-            true => result,
-            false => Number {
-                test,
-                ..self.integer(result, known, span)
-            },
+        Number {
+            test: test.filter(|_| stays_truth),
+            ..self.operated(result, known, span)
         }
     }
 
     /// Whether it is not zero.
-    pub(super) fn truth(&mut self, number: Number, span: Span) -> (Number, Test) {
+    pub(super) fn truth(&mut self, number: Number, span: Span) -> Number {
         let mut number = self.settled(number, span);
-        let from_term = |it: &Known| Test {
-            condition: Condition::equal(&it.term, &0.into()).opposite(),
-            doubts: it.doubts.clone(),
-        };
-        let test = number.test.take().or(number.known.as_ref().map(from_term));
-        let test = test.unwrap_or(Test::UNKNOWN);
-        if number.ty.part == Type::Bool {
-            number.test = Some(test.clone());
-            return (number, test);
+        if let (None, Some(Known { term, doubts })) = (&number.test, number.known.clone()) {
+            let condition = compared(Comparison::NotEqual, &term, &0.into());
+            number.test = Some(Test { condition, doubts });
         }
-        (tested(Operator::Convert, vec![number], test.clone()), test)
+        let test = number.test();
+        if number.ty.part == Type::Bool {
+            number.test = Some(test);
+            return number;
+        }
+        tested(Operator::Convert, vec![number], test)
     }
 
     pub(super) fn negate(&mut self, number: Number, span: Span) -> Number {
-        let ty = promoted(number.ty);
+        let ty = number.ty.promoted();
         let mut number = self.convert(number, ty, span);
-        let known = number.known.take();
-        let known = known.and_then(|it| {
-            Some(Known {
-                term: it.term.times(-1)?,
-                ..it
-            })
-        });
+        let negated = |Known { term, doubts }| term.times(-1).map(|term| Known { term, doubts });
+        let known = number.known.take().and_then(negated);
         let result = Number::opaque(Operator::Unary(Unary::Negate), ty, vec![number]);
-        match ty.is_float() {
-            true => result,
-            false => self.integer(result, known, span),
-        }
+        self.operated(result, known, span)
     }
 
     pub(super) fn binary(
@@ -155,85 +158,66 @@ impl Reader<'_> {
         b: Number,
         span: Span,
     ) -> Result<Number> {
-        if matches!(operator, B::BitwiseAnd | B::BitwiseOr)
-            && common(a.ty, b.ty).part == Type::Int32
-            && let (Some(left), Some(right)) = (a.test.clone(), b.test.clone())
-        {
-            let operands = vec![self.truth(a, span).0, self.truth(b, span).0];
-            let truth = connected(*operator == B::BitwiseAnd, operands, [left, right]);
-            return Ok(self.convert(truth, Type::Int32.into(), span));
-        }
-        let is_shift = matches!(operator, B::ShiftLeft | B::ShiftRight);
-        let ty = if is_shift {
-            promoted(a.ty)
-        } else {
-            common(a.ty, b.ty)
+        let (kind, has_float) = (operation(operator), a.ty.is_float() || b.ty.is_float());
+        let ty = match kind {
+            Some(Binary::ShiftLeft | Binary::ShiftRight) => a.ty.promoted(),
+            _ => common(a.ty, b.ty),
         };
-        let has_float = a.ty.is_float() || b.ty.is_float();
-        let (mut a, mut b) = (self.convert(a, ty, span), self.convert(b, ty, span));
-        let kind = match operator {
-            B::Plus => Binary::Add,
-            B::Minus => Binary::Subtract,
-            B::Multiply => Binary::Multiply,
-            B::Divide => Binary::Divide,
-            B::Modulo => Binary::Remainder,
-            B::BitwiseAnd => Binary::And,
-            B::BitwiseOr => Binary::Or,
-            B::BitwiseXor => Binary::Xor,
-            B::ShiftLeft => Binary::ShiftLeft,
-            B::ShiftRight => Binary::ShiftRight,
-            _ => return Ok(self.compare(operator, a, b, span)),
-        };
-        let is_modular = matches!(kind, Binary::Add | Binary::Subtract | Binary::Multiply);
-        if has_float {
-            return match is_modular || kind == Binary::Divide {
-                true => Ok(Number::opaque(Operator::Binary(kind), ty, vec![a, b])),
-                false => Err(Reason::Invalid("this operator takes integers").at(self.at(span))),
-            };
-        }
-        if !is_modular {
-            b = self.settled(b, span);
-            a = if kind == Binary::And {
-                a
-            } else {
-                self.settled(a, span)
-            };
-        }
-        if matches!(kind, Binary::Divide | Binary::Remainder) {
-            self.check_divisor(b.known.as_ref(), span);
-        }
-        let known = a.known.take().zip(b.known.take());
-        let known = known.and_then(|(a, b)| self.exact(kind, a, b, ty.part, span));
-        let result = Number::opaque(Operator::Binary(kind), ty, vec![a, b]);
-        let result = self.integer(result, known, span);
-        // A compiler may take the overflow of a signed counter's multiple to end, or not end, a loop.
-        let is_of_counters = |it: &&Known| !it.lacks_size() && it.term.loads().is_empty();
-        if let Some(known) = result.known.as_ref().filter(is_of_counters)
-            && ty.part.is_signed()
-            && !known.doubts.is_empty()
+        if let Some(kind @ (Binary::And | Binary::Or)) = kind
+            && (ty.part == Type::Int32 && a.test.is_some() && b.test.is_some())
         {
-            self.require(
-                &known.term,
-                Interval::of_type(ty.part),
-                Failure::Overflow(ty.part),
-                span,
-            );
+            let truth = connected(kind, self.truth(a, span), self.truth(b, span));
+            return Ok(self.convert(truth, ty, span));
         }
-        Ok(result)
+        let (a, b) = (self.convert(a, ty, span), self.convert(b, ty, span));
+        match kind {
+            None => self.compare(operator, a, b, span),
+            Some(kind) if !has_float => Ok(self.on_integers(kind, a, b, span)),
+            Some(kind @ (Binary::Add | Binary::Subtract | Binary::Multiply | Binary::Divide)) => {
+                Ok(Number::opaque(Operator::Binary(kind), ty, vec![a, b]))
+            }
+            Some(_) => self.refuse(Reason::Invalid("this operator takes integers"), span),
+        }
     }
 
-    /// This keeps zeros out of an array of divisors. One that is computed from data is left to the run.
-    fn check_divisor(&mut self, divisor: Option<&Known>, span: Span) {
-        const ZERO: &str = "this integer division may be by zero";
-        let Some(Known { term, doubts }) = divisor else {
-            return;
-        };
+    fn on_integers(&mut self, kind: Binary, mut a: Number, mut b: Number, span: Span) -> Number {
+        // Sums, products and masks may take operands that have wrapped around.
+        if !matches!(kind, Binary::Add | Binary::Subtract | Binary::Multiply) {
+            b = self.settled(b, span);
+            if kind != Binary::And {
+                a = self.settled(a, span);
+            }
+        }
+        if let (Binary::Divide | Binary::Remainder, Some(divisor)) = (kind, &b.known) {
+            self.check_divisor(divisor, span);
+        }
+        let (ty, known) = (a.ty, a.known.take().zip(b.known.take()));
+        let known = known.and_then(|(a, b)| self.exact(kind, a, b, ty.part, span));
+        let result = Number::opaque(Operator::Binary(kind), ty, vec![a, b]);
+        let result = self.operated(result, known, span);
+        // A compiler may take the overflow of a signed counter's multiple to end, or not end, a loop.
+        if let Some(known) = &result.known
+            && (ty.part.is_signed() && !known.doubts.is_empty())
+            && (!known.lacks_size() && known.term.loads().is_empty())
+        {
+            self.require(&known.term, Rule::Fits(ty.part), span);
+        }
+        result
+    }
+
+    /// A compiler that sees a division by zero may drop the work around it, so one of counters and
+    /// sizes is refused. One by data is left to the run.
+    fn check_divisor(&mut self, Known { term, doubts }: &Known, span: Span) {
+        if !term.loads().is_empty() {
+            self.ask_for_sizes(doubts, span);
+            return self.require(term, Rule::Divisor, span);
+        }
         self.rely_on(doubts, span);
-        if term.as_constant().is_none_or(|it| it > -2) {
+        if self.prover().interval(term).high >= 0 {
+            let otherwise = "this integer division may be by zero";
             self.require(
                 term,
-                Interval::new(1, u64::MAX),
-                Failure::Unsafe(ZERO),
+                Rule::Within(Interval::new(1, u64::MAX), otherwise),
                 span,
             );
         }
@@ -247,21 +231,15 @@ impl Reader<'_> {
         ty: Type,
         span: Span,
     ) -> Option<Known> {
-        let power = b
-            .term
-            .as_constant()
-            .filter(|it| (0..(ty.bits() - 1).into()).contains(it));
-        let modulus = b.term.as_constant().and_then(|it| it.checked_add(1));
-        let modulus = modulus
-            .filter(|&it| it > 0 && it.count_ones() == 1)
-            .map(Term::from);
+        let right = b.term.as_constant();
+        let power = right.filter(|count| (0..(ty.bits() - 1).into()).contains(count));
         if kind == Binary::ShiftRight {
-            let failure = Failure::Unsafe("this shifts a value that may be negative");
-            self.doubt(&mut a, Interval::new(0, u64::MAX), failure, span);
+            let otherwise = "this shifts a value that may be negative";
+            self.doubt(&mut a, Rule::not_negative(otherwise), span);
         }
         let doubts = joined(&a.doubts, &b.doubts);
         let (a, b) = (a.term, b.term);
-        let term = match (kind, a.as_constant().zip(b.as_constant())) {
+        let term = match (kind, a.as_constant().zip(right)) {
             (Binary::Add, _) => a.plus(1, &b),
             (Binary::Subtract, _) => a.plus(-1, &b),
             (Binary::Multiply, _) => Compound::Product(a, b).term(),
@@ -272,67 +250,52 @@ impl Reader<'_> {
             (Binary::And, Some((a, b))) => Term::from(a & b).times(1),
             (Binary::Or, Some((a, b))) => Term::from(a | b).times(1),
             (Binary::Xor, Some((a, b))) => Term::from(a ^ b).times(1),
-            (Binary::And, None) => {
-                let (modulus, low) = (modulus?, self.with_prover(|it| it.interval(&a).low));
-                let rest = Compound::Remainder(a, modulus.clone()).term()?;
-                match low {
-                    0.. => Some(rest),
-                    _ => Compound::Remainder(rest.plus(1, &modulus)?, modulus).term(),
-                }
-            }
+            (Binary::And, None) => self.masked(a, right?),
             (Binary::Or | Binary::Xor, None) => None,
         }?;
         Some(Known { term, doubts })
     }
 
-    fn compare(&mut self, operator: &B, a: Number, b: Number, span: Span) -> Number {
+    /// For a mask of low bits, this is a remainder that is never negative.
+    fn masked(&self, term: Term, mask: i64) -> Option<Term> {
+        let modulus = mask
+            .checked_add(1)
+            .filter(|&next| next > 0 && next.count_ones() == 1)?;
+        let is_natural = self.prover().interval(&term).low >= 0;
+        let rest = Compound::Remainder(term, modulus.into()).term()?;
+        if is_natural {
+            return Some(rest);
+        }
+        Compound::Remainder(rest.offset(modulus)?, modulus.into()).term()
+    }
+
+    fn compare(&mut self, operator: &B, a: Number, b: Number, span: Span) -> Result<Number> {
         let (a, b) = (self.settled(a, span), self.settled(b, span));
-        let test = a.known.as_ref().zip(b.known.as_ref()).and_then(|(a, b)| {
-            let condition = comparison(operator, &a.term, &b.term)?;
-            let doubts = joined(&a.doubts, &b.doubts);
-            Some(Test { condition, doubts })
-        });
-        let (kind, operands) = match operator {
-            B::Less => (Comparison::Less, vec![a, b]),
-            B::LessOrEqual => (Comparison::LessOrEqual, vec![a, b]),
-            B::Greater => (Comparison::Less, vec![b, a]),
-            B::GreaterOrEqual => (Comparison::LessOrEqual, vec![b, a]),
-            B::Equals => (Comparison::Equal, vec![a, b]),
-            _ => (Comparison::NotEqual, vec![a, b]),
+        let Some((kind, operands)) = comparison(operator, a, b) else {
+            return self.refuse(Reason::Invalid("expected a comparison"), span);
         };
-        tested(
-            Operator::Compare(kind),
-            operands,
-            test.unwrap_or(Test::UNKNOWN),
-        )
+        let test = match (&operands[0].known, &operands[1].known) {
+            (Some(a), Some(b)) => Test {
+                condition: compared(kind, &a.term, &b.term),
+                doubts: joined(&a.doubts, &b.doubts),
+            },
+            _ => Condition::Unknown.into(),
+        };
+        Ok(tested(Operator::Compare(kind), operands.into(), test))
     }
 
     /// `a` if the condition holds, else `b`, for operands without effects.
-    pub(super) fn select(
-        &mut self,
-        (condition, test): (Number, Test),
-        a: Number,
-        b: Number,
-        span: Span,
-    ) -> Number {
-        let ty = common(a.ty, b.ty);
-        let [a, b] = [a, b].map(|it| {
-            let converted = self.convert(it, ty, span);
+    pub(super) fn select(&mut self, condition: Number, a: Number, b: Number, span: Span) -> Number {
+        let (ty, test) = (common(a.ty, b.ty), condition.test());
+        let [a, b] = [a, b].map(|side| {
+            let converted = self.convert(side, ty, span);
             self.settled(converted, span)
         });
-        if let Some(holds) = test
-            .condition
-            .as_constant()
-            .filter(|_| test.doubts.is_empty())
-        {
+        if let Some(holds) = test.outcome() {
             return if holds { a } else { b };
         }
         let known = test.choose(a.known.as_ref(), b.known.as_ref());
         let plain = Number::opaque(Operator::Select, ty, vec![condition, a, b]);
         Number::new(plain.expression, ty, known)
     }
-}
-
-pub fn int(value: i128) -> Number {
-    Constant::from_integer(Type::Int32, value).into()
 }

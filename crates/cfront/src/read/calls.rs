@@ -1,29 +1,21 @@
 //! Calls of the maths library, and of the file's own functions, which are read in place.
 
 use kernroof_ir::{Math, Type, Unary};
-use lang_c::ast::{self, BinaryOperator, DerivedDeclarator, Expression, FunctionDefinition};
+use lang_c::ast::{self, BinaryOperator, Expression, FunctionDefinition};
 use lang_c::span::{Node, Span};
 
 use super::arithmetic::int;
-use super::declarations::{Entry, Site};
-use super::jumps::Destination;
-use super::places::Target;
-use super::statements::Tail;
-use super::types::{declared_name, type_specifiers};
+use super::declarations::Site;
+use super::findings::Finding;
+use super::names::Meaning;
+use super::reader::Reader;
+use super::state::{Destination, Frame, Tail};
+use super::tree::{parameters, type_specifiers};
 use super::values::{Number, Value};
-use super::{Finding, Frame, Meaning, Reader};
-use crate::error::{Reason, Result, unsupported, within};
+use crate::error::{Reason, Result, within};
 use crate::limits;
 use crate::program::{Numeric, Operator, Place};
 use crate::text::has_loop;
-
-const MATHS: [Math; 23] = {
-    use Math::*;
-    [
-        Exp, Expm1, Log, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
-        Asinh, Acosh, Atanh, Erf, Erfc, Atan2, Pow, Fmod,
-    ]
-};
 
 /// A library function.
 struct Signature {
@@ -32,19 +24,25 @@ struct Signature {
     result: Numeric,
 }
 
+impl Signature {
+    /// kerncraft's machine files ask for -ffreestanding, which would make a call even of `fabs`.
+    fn prototype(&self, name: &str) -> String {
+        let types = Vec::from_iter(self.operands.iter().map(|ty| ty.c_name())).join(", ");
+        format!(
+            "{} {name}({types});\n#if defined __GNUC__ && !__STDC_HOSTED__\n\
+             #define {name}(...) __builtin_{name}(__VA_ARGS__)\n#endif",
+            self.result.c_name()
+        )
+    }
+}
+
 fn library(name: &str) -> Option<Signature> {
     let for_float = || of_type(name.strip_suffix('f')?, Type::Float32);
     of_type(name, Type::Float64).or_else(for_float)
 }
 
 fn of_type(name: &str, part: Type) -> Option<Signature> {
-    let (real, complex) = (
-        part.into(),
-        Numeric {
-            part,
-            is_complex: true,
-        },
-    );
+    let (real, complex) = (part.into(), Numeric::complex(part));
     let (operator, arity, operand, result) = match name {
         "sqrt" => (Operator::Unary(Unary::Sqrt), 1, real, real),
         "fabs" => (Operator::Unary(Unary::Abs), 1, real, real),
@@ -62,7 +60,9 @@ fn of_type(name: &str, part: Type) -> Option<Signature> {
         "cabs" | "carg" => (Operator::OtherCall, 1, complex, real),
         "cexp" | "clog" | "csqrt" | "csin" | "ccos" => (Operator::OtherCall, 1, complex, complex),
         _ => {
-            let math = MATHS.iter().find(|it| it.c_name(Type::Float64) == name)?;
+            let math = Math::ALL
+                .iter()
+                .find(|math| math.c_name(Type::Float64) == name)?;
             (Operator::Call(*math), math.arity(), real, real)
         }
     };
@@ -82,27 +82,18 @@ fn absolute_value_type(name: &str) -> Option<Numeric> {
     }
 }
 
-pub fn parameters(function: &FunctionDefinition) -> Vec<&Node<ast::ParameterDeclaration>> {
-    let lists = function.declarator.node.derived.iter();
-    let all = lists.flat_map(|it| match &it.node {
-        DerivedDeclarator::Function(it) => &it.node.parameters[..],
-        _ => &[],
-    });
-    all.filter(|it| it.node.declarator.is_some()).collect()
-}
-
 impl<'a> Reader<'a> {
     fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
+        const STATEMENTS: [&str; 6] = ["if", "else", "for", "while", "return", "switch"];
         let pairs = self.syntax.tokens(span).windows(2);
-        let calls = pairs.filter(|it| it[0].is_word() && it[1].is("("));
-        let names =
-            calls.filter(|it| !it[0].is_any(&["if", "else", "for", "while", "return", "switch"]));
-        names.map(|it| &*it[0].text)
+        let calls = pairs.filter(|pair| pair[0].is_word() && pair[1].is("("));
+        let words = calls.map(|pair| &*pair[0].text);
+        words.filter(|word| !STATEMENTS.contains(word))
     }
 
     /// Whether it calls a function of the file that has a loop.
     pub(super) fn calls_loops(&self, span: Span) -> bool {
-        self.called(span).any(|it| self.with_loops.contains(it))
+        self.called(span).any(|name| self.with_loops.contains(name))
     }
 
     pub(super) fn has_loops(&self, span: Span) -> bool {
@@ -111,70 +102,60 @@ impl<'a> Reader<'a> {
 
     /// Whether it calls something that may be input, output or a timer.
     pub(super) fn calls_outside(&self, span: Span) -> bool {
-        let is_outside = |it| library(it).is_none() && absolute_value_type(it).is_none();
+        let is_outside = |name| library(name).is_none() && absolute_value_type(name).is_none();
         self.called(span).any(is_outside) && !self.calls_loops(span)
     }
 
     pub(super) fn call(&mut self, call: &'a Node<ast::CallExpression>) -> Result<Value> {
         let (span, at, arguments) = (call.span, self.at(call.span), &call.node.arguments);
         let Expression::Identifier(name) = &call.node.callee.node else {
-            return unsupported(
-                "a call through a pointer",
-                "call the function by its name",
-                at,
-            );
+            let fix = "call the function by its name";
+            return self.unsupported("a call through a pointer", fix, span);
         };
         let name = name.node.name.as_str();
-        let is_hidden = self
-            .find(name)
-            .is_some_and(|it| !matches!(it.meaning, Meaning::Undeclared(_)));
-        let expect = |count: usize| match arguments.len() == count {
-            true => Ok(()),
-            false => Err(Reason::Syntax(format!("'{name}' takes {count} arguments")).at(at)),
+        let expect = |count: usize| {
+            let wrong = || Reason::Syntax(format!("'{name}' takes {count} arguments")).at(at);
+            (arguments.len() == count).then_some(()).ok_or_else(wrong)
         };
-        if is_hidden {
-            return Err(Reason::UnknownCall(name.into()).at(at));
-        }
-        if let Some(&function) = self.functions.get(name) {
+        let unknown = Err(Reason::UnknownCall(name.into()).at(at));
+        if !matches!(self.meaning(name), None | Some(Meaning::Undeclared(_))) {
+            unknown
+        } else if let Some(&function) = self.functions.get(name) {
             expect(parameters(&function.node).len())?;
-            return self.inline(function, arguments, span);
-        }
-        if let Some(ty) = absolute_value_type(name) {
+            self.inline(function, arguments, span)
+        } else if let Some(ty) = absolute_value_type(name) {
             expect(1)?;
             let prototype = format!("#define {name} __builtin_{name}");
             self.log.push(Finding::Library(prototype));
-            let number = self.number(&arguments[0])?;
-            let number = Value::Number(self.convert(number, ty, span));
-            let Value::Number(number) = self.kept(number, span)? else {
-                return Ok(Value::Nothing);
-            };
-            let is_negative = self.binary(&BinaryOperator::Less, number.clone(), int(0), span)?;
-            let (condition, negated) = (
-                self.truth(is_negative, span),
-                self.negate(number.clone(), span),
-            );
-            return Ok(Value::Number(self.select(condition, negated, number, span)));
+            self.absolute_value(&arguments[0], ty, span)
+                .map(Value::Number)
+        } else if let Some(signature) = library(name) {
+            expect(signature.operands.len())?;
+            self.log.push(Finding::Library(signature.prototype(name)));
+            let mut operands = Vec::new();
+            for (argument, ty) in arguments.iter().zip(signature.operands) {
+                let number = self.number(argument)?;
+                operands.push(self.convert(number, ty, span));
+            }
+            let result = Number::opaque(signature.operator, signature.result, operands);
+            Ok(Value::Number(result))
+        } else {
+            unknown
         }
-        let signature = library(name).ok_or_else(|| Reason::UnknownCall(name.into()).at(at))?;
-        expect(signature.operands.len())?;
-        let types = Vec::from_iter(signature.operands.iter().map(|it| it.c_name())).join(", ");
-        // kerncraft's machine files ask for -ffreestanding, which would make a call even of `fabs`.
-        let prototype = format!(
-            "{} {name}({types});\n#if defined __GNUC__ && !__STDC_HOSTED__\n\
-             #define {name}(...) __builtin_{name}(__VA_ARGS__)\n#endif",
-            signature.result.c_name()
-        );
-        self.log.push(Finding::Library(prototype));
-        let mut operands = Vec::new();
-        for (argument, ty) in arguments.iter().zip(signature.operands) {
-            let number = self.number(argument)?;
-            operands.push(self.convert(number, ty, span));
-        }
-        Ok(Value::Number(Number::opaque(
-            signature.operator,
-            signature.result,
-            operands,
-        )))
+    }
+
+    fn absolute_value(
+        &mut self,
+        node: &'a Node<Expression>,
+        ty: Numeric,
+        span: Span,
+    ) -> Result<Number> {
+        let number = self.number(node)?;
+        let number = self.convert(number, ty, span);
+        let number = self.copy(number, span)?;
+        let is_negative = self.binary(&BinaryOperator::Less, number.clone(), int(0), span)?;
+        let negated = self.negate(number.clone(), span);
+        Ok(self.select(is_negative, negated, number, span))
     }
 
     fn inline(
@@ -183,35 +164,27 @@ impl<'a> Reader<'a> {
         arguments: &'a [Node<Expression>],
         span: Span,
     ) -> Result<Value> {
-        let at = self.at(span);
-        within(
-            self.frame.calls + 1,
-            limits::DEPTH,
-            "nested or recursive calls",
-            at,
-        )?;
-        self.spend(self.syntax.range(function.span).len(), span)?;
-        let values = Result::<Vec<_>>::from_iter(arguments.iter().map(|it| self.value(it)))?;
-        let caller = self.frame;
+        let (caller, at) = (self.frame, self.at(span));
+        let calls = caller.calls + 1;
+        within(calls, limits::DEPTH, "nested or recursive calls", at)?;
+        let tokens = self.syntax.range(function.span);
+        self.spend(tokens.len(), span)?;
+        let values = Result::from_iter(arguments.iter().map(|argument| self.value(argument)))?;
         self.frame = Frame {
             first_scope: self.scopes.len(),
-            calls: caller.calls + 1,
-            result: None,
-            in_outer_loop: None,
+            calls,
+            is_conditional: caller.is_conditional,
             first_level: self.context.levels.len(),
-            data_branch: None,
-            ..caller
+            ..Frame::default()
         };
         let labels = std::mem::take(&mut self.state.labels);
-        let result = self.scoped(|it| it.called_body(&function.node, values, span));
+        let outcome = self.scoped(|reader| reader.called_body(&function.node, values, span));
+        let result = self.frame.result.map(Place::Variable);
         self.land(&Destination::End);
         (self.frame, self.state.labels) = (caller, labels);
-        self.log
-            .push(Finding::Calls(self.syntax.range(function.span)));
-        match result? {
-            Some(variable) => self.load(Target::Place(Place::Variable(variable)), span),
-            None => Ok(Value::Nothing),
-        }
+        self.log.push(Finding::Calls(tokens));
+        outcome?;
+        Ok(result.map_or(Value::Nothing, |place| Value::Number(self.read(place))))
     }
 
     fn called_body(
@@ -219,56 +192,23 @@ impl<'a> Reader<'a> {
         function: &'a FunctionDefinition,
         values: Vec<Value>,
         span: Span,
-    ) -> Result<Option<usize>> {
-        let (at, returned) = (
-            self.at(span),
-            self.base_type(&type_specifiers(&function.specifiers))?,
-        );
+    ) -> Result<()> {
+        let returned = self.base_type(&type_specifiers(&function.specifiers))?;
         if function.declarator.node.derived.len() != 1
-            || returned.as_ref().is_some_and(|it| !it.axes.is_empty())
+            || returned.as_ref().is_some_and(|ty| !ty.axes.is_empty())
         {
-            return unsupported("a function that returns a pointer", "use a macro", at);
+            return self.unsupported("a function that returns a pointer", "use a macro", span);
         }
         if let Some(ty) = returned {
-            self.frame.result = Some(self.new_variable("result", ty.element, at)?);
+            self.frame.result = Some(self.new_variable("result", ty.element, self.at(span))?);
         }
         for (parameter, value) in parameters(function).into_iter().zip(values) {
-            let Some(entry) = self.parameter_entry(parameter, Site::Inner) else {
-                continue;
-            };
-            let specifiers = type_specifiers(&parameter.node.specifiers);
-            let ty = self.full_type(&specifiers, parameter.node.declarator.as_ref(), entry.span)?;
-            let target = match ty.axes.is_empty() {
-                true => {
-                    self.define(&entry, ty)?;
-                    Target::Place(Place::Variable(self.variables.len() - 1))
-                }
-                false => Target::Pointer(self.define_pointer(&entry, ty, true)?),
-            };
-            self.assign(target, value, span)?;
+            if let Some(entry) = self.parameter_entry(parameter, Site::Inner) {
+                let ty = self.declared_type(&entry)?;
+                let target = self.define_variable(&entry, ty, true)?;
+                self.assign(target, value, span)?;
+            }
         }
-        self.statement(&function.statement, Tail::Function)?;
-        Ok(self.frame.result)
-    }
-
-    pub(super) fn parameter_entry(
-        &self,
-        parameter: &'a Node<ast::ParameterDeclaration>,
-        site: Site,
-    ) -> Option<Entry<'a>> {
-        let name = declared_name(&parameter.node.declarator.as_ref()?.node)?;
-        Some(Entry {
-            name: &name.node.name,
-            span: name.span,
-            site,
-            initializer: None,
-            is_const: false,
-            is_static: false,
-            is_restricted: self
-                .syntax
-                .tokens(parameter.span)
-                .iter()
-                .any(|it| it.is("restrict")),
-        })
+        self.statement(&function.statement, Tail::Function)
     }
 }

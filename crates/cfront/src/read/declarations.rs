@@ -5,14 +5,16 @@ use kernroof_ir::{Constant, Type};
 use lang_c::ast::*;
 use lang_c::span::{Node, Span};
 
+use super::ctype::{Axis, CType};
+use super::findings::Note;
+use super::names::{Declared, Meaning, Provided};
 use super::places::Target;
-use super::types::{declared_name, type_specifiers};
+use super::reader::Reader;
+use super::tree::{declared_name, type_specifiers};
 use super::values::{Pointer, Value, fold};
-use super::{Axis, CType, Declared, Meaning, Note, OuterKind, Reader};
-use crate::emit::declaration;
-use crate::error::{Reason, Result, unsupported, within};
+use crate::error::{Reason, Result, within};
 use crate::limits;
-use crate::program::Place;
+use crate::program::{Array, Numeric, Place};
 use crate::spelling::c_literal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,62 +31,55 @@ pub struct Entry<'a> {
     pub name: &'a str,
     pub span: Span,
     pub site: Site,
+    specifiers: &'a [Node<DeclarationSpecifier>],
+    declarator: &'a Node<Declarator>,
     pub initializer: Option<&'a Node<Initializer>>,
-    pub is_const: bool,
-    pub is_static: bool,
-    pub is_restricted: bool,
+    is_restricted: bool,
+}
+
+impl<'a> Entry<'a> {
+    fn new(
+        specifiers: &'a [Node<DeclarationSpecifier>],
+        declarator: &'a Node<Declarator>,
+        site: Site,
+    ) -> Option<Self> {
+        let name = declared_name(declarator)?;
+        Some(Self {
+            name: &name.node.name,
+            span: name.span,
+            site,
+            specifiers,
+            declarator,
+            initializer: None,
+            is_restricted: true,
+        })
+    }
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn declaration(&mut self, node: &'a Node<Declaration>, site: Site) -> Result<()> {
-        let specifiers = type_specifiers(&node.node.specifiers);
-        let words = node.node.specifiers.iter();
-        let words = Vec::from_iter(words.flat_map(|it| self.syntax.tokens(it.span).first()));
-        let says = |word| words.iter().any(|it| it.is(word));
         let mut text = String::new();
-        for specifier in &specifiers {
-            if let TypeSpecifier::Enum(it) = &specifier.node {
-                text += &self.enumeration(&it.node, site)?;
+        for specifier in type_specifiers(&node.node.specifiers) {
+            if let TypeSpecifier::Enum(enumeration) = &specifier.node {
+                text += &self.enumeration(&enumeration.node, site)?;
             }
         }
-        for declarator in &node.node.declarators {
-            self.spend(1, declarator.span)?;
-            let Some(name) = declared_name(&declarator.node.declarator.node) else {
+        for Node { node: one, span } in &node.node.declarators {
+            self.spend(1, *span)?;
+            let Some(mut entry) = Entry::new(&node.node.specifiers, &one.declarator, site) else {
                 continue;
             };
-            let entry = Entry {
-                name: &name.node.name,
-                span: name.span,
-                site,
-                initializer: declarator.node.initializer.as_ref(),
-                is_const: says("const"),
-                is_static: says("static") || says("extern") || site == Site::File,
-                is_restricted: true,
-            };
-            let declared = self.attempt(|it| {
-                let ty = it.full_type(&specifiers, Some(&declarator.node.declarator), name.span)?;
-                match says("typedef") {
-                    true => it.define_type(&entry, ty),
-                    false => it.define(&entry, ty),
-                }
-            });
-            match declared {
+            entry.initializer = one.initializer.as_ref();
+            match self.attempt(|reader| reader.define(&entry)) {
                 Ok(more) => text += &more,
                 Err(refusal) if site == Site::Inner => return Err(refusal),
                 Err(mut refusal) => {
                     // The typedef that stands in for a header's.
-                    if self
-                        .spell(node.span)
-                        .starts_with(&format!("typedef struct {0} {0}", entry.name))
-                    {
+                    let stand_in = format!("typedef struct {0} {0}", entry.name);
+                    if self.spell(node.span).starts_with(&stand_in) {
                         *refusal.reason = Reason::UnknownType(entry.name.into());
                     }
-                    self.bind(
-                        entry.name,
-                        Meaning::Unusable(refusal),
-                        None,
-                        self.at(name.span),
-                    );
+                    self.bind_unusable(entry.name, refusal);
                 }
             }
         }
@@ -94,104 +89,121 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Binds a name whose definition stays in the text, and gives that.
-    pub(super) fn keep(
-        &mut self,
-        name: &'a str,
-        span: Span,
+    /// One variable of a foreign type, such as a timer's, is left out where statements may be.
+    pub(super) fn inner_declaration(&mut self, node: &'a Node<Declaration>) -> Result<()> {
+        let Err(refusal) = self.declaration(node, Site::Inner) else {
+            return Ok(());
+        };
+        let is_foreign = self.spell(node.span).starts_with("struct")
+            || matches!(*refusal.reason, Reason::UnknownType(_));
+        if let [only] = &node.node.declarators[..]
+            && let Some(name) = declared_name(&only.node.declarator)
+            && (is_foreign && self.may_leave_out() && !self.has_loops(node.span))
+        {
+            self.bind_unusable(&name.node.name, refusal);
+            self.edit(node.span, ";");
+            return Ok(());
+        }
+        Err(refusal)
+    }
+
+    pub(super) fn parameter_entry(
+        &self,
+        node: &'a Node<ParameterDeclaration>,
         site: Site,
-        meaning: Meaning,
-        text: String,
-    ) -> String {
-        let kind = (site == Site::File).then(|| OuterKind::FileScope(text.clone()));
-        self.bind(name, meaning, kind, self.at(span));
+    ) -> Option<Entry<'a>> {
+        let mut entry = Entry::new(&node.node.specifiers, node.node.declarator.as_ref()?, site)?;
+        entry.is_restricted = self.mentions(node.span, &["restrict"]);
+        Some(entry)
+    }
+
+    /// Whether a specifier starts with one of the words.
+    fn says(&self, entry: &Entry, words: &[&str]) -> bool {
+        let specifiers = entry.specifiers.iter();
+        let mut starts =
+            specifiers.filter_map(|specifier| self.syntax.tokens(specifier.span).first());
+        starts.any(|token| token.is_any(words))
+    }
+
+    pub(super) fn is_static(&self, entry: &Entry) -> bool {
+        entry.site == Site::File || self.says(entry, &["static", "extern"])
+    }
+
+    pub(super) fn declared_type(&mut self, entry: &Entry<'a>) -> Result<CType> {
+        let specifiers = type_specifiers(entry.specifiers);
+        self.full_type(&specifiers, Some(entry.declarator), entry.span)
+    }
+
+    /// Binds a name whose definition stays in the text, and gives that.
+    pub(super) fn keep(&mut self, entry: &Entry<'a>, meaning: Meaning, text: String) -> String {
+        let provided = (entry.site == Site::File).then(|| Provided::Definition(text.clone()));
+        self.bind(entry.name, meaning, provided, self.at(entry.span));
         text
     }
 
     fn enumeration(&mut self, enumeration: &'a EnumType, site: Site) -> Result<String> {
         let (mut next, mut text) = (0, String::new());
         for Node { node, span } in &enumeration.enumerators {
-            let name = &node.identifier.node.name;
-            let given = self.given_value(name, Type::Int32.into(), self.at(*span))?;
+            let (name, at) = (&node.identifier.node.name, self.at(*span));
+            let given = self.given_value(name, Type::Int32.into(), at)?;
             let value = match (given.filter(|_| site != Site::Inner), &node.expression) {
                 (Some(value), _) => value,
-                (None, Some(it)) => self.constant(it, Type::Int32)?,
+                (None, Some(expression)) => self.constant(expression, Type::Int32)?,
                 (None, None) => Constant::from_integer(Type::Int32, next),
             };
             next = value.to_integer() + 1;
             let definition = format!("enum {{ {name} = {value} }}; ");
-            text += &self.keep(name, *span, site, Meaning::Constant(value), definition);
+            text += &definition;
+            let provided = (site == Site::File).then_some(Provided::Definition(definition));
+            self.bind(name, Meaning::Constant(value), provided, at);
         }
         Ok(text)
     }
 
     pub(super) fn constant(&mut self, node: &'a Node<Expression>, ty: Type) -> Result<Constant> {
-        let number = self.rehearse(|it| it.number(node))?;
-        let value = fold(&number.expression).map(|it| it.convert(ty));
-        value.ok_or_else(|| Reason::Invalid("expected a real constant").at(self.at(node.span)))
-    }
-
-    fn define_type(&mut self, entry: &Entry<'a>, ty: CType) -> Result<String> {
-        self.rely_on_extents(&ty.axes)?;
-        let text = declaration(&ty, entry.name, &mut |it| it.length.to_string());
-        let text = format!("typedef {text}; ");
-        Ok(self.keep(entry.name, entry.span, entry.site, Meaning::Type(ty), text))
+        match fold(&self.rehearse(|reader| reader.number(node))?.expression) {
+            Some(value) => Ok(value.convert(ty)),
+            None => self.refuse(Reason::Invalid("expected a real constant"), node.span),
+        }
     }
 
     /// Gives the text that stands for it at the top of the function.
-    pub(super) fn define(&mut self, entry: &Entry<'a>, ty: CType) -> Result<String> {
-        let is_array =
-            matches!(ty.axes.first(), Some(Axis::Array(_))) && entry.site != Site::Parameter;
-        let at = self.at(entry.span);
-        let initializer = match entry.initializer.map(|it| &it.node) {
-            // `= {0}` clears an array of data.
+    pub(super) fn define(&mut self, entry: &Entry<'a>) -> Result<String> {
+        let (ty, is_inner) = (self.declared_type(entry)?, entry.site == Site::Inner);
+        if self.says(entry, &["typedef"]) {
+            self.rely_on_extents(&ty.axes)?;
+            let text = ty.declare(entry.name, |extent| extent.length.to_string());
+            return Ok(self.keep(entry, Meaning::Type(ty), format!("typedef {text}; ")));
+        }
+        let is_array = !matches!(ty.axes.first(), None | Some(Axis::Pointer));
+        let is_array = is_array && entry.site != Site::Parameter;
+        let value = match entry.initializer.map(|initializer| &initializer.node) {
             Some(Initializer::List(list)) if is_array => {
-                let has_length = ty.axes[0].extent().is_some();
-                let clears = has_length && entry.initializer.is_some_and(is_one_value);
-                if entry.site == Site::Inner || !(list.is_empty() || clears) {
-                    return self.define_elements(entry, ty, list);
+                // `= {0}` clears an array of data.
+                let clears =
+                    list.is_empty() || (ty.axes[0].length().is_some() && is_one_value(list));
+                if is_inner || !clears {
+                    return self.define_table(entry, ty, list);
                 }
                 None
             }
-            Some(Initializer::Expression(it)) if !is_array => Some(&**it),
+            Some(Initializer::Expression(value)) if !is_array => Some(&**value),
             Some(_) => {
-                return unsupported(
-                    "this initialiser",
-                    "give a value, or a list for an array",
-                    at,
-                );
+                let fix = "give a value, or a list for an array";
+                return self.unsupported("this initialiser", fix, entry.span);
             }
-            None if is_array && entry.site == Site::Inner => {
-                return self.define_elements(entry, ty, &[]);
-            }
+            None if is_array && is_inner => return self.define_table(entry, ty, &[]),
             None => None,
         };
-        if entry.site == Site::Inner && entry.is_static && !entry.is_const {
-            return unsupported(
-                "a static variable in here",
-                "declare it before the loops",
-                at,
-            );
+        if is_inner && self.is_static(entry) && !self.says(entry, &["const"]) {
+            let fix = "declare it before the loops";
+            return self.unsupported("a static variable in here", fix, entry.span);
         }
-        let target = match (ty.axes.is_empty(), entry.site) {
-            (true, Site::Inner) => {
-                let variable = self.new_variable(entry.name, ty.element, at)?;
-                self.bind(entry.name, Meaning::Variable(variable), None, at);
-                Target::Place(Place::Variable(variable))
-            }
-            (true, Site::File) => return self.define_global(entry, &ty, initializer),
-            (true, _) => {
-                let variable = self.new_input(entry.name, ty.element, None, at)?;
-                let kind = OuterKind::Scalar {
-                    variable,
-                    is_input: true,
-                };
-                self.bind(entry.name, Meaning::Variable(variable), Some(kind), at);
-                Target::Place(Place::Variable(variable))
-            }
-            (false, _) => Target::Pointer(self.define_pointer(entry, ty, !is_array)?),
-        };
-        match initializer.filter(|_| entry.site != Site::File) {
+        if entry.site == Site::File && ty.axes.is_empty() {
+            return self.define_global(entry, ty.element, value);
+        }
+        let target = self.define_variable(entry, ty, !is_array)?;
+        match value.filter(|_| entry.site != Site::File) {
             Some(value) => self.initialize(entry, target, value),
             None => Ok(String::new()),
         }
@@ -200,60 +212,58 @@ impl<'a> Reader<'a> {
     fn define_global(
         &mut self,
         entry: &Entry<'a>,
-        ty: &CType,
+        ty: Numeric,
         value: Option<&'a Node<Expression>>,
     ) -> Result<String> {
-        let (name, at, ty) = (entry.name, self.at(entry.span), ty.element);
+        let (name, at) = (entry.name, self.at(entry.span));
         let value = value.filter(|_| !ty.is_complex);
-        let value = value.and_then(|it| self.constant(it, ty.part).ok());
+        let value = value.and_then(|value| self.constant(value, ty.part).ok());
         match self.given_value(name, ty, at)?.or(value) {
-            Some(value) if entry.is_const => {
+            Some(value) if self.says(entry, &["const"]) => {
                 let text = format!(
                     "static const {} {name} = {};",
                     ty.c_name(),
                     c_literal(value)
                 );
-                self.keep(name, entry.span, Site::File, Meaning::Constant(value), text);
+                Ok(self.keep(entry, Meaning::Constant(value), text))
             }
-            _ => {
-                let variable = self.new_input(name, ty, value, at)?;
-                let kind = OuterKind::Scalar {
-                    variable,
-                    is_input: true,
-                };
-                self.bind(name, Meaning::Variable(variable), Some(kind), at);
-            }
+            _ => self.new_input(name, ty, value, at).map(|_| String::new()),
         }
-        Ok(String::new())
     }
 
-    pub(super) fn define_pointer(
+    /// A scalar, a pointer or an array, without a value yet.
+    pub(super) fn define_variable(
         &mut self,
         entry: &Entry<'a>,
         ty: CType,
         is_assignable: bool,
-    ) -> Result<usize> {
-        let (pointer, at, is_outer) = (
-            self.pointers.len(),
-            self.at(entry.span),
-            entry.site != Site::Inner,
-        );
+    ) -> Result<Target> {
+        let (name, at, is_outer) = (entry.name, self.at(entry.span), entry.site != Site::Inner);
+        if ty.axes.is_empty() && is_outer {
+            let variable = self.new_input(name, ty.element, None, at)?;
+            return Ok(Target::Place(Place::Variable(variable)));
+        } else if ty.axes.is_empty() {
+            let variable = self.new_variable(name, ty.element, at)?;
+            self.bind(name, Meaning::Variable(variable), None, at);
+            return Ok(Target::Place(Place::Variable(variable)));
+        }
+        let pointer = self.pointers.len();
         within(pointer, limits::VARIABLES, "pointers", at)?;
         if !is_outer {
             self.rely_on_extents(&ty.axes)?;
         }
+        self.arrays.push(Array::new(name, ty.element));
         let is_global_pointer = entry.site == Site::File && is_assignable;
         self.pointers.push(Declared {
-            name: entry.name.to_owned(),
             ty,
             is_restricted: entry.is_restricted && !is_global_pointer,
             is_assignable,
             at,
         });
         (self.state.pointers).push(is_outer.then(|| Pointer::start(pointer)));
-        let kind = is_outer.then_some(OuterKind::Pointer(pointer));
-        self.bind(entry.name, Meaning::Pointer(pointer), kind, at);
-        Ok(pointer)
+        let provided = is_outer.then_some(Provided::Pointer(pointer));
+        self.bind(name, Meaning::Pointer(pointer), provided, at);
+        Ok(Target::Pointer(pointer))
     }
 
     /// At the top of a function, a value that comes from outside, as from `malloc` or `atoi`,
@@ -264,53 +274,40 @@ impl<'a> Reader<'a> {
         target: Target,
         value: &'a Node<Expression>,
     ) -> Result<String> {
+        let (is_top, span) = (entry.site == Site::Top, value.span);
         let is_pointer = matches!(target, Target::Pointer(_));
-        let is_top = entry.site == Site::Top;
-        if is_top
-            && (self.given.contains_key(entry.name)
-                || (is_pointer && self.spell(value.span) == "0"))
-        {
+        let is_null = is_pointer && self.spell(span) == "0";
+        if is_top && (is_null || self.given.contains_key(entry.name)) {
             return Ok(String::new());
         }
-        let assigned = self.attempt(|it| {
-            it.look_up(entry.name, entry.span)?;
-            let value = it.value(value)?;
-            it.assign(target.clone(), value, entry.span)
+        let assigned = self.attempt(|reader| {
+            reader.look_up(entry.name, entry.span)?;
+            let value = reader.value(value)?;
+            reader.assign(target.clone(), value, entry.span)
         });
-        match assigned {
-            Ok(_) => {
-                let outer = self.find(entry.name).and_then(|it| it.outer);
-                let reads_itself = self
-                    .syntax
-                    .tokens(value.span)
-                    .iter()
-                    .any(|it| it.is(entry.name));
-                if let Some(OuterKind::Scalar { is_input, .. }) =
-                    outer.map(|it| &mut self.outer[it].kind)
-                {
-                    *is_input = reads_itself;
-                }
-                return Ok(format!("{} = {}; ", entry.name, self.spell(value.span)));
+        let Err(refusal) = assigned else {
+            if let Target::Place(Place::Variable(variable)) = target {
+                self.variables[variable].is_input = self.mentions(span, &[entry.name]);
             }
-            Err(_) if is_top && (!is_pointer || self.calls_outside(value.span)) => {}
-            Err(_) if is_top && self.calls_loops(value.span) => {}
-            Err(_) if !is_pointer && self.may_leave_out() && self.calls_outside(value.span) => {
-                self.replace_expression(value.span, 1);
-                self.note(Note::LeftOut, value.span);
-                let one = Value::Number(Constant::from(1.0).into());
-                self.assign(target, one, entry.span)?;
-            }
-            Err(refusal) => return Err(refusal),
+            return Ok(format!("{} = {}; ", entry.name, self.spell(span)));
+        };
+        if is_top && (!is_pointer || self.calls_outside(span) || self.calls_loops(span)) {
+            return Ok(String::new());
         }
-        Ok(String::new())
+        if is_pointer || !self.may_leave_out() || !self.calls_outside(span) {
+            return Err(refusal);
+        }
+        self.replace_expression(span, 1);
+        self.note(Note::LeftOut, span);
+        let one = Value::Number(Constant::from(1.0).into());
+        self.assign(target, one, entry.span).map(|_| String::new())
     }
 }
 
-fn is_one_value(initializer: &Node<Initializer>) -> bool {
-    match &initializer.node {
+fn is_one_value(list: &[Node<InitializerListItem>]) -> bool {
+    let [only] = list else { return false };
+    match &only.node.initializer.node {
         Initializer::Expression(_) => true,
-        Initializer::List(list) => {
-            matches!(&list[..], [only] if is_one_value(&only.node.initializer))
-        }
+        Initializer::List(inner) => is_one_value(inner),
     }
 }

@@ -5,9 +5,10 @@
 
 use kernroof_ir::outline::{Compound, Condition, Term};
 
-use super::Reader;
 use super::header::Header;
-use super::jumps::{Destination, Jump};
+use super::reader::Reader;
+use super::state::{Destination, Jump};
+use crate::program::distance;
 
 const MOST_ALTERNATIVES: usize = 64;
 /// The passes that are tried in turn where a condition is not linear.
@@ -32,9 +33,8 @@ fn alternatives(condition: &Condition) -> Option<Vec<Vec<&Term>>> {
         }
         Condition::All(parts) => parts.iter().try_fold(vec![Vec::new()], |so_far, part| {
             let more = alternatives(part)?;
-            let pairs = so_far
-                .iter()
-                .flat_map(|a| more.iter().map(move |b| [&a[..], b].concat()));
+            let joined = |a: Vec<_>| more.iter().map(move |b| [&a[..], b].concat());
+            let pairs = so_far.into_iter().flat_map(joined);
             Some(Vec::from_iter(pairs)).filter(|all| all.len() <= MOST_ALTERNATIVES)
         })?,
         Condition::Unknown => return None,
@@ -46,36 +46,27 @@ impl Reader<'_> {
     /// For the loop that is about to be entered. `None` if a condition cannot be solved.
     pub(super) fn exit(&self, header: &Header, jumps: &[Jump]) -> Option<Exit> {
         let depth = self.context.levels.len();
-        let is_reached = |counter: &Term, last: &Term| {
-            Some(Condition::NotNegative(
-                last.plus(-1, counter)?.times(header.step.signum())?,
-            ))
-        };
         let (mut last, mut hits) = (header.last.clone(), Vec::new());
         for jump in jumps {
             for candidate in self.candidates(header, &jump.when)? {
                 let holds = jump.when.with_counter(depth, &candidate)?;
-                let hit = self.decided(&Condition::all([holds, is_reached(&candidate, &last)?]));
+                let is_reached = Condition::NotNegative(distance(&candidate, &last, header.step)?);
+                let hit = self.decided(&Condition::all([holds, is_reached]));
                 last = Term::choice(&hit, &candidate, &last)?;
                 hits.push(hit);
             }
         }
         let (is_left, mut onward) = (Condition::any(hits), Vec::new());
-        for jump in jumps
-            .iter()
-            .filter(|jump| jump.to != Destination::AfterLoop)
-        {
-            let is_this = if jumps.len() == 1 {
-                true.into()
-            } else {
-                jump.when.with_counter(depth, &last)?
+        let goes_on = |jump: &&Jump| jump.to != Destination::AfterLoop;
+        for jump in jumps.iter().filter(goes_on) {
+            let is_this = match jumps {
+                [_] => true.into(),
+                _ => jump.when.with_counter(depth, &last)?,
             };
             let when = self.decided(&Condition::all([is_left.clone(), is_this]));
             if when.as_constant() != Some(false) {
-                onward.push(Jump {
-                    when,
-                    ..jump.clone()
-                });
+                let jump = jump.clone();
+                onward.push(Jump { when, ..jump });
             }
         }
         let is_sure = is_left.as_constant() == Some(true);
@@ -110,10 +101,10 @@ impl Reader<'_> {
     /// Without the comparisons whose outcome is the same in all passes of the open loops.
     fn decided(&self, condition: &Condition) -> Condition {
         condition.rewritten(&|part| {
-            let range = part
-                .terms()
-                .first()
-                .and_then(|term| self.with_prover(|prover| prover.range(term)));
+            let range = match part {
+                Condition::NotNegative(term) => self.prover().range(term),
+                _ => None,
+            };
             match range {
                 Some(range) if range.low >= 0 => true.into(),
                 Some(range) if range.high < 0 => false.into(),

@@ -1,33 +1,20 @@
 //! Expressions. Their effects become statements, which run before what uses their value.
 
-use kernroof_ir::{Constant, Type, Unary};
+use kernroof_ir::{Binary, Constant, Type, Unary};
 use lang_c::ast::{self, BinaryOperator as B, Expression as E, UnaryOperator as U};
 use lang_c::span::{Node, Span};
 
-use super::Reader;
-use super::arithmetic::{common, comparison, connected, int, promoted, tested};
+use super::arithmetic::{common, comparison, connected, int, tested};
 use super::places::Target;
-use super::values::{Known, Number, Test, Value, joined};
-use crate::error::{Reason, Result, unsupported};
-use crate::program::{Numeric, Operator, Place};
+use super::reader::Reader;
+use super::tree::{applied, incremented};
+use super::values::{Number, Test, Value, joined};
+use crate::error::{Reason, Result};
+use crate::program::{Numeric, Operator, Place, compared};
 use crate::text::integer_value;
 
-/// The operator that a compound assignment applies.
-pub fn applied(operator: &B) -> Option<B> {
-    Some(match operator {
-        B::AssignPlus => B::Plus,
-        B::AssignMinus => B::Minus,
-        B::AssignMultiply => B::Multiply,
-        B::AssignDivide => B::Divide,
-        B::AssignModulo => B::Modulo,
-        B::AssignShiftLeft => B::ShiftLeft,
-        B::AssignShiftRight => B::ShiftRight,
-        B::AssignBitwiseAnd => B::BitwiseAnd,
-        B::AssignBitwiseOr => B::BitwiseOr,
-        B::AssignBitwiseXor => B::BitwiseXor,
-        _ => return None,
-    })
-}
+const NO_NUMBER: &str = "expected a number here; an array needs a subscript for each axis";
+const NO_LITERAL: &str = "expected a decimal float or double, or an integer of at most 64 bits";
 
 impl<'a> Reader<'a> {
     pub(super) fn value(&mut self, node: &'a Node<E>) -> Result<Value> {
@@ -38,86 +25,78 @@ impl<'a> Reader<'a> {
     pub(super) fn number(&mut self, node: &'a Node<E>) -> Result<Number> {
         match self.value(node)? {
             Value::Number(number) => Ok(number),
-            _ => Err(self.not_a_number(node.span)),
+            _ => self.refuse(Reason::Invalid(NO_NUMBER), node.span),
         }
     }
 
-    fn not_a_number(&self, span: Span) -> crate::error::Refusal {
-        Reason::Invalid("expected a number here; an array needs a subscript for each axis")
-            .at(self.at(span))
-    }
-
-    pub(super) fn condition(&mut self, node: &'a Node<E>) -> Result<(Number, Test)> {
+    /// A truth value, which has a test.
+    pub(super) fn condition(&mut self, node: &'a Node<E>) -> Result<Number> {
         let number = self.number(node)?;
         Ok(self.truth(number, node.span))
     }
 
     /// An expression whose value is not used.
     pub(super) fn effect(&mut self, node: &'a Node<E>) -> Result<()> {
+        if let Some((operator, operand)) = incremented(&node.node) {
+            let one = Value::Number(int(1));
+            return self.update(operand, &operator, one, false).map(drop);
+        }
         match &node.node {
-            E::Comma(all) => all.iter().try_for_each(|it| self.effect(it)),
-            E::Cast(it) if self.spell(it.node.type_name.span) == "void" => {
-                self.effect(&it.node.expression)
+            E::Comma(all) => all.iter().try_for_each(|part| self.effect(part)),
+            E::Cast(cast) if self.spell(cast.node.type_name.span) == "void" => {
+                self.effect(&cast.node.expression)
             }
-            E::UnaryOperator(it) if it.node.operator.node == U::PostIncrement => self
-                .update(&it.node.operand, &B::Plus, Value::Number(int(1)), false)
-                .map(drop),
-            E::UnaryOperator(it) if it.node.operator.node == U::PostDecrement => self
-                .update(&it.node.operand, &B::Minus, Value::Number(int(1)), false)
-                .map(drop),
             _ => self.value(node).map(drop),
         }
     }
 
     /// Anything but a name, a subscript or a dereference.
     pub(super) fn computed(&mut self, node: &'a Node<E>) -> Result<Value> {
-        let (span, at) = (node.span, self.at(node.span));
+        let span = node.span;
         match &node.node {
-            E::Constant(it) => literal(&it.node).map(Value::Number).ok_or_else(|| {
-                Reason::Invalid(
-                    "expected a decimal float or double, or an integer of at most 64 bits",
-                )
-                .at(at)
-            }),
-            E::Call(it) => self.call(it),
-            E::UnaryOperator(it) => self.unary(&it.node.operator.node, &it.node.operand, span),
-            E::BinaryOperator(it) => self.infix(&it.node, span),
-            E::Conditional(it) => self.conditional(&it.node, span),
-            E::Comma(all) => all.iter().try_fold(Value::Nothing, |_, it| self.value(it)),
-            E::Cast(it) => {
-                let value = self.value(&it.node.expression)?;
-                let ty = self.type_name(&it.node.type_name)?;
+            E::Constant(constant) => match literal(&constant.node) {
+                Some(number) => Ok(Value::Number(number)),
+                None => self.refuse(Reason::Invalid(NO_LITERAL), span),
+            },
+            E::Call(call) => self.call(call),
+            E::UnaryOperator(one) => self.unary(&one.node.operator.node, &one.node.operand, span),
+            E::BinaryOperator(both) => self.infix(&both.node, span),
+            E::Conditional(choice) => self.conditional(&choice.node, span).map(Value::Number),
+            E::Comma(all) => all
+                .iter()
+                .try_fold(Value::Nothing, |_, part| self.value(part)),
+            E::Cast(cast) => {
+                let value = self.value(&cast.node.expression)?;
+                let ty = self.type_name(&cast.node.type_name)?;
                 match value {
-                    Value::Pointer(it) => self.retyped(it, &ty, span).map(Value::Pointer),
-                    Value::Number(it) if ty.axes.is_empty() => {
-                        Ok(Value::Number(self.convert(it, ty.element, span)))
+                    Value::Pointer(pointer) => self.retyped(pointer, &ty, span).map(Value::Pointer),
+                    Value::Number(number) if ty.axes.is_empty() => {
+                        Ok(Value::Number(self.convert(number, ty.element, span)))
                     }
-                    _ => unsupported("this cast", "cast numbers to numbers", at),
+                    _ => self.unsupported("this cast", "cast numbers to numbers", span),
                 }
             }
-            E::SizeOfTy(it) => match self.type_name(&it.node.0)? {
+            E::SizeOfTy(size) => match self.type_name(&size.node.0)? {
                 ty if ty.axes.is_empty() => {
                     let size = Constant::from_integer(Type::UInt64, ty.element.size() as i128);
                     Ok(Value::Number(size.into()))
                 }
-                _ => unsupported("the size of this type", "write the number", at),
+                _ => self.unsupported("the size of this type", "write the number", span),
             },
-            E::SizeOfVal(_) => unsupported(
-                "sizeof of a variable",
-                "use the size that it is declared with",
-                at,
-            ),
-            _ => unsupported(
-                "this expression",
-                "keep to arithmetic on numbers and arrays",
-                at,
-            ),
+            E::SizeOfVal(_) => {
+                let fix = "use the size that it is declared with";
+                self.unsupported("sizeof of a variable", fix, span)
+            }
+            _ => {
+                let fix = "keep to arithmetic on numbers and arrays";
+                self.unsupported("this expression", fix, span)
+            }
         }
     }
 
     fn unary(&mut self, operator: &U, operand: &'a Node<E>, span: Span) -> Result<Value> {
         let one = Value::Number(int(1));
-        Ok(Value::Number(match operator {
+        match operator {
             U::PreIncrement => return self.update(operand, &B::Plus, one, false),
             U::PreDecrement => return self.update(operand, &B::Minus, one, false),
             U::PostIncrement => return self.update(operand, &B::Plus, one, true),
@@ -125,34 +104,22 @@ impl<'a> Reader<'a> {
             U::Address | U::Indirection => {
                 return match self.target(operand)? {
                     Target::Pointee(pointer) => Ok(Value::Pointer(pointer)),
-                    _ => unsupported(
-                        "this address",
-                        "take that of an array's element",
-                        self.at(span),
-                    ),
+                    _ => self.unsupported("this address", "take that of an array's element", span),
                 };
             }
-            U::Negate => {
-                let (number, Test { condition, doubts }) = self.condition(operand)?;
-                let condition = condition.opposite();
-                tested(
-                    Operator::Unary(Unary::Not),
-                    vec![number],
-                    Test { condition, doubts },
-                )
-            }
-            U::Plus => {
-                let number = self.number(operand)?;
-                let ty = promoted(number.ty);
-                self.convert(number, ty, span)
-            }
-            U::Minus => {
-                let number = self.number(operand)?;
-                self.negate(number, span)
-            }
-            U::Complement => {
-                let number = self.number(operand)?;
-                self.binary(&B::BitwiseXor, number, int(-1), span)?
+            U::Negate | U::Plus | U::Minus | U::Complement => {}
+        }
+        let number = self.number(operand)?;
+        let ty = number.ty.promoted();
+        Ok(Value::Number(match operator {
+            U::Plus => self.convert(number, ty, span),
+            U::Minus => self.negate(number, span),
+            U::Complement => self.binary(&B::BitwiseXor, number, int(-1), span)?,
+            _ => {
+                let truth = self.truth(number, operand.span);
+                let mut test = truth.test();
+                test.condition = test.condition.opposite();
+                tested(Operator::Unary(Unary::Not), vec![truth], test)
             }
         }))
     }
@@ -165,10 +132,10 @@ impl<'a> Reader<'a> {
         gives_old: bool,
     ) -> Result<Value> {
         let (target, span) = (self.target(node)?, node.span);
-        let mut old = self.load(target.clone(), span)?;
-        if gives_old {
-            old = self.kept(old, span)?;
-        }
+        let old = match self.load(target.clone(), span)? {
+            Value::Number(number) if gives_old => Value::Number(self.copy(number, span)?),
+            other => other,
+        };
         let new = self.combine(operator, old.clone(), by, span)?;
         let new = self.assign(target, new, span)?;
         Ok(if gives_old { old } else { new })
@@ -176,141 +143,119 @@ impl<'a> Reader<'a> {
 
     fn infix(&mut self, node: &'a ast::BinaryOperatorExpression, span: Span) -> Result<Value> {
         let operator = &node.operator.node;
-        if matches!(operator, B::LogicalAnd | B::LogicalOr) {
-            return self
-                .logical(node, *operator == B::LogicalAnd)
-                .map(Value::Number);
+        match (operator, applied(operator)) {
+            (B::LogicalAnd, _) => self.logical(node, Binary::And).map(Value::Number),
+            (B::LogicalOr, _) => self.logical(node, Binary::Or).map(Value::Number),
+            (B::Assign, _) => {
+                let (value, target) = (self.value(&node.rhs)?, self.target(&node.lhs)?);
+                self.assign(target, value, node.lhs.span)
+            }
+            (_, Some(applied)) => {
+                let by = self.value(&node.rhs)?;
+                self.update(&node.lhs, &applied, by, false)
+            }
+            (_, None) => {
+                let (a, b) = (self.value(&node.lhs)?, self.value(&node.rhs)?);
+                self.combine(operator, a, b, span)
+            }
         }
-        if let Some(operator) = applied(operator) {
-            let by = self.value(&node.rhs)?;
-            return self.update(&node.lhs, &operator, by, false);
-        }
-        if *operator == B::Assign {
-            let value = self.value(&node.rhs)?;
-            let target = self.target(&node.lhs)?;
-            return self.assign(target, value, node.lhs.span);
-        }
-        let (a, b) = (self.value(&node.lhs)?, self.value(&node.rhs)?);
-        self.combine(operator, a, b, span)
     }
 
     fn combine(&mut self, operator: &B, a: Value, b: Value, span: Span) -> Result<Value> {
         use Value::{Number as N, Pointer as P};
+        if let Some((kind, [P(a), P(b)])) = comparison(operator, &a, &b)
+            && a.has_row_of(b)
+        {
+            let test = Test {
+                condition: compared(kind, a.offset(), b.offset()),
+                doubts: joined(&a.doubts, &b.doubts),
+            };
+            return Ok(N(tested(Operator::OtherInstruction, Vec::new(), test)));
+        }
         match (operator, a, b) {
             (_, N(a), N(b)) => self.binary(operator, a, b, span).map(N),
             (B::Plus, P(a), N(b)) | (B::Plus, N(b), P(a)) => self.moved(a, 1, b, span).map(P),
             (B::Minus, P(a), N(b)) => self.moved(a, -1, b, span).map(P),
-            (_, P(a), P(b))
-                if a.array == b.array
-                    && a.clone().with_offset(b.offset().clone()).subscripts == b.subscripts =>
-            {
-                let condition = comparison(operator, a.offset(), b.offset());
-                let condition = condition.ok_or_else(|| self.not_a_number(span))?;
-                let doubts = joined(&a.doubts, &b.doubts);
-                Ok(N(tested(
-                    Operator::OtherInstruction,
-                    Vec::new(),
-                    Test { condition, doubts },
-                )))
-            }
-            _ => Err(self.not_a_number(span)),
+            _ => self.refuse(Reason::Invalid(NO_NUMBER), span),
         }
     }
 
-    /// Reads two expressions of which `condition` picks one. If they have effects, their values
-    /// are handed on through a variable.
+    /// Reads two expressions of which `condition` picks one. If they have no effects, `join` makes
+    /// one operation of the three. Otherwise a branch hands their values on through a variable.
     fn either(
         &mut self,
-        condition: &(Number, Test),
+        condition: Number,
         span: Span,
         mut side: impl FnMut(&mut Self, bool) -> Result<Number>,
-    ) -> Result<std::result::Result<[Number; 2], Number>> {
-        let (values, mut sides) = self.fork(&condition.1, span, |reader, holds| {
-            let number = side(reader, holds)?;
-            Ok(reader.settled(number, span))
+        join: impl FnOnce(&mut Self, Number, [Number; 2]) -> Number,
+    ) -> Result<Number> {
+        let test = condition.test();
+        let mut sides = self.fork(&test, span, |reader, holds| {
+            side(reader, holds).map(|number| reader.settled(number, span))
         })?;
-        if sides.iter().all(Vec::is_empty) {
-            return Ok(Ok(values));
+        if sides.iter().all(|side| side.statements.is_empty()) {
+            return Ok(join(self, condition, sides.map(|side| side.value)));
         }
-        let (ty, at) = (common(values[0].ty, values[1].ty), self.at(span));
-        let variable = self.new_variable("temporary", ty, at)?;
-        let target = Target::Place(Place::Variable(variable));
-        let mut known = Vec::<Option<Known>>::new();
-        for (value, side) in values.into_iter().zip(&mut sides) {
-            let assigned = self.collect(|it| it.assign(target.clone(), Value::Number(value), span));
-            side.append(&mut assigned?.1);
-            known.push(self.state.integers[variable].take());
-        }
-        self.state.integers[variable] = condition.1.choose(known[0].as_ref(), known[1].as_ref());
-        self.push_branch(condition.0.expression.clone(), sides, variable + 1, span);
-        match self.load(target, span)? {
-            Value::Number(number) => Ok(Err(number)),
-            _ => Err(self.not_a_number(span)),
-        }
+        let ty = common(sides[0].value.ty, sides[1].value.ty);
+        let variable = self.new_variable("temporary", ty, self.at(span))?;
+        let [a, b] = sides.each_mut().map(|side| {
+            let (place, value) = (Place::Variable(variable), side.value.clone());
+            let (stored, assignment) = self.collect(|reader| reader.store(place, value, span));
+            side.statements.extend(assignment);
+            stored.known
+        });
+        self.state.integers[variable] = test.choose(a.as_ref(), b.as_ref());
+        self.push_branch(condition.expression, sides, variable + 1, span);
+        Ok(self.read(Place::Variable(variable)))
     }
 
-    fn conditional(&mut self, node: &'a ast::ConditionalExpression, span: Span) -> Result<Value> {
+    fn conditional(&mut self, node: &'a ast::ConditionalExpression, span: Span) -> Result<Number> {
         let condition = self.condition(&node.condition)?;
-        let sides = self.either(&condition, span, |reader, holds| match holds {
-            true => reader.number(&node.then_expression),
-            false => reader.number(&node.else_expression),
-        })?;
-        Ok(Value::Number(match sides {
-            Ok([a, b]) => self.select(condition, a, b, span),
-            Err(result) => result,
-        }))
+        let (a, b) = (&node.then_expression, &node.else_expression);
+        let side = |reader: &mut Self, holds| reader.number(if holds { a } else { b });
+        self.either(condition, span, side, |reader, condition, [a, b]| {
+            reader.select(condition, a, b, span)
+        })
     }
 
-    fn logical(&mut self, node: &'a ast::BinaryOperatorExpression, is_and: bool) -> Result<Number> {
-        let left = self.condition(&node.lhs)?;
-        let sides = self.either(&left, node.rhs.span, |reader, holds| {
-            match holds == is_and {
-                true => Ok(reader.condition(&node.rhs)?.0),
-                false => Ok(Constant::from(holds).into()),
+    fn logical(&mut self, node: &'a ast::BinaryOperatorExpression, kind: Binary) -> Result<Number> {
+        let (left, is_and) = (self.condition(&node.lhs)?, kind == Binary::And);
+        let side = |reader: &mut Self, holds| {
+            if holds == is_and {
+                return reader.condition(&node.rhs);
             }
-        })?;
-        let (right, test) = match sides {
-            Ok([right, _]) if is_and => self.truth(right, node.rhs.span),
-            Ok([_, right]) => self.truth(right, node.rhs.span),
-            Err(result) => return Ok(result),
+            Ok(Constant::from(holds).into())
         };
-        Ok(connected(is_and, vec![left.0, right], [left.1, test]))
+        self.either(left, node.rhs.span, side, |_, left, [a, b]| {
+            connected(kind, left, if is_and { a } else { b })
+        })
     }
 }
 
 fn literal(constant: &ast::Constant) -> Option<Number> {
     match constant {
-        ast::Constant::Integer(it) if !it.suffix.imaginary => {
-            let value = i128::from(integer_value(it)?);
-            let may_be_unsigned = it.suffix.unsigned || it.base != ast::IntegerBase::Decimal;
+        ast::Constant::Integer(integer) if !integer.suffix.imaginary => {
+            let (value, suffix) = (integer_value(integer)?.into(), &integer.suffix);
+            let is_decimal = integer.base == ast::IntegerBase::Decimal;
             let holds = |ty: &Type| {
-                (it.suffix.size == ast::IntegerSize::Int || ty.size() == 8)
-                    && if ty.is_signed() {
-                        !it.suffix.unsigned
-                    } else {
-                        may_be_unsigned
-                    }
-                    && ty.integer_range().contains(&value)
+                let has_size = suffix.size == ast::IntegerSize::Int || ty.size() == 8;
+                let has_sign = ty.is_signed() != suffix.unsigned || !(ty.is_signed() || is_decimal);
+                has_size && has_sign && ty.integer_range().contains(&value)
             };
-            let ty = [Type::Int32, Type::UInt32, Type::Int64, Type::UInt64]
-                .into_iter()
-                .find(holds)?;
-            Some(Constant::from_integer(ty, value).into())
+            let mut types = [Type::Int32, Type::UInt32, Type::Int64, Type::UInt64].into_iter();
+            Some(Constant::from_integer(types.find(holds)?, value).into())
         }
-        ast::Constant::Float(it) if it.base == ast::FloatBase::Decimal => {
-            let value = match it.suffix.format {
-                ast::FloatFormat::Float => Constant::from(it.number.parse::<f32>().ok()?),
-                ast::FloatFormat::Double => Constant::from(it.number.parse::<f64>().ok()?),
+        ast::Constant::Float(float) if float.base == ast::FloatBase::Decimal => {
+            let value = match float.suffix.format {
+                ast::FloatFormat::Float => Constant::from(float.number.parse::<f32>().ok()?),
+                ast::FloatFormat::Double => Constant::from(float.number.parse::<f64>().ok()?),
                 _ => return None,
             };
-            let complex = Numeric {
-                part: value.ty(),
-                is_complex: true,
-            };
-            Some(match it.suffix.imaginary {
-                true => Number::opaque(Operator::OtherInstruction, complex, vec![value.into()]),
-                false => value.into(),
-            })
+            if !float.suffix.imaginary {
+                return Some(value.into());
+            }
+            let (complex, parts) = (Numeric::complex(value.ty()), vec![value.into()]);
+            Some(Number::opaque(Operator::OtherInstruction, complex, parts))
         }
         ast::Constant::Character(text) => match text.as_bytes() {
             [b'\'', letter @ b' '..=b'~', b'\''] => Some(int((*letter).into())),

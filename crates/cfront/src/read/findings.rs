@@ -3,22 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kernroof_ir::Type;
 use kernroof_ir::outline::Term;
+use kernroof_ir::{Interval, Type};
 use lang_c::span::Span;
 
-use super::Reader;
-use super::values::{Doubt, Known};
-use crate::error::{Position, Reason, Refusal};
-use crate::program::Access;
-use crate::prove::{Context, Interval};
+use crate::error::Position;
+use crate::prove::Context;
 
 pub enum Finding {
-    Access(Access, Arc<Context>, Span),
-    Stores(usize),
     Requires(Requirement),
-    /// The code can be modelled, but not run.
-    Hazard(Refusal),
+    /// This array is written.
+    Stores(usize),
     /// A variable that needs a `-D`.
     Missing(usize, Position),
     Note(Note, Position),
@@ -44,7 +39,7 @@ pub enum Finding {
     /// A pointer variable is given another array than its own.
     Repoints(usize),
     /// Two arrays take each other's place from pass to pass.
-    Swaps(usize, usize, Position),
+    Swaps([usize; 2], Position),
 }
 
 /// Where the model departs from the source.
@@ -58,94 +53,35 @@ pub enum Note {
     NoThreads,
 }
 
-/// A term that must stay in a range.
+/// A term that must obey a rule wherever its place is reached.
 #[derive(Clone)]
 pub struct Requirement {
     pub term: Term,
-    pub allowed: Interval,
+    pub rule: Rule,
     pub context: Arc<Context>,
-    pub failure: Failure,
     pub span: Span,
 }
 
 #[derive(Clone, Copy)]
-pub enum Failure {
-    Overflow(Type),
-    CounterOverflow(Type),
-    LocalBounds,
-    Unsafe(&'static str),
+pub enum Rule {
+    /// A loop's counter fits its type.
+    Counter(Type),
+    /// A subscript stays on an axis, whose length is known only once all is read.
+    Subscript {
+        array: usize,
+        axis: usize,
+    },
+    /// A subscript stays in a table of this length.
+    Table(i64),
+    Fits(Type),
+    /// With what happens otherwise.
+    Within(Interval, &'static str),
+    /// A divisor that is read from memory should be positive. That only guides the choice of values.
+    Divisor,
 }
 
-impl Reader<'_> {
-    fn requirement(
-        &self,
-        term: &Term,
-        allowed: Interval,
-        failure: Failure,
-        span: Span,
-    ) -> Requirement {
-        Requirement {
-            term: term.clone(),
-            allowed,
-            context: self.context.clone(),
-            failure,
-            span,
-        }
-    }
-
-    pub(super) fn require(&mut self, term: &Term, allowed: Interval, failure: Failure, span: Span) {
-        let requirement = self.requirement(term, allowed, failure, span);
-        self.log.push(Finding::Requires(requirement));
-    }
-
-    /// Adds a doubt, unless the term is sure to stay in `allowed`.
-    pub(super) fn doubt(
-        &mut self,
-        known: &mut Known,
-        allowed: Interval,
-        failure: Failure,
-        span: Span,
-    ) {
-        let term = &known.term;
-        self.steps += term.size() + known.doubts.len();
-        let is_sure = self.with_prover(|it| match term.loads().is_empty() {
-            true => it.escape(term, allowed).is_none(),
-            false => it.interval(term).outside(allowed).is_none(),
-        });
-        if !is_sure {
-            known.doubts.push(Doubt::Unproved(self.unproved.len()));
-            let requirement = self.requirement(term, allowed, failure, span);
-            self.unproved.push(requirement);
-        }
-    }
-
-    /// For a term that safety rests on: its doubts must be settled.
-    pub(super) fn rely_on(&mut self, doubts: &[Doubt], span: Span) {
-        self.steps += doubts.len();
-        for doubt in doubts {
-            self.log.push(match *doubt {
-                Doubt::Missing(variable) => Finding::Missing(variable, self.at(span)),
-                Doubt::Unproved(it) => Finding::Requires(self.unproved[it].clone()),
-            });
-        }
-    }
-
-    pub(super) fn hazard(&mut self, why: &'static str, span: Span) {
-        let refusal = Reason::Unsafe(why).at(self.at(span));
-        self.log.push(Finding::Hazard(refusal));
-    }
-
-    pub(super) fn note(&mut self, note: Note, span: Span) {
-        self.log.push(Finding::Note(note, self.at(span)));
-    }
-
-    pub(super) fn edit(&mut self, span: Span, text: &str) {
-        let tokens = self.syntax.range(span);
-        self.log.push(Finding::Edit(tokens, text.to_owned()));
-    }
-
-    /// The tokens of a node.
-    pub(super) fn spell(&self, span: Span) -> String {
-        Vec::from_iter(self.syntax.tokens(span).iter().map(|it| &*it.text)).join(" ")
+impl Rule {
+    pub fn not_negative(otherwise: &'static str) -> Self {
+        Self::Within(Interval::of_type(Type::UInt64), otherwise)
     }
 }

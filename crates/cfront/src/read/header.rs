@@ -1,23 +1,26 @@
 //! Finds a loop's counter and its last value.
 //!
-//! The condition is read with a variable that moves by a fixed step standing for the counter. What
-//! comes out is solved for the counter, so every spelling of a bound is one case.
+//! The condition is read with an induction variable standing for the counter. What comes out is
+//! solved for the counter, so every spelling of a bound is one case.
 
-use kernroof_ir::Type;
+use kernroof_ir::Interval;
 use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 use lang_c::ast::{BinaryOperator, Expression as E};
 use lang_c::span::{Node, Span};
 
-use super::Reader;
-use super::findings::Failure;
-use super::moving::{Moving, Slot};
-use crate::error::{Position, Reason, Result};
-use crate::limits;
-use crate::prove::Interval;
+use super::findings::Rule;
+use super::inductions::{Induction, Slot};
+use super::reader::Reader;
+use super::tree::operands;
+use crate::error::{Reason, Result};
+use crate::program::distance;
 
-#[derive(Clone)]
+/// The passes within which a jump is sought that ends a loop without a bound.
+const ENDLESS: i64 = 1 << 42;
+
+#[derive(Clone, Default)]
 pub struct Header<'a> {
-    /// An index into the loop's moving variables.
+    /// Its number among the loop's induction variables.
     pub counter: usize,
     pub first: Term,
     pub last: Term,
@@ -25,225 +28,209 @@ pub struct Header<'a> {
     /// The parts of the condition that bound the counter, and the others.
     pub bounds: Vec<&'a Node<E>>,
     pub exits: Vec<&'a Node<E>>,
+    /// Whether testing the bounds changes a variable, as `i-- > 0` does.
+    pub has_effects: bool,
+    /// Whether a jump leaves the loop.
+    pub is_cut: bool,
 }
 
-/// The parts that `operator` joins.
-pub fn operands<'a>(node: &'a Node<E>, operator: &BinaryOperator) -> Vec<&'a Node<E>> {
-    match &node.node {
-        E::BinaryOperator(it) if it.node.operator.node == *operator => {
-            let mut all = operands(&it.node.lhs, operator);
-            all.extend(operands(&it.node.rhs, operator));
-            all
-        }
-        _ => vec![node],
+impl Header<'_> {
+    /// Whether one bound alone ends the loop.
+    pub fn is_plain(&self) -> bool {
+        self.bounds.len() == 1 && self.exits.is_empty() && !self.is_cut
     }
 }
 
 impl<'a> Reader<'a> {
+    /// For the first induction variable that the condition bounds.
     pub(super) fn header(
         &mut self,
-        condition: &'a Node<E>,
-        moving: &[Moving],
+        condition: Option<&'a Node<E>>,
+        inductions: &[Induction],
     ) -> Result<Option<Header<'a>>> {
-        let parts = operands(condition, &BinaryOperator::LogicalAnd);
-        let tokens = self.syntax.tokens(condition.span);
-        for (counter, it) in moving.iter().enumerate() {
-            self.spend(tokens.len(), condition.span)?;
-            if !tokens.iter().any(|token| token.is(&it.name)) {
+        let Some(condition @ &Node { span, .. }) = condition else {
+            return Ok(None);
+        };
+        for (counter, induction) in inductions.iter().enumerate() {
+            self.spend(self.syntax.range(span).len(), span)?;
+            if !self.mentions(span, &[induction.name]) {
                 continue;
             }
-            let (mut last, mut bounds, mut exits) = (None::<Term>, Vec::new(), Vec::new());
-            for &part in &parts {
-                let Some(bound) = self.bound(part, moving, counter)? else {
-                    exits.push(part);
+            let mut header = header_of(inductions, counter);
+            for part in operands(condition, &BinaryOperator::LogicalAnd) {
+                let Some(mut last) = self.bound(part, inductions, counter)? else {
+                    header.exits.push(part);
                     continue;
                 };
-                bounds.push(part);
-                let both = match last {
-                    None => Some(bound),
-                    Some(other) if it.step > 0 => Compound::Minimum(other, bound).term(),
-                    Some(other) => Compound::Maximum(other, bound).term(),
-                };
-                last =
-                    Some(both.ok_or_else(|| Reason::NotFollowed("bound").at(self.at(part.span)))?);
-            }
-            if let Some(last) = last {
-                let (first, step) = (it.start.term.clone(), it.step);
-                if !(first.loads().is_empty() && last.loads().is_empty()) {
-                    let why = "a bound is read from memory; for a sparse matrix, give each row the same length";
-                    return Err(Reason::NotCounted(why).at(self.at(condition.span)));
+                if !header.bounds.is_empty() {
+                    let both = earlier(header.last, last, header.step);
+                    last = self.followed(both, "bound", part.span)?;
                 }
-                self.rely_on(&it.start.doubts, condition.span);
-                self.rely_on(&it.step_doubts, condition.span);
-                let last = reached(&first, last, step);
-                return Ok(Some(Header {
-                    counter,
-                    first,
-                    last,
-                    step,
-                    bounds,
-                    exits,
-                }));
+                header.last = last;
+                header.bounds.push(part);
             }
+            if header.bounds.is_empty() {
+                continue;
+            }
+            if !(header.first.loads().is_empty() && header.last.loads().is_empty()) {
+                let why = "a bound is read from memory; for a sparse matrix, give each row the same length";
+                return self.refuse(Reason::NotCounted(why), span);
+            }
+            self.rely_on(&induction.doubts, span);
+            header.last = reached(&header).unwrap_or(header.last);
+            return Ok(Some(header));
         }
         Ok(None)
     }
 
-    /// For a loop that only a jump can end on time: as many passes as any loop may make.
+    /// For a loop that only a jump can end on time.
     pub(super) fn endless_header(
         &self,
         condition: Option<&'a Node<E>>,
-        moving: &[Moving],
+        inductions: &[Induction],
     ) -> Option<Header<'a>> {
-        let counter = (0..moving.len()).min_by_key(|&at| moving[at].step.unsigned_abs())?;
-        let Moving { start, step, .. } = &moving[counter];
-        Some(Header {
-            counter,
-            first: start.term.clone(),
-            last: start.term.plus(limits::PASSES as i64, &(*step).into())?,
-            step: *step,
-            bounds: Vec::new(),
-            exits: Vec::from_iter(condition.filter(|test| self.spell(test.span) != "1")),
-        })
-        .filter(|_| start.term.loads().is_empty())
+        let counter = (0..inductions.len()).min_by_key(|&at| inductions[at].step.unsigned_abs())?;
+        let mut header = header_of(inductions, counter);
+        header.last = header.first.plus(ENDLESS, &header.step.into())?;
+        header.exits = Vec::from_iter(condition.filter(|test| self.spell(test.span) != "1"));
+        header.first.loads().is_empty().then_some(header)
     }
 
     /// The last value of the counter for which `part` holds, if it is a bound on it.
-    fn bound(
-        &mut self,
-        part: &'a Node<E>,
-        moving: &[Moving],
-        counter: usize,
-    ) -> Result<Option<Term>> {
-        let (depth, it, span) = (self.context.levels.len(), &moving[counter], part.span);
+    fn bound(&mut self, part: &'a Node<E>, all: &[Induction], own: usize) -> Result<Option<Term>> {
+        let (depth, step, span) = (self.context.levels.len(), all[own].step, part.span);
         let read = self.rehearse(|reader| {
             reader.enter(&i64::from(i32::MIN).into(), &i64::from(i32::MAX).into(), 1);
-            reader.advance(moving, Some(counter), &it.start.term, it.step, span);
-            Ok(reader.condition(part)?.1.condition)
+            reader.advance(all, Some(own), span);
+            reader.condition(part)
         });
         let condition = match read {
             Err(_) if self.calls_outside(span) => return Ok(None),
-            other => other?,
+            other => other?.test().condition,
         };
-        let atom = Atom::Counter(depth);
-        let solve = |condition: &Condition| {
-            let Condition::NotNegative(term) = condition else {
-                return None;
-            };
-            let (slope, rest) = (term.coefficient(&atom), term.without(&atom));
-            if slope.signum() != -it.step.signum() || rest.uses_counter(depth) {
-                return None;
-            }
-            match slope.abs() {
-                1 => rest.times(-slope),
-                size => Term::from(rest.as_constant()?.div_euclid(size)).times(it.step.signum()),
-            }
-        };
-        let at = self.at(span);
         let last = match &condition {
-            // `!=` ends the loop only if the counter meets the value exactly.
-            Condition::Any(sides) if sides.len() == 2 => {
-                let is_unequal = |a: &Term, b: &Term| {
-                    a.plus(1, b) == Some((-2).into()) && a.coefficient(&atom).abs() == 1
-                };
-                let last = sides.iter().find_map(solve);
-                let last =
-                    last.filter(|_| matches!(condition.terms()[..], [a, b] if is_unequal(a, b)));
-                let distance = last.as_ref().and_then(|last| {
-                    let end = last.offset(it.step.signum())?;
-                    end.plus(-1, &it.start.term)?.times(it.step.signum())
-                });
-                let Some(distance) = distance else {
-                    return unsolved(&condition, at);
-                };
-                let failure = Failure::Unsafe("the counter can miss the value that ends this loop");
-                self.require(&distance, Interval::of_type(Type::UInt64), failure, span);
-                if it.step.abs() > 1 {
-                    let rest = Compound::Remainder(distance, it.step.abs().into()).term();
-                    self.require(
-                        &rest.unwrap_or(1.into()),
-                        Interval::new(0, 0),
-                        failure,
-                        span,
-                    );
-                }
-                last
-            }
+            Condition::Any(sides) => self.bound_by_inequality(sides, &all[own], span),
             Condition::NotNegative(term)
-                if term.coefficient(&atom).signum() == it.step.signum() =>
+                if term.coefficient(&Atom::Counter(depth)).signum() == step.signum() =>
             {
-                return Err(Reason::NotCounted("its counter moves away from this bound").at(at));
+                let why = "its counter moves away from this bound";
+                return self.refuse(Reason::NotCounted(why), span);
             }
-            _ => solve(&condition),
+            _ => solve(&condition, depth, step),
         };
-        last.map_or_else(|| unsolved(&condition, at), |last| Ok(Some(last)))
+        // A part that is no bound may be ignored only if data alone can make it fail.
+        let is_of_data = condition.without_loads().with_unknown(true).as_constant() == Some(true);
+        if last.is_none() && !is_of_data {
+            let why = "this test is no plain bound on its counter; put it into an if with a break";
+            return self.refuse(Reason::NotCounted(why), span);
+        }
+        Ok(last)
+    }
+
+    /// `!=` ends the loop only if the counter meets the value exactly.
+    fn bound_by_inequality(
+        &mut self,
+        sides: &[Condition],
+        own: &Induction,
+        span: Span,
+    ) -> Option<Term> {
+        const MISSES: &str = "the counter can miss the value that ends this loop";
+        let (depth, step) = (self.context.levels.len(), own.step);
+        let [Condition::NotNegative(a), Condition::NotNegative(b)] = sides else {
+            return None;
+        };
+        if a.plus(1, b)? != (-2).into() || a.coefficient(&Atom::Counter(depth)).abs() != 1 {
+            return None;
+        }
+        let last = sides.iter().find_map(|side| solve(side, depth, step))?;
+        let ahead = distance(&own.start, &last.offset(step.signum())?, step)?;
+        self.require(&ahead, Rule::not_negative(MISSES), span);
+        if step.abs() > 1 {
+            let rest = Compound::Remainder(ahead, step.abs().into()).term()?;
+            self.require(&rest, Rule::Within(Interval::new(0, 0), MISSES), span);
+        }
+        Some(last)
     }
 
     /// Logs what must hold wherever the condition is tested, which is one step past the last pass
-    /// too. Gives whether testing it changes a variable.
+    /// too, and finds out whether testing it has effects.
     pub(super) fn check_header(
         &mut self,
-        header: &Header<'a>,
-        moving: &[Moving],
+        header: &mut Header<'a>,
+        inductions: &[Induction],
         span: Span,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let (first, step) = (&header.first, header.step);
-        let end = header.last.offset(step).and_then(|past| match step > 0 {
-            true => Compound::Maximum(first.clone(), past).term(),
-            false => Compound::Minimum(first.clone(), past).term(),
-        });
-        let end = end.ok_or_else(|| Reason::NotFollowed("bound").at(self.at(span)))?;
+        let past = header.last.offset(step);
+        let countable = past.filter(|past| distance(first, past, step).is_some());
+        let end = countable.and_then(|past| earlier(first.clone(), past, -step));
+        let end = self.followed(end, "bound", span)?;
         let mut mark = self.mark();
         let counter = Term::counter(self.context.levels.len());
         self.enter(first, &end, step);
-        self.advance(moving, Some(header.counter), first, step, span);
-        if let Slot::Variable(variable) = moving[header.counter].slot {
+        self.advance(inductions, Some(header.counter), span);
+        if let Slot::Variable(variable) = inductions[header.counter].slot {
             let ty = self.variables[variable].ty.part;
-            self.require(
-                &counter,
-                Interval::of_type(ty),
-                Failure::CounterOverflow(ty),
-                span,
-            );
+            self.require(&counter, Rule::Counter(ty), span);
         }
         let before = self.state.clone();
         for part in &header.bounds {
-            let doubts = self.condition(part)?.1.doubts;
+            let doubts = self.condition(part)?.test().doubts;
             self.rely_on(&doubts, part.span);
         }
-        let has_effects = !self.state.integers.starts_with(&before.integers)
+        header.has_effects = !self.state.integers.starts_with(&before.integers)
             || !self.state.pointers.starts_with(&before.pointers);
-        mark.lengths[2] = self.log.len();
+        mark.log = self.log.len();
         self.undo(mark);
-        Ok(has_effects)
+        Ok(())
     }
 
-    pub(super) fn uncounted(
-        &self,
-        condition: Option<&Node<E>>,
-        span: Span,
-    ) -> crate::error::Refusal {
+    pub(super) fn uncounted<T>(&self, condition: Option<&Node<E>>, span: Span) -> Result<T> {
         let why = "expected a counter that starts at a known value, moves by a constant step in \
                    every pass and nowhere else, and is compared with a bound that the loop leaves alone";
-        Reason::NotCounted(why).at(self.at(condition.map_or(span, |it| it.span)))
+        let span = condition.map_or(span, |condition| condition.span);
+        self.refuse(Reason::NotCounted(why), span)
     }
 }
 
-/// A part of a loop's condition that is no bound may be ignored only if data alone can make it fail.
-fn unsolved(condition: &Condition, at: Position) -> Result<Option<Term>> {
-    if condition.without_loads().with_unknown(true).as_constant() == Some(true) {
-        return Ok(None);
+/// Without an end yet.
+fn header_of<'a>(inductions: &[Induction], counter: usize) -> Header<'a> {
+    Header {
+        counter,
+        first: inductions[counter].start.clone(),
+        step: inductions[counter].step,
+        ..Header::default()
     }
-    let why = "this test is no plain bound on its counter; put it into an if with a break";
-    Err(Reason::NotCounted(why).at(at))
 }
 
-/// The last value that the counter really takes, where that is always the same distance away.
-fn reached(first: &Term, last: Term, step: i64) -> Term {
-    let distance = last.plus(-1, first).and_then(|it| it.as_constant());
-    let whole = distance.and_then(|it| match it.signum() * step.signum() {
-        -1 => first.offset(-step),
-        _ => first.offset(it - it % step),
-    });
-    whole.unwrap_or(last)
+/// The value that a counter with this step meets first.
+fn earlier(a: Term, b: Term, step: i64) -> Option<Term> {
+    match step {
+        1.. => Compound::Minimum(a, b).term(),
+        _ => Compound::Maximum(a, b).term(),
+    }
+}
+
+/// The last value of the counter at `depth` for which a linear comparison holds.
+fn solve(condition: &Condition, depth: usize, step: i64) -> Option<Term> {
+    let Condition::NotNegative(term) = condition else {
+        return None;
+    };
+    let slope = term
+        .slope(depth)
+        .filter(|slope| slope.signum() == -step.signum())?;
+    let rest = term.without(&Atom::Counter(depth));
+    match slope.abs() {
+        1 => rest.times(-slope),
+        size => Term::from(rest.as_constant()?.div_euclid(size)).times(step.signum()),
+    }
+}
+
+/// The last value that the counter really takes, if that is always the same distance away.
+fn reached(header: &Header) -> Option<Term> {
+    let (first, step) = (&header.first, header.step);
+    match distance(first, &header.last, step)?.as_constant()? {
+        ..0 => first.offset(-step),
+        ahead => first.offset(ahead / step.abs() * step),
+    }
 }

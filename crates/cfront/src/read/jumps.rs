@@ -9,74 +9,21 @@ use kernroof_ir::{Binary, Comparison, Type};
 use lang_c::ast::{self, BinaryOperator, BlockItem, Statement as S};
 use lang_c::span::{Node, Span};
 
-use super::arithmetic::tested;
-use super::header::operands;
+use super::arithmetic::connected;
+use super::findings::Note;
 use super::places::Target;
-use super::statements::Tail;
-use super::values::{Doubt, Number, Test, joined};
-use super::{Note, Reader};
-use crate::error::{Reason, Result, unsupported};
+use super::reader::Reader;
+use super::state::{Destination, Jump, Tail};
+use super::tree::{label_of, last_of, operands};
+use super::values::{Doubt, Number};
+use crate::error::{Reason, Result};
 use crate::program::{Expression, Operator, Place};
 
+/// The name under which the outermost function's result is handed back.
+const RESULT: &str = "kernroof_result";
 /// The label after the statements of the outermost function.
 pub const END: &str = "kernroof_end";
 const EXITS: [&str; 4] = ["exit", "_Exit", "_exit", "abort"];
-
-#[derive(Clone, PartialEq)]
-pub enum Destination {
-    NextPass,
-    AfterLoop,
-    Label(String),
-    /// Of the function.
-    End,
-}
-
-#[derive(Clone)]
-pub struct Jump {
-    pub to: Destination,
-    /// The loops that are open where it lands.
-    pub levels: usize,
-    pub when: Condition,
-}
-
-#[derive(Clone)]
-pub struct Label {
-    name: String,
-    levels: usize,
-}
-
-/// A side of a branch that data decide.
-#[derive(Clone, Copy)]
-pub struct DataBranch {
-    /// The loops around it.
-    pub levels: usize,
-    /// Whether counters alone can lead here too.
-    pub is_mixed: bool,
-}
-
-pub fn label_of(item: &Node<BlockItem>) -> Option<&str> {
-    match &item.node {
-        BlockItem::Statement(Node {
-            node: S::Labeled(labeled),
-            ..
-        }) => match &labeled.node.label.node {
-            ast::Label::Identifier(name) => Some(&name.node.name),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
-/// The last statement of a block, or else the statement itself.
-pub fn last_of(statement: &Node<S>) -> &Node<S> {
-    match &statement.node {
-        S::Compound(items) => match items.last().map(|item| &item.node) {
-            Some(BlockItem::Statement(last)) => last_of(last),
-            _ => statement,
-        },
-        _ => statement,
-    }
-}
 
 /// The expression for a condition that has no unknown part.
 fn computing(condition: &Condition) -> Expression {
@@ -89,10 +36,8 @@ fn computing(condition: &Condition) -> Expression {
         _ if condition.as_constant().is_some() => None,
         Condition::NotNegative(term) => {
             let sides = [0.into(), term.clone()].map(|side| Expression::Index(side, Type::Int64));
-            Some(truth(
-                Operator::Compare(Comparison::LessOrEqual),
-                sides.into(),
-            ))
+            let at_most = Operator::Compare(Comparison::LessOrEqual);
+            Some(truth(at_most, sides.into()))
         }
         Condition::All(parts) => join(parts, Binary::And),
         Condition::Any(parts) => join(parts, Binary::Or),
@@ -104,50 +49,51 @@ fn computing(condition: &Condition) -> Expression {
 impl<'a> Reader<'a> {
     /// Whether it has a jump that can leave a loop.
     pub(super) fn may_leave(&self, span: Span) -> bool {
-        let mut tokens = self.syntax.tokens(span).iter();
-        tokens.any(|token| token.is_any(&["break", "return", "goto"]) || token.is_any(&EXITS))
+        self.mentions(span, &["break", "return", "goto"]) || self.mentions(span, &EXITS)
     }
 
-    /// Gives whether the jump is followed.
-    pub(super) fn jump(&mut self, to: Destination, span: Span) -> Result<bool> {
-        let (open, at) = (self.context.levels.len(), self.at(span));
-        let levels = match &to {
-            Destination::NextPass | Destination::AfterLoop if open == self.frame.first_level => {
-                return Err(Reason::Jump("it is in no loop").at(at));
-            }
-            Destination::NextPass => open,
-            Destination::AfterLoop => open - 1,
-            Destination::End => self.frame.first_level,
-            Destination::Label(name) => {
-                let label = self.state.labels.iter().rfind(|label| label.name == *name);
-                let fix = "a goto must lead forward and into no block, so write a loop or an if";
-                label.ok_or_else(|| Reason::Jump(fix).at(at))?.levels
-            }
-        };
+    /// Adds the jump to those under way, unless it is taken out.
+    pub(super) fn jump(&mut self, to: Destination, span: Span) -> Result<()> {
+        let (open, levels) = (self.context.levels.len(), self.levels_at(&to, span)?);
         let innermost = levels + usize::from(to == Destination::AfterLoop);
-        let Some(branch) = self
-            .frame
-            .data_branch
-            .filter(|branch| branch.levels >= innermost)
-        else {
-            self.state.jumps.push(Jump {
-                to,
-                levels,
-                when: true.into(),
-            });
-            return Ok(true);
+        let branch = self.frame.data_branch;
+        let Some(branch) = branch.filter(|branch| branch.levels >= innermost) else {
+            let when = true.into();
+            self.state.jumps.push(Jump { to, levels, when });
+            return Ok(());
         };
         if branch.is_mixed && levels < open {
             let fix = "both counters and data decide it, so give the test of the counters an if of its own";
-            return Err(Reason::Jump(fix).at(at));
+            return self.refuse(Reason::Jump(fix), span);
         }
         if levels == open || self.frame.in_outer_loop != Some(true) {
             let fix = "data decide it, so put what it skips under an if";
-            return unsupported("this jump", fix, at);
+            return self.unsupported("this jump", fix, span);
         }
         self.replace_statement(span);
         self.note(Note::NoEarlyExit, span);
-        Ok(false)
+        Ok(())
+    }
+
+    /// The loops that are open where a jump from here lands.
+    fn levels_at(&self, to: &Destination, span: Span) -> Result<usize> {
+        let open = self.context.levels.len();
+        match to {
+            Destination::NextPass | Destination::AfterLoop if open == self.frame.first_level => {
+                self.refuse(Reason::Jump("it is in no loop"), span)
+            }
+            Destination::NextPass => Ok(open),
+            Destination::AfterLoop => Ok(open - 1),
+            Destination::End => Ok(self.frame.first_level),
+            Destination::Label(name) => {
+                let label = self.state.labels.iter().rfind(|(label, _)| label == name);
+                let fix = "a goto must lead forward and into no block, so write a loop or an if";
+                label.map_or_else(
+                    || self.refuse(Reason::Jump(fix), span),
+                    |&(_, levels)| Ok(levels),
+                )
+            }
+        }
     }
 
     pub(super) fn return_statement(
@@ -156,30 +102,52 @@ impl<'a> Reader<'a> {
         tail: Tail,
         span: Span,
     ) -> Result<()> {
+        if tail != Tail::Function {
+            let under_way = self.state.jumps.len();
+            self.jump(Destination::End, span)?;
+            if self.state.jumps.len() == under_way {
+                return Ok(());
+            }
+        }
         // The value may have calls, which must start with no jump under way.
-        if tail != Tail::Function && !self.jump(Destination::End, span)? {
-            return Ok(());
-        }
-        let jumps = std::mem::take(&mut self.state.jumps);
-        match (value, self.frame.result) {
-            _ if self.frame.calls == 0 => {
-                let assignment =
-                    match value.map(|value| self.attempt(|reader| reader.result(value))) {
-                        Some(Err(refusal)) if self.has_loops(span) => return Err(refusal),
-                        Some(Ok(text)) => text,
-                        _ => self.keepers(span),
-                    };
-                self.edit(span, &format!("{{ {assignment} goto {END}; }}"));
-            }
+        self.without_jumps(|reader| match (value, reader.frame.result) {
+            _ if reader.frame.calls == 0 => reader.return_to_kernroof(value, span),
             (Some(value), Some(variable)) => {
-                let value = self.value(value)?;
-                self.assign(Target::Place(Place::Variable(variable)), value, span)?;
+                let (result, value) = (Place::Variable(variable), reader.value(value)?);
+                reader.assign(Target::Place(result), value, span).map(drop)
             }
-            (Some(value), None) => self.effect(value)?,
-            (None, _) => {}
-        }
-        self.state.jumps = jumps;
+            (Some(value), None) => reader.effect(value),
+            (None, _) => Ok(()),
+        })
+    }
+
+    /// In the text, a `return` of the outermost function assigns the result and goes to the end.
+    fn return_to_kernroof(
+        &mut self,
+        value: Option<&'a Node<ast::Expression>>,
+        span: Span,
+    ) -> Result<()> {
+        let assignment = match value.map(|value| self.attempt(|reader| reader.result(value))) {
+            Some(Err(refusal)) if self.has_loops(span) => return Err(refusal),
+            Some(Ok(text)) => text,
+            _ => self.keepers(span),
+        };
+        self.edit(span, &format!("{{ {assignment} goto {END}; }}"));
         Ok(())
+    }
+
+    /// Assigns the result, and gives the text that does the same.
+    fn result(&mut self, node: &'a Node<ast::Expression>) -> Result<String> {
+        let number = self.number(node)?;
+        let ty = self.frame.returns.unwrap_or(number.ty);
+        let variable = match self.variables.iter().position(|known| known.is_returned) {
+            Some(variable) => variable,
+            None => self.new_variable(RESULT, ty, self.at(node.span))?,
+        };
+        self.variables[variable].is_outer = true;
+        self.variables[variable].is_returned = true;
+        self.store(Place::Variable(variable), number, node.span);
+        Ok(format!("{RESULT} = ({});", self.spell(node.span)))
     }
 
     /// Whether it is a call that ends the program, and that counters alone lead to.
@@ -188,55 +156,46 @@ impl<'a> Reader<'a> {
         let is_mixed = self.frame.data_branch.is_some_and(|branch| branch.is_mixed);
         is_exit
             && (!self.frame.is_conditional || is_mixed)
-            && self.with_prover(|prover| prover.range(&0.into()).is_some())
+            && self.prover().range(&0.into()).is_some()
     }
 
     pub(super) fn exit_statement(&mut self, span: Span) -> Result<()> {
         if self.frame.calls > 0 {
             let fix = "it ends the program from a called function, so return from that instead";
-            return Err(Reason::Jump(fix).at(self.at(span)));
+            return self.refuse(Reason::Jump(fix), span);
         }
         self.return_statement(None, Tail::Nothing, span)
     }
 
     /// The condition of an `if`. Of `error < tolerance || step == last` before a jump out of an
     /// outer loop, only the tests of counters stay.
-    pub(super) fn condition_of(&mut self, node: &'a ast::IfStatement) -> Result<(Number, Test)> {
-        let last = last_of(&node.then_statement);
-        let leaves = matches!(
+    pub(super) fn condition_of(&mut self, node: &'a ast::IfStatement) -> Result<Number> {
+        let (whole, last) = (&*node.condition, last_of(&node.then_statement));
+        let is_simple = matches!(
             last.node,
             S::Break | S::Return(_) | S::Goto(_) | S::Expression(_)
-        ) && self.may_leave(last.span);
-        if !leaves || self.frame.in_outer_loop != Some(true) || self.has_loops(node.condition.span)
-        {
-            return self.condition(&node.condition);
+        );
+        let leaves = is_simple && self.may_leave(last.span);
+        if !leaves || self.frame.in_outer_loop != Some(true) || self.has_loops(whole.span) {
+            return self.condition(whole);
         }
-        let parts = operands(&node.condition, &BinaryOperator::LogicalOr);
+        let parts = operands(whole, &BinaryOperator::LogicalOr);
         let (of_counters, of_data): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| {
             let read = self.rehearse(|reader| reader.condition(part));
-            read.is_ok_and(|(_, test)| test.condition.without_loads().is_known())
+            read.is_ok_and(|truth| truth.test().condition.without_loads().is_known())
         });
         let (Some((first, others)), false) = (of_counters.split_first(), of_data.is_empty()) else {
-            return self.condition(&node.condition);
+            return self.condition(whole);
         };
         for part in of_data {
             self.replace_expression(part.span, 0);
             self.note(Note::NoEarlyExit, part.span);
         }
-        let (mut number, mut test) = self.condition(first)?;
+        let mut any = self.condition(first)?;
         for part in others {
-            let (next, more) = self.condition(part)?;
-            test = Test {
-                condition: Condition::any([test.condition, more.condition]),
-                doubts: joined(&test.doubts, &more.doubts),
-            };
-            number = tested(
-                Operator::Binary(Binary::Or),
-                vec![number, next],
-                test.clone(),
-            );
+            any = connected(Binary::Or, any, self.condition(part)?);
         }
-        Ok((number, test))
+        Ok(any)
     }
 
     /// Takes the jumps that one side of a branch has made, which is taken under `condition`.
@@ -251,8 +210,7 @@ impl<'a> Reader<'a> {
             self.rely_on(doubts, span);
         }
         // A size's stand-in must not hide the loops, and with them the other missing sizes.
-        let is_guess =
-            self.context.levels.is_empty() && matches!(doubts.first(), Some(Doubt::Missing(_)));
+        let is_guess = self.context.levels.is_empty() && doubts.iter().any(Doubt::is_missing);
         for jump in &mut jumps {
             jump.when = Condition::all([condition.clone(), jump.when.clone()]);
         }
@@ -262,17 +220,15 @@ impl<'a> Reader<'a> {
 
     pub(super) fn expect_labels(&mut self, items: &[Node<BlockItem>]) {
         let levels = self.context.levels.len();
-        let labels = items.iter().filter_map(label_of).map(|name| Label {
-            name: name.to_owned(),
-            levels,
-        });
+        let names = items.iter().filter_map(label_of);
+        let labels = names.map(|name| (name.to_owned(), levels));
         self.state.labels.extend(labels);
     }
 
     /// Ends the jumps to the label of `item`, if it has one.
     pub(super) fn arrive_at(&mut self, item: &Node<BlockItem>) {
         if let Some(name) = label_of(item) {
-            self.state.labels.retain(|label| label.name != name);
+            self.state.labels.retain(|(label, _)| label != name);
             self.land(&Destination::Label(name.to_owned()));
         }
     }
@@ -290,27 +246,20 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let jumps = std::mem::take(&mut self.state.jumps);
         let condition = Condition::any(jumps.iter().map(|jump| jump.when.clone()));
-        let test = Test {
-            condition,
-            doubts: Vec::new(),
-        };
-        let first_local = self.variables.len();
-        let ([_, going_on], sides) = self.fork(&test, span, |reader, has_jumped| {
+        let (first_local, has_jumped) = (self.variables.len(), computing(&condition));
+        let mut sides = self.fork(&condition.into(), span, |reader, has_jumped| {
             if !has_jumped {
                 reader.sequence(items, tail)?;
             }
             Ok(reader.state.clone())
         })?;
         // The next pass starts from the values of one that has not left the loop.
-        if jumps
-            .iter()
-            .all(|jump| jump.levels < self.context.levels.len())
-        {
-            let later = std::mem::take(&mut self.state.jumps);
-            self.restore(going_on);
-            self.state.jumps = later;
+        let open = self.context.levels.len();
+        if jumps.iter().all(|jump| jump.levels < open) {
+            let going_on = std::mem::take(&mut sides[1].value);
+            self.without_jumps(|reader| reader.restore(going_on));
         }
-        self.push_branch(computing(&test.condition), sides, first_local, span);
+        self.push_branch(has_jumped, sides, first_local, span);
         self.state.jumps.splice(0..0, jumps);
         Ok(())
     }

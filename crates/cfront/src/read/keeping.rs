@@ -3,10 +3,15 @@
 //! A call or a test that is left out could have read and changed any array, and read the scalars
 //! that it names. An empty `asm` statement tells the compiler the same, and takes no time.
 
+use std::collections::BTreeSet;
+
 use lang_c::span::Span;
 
-use super::{Finding, Meaning, Note, Reader};
-use crate::program::{Statement, Uses, arrays};
+use super::changes::Changes;
+use super::findings::{Finding, Note};
+use super::names::Meaning;
+use super::reader::Reader;
+use crate::program::{Loop, Uses, arrays};
 
 /// A statement that needs all memory and the value of `operand`.
 pub fn keeper(operand: &str) -> String {
@@ -22,7 +27,7 @@ impl Reader<'_> {
 
     fn keepers_of<'n>(&mut self, names: impl Iterator<Item = &'n str>) -> String {
         let mut text = keeper("0");
-        for name in std::collections::BTreeSet::from_iter(names) {
+        for name in BTreeSet::from_iter(names) {
             let Some(binding) = self.find(name).cloned() else {
                 continue;
             };
@@ -30,16 +35,13 @@ impl Reader<'_> {
                 Meaning::Variable(variable) if self.variables[variable].ty.is_complex => {
                     vec![format!("__real__ {name}"), format!("__imag__ {name}")]
                 }
-                Meaning::Variable(_) | Meaning::Elements { .. } => vec![name.to_owned()],
+                Meaning::Variable(_) | Meaning::Table(_) => vec![name.to_owned()],
                 _ => continue,
             };
             // The text declares only what the loops use, and none of it for a called function.
-            self.steps += self.log.len() / 64;
-            let is_declared = binding.outer.is_none_or(|own| {
-                let uses = |finding: &Finding| matches!(finding, Finding::Uses { outer, .. } if *outer == own);
-                self.frame.calls == 0 && self.log.iter().any(uses)
-            });
-            if is_declared {
+            self.work += self.log.len() / 64;
+            let is_declared = |outer| self.frame.calls == 0 && self.is_used(outer, 0);
+            if binding.outer.is_none_or(is_declared) {
                 text.extend(operands.iter().map(|operand| keeper(operand)));
             }
         }
@@ -59,38 +61,35 @@ impl Reader<'_> {
         self.edit(span, &format!("({{ {keepers}{value}; }})"));
     }
 
-    /// If the loop that was just read only repeats its `body`, and a pass may overwrite what the
-    /// one before has made, a compiler can leave passes out that every figure counts.
-    pub(super) fn keep_passes_apart<'n>(
+    /// If a loop only repeats its `body`, and a pass may overwrite what the one before has made, a
+    /// compiler can leave passes out that every figure counts. Its findings start at `logged`.
+    pub(super) fn keep_passes_apart(
         &mut self,
+        made: &Loop,
         body: Span,
-        assigned: impl Iterator<Item = &'n str>,
+        changes: &Changes,
+        logged: usize,
     ) {
-        let (Some(Statement::Loop(made)), depth) = (self.block.last(), self.context.levels.len())
-        else {
-            return;
-        };
         let uses = Uses::of(&made.body);
         let places = uses.reads.iter().chain(&uses.writes);
-        let mut terms = Vec::from_iter(places.flat_map(|place| place.terms()));
-        for statement in &made.body {
-            statement.visit(&mut |inner| {
-                if let Statement::Loop(inner) = inner {
-                    terms.extend([&inner.first, &inner.last]);
-                }
-            });
-        }
-        let (read, written, at) = (arrays(&uses.reads), arrays(&uses.writes), made.at);
+        let bounds = uses
+            .loops
+            .iter()
+            .flat_map(|inner| [&inner.first, &inner.last]);
+        let mut terms = places.flat_map(|place| place.terms()).chain(bounds);
+        let moves = terms.any(|term| term.uses_counter(self.context.levels.len()));
+        let (read, written) = (arrays(&uses.reads), arrays(&uses.writes));
         let builds_on_last =
             !made.swaps.is_empty() || (!written.is_empty() && written.is_subset(&read));
-        if builds_on_last || terms.iter().any(|term| term.uses_counter(depth)) {
+        let mut findings = self.log[logged..].iter();
+        if moves || builds_on_last || findings.any(|finding| matches!(finding, Finding::Keeps)) {
             return;
         }
-        let keepers = self.keepers_of(assigned.filter(|_| written.is_empty()));
+        let keepers = self.keepers_of(changes.names.keys().copied().filter(|_| written.is_empty()));
         let before = self.syntax.range(body).start - 1;
         let token = &self.syntax.tokens[before].text;
         let text = format!("{token} if (({{ {keepers}0; }})) {{}} else");
         self.log.push(Finding::Edit(before..before + 1, text));
-        self.log.push(Finding::Note(Note::KeptApart, at));
+        self.log.push(Finding::Note(Note::KeptApart, made.at));
     }
 }

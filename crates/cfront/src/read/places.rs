@@ -1,16 +1,18 @@
 //! What can be read and assigned: variables, elements and pointers.
 
-use kernroof_ir::outline::{Compound, Condition, Term};
+use kernroof_ir::outline::{Compound, Condition};
 use lang_c::ast::{self, BinaryOperator, UnaryOperator};
 use lang_c::span::{Node, Span};
 
-use super::findings::Failure;
+use super::ctype::{Axis, CType};
+use super::findings::{Finding, Rule};
+use super::names::{Meaning, Table};
+use super::reader::Reader;
+use super::tree::infix;
 use super::types::STRUCTS;
 use super::values::{Known, Number, Pointer, Test, Value, joined};
-use super::{Axis, CType, Finding, Meaning, Reader};
-use crate::error::{Reason, Result, unsupported};
+use crate::error::{Reason, Result};
 use crate::program::{Access, Element, Expression, Numeric, Place, Statement};
-use crate::prove::Interval;
 
 #[derive(Clone)]
 pub enum Target {
@@ -21,8 +23,7 @@ pub enum Target {
     Pointer(usize),
     /// An element whose address may be all that is wanted.
     Pointee(Pointer),
-    /// A table, or some rows of one.
-    Rows(Element, Vec<i64>, bool),
+    Table(Table),
     /// It cannot be assigned.
     Value(Value),
 }
@@ -31,90 +32,73 @@ impl<'a> Reader<'a> {
     pub(super) fn target(&mut self, node: &'a Node<ast::Expression>) -> Result<Target> {
         let span = node.span;
         self.spend(1, span)?;
+        if let Some((BinaryOperator::Index, left, right)) = infix(node) {
+            let (base, index) = (self.target(left)?, self.number(right)?);
+            if let Target::Table(table) = base {
+                let index = self.subscript(index, right.span)?;
+                return self.row(table, index, span).map(Target::Table);
+            }
+            let pointer = self.pointer_in(base, left.span)?;
+            let moved = self.moved(pointer, 1, index, right.span)?;
+            return Ok(self.pointee(moved));
+        }
         match &node.node {
             ast::Expression::Identifier(name) => self.named(&name.node.name, span),
-            ast::Expression::BinaryOperator(it)
-                if it.node.operator.node == BinaryOperator::Index =>
+            ast::Expression::UnaryOperator(unary)
+                if unary.node.operator.node == UnaryOperator::Indirection =>
             {
-                let base = self.target(&it.node.lhs)?;
-                let index = self.number(&it.node.rhs)?;
-                if let Target::Rows(element, shape, is_fixed) = base {
-                    let index = self.subscript(index, it.node.rhs.span)?;
-                    return self.row(element, &shape, is_fixed, index, span);
-                }
-                let pointer = self.pointer_in(base, it.node.lhs.span)?;
-                let moved = self.moved(pointer, 1, index, it.node.rhs.span)?;
-                Ok(self.pointee(moved))
-            }
-            ast::Expression::UnaryOperator(it)
-                if it.node.operator.node == UnaryOperator::Indirection =>
-            {
-                let base = self.target(&it.node.operand)?;
-                let pointer = self.pointer_in(base, it.node.operand.span)?;
+                let base = self.target(&unary.node.operand)?;
+                let pointer = self.pointer_in(base, unary.node.operand.span)?;
                 Ok(self.pointee(pointer))
             }
-            ast::Expression::Member(_) => {
-                unsupported("a member of a struct", STRUCTS, self.at(span))
-            }
+            ast::Expression::Member(_) => self.unsupported("a member of a struct", STRUCTS, span),
             _ => Ok(Target::Value(self.computed(node)?)),
         }
     }
 
     fn named(&mut self, name: &str, span: Span) -> Result<Target> {
         Ok(match self.look_up(name, span)? {
-            Meaning::Variable(it) => Target::Place(Place::Variable(it)),
-            Meaning::Undeclared(it) => Target::Undeclared(it),
-            Meaning::Constant(it) => Target::Value(Value::Number(it.into())),
-            Meaning::Pointer(it) => Target::Pointer(it),
-            Meaning::Elements {
-                first,
-                shape,
-                is_fixed,
-            } => {
-                let variables = first..first + shape.iter().product::<i64>() as usize;
-                Target::Rows(
-                    Element {
-                        variables,
-                        index: 0.into(),
-                    },
-                    shape,
-                    is_fixed,
-                )
-            }
-            _ => return Err(Reason::Invalid("expected a value").at(self.at(span))),
+            Meaning::Variable(variable) => Target::Place(Place::Variable(variable)),
+            Meaning::Undeclared(variable) => Target::Undeclared(variable),
+            Meaning::Constant(value) => Target::Value(Value::Number(value.into())),
+            Meaning::Pointer(pointer) => Target::Pointer(pointer),
+            Meaning::Table(table) => Target::Table(table),
+            _ => return self.refuse(Reason::Invalid("expected a value"), span),
         })
     }
 
+    fn undeclared<T>(&self, variable: usize, span: Span) -> Result<T> {
+        let name = self.variables[variable].name.clone();
+        self.refuse(Reason::Undeclared(name), span)
+    }
+
     fn pointer_in(&mut self, target: Target, span: Span) -> Result<Pointer> {
-        if let Target::Undeclared(it) = target {
-            return Err(Reason::Undeclared(self.variables[it].name.clone()).at(self.at(span)));
+        if let Target::Undeclared(variable) = target {
+            return self.undeclared(variable, span);
         }
+        let why = "this is neither an array nor a pointer, or has too many subscripts";
         match self.load(target, span)? {
             Value::Pointer(pointer) => Ok(pointer),
-            _ => Err(Reason::Invalid(
-                "this is neither an array nor a pointer, or has too many subscripts",
-            )
-            .at(self.at(span))),
+            _ => self.refuse(Reason::Invalid(why), span),
         }
     }
 
     fn subscript(&mut self, index: Number, span: Span) -> Result<Known> {
         let known = self.settled(index, span).known;
-        known.ok_or_else(|| Reason::NotFollowed("subscript").at(self.at(span)))
+        self.followed(known, "subscript", span)
     }
 
     pub(super) fn moved(
         &mut self,
-        mut pointer: Pointer,
+        mut from: Pointer,
         sign: i64,
         by: Number,
         span: Span,
     ) -> Result<Pointer> {
         let by = self.subscript(by, span)?;
-        pointer.doubts = joined(&pointer.doubts, &by.doubts);
-        let offset = (pointer.stride()).and_then(|it| pointer.offset().plus(sign * it, &by.term));
-        let offset = offset.ok_or_else(|| Reason::NotFollowed("subscript").at(self.at(span)))?;
-        Ok(pointer.with_offset(offset))
+        from.doubts = joined(&from.doubts, &by.doubts);
+        let offset = (from.stride()).and_then(|stride| from.offset().plus(sign * stride, &by.term));
+        Ok(from.with_offset(self.followed(offset, "subscript", span)?))
     }
 
     fn pointee(&self, mut pointer: Pointer) -> Target {
@@ -128,61 +112,50 @@ impl<'a> Reader<'a> {
         Target::Value(Value::Pointer(pointer))
     }
 
-    fn row(
-        &mut self,
-        mut element: Element,
-        shape: &[i64],
-        is_fixed: bool,
-        index: Known,
-        span: Span,
-    ) -> Result<Target> {
-        let Some((&length, rest)) = shape.split_first() else {
-            return Err(Reason::Invalid("this has too many subscripts").at(self.at(span)));
-        };
+    fn row(&mut self, mut table: Table, index: Known, span: Span) -> Result<Table> {
+        if table.shape.is_empty() {
+            return self.refuse(Reason::Invalid("this has too many subscripts"), span);
+        }
         self.rely_on(&index.doubts, span);
-        self.require(
-            &index.term,
-            Interval::new(0, length - 1),
-            Failure::LocalBounds,
-            span,
-        );
-        let flat = element.index.plus(rest.iter().product(), &index.term);
-        element.index = flat.ok_or_else(|| Reason::NotFollowed("subscript").at(self.at(span)))?;
-        Ok(Target::Rows(element, rest.to_vec(), is_fixed))
+        self.require(&index.term, Rule::Table(table.shape.remove(0)), span);
+        let stride = table.shape.iter().product();
+        let flat = table.start.index.plus(stride, &index.term);
+        table.start.index = self.followed(flat, "subscript", span)?;
+        Ok(table)
     }
 
     /// The place that a target stands for, with the access logged.
     fn place(&mut self, target: Target, span: Span) -> Result<Place> {
         match target {
             Target::Place(place) => Ok(place),
-            Target::Undeclared(it) => Ok(Place::Variable(it)),
-            Target::Rows(element, shape, _) if shape.is_empty() => Ok(element.place()),
-            Target::Rows(..) => unsupported(
-                "a pointer into a table or local array",
-                "subscript it",
-                self.at(span),
-            ),
-            Target::Pointee(pointer) => {
+            Target::Undeclared(variable) => Ok(Place::Variable(variable)),
+            Target::Table(table) if table.shape.is_empty() => Ok(table.start.place()),
+            Target::Table(_) => {
+                let what = "a pointer into a table or local array";
+                self.unsupported(what, "subscript it", span)
+            }
+            Target::Pointee(pointer @ Pointer { array, .. }) => {
                 self.rely_on(&pointer.doubts, span);
-                self.steps += pointer.subscripts.iter().map(Term::size).sum::<usize>();
-                let access = Access {
-                    array: pointer.array,
+                for (axis, subscript) in pointer.subscripts.iter().enumerate() {
+                    self.work += subscript.size();
+                    self.require(subscript, Rule::Subscript { array, axis }, span);
+                }
+                Ok(Place::Memory(Access {
+                    array,
                     subscripts: pointer.subscripts,
                     is_conditional: self.frame.is_conditional,
                     at: self.at(span),
-                };
-                (self.log).push(Finding::Access(access.clone(), self.context.clone(), span));
-                Ok(Place::Memory(access))
+                }))
             }
             Target::Pointer(_) | Target::Value(_) => {
-                Err(Reason::Invalid("this cannot be assigned to").at(self.at(span)))
+                self.refuse(Reason::Invalid("this cannot be assigned to"), span)
             }
         }
     }
 
     fn type_of(&self, place: &Place) -> Numeric {
         match place {
-            Place::Memory(access) => self.pointers[access.array].ty.element,
+            Place::Memory(access) => self.arrays[access.array].element,
             _ => self.variables[place.variables().start].ty,
         }
     }
@@ -191,137 +164,117 @@ impl<'a> Reader<'a> {
         match target {
             Target::Value(value) => return Ok(value),
             Target::Pointer(pointer) => return self.follow(pointer, span).map(Value::Pointer),
-            Target::Undeclared(it) => {
-                let known = self.state.integers[it].clone().filter(Known::lacks_size);
-                self.rely_on(&known.map_or(Vec::new(), |it| it.doubts), span);
+            Target::Undeclared(variable) => {
+                let known = self.state.integers[variable].clone();
+                if let Some(size) = known.filter(Known::lacks_size) {
+                    self.rely_on(&size.doubts, span);
+                }
             }
             _ => {}
         }
         let place = self.place(target, span)?;
+        Ok(Value::Number(self.read(place)))
+    }
+
+    pub(super) fn read(&mut self, place: Place) -> Number {
         let ty = self.type_of(&place);
         let known = match &place {
             _ if ty.is_float() => None,
-            Place::Variable(it) => self.state.integers[*it].clone(),
+            Place::Variable(variable) => self.state.integers[*variable].clone(),
             Place::Element(element) => self.looked_up(element),
-            Place::Memory(it) => {
-                (Compound::Loaded(it.array, it.subscripts.clone()).term()).map(Known::from)
+            Place::Memory(access) => {
+                let loaded = Compound::Loaded(access.array, access.subscripts.clone());
+                loaded.term().map(Known::from)
             }
         };
-        Ok(Value::Number(Number::new(
-            Expression::Read(place),
-            ty,
-            known,
-        )))
+        Number::new(Expression::Read(place), ty, known)
     }
 
+    /// A chain of choices by the index.
     fn looked_up(&mut self, element: &Element) -> Option<Known> {
-        self.steps += element.variables.len();
-        let mut values = self.state.integers[element.variables.clone()]
-            .iter()
-            .enumerate()
-            .rev();
-        let last = values.next()?.1.clone()?;
-        values.try_fold(last, |later, (offset, value)| {
-            let condition = Condition::exceeds(&(offset as i64).into(), &element.index, 0);
-            Test {
-                condition,
-                doubts: Vec::new(),
-            }
-            .choose(value.as_ref(), Some(&later))
+        self.work += element.variables.len();
+        let (last, others) = self.state.integers[element.variables.clone()].split_last()?;
+        let mut others = others.iter().enumerate();
+        others.try_rfold(last.clone()?, |later, (offset, value)| {
+            let is_reached = Condition::exceeds(&(offset as i64).into(), &element.index, 0);
+            Test::from(is_reached).choose(value.as_ref(), Some(&later))
         })
     }
 
     fn follow(&mut self, pointer: usize, span: Span) -> Result<Pointer> {
-        let Some(value) = self.state.pointers[pointer].clone() else {
+        let Some(value @ Pointer { array, .. }) = self.state.pointers[pointer].clone() else {
             let fix = "compute it from an array and the counters in each pass";
-            return unsupported(
-                "a pointer whose target is not known here",
-                fix,
-                self.at(span),
-            );
+            return self.unsupported("a pointer whose target is not known here", fix, span);
         };
-        self.log.push(Finding::Follows {
-            pointer,
-            array: value.array,
-        });
-        self.rely_on_extents(&self.pointers[value.array].ty.axes.clone())?;
+        self.log.push(Finding::Follows { pointer, array });
+        self.rely_on_extents(&self.pointers[array].ty.axes.clone())?;
         Ok(value)
     }
 
     /// The pointer as a `ty`, which may give rows to a flat array.
-    pub(super) fn retyped(&self, mut pointer: Pointer, ty: &CType, span: Span) -> Result<Pointer> {
-        let array = &self.pointers[pointer.array];
-        let own = array.ty.axes[pointer.subscripts.len()..]
-            .iter()
-            .map(Axis::length);
+    pub(super) fn retyped(&self, pointer: Pointer, ty: &CType, span: Span) -> Result<Pointer> {
+        let array = &self.arrays[pointer.array];
+        let own = &self.pointers[pointer.array].ty.axes[pointer.subscripts.len()..];
         let wanted = ty.axes.iter().skip(1).map(Axis::length);
-        let rows = match own.len() {
-            0 => wanted.collect(),
-            _ => own.eq(wanted).then(Vec::new),
+        let rows = match own {
+            [] => wanted.collect(),
+            _ => own.iter().map(Axis::length).eq(wanted).then(Vec::new),
         };
-        let rows = rows.filter(|_| ty.element == array.ty.element && !ty.axes.is_empty());
-        pointer.rows =
-            rows.ok_or_else(|| Reason::PointerType(array.name.clone()).at(self.at(span)))?;
-        Ok(pointer)
+        match rows.filter(|_| ty.element == array.element && !ty.axes.is_empty()) {
+            Some(rows) => Ok(Pointer { rows, ..pointer }),
+            None => self.refuse(Reason::PointerType(array.name.clone()), span),
+        }
     }
 
     /// Gives the value of the assignment, which is good until the next statement.
     pub(super) fn assign(&mut self, target: Target, value: Value, span: Span) -> Result<Value> {
-        let at = self.at(span);
-        let number = match (&target, value) {
-            (&Target::Pointer(it), Value::Pointer(pointer)) if self.pointers[it].is_assignable => {
-                let ty = self.pointers[it].ty.clone();
+        match (&target, value) {
+            (&Target::Pointer(own), Value::Pointer(value)) if self.pointers[own].is_assignable => {
+                let ty = self.pointers[own].ty.clone();
                 self.rely_on_extents(&ty.axes[1..])?;
-                let pointer = self.retyped(pointer, &ty, span)?;
-                if pointer.array != it {
-                    self.log.push(Finding::Repoints(it));
-                }
-                self.state.pointers[it] = Some(pointer.clone());
-                return Ok(Value::Pointer(pointer));
+                let value = self.retyped(value, &ty, span)?;
+                self.log
+                    .extend((value.array != own).then_some(Finding::Repoints(own)));
+                self.state.pointers[own] = Some(value.clone());
+                Ok(Value::Pointer(value))
             }
-            (&Target::Undeclared(it), Value::Number(Number { known: None, .. })) => {
-                return Err(Reason::Undeclared(self.variables[it].name.clone()).at(at));
+            (&Target::Undeclared(variable), Value::Number(Number { known: None, .. })) => {
+                self.undeclared(variable, span)
             }
-            (Target::Rows(_, _, true), _) => {
-                return unsupported("a store to a static table", "declare it without values", at);
+            (Target::Table(table), _) if table.is_static => {
+                let fix = "declare it without values";
+                self.unsupported("a store to a static table", fix, span)
             }
             (Target::Pointer(_) | Target::Value(_), _)
             | (_, Value::Pointer(_) | Value::Nothing) => {
-                return unsupported(
-                    "this assignment",
-                    "assign a number to an element or a variable, or an array to a pointer",
-                    at,
-                );
+                let fix = "assign a number to an element or a variable, or an array to a pointer";
+                self.unsupported("this assignment", fix, span)
             }
-            (_, Value::Number(number)) => number,
-        };
-        let place = self.place(target, span)?;
-        let ty = self.type_of(&place);
-        let number = self.convert(number, ty, span);
-        let Number {
-            expression, known, ..
-        } = self.settled(number, span);
-        self.steps += place.variables().len();
-        match &place {
-            Place::Variable(it) => self.state.integers[*it].clone_from(&known),
-            Place::Element(it) => self.state.integers[it.variables.clone()].fill(None),
-            Place::Memory(it) => self.log.push(Finding::Stores(it.array)),
+            (_, Value::Number(number)) => {
+                let place = self.place(target, span)?;
+                Ok(Value::Number(self.store(place, number, span)))
+            }
         }
-        self.block
-            .push(Statement::Assign(place.clone(), expression, at));
-        Ok(Value::Number(Number::new(
-            Expression::Read(place),
-            ty,
-            known,
-        )))
     }
 
-    /// A copy that later assignments leave alone.
-    pub(super) fn kept(&mut self, value: Value, span: Span) -> Result<Value> {
-        let Value::Number(Number { ty, .. }) = value else {
-            return Ok(value);
-        };
-        let variable = self.new_variable("temporary", ty, self.at(span))?;
-        self.assign(Target::Place(Place::Variable(variable)), value, span)
+    pub(super) fn store(&mut self, place: Place, number: Number, span: Span) -> Number {
+        let (ty, at) = (self.type_of(&place), self.at(span));
+        let number = self.convert(number, ty, span);
+        let number = self.settled(number, span);
+        self.work += place.variables().len();
+        match &place {
+            Place::Variable(variable) => self.state.integers[*variable].clone_from(&number.known),
+            Place::Element(element) => self.state.integers[element.variables.clone()].fill(None),
+            Place::Memory(access) => self.log.push(Finding::Stores(access.array)),
+        }
+        let assignment = Statement::Assign(place.clone(), number.expression, at);
+        self.block.push(assignment);
+        Number::new(Expression::Read(place), ty, number.known)
+    }
+
+    /// One that later assignments leave alone.
+    pub(super) fn copy(&mut self, number: Number, span: Span) -> Result<Number> {
+        let variable = self.new_variable("temporary", number.ty, self.at(span))?;
+        Ok(self.store(Place::Variable(variable), number, span))
     }
 }

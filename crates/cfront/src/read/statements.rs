@@ -3,34 +3,39 @@
 //! Whatever decides it, a `continue` or `return` is understood where nothing would follow it anyway,
 //! and in `if (...) continue;`, which makes the rest of its block an `else`. Others are `jumps`.
 
+use std::sync::Arc;
+
 use kernroof_ir::Constant;
 use kernroof_ir::outline::Condition;
 use lang_c::ast::{self, BlockItem, Statement as S};
 use lang_c::span::{Node, Span};
 
-use super::declarations::Site;
-use super::jumps::{DataBranch, Destination, label_of, last_of};
-use super::types::declared_name;
-use super::values::{Doubt, Test};
-use super::{Meaning, Note, Reader};
-use crate::error::{Reason, Refusal, Result, unsupported};
+use super::findings::Note;
+use super::reader::{Mark, Reader};
+use super::state::{DataBranch, Destination, State, Tail};
+use super::tree::{label_of, last_of};
+use super::values::Test;
+use crate::error::{Reason, Refusal, Result};
 use crate::program::{Expression, Statement, Uses};
 
-/// What a statement is the last one of.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tail {
-    Nothing,
-    Loop,
-    Function,
+/// What one side of a branch gives, and does.
+pub struct Side<T> {
+    pub value: T,
+    pub statements: Vec<Statement>,
 }
 
-impl Tail {
-    /// Whether `statement` ends by going where the end of this block leads anyway.
-    fn is_reached_by(self, statement: &Node<S>) -> bool {
-        matches!(
-            (&last_of(statement).node, self),
-            (S::Continue, Self::Loop) | (S::Return(_), Self::Function)
-        )
+/// The `if` in `if (...) continue;`, whose jump goes where the end of its block leads anyway.
+fn early_end(statement: &Node<S>, tail: Tail) -> Option<&ast::IfStatement> {
+    let S::If(Node { node, .. }) = &statement.node else {
+        return None;
+    };
+    match (
+        &last_of(&node.then_statement).node,
+        tail,
+        &node.else_statement,
+    ) {
+        (S::Continue, Tail::Loop, None) | (S::Return(_), Tail::Function, None) => Some(node),
+        _ => None,
     }
 }
 
@@ -41,44 +46,16 @@ impl<'a> Reader<'a> {
         self.frame.in_outer_loop.unwrap_or(self.frame.calls == 0)
     }
 
-    fn can_skip(&self, span: Span, refusal: &Refusal) -> bool {
-        let is_outside_loops = self.frame.in_outer_loop.is_none();
-        let is_foreign =
-            matches!(*refusal.reason, Reason::UnknownType(_)) || self.calls_outside(span);
-        let is_fatal = matches!(
-            *refusal.reason,
-            Reason::TooLarge { .. } | Reason::SizeOutOfRange { .. } | Reason::Jump(_)
-        );
-        self.may_leave_out()
-            && !is_fatal
-            && !self.has_loops(span)
-            && (is_outside_loops || is_foreign)
-    }
-
     pub(super) fn statement(&mut self, node: &'a Node<S>, tail: Tail) -> Result<()> {
         self.spend(1 + self.syntax.range(node.span).len() / 16, node.span)?;
-        if !self.may_leave_out() {
+        if !self.may_leave_out() || self.has_loops(node.span) {
             return self.understood(node, tail);
         }
         let mark = self.mark();
-        let outcome = self.understood(node, tail);
-        let is_skipped = match &outcome {
-            Err(refusal) => self.can_skip(node.span, refusal),
-            // Such as `if (verbose) puts(...);`, whose condition then needs no `-D`.
-            Ok(()) if matches!(node.node, S::If(_)) && self.calls_outside(node.span) => {
-                let tokens = self.syntax.tokens(node.span);
-                Uses::of(&self.block[mark.lengths[1]..]).writes.is_empty()
-                    && mark.state.pointers == self.state.pointers
-                    && self.state.jumps.is_empty()
-                    && !self.has_loops(node.span)
-                    && !tokens
-                        .iter()
-                        .any(|token| token.is_any(&["break", "continue"]))
-            }
-            Ok(()) => false,
-        };
-        if !is_skipped {
-            return outcome;
+        match self.understood(node, tail) {
+            Err(refusal) if self.is_foreign(node.span, &refusal) => {}
+            Ok(()) if self.only_guards_a_call(node, &mark) => {}
+            outcome => return outcome,
         }
         self.undo(mark);
         self.replace_statement(node.span);
@@ -86,130 +63,122 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Whether a statement that is refused can be taken for none of the computation.
+    fn is_foreign(&self, span: Span, refusal: &Refusal) -> bool {
+        match *refusal.reason {
+            Reason::TooLarge { .. } | Reason::SizeOutOfRange { .. } | Reason::Jump(_) => false,
+            Reason::UnknownType(_) => true,
+            _ => self.frame.in_outer_loop.is_none() || self.calls_outside(span),
+        }
+    }
+
+    /// Such as `if (verbose) puts(...);`, whose condition then needs no `-D`.
+    fn only_guards_a_call(&self, node: &Node<S>, before: &Mark) -> bool {
+        matches!(node.node, S::If(_))
+            && self.calls_outside(node.span)
+            && Uses::of(&self.block[before.block..]).writes.is_empty()
+            && before.state.pointers == self.state.pointers
+            && self.state.jumps.is_empty()
+            && !self.mentions(node.span, &["break", "continue"])
+    }
+
     fn understood(&mut self, node: &'a Node<S>, tail: Tail) -> Result<()> {
-        let (span, at) = (node.span, self.at(node.span));
+        let span = node.span;
         match &node.node {
             S::Expression(None) => Ok(()),
             S::Expression(_) if self.is_sure_exit(span) => self.exit_statement(span),
-            S::Expression(Some(it)) => self.effect(it),
+            S::Expression(Some(expression)) => self.effect(expression),
             S::Compound(items) => {
                 self.expect_labels(items);
-                self.scoped(|it| it.sequence(items, tail))
+                self.scoped(|reader| reader.sequence(items, tail))
             }
-            S::If(it) => self.branch(&it.node, span, |reader, holds| {
-                match (holds, &it.node.else_statement) {
-                    (true, _) => reader.statement(&it.node.then_statement, tail),
-                    (false, Some(other)) => reader.statement(other, tail),
-                    (false, None) => Ok(()),
-                }
+            S::If(Node { node, .. }) => self.branch(node, tail, span, |reader| {
+                let other = node.else_statement.as_ref();
+                other.map_or(Ok(()), |other| reader.statement(other, tail))
             }),
-            S::For(_) | S::While(_) | S::DoWhile(_) => self.scoped(|it| it.repeat(node)),
+            S::DoWhile(Node { node, .. }) if self.spell(node.expression.span) == "0" => {
+                self.once(&node.statement)
+            }
+            S::For(_) | S::While(_) | S::DoWhile(_) => self.scoped(|reader| reader.repeat(node)),
             S::Continue if tail == Tail::Loop => Ok(()),
-            S::Continue => self.jump(Destination::NextPass, span).map(drop),
-            S::Break => self.jump(Destination::AfterLoop, span).map(drop),
-            S::Goto(label) => self
-                .jump(Destination::Label(label.node.name.clone()), span)
-                .map(drop),
+            S::Continue => self.jump(Destination::NextPass, span),
+            S::Break => self.jump(Destination::AfterLoop, span),
+            S::Goto(label) => self.jump(Destination::Label(label.node.name.clone()), span),
             S::Return(value) => self.return_statement(value.as_deref(), tail, span),
             S::Labeled(labeled) if matches!(labeled.node.label.node, ast::Label::Identifier(_)) => {
                 self.statement(&labeled.node.statement, tail)
             }
-            S::Switch(_) | S::Labeled(_) => unsupported("a switch", "use if and else", at),
-            S::Asm(_) => unsupported("assembly", "write it in C", at),
+            S::Switch(_) | S::Labeled(_) => self.unsupported("a switch", "use if and else", span),
+            S::Asm(_) => self.unsupported("assembly", "write it in C", span),
         }
     }
 
+    /// `do { ... } while (0)`, as macros have it.
+    fn once(&mut self, body: &'a Node<S>) -> Result<()> {
+        if self.mentions(body.span, &["break"]) {
+            return self.unsupported("a break in do-while (0)", "use if", body.span);
+        }
+        self.statement(body, Tail::Loop)?;
+        self.land(&Destination::NextPass);
+        Ok(())
+    }
+
     pub(super) fn sequence(&mut self, mut rest: &'a [Node<BlockItem>], tail: Tail) -> Result<()> {
+        let before = |rest: &[_]| if rest.is_empty() { tail } else { Tail::Nothing };
         while let [item, after @ ..] = rest {
+            let unlabelled = || after.iter().take_while(|item| label_of(item).is_none());
             self.arrive_at(item);
             if !self.state.jumps.is_empty() {
-                let unlabelled = after.iter().take_while(|item| label_of(item).is_none());
-                let (passed_over, after) = rest.split_at(1 + unlabelled.count());
-                self.unless_jumped(
-                    passed_over,
-                    if after.is_empty() {
-                        tail
-                    } else {
-                        Tail::Nothing
-                    },
-                    item.span,
-                )?;
-                rest = after;
+                let passed_over;
+                (passed_over, rest) = rest.split_at(1 + unlabelled().count());
+                self.unless_jumped(passed_over, before(rest), item.span)?;
                 continue;
             }
             rest = after;
             match &item.node {
-                BlockItem::Declaration(it) => self.inner_declaration(it)?,
+                BlockItem::Declaration(declaration) => self.inner_declaration(declaration)?,
                 BlockItem::StaticAssert(_) => self.edit(item.span, ";"),
-                BlockItem::Statement(Node {
-                    node: S::If(it),
-                    span,
-                }) if tail.is_reached_by(&it.node.then_statement)
-                    && it.node.else_statement.is_none()
-                    && !rest.iter().any(|item| label_of(item).is_some()) =>
-                {
-                    return self.branch(&it.node, *span, |reader, holds| match holds {
-                        true => reader.statement(&it.node.then_statement, tail),
-                        false => reader.sequence(rest, tail),
-                    });
-                }
-                BlockItem::Statement(it) => {
-                    self.statement(it, if rest.is_empty() { tail } else { Tail::Nothing })?
-                }
+                BlockItem::Statement(statement) => match early_end(statement, tail) {
+                    Some(node) if unlabelled().count() == rest.len() => {
+                        let otherwise = |reader: &mut Self| reader.sequence(rest, tail);
+                        return self.branch(node, tail, statement.span, otherwise);
+                    }
+                    _ => self.statement(statement, before(rest))?,
+                },
             }
         }
         Ok(())
-    }
-
-    pub(super) fn inner_declaration(&mut self, node: &'a Node<ast::Declaration>) -> Result<()> {
-        match self.declaration(node, Site::Inner) {
-            Err(refusal)
-                if self.may_leave_out()
-                    && node.node.declarators.len() == 1
-                    && !self.has_loops(node.span) =>
-            {
-                let name = declared_name(&node.node.declarators[0].node.declarator.node);
-                let is_foreign = self.spell(node.span).starts_with("struct")
-                    || matches!(*refusal.reason, Reason::UnknownType(_));
-                let Some(name) = name.filter(|_| is_foreign) else {
-                    return Err(refusal);
-                };
-                self.bind(
-                    &name.node.name,
-                    Meaning::Unusable(refusal),
-                    None,
-                    self.at(name.span),
-                );
-                self.edit(node.span, ";");
-                Ok(())
-            }
-            other => other,
-        }
     }
 
     fn branch(
         &mut self,
         node: &'a ast::IfStatement,
+        tail: Tail,
         span: Span,
-        side: impl FnMut(&mut Self, bool) -> Result<()>,
+        otherwise: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (condition, test) = self.condition_of(node)?;
+        let condition = self.condition_of(node)?;
         let first_local = self.variables.len();
-        let (_, sides) = self.fork(&test, node.condition.span, side)?;
+        let sides = self.fork(&condition.test(), node.condition.span, |reader, holds| {
+            if holds {
+                reader.statement(&node.then_statement, tail)
+            } else {
+                otherwise(reader)
+            }
+        })?;
         self.push_branch(condition.expression, sides, first_local, span);
         Ok(())
     }
 
-    pub(super) fn push_branch(
+    pub(super) fn push_branch<T>(
         &mut self,
         condition: Expression,
-        sides: [Vec<Statement>; 2],
+        sides: [Side<T>; 2],
         first_local: usize,
         span: Span,
     ) {
-        let at = self.at(span);
-        match (condition, sides) {
-            (Expression::Constant(it), [taken, _]) if it == Constant::from(true) => {
+        match (condition, sides.map(|side| side.statements)) {
+            (Expression::Constant(holds), [taken, _]) if holds == Constant::from(true) => {
                 self.block.extend(taken)
             }
             (Expression::Constant(_), [_, taken]) => self.block.extend(taken),
@@ -217,7 +186,7 @@ impl<'a> Reader<'a> {
                 condition,
                 sides,
                 first_local,
-                at,
+                at: self.at(span),
             }),
         }
     }
@@ -228,54 +197,58 @@ impl<'a> Reader<'a> {
         test: &Test,
         span: Span,
         mut side: impl FnMut(&mut Self, bool) -> Result<T>,
-    ) -> Result<([T; 2], [Vec<Statement>; 2])> {
+    ) -> Result<[Side<T>; 2]> {
         let of_counters = test.condition.without_loads();
-        let mut guard = of_counters.clone();
-        if !guard.terms().is_empty() {
-            let is_missing = |it: &&Doubt| matches!(it, Doubt::Missing(_));
-            self.rely_on(
-                &Vec::from_iter(test.doubts.iter().filter(is_missing).copied()),
-                span,
-            );
+        if !of_counters.terms().is_empty() {
+            self.ask_for_sizes(&test.doubts, span);
         }
-        if !test.doubts.is_empty() {
-            guard = Condition::Unknown;
-        }
-        let before = self.mark();
-        let mut jumps = Vec::new();
-        let mut read = |reader: &mut Self, holds| {
-            let on_side = |test: &Condition| if holds { test.clone() } else { test.opposite() };
-            let condition = on_side(&of_counters);
-            reader.assume(on_side(&guard));
-            reader.frame.is_conditional |= !condition.is_known();
-            if !condition.is_known() {
-                reader.frame.data_branch = Some(DataBranch {
-                    levels: reader.context.levels.len(),
-                    is_mixed: condition.with_unknown(false).as_constant() != Some(false),
-                });
-            }
-            let result = reader.collect(|it| side(it, holds));
+        let (before, mut jumps) = (self.mark(), Vec::new());
+        let mut read = |reader: &mut Self, holds, condition: Condition| {
+            reader.enter_side(&condition, test.doubts.is_empty());
+            let (value, statements) = reader.collect(|reader| side(reader, holds));
             (reader.context, reader.frame) = (before.context.clone(), before.frame);
             jumps.extend(reader.jumps_under(&condition, &test.doubts, span));
-            result
+            value.map(|value| Side { value, statements })
         };
-        let (a, first) = read(self, true)?;
-        let mut taken = self.restore(before.state.clone());
-        let (b, second) = read(self, false)?;
+        let first = read(self, true, of_counters.clone())?;
+        let taken = self.restore(before.state.clone());
+        let second = read(self, false, of_counters.opposite())?;
         self.state.jumps = jumps;
+        self.merge(test, taken);
+        Ok([first, second])
+    }
+
+    /// A condition that `is_sure` to be what C computes is a fact for the proofs.
+    fn enter_side(&mut self, condition: &Condition, is_sure: bool) {
+        if is_sure && *condition != Condition::Unknown {
+            self.work += self.context.guards.len();
+            let context = Arc::make_mut(&mut self.context);
+            context.guards.push(condition.clone());
+        }
+        if !condition.is_known() {
+            self.frame.is_conditional = true;
+            self.frame.data_branch = Some(DataBranch {
+                levels: self.context.levels.len(),
+                is_mixed: condition.with_unknown(false).as_constant() != Some(false),
+            });
+        }
+    }
+
+    /// Joins the values where `test` has held with the current ones, where it has not.
+    fn merge(&mut self, test: &Test, mut taken: State) {
         taken.integers.resize(self.variables.len(), None);
         for (other, taken) in self.state.integers.iter_mut().zip(&taken.integers) {
             if other != taken {
                 *other = test.choose(taken.as_ref(), other.as_ref());
             }
         }
+        let outcome = test.outcome();
         for (other, taken) in self.state.pointers.iter_mut().zip(taken.pointers) {
-            match guard.as_constant() {
+            match outcome {
                 Some(true) => *other = taken,
                 None if *other != taken => *other = None,
                 _ => {}
             }
         }
-        Ok(([a, b], [first, second]))
     }
 }

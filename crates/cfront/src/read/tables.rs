@@ -2,88 +2,72 @@
 
 use kernroof_ir::Constant;
 use lang_c::ast::{Expression, Initializer, InitializerListItem};
-use lang_c::span::Node;
+use lang_c::span::{Node, Span};
 
+use super::ctype::{Axis, CType};
 use super::declarations::{Entry, Site};
-use super::places::Target;
-use super::values::{Value, fold};
-use super::{Axis, CType, Meaning, Reader};
-use crate::error::{Reason, Result, unsupported};
+use super::names::{Meaning, Table};
+use super::reader::Reader;
+use super::values::fold;
+use crate::error::{Reason, Result};
 use crate::limits;
-use crate::program::Place;
-use crate::spelling::c_literal;
+use crate::program::{Element, Place};
+use crate::spelling::{c_axes, c_literal};
 
 impl<'a> Reader<'a> {
-    pub(super) fn define_elements(
+    pub(super) fn define_table(
         &mut self,
         entry: &Entry<'a>,
         ty: CType,
         list: &'a [Node<InitializerListItem>],
     ) -> Result<String> {
-        let at = self.at(entry.span);
-        self.rely_on_extents(&ty.axes)?;
-        let first_length = ty.axes[0].length().unwrap_or(list.len() as i64);
-        let lengths = ty.axes[1..].iter().map(Axis::length);
-        let shape = Option::<Vec<_>>::from_iter(std::iter::once(Some(first_length)).chain(lengths));
-        let Some(shape) = shape.filter(|it| it.iter().all(|&it| it > 0)) else {
-            return unsupported("this table", "list numbers, in rows of one length", at);
-        };
-        let count = shape.iter().fold(1_i64, |all, &it| all.saturating_mul(it));
-        if count > limits::LOCAL_ELEMENTS {
-            let (what, value) = (
-                "the number of elements of this table or local array",
-                count.into(),
-            );
-            let expected = "at most 1024; declare it at the top of the function, without values";
-            return Err(Reason::BadSize {
-                what,
-                value,
-                expected,
-            }
-            .at(at));
-        }
+        let shape = self.table_shape(&ty, list.len(), entry.span)?;
         let first = self.variables.len();
-        for _ in 0..count {
-            self.new_variable(entry.name, ty.element, at)?;
+        for _ in 0..shape.iter().product() {
+            self.new_variable(entry.name, ty.element, self.at(entry.span))?;
         }
-        let mut values = Vec::new();
+        let (variables, index) = (first..self.variables.len(), 0.into());
+        let (mut values, mut literals) = (Vec::new(), Vec::new());
         if entry.initializer.is_some() {
             self.flatten(list, &shape, &mut values)?;
         }
-        let mut literals = Vec::new();
-        for (offset, value) in values.into_iter().enumerate() {
+        let (is_global, part) = (entry.site == Site::File, ty.element.part);
+        for (variable, value) in variables.clone().zip(values) {
             let number = match value {
-                Some(it) if entry.site == Site::File => self.constant(it, ty.element.part)?.into(),
-                Some(it) => self.number(it)?,
-                None => Constant::from_integer(ty.element.part, 0).into(),
+                Some(value) if is_global => self.constant(value, part)?.into(),
+                Some(value) => self.number(value)?,
+                None => Constant::from_integer(part, 0).into(),
             };
             literals.extend(fold(&number.expression).map(c_literal));
-            let target = Target::Place(Place::Variable(first + offset));
-            self.assign(target, Value::Number(number), entry.span)?;
+            self.store(Place::Variable(variable), number, entry.span);
         }
-        let values = match entry.initializer {
+        let head = format!("{} {}{}", ty.element.c_name(), entry.name, c_axes(&shape));
+        let text = match entry.initializer.filter(|_| !is_global) {
             // An initialiser's tokens begin with its `=`.
-            Some(it) if entry.site != Site::File => self.spell(it.span),
-            _ => format!("= {{{}}}", literals.join(", ")),
+            Some(initializer) => format!("{head} {}; ", self.spell(initializer.span)),
+            None => format!("static const {head} = {{{}}}; ", literals.join(", ")),
         };
-        let axes = String::from_iter(shape.iter().map(|it| format!("[{it}]")));
-        let prefix = if entry.site == Site::File {
-            "static const "
-        } else {
-            ""
-        };
-        let text = format!(
-            "{prefix}{} {}{axes} {values}; ",
-            ty.element.c_name(),
-            entry.name
-        );
-        let is_fixed = entry.is_static;
-        let meaning = Meaning::Elements {
-            first,
+        let table = Table {
+            start: Element { variables, index },
             shape,
-            is_fixed,
+            is_static: self.is_static(entry),
         };
-        Ok(self.keep(entry.name, entry.span, entry.site, meaning, text))
+        Ok(self.keep(entry, Meaning::Table(table), text))
+    }
+
+    /// A first axis without a length has one for each of the `rows`.
+    fn table_shape(&mut self, ty: &CType, rows: usize, span: Span) -> Result<Vec<i64>> {
+        self.rely_on_extents(&ty.axes)?;
+        let length = |axis: &Axis| axis.length().unwrap_or(0);
+        let mut shape = Vec::from_iter(ty.axes.iter().map(length));
+        shape[0] = ty.axes[0].length().unwrap_or(rows as i64);
+        if shape.iter().any(|&length| length < 1) {
+            return self.unsupported("this table", "list numbers, in rows of one length", span);
+        }
+        match shape.iter().copied().fold(1, i64::saturating_mul) {
+            ..=limits::LOCAL_ELEMENTS => Ok(shape),
+            count => self.refuse(Reason::LargeTable(count), span),
+        }
     }
 
     /// Adds a value, or `None` for zero, for each element.
@@ -97,15 +81,15 @@ impl<'a> Reader<'a> {
         for item in list {
             let fits = item.node.designation.is_empty() && values.len() < end;
             match &item.node.initializer.node {
-                Initializer::Expression(it) if fits && (shape.len() == 1 || list.len() == 1) => {
-                    values.push(Some(it));
+                Initializer::Expression(value) if fits && (shape.len() == 1 || list.len() == 1) => {
+                    values.push(Some(value));
                 }
                 Initializer::List(row) if fits && shape.len() > 1 => {
                     self.flatten(row, &shape[1..], values)?
                 }
                 _ => {
                     let fix = "list the values in order, with braces around each row";
-                    return unsupported("this initialiser", fix, self.at(item.span));
+                    return self.unsupported("this initialiser", fix, item.span);
                 }
             }
         }

@@ -1,22 +1,42 @@
 //! OpenMP's pragmas on loops.
 //!
 //! A pragma is written anew, with all that the loop assigns made private or reduced. So no race on
-//! a counter can undo the proof of the bounds, and no clause names what has been left out.
+//! a counter changes which elements are touched, and no clause names what has been left out.
 
-use std::collections::HashSet;
+use std::num::NonZeroU16;
 
 use lang_c::span::Span;
 
 use super::changes::Changes;
-use super::{Finding, Meaning, Note, Reader};
-use crate::error::{Result, unsupported};
+use super::findings::{Finding, Note};
+use super::names::Meaning;
+use super::reader::Reader;
+use crate::error::{Reason, Result};
 
 const REDUCTIONS: [&str; 10] = ["+", "-", "*", "min", "max", "&", "|", "^", "&&", "||"];
 
 /// The words inside each `name ( ... )`.
 fn clauses<'a>(words: &'a [&'a str], name: &'a str) -> impl Iterator<Item = &'a [&'a str]> {
     let starts = (0..words.len()).filter(move |&at| words[at..].starts_with(&[name, "("]));
-    starts.filter_map(|at| words[at + 2..].split(|it| *it == ")").next())
+    starts.filter_map(|at| words[at + 2..].split(|&word| word == ")").next())
+}
+
+/// The clauses that say which thread makes which pass.
+fn distribution(words: &[&str]) -> String {
+    let mut text = String::new();
+    if let Some([count @ ("2" | "3" | "4")]) = clauses(words, "collapse").next() {
+        text += &format!(" collapse({count})");
+    }
+    let schedule = clauses(words, "schedule").next();
+    if let Some([kind @ ("static" | "dynamic" | "guided"), rest @ ..]) = schedule {
+        text += &match rest {
+            [_, chunk] if chunk.parse::<NonZeroU16>().is_ok() => {
+                format!(" schedule({kind}, {chunk})")
+            }
+            _ => format!(" schedule({kind})"),
+        };
+    }
+    text
 }
 
 impl Reader<'_> {
@@ -31,89 +51,65 @@ impl Reader<'_> {
     ) -> Result<bool> {
         let first = self.syntax.range(span).start;
         let token = &self.syntax.tokens[first];
-        let mut pragmas = token.pragmas.iter().flat_map(|it| it.iter());
-        let words = pragmas
-            .rfind(|it| it.starts_with("omp "))
-            .map(|it| Vec::from_iter(it.split(' ')));
-        let words = words.filter(|_| token.is("for")).unwrap_or_default();
-        let mut text = match (words.contains(&"for"), words.contains(&"simd")) {
+        let pragma = token
+            .pragmas()
+            .iter()
+            .rfind(|line| line.starts_with("omp "));
+        let words = Vec::from_iter(pragma.iter().flat_map(|line| line.split(' ')));
+        let directive = match (words.contains(&"for"), words.contains(&"simd")) {
+            _ if !token.is("for") => return Ok(false),
             (true, true) => "omp parallel for simd",
             (true, false) => "omp parallel for",
             (false, true) => "omp simd",
             (false, false) => return Ok(false),
-        }
-        .to_owned();
-        let waits = |pragma: &String| {
-            ["omp atomic", "omp critical", "omp ordered"]
-                .iter()
-                .any(|start| pragma.starts_with(start))
         };
-        let mut tokens = self.syntax.tokens(span).iter();
-        if let Some(token) = tokens.find(|token| {
-            token
-                .pragmas
-                .as_ref()
-                .is_some_and(|all| all.iter().any(waits))
-        }) {
-            let fix = "use a reduction clause, or take the loop's pragma away";
-            return unsupported(
-                "a statement for which threads wait for each other",
-                fix,
-                token.at,
-            );
-        }
-        let used =
-            HashSet::<usize>::from_iter(self.log[logged..].iter().filter_map(|it| match it {
-                Finding::Uses { outer, .. } => Some(*outer),
-                _ => None,
-            }));
-        let counter = self
-            .syntax
-            .tokens(span)
-            .windows(2)
-            .find(|it| it[1].is("="))
-            .map(|it| &*it[0].text);
-        for &name in changes.names.keys().filter(|&&it| Some(it) != counter) {
-            let binding = self
-                .find(name)
-                .filter(|it| it.outer.is_none_or(|it| used.contains(&it)));
-            let reduction =
-                clauses(&words, "reduction").find(|it| it.len() > 2 && it[2..].contains(&name));
-            match (binding.map(|it| &it.meaning), reduction.map(|it| it[0])) {
-                (Some(Meaning::Variable(_)), Some(operator)) if REDUCTIONS.contains(&operator) => {
-                    text += &format!(" reduction({operator}:{name})");
-                }
-                (Some(Meaning::Variable(_) | Meaning::Undeclared(_) | Meaning::Pointer(_)), _) => {
-                    text += &format!(" private({name})");
-                }
-                _ => {}
-            }
-        }
-        let is_shared_table = |it: &&str| {
-            matches!(
-                self.find(it).map(|it| &it.meaning),
-                Some(Meaning::Elements { .. })
-            )
-        };
-        if !is_plain || changes.subscripted.iter().any(is_shared_table) {
+        self.check_no_waiting(span)?;
+        let is_table = |name: &&str| matches!(self.meaning(name), Some(Meaning::Table(_)));
+        if !is_plain || changes.subscripted.iter().any(is_table) {
             self.note(Note::NoThreads, span);
             return Ok(false);
         }
-        if let Some([count @ ("2" | "3" | "4")]) = clauses(&words, "collapse").next() {
-            text += &format!(" collapse({count})");
-        }
-        if let Some([kind @ ("static" | "dynamic" | "guided"), rest @ ..]) =
-            clauses(&words, "schedule").next()
-        {
-            let chunk = rest
-                .get(1)
-                .filter(|it| rest.len() == 2 && it.parse::<std::num::NonZeroU16>().is_ok());
-            text += &format!(
-                " schedule({kind}{})",
-                chunk.map_or(String::new(), |it| format!(", {it}"))
-            );
-        }
+        let mut pairs = self.syntax.tokens(span).windows(2);
+        let counter = pairs.find_map(|pair| pair[1].is("=").then_some(&*pair[0].text));
+        let assigned = changes.names.keys().filter(|&&name| Some(name) != counter);
+        let data =
+            String::from_iter(assigned.filter_map(|name| self.data_clause(name, &words, logged)));
+        let text = format!("{directive}{data}{}", distribution(&words));
         self.log.push(Finding::Pragma(first, text));
         Ok(true)
+    }
+
+    fn check_no_waiting(&self, span: Span) -> Result<()> {
+        const WAITS: [&str; 3] = ["omp atomic", "omp critical", "omp ordered"];
+        let waits = |line: &String| WAITS.iter().any(|start| line.starts_with(start));
+        let mut tokens = self.syntax.tokens(span).iter();
+        let what = "a statement for which threads wait for each other";
+        let fix = "use a reduction clause, or take the loop's pragma away";
+        match tokens.find(|token| token.pragmas().iter().any(waits)) {
+            Some(token) => Err(Reason::Unsupported { what, fix }.at(token.at)),
+            None => Ok(()),
+        }
+    }
+
+    /// For a name that the loop assigns, if the text declares it outside the loop.
+    fn data_clause(&self, name: &str, words: &[&str], logged: usize) -> Option<String> {
+        let binding = self.find(name)?;
+        let mut reductions = clauses(words, "reduction");
+        let reduction = reductions.find(|clause| clause.len() > 2 && clause[2..].contains(&name));
+        match (&binding.meaning, reduction) {
+            _ if binding
+                .outer
+                .is_some_and(|outer| !self.is_used(outer, logged)) =>
+            {
+                None
+            }
+            (Meaning::Variable(_), Some([operator, ..])) if REDUCTIONS.contains(operator) => {
+                Some(format!(" reduction({operator}:{name})"))
+            }
+            (Meaning::Variable(_) | Meaning::Undeclared(_) | Meaning::Pointer(_), _) => {
+                Some(format!(" private({name})"))
+            }
+            _ => None,
+        }
     }
 }

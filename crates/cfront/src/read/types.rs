@@ -1,90 +1,34 @@
-//! Types: an arithmetic element under any number of pointers and array axes.
+//! Reads the types of declarations and casts.
 
 use kernroof_ir::Type;
 use lang_c::ast::*;
 use lang_c::span::{Node, Span};
 
-use super::values::Doubt;
-use super::{Meaning, Reader};
-use crate::error::{Reason, Result, unsupported, within};
+use super::ctype::{Axis, CType, Extent};
+use super::names::Meaning;
+use super::reader::Reader;
+use crate::error::{Reason, Result, within};
 use crate::limits;
 use crate::program::Numeric;
+use crate::text::Token;
 
-#[derive(Clone, Debug)]
-pub struct CType {
-    pub element: Numeric,
-    /// Outermost first.
-    pub axes: Vec<Axis>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Axis {
-    Pointer,
-    /// `[]` has no extent.
-    Array(Option<Extent>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Extent {
-    pub length: i64,
-    /// Its spelling, unless that is all literals.
-    pub formula: Option<String>,
-    pub(super) doubts: Vec<Doubt>,
-    pub(super) span: Span,
-}
-
-impl Axis {
-    pub fn extent(&self) -> Option<&Extent> {
-        match self {
-            Self::Array(extent) => extent.as_ref(),
-            Self::Pointer => None,
-        }
-    }
-
-    pub fn length(&self) -> Option<i64> {
-        self.extent().map(|it| it.length)
-    }
-}
-
-impl CType {
-    /// Whether its rows are reached through pointers, as with `double **`.
-    pub fn has_row_pointers(&self) -> bool {
-        matches!(self.axes.get(1), Some(Axis::Pointer))
-    }
-}
-
-pub fn declared_name(declarator: &Declarator) -> Option<&Node<Identifier>> {
-    match &declarator.kind.node {
-        DeclaratorKind::Abstract => None,
-        DeclaratorKind::Identifier(name) => Some(name),
-        DeclaratorKind::Declarator(inner) => declared_name(&inner.node),
-    }
-}
-
-pub fn type_specifiers(all: &[Node<DeclarationSpecifier>]) -> Vec<&Node<TypeSpecifier>> {
-    Vec::from_iter(all.iter().filter_map(|it| match &it.node {
-        DeclarationSpecifier::TypeSpecifier(it) => Some(it),
-        _ => None,
-    }))
-}
+pub const STRUCTS: &str = "give the loops its members as arrays and scalars of their own";
 
 impl<'a> Reader<'a> {
     /// `None` is `void`.
-    pub(super) fn base_type(
-        &mut self,
-        specifiers: &[&'a Node<TypeSpecifier>],
-    ) -> Result<Option<CType>> {
+    pub(super) fn base_type(&mut self, all: &[&'a Node<TypeSpecifier>]) -> Result<Option<CType>> {
         use TypeSpecifier as S;
-        let has = |wanted: S| specifiers.iter().any(|it| it.node == wanted);
-        for specifier in specifiers {
-            let at = self.at(specifier.span);
-            match &specifier.node {
+        let has = |wanted: S| all.iter().any(|specifier| specifier.node == wanted);
+        for &&Node { ref node, span } in all {
+            match node {
                 S::Void => return Ok(None),
                 S::TypedefName(name) => return self.named_type(name).map(Some),
-                S::Struct(_) => return unsupported("a struct", STRUCTS, at),
-                S::Double if has(S::Long) => return unsupported("long double", "use double", at),
+                S::Struct(_) => return self.unsupported("a struct", STRUCTS, span),
+                S::Double if has(S::Long) => {
+                    return self.unsupported("long double", "use double", span);
+                }
                 S::Atomic(_) | S::TypeOf(_) | S::TS18661Float(_) => {
-                    return unsupported("this type", "use a standard arithmetic type", at);
+                    return self.unsupported("this type", "use a standard arithmetic type", span);
                 }
                 _ => {}
             }
@@ -109,9 +53,9 @@ impl<'a> Reader<'a> {
         match self.look_up(&name.node.name, name.span) {
             Ok(Meaning::Type(ty)) => Ok(ty),
             Err(refusal) if matches!(*refusal.reason, Reason::Unsupported { .. }) => {
-                Err(refusal.reason.at(self.at(name.span)))
+                self.refuse(*refusal.reason, name.span)
             }
-            _ => Err(Reason::UnknownType(name.node.name.clone()).at(self.at(name.span))),
+            _ => self.refuse(Reason::UnknownType(name.node.name.clone()), name.span),
         }
     }
 
@@ -121,29 +65,33 @@ impl<'a> Reader<'a> {
         declarator: Option<&'a Node<Declarator>>,
         span: Span,
     ) -> Result<CType> {
-        let at = self.at(span);
         let Some(mut ty) = self.base_type(specifiers)? else {
-            return unsupported("void or a pointer to it", "give it its elements' type", at);
+            return self.unsupported(
+                "void or a pointer to it",
+                "give it its elements' type",
+                span,
+            );
         };
         if let Some(declarator) = declarator {
             ty.axes.splice(..0, self.axes(&declarator.node)?);
         }
-        within(ty.axes.len(), limits::DEPTH, "axes", at)?;
+        within(ty.axes.len(), limits::DEPTH, "axes", self.at(span))?;
         let inner = ty.axes.get(1..).unwrap_or_default();
-        let is_dense = inner.iter().all(|it| it.extent().is_some());
-        if !is_dense && !inner.iter().all(|it| matches!(it, Axis::Pointer)) {
-            return unsupported("this mix of pointers and arrays", "use one kind of row", at);
+        let is_dense = inner.iter().all(|axis| axis.length().is_some());
+        if !is_dense && !inner.iter().all(|axis| matches!(axis, Axis::Pointer)) {
+            let what = "this mix of pointers and arrays";
+            return self.unsupported(what, "use one kind of row", span);
         }
         Ok(ty)
     }
 
     pub(super) fn type_name(&mut self, name: &'a Node<TypeName>) -> Result<CType> {
-        let specifiers = name.node.specifiers.iter().filter_map(|it| match &it.node {
-            SpecifierQualifier::TypeSpecifier(it) => Some(it),
+        let words = name.node.specifiers.iter();
+        let specifiers = Vec::from_iter(words.filter_map(|word| match &word.node {
+            SpecifierQualifier::TypeSpecifier(specifier) => Some(specifier),
             _ => None,
-        });
-        let declarator = name.node.declarator.as_ref();
-        let ty = self.full_type(&Vec::from_iter(specifiers), declarator, name.span)?;
+        }));
+        let ty = self.full_type(&specifiers, name.node.declarator.as_ref(), name.span)?;
         self.rely_on_extents(&ty.axes)?;
         Ok(ty)
     }
@@ -154,37 +102,31 @@ impl<'a> Reader<'a> {
             _ => Vec::new(),
         };
         let mut pointers = Vec::new();
-        for derived in &declarator.derived {
-            match &derived.node {
+        for &Node { ref node, span } in &declarator.derived {
+            match node {
                 DerivedDeclarator::Pointer(_) => pointers.push(Axis::Pointer),
-                DerivedDeclarator::Array(array) => axes.push(Axis::Array(match &array.node.size {
-                    ArraySize::VariableExpression(it) | ArraySize::StaticExpression(it) => {
-                        Some(self.extent(it)?)
+                DerivedDeclarator::Array(array) => axes.push(match &array.node.size {
+                    ArraySize::VariableExpression(size) | ArraySize::StaticExpression(size) => {
+                        Axis::Array(self.extent(size)?)
                     }
-                    _ => None,
-                })),
-                _ => {
-                    let at = self.at(derived.span);
-                    return unsupported("a function as a value", "call it by its name", at);
-                }
+                    _ => Axis::Open,
+                }),
+                _ => return self.unsupported("a function as a value", "call it by its name", span),
             }
         }
-        axes.append(&mut pointers);
-        Ok(axes)
+        Ok([axes, pointers].concat())
     }
 
     fn extent(&mut self, size: &'a Node<Expression>) -> Result<Extent> {
         let span = size.span;
-        let (number, effects) = self.collect(|it| it.number(size))?;
-        let known = self
-            .settled(number, span)
-            .known
-            .filter(|_| effects.is_empty());
-        let Some(known) = known.filter(|it| it.term.parts.is_empty()) else {
+        let (number, effects) = self.collect(|reader| reader.number(size));
+        let known = self.settled(number?, span).known;
+        let Some(known) = known.filter(|known| known.term.parts.is_empty() && effects.is_empty())
+        else {
             let what = "an array whose length changes, or is no integer,";
-            return unsupported(what, "make it a size", self.at(span));
+            return self.unsupported(what, "make it a size", span);
         };
-        let has_names = self.syntax.tokens(span).iter().any(|it| it.is_word());
+        let has_names = self.syntax.tokens(span).iter().any(Token::is_word);
         Ok(Extent {
             length: known.term.constant,
             formula: has_names.then(|| self.spell(span)),
@@ -194,21 +136,13 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn rely_on_extents(&mut self, axes: &[Axis]) -> Result<()> {
-        for extent in axes.iter().filter_map(Axis::extent) {
+        for axis in axes {
+            let Axis::Array(extent) = axis else { continue };
             self.rely_on(&extent.doubts, extent.span);
             if extent.length < 1 && extent.doubts.is_empty() {
-                let (what, value) = ("this length", extent.length.into());
-                let expected = "at least 1";
-                return Err(Reason::BadSize {
-                    what,
-                    value,
-                    expected,
-                }
-                .at(self.at(extent.span)));
+                return self.refuse(Reason::EmptyAxis(extent.length), extent.span);
             }
         }
         Ok(())
     }
 }
-
-pub const STRUCTS: &str = "give the loops its members as arrays and scalars of their own";

@@ -14,6 +14,12 @@ pub enum Doubt {
     Unproved(usize),
 }
 
+impl Doubt {
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Missing(_))
+    }
+}
+
 pub fn joined(a: &[Doubt], b: &[Doubt]) -> Vec<Doubt> {
     let mut all = [a, b].concat();
     all.sort_unstable();
@@ -36,13 +42,20 @@ impl From<Term> for Known {
 
 impl Known {
     pub fn constant(value: Constant) -> Option<Self> {
-        let integer = i64::try_from(value.to_integer()).ok();
-        let integer = integer.filter(|&it| it != i64::MIN && !value.ty().is_float());
-        integer.map(|it| Term::from(it).into())
+        let integer = i64::try_from(value.to_integer()).ok()?;
+        (integer != i64::MIN && !value.ty().is_float()).then(|| Term::from(integer).into())
+    }
+
+    /// Reading goes on with a stand-in, so that all missing sizes are found at once.
+    pub fn missing(variable: usize, ty: Type) -> Self {
+        Self {
+            term: if ty == Type::Bool { 1 } else { 96 }.into(),
+            doubts: vec![Doubt::Missing(variable)],
+        }
     }
 
     pub fn lacks_size(&self) -> bool {
-        matches!(self.doubts.first(), Some(Doubt::Missing(_)))
+        self.doubts.first().is_some_and(Doubt::is_missing)
     }
 }
 
@@ -53,16 +66,24 @@ pub struct Test {
     pub doubts: Vec<Doubt>,
 }
 
+impl From<Condition> for Test {
+    fn from(condition: Condition) -> Self {
+        let doubts = Vec::new();
+        Self { condition, doubts }
+    }
+}
+
 impl Test {
-    pub const UNKNOWN: Self = Self {
-        condition: Condition::Unknown,
-        doubts: Vec::new(),
-    };
+    /// Whether it holds, if that is sure.
+    pub fn outcome(&self) -> Option<bool> {
+        let holds = self.condition.as_constant()?;
+        self.doubts.is_empty().then_some(holds)
+    }
 
     pub fn choose(&self, a: Option<&Known>, b: Option<&Known>) -> Option<Known> {
-        match self.condition.as_constant() {
+        match self.outcome() {
             _ if a == b => a.cloned(),
-            Some(holds) if self.doubts.is_empty() => if holds { a } else { b }.cloned(),
+            Some(holds) => if holds { a } else { b }.cloned(),
             _ => Some(Known {
                 term: Term::choice(&self.condition, &a?.term, &b?.term)?,
                 doubts: joined(&self.doubts, &joined(&a?.doubts, &b?.doubts)),
@@ -92,8 +113,8 @@ impl From<Constant> for Number {
 impl Number {
     /// An integer that surely follows from the counters forgets how it was computed.
     pub fn new(expression: Expression, ty: Numeric, known: Option<Known>) -> Self {
-        let sure = known.as_ref().filter(|it| it.doubts.is_empty());
-        let expression = match sure.map(|it| &it.term) {
+        let sure = known.as_ref().filter(|known| known.doubts.is_empty());
+        let expression = match sure.map(|known| &known.term) {
             Some(term) if term.parts.is_empty() => {
                 Expression::Constant(Constant::from_integer(ty.part, term.constant.into()))
             }
@@ -118,8 +139,13 @@ impl Number {
 
     /// An operation about whose result nothing is known.
     pub fn opaque(operator: Operator, ty: Numeric, operands: Vec<Self>) -> Self {
-        let operands = operands.into_iter().map(|it| it.expression).collect();
-        Self::new(Expression::Operation(operator, ty, operands), ty, None)
+        let operands = operands.into_iter().map(|operand| operand.expression);
+        let operation = Expression::Operation(operator, ty, operands.collect());
+        Self::new(operation, ty, None)
+    }
+
+    pub fn test(&self) -> Test {
+        self.test.clone().unwrap_or(Condition::Unknown.into())
     }
 }
 
@@ -131,7 +157,7 @@ pub fn fold(expression: &Expression) -> Option<Constant> {
         _ => return None,
     };
     let mut builder = Builder::default();
-    let operands = operands.iter().map(|it| Some(builder.constant(fold(it)?)));
+    let operands = operands.iter().map(|a| Some(builder.constant(fold(a)?)));
     let operands = Option::<Vec<_>>::from_iter(operands)?;
     let value = crate::kernel::operate(&mut builder, *operator, ty.part, &operands)?;
     builder.as_constant(value)
@@ -172,9 +198,15 @@ impl Pointer {
         self
     }
 
+    /// Whether only their offsets differ.
+    pub fn has_row_of(&self, other: &Self) -> bool {
+        let beside = self.clone().with_offset(other.offset().clone());
+        beside.array == other.array && beside.subscripts == other.subscripts
+    }
+
     /// What adding one adds to the offset.
     pub fn stride(&self) -> Option<i64> {
-        (self.rows.iter()).try_fold(1_i64, |all, &it| all.checked_mul(it))
+        self.rows.iter().copied().try_fold(1, i64::checked_mul)
     }
 }
 

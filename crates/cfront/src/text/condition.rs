@@ -4,8 +4,10 @@ use lang_c::ast::{
     BinaryOperator as B, Constant, Expression, ExternalDeclaration, Initializer, Integer,
     IntegerBase, UnaryOperator as U,
 };
+use lang_c::span::Node;
 
-use super::{Syntax, Token};
+use super::lexer::Token;
+use super::syntax::Syntax;
 use crate::error::Position;
 
 /// `None` if it is malformed, or if it depends on a name that is left in it.
@@ -13,15 +15,14 @@ pub fn value(expression: Vec<Token>) -> Option<i128> {
     let at = Position(0);
     let declaration = Token::words("int x =", at).chain(expression);
     let syntax = Syntax::parse(declaration.chain(Token::words(";", at)).collect());
-    syntax.ok().and_then(|syntax| {
-        let ExternalDeclaration::Declaration(it) = &syntax.unit.0.last()?.node else {
-            return None;
-        };
-        match &it.node.declarators.first()?.node.initializer.as_ref()?.node {
-            Initializer::Expression(it) => evaluate(&it.node),
-            Initializer::List(_) => None,
-        }
-    })
+    let ExternalDeclaration::Declaration(Node { node, .. }) = syntax.ok()?.unit.0.pop()?.node
+    else {
+        return None;
+    };
+    match &node.declarators.first()?.node.initializer.as_ref()?.node {
+        Initializer::Expression(value) => evaluate(&value.node),
+        Initializer::List(_) => None,
+    }
 }
 
 pub fn integer_value(literal: &Integer) -> Option<u64> {
@@ -36,17 +37,17 @@ pub fn integer_value(literal: &Integer) -> Option<u64> {
 
 fn evaluate(expression: &Expression) -> Option<i128> {
     Some(match expression {
-        Expression::Constant(it) => match &it.node {
+        Expression::Constant(constant) => match &constant.node {
             Constant::Integer(literal) => integer_value(literal)?.into(),
             _ => return None,
         },
-        Expression::Conditional(it) => match evaluate(&it.node.condition.node)? {
-            0 => evaluate(&it.node.else_expression.node)?,
-            _ => evaluate(&it.node.then_expression.node)?,
+        Expression::Conditional(choice) => match evaluate(&choice.node.condition.node)? {
+            0 => evaluate(&choice.node.else_expression.node)?,
+            _ => evaluate(&choice.node.then_expression.node)?,
         },
-        Expression::UnaryOperator(it) => {
-            let a = evaluate(&it.node.operand.node)?;
-            match it.node.operator.node {
+        Expression::UnaryOperator(unary) => {
+            let a = evaluate(&unary.node.operand.node)?;
+            match unary.node.operator.node {
                 U::Plus => a,
                 U::Minus => a.checked_neg()?,
                 U::Complement => !a,
@@ -54,9 +55,9 @@ fn evaluate(expression: &Expression) -> Option<i128> {
                 _ => return None,
             }
         }
-        Expression::BinaryOperator(it) => {
-            let operator = &it.node.operator.node;
-            let sides = [&it.node.lhs, &it.node.rhs].map(|side| evaluate(&side.node));
+        Expression::BinaryOperator(binary) => {
+            let operator = &binary.node.operator.node;
+            let sides = [&binary.node.lhs, &binary.node.rhs].map(|side| evaluate(&side.node));
             let has = |truth| sides.iter().flatten().any(|&side| (side != 0) == truth);
             match operator {
                 B::LogicalAnd if has(false) => return Some(0),

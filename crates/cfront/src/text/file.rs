@@ -13,7 +13,7 @@ pub struct File {
 
 impl File {
     pub fn new(name: &str, text: String) -> Self {
-        let ends = text.match_indices('\n').map(|it| it.0 + 1);
+        let ends = text.match_indices('\n').map(|(at, _)| at + 1);
         Self {
             name: name.to_owned(),
             line_starts: std::iter::once(0).chain(ends).collect(),

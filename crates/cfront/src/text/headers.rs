@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::File;
+use super::file::File;
 use super::lexer::{Token, lex};
 use crate::error::{Position, Reason, Result};
 use crate::limits;

@@ -10,6 +10,18 @@ const OPERATORS: [&str; 23] = [
     "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##",
 ];
 
+/// The keywords that can begin a type's name.
+pub const OF_TYPES: [&str; 19] = [
+    "void", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "_Bool",
+    "_Complex", "struct", "union", "enum", "const", "volatile", "restrict", "_Atomic", "typeof",
+];
+pub const OF_DECLARATIONS: [&str; 6] =
+    ["typedef", "static", "extern", "inline", "register", "auto"];
+const OF_STATEMENTS: [&str; 14] = [
+    "for", "while", "do", "if", "else", "switch", "case", "default", "break", "continue", "return",
+    "goto", "sizeof", "asm",
+];
+
 #[derive(Clone, Debug)]
 pub struct Token {
     /// That of a string is `""`, so that no string reaches a compiler or a message.
@@ -41,7 +53,7 @@ impl Token {
 
     /// Tokens for text that is not in the file, with spaces between them.
     pub fn words(text: &str, at: Position) -> impl Iterator<Item = Self> {
-        text.split_whitespace().map(move |it| Self::new(it, at))
+        text.split_whitespace().map(move |word| Self::new(word, at))
     }
 
     pub fn is(&self, text: &str) -> bool {
@@ -54,7 +66,18 @@ impl Token {
 
     /// Whether it is an identifier or a keyword.
     pub fn is_word(&self) -> bool {
-        (self.text).starts_with(|it: char| it.is_ascii_alphabetic() || it == '_')
+        (self.text).starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+    }
+
+    /// Whether it is an identifier, and none of the compiler's.
+    pub fn is_name(&self) -> bool {
+        let keywords = [&OF_TYPES[..], &OF_DECLARATIONS, &OF_STATEMENTS];
+        let is_keyword = keywords.iter().any(|some| self.is_any(some));
+        self.is_word() && !is_keyword && !self.text.starts_with("__")
+    }
+
+    pub fn pragmas(&self) -> &[String] {
+        self.pragmas.as_deref().unwrap_or_default()
     }
 
     /// 1 for an opening bracket of any kind, and -1 for a closing one.
@@ -70,6 +93,11 @@ impl Token {
 /// The tokens with a space between each two.
 pub fn spelled(tokens: &[Token]) -> String {
     Vec::from_iter(tokens.iter().map(|token| &*token.text)).join(" ")
+}
+
+pub fn has_loop(tokens: &[Token]) -> bool {
+    let starts_loop = |token: &Token| token.is_any(&["for", "while", "do"]);
+    tokens.iter().any(starts_loop)
 }
 
 /// Where the bracket at `open` is closed.
@@ -156,7 +184,9 @@ fn length(text: &str, first: char) -> usize {
             }
             (at + usize::from(bytes.get(at) == Some(&bytes[0]))).min(bytes.len())
         }
-        _ => (OPERATORS.iter().find(|it| text.starts_with(**it)))
-            .map_or(first.len_utf8(), |it| it.len()),
+        _ => (OPERATORS
+            .iter()
+            .find(|operator| text.starts_with(**operator)))
+        .map_or(first.len_utf8(), |operator| operator.len()),
     }
 }

@@ -30,20 +30,20 @@ impl Macros {
     /// Takes what follows `#define`.
     pub fn define(&mut self, line: &[Token], at: Position) -> Result<()> {
         let malformed = || Reason::Syntax("expected #define NAME or NAME(...)".into()).at(at);
-        let split = line.split_first().filter(|it| it.0.is_word());
+        let split = line.split_first().filter(|(name, _)| name.is_word());
         let (name, mut body) = split.ok_or_else(malformed)?;
         let mut parameters = None;
         if body
             .first()
-            .is_some_and(|it| it.is("(") && !it.follows_space)
+            .is_some_and(|next| next.is("(") && !next.follows_space)
         {
-            let end = body.iter().position(|it| it.is(")"));
+            let end = body.iter().position(|token| token.is(")"));
             let end = end.ok_or_else(malformed)?;
             within(end / 2, 256, "parameters of a macro", at)?;
-            let names = body[1..end].iter().filter(|it| !it.is(","));
-            parameters = Some(Vec::from_iter(names.map(|it| match it.is("...") {
-                true => "__VA_ARGS__".into(),
-                false => it.text.clone(),
+            let names = body[1..end].iter().filter(|token| !token.is(","));
+            parameters = Some(Vec::from_iter(names.map(|name| match &*name.text {
+                "..." => "__VA_ARGS__".into(),
+                _ => name.text.clone(),
             })));
             body = &body[end + 1..];
         }
@@ -120,12 +120,14 @@ impl Macros {
         pending: &mut Vec<Pending>,
     ) -> Result<Option<Vec<Vec<Token>>>> {
         let next = self.next(pending);
-        if !next.as_ref().is_some_and(|it| it.is("(")) {
+        if !next.as_ref().is_some_and(|token| token.is("(")) {
             pending.extend(next.map(Pending::Token));
             return Ok(None);
         }
         let refuse = |why: String| Reason::Syntax(format!("'{}' {why}", name.text)).at(name.at);
-        let is_variadic = parameters.last().is_some_and(|it| &**it == "__VA_ARGS__");
+        let is_variadic = parameters
+            .last()
+            .is_some_and(|last| &**last == "__VA_ARGS__");
         let (mut arguments, mut current, mut depth) = (Vec::new(), Vec::new(), 0);
         loop {
             let token = self.next(pending);
@@ -145,10 +147,10 @@ impl Macros {
         if is_variadic && arguments.len() + 1 == parameters.len() {
             arguments.push(Vec::new());
         }
-        match arguments.len() == parameters.len() {
-            true => Ok(Some(arguments)),
-            false => Err(refuse(format!("takes {} arguments", parameters.len()))),
+        if arguments.len() != parameters.len() {
+            return Err(refuse(format!("takes {} arguments", parameters.len())));
         }
+        Ok(Some(arguments))
     }
 
     fn substitute(
@@ -165,17 +167,17 @@ impl Macros {
         for (index, token) in found.body.iter().enumerate() {
             let neighbour = |offset, text| {
                 let token = found.body.get(index.wrapping_add_signed(offset));
-                token.is_some_and(|it| it.is(text))
+                token.is_some_and(|near| near.is(text))
             };
             if token.is_any(&["#", "##"]) {
                 continue;
             }
             let is_pasted = neighbour(-1, "##");
-            let mut part = match parameters.iter().position(|it| *it == token.text) {
-                Some(it) if neighbour(-1, "#") => {
-                    self.charge(arguments[it].len(), at)?;
+            let mut part = match parameters.iter().position(|name| *name == token.text) {
+                Some(number) if neighbour(-1, "#") => {
+                    self.charge(arguments[number].len(), at)?;
                     vec![Token {
-                        content: Some(spelled(&arguments[it]).into()),
+                        content: Some(spelled(&arguments[number]).into()),
                         ..Token::new("\"\"", at)
                     }]
                 }
@@ -183,12 +185,12 @@ impl Macros {
                     at,
                     ..token.clone()
                 }],
-                Some(it) if is_pasted || neighbour(1, "##") => arguments[it].clone(),
-                Some(it) => {
-                    if expanded[it].is_none() {
-                        expanded[it] = Some(self.expand_nested(&arguments[it], depth + 1)?);
+                Some(number) if is_pasted || neighbour(1, "##") => arguments[number].clone(),
+                Some(number) => {
+                    if expanded[number].is_none() {
+                        expanded[number] = Some(self.expand_nested(&arguments[number], depth + 1)?);
                     }
-                    expanded[it].clone().unwrap_or_default()
+                    expanded[number].clone().unwrap_or_default()
                 }
             };
             self.charge(part.len() + 1, at)?;
@@ -198,8 +200,8 @@ impl Macros {
                 && let Some(left) = result.pop()
             {
                 let pasted = lex(&format!("{}{}", left.text, part[0].text));
-                let pasted = pasted.map_err(|it| it.reason.at(at))?;
-                part.splice(..1, pasted.iter().map(|it| Token::new(&it.text, at)));
+                let pasted = pasted.map_err(|refusal| refusal.reason.at(at))?;
+                part.splice(..1, pasted.iter().map(|word| Token::new(&word.text, at)));
             }
             left_is_empty = part.is_empty() && (left_is_empty || !is_pasted);
             result.append(&mut part);

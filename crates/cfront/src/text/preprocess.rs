@@ -68,7 +68,7 @@ pub fn preprocess(
 fn without_pragma_operators(mut rest: &[Token]) -> Vec<Token> {
     let (mut kept, mut pragmas) = (Vec::new(), Vec::new());
     while let [first, after @ ..] = rest {
-        pragmas.extend(first.pragmas.iter().flat_map(|all| all.iter().cloned()));
+        pragmas.extend(first.pragmas().iter().cloned());
         if let [
             _,
             Token {
@@ -111,13 +111,14 @@ fn adapt_standard_macros(
     own: &HashSet<Arc<str>>,
     file: &[Token],
 ) -> Result<()> {
-    let is_type = |it: &Token| it.is_word() && !it.is_any(&["return", "else", "define", "case"]);
+    let is_type =
+        |token: &Token| token.is_word() && !token.is_any(&["return", "else", "define", "case"]);
     for (at, pair) in file.windows(2).enumerate() {
         let name = &pair[1];
         if name.starts_line || name.text.starts_with('_') || !macros.has(&name.text) {
             continue;
         }
-        let next_is = |at: usize, text| file.get(at).is_some_and(|it: &Token| it.is(text));
+        let next_is = |at: usize, text| file.get(at).is_some_and(|token: &Token| token.is(text));
         let near = &file[..file.len().min(at + 64)];
         let has_body = || closing(near, at + 2).is_some_and(|end| next_is(end + 1, "{"));
         let is_declared = next_is(at + 2, "=") || (next_is(at + 2, "(") && has_body());
@@ -125,7 +126,7 @@ fn adapt_standard_macros(
             macros.undefine(&name.text);
         }
     }
-    let says = |word| file.iter().any(|it| it.is(word));
+    let says = |word| file.iter().any(|token| token.is(word));
     if says("complex") && !says("typedef") || file.windows(3).any(includes_complex) {
         for line in lines(&lex("complex _Complex\nI 1.0fi")?) {
             macros.define(line, Position(0))?;
@@ -260,7 +261,7 @@ impl Preprocessor<'_> {
     }
 
     fn is_active(&self) -> bool {
-        self.branches.last().is_none_or(|it| it.is_active)
+        self.branches.last().is_none_or(|branch| branch.is_active)
     }
 
     fn text(&mut self, line: &[Token]) {
@@ -282,7 +283,7 @@ impl Preprocessor<'_> {
         let Some((name, rest)) = line.split_first() else {
             return Ok(());
         };
-        let (at, subject) = (name.at, rest.first().map_or("", |it| &it.text));
+        let (at, subject) = (name.at, rest.first().map_or("", |first| &first.text));
         let refuse = |why: &str| Reason::Syntax(format!("#{} {why}", name.text)).at(at);
         match &*name.text {
             "if" | "ifdef" | "ifndef" => {
@@ -320,7 +321,7 @@ impl Preprocessor<'_> {
             "error" => return Err(refuse("is reached; a name that it asks for takes a -D")),
             "include_next" | "line" | "warning" | "ident" => {}
             // What `cc -E` leaves in its output.
-            _ if name.text.starts_with(|it: char| it.is_ascii_digit()) => {}
+            _ if name.text.starts_with(|first: char| first.is_ascii_digit()) => {}
             _ => return Err(refuse("is not a directive")),
         }
         Ok(())

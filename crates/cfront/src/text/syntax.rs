@@ -9,20 +9,9 @@ use lang_c::ast::TranslationUnit;
 use lang_c::driver::{Config, Flavor, parse_preprocessed};
 use lang_c::span::Span;
 
-use super::Token;
+use super::lexer::{OF_DECLARATIONS, OF_TYPES, Token};
 use crate::error::{Position, Reason, Result, within};
 use crate::limits;
-
-/// The keywords that can begin a type's name.
-const OF_TYPES: [&str; 19] = [
-    "void", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "_Bool",
-    "_Complex", "struct", "union", "enum", "const", "volatile", "restrict", "_Atomic", "typeof",
-];
-const OF_DECLARATIONS: [&str; 6] = ["typedef", "static", "extern", "inline", "register", "auto"];
-const OF_STATEMENTS: [&str; 14] = [
-    "for", "while", "do", "if", "else", "switch", "case", "default", "break", "continue", "return",
-    "goto", "sizeof", "asm",
-];
 
 /// The integer types of the standard headers, on a 64-bit system.
 const STANDARD_TYPES: [(&str, &str); 8] = [
@@ -35,13 +24,6 @@ const STANDARD_TYPES: [(&str, &str); 8] = [
     ("long", "int64_t ssize_t ptrdiff_t intptr_t intmax_t"),
     ("unsigned long", "uint64_t size_t uintptr_t uintmax_t"),
 ];
-
-pub fn is_keyword(token: &Token) -> bool {
-    token.is_any(&OF_TYPES)
-        || token.is_any(&OF_DECLARATIONS)
-        || token.is_any(&OF_STATEMENTS)
-        || token.text.starts_with("__")
-}
 
 pub struct Syntax {
     pub unit: TranslationUnit,
@@ -64,22 +46,20 @@ impl Syntax {
             cpp_options: Vec::new(),
             flavor: Flavor::GnuC11,
         };
-        match parse_preprocessed(&config, text) {
-            Ok(parse) => Ok(Self {
-                unit: parse.unit,
-                tokens,
-                offsets,
-            }),
-            Err(error) => {
-                let found = offsets.partition_point(|&it| it <= error.offset).max(1) - 1;
-                Err(unexpected(&tokens, found, &error.expected))
-            }
-        }
+        let parsed = parse_preprocessed(&config, text).map_err(|error| {
+            let found = offsets.partition_point(|&start| start <= error.offset);
+            unexpected(&tokens, found.max(1) - 1, &error.expected)
+        });
+        Ok(Self {
+            unit: parsed?.unit,
+            tokens,
+            offsets,
+        })
     }
 
     /// The tokens of a node, with the parentheses around its first and last operands.
     pub fn range(&self, span: Span) -> Range<usize> {
-        let index = |offset| self.offsets.partition_point(|&it| it < offset);
+        let index = |offset| self.offsets.partition_point(|&start| start < offset);
         let (mut start, mut end) = (index(span.start), index(span.end));
         let (mut depth, mut lowest) = (0, 0);
         for token in self.tokens.get(start..end).unwrap_or_default() {
@@ -96,14 +76,14 @@ impl Syntax {
     }
 
     pub fn at(&self, span: Span) -> Position {
-        let index = self.offsets.partition_point(|&it| it < span.start);
-        self.tokens.get(index).map_or(Position(0), |it| it.at)
+        let index = self.offsets.partition_point(|&start| start < span.start);
+        self.tokens.get(index).map_or(Position(0), |token| token.at)
     }
 
     /// A node as it is quoted in a message.
     pub fn quote(&self, span: Span) -> String {
         let tokens = self.tokens(span);
-        let mut text = String::from_iter(tokens.iter().take(48).map(|it| &*it.text));
+        let mut text = String::from_iter(tokens.iter().take(48).map(|token| &*token.text));
         text.extend((tokens.len() > 48).then_some("..."));
         text
     }
@@ -128,31 +108,31 @@ fn unexpected(tokens: &[Token], found: usize, expected: &HashSet<&str>) -> crate
 
 /// Typedefs for the standard integers, and empty ones for what else can only be a header's type.
 fn missing_types(tokens: &[Token]) -> Vec<Token> {
-    let is_name = |it: &Token| it.is_word() && !is_keyword(it);
-    let words = HashSet::<&str>::from_iter(tokens.iter().map(|it| &*it.text));
+    let words = HashSet::<&str>::from_iter(tokens.iter().map(|token| &*token.text));
     let (mut unknown, mut braces) = (BTreeSet::new(), 0);
     for (at, token) in tokens.iter().enumerate() {
         braces += isize::from(token.is("{")) - isize::from(token.is("}"));
-        let before = at.checked_sub(1).map(|it| &tokens[it]);
-        let starts = before.is_none_or(|it| {
-            it.is_any(&[";", "{", "}", "const"])
-                || it.is_any(&OF_DECLARATIONS)
-                || (braces == 0 && it.is_any(&["(", ","]))
+        let before = at.checked_sub(1).map(|at| &tokens[at]);
+        let starts = before.is_none_or(|last| {
+            last.is_any(&[";", "{", "}", "const"])
+                || last.is_any(&OF_DECLARATIONS)
+                || (braces == 0 && last.is_any(&["(", ","]))
         });
         let after = &tokens[at + 1..tokens.len().min(at + 8)];
-        let is_ornament = |it: &&Token| it.is_any(&["*", "const", "restrict"]);
+        let is_ornament = |token: &&Token| token.is_any(&["*", "const", "restrict"]);
         let declares = match &after[after.iter().take_while(is_ornament).count()..] {
-            [name, next, ..] => is_name(name) && next.is_any(&[";", ",", "=", "[", ")", "("]),
+            [name, next, ..] => name.is_name() && next.is_any(&[";", ",", "=", "[", ")", "("]),
             _ => false,
         };
-        let in_for = at >= 2 && tokens[at - 2].is("for") && after.first().is_some_and(is_name);
-        if is_name(token) && (starts || in_for) && declares {
+        let in_for =
+            at >= 2 && tokens[at - 2].is("for") && after.first().is_some_and(Token::is_name);
+        if token.is_name() && (starts || in_for) && declares {
             unknown.insert(&*token.text);
         }
     }
     let mut text = String::new();
     for (ty, names) in STANDARD_TYPES {
-        for name in names.split(' ').filter(|it| words.contains(it)) {
+        for name in names.split(' ').filter(|name| words.contains(name)) {
             unknown.remove(name);
             text += &format!("typedef {ty} {name} ; ");
         }
@@ -160,7 +140,7 @@ fn missing_types(tokens: &[Token]) -> Vec<Token> {
     for name in unknown {
         text += &format!("typedef struct {name} {name} ; ");
     }
-    Token::words(&text, tokens.first().map_or(Position(0), |it| it.at)).collect()
+    Token::words(&text, tokens.first().map_or(Position(0), |first| first.at)).collect()
 }
 
 fn check_size(tokens: &[Token]) -> Result<()> {
@@ -178,13 +158,14 @@ fn check_size(tokens: &[Token]) -> Result<()> {
             word if in_typedef.is_some() && token.is_word() => _ = type_names.insert(word),
             _ => {}
         }
-        let is_type = |it: &Token| type_names.contains(&*it.text) || it.text.starts_with("_");
+        let is_type =
+            |token: &Token| type_names.contains(&*token.text) || token.text.starts_with("_");
         if token.nesting() > 0 {
             let names_type = token.is("(") && tokens.get(index + 1).is_some_and(is_type);
             types += usize::from(names_type);
             open.push((names_type, 0));
         } else if token.nesting() < 0 && open.len() > 1 {
-            let was_type = open.pop().is_some_and(|it| it.0);
+            let was_type = open.pop().is_some_and(|(names_type, _)| names_type);
             types -= usize::from(was_type);
         }
         within(open.len(), limits::NESTING, "nested brackets", at)?;
@@ -195,20 +176,14 @@ fn check_size(tokens: &[Token]) -> Result<()> {
             *leaning *= usize::from(!token.is_any(&[";", ","]));
             within(*leaning, limits::NESTING, "chained = and ?: operators", at)?;
         }
-        let is_operand = token
-            .text
-            .starts_with(|it: char| it.is_ascii_alphanumeric());
+        let is_operand = token.text.starts_with(char::is_alphanumeric);
         let ends_prefixes = (is_operand && !is_type(token) && !token.is("sizeof"))
             || token.is_any(&[";", ",", "{", "}"]);
         prefixes = if ends_prefixes { 0 } else { prefixes + 1 };
         within(prefixes, 4 * limits::NESTING, "operators in a row", at)?;
         statement = if token.is(";") { 0 } else { statement + 1 };
-        within(
-            statement,
-            limits::STATEMENT_TOKENS,
-            "tokens in a statement",
-            at,
-        )?;
+        let what = "tokens in a statement";
+        within(statement, limits::STATEMENT_TOKENS, what, at)?;
         branches += usize::from(token.is_any(&["for", "while", "do", "if", "switch", ":"]));
         within(branches, limits::BRANCHES, "loops and branches", at)?;
     }

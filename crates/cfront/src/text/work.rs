@@ -3,14 +3,14 @@
 //! Only the chosen code is parsed. A loop's passes are known here if its header is made of
 //! literals, of names that are given or set once, and of parameters to which every call gives such values.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::condition::value;
-use super::items::{is_name, split};
+use super::items::split;
 use super::lexer::{Token, closing};
-use crate::limits;
+use crate::limits::{self, Effort};
 
 /// The passes of a loop of which nothing is known.
 const USUAL_PASSES: f64 = 1000.0;
@@ -18,12 +18,6 @@ const OPERATIONS: [&str; 8] = ["[", "*", "+", "-", "+=", "-=", "*=", "("];
 const CHANGES: [&str; 9] = ["++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>="];
 /// How many names lead to a value at most.
 const DEEPEST: usize = 6;
-
-pub fn has_loop(tokens: &[Token]) -> bool {
-    tokens
-        .iter()
-        .any(|token| token.is_any(&["for", "while", "do"]))
-}
 
 /// What all passes evaluate.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +47,7 @@ pub struct Workload<'a> {
     /// The operations of each function with all that it calls, once they are known.
     totals: RefCell<HashMap<&'a str, f64>>,
     /// When it is spent, no more values are sought.
-    effort: Cell<usize>,
+    effort: Effort,
 }
 
 impl<'a> Workload<'a> {
@@ -64,11 +58,8 @@ impl<'a> Workload<'a> {
             Some(Function { name, tokens })
         });
         let mut places = HashMap::<_, Vec<_>>::new();
-        for (at, token) in tokens
-            .iter()
-            .enumerate()
-            .filter(|(_, token)| is_name(token))
-        {
+        let numbered = tokens.iter().enumerate();
+        for (at, token) in numbered.filter(|(_, token)| token.is_name()) {
             places.entry(&*token.text).or_default().push(at);
         }
         Self {
@@ -77,16 +68,14 @@ impl<'a> Workload<'a> {
             functions: functions.collect(),
             places,
             totals: RefCell::default(),
-            effort: Cell::new(limits::STEPS),
+            effort: Effort::new(limits::READING),
         }
     }
 
     /// Whether another function names it.
     pub fn is_used(&self, function: &str) -> bool {
-        let mut users = self
-            .places(function)
-            .iter()
-            .filter_map(|&at| self.function_at(at));
+        let places = self.places(function).iter();
+        let mut users = places.filter_map(|&at| self.function_at(at));
         users.any(|user| user.name != function)
     }
 
@@ -148,7 +137,7 @@ impl<'a> Workload<'a> {
                 if token.is("[") && !loops.is_empty() {
                     work.subscripts += passes;
                 }
-            } else if is_name(token) && next_is(at, "(") {
+            } else if token.is_name() && next_is(at, "(") {
                 work.operations += passes * of_callee(&token.text);
             }
         }
@@ -180,10 +169,11 @@ impl<'a> Workload<'a> {
 
     fn number(&self, start: usize, depth: usize) -> Option<f64> {
         let expression = self.expression(start);
-        self.spend(64 + expression.len())
-            .filter(|()| depth < DEEPEST)?;
+        if !self.effort.spend(64 + expression.len()) || depth >= DEEPEST {
+            return None;
+        }
         let literal = |(offset, token): (usize, &Token)| {
-            if !is_name(token) {
+            if !token.is_name() {
                 return Some(token.clone());
             }
             let value = self.named(start + offset, depth + 1)?;
@@ -202,7 +192,7 @@ impl<'a> Workload<'a> {
             before.is_any(&["&", "++", "--"])
                 || after.is_some_and(|next| next.is("=") || next.is_any(&CHANGES))
         };
-        self.spend(self.places(name).len())?;
+        self.effort.spend(self.places(name).len()).then_some(())?;
         let changes = self.places(name).iter().copied().filter(is_change);
         let is_own = |at: &usize| function.is_some_and(|function| function.tokens.contains(at));
         let (own, others): (Vec<_>, Vec<_>) = changes.partition(is_own);
@@ -210,11 +200,9 @@ impl<'a> Workload<'a> {
             function.and_then(|function| Some((function, self.parameter(function, name)?)));
         match (&own[..], &others[..], parameter) {
             ([], _, Some((function, number))) => {
-                let is_call = |&&at: &&usize| {
-                    self.function_at(at)
-                        .is_some_and(|caller| caller.name != function.name)
-                };
-                let calls = self.places(function.name).iter().filter(is_call);
+                let is_outside = |caller: &Function| caller.name != function.name;
+                let places = self.places(function.name).iter();
+                let calls = places.filter(|&&at| self.function_at(at).is_some_and(is_outside));
                 let argument = |&at: &usize| self.number(*self.arguments(at).get(number)?, depth);
                 let values = Option::<Vec<_>>::from_iter(calls.map(argument))?;
                 values.into_iter().chain(given).reduce(f64::max)
@@ -229,26 +217,16 @@ impl<'a> Workload<'a> {
 
     /// Where each argument or parameter starts that follows the name of a function at this place.
     fn arguments(&self, at: usize) -> Vec<usize> {
-        let follows = |at: usize, text| {
-            self.tokens
-                .get(at)
-                .is_some_and(|token| token.is(text))
-                .then_some(at + 1)
-        };
+        let follows = |at: usize, text| self.tokens.get(at)?.is(text).then_some(at + 1);
         let next = |&start: &usize| follows(start + self.expression(start).len(), ",");
         std::iter::successors(follows(at + 1, "("), next).collect()
     }
 
     fn parameter(&self, function: &Function, name: &str) -> Option<usize> {
-        let head = function
-            .tokens
-            .clone()
-            .find(|&at| self.tokens[at].is(function.name))?;
-        let declares = |&start: &usize| {
-            self.expression(start)
-                .last()
-                .is_some_and(|token| token.is(name))
-        };
+        let mut places = self.places(function.name).iter().copied();
+        let head = places.find(|at| function.tokens.contains(at))?;
+        let last = |start| self.expression(start).last();
+        let declares = |&start: &usize| last(start).is_some_and(|token| token.is(name));
         self.arguments(head).iter().position(declares)
     }
 
@@ -257,16 +235,8 @@ impl<'a> Workload<'a> {
     }
 
     fn function_at(&self, at: usize) -> Option<&Function<'a>> {
-        let next = self
-            .functions
-            .partition_point(|function| function.tokens.end <= at);
-        self.functions
-            .get(next)
-            .filter(|function| function.tokens.contains(&at))
-    }
-
-    fn spend(&self, effort: usize) -> Option<()> {
-        self.effort.set(self.effort.get().saturating_sub(effort));
-        (self.effort.get() > 0).then_some(())
+        let next = (self.functions).partition_point(|function| function.tokens.end <= at);
+        let function = self.functions.get(next)?;
+        function.tokens.contains(&at).then_some(function)
     }
 }

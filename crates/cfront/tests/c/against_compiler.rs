@@ -58,7 +58,7 @@ pub fn traces(bodies: &[String]) -> Vec<Trace> {
         bodies
             .iter()
             .enumerate()
-            .map(|(at, it)| format!("void f{at}(void) {{ {it} }}\n")),
+            .map(|(at, body)| format!("void f{at}(void) {{ {body} }}\n")),
     );
     let calls = String::from_iter((0..bodies.len()).map(|at| format!("run(f{at});")));
     let folder = tempfile::tempdir().unwrap();
@@ -78,7 +78,7 @@ pub fn traces(bodies: &[String]) -> Vec<Trace> {
             ["final", name, ref values @ ..] => {
                 trace.finals.insert(
                     name.into(),
-                    values.iter().map(|it| it.parse().unwrap()).collect(),
+                    values.iter().map(|value| value.parse().unwrap()).collect(),
                 );
             }
             [kind, name, at] => {
@@ -106,13 +106,13 @@ pub fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &st
         layout
             .addresses(size)
             .step_by(size)
-            .map(|it| it as usize)
+            .map(|address| address as usize)
             .enumerate()
     };
     for (number, array) in kernel.arrays.iter().enumerate() {
         let fixed = number
             .checked_sub(unit.arrays.len())
-            .and_then(|it| compiled.cells[it]);
+            .and_then(|cell| compiled.cells[cell]);
         for (at, address) in elements(number) {
             fixed
                 .unwrap_or(first_value(&array.name, array.element, at))
@@ -123,7 +123,7 @@ pub fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &st
         kernel
             .scalars
             .iter()
-            .map(|it| first_value(&it.name, it.ty, 0)),
+            .map(|scalar| first_value(&scalar.name, scalar.ty, 0)),
     );
     compiled
         .program()
@@ -134,7 +134,7 @@ pub fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &st
             || unit
                 .scalars
                 .iter()
-                .any(|it| it.is_result && it.name == array.name);
+                .any(|scalar| scalar.is_result && scalar.name == array.name);
         let Some(finals) = trace.finals.get(&array.name).filter(|_| is_result) else {
             continue;
         };
@@ -164,7 +164,8 @@ pub fn of(body: &str) -> Loops {
 fn random_nests_are_outlined_proved_and_compiled_as_the_compiler_runs_them() {
     let (mut compiled, mut refused, mut refused_in_vain) = (0, 0, 0);
     for batch in 0..effort() {
-        let mut generators = Vec::from_iter((0..200).map(|it| Generator::new(200 * batch + it)));
+        let mut generators =
+            Vec::from_iter((0..200).map(|seed| Generator::new(200 * batch + seed)));
         let bodies = Vec::from_iter(generators.iter_mut().map(Generator::body));
         for ((body, trace), generator) in bodies.iter().zip(traces(&bodies)).zip(generators) {
             let loops = of(body);
@@ -175,14 +176,15 @@ fn random_nests_are_outlined_proved_and_compiled_as_the_compiler_runs_them() {
             }
             assert!(!trace.is_outside, "{body}");
             let all = accesses(loops.outline());
-            let touched = BTreeSet::from_iter(all.iter().map(|it| (it.0.to_owned(), it.1)));
+            let touched =
+                BTreeSet::from_iter(all.iter().map(|&(name, at, _)| (name.to_owned(), at)));
             assert!(touched.is_superset(&trace.touched), "{body}");
             if !generator.branches {
                 // A block lists an element that it stores twice only once.
                 let mut stores = Vec::from_iter(
                     all.iter()
-                        .filter(|it| it.2)
-                        .map(|it| (it.0.to_owned(), it.1)),
+                        .filter(|&&(_, _, is_store)| is_store)
+                        .map(|&(name, at, _)| (name.to_owned(), at)),
                 );
                 let mut traced = trace.stores.clone();
                 stores.dedup();

@@ -84,12 +84,12 @@ fn chains_are_found_through_scalars_and_arrays() {
         (kahan, Some(("e", 4, 1, false))),
     ] {
         let chain = block(body).chain;
-        let found = chain.as_ref().map(|it| {
+        let found = chain.as_ref().map(|chain| {
             (
-                &*it.through,
-                it.operations.float64_flops,
-                it.distance,
-                it.is_reduction,
+                &*chain.through,
+                chain.operations.float64_flops,
+                chain.distance,
+                chain.is_reduction,
             )
         });
         assert_eq!(found, expected, "{body}");

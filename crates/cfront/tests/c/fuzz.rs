@@ -11,12 +11,15 @@ const PIECES: &str = "( ) [ ] { } ; , * & - ++ -- += = == ? : / % << >> ! ~ # ##
     break continue return int long unsigned char double _Complex _Bool void const static typedef enum struct sizeof min é";
 
 fn words(text: &str) -> Vec<&str> {
-    let is_word = |it: char| it.is_alphanumeric() || it == '_';
+    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
     let starts = text
         .char_indices()
-        .filter(|&(at, it)| !is_word(it) || !text[..at].ends_with(is_word));
-    let starts = Vec::from_iter(starts.map(|it| it.0).chain([text.len()]));
-    starts.windows(2).map(|it| &text[it[0]..it[1]]).collect()
+        .filter(|&(at, letter)| !is_word(letter) || !text[..at].ends_with(is_word));
+    let starts = Vec::from_iter(starts.map(|(at, _)| at).chain([text.len()]));
+    starts
+        .windows(2)
+        .map(|ends| &text[ends[0]..ends[1]])
+        .collect()
 }
 
 fn mutant(random: &mut Rng, corpus: &[Vec<&'static str>]) -> String {
@@ -24,10 +27,14 @@ fn mutant(random: &mut Rng, corpus: &[Vec<&'static str>]) -> String {
     for _ in 0..random.u8(1..4) {
         let other = &corpus[random.usize(..corpus.len())];
         let (at, from) = (random.usize(..text.len()), random.usize(..other.len()));
-        let class = |it: &str| {
-            it.chars()
-                .next()
-                .map(|it| (it.is_alphabetic(), it.is_numeric(), "+-*/%<>&".contains(it)))
+        let class = |word: &str| {
+            word.chars().next().map(|first| {
+                (
+                    first.is_alphabetic(),
+                    first.is_numeric(),
+                    "+-*/%<>&".contains(first),
+                )
+            })
         };
         let pieces = Vec::from_iter(PIECES.split(' '));
         let alike = Vec::from_iter(
@@ -35,7 +42,7 @@ fn mutant(random: &mut Rng, corpus: &[Vec<&'static str>]) -> String {
                 .iter()
                 .chain(&text)
                 .copied()
-                .filter(|it| class(it) == class(text[at])),
+                .filter(|piece| class(piece) == class(text[at])),
         );
         match random.u8(..8) {
             0 => text[at] = "",
@@ -61,12 +68,12 @@ fn mutated_sources_get_an_answer() {
             let extremes = [0, 1, -1, i32::MAX.into(), 1 << 40, i64::MAX, i64::MIN];
             sizes
                 .values_mut()
-                .for_each(|it| *it = extremes[random.usize(..extremes.len())]);
+                .for_each(|size| *size = extremes[random.usize(..extremes.len())]);
         }
         let read = || {
             Source::parse("loop.c", text.as_bytes())?
                 .with(&sizes)
-                .map(|it| it.kernel().map_err(|it| it.to_string()))
+                .map(|loops| loops.kernel().map_err(|error| error.to_string()))
         };
         match std::panic::catch_unwind(read).unwrap_or_else(|_| panic!("{text}\n{sizes:?}")) {
             Ok(_) => accepted += 1,

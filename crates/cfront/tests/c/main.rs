@@ -33,14 +33,15 @@ fn walk(nodes: &[Node], counters: &mut Vec<i64>, visit: &mut impl FnMut(&Block, 
     for node in nodes {
         match node {
             Node::Block(block) => visit(block, counters),
-            Node::Loop(it) if !Guard::admits(it.guard.as_ref(), counters) => {}
-            Node::Loop(it) => {
-                let [mut counter, last] = [&it.first, &it.last].map(|it| it.value(counters));
-                while (last - counter) * it.step.signum() >= 0 {
+            Node::Loop(repeat) if !Guard::admits(repeat.guard.as_ref(), counters) => {}
+            Node::Loop(repeat) => {
+                let [mut counter, last] =
+                    [&repeat.first, &repeat.last].map(|end| end.value(counters));
+                while (last - counter) * repeat.step.signum() >= 0 {
                     counters.push(counter);
-                    walk(&it.body, counters, visit);
+                    walk(&repeat.body, counters, visit);
                     counters.pop();
-                    counter += it.step;
+                    counter += repeat.step;
                 }
             }
         }
@@ -54,7 +55,7 @@ fn accesses(outline: &Outline) -> Vec<(&str, i64, bool)> {
         let touches = block.touches.iter();
         for touch in touches.filter(|touch| Guard::admits(touch.guard.as_ref(), counters)) {
             let array = &outline.arrays[touch.array];
-            let subscripts = touch.subscripts.iter().map(|it| it.value(counters));
+            let subscripts = touch.subscripts.iter().map(|term| term.value(counters));
             let bytes: i64 = subscripts.zip(&array.strides).map(|(a, b)| a * b).sum();
             all.push((
                 array.name.as_str(),
@@ -85,5 +86,5 @@ fn cc(text: &str, arguments: &[&str], folder: &std::path::Path) {
 
 /// How many times more cases to draw.
 fn effort() -> u64 {
-    std::env::var("KERNROOF_TEST_EFFORT").map_or(1, |it| it.parse().unwrap())
+    std::env::var("KERNROOF_TEST_EFFORT").map_or(1, |text| text.parse().unwrap())
 }

@@ -46,6 +46,10 @@ fn what_cannot_be_modelled_is_refused() {
         ),
         ("for (int i = 0; i < N; i--) a[0] = 0;", "moves away"),
         (
+            "for (long t = -LONG_MAX; t < 9; t++) for (int i = 0; i < N; i++) a[i] += 1;",
+            "bound cannot be followed",
+        ),
+        (
             "int e = N; for (int i = 0; i < e; i++) e++;",
             "constant step",
         ),
@@ -110,7 +114,7 @@ fn what_cannot_be_modelled_is_refused() {
 }
 
 #[test]
-fn what_could_crash_or_hang_is_modelled_but_not_run() {
+fn what_c_may_leave_undefined_is_modelled_but_not_run() {
     for (text, reason) in [
         ("for (int i = 0; i <= N; i++) a[i] = 0;", "index 40"),
         ("for (size_t i = 0; i < N; i++) a[i] = b[i-1];", "index -1"),
@@ -164,15 +168,23 @@ fn what_could_crash_or_hang_is_modelled_but_not_run() {
             "int i = N; do { a[i] = 0; i++; } while (i < N);",
             "do-while",
         ),
-        (
-            "for (long t = 0; t < 1000000000000; t++) for (int i = 0; i < N; i++) a[i] += 1;",
-            "passes in all",
-        ),
     ] {
         let error = loops(&format!("{ARRAYS}{text}"))
             .check_bounds()
             .expect_err(text);
         assert!(error.to_string().contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn what_only_a_run_can_tell_is_left_to_it() {
+    for text in [
+        "for (int i = 0; i < N; i++) k[i] = 100 / (k[i] + 1);",
+        "for (int i = 0; i < N; i++) a[i] = 100 / (i - 50);",
+        "for (long t = 0; t < 1000000000000; t++) for (int i = 0; i < N; i++) a[i] += 1;",
+    ] {
+        let compiled = loops(&format!("{ARRAYS}{text}")).kernel();
+        compiled.unwrap_or_else(|error| panic!("{error}"));
     }
 }
 
@@ -201,12 +213,11 @@ fn what_kernroof_cannot_compile_says_why() {
 #[test]
 fn deep_and_long_input_is_refused_or_read_without_overflowing_the_stack() {
     let in_loop = |body: String| format!("double a[N]; int x; for (int i = 0; i < N; i++) {body}");
-    let doubling =
-        String::from_iter((0..40).map(|it| format!("#define A{} A{it} A{it}\n", it + 1)));
-    let calls = String::from_iter((0..15).map(|it| {
+    let doubling = String::from_iter((0..40).map(|n| format!("#define A{} A{n} A{n}\n", n + 1)));
+    let calls = String::from_iter((0..15).map(|n| {
         format!(
-            "int f{}(int x) {{ return f{it}(x) + f{it}(x) + f{it}(x); }}",
-            it + 1
+            "int f{}(int x) {{ return f{n}(x) + f{n}(x) + f{n}(x); }}",
+            n + 1
         )
     }));
     for count in [3, 60, 250, 990, 9000, 100_000] {

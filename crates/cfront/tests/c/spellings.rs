@@ -103,7 +103,7 @@ fn ordinary_c_is_proved_safe_and_compiles_as_written() {
 fn encodings_and_line_ends_change_nothing() {
     let clean = "#define S(x) \\\n  (2 * x)\ndouble a[N]; // é\nfor (int i = 0; i < N; i++)\n  a[i] = S(a[i]);\n";
     let windows = clean.replace('\n', "\r\n");
-    let latin1 = Vec::from_iter(windows.chars().map(|it| it as u8));
+    let latin1 = Vec::from_iter(windows.chars().map(|letter| letter as u8));
     let utf16 = Vec::from_iter(
         format!("\u{feff}{windows}")
             .encode_utf16()

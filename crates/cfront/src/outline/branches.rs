@@ -1,0 +1,85 @@
+//! The conditions on counters under which statements run.
+
+use std::convert::identity;
+
+use kernroof_ir::outline::{Condition, Guard, Term};
+use kernroof_ir::{Binary, Comparison, Type, Unary};
+
+use crate::program::{Expression, Operator, Program, Statement, compared};
+
+/// A statement, with the branches on counters that lie between it and the loop around it.
+pub struct Guarded<'a> {
+    pub statement: &'a Statement,
+    pub when: Condition,
+}
+
+fn integer(operand: &Expression) -> Option<Term> {
+    match operand {
+        Expression::Index(term, _) => Some(term.clone()),
+        Expression::Constant(value) if !value.ty().is_float() => {
+            i64::try_from(value.to_integer()).ok().map(Term::from)
+        }
+        _ => None,
+    }
+}
+
+/// What the counters say of an expression's truth.
+fn condition(expression: &Expression) -> Condition {
+    let compare = |comparison, a: Option<Term>, b: Option<Term>| match (a, b) {
+        (Some(a), Some(b)) => compared(comparison, &a, &b),
+        _ => Condition::Unknown,
+    };
+    let Expression::Operation(operator, ty, operands) = expression else {
+        return compare(Comparison::NotEqual, integer(expression), Some(0.into()));
+    };
+    match (operator, &operands[..]) {
+        _ if ty.part != Type::Bool => Condition::Unknown,
+        (Operator::Convert, [a]) => condition(a),
+        (Operator::Unary(Unary::Not), [a]) => condition(a).opposite(),
+        (Operator::Binary(Binary::And), [a, b]) => Condition::all([a, b].map(condition)),
+        (Operator::Binary(Binary::Or), [a, b]) => Condition::any([a, b].map(condition)),
+        (Operator::Compare(comparison), [a, b]) => compare(*comparison, integer(a), integer(b)),
+        _ => Condition::Unknown,
+    }
+}
+
+/// When each side of a branch may be taken, if the branch is reached `when`.
+pub fn cases(test: &Expression, when: &Condition) -> [Condition; 2] {
+    let test = condition(test);
+    [test.clone(), test.opposite()]
+        .map(|side| Condition::all([when.clone(), side.with_unknown(true)]))
+}
+
+/// The sides of a branch around loops follow one another.
+pub fn flatten<'a>(statements: &'a [Statement], when: &Condition) -> Vec<Guarded<'a>> {
+    let one = |statement: &'a Statement| match statement {
+        Statement::Branch {
+            condition, sides, ..
+        } if statement.has_loop() => {
+            let both = sides.iter().zip(cases(condition, when));
+            both.flat_map(|(side, when)| flatten(side, &when)).collect()
+        }
+        _ => {
+            let when = when.clone();
+            vec![Guarded { statement, when }]
+        }
+    };
+    statements.iter().flat_map(one).collect()
+}
+
+/// `None` if the condition always holds.
+pub fn guard(program: &Program, condition: &Condition, share: f64) -> Option<Guard> {
+    let mut test = condition.clone();
+    for term in test.terms_mut() {
+        *term = renumbered(program, term);
+    }
+    (share < 1.0).then_some(Guard { test, share })
+}
+
+/// `term` with its arrays numbered as the outline has them.
+pub fn renumbered(program: &Program, term: &Term) -> Term {
+    let public = |array: usize| program.arrays[array].public.unwrap_or(0);
+    let mut term = term.clone();
+    term.renumber(&identity, &public);
+    term
+}

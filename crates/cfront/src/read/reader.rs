@@ -1,0 +1,354 @@
+//! The reader's state, and what all its parts need: names, findings, and going back.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use kernroof_ir::outline::Term;
+use kernroof_ir::{Constant, Interval};
+use lang_c::ast::FunctionDefinition;
+use lang_c::span::{Node, Span};
+
+use super::findings::{Finding, Note, Requirement, Rule};
+use super::names::{Binding, Declared, Meaning, Outer, Provided};
+use super::state::{Frame, State};
+use super::values::{Doubt, Known};
+use crate::error::{Position, Reason, Refusal, Result, within};
+use crate::limits::{self, Effort};
+use crate::program::{Array, Numeric, Statement, Variable};
+use crate::prove::{Context, Prover};
+use crate::text::{Syntax, spelled};
+
+/// The scopes that are always open: undeclared names, and the file's declarations.
+const UNDECLARED: usize = 0;
+const FILE: usize = 1;
+
+pub struct Reader<'a> {
+    pub syntax: &'a Syntax,
+    /// The values of `-D`.
+    pub given: &'a BTreeMap<String, i64>,
+    pub functions: HashMap<&'a str, &'a Node<FunctionDefinition>>,
+    /// The functions that have loops, or call one that has.
+    pub with_loops: HashSet<&'a str>,
+    pub scopes: Vec<HashMap<&'a str, Binding>>,
+    pub outer: Vec<Outer>,
+    pub variables: Vec<Variable>,
+    pub pointers: Vec<Declared>,
+    /// Each outer pointer starts at the array of the same number.
+    pub arrays: Vec<Array>,
+    pub frame: Frame,
+    pub state: State,
+    pub context: Arc<Context>,
+    /// The statements of the innermost open block so far.
+    pub block: Vec<Statement>,
+    pub log: Vec<Finding>,
+    /// What each [`Doubt::Unproved`] stands for.
+    unproved: Vec<Requirement>,
+    effort: Effort,
+    /// Counts toward [`limits::READING`].
+    pub work: usize,
+}
+
+/// A place to come back to, with the lengths that the lists had there.
+pub struct Mark {
+    pub state: State,
+    pub context: Arc<Context>,
+    pub frame: Frame,
+    scopes: usize,
+    pub block: usize,
+    pub log: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(syntax: &'a Syntax, given: &'a BTreeMap<String, i64>) -> Self {
+        Self {
+            syntax,
+            given,
+            functions: HashMap::new(),
+            with_loops: HashSet::new(),
+            scopes: vec![HashMap::new()],
+            outer: Vec::new(),
+            variables: Vec::new(),
+            pointers: Vec::new(),
+            arrays: Vec::new(),
+            frame: Frame {
+                first_scope: FILE,
+                ..Frame::default()
+            },
+            state: State::default(),
+            context: Arc::default(),
+            block: Vec::new(),
+            log: Vec::new(),
+            unproved: Vec::new(),
+            effort: Effort::new(limits::PROVING),
+            work: 0,
+        }
+    }
+
+    pub fn at(&self, span: Span) -> Position {
+        self.syntax.at(span)
+    }
+
+    /// The tokens of a node.
+    pub fn spell(&self, span: Span) -> String {
+        spelled(self.syntax.tokens(span))
+    }
+
+    pub fn mentions(&self, span: Span, words: &[&str]) -> bool {
+        let mut tokens = self.syntax.tokens(span).iter();
+        tokens.any(|token| token.is_any(words))
+    }
+
+    pub fn refuse<T>(&self, reason: Reason, span: Span) -> Result<T> {
+        Err(reason.at(self.at(span)))
+    }
+
+    pub fn unsupported<T>(&self, what: &'static str, fix: &'static str, span: Span) -> Result<T> {
+        self.refuse(Reason::Unsupported { what, fix }, span)
+    }
+
+    /// The value of `what`, or else a refusal.
+    pub fn followed<T>(&self, value: Option<T>, what: &'static str, span: Span) -> Result<T> {
+        value.ok_or_else(|| Reason::NotFollowed(what).at(self.at(span)))
+    }
+
+    pub fn spend(&mut self, work: usize, span: Span) -> Result<()> {
+        self.work += work;
+        let at = self.at(span);
+        within(self.work, limits::READING, "steps of reading", at)
+    }
+
+    pub fn mark(&mut self) -> Mark {
+        self.work += self.state.integers.len() + self.state.pointers.len();
+        Mark {
+            state: self.state.clone(),
+            context: self.context.clone(),
+            frame: self.frame,
+            scopes: self.scopes.len(),
+            block: self.block.len(),
+            log: self.log.len(),
+        }
+    }
+
+    pub fn undo(&mut self, mark: Mark) {
+        self.restore(mark.state);
+        (self.context, self.frame) = (mark.context, mark.frame);
+        self.scopes.truncate(mark.scopes);
+        self.block.truncate(mark.block);
+        self.log.truncate(mark.log);
+    }
+
+    /// Gives the state that it replaces.
+    pub fn restore(&mut self, mut state: State) -> State {
+        state.integers.resize(self.variables.len(), None);
+        state.pointers.resize(self.pointers.len(), None);
+        std::mem::replace(&mut self.state, state)
+    }
+
+    /// Runs `read`, and takes back all that it did if it fails.
+    pub fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mark = self.mark();
+        read(self).inspect_err(|_| self.undo(mark))
+    }
+
+    /// Runs `read` only for its result.
+    pub fn rehearse<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.mark();
+        let result = read(self);
+        self.undo(mark);
+        result
+    }
+
+    /// Runs `read`, and gives the statements that it made too.
+    pub fn collect<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (T, Vec<Statement>) {
+        let around = std::mem::take(&mut self.block);
+        (read(self), std::mem::replace(&mut self.block, around))
+    }
+
+    pub fn scoped<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        self.scopes.push(HashMap::new());
+        let result = read(self);
+        self.scopes.pop();
+        result
+    }
+
+    /// Runs `read` as if no jump were under way.
+    pub fn without_jumps<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let jumps = std::mem::take(&mut self.state.jumps);
+        let result = read(self);
+        self.state.jumps = jumps;
+        result
+    }
+
+    /// For the current place.
+    pub fn prover(&self) -> Prover<'_> {
+        Prover {
+            context: &self.context,
+            arrays: &self.arrays,
+            effort: &self.effort,
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Binding> {
+        let own = self.scopes[self.frame.first_scope..].iter().rev();
+        let mut visible = own.chain([&self.scopes[FILE], &self.scopes[UNDECLARED]]);
+        visible.find_map(|scope| scope.get(name))
+    }
+
+    pub fn meaning(&self, name: &str) -> Option<&Meaning> {
+        Some(&self.find(name)?.meaning)
+    }
+
+    /// The meaning of a name that the text uses.
+    pub fn look_up(&mut self, name: &str, span: Span) -> Result<Meaning> {
+        let Some(Binding { meaning, outer }) = self.find(name).cloned() else {
+            return self.refuse(Reason::Undeclared(name.into()), span);
+        };
+        if let Meaning::Unusable(refusal) = meaning {
+            return Err(refusal);
+        }
+        if let Some(outer) = outer {
+            let is_called = self.frame.calls > 0;
+            if is_called && !matches!(self.outer[outer].provided, Provided::Definition(_)) {
+                let fix = "pass it as a parameter, or make it const";
+                return self.unsupported("a global variable in a called function", fix, span);
+            }
+            self.log.push(Finding::Uses { outer, is_called });
+        }
+        Ok(meaning)
+    }
+
+    /// Whether an outer name is used in the log from `start` on.
+    pub fn is_used(&self, wanted: usize, start: usize) -> bool {
+        let mut findings = self.log[start..].iter();
+        findings.any(|finding| matches!(*finding, Finding::Uses { outer, .. } if outer == wanted))
+    }
+
+    pub fn bind(&mut self, name: &'a str, meaning: Meaning, how: Option<Provided>, at: Position) {
+        let outer = how.map(|provided| {
+            let name = name.to_owned();
+            self.outer.push(Outer { name, provided, at });
+            self.outer.len() - 1
+        });
+        let mut binding = Binding { meaning, outer };
+        if name.starts_with("kernroof_") || name.starts_with("__") {
+            let reserved = Reason::Invalid("this name is reserved; rename it");
+            binding.meaning = Meaning::Unusable(reserved.at(at));
+        }
+        let innermost = self.scopes.len() - 1;
+        self.scopes[innermost].insert(name, binding);
+    }
+
+    /// Puts a refusal off until the name is used.
+    pub fn bind_unusable(&mut self, name: &'a str, refusal: Refusal) {
+        let at = refusal.at;
+        self.bind(name, Meaning::Unusable(refusal), None, at);
+    }
+
+    pub fn new_variable(&mut self, name: &str, ty: Numeric, at: Position) -> Result<usize> {
+        within(self.variables.len(), limits::VARIABLES, "variables", at)?;
+        self.variables.push(Variable::new(name, ty));
+        self.state.integers.push(None);
+        Ok(self.variables.len() - 1)
+    }
+
+    /// Declares a variable whose value comes from `-D`, or else is `initial`, or else the caller's.
+    pub fn new_input(
+        &mut self,
+        name: &'a str,
+        ty: Numeric,
+        initial: Option<Constant>,
+        at: Position,
+    ) -> Result<usize> {
+        let number = self.new_variable(name, ty, at)?;
+        let value = self.given_value(name, ty, at)?.or(initial);
+        let variable = &mut self.variables[number];
+        (variable.is_outer, variable.is_input, variable.value) = (true, true, value);
+        self.state.integers[number] = match value {
+            _ if ty.is_float() => None,
+            Some(value) => Known::constant(value),
+            None => Some(Known::missing(number, ty.part)),
+        };
+        let meaning = match self.scopes.len() - 1 {
+            UNDECLARED => Meaning::Undeclared(number),
+            _ => Meaning::Variable(number),
+        };
+        self.bind(name, meaning, Some(Provided::Scalar(number)), at);
+        Ok(number)
+    }
+
+    pub fn given_value(&self, name: &str, ty: Numeric, at: Position) -> Result<Option<Constant>> {
+        let Some(&value) = self.given.get(name) else {
+            return Ok(None);
+        };
+        if ty.is_complex || !(ty.is_float() || ty.part.integer_range().contains(&value.into())) {
+            let (name, ty) = (name.to_owned(), ty.c_name());
+            return Err(Reason::SizeOutOfRange { name, value, ty }.at(at));
+        }
+        Ok(Some(Constant::from_integer(ty.part, value.into())))
+    }
+
+    /// The values that a rule admits.
+    pub fn allowed(&self, rule: Rule) -> Interval {
+        match rule {
+            Rule::Counter(ty) | Rule::Fits(ty) => Interval::of_type(ty),
+            Rule::Subscript { array, axis } => Interval::new(0, self.arrays[array].shape[axis] - 1),
+            Rule::Table(length) => Interval::new(0, length - 1),
+            Rule::Within(allowed, _) => allowed,
+            Rule::Divisor => Interval::new(1, u64::MAX),
+        }
+    }
+
+    fn requirement(&self, term: &Term, rule: Rule, span: Span) -> Requirement {
+        Requirement {
+            term: term.clone(),
+            rule,
+            context: self.context.clone(),
+            span,
+        }
+    }
+
+    pub fn require(&mut self, term: &Term, rule: Rule, span: Span) {
+        let requirement = self.requirement(term, rule, span);
+        self.log.push(Finding::Requires(requirement));
+    }
+
+    /// Adds a doubt, unless the term is sure to obey the rule.
+    pub fn doubt(&mut self, Known { term, doubts }: &mut Known, rule: Rule, span: Span) {
+        self.work += term.size() + doubts.len();
+        let escape = if term.loads().is_empty() {
+            self.prover().escape(term, self.allowed(rule))
+        } else {
+            self.prover().interval(term).outside(self.allowed(rule))
+        };
+        if escape.is_some() {
+            doubts.push(Doubt::Unproved(self.unproved.len()));
+            self.unproved.push(self.requirement(term, rule, span));
+        }
+    }
+
+    /// For a term that the figures rest on: its doubts must be settled.
+    pub fn rely_on(&mut self, doubts: &[Doubt], span: Span) {
+        self.work += doubts.len();
+        for doubt in doubts {
+            self.log.push(match *doubt {
+                Doubt::Missing(variable) => Finding::Missing(variable, self.at(span)),
+                Doubt::Unproved(number) => Finding::Requires(self.unproved[number].clone()),
+            });
+        }
+    }
+
+    /// The same for the missing sizes alone.
+    pub fn ask_for_sizes(&mut self, doubts: &[Doubt], span: Span) {
+        let missing = doubts.iter().filter(|doubt| doubt.is_missing());
+        self.rely_on(&Vec::from_iter(missing.copied()), span);
+    }
+
+    pub fn note(&mut self, note: Note, span: Span) {
+        self.log.push(Finding::Note(note, self.at(span)));
+    }
+
+    pub fn edit(&mut self, span: Span, text: &str) {
+        let tokens = self.syntax.range(span);
+        self.log.push(Finding::Edit(tokens, text.to_owned()));
+    }
+}
