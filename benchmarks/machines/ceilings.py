@@ -77,7 +77,9 @@ def beside_likwid(machine: Any) -> None:
     teams = machine.details["cpu"]["scaling"]
     for team in {1: teams[0], teams[-1]["threads"]: teams[-1]}.values():
         threads, results = team["threads"], []
-        levels = {f"L{it['level']}": it for it in team["caches"]} | {"memory": team["memory"]}
+        levels = {f"L{cache['level']}": cache for cache in team["caches"]} | {
+            "memory": team["memory"]
+        }
         for level, rates in levels.items():
             for loop, kernel in LIKWID_KERNELS.items():
                 if level == "memory" or not loop.startswith("streaming"):

@@ -86,7 +86,7 @@ def cpu_call(kind, size):
     return lambda: function(values)
 
 
-@pytest.mark.parametrize(("kind", "size"), [(it, size) for it in SIZES for size in SIZES[it]])
+@pytest.mark.parametrize(("kind", "size"), [(kind, size) for kind in SIZES for size in SIZES[kind]])
 def test_case(make_call, kernroof_measure, kind, size):
     kernroof_measure(make_call(kind, size), budget=0.05)
     if SLOWED.get(kind) == size:

@@ -81,7 +81,9 @@ def split(file: Path, folder: Path) -> tuple[Path, Path]:
     document = json.loads(file.read_text("utf-8"))
     records = {record["name"]: record for record in document["results"]}
     plain = [record for name, record in records.items() if not name.endswith(SLOWED)]
-    slowed = [records.get(it["name"] + SLOWED, it) | {"name": it["name"]} for it in plain]
+    slowed = [
+        records.get(record["name"] + SLOWED, record) | {"name": record["name"]} for record in plain
+    ]
     paths = folder / f"plain-{file.name}", folder / f"slowed-{file.name}"
     for path, results in zip(paths, (plain, slowed), strict=True):
         path.write_text(json.dumps(document | {"results": results}), "utf-8")
@@ -136,7 +138,9 @@ def judge(files: list[Path], scratch: Path) -> bool:
 
     print("\n| 3% more work | median change | called slower | a regression |\n|---|--:|--:|--:|")
     caught = []
-    for name in (it["name"].removesuffix(SLOWED) for it in records if it["name"].endswith(SLOWED)):
+    for name in (
+        record["name"].removesuffix(SLOWED) for record in records if record["name"].endswith(SLOWED)
+    ):
         rows = changed[name]
         caught.append(statistics.fmean(row["regression"] for row in rows))
         change = statistics.median(row["change"] for row in rows)

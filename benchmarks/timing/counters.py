@@ -63,8 +63,8 @@ def nsight_counts(cache_control: str) -> dict[int, dict[str, str]]:
     flags = ["--metrics", metrics, "--cache-control", cache_control, "--print-units", "base"]
     text = timed(*NCU, *IN_RANGE, *flags, "--csv", "--page", "raw", sys.executable, SCRIPT)[1]
     rows = list(csv.DictReader(line for line in text.splitlines() if line.startswith('"')))[1:]
-    sizes = (json.loads(f"[{it['Grid Size'][1:-1]}, {it['Block Size'][1:-1]}]") for it in rows)
-    return dict(reversed([(math.prod(size), it) for size, it in zip(sizes, rows, strict=True)]))
+    sizes = (json.loads(f"[{row['Grid Size'][1:-1]}, {row['Block Size'][1:-1]}]") for row in rows)
+    return dict(reversed([(math.prod(size), row) for size, row in zip(sizes, rows, strict=True)]))
 
 
 def compare_counts(folder: Path) -> bool:
@@ -72,7 +72,9 @@ def compare_counts(folder: Path) -> bool:
     saved = folder / "counts.json"
     print(kernroof("--nvtx", "cases", "--json", saved)[1])
     document = json.loads(saved.read_text())
-    kernels = [it for it in document["results"] if "symbol" in it] + document["profile"]["stencils"]
+    kernels = [result for result in document["results"] if "symbol" in result] + document[
+        "profile"
+    ]["stencils"]
     peers = [nsight_counts(mode) for mode in ("none", "all")]
     heading("kernel", "figure", "kernroof", "over ncu", "over ncu with its flush")
     agrees = True
@@ -81,14 +83,14 @@ def compare_counts(folder: Path) -> bool:
         for figure, parts in FIGURES.items():
             theirs = [
                 sum(
-                    weight * float(it[threads][name].replace(",", ""))
+                    weight * float(peer[threads][name].replace(",", ""))
                     for name, weight in parts.items()
                 )
-                for it in peers
+                for peer in peers
             ]
             ours = math.nan if kernel[figure] is None else kernel[figure]
-            ratios = [ours / it if it else 1.0 if ours == 0 else math.inf for it in theirs]
-            row(kernel["name"][:50], figure, f"{ours:.4g}", *(f"{it:.3f}" for it in ratios))
+            ratios = [ours / count if count else 1.0 if ours == 0 else math.inf for count in theirs]
+            row(kernel["name"][:50], figure, f"{ours:.4g}", *(f"{ratio:.3f}" for ratio in ratios))
             fits_l2 = figure == "bytes" and kernel["l2_bytes"] < 1e8
             agrees &= fits_l2 or abs(ratios[0] - 1) <= 0.05
     return agrees

@@ -30,7 +30,12 @@ def run(command: list[str], path: Path, timeout: float) -> Run:
     subprocess.run([sys.executable, *command, str(SUITE), *flags], check=True)
     print(f"{path.stem}: {time.perf_counter() - start:.1f} s for the whole process", flush=True)
     sweeps = BenchmarkResult.from_json(path).values()
-    return {(it.name, state.name()): state for it in sweeps for state in it if not state.is_skipped}
+    return {
+        (benchmark.name, state.name()): state
+        for benchmark in sweeps
+        for state in benchmark
+        if not state.is_skipped
+    }
 
 
 def figure(state: SubBenchmarkState, tag: str) -> float:

@@ -95,7 +95,9 @@ def load_ipython_extension(shell: Any) -> None:
         namespace = _namespace_of(shell, local_ns)
         call = _prepare(shell, code, cell, namespace, _ANALYZE_USAGE)
         options: dict[str, Any] = {name: text.strip("'\"") for name, text in given.items()}
-        options |= {it: eval(given[it], namespace) for it in ("bytes", "flops") if it in given}
+        options |= {
+            work: eval(given[work], namespace) for work in ("bytes", "flops") if work in given
+        }
         counters = options.pop("no_counters", None) is None
         name = textwrap.shorten(code if cell is None else cell, 60, placeholder=" …")
         return profile(call, name=name, counters=counters, **options)

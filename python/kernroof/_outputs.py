@@ -41,7 +41,7 @@ def _parts(output: Any) -> dict[Any, Any] | list[Any] | None:
     if isinstance(output, list | tuple):
         return list(output)
     if dataclasses.is_dataclass(output) and not isinstance(output, type):
-        return {it.name: getattr(output, it.name) for it in dataclasses.fields(output)}
+        return {field.name: getattr(output, field.name) for field in dataclasses.fields(output)}
     return None
 
 

@@ -68,7 +68,7 @@ def sweep(
         for key, value in names.items()
     }
     choices |= {
-        "copy_size": None if copy_size is None else [_size(it) for it in _listed(copy_size)],
+        "copy_size": None if copy_size is None else [_size(size) for size in _listed(copy_size)],
         "mem_location": [_count("mem_location", node) for node in _listed(mem_location)],
         "repeat": None if repeat is None else _count("repeat", repeat),
         "device_id": _count("device_id", device_id),

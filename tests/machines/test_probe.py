@@ -50,7 +50,7 @@ def test_the_file_describes_the_cores_that_may_be_used(probed):
     best = max(memory["copy_bytes_per_s"], memory["streaming_copy_bytes_per_s"])
     assert cpu["memory_bytes_per_s"] == cpu["memory"]["copy_bytes_per_s"] >= best
     levels = [cache["level"] for cache in cpu["caches"]]
-    assert [it["level"] for it in cpu["details"]["latencies"]] == [*levels, None]
+    assert [latency["level"] for latency in cpu["details"]["latencies"]] == [*levels, None]
     assert set(cpu["flops_per_s"]) == {"float32", "float64"}
 
 
@@ -144,6 +144,6 @@ def test_a_gpu_is_described_without_a_failure_and_within_its_nominal_peaks():
     machine = kernroof.probe("gpu", cached=True)
     print(machine, machine.to_json())
     assert [gap for gap in machine.details["gaps"] if gap["failed"]] == []
-    assert [it["level"] for it in machine.details["latencies"]] == [1, 2, None]
+    assert [latency["level"] for latency in machine.details["latencies"]] == [1, 2, None]
     for dtype, nominal in (machine.details["gpu"]["nominal_flops_per_s"] or {}).items():
         assert machine.flops_per_s[dtype] <= 1.05 * nominal

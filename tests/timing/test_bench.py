@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import os
 import re
 import signal
 import statistics
@@ -286,6 +287,10 @@ def test_what_a_script_forgets_is_pointed_out(run):
     assert empty.returncode == 2 and "no benchmark is registered" in empty.stderr
 
 
+def first_on_path(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def test_the_rest_of_the_cuda_namespace_stays_and_an_installed_cuda_bench_does_not(run, tmp_path):
     (tmp_path / "site" / "cuda").mkdir(parents=True)
     (tmp_path / "site" / "cuda" / "other.py").write_text("")
@@ -296,7 +301,7 @@ def test_the_rest_of_the_cuda_namespace_stays_and_an_installed_cuda_bench_does_n
         assert BenchmarkResult is kernroof.bench.results.BenchmarkResult
         cpu(lambda state: state.skip("enough"))
     """
-    assert run(script, PYTHONPATH=str(tmp_path / "site")).returncode == 0
+    assert run(script, PYTHONPATH=first_on_path(tmp_path / "site")).returncode == 0
 
 
 def test_child_processes_can_import_cuda_bench_too(run, tmp_path):
@@ -316,5 +321,5 @@ def test_child_processes_can_import_cuda_bench_too(run, tmp_path):
                 print(pool.apply_async(name).get(60))
             cpu(lambda state: state.skip("enough"))
     """
-    done = run(script, "-q", PYTHONPATH=str(tmp_path / "site"))
+    done = run(script, "-q", PYTHONPATH=first_on_path(tmp_path / "site"))
     assert (done.returncode, done.stdout) == (0, "kernroof.bench\n" * 2)

@@ -98,7 +98,7 @@ def test_each_criterion_stops_and_profile_launches_once(tmp_path):
         ["-a", "How=waits", "--target-samples", "77"],
         ["-a", "How=part", "--profile"],
     ]
-    _, states, _ = run(tmp_path, "--no-batch", *(it for c in choices for it in ["-b", "0", *c]))
+    _, states, _ = run(tmp_path, "--no-batch", *(word for c in choices for word in ["-b", "0", *c]))
     counts = {how: len(state.samples) for how, state in states.items()}
     assert 190 < counts["plain"] < 230 and 10 <= counts["side"] < 5000, counts
     assert (counts["waits"], counts["part"]) == (77, 1)

@@ -45,7 +45,9 @@ def test_the_names_are_there_before_anything_is_loaded():
 @pytest.mark.parametrize("name", ["Benchmark", "CudaStream", "Launch", "State", "Timer"])
 def test_a_class_is_documented_and_cannot_be_constructed(name):
     kind = getattr(bench, name)
-    assert all(it.__doc__ for key, it in inspect.getmembers(kind) if not key.startswith("_"))
+    assert all(
+        member.__doc__ for key, member in inspect.getmembers(kind) if not key.startswith("_")
+    )
     with pytest.raises(TypeError, match="No constructor defined!"):
         kind()
 

@@ -30,7 +30,7 @@ def run(tmp_path):
         print(result.stdout, result.stderr)
         file = tmp_path / "out" / "run.json"
         saved = json.loads(file.read_text("utf-8"))["results"] if file.exists() else []
-        result.records = {it["name"].removeprefix("test_it.py::"): it for it in saved}
+        result.records = {record["name"].removeprefix("test_it.py::"): record for record in saved}
         return result
 
     return run

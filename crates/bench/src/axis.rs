@@ -29,7 +29,7 @@ impl Axis {
         Self::new(
             name,
             Kind::Integer,
-            values.iter().map(|&it| Value::Integer(it)),
+            values.iter().map(|&value| Value::Integer(value)),
         )
     }
 
@@ -48,12 +48,18 @@ impl Axis {
 
     /// An axis of floats.
     pub fn floats(name: &str, values: &[f64]) -> Self {
-        Self::new(name, Kind::Float, values.iter().map(|&it| Value::Float(it)))
+        Self::new(
+            name,
+            Kind::Float,
+            values.iter().map(|&value| Value::Float(value)),
+        )
     }
 
     /// An axis of texts.
     pub fn texts(name: &str, values: &[impl AsRef<str>]) -> Self {
-        let values = values.iter().map(|it| Value::Text(it.as_ref().into()));
+        let values = values
+            .iter()
+            .map(|value| Value::Text(value.as_ref().into()));
         Self::new(name, Kind::Text, values)
     }
 
@@ -88,9 +94,10 @@ impl Axis {
 impl Coordinate {
     /// As in a state's name: `2^4`.
     pub(crate) fn label(&self) -> String {
-        match self.is_power_of_two {
-            true => format!("2^{}", self.input),
-            false => self.input.clone(),
+        if self.is_power_of_two {
+            format!("2^{}", self.input)
+        } else {
+            self.input.clone()
         }
     }
 

@@ -7,7 +7,7 @@ use kernroof_timing::{Options, Rule};
 use kernroof_units::Seconds;
 
 use crate::error::listed;
-use crate::settings::Range;
+use crate::range::Range;
 use crate::{Error, Value};
 
 /// The first is the default.
@@ -140,11 +140,11 @@ impl Criterion {
 
     /// Sets a parameter, which chooses its rule unless one has been chosen.
     pub fn set(&mut self, name: &str, value: &Value) -> Result<(), Error> {
-        let index = PARAMETERS.iter().position(|it| it.name == name);
+        let index = PARAMETERS.iter().position(|known| known.name == name);
         let index = index.ok_or_else(|| Error::UnknownName {
             what: "parameter of a stopping criterion",
             name: name.into(),
-            known: listed(PARAMETERS.map(|it| it.name)),
+            known: listed(PARAMETERS.map(|known| known.name)),
         })?;
         let parameter = &PARAMETERS[index];
         if self.choice != Choice::NotYet && parameter.rule != self.rule {

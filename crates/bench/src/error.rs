@@ -1,7 +1,6 @@
 //! Why a suite, or a request of one of its benchmarks, was refused.
 
 use crate::Kind;
-use crate::plan::MOST_STATES;
 
 /// A mistake in a suite's definition or flags, or something that it needs and lacks.
 #[derive(Debug, thiserror::Error)]
@@ -41,10 +40,10 @@ pub enum Error {
     },
 
     #[error(
-        "{benchmark:?} takes the run beyond {MOST_STATES} states: narrow its axes with --axis, or \
+        "{benchmark:?} takes the run beyond {most} states: narrow its axes with --axis, or \
          choose benchmarks with --benchmark"
     )]
-    TooManyStates { benchmark: String },
+    TooManyStates { benchmark: String, most: usize },
 
     #[error("{name} must be {expected}, not {found}")]
     BadSetting {

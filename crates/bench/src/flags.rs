@@ -4,11 +4,11 @@
 //! `--benchmark`, and otherwise to the latest one. So clap checks the flags, and they are then
 //! replayed in the order typed.
 
+use clap::builder::StyledStr;
 use clap::{Arg, ArgAction, Command};
 
-use crate::criterion::PARAMETERS;
+use crate::criterion::{PARAMETERS, Parameter};
 use crate::error::listed;
-use crate::report::Format;
 use crate::specification::{self, AxisSpecification};
 use crate::{Benchmark, Error, Value};
 
@@ -21,61 +21,80 @@ pub(crate) const AXIS_HELP: &str = "\
   -a 'Type=[f4,f8]'        Texts, which have no ranges
 Flags before the first --benchmark apply to every benchmark, and later ones to the latest.";
 
-/// The long name, short name, aliases, value and help of a flag.
-type Flag = (
-    &'static str,
-    Option<char>,
-    &'static [&'static str],
-    Option<&'static str>,
-    &'static str,
-);
+fn option(name: &'static str, value: &'static str, help: impl Into<StyledStr>) -> Arg {
+    let flag = Arg::new(name).long(name).action(ArgAction::Append);
+    (flag.value_name(value).help(help.into())).allow_negative_numbers(true)
+}
+
+/// A value of its own gives a switch a position among the others.
+fn switch(name: &'static str, help: &'static str) -> Arg {
+    let flag = Arg::new(name).long(name).action(ArgAction::Append);
+    flag.help(help).num_args(0).default_missing_value("1")
+}
 
 #[rustfmt::skip]
-const FLAGS: [(&str, &[Flag]); 5] = [
-    ("Choosing", &[
-        ("benchmark", Some('b'), &[], Some("NAME"), "Run this benchmark, given by name or index; repeatable"),
-        ("axis", Some('a'), &[], Some("SPEC"), "Replace the values of an axis, as shown below"),
-        ("devices", Some('d'), &["device"], Some("IDS"), "The GPUs: all (the default), 0, [0,2] or [0:3]"),
-    ]),
-    ("Output (DEST is a file, stdout or stderr)", &[
-        ("markdown", None, &["md"], Some("DEST"), "Write Markdown, which goes to stdout by default"),
-        ("csv", None, &[], Some("DEST"), "Write CSV"),
-        ("json", None, &[], Some("DEST"), "Write JSON, which `kernroof compare` reads"),
-        ("jsonbin", None, &[], Some("FILE"), "Write JSON, and every sample in files beside it"),
-        ("html", None, &[], Some("DEST"), "Draw the results, as one page that needs no network"),
-        ("quiet", Some('q'), &[], None, "Print only warnings and errors"),
-        ("color", None, &[], None, "Colour the log, as NVBENCH_COLOR=1 does"),
-    ]),
-    ("Information", &[
-        ("list", Some('l'), &[], None, "List the GPUs, the benchmarks and their axes"),
-        ("jsonlist-benches", None, &[], None, "List the benchmarks as JSON"),
-        ("jsonlist-devices", None, &[], None, "List the GPUs as JSON"),
-        ("help-axes", None, &["help-axis"], None, "Show the syntax of --axis"),
-        ("help", Some('h'), &[], None, "Show this help"),
-        ("version", None, &[], None, "Show the version"),
-    ]),
-    ("Measuring", &[
-        ("timeout", None, &[], Some("SECONDS"), "Stop sampling a state after this long [default: 15]"),
-        ("skip-time", None, &[], Some("SECONDS"), "Skip states that are faster than this"),
-        ("cold-warmup-runs", None, &[], Some("COUNT"), "Launch this often before warm-up [default: 1]"),
-        ("cold-max-warmup-walltime", None, &[], Some("SECONDS"), "Cut those launches short after this long"),
-        ("no-batch", None, &[], None, "Leave out the batch measurement"),
-        ("no-roof", None, &[], None, "Leave out the share of the roof, with its counters and ceilings"),
-        ("batch-target-time", None, &[], Some("SECONDS"), "Stop batches that are not steady by then [default: 0.5]"),
-        ("throttle-threshold", None, &[], Some("PERCENT"), "Pause below this share of the GPU's clock rate; 0 is off [default: 75]"),
-        ("throttle-recovery-delay", None, &[], Some("SECONDS"), "The length of that pause [default: 0.05]"),
-        ("profile", None, &[], None, "Warm up, then launch each state once for a profiler such as Nsight"),
-    ]),
-    (STOPPING, &[
-        ("min-samples", None, &[], Some("COUNT"), "Take this many samples at least [default: 10]"),
-        ("stopping-criterion", None, &[], Some("NAME"), "steady (the default), stdrel, entropy or sample-count"),
-    ]),
-];
+fn command() -> Command {
+    Command::new("kernroof bench SCRIPT.py")
+        .no_binary_name(true)
+        .disable_help_flag(true)
+        .override_usage("kernroof bench SCRIPT.py [FLAGS]; --help lists them")
+        .after_help(AXIS_HELP)
+        .next_help_heading("Choosing")
+        .arg(option("benchmark", "NAME", "Run this benchmark, given by name or index; repeatable").short('b'))
+        .arg(option("axis", "SPEC", "Replace the values of an axis, as shown below").short('a'))
+        .arg(option("devices", "IDS", "The GPUs: all (the default), 0, [0,2] or [0:3]").short('d').visible_alias("device"))
+        .next_help_heading("Output (DEST is a file, stdout or stderr)")
+        .arg(option("markdown", "DEST", "Write Markdown, which goes to stdout by default").visible_alias("md"))
+        .arg(option("csv", "DEST", "Write CSV"))
+        .arg(option("json", "DEST", "Write JSON, which `kernroof compare` reads"))
+        .arg(option("jsonbin", "FILE", "Write JSON, and every sample in files beside it"))
+        .arg(option("html", "DEST", "Draw the results, as one page that needs no network"))
+        .arg(switch("quiet", "Print only warnings and errors").short('q'))
+        .arg(switch("color", "Colour the log, as NVBENCH_COLOR=1 does"))
+        .next_help_heading("Information")
+        .arg(switch("list", "List the GPUs, the benchmarks and their axes").short('l'))
+        .arg(switch("jsonlist-benches", "List the benchmarks as JSON"))
+        .arg(switch("jsonlist-devices", "List the GPUs as JSON"))
+        .arg(switch("help-axes", "Show the syntax of --axis").visible_alias("help-axis"))
+        .arg(switch("help", "Show this help").short('h'))
+        .arg(switch("version", "Show the version"))
+        .next_help_heading("Measuring")
+        .arg(option("timeout", "SECONDS", "Stop sampling a state after this long [default: 15]"))
+        .arg(option("skip-time", "SECONDS", "Skip states that are faster than this"))
+        .arg(option("cold-warmup-runs", "COUNT", "Launch this often before warm-up [default: 1]"))
+        .arg(option("cold-max-warmup-walltime", "SECONDS", "Cut those launches short after this long"))
+        .arg(switch("no-batch", "Leave out the batch measurement"))
+        .arg(switch("no-roof", "Leave out the share of the roof, with its counters and ceilings"))
+        .arg(option("batch-target-time", "SECONDS", "Stop batches that are not steady by then [default: 0.5]"))
+        .arg(option("throttle-threshold", "PERCENT", "Pause below this share of the GPU's clock rate; 0 is off [default: 75]"))
+        .arg(option("throttle-recovery-delay", "SECONDS", "The length of that pause [default: 0.05]"))
+        .arg(switch("profile", "Warm up, then launch each state once for a profiler such as Nsight"))
+        .next_help_heading("Stopping (a parameter implies its criterion)")
+        .arg(option("min-samples", "COUNT", "Take this many samples at least [default: 10]"))
+        .arg(option("stopping-criterion", "NAME", "steady (the default), stdrel, entropy or sample-count"))
+        .args(PARAMETERS.iter().map(parameter))
+        // These are known only in order to be refused with advice.
+        .arg(option("persistence-mode", "MODE", "").alias("pm").hide(true))
+        .arg(option("lock-gpu-clocks", "RATE", "").alias("lgc").hide(true))
+}
 
-const STOPPING: &str = "Stopping (a parameter implies its criterion)";
+fn parameter(parameter: &Parameter) -> Arg {
+    let default = parameter.default * if parameter.is_percentage { 100.0 } else { 1.0 };
+    let help = format!(
+        "{}: {} [default: {default}]",
+        parameter.rule, parameter.help
+    );
+    option(parameter.name, "NUMBER", help)
+}
 
-/// Known only in order to be refused with advice.
-const DEVICE_SETTINGS: [(&str, &str); 2] = [("persistence-mode", "pm"), ("lock-gpu-clocks", "lgc")];
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Markdown,
+    Csv,
+    Json,
+    JsonWithSamples,
+    Html,
+}
 
 /// What the flags ask for.
 #[derive(Debug)]
@@ -107,49 +126,8 @@ pub fn help() -> String {
 /// Each of them, for a shell's completions.
 #[doc(hidden)]
 pub fn flags() -> impl Iterator<Item = Arg> {
-    Vec::from_iter(
-        command()
-            .get_arguments()
-            .filter(|it| !it.is_hide_set())
-            .cloned(),
-    )
-    .into_iter()
-}
-
-fn command() -> Command {
-    let argument = |name| {
-        let argument = Arg::new(name).long(name).action(ArgAction::Append);
-        argument.allow_negative_numbers(true)
-    };
-    let flags = FLAGS.into_iter().flat_map(|(heading, flags)| {
-        flags
-            .iter()
-            .map(move |&(name, short, aliases, value, help)| {
-                let flag = argument(name).short(short).visible_aliases(aliases);
-                let flag = flag.help(help).help_heading(heading);
-                match value {
-                    Some(value) => flag.value_name(value),
-                    // A value of its own gives a switch a position among the others.
-                    None => {
-                        (flag.allow_negative_numbers(false).num_args(0)).default_missing_value("1")
-                    }
-                }
-            })
-    });
-    let parameters = PARAMETERS.iter().map(|it| {
-        let default = it.default * if it.is_percentage { 100.0 } else { 1.0 };
-        let help = format!("{}: {} [default: {default}]", it.rule, it.help);
-        (argument(it.name).value_name("NUMBER").help(help)).help_heading(STOPPING)
-    });
-    let refused = DEVICE_SETTINGS.map(|(name, alias)| argument(name).alias(alias).hide(true));
-    Command::new("kernroof bench SCRIPT.py")
-        .no_binary_name(true)
-        .disable_help_flag(true)
-        .override_usage("kernroof bench SCRIPT.py [FLAGS]; --help lists them")
-        .after_help(AXIS_HELP)
-        .args(flags)
-        .args(parameters)
-        .args(refused)
+    let all = Vec::from_iter(command().get_arguments().cloned());
+    all.into_iter().filter(|flag| !flag.is_hide_set())
 }
 
 /// The long name and the value of each flag, in the order typed.
@@ -234,10 +212,12 @@ fn refusal(name: &str, value: &str) -> Error {
 
 fn find(registered: &[Benchmark], name: &str) -> Result<usize, Error> {
     let by_index = name.parse().ok().filter(|&index| index < registered.len());
-    let by_name = registered.iter().position(|it| it.name == name);
+    let by_name = registered
+        .iter()
+        .position(|benchmark| benchmark.name == name);
     by_name.or(by_index).ok_or_else(|| Error::UnknownBenchmark {
         name: name.into(),
-        known: listed(registered.iter().map(|it| it.name.as_str())),
+        known: listed(registered.iter().map(|benchmark| benchmark.name.as_str())),
     })
 }
 
@@ -259,7 +239,9 @@ fn replace_axis(text: &str, benchmarks: &mut [Benchmark]) -> Result<(), Error> {
             known: listed(axes.map(|axis| axis.name.as_str())),
         });
     }
-    let axes = benchmarks.iter_mut().flat_map(|it| &mut it.axes);
+    let axes = benchmarks
+        .iter_mut()
+        .flat_map(|benchmark| &mut benchmark.axes);
     for axis in axes.filter(|axis| axis.name == specification.name) {
         *axis = specification.axis(axis.kind)?;
     }
@@ -269,7 +251,7 @@ fn replace_axis(text: &str, benchmarks: &mut [Benchmark]) -> Result<(), Error> {
 fn apply(name: &str, text: &str, benchmark: &mut Benchmark) -> Result<(), Error> {
     let settings = &mut benchmark.settings;
     let parameter = PARAMETERS.iter().find(|parameter| parameter.name == name);
-    let is_percentage = parameter.map_or(name == "throttle-threshold", |it| it.is_percentage);
+    let is_percentage = parameter.map_or(name == "throttle-threshold", |known| known.is_percentage);
     let value = match specification::float(text) {
         Ok(number) if is_percentage => Value::Float(number / 100.0),
         Ok(number) => Value::Float(number),
@@ -285,9 +267,10 @@ fn apply(name: &str, text: &str, benchmark: &mut Benchmark) -> Result<(), Error>
         // In the flag's own name and unit.
         Error::BadSetting { expected, .. } => Error::BadSetting {
             name: format!("--{name}"),
-            expected: match is_percentage {
-                true => "a percentage from 0 to 100, without the sign",
-                false => expected,
+            expected: if is_percentage {
+                "a percentage from 0 to 100, without the sign"
+            } else {
+                expected
             },
             found: format!("{text:?}"),
         },
@@ -308,22 +291,29 @@ mod tests {
         registered[0].add_axis(Axis::integers("N", &[1])).unwrap();
         let arguments = Vec::from_iter(line.split_whitespace().map(String::from));
         let request = parse(&registered, &arguments).map_err(|error| error.to_string())?;
-        Ok(request.benchmarks.into_iter().map(|it| it.1).collect())
+        Ok(request
+            .benchmarks
+            .into_iter()
+            .map(|(_, benchmark)| benchmark)
+            .collect())
     }
 
     #[test]
     fn a_flag_applies_to_all_before_a_benchmark_and_to_that_one_after_it() {
         let line = "--timeout 2 -b fill --no-batch -b 0 --timeout=3 -b fill --skip-time -1";
-        let found = Vec::from_iter(parsed(line).unwrap().into_iter().map(|it| {
-            let settings = it.settings;
-            (it.name, settings.timeout.0, settings.no_batch)
+        let found = Vec::from_iter(parsed(line).unwrap().into_iter().map(|benchmark| {
+            let settings = benchmark.settings;
+            (benchmark.name, settings.timeout.0, settings.no_batch)
         }));
         let expected = [
             ("fill", 2.0, true),
             ("copy", 3.0, false),
             ("fill", 2.0, false),
         ];
-        assert_eq!(found, expected.map(|it| (it.0.to_owned(), it.1, it.2)));
+        assert_eq!(
+            found,
+            expected.map(|(name, timeout, no_batch)| (name.to_owned(), timeout, no_batch))
+        );
     }
 
     #[test]
@@ -350,11 +340,12 @@ mod tests {
 
     #[test]
     fn every_flag_in_the_help_is_understood() {
-        for (name, _, _, value, _) in FLAGS.into_iter().flat_map(|(_, flags)| flags) {
-            let value = match (*name, value) {
-                ("axis", _) => "N=1",
-                ("stopping-criterion", _) => "entropy",
-                (_, value) => value.map_or("", |_| "1"),
+        for flag in flags() {
+            let name = flag.get_id().as_str();
+            let value = match name {
+                "axis" => "N=1",
+                "stopping-criterion" => "entropy",
+                _ => flag.get_value_names().map_or("", |_| "1"),
             };
             assert_eq!(parsed(&format!("--{name} {value}")).err(), None);
         }

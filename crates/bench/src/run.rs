@@ -3,8 +3,9 @@
 use kernroof_cuda::Context;
 
 use crate::flags::{self, Job};
-use crate::plan::Plan;
-use crate::report::{self, Level, Line, Reporter};
+use crate::log::{Level, Line};
+use crate::report::{self, Reporter};
+use crate::worklist::Worklist;
 use crate::{Benchmark, Error, State};
 
 const NOT_RUN: &str = "The run ended before this state was measured.";
@@ -55,35 +56,40 @@ pub fn run(
         return report::inform(request.job, chosen, argv).map(|()| Ending::Informed);
     }
 
-    let mut plan = Plan::new(chosen)?;
+    let mut worklist = Worklist::new(chosen)?;
     // Until a state's turn has come, the files say that it is missing, in case it never does.
-    let states = plan.sweeps.iter_mut().flat_map(|sweep| &mut sweep.states);
-    states.for_each(|state| state.skip(NOT_RUN));
-    let mut reporter = Reporter::start(request, argv, program.map(String::as_str), &plan)?;
-    let ending = run_states(&mut plan, &mut reporter, &mut function);
-    reporter.finish(&plan)?;
+    for state in worklist
+        .groups
+        .iter_mut()
+        .flat_map(|group| &mut group.states)
+    {
+        state.skip(NOT_RUN);
+    }
+    let mut reporter = Reporter::start(request, argv, program.map(String::as_str), &worklist)?;
+    let ending = run_states(&mut worklist, &mut reporter, &mut function);
+    reporter.finish(&worklist)?;
     Ok(ending)
 }
 
 fn run_states(
-    plan: &mut Plan,
+    worklist: &mut Worklist,
     reporter: &mut Reporter,
     function: &mut impl FnMut(usize, &mut State) -> Result<(), Failure>,
 ) -> Ending {
-    let (total, mut started, mut failed) = (plan.state_count(), 0, 0);
-    for sweep in 0..plan.sweeps.len() {
-        if plan.sweeps[sweep].states.is_empty() {
-            let name = &plan.sweeps[sweep].benchmark.name;
+    let (total, mut started, mut failed) = (worklist.state_count(), 0, 0);
+    for group in 0..worklist.groups.len() {
+        if worklist.groups[group].states.is_empty() {
+            let name = &worklist.groups[group].benchmark.name;
             let text = format!("{name} has an axis without values, so it has nothing to run");
             reporter.log(None, Line::new(Level::Warn, text));
         }
-        for index in 0..plan.sweeps[sweep].states.len() {
-            let mut state = plan.sweeps[sweep].states[index].clone();
+        for index in 0..worklist.groups[group].states.len() {
+            let mut state = worklist.groups[group].states[index].clone();
             started += 1;
             let progress = format!("[{started}/{total}] {}", state.description());
             reporter.log(None, Line::new(Level::Run, progress));
 
-            let registered = plan.sweeps[sweep].registered;
+            let registered = worklist.groups[group].registered;
             match run_state(&mut state, |state| function(registered, state)) {
                 Ok(()) => {}
                 Err(Failure::Error { message, details }) => {
@@ -99,8 +105,8 @@ fn run_states(
                 }
             }
             reporter.take_from(&mut state);
-            plan.sweeps[sweep].states[index] = state;
-            reporter.save_progress(plan);
+            worklist.groups[group].states[index] = state;
+            reporter.save_progress(worklist);
         }
     }
     if failed == 0 {

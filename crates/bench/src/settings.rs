@@ -4,6 +4,7 @@
 
 use kernroof_units::Seconds;
 
+use crate::range::Range;
 use crate::{Criterion, Error, Value};
 
 /// The settings of a benchmark or a state, with NVBench's names and defaults.
@@ -47,43 +48,6 @@ impl Default for Settings {
             no_roof: false,
             disable_blocking_kernel: false,
             blocking_kernel_timeout: Seconds(30.0),
-        }
-    }
-}
-
-/// The numbers that a setting accepts.
-#[derive(Clone, Copy)]
-pub(crate) enum Range {
-    Finite,
-    NotNegative,
-    Positive,
-    Fraction,
-    Count,
-    PositiveCount,
-}
-
-impl Range {
-    pub(crate) fn check(self, name: &str, value: &Value) -> Result<f64, Error> {
-        let number = value.number().unwrap_or(f64::NAN);
-        let is_count = number.fract() == 0.0 && (0.0..=1e8).contains(&number);
-        let (is_within, expected) = match self {
-            Self::Finite => (true, "a finite number"),
-            Self::NotNegative => (number >= 0.0, "finite and not negative"),
-            Self::Positive => (number > 0.0, "finite and positive"),
-            Self::Fraction => ((0.0..=1.0).contains(&number), "a fraction from 0 to 1"),
-            Self::Count => (is_count, "a whole number from 0 to 100 million"),
-            Self::PositiveCount => (
-                is_count && number > 0.0,
-                "a whole number from 1 to 100 million",
-            ),
-        };
-        match is_within && number.is_finite() {
-            true => Ok(number),
-            false => Err(Error::BadSetting {
-                name: name.into(),
-                expected,
-                found: value.to_string(),
-            }),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A range includes its stop, and is counted before it is built. Every character of a number has
 //! to belong to it.
 
-use crate::plan::MOST_STATES;
+use crate::worklist::MOST_STATES;
 use crate::{Axis, Error, Kind};
 
 /// An `--axis` whose values are still text, since their type is that of the axis they replace.
@@ -23,7 +23,7 @@ impl<'a> AxisSpecification<'a> {
         let (name, flag) = match name
             .trim()
             .strip_suffix(']')
-            .and_then(|it| it.rsplit_once('['))
+            .and_then(|rest| rest.rsplit_once('['))
         {
             Some((name, flag)) if matches!(flag.trim(), "" | "pow2") => (name, flag.trim()),
             // Brackets with anything else in them are part of the name, as in `Size[MB]`.
@@ -47,9 +47,9 @@ impl<'a> AxisSpecification<'a> {
             (_, true) => Err(format!(
                 "[pow2] is for int64 axes, and this is a {kind} one"
             )),
-            (Kind::Integer, _) => integers(values).map(|it| Axis::integers(name, &it)),
-            (Kind::Float, _) => floats(values).map(|it| Axis::floats(name, &it)),
-            (Kind::Text, _) => items(values).map(|it| Axis::texts(name, &it)),
+            (Kind::Integer, _) => integers(values).map(|values| Axis::integers(name, &values)),
+            (Kind::Float, _) => floats(values).map(|values| Axis::floats(name, &values)),
+            (Kind::Text, _) => items(values).map(|values| Axis::texts(name, &values)),
         }
         .map_err(|reason| axis_error(self.text, reason))
     }
@@ -90,9 +90,10 @@ fn items(text: &str) -> Result<Vec<&str>, String> {
         None if text.trim().starts_with('[') => return Err("the closing ] is missing".into()),
         None => vec![text.trim()],
     };
-    match items.contains(&"") {
-        true => Err("a value is missing".into()),
-        false => Ok(items),
+    if items.contains(&"") {
+        Err("a value is missing".into())
+    } else {
+        Ok(items)
     }
 }
 
@@ -106,14 +107,14 @@ fn range(text: &str) -> Result<Option<[&str; 3]>, String> {
     }
 }
 
-/// The number of values in a range whose last is `steps` strides from its first.
-fn count(steps: f64, stride: f64) -> Result<usize, String> {
+/// The number of values in a range whose last is `strides` strides from its first.
+fn count(strides: f64, stride: f64) -> Result<usize, String> {
     if stride == 0.0 {
         Err("the stride is 0, so the range would never end".into())
-    } else if steps < 0.0 {
+    } else if strides < 0.0 {
         Err("the stride leads away from the stop, so the range is empty".into())
-    } else if steps < MOST_STATES as f64 && stride.is_finite() {
-        Ok(steps as usize + 1)
+    } else if strides < MOST_STATES as f64 && stride.is_finite() {
+        Ok(strides as usize + 1)
     } else {
         Err(format!(
             "a range has to be finite, with {MOST_STATES} values at most: use a longer stride, or \
@@ -127,9 +128,11 @@ fn integers(text: &str) -> Result<Vec<i64>, String> {
         return items(text)?.into_iter().map(integer).collect();
     };
     let [start, stop, stride] = [integer(start)?, integer(stop)?, integer(stride)?].map(i128::from);
-    let steps = ((stop - start) * stride.signum()).checked_div_euclid(stride.abs());
-    let steps = 0..count(steps.unwrap_or(0) as f64, stride as f64)? as i128;
-    Ok(steps.map(|step| (start + step * stride) as i64).collect())
+    let strides = ((stop - start) * stride.signum()).checked_div_euclid(stride.abs());
+    let strides = 0..count(strides.unwrap_or(0) as f64, stride as f64)? as i128;
+    Ok(strides
+        .map(|number| (start + number * stride) as i64)
+        .collect())
 }
 
 fn floats(text: &str) -> Result<Vec<f64>, String> {
@@ -138,22 +141,25 @@ fn floats(text: &str) -> Result<Vec<f64>, String> {
     };
     let (start, stop, stride) = (float(start)?, float(stop)?, float(stride)?);
     // NVBench allows half a stride for rounding, and the same flag should give the same states.
-    let steps = 0..count(((stop - start) / stride - 0.5).ceil(), stride)?;
-    Ok(steps.map(|step| start + step as f64 * stride).collect())
+    let strides = 0..count(((stop - start) / stride - 0.5).ceil(), stride)?;
+    Ok(strides
+        .map(|number| start + number as f64 * stride)
+        .collect())
 }
 
 /// Also `1e6`, where a float holds it exactly.
 pub(crate) fn integer(text: &str) -> Result<i64, String> {
     const EXACT: f64 = (1_u64 << 53) as f64;
     let text = text.trim();
-    let whole = (text.parse::<f64>().ok()).filter(|it| it.fract() == 0.0 && it.abs() < EXACT);
-    (text.parse().ok().or(whole.map(|it| it as i64)))
+    let whole =
+        (text.parse::<f64>().ok()).filter(|number| number.fract() == 0.0 && number.abs() < EXACT);
+    (text.parse().ok().or(whole.map(|number| number as i64)))
         .ok_or_else(|| format!("{text:?} is not an int64"))
 }
 
 pub(crate) fn float(text: &str) -> Result<f64, String> {
     let text = text.trim();
-    (text.parse::<f64>().ok().filter(|it| !it.is_nan()))
+    (text.parse::<f64>().ok().filter(|number| !number.is_nan()))
         .ok_or_else(|| format!("{text:?} is not a number"))
 }
 
@@ -162,9 +168,13 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str, kind: Kind) -> Result<String, String> {
-        let axis = AxisSpecification::parse(text).and_then(|it| it.axis(kind));
+        let axis = AxisSpecification::parse(text).and_then(|parsed| parsed.axis(kind));
         let axis = axis.map_err(|error| error.to_string())?;
-        let labels = Vec::from_iter(axis.coordinates().iter().map(|it| it.label()));
+        let labels = Vec::from_iter(
+            axis.coordinates()
+                .iter()
+                .map(|coordinate| coordinate.label()),
+        );
         Ok(format!("{}: {}", axis.name, labels.join("|")))
     }
 

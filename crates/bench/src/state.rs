@@ -9,10 +9,10 @@ use kernroof_units::Seconds;
 use crate::axis::Coordinate;
 use crate::error::listed;
 use crate::gpu::Gpu;
-use crate::report::{Level, Line};
+use crate::log::{Level, Line};
+use crate::record::Samples;
 use crate::summary::{Hint, Summary};
-use crate::trial::Samples;
-use crate::{Benchmark, Error, Kind, Launches, Record, Settings, Trial, Value};
+use crate::{Benchmark, Error, Kind, Record, Settings, Value};
 
 /// One case of a benchmark.
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ impl State {
 
     /// The name and the value of each axis.
     pub fn values(&self) -> impl Iterator<Item = (&str, &Value)> {
-        (self.coordinates.iter()).map(|it| (it.axis.as_str(), &it.value))
+        (self.coordinates.iter()).map(|coordinate| (coordinate.axis.as_str(), &coordinate.value))
     }
 
     /// The value of an axis, which has to be of this kind.
@@ -100,7 +100,8 @@ impl State {
     /// As in `Device=0 N=2^20 Q=0.5`.
     pub fn name(&self) -> String {
         let device = self.device().map(|id| format!("Device={id}"));
-        let axes = (self.coordinates.iter()).map(|it| format!("{}={}", it.axis, it.label()));
+        let axes = (self.coordinates.iter())
+            .map(|coordinate| format!("{}={}", coordinate.axis, coordinate.label()));
         Vec::from_iter(device.into_iter().chain(axes)).join(" ")
     }
 
@@ -155,22 +156,11 @@ impl State {
         self.skip_reason.as_deref()
     }
 
-    /// What it takes to measure the state as it is now. `None` if it has been skipped.
-    ///
-    /// The trial borrows nothing, so the launcher is free to use the state.
-    pub fn trial(&self, launches: Launches) -> Result<Option<Trial>, Error> {
-        match (&self.skip_reason, self.timer) {
-            (Some(_), _) => Ok(None),
-            (None, Some(_)) => Err(Error::MeasuredTwice),
-            (None, None) => Trial::new(self, launches).map(Some),
-        }
-    }
-
     /// Keeps the results of a trial.
     pub fn record(&mut self, record: Record) {
         self.summaries.extend(record.summaries);
         self.log.extend(record.log);
-        let times = record.samples.as_ref().map(|it| &it.times[..]);
+        let times = record.samples.as_ref().map(|samples| &samples.times[..]);
         self.ranked_samples = kernroof_pictures::ranked_samples(times.unwrap_or_default());
         self.unsteadiness = record.unsteadiness;
         (self.timer, self.samples) = (record.timer, record.samples);
@@ -190,7 +180,11 @@ impl State {
 
     /// Readers look summaries up by tag, so a later one replaces an earlier one.
     fn add_summary(&mut self, summary: Summary) {
-        match self.summaries.iter_mut().find(|it| it.tag == summary.tag) {
+        match self
+            .summaries
+            .iter_mut()
+            .find(|earlier| earlier.tag == summary.tag)
+        {
             Some(earlier) => *earlier = summary,
             None => self.summaries.push(summary),
         }

@@ -87,19 +87,24 @@ pub(crate) fn statistics(tag: &str, name: &str, what: &str, times: &[Seconds]) -
     let [min, q1, median, q3, max] =
         [0.0, 0.25, 0.5, 0.75, 1.0].map(|share| sorted[(share * last).round() as usize]);
     let has_spread = times.len() >= FEWEST_WITH_SPREAD;
-    let deviation = match has_spread {
-        true => (sorted.iter().map(|time| (time - mean).powi(2)).sum::<f64>() / last).sqrt(),
-        false => f64::INFINITY,
+    let deviation = if has_spread {
+        (sorted.iter().map(|time| (time - mean).powi(2)).sum::<f64>() / last).sqrt()
+    } else {
+        f64::INFINITY
     };
-    let share = |spread: f64, centre: f64| match centre > 0.0 {
-        true => spread / centre,
-        false => f64::INFINITY,
+    let share = |spread: f64, centre: f64| {
+        if centre > 0.0 {
+            spread / centre
+        } else {
+            f64::INFINITY
+        }
     };
 
     let figure = |key: &str, heading: &str, meaning: &str, value| {
-        let hint = match key.ends_with("relative") {
-            true => Hint::Percentage,
-            false => Hint::Duration,
+        let hint = if key.ends_with("relative") {
+            Hint::Percentage
+        } else {
+            Hint::Duration
         };
         let summary = Summary::figure(format!("{tag}/{key}"), heading, hint, value);
         summary.described(format!("{meaning} of {what}"))

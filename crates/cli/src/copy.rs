@@ -10,7 +10,7 @@ use clap::Args;
 use kernroof_host::{Files, Kind, Output};
 use kernroof_pictures::kinds;
 use kernroof_transfer::{
-    CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType, Plan, Progress,
+    Combinations, CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType, Progress,
     parse_sizes, summary, sweep,
 };
 use serde::Serialize;
@@ -168,7 +168,7 @@ fn run_sweep(
     let (mut tally, mut rows) = (Tally::default(), Vec::new());
     let mut csv = to.csv.as_ref().map(CsvWriter::new);
     let (mut heading, mut ending) = (Some(Medians::HEADING), Ok(()));
-    sweep(&flags.plan(), |progress| {
+    sweep(&flags.combinations(), |progress| {
         match progress {
             Progress::Row(row) => {
                 tally.has_results = true;
@@ -208,17 +208,24 @@ fn run_sweep(
 }
 
 impl Flags {
-    fn plan(&self) -> Plan {
-        let (choices, mut plan) = (&self.choices, Plan::default());
-        plan.memory_types = choices.mem_type.clone().unwrap_or(plan.memory_types);
-        plan.page_types = choices.page_type.clone().unwrap_or(plan.page_types);
-        plan.nodes = choices.mem_location.clone();
-        plan.directions = choices.copy_direction.clone().unwrap_or(plan.directions);
-        plan.engines = choices.engine.clone().unwrap_or(plan.engines);
-        plan.sizes = (choices.copy_size.as_ref()).map_or(plan.sizes, |lists| lists.concat());
-        plan.repeat = choices.repeat.unwrap_or(plan.repeat);
-        (plan.device, plan.peer) = (self.device_id, choices.peer_id);
-        plan
+    fn combinations(&self) -> Combinations {
+        let (choices, mut combinations) = (&self.choices, Combinations::default());
+        combinations.memory_types = choices
+            .mem_type
+            .clone()
+            .unwrap_or(combinations.memory_types);
+        combinations.page_types = choices.page_type.clone().unwrap_or(combinations.page_types);
+        combinations.nodes = choices.mem_location.clone();
+        combinations.directions = choices
+            .copy_direction
+            .clone()
+            .unwrap_or(combinations.directions);
+        combinations.engines = choices.engine.clone().unwrap_or(combinations.engines);
+        combinations.sizes =
+            (choices.copy_size.as_ref()).map_or(combinations.sizes, |lists| lists.concat());
+        combinations.repeat = choices.repeat.unwrap_or(combinations.repeat);
+        (combinations.device, combinations.peer) = (self.device_id, choices.peer_id);
+        combinations
     }
 
     fn destinations(&self) -> Result<Destinations, outputs::Refusal> {

@@ -130,7 +130,8 @@ impl MatrixProduct {
         let mut library = Owned(0, api.cublasLtDestroy);
         let mut operation = Owned(0, api.cublasLtMatmulDescDestroy);
         let mut preference = Owned(0, api.cublasLtMatmulPreferenceDestroy);
-        let [mut operand, mut result] = [0; 2].map(|it| Owned(it, api.cublasLtMatrixLayoutDestroy));
+        let [mut operand, mut result] =
+            [0; 2].map(|null| Owned(null, api.cublasLtMatrixLayoutDestroy));
         let (n, transposed, room) = (order as u64, OP_T, WORKSPACE_BYTES as u64);
         let (mut found, mut count) = ([Heuristic::default(); MOST_ALGORITHMS], 0);
         // SAFETY: every pointer is to a live value of the type and size that the header names, and
@@ -159,7 +160,7 @@ impl MatrixProduct {
             ))?;
         }
         let offered = found.into_iter().take(count.unsigned_abs() as usize);
-        let algorithms = Vec::from_iter(offered.filter(|it| it.state == 0));
+        let algorithms = Vec::from_iter(offered.filter(|offer| offer.state == 0));
         if algorithms.is_empty() {
             let (call, status) = ("cublasLtMatmulAlgoGetHeuristic", STATUS_NOT_SUPPORTED);
             return Err(Error::CublasLt { call, status });

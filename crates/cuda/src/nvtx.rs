@@ -115,7 +115,10 @@ impl Message for *const Attributes {
     unsafe fn handle(self) -> usize {
         // SAFETY: the caller's promise; the kind says what the message is.
         unsafe {
-            match self.as_ref().map(|it| (it.message_kind, it.message)) {
+            match self
+                .as_ref()
+                .map(|event| (event.message_kind, event.message))
+            {
                 Some((1, text)) => text.cast::<c_char>().handle(),
                 Some((2, text)) => text.cast::<WideChar>().handle(),
                 Some((3, registered)) => registered.addr(),
@@ -137,7 +140,9 @@ unsafe extern "C" fn start<M: Message>(message: M) -> usize {
 
 extern "C" fn end(id: usize) {
     if id == WANTED {
-        let _ = OPEN.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| it.checked_sub(1));
+        let _ = OPEN.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| {
+            open.checked_sub(1)
+        });
     }
 }
 
@@ -155,7 +160,7 @@ unsafe extern "C" fn push_in<M: Message>(domain: usize, message: M) -> c_int {
 extern "C" fn pop_in(domain: usize) -> c_int {
     let level = PUSHED.try_with(|pushed| {
         let mut pushed = pushed.borrow_mut();
-        let level = pushed.iter().rposition(|it| it.0 == domain)?;
+        let level = pushed.iter().rposition(|&(owner, _)| owner == domain)?;
         end(pushed.remove(level).1);
         Some(level as c_int)
     });

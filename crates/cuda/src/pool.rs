@@ -116,7 +116,7 @@ impl Drop for StreamBuffer {
 fn pool_of(device: Device) -> Result<Handle> {
     static POOLS: Mutex<Vec<(Device, Handle)>> = Mutex::new(Vec::new());
     let mut pools = lock(&POOLS);
-    if let Some(&(_, pool)) = pools.iter().find(|it| it.0 == device) {
+    if let Some(&(_, pool)) = pools.iter().find(|&&(owner, _)| owner == device) {
         return Ok(pool);
     }
     let properties = PoolProperties {

@@ -12,8 +12,9 @@ pub fn demangled(name: &str) -> String {
     let symbol = (name.starts_with("_Z")).then(|| Symbol::new_with_options(name, &parsing).ok());
     let options = DemangleOptions::new().no_params().no_return_type();
     (symbol.flatten())
-        .and_then(|it| {
-            it.demangle_with_options(&options.recursion_limit(DEEPEST))
+        .and_then(|symbol| {
+            symbol
+                .demangle_with_options(&options.recursion_limit(DEEPEST))
                 .ok()
         })
         .unwrap_or_else(|| name.into())

@@ -108,7 +108,7 @@ mod tests {
         let layout = Layout::read(&system, &topology(vec![0, 1, 2, 3, 5]));
         assert_eq!((layout.sockets, layout.cores), (2, 3));
         assert_eq!(layout.cpus, [0, 5, 2, 1, 3]);
-        let nodes = Vec::from_iter(layout.nodes.into_iter().map(|it| (it.node, it.cpus)));
+        let nodes = Vec::from_iter(layout.nodes.into_iter().map(|node| (node.node, node.cpus)));
         assert_eq!(nodes, [(0, vec![0, 5, 1]), (1, vec![2, 3])]);
     }
 

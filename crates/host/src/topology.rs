@@ -259,7 +259,7 @@ mod tests {
         let topology = topology_with_affinity("0-7");
         assert_eq!(topology.name, "Fast One");
         let capacities =
-            |threads| Vec::from_iter(topology.caches.iter().map(|it| it.capacity(threads)));
+            |threads| Vec::from_iter(topology.caches.iter().map(|cache| cache.capacity(threads)));
         assert_eq!(capacities(1), [48 << 10, 16 << 20]);
         assert_eq!(capacities(8), [4 * (48 << 10), 32 << 20]);
     }

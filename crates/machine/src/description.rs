@@ -99,10 +99,13 @@ impl Machine {
         let Processor::Cpu { threads: all } = self.processor else {
             return None;
         };
-        let cpu = self.details.as_ref().and_then(|it| it.cpu.as_ref());
-        let teams = cpu.iter().flat_map(|it| &it.scaling);
-        let suitable = teams.filter(|it| (threads..all).contains(&it.threads));
-        let ceilings = match suitable.min_by_key(|it| it.threads) {
+        let cpu = self
+            .details
+            .as_ref()
+            .and_then(|details| details.cpu.as_ref());
+        let teams = cpu.iter().flat_map(|cpu| &cpu.scaling);
+        let suitable = teams.filter(|team| (threads..all).contains(&team.threads));
+        let ceilings = match suitable.min_by_key(|team| team.threads) {
             Some(team) => team.ceilings(self),
             None if threads <= all => self.clone(),
             None => return None,
@@ -131,10 +134,10 @@ impl Machine {
 impl Team {
     /// The ceilings that this team reached, on the device of `machine`.
     pub fn ceilings(&self, machine: &Machine) -> Machine {
-        let cache = |it: &TeamCache| Cache {
-            level: it.level,
-            capacity: it.capacity,
-            bandwidths: it.rates.ceilings(),
+        let cache = |cache: &TeamCache| Cache {
+            level: cache.level,
+            capacity: cache.capacity,
+            bandwidths: cache.rates.ceilings(),
         };
         let mut ceilings = Machine {
             device: machine.device.clone(),

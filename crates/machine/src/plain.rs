@@ -145,6 +145,6 @@ pub enum NearWork {
 impl InstructionCosts {
     /// The costs for operands of so many bytes: those of the narrowest width that holds them.
     pub fn width(&self, bytes: usize) -> Option<&WidthCosts> {
-        (self.widths.iter().find(|it| it.bytes >= bytes)).or(self.widths.last())
+        (self.widths.iter().find(|width| width.bytes >= bytes)).or(self.widths.last())
     }
 }

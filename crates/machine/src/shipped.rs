@@ -14,12 +14,14 @@ const FILES: [(&str, &str); 4] = [
 
 /// The names that [`shipped`] knows.
 pub fn shipped_names() -> impl Iterator<Item = &'static str> {
-    FILES.iter().map(|it| it.0)
+    FILES.iter().map(|&(name, _)| name)
 }
 
 /// The device of this name, in any letter case.
 pub fn shipped(name: &str) -> Option<Machine> {
-    let (_, text) = FILES.iter().find(|it| it.0.eq_ignore_ascii_case(name))?;
+    let (_, text) = FILES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))?;
     from_json(text).ok()?.pop()
 }
 
@@ -31,10 +33,10 @@ mod tests {
     fn every_shipped_file_is_a_whole_description() {
         for name in shipped_names() {
             let details = shipped(&name.to_uppercase()).unwrap().details.unwrap();
-            assert!(details.gaps.iter().all(|it| !it.failed), "{name}");
-            let has_costs = details.gpu.is_some_and(|it| it.costs.is_some());
+            assert!(details.gaps.iter().all(|gap| !gap.failed), "{name}");
+            let has_costs = details.gpu.is_some_and(|gpu| gpu.costs.is_some());
             assert!(
-                has_costs || details.cpu.is_some_and(|it| it.core.is_some()),
+                has_costs || details.cpu.is_some_and(|cpu| cpu.core.is_some()),
                 "{name}"
             );
         }

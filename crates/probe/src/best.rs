@@ -116,7 +116,7 @@ mod tests {
         let time = |cost: &f64, repeats| Ok(Seconds(time(*cost, f64::from(repeats))));
         best_times(&kernels, effort(budget), time)
             .unwrap()
-            .map(|it| it.0)
+            .map(|time| time.0)
     }
 
     #[test]

@@ -14,11 +14,10 @@ pub fn read_borders(given: &Bound<'_, PyAny>) -> PyResult<Vec<Border>> {
             "borders expected \"fixed\", \"periodic\" or \"zero_gradient\", or one of them for each axis, but got {found}"
         )
     };
-    let names: Vec<String> = match given.is_instance_of::<PyString>() {
-        true => vec![given.extract()?],
-        false => {
-            (given.extract()).map_err(|_| PyTypeError::new_err(refuse(format!("{given:?}"))))?
-        }
+    let names: Vec<String> = if given.is_instance_of::<PyString>() {
+        vec![given.extract()?]
+    } else {
+        (given.extract()).map_err(|_| PyTypeError::new_err(refuse(format!("{given:?}"))))?
     };
     let border = |name: &String| match name.to_ascii_lowercase().as_str() {
         "fixed" => Ok(Border::Fixed),
@@ -31,14 +30,21 @@ pub fn read_borders(given: &Bound<'_, PyAny>) -> PyResult<Vec<Border>> {
 
 /// The names in each swap, and whether there was a list of swaps. A field stands for its name.
 pub fn read_swap(given: &Bound<'_, PyAny>) -> PyResult<(Vec<Vec<String>>, bool)> {
-    let name = |it: &Bound<'_, PyAny>| match it.is_instance_of::<PyString>() {
-        true => it.extract().ok(),
-        false => it.getattr("name").ok()?.extract().ok(),
+    let name = |field: &Bound<'_, PyAny>| {
+        if field.is_instance_of::<PyString>() {
+            field.extract().ok()
+        } else {
+            field.getattr("name").ok()?.extract().ok()
+        }
     };
-    let names =
-        |it: &Bound<'_, PyAny>| items(it)?.iter().map(name).collect::<Option<Vec<String>>>();
+    let names = |swap: &Bound<'_, PyAny>| {
+        items(swap)?
+            .iter()
+            .map(name)
+            .collect::<Option<Vec<String>>>()
+    };
     let list = || items(given)?.iter().map(names).collect::<Option<Vec<_>>>();
-    let swaps = (list().map(|it| (it, true))).or_else(|| Some((vec![names(given)?], false)));
+    let swaps = (list().map(|swaps| (swaps, true))).or_else(|| Some((vec![names(given)?], false)));
     swaps.ok_or_else(|| {
         PyTypeError::new_err(format!(
             "swap expected the names of fields, as in (\"src\", \"dst\") or [(\"u\", \"u_new\"), (\"v\", \"v_new\")], but got another {}",
@@ -65,7 +71,7 @@ pub fn read_steps(given: &Bound<'_, PyAny>) -> PyResult<u64> {
     let steps = given
         .extract::<i64>()
         .ok()
-        .and_then(|it| it.try_into().ok());
+        .and_then(|steps| steps.try_into().ok());
     steps.ok_or_else(|| {
         PyValueError::new_err(format!(
             "steps expected an integer from 0 to 2**63 - 1, but got {given}"

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::str::FromStr;
 
-use kernroof::transfer::{self, Error, Plan, Progress, parse_sizes};
+use kernroof::transfer::{self, Combinations, Error, Progress, parse_sizes};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -51,7 +51,7 @@ struct Choices {
 #[pyfunction]
 #[pyo3(signature = (choices, /))]
 fn transfer_sweep(py: Python<'_>, choices: Choices) -> PyResult<(String, Vec<String>)> {
-    let plan = plan(choices).map_err(exception)?;
+    let combinations = combinations(choices).map_err(exception)?;
     let (mut rows, mut remarks, mut signal) = (Vec::new(), Remarks::default(), Ok(()));
     let report = |progress| {
         match progress {
@@ -65,14 +65,14 @@ fn transfer_sweep(py: Python<'_>, choices: Choices) -> PyResult<(String, Vec<Str
             false => ControlFlow::Continue(()),
         }
     };
-    let outcome = py.detach(|| transfer::sweep(&plan, report));
+    let outcome = py.detach(|| transfer::sweep(&combinations, report));
     signal?;
     outcome.map_err(exception)?;
     let warnings = remarks.finish(!rows.is_empty())?;
     Ok((encoded(serde_json::to_string(&rows))?, warnings))
 }
 
-fn plan(choices: Choices) -> Result<Plan, Error> {
+fn combinations(choices: Choices) -> Result<Combinations, Error> {
     fn read<T>(names: Option<Vec<String>>, into: &mut Vec<T>) -> Result<(), Error>
     where
         T: FromStr<Err = Error>,
@@ -83,19 +83,19 @@ fn plan(choices: Choices) -> Result<Plan, Error> {
         }
         Ok(())
     }
-    let mut plan = Plan::default();
-    read(choices.mem_type, &mut plan.memory_types)?;
-    read(choices.page_type, &mut plan.page_types)?;
-    read(choices.copy_direction, &mut plan.directions)?;
-    read(choices.engine, &mut plan.engines)?;
+    let mut combinations = Combinations::default();
+    read(choices.mem_type, &mut combinations.memory_types)?;
+    read(choices.page_type, &mut combinations.page_types)?;
+    read(choices.copy_direction, &mut combinations.directions)?;
+    read(choices.engine, &mut combinations.engines)?;
     if let Some(lists) = choices.copy_size {
         let sizes = lists.iter().map(|list| parse_sizes(list));
-        plan.sizes = sizes.collect::<Result<Vec<_>, _>>()?.concat();
+        combinations.sizes = sizes.collect::<Result<Vec<_>, _>>()?.concat();
     }
-    plan.nodes = choices.mem_location;
-    plan.repeat = choices.repeat.unwrap_or(plan.repeat);
-    (plan.device, plan.peer) = (choices.device_id, choices.peer_id);
-    Ok(plan)
+    combinations.nodes = choices.mem_location;
+    combinations.repeat = choices.repeat.unwrap_or(combinations.repeat);
+    (combinations.device, combinations.peer) = (choices.device_id, choices.peer_id);
+    Ok(combinations)
 }
 
 #[derive(Default)]

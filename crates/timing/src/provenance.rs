@@ -47,7 +47,11 @@ fn driver_version(library: &LibraryInfo) -> String {
     let file = library.path.canonicalize().unwrap_or_default();
     let number = (file.file_name().and_then(|name| name.to_str()))
         .and_then(|name| name.strip_prefix("libcuda.so."))
-        .filter(|number| number.split_once('.').is_some_and(|it| it.0.len() >= 3));
+        .filter(|number| {
+            number
+                .split_once('.')
+                .is_some_and(|(major, _)| major.len() >= 3)
+        });
     number.map_or_else(|| format!("CUDA {}", library.version), String::from)
 }
 

@@ -53,7 +53,7 @@ fn native_flag() -> Option<&'static str> {
 fn around<'a>(flags: &'a [String], last: &[&'a str]) -> Vec<&'a str> {
     let own = flags.iter().map(String::as_str);
     // With link-time optimisation there would be no assembly.
-    let own = own.filter(|it| !it.starts_with("-flto"));
+    let own = own.filter(|flag| !flag.starts_with("-flto"));
     let always = ["-w", "-fPIC", "-fvisibility=default"];
     let first = ["-xc", "-std=gnu11"].into_iter().chain(own);
     [&Vec::from_iter(first), &always[..], last].concat()
@@ -153,7 +153,7 @@ impl CCompiler {
     pub fn library(&self, source: &str, flags: &[String], cache: &Cache) -> Result<Vec<u8>> {
         // Without start files, -ffast-math cannot change this process's floating-point mode.
         let mut last = vec!["-shared", "-nostartfiles"];
-        if flags.iter().any(|it| it.contains("openmp")) {
+        if flags.iter().any(|flag| flag.contains("openmp")) {
             // OpenMP's threads outlive the call, so its library has to stay.
             last.push("-Wl,-z,nodelete");
         }
@@ -164,7 +164,7 @@ impl CCompiler {
     /// The assembly of what [`Self::compile_with`] runs, with source lines.
     pub fn assembly(&self, source: &str, flags: &[String], cache: &Cache) -> Result<String> {
         let text = |bytes: &[u8]| Ok(String::from_utf8_lossy(bytes).into_owned());
-        let flags = Vec::from_iter(flags.iter().filter(|it| *it != "-masm=intel").cloned());
+        let flags = Vec::from_iter(flags.iter().filter(|flag| *flag != "-masm=intel").cloned());
         self.cached(source, &around(&flags, &["-g1", "-S"]), &[], cache, text)
     }
 

@@ -28,8 +28,8 @@ impl Mca {
         };
         let numbered = VERSIONS
             .rev()
-            .find_map(|it| start(format!("llvm-mca-{it}")));
-        let major = |it: &Self| it.version().split('.').next()?.parse::<u32>().ok();
+            .find_map(|major| start(format!("llvm-mca-{major}")));
+        let major = |mca: &Self| mca.version().split('.').next()?.parse::<u32>().ok();
         let all = numbered.into_iter().chain(start("llvm-mca".into()));
         all.max_by_key(major).ok_or(Error::NoMca)
     }
@@ -46,7 +46,8 @@ impl Mca {
 
     /// Its name for this computer's processor, if it knows that.
     pub fn host_model(&self) -> Option<&str> {
-        (self.about("Host CPU: ")).filter(|it| !["(unknown)", "generic", "x86-64"].contains(it))
+        (self.about("Host CPU: "))
+            .filter(|model| !["(unknown)", "generic", "x86-64"].contains(model))
     }
 
     fn about(&self, before: &str) -> Option<&str> {
@@ -106,7 +107,7 @@ fn start(program: &Path, arguments: &[&str], input: &str) -> std::io::Result<Vec
     // Some versions go on after an instruction that they cannot read, or a model that they lack.
     let log = String::from_utf8_lossy(&output.stderr);
     let complaint =
-        (log.lines()).find(|it| it.contains("error") || it.contains("not a recognized"));
+        (log.lines()).find(|line| line.contains("error") || line.contains("not a recognized"));
     Ok(match (output.status.success(), complaint) {
         (true, None) => [b"+", &output.stdout[..]].concat(),
         (_, complaint) => format!("-{}", complaint.unwrap_or(&log)).into_bytes(),

@@ -217,7 +217,7 @@ mod tests {
             let costs = Buffer::placed(Placement { node, pages }, bytes)
                 .unwrap()
                 .costs;
-            let refused = |it: &Warning| matches!(it, Warning::NotLocked { .. });
+            let refused = |warning: &Warning| matches!(warning, Warning::NotLocked { .. });
             assert_eq!(costs.lock.is_none(), costs.warnings.iter().any(refused));
             assert!(costs.pin.is_none() && !costs.allocate.is_zero());
         }

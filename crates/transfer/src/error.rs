@@ -3,8 +3,8 @@
 use std::io;
 
 use kernroof_units::BytesPerSecond;
+use kernroof_units::text::binary_size;
 
-use crate::size::Size;
 use crate::{MemoryType, PageType};
 
 /// The result of measuring transfers.
@@ -52,7 +52,7 @@ pub enum Error {
     #[error("NUMA node {node} is needed, and this process has memory on {allowed:?}: choose there")]
     NoSuchNode { node: u32, allowed: Vec<u32> },
 
-    #[error("{} is needed, and {place} has {} free: copy less", Size(*needed), Size(*free))]
+    #[error("{} is needed, and {place} has {} free: copy less", size(*needed), size(*free))]
     TooLittleMemory {
         place: String,
         needed: usize,
@@ -62,7 +62,7 @@ pub enum Error {
     #[error(
         "Unified memory is limited to half of the {} that the GPU has free, and {} is more. \
          Beyond that, migrations can stall the machine: copy less",
-        Size(*free), Size(*needed)
+        size(*free), size(*needed)
     )]
     TooMuchUnified { needed: usize, free: usize },
 
@@ -91,7 +91,7 @@ pub enum Error {
     #[error(
         "{pages} pages were asked for, and {} of {} are such: the rate would be that of other \
          pages. Copy less, or have root compact memory through /proc/sys/vm/compact_memory",
-        Size(*right), Size(*bytes)
+        size(*right), size(*bytes)
     )]
     WrongPages {
         pages: PageType,
@@ -109,7 +109,7 @@ pub enum Error {
         total: usize,
     },
 
-    #[error("{call} failed for {} ({reason}): copy less, or raise the job's limits", Size(*bytes))]
+    #[error("{call} failed for {} ({reason}): copy less, or raise the job's limits", size(*bytes))]
     Allocation {
         call: &'static str,
         bytes: usize,
@@ -146,7 +146,7 @@ pub enum Warning {
     #[error(
         "mlock of {} failed, with a memlock limit of {}, so the pages were not locked and \
          mlock_ns is empty: raise the limit (ulimit -l; docker run --ulimit memlock=-1)",
-        Size(*needed), limit.map_or("unlimited".into(), |it| Size(it).to_string())
+        size(*needed), limit.map_or("unlimited".into(), size)
     )]
     NotLocked { needed: usize, limit: Option<usize> },
 
@@ -172,4 +172,9 @@ pub enum Warning {
         measured: BytesPerSecond,
         nominal: BytesPerSecond,
     },
+}
+
+/// With a binary prefix.
+pub(crate) fn size(bytes: usize) -> String {
+    binary_size(bytes as f64)
 }

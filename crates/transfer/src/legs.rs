@@ -80,7 +80,7 @@ mod tests {
             (0.0..4.0, 6.0..9.0, 9.0, false),
             (0.0..4.0, 4.0..4.0, 4.0, false),
         ] {
-            let [a, b] = [a, b].map(|it| Seconds(it.start)..Seconds(it.end));
+            let [a, b] = [a, b].map(|leg| Seconds(leg.start)..Seconds(leg.end));
             let (time, overlap) = (Seconds(time), Some(overlap));
             assert_eq!(
                 Timing::of(&[a.clone(), b.clone()]),

@@ -1,6 +1,6 @@
 //! Measures copies between host and GPU.
 //!
-//! [`sweep`] gives a row for every sample of a [`Plan`], [`summary`] a short survey with advice,
+//! [`sweep`] gives a row for every sample of some [`Combinations`], [`summary`] a short survey with advice,
 //! and [`host_link`] the ceiling for a machine's description. Every copy moves non-zero data, which
 //! is verified where it arrives.
 
@@ -23,4 +23,4 @@ pub use link::host_link;
 pub use row::{CsvWriter, Row};
 pub use size::parse_sizes;
 pub use summary::{Pinning, Rates, Summary, Timed, summary};
-pub use sweep::{Case, Medians, Plan, Progress, sweep};
+pub use sweep::{Case, Combinations, Medians, Progress, sweep};

@@ -83,9 +83,10 @@ impl Rig {
         Ok(Self {
             device,
             peer,
-            access: match peer == device {
-                true => None,
-                false => PeerAccess::enable(device, peer)?,
+            access: if peer == device {
+                None
+            } else {
+                PeerAccess::enable(device, peer)?
             },
             lanes: [Lane::new()?, Lane::new()?],
             origin: Event::new()?,
@@ -184,9 +185,10 @@ impl Rig {
         let mut last = [0; 8];
         // SAFETY: the device's buffer is longer than a word.
         unsafe { download(&mut last, job.to) }?;
-        match u64::from_ne_bytes(last) == part.end as u64 / 8 {
-            true => Ok(shortest / STEPS as f64),
-            false => Err(Error::Corrupted { offset: 0 }),
+        if u64::from_ne_bytes(last) == part.end as u64 / 8 {
+            Ok(shortest / STEPS as f64)
+        } else {
+            Err(Error::Corrupted { offset: 0 })
         }
     }
 
@@ -241,9 +243,10 @@ impl Rig {
 impl Buffers {
     /// The destination and the source.
     fn ends(&mut self, to_device: bool) -> (&mut Buffer, &mut Buffer) {
-        match to_device {
-            true => (&mut self.device, &mut self.host),
-            false => (&mut self.host, &mut self.device),
+        if to_device {
+            (&mut self.device, &mut self.host)
+        } else {
+            (&mut self.host, &mut self.device)
         }
     }
 }
@@ -257,9 +260,10 @@ impl Job {
 
 /// The managed buffer may migrate to the GPU whole, beside the device's own of the same size.
 fn check_unified(needed: usize, free: usize) -> Result<()> {
-    match needed > free / 2 {
-        true => Err(Error::TooMuchUnified { needed, free }),
-        false => Ok(()),
+    if needed > free / 2 {
+        Err(Error::TooMuchUnified { needed, free })
+    } else {
+        Ok(())
     }
 }
 

@@ -2,10 +2,7 @@
 //!
 //! A bare number counts MiB, as in fast-interconnects. A range doubles, and includes both ends.
 
-use std::fmt;
 use std::iter::successors;
-
-use kernroof_units::text::binary_size;
 
 use crate::{Error, Result};
 
@@ -21,7 +18,8 @@ pub fn parse_sizes(list: &str) -> Result<Vec<usize>> {
         let first = parse_size(first).ok_or_else(refuse)?;
         let last = parse_size(last).filter(|&last| last >= first);
         let last = last.ok_or_else(refuse)?;
-        sizes.extend(successors(Some(first), |size| Some(2 * size)).take_while(|&it| it < last));
+        sizes
+            .extend(successors(Some(first), |size| Some(2 * size)).take_while(|&size| size < last));
         sizes.push(last);
     }
     Ok(sizes)
@@ -43,20 +41,11 @@ fn parse_size(text: &str) -> Option<usize> {
         _ => return None,
     };
     // `1...4` would otherwise read as a range that ends at 0.4.
-    let number = Some(number.trim()).filter(|it| !it.starts_with('.'))?;
+    let number = Some(number.trim()).filter(|digits| !digits.starts_with('.'))?;
     let bytes = (number.parse::<f64>().ok()? * unit as f64).round();
     (1.0..=LARGEST as f64)
         .contains(&bytes)
         .then_some(bytes as usize)
-}
-
-/// Prints bytes with a binary prefix.
-pub(crate) struct Size(pub usize);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&binary_size(self.0 as f64))
-    }
 }
 
 #[cfg(test)]
@@ -93,7 +82,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
             let bytes = random.usize(1..LARGEST) >> random.u32(0..49) | 1;
-            let read = parse_sizes(&Size(bytes).to_string()).unwrap()[0];
+            let read = parse_sizes(&crate::error::size(bytes)).unwrap()[0];
             assert!((read as f64 / bytes as f64 - 1.0).abs() < 0.006, "{bytes}");
         }
     }

@@ -38,7 +38,7 @@ mod tests {
             Some(Seconds(3.0))
         );
         assert_eq!(median([]), None);
-        let found = [0.0, 0.25, 1.0].map(|it| quantile(&[1.0, 3.0, 9.0], it));
+        let found = [0.0, 0.25, 1.0].map(|share| quantile(&[1.0, 3.0, 9.0], share));
         assert_eq!(found, [1.0, 2.0, 9.0]);
     }
 }

@@ -34,9 +34,12 @@ pub fn steers(character: char) -> bool {
 
 /// `text` on one line, with each character that [`steers`] spelt out.
 pub fn printable(text: &str) -> String {
-    let shown = |it: char| match steers(it) {
-        true => it.escape_default().to_string(),
-        false => it.to_string(),
+    let shown = |character: char| {
+        if steers(character) {
+            character.escape_default().to_string()
+        } else {
+            character.to_string()
+        }
     };
     text.chars().map(shown).collect()
 }
@@ -45,9 +48,10 @@ pub fn printable(text: &str) -> String {
 pub fn inert(text: &str) -> String {
     let is_formula =
         text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    match is_formula && text.parse::<f64>().is_err() {
-        true => format!("'{text}"),
-        false => text.into(),
+    if is_formula && text.parse::<f64>().is_err() {
+        format!("'{text}")
+    } else {
+        text.into()
     }
 }
 

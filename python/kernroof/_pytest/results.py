@@ -66,7 +66,9 @@ class Results:
         terminalreporter.section("kernroof")
         for name, text in sorted(self._texts.items()):
             headline, *details = text.splitlines()
-            shown = [it for it in details if "warning:" in it or self._config.option.verbose > 0]
+            shown = [
+                line for line in details if "warning:" in line or self._config.option.verbose > 0
+            ]
             terminalreporter.line("\n".join([name, f"  {headline}", *shown]))
         if self._path is not None:
             terminalreporter.line(self._trouble or f"{len(self._records)} saved in {self._path}")

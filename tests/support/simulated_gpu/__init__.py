@@ -12,7 +12,8 @@ import pytest
 
 HERE = Path(__file__).parent
 BINDINGS = [
-    HERE.parents[2] / "crates/cuda/src" / it for it in ("driver.rs", "cupti/library.rs", "nvml.rs")
+    HERE.parents[2] / "crates/cuda/src" / name
+    for name in ("driver.rs", "cupti/library.rs", "nvml.rs")
 ]
 
 
@@ -20,21 +21,25 @@ def build(folder):
     """Returns the environment variables under which kernroof finds it."""
     wheels = importlib.util.find_spec("nvidia")
     headers = (
-        [Path(it, "cu13/include") for it in wheels.submodule_search_locations] if wheels else []
+        [Path(location, "cu13/include") for location in wheels.submodule_search_locations]
+        if wheels
+        else []
     )
     headers = [
-        it for it in headers if all((it / name).exists() for name in ("cuda.h", "cupti.h", "crt"))
+        include
+        for include in headers
+        if all((include / name).exists() for name in ("cuda.h", "cupti.h", "crt"))
     ]
     if not headers or "CUPTI_API_VERSION 1300" not in (headers[0] / "cupti_version.h").read_text():
         pytest.skip(
             "needs the wheels nvidia-cuda-cupti 13.0, nvidia-cuda-runtime and nvidia-cuda-crt"
         )
     names = re.findall(
-        r"^    fn ((?:cu|nvml)\w+)\(", "".join(it.read_text() for it in BINDINGS), re.MULTILINE
+        r"^    fn ((?:cu|nvml)\w+)\(", "".join(file.read_text() for file in BINDINGS), re.MULTILINE
     )
     stubs = folder / "stubs.c"
     stubs.write_text(
-        "".join(f"__attribute__((weak)) int {it}() {{ return 801; }}\n" for it in names)
+        "".join(f"__attribute__((weak)) int {name}() {{ return 801; }}\n" for name in names)
     )
     sources = [HERE / "cuda.cpp", "-x", "c", stubs]
     flags = ["-shared", "-fPIC", "-w", f"-I{headers[0]}", "-o", folder / "libcuda.so.1"]

@@ -14,8 +14,8 @@ AMOUNTS = ("time", "gap", "read", "written", *WORK, "dirty")
 class Kernel(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
-        *((it, ctypes.c_uint) for it in ("blocks", "threads", "shared")),
-        *((it, c_double) for it in AMOUNTS),
+        *((name, ctypes.c_uint) for name in ("blocks", "threads", "shared")),
+        *((name, c_double) for name in AMOUNTS),
     )
 
     def __init__(self, name, time, gap=0, blocks=1000, shared=0, **amounts):

@@ -4,8 +4,8 @@ use kernroof_host::Kind;
 use kernroof_units::text::inert;
 
 use super::table::Table;
-use crate::plan::Plan;
 use crate::summary::Hint;
+use crate::worklist::Worklist;
 use crate::{State, Value};
 
 pub(super) const KIND: Kind = Kind {
@@ -13,9 +13,9 @@ pub(super) const KIND: Kind = Kind {
     recognises: |file| file.head().starts_with("Benchmark,Device,Device Name,"),
 };
 
-pub(super) fn document(plan: &Plan) -> String {
+pub(super) fn document(worklist: &Worklist) -> String {
     let mut table = Table::default();
-    for state in plan.sweeps.iter().flat_map(|sweep| &sweep.states) {
+    for state in worklist.groups.iter().flat_map(|group| &group.states) {
         add_row(&mut table, state);
     }
     if table.headings.is_empty() {

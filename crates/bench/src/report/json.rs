@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::samples::{SampleFile, SampleFiles};
 use crate::gpu::Gpu;
-use crate::plan::Plan;
+use crate::worklist::Worklist;
 use crate::{Axis, Kind, Settings, State, Value, summary};
 
 #[derive(Serialize)]
@@ -126,11 +126,15 @@ struct Datum<'a> {
 const HIDDEN: &str = "Hidden by default.";
 
 /// `samples` are the sample files to name, and the path of the JSON file that they lie beside.
-pub(super) fn document(meta: &Meta, plan: &Plan, samples: Option<(&SampleFiles, &Path)>) -> String {
+pub(super) fn document(
+    meta: &Meta,
+    worklist: &Worklist,
+    samples: Option<(&SampleFiles, &Path)>,
+) -> String {
     let mut benchmarks = Vec::new();
     let mut numbers = 0..;
-    for (index, sweep) in plan.sweeps.iter().enumerate() {
-        let states = sweep.states.iter().zip(&mut numbers).map(|(it, number)| {
+    for (index, group) in worklist.groups.iter().enumerate() {
+        let states = group.states.iter().zip(&mut numbers).map(|(it, number)| {
             let mut entry = state(it);
             if let Some((files, path)) = samples {
                 let files = files.of_state(number).iter();
@@ -139,17 +143,17 @@ pub(super) fn document(meta: &Meta, plan: &Plan, samples: Option<(&SampleFiles, 
             entry
         });
         benchmarks.push(BenchmarkEntry {
-            name: &sweep.benchmark.name,
+            name: &group.benchmark.name,
             index,
-            settings: settings(&sweep.benchmark.settings),
-            devices: &sweep.devices,
-            axes: sweep.benchmark.axes.iter().map(axis).collect(),
+            settings: settings(&group.benchmark.settings),
+            devices: &group.devices,
+            axes: group.benchmark.axes.iter().map(axis).collect(),
             states: states.collect(),
         });
     }
     let document = Document {
         meta,
-        devices: plan.gpus.values().map(|gpu| &**gpu).collect(),
+        devices: worklist.gpus.values().map(|gpu| &**gpu).collect(),
         benchmarks,
     };
     serde_json::to_string_pretty(&document).expect("all keys are strings") + "\n"

@@ -6,8 +6,8 @@ use kernroof_units::text::{counted, printable};
 use super::table::Table;
 use crate::State;
 use crate::gpu::Gpu;
-use crate::plan::Plan;
 use crate::summary::{Hint, Summary};
+use crate::worklist::Worklist;
 
 pub(super) const KIND: Kind = Kind {
     name: "the Markdown of a suite",
@@ -21,16 +21,16 @@ pub(super) const KIND: Kind = Kind {
 };
 
 /// All that comes before the lines of the log.
-pub(super) fn opening(plan: &Plan) -> String {
-    devices(plan) + "# Log\n\n```\n"
+pub(super) fn opening(worklist: &Worklist) -> String {
+    devices(worklist) + "# Log\n\n```\n"
 }
 
 /// All that comes after them.
-pub(super) fn closing(plan: &Plan) -> String {
+pub(super) fn closing(worklist: &Worklist) -> String {
     let mut text = "```\n\n# Benchmark Results\n".to_owned();
-    for sweep in &plan.sweeps {
-        text += &format!("\n## {}\n", escaped(&sweep.benchmark.name));
-        for states in sweep.states.chunk_by(|a, b| a.device() == b.device()) {
+    for group in &worklist.groups {
+        text += &format!("\n## {}\n", escaped(&group.benchmark.name));
+        for states in group.states.chunk_by(|a, b| a.device() == b.device()) {
             if let Some(gpu) = &states[0].gpu {
                 text += &format!("\n### [{}] {}\n", gpu.id, escaped(&gpu.name));
             }
@@ -41,10 +41,10 @@ pub(super) fn closing(plan: &Plan) -> String {
 }
 
 /// The answer to `--list`.
-pub(super) fn list(plan: &Plan) -> String {
-    let mut text = devices(plan) + "# Benchmarks\n";
-    for sweep in &plan.sweeps {
-        let (benchmark, index) = (&sweep.benchmark, sweep.registered);
+pub(super) fn list(worklist: &Worklist) -> String {
+    let mut text = devices(worklist) + "# Benchmarks\n";
+    for group in &worklist.groups {
+        let (benchmark, index) = (&group.benchmark, group.registered);
         let (name, count) = (escaped(&benchmark.name), benchmark.combinations());
         let count = counted(count, "configuration");
         text += &format!("\n## [{index}] {name} ({count})\n");
@@ -61,8 +61,8 @@ pub(super) fn list(plan: &Plan) -> String {
     text
 }
 
-fn devices(plan: &Plan) -> String {
-    let sections = String::from_iter(plan.gpus.values().map(|gpu| device(gpu)));
+fn devices(worklist: &Worklist) -> String {
+    let sections = String::from_iter(worklist.gpus.values().map(|gpu| device(gpu)));
     match sections.is_empty() {
         true => sections,
         false => format!("# Devices\n\n{sections}"),

@@ -6,7 +6,6 @@
 
 mod csv;
 mod json;
-mod log;
 mod markdown;
 mod samples;
 mod table;
@@ -23,25 +22,16 @@ use kernroof_timing::Provenance;
 use kernroof_units::text::printable;
 
 use self::json::Meta;
-pub(crate) use self::log::{Level, Line};
 use self::samples::SampleFiles;
-use crate::flags::{Job, Request};
-use crate::plan::Plan;
+use crate::flags::{Format, Job, Request};
+use crate::log::{Level, Line};
+use crate::worklist::Worklist;
 use crate::{Benchmark, Error, State};
 
 /// The files of a run with up to this many states are written after every one, except a page.
 const SMALL_RUN: usize = 256;
 /// In a longer run, measuring gets this many times as long as writing.
 const WORK_PER_WRITE: u32 = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
-    Markdown,
-    Csv,
-    Json,
-    JsonWithSamples,
-    Html,
-}
 
 impl Format {
     fn flag(self) -> &'static str {
@@ -96,15 +86,15 @@ pub(crate) fn inform(
     benchmarks: Vec<(usize, Benchmark)>,
     argv: &[String],
 ) -> Result<(), Error> {
-    let as_json = |plan: Plan| {
+    let as_json = |worklist: Worklist| {
         let meta = Meta::new(argv, Provenance::collect(None, Path::new(".")));
-        json::document(&meta, &plan, None)
+        json::document(&meta, &worklist, None)
     };
     let text = match job {
         Job::Print(text) => text,
-        Job::ListBenchmarksAsJson => as_json(Plan::outline(benchmarks)),
-        Job::ListDevicesAsJson => as_json(Plan::outline(Vec::new())),
-        Job::List | Job::Run => markdown::list(&Plan::outline(benchmarks)),
+        Job::ListBenchmarksAsJson => as_json(Worklist::outline(benchmarks)),
+        Job::ListDevicesAsJson => as_json(Worklist::outline(Vec::new())),
+        Job::List | Job::Run => markdown::list(&Worklist::outline(benchmarks)),
     };
     Ok(Destination::standard_output().write(text)?)
 }
@@ -130,7 +120,7 @@ impl Reporter {
         request: Request,
         argv: &[String],
         program: Option<&str>,
-        plan: &Plan,
+        worklist: &Worklist,
     ) -> Result<Self, Error> {
         let mut files = Files::default()
             .making_folders()
@@ -145,7 +135,7 @@ impl Reporter {
                 destination: Destination::standard_output(),
             });
         }
-        let gpu = (plan.gpus.keys().next()).and_then(|&id| Device::get(id).ok());
+        let gpu = (worklist.gpus.keys().next()).and_then(|&id| Device::get(id).ok());
         let folder = program.and_then(|program| Path::new(program).parent());
         let folder = folder.filter(|it| it.is_dir()).unwrap_or(Path::new("."));
         let mut live = outputs.iter().filter(|output| output.is_live());
@@ -165,7 +155,7 @@ impl Reporter {
             loss: None,
             outputs,
         };
-        reporter.write_live(&markdown::opening(plan));
+        reporter.write_live(&markdown::opening(worklist));
         Ok(reporter)
     }
 
@@ -205,25 +195,25 @@ impl Reporter {
         self.loss = self.loss.take().or(written.err());
     }
 
-    pub(crate) fn save_progress(&mut self, plan: &Plan) {
+    pub(crate) fn save_progress(&mut self, worklist: &Worklist) {
         if !self.has_result {
             return;
         }
         let start = Instant::now();
         // The last write tries again, and reports the error if it is still there.
         if start >= self.next_save {
-            let _ = self.write(plan, |output| output.destination.is_replaceable());
+            let _ = self.write(worklist, |output| output.destination.is_replaceable());
             self.next_save = Instant::now() + start.elapsed() * WORK_PER_WRITE;
-        } else if plan.state_count() <= SMALL_RUN {
-            let _ = self.write(plan, |it| {
+        } else if worklist.state_count() <= SMALL_RUN {
+            let _ = self.write(worklist, |it| {
                 it.destination.is_replaceable() && it.format != Format::Html
             });
         }
     }
 
-    pub(crate) fn finish(mut self, plan: &Plan) -> Result<(), Error> {
-        self.write_live(&markdown::closing(plan));
-        self.write(plan, |output| !output.is_live())?;
+    pub(crate) fn finish(mut self, worklist: &Worklist) -> Result<(), Error> {
+        self.write_live(&markdown::closing(worklist));
+        self.write(worklist, |output| !output.is_live())?;
         self.loss.map_or(Ok(()), Err)
     }
 
@@ -237,19 +227,21 @@ impl Reporter {
     }
 
     /// Tries every one of the chosen outputs, even after one has failed.
-    fn write(&self, plan: &Plan, is_chosen: fn(&Output) -> bool) -> Result<(), Error> {
+    fn write(&self, worklist: &Worklist, is_chosen: fn(&Output) -> bool) -> Result<(), Error> {
         let write = |output: &Output| {
             let text = match output.format {
-                Format::Markdown => markdown::opening(plan) + &self.log + &markdown::closing(plan),
-                Format::Csv => csv::document(plan),
-                Format::Json => json::document(&self.meta, plan, None),
+                Format::Markdown => {
+                    markdown::opening(worklist) + &self.log + &markdown::closing(worklist)
+                }
+                Format::Csv => csv::document(worklist),
+                Format::Json => json::document(&self.meta, worklist, None),
                 Format::Html => {
-                    let page = Page::of(&json::document(&self.meta, plan, None));
+                    let page = Page::of(&json::document(&self.meta, worklist, None));
                     page.expect("any suite can be drawn").to_html()
                 }
                 Format::JsonWithSamples => {
                     let samples = output.destination.file().map(|path| (&self.samples, path));
-                    json::document(&self.meta, plan, samples)
+                    json::document(&self.meta, worklist, samples)
                 }
             };
             if self.has_result {

@@ -8,7 +8,7 @@ use std::path::Path;
 use kernroof_host::{Files, Kind};
 
 use crate::Error;
-use crate::trial::Samples;
+use crate::record::Samples;
 
 /// They have no header to tell them by, but their folder is named after the JSON file.
 const KIND: Kind = Kind {

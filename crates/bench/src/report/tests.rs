@@ -11,8 +11,8 @@ use serde_json::{Value as Json, json};
 use super::*;
 use crate::Axis;
 use crate::gpu::Gpu;
-use crate::plan::Sweep;
-use crate::trial::Phases;
+use crate::record::Phases;
+use crate::worklist::Group;
 
 fn reference(name: &str) -> Vec<u8> {
     let folder = std::env::var_os("KERNROOF_REFERENCE_DATA").unwrap();
@@ -29,7 +29,7 @@ fn measurement(samples: Vec<f64>) -> Measurement {
 }
 
 /// The first state of NVBench's run, with its GPU samples. Its other samples were not kept.
-fn replayed() -> Plan {
+fn replayed() -> Worklist {
     let bytes = reference("sweep.json-bin/0.bin");
     let (samples, _) = bytes.as_chunks();
     let cold = measurement(
@@ -52,19 +52,19 @@ fn replayed() -> Plan {
         Axis::powers_of_two("Elements", &[16]).unwrap(),
         Axis::texts("T", &["f4"]),
     ];
-    let mut sweep = Sweep::new(0, benchmark, &[Some(gpu.clone())]);
-    sweep.states[0].record(phases.record);
-    Plan {
+    let mut group = Group::new(0, benchmark, &[Some(gpu.clone())]);
+    group.states[0].record(phases.record);
+    Worklist {
         gpus: [(0, gpu)].into(),
-        sweeps: vec![sweep],
+        groups: vec![group],
     }
 }
 
 #[test]
 #[ignore = "needs KERNROOF_REFERENCE_DATA"]
 fn the_json_has_the_keys_tags_and_statistics_of_nvbench_needing_data() {
-    let plan = replayed();
-    let ours = json::document(&Meta::new(&[], Provenance::default()), &plan, None);
+    let worklist = replayed();
+    let ours = json::document(&Meta::new(&[], Provenance::default()), &worklist, None);
     let ours: Json = serde_json::from_str(&ours).unwrap();
     let theirs: Json = serde_json::from_slice(&reference("sweep.json")).unwrap();
     let state = "/benchmarks/0/states/0";
@@ -103,9 +103,9 @@ fn the_json_has_the_keys_tags_and_statistics_of_nvbench_needing_data() {
 #[test]
 #[ignore = "needs KERNROOF_REFERENCE_DATA"]
 fn the_tables_have_the_columns_and_cells_of_nvbench_needing_data() {
-    let plan = replayed();
+    let worklist = replayed();
     let text = |name| String::from_utf8(reference(name)).unwrap();
-    let heading = csv::document(&plan).lines().next().unwrap().to_owned();
+    let heading = csv::document(&worklist).lines().next().unwrap().to_owned();
     assert!(text("sweep.csv").starts_with(&heading), "{heading}");
 
     let cells = |text: String, row: usize| {
@@ -117,7 +117,7 @@ fn the_tables_have_the_columns_and_cells_of_nvbench_needing_data() {
     };
     for row in [0, 2] {
         assert_eq!(
-            cells(markdown::closing(&plan), row),
+            cells(markdown::closing(&worklist), row),
             cells(text("sweep.md"), row)
         );
     }

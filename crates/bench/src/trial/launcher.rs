@@ -84,26 +84,6 @@ impl<W: Workload> Workload for Launcher<'_, W> {
         (0..self.launches).try_for_each(|_| self.workload.run())
     }
 
-    fn finish(&mut self) -> Result<(), W::Error> {
-        self.workload.finish()
-    }
-
-    fn setup(&mut self) -> Result<(), W::Error> {
-        self.workload.setup()
-    }
-
-    fn has_setup(&self) -> bool {
-        self.workload.has_setup()
-    }
-
-    fn marks_its_part(&self) -> bool {
-        self.workload.marks_its_part()
-    }
-
-    fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), W::Error> {
-        self.workload.run_marked(mark)
-    }
-
     /// The engine calls this once before each sample, ahead of the flush.
     fn check_interrupt(&mut self) -> Result<(), W::Error> {
         self.workload.check_interrupt()?;
@@ -118,7 +98,14 @@ impl<W: Workload> Workload for Launcher<'_, W> {
         Ok(())
     }
 
-    fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T {
-        self.workload.while_waiting(wait)
+    delegate::delegate! {
+        to self.workload {
+            fn finish(&mut self) -> Result<(), W::Error>;
+            fn setup(&mut self) -> Result<(), W::Error>;
+            fn has_setup(&self) -> bool;
+            fn marks_its_part(&self) -> bool;
+            fn run_marked(&mut self, mark: &mut dyn FnMut(Mark)) -> Result<(), W::Error>;
+            fn while_waiting<T: Send>(&mut self, wait: impl FnOnce() -> T + Send) -> T;
+        }
     }
 }

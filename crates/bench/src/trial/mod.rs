@@ -6,7 +6,6 @@
 //! - *CPU-only*: the host's clock round a loop of calls.
 
 mod launcher;
-mod record;
 mod throttle;
 
 use std::sync::Arc;
@@ -20,10 +19,9 @@ use kernroof_timing::{
 use kernroof_units::{Bytes, Hertz, Seconds};
 
 use self::launcher::{ClockWatch, Launcher};
-pub use self::record::Record;
-pub(crate) use self::record::{Phases, Samples};
 use self::throttle::Throttle;
 use crate::gpu::Gpu;
+use crate::record::{Phases, Record};
 use crate::{Settings, State};
 
 /// Launches enough to fill this make a batch.
@@ -57,8 +55,21 @@ pub struct Trial {
     bytes: Bytes,
 }
 
+impl State {
+    /// What it takes to measure the state as it is now. `None` if it has been skipped.
+    ///
+    /// The trial borrows nothing, so the launcher is free to use the state.
+    pub fn trial(&self, launches: Launches) -> Result<Option<Trial>, crate::Error> {
+        match (&self.skip_reason, self.timer) {
+            (Some(_), _) => Ok(None),
+            (None, Some(_)) => Err(crate::Error::MeasuredTwice),
+            (None, None) => Trial::new(self, launches).map(Some),
+        }
+    }
+}
+
 impl Trial {
-    pub(crate) fn new(state: &State, launches: Launches) -> Result<Self, crate::Error> {
+    fn new(state: &State, launches: Launches) -> Result<Self, crate::Error> {
         let target = match &state.gpu {
             Some(gpu) => Options::gpu(gpu.context()?, state.stream()?).target,
             None => Target::Cpu,
@@ -126,7 +137,7 @@ impl Trial {
         let single = record
             .single
             .as_ref()
-            .filter(|it| it.timer != Timer::Cpu && !self.settings.no_roof)?;
+            .filter(|single| single.timer != Timer::Cpu && !self.settings.no_roof)?;
         Some((self.context()?, self.bytes, single.clone()))
     }
 
@@ -256,7 +267,7 @@ impl Trial {
 }
 
 /// A result, and how long it took to get.
-fn timed<T, E>(step: impl FnOnce() -> Result<T, E>) -> Result<(T, Seconds), E> {
+fn timed<T, E>(phase: impl FnOnce() -> Result<T, E>) -> Result<(T, Seconds), E> {
     let start = Instant::now();
-    Ok((step()?, start.elapsed().into()))
+    Ok((phase()?, start.elapsed().into()))
 }

@@ -202,7 +202,7 @@ fn attach(kinds: &[u32]) -> Result<Attachment> {
     }
     let (cupti, subscriber) = (attachment.cupti, attachment.subscriber.unwrap_or_default());
     let calls = CALLS.get_or_init(|| cupti.calls());
-    for (id, _) in (0..).zip(calls).filter(|it| it.1.is_some()) {
+    for (id, _) in (0..).zip(calls).filter(|(_, call)| call.is_some()) {
         // SAFETY: the subscriber is this attachment's own.
         let status =
             unsafe { (cupti.functions.cuptiEnableCallback)(1, subscriber, DRIVER_CALLS, id) };
@@ -217,7 +217,8 @@ fn take_state() -> Option<State> {
 }
 
 fn when_not_counting() -> MutexGuard<'static, Option<State>> {
-    let is_counting = |it: &mut Option<State>| it.as_ref().is_some_and(|it| it.is_counting);
+    let is_counting =
+        |slot: &mut Option<State>| slot.as_ref().is_some_and(|state| state.is_counting);
     (CHANGED.wait_while(lock(&STATE), is_counting)).unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -262,7 +263,7 @@ fn take(records: &mut Vec<Record>) -> bool {
         with(&mut lock(&STATE), |state| {
             state.has_records = true;
             state.awaited -= i64::from(work.kind == OperationKind::Kernel && !is_in_graph);
-            let [start, end] = [record.start, record.end].map(|it| state.seconds(it));
+            let [start, end] = [record.start, record.end].map(|ticks| state.seconds(ticks));
             let operation = Operation { work, start, end };
             state.watcher.ran(record.correlation, operation);
         });
@@ -271,7 +272,7 @@ fn take(records: &mut Vec<Record>) -> bool {
 }
 
 extern "C" fn on_call(_: *mut c_void, domain: c_int, id: u32, description: *const c_void) {
-    let call = CALLS.get().and_then(|it| *it.get(id as usize)?);
+    let call = CALLS.get().and_then(|calls| *calls.get(id as usize)?);
     let (DRIVER_CALLS, Some(call), Some(cupti)) = (domain, call, LOADED.get()) else {
         return;
     };
@@ -288,7 +289,7 @@ extern "C" fn on_call(_: *mut c_void, domain: c_int, id: u32, description: *cons
                     Some((Work { device, ..work }, context))
                 });
             let open = enter(cupti, call, description.correlation, work);
-            let _ = OPEN_CALL.try_with(|it| it.replace(open));
+            let _ = OPEN_CALL.try_with(|slot| slot.replace(open));
         }
     } else {
         if let (1, Ok(Some(open))) = (DEPTH.get(), OPEN_CALL.try_with(RefCell::take)) {
@@ -316,7 +317,7 @@ fn enter(
             (Call::Transfer, _) => Some(Submission::Transfer),
             _ => Some(Submission::Graph),
         };
-        let is_wanted = submission.is_some_and(|it| state.watcher.wants_counts(serial, it));
+        let is_wanted = submission.is_some_and(|work| state.watcher.wants_counts(serial, work));
         let is_launch = matches!(call, Call::Launch | Call::ConfiguredLaunch);
         (is_wanted, is_launch && submission.is_some())
     })?;
@@ -325,7 +326,8 @@ fn enter(
     };
 
     with(&mut guard, |state| state.is_counting = true);
-    let is_crowded = |it: &mut Option<State>| it.as_ref().is_some_and(|it| it.in_driver > 0);
+    let is_crowded =
+        |slot: &mut Option<State>| slot.as_ref().is_some_and(|state| state.in_driver > 0);
     let (mut guard, _) = (CHANGED.wait_timeout_while(guard, PATIENCE, is_crowded))
         .unwrap_or_else(PoisonError::into_inner);
     let (is_alone, kinds) = with(&mut guard, |state| {

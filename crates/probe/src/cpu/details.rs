@@ -79,7 +79,7 @@ pub(super) fn survey(topology: &Topology, threads: usize, observer: Observer) ->
         plain::measure(&sets, Depth::Full, &mut || survey.report())
     })?;
 
-    if let Some(all) = scaling.last_mut().filter(|it| it.threads == threads) {
+    if let Some(all) = scaling.last_mut().filter(|team| team.threads == threads) {
         machine.keep_best_of(&all.ceilings(&machine));
         machine.raise_inner_levels();
         // A host may put two virtual CPUs on one core for a while, which halves a peak in every
@@ -87,7 +87,7 @@ pub(super) fn survey(topology: &Topology, threads: usize, observer: Observer) ->
         all.peaks = machine.peaks;
     }
     let mut details = survey.details;
-    details.clock = scaling.first().map(|it| it.clock);
+    details.clock = scaling.first().map(|team| team.clock);
     details.latencies = latencies.unwrap_or_default();
     details.cpu = Some(CpuDetails {
         layout,
@@ -120,7 +120,11 @@ pub(super) fn survey_one_core(topology: &Topology) -> Result<Details> {
 fn team_sizes(layout: &Layout, threads: usize) -> Vec<usize> {
     let most = threads.min(layout.cpus.len());
     let powers = (0..usize::BITS).map(|power| 1 << power);
-    let mut sizes = Vec::from_iter(powers.chain([layout.cores, most]).filter(|&it| it <= most));
+    let mut sizes = Vec::from_iter(
+        powers
+            .chain([layout.cores, most])
+            .filter(|&size| size <= most),
+    );
     sizes.sort_unstable();
     sizes.dedup();
     sizes
@@ -175,7 +179,8 @@ impl Bench<'_> {
         let [read, write, copy, update, triad, streaming @ ..] =
             survey.best(|| self.pass_times(groups, bytes, reach))?;
         let threads = self.workspaces.len();
-        let [whole, thirds] = [bytes, 3 * third_of(bytes)].map(|it| Bytes((it * threads) as f64));
+        let [whole, thirds] =
+            [bytes, 3 * third_of(bytes)].map(|each| Bytes((each * threads) as f64));
         Ok(LoopRates {
             ordinary: bandwidths(bytes * threads, [read, write, copy, update]),
             triad: thirds / triad,
@@ -197,7 +202,7 @@ fn latencies(
     let caches = sets
         .caches
         .iter()
-        .map(|it| (Some(it.level), it.working_set));
+        .map(|cache| (Some(cache.level), cache.working_set));
     let measure = |(level, bytes)| {
         let words = workspace.whole(bytes);
         let links = link_at_random(words);

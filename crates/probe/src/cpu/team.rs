@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn results_come_back_in_the_order_of_the_items() {
-        assert_eq!(on_each([1, 2, 3], |it| 10 * it), [10, 20, 30]);
+        assert_eq!(on_each([1, 2, 3], |item| 10 * item), [10, 20, 30]);
     }
 
     #[test]

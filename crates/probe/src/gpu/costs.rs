@@ -57,7 +57,7 @@ impl Bench<'_> {
     pub fn costs(&self, machine: &Machine, wanted: impl Fn(&str) -> bool) -> Result<GpuCosts> {
         let module = &self.gpu.load(SOURCE)?;
         let in_l2 = machine.levels().next().unwrap_or(&machine.memory);
-        let [in_l2, in_memory] = [in_l2, &machine.memory].map(|it| it.working_set.0 as usize);
+        let [in_l2, in_memory] = [in_l2, &machine.memory].map(|level| level.working_set.0 as usize);
         // Four times the cache is as good as more, and leaves room for the program's arrays.
         let in_memory = in_memory.min(16 * in_l2);
         let buffer = DeviceBuffer::allocate(in_memory)?;

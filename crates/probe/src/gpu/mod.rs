@@ -114,7 +114,10 @@ mod tests {
     fn the_kernels_compile_without_spills_for_old_and_new_gpus_needing_nvrtc() {
         let division = costs::operation_source("divide", "(y + 1) / (x + 2)");
         let sources = [kernels::SOURCE, details::SOURCE, costs::SOURCE, &division];
-        for (source, capability) in sources.map(|it| [(it, (7, 5)), (it, (9, 0))]).concat() {
+        for (source, capability) in sources
+            .map(|source| [(source, (7, 5)), (source, (9, 0))])
+            .concat()
+        {
             assert_eq!(
                 compile_cuda(source, capability).unwrap().spilled_bytes,
                 Some(0)

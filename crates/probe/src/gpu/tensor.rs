@@ -51,7 +51,7 @@ pub(super) fn formats(capability: (u32, u32)) -> Vec<Format> {
         ((8, 0), "bf16", MatrixFormat::Bf16, BRAIN, BRAIN),
         ((8, 9), "fp8", MatrixFormat::Fp8, E4M3, BRAIN),
     ];
-    let present = all.into_iter().filter(|it| it.0 <= capability);
+    let present = all.into_iter().filter(|&(oldest, ..)| oldest <= capability);
     present
         .map(|(_, name, kind, operand, result)| Format {
             name,
@@ -116,7 +116,8 @@ impl Bench<'_> {
         };
 
         // The library may offer an algorithm that it then refuses.
-        let trials = (0..product.algorithms()).map(|it| Ok((time(it, 4)?, it)));
+        let trials =
+            (0..product.algorithms()).map(|algorithm| Ok((time(algorithm, 4)?, algorithm)));
         let faster = |a: Result<(Seconds, usize)>, b| match (a, b) {
             (Ok(a), Ok(b)) if b < a => Ok(b),
             (Err(_), Ok(b)) => Ok(b),
@@ -149,7 +150,7 @@ fn tiled(elements: &[u32], size: usize, count: usize) -> Result<DeviceBuffer> {
     let bytes = Vec::from_iter(
         elements
             .iter()
-            .flat_map(|it| it.to_le_bytes().into_iter().take(size)),
+            .flat_map(|element| element.to_le_bytes().into_iter().take(size)),
     );
     let (start, mut filled) = (buffer.address(), bytes.len().min(buffer.bytes()));
     buffer.write(&bytes[..filled])?;

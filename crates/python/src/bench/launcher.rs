@@ -95,9 +95,10 @@ pub struct Launcher<'py> {
 impl<'py> Launcher<'py> {
     pub fn new(function: &Bound<'py, PyAny>, has_timer: bool, is_on_gpu: bool) -> PyResult<Self> {
         let functools = function.py().import("functools")?;
-        let function = match has_timer {
-            true => functools.call_method1("partial", (function, Timer))?,
-            false => function.clone(),
+        let function = if has_timer {
+            functools.call_method1("partial", (function, Timer))?
+        } else {
+            function.clone()
         };
         Ok(Self {
             callable: Callable::new(&function, None)?,
@@ -112,9 +113,10 @@ impl Workload for Launcher<'_> {
 
     #[inline]
     fn run(&mut self) -> PyResult<()> {
-        match self.has_timer {
-            true => self.run_marked(&mut drop),
-            false => self.callable.run(),
+        if self.has_timer {
+            self.run_marked(&mut drop)
+        } else {
+            self.callable.run()
         }
     }
 

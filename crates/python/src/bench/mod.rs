@@ -130,7 +130,11 @@ fn run_benchmarks(
     function: &Bound<'_, PyAny>,
 ) -> PyResult<Option<u8>> {
     let py = function.py();
-    let benchmarks = Vec::from_iter(definitions.iter().map(|it| it.borrow().0.clone()));
+    let benchmarks = Vec::from_iter(
+        definitions
+            .iter()
+            .map(|definition| definition.borrow().0.clone()),
+    );
     let mut interruption = None;
     let ending = bench::run(&benchmarks, &argv, |index, state| {
         let raised = BenchState::lend(py, state, |lent| function.call1((index, lent)).map(drop));
@@ -157,7 +161,7 @@ fn run_benchmarks(
 fn failure(py: Python<'_>, raised: &PyErr) -> Failure {
     let traceback = || -> PyResult<Vec<String>> {
         // The first frame is kernroof's own.
-        let frames = raised.traceback(py).map(|it| it.getattr("tb_next"));
+        let frames = raised.traceback(py).map(|frames| frames.getattr("tb_next"));
         let arguments = (raised.get_type(py), raised.value(py), frames.transpose()?);
         let module = py.import("traceback")?;
         module

@@ -142,9 +142,10 @@ impl BenchState {
         is_batched: bool,
         has_timer: bool,
     ) -> PyResult<()> {
-        let launches = match is_batched {
-            true => Launches::Batched,
-            false => Launches::Single,
+        let launches = if is_batched {
+            Launches::Batched
+        } else {
+            Launches::Single
         };
         if !this.try_borrow()?.may_exec {
             return Err(PyRuntimeError::new_err(

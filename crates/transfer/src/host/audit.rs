@@ -94,12 +94,16 @@ mod tests {
             (Huge2MB, Huge1GB),
             (Default, Huge2MB),
         ] {
-            let audited = touched(pages).and_then(|it| Ok((audit(&it.0, it.1)?, it)));
+            let audited =
+                touched(pages).and_then(|placed| Ok((audit(&placed.0, placed.1)?, placed)));
             let (mapping, placement) = match audited {
-                Ok((warnings, it)) if warnings.is_empty() => it,
+                Ok((warnings, placed)) if warnings.is_empty() => placed,
                 Err(error) if matches!(pages, Small | Default) => panic!("{error}"),
                 outcome => {
-                    eprintln!("{pages} skipped: {:?}", outcome.map(|it| it.0));
+                    eprintln!(
+                        "{pages} skipped: {:?}",
+                        outcome.map(|(warnings, _)| warnings)
+                    );
                     continue;
                 }
             };

@@ -1,10 +1,9 @@
 //! Holding a request for memory against what the system has.
 
 use kernroof_host::{System, base_page};
-use kernroof_units::text::joined;
 
+use crate::error::size;
 use crate::kinds::Placement;
-use crate::size::Size;
 use crate::{Error, PageType, Result};
 
 pub(crate) fn check_room(system: &System, needed: usize) -> Result<()> {
@@ -38,8 +37,7 @@ pub(crate) fn check_placement(
 fn check_pool(system: &System, placement: Placement, page: usize, needed: usize) -> Result<()> {
     let Placement { node, pages } = placement;
     let Some(pool) = system.huge_page_pool(node, page) else {
-        let sizes = Vec::from_iter(system.page_sizes().into_iter().map(Size));
-        let offered = joined(&sizes, ", ");
+        let offered = Vec::from_iter(system.page_sizes().into_iter().map(size)).join(", ");
         return Err(Error::NoSuchPages { pages, offered });
     };
     if pool.free >= needed {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Pinning, Rates, Summary};
-use crate::size::Size;
+use crate::error::size;
 use crate::{Engine, MemoryType};
 
 const HEADING: &str =
@@ -22,7 +22,7 @@ impl fmt::Display for Summary {
         if let (Some(link), Some(nominal)) = (&self.link, self.nominal) {
             write!(f, "{link}, nominal {nominal} each way · ")?;
         }
-        let (size, node) = (Size(self.bytes), self.memory_node);
+        let (size, node) = (size(self.bytes), self.memory_node);
         write!(f, "node {node} · {size} · data verified\n\n{HEADING}")?;
         for line in &self.rates {
             self.write_line(f, line)?;
@@ -32,7 +32,7 @@ impl fmt::Display for Summary {
         }
         writeln!(f)?;
         if let Some(pinning) = self.pinning {
-            write_advice(f, pinning, size)?;
+            write_advice(f, pinning, &size)?;
         }
         match self.load_latency {
             Some(time) => write!(
@@ -59,12 +59,12 @@ impl Summary {
                 format!("{:.0}%", 100.0 * (best / nominal))
             }),
             line.latency,
-            Size(line.half_rate_bytes),
+            size(line.half_rate_bytes),
         )
     }
 }
 
-fn write_advice(f: &mut fmt::Formatter<'_>, pinning: Pinning, size: Size) -> fmt::Result {
+fn write_advice(f: &mut fmt::Formatter<'_>, pinning: Pinning, size: &str) -> fmt::Result {
     let Pinning { pin, speedup, .. } = pinning;
     write!(
         f,

@@ -1,4 +1,4 @@
-//! Every combination of a plan, sample by sample.
+//! Every combination that was asked for, sample by sample.
 //!
 //! Each sample allocates afresh, and the first of each case is its warm-up. A case that fails is
 //! reported and the next one runs.
@@ -13,16 +13,17 @@ use kernroof_units::order::median;
 use kernroof_units::{Bytes, BytesPerSecond, Seconds};
 
 use crate::buffer::Costs;
+use crate::error::size;
 use crate::kinds::Memory;
 use crate::legs::Timing;
 use crate::rig::Rig;
-use crate::size::{LARGEST, Size};
+use crate::size::LARGEST;
 use crate::{Direction, Engine, Error, MemoryType, PageType, Result, Row, Warning};
 
 /// What to measure: every combination of the lists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Plan {
+pub struct Combinations {
     /// By default `NumaPinned`.
     pub memory_types: Vec<MemoryType>,
     /// For `Numa` and `NumaPinned`. By default `Default`.
@@ -43,7 +44,7 @@ pub struct Plan {
     pub peer: Option<u32>,
 }
 
-impl Default for Plan {
+impl Default for Combinations {
     fn default() -> Self {
         Self {
             memory_types: vec![MemoryType::NumaPinned],
@@ -92,14 +93,16 @@ pub struct Medians {
     copy: Seconds,
 }
 
-/// Measures the plan, until it is done or `report` breaks off.
+/// Measures the combinations, until all are done or `report` breaks off.
 ///
-/// An error means that nothing could be measured: the plan is wrong, or the GPU is missing.
-pub fn sweep(plan: &Plan, report: impl FnMut(Progress) -> ControlFlow<()>) -> Result<()> {
-    plan.check()?;
-    let (device, system) = (Device::get(plan.device)?, System::this());
-    let rig = Rig::new(device, plan.peer.map_or(Ok(device), Device::get)?)?;
-    let names = (system.hostname(), device.name()?);
+/// An error means that nothing could be measured: a choice is wrong, or the GPU is missing.
+pub fn sweep(
+    combinations: &Combinations,
+    report: impl FnMut(Progress) -> ControlFlow<()>,
+) -> Result<()> {
+    combinations.check()?;
+    let (device, system) = (Device::get(combinations.device)?, System::this());
+    let rig = Rig::new(device, combinations.peer.map_or(Ok(device), Device::get)?)?;
     let near = system.node_near(&device.pci_address()?);
     let sample = |case: Case| {
         rig.check_reach(case.memory.kind, case.engine)?;
@@ -107,17 +110,20 @@ pub fn sweep(plan: &Plan, report: impl FnMut(Progress) -> ControlFlow<()>) -> Re
         let timings = rig.copy(&mut buffers, (case.direction, case.engine), case.bytes, 1)?;
         Ok((buffers.host.costs.clone(), timings[0]))
     };
-    let mut sweep = Sweep {
-        plan,
-        names,
+    let mut sampler = Sampler {
+        combinations,
+        hostname: system.hostname(),
+        gpu_name: device.name()?,
         sample,
         report,
     };
-    _ = plan.cases(near).try_for_each(|case| sweep.run(case));
+    _ = combinations
+        .cases(near)
+        .try_for_each(|case| sampler.run(case));
     Ok(())
 }
 
-impl Plan {
+impl Combinations {
     fn check(&self) -> Result<()> {
         let counts = [
             ("memory type", self.memory_types.len()),
@@ -127,13 +133,17 @@ impl Plan {
             ("size", self.sizes.len()),
             ("repeat", self.repeat as usize),
         ];
-        if let Some(&(what, _)) = counts.iter().find(|it| it.1 == 0) {
+        if let Some(&(what, _)) = counts.iter().find(|&&(_, count)| count == 0) {
             return Err(Error::Empty(what));
         }
-        if let Some(bytes) = self.sizes.iter().find(|it| !(1..=LARGEST).contains(it)) {
+        if let Some(bytes) = self
+            .sizes
+            .iter()
+            .find(|bytes| !(1..=LARGEST).contains(bytes))
+        {
             return Err(Error::BadSize(format!("{bytes} B")));
         }
-        let is_placed = self.memory_types.iter().any(|it| it.is_placed());
+        let is_placed = self.memory_types.iter().any(|kind| kind.is_placed());
         let (choice, applies_to) = if !is_placed && self.page_types != [PageType::Default] {
             ("page type", "Numa and NumaPinned")
         } else if !is_placed && !self.nodes.is_empty() {
@@ -157,8 +167,11 @@ impl Plan {
         }
         // A type that has neither node nor page type is measured once.
         memories.dedup();
-        let ways = (self.engines.iter())
-            .flat_map(|&engine| self.directions.iter().map(move |&it| (engine, it)));
+        let ways = (self.engines.iter()).flat_map(|&engine| {
+            self.directions
+                .iter()
+                .map(move |&direction| (engine, direction))
+        });
         memories.into_iter().flat_map(move |memory| {
             ways.clone().flat_map(move |(engine, direction)| {
                 self.sizes.iter().map(move |&bytes| Case {
@@ -172,22 +185,22 @@ impl Plan {
     }
 }
 
-struct Sweep<'a, S, R> {
-    plan: &'a Plan,
-    /// Of the host and the GPU.
-    names: (String, String),
+struct Sampler<'a, S, R> {
+    combinations: &'a Combinations,
+    hostname: String,
+    gpu_name: String,
     sample: S,
     report: R,
 }
 
-impl<S, R> Sweep<'_, S, R>
+impl<S, R> Sampler<'_, S, R>
 where
     S: FnMut(Case) -> Result<(Costs, Timing)>,
     R: FnMut(Progress) -> ControlFlow<()>,
 {
     fn run(&mut self, case: Case) -> ControlFlow<()> {
         let (mut kept, mut warned) = (Vec::new(), Vec::new());
-        for number in 0..=self.plan.repeat {
+        for number in 0..=self.combinations.repeat {
             let (costs, timing) = match (self.sample)(case) {
                 Ok(sample) => sample,
                 Err(error) => return (self.report)(Progress::Failed(case, error)),
@@ -203,9 +216,12 @@ where
             kept.extend((number > 0).then_some((costs, timing)));
         }
         (self.report)(Progress::Finished(Medians::of(case, &kept)))?;
-        let serial = kept.iter().filter(|it| it.1.overlap == Some(false)).count() as u32;
+        let serial = kept
+            .iter()
+            .filter(|(_, timing)| timing.overlap == Some(false))
+            .count() as u32;
         if serial > 0 {
-            let samples = self.plan.repeat;
+            let samples = self.combinations.repeat;
             (self.report)(Progress::Warning(
                 case,
                 Warning::NoOverlap { serial, samples },
@@ -216,13 +232,13 @@ where
 
     fn row(&self, case: Case, warm_up: bool, costs: &Costs, timing: Timing) -> Row {
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
-        let (Memory { kind, placement }, plan) = (case.memory, self.plan);
+        let (Memory { kind, placement }, combinations) = (case.memory, self.combinations);
         Row {
-            hostname: self.names.0.clone(),
-            device_codename: self.names.1.clone(),
+            hostname: self.hostname.clone(),
+            device_codename: self.gpu_name.clone(),
             mem_type: kind,
-            page_type: placement.map(|it| it.pages),
-            memory_node: placement.map(|it| it.node),
+            page_type: placement.map(|placement| placement.pages),
+            memory_node: placement.map(|placement| placement.node),
             copy_method: case.direction,
             warm_up,
             transfers_overlap: timing.overlap,
@@ -232,8 +248,9 @@ where
             mlock_ns: costs.lock.map(nanoseconds),
             copy_ns: (1e9 * timing.time.0).round() as u64,
             engine: case.engine,
-            device_id: plan.device,
-            peer_id: (kind == MemoryType::Device).then_some(plan.peer.unwrap_or(plan.device)),
+            device_id: combinations.device,
+            peer_id: (kind == MemoryType::Device)
+                .then_some(combinations.peer.unwrap_or(combinations.device)),
         }
     }
 }
@@ -243,20 +260,20 @@ impl Medians {
     pub const HEADING: &str = "      rate      copy  allocate       pin     mlock  case";
 
     fn of(case: Case, samples: &[(Costs, Timing)]) -> Self {
-        let step = |time: fn(&Costs) -> Option<Duration>| {
+        let of_costs = |time: fn(&Costs) -> Option<Duration>| {
             median(
                 samples
                     .iter()
-                    .filter_map(|it| time(&it.0))
+                    .filter_map(|(costs, _)| time(&costs))
                     .map(Seconds::from),
             )
         };
         Self {
             case,
-            allocate: step(|costs| Some(costs.allocate)),
-            pin: step(|costs| costs.pin),
-            lock: step(|costs| costs.lock),
-            copy: median(samples.iter().map(|it| it.1.time)).unwrap_or_default(),
+            allocate: of_costs(|costs| Some(costs.allocate)),
+            pin: of_costs(|costs| costs.pin),
+            lock: of_costs(|costs| costs.lock),
+            copy: median(samples.iter().map(|(_, timing)| timing.time)).unwrap_or_default(),
         }
     }
 
@@ -270,7 +287,11 @@ impl fmt::Display for Medians {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:>10}", self.rate())?;
         for time in [Some(self.copy), self.allocate, self.pin, self.lock] {
-            write!(f, "{:>10}", time.map_or("-".into(), |it| it.to_string()))?;
+            write!(
+                f,
+                "{:>10}",
+                time.map_or("-".into(), |time| time.to_string())
+            )?;
         }
         write!(f, "  {}", self.case)
     }
@@ -282,7 +303,7 @@ impl fmt::Display for Case {
         if let Some(placement) = self.memory.placement {
             write!(f, " ({} pages, node {})", placement.pages, placement.node)?;
         }
-        write!(f, " {} {}", self.direction, Size(self.bytes))?;
+        write!(f, " {} {}", self.direction, size(self.bytes))?;
         match self.engine {
             Engine::CopyEngine => Ok(()),
             Engine::Kernel => write!(f, " by kernel"),

@@ -2,21 +2,25 @@
 
 use super::*;
 
-fn plan(memory_types: &[MemoryType], directions: &[Direction]) -> Plan {
-    Plan {
+fn combinations(memory_types: &[MemoryType], directions: &[Direction]) -> Combinations {
+    Combinations {
         memory_types: memory_types.into(),
         directions: directions.into(),
         sizes: vec![6000],
         repeat: 3,
-        ..Plan::default()
+        ..Combinations::default()
     }
 }
 
 /// Sample `n` of the run takes `n` µs, except that the first takes a second. Node 7 is missing.
-fn run(plan: &Plan, most: usize) -> Vec<Progress> {
+fn run(combinations: &Combinations, most: usize) -> Vec<Progress> {
     let (mut seen, mut count) = (Vec::new(), 0.0);
     let sample = |case: Case| {
-        if case.memory.placement.is_some_and(|it| it.node == 7) {
+        if case
+            .memory
+            .placement
+            .is_some_and(|placement| placement.node == 7)
+        {
             let allowed = vec![1];
             return Err(Error::NoSuchNode { node: 7, allowed });
         }
@@ -35,18 +39,20 @@ fn run(plan: &Plan, most: usize) -> Vec<Progress> {
     };
     let report = |progress| {
         seen.push(progress);
-        match seen.len() < most {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
+        if seen.len() < most {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
         }
     };
-    let mut sweep = Sweep {
-        plan,
-        names: ("host".into(), "card".into()),
+    let mut sampler = Sampler {
+        combinations,
+        hostname: "host".into(),
+        gpu_name: "card".into(),
         sample,
         report,
     };
-    _ = plan.cases(1).try_for_each(|case| sweep.run(case));
+    _ = combinations.cases(1).try_for_each(|case| sampler.run(case));
     seen
 }
 
@@ -68,10 +74,10 @@ fn remarks(seen: &[Progress]) -> Vec<String> {
 
 #[test]
 fn every_combination_has_one_warm_up_and_then_its_repeats() {
-    let mut plan = plan(&[MemoryType::Pinned, MemoryType::Numa], &Direction::ALL);
-    plan.page_types = vec![PageType::Small, PageType::Huge2MB];
-    plan.sizes = vec![10, 20];
-    let seen = run(&plan, usize::MAX);
+    let mut combinations = combinations(&[MemoryType::Pinned, MemoryType::Numa], &Direction::ALL);
+    combinations.page_types = vec![PageType::Small, PageType::Huge2MB];
+    combinations.sizes = vec![10, 20];
+    let seen = run(&combinations, usize::MAX);
     let flags = Vec::from_iter(rows(&seen).iter().map(|row| row.warm_up));
     assert_eq!(flags, [true, false, false, false].repeat((1 + 2) * 3 * 2));
     for row in rows(&seen) {
@@ -83,8 +89,8 @@ fn every_combination_has_one_warm_up_and_then_its_repeats() {
 
 #[test]
 fn medians_and_the_overlap_warning_leave_out_the_warm_up() {
-    let plan = plan(&[MemoryType::Pinned], &[Direction::Bidirectional]);
-    let remarks = remarks(&run(&plan, usize::MAX));
+    let combinations = combinations(&[MemoryType::Pinned], &[Direction::Bidirectional]);
+    let remarks = remarks(&run(&combinations, usize::MAX));
     assert_eq!(
         remarks[0],
         " 3.00 GB/s   2.00 µs   50.0 ns         -         -  Pinned Bidirectional 5.86 KiB"
@@ -94,9 +100,9 @@ fn medians_and_the_overlap_warning_leave_out_the_warm_up() {
 
 #[test]
 fn a_failed_case_is_named_and_the_next_runs_with_one_warning() {
-    let mut plan = plan(&[MemoryType::NumaPinned], &[Direction::HostToDevice]);
-    plan.nodes = vec![7, 1];
-    let seen = run(&plan, usize::MAX);
+    let mut combinations = combinations(&[MemoryType::NumaPinned], &[Direction::HostToDevice]);
+    combinations.nodes = vec![7, 1];
+    let seen = run(&combinations, usize::MAX);
     let remarks = remarks(&seen);
     assert!(remarks[0].starts_with("NumaPinned (Default pages, node 7) HostToDevice 5.86 KiB: "));
     assert_eq!((remarks.len(), rows(&seen).len()), (3, 4));
@@ -105,29 +111,34 @@ fn a_failed_case_is_named_and_the_next_runs_with_one_warning() {
 #[test]
 fn a_sweep_stops_when_it_is_told_to() {
     assert_eq!(
-        run(&plan(&[MemoryType::Pinned], &Direction::ALL), 2).len(),
+        run(&combinations(&[MemoryType::Pinned], &Direction::ALL), 2).len(),
         2
     );
 }
 
 #[test]
-fn a_plan_that_would_ignore_a_choice_or_measure_nothing_is_refused() {
-    let refusal = |change: fn(&mut Plan)| {
-        let mut plan = plan(&[MemoryType::Pinned], &Direction::ALL);
-        change(&mut plan);
-        plan.check().unwrap_err().to_string()
+fn a_request_that_would_ignore_a_choice_or_measure_nothing_is_refused() {
+    let refusal = |change: fn(&mut Combinations)| {
+        let mut combinations = combinations(&[MemoryType::Pinned], &Direction::ALL);
+        change(&mut combinations);
+        combinations.check().unwrap_err().to_string()
     };
-    assert!(refusal(|it| it.nodes = vec![0]).starts_with("a node applies only"));
-    assert!(refusal(|it| it.page_types = vec![PageType::Small]).starts_with("a page type"));
-    assert!(refusal(|it| it.peer = Some(1)).contains("only to Device"));
-    assert!(refusal(|it| it.repeat = 0).ends_with("one repeat"));
-    assert!(refusal(|it| it.sizes = vec![usize::MAX]).contains("is no size"));
+    assert!(
+        refusal(|combinations| combinations.nodes = vec![0]).starts_with("a node applies only")
+    );
+    assert!(
+        refusal(|combinations| combinations.page_types = vec![PageType::Small])
+            .starts_with("a page type")
+    );
+    assert!(refusal(|combinations| combinations.peer = Some(1)).contains("only to Device"));
+    assert!(refusal(|combinations| combinations.repeat = 0).ends_with("one repeat"));
+    assert!(refusal(|combinations| combinations.sizes = vec![usize::MAX]).contains("is no size"));
 }
 
 #[test]
 fn the_csv_has_the_peers_columns_first_and_each_row_at_once() {
-    let plan = plan(&[MemoryType::NumaPinned], &[Direction::HostToDevice]);
-    let mut row = rows(&run(&plan, 1))[0].clone();
+    let combinations = combinations(&[MemoryType::NumaPinned], &[Direction::HostToDevice]);
+    let mut row = rows(&run(&combinations, 1))[0].clone();
     row.hostname = "=a,\"b\"".into();
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut writer = crate::CsvWriter::new(file.as_file());

@@ -170,7 +170,7 @@ impl MetricSet {
     /// `availability` is the device's account of its counters, or empty for all that the chip has.
     pub fn new(chip: &CStr, availability: &[u8]) -> Result<Self> {
         let api = Api::load()?;
-        let availability = availability.first().map_or(std::ptr::null(), |it| it);
+        let availability = availability.first().map_or(std::ptr::null(), |first| first);
         // SAFETY: the name is a C string, and the image is whole or absent.
         let opened = unsafe { profiler_call!(api.OpenHost { chip: chip.as_ptr(), availability }) }?;
         let mut set = Self {
@@ -184,13 +184,18 @@ impl MetricSet {
         if !present.iter().any(|counter| counter.starts_with("dram__")) {
             set.metrics.extend(shared_memory_metrics());
         }
-        set.metrics.retain(|it| present.contains(&it.counter));
-        let has = |quantity: &&Quantity| set.metrics.iter().any(|it| it.quantity == **quantity);
-        if let Some(lacking) = NEEDED.iter().find(|it| !has(it)) {
+        set.metrics
+            .retain(|metric| present.contains(&metric.counter));
+        let has = |quantity: &&Quantity| {
+            set.metrics
+                .iter()
+                .any(|metric| metric.quantity == **quantity)
+        };
+        if let Some(lacking) = NEEDED.iter().find(|quantity| !has(quantity)) {
             let reason = format!("{chip:?} offers no counter for {lacking:?}");
             return Err(Error::CountersUnsupported { reason });
         }
-        let name = |it: &Metric| CString::new(format!("{}.{}", it.counter, it.rollup));
+        let name = |metric: &Metric| CString::new(format!("{}.{}", metric.counter, metric.rollup));
         set.names = set.metrics.iter().flat_map(name).collect();
         set.configuration = set.schedule()?;
         Ok(set)
@@ -198,7 +203,7 @@ impl MetricSet {
 
     /// The names of the metrics, for as long as the set lives.
     pub fn names(&self) -> Vec<*const c_char> {
-        self.names.iter().map(|it| it.as_ptr()).collect()
+        self.names.iter().map(|name| name.as_ptr()).collect()
     }
 
     fn counters(&self) -> Result<HashSet<String>> {
@@ -272,7 +277,11 @@ fn add_up(metrics: &[Metric], values: &[f64]) -> Result<Counts> {
             Quantity::TensorShare => counts.tensor_share += amount,
             Quantity::Operations(_) if amount == 0.0 => {}
             Quantity::Operations(kind) => {
-                match counts.operations.iter_mut().find(|it| it.0 == kind) {
+                match counts
+                    .operations
+                    .iter_mut()
+                    .find(|(found, _)| *found == kind)
+                {
                     Some((_, total)) => total.0 += amount,
                     None => counts.operations.push((kind, Flops(amount))),
                 }
@@ -300,23 +309,27 @@ mod tests {
         ] {
             let set = MetricSet::new(chip, &[]).unwrap();
             assert!(!set.configuration.is_empty());
-            let is_read = |counter: &str| set.metrics.iter().any(|it| it.counter == counter);
+            let is_read =
+                |counter: &str| set.metrics.iter().any(|metric| metric.counter == counter);
             for counter in set.counters().unwrap() {
                 let is_total = counter.starts_with("sm__ops_path_tensor_src_")
                     && !["sparsity", "realtime", "int1", "int4"]
                         .iter()
-                        .any(|it| counter.contains(it));
+                        .any(|word| counter.contains(word));
                 assert!(!is_total || is_read(&counter), "{chip:?} has {counter}");
             }
             for one in &set.metrics {
                 let part = format!("{}_dst", one.counter);
-                let counts_twice = set.metrics.iter().any(|it| it.counter.starts_with(&part));
+                let counts_twice = set
+                    .metrics
+                    .iter()
+                    .any(|metric| metric.counter.starts_with(&part));
                 assert!(!counts_twice, "{chip:?}: {}", one.counter);
             }
             let reads = set
                 .metrics
                 .iter()
-                .filter(|it| it.quantity == Quantity::MemoryRead);
+                .filter(|metric| metric.quantity == Quantity::MemoryRead);
             assert_eq!(reads.count(), 1);
         }
     }

@@ -24,6 +24,6 @@ pub(super) fn preferred_vector(compiler: &CCompiler) -> Result<usize> {
     let assembly = compiler.assembly(source, &CCompiler::native_flags(), &Cache::open())?;
     let named = [("%zmm", 64), ("%ymm", 32)]
         .into_iter()
-        .find(|it| assembly.contains(it.0));
-    Ok(named.map_or(16, |it| it.1))
+        .find(|(register, _)| assembly.contains(register));
+    Ok(named.map_or(16, |(_, bytes)| bytes))
 }

@@ -43,7 +43,7 @@ pub(super) struct Instructions {
 fn calls() -> impl Iterator<Item = String> {
     CALLS
         .iter()
-        .flat_map(|it| [it.to_string(), format!("{it}f")])
+        .flat_map(|name| [name.to_string(), format!("{name}f")])
 }
 
 impl Instructions {
@@ -53,16 +53,18 @@ impl Instructions {
             let library = compile(compiler, SOURCES[0], width)?;
             let timed = OPERATIONS
                 .iter()
-                .flat_map(|it| [format!("{it}_latency"), format!("{it}_interval")]);
+                .flat_map(|name| [format!("{name}_latency"), format!("{name}_interval")]);
             let names = (timed
                 .chain(INTERVALS.map(String::from))
-                .map(|it| format!("{it}_{width}")))
+                .map(|name| format!("{name}_{width}")))
             .chain(["clock_cycle", "issue", "forwarding", "restarts"].map(String::from))
-            .chain(calls().map(|it| format!("call_{it}")));
+            .chain(calls().map(|name| format!("call_{name}")));
             let before = functions.len();
             // SAFETY: all have this signature, and the library is kept. The CPU may lack a width.
             functions.extend(
-                names.filter_map(|it| Some((it.clone(), unsafe { library.symbol(&it) }.ok()?))),
+                names.filter_map(|name| {
+                    Some((name.clone(), unsafe { library.symbol(&name) }.ok()?))
+                }),
             );
             found.extend((functions.len() > before).then_some(width));
             libraries.push(library);

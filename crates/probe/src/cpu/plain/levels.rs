@@ -60,7 +60,8 @@ impl Levels {
         let load = |(at, &shape)| Ok((shape, unsafe { library.symbol(&format!("loop{at}")) }?));
         let functions = shapes.iter().enumerate().map(load).collect::<Result<_>>()?;
 
-        let caches = (sets.caches.iter()).map(|it| (Some(it.level), it.working_set, it.capacity));
+        let caches = (sets.caches.iter())
+            .map(|cache| (Some(cache.level), cache.working_set, cache.capacity));
         let level = |(number, working_set, capacity)| Level {
             number,
             working_set,
@@ -131,12 +132,12 @@ impl Levels {
     /// Reads of ever more data. Only the last cache is shared with work that cannot be seen.
     fn fillings(&self, at: usize) -> Vec<Case> {
         let (level, memory) = (&self.levels[at], self.memory);
-        let sizes = FILLINGS.map(|it| (it * level.capacity as f64) as usize);
+        let sizes = FILLINGS.map(|share| (share * level.capacity as f64) as usize);
         let is_last = at > 0 && at + 2 == self.levels.len();
-        let is_tried = |&it: &usize| is_last && it > level.working_set && it < memory;
+        let is_tried = |&size: &usize| is_last && size > level.working_set && size < memory;
         let step = if self.depth == Depth::Brief { 2 } else { 1 };
         let sizes = sizes.into_iter().step_by(step).filter(is_tried);
-        sizes.map(|it| Shape::of(BLENDED).on(it)).collect()
+        sizes.map(|size| Shape::of(BLENDED).on(size)).collect()
     }
 
     fn take(&mut self, case: Case, samples: &mut Samples) {
@@ -145,7 +146,7 @@ impl Levels {
             bytes,
             near_bytes,
         } = case;
-        let Some(&(_, function)) = self.functions.iter().find(|it| it.0 == shape) else {
+        let Some(&(_, function)) = self.functions.iter().find(|&&(known, _)| known == shape) else {
             return;
         };
         let arrays = usize::from(shape.mix.iter().sum::<u8>());
@@ -234,7 +235,7 @@ fn half_way(curve: &[(f64, f64)], beyond: f64) -> Option<f64> {
     // Where the two levels are about as fast, noise would decide.
     let pair = curve
         .windows(2)
-        .find(|it| beyond > 1.2 * within && it[1].1 >= half)?;
+        .find(|pair| beyond > 1.2 * within && pair[1].1 >= half)?;
     let [(small, fast), (large, slow)] = [pair[0], pair[1]];
     Some(small + (large - small) * (half - fast) / (slow - fast))
 }

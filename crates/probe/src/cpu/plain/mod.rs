@@ -35,7 +35,8 @@ pub(super) fn measure(
     let compiler = CCompiler::find()?;
     let vector_bytes = preferred_vector(&compiler)?;
     let widths = [8, 16, 32, 64].into_iter();
-    let widths = widths.filter(|&it| depth == Depth::Full || it == 8 || it == vector_bytes);
+    let widths =
+        widths.filter(|&width| depth == Depth::Full || width == 8 || width == vector_bytes);
     let instructions = Instructions::compile(&compiler, widths)?;
     let mut levels = Levels::new(&compiler, vector_bytes, sets, depth)?;
     let [sample, instruction_time, level_time] = depth.times();
@@ -72,17 +73,20 @@ pub(super) fn measure(
 /// L1 tell what they do reach: the small ones for a pass, and the large ones for an access.
 fn slow_to_plain_loops(core: &mut Core) {
     let passes = (64 / core.vector_bytes) as f64;
-    let accesses = |it: &Mix| f64::from(it.read + it.written + 2 * it.updated);
+    let accesses = |mix: &Mix| f64::from(mix.read + mix.written + 2 * mix.updated);
     let mean = |which: &dyn Fn(f64) -> Option<f64>| {
-        let mixes = core.levels.iter().take(1).flat_map(|it| &it.mixes);
-        let each =
-            Vec::from_iter(mixes.filter_map(|it| Some(it.cycles / passes / which(accesses(it))?)));
+        let mixes = core.levels.iter().take(1).flat_map(|level| &level.mixes);
+        let each = Vec::from_iter(
+            mixes.filter_map(|mix| Some(mix.cycles / passes / which(accesses(mix))?)),
+        );
         each.iter().copied().sum::<Cycles>() / each.len().max(1) as f64
     };
     let pass = mean(&|count| (count <= 2.0).then_some(1.0));
     let access = mean(&|count| (count > 2.0).then_some(count));
     core.instructions.pass = core.instructions.pass.max(pass);
-    for width in (core.instructions.widths.iter_mut()).filter(|it| it.bytes == core.vector_bytes) {
+    for width in
+        (core.instructions.widths.iter_mut()).filter(|width| width.bytes == core.vector_bytes)
+    {
         width.access = width.access.max(access);
     }
 }

@@ -83,8 +83,9 @@ pub(super) fn shapes() -> Vec<Shape> {
 }
 
 pub(super) fn source() -> String {
-    let define = |(at, it): (usize, Shape)| {
-        let ([read, updated, written], loads, operations) = (it.mix, it.near_loads, it.operations);
+    let define = |(at, shape): (usize, Shape)| {
+        let ([read, updated, written], loads, operations) =
+            (shape.mix, shape.near_loads, shape.operations);
         format!("STREAMS(loop{at}, {read}, {updated}, {written}, {loads}, {operations})\n")
     };
     SOURCES[1].to_owned() + &String::from_iter(shapes().into_iter().enumerate().map(define))

@@ -6,7 +6,7 @@ use kernroof_timing::{Cache, Measurement, Stop, Timer, Unsteadiness};
 use kernroof_units::{Bytes, Hertz, Seconds};
 
 use crate::gpu::Gpu;
-use crate::report::{Level, Line};
+use crate::log::{Level, Line};
 use crate::summary::{Hint, Summary, mean, statistics, total};
 use crate::{Settings, Value};
 

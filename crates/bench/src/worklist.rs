@@ -14,14 +14,14 @@ pub(crate) const MOST_STATES: usize = 100_000;
 
 /// Everything that a run will measure, and so far has.
 #[derive(Debug, Default)]
-pub(crate) struct Plan {
+pub(crate) struct Worklist {
     pub(crate) gpus: BTreeMap<u32, Arc<Gpu>>,
-    pub(crate) sweeps: Vec<Sweep>,
+    pub(crate) groups: Vec<Group>,
 }
 
 /// A benchmark with its states.
 #[derive(Debug)]
-pub(crate) struct Sweep {
+pub(crate) struct Group {
     /// Its position among the registered benchmarks.
     pub(crate) registered: usize,
     pub(crate) benchmark: Benchmark,
@@ -29,44 +29,48 @@ pub(crate) struct Sweep {
     pub(crate) states: Vec<State>,
 }
 
-impl Plan {
+impl Worklist {
     pub(crate) fn new(benchmarks: Vec<(usize, Benchmark)>) -> Result<Self, Error> {
-        let mut plan = Self::default();
+        let mut worklist = Self::default();
         for (registered, benchmark) in benchmarks {
             // A mistake in the axes is reported even where there is no GPU.
-            plan.check_room(&benchmark, 1)?;
-            let gpus = plan.gpus_of(&benchmark).map_err(|reason| match reason {
-                kernroof_cuda::Error::NoSuchDevice { .. } => Error::Cuda(reason),
-                _ => Error::NoGpu {
-                    benchmark: benchmark.name.clone(),
-                    reason,
-                },
-            })?;
-            plan.check_room(&benchmark, gpus.len())?;
-            plan.sweeps.push(Sweep::new(registered, benchmark, &gpus));
+            worklist.check_room(&benchmark, 1)?;
+            let gpus = worklist
+                .gpus_of(&benchmark)
+                .map_err(|reason| match reason {
+                    kernroof_cuda::Error::NoSuchDevice { .. } => Error::Cuda(reason),
+                    _ => Error::NoGpu {
+                        benchmark: benchmark.name.clone(),
+                        reason,
+                    },
+                })?;
+            worklist.check_room(&benchmark, gpus.len())?;
+            worklist
+                .groups
+                .push(Group::new(registered, benchmark, &gpus));
         }
-        Ok(plan)
+        Ok(worklist)
     }
 
     /// For listing: the GPUs if there are any, and no states.
     pub(crate) fn outline(benchmarks: Vec<(usize, Benchmark)>) -> Self {
         let ids = gpu::all().unwrap_or_default().into_iter();
         let gpus = ids.filter_map(|id| Some((id, Arc::new(Gpu::describe(id).ok()?))));
-        let sweeps = (benchmarks.into_iter()).map(|(at, benchmark)| Sweep::new(at, benchmark, &[]));
+        let groups = (benchmarks.into_iter()).map(|(at, benchmark)| Group::new(at, benchmark, &[]));
         Self {
             gpus: gpus.collect(),
-            sweeps: sweeps.collect(),
+            groups: groups.collect(),
         }
     }
 
     pub(crate) fn state_count(&self) -> usize {
-        self.sweeps.iter().map(|sweep| sweep.states.len()).sum()
+        self.groups.iter().map(|group| group.states.len()).sum()
     }
 
     fn check_room(&self, benchmark: &Benchmark, gpus: usize) -> Result<(), Error> {
         if benchmark.combinations().saturating_mul(gpus) > MOST_STATES - self.state_count() {
-            let benchmark = benchmark.name.clone();
-            return Err(Error::TooManyStates { benchmark });
+            let (benchmark, most) = (benchmark.name.clone(), MOST_STATES);
+            return Err(Error::TooManyStates { benchmark, most });
         }
         Ok(())
     }
@@ -89,7 +93,7 @@ impl Plan {
     }
 }
 
-impl Sweep {
+impl Group {
     pub(crate) fn new(registered: usize, benchmark: Benchmark, gpus: &[Option<Arc<Gpu>>]) -> Self {
         let axes = Vec::from_iter(benchmark.axes.iter().map(Axis::coordinates));
         let mut states = Vec::new();

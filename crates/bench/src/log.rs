@@ -15,10 +15,10 @@ pub(crate) enum Level {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Line {
-    pub(super) level: Level,
-    pub(super) text: String,
+    pub(crate) level: Level,
+    pub(crate) text: String,
     /// Lines for standard error only, such as a traceback.
-    pub(super) details: String,
+    pub(crate) details: String,
 }
 
 impl Line {
@@ -34,7 +34,7 @@ impl Line {
         Self { details, ..self }
     }
 
-    pub(super) fn colored(&self) -> String {
+    pub(crate) fn colored(&self) -> String {
         let color = match self.level {
             Level::Run => 39,
             Level::Pass => 32,
