@@ -210,6 +210,35 @@ def test_the_result_has_its_own_type(device):
     assert (count[0, 0], untyped[0]) == ((values > 0).sum(), abs(values).max())
 
 
+@pytest.mark.parametrize("borders", ["fixed", "periodic"])
+def test_steps_with_a_maximum_and_a_count_are_fused_with_the_bits_of_a_loop(device, borders):
+    src, dst = ps.fields("src, dst: float32[2D]")
+    mean = ps.TypedSymbol("mean", "float32")
+    rule = [
+        ps.Assignment(mean, (src["N"] + src["S"] + src["E"] + src["W"]) / 4),
+        ps.Assignment(dst(), mean),
+        ps.MaxReductionAssignment(ps.TypedSymbol("change", "float32"), abs(mean - src())),
+        ps.AddReductionAssignment(
+            ps.TypedSymbol("rises", "int64"), sp.Piecewise((1, mean > src()), (0, True))
+        ),
+    ]
+    kernel, start = ps.create_kernel(rule).compile(), noise(1500, 1700).astype("float32")
+    looped, fused = (
+        {"src": start.copy(), "dst": start.copy()}
+        | {"change": np.zeros(1, "float32"), "rises": np.zeros(1, "int64")}
+        for _ in range(2)
+    )
+    for _ in range(12):
+        device.run(kernel, borders=borders, **looped)
+        looped |= {"src": looped["dst"], "dst": looped["src"]}
+    options = {"swap": ("src", "dst"), "borders": borders}
+    with device.arrays(**fused) as arrays:
+        trials = kernel.tune(steps=12, budget=0, **options, **arrays).trials
+        kernel.iterate(12, **options, **arrays)
+    assert trials[1].depth > 1 and trials[1].check == "identical"
+    assert all((fused[name] == looped[name]).all() for name in ("src", "change", "rises"))
+
+
 def test_iterate_gives_the_bits_of_a_loop(device):
     kernel, totals = jacobi(), np.zeros((2, 1))
     a, b, c, d = (noise(300, 400) for _ in range(4))

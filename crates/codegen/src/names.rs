@@ -19,9 +19,9 @@ pub(crate) fn scalar(kernel: &Kernel, scalar: ScalarId) -> String {
 
 pub(crate) fn variable(kernel: &Kernel, variable: Variable) -> String {
     match variable {
-        Variable::Counter(it) => format!("i{}", it.0),
+        Variable::Counter(along) => format!("i{}", along.0),
         Variable::Extent(array, axis) => format!("extent{}_{axis}", array.0),
-        Variable::Scalar(it) => scalar(kernel, it),
+        Variable::Scalar(own) => scalar(kernel, own),
     }
 }
 

@@ -3,13 +3,12 @@
 use kernroof_ir::{Access, LoopId, ValueId, Variable};
 
 use crate::expression::{Dialect, Printer, c_type};
+use crate::names;
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit};
-use crate::{Sweep, names};
 
 /// The hooks of the plain schedules, for a scope that has the counters.
 pub(crate) struct PlainCell<'a> {
-    pub sweep: &'a Sweep<'a>,
     pub printer: Printer<'a>,
     /// Where an instruction loads or stores, as a `char` pointer.
     pub address: &'a dyn Fn(ValueId) -> String,
@@ -39,7 +38,7 @@ impl Hooks for PlainCell<'_> {
         let (ty, address) = (self.printer.body[value].ty, (self.address)(value));
         let element = match self.printer.dialect {
             Dialect::C => format!("*({ty}_element*)({address})"),
-            Dialect::Cuda if self.sweep.is_aligned() => {
+            Dialect::Cuda if self.printer.sweep.is_aligned() => {
                 format!("*(const {}{}*)({address})", self.volatile(), c_type(ty))
             }
             Dialect::Cuda => format!("read_bytes<{}>({address})", c_type(ty)),
@@ -56,7 +55,7 @@ impl Hooks for PlainCell<'_> {
         let (volatile, value) = (self.volatile(), self.printer.name(stored, ""));
         match self.printer.dialect {
             Dialect::C => emit!(writer, "*({ty}_element*)({address}) = {value};"),
-            Dialect::Cuda if self.sweep.is_aligned() => {
+            Dialect::Cuda if self.printer.sweep.is_aligned() => {
                 emit!(writer, "*({volatile}{}*)({address}) = {value};", c_type(ty));
             }
             Dialect::Cuda => emit!(writer, "write_bytes<{}>({address}, {value});", c_type(ty)),

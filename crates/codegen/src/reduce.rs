@@ -2,74 +2,55 @@
 
 use std::collections::BTreeSet;
 
-use kernroof_ir::{Body, Reduce, Reduction, Type};
+use kernroof_ir::{Body, Reduce, Reduction};
 
-use crate::expression::{Dialect, Printer, c_type};
+use crate::expression::{Printer, c_type, wrapping_type};
 use crate::writer::{Writer, emit};
 
 /// The function that combines two terms.
-pub(crate) fn combine(it: Reduce) -> String {
-    format!("{}_{}", it.kind.name(), it.ty)
+pub(crate) fn combine(reduce: Reduce) -> String {
+    format!("{}_{}", reduce.kind.name(), reduce.ty)
 }
 
-pub(crate) fn identity(printer: Printer, it: Reduce) -> String {
-    printer.literal(it.kind.identity(it.ty))
+pub(crate) fn identity(printer: Printer, reduce: Reduce) -> String {
+    printer.literal(reduce.kind.identity(reduce.ty))
 }
 
 /// One reduction of each kind and type.
 pub(crate) fn distinct(body: &Body) -> impl Iterator<Item = Reduce> {
     let mut seen = BTreeSet::new();
-    (body.reductions()).filter(move |it| seen.insert((it.kind, it.ty)))
+    (body.reductions()).filter(move |reduce| seen.insert((reduce.kind, reduce.ty)))
 }
 
 /// Defines each [`combine`].
 pub(crate) fn define_functions(writer: &mut Writer, printer: Printer) {
-    let (linkage, copy) = match printer.dialect {
-        Dialect::C => ("static inline", "__builtin_memcpy"),
-        Dialect::Cuda => ("static __device__ inline", "memcpy"),
-    };
-    for it in distinct(printer.body) {
-        let (ty, name) = (c_type(it.ty), combine(it));
-        let unsigned = c_type(match it.ty.size() {
-            8 => Type::UInt64,
-            _ => Type::UInt32,
-        });
-        emit!(writer, "\n{linkage} {ty} {name}({ty} a, {ty} b) {{");
-        let operator = match it.kind {
-            Reduction::Sum => "+",
-            Reduction::Product => "*",
-            Reduction::Min => "<",
-            Reduction::Max => ">",
+    let (inline, builtin) = (printer.dialect.inline(), printer.dialect.builtin());
+    for reduce in distinct(printer.body) {
+        let (ty, unsigned, name) = (c_type(reduce.ty), wrapping_type(reduce.ty), combine(reduce));
+        let (operator, sign) = match reduce.kind {
+            Reduction::Sum => ("+", ""),
+            Reduction::Product => ("*", ""),
+            Reduction::Min => ("<", ""),
+            Reduction::Max => (">", "-"),
         };
-        match (it.kind, it.ty.is_float()) {
-            (Reduction::Sum | Reduction::Product, true) => emit!(writer, "return a {operator} b;"),
-            (Reduction::Sum | Reduction::Product, false) => {
-                emit!(
-                    writer,
-                    "return ({ty})(({unsigned})a {operator} ({unsigned})b);"
-                );
-            }
-            (_, false) => emit!(writer, "return a {operator} b ? a : b;"),
-            (kind, true) => {
-                let sign = if kind == Reduction::Max { "-" } else { "" };
-                emit!(
-                    writer,
-                    "// The choices differ only for zeros and NaNs, where the bits of both give -0 or a NaN."
-                );
-                emit!(
-                    writer,
-                    "{ty} first = {sign}(a {operator} b ? a : b), second = {sign}(b {operator} a ? b : a);"
-                );
-                emit!(writer, "{unsigned} bits, more;");
-                emit!(
-                    writer,
-                    "{copy}(&bits, &first, sizeof bits), {copy}(&more, &second, sizeof more);"
-                );
-                emit!(writer, "bits |= more;");
-                emit!(writer, "{copy}(&first, &bits, sizeof bits);");
-                emit!(writer, "return {sign}first;");
-            }
-        }
-        writer.close(1);
+        let is_extreme = matches!(reduce.kind, Reduction::Min | Reduction::Max);
+        let body = match (is_extreme, reduce.ty.is_float()) {
+            (false, true) => format!("return a {operator} b;"),
+            (false, false) => format!("return ({ty})(({unsigned})a {operator} ({unsigned})b);"),
+            (true, false) => format!("return a {operator} b ? a : b;"),
+            (true, true) => format!(
+                "// The choices differ only for zeros and NaNs, where the bits of both give -0 or a NaN.
+                 {ty} first = {sign}(a {operator} b ? a : b), second = {sign}(b {operator} a ? b : a);
+                 {unsigned} bits, more;
+                 {builtin}memcpy(&bits, &first, sizeof bits), {builtin}memcpy(&more, &second, sizeof more);
+                 bits |= more;
+                 {builtin}memcpy(&first, &bits, sizeof bits);
+                 return {sign}first;"
+            ),
+        };
+        emit!(
+            writer,
+            "\n{inline} {ty} {name}({ty} a, {ty} b) {{\n{body}\n}}"
+        );
     }
 }

@@ -5,9 +5,12 @@
 
 use std::collections::HashMap;
 
-use kernroof_ir::{Access, ArrayId, Border, LoopId, Program, Type, ValueId, Variable};
+use kernroof_ir::{
+    Access, ArrayId, Border, Layout, LoopId, Program, Range, Reduce, Reduction, Type, ValueId,
+    Variable,
+};
 
-use crate::Sweep;
+use crate::sweep::Sweep;
 
 /// One component of a read-only array, or of the arrays that take turns.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +67,7 @@ const FURTHEST: i64 = 64;
 impl<'a> Rule<'a> {
     /// `None` if the sweep is no such rule, or its arrays overlap or lie differently within a cycle.
     pub fn new(sweep: &'a Sweep<'a>, program: &'a Program) -> Option<Self> {
-        let (placement, body) = (&sweep.placement, &sweep.placement.nest().body);
+        let (placement, body) = (&sweep.placement, sweep.body());
         let loops = match sweep.order[..] {
             [x] => [None, None, Some(x)],
             [z, x] => [Some(z), None, Some(x)],
@@ -72,31 +75,26 @@ impl<'a> Rule<'a> {
             _ => return None,
         };
         let is_simple =
-            |it: &kernroof_ir::Range| it.step.abs() == 1 && (1..LONGEST).contains(&it.count);
-        let turning = || program.rotation.arrays().map(ArrayId);
-        let overlaps = |a| {
-            sweep
-                .arrays()
-                .any(|b| a != b && placement.spans_overlap(a, b))
+            |range: &Range| range.step.abs() == 1 && (1..LONGEST).contains(&range.count);
+        let overlaps = |array| sweep.overlapping(ArrayId(array)).next().is_some();
+        let form = |&array: &ArrayId| {
+            let Layout { shape, strides, .. } = placement.layout(array);
+            (shape, strides, placement.kernel().arrays[array.0].element)
         };
-        let lie_alike = |cycle: &Vec<ArrayId>| {
-            let form = |it: &ArrayId| {
-                let layout = placement.layout(*it);
-                (
-                    &layout.shape,
-                    &layout.strides,
-                    placement.kernel().arrays[it.0].element,
-                )
-            };
-            cycle.iter().all(|it| form(it) == form(&cycle[0]))
+        let lie_alike =
+            |cycle: &Vec<ArrayId>| cycle.iter().all(|array| form(array) == form(&cycle[0]));
+        // Fused steps take the terms in another order, which would round a sum of floats differently.
+        let has_any_order = |reduce: Reduce| {
+            reduce.ty.is_integer() || matches!(reduce.kind, Reduction::Min | Reduction::Max)
         };
         (sweep.vectorisable
-            && !body.reduces()
+            && !program.rotation.is_empty()
+            && body.reductions().all(has_any_order)
             && sweep.is_aligned()
             && program.stages.len() == 1
             && placement.ranges().iter().all(is_simple)
             && program.rotation.cycles().iter().all(lie_alike)
-            && !turning().any(overlaps))
+            && !program.rotation.arrays().any(overlaps))
         .then_some(())?;
 
         let border = |along: LoopId| program.stages[0].borders().get(along.0).copied();
@@ -112,23 +110,19 @@ impl<'a> Rule<'a> {
         };
         for (access, value) in body.stores() {
             let known = rule.fields.len();
-            let it = rule.resolve(access)?;
-            let field = &rule.fields[it.field];
+            let write = rule.resolve(access)?;
+            let field = &rule.fields[write.field];
             let moves_on_all = (0..3).all(|axis| field.strides[axis] != 0 || loops[axis].is_none());
-            (field.cycle.is_some()
-                && it.back == 0
-                && it.offset == [0; 3]
-                && moves_on_all
-                && it.field == known)
-                .then_some(())?;
-            rule.writes.push((it.field, value));
+            let is_newest = field.cycle.is_some() && write.back == 0 && write.offset == [0; 3];
+            (is_newest && moves_on_all && write.field == known).then_some(())?;
+            rule.writes.push((write.field, value));
         }
         for access in body.loads() {
-            let it = rule.resolve(access)?;
+            let read = rule.resolve(access)?;
             // Anything else that takes turns would hold the values of two steps ago, or older ones.
-            let is_computed = it.back > 0 && it.field < rule.writes.len();
-            (rule.fields[it.field].cycle.is_none() || is_computed).then_some(())?;
-            rule.reads.insert(access, it);
+            let is_computed = read.back > 0 && read.field < rule.writes.len();
+            (rule.fields[read.field].cycle.is_none() || is_computed).then_some(())?;
+            rule.reads.insert(access, read);
         }
         let is_written = |cycle| rule.fields.iter().any(|it| it.cycle == Some(cycle));
         (0..rule.cycles.len()).all(is_written).then_some(rule)
@@ -136,15 +130,15 @@ impl<'a> Rule<'a> {
 
     fn resolve(&mut self, access: &Access) -> Option<Read> {
         let placement = &self.sweep.placement;
-        let member = |(at, cycle): (usize, &Vec<ArrayId>)| {
-            let back = cycle.iter().rev().position(|&it| it == access.array)?;
-            Some((at, cycle[cycle.len() - 1], back as i64))
-        };
-        let member = self.cycles.iter().enumerate().find_map(member);
+        let cycle = self
+            .cycles
+            .iter()
+            .position(|cycle| cycle.contains(&access.array));
+        let levels = cycle.map_or(std::slice::from_ref(&access.array), |at| &self.cycles[at]);
         let mut field = Field {
             ty: placement.kernel().arrays[access.array.0].element,
-            cycle: member.map(|it| it.0),
-            array: member.map_or(access.array, |it| it.1),
+            cycle,
+            array: *levels.last()?,
             origin: 0,
             strides: [0; 3],
             bounds: [[-LONGEST, LONGEST]; 3],
@@ -153,21 +147,19 @@ impl<'a> Rule<'a> {
         for (at, subscript) in access.subscripts.iter().enumerate() {
             let constant = placement.evaluate(subscript, |_| 0) as i64;
             let counters = subscript.terms().iter().filter_map(|term| match *term {
-                (Variable::Counter(it), slope) => Some((it, slope)),
+                (Variable::Counter(along), slope) => Some((along, slope)),
                 _ => None,
             });
-            let it = match Vec::from_iter(counters)[..] {
+            let along = match Vec::from_iter(counters)[..] {
                 [] => {
                     field.origin += constant * layout.strides[at];
                     continue;
                 }
-                [(it, 1)] => it,
+                [(along, 1)] => along,
                 _ => return None,
             };
-            let (axis, range) = (
-                self.loops.iter().position(|&own| own == Some(it))?,
-                placement.ranges()[it.0],
-            );
+            let axis = self.loops.iter().position(|&own| own == Some(along))?;
+            let range = placement.ranges()[along.0];
             (!std::mem::replace(&mut seen[axis], true)
                 && constant.abs() <= FURTHEST
                 && range.first.abs() < LONGEST)
@@ -185,7 +177,10 @@ impl<'a> Rule<'a> {
                 self.fields.push(field);
                 self.fields.len() - 1
             }),
-            back: member.map_or(0, |it| it.2),
+            back: levels
+                .iter()
+                .rev()
+                .position(|&level| level == access.array)? as i64,
             offset,
         })
     }

@@ -9,8 +9,9 @@ use std::ops::Range;
 use kernroof_ir::{Affine, Border, LoopId, ValueId, Variable};
 
 use crate::expression::Dialect;
+use crate::sweep::Sweep;
 use crate::writer::{Writer, emit, linear};
-use crate::{Sweep, indexing, names};
+use crate::{indexing, names};
 
 /// Passes of each loop, outermost first.
 pub type Block = Vec<Range<i64>>;
@@ -60,35 +61,28 @@ impl<'a> Shell<'a> {
 
     /// Defines the mappings of a subscript.
     pub(crate) fn prelude(writer: &mut Writer, dialect: Dialect) {
-        let kind = match dialect {
-            Dialect::C => "static inline",
-            Dialect::Cuda => "static __device__ inline",
-        };
-        let parameters = "long long index, long long low, long long count";
-        emit!(writer, "{kind} long long wrapped({parameters}) {{");
+        let (inline, parameters) = (
+            dialect.inline(),
+            "long long index, long long low, long long count",
+        );
         emit!(
             writer,
-            "return index + (index < low ? count : 0) - (index < low + count ? 0 : count);"
+            "{inline} long long wrapped({parameters}) {{
+                 return index + (index < low ? count : 0) - (index < low + count ? 0 : count);
+             }}
+             {inline} long long wrapped_often({parameters}) {{
+                 return low + ((index - low) % count + count) % count;
+             }}
+             {inline} long long clamped({parameters}) {{
+                 return index < low ? low : index < low + count ? index : low + count - 1;
+             }}"
         );
-        writer.close(1);
-        emit!(writer, "{kind} long long wrapped_often({parameters}) {{");
-        emit!(
-            writer,
-            "return low + ((index - low) % count + count) % count;"
-        );
-        writer.close(1);
-        emit!(writer, "{kind} long long clamped({parameters}) {{");
-        emit!(
-            writer,
-            "return index < low ? low : index < low + count ? index : low + count - 1;"
-        );
-        writer.close(1);
     }
 
     /// Defines the mapped subscripts, in a scope that has the counters.
     pub(crate) fn map(&self, writer: &mut Writer) -> Mapped<'a> {
         let (placement, mut mapped) = (&self.sweep.placement, BTreeMap::new());
-        for subscript in (placement.nest().body.loads()).flat_map(|it| &it.subscripts) {
+        for subscript in self.sweep.body().loads().flat_map(|it| &it.subscripts) {
             let moves = |at: &usize| subscript.coefficient(Variable::Counter(LoopId(*at))) != 0;
             let is_centre = subscript.terms().len() == 1 && subscript.constant() == 0;
             let Some(at) = (0..self.borders.len()).find(moves).filter(|_| !is_centre) else {
@@ -114,10 +108,8 @@ impl<'a> Shell<'a> {
                     ..0 => format!("first{at} - count{at} + 1"),
                     _ => format!("first{at}"),
                 };
-                emit!(
-                    writer,
-                    "const long long {name} = {function}({index}, {low}, count{at});"
-                );
+                let call = format!("{function}({index}, {low}, count{at})");
+                emit!(writer, "const long long {name} = {call};");
                 name
             });
         }
@@ -133,7 +125,7 @@ impl Mapped<'_> {
 
     /// As [`indexing::address`], for the load or store `at`.
     pub fn address(&self, sweep: &Sweep, at: ValueId) -> String {
-        let op = &sweep.placement.nest().body[at].op;
+        let op = &sweep.body()[at].op;
         let access = op.access().expect("it loads or stores");
         let (mut rest, mut text) = (access.clone(), String::new());
         for (axis, subscript) in rest.subscripts.iter_mut().enumerate() {

@@ -1,6 +1,8 @@
 //! A placed nest with its loops put in the order that suits memory.
 
-use kernroof_ir::{Access, ArrayId, Dependences, LoopId, Placement};
+use kernroof_ir::{
+    Access, Affine, ArrayId, Body, Dependences, Instruction, LoopId, Placement, ValueId, Variable,
+};
 
 /// What every schedule starts from.
 #[derive(Clone, Debug)]
@@ -27,8 +29,8 @@ impl<'a> Sweep<'a> {
             let strides = placement.address(access).strides;
             // A loop that runs once has stride zero, and goes outside.
             order.sort_by_key(|it| std::cmp::Reverse(strides[it.0].unsigned_abs().wrapping_sub(1)));
-            for &it in order.iter().filter(|it| strides[it.0] < 0) {
-                placement = placement.reversed(it);
+            for &falling in order.iter().filter(|along| strides[along.0] < 0) {
+                placement = placement.reversed(falling);
             }
         }
         let vectorisable = dependences.reordered.is_some() && anchor.is_some() && !order.is_empty();
@@ -50,12 +52,7 @@ impl<'a> Sweep<'a> {
         let Some(middle) = self.order.len().checked_sub(2) else {
             return;
         };
-        let mut strided = self
-            .placement
-            .nest()
-            .body
-            .loads()
-            .filter(|load| !self.is_contiguous(load));
+        let mut strided = self.body().loads().filter(|load| !self.is_contiguous(load));
         let along = |load: &Access| {
             self.strides(load)
                 .iter()
@@ -72,6 +69,16 @@ impl<'a> Sweep<'a> {
     /// The nest on its arrays.
     pub fn placement(&self) -> &Placement<'a> {
         &self.placement
+    }
+
+    /// What each cell does.
+    pub fn body(&self) -> &'a Body {
+        &self.placement.nest().body
+    }
+
+    /// Those of its instructions that differ from cell to cell.
+    pub fn varying(&self) -> impl Iterator<Item = (ValueId, &'a Instruction)> + use<'a> {
+        (self.body().iter()).filter(|(_, instruction)| instruction.varies)
     }
 
     /// The loops, outermost first.
@@ -114,7 +121,7 @@ impl<'a> Sweep<'a> {
 
     /// Whether the innermost loop moves every access to the next element.
     pub fn is_dense(&self) -> bool {
-        (self.placement.nest().body.accesses()).all(|it| self.is_contiguous(it))
+        (self.body().accesses()).all(|it| self.is_contiguous(it))
     }
 
     /// Whether it is the second innermost loop, not the innermost, that moves `access` to a
@@ -131,27 +138,29 @@ impl<'a> Sweep<'a> {
 
     /// Whether it has reductions, and no store.
     pub(crate) fn only_reduces(&self) -> bool {
-        self.reduces() && self.placement.nest().body.stores().next().is_none()
+        self.reduces() && self.body().stores().next().is_none()
     }
 
     /// Whether it has reductions.
     pub fn reduces(&self) -> bool {
-        self.placement.nest().body.reduces()
+        self.body().reduces()
     }
 
     /// Whether `array` may share memory with one that is written, itself included.
     pub(crate) fn may_change(&self, array: ArrayId) -> bool {
-        let body = &self.placement.nest().body;
+        let body = self.body();
         (self.arrays()).any(|it| self.placement.spans_overlap(it, array) && body.writes(it))
+    }
+
+    /// The other arrays whose spans overlap that of `array`.
+    pub(crate) fn overlapping(&self, array: ArrayId) -> impl Iterator<Item = ArrayId> {
+        (self.arrays())
+            .filter(move |&other| other != array && self.placement.spans_overlap(array, other))
     }
 
     /// Whether computing a cell a second time could give another result.
     pub(crate) fn is_in_place(&self) -> bool {
-        self.placement
-            .nest()
-            .body
-            .loads()
-            .any(|load| self.may_change(load.array))
+        self.body().loads().any(|load| self.may_change(load.array))
     }
 
     /// The kernel's arrays.
@@ -170,7 +179,7 @@ impl<'a> Sweep<'a> {
     /// These meet new data; the others find it in a cache.
     pub(crate) fn leading_loads(&self) -> Vec<&'a Access> {
         let mut leaders: Vec<&Access> = Vec::new();
-        for load in self.placement.nest().body.loads() {
+        for load in self.body().loads() {
             match leaders.iter_mut().find(|leader| same_stream(leader, load)) {
                 Some(leader) if self.start(load) > self.start(leader) => *leader = load,
                 Some(_) => {}
@@ -183,28 +192,23 @@ impl<'a> Sweep<'a> {
     /// For each loop, outermost first, how many passes lie between the first and the last load of
     /// an element.
     pub(crate) fn reuse_distances(&self) -> Vec<i64> {
-        let body = &self.placement.nest().body;
         let leaders = self.leading_loads();
-        let distance = |it: LoopId| {
-            let offset = |access: &Access| {
-                let counter = kernroof_ir::Variable::Counter(it);
-                let subscript = access
-                    .subscripts
+        let distance = |&along: &LoopId| {
+            let moves = |subscript: &&Affine| subscript.coefficient(Variable::Counter(along)) != 0;
+            let offset = |load: &Access| {
+                load.subscripts
                     .iter()
-                    .find(|it| it.coefficient(counter) != 0);
-                subscript.map_or(0, kernroof_ir::Affine::constant)
+                    .find(moves)
+                    .map_or(0, Affine::constant)
             };
             let spreads = leaders.iter().map(|leader| {
-                let offsets = || {
-                    body.loads()
-                        .filter(|it| same_stream(leader, it))
-                        .map(offset)
-                };
-                offsets().max().unwrap_or(0) - offsets().min().unwrap_or(0)
+                let stream = self.body().loads().filter(|load| same_stream(leader, load));
+                let offsets = Vec::from_iter(stream.map(offset));
+                offsets.iter().max().unwrap_or(&0) - offsets.iter().min().unwrap_or(&0)
             });
-            spreads.max().unwrap_or(0) / self.placement.ranges()[it.0].step.abs()
+            spreads.max().unwrap_or(0) / self.placement.ranges()[along.0].step.abs()
         };
-        self.order.iter().copied().map(distance).collect()
+        self.order.iter().map(distance).collect()
     }
 
     /// The bytes of new data that each cell loads.
@@ -217,7 +221,7 @@ impl<'a> Sweep<'a> {
 
     /// The bytes of new data that each cell loads or stores.
     pub fn bytes_per_cell(&self) -> i64 {
-        let stores = self.placement.nest().body.stores();
+        let stores = self.body().stores();
         self.loaded_bytes_per_cell() + stores.map(|store| self.size(store.0)).sum::<i64>()
     }
 
@@ -241,4 +245,18 @@ fn same_stream(a: &Access, b: &Access) -> bool {
     let mut axes = a.subscripts.iter().zip(&b.subscripts);
     a.array == b.array
         && axes.all(|(a, b)| a.terms() == b.terms() && (a == b || a.as_constant().is_none()))
+}
+
+/// The last three values, with `fill` for missing ones.
+pub(crate) fn three(values: &[i64], fill: i64) -> [i64; 3] {
+    std::array::from_fn(|axis| {
+        (axis + values.len())
+            .checked_sub(3)
+            .map_or(fill, |at| values[at])
+    })
+}
+
+/// For positive numbers.
+pub(crate) fn divide_up(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
 }

@@ -1,9 +1,9 @@
 //! Writes indented C.
 
-/// Appends a formatted line to a [`Writer`].
+/// Appends formatted lines to a [`Writer`].
 macro_rules! emit {
     ($writer:expr, $($format:tt)+) => {
-        $writer.line(&format!($($format)+))
+        $writer.lines(&format!($($format)+))
     };
 }
 pub(crate) use emit;
@@ -26,6 +26,11 @@ impl Writer {
         self.depth += usize::from(line.ends_with('{'));
     }
 
+    /// Lines whose own indentation does not count.
+    pub fn lines(&mut self, text: &str) {
+        (text.split('\n')).for_each(|line| self.line(line.trim_start()));
+    }
+
     /// Closes the innermost `blocks` blocks.
     pub fn close(&mut self, blocks: usize) {
         (0..blocks).for_each(|_| self.line("}"));
@@ -41,6 +46,16 @@ impl Writer {
         self.close(self.depth);
         self.text
     }
+}
+
+/// Items with commas between them.
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+/// `variable + constant`.
+pub(crate) fn plus(variable: &str, constant: i64) -> String {
+    linear([(variable, 1)], constant)
 }
 
 /// `Σ factor * name + constant`, without the parts that are zero.

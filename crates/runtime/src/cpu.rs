@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use kernroof_codegen::cpu::{Schedule, generate, generate_shell};
-use kernroof_codegen::{Program, Shell, Sweep};
+use kernroof_codegen::{Generated, Shell, Sweep};
 use kernroof_ir::Reduce;
 use kernroof_schedule::{OnlineTuner, Variant, shares};
 use kernroof_toolchain::{Error::Compilation, SharedLibrary, compile_c};
@@ -29,7 +29,8 @@ pub(crate) struct Code {
     /// Plain, unless it is a sweep's vectors.
     schedule: Schedule,
     layout_words: Vec<i64>,
-    results: Vec<Reduce>,
+    /// One reduction into each.
+    pub results: Vec<Reduce>,
     _library: Arc<SharedLibrary>,
 }
 
@@ -40,43 +41,38 @@ impl Backend {
 
     /// A compiler that fails on vectors gets the plain schedule, which runs the same blocks.
     pub fn compile(&self, sweep: &Sweep, schedule: Schedule) -> Result<Code, Error> {
-        match self.load(generate(sweep, schedule)) {
+        match self.load(sweep, generate(sweep, schedule)) {
             Err(Error::Toolchain(Compilation { .. })) if schedule != Schedule::Plain => {
                 self.compile(sweep, Schedule::Plain)
             }
-            code => Ok(Code { schedule, ..code? }.reducing(sweep)),
+            code => Ok(Code { schedule, ..code? }),
         }
     }
 
     /// Code for any block of a sweep, whose reads obey the borders.
     pub fn compile_shell(&self, shell: Shell) -> Result<Code, Error> {
-        Ok(self.load(generate_shell(shell))?.reducing(shell.sweep))
+        self.load(shell.sweep, generate_shell(shell))
     }
 
-    pub fn load(&self, program: Program) -> Result<Code, Error> {
-        let (entry, _library) = self.0.get_or_make(program.source.clone(), || {
-            let library = compile_c(&program.source)?;
+    /// Compiles any code for `sweep`.
+    pub fn load(&self, sweep: &Sweep, code: Generated) -> Result<Code, Error> {
+        let (entry, _library) = self.0.get_or_make(code.source.clone(), || {
+            let library = compile_c(&code.source)?;
             // SAFETY: this is the type of every generated CPU function.
-            let entry = unsafe { library.symbol::<Entry>(&program.entry)? };
+            let entry = unsafe { library.symbol::<Entry>(&code.entry)? };
             Ok::<_, Error>((entry, Arc::new(library)))
         })?;
         Ok(Code {
             entry,
             schedule: Schedule::Plain,
-            layout_words: program.layout_words,
-            results: Vec::new(),
+            layout_words: code.layout_words,
+            results: reduce::results(sweep.body()),
             _library,
         })
     }
 }
 
 impl Code {
-    /// The code of `sweep`, whose blocks each get results of their own.
-    pub fn reducing(self, sweep: &Sweep) -> Self {
-        let results = reduce::results(&sweep.placement().nest().body);
-        Self { results, ..self }
-    }
-
     /// # Safety
     /// As for [`crate::Executable::run`]; the code and the blocks are for these arguments.
     pub unsafe fn run(&self, arguments: &Arguments, blocks: &Blocks) {

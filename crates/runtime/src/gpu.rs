@@ -10,21 +10,22 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use kernroof_codegen::gpu::fused::Pass;
-use kernroof_codegen::gpu::partials::generate_fold;
+use kernroof_codegen::gpu::partials::{Folding, generate_fold};
 use kernroof_codegen::gpu::{Grid, Schedule, generate, generate_shell};
-use kernroof_codegen::{Block, Program, Shell, Sweep};
-use kernroof_cuda::{Device, Function, Module};
+use kernroof_codegen::{Block, Generated, Shell, Sweep};
+use kernroof_cuda::{Device, Function, Module, StreamBuffer};
 use kernroof_schedule::{Candidate, GpuSweep, Space};
 use kernroof_toolchain::compile_cuda;
 use smallvec::SmallVec;
 
 use crate::memo::{Memo, get_or_make};
-use crate::reduce::Fold;
 use crate::stage::StageCall;
 use crate::{Arguments, Error, Gpu, Target};
 
 /// A few spilled registers cost less than a smaller tile does.
 const HARMLESS_SPILL_BYTES: u32 = 32;
+/// The threads of a block that folds partials.
+const FOLDING_THREADS: u32 = 1024;
 const EAGER_LAYOUTS: usize = 8;
 /// What a GPU moves in about the time of a compilation.
 const COMPILATION_BYTES: u64 = 200 << 30;
@@ -49,8 +50,14 @@ pub(crate) struct Launch {
     pub spilled_bytes: u32,
     shared_bytes: u32,
     pub grid: Grid,
-    layout_words: Vec<i64>,
+    pub layout_words: Vec<i64>,
     fold: Option<Arc<Fold>>,
+}
+
+/// What follows the launch of a sweep with reductions.
+struct Fold {
+    kernel: Launch,
+    folding: Folding,
 }
 
 impl Backend {
@@ -68,23 +75,23 @@ impl Backend {
         schedule: Schedule,
         device: Device,
     ) -> Result<Launch, Error> {
-        let (program, grid) = generate(sweep, schedule);
-        let launch = self.load(program, grid, device)?;
+        let launch = self.load(sweep, generate(sweep, schedule), device)?;
         match fallback(sweep, schedule, launch.spilled_bytes) {
             Some(roomier) => self.compile(sweep, roomier, device),
-            None => self.reducing(Launch { schedule, ..launch }, sweep, device),
+            None => Ok(Launch { schedule, ..launch }),
         }
     }
 
     /// Compiles a fused pass, whose tiles store so many planes each.
     pub fn compile_pass(&self, pass: &Pass, planes: i64, device: Device) -> Result<Launch, Error> {
-        let launch = self.load(pass.program(), pass.grid(planes), device)?;
-        let shared_bytes = pass.demand().shared_bytes as u32;
-        launch.function.allow_shared_bytes(shared_bytes, device)?;
-        Ok(Launch {
-            shared_bytes,
-            ..launch
-        })
+        let mut launch = self.load(
+            pass.rule.sweep(),
+            (pass.generate(), pass.grid(planes)),
+            device,
+        )?;
+        launch.shared_bytes = pass.demand().shared_bytes as u32;
+        (launch.function).allow_shared_bytes(launch.shared_bytes, device)?;
+        Ok(launch)
     }
 
     /// Compiles blocks of cells that read across borders.
@@ -94,45 +101,42 @@ impl Backend {
         blocks: &[Block],
         device: Device,
     ) -> Result<Launch, Error> {
-        let (program, grid) = generate_shell(shell, blocks);
-        self.reducing(self.load(program, grid, device)?, shell.sweep, device)
+        self.load(shell.sweep, generate_shell(shell, blocks), device)
     }
 
-    /// The launch of `sweep` with what must follow it, if it has reductions.
-    pub fn reducing(&self, launch: Launch, sweep: &Sweep, device: Device) -> Result<Launch, Error> {
-        if !sweep.reduces() {
-            return Ok(launch);
+    /// Compiles any code for `sweep`, with what must follow it if it has reductions.
+    pub fn load(
+        &self,
+        sweep: &Sweep,
+        (code, grid): (Generated, Grid),
+        device: Device,
+    ) -> Result<Launch, Error> {
+        let mut launch = self.load_alone(code, grid, device)?;
+        if sweep.reduces() {
+            launch.fold = Some(Arc::new(Fold {
+                kernel: self.load_alone(generate_fold(sweep), grid, device)?,
+                folding: Folding::new(sweep.body(), grid, FOLDING_THREADS),
+            }));
         }
-        let kernel = self.load(generate_fold(sweep), launch.grid, device)?;
-        let fold = Fold::new(kernel, &sweep.placement().nest().body, launch.grid);
-        Ok(Launch {
-            fold: Some(fold.into()),
-            ..launch
-        })
+        Ok(launch)
     }
 
-    pub fn load(&self, program: Program, grid: Grid, device: Device) -> Result<Launch, Error> {
+    fn load_alone(&self, code: Generated, grid: Grid, device: Device) -> Result<Launch, Error> {
         let capability = device.compute_capability()?;
-        let Compiled {
-            function,
-            spilled_bytes,
-        } = self
-            .functions
-            .get_or_make((program.source.clone(), capability), || {
-                let cubin = compile_cuda(&program.source, capability)?;
-                let function = Module::load(&cubin.bytes)?.function(&program.entry)?;
-                Ok::<_, Error>(Compiled {
-                    function,
-                    spilled_bytes: cubin.spilled_bytes.unwrap_or(0),
-                })
-            })?;
+        let compiled = (self.functions).get_or_make((code.source.clone(), capability), || {
+            let cubin = compile_cuda(&code.source, capability)?;
+            Ok::<_, Error>(Compiled {
+                function: Module::load(&cubin.bytes)?.function(&code.entry)?,
+                spilled_bytes: cubin.spilled_bytes.unwrap_or(0),
+            })
+        })?;
         Ok(Launch {
             schedule: Schedule::Plain,
-            function,
-            spilled_bytes,
+            function: compiled.function,
+            spilled_bytes: compiled.spilled_bytes,
             grid,
             shared_bytes: 0,
-            layout_words: program.layout_words,
+            layout_words: code.layout_words,
             fold: None,
         })
     }
@@ -154,12 +158,19 @@ impl Launch {
         layout_words: &[i64],
         gpu: Gpu,
     ) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
+        let Some(Fold { kernel, folding }) = self.fold.as_deref() else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.queue(self.grid, arguments, layout_words, gpu) };
+        };
+        let bytes = folding.scratch_bytes() as usize;
+        let scratch = StreamBuffer::allocate(bytes, gpu.device, gpu.stream)?;
+        let mut words = SmallVec::<[i64; 64]>::from_slice(layout_words);
+        words.push(scratch.address() as i64);
+        // SAFETY: the caller's promise; the scratch memory is freed behind these launches.
         unsafe {
-            match &self.fold {
-                Some(fold) => fold.run(self, (arguments, layout_words), gpu),
-                None => self.queue(self.grid, arguments, layout_words, gpu),
-            }
+            self.queue(self.grid, arguments, &words, gpu)?;
+            (folding.launches(scratch.address()))
+                .try_for_each(|(grid, words)| kernel.queue(grid, arguments, &words, gpu))
         }
     }
 

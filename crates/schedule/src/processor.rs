@@ -48,9 +48,7 @@ impl Processor {
                 Estimate::of_sweep(sweep, *cpu).plain(threads.clamp(1, cpu.threads))
             }
             // No model knows its traffic. This only paces the first steps, until they have been timed.
-            Self::Gpu(_) if sweep.placement().nest().body.is_indirect() => {
-                LAUNCH + Seconds(1e-11 * cells as f64)
-            }
+            Self::Gpu(_) if sweep.body().is_indirect() => LAUNCH + Seconds(1e-11 * cells as f64),
             Self::Gpu(device) => GpuSweep { sweep }.untuned_time(device).max(LAUNCH),
         }
     }

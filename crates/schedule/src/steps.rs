@@ -195,7 +195,7 @@ fn passing(axes: [Axis; 3], axis: usize, rise: i64, threads: usize) -> Vec<Diamo
 /// Those of at most `steps` steps that fit `device`.
 fn pipelines(rule: &Rule, steps: u64, device: &Device) -> Vec<Candidate<Stepping>> {
     let sweep = rule.sweep();
-    let accesses = sweep.placement().nest().body.accesses();
+    let accesses = sweep.body().accesses();
     let widest = accesses.map(|access| sweep.size(access)).fold(4, i64::max);
     let has_y = sweep.order().len() == 3;
     let shapes = if has_y {

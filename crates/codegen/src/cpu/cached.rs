@@ -2,15 +2,13 @@
 
 use kernroof_ir::{Access, Type};
 
-use super::Vectors;
+use super::lanes::Lanes;
 use super::row::Row;
 use super::windows::Windows;
-use crate::Sweep;
-use crate::expression::Printer;
 use crate::writer::{Writer, emit};
 
-pub(super) fn loops(writer: &mut Writer, sweep: &Sweep, printer: Printer, vectors: Vectors) {
-    let (row, lanes) = (Row::open(writer, sweep, printer, vectors), vectors.lanes);
+pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
+    let (row, lanes) = (Row::open(writer, lanes), lanes.vectors.lanes);
     row.open_pieces(writer, lanes, lanes);
     if row.is_short() {
         // The middle of the row, without the tests that its ends need.
@@ -32,16 +30,13 @@ pub(super) fn loops(writer: &mut Writer, sweep: &Sweep, printer: Printer, vector
     row.place_group(writer, "from");
     row.prefetch(writer);
     row.compute(writer, "x");
-    if !sweep.is_in_place() {
+    if !row.sweep.is_in_place() {
         return store_all_lanes(writer, &row);
     }
     emit!(writer, "if (to - x == {lanes}) {{");
     store_all_lanes(writer, &row);
-    emit!(writer, "}} else {{");
-    emit!(
-        writer,
-        "for (long long l = from - x; l < (to < width ? to : width) - x; ++l) {{"
-    );
+    writer.line("} else {");
+    writer.line("for (long long l = from - x; l < (to < width ? to : width) - x; ++l) {");
     for (access, ty, value) in row.stores() {
         writer.line(&store_lane(&row, access, ty, &value));
     }
@@ -52,27 +47,15 @@ fn store_all_lanes(writer: &mut Writer, row: &Row) {
     row.keep_terms(writer, "x");
     for (access, ty, value) in row.stores() {
         if row.sweep.is_contiguous(access) {
-            emit!(
-                writer,
-                "*({}*)({}) = {value};",
-                row.lanes.stored_vector(ty),
-                row.pointer(access, "x")
-            );
+            let (vector, pointer) = (row.lanes.stored_vector(ty), row.pointer(access, "x"));
+            emit!(writer, "*({vector}*)({pointer}) = {value};");
         } else {
-            emit!(writer, "#pragma GCC unroll 16");
-            emit!(
-                writer,
-                "{} {}",
-                row.lanes.each_lane(),
-                store_lane(row, access, ty, &value)
-            );
+            (row.lanes).for_each_lane(writer, &store_lane(row, access, ty, &value));
         }
     }
 }
 
 fn store_lane(row: &Row, access: &Access, ty: Type, value: &str) -> String {
-    format!(
-        "*({ty}_element*)({}) = {value}[l];",
-        row.pointer(access, "(x + l)")
-    )
+    let pointer = row.pointer(access, "(x + l)");
+    format!("*({ty}_element*)({pointer}) = {value}[l];")
 }

@@ -22,8 +22,8 @@ use std::ops::Range;
 use kernroof_ir::Border;
 use serde::{Deserialize, Serialize};
 
-use super::Schedule;
-use crate::Rule;
+use super::schedule::Schedule;
+use crate::rule::Rule;
 
 /// How steps are fused on a CPU. Axes are z, y and x, as for a [`Rule`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,14 +83,17 @@ impl Axis {
 
     /// The cells of a range of units that may pass the ring's end, in at most two pieces.
     fn pieces(self, units: Range<i64>) -> impl Iterator<Item = [i64; 2]> + Clone {
-        let start = match (0..self.units).contains(&units.start) {
-            true => units.start,
-            false => units.start.rem_euclid(self.units),
-        };
+        let mut start = units.start;
+        if !(0..self.units).contains(&start) {
+            start = start.rem_euclid(self.units);
+        }
         let end = start + units.end - units.start;
-        let cell = move |unit| match unit == self.units {
-            true => self.cells,
-            false => unit * self.unit,
+        let cell = move |unit| {
+            if unit == self.units {
+                self.cells
+            } else {
+                unit * self.unit
+            }
         };
         let pieces = [[start, end.min(self.units)], [0, end - self.units]];
         (pieces.into_iter().filter(|it| it[0] < it[1])).map(move |it| it.map(cell))
@@ -271,17 +274,13 @@ impl fmt::Display for Diamonds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (depth, tiles) = (self.depth(), self.tiles);
         let axis = ["outer", "middle", "inner"].get(self.axis).unwrap_or(&"no");
-        match self.resident {
-            _ if self.is_whole() => return write!(f, "whole steps on one thread"),
-            true => write!(
-                f,
-                "{depth} steps at a time in {tiles} parts of the {axis} axis"
-            )?,
-            false => write!(
-                f,
-                "up to {depth} steps a pass, the {axis} axis cut in {tiles}"
-            )?,
-        }
+        f.write_str(&if self.is_whole() {
+            "whole steps on one thread".into()
+        } else if self.resident {
+            format!("{depth} steps at a time in {tiles} parts of the {axis} axis")
+        } else {
+            format!("up to {depth} steps a pass, the {axis} axis cut in {tiles}")
+        })?;
         let sizes = self.block.map(|it| match it {
             0 => "all".to_owned(),
             cells => cells.to_string(),

@@ -7,7 +7,8 @@
 
 mod cached;
 mod diamonds;
-mod halves;
+pub(crate) mod function;
+mod intrinsics;
 mod lanes;
 mod reading;
 mod row;
@@ -16,152 +17,73 @@ mod streaming;
 pub(crate) mod terms;
 mod windows;
 
-use std::collections::BTreeSet;
-
-use kernroof_ir::{LoopId, Op};
-
 pub use diamonds::{Axis, Diamonds, Tiling};
-use schedule::Stores;
 pub use schedule::{Cpu, FEW_PLANES, Schedule, Vectors};
-
 pub use terms::{NARROWEST_REDUCED_BLOCK, WITHOUT_FOLDS};
 
-use crate::expression::{Dialect, Printer, c_type};
+use self::lanes::Lanes;
+use self::schedule::Stores;
+use crate::expression::{Dialect, Generated, Printer};
 use crate::plain::PlainCell;
-use crate::shell::Mapped;
-use crate::writer::{Writer, emit};
-use crate::{Program, Shell, Sweep, indexing, names};
+use crate::shell::{Mapped, Shell};
+use crate::sweep::Sweep;
+use crate::writer::Writer;
 
 /// Generates `sweep` by a schedule that [`Schedule::candidates`] gave for it.
-pub fn generate(sweep: &Sweep, schedule: Schedule) -> Program {
-    program(sweep, schedule, None)
+pub fn generate(sweep: &Sweep, schedule: Schedule) -> Generated {
+    let printer = Printer::new(Dialect::C, sweep);
+    let Schedule::Vectors(vectors) = schedule else {
+        return plain(printer, None);
+    };
+    let (mut text, lanes) = (start(printer, schedule), Lanes::new(printer, vectors));
+    let writer = &mut text;
+    lanes.prelude(writer);
+    if sweep.only_reduces() {
+        reading::prelude(writer, lanes);
+    } else if schedule.streams() {
+        streaming::prelude(writer, lanes);
+    }
+    let layout_words = function::open(writer, printer, &[]);
+    terms::open(writer, printer);
+    match vectors.stores {
+        _ if sweep.only_reduces() => reading::loops(writer, lanes),
+        Stores::Cached => cached::loops(writer, lanes),
+        Stores::StreamedLines => streaming::by_lines(writer, lanes),
+        Stores::StreamedRuns => streaming::by_runs(writer, lanes),
+    }
+    terms::close(writer, printer);
+    printer.finish(text, layout_words)
 }
 
 /// Generates the plain schedule with subscripts that obey the borders. It runs any block.
-pub fn generate_shell(shell: Shell) -> Program {
-    program(shell.sweep, Schedule::Plain, Some(shell))
+pub fn generate_shell(shell: Shell) -> Generated {
+    plain(Printer::new(Dialect::C, shell.sweep), Some(shell))
 }
 
-fn program(sweep: &Sweep, schedule: Schedule, shell: Option<Shell>) -> Program {
-    let printer = Printer::new(Dialect::C, sweep);
-    let entry = names::entry(printer.kernel);
+fn start(printer: Printer, schedule: Schedule) -> Writer {
     let mut writer = printer.start(schedule);
-    declarations(&mut writer, printer);
+    function::declarations(&mut writer, printer);
     terms::prelude(&mut writer, printer);
+    writer
+}
+
+fn plain(printer: Printer, shell: Option<Shell>) -> Generated {
+    let mut text = start(printer, Schedule::Plain);
+    let writer = &mut text;
     if shell.is_some() {
-        Shell::prelude(&mut writer, Dialect::C);
+        Shell::prelude(writer, Dialect::C);
     }
-    if let Schedule::Vectors(vectors) = schedule {
-        lanes::Lanes::new(printer, vectors).prelude(&mut writer);
-        if sweep.only_reduces() {
-            reading::prelude(&mut writer, printer, lanes::Lanes::new(printer, vectors));
-        }
-        if vectors.stores != Stores::Cached {
-            streaming::prelude(&mut writer, sweep, vectors);
-        }
-    }
-    let layout_words = open_function(&mut writer, sweep, printer, &[]);
-    terms::open(&mut writer, printer);
-    match schedule {
-        Schedule::Plain => plain(&mut writer, sweep, printer, shell),
-        Schedule::Vectors(vectors) => match vectors.stores {
-            _ if sweep.only_reduces() => reading::loops(&mut writer, sweep, printer, vectors),
-            Stores::Cached => cached::loops(&mut writer, sweep, printer, vectors),
-            Stores::StreamedLines => streaming::by_lines(&mut writer, sweep, printer, vectors),
-            Stores::StreamedRuns => streaming::by_runs(&mut writer, sweep, printer, vectors),
-        },
-    }
-    terms::close(&mut writer, printer);
-    Program {
-        source: writer.finish(),
-        entry,
-        layout_words,
-    }
-}
-
-/// Opens the function, and gives its layout words. The caller passes those of `more` after them.
-pub(crate) fn open_function(
-    writer: &mut Writer,
-    sweep: &Sweep,
-    printer: Printer,
-    more: &[&str],
-) -> Vec<i64> {
-    let entry = names::entry(printer.kernel);
-    emit!(
-        writer,
-        "\nvoid {entry}(const void* arguments, const long long* block) {{"
-    );
-    emit!(writer, "const long long* words = arguments;");
-    let (parameters, layout_words) = indexing::parameters(sweep);
-    for (at, parameter) in parameters.iter().enumerate() {
-        let (ty, name) = (
-            parameter.ty.trim_end_matches(" __restrict__"),
-            &parameter.name,
-        );
-        emit!(writer, "{ty} const {name} = *({ty} const*)(words + {at});");
-    }
-    for (name, at) in more.iter().zip(parameters.len()..) {
-        emit!(writer, "const long long {name} = words[{at}];");
-    }
-    for (depth, it) in sweep.order.iter().enumerate() {
-        let (it, begin, end) = (it.0, 2 * depth, 2 * depth + 1);
-        emit!(
-            writer,
-            "const long long begin{it} = block[{begin}], end{it} = block[{end}];"
-        );
-    }
-    printer.invariants(writer, |variable| names::variable(printer.kernel, variable));
-    layout_words
-}
-
-/// The element types, which need not be aligned, and the maths functions.
-pub(crate) fn declarations(writer: &mut Writer, printer: Printer) {
-    for ty in printer
-        .kernel
-        .arrays
-        .iter()
-        .map(|array| array.element)
-        .collect::<BTreeSet<_>>()
-    {
-        emit!(
-            writer,
-            "typedef {} {ty}_element __attribute__((aligned(1)));",
-            c_type(ty)
-        );
-    }
-    let functions = printer.body.iter().filter_map(|(_, it)| match it.op {
-        Op::Call(math, _) => Some((math.c_name(it.ty), c_type(it.ty), math.arity())),
-        _ => None,
-    });
-    for (name, ty, arity) in functions.collect::<BTreeSet<_>>() {
-        emit!(
-            writer,
-            "{ty} {name}({}) __attribute__((const));",
-            vec![ty; arity].join(", ")
-        );
-    }
-}
-
-pub(crate) fn open_loops(writer: &mut Writer, loops: &[LoopId]) {
-    for &it in loops {
-        emit!(
-            writer,
-            "for (long long n{0} = begin{0}; n{0} < end{0}; ++n{0}) {{",
-            it.0
-        );
-        writer.line(&indexing::counter(it, &format!("n{}", it.0)));
-    }
-}
-
-fn plain(writer: &mut Writer, sweep: &Sweep, printer: Printer, shell: Option<Shell>) {
-    open_loops(writer, &sweep.order);
-    let mapped = shell.map_or(Mapped::none(), |it| it.map(writer));
+    let layout_words = function::open(writer, printer, &[]);
+    terms::open(writer, printer);
+    function::open_loops(writer, &printer.sweep.order);
+    let mapped = shell.map_or(Mapped::none(), |shell| shell.map(writer));
     let mut cell = PlainCell {
-        sweep,
         printer,
-        address: &|at| mapped.address(sweep, at),
+        address: &|at| mapped.address(printer.sweep, at),
         is_volatile: false,
         take_terms: terms::take_cell,
     };
     printer.walk(writer, &mut cell);
+    terms::close(writer, printer);
+    printer.finish(text, layout_words)
 }

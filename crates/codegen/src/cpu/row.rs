@@ -7,19 +7,20 @@
 
 use kernroof_ir::{Access, LoopId, Type, ValueId, Variable};
 
+use super::function::open_loops;
 use super::lanes::Lanes;
-use super::{Stores, Vectors, open_loops, reading, terms};
-use crate::expression::Printer;
+use super::schedule::{Stores, Vectors};
+use super::terms;
+use crate::indexing;
+use crate::sweep::Sweep;
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear};
-use crate::{Sweep, indexing};
 
 /// Far enough ahead to cover the latency of memory at full rate.
 const PREFETCH_BYTES: i64 = 4096;
 
 pub(super) struct Row<'a> {
     pub sweep: &'a Sweep<'a>,
-    pub printer: Printer<'a>,
     pub lanes: Lanes<'a>,
     pub vectors: Vectors,
     inner: LoopId,
@@ -29,106 +30,70 @@ pub(super) struct Row<'a> {
 
 impl<'a> Row<'a> {
     /// Opens the loops over rows. Inside them, `width` is the number of cells in a row.
-    pub fn open(
-        writer: &mut Writer,
-        sweep: &'a Sweep,
-        printer: Printer<'a>,
-        vectors: Vectors,
-    ) -> Self {
-        let (&inner, outer) = sweep
-            .order
-            .split_last()
-            .expect("a vectorisable sweep has a loop");
-        let lanes = Lanes::new(printer, vectors);
+    pub fn open(writer: &mut Writer, lanes: Lanes<'a>) -> Self {
+        let (sweep, vectors) = (lanes.printer.sweep, lanes.vectors);
+        let mut outer = sweep.order.clone();
+        let inner @ LoopId(at) = outer.pop().expect("a vectorisable sweep has a loop");
+        if vectors.planes_inward {
+            outer.reverse();
+        }
+        lanes.broadcasts(writer);
+        open_loops(writer, &outer);
+        if sweep.reduces() {
+            terms::open_segments(writer, lanes.printer, inner, vectors.lanes);
+        } else {
+            emit!(writer, "const long long width = end{at} - begin{at};");
+            writer.line(&indexing::counter(inner, &format!("begin{at}")));
+        }
         let mut row = Self {
             sweep,
-            printer,
             lanes,
             vectors,
             inner,
             starts: Vec::new(),
         };
-        lanes.broadcasts(writer);
-        let mut outer = outer.to_vec();
-        if vectors.planes_inward {
-            outer.reverse();
-        }
-        open_loops(writer, &outer);
-        if sweep.only_reduces() {
-            reading::segments(printer, vectors).open(writer, printer, inner);
-        } else if sweep.reduces() {
-            terms::Segments::WHOLE.open(writer, printer, inner);
-        } else {
-            emit!(
-                writer,
-                "const long long width = end{0} - begin{0};",
-                inner.0
-            );
-            writer.line(&indexing::counter(inner, &format!("begin{}", inner.0)));
-        }
         row.define_pointers(writer);
         row
     }
 
     /// Whether the body is short enough that a second copy of it costs little time to compile.
     pub fn is_short(&self) -> bool {
-        self.printer.body.len() < 100
+        self.sweep.body().len() < 100
     }
 
     /// Neighbours along a contiguous row share a pointer, as they lie at constant distances. In
     /// code for one layout, so do all accesses to an array.
     fn start_of(&self, access: &Access) -> Access {
-        let contiguous = self.sweep.is_contiguous(access);
-        if contiguous && self.vectors.one_layout {
-            let strides = self.sweep.strides(access);
-            let is_alike =
-                |it: &&Access| it.array == access.array && self.sweep.strides(it) == strides;
-            return self
-                .printer
-                .body
-                .accesses()
-                .find(is_alike)
-                .unwrap_or(access)
-                .clone();
+        if !self.vectors.one_layout || !self.sweep.is_contiguous(access) {
+            return self.without_offset(access);
         }
-        self.without_offset(access)
+        let (strides, mut all) = (self.sweep.strides(access), self.sweep.body().accesses());
+        let first = all.find(|own| own.array == access.array && self.sweep.strides(own) == strides);
+        first.unwrap_or(access).clone()
     }
 
     /// `access` without its offset along the row, if it is contiguous.
     pub fn without_offset(&self, access: &Access) -> Access {
-        let contiguous = self.sweep.is_contiguous(access);
-        let subscripts = access.subscripts.iter().map(|subscript| {
-            let moves = subscript.coefficient(Variable::Counter(self.inner)) != 0;
-            if contiguous && moves {
-                subscript.with_constant(0)
-            } else {
-                subscript.clone()
+        let (mut start, is_contiguous) = (access.clone(), self.sweep.is_contiguous(access));
+        for subscript in &mut start.subscripts {
+            if is_contiguous && subscript.coefficient(Variable::Counter(self.inner)) != 0 {
+                *subscript = subscript.with_constant(0);
             }
-        });
-        Access {
-            array: access.array,
-            subscripts: subscripts.collect(),
         }
+        start
     }
 
     fn define_pointers(&mut self, writer: &mut Writer) {
-        for access in self.printer.body.accesses() {
+        for access in self.sweep.body().accesses() {
             let start = self.start_of(access);
             if self.starts.contains(&start) {
                 continue;
             }
-            let at = self.starts.len();
-            emit!(
-                writer,
-                "char* const row{at} = (char*)({});",
-                indexing::address(self.sweep, &start)
-            );
+            let (at, address) = (self.starts.len(), indexing::address(self.sweep, &start));
+            emit!(writer, "char* const row{at} = (char*)({address});");
             if !self.sweep.is_contiguous(access) {
-                emit!(
-                    writer,
-                    "const long long pitch{at} = {};",
-                    indexing::step(access, self.inner)
-                );
+                let pitch = indexing::step(access, self.inner);
+                emit!(writer, "const long long pitch{at} = {pitch};");
             }
             self.starts.push(start);
         }
@@ -136,47 +101,37 @@ impl<'a> Row<'a> {
 
     /// The address of `access` in the row's cell `x`.
     pub fn pointer(&self, access: &Access, x: &str) -> String {
-        let start = self.start_of(access);
-        let at = self
-            .starts
-            .iter()
-            .position(|it| *it == start)
-            .expect("every access has a row");
-        if !self.sweep.is_contiguous(access) {
+        let (sweep, start) = (self.sweep, self.start_of(access));
+        let at = self.starts.iter().take_while(|&own| *own != start).count();
+        if !sweep.is_contiguous(access) {
             return format!("row{at} + {x} * pitch{at}");
         }
-        let distance = self
-            .sweep
-            .start(access)
-            .wrapping_sub(self.sweep.start(&start)) as i64;
-        linear(
-            [
-                (format!("row{at}").as_str(), 1),
-                (x, self.sweep.size(access)),
-            ],
-            distance,
-        )
+        let distance = sweep.start(access).wrapping_sub(sweep.start(&start)) as i64;
+        let row = format!("row{at}");
+        linear([(&*row, 1), (x, sweep.size(access))], distance)
     }
 
     /// Each store, with its type and the vector to store.
     pub fn stores(&self) -> impl Iterator<Item = (&Access, Type, String)> {
-        let body = self.printer.body;
-        body.stores()
-            .map(|(access, value)| (access, body[value].ty, self.lanes.stored(value)))
+        let body = self.sweep.body();
+        (body.stores()).map(|(access, value)| (access, body[value].ty, self.lanes.stored(value)))
     }
 
     /// Keeps the terms of the vector of cells at `x`.
     pub fn keep_terms(&self, writer: &mut Writer, x: &str) {
-        for (at, it) in self.printer.body.reductions().enumerate() {
-            let (vector, term) = (self.lanes.stored_vector(it.ty), self.lanes.stored(it.term));
+        for (at, reduce) in self.sweep.body().reductions().enumerate() {
+            let (vector, term) = (
+                self.lanes.stored_vector(reduce.ty),
+                self.lanes.stored(reduce.term),
+            );
             emit!(writer, "*({vector}*)(row_terms{at} + {x}) = {term};");
         }
     }
 
     /// Keeps only those of its lane `l`.
     pub fn keep_lane_terms(&self, writer: &mut Writer) {
-        for (at, it) in self.printer.body.reductions().enumerate() {
-            let term = self.lanes.stored(it.term);
+        for (at, reduce) in self.sweep.body().reductions().enumerate() {
+            let term = self.lanes.stored(reduce.term);
             emit!(writer, "row_terms{at}[x + l] = {term}[l];");
         }
     }
@@ -184,42 +139,36 @@ impl<'a> Row<'a> {
     /// Opens a loop over pieces `from..to` of `cells` cells, which end where the first store is at
     /// a multiple of `aligned` cells. The last one's `to` may be beyond the row.
     pub fn open_pieces(&self, writer: &mut Writer, cells: i64, aligned: i64) {
-        let anchor = self.sweep.anchor();
+        let (anchor, mut first) = (self.sweep.anchor(), cells.to_string());
         if self.sweep.is_contiguous(anchor) {
             let (start, size) = (self.pointer(anchor, "0"), self.sweep.size(anchor));
-            emit!(
-                writer,
-                "long long to = {cells} - (unsigned long long)({start}) / {size} % {aligned};"
-            );
-        } else {
-            emit!(writer, "long long to = {cells};");
+            first += &format!(" - (unsigned long long)({start}) / {size} % {aligned}");
         }
         emit!(
             writer,
-            "for (long long from = 0; from < width; from = to, to += {cells}) {{"
+            "long long to = {first};
+             for (long long from = 0; from < width; from = to, to += {cells}) {{"
         );
     }
 
     /// Defines `x`, where the group for the cells from `from` on starts.
     pub fn place_group(&self, writer: &mut Writer, from: &str) {
+        let last = format!("width - {}", self.vectors.group);
         emit!(
             writer,
-            "const long long x = {from} < width - {0} ? {from} : width - {0};",
-            self.vectors.group
+            "const long long x = {from} < {last} ? {from} : {last};"
         );
     }
 
     /// Asks for what the group at `x` will need some way further on.
     pub fn prefetch(&self, writer: &mut Writer) {
-        let is_read = self.vectors.stores == Stores::Cached && !self.sweep.is_in_place();
-        let stores = self.stores().map(|it| it.0).filter(|_| is_read);
-        let streams = self.sweep.leading_loads().into_iter().chain(stores);
-        for access in streams.filter(|it| self.vectors.prefetch && self.sweep.is_contiguous(it)) {
-            emit!(
-                writer,
-                "__builtin_prefetch({} + {PREFETCH_BYTES});",
-                self.pointer(access, "x")
-            );
+        let mut streams = self.sweep.leading_loads();
+        if self.vectors.stores == Stores::Cached && !self.sweep.is_in_place() {
+            streams.extend(self.sweep.body().stores().map(|(store, _)| store));
+        }
+        streams.retain(|stream| self.vectors.prefetch && self.sweep.is_contiguous(stream));
+        for pointer in streams.iter().map(|stream| self.pointer(stream, "x")) {
+            emit!(writer, "__builtin_prefetch({pointer} + {PREFETCH_BYTES});");
         }
     }
 
@@ -231,7 +180,7 @@ impl<'a> Row<'a> {
     /// The same, where the `known` values are defined already.
     pub fn compute_rest(&self, writer: &mut Writer, x: &str, known: &[ValueId]) {
         let is_missing = |value| !known.contains(&value);
-        (self.printer).walk_only(writer, &mut Vector { row: self, x }, is_missing);
+        (self.lanes.printer).walk_only(writer, &mut Vector { row: self, x }, is_missing);
     }
 }
 
@@ -259,7 +208,7 @@ impl Hooks for Vector<'_> {
             return row.lanes.load(writer, value, &row.pointer(access, x));
         }
         let pointer = row.pointer(access, &format!("({x} + l)"));
-        let element = format!("*({}_element*)({pointer})", row.printer.body[value].ty);
+        let element = format!("*({}_element*)({pointer})", row.sweep.body()[value].ty);
         row.lanes.define_by_lane(writer, value, &element);
     }
 

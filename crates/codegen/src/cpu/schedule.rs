@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Rule, Sweep};
+use crate::rule::Rule;
+use crate::sweep::Sweep;
 
 /// The bytes in a cache line: the unit of streaming stores.
 pub(super) const LINE_BYTES: i64 = 64;
@@ -71,12 +72,8 @@ impl Schedule {
     /// for a sweep too large for the cores' own caches, where it depends on the processor, on the
     /// number of threads and on the addresses whether streaming stores pay.
     pub fn candidates(sweep: &Sweep, cpu: Cpu, threads: usize) -> Vec<Self> {
-        let body = &sweep.placement.nest().body;
-        let widest = body
-            .iter()
-            .filter(|it| it.1.varies)
-            .map(|it| it.1.ty.size())
-            .max();
+        let body = sweep.body();
+        let widest = sweep.varying().map(|(_, value)| value.ty.size()).max();
         let lanes = (cpu.vector_bytes / widest.unwrap_or(8).max(4)) as i64;
         let width = sweep.counts().last().copied().unwrap_or(0);
         if !sweep.vectorisable || width < lanes {
@@ -96,32 +93,27 @@ impl Schedule {
         let group = LINE_BYTES / sweep.size(sweep.anchor());
         let can_stream = large && cpu.vector_bytes >= 32 && width >= 4 * group && can_stream(sweep);
         let (outputs, in_step) = (body.stores().count(), fill_lines_together(sweep));
-        let streaming = [
-            (Stores::StreamedLines, in_step),
-            (
-                Stores::StreamedRuns,
-                (outputs > 4 || !in_step) && outputs <= MAX_STAGED_OUTPUTS,
-            ),
-        ];
-        let streaming = streaming.into_iter().filter(|it| can_stream && it.1);
-        let streaming = streaming.map(|(stores, _)| Vectors {
+        let can_stage = (outputs > 4 || !in_step) && outputs <= MAX_STAGED_OUTPUTS;
+        let streaming = |stores| Vectors {
             group,
             stores,
             windows: false,
             ..cached
-        });
+        };
         // Many threads fill the memory system by themselves, and prefetching may only crowd it.
         // Some processors also follow a stream that is only read better without help.
         let is_doubtful = threads >= 4 || sweep.only_reduces();
-        let unprefetched = (cached.prefetch && is_doubtful).then_some(Vectors {
+        let unprefetched = Vectors {
             prefetch: false,
             ..cached
-        });
-        std::iter::once(cached)
-            .chain(unprefetched)
-            .chain(streaming)
-            .map(Self::Vectors)
-            .collect()
+        };
+        let all = [
+            Some(cached),
+            (cached.prefetch && is_doubtful).then_some(unprefetched),
+            (can_stream && in_step).then(|| streaming(Stores::StreamedLines)),
+            (can_stream && can_stage).then(|| streaming(Stores::StreamedRuns)),
+        ];
+        all.into_iter().flatten().map(Self::Vectors).collect()
     }
 
     /// The schedule for a rule's blocks, whose data is in a cache. They have so many `planes`, or all
@@ -140,7 +132,7 @@ impl Schedule {
 
     /// Whether results bypass the caches.
     pub fn streams(self) -> bool {
-        matches!(self, Self::Vectors(it) if it.stores != Stores::Cached)
+        matches!(self, Self::Vectors(vectors) if vectors.stores != Stores::Cached)
     }
 
     /// Whether it asks for data ahead of its use.
@@ -165,10 +157,8 @@ impl Cpu {
             // Blocks decide the order of terms, so they are the same on every call and processor.
             return vec![block_shape(sweep, 1 << 20)];
         }
-        let mut shapes = vec![
-            block_shape(sweep, self.core_cache_bytes),
-            block_shape(sweep, 8 * self.core_cache_bytes),
-        ];
+        let caches = [self.core_cache_bytes, 8 * self.core_cache_bytes];
+        let mut shapes = Vec::from(caches.map(|bytes| block_shape(sweep, bytes)));
         shapes.dedup();
         shapes
     }
@@ -200,10 +190,7 @@ fn block_shape(sweep: &Sweep, cache_bytes: u64) -> Vec<i64> {
 
 /// Whether all stores fill lines at the same pace, and none of those lines is read.
 fn can_stream(sweep: &Sweep) -> bool {
-    let (size, mut stores) = (
-        sweep.size(sweep.anchor()),
-        sweep.placement.nest().body.stores(),
-    );
+    let (size, mut stores) = (sweep.size(sweep.anchor()), sweep.body().stores());
     !sweep.only_reduces()
         && sweep.is_aligned()
         && !sweep.is_in_place()
@@ -213,21 +200,11 @@ fn can_stream(sweep: &Sweep) -> bool {
 /// Whether all stores complete their lines in the same cells.
 fn fill_lines_together(sweep: &Sweep) -> bool {
     let phases = |access| {
-        let strides = sweep
-            .strides(access)
-            .into_iter()
-            .chain([sweep.start(access) as i64]);
-        strides
-            .map(|bytes| bytes.rem_euclid(LINE_BYTES))
-            .collect::<Vec<_>>()
+        let moves = [sweep.strides(access), vec![sweep.start(access) as i64]].concat();
+        Vec::from_iter(moves.iter().map(|bytes| bytes.rem_euclid(LINE_BYTES)))
     };
     let anchor = phases(sweep.anchor());
-    sweep
-        .placement
-        .nest()
-        .body
-        .stores()
-        .all(|(store, _)| phases(store) == anchor)
+    (sweep.body().stores()).all(|(store, _)| phases(store) == anchor)
 }
 
 impl fmt::Display for Schedule {

@@ -25,65 +25,61 @@ const CAPACITY: i64 = FULL + NARROWEST_REDUCED_BLOCK;
 /// Enough independent chains of operations to hide their latency.
 const CHAIN_BYTES: usize = 256;
 
+/// The terms that a lane of a sweep without stores combines in turn, which bounds their rounding errors.
+const CHAIN_LENGTH: i64 = 16;
+
+/// The vectors that it does so in: enough to hide the latency of combining, unless the body's own work does.
+pub(super) fn chains(printer: Printer) -> i64 {
+    match printer.body.len() * printer.body.reductions().count() {
+        ..16 => 4,
+        16..48 => 2,
+        _ => 1,
+    }
+}
+
 pub(crate) fn prelude(writer: &mut Writer, printer: Printer) {
     define_functions(writer, printer);
-    for it in distinct(printer.body) {
-        let (ty, name) = (c_type(it.ty), combine(it));
-        let chains = CHAIN_BYTES / it.ty.size().max(4);
+    for reduce in distinct(printer.body) {
+        let (ty, name, neutral) = (
+            c_type(reduce.ty),
+            combine(reduce),
+            identity(printer, reduce),
+        );
+        let chains = CHAIN_BYTES / reduce.ty.size().max(4);
+        let halvings = (0..chains.ilog2()).rev().map(|power| 1 << power).map(|half| {
+            format!("for (int l = 0; l < {half}; ++l) chains[l] = {name}(chains[l], chains[l + {half}]);")
+        });
+        let halvings = Vec::from_iter(halvings).join("\n");
+        let parameters = format!("{ty}* terms, long long count, {ty}* levels, long long folds");
         emit!(
             writer,
-            "\n// levels[n] holds the total of 2^n buffers, if that bit of folds is set."
+            "\n// levels[n] holds the total of 2^n buffers, if that bit of folds is set.
+             #ifdef {WITHOUT_FOLDS}
+             void fold_{name}({parameters});
+             #else
+             static __attribute__((noinline)) void fold_{name}({parameters}) {{
+                 for (long long at = count; at % {chains}; ++at) terms[at] = {neutral};
+                 {ty} chains[{chains}];
+                 for (int l = 0; l < {chains}; ++l) chains[l] = terms[l];
+                 for (long long at = {chains}; at < count; at += {chains}) {{
+                     #pragma GCC unroll 16
+                     for (int l = 0; l < {chains}; ++l) chains[l] = {name}(chains[l], terms[at + l]);
+                 }}
+                 {halvings}
+                 {ty} total = chains[0];
+                 for (; folds & 1; folds >>= 1) total = {name}(*levels++, total);
+                 *levels = total;
+             }}
+             #endif"
         );
-        let head = format!(
-            "void fold_{name}({ty}* terms, long long count, {ty}* levels, long long folds)"
-        );
-        emit!(writer, "#ifdef {WITHOUT_FOLDS}\n{head};\n#else");
-        emit!(writer, "static __attribute__((noinline)) {head} {{");
-        emit!(
-            writer,
-            "for (long long at = count; at % {chains}; ++at) terms[at] = {};",
-            identity(printer, it)
-        );
-        emit!(writer, "{ty} chains[{chains}];");
-        emit!(
-            writer,
-            "for (int l = 0; l < {chains}; ++l) chains[l] = terms[l];"
-        );
-        emit!(
-            writer,
-            "for (long long at = {chains}; at < count; at += {chains}) {{"
-        );
-        emit!(writer, "#pragma GCC unroll 16");
-        emit!(
-            writer,
-            "for (int l = 0; l < {chains}; ++l) chains[l] = {name}(chains[l], terms[at + l]);"
-        );
-        writer.close(1);
-        for half in (0..chains.ilog2()).rev().map(|it| 1 << it) {
-            emit!(
-                writer,
-                "for (int l = 0; l < {half}; ++l) chains[l] = {name}(chains[l], chains[l + {half}]);"
-            );
-        }
-        emit!(writer, "{ty} total = chains[0];");
-        emit!(
-            writer,
-            "for (; folds & 1; folds >>= 1) total = {name}(*levels++, total);"
-        );
-        emit!(writer, "*levels = total;");
-        writer.close(1);
-        emit!(writer, "#endif");
     }
 }
 
 /// Declares the buffers, before the loops.
 pub(crate) fn open(writer: &mut Writer, printer: Printer) {
-    for (at, it) in printer.body.reductions().enumerate() {
-        emit!(
-            writer,
-            "{} terms{at}[{CAPACITY}] __attribute__((aligned(64))), levels{at}[64];",
-            c_type(it.ty)
-        );
+    for (at, reduce) in printer.body.reductions().enumerate() {
+        let terms = format!("terms{at}[{CAPACITY}] __attribute__((aligned(64)))");
+        emit!(writer, "{} {terms}, levels{at}[64];", c_type(reduce.ty));
     }
     if printer.body.reduces() {
         emit!(writer, "long long filled = 0, folds = 0;");
@@ -92,8 +88,7 @@ pub(crate) fn open(writer: &mut Writer, printer: Printer) {
 
 fn fold_if(writer: &mut Writer, printer: Printer, condition: &str) {
     emit!(writer, "if ({condition}) {{");
-    for (at, it) in printer.body.reductions().enumerate() {
-        let name = combine(it);
+    for (at, name) in printer.body.reductions().map(combine).enumerate() {
         emit!(writer, "fold_{name}(terms{at}, filled, levels{at}, folds);");
     }
     emit!(writer, "filled = 0, ++folds;");
@@ -102,49 +97,44 @@ fn fold_if(writer: &mut Writer, printer: Printer, condition: &str) {
 
 /// Keeps the terms of the cell that has just been written out.
 pub(crate) fn take_cell(writer: &mut Writer, printer: Printer) {
-    for (at, it) in printer.body.reductions().enumerate() {
-        emit!(writer, "terms{at}[filled] = {};", printer.name(it.term, ""));
+    for (at, reduce) in printer.body.reductions().enumerate() {
+        let term = printer.name(reduce.term, "");
+        emit!(writer, "terms{at}[filled] = {term};");
     }
-    if printer.body.reduces() {
-        fold_if(writer, printer, &format!("++filled == {FULL}"));
-    }
+    fold_if(writer, printer, &format!("++filled == {FULL}"));
 }
 
-/// How rows are cut into segments, each of which is run like a row.
-pub(super) struct Segments {
-    pub cells: i64,
-    /// What is left of a row joins the last segment, if it is no more than this.
-    pub narrowest: i64,
-    /// The terms that a segment leaves, if not one for each cell.
-    pub terms: Option<i64>,
-}
-
-impl Segments {
-    /// Those that keep every cell's term.
-    pub const WHOLE: Self = Self {
-        cells: FULL,
-        narrowest: NARROWEST_REDUCED_BLOCK,
-        terms: None,
+/// Opens the loop over the segments of a row, each of which is run like a row in vectors of `lanes`.
+/// It has `width` cells, and room for its terms at `row_terms`.
+pub(super) fn open_segments(
+    writer: &mut Writer,
+    printer: Printer,
+    LoopId(inner): LoopId,
+    lanes: i64,
+) {
+    // A short rest joins the last segment. Without stores, each leaves only one vector of terms.
+    let (cells, rest, terms) = if printer.sweep.only_reduces() {
+        (
+            CHAIN_LENGTH * chains(printer) * lanes,
+            lanes,
+            lanes.to_string(),
+        )
+    } else {
+        (FULL, NARROWEST_REDUCED_BLOCK, "width".into())
     };
-
-    /// Opens the loop over them. Each has `width` cells, and room for its terms at `row_terms`.
-    pub fn open(&self, writer: &mut Writer, printer: Printer, LoopId(inner): LoopId) {
-        let (cells, left) = (self.cells, format!("end{inner} - segment"));
-        let terms = self.terms.map_or("width".to_owned(), |it| it.to_string());
-        emit!(
-            writer,
-            "for (long long segment = begin{inner}, width; segment < end{inner}; segment += width) {{"
-        );
-        let most = cells + self.narrowest;
-        emit!(writer, "width = {left} <= {most} ? {left} : {cells};");
-        fold_if(writer, printer, &format!("filled + {terms} > {CAPACITY}"));
-        for (at, it) in printer.body.reductions().enumerate() {
-            let ty = c_type(it.ty);
-            emit!(writer, "{ty}* const row_terms{at} = terms{at} + filled;");
-        }
-        emit!(writer, "filled += {terms};");
-        writer.line(&indexing::counter(LoopId(inner), "segment"));
+    let most = cells + rest;
+    emit!(
+        writer,
+        "for (long long segment = begin{inner}, width; segment < end{inner}; segment += width) {{
+             width = end{inner} - segment <= {most} ? end{inner} - segment : {cells};"
+    );
+    fold_if(writer, printer, &format!("filled + {terms} > {CAPACITY}"));
+    for (at, reduce) in printer.body.reductions().enumerate() {
+        let ty = c_type(reduce.ty);
+        emit!(writer, "{ty}* const row_terms{at} = terms{at} + filled;");
     }
+    emit!(writer, "filled += {terms};");
+    writer.line(&indexing::counter(LoopId(inner), "segment"));
 }
 
 /// Closes the loops, and combines the block's totals into the results.
@@ -154,19 +144,19 @@ pub(crate) fn close(writer: &mut Writer, printer: Printer) {
     }
     writer.close_to(1);
     fold_if(writer, printer, "filled");
-    for (at, it) in printer.body.reductions().enumerate() {
-        let (name, array) = (combine(it), names::array(printer.kernel, it.result));
-        let result = format!("*({}_element*){array}", it.ty);
+    for (at, reduce) in printer.body.reductions().enumerate() {
+        let (ty, name, neutral) = (
+            c_type(reduce.ty),
+            combine(reduce),
+            identity(printer, reduce),
+        );
+        let array = names::array(printer.kernel, reduce.result);
+        let result = format!("*({}_element*){array}", reduce.ty);
         emit!(
             writer,
-            "{} total{at} = {};",
-            c_type(it.ty),
-            identity(printer, it)
+            "{ty} total{at} = {neutral};
+             for (int n = 0; folds >> n; ++n) if (folds >> n & 1) total{at} = {name}(levels{at}[n], total{at});
+             {result} = {name}({result}, total{at});"
         );
-        emit!(
-            writer,
-            "for (int n = 0; folds >> n; ++n) if (folds >> n & 1) total{at} = {name}(levels{at}[n], total{at});"
-        );
-        emit!(writer, "{result} = {name}({result}, total{at});");
     }
 }

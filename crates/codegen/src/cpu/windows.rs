@@ -5,11 +5,11 @@
 //! before, at and after the cells, of which each pass loads one. Nothing is read that the row's own
 //! cells would not read.
 
-use kernroof_ir::{Access, Op, ValueId};
+use kernroof_ir::{Access, Op, Type, ValueId};
 
 use super::row::Row;
 use super::schedule::LINE_BYTES;
-use crate::writer::{Writer, emit, linear};
+use crate::writer::{Writer, emit, plus};
 
 /// More would take the registers that a stencil's weights need.
 const MOST_WINDOWS: usize = 4;
@@ -17,10 +17,18 @@ const MOST_WINDOWS: usize = 4;
 struct Window<'a> {
     /// The load that has no offset along the row.
     centre: Access,
-    /// Each load, with its offset in cells.
-    loads: Vec<(ValueId, &'a Access, i64)>,
+    ty: Type,
+    loads: Vec<Load<'a>>,
+    /// The extremes of their offsets.
     lowest: i64,
     highest: i64,
+}
+
+struct Load<'a> {
+    value: ValueId,
+    access: &'a Access,
+    /// In cells.
+    offset: i64,
 }
 
 /// The windows of a row.
@@ -32,7 +40,7 @@ pub(super) struct Windows<'a> {
 impl<'a> Windows<'a> {
     pub fn new(row: &'a Row<'a>) -> Self {
         let (sweep, lanes, mut all) = (row.sweep, row.vectors.lanes, Vec::<Window>::new());
-        for (value, instruction) in row.printer.body.iter().filter(|it| it.1.varies) {
+        for (value, instruction) in sweep.varying() {
             let Op::Load(access) = &instruction.op else {
                 continue;
             };
@@ -42,21 +50,29 @@ impl<'a> Windows<'a> {
             if !row.vectors.windows || !fills_line || offset.abs() >= lanes {
                 continue;
             }
-            let at = all.iter().position(|it| it.centre == centre);
+            let at = all.iter().position(|window| window.centre == centre);
             let at = at.unwrap_or_else(|| {
                 all.push(Window {
                     centre,
+                    ty: instruction.ty,
                     loads: Vec::new(),
                     lowest: offset,
                     highest: offset,
                 });
                 all.len() - 1
             });
-            let it = &mut all[at];
-            it.loads.push((value, access, offset));
-            (it.lowest, it.highest) = (it.lowest.min(offset), it.highest.max(offset));
+            let window = &mut all[at];
+            window.loads.push(Load {
+                value,
+                access,
+                offset,
+            });
+            window.lowest = window.lowest.min(offset);
+            window.highest = window.highest.max(offset);
         }
-        all.retain(|it| it.lowest < it.highest && (it.lowest..=it.highest).contains(&0));
+        all.retain(|window| {
+            window.lowest < window.highest && (window.lowest..=window.highest).contains(&0)
+        });
         all.truncate(MOST_WINDOWS);
         Self { row, all }
     }
@@ -64,40 +80,32 @@ impl<'a> Windows<'a> {
     /// The cells that a pass needs from its own first one on, so that it loads only what they read.
     pub fn cells_needed(&self) -> i64 {
         let lanes = self.row.vectors.lanes;
-        let ahead = self.all.iter().filter(|it| it.highest > 0);
-        ahead.map(|it| 2 * lanes - it.highest).fold(lanes, i64::max)
+        let ahead = self.all.iter().filter(|window| window.highest > 0);
+        ahead
+            .map(|window| 2 * lanes - window.highest)
+            .fold(lanes, i64::max)
     }
 
     /// The vector that lies `cells` from the centre's at `x`.
     fn load(&self, window: &Window, x: &str, cells: i64) -> String {
-        let (value, access, offset) = window.loads[0];
+        let Load { access, offset, .. } = window.loads[0];
         let bytes = (cells - offset) * self.row.sweep.size(access);
-        let pointer = linear([(self.row.pointer(access, x), 1)], bytes);
-        let vector = self
-            .row
-            .lanes
-            .stored_vector(self.row.printer.body[value].ty);
-        format!("*(const {vector}*)({pointer})")
+        let pointer = plus(&self.row.pointer(access, x), bytes);
+        self.row.lanes.elements(window.ty, &pointer)
     }
 
     /// Fills the windows for a first pass at `x`.
     pub fn open(&self, writer: &mut Writer, x: &str) {
         let lanes = &self.row.lanes;
-        for (at, it) in self.all.iter().enumerate() {
-            let ty = self.row.printer.body[it.loads[0].0].ty;
-            let vector = lanes.vector(ty);
-            if it.lowest < 0 {
-                emit!(
-                    writer,
-                    "{vector} before{at} = {};",
-                    self.load(it, x, it.lowest)
-                );
-                let before = format!("before{at}");
-                let moved = lanes.shifted(ty, &before, &before, -it.lowest);
-                emit!(writer, "{before} = {moved};");
+        for (at, window) in self.all.iter().enumerate() {
+            let (vector, before) = (lanes.vector(window.ty), format!("before{at}"));
+            if window.lowest < 0 {
+                let lowest = self.load(window, x, window.lowest);
+                let moved = lanes.shifted(window.ty, &before, &before, -window.lowest);
+                emit!(writer, "{vector} {before} = {lowest};\n{before} = {moved};");
             }
-            if it.highest > 0 {
-                emit!(writer, "{vector} at{at} = {};", self.load(it, x, 0));
+            if window.highest > 0 {
+                emit!(writer, "{vector} at{at} = {};", self.load(window, x, 0));
             }
         }
     }
@@ -105,16 +113,16 @@ impl<'a> Windows<'a> {
     /// Computes the vector of cells at `x`, and moves the windows on.
     pub fn compute(&self, writer: &mut Writer, x: &str) {
         let (lanes, mut known) = (&self.row.lanes, Vec::new());
-        for (at, it) in self.all.iter().enumerate() {
-            let ty = self.row.printer.body[it.loads[0].0].ty;
-            let [before, own, after] = ["before", "at", "after"].map(|it| format!("{it}{at}"));
-            let (name, cells) = match it.highest {
+        for (at, window) in self.all.iter().enumerate() {
+            let ty = window.ty;
+            let [before, own, after] = ["before", "at", "after"].map(|name| format!("{name}{at}"));
+            let (name, cells) = match window.highest {
                 0 => (&own, 0),
                 _ => (&after, self.row.vectors.lanes),
             };
-            let loaded = self.load(it, x, cells);
+            let loaded = self.load(window, x, cells);
             emit!(writer, "const {} {name} = {loaded};", lanes.vector(ty));
-            for &(value, _, offset) in &it.loads {
+            for &Load { value, offset, .. } in &window.loads {
                 let text = match offset {
                     ..0 => lanes.shifted(ty, &before, &own, self.row.vectors.lanes + offset),
                     0 => own.clone(),
@@ -123,10 +131,10 @@ impl<'a> Windows<'a> {
                 lanes.define(writer, value, &text);
                 known.push(value);
             }
-            if it.lowest < 0 {
+            if window.lowest < 0 {
                 emit!(writer, "{before} = {own};");
             }
-            if it.highest > 0 {
+            if window.highest > 0 {
                 emit!(writer, "{own} = {after};");
             }
         }

@@ -10,9 +10,9 @@
 
 use kernroof_ir::Access;
 
-use super::schedule::{LINE_BYTES, SECTOR_BYTES};
-use super::{Grid, Tile};
-use crate::Sweep;
+use super::launch::Grid;
+use super::schedule::{LINE_BYTES, SECTOR_BYTES, Tile};
+use crate::sweep::{Sweep, divide_up, three};
 
 pub(super) struct Geometry {
     /// Cells along z, y and x.
@@ -32,25 +32,16 @@ pub(super) struct Geometry {
     pub threads: i64,
 }
 
-/// The last three values, with `fill` for missing ones.
-pub(super) fn three(values: &[i64], fill: i64) -> [i64; 3] {
-    std::array::from_fn(|axis| {
-        (axis + values.len())
-            .checked_sub(3)
-            .map_or(fill, |at| values[at])
-    })
-}
-
-fn divide_up(a: i64, b: i64) -> i64 {
-    (a + b - 1) / b
+/// The lowest and highest `strides · position` in a box with these ends.
+pub(super) fn extremes(ends: [[i64; 2]; 3], strides: [i64; 3]) -> [i64; 2] {
+    let offsets = [0, 1, 2].map(|axis| ends[axis].map(|end| end * strides[axis]));
+    [i64::min, i64::max].map(|pick| offsets.iter().map(|&[a, b]| pick(a, b)).sum())
 }
 
 /// The largest power of two, up to `limit`, that divides all `values`.
-fn common_power_of_two(limit: i64, values: impl IntoIterator<Item = i64>) -> i64 {
-    1 << values
-        .into_iter()
-        .fold(limit, |all, value| all | value)
-        .trailing_zeros()
+pub(super) fn common_power_of_two(limit: i64, values: impl IntoIterator<Item = i64>) -> i64 {
+    let bits = values.into_iter().fold(limit, |all, value| all | value);
+    1 << bits.trailing_zeros()
 }
 
 impl Geometry {
@@ -63,7 +54,10 @@ impl Geometry {
             true => sweep.placement.address(anchor).offset,
             false => sweep.start(anchor) as i64,
         };
-        let phases = [plane, row, start].map(|bytes| bytes.div_euclid(size));
+        let mut phases = [0; 3];
+        if sweep.is_contiguous(anchor) {
+            phases = [plane, row, start].map(|bytes| bytes.div_euclid(size));
+        }
         let with_granule = |granule: i64| Self {
             counts,
             tile: [
@@ -71,13 +65,7 @@ impl Geometry {
                 tile.rows.min(counts[1]),
                 tile.lanes,
             ],
-            lead: phases.map(|phase| {
-                if sweep.is_contiguous(anchor) {
-                    phase.rem_euclid(granule)
-                } else {
-                    0
-                }
-            }),
+            lead: phases.map(|phase| phase.rem_euclid(granule)),
             granule,
             strip: 1,
             strips: 1,
@@ -158,16 +146,7 @@ impl Geometry {
             [0, self.counts[1] - self.tile[1]],
             self.x_range(),
         ];
-        let ends = || {
-            corners
-                .iter()
-                .zip(strides)
-                .map(|(range, stride)| range.map(|it| it * stride))
-        };
-        [
-            ends().map(|[a, b]| a.min(b)).sum(),
-            ends().map(|[a, b]| a.max(b)).sum(),
-        ]
+        extremes(corners, strides)
     }
 
     /// `strides · corner` is the same in every thread modulo some power of two. Returns that
@@ -185,23 +164,15 @@ impl Geometry {
     /// Whether thread numbers and the corners' offsets in bytes fit 32 bits.
     pub fn is_small(&self, sweep: &Sweep) -> bool {
         let reach = |access: &Access| {
-            let axes = three(&sweep.strides(access), 0)
-                .into_iter()
-                .zip(self.counts);
-            axes.map(|(stride, count)| stride.abs().saturating_mul(count + 64))
-                .fold(0, i64::saturating_add)
+            let strides = three(&sweep.strides(access), 0);
+            let along = |axis: usize| strides[axis].abs().saturating_mul(self.counts[axis] + 64);
+            (0..3).map(along).fold(0, i64::saturating_add)
         };
         let threads =
             self.bands * self.band_blocks * self.threads + self.strips * self.strip * self.tile[2];
         let leads = self.granule * (self.counts[0] + self.counts[1] + 1);
-        sweep
-            .placement
-            .nest()
-            .body
-            .accesses()
-            .map(reach)
-            .chain([threads, leads])
-            .all(|it| it < i32::MAX.into())
+        let reaches = sweep.body().accesses().map(reach);
+        reaches.fold(threads.max(leads), i64::max) < i32::MAX.into()
     }
 
     /// What the kernel's first lines compute: the corner of a thread, unless it has no cell.
@@ -211,8 +182,7 @@ impl Geometry {
         let (layer, band) = (rest % self.tiles(0), rest / self.tiles(0));
         let in_strip = (band * self.band_blocks + in_band) * self.threads + thread;
         let own = [layer, in_strip / self.strip];
-        let [z, y] =
-            [0, 1].map(|it| (own[it] * self.tile[it]).min(self.counts[it] - self.tile[it]));
+        let [z, y] = self.inside(own);
         let x = (strip * self.strip + in_strip % self.strip) * self.tile[2] - self.lead_at(z, y);
         let [low, high] = self.x_range();
         (own[1] < self.tiles(1) && (low..=high).contains(&x)).then_some([z, y, x])
@@ -221,8 +191,7 @@ impl Geometry {
     /// The block that stores a cell.
     pub fn block_of(&self, cell: [i64; 3]) -> i64 {
         let own = [0, 1].map(|it| cell[it] / self.tile[it]);
-        let [z, y] =
-            [0, 1].map(|it| (own[it] * self.tile[it]).min(self.counts[it] - self.tile[it]));
+        let [z, y] = self.inside(own);
         let skew = self.skew([cell[0] - z, cell[1] - y]);
         let in_row = (cell[2] + skew + self.lead_at(z, y)) / self.tile[2];
         let in_strip = (own[1] * self.strip + in_row % self.strip) / self.threads;
@@ -231,17 +200,17 @@ impl Geometry {
             + in_row / self.strip
     }
 
+    /// Where the tile of these numbers starts along z and y, once it has been moved inside.
+    fn inside(&self, tile: [i64; 2]) -> [i64; 2] {
+        [0, 1].map(|axis| (tile[axis] * self.tile[axis]).min(self.counts[axis] - self.tile[axis]))
+    }
+
     fn lead_at(&self, z: i64, y: i64) -> i64 {
         (self.lead[0] * z + self.lead[1] * y + self.lead[2]) % self.granule
     }
 
     pub fn grid(&self) -> Grid {
         let blocks = self.strips * self.band_blocks * self.tiles(0) * self.bands;
-        // The driver refuses a count that is too large, so it must not wrap around to a small one.
-        let blocks = u32::try_from(blocks).unwrap_or(u32::MAX);
-        Grid {
-            blocks: [blocks, 1, 1],
-            threads: [self.threads as u32, 1, 1],
-        }
+        Grid::linear(blocks, self.threads)
     }
 }

@@ -3,15 +3,16 @@
 //! All threads run the same memory instructions, each at a constant distance from the thread's
 //! *corner*: its first cell along the three innermost loops.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use kernroof_ir::{Access, Op, ValueId};
 
-use super::geometry::{Geometry, three};
-use super::tiled::{Cell, Thread};
-use super::{Grid, Schedule, Tile, plain_grid};
-use crate::Sweep;
-use crate::expression::{Dialect, Printer};
+use super::geometry::Geometry;
+use super::launch::Grid;
+use super::plain;
+use super::schedule::{Schedule, Tile};
+use super::thread::{Cell, Pack, Thread};
+use crate::sweep::{Sweep, three};
 
 /// A load or store of every thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ impl Mapping {
     }
 
     fn plain(sweep: &Sweep) -> Self {
-        let body = &sweep.placement.nest().body;
+        let body = sweep.body();
         let transfer = |op: &Op| {
             op.access().map(|access| Transfer {
                 address: sweep.start(access),
@@ -59,68 +60,56 @@ impl Mapping {
                 is_store: matches!(op, Op::Store(..)),
             })
         };
-        let cell = [vec![([0, 0], 0)]];
-        let element = |access: &Access, _| (0, sweep.start(access) as i64, sweep.size(access));
+        let cell = Cell {
+            row: [0, 0],
+            lane: 0,
+        };
+        let element = |access: &Access, _| {
+            let start = sweep.start(access) as i64;
+            let bytes = start..start + sweep.size(access);
+            Pack { stream: 0, bytes }
+        };
         Self {
-            transfers: body.iter().filter_map(|it| transfer(&it.1.op)).collect(),
+            transfers: body
+                .iter()
+                .filter_map(|(_, own)| transfer(&own.op))
+                .collect(),
             cells_per_thread: 1,
-            live_words: live_words(sweep, &cell, element),
-            grid: plain_grid(&sweep.counts()),
+            live_words: live_words(sweep, &[vec![cell]], element),
+            grid: plain::grid(&sweep.counts()),
             counts: sweep.counts(),
             geometry: None,
         }
     }
 
     fn tiled(sweep: &Sweep, tile: Tile) -> Self {
-        let printer = Printer::new(Dialect::Cuda, sweep);
-        let body = printer.body;
-        let thread = Thread::new(sweep, printer, tile);
-        let rows = Vec::from_iter(thread.geometry.rows());
-        let cells = |rows: &[[i64; 2]]| -> Vec<Cell> {
-            let lanes = |&row| (0..tile.lanes).map(move |lane| (row, lane));
-            rows.iter().flat_map(lanes).collect()
-        };
-        let groups = rows.chunks(if tile.stores_last { rows.len() } else { 1 });
-        let groups = Vec::from_iter(groups.map(cells));
-        let pack = |access: &Access, cell: Cell| {
-            let (at, offset) = thread.locate(access, cell);
-            let stream = &thread.streams[at];
-            let pack = stream.elements(&stream.loaded).load(offset);
-            (at, pack.start, pack.end - pack.start)
-        };
-
-        let (mut transfers, mut known) = (Vec::new(), BTreeSet::new());
-        let mut add = |(at, offset, bytes): (usize, i64, i64), is_store| {
-            let stream = &thread.streams[at];
-            let array = sweep.placement.layout(stream.array).address;
-            if known.insert((at, offset, is_store)) {
-                transfers.push(Transfer {
-                    address: array.wrapping_add_signed(offset),
-                    strides: stream.strides,
-                    bytes: bytes as u64,
-                    is_store,
-                });
-            }
-        };
-        for cells in &groups {
-            let mut stored: Vec<BTreeSet<i64>> = vec![BTreeSet::new(); thread.streams.len()];
-            for &cell in cells {
-                body.loads().for_each(|it| add(pack(it, cell), false));
-                for (at, offset) in body.stores().map(|it| thread.locate(it.0, cell)) {
-                    stored[at].insert(offset);
-                }
-            }
-            for (at, offsets) in stored.iter().enumerate() {
-                let elements = thread.streams[at].elements(offsets);
-                for pack in offsets.iter().map(|&offset| elements.store(offset)) {
-                    add((at, pack.start, pack.end - pack.start), true);
+        let thread = Thread::new(sweep, tile);
+        let (batches, mut transfers, mut known) = (thread.batches(), Vec::new(), HashSet::new());
+        for cells in &batches {
+            let thread = &thread;
+            let loads = |&cell| {
+                sweep
+                    .body()
+                    .loads()
+                    .map(move |load| (thread.loaded(load, cell), false))
+            };
+            let stores = thread.stored(cells).into_iter().map(|pack| (pack, true));
+            for (Pack { stream, bytes }, is_store) in cells.iter().flat_map(loads).chain(stores) {
+                let array = sweep.placement.layout(thread.streams[stream].array).address;
+                if known.insert((stream, bytes.start, is_store)) {
+                    transfers.push(Transfer {
+                        address: array.wrapping_add_signed(bytes.start),
+                        strides: thread.streams[stream].strides,
+                        bytes: (bytes.end - bytes.start) as u64,
+                        is_store,
+                    });
                 }
             }
         }
         Self {
             transfers,
-            cells_per_thread: (rows.len() as i64 * tile.lanes) as u64,
-            live_words: live_words(sweep, &groups, pack),
+            cells_per_thread: thread.geometry.tile.iter().product::<i64>() as u64,
+            live_words: live_words(sweep, &batches, |load, cell| thread.loaded(load, cell)),
             grid: thread.geometry.grid(),
             counts: sweep.counts(),
             geometry: Some(thread.geometry),
@@ -176,40 +165,34 @@ impl Mapping {
     }
 }
 
-/// `groups` are computed in turn, each before any of it is stored. `pack` says what an access is
-/// loaded with: a stream, an offset and a size.
-fn live_words(
-    sweep: &Sweep,
-    groups: &[Vec<Cell>],
-    pack: impl Fn(&Access, Cell) -> (usize, i64, i64),
-) -> u32 {
+/// `batches` are computed in turn, each before any of it is stored. `pack` says what an access is
+/// loaded with.
+fn live_words(sweep: &Sweep, batches: &[Vec<Cell>], pack: impl Fn(&Access, Cell) -> Pack) -> u32 {
     #[derive(PartialEq, Eq, Hash)]
     enum Held {
         Pack(usize, i64),
         Value(ValueId, Cell),
     }
-    let body = &sweep.placement.nest().body;
+    let body = sweep.body();
     let held = |value: ValueId, cell| match &body[value].op {
         Op::Load(access) => {
-            let (stream, offset, bytes) = pack(access, cell);
-            (Held::Pack(stream, offset), bytes)
+            let Pack { stream, bytes } = pack(access, cell);
+            (Held::Pack(stream, bytes.start), bytes.end - bytes.start)
         }
         _ => (Held::Value(value, cell), body[value].ty.size() as i64),
     };
     let (mut lives, mut now) = (HashMap::new(), 0);
-    for cells in groups {
+    for cells in batches {
         let end = now + cells.len() * body.len();
         for &cell in cells {
             for (value, instruction) in body.iter() {
                 let is_store = matches!(instruction.op, Op::Store(..));
-                let used = instruction
-                    .op
-                    .operands()
-                    .into_iter()
-                    .chain((!is_store).then_some(value));
-                for (key, bytes) in used.filter(|&it| body[it].varies).map(|it| held(it, cell)) {
-                    let life = lives.entry(key).or_insert((now, now, (bytes + 3) / 4));
-                    life.1 = life.1.max(if is_store { end } else { now });
+                let mut used = instruction.op.operands();
+                used.extend((!is_store).then_some(value));
+                used.retain(|&value| body[value].varies);
+                for (key, bytes) in used.into_iter().map(|value| held(value, cell)) {
+                    let (_, last, _) = lives.entry(key).or_insert((now, now, (bytes + 3) / 4));
+                    *last = (*last).max(if is_store { end } else { now });
                 }
                 now += 1;
             }

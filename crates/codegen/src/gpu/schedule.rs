@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Sweep;
+use crate::sweep::{Sweep, three};
 
 /// The widest load or store of one thread.
 pub(super) const VECTOR_BYTES: i64 = 16;
@@ -28,6 +28,17 @@ const MOST_TURNS: u64 = 8;
 /// Turns must leave enough blocks for several waves on a large GPU.
 const FEWEST_BLOCKS: u64 = 4096;
 const UNLIMITED: i64 = 1 << 40;
+/// The planes and rows of the tiles that are worth a thought.
+const SHAPES: [[i64; 2]; 8] = [
+    [1, 1],
+    [1, 2],
+    [2, 1],
+    [2, 2],
+    [4, 1],
+    [1, 4],
+    [4, 2],
+    [8, 1],
+];
 
 /// How cells are given to threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,19 +93,9 @@ impl Schedule {
         let Self::Tiled(usual) = Self::specialised(sweep) else {
             return Vec::new();
         };
-        let [plane_reuse, row_reuse, _] = super::geometry::three(&sweep.reuse_distances(), 0);
-        let [all_planes, all_rows, _] = super::geometry::three(&sweep.counts(), 1);
+        let [all_planes, all_rows, _] = three(&sweep.counts(), 1);
         let mut tiles = Vec::new();
-        for (planes, rows) in [
-            (1, 1),
-            (1, 2),
-            (2, 1),
-            (2, 2),
-            (4, 1),
-            (1, 4),
-            (4, 2),
-            (8, 1),
-        ] {
+        for [planes, rows] in SHAPES {
             for (lanes, strip) in [(usual.lanes, 32), (usual.lanes, 8), (1, 32)] {
                 let tile = Tile {
                     planes,
@@ -105,7 +106,7 @@ impl Schedule {
                     resident_blocks: None,
                     ..usual
                 };
-                let band = band(sweep, tile, plane_reuse, row_reuse);
+                let band = band(sweep, tile);
                 let schedule = Self::Tiled(Tile { band, ..tile });
                 let fits = planes <= all_planes && rows <= all_rows;
                 if fits
@@ -122,44 +123,30 @@ impl Schedule {
     /// The schedule to take if this one runs out of registers.
     pub fn roomier(self) -> Option<Self> {
         let Self::Tiled(tile) = self else { return None };
-        Some(Self::Tiled(match tile {
-            Tile { threads: 512.., .. } => Tile {
-                threads: tile.threads / 2,
-                ..tile
-            },
-            Tile { rows: 2.., .. } => Tile {
-                rows: tile.rows / 2,
-                ..tile
-            },
-            Tile { planes: 2.., .. } => Tile {
-                planes: tile.planes / 2,
-                ..tile
-            },
-            Tile {
-                resident_blocks: Some(_),
-                ..
-            } => Tile {
-                resident_blocks: None,
-                ..tile
-            },
-            Tile { lanes: 2.., .. } => Tile {
-                lanes: tile.lanes / 2,
-                ..tile
-            },
+        tile.roomier().map(Self::Tiled)
+    }
+}
+
+impl Tile {
+    fn roomier(mut self) -> Option<Self> {
+        match self {
+            Self { threads: 512.., .. } => self.threads /= 2,
+            Self { rows: 2.., .. } => self.rows /= 2,
+            Self { planes: 2.., .. } => self.planes /= 2,
+            _ if self.resident_blocks.is_some() => self.resident_blocks = None,
+            Self { lanes: 2.., .. } => self.lanes /= 2,
             _ => return None,
-        }))
+        }
+        Some(self)
     }
 }
 
 fn choose_tile(sweep: &Sweep) -> Tile {
-    let (body, anchor) = (&sweep.placement.nest().body, sweep.anchor());
-    let widest = body
-        .accesses()
-        .map(|access| sweep.size(access))
-        .max()
-        .unwrap_or(8);
+    let (body, anchor) = (sweep.body(), sweep.anchor());
+    let sizes = body.accesses().map(|access| sweep.size(access));
+    let widest = sizes.max().unwrap_or(8);
     let streams = sweep.leading_loads();
-    let [plane_reuse, row_reuse, _] = super::geometry::three(&sweep.reuse_distances(), 0);
+    let [plane_reuse, row_reuse, _] = three(&sweep.reuse_distances(), 0);
     let strides = sweep.strides(anchor);
     let rows_are_lines = strides[..strides.len() - 1]
         .iter()
@@ -251,30 +238,28 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             tile.turns = (blocks / FEWEST_BLOCKS).clamp(1, MOST_TURNS) as u32;
         }
     }
-    while instructions(sweep, tile) > MAX_INSTRUCTIONS
-        && let Some(Schedule::Tiled(smaller)) = Schedule::Tiled(Tile {
-            threads: tile.threads.min(256),
-            ..tile
-        })
-        .roomier()
-    {
-        tile = smaller;
+    while instructions(sweep, tile) > MAX_INSTRUCTIONS {
+        let threads = tile.threads.min(256);
+        match (Tile { threads, ..tile }).roomier() {
+            Some(smaller) => tile = smaller,
+            None => break,
+        }
     }
-    Tile {
-        band: band(sweep, tile, plane_reuse, row_reuse),
-        ..tile
-    }
+    tile.band = band(sweep, tile);
+    tile
 }
 
 /// What a thread computes.
 fn instructions(sweep: &Sweep, tile: Tile) -> i64 {
-    let body = sweep.placement.nest().body.iter();
-    let computed = body.filter(|it| it.1.varies && it.1.op.access().is_none());
+    let computed = sweep
+        .varying()
+        .filter(|(_, value)| value.op.access().is_none());
     tile.lanes * tile.rows * tile.planes * computed.count() as i64
 }
 
-fn band(sweep: &Sweep, tile: Tile, plane_reuse: i64, row_reuse: i64) -> i64 {
-    let [_, rows, width] = super::geometry::three(&sweep.counts(), 1);
+fn band(sweep: &Sweep, tile: Tile) -> i64 {
+    let [plane_reuse, row_reuse, _] = three(&sweep.reuse_distances(), 0);
+    let [_, rows, width] = three(&sweep.counts(), 1);
     let row_bytes =
         width.saturating_mul(sweep.loaded_bytes_per_cell() * (tile.planes + plane_reuse));
     if plane_reuse == 0 || rows.saturating_mul(row_bytes) <= UNBANDED_BYTES {
@@ -285,20 +270,14 @@ fn band(sweep: &Sweep, tile: Tile, plane_reuse: i64, row_reuse: i64) -> i64 {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Plain => write!(f, "one cell per thread, for any shape"),
-            Self::Tiled(Tile {
-                lanes,
-                rows,
-                planes,
-                threads,
-                ..
-            }) => {
-                write!(
-                    f,
-                    "{planes}×{rows}×{lanes} cells per thread, {threads} threads per block"
-                )
-            }
-        }
+        let Self::Tiled(tile) = self else {
+            return write!(f, "one cell per thread, for any shape");
+        };
+        let shape = format!("{}×{}×{}", tile.planes, tile.rows, tile.lanes);
+        write!(
+            f,
+            "{shape} cells per thread, {} threads per block",
+            tile.threads
+        )
     }
 }

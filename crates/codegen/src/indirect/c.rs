@@ -5,110 +5,89 @@
 
 use kernroof_ir::{LoopId, Op, ValueId};
 
-use super::Errand;
-use super::cell::{Cell, address};
-use crate::cpu::{self, terms};
-use crate::expression::{Dialect, c_type};
+use super::cell::{Cell, GuardWords, address};
+use crate::cpu::{function, terms};
+use crate::expression::{Dialect, Generated, c_type};
+use crate::indexing;
+use crate::sweep::Sweep;
 use crate::writer::emit;
-use crate::{Program, Sweep, indexing};
+
+const REPORT: &str = "\
+    static void report(long long notes, long long place, long long index) {
+        long long* const first = (long long*)notes;
+        if (!first[0]) first[0] = place, first[1] = index;
+    }";
 
 /// The addresses and values that a batch keeps. Their cache lines fit the first-level cache.
 const KEPT: usize = 256;
 
 /// C that runs any block of the sweep.
-pub fn for_cpu(sweep: &Sweep) -> Program {
+pub fn for_cpu(sweep: &Sweep) -> Generated {
     let mut cell = Cell::new(sweep, Dialect::C, terms::take_cell);
     let (printer, writer) = (cell.printer, &mut cell.writer);
-    cpu::declarations(writer, printer);
+    function::declarations(writer, printer);
     terms::prelude(writer, printer);
-    emit!(
-        writer,
-        "static void report(long long notes, long long place, long long index) {{"
-    );
-    emit!(writer, "long long* const first = (long long*)notes;");
-    emit!(writer, "if (!first[0]) first[0] = place, first[1] = index;");
-    writer.close(1);
-    let layout_words = cpu::open_function(writer, sweep, printer, &Errand::NAMES);
+    writer.lines(REPORT);
+    let layout_words = function::open(writer, printer, &GuardWords::NAMES);
     emit!(writer, "unsigned long long digests = 0;");
     terms::open(writer, printer);
     let (&row, outer) = sweep.order.split_last().expect("a stencil has a loop");
-    cpu::open_loops(writer, outer);
+    function::open_loops(writer, outer);
     batch(&mut cell, sweep, row);
     cell.writer.close(outer.len());
     emit!(cell.writer, "((unsigned long long*)notes)[2] += digests;");
     cell.end_survey();
     terms::close(&mut cell.writer, printer);
-    cell.finish(layout_words)
+    printer.finish(cell.writer, layout_words)
 }
 
 /// Runs the innermost loop.
-fn batch(cell: &mut Cell, sweep: &Sweep, row: LoopId) {
-    let (printer, body) = (cell.printer, cell.printer.body);
-    let (sites, values) = kept(cell);
+fn batch(cell: &mut Cell, sweep: &Sweep, LoopId(row): LoopId) {
+    let (printer, body, (sites, values)) = (cell.printer, sweep.body(), kept(cell));
     let length = (KEPT / (sites.len() + values.len()).max(1)).max(1);
-    let (it, writer) = (row.0, &mut cell.writer);
     emit!(
-        writer,
-        "for (long long batch = begin{it}; batch < end{it}; batch += {length}) {{"
+        cell.writer,
+        "for (long long batch = begin{row}; batch < end{row}; batch += {length}) {{
+             const int slots = end{row} - batch < {length} ? end{row} - batch : {length};
+             unsigned char is_inside[{length}];"
     );
-    emit!(
-        writer,
-        "const int slots = end{it} - batch < {length} ? end{it} - batch : {length};"
-    );
-    emit!(writer, "unsigned char is_inside[{length}];");
-    for at in &sites {
-        emit!(writer, "const char* address{}[{length}];", at.0);
+    for ValueId(at) in &sites {
+        emit!(cell.writer, "const char* address{at}[{length}];");
     }
     for &value in &values {
-        emit!(
-            writer,
-            "{} kept{}[{length}];",
-            c_type(body[value].ty),
-            value.0
-        );
+        let ty = c_type(body[value].ty);
+        emit!(cell.writer, "{ty} kept{}[{length}];", value.0);
     }
-    let open_pass = |cell: &mut Cell| {
-        emit!(cell.writer, "for (int slot = 0; slot < slots; ++slot) {{");
-        emit!(cell.writer, "const long long n{it} = batch + slot;");
-        cell.writer.line(&indexing::counter(row, &format!("n{it}")));
-    };
+    let counter = indexing::counter(LoopId(row), &format!("n{row}"));
+    let pass = format!(
+        "for (int slot = 0; slot < slots; ++slot) {{
+             const long long n{row} = batch + slot;
+             {counter}"
+    );
+    let kept_address = |ValueId(at)| format!("address{at}[slot]");
+    let kept_value = |ValueId(at)| format!("kept{at}[slot]");
 
-    open_pass(cell);
-    emit!(cell.writer, "is_inside[slot] = 0;");
+    emit!(cell.writer, "{pass}\nis_inside[slot] = 0;");
     cell.open("digests += digest;");
     for &at in &sites {
-        let (address, writes) = (address(sweep, at), matches!(body[at].op, Op::Scatter(..)));
-        emit!(
-            cell.writer,
-            "__builtin_prefetch(address{}[slot] = {address}, {});",
-            at.0,
-            u8::from(writes)
-        );
+        let writes = u8::from(matches!(body[at].op, Op::Scatter(..)));
+        let noted = format!("{} = {}", kept_address(at), address(sweep, at));
+        emit!(cell.writer, "__builtin_prefetch({noted}, {writes});");
     }
     for &value in &values {
-        emit!(
-            cell.writer,
-            "kept{}[slot] = {};",
-            value.0,
-            printer.name(value, "")
-        );
+        let name = printer.name(value, "");
+        emit!(cell.writer, "{} = {name};", kept_value(value));
     }
     emit!(cell.writer, "is_inside[slot] = 1;");
     cell.close();
     cell.writer.close(1);
 
-    open_pass(cell);
-    emit!(cell.writer, "if (!is_inside[slot]) continue;");
+    emit!(cell.writer, "{pass}\nif (!is_inside[slot]) continue;");
     for &value in &values {
-        printer.define(
-            &mut cell.writer,
-            value,
-            "",
-            &format!("kept{}[slot]", value.0),
-        );
+        printer.define(&mut cell.writer, value, "", &kept_value(value));
     }
     cell.work(&|at| match body[at].op.site() {
-        Some(_) => format!("address{}[slot]", at.0),
+        Some(_) => kept_address(at),
         None => address(sweep, at),
     });
     cell.writer.close(2);

@@ -2,16 +2,42 @@
 
 use std::ops::Range;
 
-use kernroof_ir::{Guard, Limit, ValueId, Variable};
+use kernroof_ir::{Guard, Limit, LoopId, ValueId, Variable};
 
-use super::SCHEDULE;
 use crate::expression::{Dialect, Printer};
 use crate::plain::PlainCell;
-use crate::writer::{Writer, emit};
-use crate::{Program, Sweep, indexing, names};
+use crate::sweep::Sweep;
+use crate::writer::{Writer, emit, list};
+use crate::{indexing, names};
+
+/// The schedule, in words.
+pub const SCHEDULE: &str = "cell by cell, with each index checked";
+
+/// The sums that a GPU's threads add their digests to, so that they seldom wait for each other.
+pub const DIGESTS: usize = 512;
+
+/// The words that follow [`Generated::layout_words`](crate::Generated::layout_words).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GuardWords {
+    /// The address of 8-byte words, aligned to 16 and zero at first. A failed guard sets the first to
+    /// `1 + cell * guards + guard`, and the second to its subscript. The digests follow: one on a CPU.
+    pub notes: u64,
+    /// Only check and digest.
+    pub surveys: bool,
+    /// Zero, or where a survey writes the byte offset of each touch of each cell.
+    pub trace: u64,
+}
+
+impl GuardWords {
+    pub(super) const NAMES: [&str; 3] = ["notes", "surveys", "trace"];
+
+    /// As arguments.
+    pub fn words(self) -> [i64; 3] {
+        [self.notes as i64, self.surveys.into(), self.trace as i64]
+    }
+}
 
 pub(super) struct Cell<'a> {
-    sweep: &'a Sweep<'a>,
     pub printer: Printer<'a>,
     pub writer: Writer,
     /// By value.
@@ -23,7 +49,6 @@ impl<'a> Cell<'a> {
     pub fn new(sweep: &'a Sweep, dialect: Dialect, take_terms: fn(&mut Writer, Printer)) -> Self {
         let printer = Printer::new(dialect, sweep);
         Self {
-            sweep,
             printer,
             writer: printer.start(SCHEDULE),
             steering: printer.body.steering(),
@@ -33,35 +58,22 @@ impl<'a> Cell<'a> {
 
     /// A survey leaves the results of reductions alone.
     pub fn end_survey(&mut self) {
-        if self.sweep.reduces() {
+        if self.printer.sweep.reduces() {
             self.writer.close_to(1);
             emit!(self.writer, "if (surveys) return;");
-        }
-    }
-
-    pub fn finish(self, layout_words: Vec<i64>) -> Program {
-        Program {
-            source: self.writer.finish(),
-            entry: names::entry(self.printer.kernel),
-            layout_words,
         }
     }
 
     /// Steers and checks a cell, in a scope that has the passes and counters. What follows, until
     /// [`Self::close`], is left out for a bad cell and in a survey. `collect` takes the digest.
     pub fn open(&mut self, collect: &str) {
-        let body = self.printer.body;
-        let number = (self.sweep.order.iter().map(|it| it.0)).fold(None, |outer, it| match outer {
-            None => Some(format!("n{it}")),
-            Some(outer) => Some(format!("({outer}) * count{it} + n{it}")),
+        let Printer { sweep, body, .. } = self.printer;
+        let number = (sweep.order.iter()).fold(None, |outer, LoopId(at)| match outer {
+            None => Some(format!("n{at}")),
+            Some(outer) => Some(format!("({outer}) * count{at} + n{at}")),
         });
-        emit!(
-            self.writer,
-            "const long long cell = {};",
-            number.unwrap_or("0".into())
-        );
-        emit!(self.writer, "do {{");
-        let (sweep, guards, mut done) = (self.sweep, body.guards(), 0);
+        let (number, guards, mut done) = (number.unwrap_or("0".into()), body.guards(), 0);
+        emit!(self.writer, "const long long cell = {number};\ndo {{");
         let address = &|at| address(sweep, at);
         for (at, guard) in guards.iter().enumerate() {
             self.walk(address, true, done..guard.before.0);
@@ -74,8 +86,8 @@ impl<'a> Cell<'a> {
 
     /// The instructions of a cell that steer nothing.
     pub fn working(&self) -> impl Iterator<Item = ValueId> {
-        let instructions = self.printer.body.iter();
-        (instructions.filter(|it| it.1.varies && !self.steering[it.0.0])).map(|it| it.0)
+        let varying = self.printer.sweep.varying().map(|(value, _)| value);
+        varying.filter(|value| !self.steering[value.0])
     }
 
     /// Writes those instructions.
@@ -86,7 +98,6 @@ impl<'a> Cell<'a> {
     /// Writes those of some instructions that steer, or those that do not.
     fn walk(&mut self, address: &dyn Fn(ValueId) -> String, steers: bool, among: Range<usize>) {
         let mut hooks = PlainCell {
-            sweep: self.sweep,
             printer: self.printer,
             address,
             is_volatile: false,
@@ -108,44 +119,33 @@ impl<'a> Cell<'a> {
                 names::variable(self.printer.kernel, Variable::Extent(array, axis))
             }
         };
-        emit!(
-            self.writer,
-            "if ((unsigned long long){index} >= {length}) {{ report(notes, {place}, {index}); break; }}"
-        );
+        let is_outside = format!("(unsigned long long){index} >= {length}");
+        let report = format!("report(notes, {place}, {index})");
+        emit!(self.writer, "if ({is_outside}) {{ {report}; break; }}");
     }
 
     fn survey(&mut self, collect: &str) {
-        let touches = self.printer.body.touches();
-        emit!(self.writer, "if (surveys) {{");
-        if !touches.is_empty() {
-            let offsets = Vec::from_iter(touches.iter().map(|it| {
-                let array = names::array(self.printer.kernel, it.array);
-                format!("{} - {array}", address(self.sweep, it.at))
+        let (printer, writer) = (self.printer, &mut self.writer);
+        let touches = printer.body.touches();
+        emit!(writer, "if (surveys) {{");
+        if let count @ 1.. = touches.len() {
+            let offsets = list(touches.iter().map(|touch| {
+                let array = names::array(printer.kernel, touch.array);
+                format!("{} - {array}", address(printer.sweep, touch.at))
             }));
-            let (writer, count) = (&mut self.writer, touches.len());
-            emit!(
-                writer,
-                "const long long offsets[] = {{{}}};",
-                offsets.join(", ")
-            );
-            emit!(
-                writer,
-                "unsigned long long digest = (cell + 1) * 0xd6e8feb86659fd93uLL;"
-            );
+            emit!(writer, "const long long offsets[] = {{{offsets}}};");
+            writer.line("unsigned long long digest = (cell + 1) * 0xd6e8feb86659fd93uLL;");
             for at in 0..count {
                 emit!(
                     writer,
-                    "digest = (digest ^ offsets[{at}]) * 0x9e3779b97f4a7c15uLL, digest ^= digest >> 29;"
-                );
-                emit!(
-                    writer,
-                    "if (trace) ((long long*)trace)[cell * {count} + {at}] = offsets[{at}];"
+                    "digest = (digest ^ offsets[{at}]) * 0x9e3779b97f4a7c15uLL, digest ^= digest >> 29;
+                     if (trace) ((long long*)trace)[cell * {count} + {at}] = offsets[{at}];"
                 );
             }
             writer.line(collect);
         }
-        emit!(self.writer, "break;");
-        self.writer.close(1);
+        emit!(writer, "break;");
+        writer.close(1);
     }
 }
 
@@ -157,11 +157,8 @@ pub(super) fn address(sweep: &Sweep, at: ValueId) -> String {
         return indexing::address(sweep, op.access().expect("it loads or stores"));
     };
     let terms = site.subscripts.iter().enumerate().map(|(axis, &index)| {
-        format!(
-            "{} * stride{}_{axis}",
-            printer.name(index, ""),
-            site.array.0
-        )
+        let index = printer.name(index, "");
+        format!("{index} * stride{}_{axis}", site.array.0)
     });
     let array = names::array(printer.kernel, site.array);
     format!("{array} + ({})", Vec::from_iter(terms).join(" + "))

@@ -52,7 +52,7 @@ pub(super) fn traffic(
     capacity: Bytes,
     prefetches: bool,
 ) -> [Bytes; 2] {
-    let (counts, body) = (sweep.counts(), &sweep.placement().nest().body);
+    let (counts, body) = (sweep.counts(), sweep.body());
     let walks = Vec::from_iter(
         body.iter()
             .filter_map(|it| Walk::of(sweep, &it.1.op, &counts)),

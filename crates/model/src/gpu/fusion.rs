@@ -81,7 +81,7 @@ struct Estimate<'a> {
 impl<'a> Estimate<'a> {
     fn new(rule: &'a Rule, pass: &'a Pass, pipeline: Pipeline, device: &'a Device) -> Option<Self> {
         let (demand, sweep, cells) = (pass.demand(), rule.sweep(), pipeline.rows * pipeline.lanes);
-        let stores = sweep.placement().nest().body.stores();
+        let stores = sweep.body().stores();
         let new_words: i64 = stores.map(|it| (sweep.size(it.0) + 3) / 4 * cells).sum();
         let at_borders = demand.ghost_words + BORDER_REGISTERS * demand.ghost_words.signum();
         let registers = demand.held_words
@@ -100,8 +100,9 @@ impl<'a> Estimate<'a> {
             + 2 * (demand.transfers[0] + demand.transfers[1]);
         let count = cell.count * updates + moves as f64 + ROUND_INSTRUCTIONS;
         let (limits, threads) = (device.limits, pipeline.threads as u32);
-        // The driver keeps a kibibyte of each block's shared memory.
-        let by_memory = limits.shared_bytes as i64 / (demand.shared_bytes + 1024);
+        // The driver keeps a kibibyte of each block's shared memory, and each reduction a slot for each warp.
+        let reserved = 1024 + 256 * sweep.body().reductions().count() as i64;
+        let by_memory = limits.shared_bytes as i64 / (demand.shared_bytes + reserved);
         let fits = registers <= MOST_REGISTERS.min((limits.registers / threads / 8 * 8).into())
             && count * demand.unrolled as f64 <= MOST_INSTRUCTIONS
             && by_memory > 0;
@@ -132,7 +133,7 @@ impl<'a> Estimate<'a> {
             demand,
             ..
         } = *self;
-        let (count, [tiles_y, tiles_x]) = (rule.counts()[0], pass.tiling().tiles);
+        let (count, [tiles_y, tiles_x]) = (rule.counts()[0], pass.tiling.tiles);
         let chunks = (count + planes - 1) / planes;
         let (blocks, rounds) = (
             (tiles_y * tiles_x * chunks) as f64,
@@ -153,7 +154,7 @@ impl<'a> Estimate<'a> {
             LOST_OVERLAP / 4.0
         };
         // Memory sends whole lines, and narrow rows use its pages badly.
-        let row = pass.tiling().size[1] * demand.bytes[0] / (pipeline.rows * pipeline.lanes);
+        let row = pass.tiling.size[1] * demand.bytes[0] / (pipeline.rows * pipeline.lanes);
         let fetched = loaded * (1.0 + 2.0 * LINE as f64 / row.max(1) as f64);
         let memory = match needed + stored <= device.l2_capacity / 2.0 {
             true => Seconds(0.0),

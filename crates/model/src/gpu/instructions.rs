@@ -23,7 +23,7 @@ impl Instructions {
     /// The arithmetic of one cell. Its time is that of the units, apart from issuing.
     pub fn of_cell(sweep: &Sweep, device: &Device) -> Self {
         let (mut count, mut float32, mut float64) = (0.0, Seconds(0.0), Seconds(0.0));
-        for (_, it) in sweep.placement().nest().body.iter() {
+        for (_, it) in sweep.body().iter() {
             if !it.varies || it.op.access().is_some() {
                 continue;
             }

@@ -141,7 +141,7 @@ fn the_block_of_a_cell_makes_all_its_loads_and_stores() {
             }
         }
         for cell in cells(sweep) {
-            for access in sweep.placement().nest().body.accesses() {
+            for access in sweep.body().accesses() {
                 let wanted = (mapping.block_of(&cell), address(sweep, access, cell));
                 assert!(touched.contains(&wanted), "{cell:?} of {schedule:?}");
             }
@@ -152,7 +152,7 @@ fn the_block_of_a_cell_makes_all_its_loads_and_stores() {
 #[test]
 fn sampled_memory_traffic_is_that_of_counting_every_cell() {
     random_cases(8, |sweep, schedule| {
-        let body = &sweep.placement().nest().body;
+        let body = sweep.body();
         let (mut fetched, mut stored) = (HashSet::new(), HashMap::new());
         for cell in cells(sweep) {
             fetched.extend(body.loads().map(|it| address(sweep, it, cell) / 64));

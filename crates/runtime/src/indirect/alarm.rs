@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use kernroof_cuda::{Context, Registration};
 
-use super::Fault;
+use super::notes::Fault;
 use crate::Error;
 
 const ALARMS_IN_A_PAGE: usize = 256;
@@ -17,12 +17,18 @@ type Words = [AtomicU64; 2];
 #[repr(align(4096))]
 struct Page([Words; ALARMS_IN_A_PAGE]);
 
-/// Unused words, each with its context and its address there.
-static SPARE: Mutex<Vec<(Context, &'static Words, u64)>> = Mutex::new(Vec::new());
-
-pub(super) struct Alarm {
+/// Words with their address in a context.
+struct Slot {
+    context: Context,
     words: &'static Words,
     address: u64,
+}
+
+/// Those that are unused.
+static SPARE: Mutex<Vec<Slot>> = Mutex::new(Vec::new());
+
+pub(super) struct Alarm {
+    slot: Slot,
     kernel: String,
 }
 
@@ -31,38 +37,34 @@ impl Alarm {
     pub fn new(context: Context, kernel: &str) -> Result<Self, Error> {
         let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
-            if let Some(at) = spare.iter().position(|it| it.0 == context) {
-                let (_, words, address) = spare.swap_remove(at);
-                let kernel = kernel.to_owned();
-                return Ok(Self {
-                    words,
-                    address,
-                    kernel,
-                });
+            if let Some(at) = spare.iter().position(|slot| slot.context == context) {
+                let (slot, kernel) = (spare.swap_remove(at), kernel.to_owned());
+                return Ok(Self { slot, kernel });
             }
             let page = Box::leak(Box::new(Page(std::array::from_fn(|_| Words::default()))));
             // SAFETY: the page is leaked, so it stays mapped.
             let pinned = unsafe { Registration::new((&raw mut *page).cast(), size_of::<Page>()) }?;
             let addresses = (pinned.device_address()?..).step_by(size_of::<Words>());
             std::mem::forget(pinned);
-            spare.extend(
-                page.0
-                    .iter()
-                    .zip(addresses)
-                    .map(|(words, at)| (context, words, at)),
-            );
+            for (words, address) in page.0.iter().zip(addresses) {
+                spare.push(Slot {
+                    context,
+                    words,
+                    address,
+                });
+            }
         }
     }
 
     /// Where kernels find it.
     pub fn address(&self) -> u64 {
-        self.address
+        self.slot.address
     }
 
     /// What has been reported since it was last asked.
     pub fn take(&self) -> Option<Fault> {
-        let fault = Fault::of(&self.words.each_ref().map(|it| it.load(Relaxed)))?;
-        self.words[0].store(0, Relaxed);
+        let fault = Fault::of(&self.slot.words.each_ref().map(|it| it.load(Relaxed)))?;
+        self.slot.words[0].store(0, Relaxed);
         Some(fault)
     }
 }

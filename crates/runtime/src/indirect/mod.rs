@@ -14,26 +14,22 @@
 mod alarm;
 mod cpu;
 mod gpu;
+mod notes;
 mod trace;
 
 use kernroof_codegen::Sweep;
-use kernroof_codegen::indirect::Errand;
-use kernroof_ir::{
-    ArrayId, Dependences, Guard, Limit, LoopId, Nest, Op, Placement, Range, ScalarId, Touch,
-    Variable,
-};
-use smallvec::SmallVec;
+use kernroof_codegen::indirect::GuardWords;
+use kernroof_ir::{Dependences, Nest};
 
+use self::notes::{Fault, Shape, Source};
 pub use self::trace::Scattered;
 use self::trace::Trace;
 use crate::backends::{Backends, Options};
-use crate::borders::loops_by_axis;
 use crate::buffer::Buffer;
-use crate::error::tuple;
 use crate::memo::Memo;
 use crate::stage::StageCall;
 use crate::sweep::PlannedSweep;
-use crate::{ArgumentError, Arguments, Error, Place, Target};
+use crate::{ArgumentError, Error, Gpu, Place, Target};
 
 /// The most accesses whose addresses are kept at once, in 512 MiB.
 const MAX_TOUCHES: u64 = 1 << 26;
@@ -47,6 +43,8 @@ pub(crate) struct Stage {
     trusts: bool,
     /// For arrays that have been surveyed, whether their cells are known to be independent.
     trusted: Memo<Source, bool>,
+    /// The digests that have come up before.
+    met: Memo<u64, ()>,
     /// By digest, two cells that meet.
     meetings: Memo<u64, Option<trace::Meeting>>,
 }
@@ -54,41 +52,12 @@ pub(crate) struct Stage {
 /// The nest with its look-ups clamped, which runs after a clean survey.
 struct Clamped {
     nest: Nest,
-    step: PlannedSweep,
+    sweep: PlannedSweep,
 }
 
 enum Code {
     Cpu(cpu::Code),
     Gpu(gpu::Code),
-}
-
-/// The addresses of the arrays that steer a call, and the values of the scalars that do.
-type Source = SmallVec<[u64; 8]>;
-
-/// What the notes and the trace of generated code refer to.
-struct Shape {
-    /// Outermost first.
-    loops: Vec<(LoopId, Range)>,
-    cells: u64,
-    guards: Vec<Guard>,
-    touches: Vec<Touch>,
-    steering: (Vec<ArrayId>, Vec<ScalarId>),
-}
-
-/// A failed guard, as generated code reports it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Fault {
-    place: u64,
-    index: i64,
-}
-
-impl Fault {
-    fn of(notes: &[u64]) -> Option<Self> {
-        Some(Self {
-            place: notes[0].checked_sub(1)?,
-            index: notes[1] as i64,
-        })
-    }
 }
 
 impl StageCall<'_> {
@@ -132,8 +101,8 @@ impl Stage {
             let keeps_order = sweep.reduces() && place != Place::Host;
             let clamped = clamped(call.nest, backends.options).filter(|_| !keeps_order);
             let plan = |nest: Nest| {
-                let step = PlannedSweep::new(backends, call.with_nest(&nest))?;
-                Ok::<_, Error>(Clamped { nest, step })
+                let sweep = PlannedSweep::new(backends, call.with_nest(&nest))?;
+                Ok::<_, Error>(Clamped { nest, sweep })
             };
             Ok(Some(Self {
                 code,
@@ -141,6 +110,7 @@ impl Stage {
                 shape: Shape::of(sweep.placement(), sweep.order()),
                 trusts: backends.options.trusts_lists,
                 trusted: Memo::new(REMEMBERED_LISTS),
+                met: Memo::new(REMEMBERED_LISTS),
                 meetings: Memo::new(REMEMBERED_LISTS),
             }))
         })
@@ -151,10 +121,10 @@ impl Stage {
     pub unsafe fn run(&self, backends: Backends, call: StageCall) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(Clamped { nest, step }) = &self.clamped
+            if let Some(Clamped { nest, sweep }) = &self.clamped
                 && self.check(call)?
             {
-                return step.run(backends, call.with_nest(nest));
+                return sweep.run(backends, call.with_nest(nest));
             }
             match (&self.code, call.arguments.place) {
                 (Code::Gpu(code), Place::Gpu(gpu)) => self.run_on_gpu(code, call, gpu),
@@ -162,6 +132,108 @@ impl Stage {
                 _ => Ok(()),
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`crate::Executable::run_plan`].
+    unsafe fn run_on_cpu(&self, code: &cpu::Code, call: StageCall) -> Result<(), Error> {
+        let source = self.trusts.then(|| self.shape.source(call.arguments));
+        let shares = match source.as_ref().and_then(|it| self.trusted.get(it)) {
+            Some(shares) => shares,
+            None => {
+                // SAFETY: the caller's promise.
+                let verdict = unsafe { self.may_share(code, call) }?;
+                if let (Some(source), Some(shares)) = (source, verdict) {
+                    self.trusted.insert(source, shares);
+                }
+                verdict.unwrap_or(false)
+            }
+        };
+        // SAFETY: the caller's promise, and cells that meet run in order.
+        match unsafe { code.run(call.arguments, GuardWords::default(), shares) }.0 {
+            None => Ok(()),
+            Some(fault) => Err(self.skipped("this call", fault, call)),
+        }
+    }
+
+    /// Surveys the cells, and says whether threads may share them. Finding that out takes as long as
+    /// several calls, so it is left open for addresses that may never come up again.
+    unsafe fn may_share(&self, code: &cpu::Code, call: StageCall) -> Result<Option<bool>, Error> {
+        // SAFETY: the caller's promise.
+        let digest = unsafe { self.survey(call, 0) }?;
+        if code.threads() == 1 || !self.shape.scatters() {
+            return Ok(Some(true));
+        }
+        if self.met.get(&digest).is_none() {
+            self.met.insert(digest, ());
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        match unsafe { self.meeting(call, digest) } {
+            Ok(meeting) => Ok(Some(meeting.is_none())),
+            Err(Error::Argument(ArgumentError::TooManyToCheck { .. })) => Ok(Some(false)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// # Safety
+    /// As for [`crate::Executable::run_plan`].
+    unsafe fn run_on_gpu(&self, code: &gpu::Code, call: StageCall, gpu: Gpu) -> Result<(), Error> {
+        let _context = gpu.context.enter()?;
+        self.hear_alarm(code, call)?;
+        let source = self.trusts.then(|| self.shape.source(call.arguments));
+        let is_known = source
+            .iter()
+            .any(|source| self.trusted.get(source).is_some());
+        // Nothing can be waited for while a graph is captured.
+        if !is_known && !gpu.stream.is_capturing().unwrap_or(true) {
+            // SAFETY: the caller's promise.
+            let digest = unsafe { self.survey(call, 0) }?;
+            match source {
+                Some(source) => self.trusted.insert(source, true),
+                // SAFETY: the caller's promise.
+                None => unsafe { self.refuse_meetings(call, digest) }?,
+            }
+        }
+        let guard = GuardWords {
+            notes: code.alarm.address(),
+            ..GuardWords::default()
+        };
+        // SAFETY: the caller's promise.
+        unsafe { code.launch(call.arguments, guard, gpu) }
+    }
+
+    /// Fails if an earlier call has skipped cells.
+    fn hear_alarm(&self, code: &gpu::Code, call: StageCall) -> Result<(), Error> {
+        let Some(fault) = code.alarm.take() else {
+            return Ok(());
+        };
+        self.trusted.clear();
+        Err(self.skipped("an earlier call", fault, call))
+    }
+
+    fn skipped(&self, by: &'static str, fault: Fault, call: StageCall) -> Error {
+        let cause = self.shape.explain(fault, call).into();
+        ArgumentError::Skipped { call: by, cause }.into()
+    }
+
+    unsafe fn refuse_meetings(&self, call: StageCall, digest: u64) -> Result<(), Error> {
+        if !self.shape.scatters() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        if let Some(meeting) = unsafe { self.meeting(call, digest) }? {
+            let [writer, other] =
+                [meeting.writer, meeting.other].map(|it| self.shape.name(it, call));
+            let field = call.kernel.arrays[meeting.array.0].name.clone();
+            return Err(ArgumentError::CellsMeet {
+                field,
+                writer,
+                other,
+            }
+            .into());
+        }
+        Ok(())
     }
 
     /// Checks every subscript. `false` if that cannot be waited for, as a graph is being captured.
@@ -187,7 +259,7 @@ impl Stage {
 
     /// What runs the cells after a survey, unless they are checked one by one.
     pub fn surveyed(&self) -> Option<&PlannedSweep> {
-        self.clamped.as_ref().map(|clamped| &clamped.step)
+        self.clamped.as_ref().map(|clamped| &clamped.sweep)
     }
 
     /// The most threads that it runs on.
@@ -207,16 +279,16 @@ impl Stage {
     /// # Safety
     /// The arrays can be read, and `trace` is zero or has room for every touch.
     unsafe fn survey(&self, call: StageCall, trace: u64) -> Result<u64, Error> {
-        let errand = Errand {
+        let guard = GuardWords {
             surveys: true,
             trace,
-            ..Errand::default()
+            ..GuardWords::default()
         };
         // SAFETY: the caller's promise; a survey writes none of the arrays.
         let (fault, digest) = unsafe {
             match (&self.code, call.arguments.place) {
-                (Code::Gpu(code), Place::Gpu(gpu)) => code.survey(call.arguments, errand, gpu)?,
-                (Code::Cpu(code), _) => code.run(call.arguments, errand, true),
+                (Code::Gpu(code), Place::Gpu(gpu)) => code.survey(call.arguments, guard, gpu)?,
+                (Code::Cpu(code), _) => code.run(call.arguments, guard, true),
                 _ => (None, 0),
             }
         };
@@ -265,71 +337,5 @@ impl Stage {
     pub unsafe fn scattered(&self, call: StageCall) -> Result<Option<Vec<Scattered>>, Error> {
         // SAFETY: the caller's promise.
         Ok(unsafe { self.trace(call) }?.map(|it| it.scattered()))
-    }
-}
-
-impl Shape {
-    fn of(placement: &Placement, order: &[LoopId]) -> Self {
-        let body = &placement.nest().body;
-        let steering = body.iter().zip(body.steering()).filter(|it| it.1);
-        let scalars = steering.filter_map(|((_, instruction), _)| match instruction.op {
-            Op::Variable(Variable::Scalar(scalar)) => Some(scalar),
-            _ => None,
-        });
-        Self {
-            loops: Vec::from_iter(order.iter().map(|&it| (it, placement.ranges()[it.0]))),
-            cells: placement.cells(),
-            guards: body.guards(),
-            touches: body.touches(),
-            steering: (body.steering_arrays(), scalars.collect()),
-        }
-    }
-
-    fn scatters(&self) -> bool {
-        self.touches.iter().any(|it| it.is_store)
-    }
-
-    fn source(&self, arguments: &Arguments) -> Source {
-        let (arrays, scalars) = &self.steering;
-        let addresses = arrays.iter().map(|it| arguments.layouts[it.0].address);
-        addresses
-            .chain(scalars.iter().map(|it| arguments.scalars[it.0].bits()))
-            .collect()
-    }
-
-    /// The cell of this number, as its user knows it.
-    fn name(&self, mut cell: u64, call: StageCall) -> String {
-        let mut counters = vec![0; self.loops.len()];
-        for &(it, range) in self.loops.iter().rev() {
-            counters[it.0] = range.first + (cell % range.count as u64) as i64 * range.step;
-            cell /= range.count as u64;
-        }
-        match (&counters[..], loops_by_axis(call.nest)) {
-            ([entry], _) => format!("entry {entry}"),
-            (_, Some(axes)) => format!(
-                "cell {}",
-                tuple(&Vec::from_iter(axes.iter().map(|it| counters[it.0])))
-            ),
-            (_, None) => format!("cell {} (slowest axis first)", tuple(&counters)),
-        }
-    }
-
-    fn explain(&self, Fault { place, index }: Fault, call: StageCall) -> ArgumentError {
-        let guards = self.guards.len() as u64;
-        let cell = self.name(place / guards, call);
-        match self.guards[(place % guards) as usize].limit {
-            Limit::Table(length) => ArgumentError::OutsideTable {
-                cell,
-                index,
-                length,
-            },
-            Limit::Axis(array, axis) => ArgumentError::OutsideArray {
-                cell,
-                field: call.kernel.arrays[array.0].name.clone(),
-                axis,
-                index,
-                shape: call.arguments.layouts[array.0].shape.clone(),
-            },
-        }
     }
 }

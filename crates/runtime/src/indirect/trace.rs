@@ -50,21 +50,17 @@ impl<'a> Trace<'a> {
             let mut written = self.elements(array);
             // A cell may touch what it writes itself, so it is looked at before it is noted.
             let twice = self.cells().find_map(|cell| {
-                let taken = self
-                    .offsets(cell, array, true)
-                    .find(|&it| written.contains(it));
-                self.offsets(cell, array, true)
-                    .for_each(|it| written.insert(it));
+                let stores = || self.offsets(cell, array, true);
+                let taken = stores().find(|&offset| written.contains(offset));
+                stores().for_each(|offset| written.insert(offset));
                 Some((cell, taken?))
             });
             let writes = |cell, offset| self.offsets(cell, array, true).any(|it| it == offset);
             let (other, offset) = twice.or_else(|| {
                 self.cells().find_map(|cell| {
-                    let mut loads = self.offsets(cell, array, false);
-                    Some((
-                        cell,
-                        loads.find(|&it| written.contains(it) && !writes(cell, it))?,
-                    ))
+                    let is_foreign =
+                        |&offset: &i64| written.contains(offset) && !writes(cell, offset);
+                    Some((cell, self.offsets(cell, array, false).find(is_foreign)?))
                 })
             })?;
             let writer = self.cells().find(|&cell| writes(cell, offset))?;
@@ -79,18 +75,14 @@ impl<'a> Trace<'a> {
     pub fn scattered(&self) -> Vec<Scattered> {
         let count = |array, kinds: &[bool]| {
             let mut elements = self.elements(array);
-            for (cell, &stores) in self
-                .cells()
-                .flat_map(|cell| kinds.iter().map(move |it| (cell, it)))
-            {
-                self.offsets(cell, array, stores)
-                    .for_each(|it| elements.insert(it));
+            for &stores in kinds {
+                let offsets = self
+                    .cells()
+                    .flat_map(|cell| self.offsets(cell, array, stores));
+                offsets.for_each(|offset| elements.insert(offset));
             }
-            elements
-                .bits
-                .iter()
-                .map(|it| u64::from(it.count_ones()))
-                .sum()
+            let ones = elements.bits.iter().map(|word| word.count_ones());
+            ones.map(u64::from).sum()
         };
         let counts = |array| Scattered {
             array,
@@ -126,8 +118,9 @@ impl<'a> Trace<'a> {
     fn offsets(&self, cell: u64, array: ArrayId, stores: bool) -> impl Iterator<Item = i64> {
         let own = words(&self.bytes[8 * cell as usize * self.touches.len()..]);
         let touches = self.touches.iter().zip(own);
-        (touches.filter(move |it| it.0.array == array && it.0.is_store == stores))
-            .map(|it| it.1 as i64)
+        let wanted =
+            touches.filter(move |(touch, _)| (touch.array, touch.is_store) == (array, stores));
+        wanted.map(|(_, offset)| offset as i64)
     }
 }
 

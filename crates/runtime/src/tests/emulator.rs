@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::process::Command;
 
 use kernroof_codegen::gpu::{Grid, Schedule, generate};
-use kernroof_codegen::{Program, Sweep};
+use kernroof_codegen::{Generated, Sweep};
 use kernroof_ir::ArrayId;
 
 use crate::Arguments;
@@ -31,7 +31,7 @@ pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
 /// Makes `calls`, each with its layout words, on `spans` of one buffer. A kernel whose threads work
 /// together comes with the size of its shared memory.
 pub(super) fn launch(
-    (program, grid, shared_bytes): (&Program, Grid, Option<i64>),
+    (program, grid, shared_bytes): (&Generated, Grid, Option<i64>),
     spans: &[Range<u64>],
     calls: &[(Arguments, Vec<i64>)],
 ) {

@@ -16,7 +16,10 @@ use crate::{Arguments, Executable, Options, Place};
 /// Runs a random rule with each of the tiles that `choose` gives, and says whether any fitted.
 fn check(seed: u64, choose: impl FnOnce(Job, u64, &mut Rng) -> Vec<Diamonds>) -> bool {
     let mut random = Rng::with_seed(seed);
-    let problem = Problem::draw(&mut random, [&[900], &[40, 90], &[14, 18, 36]]);
+    let mut problem = Problem::draw(&mut random, [&[900], &[40, 90], &[14, 18, 36]]);
+    if seed % 4 > 1 {
+        problem = problem.reducing();
+    }
     let mut buffer = Buffer::new(Place::Host, problem.memory.len(), 0).unwrap();
     let moved = |it: &Layout| Layout {
         address: it.address + buffer.address(),

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
+use kernroof_codegen::gpu::partials::{Folding, generate_fold};
 use kernroof_ir::{ArrayId, Rotation};
 use kernroof_model::gpu::Fusion;
 
@@ -16,11 +17,15 @@ use crate::{Arguments, Executable, Place};
 /// buffer has spare room from the given address on.
 fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -> u64) -> bool {
     let mut random = Rng::with_seed(seed);
-    let problem = Problem::draw(&mut random, [&[400], &[30, 230], &[22, 36, 56]]);
+    let mut problem = Problem::draw(&mut random, [&[400], &[30, 230], &[22, 36, 56]]);
+    if seed % 4 > 1 {
+        problem = problem.reducing();
+    }
     let used = problem.memory.len();
-    let mut buffer = Buffer::new(place, 2 * used, 0).unwrap();
+    let spare = used + (1 << 20);
+    let mut buffer = Buffer::new(place, used + spare, 0).unwrap();
     buffer
-        .write(&[problem.memory.clone(), vec![0; used]].concat())
+        .write(&[problem.memory.clone(), vec![0; spare]].concat())
         .unwrap();
     let arguments = &Arguments {
         layouts: problem.layouts_at(buffer.address(), seed % 2 == 1),
@@ -48,10 +53,10 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
     };
     let pipelines = Vec::from_iter((0..50).map(draw));
     let is_quick = |pass: Pass| {
-        pass.tiling()
+        pass.tiling
             .size
             .iter()
-            .zip(pass.tiling().stored)
+            .zip(pass.tiling.stored)
             .all(|(&all, own)| all <= 3 * own)
     };
     let found = with_rule(job, |rule| {
@@ -103,18 +108,36 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
                     Ok(start)
                 })
                 .unwrap();
-                let calls = Vec::from_iter((0..passes).map(|_| route.next(depth, planes)));
+                let mut calls = Vec::from_iter((0..passes).map(|_| route.next(depth, planes)));
                 let emulate = |rule: &kernroof_codegen::Rule| {
-                    let pass = Pass::new(rule, pipeline).unwrap();
+                    let (pass, sweep) = (Pass::new(rule, pipeline).unwrap(), rule.sweep());
+                    let (code, grid, mut folds) = (pass.generate(), pass.grid(planes), Vec::new());
+                    if sweep.reduces() {
+                        let folding = Folding::new(sweep.body(), grid, 32);
+                        for (arguments, words) in &mut calls {
+                            let scratch = spare.next_multiple_of(8);
+                            spare = scratch + folding.scratch_bytes();
+                            spans.push(scratch..spare);
+                            words.push(scratch as i64);
+                            let launches = folding.launches(scratch);
+                            folds.extend(
+                                launches.map(|(grid, words)| {
+                                    (grid, [(arguments.clone(), words.into())])
+                                }),
+                            );
+                        }
+                        if kernroof_cuda::Nvrtc::get().is_ok() {
+                            kernroof_toolchain::compile_cuda(&code.source, (9, 0))?;
+                        }
+                    }
                     emulator::launch(
-                        (
-                            &pass.program(),
-                            pass.grid(planes),
-                            Some(pass.demand().shared_bytes),
-                        ),
+                        (&code, grid, Some(pass.demand().shared_bytes)),
                         &spans,
                         &calls,
                     );
+                    for (grid, call) in folds {
+                        emulator::launch((&generate_fold(sweep), grid, Some(0)), &spans, &call);
+                    }
                     Ok(route.steps)
                 };
                 with_rule(job, emulate).unwrap().unwrap()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use kernroof_codegen::indirect::{DIGESTS, Errand, for_gpu};
+use kernroof_codegen::indirect::{DIGESTS, GuardWords, for_gpu};
 use kernroof_ir::{
     Access, Array, ArrayId, Binary, Builder, Constant, Extent, Kernel, Layout, Loop, LoopId, Nest,
     Op, Program, Site, Type, Variable,
@@ -272,18 +272,18 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
         let mut spans =
             Vec::from_iter(arrays.map(|(it, array)| it.addresses(array.element.size())));
         spans.push(notes..trace + (8 * cells * touches) as u64);
-        let errands = [
-            Errand {
+        let guards = [
+            GuardWords {
                 notes,
                 surveys: true,
                 trace,
             },
-            Errand {
+            GuardWords {
                 notes: alarm,
-                ..Errand::default()
+                ..GuardWords::default()
             },
         ];
-        let calls = errands.map(|it| {
+        let calls = guards.map(|it| {
             (
                 arguments.clone(),
                 [&program.layout_words[..], &it.words()].concat(),

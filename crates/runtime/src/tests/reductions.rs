@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use kernroof_codegen::gpu::partials::{Folding, generate_fold};
-use kernroof_codegen::{Program, Sweep, cpu, gpu, indirect};
+use kernroof_codegen::{Generated, Sweep, cpu, gpu, indirect};
 use kernroof_ir::{Binary, Builder, Constant, Op, Type};
 
 use super::cases::Case;
@@ -119,7 +119,7 @@ fn products_of_low_halves_are_exact_at_every_vector_width() {
 /// Runs both kernels on the CPU, with the memory at `scratch` for the partials.
 fn emulate(
     sweep: &Sweep,
-    (program, grid): (Program, gpu::Grid),
+    (program, grid): (Generated, gpu::Grid),
     arguments: &Arguments,
     scratch: u64,
 ) {
@@ -149,7 +149,7 @@ fn emulate(
 /// The results of the case's CUDA on the CPU, if a GPU can run it.
 fn emulated(
     case: &mut Case,
-    generate: impl FnOnce(&Sweep) -> (Program, gpu::Grid),
+    generate: impl FnOnce(&Sweep) -> (Generated, gpu::Grid),
 ) -> Option<Vec<Option<u64>>> {
     let (mut found, scratch) = (None, case.miniature.bytes.next_multiple_of(8));
     case.miniature.bytes = scratch + SCRATCH_BYTES;
@@ -204,7 +204,7 @@ fn cuda_for_index_lists_and_for_any_shape_reduces_on_the_cpu() {
     let plain = emulated(&mut case, |it| gpu::generate(it, gpu::Schedule::Plain));
     let guarded = emulated(&mut case, |sweep| {
         let (mut program, grid) = indirect::for_gpu(sweep);
-        (program.layout_words).extend(indirect::Errand::default().words());
+        (program.layout_words).extend(indirect::GuardWords::default().words());
         (program, grid)
     });
     assert_eq!(plain.unwrap(), guarded.unwrap());

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use kernroof_ir::{
     Access, Affine, Array, ArrayId, Binary, Border, Builder, Constant, Extent, Kernel, Layout,
-    Loop, LoopId, Nest, Op, Program, Rotation, Type, Variable,
+    Loop, LoopId, Nest, Op, Program, Reduction, Rotation, Type, Variable,
 };
 
 /// A rule with its data. The layouts' addresses are offsets into `memory`.
@@ -98,6 +98,38 @@ impl Problem {
         });
         problem.rotation = Rotation::new(cycles, |array| problem.kernel.writes(array)).unwrap();
         problem
+    }
+
+    /// With a sum of integers, which any cell that is missed or taken twice changes, and a maximum.
+    pub fn reducing(mut self) -> Self {
+        let (old, mut body) = (&self.kernel.nests[0].body, Builder::default());
+        for (value, instruction) in old.iter() {
+            assert_eq!(body.add(instruction.op.clone(), instruction.ty), value);
+        }
+        let (_, stored) = old.stores().next().unwrap();
+        let ty = old[stored].ty;
+        let factor = body.integer(ty, 1000);
+        let scaled = body.binary(Binary::Multiply, stored, factor);
+        let whole = body.convert(scaled, Type::Int64);
+        for (kind, term, element) in [
+            (Reduction::Sum, whole, Type::Int64),
+            (Reduction::Max, stored, ty),
+        ] {
+            body.add(Op::Reduce(kind, ArrayId(self.layouts.len()), term), element);
+            let address = self.memory.len().next_multiple_of(8);
+            self.memory.resize(address + 8, 0);
+            self.layouts
+                .push(Layout::row_major(address as u64, &[], element.size()));
+            self.kernel.arrays.push(Array {
+                name: kind.name().into(),
+                member: None,
+                element,
+                shape: Vec::new(),
+                strides: None,
+            });
+        }
+        self.kernel.nests[0].body = body.finish();
+        self
     }
 
     /// Arrays that lie alike, and hold different random values, also in their ghost cells.
@@ -250,7 +282,8 @@ impl Problem {
     pub fn difference(&self, steps: u64, mut found: Vec<u8>) -> Option<usize> {
         let (expected, mut layouts) = (self.stepped(steps), self.layouts.clone());
         self.rotation.rotate(&mut layouts, steps);
-        for array in (0..layouts.len()).filter(|&it| self.kernel.writes(ArrayId(it))) {
+        let written = (0..layouts.len()).filter(|&array| self.kernel.writes(ArrayId(array)));
+        for array in written.filter(|&array| !layouts[array].shape.is_empty()) {
             let size = self.kernel.arrays[array].element.size();
             self.elements(array, &layouts[array], |own, _, is_inner| {
                 if is_inner {

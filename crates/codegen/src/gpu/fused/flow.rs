@@ -5,14 +5,14 @@
 //! stage at some ages, and some of its neighbours'. It fetches those when they are first needed, and
 //! from then on keeps them like its own. Shared memory takes a round, as there is one barrier in each.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use kernroof_ir::Border;
 
-use super::{Demand, Pipeline, Tiling};
-use crate::Rule;
+use super::pipeline::{Demand, Pipeline};
+use super::tiling::Tiling;
 use crate::gpu::schedule::{SECTOR_BYTES, VECTOR_BYTES};
-use crate::rule::Read;
+use crate::rule::{Read, Rule};
 
 /// A longer window is shifted by moves, since unrolling it would make too much code.
 const MOST_UNROLLED: i64 = 5;
@@ -35,6 +35,24 @@ pub(super) enum Ghosts {
     Like(Stage),
 }
 
+/// A row of a stage at some age.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct AgedRow {
+    pub stage: Stage,
+    pub row: i64,
+    pub age: i64,
+}
+
+/// A stage as one read or store needs it.
+struct Use {
+    stage: Stage,
+    /// How far behind the counter its plane is.
+    behind: i64,
+    /// Along y and x.
+    offset: [i64; 2],
+}
+
+#[derive(Default)]
 pub(super) struct Flow {
     /// The planes by which each step runs behind the one before.
     pub lag: i64,
@@ -49,96 +67,87 @@ pub(super) struct Flow {
     /// The planes of each loaded stage that are on their way from memory.
     pub in_flight: i64,
     pub unrolled: i64,
+    /// The rows that a thread puts into shared memory, each with its offset in bytes per thread.
+    pub slots: BTreeMap<AgedRow, i64>,
+    /// The size of all those.
+    pub slot_bytes: i64,
 }
 
 impl Flow {
     pub fn new(rule: &Rule, pipeline: Pipeline) -> Self {
-        let reads = Vec::from_iter(rule.reads.values().flat_map(|&it| with_clamped(rule, it)));
-        let ahead = |it: &Read| it.offset[0] + i64::from(it.offset[1] != 0);
-        let changing = || reads.iter().filter(|it| it.back > 0);
-        let lag = changing()
-            .map(|it| (ahead(it) + it.back - 1).div_euclid(it.back))
-            .fold(0, i64::max);
-        let window = changing()
-            .map(|it| it.back * lag - it.offset[0])
-            .fold(0, i64::max);
-        let is_long = rule.counts[0] > 1;
-        let unrolled = if is_long && window < MOST_UNROLLED {
-            window + 1
-        } else {
-            1
+        let reads = Vec::from_iter(
+            rule.reads
+                .values()
+                .flat_map(|&read| with_clamped(rule, read)),
+        );
+        let ahead = |read: &Read| read.offset[0] + i64::from(read.offset[1] != 0);
+        let changing = || reads.iter().filter(|read| read.back > 0);
+        let lags = changing().map(|read| (ahead(read) + read.back - 1).div_euclid(read.back));
+        let lag = lags.fold(0, i64::max);
+        let windows = changing().map(|read| read.back * lag - read.offset[0]);
+        let unrolled = match windows.fold(0, i64::max) {
+            window @ ..MOST_UNROLLED if rule.counts[0] > 1 => window + 1,
+            _ => 1,
         };
         let mut flow = Self {
             lag,
-            lead_in: 0,
-            loaded: BTreeMap::new(),
-            ages: BTreeMap::new(),
-            ghosts: BTreeMap::new(),
             in_flight: if pipeline.deep_loads { unrolled } else { 1 },
             unrolled,
+            ..Self::default()
         };
-
-        // Each use as its stage, how far behind the counter its plane is, and its offset in y and x.
-        let mut uses = Vec::new();
-        for step in 1..=pipeline.depth {
-            for it in &reads {
-                let behind = step * lag - it.offset[0];
-                uses.push((Stage::read(it, step), behind, [it.offset[1], it.offset[2]]));
-            }
-        }
-        for stage in results(rule, pipeline) {
-            uses.push((stage, pipeline.depth * lag, [0, 0]));
-        }
-        for &(stage, behind, offset) in uses.iter().filter(|it| it.0.time <= 0) {
-            let latest = behind - i64::from(offset[0] != 0);
-            let known = flow.loaded.entry(stage).or_insert(latest);
-            *known = latest.min(*known);
-        }
-        flow.lead_in =
-            rule.halo(0, pipeline.depth)[0] - flow.loaded.values().fold(0, |a, &b| a.min(b));
-        for (stage, behind, offset) in uses {
-            for [row, lane] in cells(pipeline) {
-                flow.need(
-                    stage,
-                    [row + offset[0], lane + offset[1]],
-                    behind - flow.behind(stage),
-                );
-            }
-        }
+        flow.add_uses(&uses(rule, pipeline, &reads, lag), pipeline);
+        let earliest = flow.loaded.values().fold(0, |a, &b| a.min(b));
+        flow.lead_in = rule.halo(0, pipeline.depth)[0] - earliest;
         flow.add_sources(pipeline);
-        if (0..3).any(|it| rule.borders[it] == Border::Fixed && rule.halo(it, 1) != [0, 0]) {
-            let stages = flow.ages.keys().map(|it| it.0);
-            let read = stages.filter(|it| it.time < pipeline.depth && rule.turns(it.field) > 1);
-            flow.ghosts = read
-                .map(|it| (it, flow.source_of_ghosts(rule, pipeline, it)))
-                .collect();
-        }
+        flow.add_ghosts(rule, pipeline);
+        flow.add_slots(rule, pipeline);
         flow
     }
 
-    fn source_of_ghosts(&self, rule: &Rule, pipeline: Pipeline, stage: Stage) -> Ghosts {
-        let earlier = Stage {
-            time: stage.time - rule.turns(stage.field),
-            ..stage
-        };
-        let age = self.behind(stage) - self.behind(earlier);
-        let is_held = |cell| {
-            self.ages
-                .get(&(earlier, cell))
-                .is_some_and(|it| (it[0]..=it[1]).contains(&age))
-        };
-        match cells(pipeline).all(is_held) {
-            true => Ghosts::Like(earlier),
-            false => Ghosts::Loaded,
+    fn add_uses(&mut self, uses: &[Use], pipeline: Pipeline) {
+        for load in uses.iter().filter(|read| read.stage.time <= 0) {
+            let latest = load.behind - i64::from(load.offset[0] != 0);
+            let known = self.loaded.entry(load.stage).or_insert(latest);
+            *known = latest.min(*known);
         }
+        for read in uses {
+            let (age, [down, along]) = (read.behind - self.behind(read.stage), read.offset);
+            for [row, lane] in cells(pipeline) {
+                self.need(read.stage, [row + down, lane + along], age);
+            }
+        }
+    }
+
+    fn add_ghosts(&mut self, rule: &Rule, pipeline: Pipeline) {
+        let has_ghosts = |axis| rule.borders[axis] == Border::Fixed && rule.halo(axis, 1) != [0, 0];
+        if (0..3).any(has_ghosts) {
+            let stages = self.ages.keys().map(|&(stage, _)| stage);
+            let read = stages.filter(|own| own.time < pipeline.depth && rule.turns(own.field) > 1);
+            let sources = read.map(|stage| (stage, self.source_of_ghosts(rule, pipeline, stage)));
+            self.ghosts = sources.collect();
+        }
+    }
+
+    fn source_of_ghosts(&self, rule: &Rule, pipeline: Pipeline, stage: Stage) -> Ghosts {
+        let time = stage.time - rule.turns(stage.field);
+        let earlier = Stage { time, ..stage };
+        let age = self.behind(stage) - self.behind(earlier);
+        let mut ages = cells(pipeline).map(|cell| self.ages.get(&(earlier, cell)));
+        if ages.all(|held| held.is_some_and(|&[first, last]| (first..=last).contains(&age))) {
+            Ghosts::Like(earlier)
+        } else {
+            Ghosts::Loaded
+        }
+    }
+
+    /// The stages whose ghost cells come from memory.
+    pub fn loaded_ghosts(&self) -> impl Iterator<Item = Stage> {
+        (self.ghosts.keys().copied()).filter(|stage| self.ghosts[stage] == Ghosts::Loaded)
     }
 
     /// The planes by which a stage runs behind the loop's counter.
     pub fn behind(&self, stage: Stage) -> i64 {
-        self.loaded
-            .get(&stage)
-            .copied()
-            .unwrap_or(stage.time * self.lag)
+        *self.loaded.get(&stage).unwrap_or(&(stage.time * self.lag))
     }
 
     fn need(&mut self, stage: Stage, cell: Cell, age: i64) {
@@ -165,56 +174,41 @@ impl Flow {
     }
 
     /// The neighbours' rows that come through shared memory, each with the age at which it arrives.
-    pub fn foreign_rows(&self, pipeline: Pipeline) -> impl Iterator<Item = (Stage, i64, i64)> {
-        let foreign = self
-            .ages
-            .iter()
-            .filter(move |((_, [row, lane]), _)| *lane == 0 && !(0..pipeline.rows).contains(row));
-        foreign.map(|(&(stage, [row, _]), ages)| (stage, row, ages[0]))
+    pub fn foreign_rows(&self, pipeline: Pipeline) -> impl Iterator<Item = AgedRow> {
+        (self.ages.iter()).filter_map(move |(&(stage, [row, lane]), &[age, _])| {
+            (lane == 0 && !(0..pipeline.rows).contains(&row)).then_some(AgedRow { stage, row, age })
+        })
     }
 
-    /// The rows that a thread puts there, each with its age then and its offset in bytes per thread.
-    /// The last item is the size of all.
-    pub fn slots(
-        &self,
-        rule: &Rule,
-        pipeline: Pipeline,
-    ) -> (BTreeMap<(Stage, i64, i64), i64>, i64) {
-        let (mut slots, mut bytes) = (BTreeMap::new(), 0);
-        for (stage, row, age) in self.foreign_rows(pipeline) {
-            slots
-                .entry((stage, row.rem_euclid(pipeline.rows), age - 1))
-                .or_insert_with(|| {
-                    let size = pipeline.lanes * rule.fields[stage.field].ty.size() as i64;
-                    bytes += size;
-                    bytes - size
-                });
+    fn add_slots(&mut self, rule: &Rule, pipeline: Pipeline) {
+        for foreign in Vec::from_iter(self.foreign_rows(pipeline)) {
+            if let Entry::Vacant(slot) = self.slots.entry(foreign.as_offered(pipeline)) {
+                slot.insert(self.slot_bytes);
+                self.slot_bytes += pipeline.lanes * foreign.stage.size(rule);
+            }
         }
-        (slots, bytes)
     }
 
     pub fn demand(&self, rule: &Rule, pipeline: Pipeline, tiling: &Tiling) -> Demand {
-        let Pipeline { rows, lanes, .. } = pipeline;
-        let size = |stage: Stage| rule.fields[stage.field].ty.size() as i64;
+        let (Pipeline { rows, lanes, .. }, slot_bytes) = (pipeline, self.slot_bytes);
+        let size = |stage: Stage| stage.size(rule);
         let words = |stage| (size(stage) + 3) / 4;
-        let slot_bytes = self.slots(rule, pipeline).1;
-        let fetched: i64 = self
-            .foreign_rows(pipeline)
-            .map(|it| lanes * size(it.0))
-            .sum();
+        let foreign = self.foreign_rows(pipeline);
+        let fetched: i64 = foreign.map(|row| lanes * size(row.stage)).sum();
+        let totals = rule.sweep.body().reductions();
         let mut demand = Demand {
             exchanged_bytes: slot_bytes + fetched,
             shared_bytes: 2 * slot_bytes * pipeline.threads,
             unrolled: self.unrolled,
             store_spread: 1.0,
+            held_words: totals.map(|total| total.ty.size().div_ceil(4) as i64).sum(),
+            ghost_words: rows * lanes * self.loaded_ghosts().map(words).sum::<i64>(),
             ..Demand::default()
         };
         for (&(stage, [_, lane]), [first, last]) in &self.ages {
             demand.held_words += (last - first) * words(stage);
             demand.shuffles += words(stage) * i64::from(!(0..lanes).contains(&lane));
         }
-        let ghosts = self.ghosts.iter().filter(|it| *it.1 == Ghosts::Loaded);
-        demand.ghost_words = ghosts.map(|it| rows * lanes * words(*it.0)).sum();
         let loads = self.loaded.keys().map(|&it| (it, 0));
         for (stage, way) in loads.chain(results(rule, pipeline).map(|it| (it, 1))) {
             let pack = tiling.pack(rule, stage.field, lanes);
@@ -233,7 +227,37 @@ impl Flow {
     }
 }
 
+/// Those of all steps, and of the stores.
+fn uses(rule: &Rule, pipeline: Pipeline, reads: &[Read], lag: i64) -> Vec<Use> {
+    let mut uses = Vec::from_iter(results(rule, pipeline).map(|stage| Use {
+        stage,
+        behind: pipeline.depth * lag,
+        offset: [0, 0],
+    }));
+    for step in 1..=pipeline.depth {
+        uses.extend(reads.iter().map(|read| Use {
+            stage: Stage::read(read, step),
+            behind: step * lag - read.offset[0],
+            offset: [read.offset[1], read.offset[2]],
+        }));
+    }
+    uses
+}
+
+impl AgedRow {
+    /// A neighbour's row as its owner puts it into shared memory, a round earlier.
+    pub fn as_offered(mut self, pipeline: Pipeline) -> Self {
+        (self.row, self.age) = (self.row.rem_euclid(pipeline.rows), self.age - 1);
+        self
+    }
+}
+
 impl Stage {
+    /// That of an element.
+    fn size(self, rule: &Rule) -> i64 {
+        rule.fields[self.field].ty.size() as i64
+    }
+
     /// What `read` reads in this step.
     pub fn read(read: &Read, step: i64) -> Self {
         Self {

@@ -5,9 +5,10 @@
 use kernroof_ir::ArrayId;
 
 use super::flow::{Ghosts, Stage, results};
-use super::round::{Round, Zone, name, plus, stage_name};
+use super::registers::{Round, Zone, is_ghost_row, stage_name};
 use crate::names;
-use crate::writer::{Writer, emit, linear};
+use crate::rule::Field;
+use crate::writer::{Writer, emit, linear, plus};
 
 /// How far ahead L2 is asked for data where the ring is too short to hide the wait for memory.
 const EDGE_PREFETCH: i64 = 2;
@@ -24,33 +25,26 @@ impl Round<'_> {
 
     /// The address of a thread's cells in one row. At an edge it is that of the row's first cell.
     fn address(&self, array: &str, field: usize, z: &str, row: i64) -> String {
-        let it = &self.pass.rule.fields[field];
-        let (positions, rows) = match self.zone {
-            Zone::Edge => (
-                vec![
-                    format!("Z{field}::place({z})"),
-                    format!("Y{field}::place({})", plus("y", row)),
-                ],
-                0,
-            ),
-            _ => (
-                vec![
-                    format!("(long long)({z})"),
-                    "(long long)y".into(),
-                    "(long long)x".into(),
-                ],
-                row,
-            ),
+        let Field {
+            origin, strides, ..
+        } = self.pass.rule.fields[field];
+        let offset = if self.zone == Zone::Edge {
+            let places = [
+                format!("Z{field}::place({z})"),
+                format!("Y{field}::place({})", plus("y", row)),
+            ];
+            linear(places.into_iter().zip(strides), origin)
+        } else {
+            let places = [&format!("(long long)({z})"), "(long long)y", "(long long)x"];
+            linear(places.into_iter().zip(strides), origin + row * strides[1])
         };
-        let offset = linear(
-            positions.into_iter().zip(it.strides),
-            it.origin + rows * it.strides[1],
-        );
         format!("{array} + ({offset})")
     }
 
-    pub(super) fn is_ghost_row(z: &str, row: i64) -> String {
-        format!("Z::is_ghost({z}) || Y::is_ghost({})", plus("y", row))
+    /// The address of those cells in the array that a stage is loaded from.
+    fn source(&self, stage: Stage, z: &str, row: i64) -> String {
+        let array = names::array(self.printer.kernel, self.array(stage));
+        self.address(&array, stage.field, z, row)
     }
 
     /// The bits of `outside` for one row.
@@ -60,11 +54,7 @@ impl Round<'_> {
     }
 
     fn load(&self, stage: Stage, z: &str, row: i64) -> String {
-        let (field, array) = (
-            stage.field,
-            names::array(self.printer.kernel, self.array(stage)),
-        );
-        let address = self.address(&array, field, z, row);
+        let (field, address) = (stage.field, self.source(stage, z, row));
         match self.zone {
             Zone::Edge => {
                 format!("Row{field}::load_near<X{field}>({address}, x, is_inside_x, true)")
@@ -85,35 +75,19 @@ impl Round<'_> {
     /// Fills the rings for the first rounds.
     pub fn load_ahead(&self, writer: &mut Writer) {
         let (flow, pipeline) = (&self.pass.flow, self.pass.pipeline);
+        let (planes, rows) = (flow.in_flight, pipeline.rows);
         let cells = |stage| format!("Cells<{}, {}>", self.ty(stage), pipeline.lanes);
         for (&stage, behind) in &flow.loaded {
-            emit!(
-                writer,
-                "{} {}[{}][{}];",
-                cells(stage),
-                stage_name(stage),
-                flow.in_flight,
-                pipeline.rows
-            );
-            for (ahead, row) in
-                (0..flow.in_flight).flat_map(|it| (0..pipeline.rows).map(move |row| (it, row)))
-            {
-                emit!(
-                    writer,
-                    "{}[{ahead}][{row}] = {};",
-                    stage_name(stage),
-                    self.load(stage, &plus("next", ahead - behind), row)
-                );
+            let ring = stage_name(stage);
+            emit!(writer, "{} {ring}[{planes}][{rows}];", cells(stage));
+            for (ahead, row) in (0..planes * rows).map(|at| (at / rows, at % rows)) {
+                let load = self.load(stage, &plus("next", ahead - behind), row);
+                emit!(writer, "{ring}[{ahead}][{row}] = {load};");
             }
         }
-        for (&stage, _) in flow.ghosts.iter().filter(|it| *it.1 == Ghosts::Loaded) {
-            emit!(
-                writer,
-                "{} {}_ghosts[{}];",
-                cells(stage),
-                stage_name(stage),
-                pipeline.rows
-            );
+        for stage in flow.loaded_ghosts() {
+            let ring = stage_name(stage);
+            emit!(writer, "{} {ring}_ghosts[{rows}];", cells(stage));
             self.load_ghosts(writer, stage, "next", 0);
         }
     }
@@ -130,31 +104,20 @@ impl Round<'_> {
                 _ => (ring(&format!("round % {planes}")), 1, pipeline.prefetch),
             };
             for lane in 0..pipeline.lanes {
-                self.define(
-                    writer,
-                    (stage, [row, lane]),
-                    &z,
-                    &format!("{slot}.v[{lane}]"),
-                );
+                self.define(writer, stage, [row, lane], &format!("{slot}.v[{lane}]"));
             }
             if self.pass.rule.loops[0].is_none() {
                 continue;
             }
-            for plane in 1..moves {
-                emit!(writer, "{slot} = {};", ring(&plane.to_string()));
-                slot = ring(&plane.to_string());
+            for next in (1..moves).map(|plane| ring(&plane.to_string())) {
+                emit!(writer, "{slot} = {next};");
+                slot = next;
             }
-            emit!(
-                writer,
-                "{slot} = {};",
-                self.load(stage, &plus(&z, planes), row)
-            );
+            let load = self.load(stage, &plus(&z, planes), row);
+            emit!(writer, "{slot} = {load};");
             if further > 0 {
-                let array = names::array(self.printer.kernel, self.array(stage));
-                writer.line(&self.prefetch(
-                    &self.address(&array, stage.field, &plus(&z, planes + further), row),
-                    stage.field,
-                ));
+                let address = self.source(stage, &plus(&z, planes + further), row);
+                writer.line(&self.prefetch(&address, stage.field));
             }
         }
     }
@@ -167,46 +130,25 @@ impl Round<'_> {
         {
             return;
         }
-        let (array, z) = (
-            format!("ghosts{}", self.array(stage).0),
-            plus(counter, ahead - flow.behind(stage)),
-        );
+        let array = format!("ghosts{}", self.array(stage).0);
+        let z = plus(counter, ahead - flow.behind(stage));
         for row in 0..self.pass.pipeline.rows {
-            let (ring, address) = (
-                format!("{}_ghosts[{row}]", stage_name(stage)),
-                self.address(&array, field, &z, row),
-            );
-            let is_needed = match self.zone {
+            let (address, is_needed) = (self.address(&array, field, &z, row), self.outside(row));
+            let load = match self.zone {
                 // This tells the compiler that the registers are free.
-                Zone::Inner => {
-                    emit!(writer, "{ring} = {{}};");
-                    continue;
-                }
-                Zone::Rim => {
-                    emit!(
-                        writer,
-                        "{ring} = Row{field}::load_if({address}, {});",
-                        self.outside(row)
-                    );
-                    self.outside(row)
-                }
+                Zone::Inner => "{}".into(),
+                Zone::Rim => format!("Row{field}::load_if({address}, {is_needed})"),
                 Zone::Edge => {
-                    let is_ghost_row = Self::is_ghost_row(&z, row);
-                    emit!(
-                        writer,
-                        "{ring} = Row{field}::load_near<X{field}>({address}, x, is_inside_x, {is_ghost_row});"
-                    );
-                    self.outside(row)
+                    let all = is_ghost_row(&z, row);
+                    format!("Row{field}::load_near<X{field}>({address}, x, is_inside_x, {all})")
                 }
             };
+            emit!(writer, "{}_ghosts[{row}] = {load};", stage_name(stage));
             // Later steps find their ghost cells in a cache.
-            if ahead > 0 && stage.time <= 1 {
+            if self.zone != Zone::Inner && ahead > 0 && stage.time <= 1 {
                 let further = self.address(&array, field, &plus(&z, EDGE_PREFETCH), row);
-                emit!(
-                    writer,
-                    "if ({is_needed}) {}",
-                    self.prefetch(&further, field)
-                );
+                let prefetch = self.prefetch(&further, field);
+                emit!(writer, "if ({is_needed}) {prefetch}");
             }
         }
     }
@@ -227,10 +169,8 @@ impl Round<'_> {
                 _ => format!("older{}", self.array(Stage { time: -back, field }).0),
             };
             for row in 0..pipeline.rows {
-                let (mut to, cells) = (
-                    self.address(&array, field, &z, row),
-                    self.row(stage, row, back * flow.lag),
-                );
+                let mut to = self.address(&array, field, &z, row);
+                let cells = self.row(stage, row, back * flow.lag);
                 if self.zone == Zone::Edge {
                     to += &format!(" + x * {}LL", rule.fields[field].strides[2]);
                 }
@@ -241,11 +181,5 @@ impl Round<'_> {
                 emit!(writer, "if (is_stored && stores{row}) Row{field}::{store};");
             }
         }
-    }
-
-    /// A thread's cells of one row, as a list.
-    pub(super) fn row(&self, stage: Stage, row: i64, age: i64) -> String {
-        let lanes = (0..self.pass.pipeline.lanes).map(|lane| name(stage, [row, lane], age));
-        format!("{{{{{}}}}}", Vec::from_iter(lanes).join(", "))
     }
 }

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use kernroof_ir::Border;
 
-use super::Pipeline;
-use crate::Rule;
+use super::pipeline::Pipeline;
+use crate::gpu::geometry::{common_power_of_two, extremes};
 use crate::gpu::schedule::{SECTOR_BYTES, VECTOR_BYTES};
+use crate::rule::{Field, Rule};
+use crate::sweep::divide_up;
 
 /// Each pair is for y and x.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,30 +30,25 @@ impl Tiling {
         let Pipeline {
             depth,
             lanes,
-            rows,
             across,
-            threads,
             ..
         } = pipeline;
-        let size = [threads / across * rows, across * lanes];
+        let size = [pipeline.threads / across * pipeline.rows, across * lanes];
         // A thread stores all of a row's lanes or none.
-        let whole = |cells: i64| (cells + lanes - 1) / lanes * lanes;
+        let whole = |cells: i64| divide_up(cells, lanes) * lanes;
         let halo = [rule.halo(1, depth), rule.halo(2, depth).map(whole)];
         let stored = [0, 1].map(|it| size[it] - halo[it][0] - halo[it][1]);
         let anchor = &rule.fields[rule.writes[0].0];
-        let (bytes, address) = (
-            anchor.ty.size() as i64,
-            rule.sweep.placement.layout(anchor.array).address,
-        );
-        let lead = match anchor.strides[2] == bytes {
-            true => (address as i64 + anchor.origin).rem_euclid(SECTOR_BYTES) / bytes,
-            false => 0,
+        let start = rule.sweep.placement.layout(anchor.array).address as i64 + anchor.origin;
+        let lead = match anchor.ty.size() as i64 {
+            bytes if bytes == anchor.strides[2] => start.rem_euclid(SECTOR_BYTES) / bytes,
+            _ => 0,
         };
         let cells = [rule.counts[1], rule.counts[2] + lead];
         stored.iter().all(|&it| it > 0).then(|| Self {
             size,
             stored,
-            tiles: [0, 1].map(|it| (cells[it] + stored[it] - 1) / stored[it]),
+            tiles: [0, 1].map(|axis| divide_up(cells[axis], stored[axis])),
             margin: halo.map(|it| it[0]),
             lead,
         })
@@ -60,7 +57,7 @@ impl Tiling {
     /// The tiles along y or x that lie wholly inside the sweep.
     pub fn inner(&self, rule: &Rule, axis: usize) -> Range<i64> {
         let before = self.margin[axis] + [0, self.lead][axis];
-        let first = ((before + self.stored[axis] - 1) / self.stored[axis]).min(self.tiles[axis]);
+        let first = divide_up(before, self.stored[axis]).min(self.tiles[axis]);
         let end =
             (rule.counts[axis + 1] + before - self.size[axis]).div_euclid(self.stored[axis]) + 1;
         first..end.clamp(first, self.tiles[axis])
@@ -73,30 +70,19 @@ impl Tiling {
             |axis: usize| rule.borders[axis] == Border::Fixed || rule.halo(axis, 1) == [0, 0];
         let covered = |axis: usize| {
             let first = -self.margin[axis] - [0, self.lead][axis];
-            [
-                first,
-                first + (self.tiles[axis] - 1) * self.stored[axis] + self.size[axis] - 1,
-            ]
+            let last_tile = first + (self.tiles[axis] - 1) * self.stored[axis];
+            [first, last_tile + self.size[axis] - 1]
         };
-        let fits = |margin: &i64| {
+        let fits = |&margin: &i64| {
+            let ends = [
+                [margin, rule.counts[0] - 1 - margin],
+                covered(0),
+                covered(1),
+            ];
             rule.fields.iter().all(|field| {
-                let (size, positions) = (
-                    field.ty.size(),
-                    [
-                        [*margin, rule.counts[0] - 1 - margin],
-                        covered(0),
-                        covered(1),
-                    ],
-                );
-                let ends = |pick: fn(i64, i64) -> i64| {
-                    let steps = positions.iter().zip(field.strides);
-                    field.origin
-                        + steps
-                            .map(|([a, b], stride)| pick(a * stride, b * stride))
-                            .sum::<i64>()
-                };
+                let ([low, high], size) = (extremes(ends, field.strides), field.ty.size());
                 let span = rule.sweep.placement.layout(field.array).span(size);
-                span.start <= ends(i64::min) && ends(i64::max) + size as i64 <= span.end
+                span.start <= field.origin + low && field.origin + high + size as i64 <= span.end
             })
         };
         (rule.loops[0].is_some() && is_fixed(1) && is_fixed(2)).then(|| (0..8).find(fits))?
@@ -104,23 +90,18 @@ impl Tiling {
 
     /// How many lanes of a field can be loaded or stored at once, in each of its arrays.
     pub(super) fn pack(&self, rule: &Rule, field: usize, lanes: i64) -> i64 {
-        let it = &rule.fields[field];
-        let size = it.ty.size() as i64;
-        if it.strides[2] != size {
+        let field @ Field { strides, .. } = &rule.fields[field];
+        let size = field.ty.size() as i64;
+        if strides[2] != size {
             return 1;
         }
-        let arrays = it
-            .cycle
-            .map_or(std::slice::from_ref(&it.array), |cycle| &rule.cycles[cycle]);
-        let start = |&array| {
-            rule.sweep.placement.layout(array).address as i64 + it.origin - self.lead * size
-        };
-        let others = [it.strides[0], it.strides[1], lanes * size, VECTOR_BYTES];
-        let all = arrays
+        let arrays =
+            (field.cycle).map_or(std::slice::from_ref(&field.array), |at| &rule.cycles[at]);
+        let address = |&array| rule.sweep.placement.layout(array).address as i64;
+        let starts = arrays
             .iter()
-            .map(start)
-            .chain(others)
-            .fold(0, |all, it| all | it);
-        (1 << all.trailing_zeros()) / size
+            .map(|array| address(array) + field.origin - self.lead * size);
+        let moves = [strides[0], strides[1], lanes * size];
+        common_power_of_two(VECTOR_BYTES, starts.chain(moves)) / size
     }
 }

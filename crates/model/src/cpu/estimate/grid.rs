@@ -38,7 +38,7 @@ impl Estimate {
         let row = sweep.counts().last().map_or(1, |&row| row.max(1));
         let cells = sweep.placement().cells();
         let rows = (cells / row as u64).clamp(1, i64::MAX as u64) as i64;
-        let stores = sweep.placement().nest().body.stores();
+        let stores = sweep.body().stores();
         Self {
             processor,
             axes: [Axis::new(rows, 1), Axis::new(1, 1), Axis::new(row, lanes)],
@@ -101,7 +101,7 @@ impl Estimate {
 
 /// The cycles for a vector of cells, by the busiest of a core's units.
 fn vector_cycles(sweep: &Sweep, lanes: i64) -> f64 {
-    let counts = sweep.placement().nest().body.operation_counts();
+    let counts = sweep.body().operation_counts();
     let by_lane = if sweep.is_dense() { 1 } else { lanes } as f64;
     let moving = (0.7 * counts.loads as f64 + 1.5 * counts.stores as f64) * by_lane;
     let simple = counts.additions + counts.multiplications + counts.multiply_adds + counts.others;

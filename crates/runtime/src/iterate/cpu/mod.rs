@@ -15,6 +15,7 @@ use self::stepper::Stepper;
 use super::Job;
 use crate::Error;
 use crate::memo::Memo;
+use crate::reduce::Partials;
 
 /// One kind of [`Diamonds`], for jobs whose arguments are alike.
 pub(crate) struct Runner {
@@ -62,21 +63,33 @@ impl Runner {
             return Ok(0);
         };
         let period = job.rotation.period().min(steps);
-        let turns = Vec::from_iter((0..period).map(|step| stepper.turn(job, step)));
+        // A rule's reductions give the same in any order, so each thread keeps totals of its own.
+        let results = &stepper.vectors.results;
+        let parts = if results.is_empty() {
+            1
+        } else {
+            self.diamonds.threads.max(1)
+        };
+        let partials = Partials::new(results, parts);
+        let turns =
+            |part| Vec::from_iter((0..period).map(|step| stepper.turn(job, step, &partials, part)));
+        let turns = Vec::from_iter((0..parts).map(turns));
         for done in (0..steps).step_by(Tiling::MOST as usize) {
             let batch = (steps - done).min(Tiling::MOST as u64) as i64;
-            let compute = |step: i64, block| {
-                let turn = &turns[((done + step as u64) % period) as usize];
+            let compute = |thread: usize, step: i64, block| {
+                let turn = &turns[thread.min(parts - 1)][((done + step as u64) % period) as usize];
                 // SAFETY: the caller's promise, and blocks that run at once are independent.
                 unsafe { stepper.run(turn, block) };
             };
             if self.diamonds.is_whole() {
-                (0..batch).for_each(|step| compute(step, stepper.axes.map(|it| [0, it.cells])));
+                (0..batch).for_each(|step| compute(0, step, stepper.axes.map(|it| [0, it.cells])));
             } else {
                 let tiling = Tiling::new(stepper.axes, self.diamonds, batch);
                 team::run(&tiling.expect("the tiles fit"), self.diamonds, &compute);
             }
         }
+        // SAFETY: the caller's promise.
+        unsafe { partials.fold_into(&stepper.vectors.words(job.arguments)) };
         Ok(steps)
     }
 }

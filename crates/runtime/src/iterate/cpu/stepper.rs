@@ -7,6 +7,7 @@ use crate::Error;
 use crate::arguments::Words;
 use crate::cpu::Code;
 use crate::iterate::Job;
+use crate::reduce::Partials;
 
 /// The first cell and the one after the last, along z, y and x.
 pub(super) type Block = [[i64; 2]; 3];
@@ -14,7 +15,7 @@ pub(super) type Block = [[i64; 2]; 3];
 pub(super) struct Stepper {
     pub axes: [Axis; 3],
     loops: usize,
-    vectors: Code,
+    pub vectors: Code,
     /// The code for any cell, and the cells that do not need it.
     shell: Option<(Code, Block)>,
 }
@@ -41,11 +42,11 @@ impl Stepper {
         })
     }
 
-    /// The words of the step that follows `steps` others.
-    pub fn turn(&self, job: Job, steps: u64) -> Turn {
+    /// The words of the step that follows `steps` others, with the results of one `part` of `partials`.
+    pub fn turn(&self, job: Job, steps: u64, partials: &Partials, part: usize) -> Turn {
         let shell = self.shell.as_ref().map_or(&self.vectors, |it| &it.0);
         Turn([&self.vectors, shell].map(|code| {
-            let mut words = code.words(job.arguments);
+            let mut words = partials.words_of(part, &code.words(job.arguments));
             job.rotation.rotate(&mut words, steps);
             words
         }))

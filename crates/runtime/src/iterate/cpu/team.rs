@@ -57,16 +57,16 @@ impl Progress {
     }
 }
 
-/// Calls `compute` for every block of every step.
+/// Calls `compute` with its thread, for every block of every step.
 pub(super) fn run(
     tiling: &Tiling,
     diamonds: Diamonds,
-    compute: &(impl Fn(i64, [[i64; 2]; 3]) + Sync),
+    compute: &(impl Fn(usize, i64, [[i64; 2]; 3]) + Sync),
 ) {
     let threads = threads::at_once(diamonds.threads);
     let slots = (2 * diamonds.tiles).max(4 * threads as i64);
     let progress = Progress((0..slots).map(|_| Slot::default()).collect());
-    let run_tile = |tile: i64| {
+    let run_tile = |thread: usize, tile: i64| {
         let (below, mut passed) = (tiling.below(tile), None);
         progress.claim(tile);
         let reach = |front| {
@@ -75,16 +75,16 @@ pub(super) fn run(
             }
             (below.iter().flatten()).for_each(|&it| progress.wait_for(it, front));
         };
-        tiling.walk(tile, reach, compute);
+        tiling.walk(tile, reach, |step, block| compute(thread, step, block));
         progress.publish(tile, u32::MAX);
     };
     let next = AtomicI64::new(0);
     threads::run(threads, &|thread| match diamonds.resident {
         true => (thread as i64..tiling.count())
             .step_by(threads)
-            .for_each(run_tile),
+            .for_each(|tile| run_tile(thread, tile)),
         false => std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|&tile| tile < tiling.count())
-            .for_each(run_tile),
+            .for_each(|tile| run_tile(thread, tile)),
     });
 }

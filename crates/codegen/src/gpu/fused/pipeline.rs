@@ -1,0 +1,57 @@
+//! The parameters of a fused pass, and what they ask of a thread.
+
+use std::fmt;
+
+/// The parameters of a fused pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Pipeline {
+    /// The steps of a pass.
+    pub depth: i64,
+    /// A thread's cells along x; a power of two.
+    pub lanes: i64,
+    /// Its cells along y.
+    pub rows: i64,
+    /// The threads side by side in a tile; a power of two up to 32.
+    pub across: i64,
+    /// The threads of a block; a multiple of 32.
+    pub threads: i64,
+    /// The blocks that must fit a multiprocessor, which limits the registers.
+    pub resident_blocks: i64,
+    /// Whether a whole round of the unrolled loop is loaded ahead, and not just one plane.
+    pub deep_loads: bool,
+    /// How many planes further ahead L2 is asked for data.
+    pub prefetch: i64,
+}
+
+/// What one thread does for each plane, and holds meanwhile.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Demand {
+    /// The 32-bit words of data that it keeps from one plane to the next.
+    pub held_words: i64,
+    /// Those that it has in flight from memory.
+    pub loading_words: i64,
+    /// Those that it has in flight besides at a fixed border.
+    pub ghost_words: i64,
+    /// The 32-bit shuffles.
+    pub shuffles: i64,
+    /// The bytes that it reads from shared memory and writes to it.
+    pub exchanged_bytes: i64,
+    /// The bytes that it loads, and that it stores.
+    pub bytes: [i64; 2],
+    /// The instructions for each.
+    pub transfers: [i64; 2],
+    /// The sectors that a warp's stores touch, over those that they fill.
+    pub store_spread: f64,
+    /// How often the loop is unrolled.
+    pub unrolled: i64,
+    /// The shared memory of a block.
+    pub shared_bytes: i64,
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cells = format!("{}×{} cells per thread", self.rows, self.lanes);
+        let threads = format!("{} threads per block", self.threads);
+        write!(f, "{} steps per pass, {cells}, {threads}", self.depth)
+    }
+}

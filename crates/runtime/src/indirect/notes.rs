@@ -1,0 +1,109 @@
+//! What generated code reports of its guards, and what that means to a user.
+
+use kernroof_ir::{ArrayId, Guard, Limit, LoopId, Op, Placement, Range, ScalarId, Touch, Variable};
+use smallvec::SmallVec;
+
+use crate::arguments::Arguments;
+use crate::borders::loops_by_axis;
+use crate::error::{ArgumentError, tuple};
+use crate::stage::StageCall;
+
+/// The addresses of the arrays that steer a call, and the values of the scalars that do.
+pub(super) type Source = SmallVec<[u64; 8]>;
+
+/// What the notes and the trace of generated code refer to.
+pub(super) struct Shape {
+    /// Outermost first.
+    loops: Vec<(LoopId, Range)>,
+    pub cells: u64,
+    guards: Vec<Guard>,
+    pub touches: Vec<Touch>,
+    /// What subscripts are computed from.
+    arrays: Vec<ArrayId>,
+    scalars: Vec<ScalarId>,
+}
+
+/// A failed guard, as generated code reports it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Fault {
+    place: u64,
+    pub index: i64,
+}
+
+impl Fault {
+    pub fn of(notes: &[u64]) -> Option<Self> {
+        Some(Self {
+            place: notes[0].checked_sub(1)?,
+            index: notes[1] as i64,
+        })
+    }
+}
+
+impl Shape {
+    pub fn of(placement: &Placement, order: &[LoopId]) -> Self {
+        let body = &placement.nest().body;
+        let steering = body.iter().zip(body.steering()).filter(|it| it.1);
+        let scalars = steering.filter_map(|((_, instruction), _)| match instruction.op {
+            Op::Variable(Variable::Scalar(scalar)) => Some(scalar),
+            _ => None,
+        });
+        Self {
+            loops: Vec::from_iter(order.iter().map(|&it| (it, placement.ranges()[it.0]))),
+            cells: placement.cells(),
+            guards: body.guards(),
+            touches: body.touches(),
+            arrays: body.steering_arrays(),
+            scalars: scalars.collect(),
+        }
+    }
+
+    pub fn scatters(&self) -> bool {
+        self.touches.iter().any(|it| it.is_store)
+    }
+
+    pub fn source(&self, arguments: &Arguments) -> Source {
+        let Self {
+            arrays, scalars, ..
+        } = self;
+        let addresses = arrays.iter().map(|it| arguments.layouts[it.0].address);
+        addresses
+            .chain(scalars.iter().map(|it| arguments.scalars[it.0].bits()))
+            .collect()
+    }
+
+    /// The cell of this number, as its user knows it.
+    pub fn name(&self, mut cell: u64, call: StageCall) -> String {
+        let mut counters = vec![0; self.loops.len()];
+        for &(LoopId(at), range) in self.loops.iter().rev() {
+            counters[at] = range.first + (cell % range.count as u64) as i64 * range.step;
+            cell /= range.count as u64;
+        }
+        match (&counters[..], loops_by_axis(call.nest)) {
+            ([entry], _) => format!("entry {entry}"),
+            (_, Some(axes)) => format!(
+                "cell {}",
+                tuple(&Vec::from_iter(axes.iter().map(|it| counters[it.0])))
+            ),
+            (_, None) => format!("cell {} (slowest axis first)", tuple(&counters)),
+        }
+    }
+
+    pub fn explain(&self, Fault { place, index }: Fault, call: StageCall) -> ArgumentError {
+        let guards = self.guards.len() as u64;
+        let cell = self.name(place / guards, call);
+        match self.guards[(place % guards) as usize].limit {
+            Limit::Table(length) => ArgumentError::OutsideTable {
+                cell,
+                index,
+                length,
+            },
+            Limit::Axis(array, axis) => ArgumentError::OutsideArray {
+                cell,
+                field: call.kernel.arrays[array.0].name.clone(),
+                axis,
+                index,
+                shape: call.arguments.layouts[array.0].shape.clone(),
+            },
+        }
+    }
+}
