@@ -42,9 +42,12 @@ impl Swaps {
 
 /// `None` unless `next` has just the arrays and scalars of `last`.
 fn turns(last: &Arguments, next: &Arguments) -> Option<Turns> {
-    let source = |(at, layout)| match last.layouts.get(at) == Some(layout) {
-        true => Some(at),
-        false => last.layouts.iter().position(|it| it == layout),
+    let source = |(at, layout)| {
+        if last.layouts.get(at) == Some(layout) {
+            Some(at)
+        } else {
+            last.layouts.iter().position(|it| it == layout)
+        }
     };
     let turns: Turns = next
         .layouts

@@ -35,9 +35,12 @@ pub struct OperationCounts {
 impl Body {
     /// Counts the work of one cell, for arrays that do not overlap.
     pub fn operation_counts(&self) -> OperationCounts {
-        let sharing = |a: &Access, b: &Access| match a == b {
-            true => Sharing::Same,
-            false => Sharing::Disjoint,
+        let sharing = |a: &Access, b: &Access| {
+            if a == b {
+                Sharing::Same
+            } else {
+                Sharing::Disjoint
+            }
         };
         let merged = with_stores_last(self, sharing);
         let mut counts = OperationCounts::default();

@@ -11,7 +11,7 @@ use crate::{
 /// A stage cannot run on the arrays that it is given.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each cause documents its variant")]
-pub enum Misfit {
+pub enum StageError {
     #[error(transparent)]
     Border(#[from] BorderError),
     #[error(transparent)]
@@ -19,7 +19,7 @@ pub enum Misfit {
 }
 
 /// For the result of each reduction, how far from the interpreter's a schedule's may be.
-pub type Leeway = Vec<(ArrayId, f64)>;
+pub type Tolerances = Vec<(ArrayId, f64)>;
 
 impl Program {
     /// Takes `steps` steps on arrays inside `memory`. The layouts and scalars are those of the first
@@ -33,9 +33,9 @@ impl Program {
         layouts: &[Layout],
         first: &[Constant],
         steps: u64,
-    ) -> Result<Leeway, Misfit> {
-        let (mut layouts, mut scalars, mut leeway) =
-            (layouts.to_vec(), first.to_vec(), Leeway::new());
+    ) -> Result<Tolerances, StageError> {
+        let (mut layouts, mut scalars, mut tolerance) =
+            (layouts.to_vec(), first.to_vec(), Tolerances::new());
         for step in 0..steps {
             self.count(first, step, &mut scalars);
             for stage in &self.stages {
@@ -47,7 +47,7 @@ impl Program {
                 } else if let Some(nest) = stage.nest() {
                     let (nest, borders) = (&self.kernel.nests[nest], stage.borders());
                     let bordered = Bordered::new(&self.kernel, nest, &layouts, &scalars, borders)?;
-                    leeway.extend(run_nest(
+                    tolerance.extend(run_nest(
                         &bordered.placement()?.with_nest(nest),
                         borders,
                         memory,
@@ -56,7 +56,7 @@ impl Program {
             }
             self.rotation.rotate(&mut layouts, 1);
         }
-        Ok(leeway)
+        Ok(tolerance)
     }
 }
 
@@ -75,7 +75,7 @@ fn fill_ghost_cells(rule: &BorderRule, layout: &Layout, size: usize, memory: &mu
     }
 }
 
-fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Leeway {
+fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Tolerances {
     let reductions = placement.nest().body.reductions();
     let mut reductions = Vec::from_iter(reductions.map(|it| (it, Vec::new())));
     let mut values = Vec::with_capacity(placement.nest().body.len());
@@ -91,13 +91,13 @@ fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Lee
             terms.push(values[reduce.term.0]);
         }
     }
-    let leeway = reductions.into_iter().map(|(reduce, mut terms)| {
+    let tolerance = reductions.into_iter().map(|(reduce, mut terms)| {
         let result = &mut memory[placement.layout(reduce.result).address as usize..];
         terms.push(Constant::read(reduce.ty, result));
         reduce.kind.fold(reduce.ty, &terms).write(result);
-        (reduce.result, reduce.kind.leeway(reduce.ty, &terms))
+        (reduce.result, reduce.kind.tolerance(reduce.ty, &terms))
     });
-    leeway.collect()
+    tolerance.collect()
 }
 
 fn run_cell(

@@ -37,7 +37,7 @@ pub use counts::OperationCounts;
 pub use dependence::{Dependences, Race};
 pub use footprint::Footprint;
 pub use indirect::{Guard, Limit, Site, Table, Touch};
-pub use interpreter::{Leeway, Misfit};
+pub use interpreter::{StageError, Tolerances};
 pub use interval::Interval;
 pub use kernel::{
     Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Meaning, Nest, Scalar, ScalarId,

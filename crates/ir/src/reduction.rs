@@ -66,9 +66,12 @@ impl Reduction {
             let op = Op::Binary(op, ValueId(0), ValueId(1));
             evaluate(&op, a.ty(), |it| Some([a, b][it.0])).expect("both operands are known")
         };
-        let order = || match a.ty().is_float() {
-            true => a.to_float().total_cmp(&b.to_float()),
-            false => a.to_integer().cmp(&b.to_integer()),
+        let order = || {
+            if a.ty().is_float() {
+                a.to_float().total_cmp(&b.to_float())
+            } else {
+                a.to_integer().cmp(&b.to_integer())
+            }
         };
         match self {
             Self::Sum => arithmetic(Binary::Add),
@@ -94,7 +97,7 @@ impl Reduction {
 
     /// How far apart two schedules may be on these terms. It is infinite if a partial result can
     /// leave the type's range, since whether one does depends on the order.
-    pub(crate) fn leeway(self, ty: Type, terms: &[Constant]) -> f64 {
+    pub(crate) fn tolerance(self, ty: Type, terms: &[Constant]) -> f64 {
         let (epsilon, least, most) = match ty {
             Type::Float32 => [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX]
                 .map(f64::from)
@@ -113,9 +116,10 @@ impl Reduction {
             Self::Product => {
                 let large: f64 = sizes().map(|it| it.max(1.0)).product();
                 let small: f64 = sizes().map(|it| it.min(1.0)).product();
-                match large < most && small > least {
-                    true => terms.len() as f64 * epsilon * large * small,
-                    false => f64::INFINITY,
+                if large < most && small > least {
+                    terms.len() as f64 * epsilon * large * small
+                } else {
+                    f64::INFINITY
                 }
             }
         }

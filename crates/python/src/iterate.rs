@@ -52,9 +52,10 @@ impl<'a, 'py> Iteration<'a, 'py> {
     /// The arrays that hold the last of `steps` steps: without a swap, those that are written.
     fn holders(&self, steps: u64) -> Vec<usize> {
         let (holders, written) = (self.swap.holders(steps), self.call.executable().written());
-        match holders.is_empty() {
-            true => (0..written.len()).filter(|&it| written[it]).collect(),
-            false => holders,
+        if holders.is_empty() {
+            (0..written.len()).filter(|&it| written[it]).collect()
+        } else {
+            holders
         }
     }
 }

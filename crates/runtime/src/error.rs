@@ -1,6 +1,6 @@
 //! Why a call did not run. Nothing has been written, unless it says so.
 
-use kernroof_ir::{BorderError, BoundsError, Misfit, Race, Type};
+use kernroof_ir::{BorderError, BoundsError, Race, StageError, Type};
 
 /// A call that failed.
 #[derive(Debug, thiserror::Error)]
@@ -208,11 +208,11 @@ pub enum ArgumentError {
     Race(#[from] Race),
 }
 
-impl From<Misfit> for ArgumentError {
-    fn from(misfit: Misfit) -> Self {
-        match misfit {
-            Misfit::Border(cause) => cause.into(),
-            Misfit::Bounds(cause) => cause.into(),
+impl From<StageError> for ArgumentError {
+    fn from(error: StageError) -> Self {
+        match error {
+            StageError::Border(cause) => cause.into(),
+            StageError::Bounds(cause) => cause.into(),
         }
     }
 }

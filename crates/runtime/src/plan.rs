@@ -3,7 +3,7 @@
 use kernroof_codegen::indirect::SCHEDULE;
 
 use crate::backends::Backends;
-use crate::borders::Split;
+use crate::borders::BorderedSweep;
 use crate::stage::StageCall;
 use crate::sweep::{Description, PlannedSweep};
 use crate::{Error, indirect};
@@ -16,7 +16,7 @@ pub struct Plan {
 
 pub(crate) enum PlannedStage {
     Direct(PlannedSweep),
-    Bordered(Box<Split>),
+    Bordered(Box<BorderedSweep>),
     Indirect(Box<indirect::Stage>),
 }
 
@@ -46,7 +46,7 @@ impl Plan {
 impl PlannedStage {
     pub fn new(backends: Backends, call: StageCall) -> Result<Self, Error> {
         Ok(if !call.borders.is_empty() {
-            Self::Bordered(Split::new(backends, call)?.into())
+            Self::Bordered(BorderedSweep::new(backends, call)?.into())
         } else if call.nest.body.is_indirect() {
             let list = indirect::Stage::new(backends, call)?;
             list.map_or(Self::Direct(PlannedSweep::Nothing), |list| {

@@ -1,10 +1,10 @@
 //! Checks a call's schedules against the interpreter, on a miniature filled with random data.
 
 use kernroof_codegen::Sweep;
-use kernroof_ir::{Border, Constant, Layout, Leeway, Program, Type};
+use kernroof_ir::{Border, Constant, Layout, Program, Tolerances, Type};
 
 use crate::blocks::Blocks;
-use crate::borders::Split;
+use crate::borders::BorderedSweep;
 use crate::buffer::Buffer;
 use crate::miniature::Miniature;
 use crate::plan::PlannedStage;
@@ -55,7 +55,7 @@ impl Executable {
             if miniature.bytes > MAX_BYTES {
                 return Ok(too_large());
             }
-            let mut trial = Trial::new(&miniature, &[], arguments)?;
+            let mut trial = MiniatureRun::new(&miniature, &[], arguments)?;
             let verdicts = match (planned, arguments.place) {
                 (PlannedSweep::Gpu(planned), Place::Gpu(gpu)) => {
                     vec![trial.run(|sweep, arguments| {
@@ -114,9 +114,9 @@ impl Executable {
         }
         // The arrays are cut to the centred nest, which touches the same elements.
         miniature.kernel.nests[0].body.clone_from(&call.nest.body);
-        Trial::new(&miniature, call.borders, arguments)?.run_stage(|small| {
+        MiniatureRun::new(&miniature, call.borders, arguments)?.run_stage(|small| {
             // SAFETY: the arguments lie in the trial's buffer, and the plan is for them.
-            unsafe { Split::new(self.backends(), small)?.run(self.backends(), small) }
+            unsafe { BorderedSweep::new(self.backends(), small)?.run(self.backends(), small) }
         })
     }
 }
@@ -126,17 +126,17 @@ fn too_large() -> Verdict {
 }
 
 /// A miniature with its input, and the interpreter's output.
-pub(crate) struct Trial<'a> {
+pub(crate) struct MiniatureRun<'a> {
     miniature: &'a Miniature,
     borders: &'a [Border],
     input: Vec<u8>,
     expected: Vec<u8>,
-    leeway: Leeway,
+    allowance: Tolerances,
     buffer: Buffer,
     arguments: Arguments,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> MiniatureRun<'a> {
     /// Takes the scalars and the place from `like`.
     pub fn new(
         miniature: &'a Miniature,
@@ -145,7 +145,7 @@ impl<'a> Trial<'a> {
     ) -> Result<Self, Error> {
         let input = random_input(miniature);
         let mut expected = input.clone();
-        let leeway = Program::of(miniature.kernel.clone())
+        let allowance = Program::of(miniature.kernel.clone())
             .with_borders(borders)
             .interpret(&mut expected, &miniature.layouts, &like.scalars, 1)
             .map_err(ArgumentError::from)?;
@@ -163,7 +163,7 @@ impl<'a> Trial<'a> {
             borders,
             input,
             expected,
-            leeway,
+            allowance,
             buffer,
             arguments,
         })
@@ -206,9 +206,9 @@ impl<'a> Trial<'a> {
             .zip(&self.miniature.layouts)
             .enumerate()
         {
-            let leeways = self.leeway.iter().filter(|it| it.0.0 == number);
-            // The maths library's error is in each term, and the leeway is in roundings of those.
-            let leeway = leeways.map(|it| it.1).sum::<f64>() * if inexact { 10.0 } else { 1.0 };
+            let own = self.allowance.iter().filter(|it| it.0.0 == number);
+            // The maths library's error is in each term, and the allowance is in roundings of those.
+            let allowance = own.map(|it| it.1).sum::<f64>() * if inexact { 10.0 } else { 1.0 };
             for (index, at) in layout.elements() {
                 let [before, expected, value] = [&self.input, &self.expected, &found]
                     .map(|it| Constant::read(array.element, &it[at..]));
@@ -218,7 +218,8 @@ impl<'a> Trial<'a> {
                 if !value.same_as(expected) {
                     largest_error = largest_error.max(error);
                     let distance = (value.to_float() - expected.to_float()).abs();
-                    let reordered = leeway > 0.0 && (distance <= leeway || leeway.is_infinite());
+                    let reordered =
+                        allowance > 0.0 && (distance <= allowance || allowance.is_infinite());
                     if !(reordered || inexact && error <= tolerance) {
                         wrong.push((&array.name, index, value, expected));
                     }

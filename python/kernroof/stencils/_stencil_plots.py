@@ -7,7 +7,8 @@ import numpy as np
 import sympy as sp
 
 from kernroof.stencils._matplotlib import pyplot
-from kernroof.stencils.stencil import Direction, coefficients
+
+Direction = Sequence[int]
 
 # By the number of axes that a direction moves along.
 _COLORS = ("black", "tab:blue", "tab:orange", "tab:green")
@@ -22,12 +23,6 @@ def plot(stencil: Iterable[Direction], **kwargs: Any) -> None:
         (plot_3d_slicing if by_plane else plot_3d)(directions, **kwargs)
     else:
         plot_2d(directions, **kwargs)
-
-
-def plot_expression(expr: Any, **kwargs: Any) -> None:
-    """Draws the weights of an expression that is linear in one field."""
-    offsets, weights = coefficients(expr)
-    plot(offsets, data=weights, **kwargs)
 
 
 def plot_2d(

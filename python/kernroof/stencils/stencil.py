@@ -18,7 +18,6 @@ if TYPE_CHECKING:
         plot_2d,
         plot_3d,
         plot_3d_slicing,
-        plot_expression,
     )
 
 __all__ = [
@@ -184,6 +183,15 @@ def assignment_from_stencil(
     terms = (weight * source.get_shifted(*(at - middle)) for at, weight in np.ndenumerate(weights))
     factor = 1 if normalization_factor is None else normalization_factor
     return Assignment(target, factor * sp.Add(*terms))
+
+
+def plot_expression(expr: Any, **kwargs: Any) -> None:
+    """Draws the weights of an expression that is linear in one field."""
+    # matplotlib is an extra.
+    from kernroof.stencils._stencil_plots import plot
+
+    offsets, weights = coefficients(expr)
+    plot(offsets, data=weights, **kwargs)
 
 
 if not TYPE_CHECKING:

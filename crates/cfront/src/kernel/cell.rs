@@ -15,7 +15,7 @@ use crate::error::{Position, Result};
 use crate::program::{Access, Element, Expression, Loop, Operator, Place, Statement};
 
 const MAX_UNROLLED: i64 = 64;
-const MAX_STEPS: usize = 400_000;
+const MAX_WORK: usize = 400_000;
 
 pub struct Cell<'a, 'b> {
     lowering: &'b mut Lowering<'a>,
@@ -84,11 +84,12 @@ impl<'a, 'b> Cell<'a, 'b> {
         Ok(cell.builder.finish())
     }
 
-    fn spend(&mut self, steps: usize) -> Result<()> {
-        self.lowering.steps += steps;
-        match self.lowering.steps > MAX_STEPS {
-            true => refuse("this is too much code for one kernel", self.at),
-            false => Ok(()),
+    fn spend(&mut self, work: usize) -> Result<()> {
+        self.lowering.work += work;
+        if self.lowering.work > MAX_WORK {
+            refuse("this is too much code for one kernel", self.at)
+        } else {
+            Ok(())
         }
     }
 

@@ -49,6 +49,14 @@ fn refuse<T>(why: &'static str, at: Position) -> Result<T> {
     Err(Reason::NotCompiled(why).at(at))
 }
 
+#[derive(Clone)]
+struct LoweredNest {
+    nest: Nest,
+    at: Position,
+    /// Whether the order of its cells has been changed.
+    is_reordered: bool,
+}
+
 /// What the lowering of all nests shares.
 struct Lowering<'a> {
     program: &'a Program,
@@ -59,11 +67,10 @@ struct Lowering<'a> {
     scalars: Vec<usize>,
     cells: Vec<usize>,
     first_cell: usize,
-    /// Each with its place, and whether the order of its cells has been changed.
-    nests: Vec<(Nest, Position, bool)>,
+    nests: Vec<LoweredNest>,
     /// Whether loops that count down are turned round.
     ascends: bool,
-    steps: usize,
+    work: usize,
 }
 
 pub(crate) fn lower(name: &str, program: &Program, results: &BTreeSet<usize>) -> Result<Compiled> {
@@ -85,7 +92,7 @@ fn lower_as(
     {
         *assignments.entry(variable).or_default() += 1;
     }
-    let mut it = Lowering {
+    let mut lowering = Lowering {
         program,
         assignments,
         derived: BTreeMap::new(),
@@ -94,27 +101,30 @@ fn lower_as(
         first_cell: program.arrays.iter().filter_map(|it| it.public).count(),
         nests: Vec::new(),
         ascends,
-        steps: 0,
+        work: 0,
     };
     loop {
-        let time_loop = it.all()?;
+        let time_loop = lowering.all()?;
         let (known, bodies) = (
-            it.first_cell + it.cells.len(),
-            it.nests.iter().map(|it| &it.0.body),
+            lowering.first_cell + lowering.cells.len(),
+            lowering.nests.iter().map(|lowered| &lowered.nest.body),
         );
         let loaded = bodies
             .flat_map(|it| it.loads())
             .filter_map(|it| it.array.0.checked_sub(known));
         match BTreeSet::from_iter(loaded) {
-            more if more.is_empty() => return it.finish(name, time_loop),
-            more => it.cells.extend(more),
+            more if more.is_empty() => return lowering.finish(name, time_loop),
+            more => lowering.cells.extend(more),
         }
     }
 }
 
-fn is_time_loop(it: &Loop) -> bool {
-    it.body.iter().any(Statement::has_loop)
-        && !Uses::of(&it.body).terms.iter().any(|it| it.uses_counter(0))
+fn is_time_loop(outer: &Loop) -> bool {
+    outer.body.iter().any(Statement::has_loop)
+        && !Uses::of(&outer.body)
+            .terms
+            .iter()
+            .any(|it| it.uses_counter(0))
 }
 
 impl<'a> Lowering<'a> {
@@ -124,7 +134,7 @@ impl<'a> Lowering<'a> {
         let body = &self.program.body;
         let at = body
             .iter()
-            .position(|it| matches!(it, Statement::Loop(it) if is_time_loop(it)));
+            .position(|it| matches!(it, Statement::Loop(outer) if is_time_loop(outer)));
         let Some((at, Statement::Loop(time))) = at.map(|at| (at, &body[at])) else {
             return self.sequence(body, 0).map(|()| None);
         };
@@ -152,10 +162,9 @@ impl<'a> Lowering<'a> {
     fn sequence(&mut self, statements: &'a [Statement], depth: usize) -> Result<()> {
         let is_loop = |it: &Statement| matches!(it, Statement::Loop(_));
         for run in statements.chunk_by(|a, b| !is_loop(a) && !is_loop(b)) {
-            let (nest, is_reordered) = self.nest(run, depth)?;
-            if !nest.body.is_empty() {
-                self.nests.push((nest, run[0].at(), is_reordered));
-            }
+            let lowered = self.nest(run, depth)?;
+            self.nests
+                .extend((!lowered.nest.body.is_empty()).then_some(lowered));
             run.iter().for_each(|it| self.derive(it));
         }
         Ok(())
@@ -231,10 +240,19 @@ impl<'a> Lowering<'a> {
             name: name.to_owned(),
             arrays: declared,
             scalars: self.scalars.iter().map(scalar).collect(),
-            nests: self.nests.iter().map(|it| it.0.clone()).collect(),
+            nests: self
+                .nests
+                .iter()
+                .map(|lowered| lowered.nest.clone())
+                .collect(),
         };
         let scalars = Vec::from_iter(kernel.scalars.iter().map(|it| zero(it.ty)));
-        for (nest, at, is_reordered) in &self.nests {
+        for LoweredNest {
+            nest,
+            at,
+            is_reordered,
+        } in &self.nests
+        {
             let Ok(placement) = Placement::new(&kernel, nest, &layouts, &scalars) else {
                 return refuse(
                     "a branch in this nest keeps an access inside its array; give the edges loops of their own",

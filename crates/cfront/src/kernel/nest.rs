@@ -6,7 +6,7 @@ use kernroof_ir::{self as ir, Affine, LoopId, Nest, Variable};
 
 use super::affine::affine;
 use super::cell::Cell;
-use super::{Lowering, refuse};
+use super::{LoweredNest, Lowering, refuse};
 use crate::error::Result;
 use crate::program::{Loop, Place, Statement, Uses, arrays, variables};
 
@@ -69,8 +69,8 @@ fn untiled(tile: &Loop, depth: usize, point: &Loop) -> Option<(i64, i64)> {
 }
 
 impl<'a> Lowering<'a> {
-    /// For one loop, or for statements without one. Also says whether its cells have another order now.
-    pub(super) fn nest(&mut self, run: &'a [Statement], depth: usize) -> Result<(Nest, bool)> {
+    /// For one loop, or for statements without one.
+    pub(super) fn nest(&mut self, run: &'a [Statement], depth: usize) -> Result<LoweredNest> {
         let (mut loops, mut body) = (Vec::new(), Vec::new());
         if let [Statement::Loop(outermost)] = run {
             let mut current = outermost;
@@ -94,42 +94,42 @@ impl<'a> Lowering<'a> {
             Affine::from(Variable::Counter(LoopId(ranges.len() - 1)))
         };
         let (mut whole, mut is_reordered) = (vec![None; loops.len()], false);
-        for (at, it) in loops.iter().enumerate() {
-            if !it.swaps.is_empty() {
+        for (at, own) in loops.iter().enumerate() {
+            if !own.swaps.is_empty() {
                 return refuse(
                     "pointers trade arrays in a loop that is not the outermost time loop",
-                    it.at,
+                    own.at,
                 );
             }
             let points = (at + 1..loops.len())
-                .find_map(|point| Some((point, untiled(it, depth + at, loops[point])?)));
-            let counter = match (points, whole[at], it.passes()) {
+                .find_map(|point| Some((point, untiled(own, depth + at, loops[point])?)));
+            let counter = match (points, whole[at], own.passes()) {
                 (Some((point, range)), ..) => {
                     (whole[point], is_reordered) = (Some(range), true);
                     counters.push(None);
                     continue;
                 }
                 (None, Some((first, last)), _) => Some(add(first, last + 1, 1)),
-                (None, None, Some(_)) if it.step > 0 && it.first.parts.is_empty() => Some(add(
-                    it.first.constant,
-                    it.last.constant.saturating_add(1),
-                    it.step,
+                (None, None, Some(_)) if own.step > 0 && own.first.parts.is_empty() => Some(add(
+                    own.first.constant,
+                    own.last.constant.saturating_add(1),
+                    own.step,
                 )),
                 (None, None, Some(passes))
-                    if self.ascends && it.step < 0 && it.first.parts.is_empty() =>
+                    if self.ascends && own.step < 0 && own.first.parts.is_empty() =>
                 {
                     is_reordered = true;
-                    let lowest = it.first.constant + (passes - 1) * it.step;
-                    Some(add(lowest, it.first.constant + 1, -it.step))
+                    let lowest = own.first.constant + (passes - 1) * own.step;
+                    Some(add(lowest, own.first.constant + 1, -own.step))
                 }
-                (None, None, Some(passes)) => affine(&it.first, &counters)
-                    .and_then(|first| first.plus(it.step, &add(0, passes, 1))),
+                (None, None, Some(passes)) => affine(&own.first, &counters)
+                    .and_then(|first| first.plus(own.step, &add(0, passes, 1))),
                 (None, None, None) => None,
             };
             if counter.is_none() {
                 return refuse(
                     "this loop's bounds depend on an outer counter, and kernroof compiles only rectangular nests",
-                    it.at,
+                    own.at,
                 );
             }
             counters.push(counter);
@@ -142,12 +142,17 @@ impl<'a> Lowering<'a> {
             });
         }
         let body = Cell::lower(self, counters, &body, run[0].at())?;
-        Ok((
+        let (nest, at) = (
             Nest {
                 loops: ranges,
                 body,
             },
+            run[0].at(),
+        );
+        Ok(LoweredNest {
+            nest,
+            at,
             is_reordered,
-        ))
+        })
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::reach::{Contact, Known, Reach};
+use super::reach::{Contact, GridKernel, Reach};
 use super::{Domain, DomainError, Region};
 use crate::{ArrayId, Border, Program, Stage};
 
@@ -50,7 +50,7 @@ impl LinkPattern {
     pub const DROPPED: i64 = -1;
 
     /// For a stencil of so many `directions`, whose numbers are the member `dir` of the list.
-    pub fn new(known: &Known, directions: i64, domain: &Domain) -> Result<Self, DomainError> {
+    pub fn new(known: &GridKernel, directions: i64, domain: &Domain) -> Result<Self, DomainError> {
         let mut targets = known
             .body()
             .iter()

@@ -17,7 +17,7 @@ pub use block::BlockStencil;
 pub use copies::{BoxCopy, Wrap};
 pub use error::DomainError;
 pub use links::{Halos, LinkPattern};
-pub use reach::{Known, Reach};
+pub use reach::{GridKernel, Reach};
 pub use share::{Cells, DeepPass, Share};
 
 use crate::Border;

@@ -15,7 +15,7 @@ use crate::{
 
 /// A stencil with what is known of its arguments before it runs.
 #[derive(Clone)]
-pub struct Known {
+pub struct GridKernel {
     /// The description, which alone tells the fields of the grid from lists and tables.
     pub stencil: Arc<Stencil>,
     /// What it is lowered to.
@@ -40,7 +40,7 @@ pub(super) struct Contact {
 
 /// A sweep on the whole domain.
 pub struct Reach<'a> {
-    pub(super) known: &'a Known,
+    pub(super) known: &'a GridKernel,
     /// By axis.
     pub(super) cells: Vec<Range>,
     pub(super) contacts: Vec<Contact>,
@@ -58,7 +58,7 @@ enum Index {
     Unknown,
 }
 
-impl Known {
+impl GridKernel {
     /// The fields that have the shape of the grid.
     pub fn grid_fields(&self) -> impl Iterator<Item = ArrayId> {
         (0..self.kernel.arrays.len())

@@ -4,6 +4,7 @@
 //! An [`Outline`] has room for more than a [`crate::Kernel`] can run: imperfect and triangular nests,
 //! tiles, and subscripts that are read from memory. It says nothing about values.
 
+mod condition;
 mod placed;
 mod term;
 

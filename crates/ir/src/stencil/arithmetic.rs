@@ -4,7 +4,7 @@
 //! once per sweep. Inside a sum that includes divisors: `a / dx² + b / dx²` multiplies by one
 //! reciprocal, if the call's arguments leave that in range. A quotient that stands alone, or is rounded or compared, is a true division.
 
-use super::lower::{Context, Lowered, Lowering};
+use super::state::{Context, Lowered, Lowering};
 use super::typing::Kind;
 use super::{Function, Node, NodeId, StencilError};
 use crate::{Binary, Builder, Comparison, Constant, Math, Op, Type, Unary, ValueId};
@@ -226,16 +226,16 @@ impl Lowering<'_> {
 
     /// `pow`, with the sign of an odd power also where the float type has no odd numbers.
     fn general_power(&mut self, operands: &[NodeId], context: Context) -> Lowered {
-        let (base, nature) = (self.value(operands[0], context)?, self.nature(operands[1])?);
+        let (base, inferred) = (self.value(operands[0], context)?, self.infer(operands[1])?);
         let constant = self.builder.as_constant(base).map(Constant::to_float);
-        if constant == Some(-1.0) && nature.kind == Kind::Real && !nature.has_declared_float {
+        if constant == Some(-1.0) && inferred.kind == Kind::Real && !inferred.has_declared_float {
             let exponent = self.value(operands[1], Context::UNROUNDED)?;
             let sign = self.builder.alternating(exponent);
             return Ok(self.builder.convert(sign, context.ty));
         }
         let values = vec![base, self.value(operands[1], context)?];
         let power = self.builder.add(Op::Call(Math::Pow, values), context.ty);
-        if nature.kind > Kind::Integer || constant.is_some_and(|base| base >= 0.0) {
+        if inferred.kind > Kind::Integer || constant.is_some_and(|base| base >= 0.0) {
             return Ok(power);
         }
         let is_odd = self.is_odd(operands[1])?;
@@ -251,7 +251,7 @@ impl Lowering<'_> {
     }
 
     fn is_odd(&mut self, node: NodeId) -> Lowered {
-        let ty = self.nature(node)?.integer_type();
+        let ty = self.infer(node)?.integer_type();
         let (value, one) = (
             self.value(node, Context::exact(ty))?,
             self.builder.integer(ty, 1),

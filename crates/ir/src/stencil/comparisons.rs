@@ -1,8 +1,6 @@
 //! Comparisons that round neither side, where one is an integer or a quotient of integers.
 
-use super::fractions::Fraction;
-use super::lower::{Context, Lowered, Lowering};
-use super::signs::Signed;
+use super::state::{Context, Fraction, Lowered, Lowering, Signed};
 use super::typing::Kind;
 use super::{Function, Node, NodeId, StencilError};
 use crate::{Binary, Builder, Comparison, Meaning, Type, Unary, ValueId};
@@ -29,12 +27,12 @@ impl Lowering<'_> {
                 _ => self.builder.binary(Binary::Or, order.greater, order.equal),
             });
         }
-        let nature = self.joined(sides)?;
-        let whole = (nature.kind == Kind::Fraction)
-            .then(|| self.cross_multiplied(sides, nature.wide_integer_type()));
+        let inferred = self.joined(sides)?;
+        let whole = (inferred.kind == Kind::Fraction)
+            .then(|| self.cross_multiplied(sides, inferred.wide_integer_type()));
         let sides = match whole.flatten() {
             Some(sides) => sides,
-            None => self.values(sides, self.exact_context(nature))?,
+            None => self.values(sides, self.exact_context(inferred))?,
         };
         let (comparison, a, b) = match function {
             Eq => (Comparison::Equal, 0, 1),
@@ -49,9 +47,9 @@ impl Lowering<'_> {
 
     /// The order of two sides that no one type holds.
     fn exact_order(&mut self, left: NodeId, right: NodeId) -> Result<Option<Order>, StencilError> {
-        let nature = self.joined(&[left, right])?;
-        match nature.kind {
-            Kind::Integer if nature.mixes_signs() => {
+        let inferred = self.joined(&[left, right])?;
+        match inferred.kind {
+            Kind::Integer if inferred.mixes_signs() => {
                 let (left, right) = (self.signed_value(left)?, self.signed_value(right)?);
                 Ok(Some(self.builder.order_of_signed(left, right)))
             }
@@ -70,30 +68,30 @@ impl Lowering<'_> {
     }
 
     fn would_round(&mut self, integer: NodeId, real: NodeId) -> Result<bool, StencilError> {
-        let nature = self.nature(integer)?;
+        let inferred = self.infer(integer)?;
         // A position is compared with data in their precision, but must meet a parameter exactly.
         let meets_parameter = self.is_position(integer) && self.untyped_parameter(real).is_some();
-        Ok(nature.kind == Kind::Integer && (nature.has_many_digits || meets_parameter))
+        Ok(inferred.kind == Kind::Integer && (inferred.has_many_digits || meets_parameter))
     }
 
     fn beside_real(&mut self, integer: NodeId, real: NodeId) -> Result<Order, StencilError> {
-        let (nature, real_nature) = (self.nature(integer)?, self.nature(real)?);
+        let (inferred, real_inferred) = (self.infer(integer)?, self.infer(real)?);
         let mut context = Context::UNROUNDED;
-        if real_nature.has_declared_float {
-            context = self.exact_context(real_nature);
+        if real_inferred.has_declared_float {
+            context = self.exact_context(real_inferred);
         }
         let limit = self.value(real, context)?;
         let limit = self.builder.convert(limit, Type::Float64);
         let estimate = self.value(integer, Context::UNROUNDED)?;
         let by_estimate = self.builder.order(estimate, limit);
         let is_computed =
-            nature.mixes_signs() || matches!(self.stencil.nodes[integer], Node::Apply(..));
+            inferred.mixes_signs() || matches!(self.stencil.nodes[integer], Node::Apply(..));
         let ty = if is_computed {
             Type::Int64
         } else {
-            nature.integer_type()
+            inferred.integer_type()
         };
-        let value = self.value(integer, Context::exact(nature.wide_integer_type()))?;
+        let value = self.value(integer, Context::exact(inferred.wide_integer_type()))?;
         let fits_float = self.builder.magnitude(value) <= 1 << f64::MANTISSA_DIGITS;
         if fits_float && self.builder.get(limit).varies {
             return Ok(by_estimate);
@@ -135,10 +133,10 @@ impl Lowering<'_> {
         left: NodeId,
         right: NodeId,
     ) -> Result<Option<Order>, StencilError> {
-        let nature = self.joined(&[left, right])?;
-        let sides = self.over_constants(&[left, right], nature.wide_integer_type());
+        let inferred = self.joined(&[left, right])?;
+        let sides = self.over_constants(&[left, right], inferred.wide_integer_type());
         let Some([a, b]) =
-            sides.filter(|[a, b]| nature.mixes_signs() || a.may_wrap() || b.may_wrap())
+            sides.filter(|[a, b]| inferred.mixes_signs() || a.may_wrap() || b.may_wrap())
         else {
             return Ok(None);
         };

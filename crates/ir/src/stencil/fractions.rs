@@ -4,8 +4,7 @@
 //! beyond 64 bits although the quotient is small. Then `float64` estimates the quotient, and the
 //! numerator's low bits give what the estimate is off by.
 
-use super::lower::{Context, Lowered, Lowering};
-use super::signs::Signed;
+use super::state::{Context, Fraction, Lowered, Lowering, Signed};
 use super::typing::Kind;
 use super::{Function, Node, NodeId, StencilError};
 use crate::{Binary, Builder, Type, Unary, ValueId};
@@ -13,17 +12,6 @@ use crate::{Binary, Builder, Type, Unary, ValueId};
 const INT64_SPAN: f64 = (1u128 << 63) as f64;
 /// A `float64` estimate of a number up to here is off by less than `int64` holds.
 const ESTIMABLE_SPAN: f64 = (1u128 << 108) as f64;
-
-/// An integer numerator and denominator of one type.
-#[derive(Clone, Copy)]
-pub(super) struct Fraction {
-    pub above: ValueId,
-    pub below: ValueId,
-    /// A bound on the numerator's magnitude before it wraps around.
-    span: f64,
-    /// A variable in the numerator has a factor that SymPy or a common denominator may have put there.
-    is_scaled: bool,
-}
 
 impl Fraction {
     /// Whether the numerator can overflow although nothing that the stencil's author wrote does.
@@ -45,7 +33,7 @@ impl Lowering<'_> {
         let fraction = match self.stencil.nodes[node] {
             Node::Integer(value) => self.builder.ratio(ty, value, 1),
             Node::Rational(a, b) => self.builder.ratio(ty, a, b),
-            _ if self.nature(node)?.kind <= Kind::Integer => {
+            _ if self.infer(node)?.kind <= Kind::Integer => {
                 let above = self.value(node, Context::exact(ty))?;
                 let below = self.builder.integer(ty, 1);
                 self.builder.over(above, below)
@@ -91,9 +79,9 @@ impl Lowering<'_> {
 
     /// A quotient rounded by `Floor`, `Ceil` or `IntDiv`, as a `ty`.
     pub fn rounded(&mut self, rounding: Function, node: NodeId, ty: Type) -> Lowered {
-        let nature = self.nature(node)?;
-        let fraction = self.fraction(node, nature.wide_integer_type())?;
-        if nature.mixes_signs() || fraction.may_wrap() {
+        let inferred = self.infer(node)?;
+        let fraction = self.fraction(node, inferred.wide_integer_type())?;
+        if inferred.mixes_signs() || fraction.may_wrap() {
             let value = self.rounded_with_sign(rounding, node)?;
             return Ok(self.builder.convert_signed(value, ty));
         }
@@ -112,7 +100,7 @@ impl Lowering<'_> {
         rounding: Function,
         node: NodeId,
     ) -> Result<Signed, StencilError> {
-        let ty = self.nature(node)?.wide_integer_type();
+        let ty = self.infer(node)?.wide_integer_type();
         let fraction = self.fraction(node, ty)?;
         let divisor_fits = ty == Type::Int64 || self.builder.magnitude(fraction.below) < 1 << 63;
         if !divisor_fits {
@@ -135,7 +123,7 @@ impl Lowering<'_> {
     fn signed_parts(&mut self, node: NodeId) -> Result<[Signed; 2], StencilError> {
         let one = self.builder.signed_integer(1);
         Ok(match self.stencil.nodes[node] {
-            _ if self.nature(node)?.kind <= Kind::Integer => [self.signed_value(node)?, one],
+            _ if self.infer(node)?.kind <= Kind::Integer => [self.signed_value(node)?, one],
             Node::Rational(a, b) => [a, b].map(|part| self.builder.signed_integer(part)),
             Node::Apply(Function::Mul, ref factors) => {
                 let mut parts = [one; 2];

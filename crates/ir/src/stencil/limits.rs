@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use super::lower::{Context, Lowered, Lowering};
+use super::state::{Context, Lowered, Lowering};
 use super::{Function, Node, NodeId};
 use crate::{Binary, Comparison, Op, Unary, ValueId};
 

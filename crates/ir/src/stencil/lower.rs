@@ -1,99 +1,14 @@
 //! Turns assignments into typed instructions. Sums, products and powers are in `arithmetic.rs`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use super::fractions::Fraction;
 use super::signature::Signature;
-use super::signs::Signed;
-use super::typing::{Kind, Nature};
+use super::state::{Binding, Context, Lowered, Lowering, Memo};
+use super::typing::{Inferred, Kind};
 use super::{Assignment, Function, Node, NodeId, Reciprocals, Stencil, StencilError, parameters};
 use crate::{
-    ArrayId, Binary, Body, Builder, Constant, Meaning, Op, Scalar, ScalarId, Type, Unary, ValueId,
-    Variable,
+    ArrayId, Binary, Body, Builder, Constant, Meaning, Op, Scalar, Type, Unary, ValueId, Variable,
 };
-
-pub(super) type Lowered = Result<ValueId, StencilError>;
-
-/// How a node is to be computed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Context {
-    pub ty: Type,
-    /// The result will be rounded or compared, where one ulp can change it by a whole step. So
-    /// divisions stay divisions, also inside sums.
-    pub exact: bool,
-    /// Symbols without a declared type do not pass through the default float type.
-    unrounded: bool,
-}
-
-impl Context {
-    pub const UNROUNDED: Self = Self {
-        unrounded: true,
-        ..Self::exact(Type::Float64)
-    };
-
-    pub const fn exact(ty: Type) -> Self {
-        Self {
-            ty,
-            exact: true,
-            unrounded: false,
-        }
-    }
-}
-
-/// The current value of a symbol. Naming a value must not change how it is rounded or compared
-/// later, so one without a declared type keeps the forms that are needed for that.
-#[derive(Clone, Copy)]
-pub(super) struct Binding {
-    value: ValueId,
-    pub nature: Nature,
-    pub fraction: Option<Fraction>,
-    pub signed: Option<Signed>,
-    pub untyped_parameter: Option<ScalarId>,
-    unrounded: Option<ValueId>,
-}
-
-impl Binding {
-    fn new(value: ValueId, nature: Nature) -> Self {
-        Self {
-            value,
-            nature,
-            fraction: None,
-            signed: None,
-            untyped_parameter: None,
-            unrounded: None,
-        }
-    }
-}
-
-/// What is known about nodes during one statement; the next may see other values.
-#[derive(Default)]
-pub(super) struct Memo {
-    pub natures: HashMap<NodeId, Nature>,
-    values: HashMap<(NodeId, Context), ValueId>,
-    pub fractions: HashMap<(NodeId, Type), Fraction>,
-    pub residues: HashMap<(NodeId, i128, Type), ValueId>,
-    pub signed: HashMap<NodeId, Signed>,
-    choices: HashMap<(NodeId, Type), ValueId>,
-    /// Logic with no truth value among its operands, which reads like arithmetic on bits.
-    logic_on_numbers: HashSet<NodeId>,
-}
-
-pub(super) struct Lowering<'a> {
-    pub stencil: &'a Stencil,
-    pub signature: &'a Signature,
-    pub builder: Builder,
-    /// The coordinates that an index list gives the cell.
-    pub listed: Vec<ValueId>,
-    bindings: Vec<Option<Binding>>,
-    /// Those of the signature, and then further readings of them.
-    pub scalars: Vec<Scalar>,
-    pub use_reciprocals: bool,
-    /// For each reciprocal that cells share, whether it is in range.
-    pub reciprocals: Vec<ValueId>,
-    pub memo: Memo,
-    /// The name of what is being assigned, for errors.
-    pub target: &'a str,
-}
 
 /// What each cell does, and the scalars that it takes.
 pub(super) struct Cell {
@@ -159,20 +74,20 @@ impl Lowering<'_> {
     fn assign_symbol(&mut self, symbol: usize, node: NodeId) -> Result<(), StencilError> {
         let declared = &self.stencil.symbols[symbol];
         self.target = &declared.name;
-        let found = self.nature(node)?;
+        let found = self.infer(node)?;
         let ty = declared.dtype.unwrap_or(match found.kind {
             Kind::Truth => Type::Bool,
             Kind::Integer => found.wide_integer_type(),
             _ => found
-                .join(Nature::of(self.signature.default_float))
+                .join(Inferred::of(self.signature.default_float))
                 .working_type(Type::Float64),
         });
-        let mut binding = Binding::new(self.assigned(node, ty)?, Nature::of(ty));
+        let mut binding = Binding::new(self.assigned(node, ty)?, Inferred::of(ty));
         if declared.dtype.is_none() {
-            binding.nature = found.held_as(ty);
+            binding.inferred = found.held_as(ty);
             binding.untyped_parameter = self.untyped_parameter(node);
             if found.kind == Kind::Fraction {
-                binding.nature = found;
+                binding.inferred = found;
                 binding.fraction = self.fraction(node, found.wide_integer_type()).ok();
             } else if found.mixes_signs() {
                 binding.signed = Some(self.signed_value(node)?);
@@ -187,42 +102,43 @@ impl Lowering<'_> {
 
     /// The value of `node` for a destination of type `ty`.
     fn assigned(&mut self, node: NodeId, ty: Type) -> Lowered {
-        if ty.is_integer() && self.nature(node)?.kind == Kind::Fraction {
+        if ty.is_integer() && self.infer(node)?.kind == Kind::Fraction {
             return Err(StencilError::IntegerDivision(self.target.to_owned()));
         }
         self.cast(node, ty)
     }
 
     fn cast(&mut self, node: NodeId, ty: Type) -> Lowered {
-        let nature = self.nature(node)?.join(Nature::of(ty));
+        let inferred = self.infer(node)?.join(Inferred::of(ty));
         if let Node::Apply(Function::Select, operands) = &self.stencil.nodes[node]
-            && nature.kind == Kind::Real
+            && inferred.kind == Kind::Real
             && ty.is_integer()
         {
             return self.cast_branches(node, operands, ty);
         }
-        if nature.kind == Kind::Fraction && ty.is_integer() {
+        if inferred.kind == Kind::Fraction && ty.is_integer() {
             return self.rounded(Function::IntDiv, node, ty);
         }
-        let own = self.nature(node)?;
+        let own = self.infer(node)?;
         let context = match own.kind {
             _ if ty.is_float() => Context {
                 exact: false,
-                ..Context::exact(nature.working_type(self.signature.default_float))
+                ..Context::exact(inferred.working_type(self.signature.default_float))
             },
             Kind::Real => self.exact_context(own),
-            _ => Context::exact(nature.working_type(self.signature.default_float)),
+            _ => Context::exact(inferred.working_type(self.signature.default_float)),
         };
         let value = self.value(node, context)?;
         Ok(self.builder.convert(value, ty))
     }
 
     /// How to compute what is rounded or compared. The default float type must not round integers.
-    pub fn exact_context(&self, nature: Nature) -> Context {
-        if nature.kind > Kind::Integer && nature.has_many_digits && !nature.has_declared_float {
+    pub fn exact_context(&self, inferred: Inferred) -> Context {
+        if inferred.kind > Kind::Integer && inferred.has_many_digits && !inferred.has_declared_float
+        {
             return Context::UNROUNDED;
         }
-        Context::exact(nature.working_type(self.signature.default_float))
+        Context::exact(inferred.working_type(self.signature.default_float))
     }
 
     /// A float in one branch must not round the integers of another.
@@ -242,18 +158,18 @@ impl Lowering<'_> {
             let ty = self.signature.scalars[scalar.0].ty;
             let value = self.builder.add(Op::Variable(Variable::Scalar(scalar)), ty);
             if !ty.is_float() || self.stencil.symbols[symbol].dtype.is_some() {
-                return Ok(Binding::new(value, Nature::of(ty)));
+                return Ok(Binding::new(value, Inferred::of(ty)));
             }
             return Ok(Binding {
                 untyped_parameter: Some(scalar),
-                ..Binding::new(value, Nature::untyped(Kind::Real).held_as(ty))
+                ..Binding::new(value, Inferred::untyped(Kind::Real).held_as(ty))
             });
         }
         let name = &self.stencil.symbols[symbol].name;
         self.bindings[symbol].ok_or_else(|| StencilError::UsedBeforeAssignment(name.clone()))
     }
 
-    /// The value of `node` as a `context.ty`, which is at least as wide as its nature asks.
+    /// The value of `node` as a `context.ty`, which is at least as wide as its inferred type asks.
     pub fn value(&mut self, node: NodeId, context: Context) -> Lowered {
         if let Some(&value) = self.memo.values.get(&(node, context)) {
             return Ok(value);
@@ -340,11 +256,11 @@ impl Lowering<'_> {
     ) -> Result<(), StencilError> {
         use Function::*;
         let Memo {
-            natures,
+            inferred,
             logic_on_numbers,
             ..
         } = &mut self.memo;
-        let is_number = |it| natures[it].kind != Kind::Truth || logic_on_numbers.contains(it);
+        let is_number = |it| inferred[it].kind != Kind::Truth || logic_on_numbers.contains(it);
         if !matches!(function, And | Or | Xor | Not) || !operands.iter().all(is_number) {
             return Ok(());
         }
@@ -363,8 +279,8 @@ impl Lowering<'_> {
         context: Context,
     ) -> Lowered {
         use Function::*;
-        let nature = self.nature(node)?;
-        let is_whole = nature.kind == Kind::Integer;
+        let inferred = self.infer(node)?;
+        let is_whole = inferred.kind == Kind::Integer;
         if function == Mod && is_whole && self.wraps_to_64_bits(operands) {
             return self.cast(operands[0], Type::UInt64);
         }
@@ -385,7 +301,7 @@ impl Lowering<'_> {
             && is_whole
             && let Some(modulus) = self.delicate_modulus(operands)
         {
-            return self.residue(operands[0], modulus, nature.wide_integer_type());
+            return self.residue(operands[0], modulus, inferred.wide_integer_type());
         }
         let context = match function {
             Add if context.ty.is_float() => return self.sum(operands, context),
@@ -400,8 +316,8 @@ impl Lowering<'_> {
             // Only the result is unsigned.
             _ if (function.heeds_signs() || function == ShiftRight)
                 && context.ty == Type::UInt64
-                && nature.may_be_negative
-                && !nature.mixes_signs() =>
+                && inferred.may_be_negative
+                && !inferred.mixes_signs() =>
             {
                 Context::exact(Type::Int64)
             }
@@ -409,7 +325,7 @@ impl Lowering<'_> {
                 let ty = if context.ty.is_integer() {
                     context.ty
                 } else {
-                    nature.integer_type()
+                    inferred.integer_type()
                 };
                 Context { ty, ..context }
             }

@@ -9,9 +9,9 @@ mod description;
 mod error;
 mod fractions;
 mod indices;
+mod inference;
 mod limits;
 mod lower;
-mod natures;
 mod parameters;
 mod places;
 mod reciprocals;
@@ -20,6 +20,7 @@ mod results;
 mod signature;
 mod signs;
 mod stages;
+mod state;
 mod typing;
 mod validate;
 

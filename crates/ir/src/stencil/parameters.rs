@@ -2,7 +2,7 @@
 //!
 //! Such a parameter is read again from the caller's value, as a further scalar of the same name.
 
-use super::lower::Lowering;
+use super::state::Lowering;
 use super::{Node, NodeId};
 use crate::{Body, Meaning, Op, Scalar, ScalarId, Type, ValueId, Variable};
 

@@ -1,6 +1,6 @@
 //! Lowers field accesses and look-ups: to affine subscripts where there are any, and else to values.
 
-use super::lower::{Context, Lowered, Lowering};
+use super::state::{Context, Lowered, Lowering};
 use super::typing::Kind;
 use super::{FieldAccess, NodeId, Role, Space, StencilError, indices};
 use crate::{
@@ -89,7 +89,7 @@ impl Lowering<'_> {
     }
 
     fn index(&mut self, node: NodeId, what: impl Fn() -> String) -> Lowered {
-        match self.nature(node)?.kind {
+        match self.infer(node)?.kind {
             Kind::Truth | Kind::Integer => self.value(node, INDEX),
             _ => Err(StencilError::NotAnIndex(what())),
         }

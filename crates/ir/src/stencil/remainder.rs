@@ -3,7 +3,7 @@
 //! SymPy reduces the constants of a dividend: `-i % m` arrives as `(m - 1) * i % m`. So the sum or
 //! product may be far larger than any value that the stencil's author wrote.
 
-use super::lower::{Context, Lowered, Lowering};
+use super::state::{Context, Lowered, Lowering};
 use super::{Function, Node, NodeId};
 use crate::{Binary, Type, ValueId};
 
@@ -55,7 +55,7 @@ impl Lowering<'_> {
                 }
                 result
             }
-            _ if ty == Type::UInt64 && self.nature(node)?.may_be_negative => {
+            _ if ty == Type::UInt64 && self.infer(node)?.may_be_negative => {
                 let (a, b) = (
                     self.signed_value(node)?,
                     self.builder.signed_integer(modulus),

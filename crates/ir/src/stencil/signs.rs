@@ -3,19 +3,12 @@
 //! Sums and products have the right low 64 bits in any type. Their sign comes from the same formula
 //! in `float64`, or from those bits where it is too near zero for that to tell.
 
-use super::lower::{Context, Lowering};
+use super::state::{Context, Lowering, Signed};
 use super::{Function, Node, NodeId, StencilError};
 use crate::{Binary, Builder, Comparison, Constant, Type, Unary, ValueId};
 
 /// An estimate below this, however rough, is of a number that `int64` holds.
 const NEAR_ZERO: f64 = (1u64 << 62) as f64;
-
-/// The number `bits`, less 2⁶⁴ if it is `negative`.
-#[derive(Clone, Copy)]
-pub(super) struct Signed {
-    pub bits: ValueId,
-    pub negative: ValueId,
-}
 
 impl Lowering<'_> {
     /// The value of a node that is an integer.
@@ -23,11 +16,11 @@ impl Lowering<'_> {
         if let Some(&value) = self.memo.signed.get(&node) {
             return Ok(value);
         }
-        let nature = self.nature(node)?;
+        let inferred = self.infer(node)?;
         let value = match self.stencil.nodes[node] {
-            _ if !nature.mixes_signs() => {
-                let value = self.value(node, Context::exact(nature.wide_integer_type()))?;
-                let negative = if nature.may_be_negative {
+            _ if !inferred.mixes_signs() => {
+                let value = self.value(node, Context::exact(inferred.wide_integer_type()))?;
+                let negative = if inferred.may_be_negative {
                     self.builder.is_negative(value)
                 } else {
                     self.builder.constant(false.into())

@@ -18,7 +18,7 @@ pub(super) enum Kind {
 
 /// What an expression's operands say about its type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Nature {
+pub(super) struct Inferred {
     pub kind: Kind,
     float: Option<Type>,
     integer: Option<Type>,
@@ -30,7 +30,7 @@ pub(super) struct Nature {
     pub has_declared_float: bool,
 }
 
-impl Nature {
+impl Inferred {
     pub fn untyped(kind: Kind) -> Self {
         Self {
             kind,
@@ -59,7 +59,7 @@ impl Nature {
         }
     }
 
-    /// That of a value of `ty` that is computed from operands of this nature, and declares none.
+    /// That of a value of `ty` that is computed from operands of this inferred type, and declares none.
     pub fn held_as(self, ty: Type) -> Self {
         let Self {
             kind,

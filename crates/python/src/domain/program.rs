@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernroof_ir::domain::{DomainError, Known};
+use kernroof_ir::domain::{DomainError, GridKernel};
 use kernroof_ir::{self as ir, Border, BorderRule};
 use kernroof_runtime::counters;
 use pyo3::exceptions::PyValueError;
@@ -19,7 +19,7 @@ use crate::options::{read_borders, read_swap};
 pub struct Program {
     stage: Py<Stage>,
     /// With the scalars of this run.
-    pub(super) known: Known,
+    pub(super) known: GridKernel,
     /// The sweep alone, as fused steps take it.
     sweep: ir::Program,
     /// The whole step.
@@ -165,7 +165,7 @@ impl Program {
 }
 
 /// A clamped border needs the sweep's own borders, which then serve the periodic axes as well.
-fn with_border_rule(sweep: &ir::Program, known: &Known, borders: &[Border]) -> ir::Program {
+fn with_border_rule(sweep: &ir::Program, known: &GridKernel, borders: &[Border]) -> ir::Program {
     let mut program = sweep.clone();
     if borders.contains(&Border::Periodic) && !borders.contains(&Border::ZeroGradient) {
         let (fields, ghost, borders) =

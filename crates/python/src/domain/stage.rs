@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use kernroof_ir::domain::{BlockStencil, Cells, Domain, DomainError, Known};
+use kernroof_ir::domain::{BlockStencil, Cells, Domain, DomainError, GridKernel};
 use kernroof_ir::{ArrayId, Constant};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
@@ -22,7 +22,7 @@ pub struct Stage {
     pub(super) kernel: Py<Kernel>,
     pub(super) domain: Domain,
     /// Without any scalar.
-    pub(super) known: Known,
+    pub(super) known: GridKernel,
     /// The kernel for this rank's arrays, without and with coordinates that wrap around.
     blocks: [PyOnceLock<(BlockStencil, Py<Kernel>)>; 2],
 }
@@ -47,7 +47,7 @@ impl Stage {
         ghost: i64,
     ) -> PyResult<Self> {
         let lowered = kernel.get().executable.program().kernel.clone();
-        let known = Known {
+        let known = GridKernel {
             stencil: kernel.get().stencil.clone(),
             shapes: lowered
                 .arrays
@@ -156,7 +156,7 @@ impl Stage {
         )
     }
 
-    pub(super) fn with_scalars(&self, arguments: &Bound<'_, PyDict>) -> PyResult<Known> {
+    pub(super) fn with_scalars(&self, arguments: &Bound<'_, PyDict>) -> PyResult<GridKernel> {
         let (mut known, parameters) = (self.known.clone(), &self.kernel.get().parameters);
         for scalar in known.deciding_scalars() {
             let value =

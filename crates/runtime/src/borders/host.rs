@@ -141,9 +141,10 @@ fn share(block: &Block, thread: i64, threads: i64) -> Passes {
     let cut = (block.iter()).position(|it| it.end - it.start >= threads);
     let ends = block.iter().enumerate().flat_map(|(at, range)| {
         let part = |thread| range.start + (range.end - range.start) * thread / threads;
-        match at == cut.unwrap_or(0) {
-            true => [part(thread), part(thread + 1)],
-            false => [range.start, range.end],
+        if at == cut.unwrap_or(0) {
+            [part(thread), part(thread + 1)]
+        } else {
+            [range.start, range.end]
         }
     });
     ends.collect()

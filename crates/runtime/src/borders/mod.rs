@@ -52,21 +52,21 @@ pub(crate) fn loops_by_axis(nest: &Nest) -> Option<Vec<LoopId>> {
 }
 
 /// One nest under borders, planned.
-pub(crate) struct Split {
+pub(crate) struct BorderedSweep {
     pub inner: PlannedSweep,
     /// The nest with only the inner cells.
     pub inner_nest: Nest,
-    shell: Rim,
+    shell: ShellCode,
 }
 
 /// The shell, compiled.
-enum Rim {
+enum ShellCode {
     Nothing,
     Cpu(HostShell),
     Gpu(gpu::Launch),
 }
 
-impl Split {
+impl BorderedSweep {
     pub fn new(backends: Backends, call: StageCall) -> Result<Self, Error> {
         let place = call.arguments.place;
         call.with_shell(place.target(), |shell, margins| {
@@ -86,11 +86,13 @@ impl Split {
             let inner = PlannedSweep::new(backends, inner_call)?;
             let blocks = shell.blocks(&margins);
             let shell = match place {
-                _ if blocks.is_empty() => Rim::Nothing,
-                Place::Host => Rim::Cpu(HostShell::new(backends, shell, &margins, inner_call)?),
+                _ if blocks.is_empty() => ShellCode::Nothing,
+                Place::Host => {
+                    ShellCode::Cpu(HostShell::new(backends, shell, &margins, inner_call)?)
+                }
                 Place::Gpu(gpu) => {
                     let _context = gpu.context.enter()?;
-                    Rim::Gpu(backends.gpu.compile_shell(shell, &blocks, gpu.device)?)
+                    ShellCode::Gpu(backends.gpu.compile_shell(shell, &blocks, gpu.device)?)
                 }
             };
             Ok(Self {
@@ -107,11 +109,11 @@ impl Split {
         let inner = call.with_nest(&self.inner_nest);
         // SAFETY: the caller's promise.
         unsafe {
-            if let Rim::Cpu(shell) = &self.shell {
+            if let ShellCode::Cpu(shell) = &self.shell {
                 return shell.run(backends, &self.inner, inner);
             }
             self.inner.run(backends, inner)?;
-            if let (Rim::Gpu(launch), Place::Gpu(gpu)) = (&self.shell, call.arguments.place) {
+            if let (ShellCode::Gpu(launch), Place::Gpu(gpu)) = (&self.shell, call.arguments.place) {
                 let _context = gpu.context.enter()?;
                 launch.run(call.arguments, gpu)?;
             }
@@ -122,7 +124,7 @@ impl Split {
     pub fn describe(&self) -> Description {
         let Description { threads, schedule } = self.inner.describe();
         let schedule = match (&self.inner, &self.shell) {
-            (_, Rim::Nothing) => schedule,
+            (_, ShellCode::Nothing) => schedule,
             (PlannedSweep::Nothing, _) => "cell by cell, across the borders".to_owned(),
             _ => format!("{schedule}; then the cells near a border"),
         };
@@ -133,7 +135,7 @@ impl Split {
     /// The threads that run the shell.
     pub fn threads(&self) -> usize {
         match &self.shell {
-            Rim::Cpu(it) => it.threads,
+            ShellCode::Cpu(it) => it.threads,
             _ => 1,
         }
     }

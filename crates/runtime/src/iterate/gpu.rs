@@ -128,12 +128,13 @@ pub(crate) fn depths(rotation: &Rotation, most: u64, steps: u64) -> [(u64, u64);
     let passes = least + (least + if period == 2 { steps } else { 0 }) % 2;
     let depth = steps.checked_div(passes).unwrap_or(0);
     let levels = rotation.cycles().iter().map(Vec::len).max().unwrap_or(2) as u64;
-    match depth >= levels - 1 && steps > passes {
-        true => [
+    if depth >= levels - 1 && steps > passes {
+        [
             (depth + 1, steps % passes),
             (depth, passes - steps % passes),
-        ],
-        false => [(0, 0); 2],
+        ]
+    } else {
+        [(0, 0); 2]
     }
 }
 

@@ -7,7 +7,7 @@ use kernroof_toolchain::CCompiler;
 
 use super::cases::Case;
 use super::{on_all_cores, seeds};
-use crate::verify::Trial;
+use crate::verify::MiniatureRun;
 use crate::{Arguments, Place};
 
 const PROCESSORS: [(&str, usize); 2] = [("haswell", 32), ("skylake-avx512", 64)];
@@ -31,26 +31,28 @@ fn compiles(Case { miniature, scalars }: Case, random: &mut fastrand::Rng) -> bo
         place: Place::Host,
     };
     let mut has_vectors = false;
-    let _ = Trial::new(&miniature, &[], &like).unwrap().run(|sweep, _| {
-        for (architecture, vector_bytes) in PROCESSORS {
-            let cpu = Cpu {
-                vector_bytes,
-                core_cache_bytes: random.choice([0, 1 << 20]).unwrap(),
-            };
-            let schedule = random.choice(Schedule::candidates(sweep, cpu, 1)).unwrap();
-            if schedule == Schedule::Plain {
-                continue;
-            }
-            has_vectors = true;
-            let source = generate(sweep, schedule).source;
-            for compiler in compilers() {
-                if let Err(error) = compiler.check_for(architecture, &source) {
-                    panic!("{source}\n{architecture}: {error}");
+    let _ = MiniatureRun::new(&miniature, &[], &like)
+        .unwrap()
+        .run(|sweep, _| {
+            for (architecture, vector_bytes) in PROCESSORS {
+                let cpu = Cpu {
+                    vector_bytes,
+                    core_cache_bytes: random.choice([0, 1 << 20]).unwrap(),
+                };
+                let schedule = random.choice(Schedule::candidates(sweep, cpu, 1)).unwrap();
+                if schedule == Schedule::Plain {
+                    continue;
+                }
+                has_vectors = true;
+                let source = generate(sweep, schedule).source;
+                for compiler in compilers() {
+                    if let Err(error) = compiler.check_for(architecture, &source) {
+                        panic!("{source}\n{architecture}: {error}");
+                    }
                 }
             }
-        }
-        Ok(())
-    });
+            Ok(())
+        });
     has_vectors
 }
 

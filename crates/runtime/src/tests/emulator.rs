@@ -68,16 +68,20 @@ pub(super) fn launch(
     let is_address = |word: u64| (start..=start + bytes as u64).contains(&word);
     for (arguments, layout_words) in calls {
         let words = arguments.words(&[]).into_iter().enumerate();
-        let words = words.map(|(at, word)| match at < arguments.layouts.len() {
-            true => format!("memory + {}", word - start),
-            false => format!("Word{{{word}u}}"),
+        let words = words.map(|(at, word)| {
+            if at < arguments.layouts.len() {
+                format!("memory + {}", word - start)
+            } else {
+                format!("Word{{{word}u}}")
+            }
         });
-        let layout = layout_words
-            .iter()
-            .map(|&word| match is_address(word as u64) {
-                true => format!("(long long)(memory + {})", word as u64 - start),
-                false => word.to_string(),
-            });
+        let layout = layout_words.iter().map(|&word| {
+            if is_address(word as u64) {
+                format!("(long long)(memory + {})", word as u64 - start)
+            } else {
+                word.to_string()
+            }
+        });
         let layout = format!("{{{{{}}}}}", Vec::from_iter(layout).join(", "));
         let words = Vec::from_iter(words.chain((!layout_words.is_empty()).then_some(layout)));
         let call = format!("{}({});", program.entry, words.join(", "));

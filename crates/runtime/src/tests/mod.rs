@@ -2,6 +2,7 @@
 //!
 //! `KERNROOF_TEST_EFFORT=20` draws twenty times as many cases.
 
+mod author;
 mod cases;
 #[cfg(target_arch = "x86_64")]
 mod compilers;
@@ -17,7 +18,7 @@ use kernroof_codegen::{cpu, gpu};
 use kernroof_cuda::{Device, Stream};
 
 use crate::blocks::Blocks;
-use crate::verify::Trial;
+use crate::verify::MiniatureRun;
 use crate::{ArgumentError, Arguments, Error, Executable, Gpu, Options, Place, Verdict};
 use cases::Case;
 
@@ -49,7 +50,7 @@ fn on_all_cores(seeds: std::ops::Range<u64>, check: impl Fn(u64) -> bool + Sync)
 fn for_each_case(
     seeds: std::ops::Range<u64>,
     place: Place,
-    check: impl Fn(&mut Trial, &mut fastrand::Rng) -> Result<Verdict, Error> + Sync,
+    check: impl Fn(&mut MiniatureRun, &mut fastrand::Rng) -> Result<Verdict, Error> + Sync,
 ) {
     on_all_cores(seeds, |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -60,7 +61,7 @@ fn for_each_case(
             place,
         };
         match check(
-            &mut Trial::new(&miniature, &[], &like).unwrap(),
+            &mut MiniatureRun::new(&miniature, &[], &like).unwrap(),
             &mut random,
         ) {
             Ok(Verdict::Identical) => true,
@@ -200,7 +201,7 @@ fn a_kernel_that_does_nothing_fails_the_check() {
         scalars,
         place: Place::Host,
     };
-    let verdict = Trial::new(&miniature, &[], &like)
+    let verdict = MiniatureRun::new(&miniature, &[], &like)
         .unwrap()
         .run(|_, _| Ok(()));
     assert!(matches!(verdict, Ok(Verdict::Different(_))), "{verdict:?}");

@@ -11,7 +11,7 @@ use kernroof_ir::{Binary, Builder, Constant, Op, Type};
 use super::cases::Case;
 use super::{emulator, first_gpu, on_all_cores, random_gpu_schedule, seeds};
 use crate::blocks::Blocks;
-use crate::verify::Trial;
+use crate::verify::MiniatureRun;
 use crate::{ArgumentError, Arguments, Error, Place, Verdict};
 
 /// The room for partials behind a case's arrays.
@@ -28,7 +28,10 @@ fn check(
         scalars: case.scalars.clone(),
         place,
     };
-    match Trial::new(&case.miniature, &[], &like).unwrap().run(run) {
+    match MiniatureRun::new(&case.miniature, &[], &like)
+        .unwrap()
+        .run(run)
+    {
         Ok(Verdict::Identical | Verdict::Close { .. }) => true,
         Err(Error::Argument(ArgumentError::OrderDependent { .. } | ArgumentError::Race(_))) => {
             false
@@ -235,12 +238,13 @@ fn a_sum_that_misses_a_row_fails_the_check() {
         scalars: Vec::new(),
         place: Place::Host,
     };
-    let verdict = (Trial::new(&case.miniature, &[], &like).unwrap()).run(|sweep, arguments| {
-        let code = crate::cpu::Backend::new().compile(sweep, cpu::Schedule::Plain)?;
-        let blocks = Blocks::fixed(sweep, &[18, 269], &[18, 269], 1);
-        // SAFETY: the arguments lie in the trial's buffer.
-        unsafe { code.run(arguments, &blocks) };
-        Ok(())
-    });
+    let verdict =
+        (MiniatureRun::new(&case.miniature, &[], &like).unwrap()).run(|sweep, arguments| {
+            let code = crate::cpu::Backend::new().compile(sweep, cpu::Schedule::Plain)?;
+            let blocks = Blocks::fixed(sweep, &[18, 269], &[18, 269], 1);
+            // SAFETY: the arguments lie in the trial's buffer.
+            unsafe { code.run(arguments, &blocks) };
+            Ok(())
+        });
     assert!(matches!(verdict, Ok(Verdict::Different(_))), "{verdict:?}");
 }

@@ -49,9 +49,10 @@ impl Progress {
                 }
                 std::hint::spin_loop();
             }
-            match start.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
-                true => std::thread::yield_now(),
-                false => std::thread::sleep(NAP),
+            if start.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+                std::thread::yield_now()
+            } else {
+                std::thread::sleep(NAP)
             }
         }
     }
@@ -79,12 +80,15 @@ pub(super) fn run(
         progress.publish(tile, u32::MAX);
     };
     let next = AtomicI64::new(0);
-    threads::run(threads, &|thread| match diamonds.resident {
-        true => (thread as i64..tiling.count())
-            .step_by(threads)
-            .for_each(|tile| run_tile(thread, tile)),
-        false => std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&tile| tile < tiling.count())
-            .for_each(|tile| run_tile(thread, tile)),
+    threads::run(threads, &|thread| {
+        if diamonds.resident {
+            (thread as i64..tiling.count())
+                .step_by(threads)
+                .for_each(|tile| run_tile(thread, tile))
+        } else {
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&tile| tile < tiling.count())
+                .for_each(|tile| run_tile(thread, tile))
+        }
     });
 }
