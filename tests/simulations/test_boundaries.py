@@ -230,7 +230,7 @@ def test_the_geometry_has_one_array_for_each_name(tmp_path):
     bh.set_boundary(Dirichlet(2), S[3])
     bh.geometry_to_vtk(tmp_path / "g")
     _, arrays = read_vti(tmp_path / "g_00000001.vti")
-    found = {name: it.ravel().tolist() for name, it in arrays.items()}
+    found = {name: array.ravel().tolist() for name, array in arrays.items()}
     assert found == {"Dirichlet": [1, 0, 1], "domain": [0, 1, 0]}
 
 

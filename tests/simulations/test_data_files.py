@@ -32,7 +32,7 @@ def test_a_checkpoint_restores_every_bit(tmp_path, compressed):
     saved.save_all(tmp_path / "t=0.5", compressed)
     loaded.load_all(tmp_path / "t=0.5")
     assert state(loaded) == state(saved)
-    assert [it.name for it in tmp_path.iterdir()] == ["t=0.5.npz"]
+    assert [path.name for path in tmp_path.iterdir()] == ["t=0.5.npz"]
 
 
 def test_checkpoints_pass_to_and_from_pystencils(tmp_path):
@@ -134,8 +134,8 @@ def read_vti(path):
     cells, shape = image.GetCellData(), [size - 1 for size in image.GetDimensions()]
     arrays = (cells.GetArray(at) for at in range(cells.GetNumberOfArrays()))
     return image, {
-        it.GetName(): vtk_to_numpy(it).reshape(*shape[::-1], -1).transpose(2, 1, 0, 3)
-        for it in arrays
+        array.GetName(): vtk_to_numpy(array).reshape(*shape[::-1], -1).transpose(2, 1, 0, 3)
+        for array in arrays
     }
 
 
@@ -173,7 +173,7 @@ def test_vtk_reads_flags_as_one_array_each(tmp_path):
     dh.cpu_arrays["flags"][1:-1] = [1, 2, 3, 4]
     dh.create_vtk_writer_for_flag_array(tmp_path / "f", "flags", {1: "wall", 6: "open"})(0)
     _, arrays = read_vti(tmp_path / "f_00000000.vti")
-    assert {name: it.ravel().tolist() for name, it in arrays.items()} == {
+    assert {name: array.ravel().tolist() for name, array in arrays.items()} == {
         "wall": [1, 0, 1, 0],
         "open": [0, 1, 1, 1],
     }

@@ -30,7 +30,7 @@ def randomise(dh, seed=0):
 
 def box_blur(dh):
     src, dst = dh.add_arrays("src, dst")
-    cells = [src[it] for it in itertools.product((-1, 0, 1), repeat=dh.dim)]
+    cells = [src[offset] for offset in itertools.product((-1, 0, 1), repeat=dh.dim)]
     return ps.create_kernel(ps.Assignment(dst.center, sp.Symbol("w") * sum(cells))).compile()
 
 
@@ -45,8 +45,8 @@ def test_arrays_lie_in_memory_as_in_pystencils(peer, layout):
         list(dh.add_arrays("p, u(3)", dtype=np.uint8))
         made.append(
             [
-                (name, it.shape, it.dtype, dh.fields[name].shape, dh.values_per_cell(name))
-                for name, it in dh.cpu_arrays.items()
+                (name, array.shape, array.dtype, dh.fields[name].shape, dh.values_per_cell(name))
+                for name, array in dh.cpu_arrays.items()
             ]
             + [dh.cpu_arrays[name].strides for name in ("tensor", "other", "u")]
             + [dh.array_names, dh.shape, dh.dim, dh.ghost_layers_of_field("other")]
@@ -90,7 +90,7 @@ def test_inner_ghost_layers_take_in_what_they_do_in_pystencils(peer):
         dh = library.create_data_handling((3,), default_ghost_layers=2)
         dh.add_array("u")
         dh.cpu_arrays["u"][...] = range(7)
-        extremes = [it("u", inner_ghost_layers=True) for it in (dh.min, dh.max)]
+        extremes = [extreme("u", inner_ghost_layers=True) for extreme in (dh.min, dh.max)]
         dh.fill("u", -1, slice_obj=(S[1:3],), inner_ghost_layers=True)
         seen.append([extremes, dh.cpu_arrays["u"], dh.reduce_int_sequence([2], "SUM")])
     np.testing.assert_equal(*seen)
@@ -105,7 +105,9 @@ def test_a_block_takes_assignments():
     assert dh.cpu_arrays["u"].tolist() == [0, 3, 6, 0]
 
 
-@pytest.mark.parametrize("copied", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize(
+    "copied", [copy.deepcopy, lambda original: pickle.loads(pickle.dumps(original))]
+)
 def test_a_copy_works_on_its_own_arrays(copied):
     dh = ps.create_data_handling((2,), periodicity=True)
     u = dh.add_array("u")
@@ -153,7 +155,7 @@ def test_ghost_layers_may_be_thicker_than_a_periodic_domain():
 
 def test_a_synchronisation_takes_one_launch_for_each_axis(target, monkeypatch):
     launches, make = [], _copies._copy_kernel
-    monkeypatch.setattr(_copies, "_copy_kernel", lambda *it: launches.append(it) or make(*it))
+    monkeypatch.setattr(_copies, "_copy_kernel", lambda *key: launches.append(key) or make(*key))
     monkeypatch.setattr(_copies, "_KERNEL_ELEMENTS", 0)
     dh = ps.create_data_handling((4, 5, 6), periodicity=True, default_target=target)
     dh.add_arrays("a, b")
@@ -287,7 +289,7 @@ def test_printing_shows_the_range_of_each_array():
     dh = ps.create_data_handling((3,))
     dh.add_array("heat")
     dh.fill("heat", 2.5)
-    assert [it.strip() for it in str(dh).splitlines()[1].split("|")] == [
+    assert [cell.strip() for cell in str(dh).splitlines()[1].split("|")] == [
         "heat",
         "(2.5, 2.5)",
         "(0, 2.5)",

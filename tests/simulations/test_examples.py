@@ -43,7 +43,7 @@ def test_heat_converges_to_the_analytic_solution_at_second_order(run):
 
 
 def test_heat_has_the_same_bits_with_fused_steps(run):
-    loop, fused = (run("heat", f"--size 70 --steps 101 {it}")[0] for it in ("", "--fused"))
+    loop, fused = (run("heat", f"--size 70 --steps 101 {flag}")[0] for flag in ("", "--fused"))
     assert loop.tobytes() == fused.tobytes()
 
 

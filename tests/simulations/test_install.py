@@ -82,7 +82,7 @@ def test_in_place_streaming_and_other_boundaries_reach_couettes_line(device, pat
 
     width, speed, target = 6, 0.01, config(device).target
     data = real.create_data_handling((3, width), periodicity=(True, False), default_target=target)
-    src, dst, u = (data.add_array(*it) for it in [("src", 9), ("dst", 9), ("u", 2)])
+    src, dst, u = (data.add_array(*spec) for spec in [("src", 9), ("dst", 9), ("u", 2)])
     for name in ("src", "dst", "u"):
         data.fill(name, 0, ghost_layers=True)
     with ps.install() as routing:

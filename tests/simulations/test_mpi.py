@@ -130,7 +130,7 @@ def test_the_moves_of_many_ranks_fill_each_halo_from_the_whole_array(wrap):
     """Without MPI, so that it can have dozens of ranks, and halos deeper than their blocks."""
     rng = np.random.default_rng(list(Wrap).index(wrap))
     for _ in range(15):
-        shape = tuple(int(it) for it in rng.integers(1, 7, rng.integers(1, 4)))
+        shape = tuple(int(size) for size in rng.integers(1, 7, rng.integers(1, 4)))
         parts = tuple(int(rng.integers(1, min(size, 3) + 1)) for size in shape)
         periodic, ghost = tuple(rng.random(len(shape)) < 0.5), int(rng.integers(3))
         grids = [Grid(shape, periodic, parts, 2, rank) for rank in range(np.prod(parts))]

@@ -37,7 +37,7 @@ def plate(target, periodic, offsets):
     u, new = dh.add_arrays("u, new")
     dh.cpu_arrays["u"][...] = np.random.default_rng(0).random((11, 9))
     dh.all_to_gpu()
-    return dh, compiled({new.center: w * sum(u[it] for it in offsets)})
+    return dh, compiled({new.center: w * sum(u[offset] for offset in offsets)})
 
 
 def cells(dh, *names, **options):

@@ -224,7 +224,7 @@ def test_a_call_waits_for_a_source_on_another_stream(producer):
 def test_a_call_follows_the_stream_of_a_numba_array(producer):
     cuda = pytest.importorskip("numba.cuda")
     stream = cuda.external_stream(producer.stream.ptr)
-    src, dst = (cuda.as_cuda_array(it).bind(stream) for it in (producer.src, producer.dst))
+    src, dst = (cuda.as_cuda_array(array).bind(stream) for array in (producer.src, producer.dst))
     producer.start()
     scaling()(src=src, dst=dst, w=2)
     assert_array_equal(producer.result(), 2)
@@ -235,7 +235,9 @@ def test_a_call_waits_for_jax_to_finish_its_source():
     import cupy
 
     jax, where = import_jax("gpu")
-    count = jax.jit(lambda start: jax.lax.fori_loop(0, 2000, lambda _, it: abs(it) + 1, start))
+    count = jax.jit(
+        lambda start: jax.lax.fori_loop(0, 2000, lambda _, value: abs(value) + 1, start)
+    )
     zeros, result = jax.device_put(np.zeros(2**24, np.float32), where), cupy.zeros(2**24, "float32")
     scaling("float32")(src=zeros, dst=result, w=2)
     src = count(zeros)

@@ -162,7 +162,9 @@ def test_an_untyped_parameter_meets_an_integer_unrounded(device, dtype):
         compiled(ps.Assignment(out.center_vector, tests)),
         np.zeros((len(values), 6), "f"),
     )
-    assert [str(it.dtype) for it in kernel.parameters if it.name == "n"] == ["float32"]
+    assert [str(parameter.dtype) for parameter in kernel.parameters if parameter.name == "n"] == [
+        "float32"
+    ]
     others = [low - 1, high + 1, high // 3 + 1, 2.5, -0.5, 2**24 + 0.5, 10**30, -math.inf, math.nan]
     for limit in [*values, *others]:
         device.run(kernel, k=np.array(values, dtype), out=result, n=limit)
@@ -175,7 +177,7 @@ def test_float32_elsewhere_in_a_kernel_rounds_no_integers(device):
     tests = [sp.Eq(k, t), k - n < 0, sp.Eq(k, a), k < 2**24 + 0.5, k / i < 1]
     rule = [
         {t: n - 1, total: k + n},
-        ps.Assignment(flags.center_vector, [ps.tcast(it, "int8") for it in tests]),
+        ps.Assignment(flags.center_vector, [ps.tcast(test, "int8") for test in tests]),
     ]
     arrays = {"flags": np.zeros((2, 5), "f"), "total": np.zeros(2, "int32")}
     inputs = {

@@ -235,7 +235,7 @@ def surface_force(energy, values):
     "energy",
     [
         lambda p, q: (1 + sp.cos(4 * sp.atan2(q, p)) / 50) ** 2 * (p**2 + q**2) / 2,
-        lambda p, q: sum((1 + sp.cos(4 * sp.atan2(q, p)) / 50) * it**2 for it in (p, q)),
+        lambda p, q: sum((1 + sp.cos(4 * sp.atan2(q, p)) / 50) * slope**2 for slope in (p, q)),
         lambda p, q: sp.sqrt(p**2 + q**2) ** 3,
     ],
 )

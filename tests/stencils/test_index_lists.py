@@ -267,7 +267,7 @@ def test_a_list_kernel_names_its_parameters_and_survives_pickling():
     kernel = pickle.loads(
         pickle.dumps(ps.create_kernel(pickle.loads(pickle.dumps(BOUNCE)), index_field=links))
     )
-    assert [(it.name, it.dtype.numpy_dtype) for it in kernel.parameters] == [
+    assert [(parameter.name, parameter.dtype.numpy_dtype) for parameter in kernel.parameters] == [
         ("f", "f8"),
         ("links", LINK),
     ]

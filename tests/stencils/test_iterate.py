@@ -81,13 +81,15 @@ KINDS = [
 
 
 def arrays_for(kernel, shape):
-    fields = [it for it in kernel.parameters if it.is_field]
-    return random_arrays([it.name for it in fields], shape, str(fields[0].dtype))
+    fields = [parameter for parameter in kernel.parameters if parameter.is_field]
+    return random_arrays([field.name for field in fields], shape, str(fields[0].dtype))
 
 
 def rotate(arguments, swaps):
     for names in swaps:
-        arguments.update(zip(names, [arguments[it] for it in (*names[1:], names[0])], strict=True))
+        arguments.update(
+            zip(names, [arguments[name] for name in (*names[1:], names[0])], strict=True)
+        )
 
 
 def assert_iterates_as_a_loop(device, kernel, steps, swaps, arrays, **options):
@@ -101,7 +103,7 @@ def assert_iterates_as_a_loop(device, kernel, steps, swaps, arrays, **options):
         results = kernel.iterate(steps, swap=swaps, **moved, **options)
         for _ in range(steps):
             rotate(moved, swaps)
-        assert all(it is moved[names[-2]] for it, names in zip(results, swaps, strict=True))
+        assert all(result is moved[names[-2]] for result, names in zip(results, swaps, strict=True))
         kernel(**moved, **options)
     for name in arrays:
         assert arrays[name].tobytes() == expected[name].tobytes(), name
@@ -161,7 +163,7 @@ def test_a_call_with_borders_reads_as_from_a_padded_array(device, borders, shape
         for axis, border in enumerate(borders):
             if border != "fixed":
                 inner = np.delete(array, [0, 1, -2, -1], axis)
-                widths = [(2, 2) if it == axis else (0, 0) for it in range(2)]
+                widths = [(2, 2) if own == axis else (0, 0) for own in range(2)]
                 array = np.pad(inner, widths, "wrap" if border == "periodic" else "edge")
         return array
 
@@ -334,7 +336,8 @@ def test_a_run_can_be_captured_in_the_callers_graph(kind):
 
     kernel, swaps, shape = rule(kind)
     direct, captured = (
-        {name: cupy.asarray(it) for name, it in arrays_for(kernel, shape).items()} for _ in range(2)
+        {name: cupy.asarray(array) for name, array in arrays_for(kernel, shape).items()}
+        for _ in range(2)
     )
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -355,7 +358,9 @@ def test_tuning_checks_its_trials_and_leaves_the_arrays_alone(device):
         np.testing.assert_array_equal(arrays[name], before)
     plain, *fused = tuning.trials
     assert (plain.depth, plain.parameters) == (1, None) and fused
-    assert all(it.check == "identical" and it.measured and it.predicted for it in tuning.trials)
+    assert all(
+        trial.check == "identical" and trial.measured and trial.predicted for trial in tuning.trials
+    )
     assert tuning.winner.measured <= tuning.untuned.measured
     assert "← winner" in str(tuning) and "untuned" in str(tuning)
     assert_iterates_as_a_loop(device, jacobi(), 19, [PAIR], arrays, w=0.25)
@@ -479,6 +484,8 @@ kernel.iterate(40, swap=PAIR, src=a, dst=b, w=0.25)
     loop, run = json.loads((tmp_path / "out.json").read_text())["results"]
     assert (loop["calls"], run["calls"], run["iterate"]["steps"]) == (40, 2, 40)
     depth = run["iterate"]["steps_per_pass"]
-    advice = [it for it in loop["advice"] if it.startswith(f"iterate() can fuse {depth} steps")]
+    advice = [
+        line for line in loop["advice"] if line.startswith(f"iterate() can fuse {depth} steps")
+    ]
     assert len(advice) == (depth > 1)
-    assert all('kernel.iterate(40, swap=("src", "dst"), ...)' in it for it in advice)
+    assert all('kernel.iterate(40, swap=("src", "dst"), ...)' in line for line in advice)

@@ -226,7 +226,9 @@ def test_a_fully_bound_kernel_sees_new_values_in_its_arrays(device):
     assert_array_equal(result, 4)
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda original: pickle.loads(pickle.dumps(original))]
+)
 def test_a_copied_kernel_keeps_its_options_and_runs(duplicate):
     kernel = ps.create_kernel(RULE, function_name="scale", target=ps.Target.CPU, ghost_layers=1)
     for function in (duplicate(kernel).compile(), duplicate(kernel.compile())):

@@ -18,7 +18,7 @@ DTYPES = ["float32", "float64"]
 
 
 def philox(counter, key):
-    a, b, c, d = (it.astype("uint32").astype("uint64") for it in np.broadcast_arrays(*counter))
+    a, b, c, d = (word.astype("uint32").astype("uint64") for word in np.broadcast_arrays(*counter))
     for turn in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
         k, m = (key[0] + turn * 0x9E3779B9) % 2**32, (key[1] + turn * 0xBB67AE85) % 2**32

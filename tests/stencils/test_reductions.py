@@ -94,7 +94,12 @@ def test_nan_spreads_and_negative_zero_is_below_zero(device, dtype):
         for zero in (0.0, -0.0):
             values[:], values[at] = zero, -zero
             found = reduced(device, kernel, values, sum=-0.0, product=1, min=1, max=-1)
-            assert np.signbit([found[it] for it in KINDS]).tolist() == [False, True, True, False]
+            assert np.signbit([found[kind] for kind in KINDS]).tolist() == [
+                False,
+                True,
+                True,
+                False,
+            ]
     found = reduced(device, kernel, np.full(99, -0.0, dtype), sum=-0.0, product=1, min=1, max=-1)
     assert np.signbit(list(found.values())).all()
     found = reduced(device, kernel, np.full(99, np.inf, dtype), sum=0, product=1, min=np.nan, max=0)
@@ -112,7 +117,7 @@ def test_the_bits_depend_on_neither_threads_nor_addresses_nor_the_call(device):
     memory = np.zeros((2, size + 16), "float32")
     for threads, shift in [(1, 0), (2, 1), (3, 7)]:
         kernel = jacobi("float32", cpu_openmp=threads)
-        src, dst = (it[shift : shift + size].reshape(shape) for it in memory)
+        src, dst = (block[shift : shift + size].reshape(shape) for block in memory)
         src[...] = values
         # The first calls of a large sweep on a CPU try its variants in turn.
         for _ in range(7):
@@ -294,7 +299,7 @@ def test_rules_without_a_meaning_are_refused():
         "is a bool": add(ps.TypedSymbol("any", "bool"), f.center > 0),
         "a coordinate": add(ps.x_, f.center),
         "named 'f'": add(sp.Symbol("f"), f.center),
-        "the limit is 64": [add(it, f.center) for it in sp.symbols("r:65")],
+        "the limit is 64": [add(result, f.center) for result in sp.symbols("r:65")],
     }
     for message, rule in rules.items():
         with pytest.raises(ps.KernelConstraintsError, match=message):
@@ -338,4 +343,4 @@ def test_sums_run_at_once_on_several_streams_and_in_a_graph():
         for _ in range(3):
             graph.launch(stream)
     cupy.cuda.Device().synchronize()
-    assert totals.get().ravel().tolist() == [it << 23 for it in (53, 100, 150, 200)]
+    assert totals.get().ravel().tolist() == [exponent << 23 for exponent in (53, 100, 150, 200)]

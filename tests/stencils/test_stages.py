@@ -50,7 +50,8 @@ def test_recurrences_and_cells_that_never_meet_give_the_loops_result(rule, strid
     for x in range(1, 11, stride):
         for target, value in rule.items():
             read = {
-                it: expected[it.field.name][x + it.offsets[0]] for it in value.free_symbols - {t}
+                access: expected[access.field.name][x + access.offsets[0]]
+                for access in value.free_symbols - {t}
             }
             if target is t:
                 named[t] = value.subs(read)

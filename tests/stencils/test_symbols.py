@@ -38,7 +38,9 @@ def test_a_cast_keeps_its_type_through_substitution():
     assert str(sp.simplify(cast + cast)) == "2*tcast(f[0,0], int8)"
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda original: pickle.loads(pickle.dumps(original))]
+)
 @pytest.mark.parametrize(
     "original",
     [

@@ -21,7 +21,7 @@ def where(device):
 
 @pytest.mark.parametrize("name", ["src", "dst", "w"])
 def test_a_tensor_whose_gradient_is_recorded_is_refused(where, name):
-    arguments = {it: torch.ones(1, device=where) for it in ("src", "dst")} | {
+    arguments = {name: torch.ones(1, device=where) for name in ("src", "dst")} | {
         "w": torch.tensor(3.0)
     }
     arguments[name].requires_grad_()
@@ -109,7 +109,7 @@ def fake(where):
 )
 @pytest.mark.parametrize("name", ["src", "dst"])
 def test_a_view_without_storage_is_refused(where, make, name):
-    arguments = {it: torch.ones(4, device=where) for it in ("src", "dst")} | {name: make(where)}
+    arguments = {name: torch.ones(4, device=where) for name in ("src", "dst")} | {name: make(where)}
     try:
         scale(w=1, **arguments)
     except ValueError as error:

@@ -11,7 +11,7 @@ from kernroof.stencils.boundaries.boundaryhandling import BoundaryOffsetInfo
 
 def stencil_of(dim, with_corners):
     offsets = itertools.product((0, 1, -1), repeat=dim)
-    return [it for it in offsets if with_corners or sum(map(abs, it)) <= 1]
+    return [offset for offset in offsets if with_corners or sum(map(abs, offset)) <= 1]
 
 
 def other_end(field, direction):

@@ -28,9 +28,9 @@ S = ps.make_slice
 def kernel(kind, dim, ghost):
     """A few kernels serve all shapes, as compiling is most of the time."""
     u, new, old, k = ps.fields(f"u, new, old, k: float64[{dim}D]")
-    box = [it for it in itertools.product((-ghost, 0, 1), repeat=dim) if any(it)]
+    box = [offset for offset in itertools.product((-ghost, 0, 1), repeat=dim) if any(offset)]
     place = sum(x / (3 + size) for x, size in zip(ps.x_vector(dim), u.shape, strict=True))
-    mixed = sum(u[it] / (3 + n) for n, it in enumerate(box)) * k[box[0]] / len(box)
+    mixed = sum(u[offset] / (3 + n) for n, offset in enumerate(box)) * k[box[0]] / len(box)
     if kind == "step":
         rule = ps.Assignment(new.center, mixed + sp.Symbol("w") * place - old.center / 3)
         return ps.create_kernel(rule, ghost_layers=ghost).compile()
@@ -51,7 +51,7 @@ def kernel(kind, dim, ghost):
 
 def random_split(rng, shape):
     cuts = itertools.product(*(range(1, min(SIZE, size) + 1) for size in shape))
-    cuts = [it for it in cuts if math.prod(it) == SIZE]
+    cuts = [cut for cut in cuts if math.prod(cut) == SIZE]
     return cuts[rng.integers(len(cuts))]
 
 
@@ -70,7 +70,7 @@ def simulate(seed, parallel, target):
         values = rng.random(dh.fields[name].shape)
         for block in dh.iterate(inner_ghost_layers=False):
             block[name][...] = values[
-                tuple(slice(it.start + ghost, it.stop + ghost) for it in block.global_slice)
+                tuple(slice(part.start + ghost, part.stop + ghost) for part in block.global_slice)
             ]
     dh.fill("k", 0.5, slice_obj=(S[1::2], *[0.5] * (dim - 1)))
     dh.all_to_gpu()
@@ -121,14 +121,16 @@ def simulate(seed, parallel, target):
     totals = [{"total": xp.asarray([1.0]), "most": xp.asarray([0.0])} for _ in range(2)]
     for results in totals:
         dh.run_kernel(kernel("sums", dim, ghost), **results)
-    [total, most], again = ([it.item() for it in results.values()] for results in totals)
+    [total, most], again = ([result.item() for result in results.values()] for results in totals)
     assert [total, most] == again
     assert not parallel or len(set(MPI.COMM_WORLD.allgather(total))) == 1
     yield "near", total
     yield "extremes", [most, dh.min("u"), dh.max("f", (S[::3], *[-1] * (dim - 1)))]
     yield "slice", dh.gather_array("f", (S[1::2], *[0.5] * (dim - 1), 2), all_gather=True)
 
-    borders = ["periodic" if it else str(rng.choice(["fixed", "zero_gradient"])) for it in periodic]
+    borders = [
+        "periodic" if wraps else str(rng.choice(["fixed", "zero_gradient"])) for wraps in periodic
+    ]
     swap = ("old", "u", "new") if seed % 3 else ("u", "new")
     steps, step = rng.integers(12), kernel("step", dim, ghost)
     dh.run_steps(step, steps, swap=swap, borders=borders, w=0.1, gain=0.1)
@@ -185,7 +187,7 @@ def walls_and_custom_data(folder):
     dh, walls = rod((9, 0), 0)
     dh.load_all(folder / "rod")
     flags = dh.gather_array(walls.flag_array_name, ghost_layers=True, all_gather=True)
-    assert [flags[9], flags[0]] == [walls.get_flag(it) for it in walls.boundary_objects]
+    assert [flags[9], flags[0]] == [walls.get_flag(boundary) for boundary in walls.boundary_objects]
     assert dh.custom_data_cpu["time"] == 2.5
     if SIZE > 1:
         with pytest.raises(CheckpointError, match="differs between ranks"):
@@ -232,8 +234,8 @@ def zeros_and_custom_data():
     terms = {"least": -a[0], "most": a[0], "total": -sp.Symbol("w") * abs(a[0])}
     kernel = ps.create_kernel(
         [
-            getattr(ps, f"{kind}ReductionAssignment")(sp.Symbol(it), terms[it])
-            for it, kind in kinds.items()
+            getattr(ps, f"{kind}ReductionAssignment")(sp.Symbol(name), terms[name])
+            for name, kind in kinds.items()
         ]
     )
     for cell in (0, -1):

@@ -46,7 +46,7 @@ fn turns(last: &Arguments, next: &Arguments) -> Option<Turns> {
         if last.layouts.get(at) == Some(layout) {
             Some(at)
         } else {
-            last.layouts.iter().position(|it| it == layout)
+            last.layouts.iter().position(|earlier| earlier == layout)
         }
     };
     let turns: Turns = next
@@ -55,7 +55,7 @@ fn turns(last: &Arguments, next: &Arguments) -> Option<Turns> {
         .enumerate()
         .map(source)
         .collect::<Option<_>>()?;
-    let is_permutation = (0..turns.len()).all(|it| turns.contains(&it));
+    let is_permutation = (0..turns.len()).all(|array| turns.contains(&array));
     (is_permutation && last.scalars == next.scalars).then_some(turns)
 }
 
@@ -88,7 +88,9 @@ mod tests {
         );
         for (addresses, scalar, follows) in calls {
             let arguments = Arguments {
-                layouts: addresses.map(|it| Layout::row_major(it, &[], 4)).into(),
+                layouts: addresses
+                    .map(|address| Layout::row_major(address, &[], 4))
+                    .into(),
                 scalars: vec![Constant::from_integer(Type::Int32, scalar)],
                 place: Place::Host,
             };

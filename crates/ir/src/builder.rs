@@ -57,7 +57,10 @@ impl Builder {
         let varies = matches!(op, Op::Variable(Variable::Counter(_)) | Op::Reduce(..))
             || op.access().is_some()
             || op.is_indirect()
-            || op.operands().iter().any(|&it| self.body[it].varies);
+            || op
+                .operands()
+                .iter()
+                .any(|&operand| self.body[operand].varies);
         self.magnitudes.push(self.bound(&op, ty));
         self.body.0.push(Instruction { op, ty, varies });
         value
@@ -91,7 +94,10 @@ impl Builder {
 
     /// Both integers as `int32` if they always fit it, as dividing those is several times faster.
     pub fn narrowed(&mut self, (a, b): (ValueId, ValueId)) -> (ValueId, ValueId) {
-        if [a, b].iter().any(|it| self.magnitudes[it.0] >= 1 << 30) {
+        if [a, b]
+            .iter()
+            .any(|value| self.magnitudes[value.0] >= 1 << 30)
+        {
             return (a, b);
         }
         (self.convert(a, Type::Int32), self.convert(b, Type::Int32))
@@ -188,7 +194,7 @@ impl Builder {
 
     /// -1 or 1; a zero or a NaN stays as it is.
     pub fn sign(&mut self, a: ValueId) -> ValueId {
-        let [minus_one, zero, one] = [-1, 0, 1].map(|it| self.integer(self.get(a).ty, it));
+        let [minus_one, zero, one] = [-1, 0, 1].map(|whole| self.integer(self.get(a).ty, whole));
         let negative = self.compare(Comparison::Less, a, zero);
         let positive = self.compare(Comparison::Less, zero, a);
         let otherwise = self.select(positive, one, a);
@@ -226,7 +232,7 @@ impl Builder {
             _ => self.binary(Binary::Remainder, a, b),
         };
         let inexact = self.convert(remainder, Type::Bool);
-        let [x, y] = [remainder, b].map(|it| self.compare_with_zero(Comparison::Less, it));
+        let [x, y] = [remainder, b].map(|value| self.compare_with_zero(Comparison::Less, value));
         let signs_differ = self.binary(Binary::Xor, x, y);
         (remainder, self.binary(Binary::And, inexact, signs_differ))
     }
@@ -234,7 +240,7 @@ impl Builder {
     /// A shift as in NumPy: a count beyond the width, or below zero, shifts every bit out.
     pub fn shift(&mut self, direction: Binary, a: ValueId, count: ValueId) -> ValueId {
         let ty = self.get(a).ty;
-        let [zero, last] = [0, ty.bits() - 1].map(|it| self.integer(ty, it.into()));
+        let [zero, last] = [0, ty.bits() - 1].map(|count| self.integer(ty, count.into()));
         let not_negative = self.compare(Comparison::LessOrEqual, zero, count);
         let not_wide = self.compare(Comparison::LessOrEqual, count, last);
         let in_range = self.binary(Binary::And, not_negative, not_wide);

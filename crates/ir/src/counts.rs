@@ -44,18 +44,18 @@ impl Body {
         };
         let merged = with_stores_last(self, sharing);
         let mut counts = OperationCounts::default();
-        for (_, it) in merged
+        for (_, instruction) in merged
             .as_ref()
             .unwrap_or(self)
             .iter()
-            .filter(|it| it.1.varies)
+            .filter(|(_, instruction)| instruction.varies)
         {
-            let (counter, flops) = match it.op {
+            let (counter, flops) = match instruction.op {
                 Op::Variable(_) => continue,
                 Op::Load(_) | Op::Gather(_) => (&mut counts.loads, 0),
                 Op::Scatter(..) => (&mut counts.stores, 0),
                 Op::Store(..) => (&mut counts.stores, 0),
-                _ if !it.ty.is_float() => (&mut counts.others, 0),
+                _ if !instruction.ty.is_float() => (&mut counts.others, 0),
                 Op::Reduce(Reduction::Sum, ..) => (&mut counts.additions, 1),
                 Op::Reduce(Reduction::Product, ..) => (&mut counts.multiplications, 1),
                 Op::Binary(Binary::Multiply, ..) => (&mut counts.multiplications, 1),
@@ -67,7 +67,7 @@ impl Body {
                 _ => (&mut counts.others, 0),
             };
             *counter += 1;
-            match it.ty {
+            match instruction.ty {
                 Type::Float32 => counts.float32_flops += flops,
                 _ => counts.float64_flops += flops,
             }

@@ -62,10 +62,12 @@ impl Placement<'_> {
         }
         let instructions = body.iter().filter(|_| self.cells() > 0);
         let walks: Vec<_> = instructions
-            .filter_map(|(_, it)| Some((self.walk(it.op.access()?), &it.op)))
+            .filter_map(|(_, instruction)| {
+                Some((self.walk(instruction.op.access()?), &instruction.op))
+            })
             .collect();
         let mut ordered_by = None;
-        for (store, _) in walks.iter().filter(|it| matches!(it.1, Op::Store(..))) {
+        for (store, _) in walks.iter().filter(|(_, op)| matches!(op, Op::Store(..))) {
             for (other, _) in &walks {
                 if self.meet_in_other_cells(store, other) {
                     self.check_one_field(store.access.array, other.access.array)?;

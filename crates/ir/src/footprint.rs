@@ -26,7 +26,7 @@ impl Placement<'_> {
             return Footprint::default();
         }
         let (body, touches) = (&self.nest().body, self.nest().body.touches());
-        let is_direct = |access: &&Access| touches.iter().all(|it| it.array != access.array);
+        let is_direct = |access: &&Access| touches.iter().all(|touch| touch.array != access.array);
         Footprint {
             loaded: self.distinct_bytes(body.inputs().filter(is_direct)),
             stored: self.distinct_bytes(body.stores().map(|store| store.0).filter(is_direct)),
@@ -54,7 +54,7 @@ impl Placement<'_> {
                 block.push((low / step, high / step + 1));
             }
             let mut arrays = (0..access.array.0).map(ArrayId);
-            let view = arrays.find(|&it| self.layout(it) == layout);
+            let view = arrays.find(|&other| self.layout(other) == layout);
             let key = (view.unwrap_or(access.array), lattice);
             lattices.entry(key).or_default().push(block);
         }
@@ -81,13 +81,16 @@ fn union_volume(blocks: &[&[(i128, i128)]]) -> u64 {
     if blocks.first().is_none_or(|block| block.is_empty()) {
         return blocks.len().min(1) as u64;
     }
-    let mut cuts: Vec<_> = blocks.iter().flat_map(|it| [it[0].0, it[0].1]).collect();
+    let mut cuts: Vec<_> = blocks
+        .iter()
+        .flat_map(|block| [block[0].0, block[0].1])
+        .collect();
     cuts.sort_unstable();
     cuts.dedup();
     let slabs = cuts.windows(2).map(|slab| {
         let covering = blocks
             .iter()
-            .filter(|it| (it[0].0..it[0].1).contains(&slab[0]));
+            .filter(|block| (block[0].0..block[0].1).contains(&slab[0]));
         let section: Vec<_> = covering.map(|block| &block[1..]).collect();
         union_volume(&section).saturating_mul((slab[1] - slab[0]) as u64)
     });

@@ -68,7 +68,7 @@ impl Op {
 
     /// The array that it loads from or stores to, directly or not.
     pub fn array(&self) -> Option<ArrayId> {
-        (self.access().map(|it| it.array)).or(self.site().map(|it| it.array))
+        (self.access().map(|access| access.array)).or(self.site().map(|site| site.array))
     }
 
     /// The values that choose its element or its entry of a table.
@@ -128,8 +128,12 @@ impl Body {
 
     /// The arrays that subscripts are computed from.
     pub fn steering_arrays(&self) -> Vec<ArrayId> {
-        let steering = self.iter().zip(self.steering()).filter(|it| it.1);
-        let mut arrays = Vec::from_iter(steering.filter_map(|((_, it), _)| it.op.array()));
+        let steering = self
+            .iter()
+            .zip(self.steering())
+            .filter(|&(_, steers)| steers);
+        let mut arrays =
+            Vec::from_iter(steering.filter_map(|((_, instruction), _)| instruction.op.array()));
         arrays.sort_unstable();
         arrays.dedup();
         arrays
@@ -137,12 +141,17 @@ impl Body {
 
     /// Every access of the arrays that are accessed indirectly, in order.
     pub fn touches(&self) -> Vec<Touch> {
-        let sites = self.iter().filter_map(|it| it.1.op.site());
-        let indirect: HashSet<_> = sites.map(|it| it.array).collect();
+        let sites = self
+            .iter()
+            .filter_map(|(_, instruction)| instruction.op.site());
+        let indirect: HashSet<_> = sites.map(|site| site.array).collect();
         let touches = self.iter().filter_map(|(at, instruction)| {
             Some(Touch {
                 at,
-                array: instruction.op.array().filter(|it| indirect.contains(it))?,
+                array: instruction
+                    .op
+                    .array()
+                    .filter(|array| indirect.contains(array))?,
                 is_store: matches!(instruction.op, Op::Store(..) | Op::Scatter(..)),
             })
         });
@@ -180,15 +189,15 @@ impl Placement<'_> {
     /// addresses, and that nothing which steers them changes.
     pub(crate) fn check_indirect_arrays(&self) -> Result<(), Race> {
         let body = &self.nest().body;
-        let mut touched = Vec::from_iter(body.touches().iter().map(|it| it.array));
+        let mut touched = Vec::from_iter(body.touches().iter().map(|touch| touch.array));
         touched.dedup();
         let steering = body.steering_arrays();
         let arrays = || (0..self.kernel().arrays.len()).map(ArrayId);
-        for written in arrays().filter(|&it| body.writes(it)) {
+        for written in arrays().filter(|&array| body.writes(array)) {
             if touched.contains(&written) {
                 self.check_one_field(written, written)?;
             }
-            for other in arrays().filter(|&it| it != written) {
+            for other in arrays().filter(|&array| array != written) {
                 let matters = touched.contains(&written)
                     || touched.contains(&other)
                     || steering.contains(&other);
@@ -211,7 +220,7 @@ impl Placement<'_> {
             })
         });
         let distance = i128::from(self.layout(b).address) - i128::from(self.layout(a).address);
-        let [size_a, size_b] = [a, b].map(|it| self.element_size(it) as i128);
+        let [size_a, size_b] = [a, b].map(|array| self.element_size(array) as i128);
         let window = distance - size_a + 1..=distance + size_b - 1;
         self.spans_overlap(a, b) && can_reach(&Vec::from_iter(terms), window)
     }

@@ -77,7 +77,7 @@ fn fill_ghost_cells(rule: &BorderRule, layout: &Layout, size: usize, memory: &mu
 
 fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Tolerances {
     let reductions = placement.nest().body.reductions();
-    let mut reductions = Vec::from_iter(reductions.map(|it| (it, Vec::new())));
+    let mut reductions = Vec::from_iter(reductions.map(|reduce| (reduce, Vec::new())));
     let mut values = Vec::with_capacity(placement.nest().body.len());
     let mut counters = vec![0; placement.ranges().len()];
     for cell in 0..placement.cells() {
@@ -108,7 +108,7 @@ fn run_cell(
     values: &mut Vec<Constant>,
 ) {
     let index = |subscript: &Affine| {
-        let mut index = placement.evaluate(subscript, |it| counters[it.0]);
+        let mut index = placement.evaluate(subscript, |along| counters[along.0]);
         for (at, (border, range)) in borders.iter().zip(placement.ranges()).enumerate() {
             if subscript.coefficient(Variable::Counter(LoopId(at))) != 0 {
                 index = border.source(index, range.first.into()..i128::from(range.last()) + 1);
@@ -142,7 +142,7 @@ fn run_cell(
         let value = match instruction.op {
             Op::Variable(Variable::Scalar(scalar)) => placement.scalars()[scalar.0],
             Op::Variable(variable) => {
-                let value = placement.evaluate(&variable.into(), |it| counters[it.0]);
+                let value = placement.evaluate(&variable.into(), |along| counters[along.0]);
                 Constant::from_integer(Type::Int64, value)
             }
             Op::Load(ref access) => Constant::read(ty, &memory[bytes_of(access)]),

@@ -129,7 +129,10 @@ impl Kernel {
     /// The scalars that appear in a bound or a subscript, and so decide which cells are touched.
     pub fn index_scalars(&self) -> Vec<ScalarId> {
         let affines = self.nests.iter().flat_map(|nest| {
-            let bounds = nest.loops.iter().flat_map(|it| [&it.start, &it.stop]);
+            let bounds = nest
+                .loops
+                .iter()
+                .flat_map(|along| [&along.start, &along.stop]);
             bounds.chain(nest.body.accesses().flat_map(|access| &access.subscripts))
         });
         let mut scalars: Vec<_> = affines

@@ -64,8 +64,8 @@ fn search(terms: &[Term], window: RangeInclusive<i128>, moved: bool, budget: &mu
         return false;
     }
     let (term, rest) = (terms[0], &terms[1..]);
-    let rest_low: i128 = rest.iter().map(|it| it.stride * it.low).sum();
-    let rest_high: i128 = rest.iter().map(|it| it.stride * it.high).sum();
+    let rest_low: i128 = rest.iter().map(|term| term.stride * term.low).sum();
+    let rest_high: i128 = rest.iter().map(|term| term.stride * term.high).sum();
     let first = term.low.max(-(rest_high - from).div_euclid(term.stride));
     let last = term.high.min((to - rest_low).div_euclid(term.stride));
     (first..=last).any(|multiple| {

@@ -213,7 +213,10 @@ pub struct Body(pub(crate) Vec<Instruction>);
 impl Body {
     /// The instructions, each with the value that it defines.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (ValueId, &Instruction)> {
-        self.0.iter().enumerate().map(|(at, it)| (ValueId(at), it))
+        self.0
+            .iter()
+            .enumerate()
+            .map(|(at, instruction)| (ValueId(at), instruction))
     }
 
     /// The number of instructions.
@@ -228,36 +231,44 @@ impl Body {
 
     /// Every element loaded or stored, in order.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        self.0.iter().filter_map(|it| it.op.access())
+        self.0
+            .iter()
+            .filter_map(|instruction| instruction.op.access())
     }
 
     /// Every element loaded, in order.
     pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.0.iter().filter_map(|it| match &it.op {
-            Op::Load(access) => Some(access),
-            _ => None,
-        })
+        self.0
+            .iter()
+            .filter_map(|instruction| match &instruction.op {
+                Op::Load(access) => Some(access),
+                _ => None,
+            })
     }
 
     /// The loads that can find something other than what the cell has just stored.
     pub fn inputs(&self) -> impl Iterator<Item = &Access> {
         let mut stored = std::collections::HashSet::new();
-        self.0.iter().filter_map(move |it| match &it.op {
-            Op::Load(access) if !stored.contains(access) => Some(access),
-            Op::Store(access, _) => {
-                stored.insert(access);
-                None
-            }
-            _ => None,
-        })
+        self.0
+            .iter()
+            .filter_map(move |instruction| match &instruction.op {
+                Op::Load(access) if !stored.contains(access) => Some(access),
+                Op::Store(access, _) => {
+                    stored.insert(access);
+                    None
+                }
+                _ => None,
+            })
     }
 
     /// Every element stored with its new value, in order.
     pub fn stores(&self) -> impl Iterator<Item = (&Access, ValueId)> {
-        self.0.iter().filter_map(|it| match &it.op {
-            Op::Store(access, value) => Some((access, *value)),
-            _ => None,
-        })
+        self.0
+            .iter()
+            .filter_map(|instruction| match &instruction.op {
+                Op::Store(access, value) => Some((access, *value)),
+                _ => None,
+            })
     }
 
     /// For each value, whether it is one of `results`, or one of them is computed from it.

@@ -132,10 +132,10 @@ impl<'a> Placement<'a> {
     /// The lowest and the highest value of `affine` over all cells.
     pub fn extremes(&self, affine: &Affine) -> [i128; 2] {
         [-1, 1].map(|direction| {
-            self.evaluate(affine, |it| {
-                let range = self.ranges[it.0];
+            self.evaluate(affine, |along| {
+                let range = self.ranges[along.0];
                 let slope =
-                    affine.coefficient(Variable::Counter(it)).signum() * range.step.signum();
+                    affine.coefficient(Variable::Counter(along)).signum() * range.step.signum();
                 if slope == direction {
                     range.last()
                 } else {
@@ -148,7 +148,7 @@ impl<'a> Placement<'a> {
     /// The value of `affine` for the given counters.
     pub fn evaluate(&self, affine: &Affine, counter: impl Fn(LoopId) -> i64) -> i128 {
         affine.evaluate(|variable| match variable {
-            Variable::Counter(it) => counter(it).into(),
+            Variable::Counter(along) => counter(along).into(),
             Variable::Extent(array, axis) => self.layout(array).shape[axis].into(),
             Variable::Scalar(scalar) => self.scalars[scalar.0].to_integer(),
         })
@@ -166,9 +166,14 @@ impl<'a> Placement<'a> {
             .iter()
             .zip(&self.layout(access.array).strides)
         {
-            let index = self.evaluate(subscript, |it| self.ranges[it.0].first) as i64;
+            let index = self.evaluate(subscript, |along| self.ranges[along.0].first) as i64;
             address.offset = address.offset.wrapping_add(index.wrapping_mul(stride));
-            for (at, range) in self.ranges.iter().enumerate().filter(|it| it.1.count > 1) {
+            for (at, range) in self
+                .ranges
+                .iter()
+                .enumerate()
+                .filter(|(_, range)| range.count > 1)
+            {
                 let slope = subscript.coefficient(Variable::Counter(LoopId(at)));
                 let step = slope.wrapping_mul(range.step).wrapping_mul(stride);
                 address.strides[at] = address.strides[at].wrapping_add(step);
@@ -184,8 +189,8 @@ impl<'a> Placement<'a> {
     }
 
     /// The same cells with one loop run backwards.
-    pub fn reversed(mut self, it: LoopId) -> Self {
-        self.ranges[it.0] = self.ranges[it.0].reversed();
+    pub fn reversed(mut self, along: LoopId) -> Self {
+        self.ranges[along.0] = self.ranges[along.0].reversed();
         self
     }
 
@@ -233,7 +238,7 @@ impl<'a> Placement<'a> {
 
     /// Whether the spans of two arrays intersect. They need not share an element if so.
     pub fn spans_overlap(&self, a: ArrayId, b: ArrayId) -> bool {
-        let [a, b] = [a, b].map(|it| self.layout(it).addresses(self.element_size(it)));
+        let [a, b] = [a, b].map(|array| self.layout(array).addresses(self.element_size(array)));
         a.start.max(b.start) < a.end.min(b.end)
     }
 }

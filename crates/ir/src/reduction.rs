@@ -64,7 +64,8 @@ impl Reduction {
     pub fn combine(self, a: Constant, b: Constant) -> Constant {
         let arithmetic = |op| {
             let op = Op::Binary(op, ValueId(0), ValueId(1));
-            evaluate(&op, a.ty(), |it| Some([a, b][it.0])).expect("both operands are known")
+            evaluate(&op, a.ty(), |operand| Some([a, b][operand.0]))
+                .expect("both operands are known")
         };
         let order = || {
             if a.ty().is_float() {
@@ -105,7 +106,7 @@ impl Reduction {
             Type::Float64 => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
             _ => return 0.0,
         };
-        let sizes = || terms.iter().map(|it| it.to_float().abs());
+        let sizes = || terms.iter().map(|term| term.to_float().abs());
         match self {
             _ if sizes().any(f64::is_nan) => 0.0,
             Self::Min | Self::Max => 0.0,
@@ -114,8 +115,8 @@ impl Reduction {
                 _ => f64::INFINITY,
             },
             Self::Product => {
-                let large: f64 = sizes().map(|it| it.max(1.0)).product();
-                let small: f64 = sizes().map(|it| it.min(1.0)).product();
+                let large: f64 = sizes().map(|size| size.max(1.0)).product();
+                let small: f64 = sizes().map(|size| size.min(1.0)).product();
                 if large < most && small > least {
                     terms.len() as f64 * epsilon * large * small
                 } else {
@@ -129,15 +130,17 @@ impl Reduction {
 impl Body {
     /// Its reductions, in order. Those into one array are of one kind.
     pub fn reductions(&self) -> impl Iterator<Item = Reduce> {
-        self.0.iter().filter_map(|it| match it.op {
-            Op::Reduce(kind, result, term) => Some(Reduce {
-                kind,
-                result,
-                term,
-                ty: it.ty,
-            }),
-            _ => None,
-        })
+        self.0
+            .iter()
+            .filter_map(|instruction| match instruction.op {
+                Op::Reduce(kind, result, term) => Some(Reduce {
+                    kind,
+                    result,
+                    term,
+                    ty: instruction.ty,
+                }),
+                _ => None,
+            })
     }
 
     /// Whether it has any.
@@ -152,8 +155,10 @@ impl Placement<'_> {
         let arrays = &self.kernel().arrays;
         for Reduce { result, .. } in self.nest().body.reductions() {
             let mut others = (0..arrays.len()).map(ArrayId);
-            if let Some(other) = others.find(|&it| it != result && self.spans_overlap(result, it)) {
-                let [written, other] = [result, other].map(|it| arrays[it.0].name.clone());
+            if let Some(other) =
+                others.find(|&other| other != result && self.spans_overlap(result, other))
+            {
+                let [written, other] = [result, other].map(|array| arrays[array.0].name.clone());
                 return Err(Race::Arrays { written, other });
             }
         }

@@ -14,8 +14,8 @@ const SIZE: i64 = 4;
 /// `a[..] = a[..] + b[..] + b[..]`, at random offsets in a random part of a square.
 fn random_kernel(random: &mut Rng) -> Kernel {
     let mut access = |array| {
-        let subscript = |it| {
-            Affine::from(Variable::Counter(LoopId(it)))
+        let subscript = |along| {
+            Affine::from(Variable::Counter(LoopId(along)))
                 .with_constant(random.choice([-1, 0, 0, 1]).unwrap())
         };
         Access {
@@ -27,7 +27,7 @@ fn random_kernel(random: &mut Rng) -> Kernel {
     let [x, y, z] = [0, 1, 1].map(|array| builder.add(Op::Load(access(array)), Type::Float32));
     let sum = [y, z]
         .into_iter()
-        .fold(x, |sum, it| builder.binary(Binary::Add, sum, it));
+        .fold(x, |sum, term| builder.binary(Binary::Add, sum, term));
     builder.add(Op::Store(access(0), sum), Type::Float32);
     let random_loop = |_| Loop {
         start: random.i64(0..4).into(),
@@ -53,7 +53,8 @@ fn random_kernel(random: &mut Rng) -> Kernel {
 }
 
 fn cells(nest: &Nest) -> Vec<[i64; 2]> {
-    let values = |it: &Loop| (it.start.constant()..it.stop.constant()).step_by(it.step as usize);
+    let values =
+        |along: &Loop| (along.start.constant()..along.stop.constant()).step_by(along.step as usize);
     values(&nest.loops[0])
         .flat_map(|y| values(&nest.loops[1]).map(move |x| [y, x]))
         .collect()
@@ -84,10 +85,12 @@ fn a_placement_exists_just_when_every_access_is_inside() {
     for _ in 0..2000 {
         let kernel = random_kernel(&mut random);
         let nest = &kernel.nests[0];
-        let mut indices = cells(nest)
-            .into_iter()
-            .flat_map(|cell| nest.body.accesses().flat_map(move |it| index(it, cell)));
-        let inside = indices.all(|it| (0..EDGE).contains(&it));
+        let mut indices = cells(nest).into_iter().flat_map(|cell| {
+            nest.body
+                .accesses()
+                .flat_map(move |access| index(access, cell))
+        });
+        let inside = indices.all(|at| (0..EDGE).contains(&at));
         assert_eq!(
             Placement::new(&kernel, nest, &layouts, &[]).is_ok(),
             inside,
@@ -130,11 +133,11 @@ fn cells_are_called_independent_only_if_none_touches_what_another_writes() {
             let written = bytes(&layouts, store, a);
             nest.body
                 .accesses()
-                .any(|it| bytes(&layouts, it, b).any(|byte| written.contains(&byte)))
+                .any(|access| bytes(&layouts, access, b).any(|byte| written.contains(&byte)))
         });
         let independent = placement
             .dependences()
-            .is_ok_and(|it| it.ordered_by.is_none());
+            .is_ok_and(|found| found.ordered_by.is_none());
         assert!(!(independent && meet), "{nest:?} {layouts:?}");
         // Arrays with different strides may be refused for meeting within one cell.
         assert!(
@@ -164,9 +167,9 @@ fn a_footprint_counts_each_byte_once() {
         let distinct = |accesses: Vec<&Access>| {
             let touched = cells(nest)
                 .into_iter()
-                .flat_map(|cell| accesses.iter().map(move |it| (it, cell)));
+                .flat_map(|cell| accesses.iter().map(move |access| (access, cell)));
             touched
-                .flat_map(|(it, cell)| bytes(&layouts, it, cell))
+                .flat_map(|(access, cell)| bytes(&layouts, access, cell))
                 .collect::<BTreeSet<_>>()
                 .len() as u64
         };
@@ -178,7 +181,7 @@ fn a_footprint_counts_each_byte_once() {
         );
         assert_eq!(
             footprint.stored,
-            distinct(nest.body.stores().map(|it| it.0).collect())
+            distinct(nest.body.stores().map(|(store, _)| store).collect())
         );
         assert_eq!(footprint.resident, distinct(nest.body.accesses().collect()));
     }

@@ -159,7 +159,7 @@ impl<'a, 'py> Call<'a, 'py> {
             joins.enter(arguments.place)?;
             let outcome = work(executable, arguments);
             let left = joins.leave(arguments.place);
-            outcome.and_then(|it| Ok(left.map(|()| it)?))
+            outcome.and_then(|result| Ok(left.map(|()| result)?))
         });
         outcome.map_err(|error| failure(self.py, error))
     }

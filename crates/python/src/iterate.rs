@@ -34,11 +34,11 @@ impl<'a, 'py> Iteration<'a, 'py> {
         let call = Call::of(py, kernel, keywords)?;
         let given = keywords.option(&kernel.parameters, "swap")?;
         let (lists, is_list) = given
-            .map(|it| read_swap(&it))
+            .map(|swap| read_swap(&swap))
             .transpose()?
             .unwrap_or_default();
-        let swap = (call.executable().swap(&lists)).map_err(|it| from_runtime(py, it))?;
-        if let Some(at) = swap.arrays().find(|it| call.read_only.contains(it)) {
+        let swap = (call.executable().swap(&lists)).map_err(|error| from_runtime(py, error))?;
+        if let Some(at) = swap.arrays().find(|array| call.read_only.contains(array)) {
             let field = call.executable().kernel().arrays[at].name.clone();
             return Err(from_runtime(py, ArgumentError::ReadOnlyTurn { field }));
         }
@@ -53,7 +53,7 @@ impl<'a, 'py> Iteration<'a, 'py> {
     fn holders(&self, steps: u64) -> Vec<usize> {
         let (holders, written) = (self.swap.holders(steps), self.call.executable().written());
         if holders.is_empty() {
-            (0..written.len()).filter(|&it| written[it]).collect()
+            (0..written.len()).filter(|&array| written[array]).collect()
         } else {
             holders
         }
@@ -122,7 +122,7 @@ pub fn iterate<'py>(
     let holders = iteration.holders(taken);
     let result = match holders[..] {
         [at] if !iteration.is_list => objects[at].clone(),
-        _ => PyTuple::new(py, holders.iter().map(|&it| &objects[it]))?.into_any(),
+        _ => PyTuple::new(py, holders.iter().map(|&array| &objects[array]))?.into_any(),
     };
     let finish = || {
         py.check_signals()
@@ -130,7 +130,11 @@ pub fn iterate<'py>(
     };
     if let Some(error) = failure.or_else(|| finish().err()) {
         let arrays = &kernel.executable.kernel().arrays;
-        let names = Vec::from_iter(holders.iter().map(|&it| format!("'{}'", arrays[it].name)));
+        let names = Vec::from_iter(
+            holders
+                .iter()
+                .map(|&array| format!("'{}'", arrays[array].name)),
+        );
         let text = format!(
             "iterate stopped after {taken} of {steps} steps; the last is in what was passed as {}",
             names.join(" and ")
@@ -167,12 +171,12 @@ impl Progress {
     fn read(given: Option<Bound<'_, PyAny>>, steps: u64) -> PyResult<Self> {
         match given {
             None => Ok(Self::Hidden),
-            Some(it) if it.is_callable() => Ok(Self::Callback(it.unbind())),
-            Some(it) if !it.is_instance_of::<PyBool>() => Err(PyTypeError::new_err(format!(
+            Some(value) if value.is_callable() => Ok(Self::Callback(value.unbind())),
+            Some(value) if !value.is_instance_of::<PyBool>() => Err(PyTypeError::new_err(format!(
                 "progress expected True, False or a function of (done, total), but got {}",
-                class_of(&it)
+                class_of(&value)
             ))),
-            Some(it) if !it.is_truthy()? => Ok(Self::Hidden),
+            Some(value) if !value.is_truthy()? => Ok(Self::Hidden),
             Some(_) => {
                 let style = ProgressStyle::with_template("{bar:30} {pos}/{len} steps, {eta} left");
                 let bar = ProgressBar::new(steps).with_finish(ProgressFinish::AndClear);
@@ -187,7 +191,7 @@ impl Progress {
         match self {
             Self::Hidden => {}
             Self::Bar(bar) => bar.set_position(done),
-            Self::Callback(it) => drop(it.call1(py, (done, total))?),
+            Self::Callback(callback) => drop(callback.call1(py, (done, total))?),
         }
         Ok(())
     }
@@ -203,12 +207,15 @@ pub fn tune<'py>(
     let mut effort = Effort {
         steps: keywords
             .option(parameters, "steps")?
-            .map(|it| read_steps(&it))
+            .map(|steps| read_steps(&steps))
             .transpose()?,
         ..Effort::default()
     };
     if let Some(budget) = keywords.option(parameters, "budget")? {
-        let seconds = budget.extract().ok().filter(|it: &f64| *it >= 0.0);
+        let seconds = budget
+            .extract()
+            .ok()
+            .filter(|seconds: &f64| *seconds >= 0.0);
         effort.budget = Seconds(seconds.ok_or_else(|| {
             PyValueError::new_err(format!(
                 "budget expected a number of seconds, but got {budget:?}"

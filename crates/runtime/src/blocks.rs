@@ -49,7 +49,9 @@ impl Blocks {
     /// the cells in order.
     pub fn fixed(sweep: &Sweep, counts: &[i64], shape: &[i64], threads: usize) -> Self {
         let cell = sweep.placement().nest().body.len() as i64;
-        let work = counts.iter().fold(cell, |all, &it| all.saturating_mul(it));
+        let work = counts
+            .iter()
+            .fold(cell, |all, &count| all.saturating_mul(count));
         let wanted = (work / FIXED_INSTRUCTIONS).clamp(1, FIXED_BLOCKS);
         Self::cut(counts, shape, NARROWEST_REDUCED_BLOCK, [wanted, 1]).shared_by(threads)
     }
@@ -112,7 +114,9 @@ impl Blocks {
             return (0..blocks).for_each(work);
         }
         let first = |thread: usize| part(blocks, self.threads as i64, thread as i64);
-        let next: Vec<_> = (0..self.threads).map(|it| Next(first(it).into())).collect();
+        let next: Vec<_> = (0..self.threads)
+            .map(|thread| Next(first(thread).into()))
+            .collect();
         threads::run(self.threads, &|thread| {
             for owner in (thread..self.threads).chain(0..thread) {
                 let (next, end) = (&next[owner].0, first(owner + 1));

@@ -73,7 +73,7 @@ impl Buffer {
         // In slabs, so that the thread that will use a page is the first to touch it.
         let (to, bytes) = (self.address, self.bytes);
         threads::run(threads, &|thread| {
-            let [start, end] = [thread, thread + 1].map(|it| bytes * it / threads);
+            let [start, end] = [thread, thread + 1].map(|slab| bytes * slab / threads);
             let (from, to) = (
                 (from as usize + start) as *const u8,
                 (to as usize + start) as *mut u8,

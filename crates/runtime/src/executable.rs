@@ -124,7 +124,8 @@ impl Executable {
                     .element
                     .map_or_else(|other| other, |ty| ty.to_string());
                 return Err(ArgumentError::Dtype {
-                    field: (array.member.iter()).fold(field(), |name, it| format!("{name}.{it}")),
+                    field: (array.member.iter())
+                        .fold(field(), |name, member| format!("{name}.{member}")),
                     expected: array.element,
                     found,
                 });

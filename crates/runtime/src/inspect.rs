@@ -82,7 +82,7 @@ pub fn gpu_schedule(
     match executable
         .known_plan(arguments)
         .as_ref()
-        .map(|it| it.stages[nest].inner())
+        .map(|plan| plan.stages[nest].inner())
     {
         Some(PlannedSweep::Gpu(step)) if step.is_settled() => step.schedule(),
         _ => executable.backends().gpu_schedule(sweep, arguments),
@@ -108,7 +108,7 @@ pub fn cpu_run(
     (nest, sweep): (usize, &Sweep),
 ) -> CpuRun {
     let plan = executable.known_plan(arguments);
-    let (schedule, threads, block) = match plan.as_ref().map(|it| it.stages[nest].inner()) {
+    let (schedule, threads, block) = match plan.as_ref().map(|plan| plan.stages[nest].inner()) {
         Some(PlannedSweep::Cpu(step)) => {
             let (schedule, blocks) = step.leader();
             (schedule, blocks.threads(), blocks.shape())

@@ -24,8 +24,8 @@ impl Miniature {
     pub fn of(sweep: &Sweep, nest: &Nest, arguments: &Arguments) -> Result<Self, ArgumentError> {
         let original = sweep.placement();
         let mut loops = nest.loops.clone();
-        for (depth, it) in sweep.order().iter().rev().enumerate() {
-            let range = original.ranges()[it.0];
+        for (depth, along) in sweep.order().iter().rev().enumerate() {
+            let range = original.ranges()[along.0];
             let (start, step) = (range.first.min(range.last()), range.step.abs());
             // A long body leaves less time for long rows.
             let most = if depth == 0 && nest.body.len() > 100 {
@@ -34,7 +34,7 @@ impl Miniature {
                 *PASSES.get(depth).unwrap_or(&2)
             };
             let stop = start + range.count.min(most) * step;
-            loops[it.0] = Loop {
+            loops[along.0] = Loop {
                 start: start.into(),
                 stop: stop.into(),
                 step,
@@ -75,10 +75,9 @@ impl Miniature {
                 for (axis, subscript) in access.subscripts.iter().enumerate() {
                     // One more layer, where there is one, shows a stray write.
                     let needed = placement.extremes(subscript)[1] as i64 + 2;
-                    let shrinks = subscript
-                        .terms()
-                        .iter()
-                        .all(|it| !matches!(it.0, kernroof_ir::Variable::Extent(..)));
+                    let shrinks = subscript.terms().iter().all(|(variable, _)| {
+                        !matches!(variable, kernroof_ir::Variable::Extent(..))
+                    });
                     let extent = if shrinks {
                         needed.min(layout.shape[axis])
                     } else {

@@ -42,11 +42,12 @@ impl Scratch {
         };
         for region in regions(&spans) {
             let members = || {
-                (0..spans.len())
-                    .filter(|&it| !spans[it].is_empty() && region.contains(&spans[it].start))
+                (0..spans.len()).filter(|&array| {
+                    !spans[array].is_empty() && region.contains(&spans[array].start)
+                })
             };
             // A host array that was never written is one page of zeros, which would be read too fast.
-            if arguments.place == Place::Host || members().any(|it| changed[it]) {
+            if arguments.place == Place::Host || members().any(|array| changed[array]) {
                 let copy = Buffer::new(
                     arguments.place,
                     (region.end - region.start) as usize,
@@ -58,7 +59,7 @@ impl Scratch {
                 }
                 // SAFETY: the caller's promise; a region is a union of spans that overlap.
                 unsafe { copy.copy_from(region.start, threads)? };
-                let written = members().any(|it| changed[it]);
+                let written = members().any(|array| changed[array]);
                 scratch.copies.push((copy, written.then_some(region.start)));
             }
         }

@@ -119,7 +119,7 @@ fn typical_arguments(kernel: &Kernel) -> Arguments {
         scalars: kernel
             .scalars
             .iter()
-            .map(|it| Constant::from_integer(it.ty, 1))
+            .map(|scalar| Constant::from_integer(scalar.ty, 1))
             .collect(),
         place: Place::Host,
     }

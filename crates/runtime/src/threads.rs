@@ -152,7 +152,7 @@ impl Pool {
         loop {
             let current = POOL.load(Ordering::Acquire);
             // SAFETY: pools are leaked, so a pointer to one stays valid.
-            if let Some(pool) = unsafe { current.as_ref() }.filter(|it| it.process == process) {
+            if let Some(pool) = unsafe { current.as_ref() }.filter(|pool| pool.process == process) {
                 return pool;
             }
             let workers = Mutex::default();

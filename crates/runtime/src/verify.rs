@@ -100,10 +100,10 @@ impl Executable {
     /// Runs a whole nest under its borders on a small grid.
     fn verify_borders(&self, call: StageCall) -> Result<Verdict, Error> {
         let (arguments, centred) = (call.arguments, call.centred()?);
-        let miniature = call.with_shell(arguments.place.target(), |it, _| {
-            let has_cells = it.sweep.placement().cells() > 0;
+        let miniature = call.with_shell(arguments.place.target(), |shell, _| {
+            let has_cells = shell.sweep.placement().cells() > 0;
             Ok(has_cells
-                .then(|| Miniature::of(it.sweep, &centred, arguments))
+                .then(|| Miniature::of(shell.sweep, &centred, arguments))
                 .transpose()?)
         })?;
         let Some(mut miniature) = miniature else {
@@ -197,7 +197,7 @@ impl<'a> MiniatureRun<'a> {
         let single = kernel.nests[0]
             .body
             .iter()
-            .any(|it| it.1.ty == Type::Float32);
+            .any(|(_, instruction)| instruction.ty == Type::Float32);
         let tolerance = if single { 1e-4 } else { 1e-11 };
         let (mut largest_error, mut changed, mut wrong) = (0f64, 0, Vec::new());
         for (number, (array, layout)) in kernel
@@ -206,12 +206,16 @@ impl<'a> MiniatureRun<'a> {
             .zip(&self.miniature.layouts)
             .enumerate()
         {
-            let own = self.allowance.iter().filter(|it| it.0.0 == number);
+            let own = self
+                .allowance
+                .iter()
+                .filter(|(result, _)| result.0 == number);
             // The maths library's error is in each term, and the allowance is in roundings of those.
-            let allowance = own.map(|it| it.1).sum::<f64>() * if inexact { 10.0 } else { 1.0 };
+            let allowance =
+                own.map(|&(_, size)| size).sum::<f64>() * if inexact { 10.0 } else { 1.0 };
             for (index, at) in layout.elements() {
                 let [before, expected, value] = [&self.input, &self.expected, &found]
-                    .map(|it| Constant::read(array.element, &it[at..]));
+                    .map(|memory| Constant::read(array.element, &memory[at..]));
                 changed += usize::from(before != expected);
                 let error = (value.to_float() - expected.to_float()).abs()
                     / expected.to_float().abs().max(1.0);

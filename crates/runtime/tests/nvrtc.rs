@@ -26,8 +26,12 @@ fn weighted_sum(ty: Type, offsets: &[[i128; 3]], components: i64) -> Executable 
     for component in 0..components {
         let components = vec![add(Node::Integer(component.into()))];
         let mut accesses = Vec::new();
-        for (field, offset) in offsets.iter().map(|it| (0, it)).chain([(1, &[0; 3])]) {
-            let offsets = offset.map(|it| add(Node::Integer(it))).to_vec();
+        for (field, offset) in offsets
+            .iter()
+            .map(|offset| (0, offset))
+            .chain([(1, &[0; 3])])
+        {
+            let offsets = offset.map(|by| add(Node::Integer(by))).to_vec();
             let components = components.clone();
             accesses.push(add(Node::Access(FieldAccess {
                 absolute: false,
@@ -60,7 +64,7 @@ fn weighted_sum(ty: Type, offsets: &[[i128; 3]], components: i64) -> Executable 
 fn neighbours(radius: i128, most_axes: usize) -> Vec<[i128; 3]> {
     let range = || -radius..=radius;
     let cube = range().flat_map(|z| range().flat_map(move |y| range().map(move |x| [z, y, x])));
-    cube.filter(|it| it.iter().filter(|&&step| step != 0).count() <= most_axes)
+    cube.filter(|offset| offset.iter().filter(|&&step| step != 0).count() <= most_axes)
         .collect()
 }
 

@@ -32,7 +32,10 @@ class Arrays:
     def __init__(self, accesses: Iterable[sp.Symbol], axes: int, settings: Settings) -> None:
         """`axes` is the number of coordinates that the kernel itself uses."""
         self._lists = {field.name for field in settings.index_fields}
-        used = {(id(it.field), member_of(it)): (it.field, member_of(it)) for it in accesses}
+        used = {
+            (id(access.field), member_of(access)): (access.field, member_of(access))
+            for access in accesses
+        }
         grid = [field for field, _ in used.values() if self._role(field) == "grid"]
         axes = max(1, axes, *(field.spatial_dimensions for field in grid))
         coordinates = _coordinates(settings, axes) if settings.index_fields else []

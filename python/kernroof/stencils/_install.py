@@ -67,7 +67,9 @@ class Installation:
         if isinstance(assignments, Iterator):
             assignments = list(assignments)
         # The caller is free to change its objects before the real kernel is needed.
-        kept = [it.copy() if hasattr(it, "copy") else it for it in (assignments, config)]
+        kept = [
+            given.copy() if hasattr(given, "copy") else given for given in (assignments, config)
+        ]
         real = functools.cache(lambda: self._original(*kept, **options))
         name = options.get("function_name") or getattr(config, "function_name", None)
         name = name or (caller if caller.isidentifier() else "kernel")
@@ -145,7 +147,9 @@ class _RoutedKernel:
         self._kernel, self._real = kernel, real
         self.fields_accessed = set(fields.values())
         peer = sys.modules["pystencils"]
-        self.parameters = tuple(_parameter(peer, it, fields) for it in kernel.parameters)
+        self.parameters = tuple(
+            _parameter(peer, parameter, fields) for parameter in kernel.parameters
+        )
         is_gpu = kernel.target is not None and kernel.target.is_gpu()
         self.target = peer.Target.CUDA if is_gpu else peer.Target.CPU
 

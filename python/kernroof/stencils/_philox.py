@@ -40,7 +40,7 @@ class RandomNumber(KernelFunction):
 def random_vector(
     size: int, key: Sequence[Any], counter: Any, offsets: Sequence[Any], periods: Sequence[Any]
 ) -> sp.Tuple:
-    axes = [it for values in (offsets, periods) for it in [*values, *[0] * _AXES][:_AXES]]
+    axes = [value for values in (offsets, periods) for value in [*values, *[0] * _AXES][:_AXES]]
     return sp.Tuple(*(RandomNumber(place, size, *key, counter, *axes) for place in range(size)))
 
 
@@ -56,7 +56,9 @@ def with_own_numbers(assignment: Any) -> Any:
             f"{draw} is drawn by a generator that kernroof lacks. "
             "Use random.Philox, with float32 or float64."
         )
-    periods = [state.num_cells[axis] if it else 0 for axis, it in enumerate(state.periodicity)]
+    periods = [
+        state.num_cells[axis] if wraps else 0 for axis, wraps in enumerate(state.periodicity)
+    ]
     key = (state.seed, state.invocation_key)
     vector = random_vector(size, key, draw.args[0], state.offsets, periods)
     return Assignment(sp.Symbol(assignment.lhs.name), vector)
@@ -102,7 +104,9 @@ def _position(nodes: Nodes, axis: int, offset: Node, period: Node) -> Node:
     if period == zero:
         return position
     # An operation on bits makes untyped parameters integers, which a remainder does not.
-    return nodes.apply("mod", *(nodes.apply("bit_or", it, zero) for it in (position, period)))
+    return nodes.apply(
+        "mod", *(nodes.apply("bit_or", operand, zero) for operand in (position, period))
+    )
 
 
 def _low_half(nodes: Nodes, value: Node) -> Node:

@@ -35,14 +35,16 @@ def _unless(declines: Callable[..., bool], evaluate: Callable[..., Any]) -> Call
 def _scales_a_remainder(_: type, dividend: sp.Expr, _divisor: sp.Expr) -> bool:
     """SymPy 1.14 makes `3 * (a % 10)**2 % 7` of `3 * (a % 10) % 7`."""
     factors = dividend.args if dividend.is_Mul and dividend.is_integer else ()
-    return any(isinstance(it, sp.Mod) for it in factors)
+    return any(isinstance(factor, sp.Mod) for factor in factors)
 
 
 def _is_float(expr: object) -> bool:
     """SymPy takes the floats of a kernel for real numbers, which are neither infinite nor NaN."""
     if not isinstance(expr, sp.Expr):
         return False
-    return any(isinstance(it, TypedSymbol) and not it.is_integer for it in expr.free_symbols)
+    return any(
+        isinstance(symbol, TypedSymbol) and not symbol.is_integer for symbol in expr.free_symbols
+    )
 
 
 def _meets_infinity(left: object, right: object, *_: object) -> bool:

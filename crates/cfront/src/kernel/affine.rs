@@ -10,7 +10,7 @@ pub fn affine(term: &Term, counters: &[Option<Affine>]) -> Option<Affine> {
         |sum, (atom, factor)| match atom {
             Atom::Counter(depth) => sum.plus(*factor, counters.get(*depth)?.as_ref()?),
             // It can be a constant in an unrolled loop, as an offset from a table is.
-            Atom::Compound(it, _) => sum.plus(*factor, &constant(it, counters)?.into()),
+            Atom::Compound(compound, _) => sum.plus(*factor, &constant(compound, counters)?.into()),
             _ => None,
         },
     )
@@ -22,10 +22,10 @@ fn constant(compound: &Compound, counters: &[Option<Affine>]) -> Option<i64> {
             Condition::NotNegative(term) => Some(value(term)? >= 0),
             Condition::All(all) => all
                 .iter()
-                .try_fold(true, |so_far, it| Some(so_far & holds(it, value)?)),
+                .try_fold(true, |so_far, part| Some(so_far & holds(part, value)?)),
             Condition::Any(any) => any
                 .iter()
-                .try_fold(false, |so_far, it| Some(so_far | holds(it, value)?)),
+                .try_fold(false, |so_far, part| Some(so_far | holds(part, value)?)),
             Condition::Unknown => None,
         }
     }

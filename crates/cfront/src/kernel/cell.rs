@@ -36,9 +36,9 @@ pub fn operate(
     operands: &[ValueId],
 ) -> Option<ValueId> {
     Some(match (operator, operands) {
-        (Operator::Unary(it), &[a]) => builder.unary(it, a),
-        (Operator::Binary(it), &[a, b]) => builder.binary(it, a, b),
-        (Operator::Compare(it), &[a, b]) => builder.compare(it, a, b),
+        (Operator::Unary(op), &[a]) => builder.unary(op, a),
+        (Operator::Binary(op), &[a, b]) => builder.binary(op, a, b),
+        (Operator::Compare(op), &[a, b]) => builder.compare(op, a, b),
         (Operator::Select, &[condition, a, b]) => builder.select(condition, a, b),
         (Operator::Convert, &[a]) => builder.convert(a, ty),
         (Operator::MultiplyAdd, &[a, b, c]) => builder.add(Op::MultiplyAdd(a, b, c), ty),
@@ -75,7 +75,7 @@ impl<'a, 'b> Cell<'a, 'b> {
             guard: None,
             at,
         };
-        body.iter().try_for_each(|it| cell.statement(it))?;
+        body.iter().try_for_each(|inner| cell.statement(inner))?;
         for (variable, value) in std::mem::take(&mut cell.assigned) {
             if cell.lowering.cells.contains(&variable) {
                 cell.store(cell.cell(variable), value);
@@ -100,9 +100,11 @@ impl<'a, 'b> Cell<'a, 'b> {
             Statement::Assign(place, value, _) => {
                 let value = self.value(value)?;
                 let variable = match place {
-                    Place::Variable(it) => *it,
-                    Place::Element(it) => self.element(it)?,
-                    Place::Memory(it) => return self.access(it).map(|it| self.store(it, value)),
+                    Place::Variable(variable) => *variable,
+                    Place::Element(element) => self.element(element)?,
+                    Place::Memory(access) => {
+                        return self.access(access).map(|target| self.store(target, value));
+                    }
                 };
                 self.assigned.insert(variable, value);
                 Ok(())
@@ -116,23 +118,26 @@ impl<'a, 'b> Cell<'a, 'b> {
                 let condition = self.value(condition)?;
                 self.branch(condition, sides, *first_local)
             }
-            Statement::Loop(it) => self.unroll(it),
+            Statement::Loop(short) => self.unroll(short),
         }
     }
 
-    fn unroll(&mut self, it: &Loop) -> Result<()> {
-        let passes = it
+    fn unroll(&mut self, short: &Loop) -> Result<()> {
+        let passes = short
             .passes()
-            .filter(|&passes| passes <= MAX_UNROLLED && it.swaps.is_empty());
-        let Some((passes, first)) = passes.zip(affine(&it.first, &self.counters)) else {
+            .filter(|&passes| passes <= MAX_UNROLLED && short.swaps.is_empty());
+        let Some((passes, first)) = passes.zip(affine(&short.first, &self.counters)) else {
             return refuse(
                 "this loop has other work beside it, and kernroof compiles only perfect nests",
-                it.at,
+                short.at,
             );
         };
         for pass in 0..passes {
-            self.counters.push(first.plus(pass, &it.step.into()));
-            it.body.iter().try_for_each(|it| self.statement(it))?;
+            self.counters.push(first.plus(pass, &short.step.into()));
+            short
+                .body
+                .iter()
+                .try_for_each(|inner| self.statement(inner))?;
             self.counters.pop();
         }
         Ok(())
@@ -147,7 +152,7 @@ impl<'a, 'b> Cell<'a, 'b> {
         if let Some(holds) = self.builder.as_constant(condition) {
             return sides[usize::from(holds.bits() == 0)]
                 .iter()
-                .try_for_each(|it| self.statement(it));
+                .try_for_each(|inner| self.statement(inner));
         }
         self.spend(self.assigned.len())?;
         let (around, before, mut after) = (self.guard, self.assigned.clone(), Vec::new());
@@ -155,22 +160,23 @@ impl<'a, 'b> Cell<'a, 'b> {
             .iter()
             .zip([condition, self.builder.unary(Unary::Not, condition)])
         {
-            self.guard =
-                Some(around.map_or(holds, |it| self.builder.binary(Binary::And, it, holds)));
-            side.iter().try_for_each(|it| self.statement(it))?;
+            self.guard = Some(around.map_or(holds, |outer| {
+                self.builder.binary(Binary::And, outer, holds)
+            }));
+            side.iter().try_for_each(|inner| self.statement(inner))?;
             after.push(std::mem::replace(&mut self.assigned, before.clone()));
         }
         self.guard = around;
         let mut merged = BTreeMap::new();
         for &variable in after
             .iter()
-            .flat_map(|it| it.keys())
-            .filter(|&&it| it < first_local)
+            .flat_map(|side| side.keys())
+            .filter(|&&assigned| assigned < first_local)
         {
             let mut side = |at: usize| {
                 after[at]
                     .get(&variable)
-                    .map_or_else(|| self.variable(variable), |&it| Ok(it))
+                    .map_or_else(|| self.variable(variable), |&known| Ok(known))
             };
             let (a, b) = (side(0)?, side(1)?);
             merged.insert(
@@ -209,7 +215,7 @@ impl<'a, 'b> Cell<'a, 'b> {
         match access
             .subscripts
             .iter()
-            .map(|it| affine(it, &self.counters))
+            .map(|term| affine(term, &self.counters))
             .collect()
         {
             Some(subscripts) => Ok(ir::Access {
@@ -224,8 +230,8 @@ impl<'a, 'b> Cell<'a, 'b> {
     }
 
     fn element(&self, element: &Element) -> Result<usize> {
-        let offset = affine(&element.index, &self.counters).and_then(|it| it.as_constant());
-        let variable = offset.and_then(|it| element.variables.clone().nth(it.try_into().ok()?));
+        let offset = affine(&element.index, &self.counters).and_then(|index| index.as_constant());
+        let variable = offset.and_then(|at| element.variables.clone().nth(at.try_into().ok()?));
         variable.map_or_else(
             || {
                 refuse(
@@ -256,7 +262,7 @@ impl<'a, 'b> Cell<'a, 'b> {
         let scalars = &mut self.lowering.scalars;
         let at = scalars
             .iter()
-            .position(|&it| it == variable)
+            .position(|&known| known == variable)
             .unwrap_or(scalars.len());
         scalars.extend((at == scalars.len()).then_some(variable));
         Ok(self
@@ -267,21 +273,24 @@ impl<'a, 'b> Cell<'a, 'b> {
     fn value(&mut self, expression: &Expression) -> Result<ValueId> {
         self.spend(1)?;
         match expression {
-            Expression::Constant(it) => Ok(self.builder.constant(*it)),
-            Expression::Index(term, ty) => self.term(term).map(|it| self.builder.convert(it, *ty)),
-            Expression::Read(Place::Variable(it)) => self.variable(*it),
-            Expression::Read(Place::Element(it)) => self.variable(self.element(it)?),
-            Expression::Read(Place::Memory(it)) => {
+            Expression::Constant(constant) => Ok(self.builder.constant(*constant)),
+            Expression::Index(term, ty) => self
+                .term(term)
+                .map(|index| self.builder.convert(index, *ty)),
+            Expression::Read(Place::Variable(variable)) => self.variable(*variable),
+            Expression::Read(Place::Element(element)) => self.variable(self.element(element)?),
+            Expression::Read(Place::Memory(read)) => {
                 let (access, ty) = (
-                    self.access(it)?,
-                    self.lowering.program.arrays[it.array].element,
+                    self.access(read)?,
+                    self.lowering.program.arrays[read.array].element,
                 );
                 Ok(self.builder.add(Op::Load(access), ty.part))
             }
             Expression::Operation(_, ty, _) if ty.is_complex => refuse(COMPLEX, self.at),
             Expression::Operation(operator, ty, operands) => {
-                let operands =
-                    Result::<Vec<_>>::from_iter(operands.iter().map(|it| self.value(it)))?;
+                let operands = Result::<Vec<_>>::from_iter(
+                    operands.iter().map(|operand| self.value(operand)),
+                )?;
                 let value = operate(&mut self.builder, *operator, ty.part, &operands);
                 value.map_or_else(
                     || {
@@ -300,7 +309,9 @@ impl<'a, 'b> Cell<'a, 'b> {
     fn term(&mut self, term: &Term) -> Result<ValueId> {
         self.spend(term.parts.len())?;
         let mut linear = term.clone();
-        linear.parts.retain(|it| matches!(it.0, Atom::Counter(_)));
+        linear
+            .parts
+            .retain(|(atom, _)| matches!(atom, Atom::Counter(_)));
         let Some(linear) = affine(&linear, &self.counters) else {
             return refuse(
                 "this statement uses the counter of a loop over tiles",
@@ -312,8 +323,8 @@ impl<'a, 'b> Cell<'a, 'b> {
             parts.push((self.builder.add(Op::Variable(counter), Type::Int64), factor));
         }
         for (atom, factor) in &term.parts {
-            if let Atom::Compound(it, _) = atom {
-                parts.push((self.compound(it)?, *factor));
+            if let Atom::Compound(compound, _) = atom {
+                parts.push((self.compound(compound)?, *factor));
             }
         }
         let start = self.builder.integer(Type::Int64, linear.constant().into());
@@ -338,7 +349,7 @@ impl<'a, 'b> Cell<'a, 'b> {
         Ok(match compound {
             Compound::Choice(condition, ..) => self
                 .condition(condition)
-                .map(|it| self.builder.select(it, a, b))?,
+                .map(|holds| self.builder.select(holds, a, b))?,
             Compound::Product(..) => self.builder.binary(Binary::Multiply, a, b),
             Compound::Quotient(..) => self.builder.binary(Binary::Divide, a, b),
             Compound::Remainder(..) => self.builder.binary(Binary::Remainder, a, b),
@@ -358,9 +369,9 @@ impl<'a, 'b> Cell<'a, 'b> {
             Condition::Unknown => (&[][..], Binary::Or),
         };
         let start = self.builder.constant((join == Binary::And).into());
-        parts.iter().try_fold(start, |so_far, it| {
-            self.condition(it)
-                .map(|it| self.builder.binary(join, so_far, it))
+        parts.iter().try_fold(start, |so_far, part| {
+            self.condition(part)
+                .map(|holds| self.builder.binary(join, so_far, holds))
         })
     }
 }

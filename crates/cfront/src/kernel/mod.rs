@@ -88,7 +88,7 @@ fn lower_as(
     for variable in Uses::of(&program.body)
         .writes
         .iter()
-        .flat_map(|it| it.variables())
+        .flat_map(|place| place.variables())
     {
         *assignments.entry(variable).or_default() += 1;
     }
@@ -98,7 +98,11 @@ fn lower_as(
         derived: BTreeMap::new(),
         scalars: Vec::new(),
         cells: results.iter().copied().collect(),
-        first_cell: program.arrays.iter().filter_map(|it| it.public).count(),
+        first_cell: program
+            .arrays
+            .iter()
+            .filter_map(|array| array.public)
+            .count(),
         nests: Vec::new(),
         ascends,
         work: 0,
@@ -110,8 +114,8 @@ fn lower_as(
             lowering.nests.iter().map(|lowered| &lowered.nest.body),
         );
         let loaded = bodies
-            .flat_map(|it| it.loads())
-            .filter_map(|it| it.array.0.checked_sub(known));
+            .flat_map(|body| body.loads())
+            .filter_map(|load| load.array.0.checked_sub(known));
         match BTreeSet::from_iter(loaded) {
             more if more.is_empty() => return lowering.finish(name, time_loop),
             more => lowering.cells.extend(more),
@@ -124,7 +128,7 @@ fn is_time_loop(outer: &Loop) -> bool {
         && !Uses::of(&outer.body)
             .terms
             .iter()
-            .any(|it| it.uses_counter(0))
+            .any(|term| term.uses_counter(0))
 }
 
 impl<'a> Lowering<'a> {
@@ -132,9 +136,9 @@ impl<'a> Lowering<'a> {
     fn all(&mut self) -> Result<Option<&'a Loop>> {
         (self.nests, self.derived) = Default::default();
         let body = &self.program.body;
-        let at = body
-            .iter()
-            .position(|it| matches!(it, Statement::Loop(outer) if is_time_loop(outer)));
+        let at = body.iter().position(
+            |statement| matches!(statement, Statement::Loop(outer) if is_time_loop(outer)),
+        );
         let Some((at, Statement::Loop(time))) = at.map(|at| (at, &body[at])) else {
             return self.sequence(body, 0).map(|()| None);
         };
@@ -160,12 +164,12 @@ impl<'a> Lowering<'a> {
     }
 
     fn sequence(&mut self, statements: &'a [Statement], depth: usize) -> Result<()> {
-        let is_loop = |it: &Statement| matches!(it, Statement::Loop(_));
+        let is_loop = |statement: &Statement| matches!(statement, Statement::Loop(_));
         for run in statements.chunk_by(|a, b| !is_loop(a) && !is_loop(b)) {
             let lowered = self.nest(run, depth)?;
             self.nests
                 .extend((!lowered.nest.body.is_empty()).then_some(lowered));
-            run.iter().for_each(|it| self.derive(it));
+            run.iter().for_each(|statement| self.derive(statement));
         }
         Ok(())
     }
@@ -176,7 +180,7 @@ impl<'a> Lowering<'a> {
         };
         let reads = Uses::of(std::slice::from_ref(statement)).reads;
         let is_fixed =
-            |it: &usize| self.derived.contains_key(it) || !self.assignments.contains_key(it);
+            |read: &usize| self.derived.contains_key(read) || !self.assignments.contains_key(read);
         if self.assignments[variable] == 1
             && arrays(&reads).is_empty()
             && variables(&reads).iter().all(is_fixed)
@@ -187,7 +191,7 @@ impl<'a> Lowering<'a> {
 
     /// The array that holds a variable. One that has none yet gets a number beyond all arrays.
     fn cell(&self, variable: usize) -> ArrayId {
-        let at = self.cells.iter().position(|&it| it == variable);
+        let at = self.cells.iter().position(|&known| known == variable);
         ArrayId(self.first_cell + at.unwrap_or(self.cells.len() + variable))
     }
 
@@ -200,14 +204,17 @@ impl<'a> Lowering<'a> {
         if self.nests.is_empty() {
             return refuse("these loops compute nothing that is kept", body[0].at());
         }
-        let used = arrays.iter().filter(|it| it.public.is_some());
-        let cells = self
-            .cells
-            .iter()
-            .map(|&it| (&variables[it].name, variables[it].ty.part, &[1][..]));
+        let used = arrays.iter().filter(|array| array.public.is_some());
+        let cells = self.cells.iter().map(|&variable| {
+            (
+                &variables[variable].name,
+                variables[variable].ty.part,
+                &[1][..],
+            )
+        });
         let (mut declared, mut layouts, mut address) = (Vec::new(), Vec::new(), 0_u64);
         for (name, element, shape) in used
-            .map(|it| (&it.name, it.element.part, &it.shape[..]))
+            .map(|array| (&array.name, array.element.part, &array.shape[..]))
             .chain(cells)
         {
             let layout = Layout::row_major(address, shape, element.size());
@@ -225,16 +232,16 @@ impl<'a> Lowering<'a> {
                 strides: None,
             });
         }
-        let scalar = |&it: &usize| Scalar {
-            name: variables[it].name.clone(),
-            ty: variables[it].ty.part,
+        let scalar = |&variable: &usize| Scalar {
+            name: variables[variable].name.clone(),
+            ty: variables[variable].ty.part,
             meaning: Default::default(),
         };
         let zero = |ty: Type| Constant::from_integer(ty, 0);
-        let value = |&it: &usize| {
-            variables[it]
+        let value = |&variable: &usize| {
+            variables[variable]
                 .value
-                .or((!variables[it].is_outer).then(|| zero(variables[it].ty.part)))
+                .or((!variables[variable].is_outer).then(|| zero(variables[variable].ty.part)))
         };
         let kernel = Kernel {
             name: name.to_owned(),
@@ -246,7 +253,7 @@ impl<'a> Lowering<'a> {
                 .map(|lowered| lowered.nest.clone())
                 .collect(),
         };
-        let scalars = Vec::from_iter(kernel.scalars.iter().map(|it| zero(it.ty)));
+        let scalars = Vec::from_iter(kernel.scalars.iter().map(|scalar| zero(scalar.ty)));
         for LoweredNest {
             nest,
             at,
@@ -262,7 +269,7 @@ impl<'a> Lowering<'a> {
             if *is_reordered
                 && !placement
                     .dependences()
-                    .is_ok_and(|it| it.ordered_by.is_none())
+                    .is_ok_and(|found| found.ordered_by.is_none())
             {
                 return refuse(
                     "these tiles' iterations depend on each other, so they cannot be regrouped",
@@ -272,7 +279,9 @@ impl<'a> Lowering<'a> {
         }
         Ok(Compiled {
             rotation: self.rotation(time_loop, &kernel)?,
-            calls: time_loop.and_then(Loop::passes).map_or(1, |it| it as u64),
+            calls: time_loop
+                .and_then(Loop::passes)
+                .map_or(1, |passes| passes as u64),
             scalars: self.scalars.iter().map(value).collect(),
             cells: self.cells.iter().map(value).collect(),
             kernel,

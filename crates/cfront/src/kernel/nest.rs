@@ -18,7 +18,8 @@ fn inner(outer: &Loop) -> Option<(&[Statement], &Loop)> {
     let (Statement::Loop(inner), before) = outer.body.split_last()? else {
         return None;
     };
-    let is_short = inner.first.parts.is_empty() && inner.passes().is_some_and(|it| it <= SHORT);
+    let is_short =
+        inner.first.parts.is_empty() && inner.passes().is_some_and(|passes| passes <= SHORT);
     if is_short && !inner.body.iter().any(Statement::has_loop) {
         return None;
     }

@@ -7,7 +7,7 @@ use super::{Condition, Term};
 impl Condition {
     /// `a >= b + gap`.
     pub fn exceeds(a: &Term, b: &Term, gap: i64) -> Self {
-        let difference = a.plus(-1, b).and_then(|it| it.offset(-gap));
+        let difference = a.plus(-1, b).and_then(|term| term.offset(-gap));
         difference.map_or(Self::Unknown, Self::NotNegative)
     }
 
@@ -27,7 +27,7 @@ impl Condition {
 
     pub fn as_constant(&self) -> Option<bool> {
         let (parts, decisive) = match self {
-            Self::NotNegative(term) => return term.as_constant().map(|it| it >= 0),
+            Self::NotNegative(term) => return term.as_constant().map(|value| value >= 0),
             Self::Unknown => return None,
             Self::All(all) => (all, false),
             Self::Any(any) => (any, true),

@@ -18,10 +18,10 @@ impl Placement<'_> {
                 address: Some(layout.address),
             }
         };
-        let enclose = |body: Node, it: &LoopId| {
-            let range = self.ranges()[it.0];
+        let enclose = |body: Node, along: &LoopId| {
+            let range = self.ranges()[along.0];
             Node::Loop(Repeat {
-                counter: format!("i{}", it.0),
+                counter: format!("i{}", along.0),
                 line: None,
                 first: range.first.into(),
                 last: range.last().into(),
@@ -41,7 +41,7 @@ impl Placement<'_> {
     fn block(&self, order: &[LoopId]) -> Block {
         let body = &self.nest().body;
         let index = |affine: &Affine| {
-            let slope = |&it: &LoopId| affine.coefficient(Variable::Counter(it));
+            let slope = |&along: &LoopId| affine.coefficient(Variable::Counter(along));
             let constant = self.evaluate(affine, |_| 0) as i64;
             Term::linear(constant, order.iter().map(slope))
         };
@@ -52,9 +52,9 @@ impl Placement<'_> {
             is_conditional: false,
             guard: None,
         };
-        let loads = body.inputs().map(|it| touch(it, false));
+        let loads = body.inputs().map(|load| touch(load, false));
         let mut touches = Vec::new();
-        for touch in loads.chain(body.stores().map(|it| touch(it.0, true))) {
+        for touch in loads.chain(body.stores().map(|(store, _)| touch(store, true))) {
             if !touches.contains(&touch) {
                 touches.push(touch);
             }

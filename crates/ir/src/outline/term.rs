@@ -97,7 +97,8 @@ impl Compound {
 
     /// The term for it, which is a constant if its operands are.
     pub fn term(self) -> Option<Term> {
-        let constants = Option::<Vec<_>>::from_iter(self.terms().iter().map(|it| it.as_constant()));
+        let constants =
+            Option::<Vec<_>>::from_iter(self.terms().iter().map(|term| term.as_constant()));
         let folded = match (&self, constants.as_deref()) {
             (Self::Product(a, b), _) if a.parts.is_empty() => return b.times(a.constant),
             (Self::Product(a, b), _) if b.parts.is_empty() => return a.times(b.constant),
@@ -107,7 +108,7 @@ impl Compound {
             (Self::Minimum(..), Some(&[a, b])) => a.min(b),
             (Self::Maximum(..), Some(&[a, b])) => a.max(b),
             _ => {
-                let size = 1 + self.terms().iter().map(|it| it.size()).sum::<usize>();
+                let size = 1 + self.terms().iter().map(|term| term.size()).sum::<usize>();
                 return (size <= MAX_SIZE).then(|| Atom::Compound(self.into(), size).into());
             }
         };
@@ -166,7 +167,7 @@ impl Term {
 
     pub fn as_compound(&self) -> Option<&Compound> {
         match &self.parts[..] {
-            [(Atom::Compound(it, _), 1)] if self.constant == 0 => Some(it),
+            [(Atom::Compound(compound, _), 1)] if self.constant == 0 => Some(compound),
             _ => None,
         }
     }
@@ -176,17 +177,21 @@ impl Term {
             Atom::Compound(_, size) => *size,
             _ => 1,
         };
-        1 + self.parts.iter().map(|it| size(&it.0)).sum::<usize>()
+        1 + self
+            .parts
+            .iter()
+            .map(|(atom, _)| size(&atom))
+            .sum::<usize>()
     }
 
     pub fn coefficient(&self, atom: &Atom) -> i64 {
-        let part = self.parts.iter().find(|it| it.0 == *atom);
-        part.map_or(0, |it| it.1)
+        let part = self.parts.iter().find(|(own, _)| own == *atom);
+        part.map_or(0, |&(_, factor)| factor)
     }
 
     pub fn without(&self, atom: &Atom) -> Self {
         let mut rest = self.clone();
-        rest.parts.retain(|it| it.0 != *atom);
+        rest.parts.retain(|(own, _)| own != *atom);
         rest
     }
 
@@ -195,17 +200,17 @@ impl Term {
         // The most negative integer is left out, so that every coefficient can be negated.
         let add = |a: i64, b: i64| {
             let sum = a.checked_add(b.checked_mul(factor)?);
-            sum.filter(|&it| it != i64::MIN)
+            sum.filter(|&sum| sum != i64::MIN)
         };
         let mut sum = self.clone();
         sum.constant = add(sum.constant, other.constant)?;
         for (atom, coefficient) in &other.parts {
-            match sum.parts.binary_search_by(|it| it.0.cmp(atom)) {
+            match sum.parts.binary_search_by(|(own, _)| own.cmp(atom)) {
                 Ok(at) => sum.parts[at].1 = add(sum.parts[at].1, *coefficient)?,
                 Err(at) => sum.parts.insert(at, (atom.clone(), add(0, *coefficient)?)),
             }
         }
-        sum.parts.retain(|it| it.1 != 0);
+        sum.parts.retain(|&(_, factor)| factor != 0);
         (sum.size() <= 2 * MAX_SIZE).then_some(sum)
     }
 
@@ -229,8 +234,8 @@ impl Term {
             let Condition::NotNegative(tested) = condition else {
                 return false;
             };
-            let slack = a.plus(-1, b).and_then(|it| it.plus(-1, tested));
-            matches!(slack.and_then(|it| it.as_constant()), Some(0 | 1))
+            let slack = a.plus(-1, b).and_then(|gap| gap.plus(-1, tested));
+            matches!(slack.and_then(|slack| slack.as_constant()), Some(0 | 1))
         };
         match (a.clone(), b.clone()) {
             (a, b) if is_at_least(&a, &b) => Compound::Maximum(a, b),
@@ -303,7 +308,7 @@ impl Term {
     pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Atom)) {
         for (atom, _) in &self.parts {
             if let Atom::Compound(compound, _) = atom {
-                compound.terms().iter().for_each(|it| it.visit(visit));
+                compound.terms().iter().for_each(|term| term.visit(visit));
             }
             visit(atom);
         }

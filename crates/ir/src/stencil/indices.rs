@@ -25,7 +25,7 @@ pub(super) fn access(
             (Space::List(_), _) => None,
             _ => Some(signature.coordinate(axis)?.into()),
         };
-        subscripts.push(origin.and_then(|it: Affine| it.plus(1, &affine(offset)?)));
+        subscripts.push(origin.and_then(|origin: Affine| origin.plus(1, &affine(offset)?)));
     }
     for &component in &access.components {
         let component = affine(component);
@@ -56,7 +56,7 @@ pub(super) fn loops(
     let extent = |axis| Affine::from(Variable::Extent(signature.grid, axis));
     let inside = |axis, [low, high]: [i64; 2]| match [low, high]
         .into_iter()
-        .find(|it| !(0..=MAX_INDEX).contains(it))
+        .find(|layers| !(0..=MAX_INDEX).contains(layers))
     {
         Some(layers) => Err(StencilError::GhostLayers(layers)),
         None => Ok(Loop {
@@ -81,7 +81,7 @@ pub(super) fn loops(
         Space::Slices(slices) => {
             let slices = slices.iter().enumerate();
             slices
-                .map(|(axis, &it)| slice(stencil, signature, it, extent(axis)))
+                .map(|(axis, &own)| slice(stencil, signature, own, extent(axis)))
                 .collect()
         }
     };
@@ -104,14 +104,17 @@ fn reach(stencil: &Stencil, signature: &Signature, body: &Body) -> Result<i64, S
     let is_of_grid = |array: ArrayId| stencil.fields[array.0].role == Role::Grid;
     let unknown = |array: ArrayId| StencilError::UnknownReach(stencil.fields[array.0].name.clone());
     let mut reach = 0;
-    for site in body.iter().filter_map(|it| it.1.op.site()) {
+    for site in body
+        .iter()
+        .filter_map(|(_, instruction)| instruction.op.site())
+    {
         let axes = 0..signature.loop_axes.len();
         for axis in axes.filter(|_| is_of_grid(site.array)) {
             let offset = constant_offset(body, site.subscripts[axis], signature.coordinate(axis)?);
             reach = reach.max(offset.ok_or_else(|| unknown(site.array))?.saturating_abs());
         }
     }
-    for access in body.accesses().filter(|it| is_of_grid(it.array)) {
+    for access in body.accesses().filter(|access| is_of_grid(access.array)) {
         for (axis, subscript) in access.subscripts[..signature.loop_axes.len()]
             .iter()
             .enumerate()
@@ -127,7 +130,7 @@ fn reach(stencil: &Stencil, signature: &Signature, body: &Body) -> Result<i64, S
 
 /// How far `index` is from `counter`, if that is the same in every cell.
 fn constant_offset(body: &Body, index: ValueId, counter: Variable) -> Option<i64> {
-    let is_counter = |it: ValueId| body[it].op == Op::Variable(counter);
+    let is_counter = |value: ValueId| body[value].op == Op::Variable(counter);
     match body[index].op {
         Op::Binary(Binary::Add, origin, offset) if is_counter(origin) => match body[offset].op {
             Op::Constant(offset) => Some(offset.to_integer() as i64),
@@ -198,10 +201,10 @@ fn affine(
         Node::Cast(inner, crate::Type::Int64) => operand(inner)?,
         Node::Apply(Function::Add, ref terms) => terms
             .iter()
-            .try_fold(Affine::default(), |sum, &it| sum.plus(1, &operand(it)?))?,
+            .try_fold(Affine::default(), |sum, &term| sum.plus(1, &operand(term)?))?,
         Node::Apply(Function::Mul, ref factors) => {
-            factors.iter().try_fold(Affine::from(1), |product, &it| {
-                let factor = operand(it)?;
+            factors.iter().try_fold(Affine::from(1), |product, &node| {
+                let factor = operand(node)?;
                 match product.as_constant() {
                     Some(constant) => Affine::default().plus(constant, &factor),
                     None => Affine::default().plus(factor.as_constant()?, &product),

@@ -92,7 +92,7 @@ impl Lowering<'_> {
         let start = Inferred::untyped(Kind::Integer);
         operands
             .iter()
-            .try_fold(start, |all, &it| Ok(all.join(self.infer(it)?)))
+            .try_fold(start, |all, &operand| Ok(all.join(self.infer(operand)?)))
     }
 
     /// Whether it is a coordinate or the length of an axis.

@@ -238,7 +238,7 @@ impl Lowering<'_> {
         if let And | Or | Xor | Not = function {
             let truths: Result<Vec<_>, _> = operands
                 .iter()
-                .map(|&it| self.cast(it, Type::Bool))
+                .map(|&operand| self.cast(operand, Type::Bool))
                 .collect();
             return Ok(self.combine(function, &truths?));
         }
@@ -260,7 +260,8 @@ impl Lowering<'_> {
             logic_on_numbers,
             ..
         } = &mut self.memo;
-        let is_number = |it| inferred[it].kind != Kind::Truth || logic_on_numbers.contains(it);
+        let is_number =
+            |operand| inferred[operand].kind != Kind::Truth || logic_on_numbers.contains(operand);
         if !matches!(function, And | Or | Xor | Not) || !operands.iter().all(is_number) {
             return Ok(());
         }

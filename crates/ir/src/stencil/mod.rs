@@ -70,7 +70,8 @@ impl Stencil {
             scalars,
             reciprocals,
         } = lower::cell(self, &signature, reciprocals)?;
-        if let Some(array) = (body.steering_arrays().into_iter()).find(|&it| body.writes(it)) {
+        if let Some(array) = (body.steering_arrays().into_iter()).find(|&array| body.writes(array))
+        {
             let name = signature.arrays[array.0].name.clone();
             return Err(StencilError::WritesItsIndices(name));
         }

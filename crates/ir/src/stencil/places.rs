@@ -100,20 +100,20 @@ impl Lowering<'_> {
         let index = self.index(index, || "the index of a table".into())?;
         if let Some(index) = self.builder.as_constant(index).map(Constant::to_integer) {
             let length = entries.len();
-            let entry = usize::try_from(index).ok().and_then(|it| entries.get(it));
+            let entry = usize::try_from(index).ok().and_then(|at| entries.get(at));
             let entry = entry.ok_or(StencilError::NoSuchEntry { index, length })?;
             return self.value(*entry, context);
         }
         let values = self.values(entries, context)?;
-        let finite = |&it: &ValueId| {
-            let constant = self.builder.as_constant(it);
-            constant.filter(|it| !it.ty().is_float() || it.to_float().is_finite())
+        let finite = |&value: &ValueId| {
+            let constant = self.builder.as_constant(value);
+            constant.filter(|entry| !entry.ty().is_float() || entry.to_float().is_finite())
         };
         if let Some(table) = values.iter().map(finite).collect() {
             return Ok(self.builder.add(Op::Lookup(table, index), context.ty));
         }
         // Looking the index itself up has it checked.
-        let positions = (0..values.len()).map(|it| Constant::from_integer(Type::Int32, it as i128));
+        let positions = (0..values.len()).map(|at| Constant::from_integer(Type::Int32, at as i128));
         let index = (self.builder).add(Op::Lookup(positions.collect(), index), Type::Int32);
         let mut result = values[0];
         for (at, &value) in values.iter().enumerate().skip(1) {

@@ -71,11 +71,15 @@ impl Lowering<'_> {
     /// Multiplies two residues. A constant `a` just below the modulus was a small negative one.
     fn congruent_product(&mut self, a: ValueId, b: ValueId, modulus: i128) -> ValueId {
         let ty = self.builder.get(a).ty;
-        let constant = self.builder.as_constant(a).map(|it| it.to_integer());
-        let Some(constant) = constant.filter(|&it| it > modulus / 2) else {
+        let constant = self
+            .builder
+            .as_constant(a)
+            .map(|factor| factor.to_integer());
+        let Some(constant) = constant.filter(|&factor| factor > modulus / 2) else {
             return self.builder.binary(Binary::Multiply, a, b);
         };
-        let [factor, top] = [modulus - constant, modulus].map(|it| self.builder.integer(ty, it));
+        let [factor, top] =
+            [modulus - constant, modulus].map(|whole| self.builder.integer(ty, whole));
         let opposite = self.builder.binary(Binary::Multiply, factor, b);
         let opposite = self.reduced(opposite, modulus);
         self.builder.binary(Binary::Subtract, top, opposite)

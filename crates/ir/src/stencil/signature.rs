@@ -36,10 +36,11 @@ impl Signature {
         let mut arrays = arrays(stencil, stencil.default_dtype.unwrap_or(default_float))?;
 
         // A float64 holds every 32-bit integer, but would spoil arithmetic on wider ones.
-        let only_integers = named_float.is_none() && arrays.iter().all(|it| !it.element.is_float());
+        let only_integers =
+            named_float.is_none() && arrays.iter().all(|array| !array.element.is_float());
         let wide = arrays
             .iter()
-            .map(|it| it.element)
+            .map(|array| array.element)
             .filter(|ty| only_integers && ty.size() == 8);
         let untyped = stencil
             .default_dtype
@@ -51,11 +52,12 @@ impl Signature {
         let mut names = HashSet::new();
         let mut all = arrays
             .iter()
-            .map(|it| (&it.name, it.member.as_ref()))
-            .chain(scalars.iter().map(|it| (&it.name, None)));
-        let is_struct = |name| (arrays.iter()).any(|it| it.member.is_some() && it.name == name);
+            .map(|array| (&array.name, array.member.as_ref()))
+            .chain(scalars.iter().map(|scalar| (&scalar.name, None)));
+        let is_struct =
+            |name| (arrays.iter()).any(|array| array.member.is_some() && array.name == name);
         let repeated =
-            all.find(|it| !names.insert(*it) || it.1.is_none() && is_struct(it.0.as_str()));
+            all.find(|key| !names.insert(*key) || key.1.is_none() && is_struct(key.0.as_str()));
         if let Some((name, _)) = repeated {
             return Err(StencilError::DuplicateName(name.clone()));
         }
@@ -73,7 +75,7 @@ impl Signature {
     /// The cell's index along a spatial axis.
     pub fn coordinate(&self, axis: usize) -> Result<Variable, StencilError> {
         let dimensions = self.loop_axes.len();
-        let position = self.loop_axes.iter().position(|&it| it == axis);
+        let position = self.loop_axes.iter().position(|&own| own == axis);
         let position = position.ok_or(StencilError::NoSuchAxis { axis, dimensions })?;
         Ok(Variable::Counter(LoopId(position)))
     }
@@ -123,8 +125,8 @@ fn named_types(stencil: &Stencil) -> impl Iterator<Item = Type> {
 
 /// The field whose shape the others of `role` must have.
 fn reference(stencil: &Stencil, role: Role) -> Option<ArrayId> {
-    let fields = (0..stencil.fields.len()).filter(|&it| stencil.fields[it].role == role);
-    (fields.min_by_key(|&it| stencil.fields[it].shape[0].is_none())).map(ArrayId)
+    let fields = (0..stencil.fields.len()).filter(|&field| stencil.fields[field].role == role);
+    (fields.min_by_key(|&field| stencil.fields[field].shape[0].is_none())).map(ArrayId)
 }
 
 fn arrays(stencil: &Stencil, default: Type) -> Result<Vec<Array>, StencilError> {

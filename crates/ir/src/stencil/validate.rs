@@ -20,10 +20,16 @@ pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
         validate_node(stencil, node)?;
         let children = node.children();
         require(
-            children.iter().all(|&it| it < depths.len()),
+            children.iter().all(|&child| child < depths.len()),
             "a node refers to a later one",
         )?;
-        depths.push(1 + children.iter().map(|&it| depths[it]).max().unwrap_or(0));
+        depths.push(
+            1 + children
+                .iter()
+                .map(|&child| depths[child])
+                .max()
+                .unwrap_or(0),
+        );
     }
     for assignment in &stencil.assignments {
         let target = stencil.nodes.get(assignment.target);
@@ -38,7 +44,7 @@ pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
         require(assignment.value < nodes, "an assignment has no value")?;
     }
     require(
-        stencil.space.nodes().iter().all(|&it| it < nodes),
+        stencil.space.nodes().iter().all(|&bound| bound < nodes),
         "a slice has no bound",
     )?;
     match depths.into_iter().max().unwrap_or(0) {
@@ -48,19 +54,24 @@ pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
 }
 
 fn validate_list(stencil: &Stencil) -> Result<(), StencilError> {
-    let mut lists = stencil.fields.iter().filter(|it| it.role == Role::List);
+    let mut lists = stencil
+        .fields
+        .iter()
+        .filter(|field| field.role == Role::List);
     let Space::List(members) = &stencil.space else {
         return lists
             .next()
-            .map_or(Ok(()), |it| Err(StencilError::NoList(it.name.clone())));
+            .map_or(Ok(()), |list| Err(StencilError::NoList(list.name.clone())));
     };
     require(
-        lists.all(|it| it.spatial_dimensions == 1),
+        lists.all(|list| list.spatial_dimensions == 1),
         "an index list has one spatial axis",
     )?;
     let holds_coordinates = |&member: &usize| {
-        stencil.fields.get(member).is_some_and(|it| {
-            it.role == Role::List && it.shape.len() == 1 && it.dtype.is_some_and(Type::is_integer)
+        stencil.fields.get(member).is_some_and(|field| {
+            field.role == Role::List
+                && field.shape.len() == 1
+                && field.dtype.is_some_and(Type::is_integer)
         })
     };
     require(
@@ -83,7 +94,7 @@ fn validate_field(field: &Field) -> Result<(), StencilError> {
     )?;
     require(field.shape.len() >= found, "a field's shape lacks an axis")?;
     require(
-        field.shape.iter().flatten().all(|&it| it >= 0),
+        field.shape.iter().flatten().all(|&length| length >= 0),
         "a field's shape is negative",
     )?;
     let strides = field.strides.as_ref();
@@ -102,7 +113,7 @@ fn validate_node(stencil: &Stencil, node: &Node) -> Result<(), StencilError> {
         Node::Extent(field, axis) => {
             let field = stencil.fields.get(*field);
             require(
-                field.is_some_and(|it| *axis < it.shape.len()),
+                field.is_some_and(|field| *axis < field.shape.len()),
                 "an extent is missing",
             )
         }

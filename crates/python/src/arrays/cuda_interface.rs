@@ -18,7 +18,8 @@ pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
         return Ok(None);
     };
     let entries = interface.cast::<PyDict>()?;
-    let optional = |key: &str| PyResult::Ok(entries.get_item(key)?.filter(|it| !it.is_none()));
+    let optional =
+        |key: &str| PyResult::Ok(entries.get_item(key)?.filter(|entry| !entry.is_none()));
     if optional("mask")?.is_some() {
         return Err(PyValueError::new_err(
             "it has a mask, which kernels would ignore",
@@ -29,7 +30,9 @@ pub fn read<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
     let writable = !data.get_item(1)?.is_truthy()?;
     let type_text = interface.get_item("typestr")?.extract::<String>()?;
     let element = element_of(&type_text);
-    let strides = optional("strides")?.map(|it| it.extract()).transpose()?;
+    let strides = optional("strides")?
+        .map(|strides| strides.extract())
+        .transpose()?;
     let size = size_in(&type_text).unwrap_or(1);
     let layout = layout(
         address,

@@ -59,6 +59,6 @@ fn numbers(tuple: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
     tuple
         .cast::<PyTuple>()?
         .iter_borrowed()
-        .map(|it| it.extract())
+        .map(|number| number.extract())
         .collect()
 }

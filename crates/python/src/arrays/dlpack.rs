@@ -71,8 +71,8 @@ pub struct Exchange(&'static ExchangeApi);
 impl Exchange {
     pub fn of(class: &Bound<'_, PyType>) -> PyResult<Option<Self>> {
         let capsule = class.getattr_opt("__dlpack_c_exchange_api__")?;
-        let table =
-            capsule.and_then(|it| capsule_pointer::<ExchangeApi>(&it, c"dlpack_exchange_api"));
+        let table = capsule
+            .and_then(|capsule| capsule_pointer::<ExchangeApi>(&capsule, c"dlpack_exchange_api"));
         // SAFETY: DLPack specifies what a capsule of that name holds; the version comes first.
         let table = table.map(|table| unsafe { table.as_ref() });
         Ok(table.filter(|table| table.version[0] == 1).map(Self))
@@ -112,8 +112,10 @@ impl Drop for Managed {
         // SAFETY: the tensor is valid until its deleter runs, which is only here.
         unsafe {
             match self.0 {
-                Generation::Legacy(it) => it.as_ref().deleter.map(|delete| delete(it.as_ptr())),
-                Generation::Versioned(it) => it.as_ref().deleter.map(|delete| delete(it.as_ptr())),
+                Generation::Legacy(own) => own.as_ref().deleter.map(|delete| delete(own.as_ptr())),
+                Generation::Versioned(own) => {
+                    own.as_ref().deleter.map(|delete| delete(own.as_ptr()))
+                }
             };
         }
     }
@@ -146,9 +148,9 @@ impl Managed {
         // SAFETY: the tensor is valid until `self` is dropped, and has this layout in version 1.
         let (tensor, flags) = unsafe {
             match self.0 {
-                Generation::Legacy(it) => (&it.as_ref().tensor, 0),
-                Generation::Versioned(it) if it.as_ref().version[0] == 1 => {
-                    (&it.as_ref().tensor, it.as_ref().flags)
+                Generation::Legacy(own) => (&own.as_ref().tensor, 0),
+                Generation::Versioned(own) if own.as_ref().version[0] == 1 => {
+                    (&own.as_ref().tensor, own.as_ref().flags)
                 }
                 Generation::Versioned(_) => {
                     return Err(PyValueError::new_err("it uses a DLPack newer than 1.x"));

@@ -38,8 +38,8 @@ impl Reader {
         let found = dtype
             .cast::<PyArrayDescr>()
             .ok()
-            .filter(|it| it.has_fields());
-        let (ty, offset) = (found.and_then(|it| it.get_field(member).ok()))
+            .filter(|descriptor| descriptor.has_fields());
+        let (ty, offset) = (found.and_then(|descriptor| descriptor.get_field(member).ok()))
             .ok_or_else(|| refuse(format!("the dtype {dtype}")))?;
         let mut view = self.read(field, object)?;
         view.array.element = ndarray::element_of(&ty);

@@ -147,7 +147,7 @@ fn library_of(object: &Bound<'_, PyAny>) -> PyResult<Library> {
     let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(entry) = known()
         .iter()
-        .find(|it| it.0.as_ptr() == object.get_type_ptr().cast())
+        .find(|(class, _)| class.as_ptr() == object.get_type_ptr().cast())
     {
         return Ok(entry.1);
     }

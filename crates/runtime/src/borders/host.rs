@@ -43,22 +43,22 @@ impl HostShell {
         inner: StageCall,
     ) -> Result<Self, Error> {
         let (sweep, cells) = (shell.sweep, shell.inner(margins));
-        let walk = |it: &Sweep| {
-            let steps = it.placement().ranges().iter().map(|it| it.step);
-            (it.order().to_vec(), Vec::from_iter(steps))
+        let walk = |sweep: &Sweep| {
+            let steps = sweep.placement().ranges().iter().map(|range| range.step);
+            (sweep.order().to_vec(), Vec::from_iter(steps))
         };
         let (outer, row) = (cells.len() - 1, sweep.counts()[cells.len() - 1]);
         let has_ends = outer > 0
             && !sweep.reduces()
             && cells[outer] != (0..row)
-            && cells.iter().all(|it| !it.is_empty())
-            && inner.with_sweep(Target::Cpu, |it| Ok(walk(it) == walk(sweep)))?;
+            && cells.iter().all(|passes| !passes.is_empty())
+            && inner.with_sweep(Target::Cpu, |inner| Ok(walk(inner) == walk(sweep)))?;
         let mut blocks = shell.blocks(margins);
-        blocks.retain(|it| !has_ends || it[..outer] != cells[..outer]);
+        blocks.retain(|block| !has_ends || block[..outer] != cells[..outer]);
         let threads = cpu::threads_for(sweep, backends.options.threads);
         let fixed = |block: Block| {
-            let counts = Vec::from_iter(block.iter().map(|it| it.end - it.start));
-            let origin = Vec::from_iter(block.iter().map(|it| it.start));
+            let counts = Vec::from_iter(block.iter().map(|passes| passes.end - passes.start));
+            let origin = Vec::from_iter(block.iter().map(|passes| passes.start));
             (origin, Blocks::fixed(sweep, &counts, &counts, threads))
         };
         let reduced = Vec::from_iter(blocks.extract_if(.., |_| sweep.reduces()).map(fixed));
@@ -105,7 +105,8 @@ impl HostShell {
             self.threads
         };
         threads::run(shares, &|thread| {
-            (self.blocks.iter()).for_each(|it| shell(&share(it, thread as i64, shares as i64)));
+            (self.blocks.iter())
+                .for_each(|block| shell(&share(block, thread as i64, shares as i64)));
         });
         Ok(())
     }
@@ -115,7 +116,10 @@ impl RowEnds {
     /// Runs a block of inner cells in pieces, each followed by the ends of its rows.
     fn run(&self, block: &[i64], vectors: impl Fn(&[i64]), shell: impl Fn(&[i64])) {
         let (last, inner) = (block.len() - 2, &self.inner[self.inner.len() - 1]);
-        let across: i64 = block[2..last].chunks(2).map(|it| it[1] - it[0]).product();
+        let across: i64 = block[2..last]
+            .chunks(2)
+            .map(|ends| ends[1] - ends[0])
+            .product();
         let length = (PIECE_ROWS / across.max(1)).max(1);
         let ends = [
             (block[last] == 0).then_some([0, inner.start]),
@@ -138,7 +142,7 @@ impl RowEnds {
 
 /// A thread's part of a block, cut along the outermost loop that is long enough, as the inner cells are.
 fn share(block: &Block, thread: i64, threads: i64) -> Passes {
-    let cut = (block.iter()).position(|it| it.end - it.start >= threads);
+    let cut = (block.iter()).position(|passes| passes.end - passes.start >= threads);
     let ends = block.iter().enumerate().flat_map(|(at, range)| {
         let part = |thread| range.start + (range.end - range.start) * thread / threads;
         if at == cut.unwrap_or(0) {

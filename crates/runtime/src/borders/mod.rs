@@ -16,12 +16,12 @@ use crate::{ArgumentError, Error, Place, gpu};
 
 /// The borders of the axes in the order of the loops. Empty if all are fixed.
 pub(crate) fn by_loop(kernel: &Kernel, borders: &[Border]) -> Result<Vec<Border>, ArgumentError> {
-    let axes = kernel.nests.first().map_or(0, |it| it.loops.len());
+    let axes = kernel.nests.first().map_or(0, |nest| nest.loops.len());
     if borders.len() != 1 && borders.len() != axes {
         let found = borders.len();
         return Err(ArgumentError::BorderCount { axes, found });
     }
-    if borders.iter().all(|&it| it == Border::Fixed) {
+    if borders.iter().all(|&border| border == Border::Fixed) {
         return Ok(Vec::new());
     }
     let [nest] = &kernel.nests[..] else {
@@ -35,18 +35,18 @@ pub(crate) fn by_loop(kernel: &Kernel, borders: &[Border]) -> Result<Vec<Border>
     let mut by_loop = vec![borders[0]; axes];
     if borders.len() > 1 {
         let loops = loops_by_axis(nest).ok_or(ArgumentError::NoGrid)?;
-        (loops.iter().zip(borders)).for_each(|(it, &border)| by_loop[it.0] = border);
+        (loops.iter().zip(borders)).for_each(|(along, &border)| by_loop[along.0] = border);
     }
     Ok(by_loop)
 }
 
 /// The loop along each spatial axis, going by the first access that all of them move.
 pub(crate) fn loops_by_axis(nest: &Nest) -> Option<Vec<LoopId>> {
-    let stores = nest.body.stores().map(|it| it.0);
+    let stores = nest.body.stores().map(|(store, _)| store);
     stores.chain(nest.body.loads()).find_map(|access| {
         let counters = access.subscripts.iter().flat_map(Affine::counters);
         let loops = Vec::from_iter(counters.map(|(along, _)| along));
-        let has_all = (0..nest.loops.len()).all(|it| loops.contains(&LoopId(it)));
+        let has_all = (0..nest.loops.len()).all(|along| loops.contains(&LoopId(along)));
         (has_all && loops.len() == nest.loops.len()).then_some(loops)
     })
 }
@@ -71,16 +71,16 @@ impl BorderedSweep {
         let place = call.arguments.place;
         call.with_shell(place.target(), |shell, margins| {
             let (sweep, mut margins) = (shell.sweep, margins.to_vec());
-            let crosses = margins.iter().any(|it| *it != [0; 2]);
+            let crosses = margins.iter().any(|margin| *margin != [0; 2]);
             let is_small = place != Place::Host && kernroof_schedule::GpuSweep { sweep }.is_small();
             if crosses && (is_small || !sweep.is_independent()) {
                 let outermost = sweep.order()[0];
                 margins[outermost.0] = [sweep.counts()[0]; 2];
             }
             let mut inner_nest = call.nest.clone();
-            for (it, [below, above]) in inner_nest.loops.iter_mut().zip(&margins) {
-                it.start = it.start.with_constant(it.start.constant() + below);
-                it.stop = it.stop.with_constant(it.stop.constant() - above);
+            for (along, [below, above]) in inner_nest.loops.iter_mut().zip(&margins) {
+                along.start = along.start.with_constant(along.start.constant() + below);
+                along.stop = along.stop.with_constant(along.stop.constant() - above);
             }
             let inner_call = call.with_nest(&inner_nest);
             let inner = PlannedSweep::new(backends, inner_call)?;
@@ -135,7 +135,7 @@ impl BorderedSweep {
     /// The threads that run the shell.
     pub fn threads(&self) -> usize {
         match &self.shell {
-            ShellCode::Cpu(it) => it.threads,
+            ShellCode::Cpu(shell) => shell.threads,
             _ => 1,
         }
     }

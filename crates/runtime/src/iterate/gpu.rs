@@ -43,8 +43,8 @@ impl Runner {
     pub fn stride(&self, rotation: &Rotation) -> u64 {
         let passes = 2 * self.fusion.pipeline.depth as u64;
         (1..)
-            .map(|it| it * passes)
-            .find(|it| it % rotation.period() == 0)
+            .map(|rounds| rounds * passes)
+            .find(|steps| steps % rotation.period() == 0)
             .unwrap_or(passes)
     }
 
@@ -65,10 +65,10 @@ impl Runner {
                         ..self.fusion.pipeline
                     },
                 );
-                pass.map(|it| {
+                pass.map(|pass| {
                     job.executable
                         .gpu
-                        .compile_pass(&it, self.fusion.planes, gpu.device)
+                        .compile_pass(&pass, self.fusion.planes, gpu.device)
                 })
                 .transpose()
             };
@@ -86,7 +86,7 @@ impl Runner {
         let _context = gpu.context.enter()?;
         let depths = depths(job.rotation, self.fusion.pipeline.depth as u64, steps);
         let mut launches = Vec::new();
-        for (depth, passes) in depths.into_iter().filter(|it| it.1 > 0) {
+        for (depth, passes) in depths.into_iter().filter(|&(_, passes)| passes > 0) {
             let Some(launch) = self.launch(job, gpu, depth as i64)? else {
                 return Ok(0);
             };
@@ -153,7 +153,7 @@ impl<'a> Route<'a> {
         mut allocate: impl FnMut(usize, u64) -> Result<u64, Error>,
     ) -> Result<Self, Error> {
         let layouts = &job.arguments.layouts;
-        let home = Vec::from_iter(layouts.iter().map(|it| it.address));
+        let home = Vec::from_iter(layouts.iter().map(|layout| layout.address));
         let mut away = home.clone();
         for cycle in job.rotation.cycles() {
             let [older @ .., newest, written] = &cycle[..] else {
@@ -184,7 +184,7 @@ impl<'a> Route<'a> {
             },
             [from, to],
         ) = (self.job, &self.sets);
-        let mut ghosts = Vec::from_iter(arguments.layouts.iter().map(|it| it.address));
+        let mut ghosts = Vec::from_iter(arguments.layouts.iter().map(|layout| layout.address));
         rotation.rotate(&mut ghosts, self.steps);
         let mut arguments = arguments.clone();
         for cycle in rotation.cycles() {
@@ -193,10 +193,15 @@ impl<'a> Route<'a> {
             };
             cycle
                 .iter()
-                .for_each(|it| arguments.layouts[it.0].address = from[it.0]);
+                .for_each(|array| arguments.layouts[array.0].address = from[array.0]);
             arguments.layouts[written.0].address = to[newest.0];
         }
-        let words = Pass::words(rotation.cycles(), planes, |it| ghosts[it.0], |it| to[it.0]);
+        let words = Pass::words(
+            rotation.cycles(),
+            planes,
+            |array| ghosts[array.0],
+            |array| to[array.0],
+        );
         self.sets.swap(0, 1);
         self.steps += depth;
         (arguments, words)

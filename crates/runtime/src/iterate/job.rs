@@ -56,7 +56,7 @@ impl<'a> Job<'a> {
         }
         let ruled = |sweep: &Sweep, shell: Option<Shell>| {
             let rule = Rule::new(sweep, program);
-            rule.map(|it| then(&it, shell)).transpose()
+            rule.map(|rule| then(&rule, shell)).transpose()
         };
         if call.borders.is_empty() {
             return call.with_sweep(Target::Cpu, |sweep| ruled(sweep, None));

@@ -73,7 +73,12 @@ impl<'a> Run<'a> {
             _context = Some(gpu.context.enter()?);
             if gpu.stream.is_capturing().unwrap_or(true) {
                 // Nothing can be waited for, and no buffer would live as long as the caller's graph.
-                let has_buffers = self.job.rotation.cycles().iter().any(|it| it.len() > 2);
+                let has_buffers = self
+                    .job
+                    .rotation
+                    .cycles()
+                    .iter()
+                    .any(|cycle| cycle.len() > 2);
                 let runner = if has_buffers {
                     &Runner::Plain
                 } else {
@@ -90,7 +95,8 @@ impl<'a> Run<'a> {
                 unsafe { self.record(gpu, steps) }?;
             }
         }
-        let stride = (self.graph.as_ref()).map_or(choice.runner.stride(self.job), |it| it.1);
+        let stride =
+            (self.graph.as_ref()).map_or(choice.runner.stride(self.job), |&(_, length)| length);
         let mut pace = Pace::new(place, [stride, self.turns.len() as u64], &choice.speed);
         while self.taken < steps {
             // SAFETY: the caller's promise.
@@ -166,7 +172,7 @@ impl<'a> Run<'a> {
                 unsafe { self.job.executable.run_plan(plan, &arguments) }
             })
         });
-        self.graph = graph.ok().map(|it| (it, length));
+        self.graph = graph.ok().map(|graph| (graph, length));
         Ok(())
     }
 }
@@ -177,7 +183,8 @@ fn check_distinct(job: Job) -> Result<(), ArgumentError> {
     for (at, &a) in turning.iter().enumerate() {
         let is_same = |b: &&usize| layouts[a] == layouts[**b] && !layouts[a].shape.contains(&0);
         if let Some(&b) = turning[..at].iter().find(is_same) {
-            let [field, other] = [b, a].map(|it| job.executable.kernel().arrays[it].name.clone());
+            let [field, other] =
+                [b, a].map(|array| job.executable.kernel().arrays[array].name.clone());
             return Err(ArgumentError::SameArray { field, other });
         }
     }

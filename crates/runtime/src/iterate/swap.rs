@@ -16,10 +16,10 @@ impl Executable {
         for list in lists {
             let mut cycle: Vec<ArrayId> = Vec::new();
             for name in list.as_ref().iter().map(AsRef::as_ref) {
-                let at = arrays.iter().position(|it| it.name == name);
+                let at = arrays.iter().position(|array| array.name == name);
                 let at = at.ok_or_else(|| ArgumentError::UnknownField {
                     name: name.into(),
-                    fields: arrays.iter().map(|it| it.name.clone()).collect(),
+                    fields: arrays.iter().map(|array| array.name.clone()).collect(),
                 })?;
                 if arrays[at].member.is_some() {
                     return Err(ArgumentError::SwappedStruct { field: name.into() });
@@ -27,7 +27,10 @@ impl Executable {
                 if std::mem::replace(&mut is_named[at], true) {
                     return Err(ArgumentError::RepeatedField { field: name.into() });
                 }
-                let (own, first) = (&arrays[at], &arrays[cycle.first().map_or(at, |it| it.0)]);
+                let (own, first) = (
+                    &arrays[at],
+                    &arrays[cycle.first().map_or(at, |first| first.0)],
+                );
                 if own.element != first.element {
                     return Err(ArgumentError::SwappedDtypes {
                         field: first.name.clone(),

@@ -100,7 +100,9 @@ impl Author<'_> {
     fn access(&mut self, field: usize, shifted: bool) -> NodeId {
         let (mut offsets, mut components) = (Vec::new(), Vec::new());
         for extent in self.stencil.fields[field].shape.clone() {
-            let range = extent.map_or(if shifted { -REACH..REACH + 1 } else { 0..1 }, |it| 0..it);
+            let range = extent.map_or(if shifted { -REACH..REACH + 1 } else { 0..1 }, |length| {
+                0..length
+            });
             let value = self.random.i64(range);
             let list = if extent.is_some() {
                 &mut components
@@ -193,7 +195,7 @@ impl Author<'_> {
             let ty = self.random.choice(&TYPES[1..9]).unwrap();
             operands
                 .iter_mut()
-                .for_each(|it| *it = self.node(Node::Cast(*it, *ty)));
+                .for_each(|operand| *operand = self.node(Node::Cast(*operand, *ty)));
         }
         self.node(Node::Apply(function, operands))
     }

@@ -145,8 +145,9 @@ impl Case {
                 .chain(field.shape[dimensions..].iter().flatten().copied())
                 .collect();
             let mut earlier = layouts.iter().zip(&kernel.arrays);
-            let twin = earlier
-                .find(|it| it.0.shape == shape && it.1.element.size() == array.element.size());
+            let twin = earlier.find(|(layout, other)| {
+                layout.shape == shape && other.element.size() == array.element.size()
+            });
             if let Some((twin, _)) = twin.filter(|_| random.u8(0..8) == 0) {
                 layouts.push(twin.clone());
                 continue;
@@ -164,7 +165,7 @@ impl Case {
         let scalars = kernel
             .scalars
             .iter()
-            .map(|it| Constant::from_float(it.ty, 7.0 * random.f64() - 3.0))
+            .map(|scalar| Constant::from_float(scalar.ty, 7.0 * random.f64() - 3.0))
             .collect();
         Self {
             miniature: Miniature {

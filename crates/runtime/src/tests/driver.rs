@@ -34,7 +34,11 @@ fn check(
     let plain = Executable::new(problem.kernel.clone(), Default::default());
     let executable = plain.with_borders(&problem.borders).unwrap();
     let lists = Vec::from_iter(problem.rotation.cycles().iter().map(|cycle| {
-        let mut names = Vec::from_iter(cycle.iter().map(|it| &problem.kernel.arrays[it.0].name));
+        let mut names = Vec::from_iter(
+            cycle
+                .iter()
+                .map(|array| &problem.kernel.arrays[array.0].name),
+        );
         names.rotate_left(random.usize(..cycle.len()));
         names
     }));
@@ -55,7 +59,7 @@ fn check(
         .rotation
         .cycles()
         .iter()
-        .map(|it| owners[it[it.len() - 2].0]);
+        .map(|cycle| owners[cycle[cycle.len() - 2].0]);
     assert_eq!(swap.holders(steps), Vec::from_iter(newest));
     true
 }
@@ -84,7 +88,10 @@ fn tune_and_iterate(seed: u64, place: Place) -> bool {
                 .unwrap()
                 .unwrap();
             assert!(
-                tuning.trials.iter().all(|it| it.check != Check::Different),
+                tuning
+                    .trials
+                    .iter()
+                    .all(|trial| trial.check != Check::Different),
                 "{tuning}"
             );
             executable
@@ -151,8 +158,9 @@ fn the_emulated_shell_and_the_inner_cells_make_a_whole_step() {
                     return 1;
                 }
                 let arrays = arguments.layouts.iter().zip(&executable.kernel().arrays);
-                let spans =
-                    Vec::from_iter(arrays.map(|(it, array)| it.addresses(array.element.size())));
+                let spans = Vec::from_iter(
+                    arrays.map(|(layout, array)| layout.addresses(array.element.size())),
+                );
                 let emulated = call.with_shell(Target::Gpu, |shell, margins| {
                     let all = vec![[i64::MAX, 0]; margins.len()];
                     let blocks = shell.blocks(if is_whole { &all } else { margins });

@@ -22,7 +22,7 @@ pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
         .layouts
         .iter()
         .zip(0..)
-        .map(|(it, at)| it.addresses(size(at)))
+        .map(|(layout, at)| layout.addresses(size(at)))
         .collect();
     let calls = [(arguments.clone(), program.layout_words.clone())];
     launch((&program, grid, None), &spans, &calls);

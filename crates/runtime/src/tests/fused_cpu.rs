@@ -21,9 +21,9 @@ fn check(seed: u64, choose: impl FnOnce(Job, u64, &mut Rng) -> Vec<Diamonds>) ->
         problem = problem.reducing();
     }
     let mut buffer = Buffer::new(Place::Host, problem.memory.len(), 0).unwrap();
-    let moved = |it: &Layout| Layout {
-        address: it.address + buffer.address(),
-        ..it.clone()
+    let moved = |layout: &Layout| Layout {
+        address: layout.address + buffer.address(),
+        ..layout.clone()
     };
     let arguments = &Arguments {
         layouts: problem.layouts.iter().map(moved).collect(),

@@ -62,7 +62,7 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
     let found = with_rule(job, |rule| {
         Ok(pipelines
             .into_iter()
-            .find(|&it| Pass::new(rule, it).is_some_and(is_quick)))
+            .find(|&pipeline| Pass::new(rule, pipeline).is_some_and(is_quick)))
     });
     let Some(pipeline) = found.unwrap().flatten() else {
         return false;
@@ -99,7 +99,7 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
                 let size = |at: usize| job.executable.kernel().arrays[at].element.size();
                 let mut spans = Vec::from_iter(
                     (job.arguments.layouts.iter().enumerate())
-                        .map(|(at, it)| it.addresses(size(at))),
+                        .map(|(at, layout)| layout.addresses(size(at))),
                 );
                 let mut route = Route::new(job, |bytes, like| {
                     let start = spare.next_multiple_of(128) + like % 128;
@@ -163,7 +163,7 @@ fn passes_end_in_the_arrays_that_plain_steps_end_in() {
     for levels in [&[2][..], &[3], &[2, 3], &[4]] {
         let cycles = levels
             .iter()
-            .map(|&it| (0..it).map(ArrayId).collect())
+            .map(|&length| (0..length).map(ArrayId).collect())
             .collect();
         let rotation = Rotation::new(cycles, |_| false).unwrap();
         for (most, steps) in (3..14).flat_map(|most| (0..200).map(move |steps| (most, steps))) {
@@ -172,9 +172,15 @@ fn passes_end_in_the_arrays_that_plain_steps_end_in() {
                 all[0].1 + all[1].1,
                 all[0].0 * all[0].1 + all[1].0 * all[1].1,
             );
-            assert!(all.iter().all(|it| it.0 <= most || it.1 == 0) && done <= steps);
             assert!(
-                levels.iter().all(|&it| done % it as u64 == passes % 2)
+                all.iter()
+                    .all(|&(depth, passes)| depth <= most || passes == 0)
+                    && done <= steps
+            );
+            assert!(
+                levels
+                    .iter()
+                    .all(|&length| done % length as u64 == passes % 2)
                     && (passes % 2 == 0 || levels == [2])
             );
             assert!(

@@ -50,7 +50,8 @@ impl Problem {
         for remaining in (0..random.usize(1..4)).rev() {
             let offsets = [(); 2].map(|()| [(); DIRECTIONS].map(|()| random.i64(-1..=1)));
             let subscripts = [x, y].into_iter().zip(offsets).map(|(origin, offsets)| {
-                let table = offsets.map(|it| Constant::from_integer(Type::Int64, it.into()));
+                let table =
+                    offsets.map(|offset| Constant::from_integer(Type::Int64, offset.into()));
                 let offset = builder.add(Op::Lookup(table.into(), direction), Type::Int64);
                 builder.binary(Binary::Add, origin, offset)
             });
@@ -82,7 +83,7 @@ impl Problem {
         for at in field.step_by(element.size()) {
             Constant::from_integer(element, random.i128(-99..99)).write(&mut memory[at as usize..]);
         }
-        let types = MEMBERS.map(|it| it.0).into_iter().chain([element]);
+        let types = MEMBERS.map(|(ty, _)| ty).into_iter().chain([element]);
         let arrays = types.zip(&layouts).map(|(element, layout)| Array {
             name: "array".into(),
             member: None,
@@ -113,13 +114,13 @@ impl Problem {
         };
         for entry in 0..entries {
             let ([x, y], direction) = (
-                shape.map(|it| random.i64(1..it - 1)),
+                shape.map(|length| random.i64(1..length - 1)),
                 random.usize(..DIRECTIONS),
             );
             [x, y, direction as i64]
                 .into_iter()
                 .zip(0..)
-                .for_each(|it| problem.set(entry, it.1, it.0));
+                .for_each(|(value, member)| problem.set(entry, member, value));
             let touch = |&(stores, [dx, dy]): &(bool, [[i64; DIRECTIONS]; 2])| {
                 (stores, [x + dx[direction], y + dy[direction]])
             };
@@ -148,7 +149,7 @@ impl Problem {
         let (mut layouts, mut memory) = (self.layouts.clone(), self.memory.clone());
         layouts[..FIELD.0]
             .iter_mut()
-            .for_each(|it| it.shape[0] = entries);
+            .for_each(|layout| layout.shape[0] = entries);
         Program::of(self.kernel.clone())
             .interpret(&mut memory, &layouts, &[], 1)
             .unwrap();
@@ -174,7 +175,7 @@ impl Problem {
         let mut layouts = self.layouts.clone();
         layouts
             .iter_mut()
-            .for_each(|it| it.address += buffer.address());
+            .for_each(|layout| layout.address += buffer.address());
         (
             buffer,
             Arguments {
@@ -262,15 +263,15 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
         let executable = Executable::new(problem.kernel.clone(), Options::default());
         let call = executable.stage_calls(&arguments).next().unwrap();
         let (program, grid) =
-            (call.with_indirect_sweep(Target::Gpu, |it, _| Ok(for_gpu(it)))).unwrap();
+            (call.with_indirect_sweep(Target::Gpu, |sweep, _| Ok(for_gpu(sweep)))).unwrap();
         if kernroof_cuda::Nvrtc::get().is_ok() {
             kernroof_toolchain::compile_cuda(&program.source, (9, 0)).unwrap();
         }
         let [notes, alarm, trace] =
-            [0, 1, 2].map(|it| buffer.address() + (own + it * notes_bytes) as u64);
+            [0, 1, 2].map(|at| buffer.address() + (own + at * notes_bytes) as u64);
         let arrays = arguments.layouts.iter().zip(&problem.kernel.arrays);
         let mut spans =
-            Vec::from_iter(arrays.map(|(it, array)| it.addresses(array.element.size())));
+            Vec::from_iter(arrays.map(|(layout, array)| layout.addresses(array.element.size())));
         spans.push(notes..trace + (8 * cells * touches) as u64);
         let guards = [
             GuardWords {
@@ -286,7 +287,7 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
         let calls = guards.map(|it| {
             (
                 arguments.clone(),
-                [&program.layout_words[..], &it.words()].concat(),
+                [&program.layout_words[..], &errand.words()].concat(),
             )
         });
         emulator::launch((&program, grid, None), &spans, &calls);
@@ -297,7 +298,7 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
                 .as_chunks()
                 .0
                 .iter()
-                .map(|&it| i64::from_le_bytes(it)),
+                .map(|&word| i64::from_le_bytes(word)),
         );
         let (notes, alarm, trace) = (
             &words[..],
@@ -310,7 +311,7 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
             ((notes[0] - 1) / guards, &notes[..2]),
             (cells as i64 - 1, &alarm[..2])
         );
-        assert!(notes[2..cells + 1].iter().all(|&it| it != 0) && alarm[2] == 0);
+        assert!(notes[2..cells + 1].iter().all(|&note| note != 0) && alarm[2] == 0);
         let strides = &problem.layouts[FIELD.0].strides;
         let offsets = problem.touches[..cells - 1]
             .iter()

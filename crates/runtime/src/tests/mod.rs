@@ -23,7 +23,7 @@ use crate::{ArgumentError, Arguments, Error, Executable, Gpu, Options, Place, Ve
 use cases::Case;
 
 fn seeds(first: u64, count: u64) -> std::ops::Range<u64> {
-    let effort = std::env::var("KERNROOF_TEST_EFFORT").map_or(1, |it| it.parse().unwrap());
+    let effort = std::env::var("KERNROOF_TEST_EFFORT").map_or(1, |effort| effort.parse().unwrap());
     first..first + count * effort
 }
 
@@ -35,14 +35,17 @@ fn on_all_cores(seeds: std::ops::Range<u64>, check: impl Fn(u64) -> bool + Sync)
             .clone()
             .skip(thread)
             .step_by(threads)
-            .filter(|&it| check(it))
+            .filter(|&seed| check(seed))
             .count()
     };
     let checked: usize = std::thread::scope(|scope| {
         let shares: Vec<_> = (0..threads)
             .map(|thread| scope.spawn(move || share(thread)))
             .collect();
-        shares.into_iter().map(|it| it.join().unwrap()).sum()
+        shares
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .sum()
     });
     assert!(2 * checked > total, "only {checked} of {total} cases ran");
 }

@@ -42,11 +42,11 @@ fn check(
 
 /// The bits of the results in a trial's buffer, with all NaNs as one.
 fn results(sweep: &Sweep, arguments: &Arguments) -> Vec<Option<u64>> {
-    let results = sweep.placement().nest().body.reductions().map(|it| {
-        let address = arguments.layouts[it.result.0].address as *const u8;
+    let results = sweep.placement().nest().body.reductions().map(|reduce| {
+        let address = arguments.layouts[reduce.result.0].address as *const u8;
         // SAFETY: it is an element in the host's memory.
-        let value = Constant::read(it.ty, unsafe {
-            std::slice::from_raw_parts(address, it.ty.size())
+        let value = Constant::read(reduce.ty, unsafe {
+            std::slice::from_raw_parts(address, reduce.ty.size())
         });
         (!value.to_float().is_nan()).then_some(value.bits())
     });
@@ -55,7 +55,7 @@ fn results(sweep: &Sweep, arguments: &Arguments) -> Vec<Option<u64>> {
 
 /// Moves every array by a number of bytes that keeps its elements aligned.
 fn shift(case: &mut Case) {
-    (case.miniature.layouts.iter_mut()).for_each(|it| it.address += 8);
+    (case.miniature.layouts.iter_mut()).for_each(|layout| layout.address += 8);
     case.miniature.bytes += 8;
 }
 
@@ -96,7 +96,7 @@ fn products_of_low_halves_are_exact_at_every_vector_width() {
     let (mut case, mut builder) = (Case::sum(Type::UInt64, &[3, 45]), Builder::default());
     let (body, ty) = (&mut case.miniature.kernel.nests[0].body, Type::UInt64);
     let word = builder.add(Op::Load(body.loads().next().unwrap().clone()), ty);
-    let [mask, factor] = [u32::MAX, 0xd251_1f53].map(|it| builder.integer(ty, it.into()));
+    let [mask, factor] = [u32::MAX, 0xd251_1f53].map(|bits| builder.integer(ty, bits.into()));
     let term = (0..3).fold(word, |word, _| {
         let low = builder.binary(Binary::And, word, mask);
         builder.binary(Binary::Multiply, low, factor)
@@ -128,14 +128,15 @@ fn emulate(
 ) {
     let fold = generate_fold(sweep);
     if kernroof_cuda::Nvrtc::get().is_ok() {
-        for it in [&program, &fold] {
-            kernroof_toolchain::compile_cuda(&it.source, (9, 0)).unwrap();
+        for code in [&program, &fold] {
+            kernroof_toolchain::compile_cuda(&code.source, (9, 0)).unwrap();
         }
     }
     let folding = Folding::new(&sweep.placement().nest().body, grid, 32);
     assert!(folding.scratch_bytes() <= SCRATCH_BYTES);
     let arrays = (arguments.layouts.iter()).zip(&sweep.placement().kernel().arrays);
-    let mut spans = Vec::from_iter(arrays.map(|(it, array)| it.addresses(array.element.size())));
+    let mut spans =
+        Vec::from_iter(arrays.map(|(layout, array)| layout.addresses(array.element.size())));
     spans.push(scratch..scratch + folding.scratch_bytes());
     // SAFETY: the scratch memory lies in the trial's buffer, which expects to find it unchanged.
     let room = || unsafe { std::slice::from_raw_parts_mut(scratch as *mut u8, SCRATCH_BYTES as _) };
@@ -204,7 +205,9 @@ fn cuda_run_on_the_cpu_folds_many_partials_to_the_same_bits_at_any_address() {
 #[test]
 fn cuda_for_index_lists_and_for_any_shape_reduces_on_the_cpu() {
     let mut case = Case::sum(Type::Int32, &[7, 131]);
-    let plain = emulated(&mut case, |it| gpu::generate(it, gpu::Schedule::Plain));
+    let plain = emulated(&mut case, |sweep| {
+        gpu::generate(sweep, gpu::Schedule::Plain)
+    });
     let guarded = emulated(&mut case, |sweep| {
         let (mut program, grid) = indirect::for_gpu(sweep);
         (program.layout_words).extend(indirect::GuardWords::default().words());

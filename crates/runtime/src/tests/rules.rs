@@ -74,7 +74,11 @@ impl Problem {
             roles.extend((random.u8(..4) == 0).then_some(Role::Components(2)));
             let levels = random.choice([2, 2, 2, 3]).unwrap();
             let cycle = problem.add_arrays(random, (&roles, ty), levels, is_awkward);
-            inputs.extend(cycle[..levels - 1].iter().map(|&it| (it, roles.clone())));
+            inputs.extend(
+                cycle[..levels - 1]
+                    .iter()
+                    .map(|&array| (array, roles.clone())),
+            );
             outputs.push((cycle[levels - 1], roles));
             cycles.push(cycle);
         }
@@ -146,7 +150,7 @@ impl Problem {
         };
         let (shape, size) = (Vec::from_iter(roles.iter().map(extent)), element.size());
         let mut order = Vec::from_iter(0..shape.len());
-        order.sort_by_key(|&it| matches!(roles[it], Role::Along(_)));
+        order.sort_by_key(|&axis| matches!(roles[axis], Role::Along(_)));
         let mut padded = shape.clone();
         if is_awkward {
             random.shuffle(&mut order);
@@ -196,12 +200,13 @@ impl Problem {
         let access = self.kernel.nests[0]
             .body
             .accesses()
-            .find(|it| it.array.0 == array);
-        let along = |it: &Affine| {
-            (0..self.axes.len()).find(|&at| it.coefficient(Variable::Counter(LoopId(at))) != 0)
+            .find(|access| access.array.0 == array);
+        let along = |subscript: &Affine| {
+            (0..self.axes.len())
+                .find(|&at| subscript.coefficient(Variable::Counter(LoopId(at))) != 0)
         };
-        access.map_or(vec![None; self.layouts[array].shape.len()], |it| {
-            it.subscripts.iter().map(along).collect()
+        access.map_or(vec![None; self.layouts[array].shape.len()], |access| {
+            access.subscripts.iter().map(along).collect()
         })
     }
 
@@ -212,14 +217,16 @@ impl Problem {
         for cycle in self.rotation.cycles() {
             let loops = self.loops(cycle[cycle.len() - 1].0);
             for (axis, along) in loops.into_iter().enumerate() {
-                if let Some(it) = along.filter(|&it| bare && self.borders[it] != Border::Fixed) {
+                if let Some(own) = along.filter(|&own| bare && self.borders[own] != Border::Fixed) {
                     cycle
                         .iter()
-                        .for_each(|array| layouts[array.0].shape[axis] -= self.axes[it].0);
+                        .for_each(|array| layouts[array.0].shape[axis] -= self.axes[own].0);
                 }
             }
         }
-        layouts.iter_mut().for_each(|it| it.address += address);
+        layouts
+            .iter_mut()
+            .for_each(|layout| layout.address += address);
         layouts
     }
 
@@ -233,9 +240,9 @@ impl Problem {
             for ((&extent, stride), along) in layout.shape.iter().zip(&layout.strides).zip(&loops) {
                 let (index, (ghosts, count)) = (
                     number % extent,
-                    along.map_or((0, extent), |it| self.axes[it]),
+                    along.map_or((0, extent), |own| self.axes[own]),
                 );
-                let mapped = match along.map(|it| self.borders[it]) {
+                let mapped = match along.map(|own| self.borders[own]) {
                     Some(Border::Periodic) => ghosts + (index - ghosts).rem_euclid(count),
                     Some(Border::ZeroGradient) => index.clamp(ghosts, ghosts + count - 1),
                     _ => index,
@@ -265,7 +272,7 @@ impl Problem {
             Program::of(self.kernel.clone())
                 .interpret(&mut copy, &layouts, &[], 1)
                 .unwrap();
-            for array in (0..layouts.len()).filter(|&it| self.kernel.writes(ArrayId(it))) {
+            for array in (0..layouts.len()).filter(|&array| self.kernel.writes(ArrayId(array))) {
                 self.elements(array, &layouts[array], |own, _, is_inner| {
                     if is_inner {
                         memory[own..][..size(array)].copy_from_slice(&copy[own..][..size(array)]);

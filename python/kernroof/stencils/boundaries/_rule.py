@@ -134,7 +134,7 @@ class Rule:
                 self._entries, (-ghost,) * dh.dim, self._stencil, ghost, array
             )
             returned, data = callback(setter, **arguments), setter.boundary_data_names
-            if data and returned is not None and not any(setter[it].any() for it in data):
+            if data and returned is not None and not any(setter[member].any() for member in data):
                 raise TypeError(
                     f"the callback of {self._boundary.name!r} returned its values. It must set "
                     f"them in its argument, as in data[{min(data)!r}] = ..."
@@ -182,7 +182,7 @@ class Rule:
         store = self._store
         if arguments and self._dh._world.size > 1:
             # The others are for other boundaries, and no slips for the block's bound constants.
-            arguments = {name: it for name, it in arguments.items() if name in self._keywords}
+            arguments = {name: value for name, value in arguments.items() if name in self._keywords}
         for halos, depth, exchange, kernel in self._rounds:
             if exchange:
                 exchange.start(is_blank=store.is_fresh(halos, depth))

@@ -121,7 +121,7 @@ class Dirichlet(Boundary):
         )
         if len(values) != len(components):
             raise ValueError(f"{self.name} has {len(values)} values, which do not fit {field!r}")
-        return [Assignment(field(*at), it) for at, it in zip(components, values, strict=True)]
+        return [Assignment(field(*at), value) for at, value in zip(components, values, strict=True)]
 
 
 if not TYPE_CHECKING:

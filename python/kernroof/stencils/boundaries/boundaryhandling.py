@@ -149,7 +149,7 @@ class BoundaryHandling:
         dh = self.data_handling
         if self._prepared_after == dh._loads or not self._known:
             return
-        sight = max(it.rule.sight for it in self._known.values())
+        sight = max(known.rule.sight for known in self._known.values())
         flags, known = flags_around(self.flag_interface, sight + int(abs(self._offsets).max()))
         is_domain = flags & self.flag_interface.domain_flag != 0
         # Links further out may miss some of their cell's neighbours.
@@ -193,7 +193,10 @@ class BoundaryHandling:
             name = getattr(boundary, "name", boundary)
             masks[name] = self.get_flag(boundary) | masks.get(name, self.flag_interface.dtype(0))
         self.data_handling.create_vtk_writer_for_flag_array(
-            file_name, self.flag_array_name, {mask: it for it, mask in masks.items()}, ghost_layers
+            file_name,
+            self.flag_array_name,
+            {mask: label for label, mask in masks.items()},
+            ghost_layers,
         )(1)
 
     def _check_contact(
@@ -211,8 +214,14 @@ class BoundaryHandling:
 
     def _owners(self) -> list[Owner]:
         return [
-            Owner(int(flag), self._field_name, it.name, rule.text, bool(it.additional_data))
-            for it, (flag, rule) in self._known.items()
+            Owner(
+                int(flag),
+                self._field_name,
+                boundary.name,
+                rule.text,
+                bool(boundary.additional_data),
+            )
+            for boundary, (flag, rule) in self._known.items()
         ]
 
     def _reserved_flags(self) -> int:

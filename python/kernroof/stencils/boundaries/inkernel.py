@@ -36,7 +36,11 @@ def add_neumann_boundary(
     result = []
     for assignment in flatten_assignments(eqs):
         symbols = assignment.rhs.free_symbols
-        read = [it for it in symbols if getattr(it, "field", None) in chosen and any(it.offsets)]
+        read = [
+            symbol
+            for symbol in symbols
+            if getattr(symbol, "field", None) in chosen and any(symbol.offsets)
+        ]
         value = assignment.rhs.xreplace({access: mirrored(access) for access in read})
         kind = type(assignment) if hasattr(assignment, "op") else Assignment
         result.append(kind(assignment.lhs, value))

@@ -145,7 +145,7 @@ def _grid(
     order = _layout.spatial_order(layout, len(shape))
     if process_grid is None:
         process_grid = cheapest_parts(shape, periodic, world.size, order)
-    parts = tuple(count("process_grid", it, least=1) for it in process_grid)
+    parts = tuple(count("process_grid", blocks, least=1) for blocks in process_grid)
     fits = len(parts) == len(shape) and all(map(int.__le__, parts, shape))
     if not fits or math.prod(parts) != world.size:
         raise ValueError(

@@ -56,7 +56,9 @@ class NamedArrays:
     def __getstate__(self) -> dict[str, Any]:
         if self._world.size > 1 or self._gpu is not None:
             raise TypeError("a data handling on a GPU or on several ranks is copied by save_all")
-        uncopied = self._uncopied_walls | {it._field_name for it in self._walls if it._kernels()}
+        uncopied = self._uncopied_walls | {
+            handling._field_name for handling in self._walls if handling._kernels()
+        }
         return {**vars(self), "_prepared": {}, "_walls": [], "_uncopied_walls": uncopied}
 
     @property
@@ -190,7 +192,9 @@ class NamedArrays:
         options = (None, ghost_layers, layout, cpu, gpu, alignment, field_type)
         own_dtype = described[0].dtype
         dtype = create_type(dtype) if isinstance(own_dtype, DynamicType) else own_dtype
-        return tuple(self.add_array(it.name, it.index_shape, dtype, *options) for it in described)
+        return tuple(
+            self.add_array(field.name, field.index_shape, dtype, *options) for field in described
+        )
 
     def add_array_like(
         self,

@@ -212,7 +212,7 @@ class Cells(NamedArrays):
             value = declared.dtype.type(getattr(own, operation)().item()) if own.size else None
         if not reduce:
             return value
-        values = np.array([it for it in self._world.all_objects(value) if it is not None])
+        values = np.array([own for own in self._world.all_objects(value) if own is not None])
         return getattr(values, operation)()
 
     def _collect(

@@ -67,7 +67,7 @@ def write(
     names = []
     # Floats hardly shrink further at the higher levels, which take several times as long.
     with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
-        custom = ((_CUSTOM_ARRAY.format(at), it) for at, it in enumerate(notes.custom_arrays))
+        custom = ((_CUSTOM_ARRAY.format(at), array) for at, array in enumerate(notes.custom_arrays))
         for name, values in itertools.chain(arrays, custom):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, values, allow_pickle=False)
@@ -75,7 +75,9 @@ def write(
         # The older format serves as long as it holds everything.
         version = FORMAT if notes.owners or notes.custom else 1
         if version > 1:
-            owners = {name: [it._asdict() for it in each] for name, each in notes.owners.items()}
+            owners = {
+                name: [owner._asdict() for owner in each] for name, each in notes.owners.items()
+            }
             text = json.dumps({"flags": owners, "custom": notes.custom})
             archive.writestr(zipfile.ZipInfo(_NOTES), text)
             names.append(_NOTES)
@@ -129,8 +131,8 @@ class Checkpoint:
                 notes = json.loads(self._archive.read(_NOTES))
                 self._custom = dict(notes["custom"])
                 for name, owners in dict(notes["flags"]).items():
-                    self.owners[name] = [Owner(**it) for it in owners]
-        self.names = [it.field.name for it in arrays if it.field.name in held]
+                    self.owners[name] = [Owner(**owner) for owner in owners]
+        self.names = [declared.field.name for declared in arrays if declared.field.name in held]
         if arrays and not self.names:
             raise self._unfit(f"has none of this data handling's arrays, but {held[:20]}")
         for declared in arrays:

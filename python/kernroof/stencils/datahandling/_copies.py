@@ -47,5 +47,5 @@ def _copy_kernel(dim: int, kinds: tuple[tuple[str, tuple[int, ...]], ...]) -> Co
             Field.create_generic(f"{end}{at}", dim, dtype, index_shape=components)
             for end in ("to", "from")
         )
-        rule += [Assignment(target(*it), source(*it)) for it in np.ndindex(components)]
+        rule += [Assignment(target(*index), source(*index)) for index in np.ndindex(components)]
     return create_kernel(rule, function_name="copy_ghost_layers").compile()

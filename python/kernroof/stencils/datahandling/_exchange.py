@@ -77,8 +77,8 @@ class _Mailbox:
             extents[peer] = slice(first, size)
         self.buffer = store.memory.zeros(Shape((size,), np.dtype(np.uint8), (0,)))
         self.parts = [
-            (peer, it, box, dense_view(self.buffer, start, it.shape(box)))
-            for peer, it, box, start in starts
+            (peer, array, box, dense_view(self.buffer, start, array.shape(box)))
+            for peer, array, box, start in starts
         ]
         self.staging = None
         if isinstance(store.memory, Gpu) and not world.is_cuda_aware:
@@ -114,8 +114,8 @@ class Exchange:
                     received[move.sender].append((declared, move.target))
         self._outbox = _Mailbox(store, world, sent) if sent else None
         self._inbox = _Mailbox(store, world, received) if received else None
-        self._bindings = Following(store, [it.field.name for it in arrays], self._bind)
-        self._purpose = f"exchange {[it.field.name for it in arrays]} {wrap} {depths}"
+        self._bindings = Following(store, [array.field.name for array in arrays], self._bind)
+        self._purpose = f"exchange {[array.field.name for array in arrays]} {wrap} {depths}"
         self._started, self._posted = _Bound([], [], [], frozenset()), Posted([])
 
     @property
@@ -135,16 +135,18 @@ class Exchange:
             return array[cells.index(window)]
 
         rounds = [
-            [(part(it, move.target), part(it, move.source)) for it, move in copies]
+            [(part(array, move.target), part(array, move.source)) for array, move in copies]
             for copies in self._rounds
         ]
         if self._outbox:
-            rounds[-1] += [(packed, part(it, box)) for _, it, box, packed in self._outbox.parts]
+            rounds[-1] += [
+                (packed, part(array, box)) for _, array, box, packed in self._outbox.parts
+            ]
         received = self._inbox.parts if self._inbox else []
-        arrived = [(peer, part(it, box), packed) for peer, it, box, packed in received]
+        arrived = [(peer, part(array, box), packed) for peer, array, box, packed in received]
         return _Bound(
             [work for copies in rounds for work in bind_copies(copies, grid.dim, on_gpu)],
-            bind_copies((it[1:] for it in arrived), grid.dim, on_gpu),
+            bind_copies((copy[1:] for copy in arrived), grid.dim, on_gpu),
             arrived,
             frozenset(map(id, arrays.values())),
         )
@@ -153,7 +155,7 @@ class Exchange:
         """Returns once the messages are on their way. `Store.settle` finishes it."""
         bound, store = self._bindings.current(), self._store
         packed = frozenset() if is_blank else bound.arrays
-        if store.pending and any(it is self or it.arrays & packed for it in store.pending):
+        if store.pending and any(other is self or other.arrays & packed for other in store.pending):
             store.settle()
         for work in () if is_blank else bound.before:
             work()
@@ -169,7 +171,7 @@ class Exchange:
                 memory.download(outbox.buffer, outbox.staging)
             # MPI knows nothing of streams: this packing and the last unpacking must be done.
             memory.wait()
-        sent, received = (it.messages if it else [] for it in (outbox, inbox))
+        sent, received = (mailbox.messages if mailbox else [] for mailbox in (outbox, inbox))
         self._posted = self._world.post(self._purpose, sent, received, is_blank)
 
     def finish(self) -> None:
@@ -180,7 +182,7 @@ class Exchange:
             memory.queue_upload(inbox.buffer, inbox.staging)
         unpacking = self._started.after
         if len(senders) < len(inbox.messages):
-            copies = (it[1:] for it in self._started.arrived if it[0] in senders)
+            copies = (copy[1:] for copy in self._started.arrived if copy[0] in senders)
             unpacking = bind_copies(copies, self._store.grid.dim, memory.is_gpu)
         for work in unpacking:
             work()
@@ -195,7 +197,9 @@ class Synchronization:
 
     def __init__(self, store: Store, world: World, arrays: Sequence[Declaration]) -> None:
         self._store, self._exchange = store, Exchange(store, world, arrays, Wrap.INNER)
-        self._depths = [(it.field.name, it.ghost) for it in arrays] if world.size > 1 else []
+        self._depths = (
+            [(array.field.name, array.ghost) for array in arrays] if world.size > 1 else []
+        )
 
     def __call__(self, *_: Any, **__: Any) -> None:
         self._exchange.start()

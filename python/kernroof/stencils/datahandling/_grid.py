@@ -131,7 +131,7 @@ def cheapest_parts(
             cells += faces * weight * math.prod(block[:axis] + block[axis + 1 :])
         return round(cells, 6), [-parts[axis] for axis in order]
 
-    cuts = [it for it in _factorings(ranks, len(shape)) if all(map(int.__le__, it, shape))]
+    cuts = [cut for cut in _factorings(ranks, len(shape)) if all(map(int.__le__, cut, shape))]
     if not cuts:
         raise ValueError(
             f"a domain of {tuple(shape)} cells cannot be cut into {ranks} blocks of at least one "

@@ -77,7 +77,7 @@ class Kernels(NamedArrays):
         if functor is not None:
             raise ValueError("a synchronization takes no functor. Call your own function instead.")
         listed = [names] if isinstance(names, str | Field) else names
-        arrays = {it.field.name: it for it in map(self._declaration, listed)}
+        arrays = {declared.field.name: declared for declared in map(self._declaration, listed)}
         store = self._holder(self._is_gpu(target), arrays)
         return Synchronization(store, self._world, list(arrays.values()))
 
@@ -106,7 +106,11 @@ class Kernels(NamedArrays):
         custom = self.custom_data_gpu if store.memory.is_gpu else self.custom_data_cpu
         names = custom.keys() - given
         parameters = _kernel_of(kernel).parameters if names else ()
-        return {it.name: custom[it.name] for it in parameters if it.name in names}
+        return {
+            parameter.name: custom[parameter.name]
+            for parameter in parameters
+            if parameter.name in names
+        }
 
     def _runner(self, kernel: Any) -> Callable[..., None]:
         try:
@@ -148,7 +152,7 @@ class Kernels(NamedArrays):
         if not isinstance(kernel, _OWN_KERNELS):
             return self._store(self._is_gpu(getattr(kernel, "target", None))), []
         kernel = _kernel_of(kernel)
-        fields = [it.name for it in kernel.parameters if it.is_field]
+        fields = [parameter.name for parameter in kernel.parameters if parameter.is_field]
         names = [name for name in fields if name in self._declared and name not in given]
         return self._holder(self._is_gpu(kernel.target), names), names
 

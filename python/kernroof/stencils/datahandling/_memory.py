@@ -36,7 +36,7 @@ class Shape(NamedTuple):
         if self.row_alignment > itemsize:
             padded[self.order[-1]] += -padded[self.order[-1]] % (self.row_alignment // itemsize)
             offset = -self.lead * itemsize % self.row_alignment
-        strides = tuple(it * itemsize for it in _layout.dense_strides(padded, self.order))
+        strides = tuple(stride * itemsize for stride in _layout.dense_strides(padded, self.order))
         return strides, math.prod(padded) * itemsize, offset
 
 

@@ -130,7 +130,11 @@ class MpiWorld(World):
         if not is_done():
             self._wait_until(is_done)
         self._unfinished.pop(id(posted.requests), None)
-        return {peer for peer, it in zip(posted.senders, statuses, strict=False) if it.Get_count()}
+        return {
+            peer
+            for peer, status in zip(posted.senders, statuses, strict=False)
+            if status.Get_count()
+        }
 
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
         self._is_waiting, has_shown, start = True, False, time.monotonic()
@@ -238,7 +242,9 @@ def _pieces(data: Any) -> list[Any]:
 def _place() -> str:
     """The program's line that has called kernroof."""
     package, frames = str(Path(__file__).parents[2]) + os.sep, traceback.extract_stack()
-    frame = next((it for it in frames[::-1] if not it.filename.startswith(package)), frames[0])
+    frame = next(
+        (caller for caller in frames[::-1] if not caller.filename.startswith(package)), frames[0]
+    )
     return f"{frame.filename}:{frame.lineno}"
 
 

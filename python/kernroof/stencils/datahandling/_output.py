@@ -63,7 +63,7 @@ class Output(Cells):
     ) -> tuple[dict[str, Any], list[NDArray[Any]]]:
         packed: dict[str, Any] = {}
         arrays: list[NDArray[Any]] = []
-        for name in (it for it in self.custom_data_names if it not in without):
+        for name in (name for name in self.custom_data_names if name not in without):
             known, obstacle = len(arrays), None
             try:
                 packed[name] = _custom.packed(self.custom_data_cpu[name], arrays)
@@ -71,7 +71,7 @@ class Output(Cells):
                 obstacle = "it is only on the GPU"
             except (TypeError, RecursionError) as error:
                 obstacle = str(error)
-            sums = [(it.shape, zlib.crc32(it.tobytes())) for it in arrays[known:]]
+            sums = [(array.shape, zlib.crc32(array.tobytes())) for array in arrays[known:]]
             states = self._world.all_objects((obstacle, repr((packed.get(name), sums))))
             obstacle = states[ROOT][0] if len(set(states)) == 1 else "it differs between ranks"
             if obstacle:
@@ -105,7 +105,7 @@ class Output(Cells):
         finally:
             if opened:
                 opened.close()
-        flag_arrays = staged.keys() & {it.flag_array_name for it in self._walls}
+        flag_arrays = staged.keys() & {handling.flag_array_name for handling in self._walls}
         for name in [] if trust_flags else sorted(flag_arrays):
             try:
                 staged[name] = self._translated_flags(name, staged[name], owners.get(name))
@@ -117,7 +117,9 @@ class Output(Cells):
                     "set in the order in which they were, pass trust_flags=True."
                 ) from None
         missing = [
-            it for it in (*self._declared, *self.custom_data_names) if it not in staged | custom
+            name
+            for name in (*self._declared, *self.custom_data_names)
+            if name not in staged | custom
         ]
         if missing:
             message = (
@@ -140,7 +142,7 @@ class Output(Cells):
     ) -> NDArray[Any]:
         declared, walls = (
             self._declared[name],
-            [it for it in self._walls if it.flag_array_name == name],
+            [handling for handling in self._walls if handling.flag_array_name == name],
         )
         owned, loaded = self._grid.owned(declared.ghost), self._loaded(declared, self._world.rank)
         pairs = distinct_pairs(flags[owned.index(loaded)], self._host.part(declared, owned))
@@ -162,7 +164,9 @@ class Output(Cells):
             )
             world.wait(world.post("load", [], [(ROOT, as_bytes(own))]))
             return own
-        own, *others = (values[self._loaded(declared, it).index(whole)] for it in range(world.size))
+        own, *others = (
+            values[self._loaded(declared, rank).index(whole)] for rank in range(world.size)
+        )
         world.wait(world.post("load", list(enumerate(map(as_bytes, others), start=1)), []))
         return own.copy("K") if others else own
 
@@ -172,11 +176,13 @@ class Output(Cells):
         """A function of the step, which writes the arrays to `file_name_00000012.vti`."""
         names = [data_names] if isinstance(data_names, str) else data_names
         arrays = [self._declaration(name) for name in names]
-        ghost = self._layers(ghost_layers, min((it.ghost for it in arrays), default=0))
+        ghost = self._layers(ghost_layers, min((declared.ghost for declared in arrays), default=0))
         columns = [
             column
-            for it in arrays
-            for column in _vtk.columns(it.field.name, it.dtype, it.components, self.dim)
+            for declared in arrays
+            for column in _vtk.columns(
+                declared.field.name, declared.dtype, declared.components, self.dim
+            )
         ]
 
         def values() -> Iterator[Any]:

@@ -89,24 +89,26 @@ class Runs(Kernels):
     ) -> dict[str, Any]:
         """Those that are given, over the custom data and over those that the kernel has bound."""
         plain = _kernel_of(kernel).compile()
-        own = {it.name for it in plain.parameters}
-        theirs = {it.name for rule in rules for it in rule.parameters} - own
+        own = {parameter.name for parameter in plain.parameters}
+        theirs = {parameter.name for rule in rules for parameter in rule.parameters} - own
         bound = kernel if isinstance(kernel, BoundKernel) else plain
         bound = bound.bind(**self._custom_arguments(kernel, store, given))
-        bound = bound.bind(**{name: it for name, it in given.items() if name not in theirs})
-        arguments = {name: it for name, it in bound._fixed.items() if name in own}
-        arguments = {name: it for name, it in arguments.items() if name not in store.stored}
-        return arguments | {name: it for name, it in given.items() if name in own | theirs}
+        bound = bound.bind(**{name: value for name, value in given.items() if name not in theirs})
+        arguments = {name: value for name, value in bound._fixed.items() if name in own}
+        arguments = {name: value for name, value in arguments.items() if name not in store.stored}
+        return arguments | {name: value for name, value in given.items() if name in own | theirs}
 
     def _walls_of(self, store: Store, names: Sequence[str]) -> list[Walls]:
         for name in sorted(self._uncopied_walls.intersection(names)):
-            if all(it._field_name != name for it in self._walls):
+            if all(handling._field_name != name for handling in self._walls):
                 raise ValueError(
                     f"{name!r} had a BoundaryHandling, which was not copied with its arrays. "
                     "Make a new one for the copy."
                 )
-        here = [it for it in self._walls if it._on_gpu == store.memory.is_gpu]
-        walls = [it for it in here if it._field_name in names and it._kernels()]
+        here = [handling for handling in self._walls if handling._on_gpu == store.memory.is_gpu]
+        walls = [
+            handling for handling in here if handling._field_name in names and handling._kernels()
+        ]
         for name in names:
             if sum(handling._field_name == name for handling in walls) > 1:
                 raise ValueError(
@@ -116,7 +118,9 @@ class Runs(Kernels):
         return walls
 
     def _own_walls(self, boundaries: Sequence[Walls]) -> list[Walls]:
-        if not isinstance(boundaries, Sequence) or any(it not in self._walls for it in boundaries):
+        if not isinstance(boundaries, Sequence) or any(
+            handling not in self._walls for handling in boundaries
+        ):
             raise TypeError("boundaries must be a list of this data handling's BoundaryHandlings")
         return [handling for handling in boundaries if handling._kernels()]
 

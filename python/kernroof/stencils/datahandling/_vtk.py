@@ -48,7 +48,10 @@ def write(
     arrays: Iterable[NDArray[Any]],
 ) -> None:
     """`arrays` has the values of each listed column. A missing axis is one cell thick."""
-    sizes = [math.prod(shape) * it.dtype.itemsize * (3 if it.is_vector else 1) for it in listed]
+    sizes = [
+        math.prod(shape) * column.dtype.itemsize * (3 if column.is_vector else 1)
+        for column in listed
+    ]
     file.write(_header(shape, origin, listed, sizes).encode())
     for column, size, values in zip(listed, sizes, arrays, strict=True):
         file.write(size.to_bytes(_LENGTH_BYTES, "little"))

@@ -62,7 +62,7 @@ class Translation:
         a saved value and a value here that some cell has, and `reserved` the bits in use here."""
         self._cells = cells
         present = reduce(or_, (value for value, _ in cells), 0)
-        ownerless = reserved & ~reduce(or_, (it.flag for it in own), 0)
+        ownerless = reserved & ~reduce(or_, (owner.flag for owner in own), 0)
         self._own = list(own)
         self._pairs: list[tuple[int, int]] = []
         if saved is None:
@@ -72,7 +72,7 @@ class Translation:
         else:
             self._saved = list(saved)
             self._pair_recorded()
-        for lost in (it for it in self._saved if it.flag & present):
+        for lost in (owner for owner in self._saved if owner.flag & present):
             raise UnknownOwner(f"the boundary {lost.name!r}" if lost.name else f"flag {lost.flag}")
         kept = present & ~reduce(or_, (old for old, _ in self._pairs), 0)
         if stolen := kept & reserved & ~ownerless:

@@ -45,10 +45,12 @@ class quotient_or_zero(sp.Function):
 
 def zero_where_flat(derivative: sp.Expr, function: sp.Expr) -> sp.Expr:
     """`derivative`, with the divisions that differentiating `function` has brought in made safe."""
-    powers = [it for it in function.atoms(sp.Pow) if it.exp.is_number]
+    powers = [power for power in function.atoms(sp.Pow) if power.exp.is_number]
     squares = {x**2 + y**2 for y, x in (angle.args for angle in function.atoms(sp.atan2))}
-    squares |= {it.base for it in powers if not it.exp.is_integer and _vanishes(it.base)}
-    squares -= {it.base for it in powers if it.exp.is_negative}
+    squares |= {
+        power.base for power in powers if not power.exp.is_integer and _vanishes(power.base)
+    }
+    squares -= {power.base for power in powers if power.exp.is_negative}
 
     def divides(factor: sp.Basic) -> bool:
         return bool(factor.is_Pow and factor.base in squares and factor.exp.is_negative)

@@ -44,7 +44,7 @@ impl Version {
     pub fn is_wrong(&self) -> bool {
         self.outcome
             .as_ref()
-            .is_ok_and(|it| it.analysis.is_wrong() || it.agreement.is_err())
+            .is_ok_and(|timed| timed.analysis.is_wrong() || timed.agreement.is_err())
     }
 
     /// What casts doubt on it.
@@ -56,15 +56,15 @@ impl Version {
             .agreement
             .as_ref()
             .err()
-            .map(|it| format!("the result is WRONG: {it}"));
+            .map(|difference| format!("the result is WRONG: {difference}"));
         let all = differs.into_iter().chain(
             timed
                 .analysis
                 .warnings()
                 .into_iter()
-                .map(|it| it.to_string()),
+                .map(|warning| warning.to_string()),
         );
-        all.map(|it| format!("kernroof's version on the {}: {it}", self.place))
+        all.map(|warning| format!("kernroof's version on the {}: {warning}", self.place))
             .collect()
     }
 }
@@ -75,20 +75,20 @@ pub fn versions<'a>(
     compiled: &'a Compiled,
     written: &'a Written,
 ) -> impl Iterator<Item = Version> + 'a {
-    let has_gpu = || Device::count().is_ok_and(|it| it > 0);
+    let has_gpu = || Device::count().is_ok_and(|count| count > 0);
     let places = ["CPU", "GPU"]
         .into_iter()
-        .filter(move |&it| it == "CPU" || has_gpu());
+        .filter(move |&place| place == "CPU" || has_gpu());
     places.map(move |place| {
         let chosen = if place == "GPU" {
             first_gpu(compiled)
         } else {
             Ok(Place::Host)
         };
-        let outcome = chosen.and_then(|it| time(request, compiled, written, it));
+        let outcome = chosen.and_then(|chosen| time(request, compiled, written, chosen));
         Version {
             place,
-            outcome: outcome.map_err(|it| it.to_string()),
+            outcome: outcome.map_err(|reason| reason.to_string()),
         }
     })
 }
@@ -102,7 +102,7 @@ fn first_gpu(
         kernel
             .scalars
             .iter()
-            .map(|it| Constant::from_integer(it.ty, 0)),
+            .map(|scalar| Constant::from_integer(scalar.ty, 0)),
     );
     for nest in &kernel.nests {
         let placement = Placement::new(kernel, nest, layouts, &scalars)?;
@@ -213,32 +213,34 @@ impl Memory {
         let (kernel, unit) = (&compiled.kernel, request.loops.as_written());
         let data = Data::new(request.loops, written.run.data.values(), 1)?;
         let value = |name: &str, ty, fixed: &Option<Constant>| {
-            let stated = || Some(data.scalar(unit.scalars.iter().position(|it| it.name == name)?));
+            let stated =
+                || Some(data.scalar(unit.scalars.iter().position(|scalar| scalar.name == name)?));
             fixed
                 .or_else(stated)
-                .map_or(Constant::from_integer(ty, 0), |it| it.convert(ty))
+                .map_or(Constant::from_integer(ty, 0), |value| value.convert(ty))
         };
         let scalars = kernel
             .scalars
             .iter()
             .zip(&compiled.scalars)
-            .map(|(it, fixed)| value(&it.name, it.ty, fixed));
+            .map(|(scalar, fixed)| value(&scalar.name, scalar.ty, fixed));
         let cells = kernel.arrays[unit.arrays.len()..]
             .iter()
             .zip(&compiled.cells);
-        let mut cells =
-            Vec::from_iter(cells.map(|(it, fixed)| value(&it.name, it.element, fixed).bits()));
-        let addresses = (0..unit.arrays.len()).map(|it| data.address(it));
+        let mut cells = Vec::from_iter(
+            cells.map(|(array, fixed)| value(&array.name, array.element, fixed).bits()),
+        );
+        let addresses = (0..unit.arrays.len()).map(|array| data.address(array));
         let addresses = addresses.chain(
             cells
                 .iter_mut()
-                .map(|it| std::ptr::from_mut(it).expose_provenance() as u64),
+                .map(|cell| std::ptr::from_mut(cell).expose_provenance() as u64),
         );
         let sizes = compiled
             .layouts
             .iter()
             .zip(&kernel.arrays)
-            .map(|(it, array)| it.span(array.element.size()).end as usize);
+            .map(|(layout, array)| layout.span(array.element.size()).end as usize);
         let host = Vec::from_iter(addresses.zip(sizes));
         let (mut layouts, mut buffers) = (Vec::new(), Vec::new());
         for (layout, &(mut address, bytes)) in compiled.layouts.iter().zip(&host) {
@@ -343,7 +345,7 @@ impl Memory {
             if let Some(at) = unit
                 .scalars
                 .iter()
-                .position(|it| it.is_result && it.name == array.name)
+                .position(|scalar| scalar.is_result && scalar.name == array.name)
             {
                 let [found, expected] = [*bits, expected.scalar(at).bits()].map(u64::to_le_bytes);
                 let size = array.element.size();

@@ -43,8 +43,8 @@ impl Runner {
     }
 
     fn stepper(&self, job: Job) -> Result<Option<Arc<Stepper>>, Error> {
-        let fits = |it: &Stepper| {
-            self.diamonds.is_whole() || Tiling::new(it.axes, self.diamonds, 1).is_some()
+        let fits = |stepper: &Stepper| {
+            self.diamonds.is_whole() || Tiling::new(stepper.axes, self.diamonds, 1).is_some()
         };
         let make = || {
             Ok(Stepper::new(job, self.diamonds.block[0])?

@@ -32,7 +32,7 @@ impl Stepper {
                 let ([below, above], cells) = (rule.margins(axis), rule.counts()[axis]);
                 [below, cells - above]
             });
-            let shell = shell.map(|it| job.executable.cpu.compile_shell(it));
+            let shell = shell.map(|shell| job.executable.cpu.compile_shell(shell));
             Ok(Self {
                 axes: Axis::all(rule, schedule),
                 loops: rule.sweep().order().len(),
@@ -67,8 +67,8 @@ impl Stepper {
         let Some((shell, inner)) = &self.shell else {
             return call(&self.vectors, for_vectors, block);
         };
-        let inner = [0, 1, 2].map(|it| {
-            let ([first, end], [low, high]) = (block[it], inner[it]);
+        let inner = [0, 1, 2].map(|axis| {
+            let ([first, end], [low, high]) = (block[axis], inner[axis]);
             [first.max(low), end.min(high)]
         });
         if (inner.iter().zip(&self.axes)).any(|([first, end], axis)| end - first < axis.unit) {

@@ -74,7 +74,7 @@ pub(super) fn run(
             if let Some(passed) = passed.replace(front) {
                 progress.publish(tile, passed);
             }
-            (below.iter().flatten()).for_each(|&it| progress.wait_for(it, front));
+            (below.iter().flatten()).for_each(|&tile| progress.wait_for(tile, front));
         };
         tiling.walk(tile, reach, |step, block| compute(thread, step, block));
         progress.publish(tile, u32::MAX);
