@@ -216,7 +216,7 @@ def test_an_index_that_cannot_leave_its_table_allows_borders(device):
     old, new = ps.fields("old, new: uint8[1D]")
     pattern = 4 * (old[-1] % 2) + 2 * (old[0] % 2) + old[1] % 2
     rule110 = [0, 1, 1, 1, 0, 1, 1, 0]
-    kernel = compiled(ps.Assignment(new(), ps.table(rule110)[pattern]))
+    kernel = compiled(ps.Assignment(new(), ps.table(rule110)[pattern]), ghost_layers=0)
     cells = np.random.default_rng(6).integers(0, 2, 300, "uint8")
     expected = cells
     for _ in range(6):

@@ -219,10 +219,11 @@ impl Executable {
     pub(crate) unsafe fn check_indices(&self, arguments: &Arguments) -> Result<bool, Error> {
         let plan = self.plan(arguments)?;
         for (stage, call) in plan.stages.iter().zip(self.stage_calls(arguments)) {
+            let PlannedStage::Indirect(list) = stage else {
+                continue;
+            };
             // SAFETY: the caller's promise.
-            if let PlannedStage::Indirect(stage) = stage
-                && !unsafe { stage.check(call) }?
-            {
+            if !unsafe { list.check(call) }? {
                 return Ok(false);
             }
         }

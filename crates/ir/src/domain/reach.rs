@@ -214,8 +214,12 @@ impl GridKernel {
         let offset = offset.collect::<Result<Vec<_>, _>>()?;
         let shape = self.shapes[field.0]
             .as_ref()
-            .filter(|shape| shape.len() == subscripts.len());
-        let lengths = &shape.ok_or_else(|| DomainError::Foreign(self.name(field)))?[dimensions..];
+            .ok_or(DomainError::UnknownCells)?;
+        if shape.len() != subscripts.len() {
+            let (field, shape) = (self.name(field), shape.clone());
+            return Err(DomainError::Shape { field, shape });
+        }
+        let lengths = &shape[dimensions..];
         let choices = subscripts[dimensions..]
             .iter()
             .zip(lengths)

@@ -177,21 +177,17 @@ impl Term {
             Atom::Compound(_, size) => *size,
             _ => 1,
         };
-        1 + self
-            .parts
-            .iter()
-            .map(|(atom, _)| size(&atom))
-            .sum::<usize>()
+        1 + self.parts.iter().map(|(atom, _)| size(atom)).sum::<usize>()
     }
 
     pub fn coefficient(&self, atom: &Atom) -> i64 {
-        let part = self.parts.iter().find(|(own, _)| own == *atom);
+        let part = self.parts.iter().find(|(own, _)| own == atom);
         part.map_or(0, |&(_, factor)| factor)
     }
 
     pub fn without(&self, atom: &Atom) -> Self {
         let mut rest = self.clone();
-        rest.parts.retain(|(own, _)| own != *atom);
+        rest.parts.retain(|(own, _)| own != atom);
         rest
     }
 

@@ -284,10 +284,10 @@ fn emulated_cuda_surveys_as_the_cpu_does_and_skips_a_bad_entry() {
                 ..GuardWords::default()
             },
         ];
-        let calls = guards.map(|it| {
+        let calls = guards.map(|guard| {
             (
                 arguments.clone(),
-                [&program.layout_words[..], &errand.words()].concat(),
+                [&program.layout_words[..], &guard.words()].concat(),
             )
         });
         emulator::launch((&program, grid, None), &spans, &calls);

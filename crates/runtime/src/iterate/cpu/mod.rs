@@ -82,7 +82,8 @@ impl Runner {
                 unsafe { stepper.run(turn, block) };
             };
             if self.diamonds.is_whole() {
-                (0..batch).for_each(|step| compute(0, step, stepper.axes.map(|it| [0, it.cells])));
+                (0..batch)
+                    .for_each(|step| compute(0, step, stepper.axes.map(|axis| [0, axis.cells])));
             } else {
                 let tiling = Tiling::new(stepper.axes, self.diamonds, batch);
                 team::run(&tiling.expect("the tiles fit"), self.diamonds, &compute);

@@ -44,7 +44,7 @@ impl Stepper {
 
     /// The words of the step that follows `steps` others, with the results of one `part` of `partials`.
     pub fn turn(&self, job: Job, steps: u64, partials: &Partials, part: usize) -> Turn {
-        let shell = self.shell.as_ref().map_or(&self.vectors, |it| &it.0);
+        let shell = self.shell.as_ref().map_or(&self.vectors, |(code, _)| code);
         Turn([&self.vectors, shell].map(|code| {
             let mut words = partials.words_of(part, &code.words(job.arguments));
             job.rotation.rotate(&mut words, steps);
