@@ -79,7 +79,8 @@ pub(crate) enum Reason {
     OutOfBounds(String, String),
     #[error("{0} can reach {1}, which does not fit its type, {2}; use long")]
     Overflow(&'static str, i128, &'static str),
-    #[error("the loops cannot be timed: {0}")]
+    /// C may leave what the loops do undefined.
+    #[error("{0}")]
     Undefined(&'static str),
     #[error("{0}")]
     NotCompiled(&'static str),

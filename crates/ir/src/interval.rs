@@ -80,3 +80,21 @@ impl Interval {
         self.low.abs().max(self.high.abs())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_result_lies_in_the_interval_of_its_operation() {
+        let all = || (-4..=4).flat_map(|low| (low..=4).map(move |high| Interval::new(low, high)));
+        let holds = |range: Interval, value| Interval::point(value).outside(range).is_none();
+        for (a, b) in all().flat_map(|a| all().map(move |b| (a, b))) {
+            for (x, y) in (a.low..=a.high).flat_map(|x| (b.low..=b.high).map(move |y| (x, y))) {
+                assert!(holds(a.times(b), x * y), "{a:?} * {b:?}");
+                assert!(y == 0 || holds(a.quotient(b), x / y), "{a:?} / {b:?}");
+                assert!(y == 0 || holds(a.remainder(b), x % y), "{a:?} % {b:?}");
+            }
+        }
+    }
+}

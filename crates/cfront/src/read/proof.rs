@@ -229,7 +229,7 @@ impl Reader<'_> {
         let loads = requirements.iter().flat_map(|proved| proved.term.loads());
         let read = loads.map(|(array, _)| array);
         let array = read.filter(|&array| self.arrays[array].is_written).min()?;
-        let why = "they change this array, whose values they use as subscripts";
+        let why = "the loops change this array, whose values they use as subscripts";
         Some(Reason::Undefined(why).at(self.pointers[array].at))
     }
 }
