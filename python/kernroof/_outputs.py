@@ -130,8 +130,9 @@ def _differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterato
 
 
 def _is_equal(old: Any, new: Any, path: str) -> bool:
+    kind: Any = type(old)
     # A copy of an object that is equal only to itself says nothing.
-    if old is new or type(old) is not type(new) or type(old).__eq__ is not object.__eq__:
+    if old is new or kind is not type(new) or kind.__eq__ is not object.__eq__:
         with contextlib.suppress(ValueError, RuntimeError):
             return bool(old == new)
     raise Incomparable(

@@ -9,7 +9,10 @@ import types
 
 import numpy as np
 import pytest
-from test_measure import (  # noqa: F401 - fixtures
+
+import kernroof
+from kernroof._timers import BenchmarkResult
+from known_lengths import (  # noqa: F401 - fixtures
     MICROSECOND,
     busy,
     cupy,
@@ -19,9 +22,6 @@ from test_measure import (  # noqa: F401 - fixtures
     spin,
     torch,
 )
-
-import kernroof
-from kernroof._timers import BenchmarkResult
 
 # ruff: noqa: F811 - tests name the imported fixtures as parameters
 

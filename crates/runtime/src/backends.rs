@@ -3,7 +3,7 @@
 use kernroof_codegen::{Sweep, gpu::Schedule};
 use kernroof_ir::{Program, Rotation};
 use kernroof_schedule::{Candidate, CpuSweep, GpuSweep, Space, Variant, Winners};
-use kernroof_toolchain::{Key, host_identity};
+use kernroof_toolchain::Key;
 
 use crate::{Arguments, Error, Place, Target, cpu, gpu};
 
@@ -58,7 +58,7 @@ impl Backends<'_> {
         let device = match arguments.place {
             Place::Host => {
                 let threads = cpu::most_threads(self.options.threads);
-                format!("{:?} {threads}", host_identity())
+                format!("{:?} {threads}", kernroof_host::identity())
             }
             Place::Gpu(gpu) => gpu.device.name()?,
         };

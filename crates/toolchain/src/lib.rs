@@ -18,6 +18,5 @@ pub use c_compiler::{CCompiler, compile_c};
 pub use cache::{Cache, Key, cache_directory};
 pub use cubin::{Cubin, compile_cuda, load_cuda};
 pub use error::{Error, Result};
-pub use kernroof_host::identity as host_identity;
 pub use mca::Mca;
 pub use shared_library::SharedLibrary;

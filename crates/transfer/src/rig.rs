@@ -169,8 +169,8 @@ impl Rig {
             from: buffers.host.address(&part, Engine::Kernel)?,
             count: STEPS,
         };
-        // SAFETY: the chain stays within the buffer for that many steps, and one word is stored.
         let queue = |job: Job, stream| {
+            // SAFETY: the chain stays within the buffer for that many steps, and one word is stored.
             Ok(unsafe { kernel.launch([1; 3], [1; 3], stream, job.arguments()) }?)
         };
         let mut shortest = Seconds(f64::INFINITY);

@@ -129,28 +129,28 @@ static const std::map<uint32_t, const char *> CALLS{
     NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture), NAMED(cuCtxGetSharedMemConfig)};
 
 static const std::map<std::string, double (*)(const Kernel &)> METRICS{
-    {"gpu__time_duration", [](auto &it) { return it.time + 2000; }},
-    {"dram__bytes_read", [](auto &it) { return it.read; }},
-    {"dram__bytes_write", [](auto &it) { return it.written + it.dirty; }},
-    {"lts__t_sectors_srcunit_tex", [](auto &it) { return (it.read + it.written) / 32; }},
-    {"lts__t_sectors_srcunit_tex_op_read", [](auto &it) { return it.read / 32; }},
+    {"gpu__time_duration", [](auto &kernel) { return kernel.time + 2000; }},
+    {"dram__bytes_read", [](auto &kernel) { return kernel.read; }},
+    {"dram__bytes_write", [](auto &kernel) { return kernel.written + kernel.dirty; }},
+    {"lts__t_sectors_srcunit_tex", [](auto &kernel) { return (kernel.read + kernel.written) / 32; }},
+    {"lts__t_sectors_srcunit_tex_op_read", [](auto &kernel) { return kernel.read / 32; }},
     {"sm__warps_active", [](auto &) { return 75.0; }},
-    {"smsp__sass_thread_inst_executed_op_ffma_pred_on", [](auto &it) { return it.multiply_adds; }},
-    {"smsp__sass_thread_inst_executed_op_hfma_pred_on", [](auto &it) { return it.half_multiply_adds; }},
-    {"sm__ops_path_tensor_src_bf16_dst_fp32", [](auto &it) { return it.tensor_operations; }},
+    {"smsp__sass_thread_inst_executed_op_ffma_pred_on", [](auto &kernel) { return kernel.multiply_adds; }},
+    {"smsp__sass_thread_inst_executed_op_hfma_pred_on", [](auto &kernel) { return kernel.half_multiply_adds; }},
+    {"sm__ops_path_tensor_src_bf16_dst_fp32", [](auto &kernel) { return kernel.tensor_operations; }},
 };
 
 extern "C" {
 
 // What the tests call.
-void launch(const Kernel *it, int is_configured) {
-    CUlaunchConfig config{it->blocks, 1, 1, it->threads, 1, 1, it->shared};
+void launch(const Kernel *kernel, int is_configured) {
+    CUlaunchConfig config{kernel->blocks, 1, 1, kernel->threads, 1, 1, kernel->shared};
     cuLaunchKernelEx_ptsz_params configured{&config};
-    cuLaunchKernel_params plain{nullptr, it->blocks, 1, 1, it->threads, 1, 1, it->shared};
-    auto body = [&](uint32_t serial) { run(*it, serial); };
-    is_configured ? call(ID(cuLaunchKernelEx_ptsz), &configured, it->name, body) : call(ID(cuLaunchKernel), &plain, it->name, body);
+    cuLaunchKernel_params plain{nullptr, kernel->blocks, 1, 1, kernel->threads, 1, 1, kernel->shared};
+    auto body = [&](uint32_t serial) { run(*kernel, serial); };
+    is_configured ? call(ID(cuLaunchKernelEx_ptsz), &configured, kernel->name, body) : call(ID(cuLaunchKernel), &plain, kernel->name, body);
 }
-void launch_graph(const Kernel *it) { call(ID(cuGraphLaunch), nullptr, nullptr, [&](uint32_t serial) { run(*it, serial, 1); }); }
+void launch_graph(const Kernel *kernel) { call(ID(cuGraphLaunch), nullptr, nullptr, [&](uint32_t serial) { run(*kernel, serial, 1); }); }
 void capture(int is_on) {
     call(is_on ? ID(cuStreamBeginCapture_v2) : ID(cuStreamEndCapture), nullptr, nullptr, [&](uint32_t) { is_capturing = is_on; });
 }
@@ -242,7 +242,7 @@ PROFILER(cuptiProfilerHostInitialize, CUpti_Profiler_Host_Initialize,
 PROFILER(cuptiProfilerHostDeinitialize, CUpti_Profiler_Host_Deinitialize, )
 PROFILER(cuptiProfilerHostGetBaseMetrics, CUpti_Profiler_Host_GetBaseMetrics,
          static const char *names[16]; p->ppMetricNames = names;
-         for (auto &it : METRICS) names[p->numMetrics++] = it.first.c_str())
+         for (auto &metric : METRICS) names[p->numMetrics++] = metric.first.c_str())
 PROFILER(cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics, REQUIRE(p->numMetrics == METRICS.size()))
 PROFILER(cuptiProfilerHostGetConfigImageSize, CUpti_Profiler_Host_GetConfigImageSize, p->configImageSize = 7)
 PROFILER(cuptiProfilerHostGetConfigImage, CUpti_Profiler_Host_GetConfigImage, std::strcpy((char *)p->pConfigImage, "config"))

@@ -264,7 +264,7 @@ impl Medians {
             median(
                 samples
                     .iter()
-                    .filter_map(|(costs, _)| time(&costs))
+                    .filter_map(|(costs, _)| time(costs))
                     .map(Seconds::from),
             )
         };

@@ -60,12 +60,12 @@ impl Instructions {
             .chain(["clock_cycle", "issue", "forwarding", "restarts"].map(String::from))
             .chain(calls().map(|name| format!("call_{name}")));
             let before = functions.len();
-            // SAFETY: all have this signature, and the library is kept. The CPU may lack a width.
-            functions.extend(
-                names.filter_map(|name| {
-                    Some((name.clone(), unsafe { library.symbol(&name) }.ok()?))
-                }),
-            );
+            for name in names {
+                // SAFETY: all have this signature, and the library is kept. The CPU may lack a width.
+                if let Ok(function) = unsafe { library.symbol(&name) } {
+                    functions.push((name, function));
+                }
+            }
             found.extend((functions.len() > before).then_some(width));
             libraries.push(library);
         }
