@@ -130,9 +130,9 @@ def _differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterato
 
 
 def _is_equal(old: Any, new: Any, path: str) -> bool:
-    kind: Any = type(old)
+    has_own_equality = type(old).__eq__ is not object.__eq__
     # A copy of an object that is equal only to itself says nothing.
-    if old is new or kind is not type(new) or kind.__eq__ is not object.__eq__:
+    if old is new or type(old) is not type(new) or has_own_equality:
         with contextlib.suppress(ValueError, RuntimeError):
             return bool(old == new)
     raise Incomparable(
