@@ -8,7 +8,7 @@ import copy
 import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,7 +130,7 @@ def _differences(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterato
 
 
 def _is_equal(old: Any, new: Any, path: str) -> bool:
-    has_own_equality = type(old).__eq__ is not object.__eq__
+    has_own_equality = cast(object, type(old).__eq__) is not object.__eq__
     # A copy of an object that is equal only to itself says nothing.
     if old is new or type(old) is not type(new) or has_own_equality:
         with contextlib.suppress(ValueError, RuntimeError):
