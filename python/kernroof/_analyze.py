@@ -1,15 +1,13 @@
 """`kernroof.analyze`: how fast a kernel is, and how fast it could be."""
 
-import json
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from kernroof import _native
 from kernroof._draw import Reported
-from kernroof._profile import Profile, profile
+from kernroof._profile import Finding, Profile, profile
 
 if TYPE_CHECKING:
     from kernroof.stencils._kernel import Kernel
@@ -19,13 +17,9 @@ if TYPE_CHECKING:
 _OPTIONS = ("cache", "machine")
 
 
-@dataclass(frozen=True, repr=False)
-class Analysis(Reported):
+class Analysis(Reported, Finding):
     """The verdict on one call. It prints as a report, and its attributes are the JSON's keys."""
 
-    name: str
-    device: str
-    time_s: float
     bytes: float
     flops: float
     roof_s: float
@@ -38,21 +32,8 @@ class Analysis(Reported):
     calls: int | None
     borders: list[str]
     iterate: dict[str, Any] | None
-    interval: dict[str, float]
-    samples: int
     timer: str
-    cache: Literal["cold", "warm"]
-    threads: int | None
     schedule: str
-    bounds: list[dict[str, Any]]
-    prediction: dict[str, Any] | None
-    verdict: str
-    advice: list[str]
-    warnings: list[dict[str, str]]
-    machine: dict[str, Any]
-    ranked_samples_s: list[float]
-    unsteadiness: dict[str, Any] | None
-    source: str | None
 
 
 @overload
@@ -88,9 +69,7 @@ def analyze(kernel: object, /, **arguments: Any) -> Analysis | Profile:
     unbound = compiled.kernel if isinstance(compiled, _native.BoundKernel) else compiled
     taken = {name for name, _, _ in unbound._signature}
     cache, machine = (None if it in taken else arguments.pop(it, None) for it in _OPTIONS)
-    report, document = _native.analyze(compiled, arguments, cache, machine)
-    [result] = json.loads(document)["results"]
-    analysis = Analysis(**result, _report=report, _json=document)
+    analysis = Analysis._of(*_native.analyze(compiled, arguments, cache, machine))
     if analysis.check == "different":
         # Also for a caller who reads only the figures.
         warnings.warn(analysis.warnings[0]["message"], RuntimeWarning, stacklevel=2)

@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import overload
+from types import SimpleNamespace
+from typing import TypeVar, overload
 
 from kernroof import _native
 
 _Path = str | os.PathLike[str]
+_R = TypeVar("_R", bound="Reported")
 
 
 class Drawable:
@@ -40,12 +41,16 @@ class Drawable:
         return self._page()._repr_html_()
 
 
-@dataclass(frozen=True, repr=False)
-class Reported(Drawable):
-    """A result whose report and document came ready from Rust."""
+class Reported(SimpleNamespace, Drawable):
+    """A result whose report and document came ready from Rust. Its attributes are JSON keys."""
 
     _report: str
     _json: str
+
+    @classmethod
+    def _of(cls: type[_R], report: str, document: str) -> _R:
+        [result] = json.loads(document)["results"]
+        return cls(**result, _report=report, _json=document)
 
     def to_json(self) -> str:
         """The document that the command's `--json` writes, for this result alone."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernroof import _native
 from kernroof._analyze import _compiled
-from kernroof._draw import Drawable
+from kernroof._draw import Reported
 
 _COMMON: dict[str, Any] = {
     "machine": None,
@@ -24,7 +24,7 @@ _FOR_SOURCE = ("function", "compiler", "compiler_flags", "incore_model")
 _FOR_KERNEL = ("shape", "target")
 
 
-class Prediction(Drawable):
+class Prediction(Reported):
     """What the models found. It prints as a report, and its attributes are the JSON's keys."""
 
     name: str
@@ -41,20 +41,9 @@ class Prediction(Drawable):
     advice: list[dict[str, Any]]
     warnings: list[str]
 
-    def __init__(self, report: str, document: str) -> None:
-        [result] = json.loads(document)["results"]
-        vars(self).update(result, _report=report, _json=document)
-
     def __getattr__(self, name: str) -> Any:
         keys = ", ".join(key for key in vars(self) if not key.startswith("_"))
         raise AttributeError(f"this prediction has no {name!r}; it has {keys}")
-
-    def to_json(self) -> str:
-        """The document that `kernroof model --json` writes, with this as its one result."""
-        return str(self._json)
-
-    def __repr__(self) -> str:
-        return str(self._report)
 
 
 def model(
@@ -90,8 +79,8 @@ def _of_source(
     request = _request(keywords, _FOR_SOURCE)
     sizes = {name: _whole(name, value) for name, value in sizes.items()}
     if isinstance(source, str) and any(mark in source for mark in ";{\n"):
-        return Prediction(*_native.model_source("loops.c", source, sizes, request))
-    return Prediction(*_native.model_source(os.fspath(source), None, sizes, request))
+        return Prediction._of(*_native.model_source("loops.c", source, sizes, request))
+    return Prediction._of(*_native.model_source(os.fspath(source), None, sizes, request))
 
 
 def _of_kernel(
@@ -123,7 +112,9 @@ def _of_kernel(
         description, target, *_ = made._arguments
         orders = {it["name"]: it["layout"] for it in json.loads(description)["fields"]}
         request["target"] = request["target"] or (target and target.value)
-    return Prediction(*_native.model_kernel(compiled, {**unneeded, **arguments}, orders, request))
+    return Prediction._of(
+        *_native.model_kernel(compiled, {**unneeded, **arguments}, orders, request)
+    )
 
 
 def _request(keywords: dict[str, Any], own: tuple[str, ...]) -> dict[str, Any]:

@@ -1,14 +1,11 @@
 """`kernroof.probe`: the most that a device can do."""
 
-import json
-from dataclasses import dataclass
 from typing import Any
 
 from kernroof import _native
 from kernroof._draw import Reported
 
 
-@dataclass(frozen=True, repr=False)
 class Machine(Reported):
     """One device. It prints as a report, and its attributes are the machine file's keys."""
 
@@ -33,5 +30,6 @@ def probe(device: str | int = "cpu", *, cached: bool = False) -> Machine:
     That takes some seconds. With `cached`, the last probe of the same hardware will do.
     """
     report, warnings, document = _native.probe(str(device), cached)
-    [result] = json.loads(document)["results"]
-    return Machine(**result, warnings=warnings, _report=report, _json=document)
+    machine = Machine._of(report, document)
+    machine.warnings = warnings
+    return machine

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from kernroof import _native
@@ -13,9 +13,8 @@ from kernroof._draw import Reported
 _Number = float | None
 
 
-@dataclass(frozen=True)
-class _Work:
-    """Times, bytes and operations are those of one launch. What is not known is `None`."""
+class Finding(SimpleNamespace):
+    """The keys of every result of `analyze`. What is not known is `None`."""
 
     name: str
     device: str
@@ -25,16 +24,38 @@ class _Work:
     roof_s: _Number
     fraction_of_roof: _Number
     limiter: str | None
+    bounds: list[dict[str, Any]]
+    prediction: dict[str, Any] | None
+    verdict: str
+    advice: list[str]
+    warnings: list[dict[str, str]]
+    method: str
+    cache: Literal["cold", "warm"] | None
+    threads: int | None
+    interval: dict[str, float] | None
+    samples: int | None
+    ranked_samples_s: list[float]
+    unsteadiness: dict[str, Any] | None
+    machine: dict[str, Any] | None
+    source: str | None
+
+
+class _Part(Finding):
+    """Times, bytes and operations are those of one launch."""
+
     gpu: int
     launches: float
     total_s: float
     share: float
     saving_s: float
-    verdict: str
+
+    def __repr__(self) -> str:
+        keys = {key: value for key, value in vars(self).items() if value not in (None, [], "")}
+        shown = ", ".join(f"{key}={value!r}" for key, value in keys.items() if key != "machine")
+        return f"{type(self).__name__}({shown})"
 
 
-@dataclass(frozen=True)
-class Kernel(_Work):
+class Kernel(_Part):
     """One kernel in one launch shape. Its attributes are the JSON's keys."""
 
     symbol: str
@@ -47,43 +68,24 @@ class Kernel(_Work):
     tensor_flops: _Number
     operations: dict[str, float] | None
     occupancy: _Number
-    machine: dict[str, Any] | None = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Transfer(_Work):
+class Transfer(_Part):
     """The copies or fills of one kind."""
 
     kind: Literal["copy", "fill"]
     pageable: bool
 
 
-@dataclass(frozen=True, repr=False)
-class Profile(Reported):
+class Profile(Reported, Finding):
     """A whole call. It prints as a report, and its attributes are the JSON's `profile`."""
 
-    name: str
-    device: str
-    time_s: float
-    bytes: _Number
-    flops: _Number
-    roof_s: _Number
-    fraction_of_roof: _Number
-    limiter: str | None
     is_counted: bool
     declared_bytes: _Number
     declared_flops: _Number
     bound_by: Literal["kernels", "transfers", "launches", "host"] | None
     host_s: _Number
-    unsteadiness: dict[str, Any] | None
     idle_s: _Number
-    cache: Literal["cold", "warm"]
-    threads: int | None
-    method: str
-    verdict: str
-    advice: list[str]
-    warnings: list[dict[str, str]]
-    machine: dict[str, Any] | None
     kernels: list[Kernel]
     transfers: list[Transfer]
 

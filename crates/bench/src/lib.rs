@@ -42,7 +42,6 @@ mod specification;
 mod state;
 mod summary;
 mod trial;
-mod value;
 mod worklist;
 
 pub use axis::Axis;
@@ -50,9 +49,9 @@ pub use benchmark::Benchmark;
 pub use criterion::Criterion;
 pub use error::Error;
 pub use flags::{flags, help};
+pub use kernroof_results::suite::{Kind, Value};
 pub use record::Record;
 pub use run::{Ending, Failure, run};
 pub use settings::Settings;
 pub use state::{State, Traffic};
 pub use trial::{Launches, Trial};
-pub use value::{Kind, Value};

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use kernroof_results::suite::{Hint, Summary};
 use kernroof_timing::{Cache, Measurement, Stop, Timer, Unsteadiness};
 use kernroof_units::{Bytes, Hertz, Seconds};
 
 use crate::gpu::Gpu;
 use crate::log::{Level, Line};
-use crate::summary::{Hint, Summary, mean, statistics, total};
+use crate::summary::{mean, statistics, total};
 use crate::{Settings, Value};
 
 /// A median that is known less well than this is worth a warning.

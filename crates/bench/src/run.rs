@@ -125,7 +125,7 @@ fn run_state(
         message: error.to_string(),
         details: String::new(),
     };
-    let context = state.gpu.as_ref().map(|gpu| gpu.context());
+    let context = state.gpu.as_ref().map(|gpu| crate::gpu::context(gpu));
     let context = context.transpose().map_err(failure)?;
     let _current = context.map(Context::enter).transpose().map_err(failure)?;
     state.skip_reason = None;

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use kernroof_cuda::Stream;
+use kernroof_results::suite::{Hint, Summary};
 use kernroof_timing::{Timer, Unsteadiness};
 use kernroof_units::Seconds;
+use kernroof_units::order::ranked_samples;
 
 use crate::axis::Coordinate;
 use crate::error::listed;
-use crate::gpu::Gpu;
+use crate::gpu::{self, Gpu};
 use crate::log::{Level, Line};
 use crate::record::Samples;
-use crate::summary::{Hint, Summary};
 use crate::{Benchmark, Error, Kind, Record, Settings, Value};
 
 /// One case of a benchmark.
@@ -114,7 +115,7 @@ impl State {
     pub fn stream(&self) -> Result<Stream, Error> {
         match (self.stream, &self.gpu) {
             (Some(stream), _) => Ok(stream),
-            (None, Some(gpu)) => Ok(gpu.stream()?),
+            (None, Some(gpu)) => Ok(gpu::stream(gpu)?),
             (None, None) => Ok(Stream::DEFAULT),
         }
     }
@@ -160,8 +161,8 @@ impl State {
     pub fn record(&mut self, record: Record) {
         self.summaries.extend(record.summaries);
         self.log.extend(record.log);
-        let times = record.samples.as_ref().map(|samples| &samples.times[..]);
-        self.ranked_samples = kernroof_pictures::ranked_samples(times.unwrap_or_default());
+        let times = record.samples.iter().flat_map(|samples| &samples.times);
+        self.ranked_samples = ranked_samples(times.copied());
         self.unsteadiness = record.unsteadiness;
         (self.timer, self.samples) = (record.timer, record.samples);
         self.skip_reason = self.skip_reason.take().or(record.skip_reason);

@@ -3,72 +3,8 @@
 //! Readers of the files compute with these, so the statistics are defined as NVBench's are: the
 //! deviation has Bessel's correction and is infinite below five samples, and a quartile is a sample.
 
+use kernroof_results::suite::{Hint, Summary};
 use kernroof_units::Seconds;
-use serde::Serialize;
-
-use crate::Value;
-
-/// The unit of a summary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Hint {
-    Duration,
-    ItemRate,
-    Frequency,
-    Bytes,
-    ByteRate,
-    SampleSize,
-    /// A fraction, shown in percent.
-    Percentage,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Summary {
-    /// What programs know it by.
-    pub(crate) tag: String,
-    /// The heading of its column.
-    pub(crate) name: String,
-    pub(crate) description: Option<String>,
-    pub(crate) hint: Option<Hint>,
-    /// Whether it is left out of tables.
-    pub(crate) is_hidden: bool,
-    pub(crate) value: Value,
-}
-
-impl Summary {
-    pub(crate) fn new(tag: String, name: &str, hint: Option<Hint>, value: Value) -> Self {
-        Self {
-            tag,
-            name: name.into(),
-            description: None,
-            hint,
-            is_hidden: false,
-            value,
-        }
-    }
-
-    pub(crate) fn figure(tag: String, name: &str, hint: Hint, value: f64) -> Self {
-        let value = match hint {
-            Hint::SampleSize => Value::Integer(value as i64),
-            _ => Value::Float(value),
-        };
-        Self::new(tag, name, Some(hint), value)
-    }
-
-    pub(crate) fn described(self, description: impl Into<String>) -> Self {
-        Self {
-            description: Some(description.into()),
-            ..self
-        }
-    }
-
-    pub(crate) fn hidden(self) -> Self {
-        Self {
-            is_hidden: true,
-            ..self
-        }
-    }
-}
 
 pub(crate) fn total(times: &[Seconds]) -> Seconds {
     times.iter().copied().sum()

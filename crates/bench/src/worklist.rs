@@ -55,7 +55,7 @@ impl Worklist {
     /// For listing: the GPUs if there are any, and no states.
     pub(crate) fn outline(benchmarks: Vec<(usize, Benchmark)>) -> Self {
         let ids = gpu::all().unwrap_or_default().into_iter();
-        let gpus = ids.filter_map(|id| Some((id, Arc::new(Gpu::describe(id).ok()?))));
+        let gpus = ids.filter_map(|id| Some((id, Arc::new(gpu::describe(id).ok()?))));
         let groups = (benchmarks.into_iter()).map(|(at, benchmark)| Group::new(at, benchmark, &[]));
         Self {
             gpus: gpus.collect(),
@@ -86,7 +86,7 @@ impl Worklist {
         let describe = |id| {
             Ok(Some(match self.gpus.entry(id) {
                 Entry::Occupied(entry) => entry.get().clone(),
-                Entry::Vacant(entry) => entry.insert(Arc::new(Gpu::describe(id)?)).clone(),
+                Entry::Vacant(entry) => entry.insert(Arc::new(gpu::describe(id)?)).clone(),
             }))
         };
         ids.into_iter().map(describe).collect()

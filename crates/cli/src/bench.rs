@@ -8,8 +8,8 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::analyze::check_script;
-use super::{Console, ScriptRunner, Status};
+use crate::script::{ScriptRunner, check_script};
+use crate::status::Outcome;
 
 const USAGE: &str = "kernroof bench SCRIPT.py [FLAGS]";
 const EXAMPLES: &str = "\
@@ -26,14 +26,8 @@ pub(super) struct Flags {
     script_and_flags: Vec<OsString>,
 }
 
-pub(super) fn run(flags: &Flags, runner: &mut impl ScriptRunner, console: &mut Console) -> Status {
-    let Some((script, arguments)) = flags.script_and_flags.split_first() else {
-        return Status::Refused;
-    };
-    let script = Path::new(script);
-    if let Err(refusal) = check_script(script) {
-        console.error(refusal);
-        return Status::Refused;
-    }
-    runner.run_suite(script, arguments).into()
+pub(super) fn run(flags: &Flags, runner: &mut impl ScriptRunner) -> Outcome {
+    let (script, arguments) = flags.script_and_flags.split_first().ok_or(USAGE)?;
+    check_script(Path::new(script))?;
+    Ok(runner.run_suite(Path::new(script), arguments).into())
 }

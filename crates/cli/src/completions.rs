@@ -1,9 +1,10 @@
 //! `kernroof completions`: prints the script that lets a shell complete the command.
 
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::{Shell, generate};
 
-use super::{Command, Console, Status};
+use crate::console::Console;
+use crate::status::Status;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,10 +20,10 @@ pub(super) struct Flags {
     shell: Shell,
 }
 
-pub(super) fn run(flags: &Flags, console: &mut Console) -> Status {
+pub(super) fn run(flags: &Flags, command: Command, console: &mut Console) -> Status {
     // A suite reads its own flags, so the command does not know them.
     let of_suites = kernroof_bench::flags().filter(|it| it.get_id() != "help");
-    let mut command = Command::command().mut_subcommand("bench", |it| it.args(of_suites));
+    let mut command = command.mut_subcommand("bench", |it| it.args(of_suites));
     let mut script = Vec::new();
     generate(flags.shell, &mut command, "kernroof", &mut script);
     console.result(String::from_utf8_lossy(&script).trim_end());

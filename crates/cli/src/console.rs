@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use super::Status;
+use kernroof_units::text::printable;
+
+use crate::status::Status;
 
 pub(super) struct Console<'a> {
     results: &'a mut dyn Write,
@@ -35,7 +37,9 @@ impl<'a> Console<'a> {
         let _ = writeln!(self.messages, "{text}");
     }
 
+    /// On one line, since it may quote a user's names.
     pub fn warning(&mut self, text: impl Display) {
+        let text = printable(&text.to_string());
         self.message(format_args!("warning: {text}"));
     }
 
@@ -45,9 +49,10 @@ impl<'a> Console<'a> {
 
     /// Whether all results were delivered.
     pub fn status(&self) -> Status {
-        match self.lost_results {
-            true => Status::Refused,
-            false => Status::Done,
+        if self.lost_results {
+            Status::Refused
+        } else {
+            Status::Done
         }
     }
 }

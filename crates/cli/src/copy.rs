@@ -7,16 +7,17 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::Args;
-use kernroof_host::{Files, Kind, Output};
-use kernroof_pictures::kinds;
+use kernroof_host::{Files, Output};
+use kernroof_report::{kinds, text};
+use kernroof_results::Document;
 use kernroof_transfer::{
     Combinations, CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType, Progress,
-    parse_sizes, summary, sweep,
+    Summary, parse_sizes, summary, sweep,
 };
-use serde::Serialize;
 
-use super::outputs::{self, Outputs, named_or_printed};
-use super::{Console, Status};
+use crate::console::Console;
+use crate::outputs::{Outputs, named_or_printed};
+use crate::status::{Outcome, Status};
 
 const EXAMPLES: &str = "\
 Without flags, prints a summary. The others measure every combination of their comma-separated lists.
@@ -27,14 +28,6 @@ Examples:
   kernroof copy --page-type Small,TransparentHuge --mem-location 0,1 --repeat 5
 
 Exit status: 0 done, 1 some case failed, 2 nothing could be measured.";
-
-const CSV: Kind = Kind {
-    name: "a CSV file of copies",
-    recognises: |file| {
-        file.head()
-            .starts_with("hostname,device_codename,mem_type,")
-    },
-};
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -97,38 +90,13 @@ struct Choices {
 /// Under its own name, so that clap takes it for one value.
 type Sizes = Vec<usize>;
 
-pub(super) fn run(
-    flags: &Flags,
-    interrupted: impl FnMut() -> bool,
-    console: &mut Console,
-) -> Status {
-    let outcome = match flags.destinations() {
-        Err(refusal) => Err(refusal.into()),
-        Ok(to) if flags.choices == Choices::default() => {
-            summarize(flags, &to, interrupted, console)
-        }
-        Ok(to) => run_sweep(flags, &to, interrupted, console),
-    };
-    outcome.unwrap_or_else(|refusal| match refusal {
-        Refusal::Transfer(Error::Interrupted) => Status::Interrupted,
-        _ => {
-            console.error(refusal);
-            Status::Refused
-        }
-    })
-}
-
-/// A request that cannot be met.
-#[derive(Debug, thiserror::Error)]
-enum Refusal {
-    #[error(transparent)]
-    Transfer(#[from] Error),
-
-    #[error(transparent)]
-    Output(#[from] outputs::Refusal),
-
-    #[error(transparent)]
-    Csv(io::Error),
+pub(super) fn run(flags: &Flags, interrupted: &dyn Fn() -> bool, console: &mut Console) -> Outcome {
+    let to = flags.destinations()?;
+    if flags.choices == Choices::default() {
+        summarize(flags, &to, interrupted, console)
+    } else {
+        run_sweep(flags, &to, interrupted, console)
+    }
 }
 
 struct Destinations {
@@ -140,21 +108,26 @@ struct Destinations {
 fn summarize(
     flags: &Flags,
     to: &Destinations,
-    interrupted: impl FnMut() -> bool,
+    interrupted: &dyn Fn() -> bool,
     console: &mut Console,
-) -> Result<Status, Refusal> {
-    let summary = summary(flags.device_id, interrupted)?;
-    if to.shows_table && !summary.rates.is_empty() {
-        console.result(&summary);
+) -> Outcome {
+    let Summary {
+        figures,
+        warnings,
+        failures,
+        ..
+    } = summary(flags.device_id, interrupted)?;
+    if to.shows_table && !figures.rates.is_empty() {
+        console.result(text::copies(&figures));
     }
-    summary.warnings.iter().for_each(|it| console.warning(it));
+    warnings.iter().for_each(|it| console.warning(it));
     let mut tally = Tally::default();
-    for (what, error) in &summary.failures {
+    for (what, error) in &failures {
         tally.fail(what, error, console);
     }
-    tally.has_results = !summary.rates.is_empty();
+    tally.has_results = !figures.rates.is_empty();
     if tally.has_results {
-        to.outputs.save(|| document(&[summary]))?;
+        to.outputs.save(|| Document::CopySummaries(vec![figures]))?;
     }
     Ok(tally.status())
 }
@@ -162,18 +135,18 @@ fn summarize(
 fn run_sweep(
     flags: &Flags,
     to: &Destinations,
-    mut interrupted: impl FnMut() -> bool,
+    interrupted: &dyn Fn() -> bool,
     console: &mut Console,
-) -> Result<Status, Refusal> {
+) -> Outcome {
     let (mut tally, mut rows) = (Tally::default(), Vec::new());
     let mut csv = to.csv.as_ref().map(CsvWriter::new);
-    let (mut heading, mut ending) = (Some(Medians::HEADING), Ok(()));
+    let (mut heading, mut written) = (Some(Medians::HEADING), Ok(()));
     sweep(&flags.combinations(), |progress| {
         match progress {
             Progress::Row(row) => {
                 tally.has_results = true;
                 if let Some(csv) = &mut csv {
-                    ending = csv.write(&row).map_err(Refusal::Csv);
+                    written = csv.write(&row);
                 }
                 rows.extend(to.outputs.are_wanted().then_some(row));
             }
@@ -182,29 +155,28 @@ fn run_sweep(
                     heading.take().inspect(|it| console.result(it));
                     console.result(medians);
                 }
-                to.outputs.save_progress(|| document(&rows));
+                to.outputs
+                    .save_progress(|| Document::CopySamples(rows.clone()));
             }
             Progress::Warning(case, warning) => console.warning(format_args!("{case}: {warning}")),
             Progress::Failed(case, error) => tally.fail(&case.to_string(), &error, console),
             _ => {}
         }
-        if ending.is_ok() && interrupted() {
-            ending = Err(Error::Interrupted.into());
-        }
-        match ending {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
+        if written.is_err() || interrupted() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     })?;
     if tally.has_results {
-        to.outputs.save(|| document(&rows))?;
+        to.outputs.save(|| Document::CopySamples(rows.clone()))?;
     }
-    match ending {
+    match written {
         // A reader that has gone away, as `head` does, is no error.
-        Err(Refusal::Csv(reason)) if reason.kind() == io::ErrorKind::BrokenPipe => {}
-        ending => ending?,
+        Err(reason) if reason.kind() != io::ErrorKind::BrokenPipe => Err(reason.into()),
+        _ if interrupted() => Err(Error::Interrupted.into()),
+        _ => Ok(tally.status()),
     }
-    Ok(tally.status())
 }
 
 impl Flags {
@@ -228,9 +200,14 @@ impl Flags {
         combinations
     }
 
-    fn destinations(&self) -> Result<Destinations, outputs::Refusal> {
+    fn destinations(&self) -> Outcome<Destinations> {
         let mut files = Files::default();
-        let csv = named_or_printed(&mut files, "--csv", self.choices.csv.as_deref(), CSV)?;
+        let csv = named_or_printed(
+            &mut files,
+            "--csv",
+            self.choices.csv.as_deref(),
+            kinds::COPIES_CSV,
+        )?;
         let (json, html) = (self.json.as_deref(), self.html.as_deref());
         let outputs = Outputs::printable(&mut files, kinds::COPIES, json, html)?;
         Ok(Destinations {
@@ -262,11 +239,4 @@ impl Tally {
             (true, false) => Status::Refused,
         }
     }
-}
-
-fn document(results: &[impl Serialize]) -> String {
-    format!(
-        "{:#}\n",
-        serde_json::json!({"format": 1, "results": results})
-    )
 }

@@ -5,14 +5,15 @@
 
 use std::fmt::Display;
 
-use kernroof_cuda::{Device, Nvrtc, cupti_library, driver_library};
+use kernroof_cuda::{Device, LibraryInfo, Nvrtc, cupti_library, driver_library};
 use kernroof_machine::Topology;
 use kernroof_runtime::threads;
 use kernroof_toolchain::{CCompiler, Cache, Mca, cache_directory};
 use kernroof_units::Bytes;
 use kernroof_units::text::{binary_size, counted};
 
-use super::{Console, Status};
+use crate::console::Console;
+use crate::status::Status;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -41,10 +42,10 @@ pub(super) fn run(console: &mut Console) -> Status {
     let has_compiler = show("C compiler", c_compiler());
     show("llvm-mca", mca());
     show("cache", cache());
-    let has_driver = show("driver", driver());
+    let has_driver = show("driver", library(driver_library()));
     let has_gpu = has_driver && show("GPU", gpus());
     let has_nvrtc = show("NVRTC", nvrtc());
-    let has_cupti = show("CUPTI", cupti());
+    let has_cupti = show("CUPTI", library(cupti_library()));
     if has_gpu && has_cupti {
         show("counters", counters());
     }
@@ -59,9 +60,10 @@ pub(super) fn run(console: &mut Console) -> Status {
     if runs_on_gpu && !has_cupti {
         console.result("Without CUPTI, times on the GPU include a few µs of launch delay.");
     }
-    match has_compiler || runs_on_gpu {
-        true => Status::Done,
-        false => Status::Refused,
+    if has_compiler || runs_on_gpu {
+        Status::Done
+    } else {
+        Status::Refused
     }
 }
 
@@ -108,13 +110,9 @@ fn cache() -> Finding {
     Ok(directory.display().to_string())
 }
 
-fn driver() -> Finding {
-    let library = driver_library()?;
-    Ok(format!(
-        "CUDA {}, {}",
-        library.version,
-        library.path.display()
-    ))
+fn library(found: kernroof_cuda::Result<LibraryInfo>) -> Finding {
+    let LibraryInfo { version, path, .. } = found?;
+    Ok(format!("CUDA {version}, {}", path.display()))
 }
 
 fn gpus() -> Finding {
@@ -142,24 +140,10 @@ fn nvrtc() -> Finding {
     let capability = capability.unwrap_or(COMMON_CAPABILITY);
     let nvrtc = Nvrtc::for_device(capability)?;
     nvrtc.compile("extern \"C\" __global__ void empty() {}", capability, &[])?;
-    let library = nvrtc.library();
-    Ok(format!(
-        "CUDA {}, {}",
-        library.version,
-        library.path.display()
-    ))
+    library(Ok(nvrtc.library().clone()))
 }
 
 fn counters() -> Finding {
     kernroof_cuda::check_counters(Device::get(0)?.primary_context()?)?;
     Ok("can be read on GPU 0".into())
-}
-
-fn cupti() -> Finding {
-    let library = cupti_library()?;
-    Ok(format!(
-        "CUDA {}, {}",
-        library.version,
-        library.path.display()
-    ))
 }

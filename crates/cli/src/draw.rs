@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use kernroof_explain::pictures;
+use kernroof_compare::gather;
 use kernroof_host::Files;
-use kernroof_pictures::kinds;
+use kernroof_report::{Page, check_svg_name, kinds};
+use kernroof_results::Document;
 use kernroof_units::text::printable;
 
-use super::outputs::named;
-use super::{Console, Status};
+use crate::console::Console;
+use crate::outputs::named;
+use crate::status::{Outcome, Status};
 
 const EXAMPLES: &str = "\
 Reads what --json wrote for analyze, bench, compare, copy, model or probe, on any computer,
@@ -46,30 +48,20 @@ pub(super) struct Flags {
     list: bool,
 }
 
-pub(super) fn run(flags: &Flags, console: &mut Console) -> Status {
-    match try_run(flags, console) {
-        Ok(()) => Status::Done,
-        Err(refusal) => {
-            console.error(printable(&refusal.to_string()));
-            Status::Refused
-        }
-    }
-}
-
-fn try_run(flags: &Flags, console: &mut Console) -> Result<(), Box<dyn std::error::Error>> {
+pub(super) fn run(flags: &Flags, console: &mut Console) -> Outcome {
     let mut files = Files::default();
     for path in &flags.results {
         files = files.reading("the results", Some(path));
     }
     let html = named(&mut files, "--html", flags.html.as_deref(), kinds::PAGE)?;
-    (flags.svg.as_deref()).map_or(Ok(()), pictures::check_svg_name)?;
+    (flags.svg.as_deref()).map_or(Ok(()), check_svg_name)?;
     let svg = named(&mut files, "--svg", flags.svg.as_deref(), kinds::CHART)?;
 
-    let mut all = pictures::Results::default();
+    let mut all = Document::default();
     for path in &flags.results {
-        all.read(path)?;
+        gather::add_path(&mut all, path)?;
     }
-    let page = all.page();
+    let page = Page::from(&all);
     if let Some(file) = svg {
         file.write(page.to_svg(flags.chart.as_deref())?)?;
     }
@@ -79,5 +71,5 @@ fn try_run(flags: &Flags, console: &mut Console) -> Result<(), Box<dyn std::erro
     for (name, subject) in page.charts().iter().filter(|_| flags.list) {
         console.result(printable(&format!("{name:<14}{subject}")));
     }
-    Ok(())
+    Ok(Status::Done)
 }

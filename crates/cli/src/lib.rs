@@ -5,9 +5,6 @@
 //! a [`ScriptRunner`], and the binary hands them over to the wheel.
 
 mod analyze;
-mod analyze_c;
-mod analyze_gpu;
-mod analyze_script;
 mod bench;
 mod calls;
 mod compare;
@@ -21,6 +18,7 @@ mod model;
 mod outputs;
 mod probe;
 mod script;
+mod status;
 mod swaps;
 #[cfg(test)]
 mod tests;
@@ -30,23 +28,11 @@ use std::ffi::OsString;
 use std::io;
 
 pub use calls::CallLog;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 pub use script::{CallError, Ending, Program, ScriptRunner};
 
 use self::console::Console;
-
-/// How the command ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
-    Done = 0,
-    Failed = 1,
-    /// Bad usage, bad input or a missing requirement.
-    Refused = 2,
-    /// What a shell reports for Ctrl-C.
-    Interrupted = 130,
-    /// And for SIGTERM.
-    Terminated = 143,
-}
+use self::status::{Outcome, Status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -100,10 +86,10 @@ enum ScriptJob {
 }
 
 impl ScriptJob {
-    fn run(self, runner: &mut impl ScriptRunner, console: &mut Console) -> Status {
+    fn run(self, runner: &mut impl ScriptRunner, console: &mut Console) -> Outcome {
         match self {
             Self::Analyze(flags) => analyze::run_script(&flags, runner, console),
-            Self::Bench(flags) => bench::run(&flags, runner, console),
+            Self::Bench(flags) => bench::run(&flags, runner),
         }
     }
 }
@@ -127,22 +113,15 @@ pub fn run(
 pub fn run_alone(arguments: Vec<OsString>) -> u8 {
     let (mut results, mut messages) = (io::stdout(), io::stderr());
     let mut console = Console::new(&mut results, &mut messages);
-    let scripts = |_, console: &mut Console| {
-        console.error(hand_over::to_python(&arguments));
-        Status::Refused
-    };
-    dispatch(
-        arguments.clone(),
-        &kernroof_host::is_interrupted,
-        scripts,
-        &mut console,
-    ) as u8
+    let scripts = |_, _: &mut Console| Err(hand_over::to_python(&arguments).into());
+    let interrupted = &kernroof_host::is_interrupted;
+    dispatch(arguments.clone(), interrupted, scripts, &mut console) as u8
 }
 
 fn dispatch(
     arguments: impl IntoIterator<Item = OsString>,
     interrupted: &dyn Fn() -> bool,
-    scripts: impl FnOnce(ScriptJob, &mut Console) -> Status,
+    scripts: impl FnOnce(ScriptJob, &mut Console) -> Outcome,
     console: &mut Console,
 ) -> Status {
     let was_pressed = Cell::new(false);
@@ -157,29 +136,43 @@ fn dispatch(
     if job == Some("model") || job == Some("analyze") && names(".c") && !names(".py") {
         arguments = model::sizes::split_definitions(arguments);
     }
-    let status = match Command::try_parse_from(["kernroof".into()].into_iter().chain(arguments)) {
+    let outcome = match Command::try_parse_from(["kernroof".into()].into_iter().chain(arguments)) {
         Ok(Command { job }) => match job {
             Job::Analyze(flags) => match flags.c_file() {
                 Some(source) => analyze::run_c(&flags, source, &interrupted, console),
                 None => scripts(ScriptJob::Analyze(flags), console),
             },
             Job::Bench(flags) => scripts(ScriptJob::Bench(flags), console),
-            Job::Compare(flags) => compare::run(&flags, console),
-            Job::Copy(flags) => copy::run(&flags, interrupted, console),
-            Job::Probe(flags) => probe::run(&flags, interrupted, console),
-            Job::Model(flags) => model::run(&flags, interrupted, console),
-            Job::Draw(flags) => draw::run(&flags, console),
-            Job::Doctor => doctor::run(console),
-            Job::Completions(flags) => completions::run(&flags, console),
+            Job::Compare(flags) => compare::run(&flags, console).map_err(on_one_line),
+            Job::Copy(flags) => copy::run(&flags, &interrupted, console),
+            Job::Probe(flags) => probe::run(&flags, &interrupted, console),
+            Job::Model(flags) => model::run(&flags, &interrupted, console),
+            Job::Draw(flags) => draw::run(&flags, console).map_err(on_one_line),
+            Job::Doctor => Ok(doctor::run(console)),
+            Job::Completions(flags) => Ok(completions::run(&flags, Command::command(), console)),
         },
         Err(mistake) if mistake.use_stderr() => {
             console.message(mistake.to_string().trim_end());
-            Status::Refused
+            Ok(Status::Refused)
         }
         Err(help) => {
             console.result(help.to_string().trim_end());
-            Status::Done
+            Ok(Status::Done)
         }
     };
+    let status = outcome.unwrap_or_else(|refusal| {
+        // Ctrl-C also stops a running compiler, whose failure is then not the cause.
+        if interrupted() {
+            console.error("interrupted");
+            return Status::Interrupted;
+        }
+        console.error(refusal);
+        Status::Refused
+    });
     status.max(console.status())
+}
+
+/// For a message that quotes a file of results, which anybody may have written.
+fn on_one_line(refusal: Box<dyn std::error::Error>) -> Box<dyn std::error::Error> {
+    kernroof_units::text::printable(&refusal.to_string()).into()
 }

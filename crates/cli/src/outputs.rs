@@ -2,61 +2,37 @@
 
 use std::path::Path;
 
-use kernroof_host::{Files, Kind, Output};
-use kernroof_pictures::{Page, kinds};
+use kernroof_host::{Files, Kind, Output, Refusal};
+use kernroof_report::{Page, kinds};
+use kernroof_results::Document;
 
-use super::Console;
+use crate::console::Console;
+use crate::status::Outcome;
 
-/// Why results have nowhere to go.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
-    #[error(transparent)]
-    File(#[from] kernroof_host::Refusal),
-
-    #[error("standard output carries the report: give {0} a file")]
-    ToStandardOutput(&'static str),
-
-    #[error("{0} and {1} cannot both go to standard output: give one of them a file")]
-    BothPrinted(&'static str, &'static str),
-
-    #[error("the results cannot be drawn: {0}")]
-    Undrawable(#[from] kernroof_pictures::Error),
-}
-
-fn is_dash(path: Option<&Path>) -> bool {
-    path == Some(Path::new("-"))
-}
-
-/// The output that `flag` names, if it was given.
-pub(super) fn named(
-    files: &mut Files,
-    flag: &'static str,
-    path: Option<&Path>,
-    kind: Kind,
-) -> Result<Option<Output>, Refusal> {
-    if is_dash(path) {
-        return Err(Refusal::ToStandardOutput(flag));
-    }
-    Ok(path
-        .map(|path| files.output(flag, path, kind))
-        .transpose()?)
-}
-
-/// As [`named`], for a flag that also takes `-`, to print its text in place of the report.
+/// The output that `flag` names, if it was given. With `-`, its text is printed in place of the report.
 pub(super) fn named_or_printed(
     files: &mut Files,
     flag: &'static str,
     path: Option<&Path>,
     kind: Kind,
-) -> Result<Option<Output>, Refusal> {
-    if is_dash(path) {
+) -> Outcome<Option<Output>> {
+    if path == Some(Path::new("-")) {
         return Ok(Some(Output::standard_output()));
     }
-    named(files, flag, path, kind)
+    Ok((path.map(|path| files.output(flag, path, kind))).transpose()?)
 }
 
-pub(super) fn is_printed(output: Option<&Output>) -> bool {
-    output.is_some_and(Output::is_standard_output)
+/// The same, for a flag that takes no `-`.
+pub(super) fn named(
+    files: &mut Files,
+    flag: &'static str,
+    path: Option<&Path>,
+    kind: Kind,
+) -> Outcome<Option<Output>> {
+    if path == Some(Path::new("-")) {
+        return Err(format!("standard output carries the report: give {flag} a file").into());
+    }
+    named_or_printed(files, flag, path, kind)
 }
 
 /// What `--json` and `--html` ask for.
@@ -72,7 +48,7 @@ impl Outputs {
         kind: Kind,
         json: Option<&Path>,
         html: Option<&Path>,
-    ) -> Result<Self, Refusal> {
+    ) -> Outcome<Self> {
         Ok(Self {
             json: named(files, "--json", json, kind)?,
             html: named(files, "--html", html, kinds::PAGE)?,
@@ -85,7 +61,7 @@ impl Outputs {
         kind: Kind,
         json: Option<&Path>,
         html: Option<&Path>,
-    ) -> Result<Self, Refusal> {
+    ) -> Outcome<Self> {
         Ok(Self {
             json: named_or_printed(files, "--json", json, kind)?,
             html: named(files, "--html", html, kinds::PAGE)?,
@@ -93,11 +69,16 @@ impl Outputs {
     }
 
     /// Whether standard output is left for the report, beside the `other` output of `flag`.
-    pub fn leave_room(&self, flag: &'static str, other: Option<&Output>) -> Result<bool, Refusal> {
-        match [self.json.as_ref(), other].map(is_printed) {
-            [true, true] => Err(Refusal::BothPrinted("--json", flag)),
-            printed => Ok(printed == [false; 2]),
+    pub fn leave_room(&self, flag: &str, other: Option<&Output>) -> Outcome<bool> {
+        let are_printed = [self.json.as_ref(), other]
+            .map(|output| output.is_some_and(Output::is_standard_output));
+        if are_printed == [true; 2] {
+            return Err(format!(
+                "--json and {flag} cannot both go to standard output: give one of them a file"
+            )
+            .into());
         }
+        Ok(are_printed == [false; 2])
     }
 
     pub fn are_wanted(&self) -> bool {
@@ -105,50 +86,44 @@ impl Outputs {
     }
 
     /// Saves the results so far, unless to a stream, which has to get one document.
-    pub fn save_progress(&self, document: impl FnOnce() -> String) {
+    pub fn save_progress(&self, document: impl FnOnce() -> Document) {
         // A failure shows when the last document is saved.
         let _ = self.write(document, |output, text| {
             if output.is_replaceable() {
-                output.write(text)?;
+                output.write(text)
+            } else {
+                Ok(())
             }
-            Ok(())
         });
     }
 
-    pub fn save(&self, document: impl FnOnce() -> String) -> Result<(), Refusal> {
+    pub fn save(&self, document: impl FnOnce() -> Document) -> Result<(), Refusal> {
         self.write(document, |output, text| output.write(text))
     }
 
-    /// For a document that holds no result.
-    pub fn save_without_result(
-        &self,
-        document: &str,
-        console: &mut Console,
-    ) -> Result<(), Refusal> {
-        self.write(
-            || document.into(),
-            |output, text| {
-                let warning = output.write_without_result(text)?;
-                warning.inspect(|warning| console.warning(warning));
-                Ok(())
-            },
-        )
+    /// For a run that has no result.
+    pub fn save_nothing(&self, console: &mut Console) -> Result<(), Refusal> {
+        self.write(Document::default, |output, text| {
+            let warning = output.write_without_result(text)?;
+            warning.inspect(|warning| console.warning(warning));
+            Ok(())
+        })
     }
 
     /// Tries both, even if the first fails.
     fn write(
         &self,
-        document: impl FnOnce() -> String,
-        mut write: impl FnMut(&Output, &str) -> Result<(), kernroof_host::Refusal>,
+        document: impl FnOnce() -> Document,
+        mut write: impl FnMut(&Output, String) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         if !self.are_wanted() {
             return Ok(());
         }
         let document = document();
-        let saved = (self.json.as_ref()).map_or(Ok(()), |json| write(json, &document));
+        let saved = (self.json.as_ref()).map_or(Ok(()), |json| write(json, document.to_json()));
         if let Some(html) = &self.html {
-            write(html, &Page::of(&document)?.to_html())?;
+            write(html, Page::from(&document).to_html())?;
         }
-        Ok(saved?)
+        saved
     }
 }

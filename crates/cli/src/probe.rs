@@ -9,11 +9,13 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernroof_explain::machine::{self, Device, Error, Machine, Progress};
 use kernroof_host::Files;
-use kernroof_pictures::kinds;
+use kernroof_report::{kinds, text};
+use kernroof_results::Document;
 use kernroof_timing::OtherProfiler;
 
-use super::outputs::Outputs;
-use super::{Console, Status};
+use crate::console::Console;
+use crate::outputs::Outputs;
+use crate::status::{Outcome, Status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,63 +47,45 @@ pub(super) struct Flags {
     machine: Option<PathBuf>,
 }
 
-pub(super) fn run(
-    flags: &Flags,
-    mut interrupted: impl FnMut() -> bool,
-    console: &mut Console,
-) -> Status {
-    try_run(flags, &mut interrupted, console).unwrap_or_else(|refusal| {
-        console.error(refusal);
-        Status::Refused
-    })
-}
-
-fn try_run(
-    flags: &Flags,
-    interrupted: &mut dyn FnMut() -> bool,
-    console: &mut Console,
-) -> Result<Status, Box<dyn std::error::Error>> {
+pub(super) fn run(flags: &Flags, interrupted: &dyn Fn() -> bool, console: &mut Console) -> Outcome {
     let mut files = Files::default().reading("the machine file", flags.machine.as_deref());
     let (json, html) = (flags.json.as_deref(), flags.html.as_deref());
     let outputs = Outputs::new(&mut files, kinds::MACHINES, json, html)?;
-    let (mut machines, mut status) = (Vec::new(), Status::Done);
     if let Some(path) = &flags.machine {
-        machines = machine::read(path)?;
+        let machines = machine::read(path)?;
         machines.iter().for_each(|machine| show(machine, console));
-    } else {
-        for device in devices(flags, console)? {
-            match probe(device, flags.cached, interrupted) {
-                Ok(machine) => {
-                    show(&machine, console);
-                    if machine
-                        .details
-                        .iter()
-                        .flat_map(|it| &it.gaps)
-                        .any(|gap| gap.failed)
-                    {
-                        status = status.max(Status::Failed);
-                    }
-                    machines.push(machine);
-                    outputs.save_progress(|| machine::to_json(&machines));
+        outputs.save(|| Document::Machines(machines))?;
+        return Ok(Status::Done);
+    }
+    let (mut machines, mut status) = (Vec::new(), Status::Done);
+    for device in devices(flags, console)? {
+        match probe(device, flags.cached, interrupted) {
+            Ok(machine) => {
+                show(&machine, console);
+                let mut gaps = machine.details.iter().flat_map(|details| &details.gaps);
+                if gaps.any(|gap| gap.failed) {
+                    status = status.max(Status::Failed);
                 }
-                // Ctrl-C also stops a running compiler, whose failure is then not the cause.
-                Err(error) if matches!(error, Error::Interrupted) || interrupted() => {
-                    console.error(Error::Interrupted);
-                    status = Status::Interrupted;
-                    break;
-                }
-                Err(error) => {
-                    console.error(format_args!(
-                        "{} could not be probed: {error}",
-                        name(device)
-                    ));
-                    status = Status::Refused;
-                }
+                machines.push(machine);
+                outputs.save_progress(|| Document::Machines(machines.clone()));
+            }
+            // Ctrl-C also stops a running compiler, whose failure is then not the cause.
+            Err(_) if interrupted() => {
+                console.error(Error::Interrupted);
+                status = Status::Interrupted;
+                break;
+            }
+            Err(error) => {
+                console.error(format_args!(
+                    "{} could not be probed: {error}",
+                    name(device)
+                ));
+                status = Status::Refused;
             }
         }
     }
     if !machines.is_empty() {
-        outputs.save(|| machine::to_json(&machines))?;
+        outputs.save(|| Document::Machines(machines))?;
     }
     Ok(status)
 }
@@ -140,7 +124,7 @@ fn name(device: Device) -> String {
 pub(super) fn probe(
     device: Device,
     cached: bool,
-    interrupted: &mut dyn FnMut() -> bool,
+    interrupted: &dyn Fn() -> bool,
 ) -> Result<Machine, Error> {
     let style = ProgressStyle::with_template("Probing {prefix} {bar:20} {msg}");
     let bar = ProgressBar::new(1)
@@ -161,8 +145,8 @@ pub(super) fn probe(
 }
 
 fn show(machine: &Machine, console: &mut Console) {
-    console.result(format_args!("\n{}", machine::report(machine)));
-    machine::warnings(machine)
+    console.result(format_args!("\n{}", text::machine(machine)));
+    text::machine_warnings(machine)
         .into_iter()
         .for_each(|it| console.warning(it));
 }

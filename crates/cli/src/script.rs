@@ -2,11 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use kernroof_explain::analysis::{Analysis, Error, Options};
+use kernroof_explain::analysis::{Error, Options};
+use kernroof_results::finding::Finding;
 use kernroof_timing::OtherProfiler;
 
-use super::{CallLog, Status};
+use crate::calls::CallLog;
+use crate::status::{Outcome, Status};
 
 /// Runs scripts, and analyses the kernel calls that they made.
 pub trait ScriptRunner {
@@ -24,7 +27,7 @@ pub trait ScriptRunner {
     fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending;
 
     /// Analyses one of the logged calls.
-    fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Analysis, CallError>;
+    fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Finding, CallError>;
 
     /// What is known about other users of CUPTI, now that the script has run.
     fn other_profiler(&self) -> OtherProfiler {
@@ -87,4 +90,15 @@ pub enum CallError {
     /// The analysis failed.
     #[error(transparent)]
     Analysis(#[from] Error),
+}
+
+/// Does not open the script, which may be a pipe that can be read only once.
+pub(crate) fn check_script(script: &Path) -> Outcome<()> {
+    let reason = match fs::metadata(script) {
+        Ok(found) if found.is_dir() => io::ErrorKind::IsADirectory.into(),
+        Ok(_) => return Ok(()),
+        Err(reason) => reason,
+    };
+    let fix = "give the path of a Python or C file";
+    Err(format!("the script {script:?} cannot be read ({reason}): {fix}").into())
 }

@@ -3,20 +3,21 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use kernroof_explain::analysis::{Analysis, Error, Options as AnalysisOptions};
+use kernroof_explain::analysis::{Error, Options as AnalysisOptions};
 use kernroof_ir::Kernel;
+use kernroof_results::finding::{Check, Finding, Stencil, Subject, Warning};
 use kernroof_runtime::{Arguments, Executable, Place};
 
 use super::*;
 
-type Outcome = Result<Analysis, Error>;
+type Analysed = Result<Finding, Error>;
 
-struct Scripted(Ending, Vec<Outcome>);
+struct Scripted(Ending, Vec<Analysed>);
 
 impl ScriptRunner for Scripted {
-    type Call = Outcome;
+    type Call = Analysed;
 
-    fn run(&mut self, _: &Program, _: &[OsString]) -> (Ending, CallLog<Outcome>) {
+    fn run(&mut self, _: &Program, _: &[OsString]) -> (Ending, CallLog<Analysed>) {
         let arguments = Arguments {
             layouts: vec![],
             scalars: vec![],
@@ -40,7 +41,7 @@ impl ScriptRunner for Scripted {
         self.0
     }
 
-    fn analyze(&mut self, call: Outcome, _: &AnalysisOptions) -> Result<Analysis, CallError> {
+    fn analyze(&mut self, call: Analysed, _: &AnalysisOptions) -> Result<Finding, CallError> {
         Ok(call?)
     }
 }
@@ -52,7 +53,7 @@ struct Run {
     saved: usize,
 }
 
-fn analyze(ending: Ending, outcomes: Vec<Outcome>) -> Run {
+fn analyze(ending: Ending, outcomes: Vec<Analysed>) -> Run {
     let folder = tempfile::tempdir().unwrap();
     let [script, json] = ["script.py", "out.json"].map(|name| folder.path().join(name));
     std::fs::write(&script, "").unwrap();
@@ -77,13 +78,25 @@ fn analyze(ending: Ending, outcomes: Vec<Outcome>) -> Run {
     }
 }
 
-fn sound() -> Outcome {
-    Ok(Analysis::example(9000.0))
+fn finding(check: Check, warnings: &[&str]) -> Finding {
+    let check = Some(check);
+    Finding {
+        subject: Subject::Stencil(Stencil {
+            check,
+            ..Stencil::default()
+        }),
+        warnings: warnings.iter().map(|text| Warning::new("", text)).collect(),
+        ..Finding::default()
+    }
+}
+
+fn sound() -> Analysed {
+    Ok(finding(Check::Identical, &[]))
 }
 
 #[test]
 fn a_wrong_result_fails_the_command_and_the_rest_is_still_reported() {
-    let wrong = Analysis::example(9000.0).with_difference("dst[3] is 1, not 2");
+    let wrong = finding(Check::Different, &["dst[3] is 1, not 2"]);
     let run = analyze(Ending::Finished, vec![Ok(wrong), sound()]);
     assert_eq!((run.status, run.saved), (Status::Failed, 2));
     assert!(run.results.contains("WRONG RESULT") && run.results.contains("result checked"));
@@ -92,7 +105,13 @@ fn a_wrong_result_fails_the_command_and_the_rest_is_still_reported() {
 
 #[test]
 fn a_warning_goes_to_standard_error_and_is_no_failure() {
-    let run = analyze(Ending::Finished, vec![Ok(Analysis::example(4000.0))]);
+    let run = analyze(
+        Ending::Finished,
+        vec![Ok(finding(
+            Check::Identical,
+            &["the kernel is 2.00× as fast"],
+        ))],
+    );
     assert_eq!(run.status, Status::Done);
     assert!(
         run.messages

@@ -5,10 +5,8 @@
 //! it. Where a side has several runs and they differ by more, what they show is used. Where a run
 //! recorded how unsteady its machine was, the interval also allows for that.
 
-use std::fmt;
-
+use kernroof_results::comparison::{Change, Verdict};
 use kernroof_units::Seconds;
-use serde::Serialize;
 
 use crate::disturbance::Disturbance;
 use crate::estimate::{Estimate, FEWEST_SAMPLES, Variance, mean_and_variance};
@@ -72,9 +70,10 @@ impl Level {
             .fold(Variance::default(), |sum, part| sum + part)
             .over(count);
         let excess = between / count - expected.value;
-        let variance = match excess > 0.0 {
-            true => expected + Variance::observed(excess, count - 1.0),
-            false => expected,
+        let variance = if excess > 0.0 {
+            expected + Variance::observed(excess, count - 1.0)
+        } else {
+            expected
         };
         let is_known = count >= FEWEST_SAMPLES || runs.iter().all(|run| run.variance.is_some());
         Self {
@@ -88,127 +87,41 @@ impl Level {
     }
 }
 
-/// What a change amounts to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// The whole interval is above zero.
-    Slower,
-    /// The whole interval is below zero.
-    Faster,
-    /// The interval holds zero, and no change beyond the threshold.
-    Same,
-    /// The interval holds both zero and a change beyond the threshold, or there is none.
-    #[serde(rename = "cannot tell")]
-    CannotTell,
+/// `risk` is this interval's share of [`RISK`].
+pub(crate) fn between(old: Level, new: Level, risk: f64, threshold: f64) -> Change {
+    let variance = old.variance.zip(new.variance).map(|(old, new)| old + new);
+    let reach = variance.map(|variance| variance.reach(risk));
+    let shift = (new.time / old.time).ln();
+    let lowest = shift - new.disturbance.beyond(old.disturbance);
+    let highest = shift + old.disturbance.beyond(new.disturbance);
+    let ends = reach.map(|reach| (lowest - reach, highest + reach));
+    judge([old.time, new.time], shift, ends, threshold)
 }
 
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Slower => "slower",
-            Self::Faster => "faster",
-            Self::Same => "same",
-            Self::CannotTell => "cannot tell",
-        })
-    }
-}
-
-/// The difference between an old and a new time.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Change {
-    /// The old time.
-    #[serde(rename = "old_s")]
-    pub old: Seconds,
-    /// The new time.
-    #[serde(rename = "new_s")]
-    pub new: Seconds,
-    /// As a fraction of the old time: 0.03 is 3% slower. `None` if a time is zero.
-    #[serde(rename = "change")]
-    pub fraction: Option<f64>,
-    /// Where the true fraction lies. `None` if there were too few samples to tell.
-    pub interval: Option<(f64, f64)>,
-    /// What that amounts to.
-    pub verdict: Verdict,
-    /// Whether it is slower, and by more than the threshold.
-    pub regression: bool,
-}
-
-impl Change {
-    /// `risk` is this interval's share of [`RISK`].
-    pub(crate) fn between(old: Level, new: Level, risk: f64, threshold: f64) -> Self {
-        let variance = old.variance.zip(new.variance).map(|(old, new)| old + new);
-        let reach = variance.map(|variance| variance.reach(risk));
-        let shift = (new.time / old.time).ln();
-        let lowest = shift - new.disturbance.beyond(old.disturbance);
-        let highest = shift + old.disturbance.beyond(new.disturbance);
-        let ends = reach.map(|reach| (lowest - reach, highest + reach));
-        Self::within([old.time, new.time], shift, ends, threshold)
-    }
-
-    /// `shift` is the logarithm of new over old, and `reach` that of its interval.
-    pub(crate) fn judge(
-        times: [Seconds; 2],
-        shift: f64,
-        reach: Option<f64>,
-        threshold: f64,
-    ) -> Self {
-        let ends = reach.map(|reach| (shift - reach, shift + reach));
-        Self::within(times, shift, ends, threshold)
-    }
-
-    fn within(
-        [old, new]: [Seconds; 2],
-        shift: f64,
-        ends: Option<(f64, f64)>,
-        threshold: f64,
-    ) -> Self {
-        let fraction = shift.is_finite().then(|| shift.exp_m1());
-        let interval = (fraction.and(ends))
-            .map(|(low, high)| (low.exp_m1(), high.exp_m1()))
-            .filter(|(_, high)| high.is_finite());
-        let verdict = match interval {
-            Some((low, _)) if low > 0.0 => Verdict::Slower,
-            Some((_, high)) if high < 0.0 => Verdict::Faster,
-            Some((low, high)) if -threshold <= low && high <= threshold => Verdict::Same,
-            _ => Verdict::CannotTell,
-        };
-        Self {
-            old,
-            new,
-            fraction,
-            interval,
-            verdict,
-            regression: verdict == Verdict::Slower && fraction > Some(threshold),
-        }
-    }
-
-    /// Whether the interval leaves out zero.
-    pub fn is_significant(&self) -> bool {
-        matches!(self.verdict, Verdict::Slower | Verdict::Faster)
-    }
-
-    /// The fraction for people, such as `+3.1%`.
-    pub fn fraction_text(&self) -> String {
-        self.fraction.map_or_else(|| "?".into(), percent)
-    }
-
-    /// The interval for people, such as `+1.8% to +4.4%`.
-    pub fn interval_text(&self) -> String {
-        match (self.fraction, self.interval) {
-            (_, Some((low, high))) => format!("{} to {}", percent(low), percent(high)),
-            (Some(_), None) => "too few samples".into(),
-            (None, None) => "a time is zero".into(),
-        }
-    }
-}
-
-fn percent(fraction: f64) -> String {
-    match 100.0 * fraction {
-        huge if huge >= 1e6 => format!("{huge:+.0e}%"),
-        large if large >= 100.0 => format!("{large:+.0}%"),
-        small => format!("{small:+.1}%"),
+/// `shift` is the logarithm of new over old, and `ends` are those of its interval.
+pub(crate) fn judge(
+    [old, new]: [Seconds; 2],
+    shift: f64,
+    ends: Option<(f64, f64)>,
+    threshold: f64,
+) -> Change {
+    let fraction = shift.is_finite().then(|| shift.exp_m1());
+    let interval = (fraction.and(ends))
+        .map(|(low, high)| (low.exp_m1(), high.exp_m1()))
+        .filter(|(_, high)| high.is_finite());
+    let verdict = match interval {
+        Some((low, _)) if low > 0.0 => Verdict::Slower,
+        Some((_, high)) if high < 0.0 => Verdict::Faster,
+        Some((low, high)) if -threshold <= low && high <= threshold => Verdict::Same,
+        _ => Verdict::CannotTell,
+    };
+    Change {
+        old,
+        new,
+        fraction,
+        interval,
+        verdict,
+        regression: verdict == Verdict::Slower && fraction > Some(threshold),
     }
 }
 
@@ -246,7 +159,7 @@ mod tests {
         let change = |_| {
             let [old, new] = [1e-4, 1e-4 * (1.0 + slowdown)]
                 .map(|time| level(random, time, runs, between, within));
-            Change::between(old, new, RISK / 20.0, 0.02)
+            super::between(old, new, RISK / 20.0, 0.02)
         };
         (0..4000).map(change).collect()
     }
@@ -283,7 +196,7 @@ mod tests {
             let samples = (0..1000).map(|it| if it < slow { 11.264e-6 } else { 10.24e-6 });
             Level::of(&[undisturbed(samples)], Floor::GPU)
         });
-        let change = Change::between(old, new, RISK / 2.0, 0.02);
+        let change = super::between(old, new, RISK / 2.0, 0.02);
         assert_eq!(change.verdict, Verdict::CannotTell);
     }
 
@@ -298,7 +211,8 @@ mod tests {
             (1.00, None, Verdict::CannotTell, false),
             (f64::INFINITY, Some(0.01), Verdict::CannotTell, false),
         ] {
-            let change = Change::judge([Seconds(1.0); 2], shift, reach, 0.05);
+            let ends = reach.map(|reach: f64| (shift - reach, shift + reach));
+            let change = judge([Seconds(1.0); 2], shift, ends, 0.05);
             assert_eq!((change.verdict, change.regression), (verdict, regression));
         }
     }

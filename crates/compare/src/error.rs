@@ -54,7 +54,7 @@ pub enum Fault {
         /// The tool.
         tool: &'static str,
         /// The part.
-        reason: serde_json::Error,
+        reason: String,
     },
 
     /// Its format came after this release.
@@ -69,4 +69,24 @@ pub enum Fault {
     /// A folder has nothing to read.
     #[error("holds no .json file of results: give a folder with {KNOWN}")]
     NoFiles,
+}
+
+impl Fault {
+    /// For a file that looks like one of `tool`.
+    pub(crate) fn of_document(error: kernroof_results::Error, tool: &'static str) -> Self {
+        use kernroof_results::Error;
+        match error {
+            Error::TooNew(version) => Self::TooNew { tool, version },
+            Error::Invalid(reason) => Self::Malformed { tool, reason },
+            Error::NotJson(error) => Self::Damaged(error),
+            _ => Self::Foreign,
+        }
+    }
+
+    pub(crate) fn malformed(tool: &'static str) -> impl Fn(serde_json::Error) -> Self {
+        move |reason| Self::Malformed {
+            tool,
+            reason: reason.to_string(),
+        }
+    }
 }

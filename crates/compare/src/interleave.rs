@@ -12,12 +12,12 @@
 use std::fmt;
 use std::time::Instant;
 
+use kernroof_results::comparison::{Basis, Change, Comparison, InTurns, Row, Side};
 use kernroof_timing::{Cache, Error, Measurement, Options, Timer, Warning, Workload, measure};
 use kernroof_units::Seconds;
 
-use crate::change::{Floor, RISK};
+use crate::change::{Floor, RISK, judge};
 use crate::estimate::{Estimate, Variance, mean_and_variance};
-use crate::{Change, Side};
 
 const ROUND_BUDGET: Seconds = Seconds(0.02);
 /// Both are even, so that each order is used equally often.
@@ -37,12 +37,10 @@ pub struct Interleaved {
     /// From the first workload to the second, with a 95% interval. The times are medians over the
     /// rounds, and the change comes from the rounds' ratios, so the two can differ a little.
     pub change: Change,
-    /// Which time that is the change of.
-    pub basis: Basis,
-    /// The change of the GPU's busy time, if both gave a GPU work.
-    pub gpu: Option<Change>,
-    /// The change of the time until a call has returned and its GPU work has ended.
-    pub elapsed: Change,
+    /// Which time that is the change of, and the change of each.
+    pub times: InTurns,
+    /// The smallest change that matters, as a fraction.
+    pub threshold: f64,
     /// How often each was measured.
     pub rounds: usize,
     /// How each was timed.
@@ -51,21 +49,21 @@ pub struct Interleaved {
     pub doubts: Vec<Doubt>,
 }
 
-/// The time that decides a comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
-    /// The time that the GPU was busy.
-    Gpu,
-    /// The time until a call has returned and its GPU work has ended.
-    Elapsed,
-}
-
-impl fmt::Display for Basis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Gpu => "gpu",
-            Self::Elapsed => "elapsed",
-        })
+impl Interleaved {
+    /// As a document with one row.
+    pub fn comparison(&self) -> Comparison {
+        let row = Row {
+            name: "new against old".into(),
+            change: self.change,
+            in_turns: Some(self.times),
+            ..Row::default()
+        };
+        Comparison {
+            threshold: Some(self.threshold),
+            results: vec![row],
+            warnings: self.doubts.iter().map(Doubt::to_string).collect(),
+            ..Comparison::default()
+        }
     }
 }
 
@@ -211,9 +209,12 @@ impl Rounds {
         doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(side, warning)));
         Interleaved {
             change,
-            basis,
-            gpu,
-            elapsed,
+            times: InTurns {
+                basis,
+                gpu,
+                elapsed,
+            },
+            threshold,
             rounds,
             timers,
             doubts,
@@ -263,7 +264,13 @@ impl Times {
         };
         let (shift, variance) = self.shift();
         let variance = variance + floor.at(times[0]) + floor.at(times[1]);
-        Change::judge(times, shift, Some(variance.reach(RISK)), threshold)
+        let reach = variance.reach(RISK);
+        judge(
+            times,
+            shift,
+            Some((shift - reach, shift + reach)),
+            threshold,
+        )
     }
 }
 
@@ -274,7 +281,7 @@ impl fmt::Display for Interleaved {
             format!("{} → {}, {fraction} ({interval})", change.old, change.new)
         };
         let (timer, cache) = self.timers[1];
-        let clock = match self.basis {
+        let clock = match self.times.basis {
             Basis::Elapsed if self.timers.iter().any(|timer| timer.0 != Timer::Cpu) => {
                 "elapsed time".to_owned()
             }
@@ -286,8 +293,8 @@ impl fmt::Display for Interleaved {
             f,
             "{verdict}: {deciding}  ({rounds} rounds; {clock}; {cache} cache)"
         )?;
-        match (self.basis, &self.gpu) {
-            (Basis::Gpu, _) => write!(f, "\n  elapsed: {}", figures(&self.elapsed))?,
+        match (self.times.basis, &self.times.gpu) {
+            (Basis::Gpu, _) => write!(f, "\n  elapsed: {}", figures(&self.times.elapsed))?,
             (Basis::Elapsed, Some(gpu)) => write!(f, "\n  GPU busy: {}", figures(gpu))?,
             (Basis::Elapsed, None) => {}
         }
@@ -302,7 +309,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Verdict;
+    use kernroof_results::comparison::Verdict;
 
     /// Turn number `n` of a side takes `time(side, n)`, and the budget ends after `turns`.
     fn scripted(turns: u32, mut time: impl FnMut(Side, u32) -> f64) -> Interleaved {
@@ -357,9 +364,15 @@ mod tests {
             (("cupti", 60e-6, Some(199e-6)), Basis::Gpu, Verdict::Slower),
         ] {
             let result = measured(40, |side, _| [old, new][side as usize]);
-            assert_eq!((result.basis, result.change.verdict), (basis, verdict));
-            assert_eq!(result.elapsed.new.0, new.2.unwrap_or(new.1));
-            assert_eq!(result.gpu.map(|gpu| gpu.new.0), new.2.and(Some(new.1)));
+            assert_eq!(
+                (result.times.basis, result.change.verdict),
+                (basis, verdict)
+            );
+            assert_eq!(result.times.elapsed.new.0, new.2.unwrap_or(new.1));
+            assert_eq!(
+                result.times.gpu.map(|gpu| gpu.new.0),
+                new.2.and(Some(new.1))
+            );
         }
     }
 

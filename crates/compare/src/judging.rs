@@ -2,18 +2,27 @@
 
 use std::collections::HashMap;
 
+use kernroof_results::comparison::{Change, Kind, Row};
 use kernroof_timing::Unsteadiness;
 
-use crate::change::{Floor, Level, Run};
+use crate::change::{self, Floor, Level, Run};
 use crate::disturbance::{Disturbance, added_deviation};
 use crate::estimate::Estimate;
-use crate::results::Timing;
-use crate::{Change, Kind, Results, Row, Rules};
+use crate::results::{Results, Timing};
 
 /// The calmest samples stand for all if their interval is narrower than this share of that of all.
 const CLEARLY_NARROWER: f64 = 0.7;
 /// An interval that is wider than this many times that of a steady machine gets a remark.
 const CLEARLY_WIDER: f64 = 1.5;
+
+/// What counts as a change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rules {
+    /// The smallest change that matters, as a fraction.
+    pub threshold: f64,
+    /// The standard deviation of a time between runs, as a fraction, in place of the usual one.
+    pub noise: Option<f64>,
+}
 
 /// One time of one case, on both sides. Each side has a timing at least.
 pub(crate) struct Pair<'a> {
@@ -90,10 +99,11 @@ impl<'a> Judge<'a> {
             (pair.sides.iter().flatten()).all(|run| run.timing.unsteadiness.is_some());
         Some(Row {
             name: pair.name,
-            kind: pair.kind,
+            kind: Some(pair.kind),
             change: of_calmest.unwrap_or(of_all),
             unsteady: (is_recorded || is_unsteady).then_some(is_unsteady),
             calmest: of_calmest.is_some(),
+            in_turns: None,
         })
     }
 
@@ -120,7 +130,7 @@ impl<'a> Judge<'a> {
             let runs: Vec<_> = pair.sides[side].iter().map(run).collect::<Option<_>>()?;
             Some(Level::of(&runs, floor))
         });
-        Some(Change::between(old?, new?, self.risk, self.rules.threshold))
+        Some(change::between(old?, new?, self.risk, self.rules.threshold))
     }
 
     fn run(&self, source: Sourced, estimate: Estimate, basis: Basis, usual: f64) -> Option<Run> {

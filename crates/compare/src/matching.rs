@@ -6,86 +6,19 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use serde::Serialize;
+use kernroof_results::comparison::{Comparison, Kind, Side, Source, Unmatched};
 
 use crate::change::RISK;
-use crate::judging::{Judge, Pair, Sourced};
-use crate::results::{Case, Key};
-use crate::{Change, Kind, Results};
-
-/// What counts as a change.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rules {
-    /// The smallest change that matters, as a fraction.
-    pub threshold: f64,
-    /// The standard deviation of a time between runs, as a fraction, in place of the usual one.
-    pub noise: Option<f64>,
-}
-
-/// One of the two things compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Side {
-    /// The reference.
-    Old,
-    /// What is judged against it.
-    New,
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Old => "old",
-            Self::New => "new",
-        })
-    }
-}
+use crate::judging::{Judge, Pair, Rules, Sourced};
+use crate::results::{Case, Key, Results};
 
 /// What two sets of results say about each other.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Comparison {
-    /// In the order of the old results.
-    pub rows: Vec<Row>,
-    /// What has no time on one side, or on both.
-    pub unmatched: Vec<Unmatched>,
-    /// Why the rows may show something other than a change of the code.
+pub struct Matched {
+    /// It lacks the paths of its sides.
+    pub comparison: Comparison,
+    /// Why its rows may show something other than a change of the code.
     pub mismatches: Vec<Mismatch>,
-    /// The devices of the rows, old and new.
-    pub devices: [Vec<String>; 2],
-    /// The timers of the rows, old and new.
-    pub timers: [Vec<String>; 2],
-}
-
-/// One time of one case, on both sides.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Row {
-    /// The case.
-    pub name: String,
-    /// Which of its times.
-    pub kind: Kind,
-    /// How it changed.
-    #[serde(flatten)]
-    pub change: Change,
-    /// Whether an unsteady machine widened the interval. `None` if a file does not say.
-    pub unsteady: Option<bool>,
-    /// Whether the times are those of the samples that the machine disturbed least.
-    pub calmest: bool,
-}
-
-/// A case, or one of its times, that could not be compared.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Unmatched {
-    /// The case.
-    pub name: String,
-    /// The side that has a time for it, if either has.
-    pub only_in: Option<Side>,
-    /// What the other side says about it, such as `skipped: too large`.
-    pub reason: Option<String>,
-    /// Whether it ran before, and now fails.
-    pub failed: bool,
 }
 
 /// Two ways of measuring that met in one row.
@@ -97,12 +30,21 @@ pub enum Mismatch {
     Device(String, String),
 }
 
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Timer(one, other) => write!(f, "the timers differ ({one}; {other})"),
+            Self::Device(one, other) => write!(f, "the devices differ ({one}; {other})"),
+        }
+    }
+}
+
 /// The runs of one case, old and new.
 type Runs<'a> = [Vec<&'a Case>; 2];
 
 /// Compares every case that both sides have a time for.
-pub fn compare(old: &Results, new: &Results, rules: Rules) -> Comparison {
-    let mut comparison = Comparison::default();
+pub fn compare(old: &Results, new: &Results, rules: Rules) -> Matched {
+    let mut matched = Matched::default();
     let mut pairs = Vec::new();
     for (name, mut runs) in group([old, new]) {
         if let ([before, ..], []) = (&runs[0][..], &runs[1][..]) {
@@ -124,18 +66,18 @@ pub fn compare(old: &Results, new: &Results, rules: Rules) -> Comparison {
             let telling = lacking
                 .flat_map(|(side, _)| side)
                 .max_by_key(|case| case.has_failed);
-            comparison.leave_out(name, timed, telling.copied());
+            matched.leave_out(name, timed, telling.copied());
             continue;
         }
         runs.iter_mut()
             .for_each(|side| side.retain(|case| counts(case)));
-        comparison.note_devices(&runs);
+        matched.note_devices(&runs);
         for batch in [false, true] {
             let sides = runs.each_ref().map(|side| timings_of(side, batch));
             match sides.each_ref().map(|side| Some(side.first()?.timing.kind)) {
                 [None, None] => {}
                 [Some(_), Some(kind)] => {
-                    comparison.note_timers(&sides);
+                    matched.note_timers(&sides);
                     pairs.push(Pair {
                         name: name.clone(),
                         kind,
@@ -144,14 +86,27 @@ pub fn compare(old: &Results, new: &Results, rules: Rules) -> Comparison {
                 }
                 [old @ Some(kind), None] | [old @ None, Some(kind)] => {
                     let timed = [old.is_some(), old.is_none()];
-                    comparison.leave_out(format!("{name} ({kind})"), timed, None);
+                    matched.leave_out(format!("{name} ({kind})"), timed, None);
                 }
             }
         }
     }
     let judge = Judge::new([old, new], rules, RISK / pairs.len() as f64);
-    (comparison.rows).extend(pairs.into_iter().filter_map(|pair| judge.row(pair)));
+    let comparison = &mut matched.comparison;
+    (comparison.results).extend(pairs.into_iter().filter_map(|pair| judge.row(pair)));
+    comparison.threshold = Some(rules.threshold);
+    (comparison.old.origins, comparison.new.origins) = (old.origins.clone(), new.origins.clone());
+    comparison.warnings = matched.mismatches.iter().map(Mismatch::to_string).collect();
     comparison
+        .warnings
+        .extend(other_drivers([&comparison.old, &comparison.new]));
+    matched
+}
+
+fn other_drivers(sides: [&Source; 2]) -> Option<String> {
+    let [old, new] = sides.map(|side| side.each(|origin| origin.driver.clone()).join(", "));
+    let differ = old != new && !old.is_empty() && !new.is_empty();
+    differ.then(|| format!("the drivers differ ({old} and {new})"))
 }
 
 /// Whether pytest's `test`, which may be a class, a file or a folder, would have measured `case`.
@@ -205,20 +160,10 @@ fn group(sides: [&Results; 2]) -> Vec<(String, Runs<'_>)> {
     groups
 }
 
-impl Comparison {
-    /// How many rows are slower by more than the threshold.
-    pub fn regressions(&self) -> usize {
-        self.rows.iter().filter(|row| row.change.regression).count()
-    }
-
-    /// How many cases ran before, and now fail.
-    pub fn failures(&self) -> usize {
-        self.unmatched.iter().filter(|case| case.failed).count()
-    }
-
+impl Matched {
     /// `untimed` is what a side without a time has in its place.
     fn leave_out(&mut self, name: String, timed: [bool; 2], untimed: Option<&Case>) {
-        self.unmatched.push(Unmatched {
+        self.comparison.unmatched.push(Unmatched {
             name,
             only_in: match timed {
                 [true, _] => Some(Side::Old),
@@ -233,7 +178,8 @@ impl Comparison {
     /// A device that a file does not name may be any.
     fn note_devices(&mut self, runs: &Runs) {
         let names = (runs.each_ref()).map(|side| side.iter().filter_map(|it| it.device.as_ref()));
-        if let Some((one, other)) = note(&mut self.devices, names, product) {
+        let Comparison { old, new, .. } = &mut self.comparison;
+        if let Some((one, other)) = note([&mut old.devices, &mut new.devices], names, product) {
             add_new(&mut self.mismatches, &Mismatch::Device(one, other));
         }
     }
@@ -242,7 +188,8 @@ impl Comparison {
         let names = timings
             .each_ref()
             .map(|side| side.iter().map(|run| &run.timing.timer));
-        if let Some((one, other)) = note(&mut self.timers, names, str::to_owned) {
+        let Comparison { old, new, .. } = &mut self.comparison;
+        if let Some((one, other)) = note([&mut old.timers, &mut new.timers], names, str::to_owned) {
             add_new(&mut self.mismatches, &Mismatch::Timer(one, other));
         }
     }
@@ -257,12 +204,12 @@ fn product(name: &str) -> String {
 
 /// Adds each side's `names` to those `seen`, and returns two whose `meaning` differs, if any do.
 fn note<'a>(
-    seen: &mut [Vec<String>; 2],
+    seen: [&mut Vec<String>; 2],
     names: [impl Iterator<Item = &'a String>; 2],
     meaning: fn(&str) -> String,
 ) -> Option<(String, String)> {
     let mut distinct = Vec::new();
-    for (seen, names) in seen.iter_mut().zip(names) {
+    for (seen, names) in seen.into_iter().zip(names) {
         for name in names {
             add_new(seen, name);
             add_new(&mut distinct, name);

@@ -1,9 +1,10 @@
 //! What a file of results says, whichever tool wrote it.
 
-use std::fmt;
-
-use kernroof_timing::{Provenance, Unsteadiness};
-use serde::Serialize;
+use kernroof_results::Document;
+use kernroof_results::comparison::{Kind, Origin};
+use kernroof_results::measured::{Failure, Measured, Measurements};
+use kernroof_timing::Unsteadiness;
+use kernroof_units::Seconds;
 
 use crate::error::ReadError;
 use crate::estimate::Estimate;
@@ -20,40 +21,6 @@ pub struct Results {
     pub ignored: Vec<ReadError>,
 }
 
-/// Who wrote results, and for which code.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Origin {
-    /// The tool.
-    pub tool: &'static str,
-    /// The GPU's driver.
-    pub driver: Option<String>,
-    /// The commit of the code that was timed.
-    pub commit: Option<String>,
-    /// Whether the code differed from that commit.
-    pub dirty: Option<bool>,
-}
-
-impl Origin {
-    pub(crate) fn of_tool(tool: &'static str) -> Self {
-        Self {
-            tool,
-            ..Self::default()
-        }
-    }
-}
-
-impl From<&Provenance> for Origin {
-    fn from(provenance: &Provenance) -> Self {
-        Self {
-            tool: "kernroof",
-            driver: provenance.driver.clone(),
-            commit: provenance.commit.clone(),
-            dirty: provenance.dirty,
-        }
-    }
-}
-
 impl Results {
     pub(crate) fn add_origin(&mut self, origin: Origin) {
         if !self.origins.contains(&origin) {
@@ -62,28 +29,34 @@ impl Results {
     }
 }
 
-/// Which time of a case is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// The GPU's, for one call that finds the cache empty.
-    Cold,
-    /// The GPU's, for one call that finds the cache as the last one left it.
-    Warm,
-    /// The GPU's, per call, for calls that follow each other without a pause.
-    Batch,
-    /// The host's.
-    Cpu,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cold => "cold",
-            Self::Warm => "warm",
-            Self::Batch => "batch",
-            Self::Cpu => "cpu",
-        })
+/// The times as measurements, which can be drawn whichever tool took them.
+impl From<Results> for Document {
+    fn from(results: Results) -> Self {
+        let mut all = Measurements::default();
+        for case in results.cases.into_iter().chain(results.failed_tests) {
+            let name = case.key.name_with(&case.label);
+            for timing in case.timings {
+                let batch = if timing.kind == Kind::Batch {
+                    " (batch)"
+                } else {
+                    ""
+                };
+                let estimate = timing.median.or(timing.mean);
+                let mut measured = Measured {
+                    name: format!("{name}{batch}"),
+                    time_s: estimate.map(|estimate| estimate.time).unwrap_or_default(),
+                    is_mean: timing.median.is_none(),
+                    timer: timing.timer,
+                    samples_s: case.samples.iter().copied().map(Seconds).collect(),
+                    ..Measured::default()
+                };
+                measured.provenance.device = case.device.clone();
+                all.results.push(measured);
+            }
+            all.failed
+                .extend(case.excuse.map(|reason| Failure { name, reason }));
+        }
+        Self::Measurements(all)
     }
 }
 

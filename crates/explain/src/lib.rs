@@ -1,17 +1,14 @@
 //! Findings: how fast a piece of compute is, how fast it could be, and what closes the gap.
 //!
 //! [`analysis`] explains a stencil or C loops, [`profile`] any GPU work, and [`model`] predicts
-//! without running. The `kernroof` crate chooses which of these names are public.
+//! without running. Each gives a document of `kernroof_results`, and every roof is that of `roof`.
 
 pub mod analysis;
 pub mod as_written;
+mod ceilings;
 pub mod machine;
 pub mod model;
-pub mod pictures;
 pub mod profile;
-
-use analysis::{Error, Limiter, Warning};
-use kernroof_ir::{Constant, Kernel, Layout};
-use kernroof_runtime::{Arguments, Executable, Place, Target};
-use kernroof_timing::Measurement;
-use profile::Profile;
+mod roof;
+mod warning;
+mod work;

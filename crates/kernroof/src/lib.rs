@@ -62,21 +62,22 @@
 pub mod machine;
 pub mod model;
 pub mod pictures;
+mod report;
 pub mod transfer;
 
-pub use kernroof_explain::analysis::{
-    Analysis, Error, Limiter, Options as AnalysisOptions, Warning, analyze,
-};
+pub use kernroof_explain::analysis::{Error, NoCeilings, Options as AnalysisOptions};
 pub use kernroof_explain::profile::{
-    Declared, InvalidWork, KernelFilter, Options as ProfileOptions, Profile, profile,
+    Declared, InvalidWork, KernelFilter, Options as ProfileOptions,
 };
 pub use kernroof_ir::{Border, Constant, Kernel, Layout, Type, stencil};
+pub use kernroof_results as results;
 pub use kernroof_runtime::{
     ArgumentError, Arguments, ArrayArgument, Check, Effort, Error as KernelError, Executable, Gpu,
     Options as KernelOptions, Place, Swap, Target, Trial, Tuning,
 };
 pub use kernroof_timing as timing;
 pub use kernroof_timing::{Measurement, measure};
+pub use report::{Analysis, Profile, Report, analyze, profile};
 
 /// Physical quantities as types. Each holds SI base units, and prints with a decimal prefix.
 pub mod units {

@@ -2,5 +2,6 @@
 
 pub use kernroof_explain::machine::{
     Bandwidths, Cache, Device, Doubt, Error, FormatError, Machine, Observer, Peaks, Processor,
-    Progress, ReadError, from_json, probe, read, report, shipped, shipped_names, to_json, warnings,
+    Progress, ReadError, from_json, probe, read, shipped, shipped_names, to_json,
 };
+pub use kernroof_report::text::{machine as report, machine_warnings as warnings};

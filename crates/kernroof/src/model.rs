@@ -16,7 +16,71 @@
 //! # Ok::<(), kernroof::model::Error>(())
 //! ```
 
-pub use kernroof_explain::model::{
-    CSource, Error, Link, Machine, Model, Options, Predictor, Report, Unit, arguments_of_shape,
-    of_kernel,
-};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kernroof_explain::model;
+pub use kernroof_explain::model::{Error, Machine, Options, arguments_of_shape};
+use kernroof_report::text;
+use kernroof_results::Document;
+pub use kernroof_results::prediction::{Link, Model, Prediction, Predictor, Unit};
+use kernroof_runtime::{Arguments, Executable, Target};
+
+/// A prediction. It prints as a report.
+pub type Report = crate::report::Report<Prediction>;
+
+/// Loops in C, whose sizes may still be open.
+#[derive(Clone, Debug)]
+pub struct CSource(model::CSource);
+
+impl CSource {
+    /// Reads a file. `function` chooses among several that have loops.
+    pub fn read(path: &Path, function: Option<&str>) -> Result<Self, Error> {
+        model::CSource::read(path, function).map(Self)
+    }
+
+    /// Reads a file's contents. `name` is for reports.
+    pub fn parse(name: &str, bytes: &[u8], function: Option<&str>) -> Result<Self, Error> {
+        model::CSource::parse(name, bytes, function).map(Self)
+    }
+
+    /// The names that need a value.
+    pub fn sizes(&self) -> &[String] {
+        self.0.sizes()
+    }
+
+    /// Predicts the loops at these sizes. `interrupted` is asked now and then.
+    pub fn model(
+        &self,
+        sizes: &BTreeMap<String, i64>,
+        machine: &Machine,
+        options: &Options,
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Report, Error> {
+        let prediction = self.0.model(sizes, machine, options, interrupted)?;
+        Ok(report(prediction, options))
+    }
+}
+
+/// Predicts one call, on `target` or else where the arrays are. No array is read.
+pub fn of_kernel(
+    executable: &Executable,
+    arguments: &Arguments,
+    target: Option<Target>,
+    machine: &Machine,
+    options: &Options,
+    interrupted: &mut dyn FnMut() -> bool,
+) -> Result<Report, Error> {
+    let prediction =
+        model::of_kernel(executable, arguments, target, machine, options, interrupted)?;
+    Ok(report(prediction, options))
+}
+
+fn report(result: Prediction, options: &Options) -> Report {
+    let text = text::prediction(&result, options.unit, options.verbosity);
+    Report {
+        text: text::with_warnings(text, &result.warnings),
+        document: Document::Predictions(vec![result.clone()]),
+        result,
+    }
+}

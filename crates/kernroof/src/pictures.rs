@@ -10,4 +10,5 @@
 //! # Ok::<(), kernroof::pictures::Error>(())
 //! ```
 
-pub use kernroof_explain::pictures::{Error, Page, ReadError, Results};
+pub use kernroof_compare::gather::{ReadError, add, add_path};
+pub use kernroof_report::{Error, Page};

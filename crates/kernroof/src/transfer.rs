@@ -19,7 +19,20 @@
 //! # Ok::<(), kernroof::transfer::Error>(())
 //! ```
 
+use kernroof_results::Document;
 pub use kernroof_transfer::{
     Case, Combinations, CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType,
-    Pinning, Progress, Rates, Row, Summary, Timed, Warning, parse_sizes, summary, sweep,
+    Pinning, Progress, Rates, Row, Summary, Timed, Warning, parse_sizes, sweep,
 };
+
+use crate::report::Report;
+
+/// Surveys a GPU, in its primary context. `interrupted` is asked between copies.
+pub fn summary(device: u32, interrupted: impl FnMut() -> bool) -> Result<Report<Summary>, Error> {
+    let result = kernroof_transfer::summary(device, interrupted)?;
+    Ok(Report {
+        text: kernroof_report::text::copies(&result.figures),
+        document: Document::CopySummaries(vec![result.figures.clone()]),
+        result,
+    })
+}

@@ -1,9 +1,9 @@
 //! `kernroof.analyze`.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
-use kernroof::{Analysis, AnalysisOptions, Error};
+use kernroof::{Analysis, AnalysisOptions, Error, NoCeilings};
+use kernroof_results::finding::Finding;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -15,6 +15,7 @@ use crate::kernel::{call_of, unbind};
 use crate::measure::{other_profiler, parse_cache};
 use crate::options::read_steps;
 use crate::probe::read_machines;
+use crate::signals::interruptible;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gpu_schedules, module)?)?;
@@ -46,13 +47,13 @@ fn analyze<'py>(
         None => None,
     };
     call.wait_for_producers()?;
-    match analyze_call(py, &call, options)? {
+    match analyze_call(py, &call, options)?.map(Analysis::from) {
         Ok(analysis) => Ok((analysis.to_string(), analysis.to_json())),
         Err(Error::Runtime(error)) => Err(from_runtime(py, error)),
         Err(
             error @ (Error::NoCells
             | Error::NoSteps
-            | Error::NotInMachineFile { .. }
+            | Error::Ceilings(NoCeilings::NotInFile { .. })
             | Error::Bounds(_)),
         ) => Err(PyValueError::new_err(error.to_string())),
         Err(error) => Err(PyRuntimeError::new_err(error.to_string())),
@@ -88,22 +89,13 @@ pub fn analyze_call(
     py: Python<'_>,
     call: &Call,
     mut options: AnalysisOptions,
-) -> PyResult<Result<Analysis, Error>> {
+) -> PyResult<Result<Finding, Error>> {
     options.other_profiler = other_profiler(py);
     let (executable, arguments) = (call.executable(), call.arguments());
-    let signal = OnceLock::new();
-    let interrupted = || {
-        if let Err(raised) = Python::attach(|py| py.check_signals()) {
-            _ = signal.set(raised);
-        }
-        signal.get().is_some()
-    };
     // SAFETY: the call keeps its arrays alive, and outlives the analysis.
-    let analyze = || unsafe { kernroof::analyze(executable, arguments, &options, interrupted) };
-    let outcome = py.detach(analyze);
-    // Ctrl-C also stops a running compiler, whose failure is then not the cause.
-    signal
-        .into_inner()
-        .map_or_else(|| py.check_signals(), Err)?;
-    Ok(outcome)
+    interruptible(py, |signals| unsafe {
+        kernroof_explain::analysis::analyze(executable, arguments, &options, || {
+            signals.interrupted()
+        })
+    })
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use kernroof::timing::OtherProfiler;
-use kernroof::{Analysis, AnalysisOptions, Error, Place};
+use kernroof::{AnalysisOptions, Error, Place};
 use kernroof_cli::{CallError, CallLog, Ending, Program, ScriptRunner};
+use kernroof_results::finding::Finding;
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -69,8 +70,8 @@ impl Observer {
         let (call, iterate) = match steps {
             None => (call_of(&kernel, &arguments)?, None),
             Some(steps) => {
-                let it = Iteration::of(kernel.py(), kernel.get(), Keywords::fixed(&arguments))?;
-                (it.call, Some((it.swap, steps)))
+                let run = Iteration::of(kernel.py(), kernel.get(), Keywords::fixed(&arguments))?;
+                (run.call, Some((run.swap, steps)))
             }
         };
         let keep = || KeptCall {
@@ -112,7 +113,7 @@ impl Interpreter<'_> {
         &self,
         kept: &KeptCall,
         options: AnalysisOptions,
-    ) -> PyResult<Result<Analysis, Error>> {
+    ) -> PyResult<Result<Finding, Error>> {
         let py = self.run_script.py();
         let call = call_of(kept.kernel.bind(py), kept.arguments.bind(py))?;
         // The script may have left work on any of its streams.
@@ -136,9 +137,10 @@ fn read_ending(name: &Bound<'_, PyAny>) -> PyResult<Ending> {
 /// For an error that came from running a script, and not from the script.
 fn show(py: Python<'_>, error: &PyErr) -> Ending {
     error.display(py);
-    match error.is_instance_of::<PyKeyboardInterrupt>(py) {
-        true => Ending::Interrupted,
-        false => Ending::Failed,
+    if error.is_instance_of::<PyKeyboardInterrupt>(py) {
+        Ending::Interrupted
+    } else {
+        Ending::Failed
     }
 }
 
@@ -189,11 +191,7 @@ impl ScriptRunner for Interpreter<'_> {
             .unwrap_or_else(|error| show(py, &error))
     }
 
-    fn analyze(
-        &mut self,
-        kept: KeptCall,
-        options: &AnalysisOptions,
-    ) -> Result<Analysis, CallError> {
+    fn analyze(&mut self, kept: KeptCall, options: &AnalysisOptions) -> Result<Finding, CallError> {
         let py = self.run_script.py();
         match self.try_analyze(&kept, options.clone()) {
             Ok(outcome) => Ok(outcome?),

@@ -21,7 +21,9 @@ mod probe;
 mod profile;
 mod repeat;
 mod scalars;
+mod signals;
 mod streams;
+mod suite_file;
 mod transfer;
 
 use std::path::PathBuf;
@@ -41,6 +43,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     errors::register(module)?;
     kernel::register(module)?;
     measure::register(module)?;
+    suite_file::register(module)?;
     transfer::register(module)?;
     model::register(module)?;
     outputs::register(module)?;

@@ -1,7 +1,6 @@
 //! `kernroof.model`.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -14,6 +13,7 @@ use pyo3::types::PyDict;
 
 use crate::kernel::{call_of, parse_target, unbind};
 use crate::scalars;
+use crate::signals::{Signals, interruptible};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(model_source, module)?)?;
@@ -65,18 +65,10 @@ impl Request {
         Ok(options)
     }
 
-    fn machine(
-        &self,
-        device: Device,
-        interrupted: &mut dyn FnMut() -> bool,
-    ) -> Result<Machine, Error> {
-        let mut observer = |_: Progress| match interrupted() {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        };
+    fn machine(&self, device: Device, signals: &Signals) -> Result<Machine, Error> {
         match &self.machine {
             Some(path) => Machine::read(path),
-            None => Machine::probed(device, &mut observer),
+            None => Machine::probed(device, &mut |_: Progress| signals.flow()),
         }
     }
 }
@@ -92,17 +84,13 @@ fn model_source(
     request: Request,
 ) -> PyResult<(String, String)> {
     let (options, function) = (request.options()?, request.function.as_deref());
-    detached(py, |interrupted| {
+    detached(py, |signals| {
         let source = match text {
             Some(text) => CSource::parse(&name.to_string_lossy(), text.as_bytes(), function)?,
             None => CSource::read(&name, function)?,
         };
-        source.model(
-            &sizes,
-            &request.machine(Device::Cpu, interrupted)?,
-            &options,
-            interrupted,
-        )
+        let machine = request.machine(Device::Cpu, signals)?;
+        source.model(&sizes, &machine, &options, &mut || signals.interrupted())
     })
 }
 
@@ -138,36 +126,21 @@ fn model_kernel<'py>(
         (Some(Target::Cpu), _) | (None, Place::Host) => Device::Cpu,
         (_, place) => Device::Gpu(place.device().map_or(0, |it| it.ordinal())),
     };
-    detached(py, |interrupted| {
-        let machine = request.machine(device, interrupted)?;
-        model::of_kernel(
-            &executable,
-            &arguments,
-            target,
-            &machine,
-            &options,
-            interrupted,
-        )
+    detached(py, |signals| {
+        let (machine, stop) = (request.machine(device, signals)?, &mut || {
+            signals.interrupted()
+        });
+        model::of_kernel(&executable, &arguments, target, &machine, &options, stop)
     })
 }
 
-/// Runs without the GIL, and raises what a signal handler raised.
+/// The report and the JSON document.
 fn detached(
     py: Python<'_>,
-    work: impl Send + FnOnce(&mut dyn FnMut() -> bool) -> Result<Report, Error>,
+    work: impl Send + FnOnce(&Signals) -> Result<Report, Error>,
 ) -> PyResult<(String, String)> {
-    let mut signal = None;
-    let mut interrupted = || {
-        signal = signal
-            .take()
-            .or_else(|| Python::attach(|py| py.check_signals()).err());
-        signal.is_some()
-    };
-    let outcome = py.detach(|| work(&mut interrupted));
-    signal.map_or_else(|| py.check_signals(), Err)?;
-    outcome
-        .map(|it| (it.to_string(), it.to_json()))
-        .map_err(raise)
+    let report = interruptible(py, work)?.map_err(raise)?;
+    Ok((report.to_string(), report.to_json()))
 }
 
 fn raise(error: Error) -> PyErr {

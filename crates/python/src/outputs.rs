@@ -4,12 +4,12 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::{Path, PathBuf};
 
-use kernroof_compare::{Failure, document_with_failures};
 use kernroof_host::{Files, Kind, Output, Refusal};
-use kernroof_pictures::kinds;
+use kernroof_report::kinds;
+use kernroof_results::Document;
+use kernroof_results::measured::{Failure, Measurements};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use serde_json::value::RawValue;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<RecordFile>()?;
@@ -62,12 +62,12 @@ impl RecordFile {
         failures: Vec<(String, String)>,
         is_last: bool,
     ) -> PyResult<Option<String>> {
-        let records = records.into_iter().map(RawValue::from_string);
-        let records: Vec<_> = (records.collect::<Result<_, _>>())
+        let results = records.iter().map(|json| serde_json::from_str(json));
+        let results = (results.collect::<Result<_, _>>())
             .map_err(|error| PyValueError::new_err(format!("a record is damaged: {error}")))?;
         let failures = failures.into_iter();
-        let failures = Vec::from_iter(failures.map(|(name, reason)| Failure { name, reason }));
-        let document = document_with_failures(&records, &failures);
+        let failed = Vec::from_iter(failures.map(|(name, reason)| Failure { name, reason }));
+        let document = Document::Measurements(Measurements { results, failed }).to_json();
         let saved = if records.is_empty() && is_last {
             self.0.write_without_result(document)
         } else if !records.is_empty() && (is_last || self.0.is_replaceable()) {

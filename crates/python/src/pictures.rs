@@ -3,9 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
-use kernroof_explain::pictures::{self, ReadError, Results};
+use kernroof_compare::gather::{self, ReadError};
 use kernroof_host::Kind;
-use kernroof_pictures::kinds;
+use kernroof_report::{check_svg_name, kinds};
+use kernroof_results::Document;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -22,24 +23,20 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 #[pyo3(signature = (documents, report=None, /))]
 fn draw(documents: Vec<Bound<'_, PyAny>>, report: Option<String>) -> PyResult<Page> {
-    let mut results = Results::default();
+    let mut all = Document::default();
     for document in documents {
-        match document.cast::<PyBytes>() {
-            Ok(json) => results.add(json.as_bytes()).map_err(refusal)?,
-            Err(_) => {
-                results
-                    .read(&document.extract::<PathBuf>()?)
-                    .map_err(|error| match &error {
-                        ReadError::Unreadable(_, reason) => {
-                            io::Error::new(reason.kind(), error.to_string()).into()
-                        }
-                        _ => refusal(error),
-                    })?
+        let added = match document.cast::<PyBytes>() {
+            Ok(json) => gather::add(&mut all, json.as_bytes().into(), None),
+            Err(_) => gather::add_path(&mut all, &document.extract::<PathBuf>()?),
+        };
+        added.map_err(|error| match &error {
+            ReadError::Unreadable(_, reason) => {
+                io::Error::new(reason.kind(), error.to_string()).into()
             }
-        }
+            _ => refusal(error),
+        })?;
     }
-    let inner = results.page();
-    Ok(Page { inner, report })
+    Ok(Page::of(&all, report))
 }
 
 fn refusal(error: impl ToString) -> PyErr {
@@ -62,17 +59,15 @@ fn saved(
 /// Results as charts. It shows itself in a notebook.
 #[pyclass(frozen, module = "kernroof._native")]
 pub struct Page {
-    inner: pictures::Page,
+    inner: kernroof_report::Page,
     report: Option<String>,
 }
 
 impl Page {
     /// For a result that prints as `report`.
-    pub fn of(document: &str, report: String) -> PyResult<Self> {
-        Ok(Self {
-            inner: pictures::Page::of(document).map_err(refusal)?,
-            report: Some(report),
-        })
+    pub fn of(document: &Document, report: Option<String>) -> Self {
+        let inner = document.into();
+        Self { inner, report }
     }
 }
 
@@ -93,7 +88,7 @@ impl Page {
     /// Writes the chart of this name, or else the first. Without a path, returns it.
     #[pyo3(signature = (path=None, *, chart=None))]
     pub fn to_svg(&self, path: Option<PathBuf>, chart: Option<&str>) -> PyResult<Option<String>> {
-        let named = path.as_deref().map_or(Ok(()), pictures::check_svg_name);
+        let named = path.as_deref().map_or(Ok(()), check_svg_name);
         named.map_err(refusal)?;
         let svg = self.inner.to_svg(chart).map_err(refusal)?;
         saved("to_svg", kinds::CHART, svg, path)

@@ -1,6 +1,5 @@
 //! `kernroof.probe`.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use kernroof::machine::{self, Error, Machine, Progress, ReadError};
@@ -9,6 +8,7 @@ use pyo3::prelude::*;
 
 use crate::errors::from_cuda;
 use crate::measure::other_profiler;
+use crate::signals::interruptible;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(probe, module)?)
@@ -19,17 +19,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyo3(signature = (device, cached, /))]
 fn probe(py: Python<'_>, device: &str, cached: bool) -> PyResult<(String, Vec<String>, String)> {
     let device = device.parse().map_err(PyValueError::new_err)?;
-    let (other_profiler, mut signal) = (other_profiler(py), None);
-    let mut observer = |_: Progress| {
-        signal = Python::attach(|py| py.check_signals()).err();
-        if signal.is_some() {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    };
-    let outcome = py.detach(|| machine::probe(device, cached, other_profiler, &mut observer));
-    signal.map_or_else(|| py.check_signals(), Err)?;
+    let other_profiler = other_profiler(py);
+    let outcome = interruptible(py, |signals| {
+        machine::probe(device, cached, other_profiler, &mut |_: Progress| {
+            signals.flow()
+        })
+    })?;
     match outcome {
         Ok(found) => Ok((
             machine::report(&found),

@@ -1,11 +1,12 @@
 //! `kernroof.transfer`. Results cross as JSON, so their keys are those of the command's files.
 
-use std::ops::ControlFlow;
 use std::str::FromStr;
 
 use kernroof::transfer::{self, Combinations, Error, Progress, parse_sizes};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+
+use crate::signals::interruptible;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(transfer_summary, module)?)?;
@@ -16,9 +17,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 #[pyo3(signature = (device, /))]
 fn transfer_summary(py: Python<'_>, device: u32) -> PyResult<(String, String, Vec<String>)> {
-    let mut signal = Ok(());
-    let summary = py.detach(|| transfer::summary(device, || is_interrupted(&mut signal)));
-    signal?;
+    let summary = interruptible(py, |signals| {
+        transfer::summary(device, || signals.interrupted())
+    })?;
     let summary = summary.map_err(exception)?;
     let mut remarks = Remarks::default();
     for warning in &summary.warnings {
@@ -27,8 +28,8 @@ fn transfer_summary(py: Python<'_>, device: u32) -> PyResult<(String, String, Ve
     for (what, error) in &summary.failures {
         remarks.fail(what, error);
     }
-    let warnings = remarks.finish(!summary.rates.is_empty())?;
-    let json = encoded(serde_json::to_string(&summary))?;
+    let warnings = remarks.finish(!summary.figures.rates.is_empty())?;
+    let json = encoded(serde_json::to_string(&summary.figures))?;
     Ok((summary.to_string(), json, warnings))
 }
 
@@ -52,21 +53,19 @@ struct Choices {
 #[pyo3(signature = (choices, /))]
 fn transfer_sweep(py: Python<'_>, choices: Choices) -> PyResult<(String, Vec<String>)> {
     let combinations = combinations(choices).map_err(exception)?;
-    let (mut rows, mut remarks, mut signal) = (Vec::new(), Remarks::default(), Ok(()));
-    let report = |progress| {
-        match progress {
-            Progress::Row(row) => rows.push(row),
-            Progress::Warning(case, warning) => remarks.lines.push(format!("{case}: {warning}")),
-            Progress::Failed(case, error) => remarks.fail(&case.to_string(), &error),
-            _ => {}
-        }
-        match is_interrupted(&mut signal) {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        }
+    let (mut rows, mut remarks) = (Vec::new(), Remarks::default());
+    let mut record = |progress| match progress {
+        Progress::Row(row) => rows.push(row),
+        Progress::Warning(case, warning) => remarks.lines.push(format!("{case}: {warning}")),
+        Progress::Failed(case, error) => remarks.fail(&case.to_string(), &error),
+        _ => {}
     };
-    let outcome = py.detach(|| transfer::sweep(&combinations, report));
-    signal?;
+    let outcome = interruptible(py, |signals| {
+        transfer::sweep(&combinations, |progress| {
+            record(progress);
+            signals.flow()
+        })
+    })?;
     outcome.map_err(exception)?;
     let warnings = remarks.finish(!rows.is_empty())?;
     Ok((encoded(serde_json::to_string(&rows))?, warnings))
@@ -75,11 +74,14 @@ fn transfer_sweep(py: Python<'_>, choices: Choices) -> PyResult<(String, Vec<Str
 fn combinations(choices: Choices) -> Result<Combinations, Error> {
     fn read<T>(names: Option<Vec<String>>, into: &mut Vec<T>) -> Result<(), Error>
     where
-        T: FromStr<Err = Error>,
+        T: FromStr<Err: Into<Error>>,
     {
         if let Some(names) = names {
             let names = names.iter().flat_map(|list| list.split(','));
-            *into = names.map(str::parse).collect::<Result<_, _>>()?;
+            *into = names
+                .map(T::from_str)
+                .collect::<Result<_, _>>()
+                .map_err(Into::into)?;
         }
         Ok(())
     }
@@ -112,24 +114,16 @@ impl Remarks {
 
     /// The warnings, or an exception if there is nothing to trust.
     fn finish(self, has_results: bool) -> PyResult<Vec<String>> {
-        match has_results && !self.has_wrong_data {
-            true => Ok(self.lines),
-            false => Err(PyRuntimeError::new_err(self.lines.join("\n"))),
+        if !has_results || self.has_wrong_data {
+            return Err(PyRuntimeError::new_err(self.lines.join("\n")));
         }
+        Ok(self.lines)
     }
-}
-
-/// Keeps what a signal handler raised.
-fn is_interrupted(signal: &mut PyResult<()>) -> bool {
-    if signal.is_ok() {
-        *signal = Python::attach(|py| py.check_signals());
-    }
-    signal.is_err()
 }
 
 fn exception(error: Error) -> PyErr {
     match error {
-        Error::UnknownName { .. }
+        Error::UnknownName(_)
         | Error::BadSize(_)
         | Error::Empty(_)
         | Error::DoesNotApply { .. } => PyValueError::new_err(error.to_string()),

@@ -204,11 +204,13 @@ impl Executable {
         for stage in &self.plan(arguments)?.stages {
             let own = stage.describe();
             threads = threads.max(own.threads);
-            schedules.push(own.schedule);
+            if !schedules.contains(&own.schedule) {
+                schedules.push(own.schedule);
+            }
         }
         Ok(Description {
             threads,
-            schedule: schedules.join("; then "),
+            schedule: schedules.join("; elsewhere "),
         })
     }
 

@@ -113,11 +113,7 @@ impl Measurement {
 
     /// How far the interval reaches from the median, as a fraction of it: the `±` that is printed.
     pub fn relative_error(&self) -> f64 {
-        if self.median > Seconds(0.0) {
-            self.interval.reach_from(self.median) / self.median
-        } else {
-            0.0
-        }
+        self.interval.relative_to(self.median)
     }
 
     /// The mean of the samples.

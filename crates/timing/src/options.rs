@@ -37,9 +37,10 @@ pub enum Cache {
 ///
 /// CUPTI tells whether it has a subscriber, but not whether that one is recording, and
 /// torch.profiler stays subscribed for good once it has been used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OtherProfiler {
     /// Nothing: CUPTI is used if it has no subscriber.
+    #[default]
     Unknown,
     /// A subscriber, if there is one, is not recording, so CUPTI may be borrowed from it.
     Idle,

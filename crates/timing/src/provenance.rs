@@ -33,11 +33,19 @@ impl Provenance {
         let changes = (commit.as_ref())
             .and_then(|_| git(folder, &["status", "--porcelain", "--untracked-files=no"]));
         Self {
+            commit,
+            dirty: changes.map(|changes| !changes.is_empty()),
+            ..Self::of_device(gpu)
+        }
+    }
+
+    /// The same, for code that is not known to lie in any folder.
+    pub fn of_device(gpu: Option<Device>) -> Self {
+        Self {
             version: env!("CARGO_PKG_VERSION").into(),
             device: gpu.map_or_else(|| Some(Topology::detect().name), |gpu| gpu.name().ok()),
             driver: gpu.and_then(|_| driver_library().ok().as_ref().map(driver_version)),
-            commit,
-            dirty: changes.map(|changes| !changes.is_empty()),
+            ..Self::default()
         }
     }
 }

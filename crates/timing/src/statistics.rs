@@ -25,6 +25,15 @@ impl Interval {
     pub(crate) fn reach_from(self, centre: Seconds) -> Seconds {
         (self.high - centre).max(centre - self.low)
     }
+
+    /// How far it reaches from `centre`, as a fraction of that.
+    pub fn relative_to(self, centre: Seconds) -> f64 {
+        if centre > Seconds(0.0) {
+            self.reach_from(centre) / centre
+        } else {
+            0.0
+        }
+    }
 }
 
 /// `samples` is not empty.

@@ -15,12 +15,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
-    #[error("{found:?} is no {what}: choose from {known}")]
-    UnknownName {
-        what: &'static str,
-        found: String,
-        known: String,
-    },
+    #[error(transparent)]
+    UnknownName(#[from] kernroof_results::copies::UnknownName),
 
     #[error(
         "{0:?} is no size from 1 B to 1 PiB, nor a rising range: write 256 (MiB), 64KiB or \

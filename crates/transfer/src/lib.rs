@@ -18,9 +18,11 @@ mod summary;
 mod sweep;
 
 pub use error::{Error, Result, Warning};
-pub use kinds::{Direction, Engine, MemoryType, PageType};
+pub use kernroof_results::copies::{
+    CopySample as Row, Direction, Engine, MemoryType, PageType, Pinning, Rates, Timed,
+};
 pub use link::host_link;
-pub use row::{CsvWriter, Row};
+pub use row::CsvWriter;
 pub use size::parse_sizes;
-pub use summary::{Pinning, Rates, Summary, Timed, summary};
+pub use summary::{Summary, summary};
 pub use sweep::{Case, Combinations, Medians, Progress, sweep};

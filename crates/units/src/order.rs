@@ -27,9 +27,31 @@ pub fn median(times: impl IntoIterator<Item = Seconds>) -> Option<Seconds> {
     (!sorted.is_empty()).then(|| quantile(&sorted, 0.5))
 }
 
+/// What a document keeps of a measurement's samples: all of them in rising order, or 101 at evenly
+/// spaced ranks from the least to the greatest.
+pub fn ranked_samples(samples: impl IntoIterator<Item = Seconds>) -> Vec<Seconds> {
+    /// One for each percent.
+    const MOST_KEPT: usize = 101;
+    let sorted = sorted(samples);
+    if sorted.len() <= MOST_KEPT {
+        return sorted;
+    }
+    let rank = |at| (at * (sorted.len() - 1) + MOST_KEPT / 2) / (MOST_KEPT - 1);
+    (0..MOST_KEPT).map(|at| sorted[rank(at)]).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_samples_that_are_kept_are_the_percentiles() {
+        let shuffled = (0..=1000).map(|at| Seconds(f64::from(at * 17 % 1001)));
+        let percentiles = (0..=100).map(|percent| Seconds(f64::from(percent * 10)));
+        assert_eq!(ranked_samples(shuffled), Vec::from_iter(percentiles));
+        let few = ranked_samples([2.0, 1.0].map(Seconds));
+        assert_eq!(few, [1.0, 2.0].map(Seconds));
+    }
 
     #[test]
     fn a_quantile_lies_between_its_neighbours() {

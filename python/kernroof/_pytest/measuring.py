@@ -40,7 +40,7 @@ class Measuring:
             name += f" #{count}" if count > 1 else ""
             record = None
             if self._is_saved:
-                record = self._recorder.record(name, measurement, options.get("device"))
+                record = self._recorder.record(name, measurement)
             self._unreported.append((name, str(measurement), record))
             return measurement
 

@@ -6,16 +6,16 @@ result.centers(statistics.median)     # {benchmark: {state: seconds}}
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import sys
 from array import array
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+from kernroof import _native
 from kernroof._draw import Drawable
 
 __all__ = [
@@ -29,12 +29,6 @@ __all__ = [
 T = TypeVar("T")
 _Value = int | float | str | None
 _Json = dict[str, Any]
-
-_TYPES: dict[str, Callable[[Any], _Value]] = {"int64": int, "float64": float, "string": str}
-_TIMES = ("nv/json/bin:nv/cold/sample_times", "nv/json/bin:nv/cpu_only/sample_times")
-_FREQUENCIES = ("nv/json/freqs-bin:nv/cold/sample_freqs",)
-_MEANS = ("nv/cold/time/gpu/mean", "nv/cpu_only/time/cpu/mean")
-_UTILIZATION = "nv/cold/bw/global/utilization"
 
 
 @dataclass(frozen=True)
@@ -51,11 +45,11 @@ class BenchmarkResultSummary:
     """One figure of a state. `hide` is the reason for leaving it out of tables, if any."""
 
     tag: str
-    name: str | None
-    hint: str | None
-    hide: str | None
-    description: str | None
-    data: dict[str, _Value]
+    name: str | None = None
+    hint: str | None = None
+    hide: str | None = None
+    description: str | None = None
+    data: dict[str, _Value] = field(default_factory=dict)
 
     @property
     def value(self) -> _Value:
@@ -77,24 +71,29 @@ class SubBenchmarkState:
     `frequencies` the GPU's clock rate at each, and `bw` the fraction of the peak bandwidth.
     """
 
-    def __init__(self, state: _Json, axes: dict[str, _Axis], folder: Path) -> None:
-        self.state_name: str = state.get("name", "")
-        self.device: int | None = state.get("device")
-        self.type_config_index: int | None = state.get("type_config_index")
-        self.axis_values: list[_Json] = state.get("axis_values") or []
-        self.is_skipped = bool(state.get("is_skipped"))
-        self.skip_reason: str | None = state.get("skip_reason")
-        self.summaries = {it["tag"]: _summary(it) for it in state.get("summaries") or []}
-        self.samples = self._read(_TIMES, folder)
-        self.frequencies = self._read(_FREQUENCIES, folder)
+    state_name: str
+    device: int | None
+    type_config_index: int
+    axis_values: list[_Json]
+    is_skipped: bool
+    skip_reason: str | None
+    point: dict[str, str]
+    bw: float | None
+
+    def __init__(self, state: _Json, folder: Path) -> None:
+        mean = state.pop("mean")
+        vars(self).update(state)
+        self.summaries = {one["tag"]: BenchmarkResultSummary(**one) for one in state["summaries"]}
+        self.samples: array[float] | None = state["samples"] and _floats(folder, *state["samples"])
+        self.frequencies: array[float] | None = state["frequencies"] and _floats(
+            folder, *state["frequencies"]
+        )
         if self.samples and self.frequencies and len(self.samples) != len(self.frequencies):
             raise ValueError(
                 f"the state {self.state_name!r} has a sample count of {len(self.samples)}, but a "
                 f"frequency count of {len(self.frequencies)}"
             )
-        self._check_samples()
-        self.bw = self.summaries[_UTILIZATION].value if _UTILIZATION in self.summaries else None
-        self.point = dict(axes[it["name"]].entry(it) for it in self.axis_values)
+        self._check_samples(mean)
 
     def __repr__(self) -> str:
         return f"<SubBenchmarkState {self.state_name!r}>"
@@ -115,10 +114,9 @@ class SubBenchmarkState:
             return estimator(self.samples, self.frequencies)
         return None
 
-    def _check_samples(self) -> None:
+    def _check_samples(self, mean: float | None) -> None:
         """A JSON file that was renamed still names the sample files that the next run replaces."""
-        mean = next((self.summaries[tag].value for tag in _MEANS if tag in self.summaries), None)
-        if not self.samples or not isinstance(mean, float):
+        if not self.samples or mean is None:
             return
         if not math.isclose(math.fsum(self.samples) / len(self.samples), mean, rel_tol=1e-4):
             raise ValueError(
@@ -126,26 +124,15 @@ class SubBenchmarkState:
                 "their mean is not the JSON file's: give each run's --jsonbin its own name"
             )
 
-    def _read(self, tags: tuple[str, ...], folder: Path) -> array[float] | None:
-        summary = next((self.summaries[tag] for tag in tags if tag in self.summaries), None)
-        name = summary and summary.get("filename")
-        if summary is None or not isinstance(name, str):
-            return None
-        # Older versions of NVBench name the file from where the run was started.
-        paths = (start / name for start in (folder, folder.parent, Path()))
-        path = next((path for path in paths if path.is_file()), None)
-        return None if path is None else _floats(path, summary.get("size"))
-
 
 class SubBenchmarkResult:
     """One benchmark: a sequence of its states."""
 
-    def __init__(self, bench: _Json, json_dir: str | os.PathLike[str]) -> None:
+    def __init__(self, bench: _Json, folder: Path) -> None:
         self.name: str = bench["name"]
-        self.devices: list[int] = bench.get("devices") or []
-        self.axes: list[_Json] = bench.get("axes") or []
-        axes, folder = {axis["name"]: _Axis(axis) for axis in self.axes}, Path(json_dir)
-        self.states = [SubBenchmarkState(it, axes, folder) for it in bench.get("states") or []]
+        self.devices: list[int] = bench["devices"]
+        self.axes: list[_Json] = bench["axes"]
+        self.states = [SubBenchmarkState(state, folder) for state in bench["states"]]
 
     def __repr__(self) -> str:
         return f"<SubBenchmarkResult {self.name!r} with {len(self)} states>"
@@ -185,7 +172,7 @@ class BenchmarkResult(Drawable):
     metadata: Any
     devices: dict[int, BenchmarkResultDevice]
     subbenches: dict[str, SubBenchmarkResult]
-    _document: _Json
+    _text: str
 
     def __init__(self, *arguments: object, **keywords: object) -> None:
         raise TypeError("use BenchmarkResult.from_json(path) or BenchmarkResult.empty()")
@@ -195,7 +182,7 @@ class BenchmarkResult(Drawable):
         """A result without benchmarks."""
         result = cls.__new__(cls)
         result.metadata, result.devices, result.subbenches = metadata, {}, {}
-        result._document = {"devices": [], "benchmarks": []}
+        result._text = '{"devices": [], "benchmarks": []}\n'
         return result
 
     @classmethod
@@ -204,32 +191,22 @@ class BenchmarkResult(Drawable):
     ) -> BenchmarkResult:
         """Reads a file, with its sample files if they exist. A damaged one is a ValueError."""
         path, result = Path(json_path), cls.empty(metadata=metadata)
-        try:
-            # From bytes, the parser finds the encoding and skips a byte order mark.
-            result._add(json.loads(path.read_bytes()), path.absolute().parent)
-        except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-            raise ValueError(f"{path} is cut short, or is no JSON file: {error}") from error
-        except (AttributeError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is not in NVBench's format 1: {error!r}") from error
-        return result
-
-    def _add(self, document: _Json, folder: Path) -> None:
-        self._document = document
-        for device in document.get("devices") or []:
-            self.devices[device["id"]] = BenchmarkResultDevice(device["id"], device["name"], device)
-        for entry in document["benchmarks"] or []:
-            if "states" not in entry:
-                raise KeyError("states")
-            bench = SubBenchmarkResult(entry, folder)
+        result._text, gpus, benchmarks = _native.read_suite(repr(str(path)), path.read_bytes())
+        result.devices = {
+            gpu["id"]: BenchmarkResultDevice(gpu["id"], gpu["name"], gpu) for gpu in gpus
+        }
+        for entry in benchmarks:
+            bench = SubBenchmarkResult(entry, path.absolute().parent)
             # A benchmark that was chosen twice, with other axis values, keeps the states of both.
-            first = self.subbenches.setdefault(bench.name, bench)
+            first = result.subbenches.setdefault(bench.name, bench)
             if first is not bench:
                 first.states += bench.states
                 first.devices = sorted({*first.devices, *bench.devices})
+        return result
 
     def to_json(self) -> str:
         """The document that was read."""
-        return json.dumps(self._document, indent=2) + "\n"
+        return self._text
 
     def __repr__(self) -> str:
         return f"<BenchmarkResult with {list(self)}>"
@@ -269,36 +246,12 @@ class BenchmarkResult(Drawable):
         return {name: bench.centers_with_frequencies(estimator) for name, bench in self.items()}
 
 
-class _Axis:
-    """Finds how a state's value of an axis was typed."""
-
-    def __init__(self, axis: _Json) -> None:
-        self.key = axis["name"] + (f"[{axis['flags']}]" if axis.get("flags") else "")
-        # The values of a C++ type axis have only their input strings.
-        self.convert = _TYPES.get(axis.get("type", ""), str)
-        values = (it for it in axis.get("values") or [] if it.get("value") is not None)
-        self.inputs = {self.convert(it["value"]): it["input_string"] for it in values}
-
-    def entry(self, axis_value: _Json) -> tuple[str, str]:
-        value = axis_value["value"]
-        return self.key, self.inputs.get(self.convert(value), str(value))
-
-
-def _summary(entry: _Json) -> BenchmarkResultSummary:
-    tag, data = entry["tag"], dict[str, _Value]()
-    for datum in entry.get("data") or []:
-        name, kind, value = datum["name"], datum.get("type"), datum.get("value")
-        if kind not in _TYPES:
-            raise ValueError(f"{name!r} of the summary {tag!r} has the unknown type {kind!r}")
-        try:
-            data[name] = None if value is None else _TYPES[kind](value)
-        except (TypeError, ValueError):
-            raise ValueError(f"{name!r} of the summary {tag!r} is no {kind}: {value!r}") from None
-    name, hint, hide, description = map(entry.get, ("name", "hint", "hide", "description"))
-    return BenchmarkResultSummary(tag, name, hint, hide, description, data)
-
-
-def _floats(path: Path, count: _Value) -> array[float]:
+def _floats(folder: Path, name: str, count: int | None) -> array[float] | None:
+    # Older versions of NVBench name the file from where the run was started.
+    paths = (start / str(name) for start in (folder, folder.parent, Path()))
+    path = next((path for path in paths if path.is_file()), None)
+    if path is None:
+        return None
     content, values = path.read_bytes(), array("f")
     if len(content) % values.itemsize:
         raise ValueError(f"{path} is damaged: its size is not a multiple of 4 bytes")

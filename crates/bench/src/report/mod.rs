@@ -4,11 +4,8 @@
 //! and current whenever the process dies. Markdown goes to a stream piece by piece for the same reason.
 //! Progress, warnings and errors go to standard error, unless the log already shows there.
 
-mod csv;
-mod json;
-mod markdown;
+mod document;
 mod samples;
-mod table;
 #[cfg(test)]
 mod tests;
 
@@ -17,11 +14,13 @@ use std::time::Instant;
 
 use kernroof_cuda::Device;
 use kernroof_host::{Files, Kind, Output as Destination};
-use kernroof_pictures::{Page, kinds};
+use kernroof_report::markdown::suite as markdown;
+use kernroof_report::{Page, csv, kinds};
+use kernroof_results::Document;
+use kernroof_results::suite::Meta;
 use kernroof_timing::Provenance;
 use kernroof_units::text::printable;
 
-use self::json::Meta;
 use self::samples::SampleFiles;
 use crate::flags::{Format, Job, Request};
 use crate::log::{Level, Line};
@@ -46,8 +45,8 @@ impl Format {
 
     fn kind(self) -> Kind {
         match self {
-            Self::Markdown => markdown::KIND,
-            Self::Csv => csv::KIND,
+            Self::Markdown => kinds::SUITE_MARKDOWN,
+            Self::Csv => kinds::SUITE_CSV,
             Self::Json | Self::JsonWithSamples => kinds::SUITE,
             Self::Html => kinds::PAGE,
         }
@@ -88,13 +87,17 @@ pub(crate) fn inform(
 ) -> Result<(), Error> {
     let as_json = |worklist: Worklist| {
         let meta = Meta::new(argv, Provenance::collect(None, Path::new(".")));
-        json::document(&meta, &worklist, None)
+        Document::from(document::suite(&meta, &worklist)).to_json()
     };
     let text = match job {
         Job::Print(text) => text,
         Job::ListBenchmarksAsJson => as_json(Worklist::outline(benchmarks)),
         Job::ListDevicesAsJson => as_json(Worklist::outline(Vec::new())),
-        Job::List | Job::Run => markdown::list(&Worklist::outline(benchmarks)),
+        Job::List | Job::Run => {
+            let numbers = Vec::from_iter(benchmarks.iter().map(|&(number, _)| number));
+            let suite = document::suite(&Meta::default(), &Worklist::outline(benchmarks));
+            markdown::list(&suite, &numbers)
+        }
     };
     Ok(Destination::standard_output().write(text)?)
 }
@@ -155,7 +158,7 @@ impl Reporter {
             loss: None,
             outputs,
         };
-        reporter.write_live(&markdown::opening(worklist));
+        reporter.write_live(&markdown::opening(&document::gpus(worklist)));
         Ok(reporter)
     }
 
@@ -212,7 +215,7 @@ impl Reporter {
     }
 
     pub(crate) fn finish(mut self, worklist: &Worklist) -> Result<(), Error> {
-        self.write_live(&markdown::closing(worklist));
+        self.write_live(&markdown::closing(&document::suite(&self.meta, worklist)));
         self.write(worklist, |output| !output.is_live())?;
         self.loss.map_or(Ok(()), Err)
     }
@@ -229,20 +232,19 @@ impl Reporter {
     /// Tries every one of the chosen outputs, even after one has failed.
     fn write(&self, worklist: &Worklist, is_chosen: fn(&Output) -> bool) -> Result<(), Error> {
         let write = |output: &Output| {
+            let mut suite = document::suite(&self.meta, worklist);
+            if let (Format::JsonWithSamples, Some(json)) =
+                (output.format, output.destination.file())
+            {
+                document::add_sample_files(&mut suite, &self.samples, json);
+            }
             let text = match output.format {
                 Format::Markdown => {
-                    markdown::opening(worklist) + &self.log + &markdown::closing(worklist)
+                    markdown::opening(&suite.devices) + &self.log + &markdown::closing(&suite)
                 }
-                Format::Csv => csv::document(worklist),
-                Format::Json => json::document(&self.meta, worklist, None),
-                Format::Html => {
-                    let page = Page::of(&json::document(&self.meta, worklist, None));
-                    page.expect("any suite can be drawn").to_html()
-                }
-                Format::JsonWithSamples => {
-                    let samples = output.destination.file().map(|path| (&self.samples, path));
-                    json::document(&self.meta, worklist, samples)
-                }
+                Format::Csv => csv::suite(&suite),
+                Format::Json | Format::JsonWithSamples => Document::from(suite).to_json(),
+                Format::Html => Page::from(&Document::from(suite)).to_html(),
             };
             if self.has_result {
                 output.destination.write(text)?;

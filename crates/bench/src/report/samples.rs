@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use kernroof_host::{Files, Kind};
+use kernroof_results::suite::{Samples as Holds, Summary};
 
 use crate::Error;
 use crate::record::Samples;
@@ -16,22 +17,16 @@ const KIND: Kind = Kind {
     recognises: |file| file.length() % 4 == 0,
 };
 
-/// One file, as a state's summary names it.
-pub(super) struct SampleFile {
-    pub(super) tag: String,
-    pub(super) heading: &'static str,
-    pub(super) hint: &'static str,
-    pub(super) count: usize,
-    /// Follows the JSON file's name.
-    suffix: String,
+struct SampleFile {
+    holds: Holds,
+    phase: &'static str,
+    count: usize,
 }
 
-impl SampleFile {
-    /// Relative to the folder of the JSON file.
-    pub(super) fn name(&self, json: &Path) -> String {
-        let name = json.file_name().unwrap_or_default().to_string_lossy();
-        format!("{name}{}", self.suffix)
-    }
+/// Relative to the folder of the JSON file.
+fn name(json: &Path, holds: Holds, state: usize) -> String {
+    let json = json.file_name().unwrap_or_default().to_string_lossy();
+    format!("{json}-{}/{state}.bin", holds.folder())
 }
 
 /// The files of each finished state, in the order run.
@@ -39,52 +34,49 @@ impl SampleFile {
 pub(super) struct SampleFiles(Vec<Vec<SampleFile>>);
 
 impl SampleFiles {
-    pub(super) fn of_state(&self, number: usize) -> &[SampleFile] {
-        self.0.get(number).map_or(&[], Vec::as_slice)
+    /// Those that name the files of the state with this number.
+    pub(super) fn summaries(&self, state: usize, json: &Path) -> impl Iterator<Item = Summary> {
+        let files = self.0.get(state).into_iter().flatten();
+        files.map(move |file| {
+            Summary::of_file(
+                file.holds,
+                file.phase,
+                name(json, file.holds, state),
+                file.count,
+            )
+        })
     }
 
     /// Writes the next state's samples beside each of the JSON files.
     pub(super) fn add(&mut self, samples: Option<Samples>, jsons: &[&Path]) -> Result<(), Error> {
         let number = self.0.len();
         self.0.push(Vec::new());
-        let Some(samples) = samples.filter(|_| !jsons.is_empty()) else {
+        let Some(Samples {
+            phase,
+            times,
+            rates,
+        }) = samples.filter(|_| !jsons.is_empty())
+        else {
             return Ok(());
         };
-        let times = Vec::from_iter(samples.times.iter().map(|time| time.0 as f32));
-        let rates = Vec::from_iter(samples.rates.iter().map(|rate| rate.0 as f32));
-        for (values, folder, key, heading, hint) in [
-            (
-                times,
-                "bin",
-                "times",
-                "Sample Times File",
-                "file/sample_times",
-            ),
-            (
-                rates,
-                "freqs-bin",
-                "freqs",
-                "Sample Frequencies File",
-                "file/sample_freqs",
-            ),
-        ] {
+        let times = Vec::from_iter(times.iter().map(|time| time.0 as f32));
+        let rates = Vec::from_iter(rates.iter().map(|rate| rate.0 as f32));
+        for (holds, values) in [(Holds::Times, times), (Holds::Frequencies, rates)] {
             if values.is_empty() {
                 continue;
             }
-            let file = SampleFile {
-                tag: format!("nv/json/{folder}:{}/sample_{key}", samples.phase),
-                heading,
-                hint,
-                count: values.len(),
-                suffix: format!("-{folder}/{number}.bin"),
-            };
             let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
             for json in jsons {
-                let path = json.with_file_name(file.name(json));
+                let path = json.with_file_name(name(json, holds, number));
                 let mut files = Files::default().making_folders();
                 files.output("--jsonbin", &path, KIND)?.write(&bytes)?;
             }
-            self.0[number].push(file);
+            let count = values.len();
+            self.0[number].push(SampleFile {
+                holds,
+                phase,
+                count,
+            });
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use kernroof_results::suite::Suite;
 use kernroof_timing::Measurement;
 use kernroof_units::{Bytes, Seconds};
 use serde_json::{Value as Json, json};
@@ -29,7 +30,7 @@ fn measurement(samples: Vec<f64>) -> Measurement {
 }
 
 /// The first state of NVBench's run, with its GPU samples. Its other samples were not kept.
-fn replayed() -> Worklist {
+fn replayed() -> Suite {
     let bytes = reference("sweep.json-bin/0.bin");
     let (samples, _) = bytes.as_chunks();
     let cold = measurement(
@@ -54,17 +55,17 @@ fn replayed() -> Worklist {
     ];
     let mut group = Group::new(0, benchmark, &[Some(gpu.clone())]);
     group.states[0].record(phases.record);
-    Worklist {
+    let worklist = Worklist {
         gpus: [(0, gpu)].into(),
         groups: vec![group],
-    }
+    };
+    document::suite(&Meta::new(&[], Provenance::default()), &worklist)
 }
 
 #[test]
 #[ignore = "needs KERNROOF_REFERENCE_DATA"]
 fn the_json_has_the_keys_tags_and_statistics_of_nvbench_needing_data() {
-    let worklist = replayed();
-    let ours = json::document(&Meta::new(&[], Provenance::default()), &worklist, None);
+    let ours = Document::from(replayed()).to_json();
     let ours: Json = serde_json::from_str(&ours).unwrap();
     let theirs: Json = serde_json::from_slice(&reference("sweep.json")).unwrap();
     let state = "/benchmarks/0/states/0";
@@ -103,9 +104,9 @@ fn the_json_has_the_keys_tags_and_statistics_of_nvbench_needing_data() {
 #[test]
 #[ignore = "needs KERNROOF_REFERENCE_DATA"]
 fn the_tables_have_the_columns_and_cells_of_nvbench_needing_data() {
-    let worklist = replayed();
+    let suite = replayed();
     let text = |name| String::from_utf8(reference(name)).unwrap();
-    let heading = csv::document(&worklist).lines().next().unwrap().to_owned();
+    let heading = csv::suite(&suite).lines().next().unwrap().to_owned();
     assert!(text("sweep.csv").starts_with(&heading), "{heading}");
 
     let cells = |text: String, row: usize| {
@@ -117,7 +118,7 @@ fn the_tables_have_the_columns_and_cells_of_nvbench_needing_data() {
     };
     for row in [0, 2] {
         assert_eq!(
-            cells(markdown::closing(&worklist), row),
+            cells(markdown::closing(&suite), row),
             cells(text("sweep.md"), row)
         );
     }

@@ -20,7 +20,7 @@ use kernroof_units::{Bytes, Hertz, Seconds};
 
 use self::launcher::{ClockWatch, Launcher};
 use self::throttle::Throttle;
-use crate::gpu::Gpu;
+use crate::gpu::{self, Gpu};
 use crate::record::{Phases, Record};
 use crate::{Settings, State};
 
@@ -71,7 +71,7 @@ impl State {
 impl Trial {
     fn new(state: &State, launches: Launches) -> Result<Self, crate::Error> {
         let target = match &state.gpu {
-            Some(gpu) => Options::gpu(gpu.context()?, state.stream()?).target,
+            Some(gpu) => Options::gpu(gpu::context(gpu)?, state.stream()?).target,
             None => Target::Cpu,
         };
         Ok(Self {

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
-use kernroof_explain::model::{Model, Options, Predictor, Unit};
+use kernroof_explain::model::Options;
+use kernroof_results::prediction::{Model, Predictor, Unit};
 
 const EXAMPLES: &str = "\
 Examples:

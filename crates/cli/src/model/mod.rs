@@ -12,38 +12,22 @@ pub(super) use flags::Flags;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernroof_explain::as_written::standalone_outputs;
 use kernroof_explain::machine::Device;
-use kernroof_explain::model::{CSource, Error, Machine, Options, Report, document};
+use kernroof_explain::model::{CSource, Error, Machine, Options};
 use kernroof_host::Files;
-use kernroof_pictures::kinds;
+use kernroof_report::kinds;
+use kernroof_report::text::{self, SizeTable};
+use kernroof_results::Document;
+use kernroof_results::prediction::Prediction;
 use kernroof_units::text::printable;
 
-use super::outputs::Outputs;
-use super::{Console, Status};
+use crate::console::Console;
+use crate::outputs::Outputs;
+use crate::probe::probe;
+use crate::status::{Outcome, Status};
 
-type Failure = Box<dyn std::error::Error>;
 type Sizes = BTreeMap<String, i64>;
 
-pub(super) fn run(
-    flags: &Flags,
-    mut interrupted: impl FnMut() -> bool,
-    console: &mut Console,
-) -> Status {
-    try_run(flags, &mut interrupted, console).unwrap_or_else(|failure| {
-        // Ctrl-C also stops a running compiler, whose failure is then not the cause.
-        if matches!(failure.downcast_ref(), Some(Error::Interrupted)) || interrupted() {
-            console.error(Error::Interrupted);
-            return Status::Interrupted;
-        }
-        console.error(failure);
-        Status::Refused
-    })
-}
-
-fn try_run(
-    flags: &Flags,
-    interrupted: &mut dyn FnMut() -> bool,
-    console: &mut Console,
-) -> Result<Status, Failure> {
+pub(super) fn run(flags: &Flags, interrupted: &dyn Fn() -> bool, console: &mut Console) -> Outcome {
     let mut options = flags.options()?;
     let source = CSource::read(&flags.source, flags.function.as_deref())?;
     let cases = sizes::cases(&flags.sizes, source.sizes())?;
@@ -54,26 +38,26 @@ fn try_run(
     }
     let machine = match &flags.machine {
         Some(path) => Machine::read(path)?,
-        None => {
-            vec![super::probe::probe(Device::Cpu, true, interrupted).map_err(Error::Probe)?].into()
-        }
+        None => vec![probe(Device::Cpu, true, interrupted).map_err(Error::Probe)?].into(),
     };
-    options.limits = cases.len() == 1 || options.verbosity > 0;
-    let mut sweep = Sweep {
+    let is_table = cases.len() > 1 && options.verbosity == 0;
+    options.skips_limits = is_table;
+    let mut study = Cases {
+        cases: &cases,
         options: &options,
-        reports: Vec::new(),
+        table: is_table.then(|| SizeTable::new(&cases, options.unit)),
+        done: Vec::new(),
         warned: HashSet::new(),
-        widths: Vec::new(),
         console,
     };
-    let outcome = sweep.run(&source, &cases, &machine, &outputs, interrupted);
-    if !sweep.reports.is_empty() {
-        outputs.save(|| document(&sweep.reports))?;
+    let outcome = study.run(&source, &machine, &outputs, interrupted);
+    if !study.done.is_empty() {
+        outputs.save(|| Document::Predictions(study.done))?;
     }
     outcome
 }
 
-fn outputs(flags: &Flags, cases: usize) -> Result<Outputs, Failure> {
+fn outputs(flags: &Flags, cases: usize) -> Outcome<Outputs> {
     if flags.standalone.is_some() && cases > 1 {
         return Err("--standalone builds one program: give each -D a single value".into());
     }
@@ -88,123 +72,84 @@ fn outputs(flags: &Flags, cases: usize) -> Result<Outputs, Failure> {
     Ok(outputs)
 }
 
-struct Sweep<'a, 'b> {
+struct Cases<'a, 'b> {
+    cases: &'a [Sizes],
     options: &'a Options,
-    reports: Vec<Report>,
+    /// Without one, each case is shown in full.
+    table: Option<SizeTable<'a>>,
+    done: Vec<Prediction>,
     /// Warnings that every case has are shown once.
     warned: HashSet<String>,
-    /// Of the table's columns, once its heading is out.
-    widths: Vec<usize>,
     console: &'a mut Console<'b>,
 }
 
-impl Sweep<'_, '_> {
+impl Cases<'_, '_> {
     fn run(
         &mut self,
         source: &CSource,
-        cases: &[Sizes],
         machine: &Machine,
         outputs: &Outputs,
-        interrupted: &mut dyn FnMut() -> bool,
-    ) -> Result<Status, Failure> {
-        let style = ProgressStyle::with_template("{bar:20} {pos}/{len} cases");
-        let bar = if cases.len() > 1 {
-            ProgressBar::new(cases.len() as u64)
-        } else {
-            ProgressBar::hidden()
-        };
-        let bar = bar
-            .with_style(style.expect("the template is well formed"))
-            .with_finish(ProgressFinish::AndClear);
+        interrupted: &dyn Fn() -> bool,
+    ) -> Outcome {
+        let (bar, has_several) = (progress_bar(self.cases.len()), self.cases.len() > 1);
         let (mut status, mut next_save) = (Status::Done, Instant::now());
-        for sizes in cases {
-            let outcome = source.model(sizes, machine, self.options, interrupted);
-            if interrupted() {
-                return Err(Error::Interrupted.into());
-            }
-            match outcome {
-                Ok(report) => bar.suspend(|| self.show(report, sizes, cases)),
-                Err(error @ Error::Interrupted) => return Err(error.into()),
-                Err(error) if cases.len() == 1 => return Err(error.into()),
+        for sizes in self.cases {
+            match source.model(sizes, machine, self.options, &mut || interrupted()) {
+                _ if interrupted() => return Err(Error::Interrupted.into()),
+                Ok(prediction) => bar.suspend(|| self.show(prediction)),
+                Err(error) if !has_several => return Err(error.into()),
                 Err(error) => {
                     status = Status::Failed;
-                    if self.warned.insert(error.to_string()) {
-                        bar.suspend(|| {
-                            self.console
-                                .error(format_args!("from {}: {error}", name(sizes)))
-                        });
-                    }
+                    bar.suspend(|| self.tell_once("error", sizes, &error.to_string()));
                 }
             }
             bar.inc(1);
-            let is_due = Instant::now() > next_save;
-            if is_due && cases.len() > 1 && !self.reports.is_empty() {
-                let start = Instant::now();
-                outputs.save_progress(|| document(&self.reports));
+            let start = Instant::now();
+            if start > next_save && has_several && !self.done.is_empty() {
+                outputs.save_progress(|| Document::Predictions(self.done.clone()));
                 next_save = Instant::now() + (start.elapsed() * 10).max(Duration::from_secs(1));
             }
         }
-        Ok(if self.reports.is_empty() {
+        Ok(if self.done.is_empty() {
             Status::Refused
         } else {
             status
         })
     }
 
-    fn show(&mut self, report: Report, sizes: &Sizes, cases: &[Sizes]) {
-        if self.options.limits {
-            let gap = if self.reports.is_empty() { "" } else { "\n" };
-            self.console
-                .result(format_args!("{gap}{}", report.summary()));
-        } else {
-            self.show_row(&report, cases);
+    fn show(&mut self, prediction: Prediction) {
+        let Options {
+            unit, verbosity, ..
+        } = *self.options;
+        self.console.result(match &mut self.table {
+            Some(table) => table.row(&prediction),
+            None if self.done.is_empty() => text::prediction(&prediction, unit, verbosity),
+            None => format!("\n{}", text::prediction(&prediction, unit, verbosity)),
+        });
+        for warning in &prediction.warnings {
+            self.tell_once("warning", &prediction.constants, warning);
         }
-        for warning in report
-            .warnings
-            .iter()
-            .filter(|&it| self.warned.insert(it.clone()))
-        {
-            match cases.len() {
-                1 => self.console.warning(warning),
-                _ => self
-                    .console
-                    .warning(format_args!("from {}: {warning}", name(sizes))),
-            }
-        }
-        self.reports.push(report);
+        self.done.push(prediction);
     }
 
-    fn show_row(&mut self, report: &Report, cases: &[Sizes]) {
-        let row = report.row();
-        let is_first = self.widths.is_empty();
-        if is_first {
-            let width = |(heading, cell): &(String, String)| {
-                let sizes = cases.iter().filter_map(|it| it.get(heading));
-                let widest = sizes.map(|it| it.to_string().len()).max();
-                widest
-                    .unwrap_or(cell.chars().count() + 2)
-                    .max(heading.chars().count())
-            };
-            self.widths = row.iter().map(width).collect();
+    /// The text may quote lines of the source.
+    fn tell_once(&mut self, kind: &str, sizes: &Sizes, text: &str) {
+        if self.warned.insert(text.into()) {
+            let text = Vec::from_iter(text.lines().map(printable)).join("\n");
+            self.console.message(match self.cases {
+                [_] => format!("{kind}: {text}"),
+                _ => format!("{kind}: from {}: {text}", text::sizes(sizes)),
+            });
         }
-        let line = |text: fn(&(String, String)) -> &String| {
-            let cells = row
-                .iter()
-                .zip(&self.widths)
-                .map(|(it, &width)| format!("{:>width$}", text(it)));
-            printable(&Vec::from_iter(cells).join("  "))
-        };
-        if is_first {
-            if row.iter().any(|it| it.0.ends_with(" lines")) {
-                self.console
-                    .result("Lines are loaded+stored, per cache line of work (CL).");
-            }
-            self.console.result(line(|it| &it.0));
-        }
-        self.console.result(line(|it| &it.1));
     }
 }
 
-fn name(sizes: &Sizes) -> String {
-    Vec::from_iter(sizes.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+fn progress_bar(cases: usize) -> ProgressBar {
+    if cases == 1 {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} cases");
+    ProgressBar::new(cases as u64)
+        .with_style(style.expect("the template is well formed"))
+        .with_finish(ProgressFinish::AndClear)
 }

@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
+use kernroof_results::comparison::{Kind, Origin};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::layout;
-use super::text::with_non_numbers_as;
+use crate::error::Fault;
 use crate::estimate::Estimate;
-use crate::results::{Case, Timing};
-use crate::{Fault, Kind, Origin, Results};
+use crate::results::{Case, Results, Timing};
+use kernroof_results::encoding::with_non_numbers_as;
 
 const TOOL: &str = "ASV";
 const FORMAT: u64 = 2;
@@ -36,14 +36,16 @@ struct File {
 /// `text` still has its `NaN`.
 pub(super) fn read(text: &str) -> Result<Results, Fault> {
     let json = with_non_numbers_as("false", text);
-    let version = layout::<Header>(&json, TOOL)?.version;
+    let version = serde_json::from_str::<Header>(&json)
+        .map_err(Fault::malformed(TOOL))?
+        .version;
     if version > FORMAT {
         return Err(Fault::TooNew {
             tool: TOOL,
             version,
         });
     }
-    let file: File = layout(&json, TOOL)?;
+    let file: File = serde_json::from_str(&json).map_err(Fault::malformed(TOOL))?;
     let mut results = Results::default();
     for (name, row) in &file.results {
         let column = |title: &str| {

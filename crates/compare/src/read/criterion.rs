@@ -5,13 +5,13 @@
 
 use std::path::Path;
 
+use kernroof_results::comparison::{Kind, Origin};
 use kernroof_toolchain::read_at_most;
 use serde::Deserialize;
 
-use super::layout;
+use crate::error::Fault;
 use crate::estimate::Estimate;
-use crate::results::{Case, Timing};
-use crate::{Fault, Kind, Origin, Results};
+use crate::results::{Case, Results, Timing};
 
 const TOOL: &str = "Criterion";
 const ESTIMATES: &str = "estimates.json";
@@ -38,7 +38,7 @@ struct Benchmark {
 }
 
 pub(super) fn read(json: &str, path: Option<&Path>) -> Result<Results, Fault> {
-    let file: File = layout(json, TOOL).map_err(|_| Fault::Foreign)?;
+    let file: File = serde_json::from_str(json).map_err(|_| Fault::Foreign)?;
     // Of Criterion's whole files, only that of a change has no deviation.
     if file.mean.confidence_interval.is_some() && file.std_dev.is_none() {
         return Err(Fault::Foreign);
@@ -63,7 +63,8 @@ pub(super) fn name_of(path: &Path) -> Option<String> {
         .ends_with(ESTIMATES)
         .then(|| path.with_file_name("benchmark.json"))?;
     let bytes = read_at_most(&beside, 1 << 20).ok()?;
-    let benchmark: Benchmark = serde_json::from_str(&super::decode(bytes)).ok()?;
+    let benchmark: Benchmark =
+        serde_json::from_str(&kernroof_results::encoding::decode(bytes)).ok()?;
     Some(benchmark.full_id)
 }
 

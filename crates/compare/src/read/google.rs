@@ -4,23 +4,24 @@
 //! `real_time`, which is also where a manual timer's reading goes.
 
 use std::collections::HashMap;
+use std::fmt;
 
+use kernroof_results::comparison::{Kind, Origin};
 use kernroof_units::Bytes;
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::{Map, Value};
 
-use super::items::Items;
-use super::layout;
+use crate::error::Fault;
 use crate::estimate::{Estimate, mean_and_variance};
-use crate::results::{Case, Timing};
-use crate::{Fault, Kind, Origin, Results};
+use crate::results::{Case, Results, Timing};
 
 const TOOL: &str = "Google Benchmark";
 
 #[derive(Deserialize)]
 struct File {
     context: Context,
-    benchmarks: Vec<Items<Value>>,
+    benchmarks: Vec<Members>,
 }
 
 #[derive(Deserialize)]
@@ -74,26 +75,41 @@ struct Identity<'a> {
     occurrence: usize,
 }
 
-impl Row {
-    /// A user's counters follow the tool's own keys, as numbers under any name.
-    fn of(members: Items<Value>) -> Result<Self, Fault> {
-        const NEVER_NUMBERS: [&str; 5] = [
+/// The tool's own members of a row. A user's counters follow them, as numbers under any name.
+#[derive(Default)]
+struct Members(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Members {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
+        let never_numbers = [
             "aggregate_name",
             "error_occurred",
             "error_message",
             "skipped",
             "skip_message",
         ];
-        let mut own = serde_json::Map::new();
-        for (key, value) in members.0 {
-            if !(value.is_number() && NEVER_NUMBERS.contains(&&*key)) {
-                own.entry(key).or_insert(value);
+        while let Some((key, value)) = members.next_entry::<String, Value>()? {
+            if !(value.is_number() && never_numbers.contains(&&*key)) {
+                self.0.entry(key).or_insert(value);
             }
         }
-        Self::deserialize(Value::Object(own))
-            .map_err(|reason| Fault::Malformed { tool: TOOL, reason })
+        Ok(self)
     }
+}
 
+impl Row {
     fn seconds(&self) -> Option<f64> {
         let per_second = match self.time_unit {
             Unit::Ns => 1e9,
@@ -138,14 +154,17 @@ impl Context {
 }
 
 pub(super) fn read(json: &str) -> Result<Results, Fault> {
-    let file: File = layout(json, TOOL)?;
+    let file: File = serde_json::from_str(json).map_err(Fault::malformed(TOOL))?;
     if let Some(version @ 2..) = file.context.json_schema_version {
         return Err(Fault::TooNew {
             tool: TOOL,
             version,
         });
     }
-    let rows: Vec<_> = (file.benchmarks.into_iter().map(Row::of)).collect::<Result<_, _>>()?;
+    let rows = (file.benchmarks.into_iter()).map(|Members(own)| Row::deserialize(own));
+    let rows: Vec<_> = rows
+        .collect::<Result<_, _>>()
+        .map_err(Fault::malformed(TOOL))?;
     let (mut order, mut rows_of) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     let mut seen = HashMap::new();
     for row in &rows {

@@ -1,12 +1,12 @@
 //! hyperfine's JSON, from `--export-json`.
 
+use kernroof_results::comparison::{Kind, Origin};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::layout;
+use crate::error::Fault;
 use crate::estimate::Estimate;
-use crate::results::{Case, Timing};
-use crate::{Fault, Kind, Origin, Results};
+use crate::results::{Case, Results, Timing};
 
 const TOOL: &str = "hyperfine";
 
@@ -26,13 +26,15 @@ struct Command {
 }
 
 pub(super) fn read(json: &str) -> Result<Results, Fault> {
-    let glance: File<Value> = layout(json, TOOL).map_err(|_| Fault::Foreign)?;
+    let glance: File<Value> = serde_json::from_str(json).map_err(|_| Fault::Foreign)?;
     if !(glance.results.iter())
         .any(|result| result.get("command").and(result.get("mean")).is_some())
     {
         return Err(Fault::Foreign);
     }
-    let commands = layout::<File<Command>>(json, TOOL)?.results;
+    let commands = serde_json::from_str::<File<Command>>(json)
+        .map_err(Fault::malformed(TOOL))?
+        .results;
     Ok(Results {
         cases: commands.into_iter().map(case).collect(),
         origins: vec![Origin::of_tool(TOOL)],

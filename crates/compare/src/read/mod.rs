@@ -4,22 +4,20 @@ mod asv;
 mod criterion;
 mod google;
 mod hyperfine;
-mod items;
 mod kernroof;
 mod nvbench;
-mod profile;
 mod pytest;
-mod text;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use kernroof_results::encoding::{decode, with_non_numbers_as};
 use kernroof_toolchain::read_at_most;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 
-pub use self::text::{decode, strict_json};
-use crate::{Fault, ReadError, Results};
+use crate::error::{Fault, ReadError};
+use crate::results::Results;
 
 const LARGEST_FILE_MIB: u64 = 1024;
 
@@ -104,9 +102,9 @@ fn contents(path: &Path) -> Result<Vec<u8>, Fault> {
 }
 
 /// Reads the contents of a file. Its `path` serves a tool that keeps names in another.
-pub fn parse(bytes: Vec<u8>, path: Option<&Path>) -> Result<Results, Fault> {
+pub(crate) fn parse(bytes: Vec<u8>, path: Option<&Path>) -> Result<Results, Fault> {
     let text = decode(bytes);
-    let json = text::with_non_numbers_as("null", &text);
+    let json = with_non_numbers_as("null", &text);
     let keys = top_level_keys(&json)?;
     let has = |names: [&str; 2]| names.iter().all(|&name| keys.contains_key(name));
     let mut results = if has(["format", "results"]) {
@@ -148,10 +146,6 @@ fn top_level_keys(json: &str) -> Result<HashMap<String, IgnoredAny>, Fault> {
         Some(_) if serde_json::from_str::<IgnoredAny>(json).is_ok() => Err(Fault::Foreign),
         Some(_) => Err(Fault::NotJson),
     }
-}
-
-fn layout<T: DeserializeOwned>(json: &str, tool: &'static str) -> Result<T, Fault> {
-    serde_json::from_str(json).map_err(|reason| Fault::Malformed { tool, reason })
 }
 
 #[cfg(test)]

@@ -1,12 +1,12 @@
 //! pytest-benchmark's JSON, from `--benchmark-json` or from its storage folder.
 
+use kernroof_results::comparison::{Kind, Origin};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::layout;
+use crate::error::Fault;
 use crate::estimate::Estimate;
-use crate::results::{Case, Timing};
-use crate::{Fault, Kind, Origin, Results};
+use crate::results::{Case, Results, Timing};
 
 const TOOL: &str = "pytest-benchmark";
 
@@ -41,7 +41,7 @@ struct Statistics {
 }
 
 pub(super) fn read(json: &str) -> Result<Results, Fault> {
-    let file: File = layout(json, TOOL)?;
+    let file: File = serde_json::from_str(json).map_err(Fault::malformed(TOOL))?;
     let cpu = &file.machine_info["cpu"];
     let device = cpu["brand_raw"].as_str().or(cpu["brand"].as_str());
     let case = |benchmark: Benchmark| {

@@ -11,12 +11,6 @@ pub enum Error {
     )]
     NoCells,
 
-    #[error(
-        "the machine file describes no {}: write one that does with kernroof probe --json",
-        threads.map_or("GPU".into(), |threads| format!("CPU with {threads} or more threads"))
-    )]
-    NotInMachineFile { threads: Option<usize> },
-
     #[error("no step is taken, so there is nothing to time: pass one or more steps")]
     NoSteps,
 
@@ -30,16 +24,10 @@ pub enum Error {
     Runtime(#[from] kernroof_runtime::Error),
 
     #[error(transparent)]
-    Probe(Box<kernroof_probe::Error>),
+    Ceilings(#[from] crate::ceilings::NoCeilings),
 
     #[error(transparent)]
     Timing(Box<kernroof_timing::Error<Self>>),
-}
-
-impl From<kernroof_probe::Error> for Error {
-    fn from(error: kernroof_probe::Error) -> Self {
-        Self::Probe(Box::new(error))
-    }
 }
 
 impl From<kernroof_timing::Error<Self>> for Error {

@@ -5,10 +5,10 @@ use kernroof_ir::{Layout, Variable};
 use kernroof_machine::{Machine, Processor};
 use kernroof_model::cpu::{self, Change, Hierarchy, Predictor};
 use kernroof_model::gpu::{self, Device, Launch};
+use kernroof_results::finding::Part;
 use kernroof_runtime::{Arguments, Executable, Target, inspect};
 use kernroof_timing::Cache;
 use kernroof_units::Seconds;
-use serde::Serialize;
 
 use crate::model::as_run;
 
@@ -16,31 +16,19 @@ use crate::model::as_run;
 pub(super) type Reason = Box<dyn std::error::Error + Send + Sync>;
 
 /// The model's view of one call.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Predicted {
-    #[serde(rename = "time_s")]
     pub time: Seconds,
     /// What each resource would take alone, the longest first.
     pub parts: Vec<Part>,
     /// If the time is that of a fused step: the time of a plain one.
-    #[serde(skip)]
     pub plain_step: Option<Seconds>,
     /// The gain if all arrays were dense in one order of axes.
-    #[serde(skip)]
     pub if_dense: Option<f64>,
     /// The gain if divisions, roots and calls cost no more than an addition.
-    #[serde(skip)]
     pub if_simple: Option<f64>,
     /// What the CPU model advises, of the things that kernroof does not do itself.
-    #[serde(skip)]
     pub advice: Vec<cpu::Advice>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Part {
-    pub name: String,
-    #[serde(rename = "time_s")]
-    pub time: Seconds,
 }
 
 impl Predicted {
@@ -90,11 +78,11 @@ impl Predicted {
             (self.if_simple.or(next.if_simple)).map(|_| time / (simple(&self) + simple(&next)));
         for part in next.parts {
             match self.parts.iter_mut().find(|it| it.name == part.name) {
-                Some(same) => same.time = same.time + part.time,
+                Some(same) => same.time_s = same.time_s + part.time_s,
                 None => self.parts.push(part),
             }
         }
-        self.parts.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
+        self.parts.sort_by(|a, b| b.time_s.0.total_cmp(&a.time_s.0));
         Self {
             advice: if self.time.0 > 0.0 {
                 Vec::new()
@@ -127,9 +115,9 @@ fn on_gpu(sweep: &Sweep, launch: Launch, device: &Device) -> Predicted {
     let prediction = gpu::predict(sweep, launch, device);
     let is_slow = !gpu::slow_operations(sweep.placement().kernel()).is_empty();
     let simple = is_slow.then(|| gpu::predict(sweep, launch, &device.without_slow_operations()));
-    let part = |&(resource, time): &(gpu::Resource, _)| Part {
+    let part = |&(resource, time_s): &(gpu::Resource, _)| Part {
         name: resource.to_string(),
-        time,
+        time_s,
     };
     Predicted {
         time: prediction.time,
@@ -171,7 +159,7 @@ fn on_cpu(
     });
     Ok(Predicted {
         time: prediction.time + overhead,
-        parts: parts.map(|(name, time)| Part { name, time }).collect(),
+        parts: parts.map(|(name, time_s)| Part { name, time_s }).collect(),
         plain_step: None,
         if_dense: None,
         if_simple,

@@ -7,9 +7,10 @@ use kernroof_timing::Cache;
 use kernroof_units::Seconds;
 use serde::Serialize;
 
+use super::error::Error;
+use super::options::Options;
 use super::prediction::launch;
 use super::trial::Trial;
-use super::{Error, Options};
 
 /// One way to run a sweep.
 #[derive(Serialize)]
@@ -57,7 +58,7 @@ pub unsafe fn survey(
             let held = executable.held_to(&schedule);
             // SAFETY: the caller's promise.
             let trial = unsafe { Trial::new(&held, arguments, false, &|| false) }?;
-            Ok::<_, Error>(trial.time(predicted.l2.stored, &options)?.0.median)
+            Ok::<_, Error>(trial.time(predicted.l2.stored, &options)?.finding.time_s)
         };
         let measured_s = (arguments.place != Place::Host).then(measure).transpose()?;
         Ok(Entry {

@@ -295,12 +295,14 @@ fn a_kernel_for_this_cpu_is_modelled_by_its_compiled_loop() {
     use crate::model::{Machine, Options, of_kernel};
     let compiled = loops(TRIAD, 1000).kernel().unwrap();
     let scalars = compiled.kernel.scalars.iter();
-    let arguments = crate::Arguments {
-        scalars: Vec::from_iter(scalars.map(|scalar| crate::Constant::from_integer(scalar.ty, 1))),
+    let arguments = kernroof_runtime::Arguments {
+        scalars: Vec::from_iter(
+            scalars.map(|scalar| kernroof_ir::Constant::from_integer(scalar.ty, 1)),
+        ),
         layouts: compiled.layouts,
-        place: crate::Place::Host,
+        place: kernroof_runtime::Place::Host,
     };
-    let executable = crate::Executable::new(compiled.kernel, Default::default());
+    let executable = kernroof_runtime::Executable::new(compiled.kernel, Default::default());
     let probed = crate::machine::probe_briefly().unwrap();
     let (machine, options) = (Machine::from(vec![probed.clone()]), Options::default());
     let found = of_kernel(
@@ -315,11 +317,12 @@ fn a_kernel_for_this_cpu_is_modelled_by_its_compiled_loop() {
     let warm = (&probed, kernroof_timing::Cache::Warm);
     let analysed =
         crate::analysis::prediction::Predicted::of(&executable, &arguments, warm, &|| false);
-    let ratio = (found.time.unwrap() + probed.overhead) / analysed.unwrap().time;
+    let ratio = (found.time_s.unwrap() + probed.overhead) / analysed.unwrap().time;
     assert!((ratio - 1.0).abs() < 0.01, "{ratio}");
     assert!(
-        found.to_string().contains("from the compiled loop"),
-        "{found}"
+        kernroof_report::text::prediction(&found, Default::default(), 0)
+            .contains("from the compiled loop"),
+        "{found:?}"
     );
 }
 

@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kernroof_cfront::{Loops, Source};
-use kernroof_ir::outline::Node;
+use kernroof_ir::Constant;
+use kernroof_ir::outline::{Node, Outline};
 use kernroof_model::cpu::{Hierarchy, Reordering};
 use kernroof_model::in_core::{InCore, analytic};
+use kernroof_results::prediction::{Benchmark, Model, Prediction};
+use kernroof_runtime::{Arguments, Place};
 use kernroof_units::Seconds;
 
-use super::study::{Measured, Study};
-use super::{Error, Machine, Model, Options, Report, limits};
+use super::error::Error;
+use super::machine::Machine;
+use super::options::Options;
+use super::study::Study;
+use super::{gpu, limits};
 use crate::as_written::{self, Build, RunOptions, Tool, Values};
 
 /// A benchmark makes several runs.
@@ -55,110 +61,174 @@ impl CSource {
         machine: &Machine,
         options: &Options,
         interrupted: &mut dyn FnMut() -> bool,
-    ) -> Result<Report, Error> {
-        let loops = self.source.with(sizes)?;
-        Build::check_macros(options.compiler_flags.as_deref(), &loops)?;
-        if !machine.has_cpu() {
-            return on_gpu(&loops, sizes, machine, options);
-        }
-        let (described, machine) = (machine, machine.cpu()?);
-        let mut notes = loops.notes().to_vec();
+    ) -> Result<Prediction, Error> {
+        let loops = &self.source.with(sizes)?;
+        Build::check_macros(options.compiler_flags.as_deref(), loops)?;
+        let mut prediction = if machine.has_cpu() {
+            let on_cpu = OnCpu {
+                loops,
+                machine: machine.cpu()?,
+                options,
+            };
+            on_cpu.predict(&self.source, sizes, machine, interrupted)?
+        } else {
+            on_gpu(loops, machine, options)?
+        };
+        prediction.constants = sizes.clone();
+        prediction.warnings.splice(..0, loops.notes().to_vec());
+        Ok(prediction)
+    }
+}
 
-        let build = || {
-            let (compiler, flags) = (
-                options.compiler.as_deref(),
-                options.compiler_flags.as_deref(),
-            );
-            Build::choose(compiler, flags, &machine.compilers)
-        };
-        // A compiler that fails is reported by the in-core analysis.
-        let (text, mut reorderings) = (loops.as_written().text, Vec::new());
-        if options.needs_compiler() {
-            let found = build()
-                .and_then(|build| as_written::reorderings(&text, loops.outline(), &build, machine));
-            reorderings = found.unwrap_or_default();
-        }
-        notes.extend(reorderings.iter().map(ToString::to_string));
+struct OnCpu<'a> {
+    loops: &'a Loops,
+    machine: &'a Hierarchy,
+    options: &'a Options,
+}
+
+impl OnCpu<'_> {
+    fn predict(
+        &self,
+        source: &Source,
+        sizes: &BTreeMap<String, i64>,
+        described: &Machine,
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Prediction, Error> {
+        let Self {
+            loops,
+            machine,
+            options,
+        } = *self;
+        let reorderings = self.reorderings().unwrap_or_default();
+        let mut notes = Vec::from_iter(reorderings.iter().map(ToString::to_string));
         let outline = Reordering::applied(&reorderings, loops.outline());
-        let mut command = None;
-        let mut in_core = || {
-            let compiled = build().and_then(|build| {
-                notes.extend(build.notes.iter().cloned());
-                command = Some(build.command());
-                as_written::in_core(&text, &outline, &build, machine, &options.in_core)
-            });
-            or_analytic(compiled, &loops, machine, options, &mut notes)
-        };
-        let mut study = Study::new(&outline, machine, options, &mut in_core, interrupted)?;
-        study.constants = sizes.clone();
-        study.compiler = command;
-        study.notes.splice(0..0, notes);
-        if options.limits && options.wants(&[Model::LayerConditions]) {
-            limits::find_sizes(&mut study, &self.source, &reorderings, interrupted)?;
+        let study = Study::new(&outline, machine, options, interrupted)?;
+        let in_core = (options.needs_compiler()).then(|| self.in_core(&outline, &mut notes));
+        let (in_core, compiler) = in_core.transpose()?.unzip();
+        let mut prediction = study.predict(in_core.as_deref(), interrupted)?;
+        prediction.constants = sizes.clone();
+        prediction.warnings.splice(..0, notes);
+        for core in prediction.in_core.iter_mut().flatten() {
+            core.compiler = compiler.clone().flatten();
+            (core.llvm_mca.iter_mut()).for_each(|other| other.compiler = core.compiler.clone());
+        }
+        if !options.skips_limits && options.wants(&[Model::LayerConditions]) {
+            limits::find_sizes(&mut prediction, &study, source, &reorderings, interrupted)?;
         }
         let mut values = Values::default();
         if options.wants(&[Model::Benchmark]) {
-            if let Some(time) = study.time().filter(|&it| it > LONGEST_RUN) {
-                return Err(Error::TooLong(time));
-            }
-            let mut run = RunOptions {
-                cores: options.cores(),
-                ..RunOptions::default()
-            };
-            run.timing.samples = options.samples;
-            if options.cold {
-                run.timing.cache = Some(kernroof_timing::Cache::Cold);
-            }
-            let run = as_written::run(&loops, &build()?, &run, interrupted)?;
-            values = run.data.values();
-            study.notes.extend(run.warnings.iter().cloned());
-            study.notes.extend(described.warning_if_elsewhere());
-            study.measured = Some(Measured::from(run));
+            values = self.add_benchmark(&mut prediction, interrupted)?;
+            prediction.warnings.extend(described.warning_if_elsewhere());
         }
         if let Some((program, likwid)) = &options.standalone {
-            let source = as_written::standalone(
-                &loops,
-                &build()?,
-                values,
-                options.cores(),
-                *likwid,
-                program,
-            )?;
-            study.standalone = Some([program.clone(), source]);
+            let (build, cores) = (self.build()?, options.cores());
+            let source = as_written::standalone(loops, &build, values, cores, *likwid, program)?;
+            prediction.standalone = Some([program, &source].map(|path| path.display().to_string()));
         }
-        Ok(study.report())
+        Ok(prediction)
+    }
+
+    fn build(&self) -> Result<Build, as_written::Error> {
+        let (compiler, flags) = (&self.options.compiler, &self.options.compiler_flags);
+        Build::choose(
+            compiler.as_deref(),
+            flags.as_deref(),
+            &self.machine.compilers,
+        )
+    }
+
+    /// A compiler that fails is reported by the in-core analysis.
+    fn reorderings(&self) -> Option<Vec<Reordering>> {
+        let build = self.options.needs_compiler().then(|| self.build().ok())??;
+        let text = self.loops.as_written().text;
+        as_written::reorderings(&text, self.loops.outline(), &build, self.machine).ok()
+    }
+
+    /// Each loop's time in the core, and the compiler's command. Where nobody asked for a compiler and
+    /// none works, the operation counts still give a bound.
+    fn in_core(
+        &self,
+        outline: &Outline,
+        notes: &mut Vec<String>,
+    ) -> Result<(Vec<InCore>, Option<String>), Error> {
+        let Self {
+            loops,
+            machine,
+            options,
+        } = *self;
+        let (text, mut command) = (loops.as_written().text, None);
+        let compiled = self.build().and_then(|build| {
+            notes.extend(build.notes.iter().cloned());
+            command = Some(build.command());
+            as_written::in_core(&text, outline, &build, machine, &options.in_core)
+        });
+        let is_chosen = options.compiler.is_some() || options.compiler_flags.is_some();
+        match compiled {
+            Err(as_written::Error::Toolchain(error))
+                if !is_chosen && options.in_core.tool != Tool::Mca =>
+            {
+                notes.push(format!(
+                    "the time in the core is a bound from operation counts, since {error}"
+                ));
+                Ok((analytic(loops.outline(), &machine.instructions), command))
+            }
+            compiled => Ok((compiled?, command)),
+        }
+    }
+
+    /// Times the loops, and gives the values that they began with.
+    fn add_benchmark(
+        &self,
+        prediction: &mut Prediction,
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Values, Error> {
+        if let Some(time) = prediction.time_s.filter(|&time| time > LONGEST_RUN) {
+            return Err(Error::TooLong(time));
+        }
+        let mut options = RunOptions {
+            cores: self.options.cores(),
+            ..RunOptions::default()
+        };
+        options.timing.samples = self.options.samples;
+        if self.options.cold {
+            options.timing.cache = Some(kernroof_timing::Cache::Cold);
+        }
+        let run = as_written::run(self.loops, &self.build()?, &options, interrupted)?;
+        let time = run.measurement.median / run.copies as f64;
+        prediction.benchmark = Some(Benchmark {
+            time_s: Some(time),
+            cycles: prediction.cycles_per_line(time),
+            samples: run.measurement.samples.len(),
+            counters: run.counters.iter().flatten().cloned().collect(),
+            no_counters: run.counters.err(),
+            method: run.method,
+        });
+        prediction.warnings.extend(run.warnings);
+        Ok(run.data.values())
     }
 }
 
 /// The loops as kernroof would compile them.
-fn on_gpu(
-    loops: &Loops,
-    sizes: &BTreeMap<String, i64>,
-    machine: &Machine,
-    options: &Options,
-) -> Result<Report, Error> {
-    let compiled = loops.kernel()?;
+fn on_gpu(loops: &Loops, machine: &Machine, options: &Options) -> Result<Prediction, Error> {
+    let (compiled, outline) = (loops.kernel()?, loops.outline());
     // No model looks at a scalar that the source leaves open.
     let scalars = compiled.kernel.scalars.iter().zip(&compiled.scalars);
-    let arguments = crate::Arguments {
+    let scalars =
+        scalars.map(|(scalar, value)| value.unwrap_or(Constant::from_integer(scalar.ty, 1)));
+    let arguments = Arguments {
         layouts: compiled.layouts.clone(),
-        scalars: Vec::from_iter(
-            scalars.map(|(it, value)| value.unwrap_or(crate::Constant::from_integer(it.ty, 1))),
-        ),
-        place: crate::Place::Host,
+        scalars: scalars.collect(),
+        place: Place::Host,
     };
-    let origin = super::gpu::Origin {
-        constants: sizes.clone(),
-        calls: compiled.calls,
-        notes: loops.notes().to_vec(),
-    };
-    super::gpu::report(
-        (&compiled.kernel, &arguments),
-        (loops.outline(), &origin),
+    let prediction = gpu::predict(
+        &compiled.kernel,
+        &arguments,
+        outline,
+        compiled.calls,
         machine,
         options,
-    )
-    .map_err(|error| match (error, chain(&loops.outline().body)) {
+    );
+    prediction.map_err(|error| match (error, chain(&outline.body)) {
         (Error::Arguments(_), Some(through)) => Error::InOrder(through.into()),
         (error, _) => error,
     })
@@ -170,26 +240,4 @@ fn chain(body: &[Node]) -> Option<&str> {
         Node::Loop(it) => chain(&it.body),
         Node::Block(it) => Some(&it.chain.as_ref()?.through),
     })
-}
-
-/// Where nobody asked for a compiler and none works, the operation counts still give a bound.
-fn or_analytic(
-    compiled: Result<Vec<InCore>, as_written::Error>,
-    loops: &Loops,
-    machine: &Hierarchy,
-    options: &Options,
-    notes: &mut Vec<String>,
-) -> Result<Vec<InCore>, Error> {
-    let is_chosen = options.compiler.is_some() || options.compiler_flags.is_some();
-    match compiled {
-        Err(as_written::Error::Toolchain(error))
-            if !is_chosen && options.in_core.tool != Tool::Mca =>
-        {
-            notes.push(format!(
-                "the time in the core is a bound from operation counts, since {error}"
-            ));
-            Ok(analytic(loops.outline(), &machine.instructions))
-        }
-        other => Ok(other?),
-    }
 }

@@ -2,15 +2,18 @@
 
 use kernroof_codegen::Sweep;
 use kernroof_ir::outline::Outline;
-use kernroof_ir::{Extent, Placement};
+use kernroof_ir::{Constant, Extent, Kernel, Layout, Placement};
 use kernroof_machine::Topology;
 use kernroof_model::cpu::Hierarchy;
 use kernroof_model::in_core::analytic;
-use kernroof_runtime::{ArgumentError, inspect};
+use kernroof_results::prediction::{Model, Prediction};
+use kernroof_runtime::{ArgumentError, Arguments, Executable, Place, Target, inspect};
 
+use super::error::Error;
+use super::machine::Machine;
+use super::options::Options;
 use super::study::Study;
-use super::{Error, Machine, Model, Options, Report, as_run, gpu};
-use crate::{Arguments, Constant, Executable, Kernel, Layout, Place, Target};
+use super::{as_run, gpu};
 
 /// Predicts one call, on `target` or else where the arrays are. A machine with only a GPU stands for
 /// that too. No array is read. On this computer's CPU the call has the runtime's blocks, stores and
@@ -22,7 +25,7 @@ pub fn of_kernel(
     machine: &Machine,
     options: &Options,
     interrupted: &mut dyn FnMut() -> bool,
-) -> Result<Report, Error> {
+) -> Result<Prediction, Error> {
     if options.wants(&[Model::Benchmark]) {
         return Err(Error::NeedsSource("the Benchmark model"));
     }
@@ -60,22 +63,17 @@ pub fn of_kernel(
         None => matches!(arguments.place, Place::Gpu(_)) || !machine.has_cpu(),
     };
     if is_gpu {
-        let origin = gpu::Origin {
-            notes: Vec::new(),
-            constants: Default::default(),
-            calls: 1,
-        };
-        return gpu::report((kernel, arguments), (&outline, &origin), machine, options);
+        return gpu::predict(kernel, arguments, &outline, 1, machine, options);
     }
     let machine = machine.cpu()?;
     if machine.overlap.is_some()
         && machine.name == Topology::detect().name
-        && let Some(report) = as_it_runs(executable, arguments, machine, options, interrupted)?
+        && let Some(prediction) = as_it_runs(executable, arguments, machine, options, interrupted)?
     {
-        return Ok(report);
+        return Ok(prediction);
     }
-    let mut in_core = || Ok(analytic(&outline, &machine.instructions));
-    Ok(Study::new(&outline, machine, options, &mut in_core, interrupted)?.report())
+    let in_core = (options.needs_compiler()).then(|| analytic(&outline, &machine.instructions));
+    Study::new(&outline, machine, options, interrupted)?.predict(in_core.as_deref(), interrupted)
 }
 
 /// `None` if the call could not run, as without a compiler.
@@ -85,7 +83,7 @@ fn as_it_runs(
     machine: &Hierarchy,
     options: &Options,
     interrupted: &mut dyn FnMut() -> bool,
-) -> Result<Option<Report>, Error> {
+) -> Result<Option<Prediction>, Error> {
     let nests = inspect::sweeps(executable, arguments, Target::Cpu, |nest, sweep| {
         let run = inspect::cpu_run(executable, arguments, (nest, sweep));
         let core = as_run::in_core(sweep, &run, machine).ok()?;
@@ -99,12 +97,11 @@ fn as_it_runs(
     options.cores = (options.cores).or(Some(threads.min(machine.cores.clone()?)));
     options.streaming_stores |= nests.iter().any(|it| it.2.streams);
     let outline = joined(executable.kernel(), nests.iter().map(|it| it.0.clone()));
-    let mut in_core = || Ok(nests.iter().flat_map(|it| it.1.clone()).collect());
-    let mut study = Study::new(&outline, machine, &options, &mut in_core, interrupted)?;
-    if let Some(prediction) = &mut study.prediction {
-        (prediction.advice).retain(|it| as_run::is_left_to_user(&it.change, options.cores()));
-    }
-    Ok(Some(study.report()))
+    options.is_as_run = true;
+    let in_core = Vec::from_iter(nests.into_iter().flat_map(|(_, core, _)| core));
+    let in_core = options.needs_compiler().then_some(&in_core[..]);
+    let study = Study::new(&outline, machine, &options, interrupted)?;
+    study.predict(in_core, interrupted).map(Some)
 }
 
 /// The nests one after the other.

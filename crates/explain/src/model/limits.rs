@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use kernroof_cfront::Source;
 use kernroof_model::cpu::{Condition, Reordering, conditions, largest};
+use kernroof_results::prediction::Prediction;
 
-use super::Error;
+use super::error::Error;
 use super::study::Study;
 
 /// No search goes beyond this.
@@ -13,21 +14,22 @@ const LARGEST_SIZE: i64 = 1 << 40;
 
 /// For each condition and cache, the largest value of each size with the others as they are.
 pub(super) fn find_sizes(
-    study: &mut Study,
+    prediction: &mut Prediction,
+    study: &Study,
     source: &Source,
     reorderings: &[Reordering],
     interrupted: &mut dyn FnMut() -> bool,
 ) -> Result<(), Error> {
     let (machine, options) = (study.machine, study.options.for_cpu());
-    for (name, &now) in study
+    for (name, &now) in prediction
         .constants
         .iter()
-        .filter(|it| (1..LARGEST_SIZE).contains(it.1))
+        .filter(|(_, size)| (1..LARGEST_SIZE).contains(*size))
     {
         let mut known = HashMap::new();
         let mut at = |value: i64, like: &Condition| {
             let all = known.entry(value).or_insert_with(|| {
-                let mut sizes = study.constants.clone();
+                let mut sizes = prediction.constants.clone();
                 sizes.insert(name.clone(), value);
                 let outline = source
                     .with(&sizes)
@@ -38,16 +40,22 @@ pub(super) fn find_sizes(
             });
             all.iter().find(|it| it.kept == like.kept).cloned()
         };
-        for (condition, verdicts) in &mut study.conditions {
+        for (condition, listed) in study
+            .conditions()
+            .iter()
+            .zip(&mut prediction.layer_conditions)
+        {
             if interrupted() {
                 return Err(Error::Interrupted);
             }
             if at(2 * now, condition).is_some_and(|it| it.need <= condition.need * 1.05) {
                 continue;
             }
-            for verdict in verdicts {
-                let found = edge(now, verdict.capacity.0, &mut |it| at(it, condition));
-                verdict.sizes.extend(found.map(|it| (name.clone(), it)));
+            for cache in &mut listed.caches {
+                let found = edge(now, cache.capacity_bytes.0, &mut |it| at(it, condition));
+                cache
+                    .largest_sizes
+                    .extend(found.map(|it| (name.clone(), it)));
             }
         }
     }
@@ -63,9 +71,10 @@ fn edge(now: i64, capacity: f64, at: &mut dyn FnMut(i64) -> Option<Condition>) -
     let mut next = now;
     while low < high && points.len() < GUESSES {
         let Some(found) = at(next) else { break };
-        match found.holds_in(capacity) {
-            true => low = next,
-            false => high = next - 1,
+        if found.holds_in(capacity) {
+            low = next;
+        } else {
+            high = next - 1;
         }
         points.push(((next as f64).ln(), found.need.0.ln()));
         let guess = match points[..] {

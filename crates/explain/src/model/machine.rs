@@ -5,7 +5,7 @@ use std::path::Path;
 use kernroof_model::cpu::Hierarchy;
 use kernroof_timing::OtherProfiler;
 
-use super::Error;
+use super::error::Error;
 use crate::machine::{self, Device, Observer, Processor};
 
 /// A CPU, GPUs or both, from a machine file or a probe.
@@ -22,10 +22,10 @@ impl Machine {
         let Ok(bytes) = machine::read_bounded(path) else {
             return Ok(machine::read(path)?.into());
         };
-        let text = kernroof_compare::decode(bytes);
+        let text = kernroof_results::encoding::decode(bytes);
         let start = text.trim_start_matches('\u{feff}').trim_start();
         if start.starts_with('{') && !text.contains("memory hierarchy") {
-            let json = kernroof_compare::strict_json(text.into_bytes());
+            let json = kernroof_results::encoding::strict_json(text.into_bytes());
             return Ok(machine::from_json(&json).map_err(|it| refuse(&it))?.into());
         }
         Ok(Self {

@@ -1,96 +1,14 @@
-//! What to predict, and how. Names are kerncraft's, in any letter case.
+//! What to predict, and how.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use kernroof_model::cpu;
+use kernroof_results::prediction::{Model, Predictor, Unit};
 
 use crate::as_written::{AsmBlock, InCoreOptions, Tool};
 
-/// A performance model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Model {
-    /// `LC`: which reuse each cache keeps.
-    LayerConditions,
-    /// `ECMData`: the time of each link.
-    EcmData,
-    /// `ECMCPU`: the time in the core.
-    EcmCpu,
-    /// `ECM`: both together, with scaling and advice.
-    Ecm,
-    /// `RooflineFLOP`: with the peak rate of arithmetic.
-    RooflineFlop,
-    /// `RooflineASM`: with the time in the core.
-    RooflineAsm,
-    /// `Benchmark`: runs the loops, beside the ECM model.
-    Benchmark,
-}
-
-/// How traffic is found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Predictor {
-    /// `LC`.
-    LayerConditions,
-    /// `SIM`.
-    Simulator,
-}
-
-/// What a report gives times in. JSON is not affected.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Unit {
-    /// `cy/CL`.
-    #[default]
-    CyclesPerLine,
-    /// `cy/It`.
-    CyclesPerIteration,
-    /// `It/s`.
-    IterationsPerSecond,
-    /// `FLOP/s`.
-    FlopsPerSecond,
-}
-
-fn by_name<T: Copy>(text: &str, kind: &str, names: &[(&str, T)]) -> Result<T, String> {
-    let found = names
-        .iter()
-        .find(|it| it.0.eq_ignore_ascii_case(text.trim()));
-    let all = || Vec::from_iter(names.iter().map(|it| it.0)).join(", ");
-    (found.map(|it| it.1)).ok_or_else(|| format!("{text:?} is no {kind}: give one of {}", all()))
-}
-
-macro_rules! named {
-    ($type:ident, $kind:literal, $($name:literal => $variant:ident),+) => {
-        impl $type {
-            const NAMES: &[(&str, Self)] = &[$(($name, Self::$variant)),+];
-        }
-
-        impl FromStr for $type {
-            type Err = String;
-            fn from_str(text: &str) -> Result<Self, String> {
-                by_name(text, $kind, Self::NAMES)
-            }
-        }
-
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(Self::NAMES.iter().find(|it| it.1 == *self).map_or("", |it| it.0))
-            }
-        }
-    };
-}
-
-named!(Model, "model", "LC" => LayerConditions, "ECMData" => EcmData, "ECMCPU" => EcmCpu, "ECM" => Ecm,
-    "RooflineFLOP" => RooflineFlop, "Roofline" => RooflineFlop, "RooflineASM" => RooflineAsm,
-    "RooflineIACA" => RooflineAsm, "Benchmark" => Benchmark);
-named!(Predictor, "cache predictor", "LC" => LayerConditions, "SIM" => Simulator);
-named!(Unit, "unit", "cy/CL" => CyclesPerLine, "cy/It" => CyclesPerIteration,
-    "It/s" => IterationsPerSecond, "FLOP/s" => FlopsPerSecond);
-
 /// What to predict, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// With none: layer conditions and ECM.
@@ -118,29 +36,11 @@ pub struct Options {
     /// Where to build the standalone benchmark, and whether with LIKWID's markers.
     #[doc(hidden)]
     pub standalone: Option<(PathBuf, bool)>,
-    /// Whether to search for the sizes at which layer conditions break.
+    /// Leaves out the search for the sizes at which layer conditions break.
     #[doc(hidden)]
-    pub limits: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            models: Vec::new(),
-            predictor: None,
-            cores: None,
-            unit: Unit::default(),
-            verbosity: 0,
-            streaming_stores: false,
-            cold: false,
-            compiler: None,
-            compiler_flags: None,
-            in_core: InCoreOptions::default(),
-            samples: None,
-            standalone: None,
-            limits: true,
-        }
-    }
+    pub skips_limits: bool,
+    /// Whether the runtime chooses blocks, stores and the order of loops, which then need no advice.
+    pub(super) is_as_run: bool,
 }
 
 impl Options {
@@ -169,13 +69,13 @@ impl Options {
                 "kernroof runs neither OSACA nor IACA: give the in-core model LLVM-MCA or analytic"
                     .into(),
             ),
+            "auto" => Tool::Auto,
+            "llvm-mca" => Tool::Mca,
+            "analytic" => Tool::Analytic,
             other => {
-                let tools = [
-                    ("auto", Tool::Auto),
-                    ("LLVM-MCA", Tool::Mca),
-                    ("analytic", Tool::Analytic),
-                ];
-                by_name(other, "in-core model", &tools)?
+                return Err(format!(
+                    "{other:?} is no in-core model: give one of auto, LLVM-MCA, analytic"
+                ));
             }
         };
         self.in_core.block = word(block).parse::<AsmBlock>()?;
@@ -192,13 +92,16 @@ impl Options {
         self.cores.unwrap_or(1)
     }
 
+    pub(super) fn chosen(&self) -> &[Model] {
+        match &self.models[..] {
+            [] => &[Model::LayerConditions, Model::Ecm],
+            chosen => chosen,
+        }
+    }
+
     /// Whether any of `models` was asked for.
     pub(super) fn wants(&self, models: &[Model]) -> bool {
-        let asked = match &self.models[..] {
-            [] => &[Model::LayerConditions, Model::Ecm],
-            asked => asked,
-        };
-        asked.iter().any(|it| models.contains(it))
+        self.chosen().iter().any(|model| models.contains(model))
     }
 
     pub(super) fn for_cpu(&self) -> cpu::Options {

@@ -1,313 +1,340 @@
-//! Runs the models that were asked for on one outline, and holds what they found.
+//! Runs the models that were asked for on one outline, for a CPU.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use kernroof_ir::outline::Outline;
-use kernroof_model::cpu::{
-    self, Blocking, Condition, Hierarchy, Indirect, Prediction, Roof, Traffic, Transfer,
-};
+use kernroof_model::cpu::{self, Hierarchy, Indirect, Kept, LoopTraffic, Traffic};
 use kernroof_model::in_core::InCore;
-use kernroof_units::text::printable;
+use kernroof_results::prediction::Model::{
+    Benchmark, Ecm, EcmData, LayerConditions, RooflineAsm, RooflineFlop,
+};
+use kernroof_results::prediction::{self as result, Model, Prediction, Predictor, Reuse, Unit};
 use kernroof_units::{Bytes, Cycles, Seconds};
 
-use super::Model::{Benchmark, Ecm, EcmData, LayerConditions, RooflineAsm, RooflineFlop};
-use super::{Error, Link, Model, Options, Report};
-use crate::Measurement;
-use crate::as_written::{Counters, Run};
+use super::error::Error;
+use super::options::Options;
+use super::{as_run, nests};
 
 /// A long program has more, of which the smallest say the least.
 const MOST_CONDITIONS: usize = 12;
 
 pub(super) struct Study<'a> {
-    pub outline: &'a Outline,
+    outline: &'a Outline,
     pub machine: &'a Hierarchy,
     pub options: &'a Options,
-    pub constants: BTreeMap<String, i64>,
-    pub traffic: Traffic,
+    traffic: Traffic,
     /// With random index arrays, if there are any.
-    pub worst: Option<Traffic>,
-    /// By loop and link, if the machine's links are known.
-    pub transfers: Option<Vec<Vec<Transfer>>>,
-    /// With a verdict for each cache.
-    pub conditions: Vec<(Condition, Vec<Verdict>)>,
-    /// By loop.
-    pub in_core: Option<Vec<InCore>>,
-    pub compiler: Option<String>,
-    pub prediction: Option<Prediction>,
-    pub rooflines: Vec<Roofline>,
-    pub measured: Option<Measured>,
-    /// The program and its source.
-    pub standalone: Option<[PathBuf; 2]>,
-    pub notes: Vec<String>,
-}
-
-/// A condition in one cache.
-pub(super) struct Verdict {
-    pub capacity: Bytes,
-    pub holds: bool,
-    /// The largest value of each size at which it holds.
-    pub sizes: Vec<(String, i64)>,
-    pub blocking: Option<Blocking>,
-}
-
-pub(super) struct Roofline {
-    pub model: Model,
-    /// Each roof for a mean pass, with the benchmark of the main loop.
-    pub roofs: Vec<Roof>,
-    /// Of a mean pass, with each loop under its own lowest roof.
-    pub time: Seconds,
-}
-
-impl Roofline {
-    pub fn lowest(&self) -> &Roof {
-        let longer = |a: &&Roof, b: &&Roof| a.time.0.total_cmp(&b.time.0);
-        self.roofs
-            .iter()
-            .max_by(longer)
-            .expect("there is the CPU's")
-    }
-}
-
-pub(super) struct Measured {
-    pub measurement: Measurement,
-    /// Of the work of one run, on all the cores together.
-    pub time: Seconds,
-    pub counters: Counters,
-    pub method: String,
-}
-
-impl Measured {
-    /// What the hardware counted in one run, if anything.
-    pub fn counts(&self) -> impl Iterator<Item = (&str, f64)> {
-        let counts = self.counters.iter().flatten();
-        counts.map(|(name, count)| (name.as_str(), *count))
-    }
-}
-
-impl From<Run> for Measured {
-    fn from(run: Run) -> Self {
-        Self {
-            time: run.measurement.median / run.copies as f64,
-            measurement: run.measurement,
-            counters: run.counters,
-            method: run.method,
-        }
-    }
+    worst: Option<Traffic>,
 }
 
 impl<'a> Study<'a> {
-    /// `in_core` is called only if a model needs it.
+    /// Finds the traffic, which every model needs.
     pub fn new(
         outline: &'a Outline,
         machine: &'a Hierarchy,
         options: &'a Options,
-        in_core: &mut dyn FnMut() -> Result<Vec<InCore>, Error>,
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Self, Error> {
-        let settings = options.for_cpu();
+        let mut settings = options.for_cpu();
         let traffic = cpu::traffic(outline, machine, &settings, interrupted)?;
-        let at_worst = cpu::Options {
-            indirect: Indirect::Worst,
-            ..settings
-        };
+        settings.indirect = Indirect::Worst;
         let worst =
-            (traffic.is_indirect).then(|| cpu::traffic(outline, machine, &at_worst, interrupted));
-        let transfers = (traffic.loops.iter()).map(|it| cpu::transfers(&it.flows, machine));
-        let mut study = Self {
+            (traffic.is_indirect).then(|| cpu::traffic(outline, machine, &settings, interrupted));
+        let worst = worst.transpose()?;
+        Ok(Self {
             outline,
             machine,
             options,
-            constants: BTreeMap::new(),
-            worst: worst.transpose()?,
-            transfers: match transfers.collect() {
-                Err(error) if options.wants(&[EcmData]) => return Err(error.into()),
-                other => other.ok(),
-            },
-            conditions: Vec::new(),
-            in_core: None,
-            compiler: None,
-            prediction: None,
-            rooflines: Vec::new(),
-            measured: None,
-            standalone: None,
-            notes: traffic.caveats.iter().map(ToString::to_string).collect(),
             traffic,
-        };
-        study.judge_conditions();
-        if options.needs_compiler() {
-            study.in_core = Some(in_core()?);
-        }
-        match study.predict(interrupted) {
-            // Without -p, a machine file gives as much as it can.
-            Err(cpu::Error::Missing(missing)) if options.models.is_empty() => {
-                study
-                    .notes
-                    .push(format!("there is no ECM model, since {missing}"));
+            worst,
+        })
+    }
+
+    /// `in_core` has each innermost loop, if a model needs that.
+    pub fn predict(
+        &self,
+        in_core: Option<&[InCore]>,
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Prediction, Error> {
+        let options = self.options;
+        let mut prediction = self.of_traffic()?;
+        self.add_conditions(&mut prediction);
+        let loops = in_core.map(|all| all.iter().zip(&self.traffic.loops));
+        prediction.in_core =
+            loops.map(|all| all.map(|(core, inner)| in_the_core(core, inner)).collect());
+        for model in [RooflineFlop, RooflineAsm] {
+            if options.wants(&[model]) {
+                self.add_roofline(
+                    &mut prediction,
+                    model,
+                    in_core.filter(|_| model == RooflineAsm),
+                )?;
             }
-            other => other?,
         }
-        for model in [RooflineFlop, RooflineAsm]
-            .into_iter()
-            .filter(|&it| options.wants(&[it]))
-        {
-            study.rooflines.push(study.roofline(model)?);
+        if let Some(in_core) = in_core.filter(|_| options.wants(&[Ecm, Benchmark])) {
+            match self.add_ecm(&mut prediction, in_core, interrupted) {
+                // Without -p, a machine file gives as much as it can.
+                Err(cpu::Error::Missing(missing)) if options.models.is_empty() => {
+                    (prediction.warnings).push(format!("there is no ECM model, since {missing}"));
+                }
+                other => other?,
+            }
         }
-        if matches!(
-            options.unit,
-            super::Unit::IterationsPerSecond | super::Unit::FlopsPerSecond
-        ) {
-            machine.clock.clone()?;
+        if let Unit::IterationsPerSecond | Unit::FlopsPerSecond = options.unit {
+            self.machine.clock.clone()?;
         }
-        Ok(study)
+        Ok(prediction)
+    }
+
+    /// Those that the prediction lists.
+    pub fn conditions(&self) -> &[cpu::Condition] {
+        let all = &self.traffic.conditions;
+        &all[all.len().saturating_sub(MOST_CONDITIONS)..]
+    }
+
+    fn of_traffic(&self) -> Result<Prediction, cpu::Error> {
+        let (traffic, options) = (&self.traffic, self.options);
+        let flops = |at: usize| traffic.loops[at].float32_flops + traffic.loops[at].float64_flops;
+        Ok(Prediction {
+            name: self.outline.name.clone(),
+            device: self.machine.name.clone(),
+            models: options.chosen().into(),
+            cores: Some(options.cores()),
+            clock_hz: self.machine.clock.clone().ok(),
+            cold: options.cold,
+            streaming_stores: options.streaming_stores,
+            predictor: Some(match traffic.predictor {
+                cpu::Predictor::Simulator => Predictor::Simulator,
+                _ => Predictor::LayerConditions,
+            }),
+            warnings: traffic.caveats.iter().map(ToString::to_string).collect(),
+            iterations: traffic.passes(),
+            iterations_per_line: traffic.passes_per_line(),
+            flops_per_iteration: traffic.mean(flops),
+            nests: nests::describe(self.outline),
+            links: self.links(traffic)?,
+            worst_links: self
+                .worst
+                .as_ref()
+                .map(|worst| self.links(worst))
+                .transpose()?,
+            ..Prediction::default()
+        })
+    }
+
+    /// A figure of each loop's pass, as a mean for a cache line of work.
+    fn per_line(&self, of_loop: impl Fn(usize) -> f64) -> f64 {
+        self.traffic.mean(of_loop) * self.traffic.passes_per_line()
+    }
+
+    fn links(&self, traffic: &Traffic) -> Result<Vec<result::Link>, cpu::Error> {
+        let transfers =
+            (traffic.loops.iter()).map(|inner| cpu::transfers(&inner.flows, self.machine));
+        let transfers: Option<Vec<_>> = match transfers.collect() {
+            Err(missing) if self.options.wants(&[EcmData]) => {
+                return Err(cpu::Error::from(missing));
+            }
+            known => known.ok(),
+        };
+        // Sums of fractions leave dust on what are whole numbers.
+        let tidy = |figure: f64| (figure * 1e9).round() / 1e9 + 0.0;
+        let link = |at: usize| {
+            let cycles = (transfers.as_ref())
+                .map(|all| tidy(self.per_line(|inner| all[inner][at].cycles.0)));
+            let busy = transfers.as_ref().filter(|_| cycles > Some(0.0));
+            let (benchmark, bytes_per_s) = busy
+                .and_then(|all| all[traffic.main_loop()][at].measured.clone())
+                .unzip();
+            result::Link {
+                name: self.machine.link_name(at),
+                loaded_lines: tidy(traffic.per_line(at).loaded),
+                stored_lines: tidy(traffic.per_line(at).outward()),
+                cycles,
+                benchmark,
+                bytes_per_s,
+            }
+        };
+        Ok((0..self.machine.links.len()).map(link).collect())
     }
 
     /// The picture of a sweep marks them whichever models were chosen, but only `LC` takes time over them.
-    fn judge_conditions(&mut self) {
-        let is_chosen = self.options.wants(&[LayerConditions]);
-        let (settings, all) = (self.options.for_cpu(), &self.traffic.conditions);
-        for condition in &all[all.len().saturating_sub(MOST_CONDITIONS)..] {
-            let verdict = |capacity| {
+    fn add_conditions(&self, prediction: &mut Prediction) {
+        let (is_chosen, settings) = (
+            self.options.wants(&[LayerConditions]),
+            self.options.for_cpu(),
+        );
+        for condition in self.conditions() {
+            let in_cache = |(level, capacity)| {
                 let holds = condition.holds_in(capacity);
-                let blocking =
-                    || condition.blocking(self.outline, self.machine, &settings, capacity);
-                Verdict {
-                    capacity: Bytes(capacity),
+                let blocking = (!holds && is_chosen && !self.options.skips_limits)
+                    .then(|| condition.blocking(self.outline, self.machine, &settings, capacity));
+                result::InCache {
+                    name: self.machine.level_name(level).into(),
+                    capacity_bytes: Bytes(capacity),
                     holds,
-                    sizes: Vec::new(),
-                    blocking: (!holds && is_chosen && self.options.limits)
-                        .then(blocking)
-                        .flatten(),
+                    largest_sizes: Default::default(),
+                    block: (blocking.flatten())
+                        .map(|cpu::Blocking { counter, size, .. }| result::Block { counter, size }),
                 }
             };
-            let verdicts = self
-                .machine
-                .capacities(settings.cores)
-                .into_iter()
-                .map(verdict);
-            self.conditions
-                .push((condition.clone(), verdicts.collect()));
+            let capacities = self.machine.capacities(settings.cores).into_iter();
+            prediction.layer_conditions.push(result::Condition {
+                kind: match condition.kept {
+                    Kept::Across(_) => Reuse::AcrossLoop,
+                    Kept::Until(_) => Reuse::BetweenLoops,
+                    Kept::Everything => Reuse::AllData,
+                },
+                counter: condition.counter.clone(),
+                line: condition.line,
+                needed_bytes: condition.need,
+                caches: capacities.enumerate().map(in_cache).collect(),
+            });
         }
-        if is_chosen && all.len() > MOST_CONDITIONS {
-            self.notes.push(format!(
-                "of {} layer conditions, the {MOST_CONDITIONS} largest are shown",
-                all.len()
-            ));
+        let count = self.traffic.conditions.len();
+        if is_chosen && count > MOST_CONDITIONS {
+            let note =
+                format!("of {count} layer conditions, the {MOST_CONDITIONS} largest are shown");
+            prediction.warnings.push(note);
         }
     }
 
-    fn predict(&mut self, interrupted: &mut dyn FnMut() -> bool) -> Result<(), cpu::Error> {
-        let Some(in_core) = self
-            .in_core
+    fn add_ecm(
+        &self,
+        prediction: &mut Prediction,
+        in_core: &[InCore],
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<(), cpu::Error> {
+        let (settings, cores) = (self.options.for_cpu(), self.options.cores());
+        let of =
+            |traffic: &Traffic| cpu::Prediction::new(traffic.clone(), self.machine, in_core, cores);
+        let mut ecm = of(&self.traffic)?;
+        ecm.worst_time = self
+            .worst
             .as_ref()
-            .filter(|_| self.options.wants(&[Ecm, Benchmark]))
-        else {
-            return Ok(());
-        };
-        let settings = self.options.for_cpu();
-        let of = |it: &Traffic| Prediction::new(it.clone(), self.machine, in_core, settings.cores);
-        let mut prediction = of(&self.traffic)?;
-        prediction.worst_time = self.worst.as_ref().map(of).transpose()?.map(|it| it.time);
-        prediction.advice = cpu::advise(
-            self.outline,
-            self.machine,
-            &prediction,
-            &settings,
-            interrupted,
-        )?;
-        self.prediction = Some(prediction);
+            .map(of)
+            .transpose()?
+            .map(|worst| worst.time);
+        let mut advice = cpu::advise(self.outline, self.machine, &ecm, &settings, interrupted)?;
+        advice.retain(|advice| {
+            !self.options.is_as_run || as_run::is_left_to_user(&advice.change, cores)
+        });
+        prediction
+            .advice
+            .extend(advice.iter().map(|advice| result::Advice {
+                kind: advice.change.kind().into(),
+                gain: advice.gain,
+                size: advice.change.size(),
+                text: advice.to_string(),
+            }));
+        (prediction.time_s, prediction.worst_time_s) = (Some(ecm.time), ecm.worst_time);
+        prediction.limiter = Some(ecm.limiter.to_string());
+        prediction.ecm = Some(self.terms(&ecm));
         Ok(())
     }
 
-    fn roofline(&self, model: Model) -> Result<Roofline, cpu::Error> {
-        let in_core = self.in_core.as_ref().filter(|_| model == RooflineAsm);
-        let of_loop = |(at, it)| {
-            cpu::roofline(
-                it,
-                in_core.map(|all| &all[at]),
-                self.machine,
-                self.options.cores(),
-            )
-        };
-        let all: Vec<Vec<Roof>> = self
-            .traffic
+    fn terms(&self, ecm: &cpu::Prediction) -> result::Ecm {
+        let slowest = &ecm.loops[ecm.slowest_loop(self.options.cores())];
+        let on = |cores| ecm.per_line(|inner| inner.on(cores)).0;
+        let at_level = |level| ecm.per_line(|inner| inner.by_level[level]).0;
+        let per_line = |pass: Cycles| pass.0 * self.traffic.passes_per_line();
+        let loops = ecm.loops.iter().map(|inner| result::EcmTerms {
+            overlapping_cycles: per_line(inner.in_core.overlapping),
+            non_overlapping_cycles: per_line(inner.in_core.non_overlapping),
+            link_cycles: (inner
+                .transfers
+                .iter()
+                .map(|link| per_line(link.cycles + link.penalty)))
+            .collect(),
+            cycles: per_line(inner.single()),
+        });
+        result::Ecm {
+            cycles: on(self.options.cores()),
+            cycles_by_level: (0..slowest.by_level.len()).map(at_level).collect(),
+            cycles_by_cores: (1..=slowest.scaling.len()).map(on).collect(),
+            saturating_cores: slowest.saturation,
+            cores_per_domain: self.machine.cores_per_domain.clone().unwrap_or(1),
+            parts_s: ecm.parts_on_one_core.iter().cloned().collect(),
+            loops: loops.collect(),
+        }
+    }
+
+    /// Each roof is for a mean pass, with the benchmark of the main loop. In the time of the whole,
+    /// each loop is under its own lowest roof.
+    fn add_roofline(
+        &self,
+        prediction: &mut Prediction,
+        model: Model,
+        in_core: Option<&[InCore]>,
+    ) -> Result<(), cpu::Error> {
+        let (traffic, cores) = (&self.traffic, self.options.cores());
+        let of_loop =
+            |(at, inner)| cpu::roofline(inner, in_core.map(|all| &all[at]), self.machine, cores);
+        let all: Vec<_> = traffic
             .loops
             .iter()
             .enumerate()
             .map(of_loop)
             .collect::<Result<_, _>>()?;
-        let mean = |(level, roof): (usize, &Roof)| Roof {
-            bytes: Bytes(self.traffic.mean(|it| all[it][level].bytes.0)),
-            time: Seconds(self.traffic.mean(|it| all[it][level].time.0)),
-            ..roof.clone()
+        let run = |pass: f64| Seconds(pass * traffic.passes());
+        let rate =
+            |pass: f64| Some(prediction.flops_per_iteration / pass).filter(|rate| rate.is_finite());
+        let mean_pass = |level: usize| traffic.mean(|inner| all[inner][level].time.0);
+        let level = |(level, roof): (usize, &cpu::Roof)| {
+            let pass = mean_pass(level);
+            let (benchmark, bytes_per_s) = roof.measured.clone().unzip();
+            result::Level {
+                name: roof.name.clone(),
+                bytes: Bytes(self.per_line(|inner| all[inner][level].bytes.0)),
+                benchmark,
+                bytes_per_s,
+                cycles: prediction.cycles_per_line(run(pass)),
+                flops_per_s: rate(pass),
+            }
         };
-        Ok(Roofline {
-            model,
-            roofs: all[self.traffic.main_loop()]
+        let levels = Vec::from_iter(all[traffic.main_loop()].iter().enumerate().map(level));
+        let lowest = (0..levels.len()).max_by(|&a, &b| mean_pass(a).total_cmp(&mean_pass(b)));
+        let pass = traffic.mean(|inner| {
+            all[inner]
                 .iter()
-                .enumerate()
-                .map(mean)
-                .collect(),
-            time: Seconds(
-                self.traffic
-                    .mean(|it| all[it].iter().map(|it| it.time.0).fold(0.0, f64::max)),
-            ),
-        })
-    }
-
-    /// For a mean pass.
-    pub fn flops(&self) -> f64 {
-        let loops = &self.traffic.loops;
-        self.traffic
-            .mean(|it| loops[it].float32_flops + loops[it].float64_flops)
-    }
-
-    /// A figure of each loop's pass, as a mean for a cache line of work.
-    pub fn per_line(&self, of_loop: impl Fn(usize) -> Cycles) -> f64 {
-        self.traffic.mean(|it| of_loop(it).0) * self.traffic.passes_per_line()
-    }
-
-    /// The time of one run, in cycles for a cache line of work.
-    pub fn cycles_per_line(&self, run: Seconds) -> f64 {
-        let clock = self.machine.clock.as_ref().map_or(f64::NAN, |it| it.0);
-        run.0 * clock / self.traffic.passes() * self.traffic.passes_per_line()
-    }
-
-    pub fn links(&self, traffic: &Traffic) -> Vec<Link> {
-        let transfers = traffic
-            .loops
-            .iter()
-            .map(|it| cpu::transfers(&it.flows, self.machine).ok());
-        let transfers: Option<Vec<_>> = transfers.collect();
-        // Sums of fractions leave dust on what are whole numbers.
-        let tidy = |it: f64| (it * 1e9).round() / 1e9 + 0.0;
-        let link = |at| Link {
-            name: self.machine.link_name(at),
-            loaded_lines: tidy(traffic.per_line(at).loaded),
-            stored_lines: tidy(traffic.per_line(at).outward()),
-            cycles: (transfers.as_ref()).map(|all| tidy(self.per_line(|it| all[it][at].cycles))),
+                .map(|roof| roof.time.0)
+                .fold(0.0, f64::max)
+        });
+        let roofline = result::Roofline {
+            model: model.to_string(),
+            bottleneck: levels[lowest.unwrap_or(0)].name.clone(),
+            time_s: run(pass),
+            cycles: prediction.cycles_per_line(run(pass)),
+            flops_per_s: rate(pass),
+            levels,
         };
-        (0..self.machine.links.len()).map(link).collect()
+        (prediction.time_s, prediction.limiter) =
+            (Some(roofline.time_s), Some(roofline.bottleneck.clone()));
+        prediction.rooflines.push(roofline);
+        Ok(())
     }
+}
 
-    /// By ECM, or else by Roofline.
-    pub fn time(&self) -> Option<Seconds> {
-        let by_roofline = || Some(self.rooflines.last()?.time * self.traffic.passes());
-        self.prediction
-            .as_ref()
-            .map(|it| it.time)
-            .or_else(by_roofline)
+fn in_the_core(core: &InCore, inner: &LoopTraffic) -> result::InCore {
+    let per_line = |pass: Cycles| pass.0 * inner.passes_per_line;
+    // The units of a group share its name.
+    let mut ports = BTreeMap::<String, f64>::new();
+    for (port, pass) in &core.ports {
+        let busiest = ports.entry(port.clone()).or_default();
+        *busiest = busiest.max(per_line(*pass));
     }
-
-    pub fn report(self) -> Report {
-        let by_line = |text: &String| Vec::from_iter(text.lines().map(printable)).join("\n");
-        Report {
-            time: self.time(),
-            links: self.links(&self.traffic),
-            warnings: self.notes.iter().map(by_line).collect(),
-            text: self.text(),
-            row: self.row(),
-            json: self.json(),
-        }
+    result::InCore {
+        counter: inner.counter.clone(),
+        line: inner.line,
+        iterations: inner.passes,
+        iterations_per_line: inner.passes_per_line,
+        overlapping_cycles: per_line(core.overlapping),
+        non_overlapping_cycles: per_line(core.non_overlapping),
+        latency_cycles: per_line(core.latency),
+        ports,
+        limit: core.limit.clone(),
+        method: core.method.clone(),
+        compiler: None,
+        assembly: core.assembly.clone(),
+        llvm_mca: (core.simulation.as_ref()).map(|other| in_the_core(other, inner).into()),
     }
 }

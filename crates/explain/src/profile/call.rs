@@ -5,12 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernroof_bench::{Record, Trial};
 use kernroof_cuda::{Attempt, Context, Operation, Submission, Watch, Watcher};
+use kernroof_results::profile::Profile;
 use kernroof_timing::{Error, Mark, Measurement, OtherProfiler, Timer, Workload, measure};
 
-use super::ledger::Ledger;
+use super::advice::conclude;
+use super::declared::Declared;
+use super::devices;
+use super::options::Options;
 use super::selection::Names;
-use super::whole::Timing;
-use super::{Declared, Options, Profile, ceilings};
+use super::table::Table;
+use super::whole::{Timing, Whole};
 
 /// Times `workload` as [`measure`] does, and explains the GPU kernels that it launches.
 ///
@@ -27,7 +31,7 @@ pub fn profile<W: Workload>(
     };
     let mut observed = Observed::new(workload, options);
     let measurement = measure(&mut observed, &timing)?;
-    observed.explain(measurement, options)
+    Ok(conclude(&observed.explain(measurement, options)?))
 }
 
 /// Runs a state of a benchmark suite, with a column for the share of its roof on a GPU.
@@ -50,39 +54,40 @@ pub fn run_trial<W: Workload>(trial: &Trial, launcher: &mut W) -> Result<Record,
         ..Options::default()
     };
     let mut observed = Observed::new(launcher, &options);
-    let measurement = match options.counters {
-        true => measure(&mut observed, &trial.glance())?,
-        false => cold,
+    let measurement = if options.counters {
+        measure(&mut observed, &trial.glance())?
+    } else {
+        cold
     };
-    let profile = observed.explain(measurement, &options)?;
-    let found = profile
-        .roof()
-        .zip(profile.limiter())
-        .filter(|_| profile.is_covered());
+    let whole = observed.explain(measurement, &options)?;
+    let finding = whole.finding();
     let source = if options.counters {
         "hardware counters"
     } else {
         "the declared bytes"
     };
-    let reason = || {
-        profile
-            .gaps()
-            .first()
-            .map(ToString::to_string)
-            .unwrap_or_default()
-    };
     record.add_roof(
-        found
-            .map(|it| (it.0, format!("{}, from {source}", it.1)))
-            .ok_or_else(reason),
+        match finding
+            .roof_s
+            .zip(finding.limiter)
+            .filter(|_| whole.is_covered())
+        {
+            Some((roof, limiter)) => Ok((roof, format!("{limiter}, from {source}"))),
+            None => Err(whole
+                .gaps()
+                .iter()
+                .take(1)
+                .map(ToString::to_string)
+                .collect()),
+        },
     );
     Ok(record)
 }
 
-/// A workload whose timed work goes to a ledger.
+/// A workload whose timed work goes to a table.
 struct Observed<'a, W> {
     workload: &'a mut W,
-    ledger: Ledger,
+    table: Table,
     names: Names,
     calls: u64,
 }
@@ -91,7 +96,7 @@ impl<'a, W: Workload> Observed<'a, W> {
     fn new(workload: &'a mut W, options: &Options) -> Self {
         Self {
             workload,
-            ledger: Ledger::new(options.counters),
+            table: Table::new(options.counters),
             names: Names::new(options.kernels.clone()),
             calls: 0,
         }
@@ -101,28 +106,28 @@ impl<'a, W: Workload> Observed<'a, W> {
         self,
         measurement: Measurement,
         options: &Options,
-    ) -> Result<Profile, Error<W::Error>> {
-        let ledger = match measurement.timer {
+    ) -> Result<Whole<'_>, Error<W::Error>> {
+        let table = match measurement.timer {
             Timer::Cupti if options.counters => {
-                count(self.workload, self.ledger, self.names, options)?
+                count(self.workload, self.table, self.names, options)?
             }
-            Timer::Cupti => self.ledger,
-            _ => Ledger::new(false),
+            Timer::Cupti => self.table,
+            _ => Table::new(false),
         };
         let mut warnings = Vec::new();
-        let places = match measurement.timer {
-            Timer::Cpu => ceilings::of_cpu(options, &mut warnings),
+        let devices = match measurement.timer {
+            Timer::Cpu => devices::of_cpu(options, &mut warnings),
             _ => {
                 let first = Context::in_use()?
                     .first()
                     .map(|it| it.device())
                     .transpose()?;
                 let first = first.map_or(0, |it| it.ordinal());
-                ceilings::of_gpus(&ledger, first, options, &mut warnings)
+                devices::of_gpus(&table, first, options, &mut warnings)
             }
         };
         let timing = Timing::Calls(self.calls.max(1), Box::new(measurement));
-        Ok(Profile::new(options, &ledger, timing, places, warnings))
+        Ok(Whole::new(options, &table, timing, devices, warnings))
     }
 }
 
@@ -132,7 +137,7 @@ impl<W: Workload> Workload for Observed<'_, W> {
     fn observe(&mut self, call: &[Operation]) {
         self.calls += 1;
         for operation in call.iter().filter(|it| self.names.admit(&it.work)) {
-            self.ledger.add(operation.clone());
+            self.table.add(operation.clone());
         }
     }
 
@@ -172,7 +177,7 @@ impl<W: Workload> Workload for Observed<'_, W> {
 }
 
 struct Counter {
-    ledger: Ledger,
+    table: Table,
     names: Names,
     is_on: Arc<AtomicBool>,
 }
@@ -184,11 +189,11 @@ impl Watcher for Counter {
         };
         self.is_on.load(Ordering::Relaxed)
             && self.names.admit(work)
-            && self.ledger.wants_counts(work)
+            && self.table.wants_counts(work)
     }
 
     fn attempted(&mut self, attempt: Attempt) {
-        self.ledger.add_attempt(attempt, false);
+        self.table.add_attempt(attempt, false);
     }
 
     fn ran(&mut self, _: u32, _: Operation) {}
@@ -197,35 +202,34 @@ impl Watcher for Counter {
 /// Makes one call with the counters on.
 fn count<W: Workload>(
     workload: &mut W,
-    ledger: Ledger,
+    table: Table,
     names: Names,
     options: &Options,
-) -> Result<Ledger, Error<W::Error>> {
+) -> Result<Table, Error<W::Error>> {
     let is_on = Arc::new(AtomicBool::new(!workload.marks_its_part()));
     let mut counter = Counter {
-        ledger,
+        table,
         names,
         is_on: Arc::clone(&is_on),
     };
     if options.other_profiler == OtherProfiler::Recording {
-        counter.ledger.refusal = Some(kernroof_cuda::Error::CuptiTaken);
-        return Ok(counter.ledger);
+        counter.table.refusal = Some(kernroof_cuda::Error::CuptiTaken);
+        return Ok(counter.table);
     }
     workload.setup().map_err(Error::Workload)?;
     let watch = match Watch::counting(counter) {
         Ok(watch) => watch,
         Err((mut counter, error)) => {
-            counter.ledger.refusal = Some(error);
-            return Ok(counter.ledger);
+            counter.table.refusal = Some(error);
+            return Ok(counter.table);
         }
     };
-    let called = match workload.marks_its_part() {
-        true => {
-            workload.run_marked(&mut |mark| is_on.store(mark == Mark::Start, Ordering::Relaxed))
-        }
-        false => workload.run(),
+    let called = if workload.marks_its_part() {
+        workload.run_marked(&mut |mark| is_on.store(mark == Mark::Start, Ordering::Relaxed))
+    } else {
+        workload.run()
     };
     let called = called.and_then(|()| workload.finish());
     let (counter, _) = workload.while_waiting(|| watch.finish());
-    called.map(|()| counter.ledger).map_err(Error::Workload)
+    called.map(|()| counter.table).map_err(Error::Workload)
 }

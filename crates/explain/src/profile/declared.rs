@@ -2,13 +2,12 @@
 
 use kernroof_cuda::Arithmetic;
 use kernroof_machine::Machine;
+use kernroof_results::roof::Bound;
 use kernroof_timing::Cache;
 use kernroof_units::{Bytes, Flops};
 
-use super::ceilings::rate_of;
-use crate::Limiter;
-use crate::analysis::roof::{Bound, bounds};
-use crate::analysis::work::Work;
+use crate::roof::{bounds, least_traffic, rate_of};
+use crate::work::Work;
 
 /// The least that any implementation has to move and compute.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -63,33 +62,29 @@ impl Declared {
 
     /// `read_share` of the bytes are read, and the operations are of the kind `arithmetic`. The error
     /// is a kind whose rate is not known.
-    pub(super) fn roof(
+    pub(super) fn bounds(
         &self,
         machine: &Machine,
         cache: Cache,
-        (read_share, arithmetic): (f64, Arithmetic),
-    ) -> Result<Bound, Arithmetic> {
+        read_share: f64,
+        arithmetic: Arithmetic,
+    ) -> Result<Vec<Bound>, Arithmetic> {
         let bytes = self.bytes.unwrap_or_default();
-        let traffic = Work {
+        let work = Work {
             loaded: bytes * read_share,
             stored: bytes * (1.0 - read_share),
             resident: bytes,
             ..Work::default()
         };
-        let roof = bounds(machine, &traffic, cache)[0];
-        let Some(flops) = self.flops else {
-            return Ok(roof);
-        };
-        let computing = Bound {
-            limiter: Limiter::of(arithmetic),
-            time: flops / rate_of(machine, arithmetic).ok_or(arithmetic)?,
-            bytes: None,
-        };
-        Ok(if computing.time > roof.time {
-            computing
-        } else {
-            roof
-        })
+        if self.flops.is_some() && rate_of(machine, arithmetic).is_none() {
+            return Err(arithmetic);
+        }
+        let operations = self.flops.map(|flops| (arithmetic, flops));
+        Ok(bounds(
+            machine,
+            &least_traffic(machine, &work, cache),
+            operations.as_slice(),
+        ))
     }
 }
 

@@ -4,15 +4,17 @@
 //! counts hold for the launches that take about as long as the counted one, and no claim is made for
 //! the others.
 
-use kernroof_cuda::{Counts, OperationKind, Route, Work};
+use kernroof_cuda::{Counts, OperationKind, Route, Work, demangled};
 use kernroof_machine::Machine;
+use kernroof_results::finding::{Finding, Kernel, KernelTimer, Launches, Subject, Transfer};
+use kernroof_results::roof::{Bound, Limiter};
 use kernroof_units::order::median;
 use kernroof_units::{Bytes, Flops, Seconds};
 
-use super::ceilings::{details, rate_of};
-use super::ledger::{Gap, Ledger, Row};
-use crate::Limiter;
-use crate::analysis::roof::{Bound, transfer_time};
+use super::devices::Device;
+use super::table::{Row, Table};
+use crate::roof::{Traffic, bounds, longest_first, rate_of, unit_of};
+use crate::warning::Uncounted;
 
 /// Caches and clocks alone make two launches of the same work differ by up to this factor,
 const ALIKE: f64 = 1.5;
@@ -35,18 +37,18 @@ pub(super) struct Entry {
     pub time: Seconds,
     /// The launches that are like that one.
     pub alike: f64,
-    /// Whether `time` is that of the counted launch, for want of another like it.
-    pub is_timed_by_counters: bool,
+    timer: KernelTimer,
     pub counts: Option<Counts>,
-    pub gap: Option<Gap>,
-    pub roof: Option<Bound>,
+    pub uncounted: Option<Uncounted>,
+    /// The roof first.
+    pub bounds: Vec<Bound>,
     /// Whether the roof is the tensor cores' busy time, for want of a measured rate.
-    pub is_nominal: bool,
+    is_nominal: bool,
 }
 
 impl Entry {
-    /// `calls` is the number of calls that the ledger holds.
-    pub fn of(name: String, (work, row): (&Work, &Row), ledger: &Ledger, calls: u64) -> Self {
+    /// `calls` is the number of calls that the table holds.
+    pub fn of(name: String, (work, row): (&Work, &Row), table: &Table, calls: u64) -> Self {
         let (counts, timed) = (row.counts(), row.timed as f64);
         let (alike, share) = alike(&row.samples, counts);
         let time = match work.kind {
@@ -66,12 +68,16 @@ impl Entry {
             untimed: time * untimed,
             time,
             alike: (share * timed + untimed) / calls as f64,
-            is_timed_by_counters: share == 0.0,
+            timer: if share == 0.0 {
+                KernelTimer::Counters
+            } else {
+                KernelTimer::Cupti
+            },
             counts: counts.cloned(),
-            gap: ledger
-                .gap_of(row)
+            uncounted: table
+                .why_uncounted(row)
                 .filter(|_| work.kind == OperationKind::Kernel),
-            roof: None,
+            bounds: Vec::new(),
             is_nominal: false,
         }
     }
@@ -93,19 +99,23 @@ impl Entry {
 
     /// The time that the counts account for.
     pub fn known_time(&self) -> Seconds {
-        match self.is_uneven() {
-            true => self.time * self.alike,
-            false => self.total,
+        if self.is_uneven() {
+            self.time * self.alike
+        } else {
+            self.total
         }
     }
 
-    pub fn fraction_of_roof(&self) -> Option<f64> {
-        Some(self.roof?.time / self.time).filter(|it| it.is_finite())
+    pub fn limiter(&self) -> Option<Limiter> {
+        self.bounds.first().map(|roof| roof.limiter)
     }
 
     /// What all launches together would gain on their roof.
     pub fn saving(&self) -> Seconds {
-        let each = self.roof.map(|it| (self.time - it.time).max(Seconds(0.0)));
+        let each = self
+            .bounds
+            .first()
+            .map(|roof| (self.time - roof.time_s).max(Seconds(0.0)));
         (each.unwrap_or_default() * self.alike).min(self.total)
     }
 
@@ -127,64 +137,124 @@ impl Entry {
         self.traffic().map(|[read, written]| read + written)
     }
 
-    /// The operations of one launch, outside the tensor cores and on them.
-    pub fn flops(&self) -> Option<[Flops; 2]> {
-        let operations = &self.counts.as_ref()?.operations;
-        Some([Limiter::Compute, Limiter::Tensor].map(|unit| {
-            let own = operations.iter().filter(|it| Limiter::of(it.0) == unit);
-            own.map(|it| it.1).sum()
-        }))
-    }
-
     /// `from_cold` is the traffic of a whole call that starts with a clean cache. Its results stay
     /// there by their share of that, and are never waited for.
     pub fn find_roof(&mut self, machine: &Machine, from_cold: Option<Bytes>) {
-        let Some([read, written]) = self.traffic() else {
+        let Some(traffic) = self.traffic_by_level(machine, from_cold) else {
             return;
         };
-        let bound = |limiter, time, bytes| Bound {
-            limiter,
-            time,
-            bytes,
+        let operations = self.counts.as_ref().map(|counts| &counts.operations[..]);
+        self.bounds = bounds(machine, &traffic, operations.unwrap_or_default());
+        let lacks_rate = |counts: &&Counts| {
+            (counts.operations.iter()).any(|&(kind, _)| rate_of(machine, kind).is_none())
         };
-        let through = |rates, read, written| transfer_time(rates, read, written, Bytes(0.0));
-        let cache = machine.caches.last().zip(from_cold);
-        let staying = cache.map_or(0.0, |(cache, traffic)| (cache.capacity / traffic).min(1.0));
-        let leaving = written * (1.0 - staying);
-        let memory = through(&machine.memory, read, leaving);
-        let mut bounds = vec![bound(Limiter::Memory, memory, Some(read + leaving))];
-        if let Some(counts) = &self.counts {
-            // A replay disturbs the cache. A launch that beat memory had found its data there.
-            let fits = (machine.caches.last()).is_some_and(|it| read.max(written) <= it.capacity);
-            bounds.retain(|_| !(fits && memory > self.time));
-            bounds.extend(machine.caches.last().map(|it| {
-                let time = through(&it.bandwidths, counts.l2_read, counts.l2 - counts.l2_read);
-                bound(Limiter::Cache(it.level), time, Some(counts.l2))
-            }));
-            for &(kind, flops) in &counts.operations {
-                let time = rate_of(machine, kind).map(|rate| flops / rate);
-                self.is_nominal |= time.is_none();
-                let busy = counts.time.min(self.time) * counts.tensor_share;
-                bounds.push(bound(Limiter::of(kind), time.unwrap_or(busy), None));
-            }
-        } else if self.work.kind == OperationKind::Copy && self.work.route != Route::WithinDevice {
-            let link = details(machine).and_then(|it| it.host_link);
-            let rate = match (self.work.route, link) {
-                (Route::ToDevice, Some(link)) => link.to_device,
-                (Route::ToHost, Some(link)) => link.to_host,
-                _ => return,
+        if let Some(counts) = self.counts.as_ref().filter(lacks_rate) {
+            let busy = Bound {
+                limiter: Limiter::Tensor,
+                time_s: counts.time.min(self.time) * counts.tensor_share,
+                bytes: None,
             };
-            bounds = vec![bound(
-                Limiter::Link,
-                (read + written) / rate,
-                Some(read + written),
-            )];
+            self.bounds = longest_first([&self.bounds[..], &[busy]].concat());
+            self.is_nominal = self.limiter() == Some(Limiter::Tensor);
         }
-        bounds.push(bound(Limiter::Overhead, machine.overhead, None));
-        self.roof = bounds
-            .into_iter()
-            .reduce(|a, b| if b.time > a.time { b } else { a });
-        self.is_nominal &= self.roof.is_some_and(|it| it.limiter == Limiter::Tensor);
+    }
+
+    /// `None` if its traffic or the rate of its link is not known.
+    fn traffic_by_level(
+        &self,
+        machine: &Machine,
+        from_cold: Option<Bytes>,
+    ) -> Option<Vec<Traffic>> {
+        let ([read, written], cache) = (self.traffic()?, machine.caches.last());
+        if self.work.kind == OperationKind::Copy && self.work.route != Route::WithinDevice {
+            let link = Traffic::new(Limiter::Link, written, read);
+            let is_to_or_from_host = matches!(self.work.route, Route::ToDevice | Route::ToHost);
+            return (is_to_or_from_host && link.time(machine).is_some()).then(|| vec![link]);
+        }
+        let staying =
+            (cache.zip(from_cold)).map_or(0.0, |(cache, all)| (cache.capacity / all).min(1.0));
+        let memory = Traffic::new(Limiter::Memory, read, written * (1.0 - staying));
+        let Some((counts, cache)) = self.counts.as_ref().zip(cache) else {
+            return Some(vec![memory]);
+        };
+        let l2 = Traffic::new(
+            Limiter::Cache(cache.level),
+            counts.l2_read,
+            counts.l2 - counts.l2_read,
+        );
+        // A replay disturbs the cache. A launch that beat memory had found its data there.
+        let was_cached = read.max(written) <= cache.capacity && memory.time(machine)? > self.time;
+        Some(if was_cached {
+            vec![l2]
+        } else {
+            vec![memory, l2]
+        })
+    }
+
+    /// The operations of one launch on the units that are chosen.
+    fn flops(&self, is_chosen: fn(Limiter) -> bool) -> Option<Flops> {
+        let all = self.counts.as_ref()?.operations.iter();
+        Some(
+            all.filter(|&&(kind, _)| is_chosen(unit_of(kind)))
+                .map(|&(_, flops)| flops)
+                .sum(),
+        )
+    }
+
+    /// It lacks its verdict. `share` is its part of the time of all entries.
+    pub fn finding(&self, device: &Device, share: f64) -> Finding {
+        let all = Launches {
+            gpu: self.work.device,
+            launches: self.launches,
+            total_s: self.total,
+            share,
+            saving_s: self.saving(),
+        };
+        let (kind, pageable) = (self.work.kind, self.work.is_pageable);
+        let finding = Finding {
+            name: self.name.clone(),
+            device: device.name.clone(),
+            time_s: self.time,
+            bytes: self.bytes(),
+            flops: self.flops(|_| true),
+            subject: match kind {
+                OperationKind::Kernel => Subject::Kernel(self.kernel(all)),
+                _ => Subject::Transfer(Transfer {
+                    all,
+                    kind,
+                    pageable,
+                }),
+            },
+            machine: device.machine.clone().filter(|_| self.is_kernel()),
+            ..Finding::default()
+        };
+        finding.under(self.bounds.clone())
+    }
+
+    fn kernel(&self, all: Launches) -> Kernel {
+        let (counts, shape) = (self.counts.as_ref(), Some(self.work.shape));
+        let shape = shape.filter(|shape| shape.grid[0] > 0);
+        let by_name = |counts: &Counts| {
+            (counts
+                .operations
+                .iter()
+                .map(|(kind, flops)| (kind.to_string(), *flops)))
+            .collect()
+        };
+        Kernel {
+            all,
+            symbol: demangled(&self.work.name),
+            grid: shape.map(|shape| shape.grid),
+            block: shape.map(|shape| shape.block),
+            registers: Some(self.work.registers).filter(|&count| count > 0),
+            launches_like_counted: counts.map(|_| self.alike),
+            timer: self.timer,
+            l2_bytes: counts.map(|counts| counts.l2),
+            tensor_flops: self.flops(|unit| unit == Limiter::Tensor),
+            operations: counts.map(by_name),
+            occupancy: counts.map(|counts| counts.occupancy),
+            is_nominal: self.is_nominal,
+        }
     }
 }
 

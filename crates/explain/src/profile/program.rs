@@ -1,13 +1,16 @@
 //! The profile of a program that runs once, by itself.
 
 use kernroof_cuda::{Attempt, Error, NvtxRange, Operation, Submission, Watch, Watcher};
+use kernroof_results::profile::Profile;
 
-use super::ledger::Ledger;
+use super::advice::conclude;
+use super::devices;
+use super::options::Options;
 use super::selection::{Selection, Window};
+use super::table::Table;
 use super::timeline::{Span, Timeline};
-use super::warning::Warning;
-use super::whole::Timing;
-use super::{Options, Profile, ceilings};
+use super::whole::{Timing, Whole};
+use crate::warning::Warning;
 
 /// Follows all GPU work of this process, from before CUDA is initialised.
 pub struct Recording(Watch<Follower>);
@@ -15,7 +18,7 @@ pub struct Recording(Watch<Follower>);
 /// Why a recording has nothing to show.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant")]
-pub enum Nothing {
+pub enum NoProfile {
     #[error(
         "the script called no kernel, on a GPU or of kernroof.stencils, in its own process. Add \
          --pystencils if it uses that or lbmpy. For other code on the CPU, use kernroof.analyze"
@@ -35,7 +38,7 @@ pub enum Nothing {
     Cuda(Error),
 }
 
-impl Nothing {
+impl NoProfile {
     /// Whether the user should be told, although the program had stencils to analyse.
     pub fn is_surprising(&self) -> bool {
         !matches!(self, Self::NoWork)
@@ -43,7 +46,7 @@ impl Nothing {
 }
 
 struct Follower {
-    ledger: Ledger,
+    table: Table,
     timeline: Timeline,
     selection: Selection,
     range: Option<NvtxRange>,
@@ -55,7 +58,7 @@ impl Watcher for Follower {
         self.has_work = true;
         let is_in_range = self.range.as_ref().is_none_or(NvtxRange::is_open);
         self.selection.admit(serial, submission, is_in_range)
-            && matches!(submission, Submission::Kernel(it) if self.ledger.wants_counts(it))
+            && matches!(submission, Submission::Kernel(it) if self.table.wants_counts(it))
     }
 
     fn attempted(&mut self, attempt: Attempt) {
@@ -64,14 +67,14 @@ impl Watcher for Follower {
             end: attempt.pause.end,
             period: None,
         });
-        self.ledger.add_attempt(attempt, true);
+        self.table.add_attempt(attempt, true);
     }
 
     fn ran(&mut self, serial: u32, operation: Operation) {
         if let period @ Some(_) = self.selection.period_of(serial, &operation.work) {
             let Operation { start, end, .. } = operation;
             self.timeline.add(Span { start, end, period });
-            self.ledger.add(operation);
+            self.table.add(operation);
         }
     }
 }
@@ -86,7 +89,7 @@ impl Recording {
         kernroof_cuda::driver_library()?;
         let needs_serials = range.is_some() || window != Window::default();
         let follower = Follower {
-            ledger: Ledger::new(options.counters),
+            table: Table::new(options.counters),
             timeline: Timeline::default(),
             selection: Selection::new(options.kernels.clone(), window),
             range,
@@ -98,23 +101,25 @@ impl Recording {
     }
 
     /// Waits for the GPUs, lets go of CUPTI, and finds their ceilings.
-    pub fn finish(self, options: &Options) -> Result<Profile, Nothing> {
+    pub fn finish(self, options: &Options) -> Result<Profile, NoProfile> {
         let (follower, soundness) = self.0.finish();
         let mut warnings = match soundness {
-            _ if !follower.has_work => return Err(Nothing::NoWork),
-            Err(error @ Error::TraceIncomplete { .. }) => vec![Warning::Incomplete(error)],
-            Err(error) => return Err(Nothing::Cuda(error)),
+            _ if !follower.has_work => return Err(NoProfile::NoWork),
+            Err(error @ Error::TraceIncomplete { .. }) => vec![Warning::IncompleteTrace(error)],
+            Err(error) => return Err(NoProfile::Cuda(error)),
             Ok(()) => Vec::new(),
         };
-        if follower.ledger.rows().next().is_none() {
+        if follower.table.rows().next().is_none() {
             return Err(match (warnings.pop(), follower.range) {
-                (Some(Warning::Incomplete(error)), _) => Nothing::Cuda(error),
-                (_, Some(range)) if !range.was_opened() => Nothing::NoRange,
-                _ => Nothing::NoneSelected(follower.selection.launches()),
+                (Some(Warning::IncompleteTrace(error)), _) => NoProfile::Cuda(error),
+                (_, Some(range)) if !range.was_opened() => NoProfile::NoRange,
+                _ => NoProfile::NoneSelected(follower.selection.launches()),
             });
         }
-        let (ledger, timing) = (follower.ledger, Timing::Program(follower.timeline.finish()));
-        let places = ceilings::of_gpus(&ledger, 0, options, &mut warnings);
-        Ok(Profile::new(options, &ledger, timing, places, warnings))
+        let (table, timing) = (follower.table, Timing::Program(follower.timeline.finish()));
+        let devices = devices::of_gpus(&table, 0, options, &mut warnings);
+        Ok(conclude(&Whole::new(
+            options, &table, timing, devices, warnings,
+        )))
     }
 }

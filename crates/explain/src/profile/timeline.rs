@@ -27,6 +27,13 @@ pub(super) struct Usage {
     pub waiting: Seconds,
 }
 
+impl Usage {
+    pub fn idle_share(self) -> f64 {
+        let idle = self.launching + self.waiting;
+        idle / (idle + self.busy)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Timeline {
     held: Vec<Span>,

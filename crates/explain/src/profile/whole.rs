@@ -1,19 +1,19 @@
 //! A call or a program as a whole: its time, its roof, and what it is bound by.
 
 use kernroof_cuda::Arithmetic;
+use kernroof_results::finding::{self, BoundBy, Finding, Subject};
+use kernroof_results::roof::{Bound, Limiter};
 use kernroof_timing::{Cache, Measurement, Timer};
+use kernroof_units::text::counted;
 use kernroof_units::{Bytes, Flops, Seconds};
-use serde::Serialize;
 
-use super::ceilings::{Place, Places};
+use super::devices::{Device, Devices};
 use super::entry::Entry;
-use super::ledger::{Gap, Ledger};
 use super::names::readable;
+use super::options::Options;
+use super::table::Table;
 use super::timeline::{LONGEST_LAUNCH, Usage};
-use super::warning::Warning;
-use super::{Declared, Options};
-use crate::Limiter;
-use crate::analysis::roof::Bound;
+use crate::warning::{Uncounted, Warning};
 
 /// The host, or transfers, limit the whole once they take this share of its time.
 const MUCH: f64 = 1.0 / 3.0;
@@ -25,214 +25,230 @@ pub(super) const ABOVE_ROOF: f64 = 1.15;
 /// How the time was taken.
 #[derive(Clone, Debug)]
 pub(super) enum Timing {
-    /// The ledger holds so many calls.
+    /// The table holds so many calls.
     Calls(u64, Box<Measurement>),
     Program(Usage),
 }
 
-/// What takes most of the time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum BoundBy {
-    Kernels,
-    Transfers,
-    Launches,
-    Host,
-}
-
-/// The GPU kernels of a call or a program, with their roofs. It prints as a short report.
-#[derive(Clone, Debug)]
-pub struct Profile {
-    pub(super) name: String,
+/// The GPU kernels of a call or a program, with their roofs.
+pub(super) struct Whole<'a> {
+    pub options: &'a Options,
     /// The longest first.
-    pub(super) entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     /// The sum of their times, in which overlap counts twice.
-    pub(super) total: Seconds,
-    pub(super) timing: Timing,
-    pub(super) places: Places,
-    pub(super) declared: Declared,
-    pub(super) is_filtered: bool,
-    pub(super) is_from_file: bool,
+    total: Seconds,
+    timing: Timing,
+    pub devices: Devices,
     /// What was noticed on the way.
     noticed: Vec<Warning>,
 }
 
-impl Profile {
-    pub(super) fn new(
-        options: &Options,
-        ledger: &Ledger,
+impl<'a> Whole<'a> {
+    pub fn new(
+        options: &'a Options,
+        table: &Table,
         timing: Timing,
-        places: Places,
+        devices: Devices,
         mut noticed: Vec<Warning>,
     ) -> Self {
         let calls = match timing {
             Timing::Calls(calls, _) => calls,
             Timing::Program(_) => 1,
         };
-        let names = readable(&Vec::from_iter(ledger.rows().map(|it| it.0)));
-        let rows = names.into_iter().zip(ledger.rows());
+        let names = readable(&Vec::from_iter(table.rows().map(|it| it.0)));
+        let rows = names.into_iter().zip(table.rows());
         let mut entries =
-            Vec::from_iter(rows.map(|(name, row)| Entry::of(name, row, ledger, calls)));
+            Vec::from_iter(rows.map(|(name, row)| Entry::of(name, row, table, calls)));
         let is_cold = matches!(&timing, Timing::Calls(_, timed) if timed.cache == Cache::Cold);
         let traffic = |entry: &Entry| Some(entry.bytes()? * entry.launches);
         let from_cold = is_cold.then(|| entries.iter().filter_map(traffic).sum());
         for entry in &mut entries {
-            if let Some(machine) = &places[&entry.work.device].machine {
+            if let Some(machine) = &devices[&entry.work.device].machine {
                 entry.find_roof(machine, from_cold);
             }
         }
         entries.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
-        noticed.extend(ledger.refusal.clone().map(Warning::NoCounters));
+        noticed.extend(table.refusal.clone().map(Warning::NoCounters));
+        let total = entries.iter().map(|entry| entry.total).sum();
         Self {
-            name: options.name.clone(),
-            total: entries.iter().map(|it| it.total).sum(),
+            options,
             entries,
+            total,
             timing,
-            places,
-            declared: options.declared,
-            is_filtered: options.kernels.is_some(),
-            is_from_file: options.machines.is_some(),
+            devices,
             noticed,
         }
     }
 
+    /// It lacks its transfers, its verdict and its advice.
+    pub fn finding(&self) -> Finding {
+        let (declared, measurement) = (self.options.declared, self.measurement());
+        let whole = finding::Whole {
+            is_counted: self.is_counted(),
+            is_filtered: self.is_filtered(),
+            declared_bytes: declared.bytes,
+            declared_flops: declared.flops,
+            dtype: declared
+                .flops
+                .map(|_| self.declared_arithmetic().to_string()),
+            bound_by: self.bound_by(),
+            timer: measurement.map(|timed| timed.timer),
+            host_s: measurement.and_then(|timed| timed.host),
+            idle_s: self.usage().map(|usage| usage.launching + usage.waiting),
+            devices: self.devices.len(),
+            ..finding::Whole::default()
+        };
+        // The samples are of all kernels.
+        let sampled = measurement.filter(|_| !self.is_filtered());
+        let flops = self.operations().into_iter().map(|(_, flops)| flops).sum();
+        let finding = Finding {
+            name: self.options.name.clone(),
+            device: self.device().name.clone(),
+            time_s: self.time(),
+            bytes: self.bytes().or(declared.bytes),
+            flops: self.is_counted().then_some(flops).or(declared.flops),
+            subject: Subject::Whole(whole),
+            method: self.method(),
+            cache: measurement.map(|timed| timed.cache),
+            threads: self.device().threads(),
+            unsteadiness: measurement.and_then(|timed| timed.unsteadiness.clone()),
+            machine: self.device().machine.clone(),
+            ..sampled.map_or_else(Finding::default, |timed| Finding::timed(timed, 1.0))
+        };
+        let mut finding = match self.declared_bounds() {
+            Some(bounds) => finding.under(bounds.unwrap_or_default()),
+            None => self.under_roofs_of_kernels(finding),
+        };
+        finding.warnings = self
+            .warnings(&finding)
+            .into_iter()
+            .map(Into::into)
+            .collect();
+        finding
+    }
+
+    /// With each kernel on its own roof, and limited by the ceiling that sets those of most of the time.
+    fn under_roofs_of_kernels(&self, mut finding: Finding) -> Finding {
+        if self.share_of(|entry| entry.limiter().is_some()) >= 0.5 {
+            let kept = 1.0 - self.sum(Entry::saving) / self.total;
+            let share =
+                |limiter: &Limiter| self.share_of(|entry| entry.limiter() == Some(*limiter));
+            let limiters = self.entries.iter().filter_map(Entry::limiter);
+            finding.limiter = limiters.max_by(|a, b| share(a).total_cmp(&share(b)));
+            (finding.roof_s, finding.fraction_of_roof) = (Some(finding.time_s * kept), Some(kept));
+        }
+        finding
+    }
+
     /// The time that the GPU was busy, or that a call takes on the CPU.
-    pub fn time(&self) -> Seconds {
+    fn time(&self) -> Seconds {
         match &self.timing {
-            Timing::Calls(_, it) if self.is_filtered && it.timer == Timer::Cupti => self.total,
-            Timing::Calls(_, measurement) => measurement.median,
+            Timing::Calls(_, timed) if self.is_filtered() && timed.timer == Timer::Cupti => {
+                self.total
+            }
+            Timing::Calls(_, timed) => timed.median,
             // The counted launches are not on the timeline.
-            Timing::Program(usage) => usage.busy + self.sum(|it| it.untimed),
+            Timing::Program(usage) => usage.busy + self.sum(|entry| entry.untimed),
         }
-    }
-
-    /// The shortest time for the declared work. Without any, the time with each kernel on its own roof.
-    pub fn roof(&self) -> Option<Seconds> {
-        if !self.declared.is_empty() {
-            return self.declared_roof().map(|it| it.time);
-        }
-        let kept = 1.0 - self.sum(Entry::saving) / self.total;
-        (self.share_of(|it| it.roof.is_some()) >= 0.5).then(|| self.time() * kept)
-    }
-
-    /// The roof over the time.
-    pub fn fraction_of_roof(&self) -> Option<f64> {
-        Some(self.roof()? / self.time()).filter(|it| it.is_finite())
-    }
-
-    /// The ceiling that sets the declared roof, or else the roofs of most of the time.
-    pub fn limiter(&self) -> Option<Limiter> {
-        if !self.declared.is_empty() {
-            return self.declared_roof().map(|it| it.limiter);
-        }
-        let share = |limiter| self.share_of(|it| it.roof.is_some_and(|it| it.limiter == limiter));
-        let limiters = self
-            .entries
-            .iter()
-            .filter_map(|it| it.roof)
-            .map(|it| it.limiter);
-        self.roof()
-            .and(limiters.max_by(|&a, &b| share(a).total_cmp(&share(b))))
     }
 
     /// The bytes that were read from the GPU's memory and written to it, if nearly all were counted.
     pub fn bytes(&self) -> Option<Bytes> {
-        let bytes = self
-            .entries
-            .iter()
-            .filter_map(|it| Some(it.bytes()? * it.alike));
+        let bytes = (self.entries.iter()).filter_map(|entry| Some(entry.bytes()? * entry.alike));
         self.is_counted().then(|| bytes.sum())
     }
 
-    /// The floating-point operations that were carried out, on the same condition.
-    pub fn flops(&self) -> Option<Flops> {
-        self.is_counted()
-            .then(|| self.operations().iter().map(|it| it.1).sum())
-    }
-
     /// Reasons to doubt the figures, and why some are missing.
-    #[doc(hidden)]
-    pub fn warnings(&self) -> Vec<Warning> {
+    fn warnings(&self, finding: &Finding) -> Vec<Warning> {
         let mut warnings = self.gaps();
-        let uneven = self
-            .entries
-            .iter()
-            .filter(|it| it.is_uneven() && self.matters(it));
-        let uneven = Vec::from_iter(uneven.map(|it| it.name.clone()));
-        warnings.extend((!uneven.is_empty()).then_some(Warning::Uneven(uneven)));
-        warnings.extend(
-            self.fraction_of_roof()
-                .filter(|&it| it > ABOVE_ROOF)
-                .map(Warning::AboveRoof),
-        );
-        if let Timing::Calls(_, measurement) = &self.timing {
-            // The verdict says so.
-            let is_news = |it: &&_| !matches!(it, kernroof_timing::Warning::HostBound { .. });
-            let timers = measurement.warnings.iter().filter(is_news).cloned();
-            warnings.extend(timers.map(|it| Warning::Common(crate::Warning::Timing(it))));
-        }
+        let uneven =
+            (self.entries.iter()).filter(|entry| entry.is_uneven() && self.share(entry) >= 0.01);
+        let names = Vec::from_iter(uneven.map(|entry| entry.name.clone()));
+        warnings.extend((!names.is_empty()).then_some(Warning::UnevenLaunches { names }));
+        let above = (finding.fraction_of_roof).filter(|&fraction| fraction > ABOVE_ROOF);
+        warnings.extend(above.map(Warning::AboveDeclaredRoof));
+        // The verdict says so.
+        let is_news = |warning: &&_| !matches!(warning, kernroof_timing::Warning::HostBound { .. });
+        let timers = self
+            .measurement()
+            .into_iter()
+            .flat_map(|timed| &timed.warnings);
+        warnings.extend(timers.filter(is_news).cloned().map(Warning::Timing));
         warnings
     }
 
     /// Why roofs are missing.
-    pub(super) fn gaps(&self) -> Vec<Warning> {
-        let mut warnings = self.noticed.clone();
-        let mut seen = vec![&Gap::NoCounters];
-        for gap in self.entries.iter().filter_map(|it| it.gap.as_ref()) {
-            if !seen.contains(&gap) {
-                seen.push(gap);
-                let share = self.share_of(|it| it.gap.as_ref() == Some(gap));
-                warnings.extend((share >= 0.005).then(|| Warning::Uncounted(gap.clone(), share)));
+    pub fn gaps(&self) -> Vec<Warning> {
+        let (mut warnings, mut seen) = (self.noticed.clone(), vec![Uncounted::NoCounters]);
+        for why in (self.entries.iter()).filter_map(|entry| entry.uncounted.clone()) {
+            if !seen.contains(&why) {
+                seen.push(why.clone());
+                let share = self.share_of(|entry| entry.uncounted.as_ref() == Some(&why));
+                warnings.extend((share >= 0.005).then_some(Warning::Uncounted { why, share }));
             }
         }
-        if let Some(Err(kind)) = self.try_declared_roof() {
+        if let Some(Err(kind)) = self.declared_bounds() {
             warnings.push(Warning::NoRate(kind));
         }
         warnings
     }
 
+    fn method(&self) -> String {
+        let mut method = match self.measurement() {
+            Some(Measurement { samples, timer, .. }) => {
+                format!(
+                    "median of {} by {}",
+                    counted(samples.len(), "sample"),
+                    timer.source()
+                )
+            }
+            None => "each launch timed by CUPTI as the program ran".into(),
+        };
+        if self.entries.iter().any(|entry| entry.counts.is_some()) {
+            method += "; bytes and FLOPs from hardware counters, for one launch of each";
+        }
+        method
+            + match (&self.device().machine, &self.options.machines) {
+                (None, _) => "",
+                (Some(_), Some(_)) => "; ceilings from the machine file",
+                (Some(_), None) => "; ceilings measured",
+            }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.options.kernels.is_some()
+    }
+
     /// Whether the roof speaks for nearly all of the time.
-    pub(super) fn is_covered(&self) -> bool {
-        !self.declared.is_empty() || self.is_counted()
+    pub fn is_covered(&self) -> bool {
+        !self.options.declared.is_empty() || self.is_counted()
     }
 
     fn is_counted(&self) -> bool {
-        let known = |it: &Entry| it.bytes().map_or(Seconds(0.0), |_| it.known_time());
+        let known = |entry: &Entry| entry.bytes().map_or(Seconds(0.0), |_| entry.known_time());
         self.sum(known) / self.total >= NEARLY_ALL
     }
 
-    pub(super) fn declared_roof(&self) -> Option<Bound> {
-        self.try_declared_roof()?.ok()
+    /// `None` if nothing is declared, and empty without ceilings. The counters tell the mix of reads
+    /// and writes, and the kind of arithmetic, where they can.
+    fn declared_bounds(&self) -> Option<Result<Vec<Bound>, Arithmetic>> {
+        let declared = Some(self.options.declared).filter(|declared| !declared.is_empty())?;
+        let Some(machine) = &self.device().machine else {
+            return Some(Ok(Vec::new()));
+        };
+        let read =
+            (self.entries.iter()).filter_map(|entry| Some(entry.traffic()?[0] * entry.alike));
+        let read_share = self.bytes().map(|all| read.sum::<Bytes>() / all);
+        let read_share = read_share.filter(|share| share.is_finite()).unwrap_or(0.5);
+        let cache = self.measurement().map_or(Cache::Cold, |timed| timed.cache);
+        Some(declared.bounds(machine, cache, read_share, self.declared_arithmetic()))
     }
 
-    /// The counters tell the mix of reads and writes, and the kind of arithmetic, where they can.
-    fn try_declared_roof(&self) -> Option<Result<Bound, Arithmetic>> {
-        let machine = self
-            .place()
-            .machine
-            .as_ref()
-            .filter(|_| !self.declared.is_empty())?;
-        let read = self
-            .entries
-            .iter()
-            .filter_map(|it| Some(it.traffic()?[0] * it.alike));
-        let read_share = self
-            .bytes()
-            .map(|all| read.sum::<Bytes>() / all)
-            .filter(|it| it.is_finite());
-        let mix = (read_share.unwrap_or(0.5), self.declared_arithmetic());
-        Some(
-            self.declared
-                .roof(machine, self.cache().unwrap_or(Cache::Cold), mix),
-        )
-    }
-
-    pub(super) fn declared_arithmetic(&self) -> Arithmetic {
-        let commonest = self
-            .operations()
-            .into_iter()
-            .max_by(|a, b| a.1.0.total_cmp(&b.1.0));
-        (self.declared.arithmetic.or(commonest.map(|it| it.0))).unwrap_or(Arithmetic::Float32)
+    fn declared_arithmetic(&self) -> Arithmetic {
+        let commonest =
+            (self.operations().into_iter()).max_by(|(_, a), (_, b)| a.0.total_cmp(&b.0));
+        let arithmetic = (self.options.declared.arithmetic).or(commonest.map(|(kind, _)| kind));
+        arithmetic.unwrap_or(Arithmetic::Float32)
     }
 
     fn operations(&self) -> Vec<(Arithmetic, Flops)> {
@@ -249,18 +265,13 @@ impl Profile {
     }
 
     /// The device that is busiest.
-    pub(super) fn place(&self) -> &Place {
+    pub fn device(&self) -> &Device {
         let share = |device| self.share_of(|it| it.work.device == device);
-        let busiest = (self.places.iter()).max_by(|a, b| share(*a.0).total_cmp(&share(*b.0)));
+        let busiest = (self.devices.iter()).max_by(|a, b| share(*a.0).total_cmp(&share(*b.0)));
         busiest.expect("every profile has a device").1
     }
 
-    /// `None` in a program, where each kernel finds what the one before left.
-    pub(super) fn cache(&self) -> Option<Cache> {
-        self.measurement().map(|it| it.cache)
-    }
-
-    pub(super) fn measurement(&self) -> Option<&Measurement> {
+    pub fn measurement(&self) -> Option<&Measurement> {
         match &self.timing {
             Timing::Calls(_, measurement) => Some(measurement),
             Timing::Program(_) => None,
@@ -268,10 +279,10 @@ impl Profile {
     }
 
     /// `None` on the CPU, and if a filter hides what filled the gaps.
-    pub(super) fn usage(&self) -> Option<Usage> {
+    pub fn usage(&self) -> Option<Usage> {
         let busy = self.time();
         match &self.timing {
-            _ if self.is_filtered => None,
+            _ if self.is_filtered() => None,
             Timing::Program(usage) => Some(Usage { busy, ..*usage }),
             // In a loop the host runs ahead of the GPU, unless it takes longer.
             Timing::Calls(_, measurement) => {
@@ -288,31 +299,31 @@ impl Profile {
         }
     }
 
-    pub(super) fn bound_by(&self) -> Option<BoundBy> {
+    fn bound_by(&self) -> Option<BoundBy> {
         let usage = self.usage()?;
-        let idle = usage.launching + usage.waiting;
-        Some(match idle / (idle + usage.busy) >= MUCH {
-            true if usage.launching >= usage.waiting => BoundBy::Launches,
-            true => BoundBy::Host,
-            false if self.share_of(Entry::crosses_link) >= MUCH => BoundBy::Transfers,
-            false => BoundBy::Kernels,
+        Some(if usage.idle_share() >= MUCH {
+            if usage.launching >= usage.waiting {
+                BoundBy::Launches
+            } else {
+                BoundBy::Host
+            }
+        } else if self.share_of(Entry::crosses_link) >= MUCH {
+            BoundBy::Transfers
+        } else {
+            BoundBy::Kernels
         })
     }
 
     /// With copies and fills.
-    pub(super) fn launches(&self) -> f64 {
+    pub fn launches(&self) -> f64 {
         self.entries.iter().map(|it| it.launches).sum()
     }
 
-    pub(super) fn matters(&self, entry: &Entry) -> bool {
-        self.share(entry) >= 0.01
-    }
-
-    pub(super) fn share(&self, entry: &Entry) -> f64 {
+    pub fn share(&self, entry: &Entry) -> f64 {
         entry.total / self.total
     }
 
-    pub(super) fn share_of(&self, is_chosen: impl Fn(&Entry) -> bool) -> f64 {
+    pub fn share_of(&self, is_chosen: impl Fn(&Entry) -> bool) -> f64 {
         let chosen = self.entries.iter().filter(|it| is_chosen(it));
         chosen.fold(0.0, |sum, it| sum + self.share(it))
     }

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use kernroof::timing::{Options, Provenance, Target, Timer};
+use kernroof::timing::{Options, Provenance};
 use kernroof::units::Seconds;
-use kernroof_compare::{Interleaved, Record};
+use kernroof_compare::Interleaved;
 use kernroof_cuda::Device;
+use kernroof_results::Document;
+use kernroof_results::measured::Measured;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use serde_json::json;
 
 use super::result::MeasurementWarning;
-use super::{Callable, Measurement, current_context, from_timing};
+use super::{Callable, Measurement, from_timing};
 use super::{other_profiler, parse_cache, parse_target};
-use crate::errors::from_cuda;
 use crate::pictures::Page;
 use crate::streams;
 
@@ -49,20 +49,20 @@ fn interleave<'py>(
     };
     let (mut old, mut new) = (Callable::new(old, setup)?, Callable::new(new, setup)?);
     let outcome = kernroof_compare::interleave(&mut old, &mut new, &options, threshold);
-    outcome
-        .map(|it| Comparison(it, threshold))
-        .map_err(from_timing)
+    outcome.map(Comparison).map_err(from_timing)
 }
 
 /// How the time of a second callable differs from that of a first.
 #[pyclass(frozen, module = "kernroof._native")]
-pub struct Comparison(Interleaved, Threshold);
-
-type Threshold = f64;
+pub struct Comparison(Interleaved);
 
 impl Comparison {
-    fn page(&self) -> PyResult<Page> {
-        Page::of(&self.to_json(), self.__repr__())
+    fn document(&self) -> Document {
+        Document::Comparison(self.0.comparison().into())
+    }
+
+    fn page(&self) -> Page {
+        Page::of(&self.document(), Some(self.__repr__()))
     }
 }
 
@@ -107,19 +107,19 @@ impl Comparison {
     /// The time that `old`, `new`, `change` and the verdict are about: "gpu" or "elapsed".
     #[getter]
     fn basis(&self) -> String {
-        self.0.basis.to_string()
+        self.0.times.basis.to_string()
     }
 
     /// The change of the GPU's busy time. None unless both gave a GPU work.
     #[getter]
     fn gpu_change(&self) -> Option<f64> {
-        self.0.gpu.map(|gpu| gpu.fraction.unwrap_or(f64::NAN))
+        self.0.times.gpu.map(|gpu| gpu.fraction.unwrap_or(f64::NAN))
     }
 
     /// The change of the time until a call has returned and its GPU work has ended.
     #[getter]
     fn elapsed_change(&self) -> f64 {
-        self.0.elapsed.fraction.unwrap_or(f64::NAN)
+        self.0.times.elapsed.fraction.unwrap_or(f64::NAN)
     }
 
     /// How often each was measured.
@@ -139,30 +139,23 @@ impl Comparison {
 
     /// A document that `kernroof draw` reads, with this as its one result.
     fn to_json(&self) -> String {
-        let mut result = json!(self.0.change);
-        result["name"] = json!("new against old");
-        result["basis"] = json!(self.basis());
-        (result["gpu"], result["elapsed"]) = (json!(self.0.gpu), json!(self.0.elapsed));
-        let warnings = Vec::from_iter(self.0.doubts.iter().map(ToString::to_string));
-        let document =
-            json!({"format": 1, "threshold": self.1, "results": [result], "warnings": warnings});
-        format!("{document:#}\n")
+        self.document().to_json()
     }
 
     /// Writes its page, which needs no network. Without a path, returns it.
     #[pyo3(signature = (path=None))]
     fn to_html(&self, path: Option<PathBuf>) -> PyResult<Option<String>> {
-        self.page()?.to_html(path)
+        self.page().to_html(path)
     }
 
     /// Writes the chart of this name, or else the first. Without a path, returns it.
     #[pyo3(signature = (path=None, *, chart=None))]
     fn to_svg(&self, path: Option<PathBuf>, chart: Option<&str>) -> PyResult<Option<String>> {
-        self.page()?.to_svg(path, chart)
+        self.page().to_svg(path, chart)
     }
 
-    fn _repr_html_(&self) -> PyResult<String> {
-        Ok(self.page()?._repr_html_())
+    fn _repr_html_(&self) -> String {
+        self.page()._repr_html_()
     }
 
     fn __repr__(&self) -> String {
@@ -189,30 +182,17 @@ impl Recorder {
         }
     }
 
-    /// The record as JSON. `device` is what `measure` was just given.
-    #[pyo3(signature = (name, measurement, device, /))]
-    fn record(
-        &mut self,
-        name: String,
-        measurement: &Measurement,
-        device: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<String> {
-        let measurement = measurement.inner.clone();
-        let context = match (measurement.timer, parse_target(device, None)?) {
-            (Timer::Cpu, _) => None,
-            (_, Target::Gpu { context, .. }) => Some(Ok(context)),
-            _ => Some(current_context()),
-        };
-        let gpu = context
-            .map(|it| it?.device())
-            .transpose()
-            .map_err(from_cuda)?;
-        let collect = || Provenance::collect(gpu, &self.folder);
-        let provenance = self.provenances.entry(gpu).or_insert_with(collect).clone();
-        serde_json::to_string(&Record::new(name, measurement, provenance)).map_err(from_json)
+    /// The record as JSON.
+    #[pyo3(signature = (name, measurement, /))]
+    fn record(&mut self, name: String, measurement: &Measurement) -> PyResult<String> {
+        let collect = || Provenance::collect(measurement.gpu, &self.folder);
+        let provenance = self
+            .provenances
+            .entry(measurement.gpu)
+            .or_insert_with(collect);
+        let record = Measured::new(name, measurement.inner.clone(), provenance.clone());
+        serde_json::to_string(&record).map_err(|error| {
+            PyValueError::new_err(format!("a measurement cannot be recorded: {error}"))
+        })
     }
-}
-
-fn from_json(error: serde_json::Error) -> PyErr {
-    PyValueError::new_err(format!("a measurement cannot be recorded: {error}"))
 }

@@ -75,7 +75,7 @@ fn measure<'py>(
         ..defaults
     };
     let measurement = timing::measure(&mut callable, &options).map_err(from_timing)?;
-    Measurement::new(py, measurement)
+    Measurement::new(py, measurement, options.target)
 }
 
 pub fn from_timing(error: Error<PyErr>) -> PyErr {

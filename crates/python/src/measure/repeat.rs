@@ -55,7 +55,7 @@ pub fn repeat(
         devices.into_iter().map(Device::ordinal).collect(),
         floats(repeats.host),
         repeats.devices.into_iter().map(floats).collect(),
-        Measurement::new(py, repeats.measurement)?,
+        Measurement::new(py, repeats.measurement, target)?,
     ))
 }
 

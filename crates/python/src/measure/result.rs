@@ -2,32 +2,55 @@
 
 use std::path::PathBuf;
 
-use kernroof::timing::{self, OperationKind};
-use kernroof_compare::{Record, document};
+use kernroof::timing::{self, Device, OperationKind, Provenance, Target, Timer};
+use kernroof_results::Document;
+use kernroof_results::measured::{Measured, Measurements};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use super::current_context;
+use crate::errors::from_cuda;
 use crate::pictures::Page;
 
 /// The time of one call, in seconds, with how it was obtained.
 #[pyclass(frozen, module = "kernroof._native")]
 pub struct Measurement {
     pub(super) inner: timing::Measurement,
+    /// `None` if it ran on the CPU.
+    pub(super) gpu: Option<Device>,
     /// The time per call in each sample, in the order taken.
     #[pyo3(get)]
     samples: Py<PyTuple>,
 }
 
 impl Measurement {
-    pub fn new(py: Python<'_>, inner: timing::Measurement) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, inner: timing::Measurement, target: Target) -> PyResult<Self> {
+        let context = match (inner.timer, target) {
+            (Timer::Cpu, _) => None,
+            (_, Target::Gpu { context, .. }) => Some(Ok(context)),
+            _ => Some(current_context()),
+        };
+        let gpu = context.map(|context| context?.device()).transpose();
+        let gpu = gpu.map_err(from_cuda)?;
         // Made once, or indexing it in a loop would take quadratic time.
         let samples = PyTuple::new(py, inner.samples.iter().map(|time| time.0))?.unbind();
-        Ok(Self { inner, samples })
+        Ok(Self {
+            inner,
+            gpu,
+            samples,
+        })
     }
 
-    fn page(&self) -> PyResult<Page> {
-        Page::of(&self.to_json(), self.__repr__())
+    fn document(&self) -> Document {
+        let provenance = Provenance::of_device(self.gpu);
+        let results = vec![Measured::new("call".into(), self.inner.clone(), provenance)];
+        let failed = Vec::new();
+        Document::Measurements(Measurements { results, failed })
+    }
+
+    fn page(&self) -> Page {
+        Page::of(&self.document(), Some(self.__repr__()))
     }
 }
 
@@ -119,24 +142,23 @@ impl Measurement {
 
     /// A document that `kernroof draw` reads, with this as its one result.
     fn to_json(&self) -> String {
-        let record = Record::new("call".into(), self.inner.clone(), Default::default());
-        document(&[record])
+        self.document().to_json()
     }
 
     /// Writes its page, which needs no network. Without a path, returns it.
     #[pyo3(signature = (path=None))]
     fn to_html(&self, path: Option<PathBuf>) -> PyResult<Option<String>> {
-        self.page()?.to_html(path)
+        self.page().to_html(path)
     }
 
     /// Writes the chart of this name, or else the first. Without a path, returns it.
     #[pyo3(signature = (path=None, *, chart=None))]
     fn to_svg(&self, path: Option<PathBuf>, chart: Option<&str>) -> PyResult<Option<String>> {
-        self.page()?.to_svg(path, chart)
+        self.page().to_svg(path, chart)
     }
 
-    fn _repr_html_(&self) -> PyResult<String> {
-        Ok(self.page()?._repr_html_())
+    fn _repr_html_(&self) -> String {
+        self.page()._repr_html_()
     }
 
     fn __repr__(&self) -> String {

@@ -4,33 +4,11 @@
 //! C compiler's code.
 
 mod agreement;
-mod report;
+mod request;
+mod rescale;
 mod versions;
 mod written;
 
-use kernroof_cfront::Loops;
-
+pub use request::Request;
 pub use versions::{Version, versions};
 pub use written::Written;
-
-use super::Options;
-use crate::as_written::Build;
-
-/// Why a figure or a version is missing, in words.
-type Reason = Box<dyn std::error::Error>;
-
-/// What to analyse, and how.
-pub struct Request<'a> {
-    /// With their sizes.
-    pub loops: &'a Loops,
-    /// For the loops as written.
-    pub build: &'a Build,
-    /// For every version.
-    pub options: &'a Options,
-    /// The CPU that the model is for.
-    pub machine: &'a crate::model::Machine,
-    /// Whether Ctrl-C was pressed.
-    pub interrupted: &'a dyn Fn() -> bool,
-}
-
-pub use report::document;

@@ -6,67 +6,23 @@ use kernroof_cfront::Compiled;
 use kernroof_cuda::{Device, DeviceBuffer, Stream};
 use kernroof_host::System;
 use kernroof_ir::{ArrayId, Constant, Kernel, Layout, Placement, Program};
+use kernroof_results::finding::Finding;
 use kernroof_runtime::{Arguments, Executable, Gpu, Place};
-use kernroof_units::Seconds;
 
-use super::super::{Analysis, analyze};
 use super::agreement::compare;
-use super::{Reason, Request, Written};
+use super::request::{Reason, Request};
+use super::rescale::whole_run;
+use super::written::Written;
+use crate::analysis::driver::analyze;
+use crate::analysis::error::Error;
 use crate::as_written::{self, Data, RunOptions};
 
 /// One device's outcome.
 pub struct Version {
     /// `CPU` or `GPU`.
-    pub(super) place: &'static str,
+    pub place: &'static str,
     /// Or why there is none.
-    pub(super) outcome: Result<Timed, String>,
-}
-
-pub(super) struct Timed {
-    /// Of one step.
-    pub analysis: Analysis,
-    /// Those of kernroof's program, which may take several for one pass of the time loop.
-    pub steps: u64,
-    /// The passes of the time loop.
-    pub time_steps: u64,
-    /// The largest relative difference from the loops as written, or one that is too large.
-    pub agreement: Result<f64, String>,
-}
-
-impl Timed {
-    pub fn time(&self) -> Seconds {
-        self.analysis.time() * self.steps as f64
-    }
-}
-
-impl Version {
-    /// Whether a check failed.
-    pub fn is_wrong(&self) -> bool {
-        self.outcome
-            .as_ref()
-            .is_ok_and(|timed| timed.analysis.is_wrong() || timed.agreement.is_err())
-    }
-
-    /// What casts doubt on it.
-    pub fn warnings(&self) -> Vec<String> {
-        let Ok(timed) = &self.outcome else {
-            return Vec::new();
-        };
-        let differs = timed
-            .agreement
-            .as_ref()
-            .err()
-            .map(|difference| format!("the result is WRONG: {difference}"));
-        let all = differs.into_iter().chain(
-            timed
-                .analysis
-                .warnings()
-                .into_iter()
-                .map(|warning| warning.to_string()),
-        );
-        all.map(|warning| format!("kernroof's version on the {}: {warning}", self.place))
-            .collect()
-    }
+    pub outcome: Result<Finding, String>,
 }
 
 /// Each is made when it is asked for. The GPU's is there only if there is a GPU.
@@ -125,7 +81,7 @@ fn time(
     compiled: &Compiled,
     written: &Written,
     place: Place,
-) -> Result<Timed, Reason> {
+) -> Result<Finding, Reason> {
     let bytes: u64 = (compiled.layouts.iter().zip(&compiled.kernel.arrays))
         .map(|(layout, array)| layout.span(array.element.size()).end as u64)
         .sum();
@@ -146,7 +102,7 @@ fn time(
     }
     let mut memory = Memory::new(request, compiled, written, place)?;
     // SAFETY: `memory` owns the arrays, and nothing else runs on them.
-    let analysis = unsafe {
+    let mut finding = unsafe {
         analyze(
             &executable,
             &memory.arguments,
@@ -155,7 +111,7 @@ fn time(
         )
     }?;
     memory.run(&executable, &program, steps, request)?;
-    let agreement = match memory.compare(request, compiled, &written.run.data) {
+    let agreement = match memory.compare(request, compiled, &written.data) {
         // Rounding can grow without bound, or flip a branch. Without fused operations there is none.
         Err(_) => {
             let mut once = RunOptions::default();
@@ -168,12 +124,14 @@ fn time(
         }
         close => close,
     };
-    Ok(Timed {
-        analysis,
+    finding.name = format!("{} by kernroof", request.loops.outline().name);
+    Ok(whole_run(
+        finding,
         steps,
-        time_steps: compiled.calls,
+        compiled.calls,
+        &written.finding,
         agreement,
-    })
+    ))
 }
 
 /// The time loop as steps of one sweep, if it only repeats that on other arrays, and else as it is.
@@ -211,7 +169,7 @@ impl Memory {
         place: Place,
     ) -> Result<Self, Reason> {
         let (kernel, unit) = (&compiled.kernel, request.loops.as_written());
-        let data = Data::new(request.loops, written.run.data.values(), 1)?;
+        let data = Data::new(request.loops, written.data.values(), 1)?;
         let value = |name: &str, ty, fixed: &Option<Constant>| {
             let stated =
                 || Some(data.scalar(unit.scalars.iter().position(|scalar| scalar.name == name)?));
@@ -301,7 +259,7 @@ impl Memory {
         }
         for _ in taken..steps {
             if (request.interrupted)() {
-                return Err(super::super::Error::Interrupted.into());
+                return Err(Error::Interrupted.into());
             }
             // SAFETY: `self` owns the arrays, and those that trade places have the same shape.
             unsafe { executable.run(&arguments) }?;

@@ -5,212 +5,197 @@ use kernroof_ir::outline::{Node, Outline};
 use kernroof_ir::{Constant, Placement};
 use kernroof_machine::{Layout, Machine, Topology};
 use kernroof_model::cpu::{self, Caveat, Hierarchy, Prediction, Predictor, Reordering};
-use kernroof_probe::{Reuse, probe_cpu};
+use kernroof_results::finding::{AsWritten, BytesAre, Finding, Part, Predicted, Subject, Warning};
+use kernroof_results::roof::{Bound, Limiter};
 use kernroof_timing::Cache;
+use kernroof_units::text::joined;
 use kernroof_units::{Bytes, Flops, Seconds};
 
-use super::super::roof::bounds;
-use super::super::work::Work;
-use super::super::{Limiter, choose};
-use super::{Reason, Request};
-use crate::as_written::{self, InCoreOptions, Run, RunOptions, in_core};
+use super::request::{Reason, Request};
+use crate::as_written::{self, Data, InCoreOptions, Run, RunOptions, in_core};
+use crate::ceilings;
+use crate::roof::{CEILING_ERROR, bounds_of_work, longest_first, scaled};
+use crate::work::Work;
 
 /// Several calls are made.
 const LONGEST_CALL: Seconds = Seconds(60.0);
 
 /// The measured loops.
 pub struct Written {
-    pub(super) name: String,
-    pub(super) device: String,
-    pub(super) arrays: String,
-    pub(super) cores: usize,
-    pub(super) cache: Cache,
-    pub(super) run: Run,
-    pub(super) prediction: Prediction,
-    pub(super) flops: Flops,
-    pub(super) roof: Roof,
-    /// A modelled roof does without them.
-    pub(super) ceilings: Option<Machine>,
-    pub(super) source: String,
-    /// What was chosen, left out or changed.
-    pub(super) notes: Vec<String>,
-    pub(super) warnings: Vec<String>,
+    /// Its figures are for one whole run of the loops. Its notes come before its other warnings.
+    pub finding: Finding,
+    /// As that run leaves it.
+    pub(super) data: Data,
 }
 
-pub(super) struct Roof {
-    pub time: Seconds,
-    /// `memory`, a cache such as `L2`, or `compute`.
-    pub limiter: String,
-    pub bytes: Bytes,
-    /// Whether the bytes are the least that any schedule moves, and not the model's traffic.
-    pub is_counted: bool,
+struct Roof {
+    bounds: Vec<Bound>,
+    bytes: Bytes,
+    bytes_are: BytesAre,
+    /// A modelled roof does without them.
+    ceilings: Option<Machine>,
 }
 
 impl Written {
     /// Predicts first, so that loops which would run for hours are refused.
     pub fn of(request: &Request, compiled: Option<&Compiled>) -> Result<Self, Reason> {
-        let Request {
-            loops,
-            build,
-            options,
-            machine,
-            interrupted,
-        } = *request;
-        let (outline, text, machine) = (loops.outline(), loops.as_written().text, machine.cpu()?);
-        let reorderings = as_written::reorderings(&text, outline, build, machine)?;
-        let outline = &Reordering::applied(&reorderings, outline);
-        let cache = options.cache.unwrap_or(Cache::Warm);
-        let usable = Layout::detect(&Topology::detect())
-            .cpus
-            .len()
-            .min(kernroof_runtime::threads::available());
-        let cores = if as_written::is_parallel(&text) {
-            usable
-        } else {
-            1
+        let Request { loops, build, .. } = *request;
+        let (text, device) = (loops.as_written().text, Topology::detect().name);
+        let reorderings =
+            as_written::reorderings(&text, loops.outline(), build, request.machine.cpu()?)?;
+        let outline = Reordering::applied(&reorderings, loops.outline());
+        let (cores, cache) = (
+            cores_for(&text),
+            request.options.cache.unwrap_or(Cache::Warm),
+        );
+        let prediction = predict(request, &text, &outline, cores, cache)?;
+        let run = time(request, cores, cache)?;
+        // The counted roof takes a sweep for each time step.
+        let merges = |node: &Node| matches!(node, Node::Loop(repeat) if repeat.together > 1);
+        let compiled =
+            compiled.filter(|compiled| compiled.calls == 1 || !outline.body.iter().any(merges));
+        let ceilings = ceilings::of_cpu(request.options.machines.as_deref(), &device, cores);
+        let roof = match compiled {
+            Some(compiled) => counted_roof(compiled, ceilings?, cache)?,
+            None => modelled_roof(&prediction, request.machine.cpu()?, cores, ceilings.ok())?,
         };
-        let core = in_core(&text, outline, build, machine, &InCoreOptions::default())?;
+        let flops = (prediction.traffic.loops.iter())
+            .map(|inner| inner.passes * (inner.float32_flops + inner.float64_flops));
+        let finding = Finding {
+            name: format!("{} as written", outline.name),
+            device,
+            bytes: Some(roof.bytes),
+            flops: Some(Flops(flops.sum())),
+            subject: Subject::AsWritten(AsWritten {
+                bytes_are: roof.bytes_are,
+                arrays: describe_arrays(&outline),
+                ..AsWritten::default()
+            }),
+            prediction: Some(predicted(&prediction)),
+            verdict: format!("Limited by {}.", prediction.limiter),
+            advice: prediction.advice.iter().map(ToString::to_string).collect(),
+            method: run.method.clone(),
+            threads: Some(cores),
+            machine: roof.ceilings,
+            source: Some(text),
+            ..Finding::timed(&run.measurement, 1.0)
+        };
+        let mut finding = finding.under(roof.bounds);
+        let notes =
+            (loops.notes().iter().cloned()).chain(reorderings.iter().map(ToString::to_string));
+        let doubts = doubts(request, &run, &prediction, &finding).into_iter();
+        finding
+            .warnings
+            .extend(notes.map(|note| Warning::new(Warning::NOTE, note)));
+        finding
+            .warnings
+            .extend(doubts.map(|doubt| Warning::new("as_written", doubt)));
+        let data = run.data;
+        Ok(Self { finding, data })
+    }
+}
+
+fn cores_for(text: &str) -> usize {
+    if !as_written::is_parallel(text) {
+        return 1;
+    }
+    let cpus = Layout::detect(&Topology::detect()).cpus;
+    cpus.len().min(kernroof_runtime::threads::available())
+}
+
+fn predict(
+    request: &Request,
+    text: &str,
+    outline: &Outline,
+    cores: usize,
+    cache: Cache,
+) -> Result<Prediction, Reason> {
+    let machine = request.machine.cpu()?;
+    let core = in_core(
+        text,
+        outline,
+        request.build,
+        machine,
+        &InCoreOptions::default(),
+    )?;
+    let predict = |predictor| {
         let settings = cpu::Options {
             cores,
             cold: cache == Cache::Cold,
             advice: true,
+            predictor,
             ..cpu::Options::default()
         };
-        let predict = |predictor| {
-            let settings = cpu::Options {
-                predictor,
-                ..settings
-            };
-            cpu::predict(outline, machine, &core, &settings, &mut || interrupted())
-        };
-        let mut prediction = predict(Predictor::LayersAndMargins)?;
-        if prediction
-            .traffic
-            .caveats
-            .iter()
-            .any(Caveat::needs_simulator)
-        {
-            prediction = predict(Predictor::Simulator)?;
-        }
-        if prediction.traffic.passes() == 0.0 {
-            return Err("with these sizes the loops make no pass: give larger ones".into());
-        }
-        if prediction.time > LONGEST_CALL {
-            let time = prediction.time;
-            return Err(format!("one run of these loops would take about {time}: give smaller sizes or fewer time steps, or use kernroof model").into());
-        }
-        let mut timing = RunOptions {
-            cores,
-            ..RunOptions::default()
-        };
-        timing.timing.cache = Some(cache);
-        let run = as_written::run(loops, build, &timing, &mut || interrupted())?;
-
-        let device = Topology::detect().name;
-        let traffic = &prediction.traffic;
-        let flops = traffic
-            .loops
-            .iter()
-            .map(|it| it.passes * (it.float32_flops + it.float64_flops));
-        // The counted roof takes a sweep for each time step.
-        let merges = |node: &Node| matches!(node, Node::Loop(repeat) if repeat.together > 1);
-        let compiled = compiled.filter(|it| it.calls == 1 || !outline.body.iter().any(merges));
-        let (roof, ceilings) = match (compiled, ceilings(request, &device, cores)) {
-            (Some(compiled), ceilings) => {
-                let ceilings = ceilings?;
-                (counted_roof(compiled, &ceilings, cache)?, Some(ceilings))
-            }
-            (None, ceilings) => (modelled_roof(&prediction, machine, cores)?, ceilings.ok()),
-        };
-        let mut warnings = [&build.notes[..], &run.warnings].concat();
-        let caveats = traffic
-            .caveats
-            .iter()
-            .filter(|caveat| !matches!(caveat, Caveat::Disagreement { .. }));
-        warnings.extend(caveats.map(ToString::to_string));
-        warnings.extend(run.measurement.warnings.iter().map(ToString::to_string));
-        warnings.extend(request.machine.warning_if_elsewhere());
-        if roof.time / run.measurement.median > 1.0 + super::super::CEILING_ERROR {
-            warnings.push("the loops beat their roof: the compiler may have left work out, or the ceilings are too low".into());
-        }
-        Ok(Self {
-            name: outline.name.clone(),
-            arrays: describe_arrays(outline),
-            flops: Flops(flops.sum()),
-            device,
-            cores,
-            cache,
-            run,
-            prediction,
-            roof,
-            ceilings,
-            source: text,
-            notes: loops
-                .notes()
-                .iter()
-                .cloned()
-                .chain(reorderings.iter().map(ToString::to_string))
-                .collect(),
-            warnings,
+        cpu::predict(outline, machine, &core, &settings, &mut || {
+            (request.interrupted)()
         })
+    };
+    let mut prediction = predict(Predictor::LayersAndMargins)?;
+    let caveats = &prediction.traffic.caveats;
+    if caveats.iter().any(Caveat::needs_simulator) {
+        prediction = predict(Predictor::Simulator)?;
     }
-
-    /// Of one call.
-    pub fn time(&self) -> Seconds {
-        self.run.measurement.median
+    if prediction.traffic.passes() == 0.0 {
+        return Err("with these sizes the loops make no pass: give larger ones".into());
     }
-
-    /// What was chosen, left out or changed.
-    pub fn notes(&self) -> &[String] {
-        &self.notes
+    if prediction.time > LONGEST_CALL {
+        let time = prediction.time;
+        return Err(format!("one run of these loops would take about {time}: give smaller sizes or fewer time steps, or use kernroof model").into());
     }
-
-    /// It follows the others.
-    pub fn add_note(&mut self, note: String) {
-        self.notes.push(note);
-    }
-
-    /// What casts doubt on the figures.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
+    Ok(prediction)
 }
 
-fn ceilings(request: &Request, device: &str, cores: usize) -> Result<Machine, Reason> {
-    Ok(match &request.options.machines {
-        Some(all) => choose(all, device, Some(cores))?.0,
-        None => probe_cpu(cores, Reuse::Any)?,
+fn time(request: &Request, cores: usize, cache: Cache) -> Result<Run, as_written::Error> {
+    let mut options = RunOptions {
+        cores,
+        ..RunOptions::default()
+    };
+    options.timing.cache = Some(cache);
+    as_written::run(request.loops, request.build, &options, &mut || {
+        (request.interrupted)()
     })
 }
 
+fn predicted(prediction: &Prediction) -> Predicted {
+    let parts = prediction.parts.iter().cloned();
+    let mut parts = Vec::from_iter(parts.map(|(name, time_s)| Part { name, time_s }));
+    parts.sort_by(|a, b| b.time_s.0.total_cmp(&a.time_s.0));
+    Predicted {
+        time_s: prediction.time,
+        parts,
+        worst_time_s: prediction.worst_time,
+        plain_step_s: None,
+    }
+}
+
+fn doubts(request: &Request, run: &Run, prediction: &Prediction, finding: &Finding) -> Vec<String> {
+    let mut doubts = [&request.build.notes[..], &run.warnings].concat();
+    let caveats = prediction.traffic.caveats.iter();
+    let caveats = caveats.filter(|caveat| !matches!(caveat, Caveat::Disagreement { .. }));
+    doubts.extend(caveats.map(ToString::to_string));
+    doubts.extend(run.measurement.warnings.iter().map(ToString::to_string));
+    doubts.extend(request.machine.warning_if_elsewhere());
+    if finding.fraction_of_roof > Some(1.0 + CEILING_ERROR) {
+        doubts.push("the loops beat their roof: the compiler may have left work out, or the ceilings are too low".into());
+    }
+    doubts
+}
+
 /// The same roof as kernroof's versions have, for the cores that the loops use.
-fn counted_roof(compiled: &Compiled, ceilings: &Machine, cache: Cache) -> Result<Roof, Reason> {
-    let Compiled {
-        kernel,
-        layouts,
-        calls,
-        ..
-    } = compiled;
-    let scalars = Vec::from_iter(
-        kernel
-            .scalars
-            .iter()
-            .map(|it| Constant::from_integer(it.ty, 0)),
-    );
-    let sweeps = kernel
-        .nests
-        .iter()
-        .map(|nest| Placement::new(kernel, nest, layouts, &scalars));
+fn counted_roof(compiled: &Compiled, ceilings: Machine, cache: Cache) -> Result<Roof, Reason> {
+    let (kernel, calls) = (&compiled.kernel, compiled.calls as f64);
+    let scalars =
+        Vec::from_iter((kernel.scalars.iter()).map(|scalar| Constant::from_integer(scalar.ty, 0)));
+    let sweeps =
+        (kernel.nests.iter()).map(|nest| Placement::new(kernel, nest, &compiled.layouts, &scalars));
     let work = Work::of(&sweeps.collect::<Result<Vec<_>, _>>()?);
-    let roof = bounds(ceilings, &work, cache)
-        .into_iter()
-        .find(|it| it.limiter != Limiter::Overhead);
-    let roof = roof.ok_or("the machine has no ceilings")?;
+    let mut bounds = bounds_of_work(&ceilings, &work, cache);
+    bounds.retain(|bound| bound.limiter != Limiter::Overhead);
     Ok(Roof {
-        time: roof.time * *calls as f64,
-        limiter: roof.limiter.to_string(),
-        bytes: work.bytes() * *calls as f64,
-        is_counted: true,
+        bounds: bounds.iter().map(|&bound| scaled(bound, calls)).collect(),
+        bytes: work.bytes() * calls,
+        bytes_are: BytesAre::Counted,
+        ceilings: Some(ceilings),
     })
 }
 
@@ -219,58 +204,59 @@ fn modelled_roof(
     prediction: &Prediction,
     machine: &Hierarchy,
     cores: usize,
+    ceilings: Option<Machine>,
 ) -> Result<Roof, Reason> {
-    let mut roofs = Vec::<cpu::Roof>::new();
-    for it in &prediction.traffic.loops {
-        for (level, pass) in cpu::roofline(it, None, machine, cores)?
-            .into_iter()
-            .enumerate()
+    // The core, then each level from L1 outward.
+    let mut sums = vec![(Seconds(0.0), Bytes(0.0)); machine.links.len() + 2];
+    for inner in &prediction.traffic.loops {
+        for ((time, bytes), pass) in sums
+            .iter_mut()
+            .zip(cpu::roofline(inner, None, machine, cores)?)
         {
-            let (time, bytes) = (pass.time * it.passes, pass.bytes * it.passes);
-            match roofs.get_mut(level) {
-                Some(sum) => (sum.time, sum.bytes) = (sum.time + time, sum.bytes + bytes),
-                None => roofs.push(cpu::Roof {
-                    time,
-                    bytes,
-                    ..pass
-                }),
-            }
+            (*time, *bytes) = (
+                *time + pass.time * inner.passes,
+                *bytes + pass.bytes * inner.passes,
+            );
         }
     }
-    // What moves between L1 and the registers is no bound, as a compiler can keep values in those.
-    roofs.retain(|it| it.name != "L1");
-    let slowest = roofs.iter().max_by(|a, b| a.time.0.total_cmp(&b.time.0));
-    let slowest = slowest.ok_or("the machine has no ceilings")?;
-    let outermost = roofs.iter().rfind(|it| it.bytes.0 > 0.0);
+    let bounds = sums
+        .iter()
+        .enumerate()
+        .rev()
+        .filter_map(|(level, &(time_s, bytes))| {
+            let (limiter, bytes) = match level {
+                0 => (Limiter::Compute, None),
+                // What moves between L1 and the registers is no bound, as a compiler can keep values in those.
+                1 => return None,
+                _ if level + 1 == sums.len() => (Limiter::Memory, Some(bytes)),
+                _ => (Limiter::Cache(level as u8), Some(bytes)),
+            };
+            Some(Bound {
+                limiter,
+                time_s,
+                bytes,
+            })
+        });
+    let bounds = Vec::from_iter(bounds);
+    let outermost = (bounds.iter().filter_map(|bound| bound.bytes)).find(|bytes| bytes.0 > 0.0);
+    let bounds = longest_first(bounds);
     Ok(Roof {
-        time: slowest.time,
-        limiter: match slowest.name.as_str() {
-            "MEM" => Limiter::Memory.to_string(),
-            _ if slowest.measured.is_none() => Limiter::Compute.to_string(),
-            cache => cache.to_owned(),
-        },
-        bytes: slowest
-            .measured
-            .as_ref()
-            .and(Some(slowest))
-            .or(outermost)
-            .map_or(Bytes(0.0), |it| it.bytes),
-        is_counted: false,
+        bytes: bounds[0].bytes.or(outermost).unwrap_or_default(),
+        bounds,
+        bytes_are: BytesAre::Modelled,
+        ceilings,
     })
 }
 
 /// The types, and the shape of the largest array.
-fn describe_arrays(outline: &Outline) -> String {
-    let mut types = Vec::from_iter(outline.arrays.iter().map(|it| it.element.as_str()));
-    types.sort_unstable();
-    types.dedup();
-    let largest = outline
-        .arrays
-        .iter()
-        .max_by_key(|it| it.shape.iter().product::<i64>());
-    let shape = largest.iter().flat_map(|it| &it.shape).map(i64::to_string);
-    match largest {
-        Some(_) => format!("{} {}", types.join("/"), Vec::from_iter(shape).join("×")),
+fn describe_arrays(Outline { arrays, .. }: &Outline) -> String {
+    let types = std::collections::BTreeSet::from_iter(arrays.iter().map(|array| &array.element));
+    match (arrays.iter()).max_by_key(|array| array.shape.iter().product::<i64>()) {
+        Some(largest) => format!(
+            "{} {}",
+            joined(&Vec::from_iter(types), "/"),
+            joined(&largest.shape, "×")
+        ),
         None => "no arrays".into(),
     }
 }

@@ -1,0 +1,112 @@
+//! The flags of `kernroof analyze` for any GPU kernel, and following a script as they say.
+
+use std::ffi::OsString;
+
+use clap::Args;
+use kernroof_cuda::NvtxRange;
+use kernroof_explain::analysis::Options as AnalysisOptions;
+use kernroof_explain::profile::{Declared, KernelFilter, Options as ProfileOptions};
+use kernroof_explain::profile::{NoProfile, Recording, Window};
+use kernroof_results::profile::Profile;
+use kernroof_timing::OtherProfiler;
+
+use crate::script::Program;
+use crate::status::Outcome;
+
+#[derive(Args)]
+#[group(id = "gpu")]
+#[command(next_help_heading = "For the GPU kernels of a script")]
+pub(super) struct Flags {
+    /// Look only at the kernels whose full name holds a match
+    #[arg(short, long, value_name = "REGEX")]
+    kernel: Option<KernelFilter>,
+
+    /// Look only at what is launched while an NVTX range of this name is open
+    #[arg(long, value_name = "NAME")]
+    nvtx: Option<String>,
+
+    /// Leave out the first so many of those launches
+    #[arg(long, value_name = "COUNT")]
+    launch_skip: Option<u64>,
+
+    /// Look at so many launches. The script still runs to its end
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    launch_count: Option<u64>,
+
+    /// The bytes that all of that needs to read and write. They set its roof
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    bytes: Option<f64>,
+
+    /// The floating-point operations that it needs
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    flops: Option<f64>,
+
+    /// Their type: float32, float64, tf32, bfloat16, float16 or fp8 [default: as counted]
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<String>,
+
+    /// Take times alone, and replay no kernel
+    #[arg(long)]
+    no_counters: bool,
+}
+
+pub(super) struct Following {
+    recording: Result<Recording, kernroof_cuda::Error>,
+    options: ProfileOptions,
+}
+
+impl Flags {
+    /// Whether any is given that means nothing for a stencil on the CPU.
+    pub fn needs_gpu(&self) -> bool {
+        let has_window = self.launch_skip.or(self.launch_count).is_some();
+        has_window || self.nvtx.is_some() || self.bytes.or(self.flops).is_some()
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.needs_gpu() || self.kernel.is_some() || self.dtype.is_some() || self.no_counters
+    }
+
+    pub fn admits(&self, stencil: &str) -> bool {
+        self.kernel.as_ref().is_none_or(|it| it.admits(stencil))
+    }
+
+    /// The variables that the script must start with.
+    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
+        let injection = |_| (NvtxRange::VARIABLE, NvtxRange::library().into());
+        self.nvtx.iter().map(injection).collect()
+    }
+
+    /// Comes before the script starts.
+    pub fn follow(&self, program: &Program, shared: &AnalysisOptions) -> Outcome<Following> {
+        let name = match program {
+            Program::Script(path) => path.file_name().unwrap_or_default(),
+            Program::Module(name) => name,
+        };
+        let mut options = ProfileOptions::default();
+        options.name = name.to_string_lossy().into();
+        options.declared = Declared::new(self.bytes, self.flops, self.dtype.as_deref())?;
+        options.counters = !self.no_counters;
+        options.kernels = self.kernel.clone();
+        options.machines = shared.machines.clone();
+        let window = Window {
+            skip: self.launch_skip.unwrap_or(0),
+            count: self.launch_count,
+        };
+        let range = self.nvtx.as_deref().map(NvtxRange::follow);
+        match Recording::start(&options, range, window) {
+            Err(error) if self.needs_gpu() => Err(format!("--nvtx, --launch-skip, --launch-count, --bytes and --flops are for GPU kernels, but {error}").into()),
+            recording => Ok(Following { recording, options }),
+        }
+    }
+}
+
+impl Following {
+    pub fn finish(mut self, other_profiler: OtherProfiler) -> Result<Profile, NoProfile> {
+        self.options.other_profiler = other_profiler;
+        match self.recording {
+            Ok(recording) => recording.finish(&self.options),
+            Err(error) if kernroof_cuda::driver_is_initialised() => Err(NoProfile::Cuda(error)),
+            Err(_) => Err(NoProfile::NoWork),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The ceilings of the devices that did the work.
+
+use std::collections::BTreeMap;
+
+use kernroof_cuda::{Arithmetic, Route};
+use kernroof_machine::{Machine, Processor, Topology};
+use kernroof_probe::{Extra, probe_gpu_with};
+use kernroof_runtime::threads;
+use kernroof_units::Seconds;
+
+use super::options::Options;
+use super::table::Table;
+use crate::ceilings::{self, NoCeilings, choose};
+use crate::warning::Warning;
+
+/// Work that takes less of the time is not worth the seconds that its ceiling costs.
+const WORTH_A_PROBE: f64 = 0.01;
+
+/// A device, with its ceilings if they could be had.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Device {
+    pub name: String,
+    pub machine: Option<Machine>,
+}
+
+/// By the number of the GPU. The CPU is alone, under 0.
+pub(super) type Devices = BTreeMap<u32, Device>;
+
+/// All cores that the process may use.
+pub(super) fn of_cpu(options: &Options, warnings: &mut Vec<Warning>) -> Devices {
+    let (name, threads) = (Topology::detect().name, threads::available());
+    let ceilings = || ceilings::of_cpu(options.machines.as_deref(), &name, threads);
+    let machine = (!options.declared.is_empty()).then(ceilings);
+    Devices::from([(0, with_ceilings(name, machine, warnings))])
+}
+
+/// The GPUs in `table`, or else `fallback`.
+pub(super) fn of_gpus(
+    table: &Table,
+    fallback: u32,
+    options: &Options,
+    warnings: &mut Vec<Warning>,
+) -> Devices {
+    let mut needs = needs(table);
+    if needs.is_empty() {
+        needs.entry(fallback).or_default();
+    }
+    // Without either, there is nothing to hold against a ceiling.
+    let has_use = !options.declared.is_empty() || table.has_amounts();
+    let device_of = |(number, mut extras): (u32, Vec<Extra>)| {
+        if let Some(Arithmetic::Tensor(format)) = options.declared.arithmetic {
+            extras.push(Extra::TensorCores(format));
+        }
+        let device = kernroof_cuda::Device::get(number);
+        let name = device.clone().and_then(kernroof_cuda::Device::name);
+        let name = name.unwrap_or_else(|_| format!("GPU {number}"));
+        let probe = || probe_gpu_with(device?.primary_context()?, options.other_profiler, &extras);
+        let machine = has_use.then(|| match &options.machines {
+            Some(all) => choose(all, &name, None).map(|chosen| chosen.described.clone()),
+            None => probe().map_err(NoCeilings::from),
+        });
+        (number, with_ceilings(name, machine, warnings))
+    };
+    needs.into_iter().map(device_of).collect()
+}
+
+fn needs(table: &Table) -> BTreeMap<u32, Vec<Extra>> {
+    let all: Seconds = table.rows().map(|it| it.1.time_spent()).sum();
+    let mut times = BTreeMap::<u32, Vec<(Extra, Seconds)>>::new();
+    for (work, row) in table.rows() {
+        let kinds = row.counts().into_iter().flat_map(|it| &it.operations);
+        let products = kinds.filter_map(|it| match it.0 {
+            Arithmetic::Tensor(format) => Some(Extra::TensorCores(format)),
+            _ => None,
+        });
+        let crosses = matches!(work.route, Route::ToDevice | Route::ToHost);
+        let times = times.entry(work.device).or_default();
+        for extra in products.chain(crosses.then_some(Extra::HostLink)) {
+            match times.iter_mut().find(|it| it.0 == extra) {
+                Some((_, time)) => *time = *time + row.time_spent(),
+                None => times.push((extra, row.time_spent())),
+            }
+        }
+    }
+    let worthwhile = |times: Vec<(Extra, Seconds)>| {
+        let long = times.into_iter().filter(|it| it.1 >= all * WORTH_A_PROBE);
+        long.map(|it| it.0).collect()
+    };
+    times
+        .into_iter()
+        .map(|it| (it.0, worthwhile(it.1)))
+        .collect()
+}
+
+fn with_ceilings(
+    name: String,
+    found: Option<Result<Machine, NoCeilings>>,
+    warnings: &mut Vec<Warning>,
+) -> Device {
+    let machine = found.transpose().unwrap_or_else(|error| {
+        warnings.push(Warning::NoCeilings(error.to_string()));
+        None
+    });
+    if let Some(machine) = &machine {
+        warnings.extend(Warning::about(machine, &name));
+    }
+    Device { name, machine }
+}
+
+impl Device {
+    pub fn multiprocessors(&self) -> Option<u32> {
+        match self.machine.as_ref()?.processor {
+            Processor::Gpu {
+                multiprocessors, ..
+            } => Some(multiprocessors),
+            Processor::Cpu { .. } => None,
+        }
+    }
+
+    pub fn threads(&self) -> Option<usize> {
+        match self.machine.as_ref()?.processor {
+            Processor::Cpu { threads } => Some(threads),
+            Processor::Gpu { .. } => None,
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Results as Markdown.
+
+mod comparison;
+pub mod suite;
+
+pub use comparison::comparison;

@@ -1,0 +1,20 @@
+//! Lines as text that cannot steer a terminal.
+
+use kernroof_units::text::printable;
+
+use crate::words::separated;
+
+/// Empty ones are left out.
+pub(super) fn paragraphs(all: impl IntoIterator<Item = Vec<String>>) -> String {
+    let text =
+        |lines: Vec<String>| separated(lines.iter().map(|line| printable(line.trim_end())), "\n");
+    separated(all.into_iter().map(text), "\n\n")
+}
+
+/// A report with its warnings below it, as a result prints in a program.
+pub fn with_warnings<T: ToString>(report: String, warnings: impl IntoIterator<Item = T>) -> String {
+    warnings.into_iter().fold(report, |text, warning| {
+        let lines = Vec::from_iter(warning.to_string().lines().map(printable));
+        text + "\n  warning: " + &lines.join("\n")
+    })
+}
