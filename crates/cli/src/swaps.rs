@@ -1,62 +1,60 @@
 //! Notices that a script swaps a kernel's arrays between one call and the next.
 
-use kernroof_runtime::{Arguments, Executable, Swap};
+use kernroof_ir::Rotation;
+use kernroof_runtime::{Arguments, Executable};
 
 /// Fewer calls in a row are no time loop.
 const LEAST_CALLS: u64 = 4;
 
-/// For each array, the one whose memory it has in the next call.
-type Turns = Vec<usize>;
+/// Calls in a row, each with the last one's scalars and its arrays swapped in the same way.
+#[derive(Clone, Default)]
+struct Streak {
+    /// For each array, the one whose memory it has in the next call.
+    sources: Vec<usize>,
+    calls: u64,
+}
 
-/// The calls in a row, each with the last one's scalars and its arrays swapped in the same way.
+/// Follows the calls of one kernel.
 #[derive(Default)]
 pub(super) struct Swaps {
     last: Option<Arguments>,
-    current: (Turns, u64),
-    longest: (Turns, u64),
+    current: Streak,
+    longest: Streak,
 }
 
 impl Swaps {
     /// `follows` says that no other kernel was called since the last of these calls.
     pub fn record(&mut self, arguments: &Arguments, follows: bool) {
         let last = self.last.replace(arguments.clone()).filter(|_| follows);
-        self.current = match last.and_then(|last| turns(&last, arguments)) {
-            Some(turns) if turns == self.current.0 => (turns, self.current.1 + 1),
-            Some(turns) => (turns, 2),
-            None => Default::default(),
-        };
-        if self.current.1 > self.longest.1 {
+        match last.and_then(|last| sources(&last, arguments)) {
+            Some(sources) if sources == self.current.sources => self.current.calls += 1,
+            Some(sources) => self.current = Streak { sources, calls: 2 },
+            None => self.current = Streak::default(),
+        }
+        if self.current.calls > self.longest.calls {
             self.longest.clone_from(&self.current);
         }
     }
 
     /// The longest loop, as what `iterate` would take in its place.
-    pub fn longest(&self, executable: &Executable) -> Option<(Swap, u64)> {
-        let (turns, calls) = (&self.longest.0, self.longest.1);
-        let swap = Swap::from_sources(executable.kernel(), turns)?;
+    pub fn longest(&self, executable: &Executable) -> Option<(Rotation, u64)> {
+        let (kernel, calls) = (executable.kernel(), self.longest.calls);
+        let rotation = Rotation::from_sources(kernel, &self.longest.sources)?;
         // Not all arrays can take turns.
-        let swap = executable.swap(&swap.names(executable.kernel())).ok()?;
-        (calls >= LEAST_CALLS && !swap.is_empty()).then_some((swap, calls))
+        let rotation = executable.swap(&rotation.names(kernel)).ok()?;
+        (calls >= LEAST_CALLS && !rotation.is_empty()).then_some((rotation, calls))
     }
 }
 
 /// `None` unless `next` has just the arrays and scalars of `last`.
-fn turns(last: &Arguments, next: &Arguments) -> Option<Turns> {
+fn sources(last: &Arguments, next: &Arguments) -> Option<Vec<usize>> {
     let source = |(at, layout)| {
-        if last.layouts.get(at) == Some(layout) {
-            Some(at)
-        } else {
-            last.layouts.iter().position(|earlier| earlier == layout)
-        }
+        let stays = (last.layouts.get(at) == Some(layout)).then_some(at);
+        stays.or_else(|| last.layouts.iter().position(|earlier| earlier == layout))
     };
-    let turns: Turns = next
-        .layouts
-        .iter()
-        .enumerate()
-        .map(source)
-        .collect::<Option<_>>()?;
-    let is_permutation = (0..turns.len()).all(|array| turns.contains(&array));
-    (is_permutation && last.scalars == next.scalars).then_some(turns)
+    let sources = Option::<Vec<_>>::from_iter(next.layouts.iter().enumerate().map(source))?;
+    let is_permutation = (0..sources.len()).all(|array| sources.contains(&array));
+    (is_permutation && last.scalars == next.scalars).then_some(sources)
 }
 
 #[cfg(test)]
