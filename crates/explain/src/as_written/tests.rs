@@ -223,7 +223,10 @@ fn loads_are_told_from_arithmetic_whatever_llvm_calls_the_ports_needing_mca() {
                 (0.3..0.55).contains(&found[0].non_overlapping.0),
                 "{found:?}"
             ),
-            Err(Error::Toolchain(reason)) => eprintln!("skipped {core}: {reason}"),
+            // An old compiler or llvm-mca lacks the newer cores, but each has the first.
+            Err(Error::Toolchain(reason)) if core != "haswell" => {
+                eprintln!("skipped {core}: {reason}");
+            }
             Err(other) => panic!("{other}"),
         }
     }

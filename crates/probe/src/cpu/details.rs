@@ -1,6 +1,11 @@
 //! The full probe of the CPU: clocks, latencies, and each loop at each level on ever more threads.
 //!
-//! Threads are pinned and fill their own memory, so that it lies on their NUMA node.
+//! Threads are pinned and fill their own memory, so that it lies on their NUMA node. With several
+//! nodes, the CPUs of each are also measured by themselves.
+//!
+//! The clock is read from a chain of dependent additions at one a cycle, which needs no counters.
+//! POWER takes two, and so reads half. A latency is that of a load in a random cycle of pointers, in
+//! huge pages where the system grants them.
 
 use kernroof_machine::{
     CpuDetails, Details, Latency, Layout, LoopRates, Machine, NodeRates, Team, TeamCache, Topology,

@@ -1,4 +1,7 @@
 //! The ceilings of a GPU: its peaks, and the bandwidths of L2 and memory.
+//!
+//! A peak is that of independent fused multiply-adds. A bandwidth is the best of all tile shapes and,
+//! for a copy, of the driver's own. Memory is measured on 1 GiB or 16 times L2, whichever is more.
 
 use kernroof_cuda::{DeviceBuffer, Stream, free_bytes};
 use kernroof_machine::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor};

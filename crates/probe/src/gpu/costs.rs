@@ -1,4 +1,7 @@
 //! What the GPU model needs beyond ceilings: the costs of blocks, waits and slow operations.
+//!
+//! They come from copies with few loads in flight, empty blocks, partly written sectors, a chain of
+//! instructions, and the [`OPERATIONS`].
 
 use kernroof_cuda::{DeviceBuffer, Module, Stream};
 use kernroof_machine::{GpuCosts, InFlight, Machine, SlowOperation};
@@ -99,10 +102,8 @@ impl Bench<'_> {
         buffer: &DeviceBuffer,
         bytes: usize,
     ) -> Result<Vec<InFlight>> {
-        let (properties, data) = (
-            &self.properties,
-            [buffer.address() + bytes as u64 / 2, buffer.address(), 0],
-        );
+        let properties = &self.properties;
+        let data = [buffer.address() + bytes as u64 / 2, buffer.address(), 0];
         let copy = |(threads, vectors): (u32, u32)| {
             let function = module.function(&format!("sparse_copy_{vectors}"))?;
             let tile = 16 * (threads * vectors) as usize;

@@ -1,5 +1,10 @@
 //! The full probe of a GPU.
 //!
+//! The clock is cycles against the GPU's timer, right after a spell of arithmetic, and the nominal
+//! peaks are the architecture's units at that clock. For the rates of L1 and shared memory, every
+//! block rereads 16 KiB in 16-byte loads. For a latency, one thread follows a cycle of pointers. Empty
+//! launches are timed many in a row, and each with a wait.
+//!
 //! A fault can end the context for everything after it, so other people's code runs last.
 
 use std::time::Instant;

@@ -14,6 +14,7 @@ pub(super) const GRANULE: usize = 2 * 512 * 8 * VECTOR_BYTES;
 pub(super) const MOST_REPEATS: u32 = 65535;
 
 const VECTOR_BYTES: usize = 16;
+/// With each of the [`BLOCKS`], these make the twelve tile shapes that are tried.
 const VECTORS_PER_THREAD: [u32; 4] = [1, 2, 4, 8];
 const BLOCKS: [u32; 3] = [128, 256, 512];
 

@@ -70,10 +70,8 @@ pub fn probe_gpu_with(
     extras: &[Extra],
 ) -> Result<Machine> {
     let gpu = Gpu::enter(context, other_profiler)?;
-    let (ceilings, store) = (
-        probe_gpu(context, other_profiler, Reuse::Any)?,
-        gpu.store()?,
-    );
+    let ceilings = probe_gpu(context, other_profiler, Reuse::Any)?;
+    let store = gpu.store()?;
     let with = |gpu: Option<GpuDetails>| Machine {
         details: gpu.is_some().then(|| Details {
             gpu,

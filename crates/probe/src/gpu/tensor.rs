@@ -89,7 +89,8 @@ impl Encoding {
 
     /// Exact for normal numbers. The others come out as tiny or huge, which serves a comparison.
     fn value(self, bits: u32) -> f64 {
-        let sign = [1.0, -1.0][(bits >> (self.exponent + self.fraction) & 1) as usize];
+        let is_negative = bits >> (self.exponent + self.fraction) & 1 == 1;
+        let sign = if is_negative { -1.0 } else { 1.0 };
         let exponent =
             (bits >> self.fraction & ((1 << self.exponent) - 1)) as i32 - self.bias() as i32;
         let fraction = f64::from(bits & ((1 << self.fraction) - 1)) / f64::from(1 << self.fraction);

@@ -1,4 +1,8 @@
 //! The latency and the interval of each kind of instruction, at each width.
+//!
+//! Loads and stores are timed aligned, across two lines and mixed. Besides, there are the delay from
+//! a store to a load, the no-ops that are issued in a cycle, and the window: how far one chain of
+//! multiplications runs beside the next.
 
 use kernroof_machine::{CallCost, Cost, InstructionCosts, WidthCosts};
 use kernroof_toolchain::{CCompiler, SharedLibrary};
@@ -25,6 +29,7 @@ const INTERVALS: [&str; 6] = [
     "unaligned_store",
     "access",
 ];
+/// Each in both precisions, on arguments from 1 to 2.
 const CALLS: [&str; 14] = [
     "exp", "log", "sin", "cos", "tan", "tanh", "atan", "erf", "cbrt", "pow", "atan2", "hypot",
     "fmin", "fmax",

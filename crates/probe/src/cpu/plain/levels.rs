@@ -1,4 +1,8 @@
 //! Plain loops on data in each level: mixes of streams, blends with other work, and capacities.
+//!
+//! A blend is a copy with about as much arithmetic, L1 loads or L2 loads beside it, and each part is
+//! also timed alone. The last cache's effective capacity is the size at which a copy has slowed half
+//! way to memory's rate.
 
 use std::time::Instant;
 
@@ -100,6 +104,10 @@ impl Levels {
 
     /// For each kind of work, the amount that takes about as long as the level's own transfers.
     fn choose_blends(&mut self, at: usize, samples: &mut Samples) -> Vec<BlendCases> {
+        if at == 0 {
+            // The innermost level has no transfers.
+            return Vec::new();
+        }
         let (innermost, bytes) = (self.levels[0].working_set, self.levels[at].working_set);
         let far = samples
             .typical(&Shape::of(BLENDED).on(bytes).name())
@@ -125,11 +133,10 @@ impl Levels {
                 together: Case { bytes, ..near },
             })
         };
-        kinds.retain(|_| at > 0);
         kinds.into_iter().filter_map(choose).collect()
     }
 
-    /// Reads of ever more data. Only the last cache is shared with work that cannot be seen.
+    /// Copies of ever more data. Only the last cache is shared with work that cannot be seen.
     fn fillings(&self, at: usize) -> Vec<Case> {
         let (level, memory) = (&self.levels[at], self.memory);
         let sizes = FILLINGS.map(|share| (share * level.capacity as f64) as usize);

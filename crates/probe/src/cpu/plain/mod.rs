@@ -1,5 +1,8 @@
 //! What plain compiled loops typically reach on one core.
 //!
+//! A prediction needs what ordinary code does, and a ceiling does not tell that. So these loops have
+//! no prefetching and no streaming stores, and stream at the vector width that the compiler prefers.
+//!
 //! All trials take turns, round after round, so that a slow spell of the machine touches each a little
 //! and none wholly. A figure is the time that a fifth of its samples beat. On a quiet machine that is
 //! close to the median. On a shared one it is the time while the core's other thread is idle, where a
