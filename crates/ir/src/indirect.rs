@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::lattice::{Term, can_reach};
-use crate::{ArrayId, Body, Builder, Constant, Nest, Op, Placement, Race, Type, ValueId};
+use crate::{ArrayId, Body, Builder, Constant, Nest, Op, Placement, Race, ValueId};
 
 /// One element of an array, with an `int64` value for each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,7 +93,7 @@ impl Body {
         !self.guards().is_empty() || self.has_sites()
     }
 
-    fn has_sites(&self) -> bool {
+    pub(crate) fn has_sites(&self) -> bool {
         self.iter()
             .any(|(_, instruction)| instruction.op.site().is_some())
     }
@@ -170,8 +170,9 @@ impl Nest {
         for (_, instruction) in self.body.iter() {
             let mut op = instruction.op.map_operands(|operand| renamed[operand.0]);
             if let Op::Lookup(table, index) = &mut op {
+                let ty = builder.get(*index).ty;
                 let [first, last] =
-                    [0, table.len() - 1].map(|end| builder.integer(Type::Int64, end as i128));
+                    [0, table.len() - 1].map(|end| builder.integer(ty, end as i128));
                 let not_negative = builder.maximum(first, *index);
                 *index = builder.minimum(last, not_negative);
             }

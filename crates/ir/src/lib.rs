@@ -21,6 +21,7 @@ mod intervals;
 mod kernel;
 mod lattice;
 mod layout;
+mod narrow;
 mod op;
 pub mod outline;
 mod placement;

@@ -210,10 +210,34 @@ impl<'a> Lanes<'a> {
 
     /// Defines `value`, which is computed from other values.
     pub fn compute(&self, writer: &mut Writer, value: ValueId) {
-        match self.expression(&self.printer.body[value]) {
-            Some(text) => self.define(writer, value, &text),
-            None => self.define_by_lane(writer, value, &self.printer.expression(value, "[l]")),
+        let instruction = &self.printer.body[value];
+        if let Some(text) = self.expression(instruction) {
+            return self.define(writer, value, &text);
         }
+        let by_lane = self.printer.expression(value, "[l]");
+        let Some(shuffle) = self.shuffled_table(instruction) else {
+            return self.define_by_lane(writer, value, &by_lane);
+        };
+        // clang shuffles only by constants.
+        writer.line("#ifdef __clang__");
+        self.define_by_lane(writer, value, &by_lane);
+        writer.line("#else");
+        self.define(writer, value, &shuffle);
+        writer.line("#endif");
+    }
+
+    /// A look-up in a table that fits two registers.
+    fn shuffled_table(&self, Instruction { op, ty, .. }: &Instruction) -> Option<String> {
+        let (Op::Lookup(table, index), lanes) = (op, self.vectors.lanes as usize) else {
+            return None;
+        };
+        let vectors = list(table.chunks(lanes).map(|entries| {
+            let entries = list(entries.iter().map(|&entry| self.printer.literal(entry)));
+            format!("({}){{{entries}}}", self.vector(*ty))
+        }));
+        let places = convert(&self.name(*index), &self.bits(*ty));
+        (table.len() <= 2 * lanes && *ty != Type::Bool)
+            .then(|| format!("__builtin_shuffle({vectors}, {places})"))
     }
 
     fn expression(&self, instruction: &Instruction) -> Option<String> {
@@ -306,7 +330,7 @@ impl<'a> Lanes<'a> {
 }
 
 fn converts(Instruction { op, ty, .. }: &Instruction) -> bool {
-    *ty == Type::Bool || matches!(op, Op::Convert(_) | Op::Select(..))
+    *ty == Type::Bool || matches!(op, Op::Convert(_) | Op::Select(..) | Op::Lookup(..))
 }
 
 fn convert(vector: &str, ty: &str) -> String {

@@ -61,7 +61,7 @@ pub(super) fn cell(
         }
     }
     let reciprocals = Reciprocals::of(&mut lowering.builder, &lowering.reciprocals);
-    let mut body = lowering.builder.finish();
+    let mut body = lowering.builder.finish().with_narrow_indices();
     let scalars = parameters::in_use(&lowering.scalars, signature.scalars.len(), &mut body);
     Ok(Cell {
         body,
