@@ -4,3 +4,4 @@
 pub mod cpu;
 pub mod gpu;
 pub mod in_core;
+mod loops;

@@ -103,7 +103,7 @@ pub fn in_core(
         AsmBlock::Number(number) => Some(number),
     };
     let increment = options.increment;
-    let loops = listing.hot_loops(&sites, Choice { block, increment })?;
+    let loops = listing.chosen_loops(&sites, Choice { block, increment })?;
     let mca = match options.tool {
         Tool::Auto => Mca::find(&cache).ok(),
         Tool::Mca => Some(Mca::find(&cache)?),

@@ -72,34 +72,24 @@ impl Change {
 
 impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (text, verb) = match &self.change {
+        let text = match &self.change {
             Change::Block {
                 counters: [outer, inner],
                 size,
                 cache,
                 ..
-            } => (
-                format!(
-                    "Block loop {inner} to {size}, with the loop over blocks outside {outer}, so \
-                     that {cache} keeps what {outer} reuses"
-                ),
-                "predicted",
+            } => format!(
+                "Block loop {inner} to {size}, with the loop over blocks outside {outer}, so that \
+                 {cache} keeps what {outer} reuses; predicted"
             ),
-            Change::Interchange {
-                counters: [outer, inner],
-                ..
-            } => (
-                format!(
-                    "Interchange loops {outer} and {inner}, so that the innermost runs along rows"
-                ),
-                "predicted",
+            Change::Interchange { counters, .. } => format!(
+                "Interchange loops {}, so that the innermost runs along rows; predicted",
+                counters.join(" and ")
             ),
-            Change::StreamingStores { arrays } => (
-                format!(
-                    "Use streaming stores for {}, so that lines are not read only to be overwritten",
-                    arrays.join(", ")
-                ),
-                "predicted",
+            Change::StreamingStores { arrays } => format!(
+                "Use streaming stores for {}, so that lines are not read only to be overwritten; \
+                 predicted",
+                arrays.join(", ")
             ),
             Change::Cores { enough } => {
                 let cores = if *enough == 1 { "core" } else { "cores" };
@@ -107,37 +97,29 @@ impl fmt::Display for Advice {
                 if self.gain < LEAST_GAIN {
                     return write!(f, "{text}.");
                 }
-                return write!(
-                    f,
-                    "{text}; {enough} are predicted {:.2}× faster.",
-                    self.gain
-                );
+                format!("{text}; {enough} are predicted")
             }
-            Change::Division { counter } => (
-                format!(
-                    "Division or a root limits loop {counter}: multiply by a reciprocal that is \
-                     computed once, where you can"
-                ),
-                "predicted up to",
+            Change::Division { counter } => format!(
+                "Division or a root limits loop {counter}: multiply by a reciprocal that is computed \
+                 once, where you can; predicted up to"
             ),
             Change::Chain {
                 counter,
                 through,
                 is_reduction,
             } => {
-                let through = through
-                    .as_ref()
-                    .map_or(String::new(), |it| format!(" through {it}"));
-                let remedy = match is_reduction {
-                    true => "keep several partial results, or let the compiler with -ffast-math",
-                    false => "interleave independent chains, such as those of several rows",
+                let through =
+                    String::from_iter(through.iter().map(|name| format!(" through {name}")));
+                let remedy = if *is_reduction {
+                    "keep several partial results, or let the compiler with -ffast-math"
+                } else {
+                    "interleave independent chains, such as those of several rows"
                 };
-                (
-                    format!("The dependency chain{through} limits loop {counter}: {remedy}"),
-                    "predicted up to",
+                format!(
+                    "The dependency chain{through} limits loop {counter}: {remedy}; predicted up to"
                 )
             }
         };
-        write!(f, "{text}; {verb} {:.2}× faster.", self.gain)
+        write!(f, "{text} {:.2}× faster.", self.gain)
     }
 }

@@ -7,7 +7,8 @@ use kernroof_units::{Cycles, Seconds};
 use super::advice::LEAST_GAIN;
 use super::nest::Nest;
 use super::{
-    Advice, Change, Error, Hierarchy, Kept, Options, Prediction, Predictor, rewrite, traffic,
+    Advice, Change, Error, Hierarchy, Indirect, Kept, Options, Prediction, Predictor, rewrite,
+    traffic,
 };
 use crate::in_core::{InCore, analytic};
 
@@ -15,6 +16,31 @@ use crate::in_core::{InCore, analytic};
 const SAFE_SHARE: f64 = 0.5;
 /// Only so many conditions are tried, so that a long program stays quick.
 const MOST_CONDITIONS: usize = 8;
+
+/// Predicts one run. `in_core` is for each innermost loop, in the order of the source, and
+/// `interrupted` is asked now and then.
+pub fn predict(
+    outline: &Outline,
+    machine: &Hierarchy,
+    in_core: &[InCore],
+    options: &Options,
+    interrupted: &mut dyn FnMut() -> bool,
+) -> Result<Prediction, Error> {
+    let found = traffic(outline, machine, options, interrupted)?;
+    let mut prediction = Prediction::new(found, machine, in_core, options.cores)?;
+    if prediction.traffic.is_indirect && options.indirect == Indirect::Best {
+        let options = Options {
+            indirect: Indirect::Worst,
+            ..*options
+        };
+        let worst = traffic(outline, machine, &options, interrupted)?;
+        prediction.worst_time = Some(Prediction::new(worst, machine, in_core, options.cores)?.time);
+    }
+    if options.advice {
+        prediction.advice = advise(outline, machine, &prediction, options, interrupted)?;
+    }
+    Ok(prediction)
+}
 
 /// The advice for a prediction of `outline` that was made with these options.
 pub fn advise(
@@ -29,11 +55,7 @@ pub fn advise(
         nest: &nest,
         machine,
         prediction,
-        in_core: prediction
-            .loops
-            .iter()
-            .map(|it| it.in_core.clone())
-            .collect(),
+        in_core: Vec::from_iter(prediction.loops.iter().map(|ecm| ecm.in_core.clone())),
         options: Options {
             predictor: Predictor::LayersAndMargins,
             ..*options
@@ -103,25 +125,17 @@ impl Adviser<'_> {
     /// Larger blocks are tried first, and smaller ones have to be clearly better.
     fn block(&mut self) -> Result<Option<Advice>, Error> {
         let (outline, machine, mut best) = (self.nest.outline, self.machine, None::<Advice>);
-        for condition in self
-            .prediction
-            .traffic
-            .conditions
-            .iter()
-            .rev()
-            .take(MOST_CONDITIONS)
-        {
+        let conditions = self.prediction.traffic.conditions.iter();
+        for condition in conditions.rev().take(MOST_CONDITIONS) {
             let Kept::Across(outer) = condition.kept else {
                 continue;
             };
             if !rewrite::is_permutable(outline, outer) {
                 continue;
             }
-            let capacities = machine
-                .capacities(self.options.cores)
-                .into_iter()
-                .enumerate();
-            for (level, capacity) in capacities.rev().filter(|it| !condition.holds_in(it.1)) {
+            let capacities = machine.capacities(self.options.cores);
+            let levels = capacities.into_iter().enumerate().rev();
+            for (level, capacity) in levels.filter(|&(_, capacity)| !condition.holds_in(capacity)) {
                 let found =
                     condition.blocking(outline, machine, &self.options, capacity * SAFE_SHARE);
                 let Some(found) = found else { continue };
@@ -133,16 +147,12 @@ impl Adviser<'_> {
                 };
                 let gain = self.gain(&blocked, self.options)?;
                 if best.as_ref().is_none_or(|it| gain > it.gain * LEAST_GAIN) {
-                    let (counters, cache) = (
-                        self.counters([outer, inner]),
-                        machine.level_name(level).into(),
-                    );
                     let change = Change::Block {
                         outer,
                         inner,
-                        counters,
+                        counters: self.counters([outer, inner]),
                         size,
-                        cache,
+                        cache: machine.level_name(level).into(),
                     };
                     best = Some(Advice { change, gain });
                 }
@@ -171,7 +181,7 @@ impl Adviser<'_> {
         let last = loops.len() - 1;
         let better = Vec::from_iter((0..last).filter(|&it| jumps(it) < jumps(last) && moves(it)));
         for depth in better {
-            let (outer, inner) = (loops[depth].0, loops[last].0);
+            let (outer, inner) = (loops[depth].number, loops[last].number);
             let changed = rewrite::interchanged(nest.outline, outer, inner);
             if let Some(changed) = changed.filter(|_| rewrite::is_permutable(nest.outline, outer)) {
                 // The compiler makes another loop of it, which is taken to be ideal.
@@ -179,15 +189,12 @@ impl Adviser<'_> {
                 in_core[stage] = analytic(&changed, &self.machine.instructions).swap_remove(stage);
                 let gain = self.gain_with(&changed, self.options, &in_core)?;
                 if best.as_ref().is_none_or(|it| gain > it.gain) {
-                    let counters = self.counters([outer, inner]);
-                    best = Some(Advice {
-                        change: Change::Interchange {
-                            outer,
-                            inner,
-                            counters,
-                        },
-                        gain,
-                    });
+                    let change = Change::Interchange {
+                        outer,
+                        inner,
+                        counters: self.counters([outer, inner]),
+                    };
+                    best = Some(Advice { change, gain });
                 }
             }
         }
@@ -222,37 +229,24 @@ impl Adviser<'_> {
         let stage = self.prediction.slowest_loop(self.options.cores);
         let mut all = self.in_core.clone();
         let core = &mut all[stage];
-        let busiest = |divider: bool| {
-            let ports = core
-                .ports
-                .iter()
-                .filter(|it| it.0.to_lowercase().contains("div") == divider);
-            ports.fold(Cycles(0.0), |most, it| most.max(it.1))
-        };
-        let counter = self.prediction.traffic.loops[stage]
-            .counter
-            .escape_debug()
-            .to_string();
+        let (mut divider, mut others) = (Cycles(0.0), Cycles(0.0));
+        for (name, time) in &core.ports {
+            let divides = name.to_lowercase().contains("div");
+            let busiest = if divides { &mut divider } else { &mut others };
+            *busiest = busiest.max(*time);
+        }
+        let counter = self.prediction.traffic.loops[stage].counter.escape_debug();
+        let counter = counter.to_string();
         let (change, rest) = if core.latency >= core.overlapping * 0.95 {
-            let chain = self
-                .nest
-                .inner_sites(stage)
-                .find_map(|it| it.block.chain.as_ref());
-            let through = chain.map(|it| it.through.escape_debug().to_string());
-            let is_reduction = chain.is_some_and(|it| it.is_reduction);
-            (
-                Change::Chain {
-                    counter,
-                    through,
-                    is_reduction,
-                },
-                busiest(true).max(busiest(false)),
-            )
-        } else if busiest(true) >= core.overlapping * 0.9 {
-            (
-                Change::Division { counter },
-                busiest(false).max(core.latency),
-            )
+            let chain = (self.nest.inner_sites(stage)).find_map(|site| site.block.chain.as_ref());
+            let change = Change::Chain {
+                counter,
+                through: chain.map(|chain| chain.through.escape_debug().to_string()),
+                is_reduction: chain.is_some_and(|chain| chain.is_reduction),
+            };
+            (change, divider.max(others))
+        } else if divider >= core.overlapping * 0.9 {
+            (Change::Division { counter }, others.max(core.latency))
         } else {
             return Ok(None);
         };

@@ -17,6 +17,13 @@ pub struct Transfer {
     pub measured: Option<(String, BytesPerSecond)>,
 }
 
+impl Transfer {
+    /// What it adds to a pass on one core.
+    pub(super) fn time(&self) -> Cycles {
+        self.cycles + self.penalty
+    }
+}
+
 /// The time of each link.
 pub fn transfers(flows: &[Flow], machine: &Hierarchy) -> Result<Vec<Transfer>, Error> {
     let transfer = |(at, flow): (usize, &Flow)| {
@@ -36,9 +43,9 @@ pub fn transfers(flows: &[Flow], machine: &Hierarchy) -> Result<Vec<Transfer>, E
                 measured = Some((benchmark.name.clone(), rate));
                 bytes / rate.0 * machine.clock.clone()?.0
             }
-            Throughput::PerLine(it) => combined(
-                it.load.0 * (flow.loaded - flow.allocated) + it.allocate.0 * flow.allocated,
-                it.store.0 * flow.stored + it.stream.0 * flow.streamed,
+            Throughput::PerLine(cost) => combined(
+                cost.load.0 * (flow.loaded - flow.allocated) + cost.allocate.0 * flow.allocated,
+                cost.store.0 * flow.stored + cost.stream.0 * flow.streamed,
             ),
         };
         Ok(Transfer {
@@ -57,13 +64,7 @@ pub(super) fn benchmark<'a>(
     flow: &Flow,
 ) -> Result<&'a Benchmark, Missing> {
     let all = machine.benchmarks[level].as_ref().map_err(Missing::clone)?;
-    let streams = flow.streamed > flow.stored;
-    Ok(Benchmark::most_like(
-        all,
-        flow.loaded,
-        flow.outward(),
-        streams,
-    ))
+    Ok(Benchmark::most_like(all, flow))
 }
 
 /// The model of one innermost loop.
@@ -112,7 +113,8 @@ impl Ecm {
             by_level.push(longest.max(serial));
         }
         if let Some(overlap) = &machine.overlap {
-            by_level = overlap::by_level(in_core, &transfers, overlap);
+            let times = Vec::from_iter(transfers.iter().map(Transfer::time));
+            by_level = overlap::by_level(in_core, &times, overlap);
         }
         let mut ecm = Self {
             in_core: in_core.clone(),
@@ -147,7 +149,7 @@ impl Ecm {
 
     /// How long a link is busy when so many cores work together. A shared one gains little from them.
     pub fn on_link(&self, link: usize, cores: usize) -> Cycles {
-        let own = (self.transfers[link].cycles + self.transfers[link].penalty) / cores as f64;
+        let own = self.transfers[link].time() / cores as f64;
         match self.floors.iter().find(|it| it.0 == link && cores > 1) {
             Some((_, floors)) => {
                 let in_domain = cores.min(floors.len());
@@ -159,12 +161,9 @@ impl Ecm {
 
     /// Each core waits for the memory link while the others use it (Hofmann et al., 2018).
     fn scale_by_queueing(&mut self, domain: usize) {
-        let (single, memory) = (
-            self.single(),
-            self.transfers[self.transfers.len() - 1].cycles,
-        );
-        self.floors
-            .push((self.transfers.len() - 1, vec![memory; domain]));
+        let link = self.transfers.len() - 1;
+        let (single, memory) = (self.single(), self.transfers[link].cycles);
+        self.floors.push((link, vec![memory; domain]));
         let mut used = 0.0;
         for cores in 1..=domain {
             let each = single + memory * (used * (cores - 1) as f64 / 2.0);
@@ -202,13 +201,8 @@ impl Ecm {
             .map(|it| (single / it as f64).max(floor(it)))
             .collect();
         let best = self.scaling.iter().copied().fold(single, Cycles::min);
-        let enough = self
-            .scaling
-            .iter()
-            .position(|&it| it <= best * 1.05)
-            .map(|it| it + 1);
-        self.saturation =
-            enough.filter(|&it| it < domain && floor(domain) > single / domain as f64 * 1.1);
+        let enough = (1..domain).find(|&cores| self.scaling[cores - 1] <= best * 1.05);
+        self.saturation = enough.filter(|_| floor(domain) > single / domain as f64 * 1.1);
         Ok(())
     }
 }

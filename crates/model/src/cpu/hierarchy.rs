@@ -6,7 +6,7 @@
 use kernroof_machine::InstructionCosts;
 use kernroof_units::{BytesPerSecond, Cycles, Hertz};
 
-use super::Overlap;
+use super::{Flow, Overlap};
 
 /// A part of the description that the machine file may lack.
 pub type Known<T> = Result<T, Missing>;
@@ -71,8 +71,6 @@ pub struct CacheLevel {
     pub fill: Fill,
     /// Whether a store that misses it loads the line first.
     pub write_allocate: bool,
-    /// Whether pages fall on its sets at random, and not by their virtual addresses.
-    pub scatters_pages: bool,
 }
 
 /// How lines get into a cache.
@@ -197,7 +195,9 @@ impl Benchmark {
     }
 
     /// The one whose ratio of loaded to stored lines is nearest; the first of equals.
-    pub(super) fn most_like(all: &[Self], loaded: f64, stored: f64, streaming: bool) -> &Self {
+    pub(super) fn most_like<'a>(all: &'a [Self], flow: &Flow) -> &'a Self {
+        let (loaded, stored, streaming) =
+            (flow.loaded, flow.outward(), flow.streamed > flow.stored);
         let distance = |it: &Self| match (stored > 0.0, it.written > 0.0) {
             // Rounding must not decide a tie.
             (true, true) => ((it.loaded() / it.written - loaded / stored).abs() * 1e6).round(),
@@ -207,11 +207,8 @@ impl Benchmark {
         // A few stores among many loads are closer to none than to a triad's share.
         let few = stored * 32.0 < loaded;
         let rank = |it: &Self| {
-            let distance = if few && it.written == 0.0 {
-                -1.0
-            } else {
-                distance(it)
-            };
+            let is_nearest = few && it.written == 0.0;
+            let distance = if is_nearest { -1.0 } else { distance(it) };
             (it.is_streaming != streaming, distance)
         };
         let nearer = |a: &&Self, b: &&Self| rank(a).partial_cmp(&rank(b)).expect("no NaN");

@@ -48,11 +48,11 @@ pub(super) fn link_costs(core: &Core, levels: &[&PlainLevel]) -> (Vec<LineCosts>
         let overlap = Overlap::measured(&level.blends, issue(core, &blended), inner(&blended));
         let own = |mix: &Mix| {
             let transfers = without(mix.cycles, issue(core, mix), overlap.loads);
-            (
-                lines(mix),
-                without(transfers, inner(mix), overlap.transfers).0,
-                mix.cycles.0,
-            )
+            Equation {
+                lines: lines(mix),
+                time: without(transfers, inner(mix), overlap.transfers).0,
+                scale: mix.cycles.0,
+            }
         };
         let [load, allocate, store] =
             least_squares(&Vec::from_iter(level.mixes.iter().map(own))).map(Cycles);
@@ -67,12 +67,19 @@ pub(super) fn link_costs(core: &Core, levels: &[&PlainLevel]) -> (Vec<LineCosts>
     (costs, overlaps)
 }
 
-/// The costs, none below zero, for which `lines × costs` is nearest to `time` in units of `scale`.
-fn least_squares(rows: &[([f64; 3], f64, f64)]) -> [f64; 3] {
+/// `lines × costs = time`, whose error counts in units of `scale`.
+struct Equation {
+    lines: [f64; 3],
+    time: f64,
+    scale: f64,
+}
+
+/// The costs, none below zero, that fit best.
+fn least_squares(rows: &[Equation]) -> [f64; 3] {
     let mut costs = [0.0; 3];
     for at in (0..3).cycle().take(600) {
         let (mut slope, mut curvature) = (0.0, f64::MIN_POSITIVE);
-        for (lines, time, scale) in rows {
+        for Equation { lines, time, scale } in rows {
             let error = time - (0..3).map(|it| lines[it] * costs[it]).sum::<f64>();
             slope += lines[at] * error / scale.powi(2);
             curvature += (lines[at] / scale).powi(2);

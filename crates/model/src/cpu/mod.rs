@@ -5,6 +5,7 @@
 
 mod advice;
 mod adviser;
+mod blocking;
 mod caveat;
 mod condition;
 mod ecm;
@@ -16,6 +17,7 @@ mod kerncraft;
 mod layers;
 mod link_costs;
 mod nest;
+mod options;
 mod order;
 mod overlap;
 mod prediction;
@@ -26,9 +28,10 @@ mod simulator;
 mod traffic;
 
 pub use advice::{Advice, Change};
-pub use adviser::advise;
+pub use adviser::{advise, predict};
+pub use blocking::{Blocking, conditions, largest};
 pub use caveat::Caveat;
-pub use condition::{Blocking, Condition, Kept, conditions, largest};
+pub use condition::{Condition, Kept};
 pub use ecm::{Ecm, Transfer, transfers};
 pub use error::Error;
 pub use estimate::{Estimate, Stated};
@@ -36,9 +39,10 @@ pub use flow::Flow;
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,
 };
+pub use options::{Indirect, Options, Predictor};
 pub use order::Reordering;
 pub use overlap::Overlap;
-pub use prediction::{Limiter, Prediction, predict};
+pub use prediction::{Limiter, Prediction};
 pub use rewrite::{blocked, interchanged};
 pub use roofline::{Roof, roofline};
-pub use traffic::{Indirect, LoopTraffic, Options, Predictor, Traffic, traffic};
+pub use traffic::{LoopTraffic, Traffic, traffic};

@@ -5,13 +5,21 @@
 
 use kernroof_ir::outline::{Block, Guard, Node, Outline, Repeat, Term, Touch};
 
-use super::Error;
+use super::error::Error;
+use crate::loops::{counter, counters, offset, range};
+
+/// A loop with its number in the order of the source.
+#[derive(Clone, Copy)]
+pub(super) struct Numbered<'a> {
+    pub number: usize,
+    pub repeat: &'a Repeat,
+}
 
 /// A block where it stands.
 pub(super) struct Site<'a> {
     pub block: &'a Block,
-    /// Outermost first, each with its number in the order of the source.
-    pub loops: Vec<(usize, &'a Repeat)>,
+    /// Outermost first.
+    pub loops: Vec<Numbered<'a>>,
     pub stage: usize,
     /// Whether its loop is the stage's.
     pub is_inner: bool,
@@ -22,7 +30,7 @@ pub(super) struct Site<'a> {
 /// An innermost loop.
 pub(super) struct Stage<'a> {
     /// Itself last.
-    pub loops: Vec<(usize, &'a Repeat)>,
+    pub loops: Vec<Numbered<'a>>,
     pub passes: f64,
 }
 
@@ -52,9 +60,9 @@ impl<'a> Nest<'a> {
         }
     }
 
-    fn visit(&mut self, body: &'a [Node], loops: &mut Vec<(usize, &'a Repeat)>) {
+    fn visit(&mut self, body: &'a [Node], loops: &mut Vec<Numbered<'a>>) {
         let last_loop = body.iter().rposition(|it| matches!(it, Node::Loop(_)));
-        let guard = loops.last().and_then(|(_, repeat)| repeat.guard.as_ref());
+        let guard = loops.last().and_then(|own| own.repeat.guard.as_ref());
         let passes = passes(loops, &mut Vec::new(), MOST_SAMPLES) * Guard::share_of(guard);
         let is_inner = last_loop.is_none() && !loops.is_empty();
         if is_inner {
@@ -74,7 +82,8 @@ impl<'a> Nest<'a> {
                     passes,
                 }),
                 Node::Loop(repeat) => {
-                    loops.push((self.loops.len(), repeat));
+                    let number = self.loops.len();
+                    loops.push(Numbered { number, repeat });
                     self.loops.push(repeat);
                     self.visit(&repeat.body, loops);
                     loops.pop();
@@ -90,17 +99,20 @@ impl<'a> Nest<'a> {
 
     /// Where `touch` lands, taking whatever is read from memory for zero.
     pub fn address(&self, touch: &Touch, counters: &[i64]) -> u64 {
-        let strides = &self.outline.arrays[touch.array].strides;
-        let offset = |(index, stride): (&Term, &i64)| index.value(counters).wrapping_mul(*stride);
-        let offsets = touch.subscripts.iter().zip(strides).map(offset);
-        offsets.fold(self.addresses[touch.array], u64::wrapping_add_signed)
+        let offset = offset(&self.outline.arrays[touch.array], touch, counters, 0);
+        self.addresses[touch.array].wrapping_add_signed(offset)
+    }
+
+    /// Those of all blocks.
+    pub fn touches(&self) -> impl Iterator<Item = &'a Touch> {
+        self.sites.iter().flat_map(|site| &site.block.touches)
     }
 
     /// The bytes from one pass of loop `depth` to the next, around the middle of the nest.
     pub fn stride(&self, site: &Site, touch: &Touch, depth: usize) -> i64 {
         let mut counters = middle(&site.loops);
         let here = self.address(touch, &counters);
-        counters[depth] = counters[depth].wrapping_add(site.loops[depth].1.step);
+        counters[depth] = counters[depth].wrapping_add(site.loops[depth].repeat.step);
         self.address(touch, &counters).wrapping_sub(here) as i64
     }
 }
@@ -130,28 +142,10 @@ pub(super) fn array_bytes(outline: &Outline, array: usize) -> f64 {
     reach.sum::<f64>() + array.element_size as f64
 }
 
-/// The first value of the counter, and the number of passes.
-pub(super) fn range(repeat: &Repeat, counters: &[i64]) -> (i64, u64) {
-    let first = repeat.first.value(counters);
-    let span = i128::from(repeat.last.value(counters)) - i128::from(first);
-    let ahead = span * i128::from(repeat.step.signum());
-    let trips = ahead.div_euclid(i128::from(repeat.step).abs().max(1)) + 1;
-    (first, trips.clamp(0, i64::MAX.into()) as u64)
-}
-
-/// The counter's value in a pass.
-pub(super) fn counter(repeat: &Repeat, first: i64, pass: u64) -> i64 {
-    first.wrapping_add(repeat.step.wrapping_mul(pass as i64))
-}
-
 /// The counters with each loop half done.
-pub(super) fn middle(loops: &[(usize, &Repeat)]) -> Vec<i64> {
-    let mut counters = Vec::new();
-    for (_, repeat) in loops {
-        let (first, trips) = range(repeat, &counters);
-        counters.push(counter(repeat, first, trips.saturating_sub(1) / 2));
-    }
-    counters
+pub(super) fn middle(loops: &[Numbered]) -> Vec<i64> {
+    let repeats = loops.iter().map(|own| own.repeat);
+    counters(repeats, |_, trips| trips.saturating_sub(1) / 2)
 }
 
 pub(super) fn bounds_use(repeat: &Repeat, depth: usize) -> bool {
@@ -160,13 +154,8 @@ pub(super) fn bounds_use(repeat: &Repeat, depth: usize) -> bool {
 
 /// Whether a guard depends on the counter at `depth`.
 pub(super) fn guard_uses(guard: Option<&Guard>, depth: usize) -> bool {
-    guard.is_some_and(|guard| {
-        guard
-            .test
-            .terms()
-            .iter()
-            .any(|term| term.uses_counter(depth))
-    })
+    let mut terms = guard.into_iter().flat_map(|guard| guard.test.terms());
+    terms.any(|term| term.uses_counter(depth))
 }
 
 pub(super) fn is_indirect(index: &Term) -> bool {
@@ -179,13 +168,17 @@ const MOST_SAMPLES: f64 = 4096.0;
 /// How often the body of `loops` runs, given the counters of the first few. Where bounds depend on
 /// a long loop, that is summed by the trapezoid rule, which is exact for a triangle. Its last pass
 /// is taken alone, since a last tile is shorter.
-fn passes(loops: &[(usize, &Repeat)], counters: &mut Vec<i64>, samples: f64) -> f64 {
+fn passes(loops: &[Numbered], counters: &mut Vec<i64>, samples: f64) -> f64 {
     let depth = counters.len();
-    let Some((_, repeat)) = loops.get(depth) else {
+    let Some(Numbered { repeat, .. }) = loops.get(depth) else {
         return 1.0;
     };
     let (first, trips) = range(repeat, counters);
-    let matters = |depth: &usize| loops[depth + 1..].iter().any(|it| bounds_use(it.1, *depth));
+    let matters = |depth: &usize| {
+        loops[depth + 1..]
+            .iter()
+            .any(|it| bounds_use(it.repeat, *depth))
+    };
     let varying = (depth..loops.len()).filter(matters).count();
     let points = samples.powf(1.0 / varying.max(1) as f64).min(256.0) as u64;
     let mut inside = |pass, samples| {

@@ -6,11 +6,11 @@
 
 use std::fmt;
 
-use kernroof_ir::outline::{Outline, Repeat};
+use kernroof_ir::outline::Outline;
 
-use super::nest::{Nest, bounds_use};
+use super::nest::{Nest, Numbered, bounds_use};
 use super::rewrite::{interchanged, made_perfect, merged};
-use crate::in_core::{Choice, Listing, Site};
+use crate::in_core::{Listing, Site};
 
 /// A change of order that alters the traffic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,9 +44,9 @@ impl Reordering {
         all.iter().fold(outline.clone(), make)
     }
 
-    fn new(&(outer, repeat): &(usize, &Repeat), kind: Kind) -> Self {
+    fn new(&Numbered { number, repeat }: &Numbered, kind: Kind) -> Self {
         Self {
-            outer,
+            outer: number,
             counter: repeat.counter.clone(),
             line: repeat.line,
             kind,
@@ -65,38 +65,32 @@ impl Reordering {
 
 fn interchanges(listing: &Listing, outline: &Outline) -> Option<Vec<Reordering>> {
     let (nest, sites) = (Nest::new(outline, 1).ok()?, Site::all(outline));
-    let (compiled, mut found) = (
-        listing.hot_loops(&sites, Choice::default()).ok()?,
-        Vec::new(),
-    );
+    let (compiled, mut found) = (listing.hot_loops(&sites), Vec::new());
     for (number, (stage, hot)) in nest.stages.iter().zip(compiled).enumerate() {
         if hot.is_none_or(|hot| hot.moves_as_written() || hot.is_outer()) {
             continue;
         }
-        let (&(inner, repeat), around) = stage.loops.split_last()?;
+        let (inner, around) = stage.loops.split_last()?;
         let kind = Kind::Interchange {
-            inner,
-            counter: repeat.counter.clone(),
+            inner: inner.number,
+            counter: inner.repeat.counter.clone(),
         };
         let explains = |candidate: &Reordering| {
             let changed = candidate.made_in(outline)?;
             let new_sites = Site::all(&changed);
-            let hot = listing
-                .hot_loops(&new_sites, Choice::default())
-                .ok()?
-                .swap_remove(number)?;
+            let hot = listing.hot_loops(&new_sites).swap_remove(number)?;
             // A loop that was unrolled completely leaves the same trace.
-            Some(
-                hot.moves_as_written()
-                    && hot.does_its_work()
-                    && hot.across < sites[number].length(),
-            )
+            let is_unrolled = hot.across >= sites[number].length();
+            Some(hot.moves_as_written() && hot.does_its_work() && !is_unrolled)
         };
-        let mut candidates = around
+        let candidates = around
             .iter()
-            .rev()
             .map(|outer| Reordering::new(outer, kind.clone()));
-        found.extend(candidates.find(|candidate| explains(candidate) == Some(true)));
+        found.extend(
+            candidates
+                .rev()
+                .find(|candidate| explains(candidate) == Some(true)),
+        );
     }
     Some(found)
 }
@@ -105,34 +99,22 @@ fn interchanges(listing: &Listing, outline: &Outline) -> Option<Vec<Reordering>>
 /// rows save only what the first-level cache would mostly have kept.
 fn merges(listing: &Listing, outline: &Outline, line: usize) -> Option<Vec<Reordering>> {
     let (nest, sites) = (Nest::new(outline, line).ok()?, Site::all(outline));
-    let compiled = listing.hot_loops(&sites, Choice::default()).ok()?;
+    let compiled = listing.hot_loops(&sites);
     let merge = |number: usize| {
-        let hot = compiled[number]
-            .as_ref()
-            .filter(|hot| hot.across > 1.0 && !hot.is_outer())?;
-        let loops = &nest.stages[number].loops;
-        let [.., outer, (_, inner)] = &loops[..] else {
+        let (hot, loops) = (compiled[number].as_ref()?, &nest.stages[number].loops);
+        let [.., outer, inner] = &loops[..] else {
             return None;
         };
         let (depth, site) = (loops.len() - 2, nest.inner_sites(number).next()?);
         let reach = |touch| nest.stride(site, touch, depth).unsigned_abs() as f64 * hot.across;
-        let is_alone = nest
+        let shares_lines = (site.block.touches.iter()).all(|touch| reach(touch) <= line as f64);
+        let around = nest
             .stages
             .iter()
-            .filter(|stage| {
-                stage
-                    .loops
-                    .get(depth)
-                    .is_some_and(|other| other.0 == outer.0)
-            })
-            .count()
-            == 1;
-        let shares_lines = site
-            .block
-            .touches
-            .iter()
-            .all(|touch| reach(touch) <= line as f64);
-        (is_alone && shares_lines && !bounds_use(inner, depth))
+            .filter_map(|stage| stage.loops.get(depth));
+        let is_alone = around.filter(|own| own.number == outer.number).count() == 1;
+        let is_jammed = hot.across > 1.0 && !hot.is_outer();
+        (is_jammed && is_alone && shares_lines && !bounds_use(inner.repeat, depth))
             .then(|| Reordering::new(outer, Kind::Merge(hot.across as u64)))
     };
     Some((0..sites.len()).filter_map(merge).collect())
@@ -140,21 +122,14 @@ fn merges(listing: &Listing, outline: &Outline, line: usize) -> Option<Vec<Reord
 
 impl fmt::Display for Reordering {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self
-            .line
-            .map_or(String::new(), |line| format!(" (line {line})"));
-        let outer = format!("{}{line}", self.counter.escape_debug());
-        match &self.kind {
-            Kind::Interchange { counter, .. } => write!(
-                f,
-                "The compiler interchanges loops {outer} and {}",
-                counter.escape_debug()
-            ),
-            Kind::Merge(passes) => write!(
-                f,
-                "The compiler makes {passes} passes of loop {outer} in one sweep"
-            ),
-        }?;
-        f.write_str(", and the model follows it.")
+        let mut outer = self.counter.escape_debug().to_string();
+        outer.extend(self.line.map(|line| format!(" (line {line})")));
+        let change = match &self.kind {
+            Kind::Interchange { counter, .. } => {
+                format!("interchanges loops {outer} and {}", counter.escape_debug())
+            }
+            Kind::Merge(passes) => format!("makes {passes} passes of loop {outer} in one sweep"),
+        };
+        write!(f, "The compiler {change}, and the model follows it.")
     }
 }

@@ -7,7 +7,6 @@
 use kernroof_machine::{Blend, NearWork};
 use kernroof_units::Cycles;
 
-use super::Transfer;
 use crate::in_core::InCore;
 
 /// Beyond 1, two kinds of work hinder each other.
@@ -79,30 +78,24 @@ pub(super) fn transfers<'a>(links: impl Iterator<Item = (Cycles, &'a Overlap)>) 
 }
 
 /// The time of a pass, counting no link, then one, and so on.
-pub(super) fn by_level(in_core: &InCore, links: &[Transfer], overlap: &[Overlap]) -> Vec<Cycles> {
+pub(super) fn by_level(in_core: &InCore, links: &[Cycles], overlap: &[Overlap]) -> Vec<Cycles> {
     let up_to = |count| {
-        let links = || {
-            links
-                .iter()
-                .map(|it| it.cycles + it.penalty)
-                .zip(overlap)
-                .take(count)
-        };
+        let links = || links.iter().copied().zip(overlap).take(count);
         // Each link has a say in the seriality by its share of the time.
         let mean = |of: fn(&Overlap) -> f64| {
-            let all: f64 = links().map(|it| it.0.0).sum();
-            links().map(|it| it.0.0 * of(it.1)).sum::<f64>() / all.max(f64::MIN_POSITIVE)
+            let all: f64 = links().map(|(time, _)| time.0).sum();
+            links()
+                .map(|(time, overlap)| time.0 * of(overlap))
+                .sum::<f64>()
+                / all.max(f64::MIN_POSITIVE)
         };
         let data = transfers(links());
         let computing = together(in_core.overlapping, data, mean(|it| it.arithmetic));
         computing.max(together(in_core.non_overlapping, data, mean(|it| it.loads)))
     };
-    let longer = |longest: &mut Cycles, time: Cycles| {
-        *longest = longest.max(time);
-        Some(*longest)
-    };
-    (0..=links.len())
-        .map(up_to)
-        .scan(Cycles(0.0), longer)
-        .collect()
+    let mut times = Vec::from_iter((0..=links.len()).map(up_to));
+    for level in 1..times.len() {
+        times[level] = times[level].max(times[level - 1]);
+    }
+    times
 }

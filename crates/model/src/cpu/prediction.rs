@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use kernroof_ir::outline::Outline;
 use kernroof_units::{Cycles, Seconds};
 
-use super::{Advice, Ecm, Error, Hierarchy, Indirect, Options, Traffic, advise, traffic};
+use super::{Advice, Ecm, Error, Hierarchy, Traffic};
 use crate::in_core::InCore;
 
 /// What takes the most time.
@@ -51,31 +50,6 @@ pub struct Prediction {
     pub loops: Vec<Ecm>,
 }
 
-/// Predicts one run. `in_core` is for each innermost loop, in the order of the source, and
-/// `interrupted` is asked now and then.
-pub fn predict(
-    outline: &Outline,
-    machine: &Hierarchy,
-    in_core: &[InCore],
-    options: &Options,
-    interrupted: &mut dyn FnMut() -> bool,
-) -> Result<Prediction, Error> {
-    let found = traffic(outline, machine, options, interrupted)?;
-    let mut prediction = Prediction::new(found, machine, in_core, options.cores)?;
-    if prediction.traffic.is_indirect && options.indirect == Indirect::Best {
-        let options = Options {
-            indirect: Indirect::Worst,
-            ..*options
-        };
-        let worst = traffic(outline, machine, &options, interrupted)?;
-        prediction.worst_time = Some(Prediction::new(worst, machine, in_core, options.cores)?.time);
-    }
-    if options.advice {
-        prediction.advice = advise(outline, machine, &prediction, options, interrupted)?;
-    }
-    Ok(prediction)
-}
-
 impl Prediction {
     /// From traffic that is already known; it has neither advice nor a worst case.
     pub fn new(
@@ -105,13 +79,10 @@ impl Prediction {
                 own("arithmetic", &|it| it.in_core.overlapping),
                 own("loads and stores", &|it| it.in_core.non_overlapping),
             ];
-            let link = |link| {
-                (
-                    machine.link_name(link),
-                    total(&|it| it.on_link(link, cores)),
-                )
-            };
-            parts.extend((0..machine.links.len()).map(link));
+            for link in 0..machine.links.len() {
+                let time = total(&|ecm| ecm.on_link(link, cores));
+                parts.push((machine.link_name(link), time));
+            }
             parts
         };
         Ok(Self {
@@ -149,7 +120,7 @@ fn limiter(ecm: &Ecm, machine: &Hierarchy, cores: usize) -> Limiter {
     {
         return Limiter::Bandwidth;
     }
-    let time = |&link: &usize| (ecm.transfers[link].cycles + ecm.transfers[link].penalty).0;
+    let time = |&link: &usize| ecm.transfers[link].time().0;
     let link = (0..ecm.transfers.len()).max_by(|a, b| time(a).total_cmp(&time(b)));
     match link {
         Some(link) if ecm.single() > ecm.by_level[0] * 1.25 => {

@@ -99,7 +99,6 @@ fn cache(design: &CacheDesign, level: &PlainLevel, line: usize) -> CacheLevel {
         sharers: design.shared_by.unwrap_or(1),
         fill: Fill::OnLoad,
         write_allocate: true,
-        scatters_pages: false,
     }
 }
 
@@ -134,17 +133,17 @@ fn stand_in_teams(machine: &Machine, core: &Core) -> Vec<Team> {
     };
     let team = |size: usize| {
         let rates = |number, ceilings: &Bandwidths| {
-            let it = if size == threads {
+            let ordinary = if size == threads {
                 *ceilings
             } else {
                 alone(number, ceilings)
             };
             LoopRates {
-                ordinary: it,
-                triad: it.copy,
-                streaming_write: it.write,
-                streaming_copy: it.copy,
-                streaming_triad: it.copy,
+                ordinary,
+                triad: ordinary.copy,
+                streaming_write: ordinary.write,
+                streaming_copy: ordinary.copy,
+                streaming_triad: ordinary.copy,
             }
         };
         let cache = |it: &kernroof_machine::Cache| TeamCache {

@@ -9,7 +9,8 @@ use kernroof_ir::outline::{
 };
 
 use super::Options;
-use super::nest::{Nest, bounds_use, counter, guard_uses, range};
+use super::nest::{Nest, bounds_use, guard_uses};
+use crate::loops::{counter, range};
 
 /// A loop and its depth.
 fn find<'a>(body: &'a [Node], number: &mut usize, depth: usize) -> Option<(&'a Repeat, usize)> {
@@ -85,15 +86,19 @@ pub(super) fn is_permutable(outline: &Outline, mut number: usize) -> bool {
     let is_alone = |store: &Touch| {
         let mut same_array = block.touches.iter().filter(|it| it.array == store.array);
         // Loops that leave the element where it is must keep their order among themselves.
-        let is_still = |&at: &usize| !store.subscripts.iter().any(|it| it.uses_counter(at));
-        let still = (depth..depth + band.len()).filter(is_still).count();
-        still <= 1 && same_array.all(|it| it.subscripts == store.subscripts || are_apart(it, store))
+        let still = (depth..depth + band.len()).filter(|&at| !follows(store, at));
+        still.count() <= 1
+            && same_array.all(|it| it.subscripts == store.subscripts || are_apart(it, store))
     };
     // A loop that moves no access counts time steps, between which arrays may trade places.
-    let mut subscripts = block.touches.iter().flat_map(|it| &it.subscripts);
-    subscripts.any(|it| it.uses_counter(depth))
+    block.touches.iter().any(|touch| follows(touch, depth))
         && (block.chain.as_ref()).is_none_or(|it| it.is_reduction)
         && block.touches.iter().filter(|it| it.is_store).all(is_alone)
+}
+
+/// Whether the loop at `depth` moves `touch`.
+fn follows(touch: &Touch, depth: usize) -> bool {
+    (touch.subscripts.iter()).any(|index| index.uses_counter(depth))
 }
 
 /// Whether two touches differ in a constant subscript.
@@ -248,31 +253,25 @@ fn keep_sweeps(body: &mut [Node]) {
 pub(super) fn share_of_one(outline: &Outline, cores: usize) -> Cow<'_, Outline> {
     fn moves(body: &[Node], depth: usize) -> bool {
         body.iter().any(|node| match node {
-            Node::Loop(it) => bounds_use(it, depth) || moves(&it.body, depth),
-            Node::Block(it) => {
-                (it.touches.iter().flat_map(|it| &it.subscripts)).any(|it| it.uses_counter(depth))
-            }
+            Node::Loop(inner) => bounds_use(inner, depth) || moves(&inner.body, depth),
+            Node::Block(block) => block.touches.iter().any(|touch| follows(touch, depth)),
         })
     }
     fn is_slanted(body: &[Node], depth: usize) -> bool {
-        body.iter().any(|node| match node {
-            Node::Loop(it) => {
-                it.first.uses_counter(depth) != it.last.uses_counter(depth)
-                    || is_slanted(&it.body, depth)
-            }
-            Node::Block(_) => false,
+        body.iter().any(|node| {
+            matches!(node, Node::Loop(inner) if is_slanted(&inner.body, depth)
+                || inner.first.uses_counter(depth) != inner.last.uses_counter(depth))
         })
     }
     fn cut(body: &mut [Node], depth: usize, cores: u64) {
         for node in body {
-            match node {
-                Node::Loop(it) if !moves(&it.body, depth) => cut(&mut it.body, depth + 1, cores),
-                Node::Loop(it) if !is_slanted(&it.body, depth) => {
-                    if let Some(trips) = fixed_trips(it, depth).filter(|&it| it > 0) {
-                        shorten(it, trips.div_ceil(cores));
-                    }
-                }
-                _ => {}
+            let Node::Loop(repeat) = node else { continue };
+            if !moves(&repeat.body, depth) {
+                cut(&mut repeat.body, depth + 1, cores);
+            } else if !is_slanted(&repeat.body, depth)
+                && let Some(trips @ 1..) = fixed_trips(repeat, depth)
+            {
+                shorten(repeat, trips.div_ceil(cores));
             }
         }
     }
@@ -290,12 +289,8 @@ pub(super) fn streamable(nest: &Nest) -> Vec<usize> {
         let size = nest.outline.arrays[array].element_size as u64;
         let mut is_written = false;
         for site in &nest.sites {
-            let touches = Vec::from_iter(
-                site.block
-                    .touches
-                    .iter()
-                    .filter(|it| it.array == array && !is_rare(it)),
-            );
+            let mut touches = Vec::from_iter(&site.block.touches);
+            touches.retain(|touch| touch.array == array && !is_rare(touch));
             let fills = |it: &&Touch| {
                 let stride = nest.stride(site, it, site.loops.len() - 1).unsigned_abs();
                 let is_straight = it.subscripts.iter().all(Term::is_linear);

@@ -22,7 +22,7 @@ pub struct Roof {
 /// The bounds on a pass of a loop. With `in_core`, that stands for arithmetic and L1; without, the
 /// peak of each precision and L1's load rate do.
 pub fn roofline(
-    it: &LoopTraffic,
+    traffic: &LoopTraffic,
     in_core: Option<&InCore>,
     machine: &Hierarchy,
     cores: usize,
@@ -31,8 +31,8 @@ pub fn roofline(
     if let Some(in_core) = in_core {
         cycles = in_core.overlapping.max(in_core.non_overlapping).0;
     } else {
-        let single = (it.float32_flops, &machine.float32_per_cycle);
-        for (flops, peak) in [single, (it.float64_flops, &machine.float64_per_cycle)] {
+        let single = (traffic.float32_flops, &machine.float32_per_cycle);
+        for (flops, peak) in [single, (traffic.float64_flops, &machine.float64_per_cycle)] {
             if flops > 0.0 {
                 cycles += flops / peak.clone()?;
             }
@@ -45,10 +45,10 @@ pub fn roofline(
         time: Seconds(cycles / machine.clock.clone()?.0 / cores as f64),
     }];
     let registers = Flow {
-        loaded: it.register_bytes / machine.line as f64,
+        loaded: traffic.register_bytes / machine.line as f64,
         ..Flow::default()
     };
-    let flows = [&registers].into_iter().chain(&it.flows).enumerate();
+    let flows = [&registers].into_iter().chain(&traffic.flows).enumerate();
     for (level, flow) in flows.skip(in_core.is_some().into()) {
         let benchmark = benchmark(machine, level, flow)?;
         // Beyond the measured cores lie further sockets like the measured one.

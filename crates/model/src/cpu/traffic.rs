@@ -6,59 +6,8 @@ use std::ops::Add;
 use kernroof_ir::outline::{Guard, Outline};
 
 use super::nest::{Nest, is_indirect, middle};
+use super::options::{Options, Predictor};
 use super::{Caveat, Condition, Error, Flow, Hierarchy, layers, rewrite, simulator};
-
-/// How the traffic is found.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Predictor {
-    /// The classical closed form, which omits the margins of rows and planes.
-    LayerConditions,
-    /// The closed form with those margins.
-    LayersAndMargins,
-    /// The cache simulator.
-    #[default]
-    Simulator,
-}
-
-/// What index arrays are taken to hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Indirect {
-    /// Evenly rising values.
-    #[default]
-    Best,
-    /// Random values.
-    Worst,
-}
-
-/// How the loops run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Options {
-    /// The cores that share the outermost loop that moves through the data.
-    pub cores: usize,
-    /// How the traffic is found.
-    pub predictor: Predictor,
-    /// Whether arrays that are only written, row by row, bypass the caches.
-    pub streaming_stores: bool,
-    /// Whether the caches are empty at the start, and not as the run before left them.
-    pub cold: bool,
-    /// What index arrays hold.
-    pub indirect: Indirect,
-    /// Whether a prediction looks for advice.
-    pub advice: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            cores: 1,
-            predictor: Predictor::default(),
-            streaming_stores: false,
-            cold: false,
-            indirect: Indirect::default(),
-            advice: true,
-        }
-    }
-}
 
 /// An innermost loop, with the statements beside it.
 #[derive(Clone, Debug, PartialEq)]
@@ -130,13 +79,10 @@ impl Traffic {
     }
 
     fn set_flows(&mut self, nest: &Nest, cached: Vec<Vec<Flow>>) {
-        for ((it, cached), stage) in self.loops.iter_mut().zip(cached).zip(&nest.stages) {
-            let together: f64 = stage
-                .loops
-                .iter()
-                .map(|(_, repeat)| repeat.together as f64)
-                .product();
-            for (flow, cached) in it.flows.iter_mut().zip(cached) {
+        for ((own, cached), stage) in self.loops.iter_mut().zip(cached).zip(&nest.stages) {
+            let repeats = stage.loops.iter().map(|own| own.repeat);
+            let together: f64 = repeats.map(|repeat| repeat.together as f64).product();
+            for (flow, cached) in own.flows.iter_mut().zip(cached) {
                 *flow = Flow {
                     streamed: flow.streamed,
                     ..cached * together.recip()
@@ -163,19 +109,20 @@ pub fn traffic(
     let whole = Nest::new(outline, machine.line)?;
     let (cached, streamed) = rewrite::as_cached(outline, options);
     let nest = Nest::new(&cached, machine.line)?;
-    let touches = || whole.sites.iter().flat_map(|it| &it.block.touches);
     let describe = |it| describe(&whole, it, machine, &streamed);
     let mut traffic = Traffic {
         loops: (0..whole.stages.len()).map(describe).collect(),
         conditions: Vec::new(),
         predictor: options.predictor,
-        is_indirect: touches().flat_map(|it| &it.subscripts).any(is_indirect),
-        caveats: Vec::from_iter(
-            touches()
-                .any(|it| it.is_conditional)
-                .then_some(Caveat::Conditional),
-        ),
+        is_indirect: whole
+            .touches()
+            .flat_map(|it| &it.subscripts)
+            .any(is_indirect),
+        caveats: Vec::new(),
     };
+    if whole.touches().any(|touch| touch.is_conditional) {
+        traffic.caveats.push(Caveat::Conditional);
+    }
     let mut with_margins = None;
     if let Some(obstacle) = layers::obstacle(&nest) {
         if options.predictor != Predictor::Simulator {
@@ -225,17 +172,12 @@ fn leaps(nest: &Nest, stage: usize, traffic: &LoopTraffic, machine: &Hierarchy) 
 
 /// The largest difference that matters from layer conditions with margins.
 fn difference(traffic: &Traffic, with_margins: &Traffic, machine: &Hierarchy) -> Option<Caveat> {
-    let lines = |link| {
-        (
-            link,
-            traffic.per_line(link).lines(),
-            with_margins.per_line(link).lines(),
-        )
-    };
-    let apart = |&(_, a, b): &(usize, f64, f64)| (a - b).abs();
-    let links = (0..machine.caches.len()).rev().map(lines);
-    let large = links.filter(|it| apart(it) > 0.1 && apart(it) > 0.1 * it.1.min(it.2));
-    let (link, own, other) = large.max_by(|a, b| apart(a).total_cmp(&apart(b)))?;
+    let lines = |link| [traffic, with_margins].map(|either| either.per_line(link).lines());
+    let apart = |link| (lines(link)[0] - lines(link)[1]).abs();
+    let matters = |&link: &usize| apart(link) > 0.1 * lines(link)[0].min(lines(link)[1]).max(1.0);
+    let large = (0..machine.caches.len()).rev().filter(matters);
+    let link = large.max_by(|&a, &b| apart(a).total_cmp(&apart(b)))?;
+    let [own, other] = lines(link);
     match traffic.predictor {
         Predictor::Simulator => Some(Caveat::Disagreement {
             link: machine.link_name(link),
@@ -249,7 +191,7 @@ fn difference(traffic: &Traffic, with_margins: &Traffic, machine: &Hierarchy) ->
 /// All but the traffic through the caches.
 fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> LoopTraffic {
     let stage = &nest.stages[at];
-    let repeat = stage.loops[stage.loops.len() - 1].1;
+    let repeat = stage.loops[stage.loops.len() - 1].repeat;
     let touches = || nest.inner_sites(at).flat_map(|it| &it.block.touches);
     let size = |array: usize| nest.outline.arrays[array].element_size;
     let element = touches().map(|it| size(it.array)).max().unwrap_or(8).max(1);

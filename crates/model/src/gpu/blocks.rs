@@ -3,12 +3,13 @@
 //! A block's warps advance in step, and its loads pass through its share of L1, which keeps the
 //! lines that were used last. Stores are written through, a warp's instruction at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::num::NonZero;
 
 use kernroof_codegen::gpu::{Mapping, Transfer};
 use kernroof_units::Bytes;
+use lru::LruCache;
 
-use super::{LINE, SECTOR, WARP, spread};
+use super::hardware::{LINE, SECTOR, WARP};
 
 /// Bounds the time that a sample takes.
 const SAMPLED_TRANSFERS: u64 = 1 << 16;
@@ -71,7 +72,8 @@ impl BlockTraffic {
         let is_busy = |warp: &&[Option<_>]| warp.iter().any(Option::is_some);
         let warps = Vec::from_iter(corners.chunks(WARP as usize).filter(is_busy));
         self.warps += weight * warps.len() as f64;
-        let mut l1 = Cache::new(room);
+        let lines = NonZero::new(room.0 as usize / LINE as usize);
+        let mut l1 = LruCache::new(lines.unwrap_or(NonZero::<usize>::MIN));
         let mut addresses = Vec::new();
         for transfer in &mapping.transfers {
             let address = |corner: &[i64; 3]| {
@@ -86,7 +88,7 @@ impl BlockTraffic {
                 self.wavefronts += weight * wavefronts(&addresses, transfer) as f64;
                 for line in addresses.chunk_by(|a, b| a / LINE == b / LINE) {
                     if !transfer.is_store {
-                        self.loaded_sectors += weight * f64::from(l1.load(line));
+                        self.loaded_sectors += weight * f64::from(load(&mut l1, line));
                         continue;
                     }
                     for sector in line.chunk_by(|a, b| a / SECTOR == b / SECTOR) {
@@ -101,40 +103,11 @@ impl BlockTraffic {
     }
 }
 
-/// Lines with the sectors that they hold, of which the one that was used least recently goes first.
-struct Cache {
-    room: usize,
-    lines: HashMap<u64, (u64, u8)>,
-    by_use: BTreeMap<u64, u64>,
-    now: u64,
-}
-
-impl Cache {
-    fn new(room: Bytes) -> Self {
-        Self {
-            room: (room.0 as usize / LINE as usize).max(1),
-            lines: HashMap::new(),
-            by_use: BTreeMap::new(),
-            now: 0,
-        }
-    }
-
-    /// The number of sectors that are missing for these addresses of one line.
-    fn load(&mut self, addresses: &[u64]) -> u32 {
-        let wanted = (addresses.iter()).fold(0, |all, it| all | 1 << (it % LINE / SECTOR));
-        let line = addresses[0] / LINE;
-        self.now += 1;
-        let (used, held) = self.lines.get(&line).copied().unwrap_or_default();
-        self.by_use.remove(&used);
-        self.by_use.insert(self.now, line);
-        self.lines.insert(line, (self.now, held | wanted));
-        if self.lines.len() > self.room
-            && let Some((_, oldest)) = self.by_use.pop_first()
-        {
-            self.lines.remove(&oldest);
-        }
-        (wanted & !held).count_ones()
-    }
+/// Loads addresses of one line into `l1`, which has a bit for each sector. Gives the missing sectors.
+fn load(l1: &mut LruCache<u64, u8>, addresses: &[u64]) -> u32 {
+    let wanted = (addresses.iter()).fold(0, |all, address| all | 1 << (address % LINE / SECTOR));
+    let held = l1.get_or_insert_mut(addresses[0] / LINE, || 0);
+    (wanted & !std::mem::replace(held, *held | wanted)).count_ones()
 }
 
 /// The cycles that L1 takes for one instruction on these distinct, sorted addresses.
@@ -149,6 +122,14 @@ fn wavefronts(addresses: &[u64], transfer: &Transfer) -> usize {
     let lines = addresses.chunk_by(|a, b| a / LINE == b / LINE).count();
     // A run of addresses that starts inside a line takes one pass more.
     (lines.div_ceil(TAGS_PER_CYCLE)).max(lines.clamp(conflicts, conflicts + 1))
+}
+
+/// Sample number `sample` of `0..count`, from a sequence that is even in each of several `axis`es
+/// together: multiples of the roots of primes.
+pub(super) fn spread(sample: u64, axis: usize, count: u64) -> u64 {
+    const PRIMES: [f64; 6] = [2.0, 3.0, 5.0, 7.0, 11.0, 13.0];
+    let share = (0.5 + sample as f64 * PRIMES[axis % PRIMES.len()].sqrt()).fract();
+    ((share * count as f64) as u64).min(count - 1)
 }
 
 #[cfg(test)]

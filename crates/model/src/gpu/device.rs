@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use kernroof_machine::{Bandwidths, GpuCosts, Machine, Multiprocessor, Peaks, Processor};
 use kernroof_units::{Bytes, BytesPerSecond, Cycles, Hertz, Seconds};
 
-use super::WARP;
+use super::hardware::WARP;
 
 /// Each scheduler of a multiprocessor issues an instruction a cycle.
 const SCHEDULERS: f64 = 4.0;
@@ -110,16 +110,14 @@ impl Device {
 
     /// The typical GPU, scaled to what the driver states of another.
     pub fn like(stated: &Stated) -> Self {
-        let (mut it, multiprocessors) = (
-            Self::typical().clone(),
-            f64::from(stated.multiprocessors.max(1)),
-        );
+        let mut h100 = Self::typical().clone();
+        let multiprocessors = f64::from(stated.multiprocessors.max(1));
         let clock = if stated.clock.0 > 0.0 {
             stated.clock
         } else {
-            it.clock
+            h100.clock
         };
-        let size = multiprocessors / it.multiprocessors * (clock / it.clock);
+        let size = multiprocessors / h100.multiprocessors * (clock / h100.clock);
         let scaled = |rates: Bandwidths, factor: f64| Bandwidths {
             read: rates.read * factor,
             write: rates.write * factor,
@@ -129,19 +127,19 @@ impl Device {
         };
         // Reading comes within a few per cent of the nominal rate.
         let memory = if stated.bandwidth.0 > 0.0 {
-            stated.bandwidth / it.memory.write
+            stated.bandwidth / h100.memory.write
         } else {
             size
         };
         let own =
             kernroof_machine::nominal_peaks(stated.compute_capability, clock * multiprocessors);
         let peaks = own.unwrap_or(Peaks {
-            float32: it.peaks.float32 * size,
-            float64: it.peaks.float64 * size,
+            float32: h100.peaks.float32 * size,
+            float64: h100.peaks.float64 * size,
         });
-        for operation in &mut it.costs.operations {
-            operation.float32 = operation.float32 * (it.peaks.float32 / peaks.float32);
-            operation.float64 = operation.float64 * (it.peaks.float64 / peaks.float64);
+        for operation in &mut h100.costs.operations {
+            operation.float32 = operation.float32 * (h100.peaks.float32 / peaks.float32);
+            operation.float64 = operation.float64 * (h100.peaks.float64 / peaks.float64);
         }
         Self {
             name: stated.name.clone(),
@@ -150,11 +148,11 @@ impl Device {
             limits: stated.limits,
             clock,
             peaks,
-            memory: scaled(it.memory, memory),
-            l2: scaled(it.l2, size),
+            memory: scaled(h100.memory, memory),
+            l2: scaled(h100.l2, size),
             l2_capacity: Bytes(stated.l2_bytes as f64),
-            l1: it.l1 * size,
-            ..it
+            l1: h100.l1 * size,
+            ..h100
         }
     }
 

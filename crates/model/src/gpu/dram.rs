@@ -11,7 +11,8 @@ use kernroof_codegen::gpu::Mapping;
 use kernroof_ir::Op;
 use kernroof_units::Bytes;
 
-use super::{LINE, SECTOR, spread};
+use super::blocks::spread;
+use super::hardware::{LINE, SECTOR};
 
 /// Memory sends a pair of sectors for a load.
 const FETCH: u64 = 64;
@@ -24,7 +25,9 @@ struct Walk {
     /// The lowest address, and the end of the highest element.
     span: [i128; 2],
     size: i128,
+    /// By loop.
     strides: Vec<i64>,
+    counts: Vec<i64>,
     /// The loops that move it, the one with the longest stride first.
     moving: Vec<usize>,
     /// How many cells share each element.
@@ -64,11 +67,7 @@ pub(super) fn traffic(
     for (sample, walk) in (0..).zip(walks.iter().cycle().take(rounds * walks.len())) {
         // Each walk gets a sequence of its own, spread evenly over the cells.
         let sample = sample / walks.len() as u64 + sample % walks.len() as u64 * rounds as u64;
-        let axes = counts
-            .iter()
-            .rev()
-            .zip(walk.strides.iter().rev())
-            .enumerate();
+        let axes = counts.iter().zip(&walk.strides).rev().enumerate();
         let offsets = axes.map(|(axis, (&count, &stride))| {
             i128::from(spread(sample, axis, count as u64)) * i128::from(stride)
         });
@@ -123,43 +122,33 @@ impl Walk {
             repeats: still.iter().map(|&it| counts[it] as f64).product(),
             is_store: matches!(op, Op::Store(..)),
             strides,
+            counts: counts.into(),
         })
     }
 
     /// Calls `visit` with each cell whose element starts in `bytes`, and that element's offset from
-    /// the start of the span. The loops of `moving[..depth]` are settled, and amount to `offset`.
+    /// the start of the span. The loops that are not `open` are settled, and amount to `offset`.
     fn solve(
         &self,
-        (depth, offset): (usize, i128),
+        open: &[usize],
+        offset: i128,
         bytes: [i128; 2],
-        counts: &[i64],
         cell: &mut [i64],
         visit: &mut impl FnMut(&[i64], i128),
     ) {
-        let Some(&axis) = self.moving.get(depth) else {
+        let Some((&axis, rest)) = open.split_first() else {
             return visit(cell, offset);
         };
-        let length = |it: &usize| i128::from(self.strides[*it]).abs() * i128::from(counts[*it] - 1);
-        let inner: i128 = self.moving[depth + 1..].iter().map(length).sum();
-        let stride = i128::from(self.strides[axis]).abs();
-        let first = (bytes[0] - offset - inner + stride - 1)
-            .div_euclid(stride)
-            .max(0);
-        let last = (bytes[1] - 1 - offset)
-            .div_euclid(stride)
-            .min(i128::from(counts[axis] - 1));
-        for pass in (first..=last).take(2 * LINE as usize) {
-            cell[axis] = match self.strides[axis] > 0 {
-                true => pass as i64,
-                false => counts[axis] - 1 - pass as i64,
-            };
-            self.solve(
-                (depth + 1, offset + pass * stride),
-                bytes,
-                counts,
-                cell,
-                visit,
-            );
+        let stride_of = |axis: usize| i128::from(self.strides[axis]).abs();
+        let last_of = |axis: usize| i128::from(self.counts[axis] - 1);
+        let inner: i128 = rest.iter().map(|&at| stride_of(at) * last_of(at)).sum();
+        let (stride, end) = (stride_of(axis), last_of(axis));
+        let first = (bytes[0] - offset - inner + stride - 1).div_euclid(stride);
+        let last = (bytes[1] - 1 - offset).div_euclid(stride);
+        for pass in (first.max(0)..=last.min(end)).take(2 * LINE as usize) {
+            let rises = self.strides[axis] > 0;
+            cell[axis] = if rises { pass } else { end - pass } as i64;
+            self.solve(rest, offset + pass * stride, bytes, cell, visit);
         }
     }
 }
@@ -172,11 +161,12 @@ impl Line {
         }
         let (mut ends, mut mask) = (None::<[Vec<i64>; 2]>, 0);
         let mut cell = vec![0; counts.len()];
-        walk.solve((0, 0), bytes, counts, &mut cell, &mut |cell, offset| {
+        let mut visit = |cell: &[i64], offset| {
             self.accesses += walk.repeats;
             mask |= ((1_u128 << walk.size) - 1) << (offset - bytes[0]);
             ends.get_or_insert_with(|| [cell.into(), cell.into()])[1].copy_from_slice(cell);
-        });
+        };
+        walk.solve(&walk.moving, 0, bytes, &mut cell, &mut visit);
         let Some(ends) = ends else { return };
         let blocks = ends.each_ref().map(|cell| mapping.block_of(cell));
         if walk.is_store {
@@ -192,12 +182,8 @@ impl Line {
                 mapping.block_of(&cell)
             };
             let next = (1..counts[axis].min(1024)).find(|&pass| block_at(pass) != blocks[0]);
-            let reread = |pass| {
-                (
-                    block_at(pass).abs_diff(blocks[0]),
-                    (counts[axis] / pass) as f64,
-                )
-            };
+            let later = |pass| block_at(pass).abs_diff(blocks[0]);
+            let reread = |pass| (later(pass), (counts[axis] / pass) as f64);
             self.rereads.extend(next.map(reread));
         }
     }

@@ -8,10 +8,10 @@ use kernroof_codegen::gpu::fused::{Demand, Pass, Pipeline};
 use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
-use super::device::time_of;
+use super::device::{Device, time_of};
+use super::hardware::{LINE, WARP};
 use super::instructions::Instructions;
 use super::overlap::trip;
-use super::{Device, LINE, WARP};
 
 /// What a thread needs beside its data for positions and addresses, and at fixed borders besides.
 const OTHER_REGISTERS: i64 = 40;
@@ -52,7 +52,7 @@ pub struct Fused {
 /// does not fit at all.
 pub fn predict_fused(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option<Fused> {
     let pass = Pass::new(rule, pipeline)?;
-    let estimate = Estimate::new(rule, &pass, pipeline, device)?;
+    let estimate = Estimate::new(&pass, pipeline, device)?;
     let count = rule.counts()[0];
     let longest = match estimate.demand.shared_bytes {
         0 => count,
@@ -68,7 +68,6 @@ pub fn predict_fused(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option
 
 /// A pipeline that fits the device.
 struct Estimate<'a> {
-    rule: &'a Rule<'a>,
     pass: &'a Pass<'a>,
     device: &'a Device,
     pipeline: Pipeline,
@@ -79,8 +78,12 @@ struct Estimate<'a> {
 }
 
 impl<'a> Estimate<'a> {
-    fn new(rule: &'a Rule, pass: &'a Pass, pipeline: Pipeline, device: &'a Device) -> Option<Self> {
-        let (demand, sweep, cells) = (pass.demand(), rule.sweep(), pipeline.rows * pipeline.lanes);
+    fn new(pass: &'a Pass, pipeline: Pipeline, device: &'a Device) -> Option<Self> {
+        let (demand, sweep, cells) = (
+            pass.demand(),
+            pass.rule.sweep(),
+            pipeline.rows * pipeline.lanes,
+        );
         let stores = sweep.body().stores();
         let new_words: i64 = stores.map(|it| (sweep.size(it.0) + 3) / 4 * cells).sum();
         let at_borders = demand.ghost_words + BORDER_REGISTERS * demand.ghost_words.signum();
@@ -91,10 +94,8 @@ impl<'a> Estimate<'a> {
             + OTHER_REGISTERS
             + SHARING_REGISTERS * demand.shared_bytes.signum();
 
-        let (cell, updates) = (
-            Instructions::of_cell(sweep, device),
-            (cells * pipeline.depth) as f64,
-        );
+        let cell = Instructions::of_cell(sweep, device);
+        let updates = (cells * pipeline.depth) as f64;
         let moves = demand.shuffles
             + demand.exchanged_bytes / 16
             + 2 * (demand.transfers[0] + demand.transfers[1]);
@@ -107,7 +108,6 @@ impl<'a> Estimate<'a> {
             && count * demand.unrolled as f64 <= MOST_INSTRUCTIONS
             && by_memory > 0;
         fits.then(|| Self {
-            rule,
             pass,
             device,
             pipeline: Pipeline {
@@ -125,44 +125,28 @@ impl<'a> Estimate<'a> {
     }
 
     fn with_planes(&self, planes: i64) -> Fused {
-        let Self {
-            rule,
-            pass,
-            device,
-            pipeline,
-            demand,
-            ..
-        } = *self;
+        let (rule, pass, device) = (self.pass.rule, self.pass, self.device);
+        let (pipeline, demand) = (self.pipeline, self.demand);
         let (count, [tiles_y, tiles_x]) = (rule.counts()[0], pass.tiling.tiles);
         let chunks = (count + planes - 1) / planes;
-        let (blocks, rounds) = (
-            (tiles_y * tiles_x * chunks) as f64,
-            count as f64 / chunks as f64 + pass.extra_planes() as f64,
-        );
+        let blocks = (tiles_y * tiles_x * chunks) as f64;
+        let rounds = count as f64 / chunks as f64 + pass.extra_planes() as f64;
         let all_threads = |bytes: i64| Bytes((bytes * pipeline.threads) as f64 * blocks * rounds);
-        let threads =
-            rule.sweep().placement().cells() as f64 / (pipeline.rows * pipeline.lanes) as f64;
-        let [needed, stored] = demand.bytes.map(|it| Bytes(it as f64 * threads));
+        let cells = pipeline.rows * pipeline.lanes;
+        let threads = rule.sweep().placement().cells() as f64 / cells as f64;
+        let [needed, stored] = demand.bytes.map(|bytes| Bytes(bytes as f64 * threads));
 
-        let (loaded, distinct) = (
-            all_threads(demand.bytes[0]),
-            needed * (rounds * chunks as f64 / count as f64),
-        );
-        let lost = if tiles_y > 1 {
-            LOST_OVERLAP
-        } else {
-            LOST_OVERLAP / 4.0
-        };
+        let loaded = all_threads(demand.bytes[0]);
+        let distinct = needed * (rounds * chunks as f64 / count as f64);
+        let lost = LOST_OVERLAP / if tiles_y > 1 { 1.0 } else { 4.0 };
         // Memory sends whole lines, and narrow rows use its pages badly.
-        let row = pass.tiling.size[1] * demand.bytes[0] / (pipeline.rows * pipeline.lanes);
+        let row = pass.tiling.size[1] * demand.bytes[0] / cells;
         let fetched = loaded * (1.0 + 2.0 * LINE as f64 / row.max(1) as f64);
-        let memory = match needed + stored <= device.l2_capacity / 2.0 {
-            true => Seconds(0.0),
-            false => time_of(
-                &device.memory,
-                distinct + (fetched - distinct) * lost,
-                stored,
-            ),
+        let from_memory = distinct + (fetched - distinct) * lost;
+        let memory = if needed + stored <= device.l2_capacity / 2.0 {
+            Seconds(0.0)
+        } else {
+            time_of(&device.memory, from_memory, stored)
         };
         let l2 = time_of(&device.l2, loaded, stored * demand.store_spread);
         // A load passes L1 when it is asked for ahead, when it arrives and when it is read.
@@ -178,11 +162,8 @@ impl<'a> Estimate<'a> {
         } else {
             1
         };
-        let wait = trip(
-            &device.costs.l2_copies,
-            device.multiprocessors,
-            Seconds(0.0),
-        );
+        let copies = &device.costs.l2_copies;
+        let wait = trip(copies, device.multiprocessors, Seconds(0.0));
         let alone = (device.costs.dependent_instruction * self.round.count + wait / ahead as f64)
             / 2.0
             * rounds

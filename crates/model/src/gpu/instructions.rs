@@ -5,7 +5,8 @@ use kernroof_codegen::gpu::{Mapping, Schedule};
 use kernroof_ir::{Binary, Instruction, Kernel, Math, Op, Type, Unary};
 use kernroof_units::{Flops, Seconds};
 
-use super::{Device, WARP};
+use super::device::Device;
+use super::hardware::WARP;
 
 /// What the generated code spends on a thread's position, for each loop and once.
 const INDEXING: f64 = 12.0;
@@ -23,16 +24,13 @@ impl Instructions {
     /// The arithmetic of one cell. Its time is that of the units, apart from issuing.
     pub fn of_cell(sweep: &Sweep, device: &Device) -> Self {
         let (mut count, mut float32, mut float64) = (0.0, Seconds(0.0), Seconds(0.0));
-        for (_, it) in sweep.body().iter() {
-            if !it.varies || it.op.access().is_some() {
-                continue;
-            }
-            let (units, peak) = match it.ty {
+        for (_, own) in sweep.varying().filter(|(_, own)| own.op.access().is_none()) {
+            let (units, peak) = match own.ty {
                 Type::Float64 => (&mut float64, device.peaks.float64),
                 _ => (&mut float32, device.peaks.float32),
             };
             let simple = Flops(2.0 * f64::from(WARP)) / peak;
-            let time = slow_time(it, device).map_or(simple, |it| it * f64::from(WARP));
+            let time = slow_time(own, device).map_or(simple, |it| it * f64::from(WARP));
             *units = *units + time;
             count += time / simple;
         }
@@ -43,10 +41,8 @@ impl Instructions {
     }
 
     pub fn of(sweep: &Sweep, mapping: &Mapping, schedule: Schedule, device: &Device) -> Self {
-        let (cell, cells) = (
-            Self::of_cell(sweep, device),
-            mapping.cells_per_thread as f64,
-        );
+        let cell = Self::of_cell(sweep, device);
+        let cells = mapping.cells_per_thread as f64;
         let indexing = INDEXING * (1.0 + sweep.order().len() as f64)
             + match schedule {
                 Schedule::Plain => PLAIN_ADDRESS * mapping.transfers.len() as f64,

@@ -8,10 +8,11 @@
 use kernroof_machine::InFlight;
 use kernroof_units::Seconds;
 
-use super::{Device, Resource};
+use super::device::Device;
+use super::hardware::Resource;
 
 /// A launch. The first four times are those for which all its warps keep a resource busy.
-pub(super) struct Circuit {
+pub(super) struct Network {
     pub memory: Seconds,
     pub l2: Seconds,
     pub l1: Seconds,
@@ -26,7 +27,7 @@ pub(super) struct Circuit {
     pub resident_blocks: f64,
 }
 
-impl Circuit {
+impl Network {
     /// The time of the launch, and what each resource would take alone.
     pub fn time(&self, device: &Device) -> (Seconds, Vec<(Resource, Seconds)>) {
         let (costs, units) = (&device.costs, device.multiprocessors);

@@ -1,11 +1,14 @@
 use std::collections::{HashMap, HashSet};
 
-use kernroof_codegen::gpu::Tile;
+use kernroof_codegen::Sweep;
+use kernroof_codegen::gpu::{Mapping, Schedule, Tile};
 use kernroof_ir::{
     Access, Affine, Array, ArrayId, Binary, Builder, Extent, Kernel, Layout, Loop, LoopId, Math,
     Nest, Op, Placement, Type, Variable,
 };
+use kernroof_units::Bytes;
 
+use super::blocks::BlockTraffic;
 use super::*;
 
 const CROSS: [[i64; 3]; 7] = [

@@ -11,27 +11,39 @@ use super::dependences::{carried_latency, movements};
 use super::instruction::{Instruction, Kind};
 use super::{Compiled, InCore};
 
-/// Instructions, how often they run in a run of the loop, and the most lanes that they use.
-type Part<'a> = (&'a [Instruction], f64, usize);
+/// Instructions that run together.
+struct Part<'a> {
+    code: &'a [Instruction],
+    /// In a run of the loop.
+    times: f64,
+    /// The most that they use.
+    lanes: usize,
+}
 
 impl Compiled<'_> {
     /// The figures for one pass of the source, by these costs.
     pub fn bound(&self, costs: &InstructionCosts) -> InCore {
         let (prices, mut demand) = (Prices(costs), Demand::default());
         for part in self.parts() {
-            let (code, times, lanes) = part;
-            if self.ways.is_empty() || !std::ptr::eq(code, &self.code.body[..]) {
+            if self.ways.is_empty() || !std::ptr::eq(part.code, &self.code.body[..]) {
                 self.add(&mut demand, part, prices);
                 continue;
             }
             for way in &self.ways {
-                self.add(&mut demand, (&way.code, times * way.share, lanes), prices);
+                let (code, times) = (&way.code[..], part.times * way.share);
+                self.add(
+                    &mut demand,
+                    Part {
+                        code,
+                        times,
+                        ..part
+                    },
+                    prices,
+                );
             }
         }
-        let method = format!(
-            "an analytic bound from the compiled loop ({})",
-            self.shape()
-        );
+        let shape = self.shape();
+        let method = format!("an analytic bound from the compiled loop ({shape})");
         let latency = self.latency(prices) * (1.0 - self.hidden_share(prices));
         InCore {
             assembly: Some(self.text()),
@@ -43,50 +55,60 @@ impl Compiled<'_> {
         let (body, along) = (&self.code.body[..], (self.along as u64).max(1));
         let mean =
             |of: &dyn Fn(u64) -> u64| self.site.mean(|passes| of(passes) as f64) / self.across;
+        let part = |code, times, lanes| Part { code, times, lanes };
         if self.is_outer() || self.along.fract() != 0.0 {
-            return vec![(body, self.site.length() / self.passes(), usize::MAX)];
+            return vec![part(body, self.site.length() / self.passes(), usize::MAX)];
         }
-        let mut parts = vec![(body, mean(&|passes| passes / along), usize::MAX)];
-        parts.push((
-            &self.code.restart,
-            f64::from(self.site.is_nested()) / self.across,
-            usize::MAX,
-        ));
-        let lanes = body
-            .iter()
-            .filter(|it| it.bytes > 8)
-            .map(Instruction::lanes)
-            .max()
-            .unwrap_or(1);
+        let restarts = f64::from(self.site.is_nested()) / self.across;
+        let mut parts = vec![
+            part(body, mean(&|passes| passes / along), usize::MAX),
+            part(&self.code.restart, restarts, usize::MAX),
+        ];
+        let vectors = body.iter().filter(|instruction| instruction.bytes > 8);
+        let lanes = vectors.map(Instruction::lanes).max().unwrap_or(1);
         // gcc, whose labels are plain numbers, follows a vector body with one step of half its width.
         let halves = !self.code.label.starts_with(".LBB") && lanes >= 4;
         let step = if halves { (along / 2).max(1) } else { along };
-        parts.extend(halves.then(|| (body, mean(&|passes| passes % along / step), lanes / 2)));
+        parts.extend(halves.then(|| part(body, mean(&|passes| passes % along / step), lanes / 2)));
         let left = mean(&|passes| passes % along % step);
         parts.push(match self.remainder {
-            Some((code, passes)) => (&code.body, left * self.across / passes, usize::MAX),
-            None => (body, left * (lanes as f64 / self.along).min(1.0), 1),
+            Some((code, passes)) => part(&code.body, left * self.across / passes, usize::MAX),
+            None => part(body, left * (lanes as f64 / self.along).min(1.0), 1),
         });
         parts
     }
 
-    fn add(&self, demand: &mut Demand, (code, times, lanes): Part, prices: Prices) {
+    fn add(&self, demand: &mut Demand, Part { code, times, lanes }: Part, prices: Prices) {
         let (mut movements, mut shares) = (movements(code).into_iter(), HashMap::new());
         demand.repeat(prices, times);
-        for it in code {
-            let narrowed = |bytes: usize| bytes.min(lanes.saturating_mul(it.element.max(1)));
-            let count = if it.kind == Kind::Gather {
-                it.lanes().min(lanes) as f64 * times
+        for instruction in code {
+            let narrowed =
+                |bytes: usize| bytes.min(lanes.saturating_mul(instruction.element.max(1)));
+            let count = if instruction.kind == Kind::Gather {
+                instruction.lanes().min(lanes) as f64 * times
             } else {
                 times
             };
             // Scalar code has no use for the shuffles of the vector body.
-            if lanes > 1 || it.kind != Kind::Shuffle {
-                demand.operate(prices, &it.kind, narrowed(it.bytes), it.element, count);
+            if lanes > 1 || instruction.kind != Kind::Shuffle {
+                demand.operate(
+                    prices,
+                    &instruction.kind,
+                    narrowed(instruction.bytes),
+                    instruction.element,
+                    count,
+                );
             }
             // A branch is fused with the comparison before it.
-            demand.issue(prices, if it.kind == Kind::Branch { 0.0 } else { count });
-            for (access, movement) in movements.by_ref().take(it.accesses.len()) {
+            demand.issue(
+                prices,
+                if instruction.kind == Kind::Branch {
+                    0.0
+                } else {
+                    count
+                },
+            );
+            for (access, movement) in movements.by_ref().take(instruction.accesses.len()) {
                 let (is_store, bytes) = (access.is_store, narrowed(access.bytes));
                 let unaligned = match movement {
                     Some(0) => 0.0,

@@ -3,6 +3,8 @@
 //! A compiler makes several from one: a vector body, remainders, and a scalar copy for arrays that
 //! overlap. Source lines tell whose they are. The hot one is that which does the most passes at once.
 
+use std::cmp::{Ordering, Reverse};
+
 use super::dependences::movements;
 use super::instruction::{Access, Instruction, Kind};
 use super::listing::AssemblyLoop;
@@ -44,94 +46,54 @@ pub struct Compiled<'a> {
 }
 
 impl Listing {
-    /// The hot loop of each of `sites`, or none where the compiler left no loop. A chosen block
-    /// stands for the site that it belongs to.
-    pub fn hot_loops<'a>(
+    /// The hot loop of each of `sites`, or none where the compiler left no loop.
+    pub fn hot_loops<'a>(&'a self, sites: &'a [Site<'a>]) -> Vec<Option<Compiled<'a>>> {
+        self.loops_of(sites, Choice::default())
+    }
+
+    /// The same, where a chosen block stands for the site that it belongs to.
+    pub fn chosen_loops<'a>(
         &'a self,
         sites: &'a [Site<'a>],
         choice: Choice,
     ) -> Result<Vec<Option<Compiled<'a>>>, ChoiceError> {
-        let owners = self.owners(sites);
-        if let Some(block) = choice.block.filter(|&it| it >= self.loops.len()) {
+        if let Some(block) = choice.block.filter(|&block| block >= self.loops.len()) {
             let overview = self.overview();
             return Err(ChoiceError { block, overview });
         }
-        let chosen = choice
-            .block
-            .map(|block| (owners[block].unwrap_or(0), block));
+        Ok(self.loops_of(sites, choice))
+    }
+
+    fn loops_of<'a>(&'a self, sites: &'a [Site<'a>], choice: Choice) -> Vec<Option<Compiled<'a>>> {
+        let owners = Vec::from_iter(self.loops.iter().map(|code| owner(code, sites)));
         let hot = |(at, site): (usize, &'a Site<'a>)| {
-            let own = self
-                .loops
-                .iter()
-                .zip(&owners)
-                .filter(|it| *it.1 == Some(at));
-            let mut all = Vec::from_iter(own.map(|it| Compiled::new(site, it.0, None)));
-            // A body for more passes than the loop has never runs.
-            let merit = |it: &Compiled| {
-                let fits = it.along <= site.length() || it.is_outer();
-                let runs = fits && !site.forbids_vectors(it.stored_lanes());
-                (
-                    runs,
-                    it.does_its_work(),
-                    it.along * it.across,
-                    -(it.code.body.len() as f64),
-                )
-            };
-            all.sort_by(|a, b| {
-                merit(b)
-                    .partial_cmp(&merit(a))
-                    .unwrap_or(std::cmp::Ordering::Equal)
-            });
-            let code = match chosen {
-                Some((owner, block)) if owner == at => &self.loops[block],
+            let own = (0..owners.len()).filter(|&block| owners[block] == Some(at));
+            let mut all =
+                Vec::from_iter(own.map(|block| Compiled::new(site, &self.loops[block], None)));
+            all.sort_by(|a, b| b.merit().partial_cmp(&a.merit()).unwrap_or(Ordering::Equal));
+            let code = match choice.block {
+                Some(block) if owners[block].unwrap_or(0) == at => &self.loops[block],
                 _ => all.first()?.code,
             };
             let mut hot = Compiled::new(site, code, choice.increment);
-            let narrower = all.iter().find(|it| it.along < hot.along);
-            hot.remainder = narrower.map(|it| (it.code, it.passes()));
+            let narrower = all.iter().find(|other| other.along < hot.along);
+            hot.remainder = narrower.map(|other| (other.code, other.passes()));
             if site.branches() {
-                hot.ways = ways::taken(&hot);
+                hot.ways = ways::taken(code, hot.source_work());
             }
             Some(hot)
         };
-        Ok(sites.iter().enumerate().map(hot).collect())
-    }
-
-    /// The site that each loop belongs to.
-    fn owners(&self, sites: &[Site]) -> Vec<Option<usize>> {
-        let owner = |code: &AssemblyLoop| {
-            let mut votes = vec![0; sites.len()];
-            for line in code.body.iter().filter_map(|it| it.line) {
-                let last = sites
-                    .iter()
-                    .filter_map(|it| it.repeat.line)
-                    .filter(|&it| it <= line)
-                    .max();
-                let started = sites
-                    .iter()
-                    .zip(&mut votes)
-                    .filter(|it| it.0.repeat.line == last);
-                started.for_each(|(_, votes)| *votes += 1);
-            }
-            // Loops that start on one line are told apart by their work.
-            let most = votes.iter().max();
-            let leaders = (0..sites.len()).filter(|&at| Some(&votes[at]) == most);
-            let owner = leaders.min_by_key(|&at| (1e3 * mismatch(&sites[at], code)) as i64);
-            // This is a loop around one that the compiler replaced.
-            let mut callees = code.body.iter().filter_map(Instruction::callee);
-            owner.filter(|_| !callees.any(|it| REPLACEMENTS.contains(&it)))
-        };
-        self.loops.iter().map(owner).collect()
+        sites.iter().enumerate().map(hot).collect()
     }
 
     /// The function that the compiler calls in place of a loop that copies or fills, if any.
     pub fn replacement(&self) -> Option<&str> {
-        let names = self
+        let texts = self
             .instructions
             .iter()
-            .filter_map(|it| it.text.split_whitespace().nth(1));
-        let mut names = names.map(|it| it.split('@').next().unwrap_or(it));
-        names.find(|it| REPLACEMENTS.contains(it))
+            .map(|instruction| &instruction.text);
+        let mut names = texts.filter_map(|text| text.split_whitespace().nth(1)?.split('@').next());
+        names.find(|name| REPLACEMENTS.contains(name))
     }
 
     /// A line for each loop, with its number.
@@ -151,6 +113,28 @@ impl Listing {
         };
         Vec::from_iter(self.loops.iter().enumerate().map(describe)).join("\n")
     }
+}
+
+/// The site that a loop belongs to.
+fn owner(code: &AssemblyLoop, sites: &[Site]) -> Option<usize> {
+    // This is a loop around one that the compiler replaced.
+    let mut callees = code.body.iter().filter_map(Instruction::callee);
+    if callees.any(|callee| REPLACEMENTS.contains(&callee)) {
+        return None;
+    }
+    let starts = || sites.iter().filter_map(|site| site.repeat.line);
+    let lines = code.body.iter().filter_map(|instruction| instruction.line);
+    let started = Vec::from_iter(lines.map(|line| starts().filter(|&start| start <= line).max()));
+    let votes = |site: &Site| {
+        started
+            .iter()
+            .filter(|&&start| start == site.repeat.line)
+            .count()
+    };
+    // Loops that start on one line are told apart by their work.
+    let most = sites.iter().map(votes).max()?;
+    let leaders = (0..sites.len()).filter(|&at| votes(&sites[at]) == most);
+    leaders.min_by_key(|&at| (1e3 * mismatch(&sites[at], code)) as i64)
 }
 
 /// The smallest constant movement of an address.
@@ -179,9 +163,8 @@ fn source_flops(site: &Site) -> f64 {
 
 /// How far the arithmetic and the stores of `code` are from those of `site`.
 fn mismatch(site: &Site, code: &AssemblyLoop) -> f64 {
-    let it = Compiled::new(site, code, None);
+    let passes = Compiled::new(site, code, None).passes();
     let distance = |a: f64, b: f64| (a - b).abs() / (a + b).max(1.0);
-    let passes = it.along * it.across;
     let [stored, source_stored] = stored_bytes(site, code);
     distance(flops(code), passes * source_flops(site)) + distance(stored, passes * source_stored)
 }
@@ -189,17 +172,11 @@ fn mismatch(site: &Site, code: &AssemblyLoop) -> f64 {
 /// What a pass of each stores at addresses that move.
 fn stored_bytes(site: &Site, code: &AssemblyLoop) -> [f64; 2] {
     let accesses = movements(&code.body).into_iter();
-    let compiled = accesses
-        .filter(|it| it.0.is_store && it.1 != Some(0))
-        .map(|it| it.0.bytes);
-    let source = site
-        .touches()
-        .filter(|it| it.is_store && site.stride(it) != Some(0));
-    [
-        compiled.sum::<usize>(),
-        source.map(|it| site.element_size(it)).sum(),
-    ]
-    .map(|it| it as f64)
+    let stores = accesses.filter(|(access, moves)| access.is_store && *moves != Some(0));
+    let compiled: usize = stores.map(|(store, _)| store.bytes).sum();
+    let stores = site.stores().filter(|store| site.stride(store) != Some(0));
+    let source: usize = stores.map(|store| site.element_size(store)).sum();
+    [compiled as f64, source as f64]
 }
 
 impl<'a> Compiled<'a> {
@@ -237,56 +214,63 @@ impl<'a> Compiled<'a> {
         }
     }
 
+    /// The hot loop has the most. A body for more passes than the loop has never runs.
+    fn merit(&self) -> impl PartialOrd {
+        let fits = self.along <= self.site.length() || self.is_outer();
+        let runs = fits && !self.site.forbids_vectors(self.stored_lanes());
+        let brevity = Reverse(self.code.body.len());
+        (runs, self.does_its_work(), self.passes(), brevity)
+    }
+
+    /// What the source asks of one pass.
+    fn source_work(&self) -> f64 {
+        ways::source_work(self.site) * self.passes()
+    }
+
     /// Whether it is a loop around the source's, which the compiler unrolled completely.
     pub(crate) fn is_outer(&self) -> bool {
-        let last_branch = self.code.body.iter().rfind(|it| it.kind == Kind::Branch);
-        let lines = last_branch
-            .and_then(|it| it.line)
-            .zip(self.site.repeat.line);
-        let holds_whole_runs = self
-            .site
-            .mean(|passes| self.passes() % passes.max(1) as f64)
-            == 0.0;
+        let last_branch = self.code.body.iter().rfind(|own| own.kind == Kind::Branch);
+        let lines = last_branch.and_then(|branch| branch.line.zip(self.site.repeat.line));
+        let left_over = |passes: u64| self.passes() % passes.max(1) as f64;
+        let holds_whole_runs = self.site.mean(left_over) == 0.0;
         self.site.is_nested() && holds_whole_runs && lines.is_some_and(|(own, inner)| own < inner)
     }
 
     /// Whether each address that moves by a constant does so as one of the source's does.
     pub(crate) fn moves_as_written(&self) -> bool {
-        let accesses = movements(&self.code.round).into_iter();
-        let moving = accesses
-            .filter_map(|(access, bytes)| Some((access, bytes.filter(|&bytes| bytes != 0)?)));
-        let has_source = |&(access, bytes): &(&Access, i64)| {
-            let touches = self
-                .site
-                .touches()
-                .filter(|touch| touch.is_store == access.is_store);
-            let mut strides = touches.filter_map(|touch| self.site.stride(touch));
-            strides.any(|stride| stride as f64 * self.along == bytes as f64)
+        let has_source = |access: &Access, bytes: i64| {
+            let moves = |touch| {
+                self.site
+                    .stride(touch)
+                    .map(|stride| stride as f64 * self.along)
+            };
+            (self.site.touches()).any(|touch| {
+                touch.is_store == access.is_store && moves(touch) == Some(bytes as f64)
+            })
         };
-        Vec::from_iter(moving).iter().all(has_source)
+        let mut accesses = movements(&self.code.round).into_iter();
+        accesses.all(|(access, bytes)| {
+            bytes.is_none_or(|bytes| bytes == 0 || has_source(access, bytes))
+        })
     }
 
     /// It does not if it only tests whether to enter the source's loop, or if it is a copy for the
     /// passes that take a branch's light side. A compiler may save much of straight code, though.
     pub(crate) fn does_its_work(&self) -> bool {
-        ways::can_do(self, if self.site.branches() { 0.8 } else { 0.1 })
+        let share = if self.site.branches() { 0.8 } else { 0.1 };
+        self.code.body.iter().map(ways::work).sum::<f64>() >= share * self.source_work()
     }
 
     /// The consecutive passes whose results one store writes.
     fn stored_lanes(&self) -> usize {
-        let element = self
+        let elements = self
             .site
-            .touches()
-            .filter(|touch| touch.is_store)
-            .map(|touch| self.site.element_size(touch));
-        let stores = self
-            .code
-            .body
-            .iter()
-            .flat_map(|instruction| &instruction.accesses)
-            .filter(|access| access.is_store);
+            .stores()
+            .map(|store| self.site.element_size(store));
+        let accesses = self.code.body.iter().flat_map(|own| &own.accesses);
+        let stores = accesses.filter(|access| access.is_store);
         let lanes =
-            stores.map(|store| store.bytes).max().unwrap_or(0) / element.max().unwrap_or(1).max(1);
+            stores.map(|store| store.bytes).fold(0, usize::max) / elements.fold(1, usize::max);
         lanes.min(self.along as usize)
     }
 

@@ -1,6 +1,7 @@
 //! The analytic bound: each unit of the core is busy for the sum of its instructions' intervals, and
 //! the busiest unit or the longest chain sets the time.
 
+use kernroof_ir::OperationCounts;
 use kernroof_ir::outline::{Chain, Guard, Outline};
 use kernroof_machine::{Cost, InstructionCosts, WidthCosts};
 use kernroof_units::Cycles;
@@ -36,6 +37,21 @@ pub fn analytic(outline: &Outline, costs: &InstructionCosts) -> Vec<InCore> {
     sites.iter().map(|site| site.analytic(costs)).collect()
 }
 
+type Count = fn(&OperationCounts) -> u64;
+
+/// The kind of instruction for each count of the source's operations.
+fn kinds(others: Kind) -> [(Kind, Count); 7] {
+    [
+        (Kind::Add, |counts| counts.additions),
+        (Kind::Multiply, |counts| counts.multiplications),
+        (Kind::MultiplyAdd, |counts| counts.multiply_adds),
+        (Kind::Divide, |counts| counts.divisions),
+        (Kind::Root, |counts| counts.square_roots),
+        (Kind::Call(String::new()), |counts| counts.calls),
+        (others, |counts| counts.others),
+    ]
+}
+
 /// The costs of one machine, by instruction.
 #[derive(Clone, Copy)]
 pub(super) struct Prices<'a>(pub &'a InstructionCosts);
@@ -68,8 +84,7 @@ impl Prices<'_> {
                 interval: width.shuffle.interval,
             },
             Kind::Compare => width.add,
-            Kind::Logic => simple(1.0),
-            Kind::Integer => simple(1.0),
+            Kind::Logic | Kind::Integer => simple(1.0),
             Kind::IntegerMultiply => simple(3.0),
             Kind::IntegerDivide => INTEGER_DIVISION,
             Kind::Move | Kind::Branch => simple(0.0),
@@ -90,17 +105,12 @@ impl Prices<'_> {
 
     /// The latency that `chain` adds to each pass, if it is computed as it is written.
     pub fn chain(self, chain: &Chain) -> Cycles {
-        let it = &chain.operations;
-        let element = if it.float64_flops > 0 { 8 } else { 4 };
-        let parts = [
-            (Kind::Add, it.additions),
-            (Kind::Multiply, it.multiplications),
-            (Kind::MultiplyAdd, it.multiply_adds),
-            (Kind::Divide, it.divisions),
-            (Kind::Root, it.square_roots),
-            (Kind::Call(String::new()), it.calls),
-            (Kind::Integer, it.others),
-        ];
+        let element = if chain.operations.float64_flops > 0 {
+            8
+        } else {
+            4
+        };
+        let parts = kinds(Kind::Integer).map(|(kind, count)| (kind, count(&chain.operations)));
         let latency =
             |(kind, count): &(Kind, u64)| self.of(kind, 8, element).latency * *count as f64;
         parts.iter().map(latency).sum::<Cycles>() / chain.distance.max(1) as f64
@@ -172,24 +182,17 @@ impl Demand {
         count: f64,
     ) {
         let (width, count) = (prices.width(bytes), count * prices.pieces(bytes));
-        let (unit, aligned, extra) = match is_store {
-            true => (
-                &mut self.stores,
-                width.store,
-                width.unaligned_store - width.store,
-            ),
-            false => {
-                let split = (bytes as f64 / LINE_BYTES).min(1.0);
-                (
-                    &mut self.loads,
-                    width.load,
-                    (width.split_load - width.load) * split,
-                )
-            }
+        let crossing = (bytes as f64 / LINE_BYTES).min(1.0);
+        let (unit, aligned, extra) = if is_store {
+            let extra = width.unaligned_store - width.store;
+            (&mut self.stores, width.store, extra)
+        } else {
+            let extra = (width.split_load - width.load) * crossing;
+            (&mut self.loads, width.load, extra)
         };
         let extra = extra.max(Cycles(0.0)) * unaligned * count;
         *unit = *unit + aligned * count + extra;
-        let parts = 1.0 + unaligned * (bytes as f64 / LINE_BYTES).min(1.0);
+        let parts = 1.0 + unaligned * crossing;
         self.accesses = self.accesses + width.access * parts * count;
         self.splits = self.splits + extra;
     }
@@ -240,17 +243,13 @@ impl Site<'_> {
     /// See [`analytic`].
     pub fn analytic(&self, costs: &InstructionCosts) -> InCore {
         let prices = Prices(costs);
-        let element = match (
-            self.count(|it| it.float64_flops),
-            self.count(|it| it.float32_flops),
-        ) {
-            (0.0, 0.0) => self
-                .touches()
-                .map(|it| self.element_size(it))
-                .max()
-                .unwrap_or(8),
-            (0.0, _) => 4,
-            _ => 8,
+        let sizes = self.touches().map(|touch| self.element_size(touch));
+        let element = if self.count(|counts| counts.float64_flops) > 0.0 {
+            8
+        } else if self.count(|counts| counts.float32_flops) > 0.0 {
+            4
+        } else {
+            sizes.max().unwrap_or(8)
         };
         let widest = prices.width(usize::MAX).bytes / element.max(1);
         let lanes = match self.chain() {
@@ -259,16 +258,8 @@ impl Site<'_> {
             _ => widest.max(1),
         };
         let mut demand = Demand::default();
-        let operations = [
-            (Kind::Add, self.count(|it| it.additions)),
-            (Kind::Multiply, self.count(|it| it.multiplications)),
-            (Kind::MultiplyAdd, self.count(|it| it.multiply_adds)),
-            (Kind::Divide, self.count(|it| it.divisions)),
-            (Kind::Root, self.count(|it| it.square_roots)),
-            (Kind::Call(String::new()), self.count(|it| it.calls)),
-            (Kind::Logic, self.count(|it| it.others)),
-        ];
-        for (kind, count) in operations {
+        for (kind, count) in kinds(Kind::Logic) {
+            let count = self.count(count);
             demand.operate(prices, &kind, lanes * element, element, count);
             demand.issue(prices, count);
         }

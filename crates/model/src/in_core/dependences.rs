@@ -78,22 +78,18 @@ pub(super) fn movements(body: &[Instruction]) -> Vec<(&Access, Option<i64>)> {
     let mut registers = Registers::default();
     let mut pass = || {
         let mut addresses = Vec::new();
-        for it in body {
-            addresses.extend(
-                it.accesses
-                    .iter()
-                    .map(|it| (it, registers.evaluate(&it.address))),
-            );
-            registers.run(it);
+        for instruction in body {
+            for access in &instruction.accesses {
+                addresses.push((access, registers.evaluate(&access.address)));
+            }
+            registers.run(instruction);
         }
         addresses
     };
     let [_, earlier, later] = [pass(), pass(), pass()];
     let movement = |((access, a), (_, b)): ((_, Value), (_, Value))| {
-        (
-            access,
-            (a.unknowns == b.unknowns).then(|| b.constant.wrapping_sub(a.constant)),
-        )
+        let bytes = b.constant.wrapping_sub(a.constant);
+        (access, (a.unknowns == b.unknowns).then_some(bytes))
     };
     earlier.into_iter().zip(later).map(movement).collect()
 }
@@ -108,24 +104,26 @@ pub(super) fn carried_latency(body: &[Instruction], prices: Prices) -> Cycles {
         if pass == PASSES / 2 {
             halfway = latest;
         }
-        for it in body {
+        for next in body {
             let when =
                 |register: &Register| ready.get(register.as_str()).copied().unwrap_or_default();
-            let mut start = it.reads.iter().map(when).fold(Cycles(0.0), Cycles::max);
-            for load in it.accesses.iter().filter(|it| !it.is_store) {
+            let mut start = next.reads.iter().map(when).fold(Cycles(0.0), Cycles::max);
+            for load in next.accesses.iter().filter(|access| !access.is_store) {
                 let terms = load.address.terms.iter();
-                start = terms.fold(start, |start, it| start.max(when(&it.0) + LOAD_LATENCY));
+                start = terms.fold(start, |start, (base, _)| {
+                    start.max(when(base) + LOAD_LATENCY)
+                });
                 if let Some(&time) = stored.get(&registers.evaluate(&load.address)) {
                     start = start.max(time + prices.0.forwarding);
                 }
             }
-            let end = start + prices.of(&it.kind, it.bytes, it.element).latency;
-            for store in it.accesses.iter().filter(|it| it.is_store) {
+            let end = start + prices.of(&next.kind, next.bytes, next.element).latency;
+            for store in next.accesses.iter().filter(|access| access.is_store) {
                 stored.insert(registers.evaluate(&store.address), end);
             }
-            ready.extend(it.writes.iter().map(|register| (register.as_str(), end)));
+            ready.extend(next.writes.iter().map(|register| (register.as_str(), end)));
             latest = latest.max(end);
-            registers.run(it);
+            registers.run(next);
         }
     }
     (latest - halfway) / (PASSES / 2) as f64

@@ -8,6 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use super::instruction::{Flow, Instruction, Kind};
 use super::syntax::{aarch64, x86};
 
+/// The branches on a comparison that has met a NaN.
+const NAN_TESTS: [&str; 6] = ["jp", "jnp", "bvs", "b.vs", "bvc", "b.vc"];
+
 /// The assembly of a translation unit, for x86-64 in AT&T syntax or for 64-bit Arm.
 #[derive(Debug)]
 pub struct Listing {
@@ -73,19 +76,15 @@ impl Listing {
             });
             let label = targets.find(|it| labels.get(it.as_str()) == Some(&head));
             let places = HashMap::<usize, usize>::from_iter(members.iter().copied().zip(0..));
-            let inside = |&at: &usize| {
-                Vec::from_iter(
-                    graph.0[at]
-                        .iter()
-                        .filter_map(|next| places.get(next).copied()),
-                )
-            };
+            let place = |next: &usize| places.get(next).copied();
+            let inside = |&at: &usize| graph.0[at].iter().filter_map(place).collect();
+            let set = BTreeSet::from_iter(members.iter().copied());
             AssemblyLoop {
                 successors: members.iter().map(inside).collect(),
                 label: label.cloned().unwrap_or_default(),
                 body: copied(&members),
-                round: copied(&graph.way_round(head, &members)),
-                restart: copied(&graph.way_back(&members)),
+                round: copied(&graph.way_round(head, &set)),
+                restart: copied(&graph.way_back(&set)),
             }
         };
         let loops = graph.innermost_loops(functions.keys().copied());
@@ -112,37 +111,29 @@ impl Graph {
         functions: &BTreeMap<usize, &str>,
     ) -> Self {
         let has_root = instructions.iter().any(|it| it.kind == Kind::Root);
-        let tests_for_nan = instructions.iter().any(|it| {
-            let mnemonic = it.text.split(' ').next();
-            matches!(
-                mnemonic,
-                Some("jp" | "jnp" | "bvs" | "b.vs" | "bvc" | "b.vc")
-            )
-        });
-        let successors = |(at, it): (usize, &Instruction)| {
-            let local = |label: &String| {
-                labels
-                    .get(label.as_str())
-                    .filter(|_| label.starts_with(".L"))
-            };
-            let next = Some(at + 1).filter(|it| !functions.contains_key(it));
-            let all = match &it.flow {
+        let is_nan_test =
+            |own: &Instruction| NAN_TESTS.contains(&own.text.split(' ').next().unwrap_or(""));
+        let tests_for_nan = instructions.iter().any(is_nan_test);
+        let local = |label: &str| {
+            labels
+                .get(label)
+                .copied()
+                .filter(|_| label.starts_with(".L"))
+        };
+        let successors = |(at, own): (usize, &Instruction)| {
+            let next = Some(at + 1).filter(|next| !functions.contains_key(next));
+            let all = match (&own.flow, own.callee()) {
                 // Beside the instruction, this call only sets errno for a negative argument.
-                _ if has_root && matches!(it.callee(), Some("sqrt" | "sqrtf")) => [None, None],
+                (_, Some("sqrt" | "sqrtf")) if has_root => [None, None],
                 // This one only mends a complex product that came out as NaN.
-                _ if tests_for_nan && matches!(it.callee(), Some("__muldc3" | "__mulsc3")) => {
-                    [None, None]
-                }
-                Flow::Next => [next, None],
-                Flow::Branch(label) => [local(label).copied(), next],
-                Flow::Jump(label) => [local(label).copied(), None],
-                Flow::Leave => [None, None],
+                (_, Some("__muldc3" | "__mulsc3")) if tests_for_nan => [None, None],
+                (Flow::Next, _) => [next, None],
+                (Flow::Branch(label), _) => [local(label), next],
+                (Flow::Jump(label), _) => [local(label), None],
+                (Flow::Leave, _) => [None, None],
             };
-            Vec::from_iter(
-                all.into_iter()
-                    .flatten()
-                    .filter(|&it| it < instructions.len()),
-            )
+            let all = all.into_iter().flatten();
+            Vec::from_iter(all.filter(|&next| next < instructions.len()))
         };
         Self(instructions.iter().enumerate().map(successors).collect())
     }
@@ -180,39 +171,39 @@ impl Graph {
     }
 
     /// The fewest of `members` that lead from `head` back to it.
-    fn way_round(&self, head: usize, members: &[usize]) -> Vec<usize> {
-        let inside = BTreeSet::from_iter(members.iter().copied());
-        let (mut came_from, mut open) = (HashMap::new(), VecDeque::from([head]));
-        while let Some(at) = open.pop_front() {
-            for &next in self.0[at].iter().filter(|it| inside.contains(it)) {
-                if next == head {
-                    let way = std::iter::successors(Some(at), |it| came_from.get(it).copied());
-                    return Vec::from_iter(way).into_iter().rev().collect();
-                }
-                came_from.entry(next).or_insert_with(|| {
-                    open.push_back(next);
-                    at
-                });
-            }
-        }
-        Vec::new()
+    fn way_round(&self, head: usize, members: &BTreeSet<usize>) -> Vec<usize> {
+        self.shortest_way(
+            [head],
+            |next| members.contains(&next),
+            |_, next| next == head,
+        )
     }
 
     /// The fewest instructions outside `members` that lead from them back to them.
-    fn way_back(&self, members: &[usize]) -> Vec<usize> {
-        let inside = BTreeSet::from_iter(members.iter().copied());
-        let (mut came_from, mut open) =
-            (HashMap::new(), VecDeque::from_iter(inside.iter().copied()));
+    fn way_back(&self, members: &BTreeSet<usize>) -> Vec<usize> {
+        let is_outside = |at| !members.contains(&at);
+        let returns = |at, next| is_outside(at) && !is_outside(next);
+        let mut way = self.shortest_way(members.iter().copied(), is_outside, returns);
+        way.retain(|&at| is_outside(at));
+        way
+    }
+
+    /// A breadth-first search from any of `starts`, up to the first edge that `arrives`.
+    fn shortest_way(
+        &self,
+        starts: impl IntoIterator<Item = usize>,
+        may_pass: impl Fn(usize) -> bool,
+        arrives: impl Fn(usize, usize) -> bool,
+    ) -> Vec<usize> {
+        let (mut came_from, mut open) = (HashMap::new(), VecDeque::from_iter(starts));
         while let Some(at) = open.pop_front() {
             for &next in &self.0[at] {
-                if !inside.contains(&next) && !came_from.contains_key(&next) {
+                if arrives(at, next) {
+                    let way = std::iter::successors(Some(at), |at| came_from.get(at).copied());
+                    return Vec::from_iter(way).into_iter().rev().collect();
+                } else if may_pass(next) && !came_from.contains_key(&next) {
                     came_from.insert(next, at);
                     open.push_back(next);
-                } else if inside.contains(&next) && !inside.contains(&at) {
-                    let way = std::iter::successors(Some(at), |it| came_from.get(it).copied());
-                    let mut way = Vec::from_iter(way.take_while(|it| !inside.contains(it)));
-                    way.reverse();
-                    return way;
                 }
             }
         }

@@ -3,6 +3,8 @@
 use kernroof_ir::OperationCounts;
 use kernroof_ir::outline::{Block, Chain, Node, Outline, Repeat, Touch};
 
+use crate::loops::{counters, offset};
+
 const LINE_BYTES: i64 = 64;
 /// How many runs of a loop stand for all.
 const SAMPLES: u64 = 128;
@@ -13,9 +15,16 @@ pub struct Site<'a> {
     outline: &'a Outline,
     /// The loop.
     pub repeat: &'a Repeat,
-    /// For some of its runs, the counters at the first pass, and the number of passes.
-    runs: Vec<(Vec<i64>, u64)>,
+    /// Some that stand for all.
+    runs: Vec<Run>,
     depth: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Run {
+    /// At the first pass.
+    counters: Vec<i64>,
+    passes: u64,
 }
 
 impl<'a> Site<'a> {
@@ -37,6 +46,14 @@ impl<'a> Site<'a> {
         self.blocks().flat_map(|block| &block.touches)
     }
 
+    fn loads(&self) -> impl Iterator<Item = &'a Touch> + use<'a> {
+        self.touches().filter(|touch| !touch.is_store)
+    }
+
+    pub(super) fn stores(&self) -> impl Iterator<Item = &'a Touch> + use<'a> {
+        self.touches().filter(|touch| touch.is_store)
+    }
+
     /// For a mean pass.
     pub(super) fn count(&self, which: impl Fn(&OperationCounts) -> u64) -> f64 {
         self.blocks().map(|block| block.mean(&which)).sum()
@@ -44,15 +61,10 @@ impl<'a> Site<'a> {
 
     /// For all sides of its branches together.
     pub(super) fn count_all(&self, which: impl Fn(&OperationCounts) -> u64) -> f64 {
-        let occasional = self
-            .blocks()
-            .flat_map(|block| &block.occasional)
-            .map(|part| &part.operations);
-        let all = self
-            .blocks()
-            .map(|block| &block.operations)
-            .chain(occasional);
-        all.map(|operations| which(operations) as f64).sum()
+        let parts = self.blocks().flat_map(|block| &block.occasional);
+        let occasional: u64 = parts.map(|part| which(&part.operations)).sum();
+        let usual: u64 = self.blocks().map(|block| which(&block.operations)).sum();
+        (usual + occasional) as f64
     }
 
     /// Whether counters decide what a pass does.
@@ -75,19 +87,13 @@ impl<'a> Site<'a> {
     /// Where `touch` is at these counters, if that does not depend on what memory holds.
     fn address(&self, touch: &Touch, counters: &[i64]) -> Option<i64> {
         let array = &self.outline.arrays[touch.array];
-        let at = |loaded: i64| {
-            let subscripts = touch.subscripts.iter().zip(&array.strides);
-            subscripts.fold(array.address.unwrap_or(0) as i64, |sum, (index, stride)| {
-                let index = index.evaluate(counters, &|_, _| loaded);
-                sum.wrapping_add(index.wrapping_mul(*stride))
-            })
-        };
-        (at(0) == at(1)).then(|| at(0))
+        let [first, second] = [0, 1].map(|loaded| offset(array, touch, counters, loaded));
+        (first == second).then(|| first.wrapping_add_unsigned(array.address.unwrap_or(0)))
     }
 
     /// The bytes by which `touch` moves from pass to pass, if that is always the same.
     pub(super) fn stride(&self, touch: &Touch) -> Option<i64> {
-        let mut counters = self.runs.first()?.0.clone();
+        let mut counters = self.runs.first()?.counters.clone();
         let mut next = || {
             let address = self.address(touch, &counters);
             counters[self.depth] = counters[self.depth].wrapping_add(self.repeat.step);
@@ -108,7 +114,7 @@ impl<'a> Site<'a> {
             };
             // Going down, a vector ends with the first element.
             let edge = if stride < 0 { size } else { 0 };
-            for (counters, _) in &self.runs {
+            for Run { counters, .. } in &self.runs {
                 let address = self.address(touch, counters).unwrap_or(0);
                 let period = (bytes as i64).clamp(1, LINE_BYTES);
                 let is_vector = bytes as i64 > size;
@@ -129,31 +135,25 @@ impl<'a> Site<'a> {
             let Some(stride) = self.stride(store).filter(|&stride| stride != 0) else {
                 return false;
             };
-            let meets = |(counters, passes): &&(Vec<i64>, u64)| {
-                let ends = self
-                    .address(load, counters)
-                    .zip(self.address(store, counters));
-                ends.is_some_and(|(fixed, start)| {
+            let meets = |Run { counters, passes }: &&Run| {
+                let [fixed, start] = [load, store].map(|touch| self.address(touch, counters));
+                fixed.zip(start).is_some_and(|(fixed, start)| {
                     let ahead = fixed.wrapping_sub(start);
                     ahead % stride == 0 && (0..*passes as i64).contains(&(ahead / stride))
                 })
             };
             2 * self.runs.iter().filter(meets).count() > self.runs.len()
         };
-        let mut fixed = self
-            .touches()
-            .filter(|touch| !touch.is_store && self.stride(touch) == Some(0));
+        let mut fixed = self.loads().filter(|load| self.stride(load) == Some(0));
         let is_overwritten = |load: &Touch| {
-            self.touches().any(|store| {
-                store.is_store && store.array == load.array && sweeps_over(store, load)
-            })
+            (self.stores()).any(|store| store.array == load.array && sweeps_over(store, load))
         };
         lanes > 1 && (self.chain().is_some_and(is_short) || fixed.any(is_overwritten))
     }
 
     /// The mean of some function of the number of passes in a run.
     pub(super) fn mean(&self, of: impl Fn(u64) -> f64) -> f64 {
-        self.runs.iter().map(|run| of(run.1)).sum::<f64>() / self.runs.len().max(1) as f64
+        self.runs.iter().map(|run| of(run.passes)).sum::<f64>() / self.runs.len().max(1) as f64
     }
 
     /// The mean number of passes in a run.
@@ -185,22 +185,13 @@ fn collect<'a>(
 }
 
 /// A run of the last loop of `nest`. Consecutive samples take scattered passes of the outer loops.
-fn sample_run(nest: &[&Repeat], sample: u64) -> (Vec<i64>, u64) {
-    let (mut counters, mut passes) = (Vec::new(), 0);
-    let mut scatter = sample;
-    for (depth, repeat) in nest.iter().enumerate() {
-        let [first, last] = [&repeat.first, &repeat.last].map(|it| it.value(&counters));
-        let span = (i128::from(last) - i128::from(first)) * i128::from(repeat.step.signum());
-        passes = match span < 0 {
-            true => 0,
-            false => (span / i128::from(repeat.step).abs().max(1) + 1) as u64,
-        };
+fn sample_run(nest: &[&Repeat], sample: u64) -> Run {
+    let (mut scatter, mut passes) = (sample, 0);
+    let counters = counters(nest.iter().copied(), |depth, trips| {
         scatter = (scatter ^ (scatter >> 29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ 0x5555;
-        let pass = match depth + 1 == nest.len() {
-            true => 0,
-            false => (scatter >> 20) % passes.max(1),
-        };
-        counters.push(first.wrapping_add((pass as i64).wrapping_mul(repeat.step)));
-    }
-    (counters, passes)
+        passes = trips;
+        let is_outer = depth + 1 < nest.len();
+        (scatter >> 20) % if is_outer { trips.max(1) } else { 1 }
+    });
+    Run { counters, passes }
 }

@@ -58,10 +58,7 @@ fn hot(outline: &Outline, assembly: &str) -> Option<(f64, InCore)> {
         Listing::parse(&assembly.replace("; ", "\n"), 64),
         Site::all(outline),
     );
-    let found = listing
-        .hot_loops(&sites, Choice::default())
-        .unwrap()
-        .remove(0)?;
+    let found = listing.hot_loops(&sites).remove(0)?;
     Some((found.passes(), found.bound(&assumed_costs(4.0, 8.0, 16.0))))
 }
 

@@ -4,9 +4,9 @@
 //! above and from below, are mixed so that they compute as much. Vector code that computes both
 //! sides under masks has only one way, and counts whole.
 
-use super::Compiled;
 use super::instruction::{Instruction, Kind};
 use super::listing::AssemblyLoop;
+use super::site::Site;
 
 const MOST_WAYS: usize = 1024;
 /// What a division or a root, and a call, weigh beside an addition.
@@ -21,30 +21,21 @@ pub(super) struct Way {
 }
 
 /// A measure of arithmetic and stores that source and assembly have in common.
-fn source_work(compiled: &Compiled) -> f64 {
-    let site = compiled.site;
+pub(super) fn source_work(site: &Site) -> f64 {
     let simple = site.count(|counts| {
         counts.additions + counts.multiplications + 2 * counts.multiply_adds + counts.stores
     });
     let slow = site.count(|counts| counts.divisions + counts.square_roots);
-    (simple + SLOW * slow + CALL * site.count(|counts| counts.calls)) * compiled.passes()
+    simple + SLOW * slow + CALL * site.count(|counts| counts.calls)
 }
 
-fn work(instruction: &Instruction) -> f64 {
+pub(super) fn work(instruction: &Instruction) -> f64 {
     let stores = instruction.accesses.iter().filter(|access| access.is_store);
-    let weight = if matches!(instruction.kind, Kind::Divide | Kind::Root) {
-        SLOW
-    } else {
-        1.0
-    };
+    let is_slow = matches!(instruction.kind, Kind::Divide | Kind::Root);
+    let weight = if is_slow { SLOW } else { 1.0 };
     weight * instruction.flops() as f64
         + (stores.count() * instruction.lanes()) as f64
         + instruction.callee().map_or(0.0, |_| CALL)
-}
-
-/// Whether it can do this share of the work of a mean pass.
-pub(super) fn can_do(compiled: &Compiled, share: f64) -> bool {
-    compiled.code.body.iter().map(work).sum::<f64>() >= share * source_work(compiled)
 }
 
 /// Each as places in the body, from the head back to it.
@@ -69,11 +60,11 @@ fn all_ways(code: &AssemblyLoop) -> Vec<Vec<usize>> {
     found
 }
 
-/// The most frequent first. There are none if even the heaviest is too light.
-pub(super) fn taken(compiled: &Compiled) -> Vec<Way> {
-    let (body, wanted) = (&compiled.code.body, source_work(compiled));
+/// Those that do the `wanted` work, the most frequent first. There are none if even the heaviest is too light.
+pub(super) fn taken(code: &AssemblyLoop, wanted: f64) -> Vec<Way> {
+    let body = &code.body;
     let work_of = |way: &[usize]| way.iter().map(|&at| work(&body[at])).sum::<f64>();
-    let mut all = all_ways(compiled.code);
+    let mut all = all_ways(code);
     all.sort_by_cached_key(|way| (work_of(way) as u64, way.len()));
     all.dedup_by_key(|way| work_of(way) as u64);
     let split = all.partition_point(|way| work_of(way) < wanted);

@@ -4,6 +4,7 @@ use kernroof_codegen::cpu::Cpu;
 use kernroof_machine::Topology;
 use kernroof_units::{Bytes, BytesPerSecond, Hertz};
 
+use crate::cpu::flow::Flow;
 use crate::cpu::hierarchy::{Benchmark, Hierarchy, Known};
 
 /// A processor as the system states it, or as it was measured.
@@ -53,9 +54,14 @@ impl Stated {
     /// The same code and threads, with the clock, caches and rates of `machine`.
     pub fn on(self, machine: &Hierarchy) -> Known<Self> {
         // Fused steps write the lines that they have read.
+        let update = Flow {
+            loaded: 1.0,
+            stored: 1.0,
+            ..Flow::default()
+        };
         let rate = |level: usize, cores: usize| {
             let all = machine.benchmarks[level].clone()?;
-            Ok(Benchmark::most_like(&all, 1.0, 1.0, false).rate(cores))
+            Ok(Benchmark::most_like(&all, &update).rate(cores))
         };
         let (memory, threads) = (machine.caches.len(), self.threads);
         let bytes = |level: usize| {

@@ -106,7 +106,6 @@ fn cache(levels: &[(&str, Entry)], at: usize, line: usize) -> Known<CacheLevel> 
         sharers: count(&level.get("cores per group"))?,
         fill,
         write_allocate: design.get("write_allocate").or(true, flag)?,
-        scatters_pages: false,
     })
 }
 

@@ -28,13 +28,14 @@ pub(super) fn find(
         let in_step = sites.iter().any(|streams| {
             let mut lines = HashMap::<_, HashSet<_>>::new();
             for stream in *streams {
-                for reference in &stream.references {
-                    let number = reference.address as u64 / line;
-                    let slope = stream.motions.last().map(|it| it.slope);
-                    lines
-                        .entry((slope, number % sets))
-                        .or_default()
-                        .insert(number);
+                let slope = stream.motions.last().map(|inner| inner.slope);
+                for number in stream
+                    .references
+                    .iter()
+                    .map(|own| own.address as u64 / line)
+                {
+                    let set = lines.entry((slope, number % sets)).or_default();
+                    set.insert(number);
                 }
             }
             lines.values().any(|it| it.len() > ways)
@@ -42,7 +43,7 @@ pub(super) fn find(
         by_column || in_step
     };
     let mut caches = machine.caches_of_one(cores).into_iter();
-    let cache = caches.find(|it| !it.scatters_pages && is_crowded(it.sets as u64, it.ways))?;
+    let cache = caches.find(|it| is_crowded(it.sets as u64, it.ways))?;
     Some(Caveat::Conflicts(cache.name))
 }
 

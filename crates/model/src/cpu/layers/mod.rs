@@ -10,11 +10,11 @@ mod conflicts;
 mod reuse;
 mod stream;
 
-use kernroof_ir::outline::{Atom, Compound, Term};
+use kernroof_ir::outline::{Atom, Compound, Term, Touch};
 use kernroof_units::Bytes;
 
 use self::reuse::{Cause, Profile, Reuse};
-use self::stream::Stream;
+use self::stream::{Reference, Stream};
 use super::nest::{Nest, bounds_use};
 use super::{Caveat, Condition, Fill, Flow, Hierarchy, Kept, Options};
 
@@ -45,27 +45,20 @@ fn is_straight(term: &Term) -> bool {
 
 /// Why there is no closed form, if so.
 pub(super) fn obstacle(nest: &Nest) -> Option<Caveat> {
-    let touches = || nest.sites.iter().flat_map(|it| &it.block.touches);
-    match touches().find(|touch| !touch.subscripts.iter().all(is_straight)) {
-        Some(touch) => Some(Caveat::NotAffine(
-            nest.outline.arrays[touch.array].name.clone(),
-        )),
-        None => (touches().count() > MOST_TOUCHES || nest.sites.len() > MOST_BLOCKS)
-            .then_some(Caveat::TooManyAccesses),
+    let is_bent = |touch: &&Touch| !touch.subscripts.iter().all(is_straight);
+    if let Some(touch) = nest.touches().find(is_bent) {
+        let array = &nest.outline.arrays[touch.array];
+        return Some(Caveat::NotAffine(array.name.clone()));
     }
+    let is_large = nest.touches().count() > MOST_TOUCHES || nest.sites.len() > MOST_BLOCKS;
+    is_large.then_some(Caveat::TooManyAccesses)
 }
 
 /// With `edges`, the lines at the margins of rows and planes count; the classical model omits them.
 pub(super) fn analyse(nest: &Nest, machine: &Hierarchy, options: &Options, edges: bool) -> Layers {
-    let depth = nest
-        .sites
-        .iter()
-        .map(|it| it.loops.len())
-        .max()
-        .unwrap_or(0);
-    let varies = (nest.loops.iter()).any(|it| (0..depth).any(|at| bounds_use(it, at)));
-    let mut touches = nest.sites.iter().flat_map(|site| &site.block.touches);
-    let skips_accesses = touches.any(|touch| touch.guard.is_some());
+    let depth = (nest.sites.iter().map(|site| site.loops.len())).fold(0, usize::max);
+    let varies = (nest.loops.iter()).any(|repeat| (0..depth).any(|at| bounds_use(repeat, at)));
+    let skips_accesses = nest.touches().any(|touch| touch.guard.is_some());
     let branches = skips_accesses || nest.loops.iter().any(|repeat| repeat.guard.is_some());
     let points = if skips_accesses {
         4 * POINTS
@@ -74,83 +67,67 @@ pub(super) fn analyse(nest: &Nest, machine: &Hierarchy, options: &Options, edges
     } else {
         1
     };
-    let mut weights = vec![0.0; nest.sites.len()];
-    let profile = |shares: &[f64], weights: &mut [f64], only_unseen: bool| {
+    let (line, mut weights) = (machine.line as f64, vec![0.0; nest.sites.len()]);
+    let mut profile = |shares: &[f64], only_unseen: bool| {
         let mut streams = Vec::new();
-        for (at, weight) in weights
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, weight)| !only_unseen || **weight == 0.0)
-        {
-            let mut sample = stream::sample(nest, at, shares, machine.line, edges, only_unseen);
-            *weight += sample.passes;
-            streams.append(&mut sample.streams);
+        for (at, weight) in weights.iter_mut().enumerate() {
+            if !only_unseen || *weight == 0.0 {
+                let sample = stream::sample(nest, at, shares, machine.line, edges, only_unseen);
+                *weight += sample.passes;
+                streams.extend(sample.streams);
+            }
         }
         Profile::new(nest, streams, edges)
     };
-    let profiles = Vec::from_iter((0..points).map(|point| {
-        // A lattice: each depth takes every share once, in an order of its own.
-        let place = |at: usize| (point * [1, 7, 17, 11, 5, 13][at % 6] + at / 6) % points;
-        // Even distances could all fall on passes that a test of a remainder treats alike.
-        let within = |at: usize| {
-            if branches {
-                ((point * (at + 1)) as f64 * GOLDEN).fract()
-            } else {
-                0.5
-            }
-        };
-        let shares =
-            Vec::from_iter((0..depth).map(|at| (place(at) as f64 + within(at)) / points as f64));
-        profile(&shares, &mut weights, false)
-    }));
-    let rare = branches.then(|| profile(&vec![0.5; depth], &mut weights, true));
-    let line = machine.line as f64;
-    let mut judge = Judge {
+    let at_point = |point| profile(&lattice(point, points, depth, branches), false);
+    let profiles = Vec::from_iter((0..points).map(at_point));
+    let rare = branches.then(|| profile(&vec![0.5; depth], true));
+    let mut misses = Misses {
         nest,
         line,
         capacities: machine.capacities(options.cores),
         total: profiles.iter().map(Profile::total).sum::<f64>() / points as f64 * line,
         cold: options.cold,
-        misses: vec![vec![[0.0; 3]; machine.caches.len()]; nest.sites.len()],
+        by_site: vec![vec![[0.0; 3]; machine.caches.len()]; nest.sites.len()],
         weights,
         conditions: Vec::new(),
         caveats: Vec::new(),
     };
     for profile in profiles.iter().chain(&rare) {
-        judge.weigh(profile, edges);
+        misses.weigh(profile, edges);
     }
-    if varies {
-        judge.caveats.push(Caveat::VaryingBounds);
-    }
-    let conflict = conflicts::find(nest, &profiles[points / 2], machine, options.cores);
-    judge.caveats.extend(conflict);
-    judge.note(Kept::Everything, judge.total);
-    let is_near = |size: &f64| {
-        judge
-            .conditions
-            .iter()
-            .any(|it| (0.9..1.1).contains(&(it.need.0 / size)))
-    };
-    let near = judge.capacities.iter().position(is_near);
-    judge
-        .caveats
-        .extend(near.map(|it| Caveat::Borderline(machine.level_name(it).into())));
-    let flows = judge.flows(machine);
-    judge
-        .conditions
-        .sort_by(|a, b| a.need.0.total_cmp(&b.need.0));
+    misses.note(Kept::Everything, misses.total);
+    let caveats = [
+        varies.then_some(Caveat::VaryingBounds),
+        conflicts::find(nest, &profiles[points / 2], machine, options.cores),
+        misses.borderline(machine),
+    ];
+    (misses.conditions).sort_by(|a, b| a.need.0.total_cmp(&b.need.0));
+    misses.caveats.extend(caveats.into_iter().flatten());
     Layers {
-        flows,
-        conditions: judge.conditions,
-        caveats: judge.caveats,
+        flows: misses.flows(machine),
+        conditions: misses.conditions,
+        caveats: misses.caveats,
     }
+}
+
+/// How far each of `depth` loops is done at one of some points. Each loop takes every share once, in an
+/// order of its own.
+fn lattice(point: usize, points: usize, depth: usize, branches: bool) -> Vec<f64> {
+    let share = |at: usize| {
+        let place = (point * [1, 7, 17, 11, 5, 13][at % 6] + at / 6) % points;
+        // Even distances could all fall on passes that a test of a remainder treats alike.
+        let scattered = ((point * (at + 1)) as f64 * GOLDEN).fract();
+        (place as f64 + if branches { scattered } else { 0.5 }) / points as f64
+    };
+    (0..depth).map(share).collect()
 }
 
 const ALL: usize = 0;
 const LOADS: usize = 1;
 const STORES: usize = 2;
 
-struct Judge<'a> {
+struct Misses<'a> {
     nest: &'a Nest<'a>,
     line: f64,
     capacities: Vec<f64>,
@@ -158,23 +135,19 @@ struct Judge<'a> {
     total: f64,
     cold: bool,
     /// By site and cache: the misses of all accesses, of the loads alone and of the stores alone.
-    misses: Vec<Vec<[f64; 3]>>,
+    by_site: Vec<Vec<[f64; 3]>>,
     /// By site: the passes that those are for.
     weights: Vec<f64>,
     conditions: Vec<Condition>,
     caveats: Vec<Caveat>,
 }
 
-impl Judge<'_> {
+impl Misses<'_> {
     fn weigh(&mut self, all: &Profile, edges: bool) {
-        let passes = |it: &Stream| it.motions.iter().map(|it| it.trips).product::<f64>();
         let part = |stores: bool| {
-            let kept = |it: &Stream| it.only(|it| if stores { it.is_store } else { it.is_load });
-            Profile::new(
-                self.nest,
-                all.streams.iter().filter_map(kept).collect(),
-                edges,
-            )
+            let keeps = |own: &Reference| if stores { own.is_store } else { own.is_load };
+            let streams = all.streams.iter().filter_map(|stream| stream.only(keeps));
+            Profile::new(self.nest, streams.collect(), edges)
         };
         let mut by_array = vec![vec![[0.0; 3]; self.capacities.len()]; self.nest.addresses.len()];
         let mut misses = Vec::new();
@@ -189,7 +162,7 @@ impl Judge<'_> {
                         true => (need - capacity) / (need - least),
                         false => 1.0,
                     };
-                    let lines = reuse.rate * passes(stream) * share;
+                    let lines = reuse.rate * stream.passes(0) * share;
                     by_array[stream.array][level][kind] += lines;
                     misses.push((stream.site, stream.array, level, kind, lines));
                 }
@@ -201,7 +174,7 @@ impl Judge<'_> {
         // Accesses of the other kind can keep a line in the cache, where it causes no traffic.
         for (site, array, level, kind, lines) in misses {
             let totals = by_array[array][level];
-            self.misses[site][level][kind] += lines * (totals[ALL] / totals[kind]).min(1.0);
+            self.by_site[site][level][kind] += lines * (totals[ALL] / totals[kind]).min(1.0);
         }
     }
 
@@ -237,7 +210,7 @@ impl Judge<'_> {
         let stream = &all.streams[reuse.stream];
         let site = &self.nest.sites[stream.site];
         let (kept, depth) = match reuse.cause {
-            Cause::Loop { depth, .. } => (Kept::Across(site.loops[depth].0), depth + 1),
+            Cause::Loop { depth, .. } => (Kept::Across(site.loops[depth].number), depth + 1),
             Cause::Neighbour { depth, source } => {
                 // In another order, or for a part of the lines, the need differs from line to line.
                 let path = |it: &Stream| {
@@ -252,10 +225,8 @@ impl Judge<'_> {
                 {
                     self.caveats.push(Caveat::UnlikeSweeps);
                 }
-                (
-                    Kept::Until(site.loops.get(depth).map_or(0, |it| it.0)),
-                    depth,
-                )
+                let until = site.loops.get(depth).map_or(0, |own| own.number);
+                (Kept::Until(until), depth)
             }
             Cause::Rerun => return,
         };
@@ -264,6 +235,14 @@ impl Judge<'_> {
         if site.is_inner && !is_trivial && (share > 0.02 || depth == site.loops.len()) {
             self.note(kept, need);
         }
+    }
+
+    /// The first cache that has about as much as a condition needs.
+    fn borderline(&self, machine: &Hierarchy) -> Option<Caveat> {
+        let needs = || self.conditions.iter().map(|condition| condition.need.0);
+        let is_near = |size: &f64| needs().any(|need| (0.9..1.1).contains(&(need / size)));
+        let level = self.capacities.iter().position(is_near)?;
+        Some(Caveat::Borderline(machine.level_name(level).into()))
     }
 
     fn note(&mut self, kept: Kept, need: f64) {
@@ -282,7 +261,7 @@ impl Judge<'_> {
                 continue;
             }
             let beyond = |level: usize| {
-                let [all, loads, stored] = self.misses[at][level];
+                let [all, loads, stored] = self.by_site[at][level];
                 let allocated = (all - loads).max(0.0);
                 let claimed = if machine.caches[0].write_allocate {
                     0.0
@@ -301,7 +280,7 @@ impl Judge<'_> {
                 if let Some(Fill::Victims { bypassed }) =
                     machine.caches.get(link + 1).map(|it| it.fill)
                 {
-                    flow.stored = self.misses[at][link][ALL];
+                    flow.stored = self.by_site[at][link][ALL];
                     if bypassed {
                         flow.loaded -= beyond(link + 1).loaded;
                         flow.allocated = (flow.allocated - beyond(link + 1).allocated).max(0.0);

@@ -60,7 +60,7 @@ impl<'a> Profile<'a> {
 
     fn loop_at(&self, stream: usize, depth: usize) -> Option<usize> {
         let site = &self.nest.sites[self.streams[stream].site];
-        site.loops.get(depth).map(|it| it.0)
+        site.loops.get(depth).map(|own| own.number)
     }
 
     /// How many outer loops move two streams of one array together.
@@ -108,13 +108,12 @@ impl<'a> Profile<'a> {
         let (mut own, mut open) = (vec![1.0; innermost + 1], f64::MAX);
         let mut reuses = Vec::new();
         let mut add = |rate: f64, cause| {
-            if rate > 1e-13 {
-                reuses.push(Reuse {
-                    stream: at,
-                    rate,
-                    cause,
-                });
-            }
+            let stream = at;
+            reuses.extend((rate > 1e-13).then_some(Reuse {
+                stream,
+                rate,
+                cause,
+            }));
         };
         for depth in (0..=innermost).rev() {
             let rate = self.lines(at, depth) / stream.period(depth);
@@ -135,11 +134,9 @@ impl<'a> Profile<'a> {
                 let is_next = stream.motions[depth + 1..].iter().all(|it| it.slope == 0)
                     && depth + 2 >= innermost;
                 if !is_next || !self.nest.sites[stream.site].is_inner {
+                    let rest = open - left - each * carried.len() as f64;
                     let after = stream.period(depth + 1);
-                    add(
-                        open - left - each * carried.len() as f64,
-                        Cause::Loop { depth, after },
-                    );
+                    add(rest, Cause::Loop { depth, after });
                 }
             }
             open = left;
@@ -168,19 +165,13 @@ impl<'a> Profile<'a> {
 
     /// The lines touched while the loop at `depth` around `stream` makes `after` passes of its block.
     pub fn window(&self, stream: &Stream, depth: usize, after: f64) -> f64 {
-        let around = self.nest.sites[stream.site].loops[depth].0;
-        let pass = |it: &Stream| {
-            it.motions[depth + 1..]
-                .iter()
-                .map(|it| it.trips)
-                .product::<f64>()
-        };
+        let around = self.nest.sites[stream.site].loops[depth].number;
         let lines = |reuse: &Reuse| {
             if self.loop_at(reuse.stream, depth) != Some(around) {
                 return 0.0;
             }
             let other = &self.streams[reuse.stream];
-            let window = after * pass(other) / pass(stream);
+            let window = after * other.passes(depth + 1) / stream.passes(depth + 1);
             match reuse.cause {
                 Cause::Loop { depth: at, after } if at > depth => {
                     reuse.rate * after.min(window) * self.own[reuse.stream][depth + 1]
@@ -195,7 +186,7 @@ impl<'a> Profile<'a> {
 
     /// Which child of the body at `depth` holds a site.
     fn child(&self, site: usize, depth: usize) -> (Option<usize>, usize) {
-        let inner = self.nest.sites[site].loops.get(depth).map(|it| it.0);
+        let inner = self.nest.sites[site].loops.get(depth).map(|own| own.number);
         (inner, if inner.is_some() { 0 } else { site })
     }
 
@@ -205,7 +196,9 @@ impl<'a> Profile<'a> {
     pub fn between(&self, from: usize, to: usize, depth: usize) -> [f64; 2] {
         let body = |site: usize| {
             let loops = &self.nest.sites[site].loops;
-            depth.checked_sub(1).map(|it| loops.get(it).map(|it| it.0))
+            depth
+                .checked_sub(1)
+                .map(|it| loops.get(it).map(|own| own.number))
         };
         let (first, last) = (self.child(from, depth), self.child(to, depth));
         let child = |it: usize| self.child(self.streams[it].site, depth);
@@ -219,15 +212,12 @@ impl<'a> Profile<'a> {
         };
         let all = Vec::from_iter((0..self.streams.len()).filter(is_on_the_way));
         let without = |left_out| {
-            let kept = all
-                .iter()
-                .filter(|&&it| first == last || child(it) != left_out);
-            let kept = Vec::from_iter(kept.copied());
-            let own = |(at, &it): (usize, &usize)| {
-                let overlaps = kept[..at]
-                    .iter()
-                    .map(|&other| self.overlap(it, other, depth));
-                self.lines(it, depth) * (1.0 - overlaps.fold(0.0, f64::max))
+            let mut kept = all.clone();
+            kept.retain(|&stream| first == last || child(stream) != left_out);
+            let own = |(at, &stream): (usize, &usize)| {
+                let overlap = |&other: &usize| self.overlap(stream, other, depth);
+                let shared = kept[..at].iter().map(overlap).fold(0.0, f64::max);
+                self.lines(stream, depth) * (1.0 - shared)
             };
             kept.iter().enumerate().map(own).sum::<f64>()
         };

@@ -1,7 +1,9 @@
 //! The accesses of one block to one array that move in step, and the lines that they cover.
 
-use crate::cpu::nest::{Nest, Site, array_bytes, counter, range};
 use kernroof_ir::outline::{Guard, Term, Touch};
+
+use crate::cpu::nest::{Nest, Site, array_bytes};
+use crate::loops::{counter, counters};
 
 /// How a stream moves with one loop.
 #[derive(Clone, Copy, Debug)]
@@ -66,35 +68,35 @@ pub(super) fn sample(
     is_forced: bool,
 ) -> Sample {
     let site = &nest.sites[at];
-    let (mut passes, mut trips, mut counters) = (Vec::new(), Vec::new(), Vec::new());
-    for ((_, repeat), share) in site.loops.iter().zip(shares) {
-        let (first, count) = range(repeat, &counters);
-        passes.push((count as f64 * share) as u64);
+    let repeats = || site.loops.iter().map(|own| own.repeat);
+    let (mut passes, mut trips) = (Vec::new(), Vec::new());
+    let point = counters(repeats(), |depth, count| {
         trips.push(count as f64);
-        counters.push(counter(repeat, first, (count as f64 * share) as u64));
-    }
-    let guard = site
-        .loops
-        .last()
-        .and_then(|(_, repeat)| repeat.guard.as_ref());
-    if trips.contains(&0.0) || !(is_forced || Guard::admits(guard, &counters)) {
+        passes.push((count as f64 * shares[depth]) as u64);
+        passes[depth]
+    });
+    let guard = repeats().last().and_then(|inner| inner.guard.as_ref());
+    if trips.contains(&0.0) || !(is_forced || Guard::admits(guard, &point)) {
         return Sample::default();
     }
     let neighbours = Vec::from_iter((0..passes.len()).map(|depth| {
-        let forward = (passes[depth] + 1) < trips[depth] as u64;
-        let mut passes = passes.clone();
-        passes[depth] = passes[depth].wrapping_add_signed(if forward { 1 } else { -1 });
-        (if forward { 1 } else { -1 }, counters_at(site, &passes))
+        let sign = if passes[depth] + 1 < trips[depth] as u64 {
+            1
+        } else {
+            -1
+        };
+        let moved = |at: usize, _| passes[at].wrapping_add_signed(sign * i64::from(at == depth));
+        (sign, counters(repeats(), moved))
     }));
     let mut groups: Vec<(_, Vec<Reference>)> = Vec::new();
     for touch in &site.block.touches {
-        let here = nest.address(touch, &counters) as i64;
+        let here = nest.address(touch, &point) as i64;
         let slope = |((sign, there), &trips): (&(i64, Vec<i64>), &f64)| match trips > 1.0 {
             true => ((nest.address(touch, there) as i64).wrapping_sub(here)).wrapping_mul(*sign),
             false => 0,
         };
         let slopes = Vec::from_iter(neighbours.iter().zip(&trips).map(slope));
-        if !is_made_in_line(site, touch, &counters, slopes.last().copied(), line) {
+        if !is_made_in_line(site, touch, &point, slopes.last().copied(), line) {
             continue;
         }
         let back = |address: i64, (slope, &pass): (&i64, &u64)| {
@@ -107,8 +109,8 @@ pub(super) fn sample(
             is_store: touch.is_store,
         };
         let key = (touch.array, slopes, components(nest, touch, line));
-        match groups.iter_mut().find(|it| it.0 == key) {
-            Some(group) => group.1.push(reference),
+        match groups.iter_mut().find(|(own, _)| *own == key) {
+            Some((_, references)) => references.push(reference),
             None => groups.push((key, vec![reference])),
         }
     }
@@ -161,24 +163,15 @@ fn is_made_in_line(
     slope: Option<i64>,
     line: usize,
 ) -> bool {
-    let (Some((_, inner)), Some(slope), Some(guard)) = (site.loops.last(), slope, &touch.guard)
-    else {
+    let (Some(inner), Some(slope), Some(guard)) = (site.loops.last(), slope, &touch.guard) else {
         return true;
     };
     let (mut counters, depth) = (counters.to_vec(), counters.len() - 1);
     let here = counters[depth];
     (0..(line as u64 / slope.unsigned_abs().max(1)).max(1)).any(|pass| {
-        counters[depth] = counter(inner, here, pass);
+        counters[depth] = counter(inner.repeat, here, pass);
         Guard::admits(Some(guard), &counters)
     })
-}
-
-fn counters_at(site: &Site, passes: &[u64]) -> Vec<i64> {
-    let mut counters = Vec::new();
-    for ((_, repeat), &pass) in site.loops.iter().zip(passes) {
-        counters.push(counter(repeat, range(repeat, &counters).0, pass));
-    }
-    counters
 }
 
 /// The constant subscripts that choose among separate parts of an array, as in `f[q][j][i]`.
@@ -272,6 +265,11 @@ impl Stream {
     }
 
     /// The passes of the block in one run of the loop at `depth`.
+    pub fn passes(&self, depth: usize) -> f64 {
+        self.motions[depth..].iter().map(|own| own.trips).product()
+    }
+
+    /// The same with the margins that it covers.
     pub fn period(&self, depth: usize) -> f64 {
         self.motions[depth..].iter().map(|it| it.padded).product()
     }

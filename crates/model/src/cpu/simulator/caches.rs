@@ -18,31 +18,18 @@ struct Level {
     entries: Vec<u64>,
     sets: u64,
     ways: usize,
-    /// The bits of a line's number that lie within a page, if pages are scattered.
-    page_bits: Option<u32>,
     fill: Fill,
 }
 
 impl Level {
     #[inline(always)]
     fn set(&mut self, line: u64) -> &mut [u64] {
-        let place = match self.page_bits {
-            Some(bits) => (scramble(line >> bits) << bits) | (line & ((1 << bits) - 1)),
-            None => line,
-        };
         let set = match self.sets & (self.sets - 1) {
-            0 => place & (self.sets - 1),
-            _ => place % self.sets,
+            0 => line & (self.sets - 1),
+            _ => line % self.sets,
         };
         &mut self.entries[set as usize * self.ways..][..self.ways]
     }
-}
-
-/// SplitMix64's finaliser.
-pub(super) fn scramble(number: u64) -> u64 {
-    let number = (number ^ (number >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let number = (number ^ (number >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    number ^ (number >> 31)
 }
 
 #[inline(always)]
@@ -70,7 +57,7 @@ pub(super) struct Caches {
 }
 
 impl Caches {
-    pub fn new(caches: &[CacheLevel], line: usize) -> Self {
+    pub fn new(caches: &[CacheLevel]) -> Self {
         let level = |cache: &CacheLevel| {
             let ways = cache.ways.min(MOST_WAYS);
             let sets = cache.sets * cache.ways / ways;
@@ -78,7 +65,6 @@ impl Caches {
                 entries: vec![EMPTY; sets * ways],
                 sets: sets as u64,
                 ways,
-                page_bits: (cache.scatters_pages).then(|| (4096 / line).max(1).ilog2()),
                 fill: cache.fill,
             }
         };

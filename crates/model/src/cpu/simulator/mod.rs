@@ -12,9 +12,10 @@ use std::ops::Range;
 use kernroof_ir::outline::Guard;
 
 use self::caches::Caches;
-use self::program::{Core, Loop, Step};
-use super::nest::{Nest, array_bytes, counter, range};
+use self::program::{Core, Loop, Statement};
+use super::nest::{Nest, array_bytes};
 use super::{Error, Flow, Hierarchy, Options};
+use crate::loops::{counter, range};
 
 /// The effort that one loop may spend on warming up, for each line of cache. A stencil of 50
 /// points fills the caches within it.
@@ -40,8 +41,8 @@ pub(super) fn simulate(
     options: &Options,
     interrupted: &mut dyn FnMut() -> bool,
 ) -> Result<Simulation, Error> {
-    let caches = Caches::new(&machine.caches_of_one(options.cores), machine.line);
-    let steps = program::steps(nest, machine.line);
+    let caches = Caches::new(&machine.caches_of_one(options.cores));
+    let statements = program::statements(nest, machine.line);
     let mut sampler = Sampler {
         budget: (caches.lines() as f64 * EFFORT_PER_LINE).max(LEAST_EFFORT),
         core: Core::new(nest, caches, machine.line, options.indirect),
@@ -54,12 +55,12 @@ pub(super) fn simulate(
     if !options.cold {
         sampler.preload(machine, options);
     }
-    sampler.run(&steps, 1.0)?;
+    sampler.run(&statements, 1.0)?;
     if options.cold {
         (0..machine.caches.len()).for_each(|it| sampler.core.caches.drain(it));
         sampler.charge(nest.stages.len() - 1, 1.0);
     } else if !sampler.has_skipped {
-        sampler.run_again(&steps)?;
+        sampler.run_again(&statements)?;
     }
     let per_pass = |(flows, &passes): (&Vec<Flow>, &f64)| {
         let flows = flows.iter().filter(|_| passes > 0.0);
@@ -87,7 +88,7 @@ impl Sampler<'_> {
     /// Arrays that fit stay in the caches from run to run, also the parts that a window leaves out.
     fn preload(&mut self, machine: &Hierarchy, options: &Options) {
         let (nest, line) = (self.core.nest, machine.line as u64);
-        let touches = || nest.sites.iter().flat_map(|it| &it.block.touches);
+        let touches = || nest.touches();
         let used = (0..nest.addresses.len()).filter(|&at| touches().any(|it| it.array == at));
         let sizes = Vec::from_iter(used.map(|at| (at, array_bytes(nest.outline, at))));
         let capacity = machine.capacities(options.cores).pop().unwrap_or(0.0);
@@ -106,13 +107,13 @@ impl Sampler<'_> {
 
     /// The steady state of an outline that runs whole. Here the evictions are the truth, and the
     /// stores that were counted ahead only say which stage caused them.
-    fn run_again(&mut self, steps: &[Step]) -> Result<(), Error> {
+    fn run_again(&mut self, statements: &[Statement]) -> Result<(), Error> {
         self.tally
             .iter_mut()
             .for_each(|it| it.fill(Flow::default()));
         self.passes.fill(0.0);
         self.core.caches.evicted.fill(0.0);
-        self.run(steps, 1.0)?;
+        self.run(statements, 1.0)?;
         for (link, evicted) in self.core.caches.evicted.iter().enumerate() {
             let counted: f64 = self.tally.iter().map(|it| it[link].stored).sum();
             if counted > 0.0 && !self.has_skipped {
@@ -128,46 +129,45 @@ impl Sampler<'_> {
 
     /// Moves what the caches have counted to a stage.
     fn charge(&mut self, stage: usize, weight: f64) {
-        for (total, flow) in self.tally[stage]
-            .iter_mut()
-            .zip(&mut self.core.caches.flows)
-        {
+        let counted = &mut self.core.caches.flows;
+        for (total, flow) in self.tally[stage].iter_mut().zip(counted) {
             *total = *total + std::mem::take(flow) * weight;
         }
     }
 
-    fn run(&mut self, steps: &[Step], weight: f64) -> Result<(), Error> {
-        for step in steps {
-            match step {
-                Step::Block(site) => {
+    fn run(&mut self, statements: &[Statement], weight: f64) -> Result<(), Error> {
+        for statement in statements {
+            match statement {
+                Statement::Block(site) => {
                     self.core.run_block(*site);
                     self.charge(self.core.nest.sites[*site].stage, weight);
                 }
-                Step::Loop(it) if !Guard::admits(it.repeat.guard.as_ref(), &self.core.counters) => {
-                }
-                Step::Loop(it) => {
-                    let (first, trips) = range(it.repeat, &self.core.counters);
-                    self.core.counters.push(first);
-                    let parts = self.parts(it, first, trips);
-                    let budget = self.budget / (parts.len() as f64 / 2.0).max(1.0);
-                    let is_slanted = parts.len() > 2;
-                    for mut part in parts {
-                        // Where passes grow or shrink, only the middle of a long part is typical.
-                        let length = part.end - part.start;
-                        if is_slanted
-                            && self.size(it, first, part.start + length / 2) * length as f64
-                                > budget
-                        {
-                            part.start += length / 2;
-                        }
-                        let weight = weight * length as f64 / (part.end - part.start) as f64;
-                        self.has_skipped |= part.end - part.start < length;
-                        self.sample(it, first, part, weight, budget)?;
-                    }
-                    self.core.counters.pop();
-                }
+                Statement::Loop(inner) => self.run_loop(inner, weight)?,
             }
         }
+        Ok(())
+    }
+
+    fn run_loop(&mut self, own: &Loop, weight: f64) -> Result<(), Error> {
+        if !Guard::admits(own.repeat.guard.as_ref(), &self.core.counters) {
+            return Ok(());
+        }
+        let (first, trips) = range(own.repeat, &self.core.counters);
+        self.core.counters.push(first);
+        let parts = self.parts(own, first, trips);
+        let budget = self.budget / (parts.len() as f64 / 2.0).max(1.0);
+        let is_slanted = parts.len() > 2;
+        for mut part in parts {
+            // Where passes grow or shrink, only the middle of a long part is typical.
+            let (length, middle) = (part.end - part.start, part.start.midpoint(part.end));
+            if is_slanted && self.size(own, first, middle) * length as f64 > budget {
+                part.start = middle;
+            }
+            let weight = weight * length as f64 / (part.end - part.start) as f64;
+            self.has_skipped |= part.end - part.start < length;
+            self.sample(own, first, part, weight, budget)?;
+        }
+        self.core.counters.pop();
         Ok(())
     }
 
@@ -203,14 +203,14 @@ impl Sampler<'_> {
     /// Warms up, runs a window and skips the rest.
     fn sample(
         &mut self,
-        it: &Loop,
+        own: &Loop,
         first: i64,
         mut left: Range<u64>,
         weight: f64,
         budget: f64,
     ) -> Result<(), Error> {
         let far_misses = |this: &Self| this.core.caches.misses.last().copied().unwrap_or(0.0);
-        let chunk = if it.stage.is_some() { CHUNK } else { 1 };
+        let chunk = if own.stage.is_some() { CHUNK } else { 1 };
         let (start, effort, misses) = (left.start, self.core.effort, far_misses(self));
         let lines = self.core.caches.lines() as f64;
         let mut forgotten = false;
@@ -219,7 +219,7 @@ impl Sampler<'_> {
                 break;
             }
             let end = left.end.min(left.start + chunk);
-            self.advance(it, first, left.start..end, weight)?;
+            self.advance(own, first, left.start..end, weight)?;
             left.start = end;
             forgotten = far_misses(self) - misses > lines;
         }
@@ -235,16 +235,14 @@ impl Sampler<'_> {
             1 if forgotten && each > LEAST_EFFORT / 8.0 => 1,
             // An eighth of the warm-up.
             _ => (done.div_ceil(8).max((LEAST_EFFORT / 8.0 / each) as u64))
-                .next_multiple_of(chunk.max(it.period)),
+                .next_multiple_of(chunk.max(own.period)),
         };
         let window = window.min(remaining);
-        let (before, share) = (
-            self.core.caches.misses.clone(),
-            remaining as f64 / window as f64,
-        );
+        let before = self.core.caches.misses.clone();
+        let share = remaining as f64 / window as f64;
         for pass in (left.start..left.start + window).step_by(chunk as usize) {
             let end = (pass + chunk).min(left.start + window);
-            self.advance(it, first, pass..end, weight * share)?;
+            self.advance(own, first, pass..end, weight * share)?;
         }
         if window < remaining {
             self.has_skipped = true;
@@ -252,12 +250,8 @@ impl Sampler<'_> {
                 let misses = self.core.caches.misses[level] - before;
                 self.core.caches.age(level, misses * (share - 1.0));
             }
-            let last = it
-                .sites
-                .clone()
-                .last()
-                .map(|it| self.core.nest.sites[it].stage);
-            self.charge(last.unwrap_or(0), weight);
+            let sites = &self.core.nest.sites[own.sites.clone()];
+            self.charge(sites.last().map_or(0, |site| site.stage), weight);
         }
         Ok(())
     }
@@ -265,7 +259,7 @@ impl Sampler<'_> {
     /// Runs one pass of an outer loop, or some of an innermost one.
     fn advance(
         &mut self,
-        it: &Loop,
+        own: &Loop,
         first: i64,
         passes: Range<u64>,
         weight: f64,
@@ -277,28 +271,28 @@ impl Sampler<'_> {
             }
         }
         self.core.effort += 1.0;
-        *self.core.counters.last_mut().expect("pushed") = counter(it.repeat, first, passes.start);
-        let Some(stage) = it.stage else {
-            return self.run(&it.body, weight);
+        *self.core.counters.last_mut().expect("pushed") = counter(own.repeat, first, passes.start);
+        let Some(stage) = own.stage else {
+            return self.run(&own.body, weight);
         };
         let count = passes.end - passes.start;
-        self.core.run_innermost(it, count);
+        self.core.run_innermost(own, count);
         self.passes[stage] += count as f64 * weight;
         self.charge(stage, weight);
         Ok(())
     }
 }
 
-/// The passes of the innermost loops in `steps`, if all were like the middle one.
-fn typical_passes(steps: &[Step], counters: &mut Vec<i64>) -> f64 {
+/// The passes of the innermost loops in `statements`, if all were like the middle one.
+fn typical_passes(statements: &[Statement], counters: &mut Vec<i64>) -> f64 {
     let mut total = 0.0;
-    for step in steps {
-        if let Step::Loop(it) = step
-            && Guard::admits(it.repeat.guard.as_ref(), counters)
+    for statement in statements {
+        if let Statement::Loop(own) = statement
+            && Guard::admits(own.repeat.guard.as_ref(), counters)
         {
-            let (first, trips) = range(it.repeat, counters);
-            counters.push(counter(it.repeat, first, trips.saturating_sub(1) / 2));
-            total += trips as f64 * typical_passes(&it.body, counters).max(1.0);
+            let (first, trips) = range(own.repeat, counters);
+            counters.push(counter(own.repeat, first, trips.saturating_sub(1) / 2));
+            total += trips as f64 * typical_passes(&own.body, counters).max(1.0);
             counters.pop();
         }
     }

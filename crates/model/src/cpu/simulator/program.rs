@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use kernroof_ir::outline::{Guard, Node, Repeat, Term, Touch};
 
-use super::caches::{Caches, scramble};
+use super::caches::Caches;
 use crate::cpu::Indirect;
 use crate::cpu::nest::{Nest, guard_uses};
 
-pub(super) enum Step<'a> {
+pub(super) enum Statement<'a> {
     /// The number of a site.
     Block(usize),
     Loop(Loop<'a>),
@@ -16,7 +16,7 @@ pub(super) enum Step<'a> {
 
 pub(super) struct Loop<'a> {
     pub repeat: &'a Repeat,
-    pub body: Vec<Step<'a>>,
+    pub body: Vec<Statement<'a>>,
     /// The sites inside it, at any depth.
     pub sites: std::ops::Range<usize>,
     /// Its stage, if it is an innermost loop.
@@ -27,21 +27,21 @@ pub(super) struct Loop<'a> {
     pub decides_branches: bool,
 }
 
-pub(super) fn steps<'a>(nest: &Nest<'a>, line: usize) -> Vec<Step<'a>> {
+pub(super) fn statements<'a>(nest: &Nest<'a>, line: usize) -> Vec<Statement<'a>> {
     fn build<'a>(
         nest: &Nest<'a>,
         body: &'a [Node],
         (depth, line): (usize, u64),
         (site, stage): (&mut usize, &mut usize),
-    ) -> Vec<Step<'a>> {
-        let step = |node: &'a Node| {
+    ) -> Vec<Statement<'a>> {
+        let statement = |node: &'a Node| {
             let first = *site;
             let Node::Loop(repeat) = node else {
                 *site += 1;
-                return Step::Block(first);
+                return Statement::Block(first);
             };
             let body = build(nest, &repeat.body, (depth + 1, line), (site, stage));
-            let is_innermost = body.iter().all(|it| matches!(it, Step::Block(_)));
+            let is_innermost = body.iter().all(|it| matches!(it, Statement::Block(_)));
             *stage += usize::from(is_innermost);
             let strides = nest.sites[first..*site].iter().flat_map(|site| {
                 let touches = site.block.touches.iter();
@@ -50,9 +50,9 @@ pub(super) fn steps<'a>(nest: &Nest<'a>, line: usize) -> Vec<Step<'a>> {
             let periods = strides.filter(|it| (1..line).contains(it));
             let mut guards = nest.sites[first..*site].iter().flat_map(|site| {
                 let of_touches = site.block.touches.iter().map(|touch| &touch.guard);
-                of_touches.chain(site.loops.last().map(|(_, repeat)| &repeat.guard))
+                of_touches.chain(site.loops.last().map(|own| &own.repeat.guard))
             });
-            Step::Loop(Loop {
+            Statement::Loop(Loop {
                 decides_branches: guards.any(|guard| guard_uses(guard.as_ref(), depth)),
                 repeat,
                 body,
@@ -64,7 +64,7 @@ pub(super) fn steps<'a>(nest: &Nest<'a>, line: usize) -> Vec<Step<'a>> {
                     .unwrap_or(1),
             })
         };
-        body.iter().map(step).collect()
+        body.iter().map(statement).collect()
     }
     build(nest, &nest.outline.body, (0, line as u64), (&mut 0, &mut 0))
 }
@@ -74,6 +74,15 @@ struct Cursor {
     address: u64,
     stride: i64,
     is_store: bool,
+}
+
+impl Cursor {
+    /// Moves on by a pass, and gives the bits of its address that have changed.
+    #[inline(always)]
+    fn advance(&mut self) -> u64 {
+        let next = self.address.wrapping_add_signed(self.stride);
+        next ^ std::mem::replace(&mut self.address, next)
+    }
 }
 
 /// Turns touches into accesses.
@@ -187,22 +196,25 @@ impl<'a> Core<'a> {
         let (bits, mut left, mut effort) = (self.line_bits, count, 0);
         while left > 0 {
             let (mut misses, mut moved) = (0, 0);
-            for it in &mut self.cursors {
-                misses += u64::from(!self.caches.access(it.address >> bits, it.is_store));
-                let next = it.address.wrapping_add_signed(it.stride);
-                moved |= next ^ std::mem::replace(&mut it.address, next);
+            for cursor in &mut self.cursors {
+                misses += u64::from(!self.caches.access(cursor.address >> bits, cursor.is_store));
+                moved |= cursor.advance();
             }
             left -= 1;
             effort += 1 + self.cursors.len() as u64 + SLOW * misses;
             while misses == 0 && moved >> bits == 0 && left > 0 {
-                for it in &mut self.cursors {
-                    let next = it.address.wrapping_add_signed(it.stride);
-                    moved |= next ^ std::mem::replace(&mut it.address, next);
-                }
+                moved = (self.cursors.iter_mut()).fold(moved, |all, cursor| all | cursor.advance());
                 left -= 1;
                 effort += 1;
             }
         }
         effort
     }
+}
+
+/// SplitMix64's finaliser.
+fn scramble(number: u64) -> u64 {
+    let number = (number ^ (number >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let number = (number ^ (number >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    number ^ (number >> 31)
 }

@@ -77,26 +77,26 @@ fn access(name: &str, operands: &[&str], at: usize) -> Instruction {
         true => Some(address.clone()),
         false => (operands.len() > at + 1).then(|| offset(address.clone(), &operands[at + 1..], 1)),
     };
-    let mut it = Instruction {
+    let mut parsed = Instruction {
         kind: Kind::Move,
         ..Instruction::default()
     };
     let mut place = address;
     for Named(register, bytes, element) in data {
-        (it.bytes, it.element) = (bytes, element);
-        it.accesses.push(Access {
+        (parsed.bytes, parsed.element) = (bytes, element);
+        parsed.accesses.push(Access {
             address: place.clone(),
             bytes: if name.ends_with("1r") { element } else { bytes },
             is_store,
         });
         place.constant = place.constant.wrapping_add(bytes as i64);
         match is_store {
-            true => it.reads.push(register),
-            false => it.writes.push(register),
+            true => parsed.reads.push(register),
+            false => parsed.writes.push(register),
         }
     }
-    it.sets = stepped.map(|value| (base, value));
-    it
+    parsed.sets = stepped.map(|value| (base, value));
+    parsed
 }
 
 /// `start` plus `sign` times an immediate, or a register with any shift.

@@ -53,7 +53,7 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
         true => lanes(name, widest),
         false => (widest, widest),
     };
-    let mut it = Instruction {
+    let mut parsed = Instruction {
         kind: match is_vector {
             true => vector_kind(name, has_memory, operands.len()),
             false => integer_kind(name),
@@ -83,11 +83,13 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
         let (reads, writes) = (!is_last || reads_destination, is_last && !only_compares);
         match operand {
             Operand::Register(register, _) => {
-                it.reads.extend(reads.then(|| register.clone()));
-                it.writes.extend(writes.then(|| register.clone()));
+                parsed.reads.extend(reads.then(|| register.clone()));
+                parsed.writes.extend(writes.then(|| register.clone()));
             }
             Operand::Memory(address) if starts_with_any(name, &["lea", "nop", "prefetch"]) => {
-                it.reads.extend(address.terms.iter().map(|it| it.0.clone()));
+                parsed
+                    .reads
+                    .extend(address.terms.iter().map(|(base, _)| base.clone()));
             }
             Operand::Memory(address) => {
                 let bytes = match text.contains("{1to") {
@@ -96,7 +98,8 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
                 };
                 let is_loaded = reads && !(is_vector && is_last);
                 let directions = [is_loaded.then_some(false), writes.then_some(true)];
-                it.accesses
+                parsed
+                    .accesses
                     .extend(directions.into_iter().flatten().map(|is_store| Access {
                         address: address.clone(),
                         bytes,
@@ -106,26 +109,26 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
             Operand::Immediate(_) => {}
         }
     }
-    if let Some(mask) = text.split_once("{%k").and_then(|it| it.1.get(..1)) {
-        it.reads.push(format!("k{mask}"));
+    if let Some(mask) = text.split_once("{%k").and_then(|(_, rest)| rest.get(..1)) {
+        parsed.reads.push(format!("k{mask}"));
     }
     let clears = starts_with_any(name, &["xor", "pxor", "kxnor"]) && !has_memory;
-    if clears && it.reads.len() == 2 && it.reads[0] == it.reads[1] {
-        (it.kind, it.reads) = (Kind::Move, Vec::new());
+    if clears && parsed.reads.len() == 2 && parsed.reads[0] == parsed.reads[1] {
+        (parsed.kind, parsed.reads) = (Kind::Move, Vec::new());
     }
     // gcc merges a scalar into a copy of itself, which is a plain move.
-    if name.starts_with("movs") && it.reads.len() == 2 && it.reads[0] == it.reads[1] {
-        it.kind = Kind::Logic;
+    if name.starts_with("movs") && parsed.reads.len() == 2 && parsed.reads[0] == parsed.reads[1] {
+        parsed.kind = Kind::Logic;
     }
     if starts_with_any(name, &["cmov", "set", "adc", "sbb"]) {
-        it.reads.push(FLAGS.into());
+        parsed.reads.push(FLAGS.into());
     }
     if only_compares
-        || (it.kind == Kind::Integer && !starts_with_any(name, &["lea", "cmov", "set"]))
+        || (parsed.kind == Kind::Integer && !starts_with_any(name, &["lea", "cmov", "set"]))
     {
-        it.writes.push(FLAGS.into());
+        parsed.writes.push(FLAGS.into());
     }
-    it
+    parsed
 }
 
 /// The bytes of a lane and of the whole operation, from the suffix.
@@ -135,13 +138,19 @@ fn lanes(name: &str, register: usize) -> (usize, usize) {
         _ if name.starts_with("broadcast") => (if name.ends_with("ss") { 4 } else { 8 }, register),
         "movq" => (8, 8),
         "movd" => (4, 4),
-        it if !is_integer && (it.ends_with("sd") || it.ends_with("sdq") || it.contains("sd2")) => {
+        stem if !is_integer
+            && (stem.ends_with("sd") || stem.ends_with("sdq") || stem.contains("sd2")) =>
+        {
             (8, 8)
         }
-        it if !is_integer && (it.ends_with("ss") || it.ends_with("ssq") || it.contains("ss2")) => {
+        stem if !is_integer
+            && (stem.ends_with("ss") || stem.ends_with("ssq") || stem.contains("ss2")) =>
+        {
             (4, 4)
         }
-        it if it.ends_with("ps") || (it.ends_with('d') && !it.ends_with("pd")) => (4, register),
+        stem if stem.ends_with("ps") || (stem.ends_with('d') && !stem.ends_with("pd")) => {
+            (4, register)
+        }
         _ => (8, register),
     }
 }
