@@ -72,10 +72,13 @@ fn variables(sweep: &Sweep) -> BTreeSet<Variable> {
             Op::Variable(variable) => Some(variable),
             _ => None,
         });
-    let limits = body.guards().into_iter().filter_map(|it| match it.limit {
-        Limit::Axis(array, axis) => Some(Variable::Extent(array, axis)),
-        Limit::Table(_) => None,
-    });
+    let limits = body
+        .guards()
+        .into_iter()
+        .filter_map(|guard| match guard.limit {
+            Limit::Axis(array, axis) => Some(Variable::Extent(array, axis)),
+            Limit::Table(_) => None,
+        });
     subscripts
         .flat_map(Affine::terms)
         .map(|term| term.0)

@@ -102,7 +102,8 @@ impl<'a> Rule<'a> {
             sweep,
             cycles: program.rotation.cycles(),
             loops,
-            counts: loops.map(|it| it.map_or(1, |it| placement.ranges()[it.0].count)),
+            counts: loops
+                .map(|along| along.map_or(1, |counter| placement.ranges()[counter.0].count)),
             borders: loops.map(|along| along.and_then(border).unwrap_or_default()),
             fields: Vec::new(),
             reads: HashMap::new(),
@@ -124,7 +125,7 @@ impl<'a> Rule<'a> {
             (rule.fields[read.field].cycle.is_none() || is_computed).then_some(())?;
             rule.reads.insert(access, read);
         }
-        let is_written = |cycle| rule.fields.iter().any(|it| it.cycle == Some(cycle));
+        let is_written = |cycle| rule.fields.iter().any(|field| field.cycle == Some(cycle));
         (0..rule.cycles.len()).all(is_written).then_some(rule)
     }
 
@@ -171,7 +172,7 @@ impl<'a> Rule<'a> {
                 .map(|index| ((index - range.first) * range.step).clamp(-LONGEST, LONGEST));
             field.bounds[axis] = [a.min(b), a.max(b)];
         }
-        let known = self.fields.iter().position(|it| *it == field);
+        let known = self.fields.iter().position(|other| *other == field);
         Some(Read {
             field: known.unwrap_or_else(|| {
                 self.fields.push(field);
@@ -209,7 +210,7 @@ impl<'a> Rule<'a> {
     pub(crate) fn turns(&self, field: usize) -> i64 {
         self.fields[field]
             .cycle
-            .map_or(1, |it| self.cycles[it].len() as i64)
+            .map_or(1, |cycle| self.cycles[cycle].len() as i64)
     }
 
     /// How many of the first cells, and of the last, read across a border that is not fixed.
@@ -230,8 +231,11 @@ impl<'a> Rule<'a> {
     pub(crate) fn halo(&self, axis: usize, steps: i64) -> [i64; 2] {
         [-1, 1].map(|side| {
             let reach = |changing: bool| {
-                let reads = self.reads.values().filter(|it| it.back > 0 || !changing);
-                reads.map(|it| side * it.offset[axis]).fold(0, i64::max)
+                let reads = self
+                    .reads
+                    .values()
+                    .filter(|read| read.back > 0 || !changing);
+                reads.map(|read| side * read.offset[axis]).fold(0, i64::max)
             };
             (steps - 1) * reach(true) + reach(false)
         })

@@ -33,8 +33,9 @@ impl<'a> Shell<'a> {
     /// The cells that lie beyond `margins` from the ends of each loop. The margins are by [`LoopId`],
     /// below and above.
     pub fn inner(&self, margins: &[[i64; 2]]) -> Block {
-        let passes = |it: &LoopId| {
-            let (range, mut margin) = (self.sweep.placement.ranges()[it.0], margins[it.0]);
+        let passes = |counter: &LoopId| {
+            let (range, mut margin) =
+                (self.sweep.placement.ranges()[counter.0], margins[counter.0]);
             if range.step < 0 {
                 margin.reverse();
             }
@@ -46,7 +47,7 @@ impl<'a> Shell<'a> {
 
     /// All other cells, as blocks that do not overlap.
     pub fn blocks(&self, margins: &[[i64; 2]]) -> Vec<Block> {
-        let mut rest = Block::from_iter(self.sweep.counts().iter().map(|&it| 0..it));
+        let mut rest = Block::from_iter(self.sweep.counts().iter().map(|&count| 0..count));
         let mut blocks = Vec::new();
         for (depth, inner) in self.inner(margins).into_iter().enumerate() {
             for side in [0..inner.start, inner.end..rest[depth].end] {
@@ -55,7 +56,7 @@ impl<'a> Shell<'a> {
             }
             rest[depth] = inner;
         }
-        blocks.retain(|block| block.iter().all(|it| !it.is_empty()));
+        blocks.retain(|block| block.iter().all(|passes| !passes.is_empty()));
         blocks
     }
 
@@ -82,7 +83,7 @@ impl<'a> Shell<'a> {
     /// Defines the mapped subscripts, in a scope that has the counters.
     pub(crate) fn map(&self, writer: &mut Writer) -> Mapped<'a> {
         let (placement, mut mapped) = (&self.sweep.placement, BTreeMap::new());
-        for subscript in self.sweep.body().loads().flat_map(|it| &it.subscripts) {
+        for subscript in self.sweep.body().loads().flat_map(|load| &load.subscripts) {
             let moves = |at: &usize| subscript.coefficient(Variable::Counter(LoopId(*at))) != 0;
             let is_centre = subscript.terms().len() == 1 && subscript.constant() == 0;
             let Some(at) = (0..self.borders.len()).find(moves).filter(|_| !is_centre) else {

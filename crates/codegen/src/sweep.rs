@@ -28,7 +28,9 @@ impl<'a> Sweep<'a> {
         if let Some(access) = anchor {
             let strides = placement.address(access).strides;
             // A loop that runs once has stride zero, and goes outside.
-            order.sort_by_key(|it| std::cmp::Reverse(strides[it.0].unsigned_abs().wrapping_sub(1)));
+            order.sort_by_key(|counter| {
+                std::cmp::Reverse(strides[counter.0].unsigned_abs().wrapping_sub(1))
+            });
             for &falling in order.iter().filter(|along| strides[along.0] < 0) {
                 placement = placement.reversed(falling);
             }
@@ -56,7 +58,7 @@ impl<'a> Sweep<'a> {
         let along = |load: &Access| {
             self.strides(load)
                 .iter()
-                .position(|it| it.abs() == self.size(load))
+                .position(|stride| stride.abs() == self.size(load))
         };
         if let Some(at) =
             strided.find_map(|load| along(load).filter(|_| self.strides(load)[middle + 1] != 0))
@@ -94,13 +96,19 @@ impl<'a> Sweep<'a> {
     /// The number of passes of each loop, outermost first.
     pub fn counts(&self) -> Vec<i64> {
         let ranges = self.placement.ranges();
-        self.order.iter().map(|it| ranges[it.0].count).collect()
+        self.order
+            .iter()
+            .map(|counter| ranges[counter.0].count)
+            .collect()
     }
 
     /// The bytes by which `access` moves in each loop, outermost first.
     pub fn strides(&self, access: &Access) -> Vec<i64> {
         let strides = self.placement.address(access).strides;
-        self.order.iter().map(|it| strides[it.0]).collect()
+        self.order
+            .iter()
+            .map(|counter| strides[counter.0])
+            .collect()
     }
 
     /// The address that `access` has in the first cell.
@@ -121,7 +129,7 @@ impl<'a> Sweep<'a> {
 
     /// Whether the innermost loop moves every access to the next element.
     pub fn is_dense(&self) -> bool {
-        (self.body().accesses()).all(|it| self.is_contiguous(it))
+        (self.body().accesses()).all(|access| self.is_contiguous(access))
     }
 
     /// Whether it is the second innermost loop, not the innermost, that moves `access` to a
@@ -149,7 +157,8 @@ impl<'a> Sweep<'a> {
     /// Whether `array` may share memory with one that is written, itself included.
     pub(crate) fn may_change(&self, array: ArrayId) -> bool {
         let body = self.body();
-        (self.arrays()).any(|it| self.placement.spans_overlap(it, array) && body.writes(it))
+        (self.arrays())
+            .any(|other| self.placement.spans_overlap(other, array) && body.writes(other))
     }
 
     /// The other arrays whose spans overlap that of `array`.
@@ -171,8 +180,11 @@ impl<'a> Sweep<'a> {
     /// Whether every element of every array lies at a multiple of its size.
     pub(crate) fn is_aligned(&self) -> bool {
         let placement = &self.placement;
-        self.arrays()
-            .all(|it| placement.layout(it).is_aligned(placement.element_size(it)))
+        self.arrays().all(|array| {
+            placement
+                .layout(array)
+                .is_aligned(placement.element_size(array))
+        })
     }
 
     /// Of each set of loads that differ only in their offsets, the one furthest ahead in memory.
@@ -236,9 +248,9 @@ fn anchor_of<'a>(placement: &Placement<'a>) -> Option<&'a Access> {
     let body = &placement.nest().body;
     let idle_loops = |load: &&Access| {
         let strides = placement.address(load).strides;
-        strides.iter().filter(|&&it| it == 0).count()
+        strides.iter().filter(|&&stride| stride == 0).count()
     };
-    (body.stores().next().map(|it| it.0)).or_else(|| body.loads().min_by_key(idle_loops))
+    (body.stores().next().map(|(store, _)| store)).or_else(|| body.loads().min_by_key(idle_loops))
 }
 
 fn same_stream(a: &Access, b: &Access) -> bool {

@@ -89,7 +89,7 @@ impl Code {
         let run = |words: &[u64], block: &[i64]| {
             let mut block = smallvec::SmallVec::<[i64; 8]>::from_slice(block);
             for (passes, first) in block.chunks_mut(2).zip(origin) {
-                passes.iter_mut().for_each(|it| *it += first);
+                passes.iter_mut().for_each(|pass| *pass += first);
             }
             // SAFETY: the placement is in bounds, and blocks that run at once are independent.
             unsafe { self.run_words(words, &block) }

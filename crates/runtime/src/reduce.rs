@@ -10,7 +10,7 @@ use crate::error::ArgumentError;
 
 /// An array of one element has any rank for a caller, and rank zero for a kernel.
 pub(crate) fn result_layout(array: &Array, layout: Layout) -> Result<Layout, ArgumentError> {
-    if layout.shape.iter().any(|&it| it != 1) {
+    if layout.shape.iter().any(|&size| size != 1) {
         let (name, shape) = (array.name.clone(), layout.shape);
         return Err(ArgumentError::ResultShape { name, shape });
     }
@@ -23,8 +23,8 @@ pub(crate) fn result_layout(array: &Array, layout: Layout) -> Result<Layout, Arg
 /// One reduction into each result of `body`.
 pub(crate) fn results(body: &Body) -> Vec<Reduce> {
     let mut results = Vec::from_iter(body.reductions());
-    results.sort_by_key(|it| it.result);
-    results.dedup_by_key(|it| it.result);
+    results.sort_by_key(|reduction| reduction.result);
+    results.dedup_by_key(|reduction| reduction.result);
     results
 }
 

@@ -36,6 +36,9 @@ pub trait Bench<S>: Sync {
     fn elapsed(&self) -> Seconds;
 }
 
+/// The code of a schedule, if that fits.
+type Fitting<Code> = Option<Compiled<Code>>;
+
 /// What [`Bench::compile`] makes.
 pub struct Compiled<Code> {
     /// What runs.
@@ -120,7 +123,7 @@ fn try_in_turn<'a, S: Space, B: Bench<S::Schedule>>(
 fn compile_all<S: Sync, B: Bench<S>>(
     bench: &B,
     batch: &[Candidate<S>],
-) -> Result<Vec<Option<Compiled<B::Code>>>, B::Error> {
+) -> Result<Vec<Fitting<B::Code>>, B::Error> {
     std::thread::scope(|scope| {
         let schedules = batch.iter().map(|candidate| &candidate.schedule);
         let threads = Vec::from_iter(schedules.map(|next| scope.spawn(|| bench.compile(next))));
@@ -134,7 +137,7 @@ fn compile_all<S: Sync, B: Bench<S>>(
 fn trial<S: Space, B: Bench<S::Schedule>>(
     bench: &mut B,
     Candidate { schedule, time, .. }: &Candidate<S::Schedule>,
-    compiled: Option<Compiled<B::Code>>,
+    compiled: Fitting<B::Code>,
 ) -> Result<Trial, B::Error> {
     let mut trial = Trial {
         description: schedule.to_string(),

@@ -46,9 +46,10 @@ impl OnlineTuner {
         let leader = self.leader();
         let records = self.lock();
         let best = records[leader].time();
-        let is_due =
-            |it: &Record| it.waited / RETRY_SHARE > it.time().saturating_sub(best).max(best / 8);
-        let untried = records.iter().position(|it| it.calls < REMEMBERED);
+        let is_due = |record: &Record| {
+            record.waited / RETRY_SHARE > record.time().saturating_sub(best).max(best / 8)
+        };
+        let untried = records.iter().position(|record| record.calls < REMEMBERED);
         untried
             .or_else(|| records.iter().position(is_due))
             .unwrap_or(leader)
@@ -56,21 +57,21 @@ impl OnlineTuner {
 
     /// Whether every candidate has had its first calls.
     pub fn is_settled(&self) -> bool {
-        self.lock().iter().all(|it| it.calls >= REMEMBERED)
+        self.lock().iter().all(|record| record.calls >= REMEMBERED)
     }
 
     /// The candidate that has been fastest.
     pub fn leader(&self) -> usize {
         let records = self.lock();
         (0..records.len())
-            .min_by_key(|&it| records[it].time())
+            .min_by_key(|&at| records[at].time())
             .unwrap_or(0)
     }
 
     /// Notes a call.
     pub fn record(&self, candidate: usize, time: Duration) {
         let mut records = self.lock();
-        records.iter_mut().for_each(|it| it.waited += time);
+        records.iter_mut().for_each(|record| record.waited += time);
         let record = &mut records[candidate];
         record.recent[record.calls % REMEMBERED] = Some(time);
         record.calls += 1;

@@ -26,11 +26,11 @@ fn sum(shape: &[i64], divisions: usize) -> Kernel {
     };
     let centre = body.add(Op::Load(access(0, 0, 0)), ty);
     let mut sum = centre;
-    for (axis, offset) in axes.clone().flat_map(|it| [(it, -1), (it, 1)]) {
+    for (axis, offset) in axes.clone().flat_map(|axis| [(axis, -1), (axis, 1)]) {
         let neighbour = body.add(Op::Load(access(0, axis, offset)), ty);
         sum = body.binary(Binary::Add, sum, neighbour);
     }
-    let value = (0..divisions).fold(sum, |it, _| body.binary(Binary::Divide, it, centre));
+    let value = (0..divisions).fold(sum, |value, _| body.binary(Binary::Divide, value, centre));
     body.add(Op::Store(access(1, 0, 0), value), ty);
     let array = |name: &str| Array {
         name: name.into(),

@@ -96,7 +96,7 @@ impl Axis {
             }
         };
         let pieces = [[start, end.min(self.units)], [0, end - self.units]];
-        (pieces.into_iter().filter(|it| it[0] < it[1])).map(move |it| it.map(cell))
+        (pieces.into_iter().filter(|piece| piece[0] < piece[1])).map(move |piece| piece.map(cell))
     }
 }
 
@@ -117,17 +117,18 @@ impl Tiling {
     /// `None` if the tiles are too narrow for their steps.
     pub fn new(axes: [Axis; 3], diamonds: Diamonds, steps: i64) -> Option<Self> {
         let Diamonds { tiles, rise, .. } = diamonds;
-        let is_sane = |it: &i64| (1..=Self::MOST).contains(it);
-        let is_block = |it: &i64| (0..1 << 30).contains(it);
+        let is_sane = |count: &i64| (1..=Self::MOST).contains(count);
+        let is_block = |size: &i64| (0..1 << 30).contains(size);
         ([tiles, rise, steps].iter().all(is_sane) && diamonds.block.iter().all(is_block))
             .then_some(())?;
         let Axis { units, slope, .. } = *axes.get(diamonds.axis)?;
         (units / tiles >= (2 * slope * rise).max(1)).then_some(())?;
         // All rows are then about as high.
         let rise = (steps - 1) / ((steps - 1) / rise + 1) + 1;
-        let tip = match diamonds.resident {
-            true => slope,
-            false => units / tiles / 2 - slope * (rise - 1),
+        let tip = if diamonds.resident {
+            slope
+        } else {
+            units / tiles / 2 - slope * (rise - 1)
         };
         Some(Self {
             diamonds: Diamonds { rise, ..diamonds },
@@ -150,9 +151,10 @@ impl Tiling {
     }
 
     fn start(&self, row: i64) -> i64 {
-        match self.diamonds.resident {
-            true => 0,
-            false => (row + 1) / 2,
+        if self.diamonds.resident {
+            0
+        } else {
+            (row + 1) / 2
         }
     }
 
@@ -203,14 +205,15 @@ impl Tiling {
         let steps = ((place.0 - 1) * rise).max(0)..((place.0 + 1) * rise).min(self.steps);
         let extents = |step| (step, [0, 1, 2].map(|axis| self.extent(place, axis, step)));
         let levels = Vec::from_iter(steps.map(extents));
-        let sizes = [0, 1, 2].map(|it| (block[it] + self.axes[it].unit - 1) / self.axes[it].unit);
+        let sizes =
+            [0, 1, 2].map(|axis| (block[axis] + self.axes[axis].unit - 1) / self.axes[axis].unit);
         let blocks = |axis: usize| {
             let (slope, size) = (self.axes[axis].slope, sizes[axis]);
             let skewed = levels.iter().map(|(step, extents)| {
-                [extents[axis].start, extents[axis].end - 1].map(|it| it + slope * step)
+                [extents[axis].start, extents[axis].end - 1].map(|edge| edge + slope * step)
             });
-            let [first, last] = skewed.fold([i64::MAX, i64::MIN], |[first, last], it| {
-                [first.min(it[0]), last.max(it[1])]
+            let [first, last] = skewed.fold([i64::MAX, i64::MIN], |[first, last], ends| {
+                [first.min(ends[0]), last.max(ends[1])]
             });
             match size {
                 0 => 0..=0,
@@ -258,9 +261,10 @@ impl Diamonds {
 
     /// The steps in a tile.
     pub fn depth(&self) -> u64 {
-        match self.is_whole() {
-            true => 1,
-            false => 2 * self.rise.clamp(1, Tiling::MOST) as u64,
+        if self.is_whole() {
+            1
+        } else {
+            2 * self.rise.clamp(1, Tiling::MOST) as u64
         }
     }
 
@@ -281,7 +285,7 @@ impl fmt::Display for Diamonds {
         } else {
             format!("up to {depth} steps a pass, the {axis} axis cut in {tiles}")
         })?;
-        let sizes = self.block.map(|it| match it {
+        let sizes = self.block.map(|size| match size {
             0 => "all".to_owned(),
             cells => cells.to_string(),
         });

@@ -50,9 +50,10 @@ impl Geometry {
         let anchor = sweep.anchor();
         let (size, [plane, row, _]) = (sweep.size(anchor), three(&sweep.strides(anchor), 0));
         // Which thread has a cell decides the order of terms, so that takes the array for aligned.
-        let start = match sweep.reduces() {
-            true => sweep.placement.address(anchor).offset,
-            false => sweep.start(anchor) as i64,
+        let start = if sweep.reduces() {
+            sweep.placement.address(anchor).offset
+        } else {
+            sweep.start(anchor) as i64
         };
         let mut phases = [0; 3];
         if sweep.is_contiguous(anchor) {
@@ -190,7 +191,7 @@ impl Geometry {
 
     /// The block that stores a cell.
     pub fn block_of(&self, cell: [i64; 3]) -> i64 {
-        let own = [0, 1].map(|it| cell[it] / self.tile[it]);
+        let own = [0, 1].map(|axis| cell[axis] / self.tile[axis]);
         let [z, y] = self.inside(own);
         let skew = self.skew([cell[0] - z, cell[1] - y]);
         let in_row = (cell[2] + skew + self.lead_at(z, y)) / self.tile[2];

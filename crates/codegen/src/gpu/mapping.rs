@@ -134,7 +134,7 @@ impl Mapping {
 
     /// Each loop's passes, and those of them in one block of the plain schedule; innermost first.
     fn plain_axes(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> + ExactSizeIterator {
-        let size = |axis: usize| self.grid.threads.get(axis).map_or(1, |&it| it.into());
+        let size = |axis: usize| self.grid.threads.get(axis).map_or(1, |&count| count.into());
         let counts = self.counts.iter().rev().enumerate();
         counts.map(move |(axis, &count)| (count as u64, size(axis)))
     }

@@ -32,7 +32,7 @@ impl Folding {
     /// For a sweep of `body` that was launched with `grid`.
     pub fn new(body: &Body, grid: Grid, threads: u32) -> Self {
         let next = |count: &u64| {
-            Some(count.div_ceil(SLOTS_PER_THREAD * u64::from(threads))).filter(|&it| it > 1)
+            Some(count.div_ceil(SLOTS_PER_THREAD * u64::from(threads))).filter(|&more| more > 1)
         };
         Self {
             slot_bytes: SLOT_BYTES * body.reductions().count() as u64,
@@ -54,7 +54,7 @@ impl Folding {
             let blocks = self.counts.get(at + 1).map_or(1, |&next| next as i64);
             let grid = Grid::linear(blocks, self.threads.into());
             let words = [std::mem::replace(&mut from, to), count, to];
-            (grid, words.map(|it| it as i64))
+            (grid, words.map(|word| word as i64))
         })
     }
 }

@@ -101,7 +101,9 @@ fn kept(cell: &Cell) -> (Vec<ValueId>, Vec<ValueId>) {
         Op::Scatter(_, stored) => vec![stored],
         ref op => op.operands(),
     });
-    let mut values = Vec::from_iter(operands.filter(|&it| body[it].varies && cell.steering[it.0]));
+    let mut values = Vec::from_iter(
+        operands.filter(|&operand| body[operand].varies && cell.steering[operand.0]),
+    );
     values.sort_unstable();
     values.dedup();
     let sites = cell.working().filter(|&at| body[at].op.site().is_some());

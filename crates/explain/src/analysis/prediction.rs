@@ -65,19 +65,19 @@ impl Predicted {
                 .try_fold(Self::default(), |all, next| Ok(all.then(next?)))
         };
         let mut predicted = predict(arguments)?;
-        let dense = dense_arguments(executable, arguments).and_then(|it| predict(&it).ok());
-        predicted.if_dense = dense.map(|it| predicted.time / it.time);
+        let dense = dense_arguments(executable, arguments).and_then(|dense| predict(&dense).ok());
+        predicted.if_dense = dense.map(|dense| predicted.time / dense.time);
         Ok(predicted)
     }
 
     /// With another nest after it. Gains are relative to the sum.
     fn then(mut self, next: Self) -> Self {
         let time = self.time + next.time;
-        let simple = |it: &Self| it.time / it.if_simple.unwrap_or(1.0);
+        let simple = |stage: &Self| stage.time / stage.if_simple.unwrap_or(1.0);
         let if_simple =
             (self.if_simple.or(next.if_simple)).map(|_| time / (simple(&self) + simple(&next)));
         for part in next.parts {
-            match self.parts.iter_mut().find(|it| it.name == part.name) {
+            match self.parts.iter_mut().find(|known| known.name == part.name) {
                 Some(same) => same.time_s = same.time_s + part.time_s,
                 None => self.parts.push(part),
             }
@@ -122,7 +122,7 @@ fn on_gpu(sweep: &Sweep, launch: Launch, device: &Device) -> Predicted {
     Predicted {
         time: prediction.time,
         parts: prediction.busy.iter().map(part).collect(),
-        if_simple: simple.map(|it| prediction.time / it.time),
+        if_simple: simple.map(|simple| prediction.time / simple.time),
         ..Predicted::default()
     }
 }
@@ -151,11 +151,11 @@ fn on_cpu(
     let mut advice = prediction.advice;
     let division = advice
         .iter()
-        .find(|it| matches!(it.change, Change::Division { .. }));
-    let if_simple = division.map(|it| it.gain);
-    advice.retain(|it| {
-        let is_division = matches!(it.change, Change::Division { .. });
-        as_run::is_left_to_user(&it.change, run.threads) && !is_division
+        .find(|advice| matches!(advice.change, Change::Division { .. }));
+    let if_simple = division.map(|advice| advice.gain);
+    advice.retain(|advice| {
+        let is_division = matches!(advice.change, Change::Division { .. });
+        as_run::is_left_to_user(&advice.change, run.threads) && !is_division
     });
     Ok(Predicted {
         time: prediction.time + overhead,
@@ -175,11 +175,16 @@ fn dense_arguments(executable: &Executable, arguments: &Arguments) -> Option<Arg
         let layout = |(at, layout): (usize, &Layout)| {
             let mut order = Vec::from_iter(0..layout.shape.len());
             let mut accesses = sweep.placement().nest().body.accesses();
-            if let Some(access) = accesses.find(|it| it.array.0 == at) {
-                let moves = |axis: usize, &it| {
-                    access.subscripts[axis].coefficient(Variable::Counter(it)) != 0
+            if let Some(access) = accesses.find(|access| access.array.0 == at) {
+                let moves = |axis: usize, &counter| {
+                    access.subscripts[axis].coefficient(Variable::Counter(counter)) != 0
                 };
-                order.sort_by_key(|&axis| sweep.order().iter().position(|it| moves(axis, it)));
+                order.sort_by_key(|&axis| {
+                    sweep
+                        .order()
+                        .iter()
+                        .position(|counter| moves(axis, counter))
+                });
             }
             let size = kernel.arrays[at].element.size();
             Layout::dense((at as u64 + 1) << 44, &layout.shape, size, &order)

@@ -42,10 +42,14 @@ pub unsafe fn survey(
             (launch.schedule, gpu::predict(sweep, launch, device))
         };
         std::thread::scope(|scope| {
-            let jobs = Vec::from_iter(schedules.iter().map(|&it| scope.spawn(move || predict(it))));
+            let jobs = Vec::from_iter(
+                schedules
+                    .iter()
+                    .map(|&schedule| scope.spawn(move || predict(schedule))),
+            );
             Vec::from_iter(
                 jobs.into_iter()
-                    .map(|it| it.join().expect("the model does not panic")),
+                    .map(|job| job.join().expect("the model does not panic")),
             )
         })
     })?;

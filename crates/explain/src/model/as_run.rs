@@ -32,7 +32,7 @@ pub(crate) fn in_core(
 ) -> Result<Vec<InCore>, as_written::Error> {
     let widest = machine.instructions.width(usize::MAX);
     let cpu = Cpu {
-        vector_bytes: widest.map_or(16, |it| it.bytes),
+        vector_bytes: widest.map_or(16, |width| width.bytes),
         core_cache_bytes: 0,
     };
     let lanes = Schedule::candidates(sweep, cpu, 1)[0].narrowest_block();
@@ -45,15 +45,15 @@ pub(crate) fn in_core(
     };
     let build = Build::choose(None, None, &[])?;
     let mut all = as_written::in_core(&run.source, &row, &build, machine, &options)?;
-    for it in &mut all {
+    for in_core in &mut all {
         let times = [
-            &mut it.overlapping,
-            &mut it.non_overlapping,
-            &mut it.latency,
+            &mut in_core.overlapping,
+            &mut in_core.non_overlapping,
+            &mut in_core.latency,
         ];
         for time in times
             .into_iter()
-            .chain(it.ports.iter_mut().map(|it| &mut it.1))
+            .chain(in_core.ports.iter_mut().map(|port| &mut port.1))
         {
             *time = *time * work;
         }
@@ -65,7 +65,7 @@ pub(crate) fn in_core(
 /// the pieces at both ends as whole vectors. This leaves one such row in `outline`, of at most
 /// `width` cells, and gives the cells that are computed for each one that counts.
 fn in_whole_vectors(outline: &mut Outline, width: i64, lanes: i64) -> Option<f64> {
-    let first = |it: &Repeat| it.first.value(&[]);
+    let first = |repeat: &Repeat| repeat.first.value(&[]);
     let Node::Loop(repeat) = outline.body.first_mut().filter(|_| lanes > 1)? else {
         return None;
     };
@@ -82,7 +82,7 @@ fn in_whole_vectors(outline: &mut Outline, width: i64, lanes: i64) -> Option<f64
     let Node::Block(block) = repeat.body.first()? else {
         return None;
     };
-    let store = block.touches.iter().find(|it| it.is_store)?;
+    let store = block.touches.iter().find(|touch| touch.is_store)?;
     let array = &outline.arrays[store.array];
     let offset = |(index, stride): (&kernroof_ir::outline::Term, &i64)| {
         index.value(&counters).wrapping_mul(*stride)
@@ -124,7 +124,7 @@ mod tests {
         let loops = source.with(&Default::default()).unwrap();
         let row = |address, width| {
             let mut outline = loops.outline().clone();
-            (outline.arrays.iter_mut()).for_each(|it| it.address = Some(address));
+            (outline.arrays.iter_mut()).for_each(|array| array.address = Some(address));
             let work = in_whole_vectors(&mut outline, width, 8).unwrap();
             let Node::Loop(outer) = &outline.body[0] else {
                 unreachable!()
@@ -132,7 +132,7 @@ mod tests {
             let Node::Loop(inner) = &outer.body[0] else {
                 unreachable!()
             };
-            let ends = [&inner.first, &inner.last].map(|it| it.value(&[]));
+            let ends = [&inner.first, &inner.last].map(|end| end.value(&[]));
             (ends, work)
         };
         assert_eq!(row(0, 60), ([0, 63], 64.0 / 60.0));

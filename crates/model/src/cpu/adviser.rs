@@ -69,7 +69,11 @@ pub fn advise(
         adviser.streaming_stores()?,
         adviser.core()?,
     ];
-    let mut all = Vec::from_iter(all.into_iter().flatten().filter(|it| it.gain >= LEAST_GAIN));
+    let mut all = Vec::from_iter(
+        all.into_iter()
+            .flatten()
+            .filter(|advice| advice.gain >= LEAST_GAIN),
+    );
     all.sort_by(|a, b| b.gain.total_cmp(&a.gain));
     all.extend(adviser.cores());
     Ok(all)
@@ -119,7 +123,7 @@ impl Adviser<'_> {
     }
 
     fn counters(&self, loops: [usize; 2]) -> [String; 2] {
-        loops.map(|it| self.nest.loops[it].counter.escape_debug().to_string())
+        loops.map(|depth| self.nest.loops[depth].counter.escape_debug().to_string())
     }
 
     /// Larger blocks are tried first, and smaller ones have to be clearly better.
@@ -146,7 +150,10 @@ impl Adviser<'_> {
                     continue;
                 };
                 let gain = self.gain(&blocked, self.options)?;
-                if best.as_ref().is_none_or(|it| gain > it.gain * LEAST_GAIN) {
+                if best
+                    .as_ref()
+                    .is_none_or(|best| gain > best.gain * LEAST_GAIN)
+                {
                     let change = Change::Block {
                         outer,
                         inner,
@@ -172,14 +179,18 @@ impl Adviser<'_> {
         let jumps = |depth| {
             let strides = touches
                 .iter()
-                .map(|it| nest.stride(site, it, depth).unsigned_abs());
-            strides.filter(|&it| it >= self.machine.line as u64).count()
+                .map(|touch| nest.stride(site, touch, depth).unsigned_abs());
+            strides
+                .filter(|&stride| stride >= self.machine.line as u64)
+                .count()
         };
         // A store that stays in place would make a chain of the new innermost loop.
-        let moves =
-            |depth| (touches.iter()).all(|it| !it.is_store || nest.stride(site, it, depth) != 0);
+        let moves = |depth| {
+            (touches.iter()).all(|touch| !touch.is_store || nest.stride(site, touch, depth) != 0)
+        };
         let last = loops.len() - 1;
-        let better = Vec::from_iter((0..last).filter(|&it| jumps(it) < jumps(last) && moves(it)));
+        let better =
+            Vec::from_iter((0..last).filter(|&depth| jumps(depth) < jumps(last) && moves(depth)));
         for depth in better {
             let (outer, inner) = (loops[depth].number, loops[last].number);
             let changed = rewrite::interchanged(nest.outline, outer, inner);
@@ -188,7 +199,7 @@ impl Adviser<'_> {
                 let mut in_core = self.in_core.clone();
                 in_core[stage] = analytic(&changed, &self.machine.instructions).swap_remove(stage);
                 let gain = self.gain_with(&changed, self.options, &in_core)?;
-                if best.as_ref().is_none_or(|it| gain > it.gain) {
+                if best.as_ref().is_none_or(|best| gain > best.gain) {
                     let change = Change::Interchange {
                         outer,
                         inner,
@@ -214,7 +225,12 @@ impl Adviser<'_> {
             streaming_stores: true,
             ..self.options
         };
-        let name = |it: usize| self.nest.outline.arrays[it].name.escape_debug().to_string();
+        let name = |array: usize| {
+            self.nest.outline.arrays[array]
+                .name
+                .escape_debug()
+                .to_string()
+        };
         let change = Change::StreamingStores {
             arrays: arrays.into_iter().map(name).collect(),
         };
@@ -262,7 +278,7 @@ impl Adviser<'_> {
     fn cores(&self) -> Option<Advice> {
         let (prediction, cores) = (self.prediction, self.options.cores);
         let enough = prediction.loops[prediction.slowest_loop(cores)].saturation?;
-        let time = |cores| prediction.per_line(|it| it.on(cores));
+        let time = |cores| prediction.per_line(|ecm| ecm.on(cores));
         // Other loops may go on scaling.
         let domain = self.machine.cores_per_domain.clone().ok()?;
         (enough < domain && time(enough) / time(domain) < 1.1).then(|| Advice {

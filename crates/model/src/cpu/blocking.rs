@@ -73,9 +73,10 @@ pub fn largest(mut low: i64, mut high: i64, mut holds: impl FnMut(i64) -> bool) 
     }
     while low < high {
         // The answer's magnitude is found first, since `high` may be far above it.
-        let middle = match high / 4 > low.max(1) {
-            true => ((low.max(1) as f64 * high as f64).sqrt()) as i64,
-            false => low + (high - low + 1) / 2,
+        let middle = if high / 4 > low.max(1) {
+            ((low.max(1) as f64 * high as f64).sqrt()) as i64
+        } else {
+            low + (high - low + 1) / 2
         };
         (low, high) = if holds(middle) {
             (middle, high)

@@ -38,8 +38,8 @@ impl Condition {
         };
         Self {
             kept,
-            counter: repeat.map(|it| it.counter.clone()),
-            line: repeat.and_then(|it| it.line),
+            counter: repeat.map(|repeat| repeat.counter.clone()),
+            line: repeat.and_then(|repeat| repeat.line),
             need,
         }
     }
@@ -61,6 +61,6 @@ impl fmt::Display for Condition {
             Kept::Until(_) => write!(f, "data left for {counter}")?,
             Kept::Everything => write!(f, "all data")?,
         }
-        self.line.map_or(Ok(()), |it| write!(f, " (line {it})"))
+        self.line.map_or(Ok(()), |line| write!(f, " (line {line})"))
     }
 }

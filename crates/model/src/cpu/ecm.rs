@@ -28,9 +28,12 @@ impl Transfer {
 pub fn transfers(flows: &[Flow], machine: &Hierarchy) -> Result<Vec<Transfer>, Error> {
     let transfer = |(at, flow): (usize, &Flow)| {
         let link = machine.links[at].clone()?;
-        let combined = |inward: f64, outward: f64| match link.full_duplex {
-            true => inward.max(outward),
-            false => inward + outward,
+        let combined = |inward: f64, outward: f64| {
+            if link.full_duplex {
+                inward.max(outward)
+            } else {
+                inward + outward
+            }
         };
         let bytes = combined(flow.loaded, flow.outward()) * machine.line as f64;
         let mut measured = None;
@@ -92,9 +95,10 @@ impl Ecm {
     pub fn new(in_core: &InCore, flows: &[Flow], machine: &Hierarchy) -> Result<Self, Error> {
         let transfers = transfers(flows, machine)?;
         let mut longest = in_core.overlapping.max(in_core.non_overlapping);
-        let mut serial = match machine.registers_overlap.clone()? {
-            true => Cycles(0.0),
-            false => in_core.non_overlapping,
+        let mut serial = if machine.registers_overlap.clone()? {
+            Cycles(0.0)
+        } else {
+            in_core.non_overlapping
         };
         let mut by_level = vec![longest];
         for (at, transfer) in transfers.iter().enumerate() {
@@ -105,9 +109,10 @@ impl Ecm {
                 ),
                 problem: "is missing: give true or false".into(),
             })?;
-            match overlaps {
-                true => longest = longest.max(transfer.cycles),
-                false => serial = serial + transfer.cycles,
+            if overlaps {
+                longest = longest.max(transfer.cycles)
+            } else {
+                serial = serial + transfer.cycles
             }
             serial = serial + transfer.penalty;
             by_level.push(longest.max(serial));
@@ -133,7 +138,7 @@ impl Ecm {
         // Further domains bring their own memory.
         let full = ecm.scaling[domain - 1] * domain as f64;
         ecm.scaling
-            .extend((domain + 1..=cores).map(|it| full / it as f64));
+            .extend((domain + 1..=cores).map(|count| full / count as f64));
         Ok(ecm)
     }
 
@@ -150,7 +155,11 @@ impl Ecm {
     /// How long a link is busy when so many cores work together. A shared one gains little from them.
     pub fn on_link(&self, link: usize, cores: usize) -> Cycles {
         let own = self.transfers[link].time() / cores as f64;
-        match self.floors.iter().find(|it| it.0 == link && cores > 1) {
+        match self
+            .floors
+            .iter()
+            .find(|floor| floor.0 == link && cores > 1)
+        {
             Some((_, floors)) => {
                 let in_domain = cores.min(floors.len());
                 own.max(floors[in_domain - 1] * in_domain as f64 / cores as f64)
@@ -183,7 +192,12 @@ impl Ecm {
         machine: &Hierarchy,
         domain: usize,
     ) -> Result<(), Error> {
-        let is_shared = |link: &usize| machine.caches.get(link + 1).is_none_or(|it| it.sharers > 1);
+        let is_shared = |link: &usize| {
+            machine
+                .caches
+                .get(link + 1)
+                .is_none_or(|cache| cache.sharers > 1)
+        };
         let single = self.single();
         for link in (0..flows.len()).filter(is_shared) {
             let benchmark = benchmark(machine, link + 1, &flows[link])?;
@@ -194,11 +208,11 @@ impl Ecm {
             self.floors.push((link, (1..=domain).map(on).collect()));
         }
         let floor = |cores: usize| {
-            let each = self.floors.iter().map(|it| it.1[cores - 1]);
+            let each = self.floors.iter().map(|(_, floors)| floors[cores - 1]);
             each.fold(Cycles(0.0), Cycles::max)
         };
         self.scaling = (1..=domain)
-            .map(|it| (single / it as f64).max(floor(it)))
+            .map(|count| (single / count as f64).max(floor(count)))
             .collect();
         let best = self.scaling.iter().copied().fold(single, Cycles::min);
         let enough = (1..domain).find(|&cores| self.scaling[cores - 1] <= best * 1.05);

@@ -153,7 +153,7 @@ pub struct Mca {
 impl Hierarchy {
     /// The name of a cache, or `MEM` for the level after the last.
     pub fn level_name(&self, level: usize) -> &str {
-        self.caches.get(level).map_or("MEM", |it| &it.name)
+        self.caches.get(level).map_or("MEM", |cache| &cache.name)
     }
 
     /// Such as `L1-L2`.
@@ -188,9 +188,10 @@ impl Hierarchy {
 impl Benchmark {
     /// The lines that it loads for each array's line, those for write-allocate among them.
     fn loaded(&self) -> f64 {
-        match self.is_streaming {
-            true => self.read,
-            false => self.read + self.written - self.updated,
+        if self.is_streaming {
+            self.read
+        } else {
+            self.read + self.written - self.updated
         }
     }
 
@@ -198,18 +199,24 @@ impl Benchmark {
     pub(super) fn most_like<'a>(all: &'a [Self], flow: &Flow) -> &'a Self {
         let (loaded, stored, streaming) =
             (flow.loaded, flow.outward(), flow.streamed > flow.stored);
-        let distance = |it: &Self| match (stored > 0.0, it.written > 0.0) {
+        let distance = |benchmark: &Self| match (stored > 0.0, benchmark.written > 0.0) {
             // Rounding must not decide a tie.
-            (true, true) => ((it.loaded() / it.written - loaded / stored).abs() * 1e6).round(),
+            (true, true) => {
+                ((benchmark.loaded() / benchmark.written - loaded / stored).abs() * 1e6).round()
+            }
             (false, false) => 0.0,
             _ => f64::MAX,
         };
         // A few stores among many loads are closer to none than to a triad's share.
         let few = stored * 32.0 < loaded;
-        let rank = |it: &Self| {
-            let is_nearest = few && it.written == 0.0;
-            let distance = if is_nearest { -1.0 } else { distance(it) };
-            (it.is_streaming != streaming, distance)
+        let rank = |benchmark: &Self| {
+            let is_nearest = few && benchmark.written == 0.0;
+            let distance = if is_nearest {
+                -1.0
+            } else {
+                distance(benchmark)
+            };
+            (benchmark.is_streaming != streaming, distance)
         };
         let nearer = |a: &&Self, b: &&Self| rank(a).partial_cmp(&rank(b)).expect("no NaN");
         all.iter().min_by(nearer).expect("no list is empty")
@@ -235,7 +242,7 @@ impl Benchmark {
 
     /// The best rate of at most so many cores.
     pub(super) fn best_rate(&self, cores: usize) -> BytesPerSecond {
-        let within = self.rates.iter().filter(|it| it.0 <= cores);
-        within.fold(self.rate(cores), |best, it| best.max(it.1))
+        let within = self.rates.iter().filter(|&&(count, _)| count <= cores);
+        within.fold(self.rate(cores), |best, rate| best.max(rate.1))
     }
 }

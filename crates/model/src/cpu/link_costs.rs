@@ -18,10 +18,10 @@ fn lines(mix: &Mix) -> [f64; 3] {
 /// The time of a mix's own load and store instructions.
 fn issue(core: &Core, mix: &Mix) -> Cycles {
     let [loads, _, stores] = lines(mix);
-    let time = |it: &kernroof_machine::WidthCosts| {
-        (it.load * loads)
-            .max(it.store * stores)
-            .max(it.access * (loads + stores))
+    let time = |width: &kernroof_machine::WidthCosts| {
+        (width.load * loads)
+            .max(width.store * stores)
+            .max(width.access * (loads + stores))
     };
     let each = core.instructions.width(core.vector_bytes).map(time);
     each.unwrap_or_default() * (PROBED_LINE / core.vector_bytes as f64)
@@ -35,7 +35,7 @@ pub(super) fn link_costs(core: &Core, levels: &[&PlainLevel]) -> (Vec<LineCosts>
             let [load, allocate, store] = lines(mix);
             let each = costs
                 .iter()
-                .map(|it| it.load * load + it.allocate * allocate + it.store * store);
+                .map(|link| link.load * load + link.allocate * allocate + link.store * store);
             super::overlap::transfers(each.zip(&overlaps))
         };
         // The blends are of a loop that reads one array and writes another.
@@ -80,7 +80,7 @@ fn least_squares(rows: &[Equation]) -> [f64; 3] {
     for at in (0..3).cycle().take(600) {
         let (mut slope, mut curvature) = (0.0, f64::MIN_POSITIVE);
         for Equation { lines, time, scale } in rows {
-            let error = time - (0..3).map(|it| lines[it] * costs[it]).sum::<f64>();
+            let error = time - (0..3).map(|kind| lines[kind] * costs[kind]).sum::<f64>();
             slope += lines[at] * error / scale.powi(2);
             curvature += (lines[at] / scale).powi(2);
         }
@@ -93,9 +93,9 @@ fn least_squares(rows: &[Equation]) -> [f64; 3] {
 pub(super) fn add_streaming(costs: &mut [LineCosts], memory: &LoopRates) {
     let copy: Cycles = costs
         .iter()
-        .map(|it| it.load + it.allocate + it.store)
+        .map(|link| link.load + link.allocate + link.store)
         .sum();
-    let read: Cycles = costs.iter().map(|it| it.load).sum();
+    let read: Cycles = costs.iter().map(|link| link.load).sum();
     if let Some(last) = costs.last_mut() {
         last.stream =
             (copy * (memory.ordinary.copy / memory.streaming_copy) - read).max(Cycles(0.0));
@@ -123,7 +123,7 @@ mod tests {
             let data = |mix: &Mix, depth| {
                 links[..depth]
                     .iter()
-                    .map(|it| it * lines(mix).iter().sum::<f64>())
+                    .map(|cost| cost * lines(mix).iter().sum::<f64>())
                     .fold(0.0, rule)
             };
             let mix = |[read, written, updated]: [u8; 3]| {
@@ -172,7 +172,7 @@ mod tests {
             for (found, known) in costs.iter().zip([2.0, 7.0]) {
                 let all = [found.load, found.allocate, found.store];
                 assert!(
-                    all.iter().all(|it| (it.0 - known).abs() < 0.01),
+                    all.iter().all(|cost| (cost.0 - known).abs() < 0.01),
                     "{costs:?}"
                 );
             }

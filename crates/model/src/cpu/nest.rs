@@ -54,14 +54,15 @@ impl<'a> Nest<'a> {
             addresses: addresses(outline, line)?,
         };
         nest.visit(&outline.body, &mut Vec::new());
-        match nest.stages.iter().any(|it| it.passes > 0.0) {
-            true => Ok(nest),
-            false => Err(Error::NoIterations),
+        if nest.stages.iter().any(|stage| stage.passes > 0.0) {
+            Ok(nest)
+        } else {
+            Err(Error::NoIterations)
         }
     }
 
     fn visit(&mut self, body: &'a [Node], loops: &mut Vec<Numbered<'a>>) {
-        let last_loop = body.iter().rposition(|it| matches!(it, Node::Loop(_)));
+        let last_loop = body.iter().rposition(|node| matches!(node, Node::Loop(_)));
         let guard = loops.last().and_then(|own| own.repeat.guard.as_ref());
         let passes = passes(loops, &mut Vec::new(), MOST_SAMPLES) * Guard::share_of(guard);
         let is_inner = last_loop.is_none() && !loops.is_empty();
@@ -74,9 +75,10 @@ impl<'a> Nest<'a> {
                 Node::Block(block) => self.sites.push(Site {
                     block,
                     loops: loops.clone(),
-                    stage: match last_loop > Some(at) {
-                        true => self.stages.len(),
-                        false => self.stages.len().saturating_sub(1),
+                    stage: if last_loop > Some(at) {
+                        self.stages.len()
+                    } else {
+                        self.stages.len().saturating_sub(1)
                     },
                     is_inner,
                     passes,
@@ -94,7 +96,7 @@ impl<'a> Nest<'a> {
 
     /// The blocks of a stage's own loop.
     pub fn inner_sites(&self, stage: usize) -> impl Iterator<Item = &Site<'a>> {
-        (self.sites.iter()).filter(move |it| it.stage == stage && it.is_inner)
+        (self.sites.iter()).filter(move |site| site.stage == stage && site.is_inner)
     }
 
     /// Where `touch` lands, taking whatever is read from memory for zero.
@@ -120,7 +122,7 @@ impl<'a> Nest<'a> {
 /// Arrays that have no address lie one after the other by name, each starting a line.
 fn addresses(outline: &Outline, line: usize) -> Result<Vec<u64>, Error> {
     let mut order = Vec::from_iter(0..outline.arrays.len());
-    order.sort_by_key(|&it| &outline.arrays[it].name);
+    order.sort_by_key(|&array| &outline.arrays[array].name);
     let (mut addresses, mut free) = (vec![0; order.len()], 0_u64);
     for at in order {
         let array = &outline.arrays[at];
@@ -177,7 +179,7 @@ fn passes(loops: &[Numbered], counters: &mut Vec<i64>, samples: f64) -> f64 {
     let matters = |depth: &usize| {
         loops[depth + 1..]
             .iter()
-            .any(|it| bounds_use(it.repeat, *depth))
+            .any(|inner| bounds_use(inner.repeat, *depth))
     };
     let varying = (depth..loops.len()).filter(matters).count();
     let points = samples.powf(1.0 / varying.max(1) as f64).min(256.0) as u64;
@@ -193,7 +195,7 @@ fn passes(loops: &[Numbered], counters: &mut Vec<i64>, samples: f64) -> f64 {
         return trips as f64 * inside(0, samples);
     } else if trips <= points {
         return (0..trips)
-            .map(|it| inside(it, samples / trips as f64))
+            .map(|pass| inside(pass, samples / trips as f64))
             .sum();
     } else if points < 3 {
         return trips as f64 * inside((trips - 1) / 2, samples);

@@ -25,9 +25,10 @@ pub struct Overlap {
 
 fn together(a: Cycles, b: Cycles, seriality: f64) -> Cycles {
     let (long, short) = (a.max(b), a.min(b));
-    match short.0 > 0.0 && seriality > 0.0 {
-        true => long * (1.0 + (short / long).powf(1.0 / seriality)).powf(seriality),
-        false => long,
+    if short.0 > 0.0 && seriality > 0.0 {
+        long * (1.0 + (short / long).powf(1.0 / seriality)).powf(seriality)
+    } else {
+        long
     }
 }
 
@@ -45,26 +46,26 @@ impl Overlap {
     /// parts, and count once. Without a blend, the classical rules hold.
     pub(super) fn measured(blends: &[Blend], accesses: Cycles, inner: Cycles) -> Self {
         let solve = |work, otherwise, time: &dyn Fn(&Blend, f64) -> Cycles| {
-            let Some(blend) = blends.iter().find(|it| it.near_work == work) else {
+            let Some(blend) = blends.iter().find(|blend| blend.near_work == work) else {
                 return otherwise;
             };
             let error = |&seriality: &f64| (time(blend, seriality) - blend.together).0.abs();
-            let steps = (0..=250).map(|it| MOST_SERIAL * f64::from(it) / 250.0);
+            let steps = (0..=250).map(|step| MOST_SERIAL * f64::from(step) / 250.0);
             steps
                 .min_by(|a, b| error(a).total_cmp(&error(b)))
                 .unwrap_or(otherwise)
         };
-        let loads = solve(NearWork::Loads, 1.0, &|it, s| {
-            together(it.near, without(it.far, accesses, s), s)
+        let loads = solve(NearWork::Loads, 1.0, &|blend, s| {
+            together(blend.near, without(blend.far, accesses, s), s)
         });
-        let far = |it: &Blend| without(it.far, accesses, loads);
+        let far = |blend: &Blend| without(blend.far, accesses, loads);
         Self {
             loads,
-            arithmetic: solve(NearWork::Arithmetic, 0.0, &|it, s| {
-                together(it.near, far(it), s).max(it.far)
+            arithmetic: solve(NearWork::Arithmetic, 0.0, &|blend, s| {
+                together(blend.near, far(blend), s).max(blend.far)
             }),
-            transfers: solve(NearWork::Transfers, 1.0, &|it, s| {
-                together(it.near, without(far(it), inner, s), s)
+            transfers: solve(NearWork::Transfers, 1.0, &|blend, s| {
+                together(blend.near, without(far(blend), inner, s), s)
             }),
         }
     }
@@ -90,8 +91,12 @@ pub(super) fn by_level(in_core: &InCore, links: &[Cycles], overlap: &[Overlap]) 
                 / all.max(f64::MIN_POSITIVE)
         };
         let data = transfers(links());
-        let computing = together(in_core.overlapping, data, mean(|it| it.arithmetic));
-        computing.max(together(in_core.non_overlapping, data, mean(|it| it.loads)))
+        let computing = together(in_core.overlapping, data, mean(|serial| serial.arithmetic));
+        computing.max(together(
+            in_core.non_overlapping,
+            data,
+            mean(|serial| serial.loads),
+        ))
     };
     let mut times = Vec::from_iter((0..=links.len()).map(up_to));
     for level in 1..times.len() {

@@ -65,19 +65,19 @@ impl Prediction {
             });
         }
         let models = (traffic.loops.iter().zip(in_core))
-            .map(|(it, core)| Ecm::new(core, &it.flows, machine));
+            .map(|(stage, core)| Ecm::new(core, &stage.flows, machine));
         let loops: Vec<Ecm> = models.collect::<Result<_, _>>()?;
         let clock = machine.clock.clone()?;
         let total = |of: &dyn Fn(&Ecm) -> Cycles| {
-            Seconds(traffic.mean(|it| of(&loops[it]).0) * traffic.passes() / clock.0)
+            Seconds(traffic.mean(|stage| of(&loops[stage]).0) * traffic.passes() / clock.0)
         };
         let parts_on = |cores: usize| {
             let own = |name: &str, of: &dyn Fn(&Ecm) -> Cycles| {
                 (name.to_owned(), total(of) / cores as f64)
             };
             let mut parts = vec![
-                own("arithmetic", &|it| it.in_core.overlapping),
-                own("loads and stores", &|it| it.in_core.non_overlapping),
+                own("arithmetic", &|ecm| ecm.in_core.overlapping),
+                own("loads and stores", &|ecm| ecm.in_core.non_overlapping),
             ];
             for link in 0..machine.links.len() {
                 let time = total(&|ecm| ecm.on_link(link, cores));
@@ -86,7 +86,7 @@ impl Prediction {
             parts
         };
         Ok(Self {
-            time: total(&|it| it.on(cores)),
+            time: total(&|ecm| ecm.on(cores)),
             worst_time: None,
             parts: parts_on(cores),
             parts_on_one_core: parts_on(1),
@@ -99,7 +99,7 @@ impl Prediction {
 
     /// The mean of a figure of the loops, for each cache line of work.
     pub fn per_line(&self, of: impl Fn(&Ecm) -> Cycles) -> Cycles {
-        Cycles(self.traffic.mean(|it| of(&self.loops[it]).0) * self.traffic.passes_per_line())
+        Cycles(self.traffic.mean(|stage| of(&self.loops[stage]).0) * self.traffic.passes_per_line())
     }
 
     /// The number of the loop that takes the longest on so many cores.
@@ -109,13 +109,13 @@ impl Prediction {
 }
 
 fn slowest(traffic: &Traffic, loops: &[Ecm], cores: usize) -> usize {
-    let time = |&it: &usize| loops[it].on(cores).0 * traffic.loops[it].passes;
+    let time = |&stage: &usize| loops[stage].on(cores).0 * traffic.loops[stage].passes;
     let longer = |a: &usize, b: &usize| time(a).total_cmp(&time(b));
     (0..loops.len()).rev().max_by(longer).unwrap_or(0)
 }
 
 fn limiter(ecm: &Ecm, machine: &Hierarchy, cores: usize) -> Limiter {
-    if ecm.saturation.is_some_and(|it| it <= cores)
+    if ecm.saturation.is_some_and(|enough| enough <= cores)
         || ecm.on(cores) * cores as f64 > ecm.single() * 1.3
     {
         return Limiter::Bandwidth;

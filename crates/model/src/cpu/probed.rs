@@ -19,7 +19,10 @@ impl Hierarchy {
             key: key.into(),
             problem: "is absent: write the file with kernroof probe --device cpu --json".into(),
         };
-        let cpu = machine.details.as_ref().and_then(|it| it.cpu.as_ref());
+        let cpu = machine
+            .details
+            .as_ref()
+            .and_then(|details| details.cpu.as_ref());
         let cpu = cpu.ok_or_else(|| missing("details.cpu"))?;
         let core = cpu
             .core
@@ -31,10 +34,15 @@ impl Hierarchy {
             .ok_or_else(|| missing("details.cpu.layout.caches"))?;
         let line = first
             .line_bytes
-            .filter(|it| it.is_power_of_two())
+            .filter(|bytes| bytes.is_power_of_two())
             .unwrap_or(64);
-        let numbers = Vec::from_iter(designs.iter().map(|it| Some(it.level)).chain([None]));
-        let find = |&number: &Option<u8>| core.levels.iter().find(|it| it.level == number);
+        let numbers = Vec::from_iter(
+            designs
+                .iter()
+                .map(|design| Some(design.level))
+                .chain([None]),
+        );
+        let find = |&number: &Option<u8>| core.levels.iter().find(|level| level.level == number);
         let levels: Option<Vec<_>> = numbers.iter().map(find).collect();
         let levels = levels.ok_or_else(|| missing("details.cpu.core.levels"))?;
 
@@ -66,13 +74,13 @@ impl Hierarchy {
             caches: (designs
                 .iter()
                 .zip(&levels)
-                .map(|(it, level)| cache(it, level, line)))
+                .map(|(design, level)| cache(design, level, line)))
             .collect(),
             links: costs.into_iter().map(link).collect(),
             registers_overlap: Ok(false),
             benchmarks: numbers
                 .iter()
-                .map(|&it| Ok(benchmarks(&teams, it)))
+                .map(|&number| Ok(benchmarks(&teams, number)))
                 .collect(),
             clock: Ok(core.clock),
             cores: Ok(cores),
@@ -91,7 +99,7 @@ fn cache(design: &CacheDesign, level: &PlainLevel, line: usize) -> CacheLevel {
     let ways = design.ways.unwrap_or(8).max(1);
     let effective = level
         .effective_capacity
-        .map_or(usize::MAX, |it| it.0 as usize);
+        .map_or(usize::MAX, |capacity| capacity.0 as usize);
     CacheLevel {
         name: format!("L{}", design.level),
         sets: (design.size_bytes.min(effective) / line / ways).max(1),
@@ -113,14 +121,14 @@ fn stand_in_teams(machine: &Machine, core: &Core) -> Vec<Team> {
         let mixes = core
             .levels
             .iter()
-            .filter(|it| it.level == number)
-            .flat_map(|it| &it.mixes);
+            .filter(|level| level.level == number)
+            .flat_map(|level| &level.mixes);
         let rate = |shape, lines: f64, otherwise| {
             let mix = mixes
                 .clone()
-                .find(|it| [it.read, it.written, it.updated] == shape);
-            mix.map_or(otherwise, |it| {
-                BytesPerSecond(lines * PROBED_LINE * core.clock.0 / it.cycles.0)
+                .find(|mix| [mix.read, mix.written, mix.updated] == shape);
+            mix.map_or(otherwise, |mix| {
+                BytesPerSecond(lines * PROBED_LINE * core.clock.0 / mix.cycles.0)
             })
         };
         Bandwidths {
@@ -146,10 +154,10 @@ fn stand_in_teams(machine: &Machine, core: &Core) -> Vec<Team> {
                 streaming_triad: ordinary.copy,
             }
         };
-        let cache = |it: &kernroof_machine::Cache| TeamCache {
-            level: it.level,
-            capacity: it.capacity,
-            rates: rates(Some(it.level), &it.bandwidths),
+        let cache = |design: &kernroof_machine::Cache| TeamCache {
+            level: design.level,
+            capacity: design.capacity,
+            rates: rates(Some(design.level), &design.bandwidths),
         };
         let mut peaks = machine.peaks;
         peaks.float32 = peaks.float32 * (size as f64 / threads as f64);
@@ -171,8 +179,8 @@ fn stand_in_teams(machine: &Machine, core: &Core) -> Vec<Team> {
 
 /// Those of memory for `None`, and for a cache that was not measured.
 fn rates(team: &Team, level: Option<u8>) -> &LoopRates {
-    let cache = team.caches.iter().find(|it| Some(it.level) == level);
-    cache.map_or(&team.memory, |it| &it.rates)
+    let cache = team.caches.iter().find(|cache| Some(cache.level) == level);
+    cache.map_or(&team.memory, |cache| &cache.rates)
 }
 
 fn benchmarks(teams: &[Team], level: Option<u8>) -> Vec<Benchmark> {
@@ -190,7 +198,7 @@ fn benchmarks(teams: &[Team], level: Option<u8>) -> Vec<Benchmark> {
     let benchmark = |(at, (name, [read, written, updated])): (usize, (&str, [u8; 3]))| {
         let rate = |team: &Team| (team.threads, rates(team, level).all()[at]);
         let mut rates = Vec::from_iter(teams.iter().map(rate));
-        rates.sort_by_key(|it| it.0);
+        rates.sort_by_key(|&(cores, _)| cores);
         Benchmark {
             name: name.into(),
             read: read.into(),

@@ -52,7 +52,7 @@ fn each_block(body: &mut [Node], visit: &mut impl FnMut(&mut Block)) {
 
 /// The passes of a loop whose bounds are numbers.
 fn fixed_trips(repeat: &Repeat, depth: usize) -> Option<u64> {
-    (!(0..depth).any(|it| bounds_use(repeat, it))).then(|| range(repeat, &[]).1)
+    (!(0..depth).any(|outer| bounds_use(repeat, outer))).then(|| range(repeat, &[]).1)
 }
 
 /// The perfect nest with fixed bounds from a loop down to a block, with each loop's passes.
@@ -80,20 +80,28 @@ pub(super) fn is_permutable(outline: &Outline, mut number: usize) -> bool {
     else {
         return false;
     };
-    let Some(Node::Block(block)) = band.last().and_then(|it| it.0.body.first()) else {
+    let Some(Node::Block(block)) = band.last().and_then(|(repeat, _)| repeat.body.first()) else {
         return false;
     };
     let is_alone = |store: &Touch| {
-        let mut same_array = block.touches.iter().filter(|it| it.array == store.array);
+        let mut same_array = block
+            .touches
+            .iter()
+            .filter(|touch| touch.array == store.array);
         // Loops that leave the element where it is must keep their order among themselves.
         let still = (depth..depth + band.len()).filter(|&at| !follows(store, at));
         still.count() <= 1
-            && same_array.all(|it| it.subscripts == store.subscripts || are_apart(it, store))
+            && same_array
+                .all(|touch| touch.subscripts == store.subscripts || are_apart(touch, store))
     };
     // A loop that moves no access counts time steps, between which arrays may trade places.
     block.touches.iter().any(|touch| follows(touch, depth))
-        && (block.chain.as_ref()).is_none_or(|it| it.is_reduction)
-        && block.touches.iter().filter(|it| it.is_store).all(is_alone)
+        && (block.chain.as_ref()).is_none_or(|chain| chain.is_reduction)
+        && block
+            .touches
+            .iter()
+            .filter(|touch| touch.is_store)
+            .all(is_alone)
 }
 
 /// Whether the loop at `depth` moves `touch`.
@@ -103,7 +111,7 @@ fn follows(touch: &Touch, depth: usize) -> bool {
 
 /// Whether two touches differ in a constant subscript.
 fn are_apart(a: &Touch, b: &Touch) -> bool {
-    let is_number = |it: &Term| it.as_constant().is_some();
+    let is_number = |term: &Term| term.as_constant().is_some();
     (a.subscripts.iter().zip(&b.subscripts)).any(|(a, b)| is_number(a) && is_number(b) && a != b)
 }
 
@@ -113,7 +121,7 @@ fn shorten(repeat: &mut Repeat, trips: u64) {
 
 /// With only the first passes of a loop whose bounds are numbers.
 pub(super) fn shortened(outline: &Outline, number: usize, trips: u64) -> Outline {
-    changed(outline, number, |it| shorten(it, trips))
+    changed(outline, number, |repeat| shorten(repeat, trips))
 }
 
 /// Gives the counters in every subscript and guard of `repeat` other depths.
@@ -137,27 +145,27 @@ pub fn blocked(outline: &Outline, outer: usize, inner: usize, size: u64) -> Opti
     let depth = find(&outline.body, &mut { outer }, 0)?.1;
     let stride = whole
         .step
-        .checked_mul(size.try_into().ok().filter(|&it| it > 0)?)?;
+        .checked_mul(size.try_into().ok().filter(|&size| size > 0)?)?;
     let end = Term::counter(depth).offset(stride - whole.step)?;
     let last = if stride > 0 {
         Compound::Minimum(end, whole.last.clone()).term()?
     } else {
         Compound::Maximum(end, whole.last.clone()).term()?
     };
-    let outline = changed(outline, inner, |it| {
-        (it.first, it.last) = (Term::counter(depth), last);
+    let outline = changed(outline, inner, |repeat| {
+        (repeat.first, repeat.last) = (Term::counter(depth), last);
     });
-    Some(changed(&outline, outer, |it| {
-        move_counters(it, &|own| own + usize::from(own >= depth));
-        *it = Repeat {
+    Some(changed(&outline, outer, |repeat| {
+        move_counters(repeat, &|own| own + usize::from(own >= depth));
+        *repeat = Repeat {
             counter: format!("{0}{0}", whole.counter),
             line: None,
             first: whole.first.clone(),
             last: whole.last.clone(),
             step: stride,
-            guard: it.guard.clone(),
+            guard: repeat.guard.clone(),
             together: 1,
-            body: vec![Node::Loop(it.clone())],
+            body: vec![Node::Loop(repeat.clone())],
         };
     }))
 }
@@ -168,25 +176,25 @@ pub fn interchanged(outline: &Outline, outer: usize, inner: usize) -> Option<Out
     let apart = inner.checked_sub(outer)?;
     let (first, second) = (band[0].0, band.get(apart)?.0);
     let depth = find(&outline.body, &mut { outer }, 0)?.1;
-    let take_header = |it: &mut Repeat, from: &Repeat| {
-        let body = std::mem::take(&mut it.body);
-        *it = Repeat {
+    let take_header = |repeat: &mut Repeat, from: &Repeat| {
+        let body = std::mem::take(&mut repeat.body);
+        *repeat = Repeat {
             body,
             together: 1,
             ..from.clone()
         };
     };
     let arrays = &outline.arrays;
-    let outline = changed(outline, inner, |it| take_header(it, first));
-    Some(changed(&outline, outer, |it| {
-        take_header(it, second);
+    let outline = changed(outline, inner, |repeat| take_header(repeat, first));
+    Some(changed(&outline, outer, |repeat| {
+        take_header(repeat, second);
         // A chain through an array was one of the loop that is no longer innermost.
-        each_block(&mut it.body, &mut |block| {
+        each_block(&mut repeat.body, &mut |block| {
             block
                 .chain
-                .take_if(|chain| arrays.iter().any(|it| it.name == chain.through));
+                .take_if(|chain| arrays.iter().any(|array| array.name == chain.through));
         });
-        move_counters(it, &|own| match own {
+        move_counters(repeat, &|own| match own {
             _ if own == depth => depth + apart,
             _ if own == depth + apart => depth,
             _ => own,
@@ -291,15 +299,18 @@ pub(super) fn streamable(nest: &Nest) -> Vec<usize> {
         for site in &nest.sites {
             let mut touches = Vec::from_iter(&site.block.touches);
             touches.retain(|touch| touch.array == array && !is_rare(touch));
-            let fills = |it: &&Touch| {
-                let stride = nest.stride(site, it, site.loops.len() - 1).unsigned_abs();
-                let is_straight = it.subscripts.iter().all(Term::is_linear);
+            let fills = |touch: &&Touch| {
+                let stride = nest
+                    .stride(site, touch, site.loops.len() - 1)
+                    .unsigned_abs();
+                let is_straight = touch.subscripts.iter().all(Term::is_linear);
                 is_straight
-                    && !it.is_conditional
-                    && is_usual(it)
+                    && !touch.is_conditional
+                    && is_usual(touch)
                     && [size, size * touches.len() as u64].contains(&stride)
             };
-            if touches.iter().any(|it| !it.is_store) || site.is_inner && !touches.iter().all(fills)
+            if touches.iter().any(|touch| !touch.is_store)
+                || site.is_inner && !touches.iter().all(fills)
             {
                 return false;
             }
@@ -325,7 +336,7 @@ pub(super) fn as_cached(outline: &Outline, options: &Options) -> (Outline, Vec<u
     let mut share = share_of_one(outline, options.cores).into_owned();
     let mut streamed = Vec::new();
     if options.streaming_stores {
-        streamed = Nest::new(outline, 1).map_or(Vec::new(), |it| streamable(&it));
+        streamed = Nest::new(outline, 1).map_or(Vec::new(), |nest| streamable(&nest));
     }
     keep_sweeps(&mut share.body);
     each_block(&mut share.body, &mut |block| {

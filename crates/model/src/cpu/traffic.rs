@@ -49,12 +49,12 @@ pub struct Traffic {
 impl Traffic {
     /// The passes of all innermost loops.
     pub fn passes(&self) -> f64 {
-        self.loops.iter().map(|it| it.passes).sum()
+        self.loops.iter().map(|stage| stage.passes).sum()
     }
 
     /// The number of the loop with the most passes; the first of equals.
     pub fn main_loop(&self) -> usize {
-        let passes = |&it: &usize| self.loops[it].passes;
+        let passes = |&stage: &usize| self.loops[stage].passes;
         let more = |a: &usize, b: &usize| passes(a).total_cmp(&passes(b));
         (0..self.loops.len()).rev().max_by(more).unwrap_or(0)
     }
@@ -67,14 +67,15 @@ impl Traffic {
     /// The mean over all passes of a figure that is given for each loop's number.
     pub fn mean(&self, of_loop: impl Fn(usize) -> f64) -> f64 {
         let all = self.passes();
-        let part = |(at, it): (usize, &LoopTraffic)| of_loop(at) * (it.passes / all);
+        let part = |(at, stage): (usize, &LoopTraffic)| of_loop(at) * (stage.passes / all);
         self.loops.iter().enumerate().map(part).sum()
     }
 
     /// The lines on a link for each cache line of work.
     pub fn per_line(&self, link: usize) -> Flow {
         let (all, unit) = (self.passes(), self.passes_per_line());
-        let parts = (self.loops.iter()).map(|it| it.flows[link] * (it.passes / all * unit));
+        let parts =
+            (self.loops.iter()).map(|stage| stage.flows[link] * (stage.passes / all * unit));
         parts.fold(Flow::default(), Flow::add)
     }
 
@@ -109,14 +110,14 @@ pub fn traffic(
     let whole = Nest::new(outline, machine.line)?;
     let (cached, streamed) = rewrite::as_cached(outline, options);
     let nest = Nest::new(&cached, machine.line)?;
-    let describe = |it| describe(&whole, it, machine, &streamed);
+    let describe = |flows| describe(&whole, flows, machine, &streamed);
     let mut traffic = Traffic {
         loops: (0..whole.stages.len()).map(describe).collect(),
         conditions: Vec::new(),
         predictor: options.predictor,
         is_indirect: whole
             .touches()
-            .flat_map(|it| &it.subscripts)
+            .flat_map(|touch| &touch.subscripts)
             .any(is_indirect),
         caveats: Vec::new(),
     };
@@ -148,10 +149,11 @@ pub fn traffic(
             .caveats
             .extend(simulation.is_rough.then_some(Caveat::Rough));
     }
-    let difference = with_margins.and_then(|it| difference(&traffic, &it, machine));
+    let difference = with_margins.and_then(|other| difference(&traffic, &other, machine));
     traffic.caveats.extend(difference);
     let is_probed = machine.overlap.is_some();
-    if is_probed && (0..whole.stages.len()).any(|it| leaps(&whole, it, &traffic.loops[it], machine))
+    if is_probed
+        && (0..whole.stages.len()).any(|stage| leaps(&whole, stage, &traffic.loops[stage], machine))
     {
         traffic.caveats.push(Caveat::Leaps);
     }
@@ -163,10 +165,13 @@ fn leaps(nest: &Nest, stage: usize, traffic: &LoopTraffic, machine: &Hierarchy) 
     let from_memory = traffic.flows[machine.caches.len() - 1].loaded * traffic.passes_per_line;
     from_memory > 0.1
         && nest.inner_sites(stage).any(|site| {
-            let stride = |it| nest.stride(site, it, site.loops.len() - 1).unsigned_abs();
-            let mut direct =
-                (site.block.touches.iter()).filter(|it| !it.subscripts.iter().any(is_indirect));
-            direct.any(|it| stride(it) >= 2048)
+            let stride = |touch| {
+                nest.stride(site, touch, site.loops.len() - 1)
+                    .unsigned_abs()
+            };
+            let mut direct = (site.block.touches.iter())
+                .filter(|touch| !touch.subscripts.iter().any(is_indirect));
+            direct.any(|touch| stride(touch) >= 2048)
         })
 }
 
@@ -192,17 +197,22 @@ fn difference(traffic: &Traffic, with_margins: &Traffic, machine: &Hierarchy) ->
 fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> LoopTraffic {
     let stage = &nest.stages[at];
     let repeat = stage.loops[stage.loops.len() - 1].repeat;
-    let touches = || nest.inner_sites(at).flat_map(|it| &it.block.touches);
+    let touches = || nest.inner_sites(at).flat_map(|site| &site.block.touches);
     let size = |array: usize| nest.outline.arrays[array].element_size;
-    let element = touches().map(|it| size(it.array)).max().unwrap_or(8).max(1);
+    let element = touches()
+        .map(|touch| size(touch.array))
+        .max()
+        .unwrap_or(8)
+        .max(1);
     let unit = (machine.line as f64 / element as f64 / (repeat.step as f64).abs()).max(1.0);
 
     let (mut counters, mut elements) = (middle(&stage.loops), BTreeMap::new());
     for pass in 0..unit.ceil() as u64 {
         for touch in touches() {
-            let address = match touch.subscripts.iter().any(is_indirect) {
-                true => pass,
-                false => nest.address(touch, &counters),
+            let address = if touch.subscripts.iter().any(is_indirect) {
+                pass
+            } else {
+                nest.address(touch, &counters)
             };
             let bytes = size(touch.array) as f64 * Guard::share_of(touch.guard.as_ref());
             let known = elements
@@ -215,8 +225,8 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
     }
     let mut flows = vec![Flow::default(); machine.caches.len()];
     let bytes = touches()
-        .filter(|it| streamed.contains(&it.array))
-        .map(|it| size(it.array));
+        .filter(|touch| streamed.contains(&touch.array))
+        .map(|touch| size(touch.array));
     let lines = bytes.sum::<usize>() as f64 / machine.line as f64;
     for link in [0, flows.len() - 1] {
         flows[link].streamed = lines;
@@ -225,8 +235,8 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
         let sites = nest
             .sites
             .iter()
-            .filter(|it| it.stage == at && stage.passes > 0.0);
-        let each = sites.map(|it| it.block.mean(of) * (it.passes / stage.passes));
+            .filter(|site| site.stage == at && stage.passes > 0.0);
+        let each = sites.map(|site| site.block.mean(of) * (site.passes / stage.passes));
         each.sum::<f64>() + 0.0
     };
     LoopTraffic {
@@ -234,8 +244,8 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
         line: repeat.line,
         passes: stage.passes,
         passes_per_line: unit,
-        float32_flops: flops(|it| it.float32_flops),
-        float64_flops: flops(|it| it.float64_flops),
+        float32_flops: flops(|counts| counts.float32_flops),
+        float64_flops: flops(|counts| counts.float64_flops),
         register_bytes: (elements.values().sum::<f64>() + 0.0) / unit.ceil(),
         flows,
     }

@@ -41,7 +41,7 @@ impl BlockTraffic {
         let (blocks, threads) = (mapping.blocks(), mapping.threads());
         let busy = |block| {
             (0..threads)
-                .filter_map(move |it| mapping.corner(block, it))
+                .filter_map(move |thread| mapping.corner(block, thread))
                 .count()
         };
         let (sampled, weight) = if samples == blocks {
@@ -49,15 +49,19 @@ impl BlockTraffic {
         } else {
             // Blocks at the ends of rows may be all but idle, and a few samples cannot tell how
             // many are. So the sample is scaled by its busy threads, which are cheap to count.
-            let drawn = (0..64 * samples).map(|it| spread(it, 0, blocks));
-            let sampled = Vec::from_iter(drawn.filter(|&it| busy(it) > 0).take(samples as usize));
-            let thread = |it| spread(it, 1, threads.into()) as u32;
+            let drawn = (0..64 * samples).map(|draw| spread(draw, 0, blocks));
+            let sampled = Vec::from_iter(
+                drawn
+                    .filter(|&block| busy(block) > 0)
+                    .take(samples as usize),
+            );
+            let thread = |draw| spread(draw, 1, threads.into()) as u32;
             let found = (0..SAMPLED_THREADS)
-                .filter_map(|it| mapping.corner(spread(it, 2, blocks), thread(it)));
+                .filter_map(|draw| mapping.corner(spread(draw, 2, blocks), thread(draw)));
             let all = found.count().max(1) as f64 / SAMPLED_THREADS as f64
                 * blocks as f64
                 * f64::from(threads);
-            let in_sample: usize = sampled.iter().map(|&it| busy(it)).sum();
+            let in_sample: usize = sampled.iter().map(|&block| busy(block)).sum();
             (sampled, all / in_sample.max(1) as f64)
         };
         let mut total = Self::default();
@@ -68,7 +72,8 @@ impl BlockTraffic {
     }
 
     fn add_block(&mut self, mapping: &Mapping, block: u64, weight: f64, room: Bytes) {
-        let corners = Vec::from_iter((0..mapping.threads()).map(|it| mapping.corner(block, it)));
+        let corners =
+            Vec::from_iter((0..mapping.threads()).map(|thread| mapping.corner(block, thread)));
         let is_busy = |warp: &&[Option<_>]| warp.iter().any(Option::is_some);
         let warps = Vec::from_iter(corners.chunks(WARP as usize).filter(is_busy));
         self.warps += weight * warps.len() as f64;
@@ -92,9 +97,10 @@ impl BlockTraffic {
                         continue;
                     }
                     for sector in line.chunk_by(|a, b| a / SECTOR == b / SECTOR) {
-                        match sector.len() as u64 * transfer.bytes >= SECTOR {
-                            true => self.stored_sectors += weight,
-                            false => self.partly_stored_sectors += weight,
+                        if sector.len() as u64 * transfer.bytes >= SECTOR {
+                            self.stored_sectors += weight
+                        } else {
+                            self.partly_stored_sectors += weight
                         }
                     }
                 }
@@ -144,7 +150,7 @@ mod tests {
             is_store: false,
         };
         wavefronts(
-            &Vec::from_iter((0..32).map(|it| first + it * stride)),
+            &Vec::from_iter((0..32).map(|lane| first + lane * stride)),
             &transfer,
         )
     }

@@ -70,7 +70,10 @@ impl Device {
                 ..
             },
             Some(gpu),
-        ) = (&machine.processor, details.and_then(|it| it.gpu.as_ref()))
+        ) = (
+            &machine.processor,
+            details.and_then(|details| details.gpu.as_ref()),
+        )
         else {
             return Err(lacks("details of a GPU"));
         };
@@ -79,16 +82,21 @@ impl Device {
             return Err(lacks("plausible limits of a multiprocessor"));
         }
         let l2 = machine.caches.last().ok_or_else(|| lacks("L2 cache"))?;
-        let has_copies = |it: &GpuCosts| !it.l2_copies.is_empty() && !it.memory_copies.is_empty();
+        let has_copies =
+            |costs: &GpuCosts| !costs.l2_copies.is_empty() && !costs.memory_copies.is_empty();
         Ok(Self {
             name: machine.device.clone(),
             compute_capability: gpu.compute_capability,
             multiprocessors: (*multiprocessors).into(),
             limits,
-            clock: details.and_then(|it| it.clock).unwrap_or(gpu.nominal_clock),
+            clock: details
+                .and_then(|details| details.clock)
+                .unwrap_or(gpu.nominal_clock),
             peaks: machine.peaks,
             overhead: machine.overhead,
-            launch_interval: gpu.launch.map_or(machine.overhead, |it| it.interval),
+            launch_interval: gpu
+                .launch
+                .map_or(machine.overhead, |launch| launch.interval),
             memory: machine.memory,
             l2: l2.bandwidths,
             l2_capacity: l2.capacity,
@@ -102,7 +110,7 @@ impl Device {
         static TYPICAL: LazyLock<Device> = LazyLock::new(|| {
             let machine = kernroof_machine::shipped("h100");
             machine
-                .and_then(|it| Device::of(&it).ok())
+                .and_then(|machine| Device::of(&machine).ok())
                 .expect("the shipped file is whole")
         });
         &TYPICAL

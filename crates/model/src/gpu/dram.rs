@@ -58,7 +58,7 @@ pub(super) fn traffic(
     let (counts, body) = (sweep.counts(), sweep.body());
     let walks = Vec::from_iter(
         body.iter()
-            .filter_map(|it| Walk::of(sweep, &it.1.op, &counts)),
+            .filter_map(|(_, instruction)| Walk::of(sweep, &instruction.op, &counts)),
     );
     let rounds =
         (SAMPLED_ACCESSES / walks.len().pow(2).max(1)).clamp(1024 / walks.len().max(1) + 1, 4096);
@@ -84,7 +84,7 @@ pub(super) fn traffic(
     let total = |window: f64| {
         lines.iter().fold([0.0; 2], |sum, line| {
             let bytes = line.bytes(window, prefetches);
-            [0, 1].map(|it| sum[it] + bytes[it] * weight / line.accesses)
+            [0, 1].map(|way| sum[way] + bytes[way] * weight / line.accesses)
         })
     };
     // Lines that are read twice take room twice, and so shorten each other's stay.
@@ -109,17 +109,17 @@ impl Walk {
         let reaches =
             || (strides.iter().zip(counts)).map(|(&a, &b)| i128::from(a) * i128::from(b - 1));
         let (mut moving, still): (Vec<_>, Vec<_>) =
-            (0..counts.len()).partition(|&it| strides[it] != 0);
-        moving.sort_by_key(|&it| std::cmp::Reverse(strides[it].unsigned_abs()));
+            (0..counts.len()).partition(|&axis| strides[axis] != 0);
+        moving.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
         Some(Self {
             start,
             span: [
-                start + reaches().map(|it| it.min(0)).sum::<i128>(),
-                start + reaches().map(|it| it.max(0)).sum::<i128>() + size,
+                start + reaches().map(|reach| reach.min(0)).sum::<i128>(),
+                start + reaches().map(|reach| reach.max(0)).sum::<i128>() + size,
             ],
             size,
             moving,
-            repeats: still.iter().map(|&it| counts[it] as f64).product(),
+            repeats: still.iter().map(|&axis| counts[axis] as f64).product(),
             is_store: matches!(op, Op::Store(..)),
             strides,
             counts: counts.into(),
@@ -155,7 +155,7 @@ impl Walk {
 
 impl Line {
     fn add(&mut self, walk: &Walk, first: i128, counts: &[i64], mapping: &Mapping) {
-        let bytes = [first, first + i128::from(LINE)].map(|it| it - walk.span[0]);
+        let bytes = [first, first + i128::from(LINE)].map(|end| end - walk.span[0]);
         if bytes[1] <= 0 || first >= walk.span[1] {
             return;
         }
@@ -175,7 +175,7 @@ impl Line {
         }
         self.loaded |= mask;
         self.readers.extend(blocks);
-        for axis in (0..counts.len()).filter(|&it| walk.strides[it] == 0 && counts[it] > 1) {
+        for axis in (0..counts.len()).filter(|&axis| walk.strides[axis] == 0 && counts[axis] > 1) {
             let block_at = |pass| {
                 let mut cell = ends[0].clone();
                 cell[axis] = pass;
@@ -193,11 +193,14 @@ impl Line {
         let stays = |blocks: &[u64]| {
             let gaps = blocks
                 .windows(2)
-                .filter(|it| (it[1] - it[0]) as f64 > window);
+                .filter(|pair| (pair[1] - pair[0]) as f64 > window);
             1.0 + gaps.count() as f64
         };
-        let again = self.rereads.iter().filter(|it| it.0 as f64 > window);
-        let reads = stays(&self.readers) * again.map(|it| it.1).fold(1.0, f64::max);
+        let again = self
+            .rereads
+            .iter()
+            .filter(|&&(distance, _)| distance as f64 > window);
+        let reads = stays(&self.readers) * again.map(|&(_, share)| share).fold(1.0, f64::max);
         let part = |mask: u128, at: u64, size: u64| (mask >> at) & (u128::MAX >> (LINE - size));
         let (mut read, mut written) = (0.0, 0.0);
         let is_whole = |at| part(self.stored, at, SECTOR).count_ones() == SECTOR as u32;

@@ -58,8 +58,8 @@ pub fn predict_fused(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option
         0 => count,
         _ => LONGEST_RUN * pass.extra_planes().max(8),
     };
-    let chunks = std::iter::successors(Some((count + longest - 1) / longest), |it| {
-        Some(it + (it / 16).max(1))
+    let chunks = std::iter::successors(Some((count + longest - 1) / longest), |planes| {
+        Some(planes + (planes / 16).max(1))
     });
     let all = (chunks.take_while(|&chunks| chunks <= count))
         .map(|chunks| estimate.with_planes((count + chunks - 1) / chunks));
@@ -85,7 +85,9 @@ impl<'a> Estimate<'a> {
             pipeline.rows * pipeline.lanes,
         );
         let stores = sweep.body().stores();
-        let new_words: i64 = stores.map(|it| (sweep.size(it.0) + 3) / 4 * cells).sum();
+        let new_words: i64 = stores
+            .map(|(store, _)| (sweep.size(store) + 3) / 4 * cells)
+            .sum();
         let at_borders = demand.ghost_words + BORDER_REGISTERS * demand.ghost_words.signum();
         let registers = demand.held_words
             + demand.loading_words
@@ -176,7 +178,7 @@ impl<'a> Estimate<'a> {
         let core = core * (sharing.ceil() / sharing);
         let steady = [memory, l2, core, latency]
             .iter()
-            .map(|it| it.0.powi(5))
+            .map(|time| time.0.powi(5))
             .sum::<f64>()
             .powf(0.2);
         // The last wave leaves the device partly idle.

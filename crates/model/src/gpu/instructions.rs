@@ -30,7 +30,7 @@ impl Instructions {
                 _ => (&mut float32, device.peaks.float32),
             };
             let simple = Flops(2.0 * f64::from(WARP)) / peak;
-            let time = slow_time(own, device).map_or(simple, |it| it * f64::from(WARP));
+            let time = slow_time(own, device).map_or(simple, |slow| slow * f64::from(WARP));
             *units = *units + time;
             count += time / simple;
         }
@@ -58,8 +58,9 @@ impl Instructions {
 
 /// The measured operations that a prediction of `kernel` needs, by name.
 pub fn slow_operations(kernel: &Kernel) -> Vec<&'static str> {
-    let instructions = kernel.nests.iter().flat_map(|it| it.body.iter());
-    let mut names = Vec::from_iter(instructions.filter_map(|it| slow_name(it.1)));
+    let instructions = kernel.nests.iter().flat_map(|nest| nest.body.iter());
+    let mut names =
+        Vec::from_iter(instructions.filter_map(|(_, instruction)| slow_name(instruction)));
     names.sort_unstable();
     names.dedup();
     names
@@ -86,7 +87,11 @@ fn slow_name(instruction: &Instruction) -> Option<&'static str> {
 /// The time of one thread's division, root or call.
 fn slow_time(instruction: &Instruction, device: &Device) -> Option<Seconds> {
     let name = slow_name(instruction)?;
-    let operation = device.costs.operations.iter().find(|it| it.name == name)?;
+    let operation = device
+        .costs
+        .operations
+        .iter()
+        .find(|operation| operation.name == name)?;
     Some(match instruction.ty.size() {
         8 => operation.float64,
         _ => operation.float32,

@@ -31,9 +31,10 @@ impl Network {
     /// The time of the launch, and what each resource would take alone.
     pub fn time(&self, device: &Device) -> (Seconds, Vec<(Resource, Seconds)>) {
         let (costs, units) = (&device.costs, device.multiprocessors);
-        let copies = match self.memory.0 > 0.0 {
-            true => &costs.memory_copies,
-            false => &costs.l2_copies,
+        let copies = if self.memory.0 > 0.0 {
+            &costs.memory_copies
+        } else {
+            &costs.l2_copies
         };
         // The time that each station takes to serve so many warps of one multiprocessor.
         let share = |warps: f64| warps * units / self.warps;
@@ -70,9 +71,10 @@ impl Network {
 pub(super) fn trip(copies: &[InFlight], multiprocessors: f64, busy: Seconds) -> Seconds {
     let peak = copies
         .iter()
-        .map(|it| it.rate)
+        .map(|copy| copy.rate)
         .fold(copies[0].rate, |a, b| a.max(b));
-    let point = |it: &InFlight| [peak, it.rate].map(|rate| it.bytes * 2.0 * multiprocessors / rate);
+    let point =
+        |copy: &InFlight| [peak, copy.rate].map(|rate| copy.bytes * 2.0 * multiprocessors / rate);
     let mut before = [Seconds(0.0), point(&copies[0])[1]];
     for copy in copies {
         let next = point(copy);
@@ -96,7 +98,7 @@ fn round(customers: f64, stations: &[&dyn Fn(f64) -> Seconds]) -> Seconds {
     // In units of the slowest station's service, so that no product overflows.
     let unit = stations
         .iter()
-        .map(|it| service(it, count))
+        .map(|station| service(station, count))
         .fold(0.0, f64::max);
     let mut weights = vec![0.0; count + 1];
     weights[0] = 1.0;

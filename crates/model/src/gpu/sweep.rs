@@ -111,8 +111,11 @@ pub fn predict(sweep: &Sweep, launch: Launch, device: &Device) -> Prediction {
         stored: sectors(blocks.stored_sectors + blocks.partly_stored_sectors),
     };
     let l1 = Bytes(blocks.wavefronts * LINE as f64);
-    let loads = mapping.transfers.iter().filter(|it| !it.is_store);
-    let loaded_words: u64 = loads.map(|it| it.bytes.div_ceil(4)).sum();
+    let loads = mapping
+        .transfers
+        .iter()
+        .filter(|transfer| !transfer.is_store);
+    let loaded_words: u64 = loads.map(|transfer| transfer.bytes.div_ceil(4)).sum();
     let at_once = registers.saturating_sub(OTHER_REGISTERS).max(8);
     // A block that takes several turns is one whose warps each do so many times the work.
     let turns = match launch.schedule {

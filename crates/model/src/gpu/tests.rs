@@ -27,7 +27,7 @@ fn stencil(offsets: &[[i64; 3]], margin: i64, sines: usize) -> Kernel {
     let access = |array, offset: [i64; 3]| Access {
         array: ArrayId(array),
         subscripts: (0..3)
-            .map(|it| Affine::from(Variable::Counter(LoopId(it))).with_constant(offset[it]))
+            .map(|axis| Affine::from(Variable::Counter(LoopId(axis))).with_constant(offset[axis]))
             .collect(),
     };
     let mut value = body.add(Op::Load(access(1, offsets[0])), ty);
@@ -96,7 +96,10 @@ fn random_cases(count: usize, check: impl Fn(&Sweep, Schedule)) {
         );
         layouts[0].address += 4 * random.u64(..32);
         let factor = random.choice([1, 1, 3, 40, -1]).unwrap();
-        layouts[1].strides.iter_mut().for_each(|it| *it *= factor);
+        layouts[1]
+            .strides
+            .iter_mut()
+            .for_each(|stride| *stride *= factor);
         if random.u8(..4) == 0 {
             layouts[1].strides[random.usize(..3)] = 0;
         }
@@ -117,7 +120,8 @@ fn cells(sweep: &Sweep) -> impl Iterator<Item = [i64; 3]> + use<> {
     let [planes, rows, width] = sweep.counts()[..] else {
         unreachable!()
     };
-    (0..planes * rows * width).map(move |it| [it / width / rows, it / width % rows, it % width])
+    (0..planes * rows * width)
+        .map(move |cell| [cell / width / rows, cell / width % rows, cell % width])
 }
 
 fn address(sweep: &Sweep, access: &Access, cell: [i64; 3]) -> u64 {
@@ -134,12 +138,17 @@ fn the_block_of_a_cell_makes_all_its_loads_and_stores() {
     random_cases(20, |sweep, schedule| {
         let (mapping, mut touched) = (Mapping::new(sweep, schedule), HashSet::new());
         for block in 0..mapping.blocks() {
-            for corner in (0..mapping.threads()).filter_map(|it| mapping.corner(block, it)) {
-                for it in &mapping.transfers {
-                    let steps = corner.iter().zip(it.strides).map(|(a, b)| a * b);
-                    let first = it.address.wrapping_add_signed(steps.sum());
-                    assert_eq!(first % it.bytes, 0, "{schedule:?}");
-                    touched.extend((first..first + it.bytes).step_by(4).map(|at| (block, at)));
+            for corner in (0..mapping.threads()).filter_map(|thread| mapping.corner(block, thread))
+            {
+                for transfer in &mapping.transfers {
+                    let steps = corner.iter().zip(transfer.strides).map(|(a, b)| a * b);
+                    let first = transfer.address.wrapping_add_signed(steps.sum());
+                    assert_eq!(first % transfer.bytes, 0, "{schedule:?}");
+                    touched.extend(
+                        (first..first + transfer.bytes)
+                            .step_by(4)
+                            .map(|at| (block, at)),
+                    );
                 }
             }
         }
@@ -158,12 +167,12 @@ fn sampled_memory_traffic_is_that_of_counting_every_cell() {
         let body = sweep.body();
         let (mut fetched, mut stored) = (HashSet::new(), HashMap::new());
         for cell in cells(sweep) {
-            fetched.extend(body.loads().map(|it| address(sweep, it, cell) / 64));
+            fetched.extend(body.loads().map(|load| address(sweep, load, cell) / 64));
             *stored
                 .entry(address(sweep, body.stores().next().unwrap().0, cell) / 32)
                 .or_insert(0) += 4;
         }
-        let partial = stored.values().filter(|&&it| it < 32).count();
+        let partial = stored.values().filter(|&&bytes| bytes < 32).count();
         let counted = [64 * fetched.len() + 32 * partial, 32 * stored.len()];
         let sampled = dram::traffic(sweep, &Mapping::new(sweep, schedule), Bytes(1e9), false);
         for (sampled, counted) in sampled.into_iter().zip(counted) {
@@ -183,8 +192,8 @@ fn sampled_blocks_store_each_sector_once_however_many_are_idle() {
             &layouts([40, 300, width], [0, 1, 2]),
             |sweep| {
                 for schedule in Schedule::alternatives(sweep).into_iter().take(3) {
-                    let it = BlockTraffic::of(&Mapping::new(sweep, schedule), Bytes(1e5));
-                    let stored = 32.0 * (it.stored_sectors + it.partly_stored_sectors);
+                    let traffic = BlockTraffic::of(&Mapping::new(sweep, schedule), Bytes(1e5));
+                    let stored = 32.0 * (traffic.stored_sectors + traffic.partly_stored_sectors);
                     let share = stored / (4.0 * sweep.placement().cells() as f64);
                     assert!(
                         (0.97..1.1).contains(&share),
@@ -250,7 +259,7 @@ fn many_calls_take_the_time_that_the_probe_found_for_each() {
         .costs
         .operations
         .iter()
-        .find(|it| it.name == "sin")
+        .find(|operation| operation.name == "sin")
         .unwrap();
     let share = sine.float32 * 40.0 * 512_f64.powi(3) / prediction.time;
     assert_eq!(prediction.limiter(), Resource::Instructions);
@@ -269,7 +278,7 @@ fn occupancy_is_that_of_nvidias_calculator() {
         (96, 168),
     ];
     assert_eq!(
-        blocks.map(|it| h100().resident_blocks(it.0, it.1)),
+        blocks.map(|(threads, registers)| h100().resident_blocks(threads, registers)),
         [8, 6, 2, 2, 1, 32, 4]
     );
 }

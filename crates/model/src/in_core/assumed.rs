@@ -30,9 +30,10 @@ pub fn assumed_costs(additions: f64, multiplications: f64, fused: f64) -> Instru
             arithmetic: Cycles(0.5),
             add: cost(4.0, add),
             multiply: cost(4.0, multiply),
-            multiply_add: match fused > 0.0 {
-                true => cost(4.0, interval(fused / 2.0)),
-                false => cost(8.0, add.max(multiply)),
+            multiply_add: if fused > 0.0 {
+                cost(4.0, interval(fused / 2.0))
+            } else {
+                cost(8.0, add.max(multiply))
             },
             shuffle: cost(3.0, 1.0),
             divide: [cost(11.0, 3.0 * steps), cost(14.0, 4.0 * steps)],
@@ -45,7 +46,7 @@ pub fn assumed_costs(additions: f64, multiplications: f64, fused: f64) -> Instru
         pass: Cycles(1.0),
         forwarding: Cycles(5.0),
         window: 0.0,
-        widths: (widths.filter(|&it| it as f64 <= widest).map(width)).collect(),
+        widths: (widths.filter(|&bytes| bytes as f64 <= widest).map(width)).collect(),
         calls: Vec::new(),
     }
 }

@@ -123,16 +123,16 @@ impl Compiled<'_> {
     /// The longest chain, for one pass of the source.
     pub(super) fn latency(&self, prices: Prices) -> Cycles {
         // Every loop has a chain of one cycle, in its counter.
-        let seen = Some(carried_latency(self.usual(), prices)).filter(|it| it.0 > 1.001);
+        let seen = Some(carried_latency(self.usual(), prices)).filter(|latency| latency.0 > 1.001);
         let seen = seen.unwrap_or_default() / self.passes();
         // A store and a load through two pointers look unrelated in the assembly.
         let unseen = self
             .site
             .chain()
-            .filter(|it| it.operations.loads > 0 && !it.is_reduction);
-        let unseen = unseen.filter(|&it| seen < prices.chain(it) * 0.5);
-        unseen.map_or(seen, |it| {
-            prices.chain(it) + prices.0.forwarding / it.distance.max(1) as f64
+            .filter(|chain| chain.operations.loads > 0 && !chain.is_reduction);
+        let unseen = unseen.filter(|&chain| seen < prices.chain(chain) * 0.5);
+        unseen.map_or(seen, |chain| {
+            prices.chain(chain) + prices.0.forwarding / chain.distance.max(1) as f64
         })
     }
 
@@ -141,14 +141,19 @@ impl Compiled<'_> {
         let (body, restart) = (self.usual(), &self.code.restart);
         let round = [body, restart].concat();
         let starts_afresh = carried_latency(&round, prices) < carried_latency(body, prices) * 0.75;
-        let waiting = body.iter().filter(|it| it.flops() > 0).count().max(1) as f64;
+        let waiting = body
+            .iter()
+            .filter(|instruction| instruction.flops() > 0)
+            .count()
+            .max(1) as f64;
         let run = waiting * self.site.length() / self.along;
-        match self.site.is_nested() && !restart.is_empty() && starts_afresh {
+        if self.site.is_nested() && !restart.is_empty() && starts_afresh {
             // Several short chains fit the window at once.
-            true => (prices.0.window / run)
+            (prices.0.window / run)
                 .min(0.5)
-                .max(1.0 - run / prices.0.window.max(1.0)),
-            false => 0.0,
+                .max(1.0 - run / prices.0.window.max(1.0))
+        } else {
+            0.0
         }
     }
 }

@@ -99,13 +99,18 @@ impl Listing {
     /// A line for each loop, with its number.
     pub fn overview(&self) -> String {
         let describe = |(at, code): (usize, &AssemblyLoop)| {
-            let lines = || code.body.iter().filter_map(|it| it.line);
+            let lines = || code.body.iter().filter_map(|instruction| instruction.line);
             let place = match (lines().min(), lines().max()) {
                 (Some(first), Some(last)) => format!(", from lines {first} to {last}"),
                 _ => String::new(),
             };
-            let widest = code.body.iter().map(|it| it.bytes).max().unwrap_or(0);
-            let step = increment(code).map_or("unknown".into(), |it| format!("{it} B"));
+            let widest = code
+                .body
+                .iter()
+                .map(|instruction| instruction.bytes)
+                .max()
+                .unwrap_or(0);
+            let step = increment(code).map_or("unknown".into(), |bytes| format!("{bytes} B"));
             let (label, count) = (&code.label, code.body.len());
             format!(
                 "  {at}: {label}, {count} instructions of up to {widest} B, pointer increment {step}{place}"
@@ -140,8 +145,10 @@ fn owner(code: &AssemblyLoop, sites: &[Site]) -> Option<usize> {
 /// The smallest constant movement of an address.
 fn increment(code: &AssemblyLoop) -> Option<u64> {
     let smallest = |instructions| {
-        let steps = movements(instructions).into_iter().filter_map(|it| it.1);
-        steps.map(i64::unsigned_abs).filter(|&it| it > 0).min()
+        let steps = movements(instructions)
+            .into_iter()
+            .filter_map(|(_, step)| step);
+        steps.map(i64::unsigned_abs).filter(|&step| step > 0).min()
     };
     smallest(&code.round).or_else(|| smallest(&code.body))
 }
@@ -181,8 +188,11 @@ fn stored_bytes(site: &Site, code: &AssemblyLoop) -> [f64; 2] {
 
 impl<'a> Compiled<'a> {
     fn new(site: &'a Site<'a>, code: &'a AssemblyLoop, given: Option<u64>) -> Self {
-        let strides = site.touches().filter_map(|it| site.stride(it));
-        let stride = strides.map(i64::unsigned_abs).filter(|&it| it > 0).min();
+        let strides = site.touches().filter_map(|touch| site.stride(touch));
+        let stride = strides
+            .map(i64::unsigned_abs)
+            .filter(|&stride| stride > 0)
+            .min();
         let ratio = |a: f64, b: f64| (a > 0.0 && b > 0.0).then(|| a / b);
         let by_pointers = ratio(
             given.or(increment(code)).unwrap_or(0) as f64,
@@ -191,10 +201,10 @@ impl<'a> Compiled<'a> {
         let by_flops = ratio(flops(code), source_flops(site));
         let [stored, source_stored] = stored_bytes(site, code);
         let by_stores = ratio(stored, source_stored);
-        let whole = |it: &f64| given.is_some() || (*it >= 1.0 && it.fract() == 0.0);
+        let whole = |count: &f64| given.is_some() || (*count >= 1.0 && count.fract() == 0.0);
         // Where a short loop is unrolled completely, the pointers move as the loop around it does.
         let unrolled =
-            by_flops.filter(|&it| given.is_none() && site.is_nested() && it == site.length());
+            by_flops.filter(|&count| given.is_none() && site.is_nested() && count == site.length());
         let along = (unrolled
             .or(by_pointers)
             .filter(whole)
@@ -202,7 +212,7 @@ impl<'a> Compiled<'a> {
         .or(by_flops.map(f64::round).filter(whole))
         .unwrap_or(1.0);
         // Unroll-and-jam does several passes of an outer loop at once. Shared terms may save a little.
-        let across = by_flops.or(by_stores).map_or(1.0, |it| it / along);
+        let across = by_flops.or(by_stores).map_or(1.0, |count| count / along);
         let is_jammed = site.is_nested() && given.is_none() && across > 1.7;
         Self {
             site,
@@ -291,8 +301,11 @@ impl<'a> Compiled<'a> {
 
     /// Those that llvm-mca can simulate: it cannot see into a call.
     pub fn text_without_calls(&self) -> String {
-        let kept = self.usual().iter().filter(|it| it.callee().is_none());
-        String::from_iter(kept.map(|it| it.text.clone() + "\n"))
+        let kept = self
+            .usual()
+            .iter()
+            .filter(|instruction| instruction.callee().is_none());
+        String::from_iter(kept.map(|instruction| instruction.text.clone() + "\n"))
     }
 
     pub(super) fn shape(&self) -> String {

@@ -89,12 +89,13 @@ impl Prices<'_> {
             Kind::IntegerDivide => INTEGER_DIVISION,
             Kind::Move | Kind::Branch => simple(0.0),
             Kind::Call(name) => {
-                let known = self.0.calls.iter().find(|it| it.name == *name);
-                let assumed = match SHORT_CALLS.iter().any(|it| name.starts_with(it)) {
-                    true => ASSUMED_SHORT_CALL,
-                    false => ASSUMED_CALL,
+                let known = self.0.calls.iter().find(|call| call.name == *name);
+                let assumed = if SHORT_CALLS.iter().any(|short| name.starts_with(short)) {
+                    ASSUMED_SHORT_CALL
+                } else {
+                    ASSUMED_CALL
                 };
-                let interval = known.map_or(assumed, |it| it.interval);
+                let interval = known.map_or(assumed, |call| call.interval);
                 Cost {
                     latency: interval,
                     interval,
@@ -225,7 +226,7 @@ impl Demand {
             }
             (name, _) => name.into(),
         };
-        let busy = units.into_iter().filter(|it| it.1.0 > 0.0);
+        let busy = units.into_iter().filter(|(_, time)| time.0 > 0.0);
         InCore {
             overlapping: computing.1.max(latency),
             non_overlapping: moving.1,
@@ -253,7 +254,7 @@ impl Site<'_> {
         };
         let widest = prices.width(usize::MAX).bytes / element.max(1);
         let lanes = match self.chain() {
-            _ if self.count(|it| it.calls) > 0.0 => 1,
+            _ if self.count(|counts| counts.calls) > 0.0 => 1,
             Some(chain) if chain.distance < widest as u64 => 1,
             _ => widest.max(1),
         };
@@ -278,7 +279,10 @@ impl Site<'_> {
         // The loop's own step and branch.
         demand.issue(prices, 2.0);
         demand.repeat(prices, 1.0);
-        let latency = self.chain().map(|it| prices.chain(it)).unwrap_or_default();
+        let latency = self
+            .chain()
+            .map(|chain| prices.chain(chain))
+            .unwrap_or_default();
         let method = match lanes {
             1 => "an analytic bound from operation counts, for scalar code".into(),
             _ => format!("an analytic bound from operation counts, for vectors of {lanes}"),

@@ -55,7 +55,7 @@ impl Registers {
         for register in &instruction.writes {
             self.results += 1;
             let name = match &reloaded {
-                Some(address) if address.unknowns.keys().all(|it| it.len() < 8) => {
+                Some(address) if address.unknowns.keys().all(|name| name.len() < 8) => {
                     format!("{address:?}")
                 }
                 _ => format!("result {}", self.results),

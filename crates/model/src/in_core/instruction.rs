@@ -113,15 +113,18 @@ impl Linear {
 /// The operands of an instruction: its parts between commas that are in no brackets.
 pub(super) fn split_operands(text: &str) -> Vec<&str> {
     let mut depth = 0;
-    let parts = text.split(|it| {
-        match it {
+    let parts = text.split(|letter| {
+        match letter {
             '(' | '[' | '{' => depth += 1,
             ')' | ']' | '}' => depth -= 1,
             _ => {}
         }
-        it == ',' && depth == 0
+        letter == ',' && depth == 0
     });
-    parts.map(str::trim).filter(|it| !it.is_empty()).collect()
+    parts
+        .map(str::trim)
+        .filter(|part| !part.is_empty())
+        .collect()
 }
 
 /// A decimal or hexadecimal number, with any mark of an immediate.

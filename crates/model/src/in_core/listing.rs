@@ -53,8 +53,10 @@ impl Listing {
                 }
             } else if word == ".loc" {
                 let number = rest.split_whitespace().nth(1);
-                line = number.and_then(|it| it.parse().ok()).filter(|&it| it > 0);
-            } else if word.starts_with(|it: char| it.is_ascii_alphabetic()) {
+                line = number
+                    .and_then(|number| number.parse().ok())
+                    .filter(|&line| line > 0);
+            } else if word.starts_with(|letter: char| letter.is_ascii_alphabetic()) {
                 let parsed = if is_arm {
                     aarch64::parse(word, rest, vector_bytes)
                 } else {
@@ -68,13 +70,21 @@ impl Listing {
             }
         }
         let graph = Graph::new(&instructions, &labels, &functions);
-        let copied = |places: &[usize]| places.iter().map(|&it| instructions[it].clone()).collect();
+        let copied = |places: &[usize]| {
+            places
+                .iter()
+                .map(|&place| instructions[place].clone())
+                .collect()
+        };
         let describe = |(head, members): (usize, Vec<usize>)| {
-            let mut targets = instructions.iter().filter_map(|it| match &it.flow {
-                Flow::Branch(label) | Flow::Jump(label) => Some(label),
-                _ => None,
-            });
-            let label = targets.find(|it| labels.get(it.as_str()) == Some(&head));
+            let mut targets =
+                instructions
+                    .iter()
+                    .filter_map(|instruction| match &instruction.flow {
+                        Flow::Branch(label) | Flow::Jump(label) => Some(label),
+                        _ => None,
+                    });
+            let label = targets.find(|label| labels.get(label.as_str()) == Some(&head));
             let places = HashMap::<usize, usize>::from_iter(members.iter().copied().zip(0..));
             let place = |next: &usize| places.get(next).copied();
             let inside = |&at: &usize| graph.0[at].iter().filter_map(place).collect();
@@ -110,7 +120,9 @@ impl Graph {
         labels: &HashMap<&str, usize>,
         functions: &BTreeMap<usize, &str>,
     ) -> Self {
-        let has_root = instructions.iter().any(|it| it.kind == Kind::Root);
+        let has_root = instructions
+            .iter()
+            .any(|instruction| instruction.kind == Kind::Root);
         let is_nan_test =
             |own: &Instruction| NAN_TESTS.contains(&own.text.split(' ').next().unwrap_or(""));
         let tests_for_nan = instructions.iter().any(is_nan_test);
@@ -164,7 +176,7 @@ impl Graph {
         let body = |(&head, latches): (&usize, &Vec<usize>)| {
             let cycles = latches.iter().filter_map(|&latch| cycle(head, latch));
             let mut members = Vec::from_iter(BTreeSet::from_iter(cycles.flatten()));
-            members.sort_by_key(|&it| std::cmp::Reverse(rank[it]));
+            members.sort_by_key(|&member| std::cmp::Reverse(rank[member]));
             (!members.is_empty()).then_some((head, members))
         };
         back_edges.iter().filter_map(body).collect()
@@ -218,7 +230,7 @@ impl Graph {
     ) -> (Vec<usize>, BTreeMap<usize, Vec<usize>>) {
         let (mut rank, mut seen) = (vec![0; self.0.len()], vec![false; self.0.len()]);
         let (mut back_edges, mut finished) = (BTreeMap::<_, Vec<_>>::new(), 0);
-        for entry in entries.chain([0]).filter(|&it| it < self.0.len()) {
+        for entry in entries.chain([0]).filter(|&entry| entry < self.0.len()) {
             let is_new = !std::mem::replace(&mut seen[entry], true);
             let mut path = Vec::from_iter(is_new.then_some((entry, 0)));
             while let Some((at, tried)) = path.pop() {
@@ -241,7 +253,10 @@ impl Graph {
 
 impl AssemblyLoop {
     pub fn text(&self) -> String {
-        let rows = self.body.iter().map(|it| format!("    {}\n", it.text));
+        let rows = self
+            .body
+            .iter()
+            .map(|instruction| format!("    {}\n", instruction.text));
         format!("{}:\n{}", self.label, String::from_iter(rows))
     }
 }

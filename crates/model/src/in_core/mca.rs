@@ -19,15 +19,15 @@ impl McaReport {
     /// `None` if `text` is no report.
     pub fn parse(text: &str) -> Option<Self> {
         let field = |name: &str| {
-            let rest = text.lines().find_map(|it| it.strip_prefix(name))?;
-            rest.trim().parse::<f64>().ok().filter(|&it| it > 0.0)
+            let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+            rest.trim().parse::<f64>().ok().filter(|&value| value > 0.0)
         };
         let section = |title: &'static str| {
             text.lines()
-                .skip_while(move |it| !it.starts_with(title))
+                .skip_while(move |line| !line.starts_with(title))
                 .skip(1)
         };
-        let names = section("Resources:").map_while(|it| Some(it.split_once(" - ")?.1.trim()));
+        let names = section("Resources:").map_while(|line| Some(line.split_once(" - ")?.1.trim()));
         let pressures = section("Resource pressure per iteration")
             .nth(1)?
             .split_whitespace();
@@ -49,7 +49,7 @@ impl McaReport {
 
     /// The busiest of the ports that `counts`.
     pub(super) fn busiest(&self, counts: impl Fn(&str) -> bool) -> (&str, Cycles) {
-        let ports = self.ports.iter().filter(|it| counts(&it.0));
+        let ports = self.ports.iter().filter(|(port, _)| counts(port));
         ports.fold(
             ("", Cycles(0.0)),
             |a, b| if b.1 > a.1 { (&b.0, b.1) } else { a },
@@ -79,22 +79,32 @@ impl Compiled<'_> {
     ) -> InCore {
         let (prices, passes) = (Prices(costs), self.passes());
         let is_data = |port: &str| data_ports.iter().any(|name| name == port);
-        let (moving, computing) = (report.busiest(is_data), report.busiest(|it| !is_data(it)));
+        let (moving, computing) = (
+            report.busiest(is_data),
+            report.busiest(|port| !is_data(port)),
+        );
         let pressure = moving.1.max(computing.1);
         // The simulation has the model's latencies, but takes every load to be independent of stores.
         let chain = self.latency(prices) * passes;
         let is_chained = chain > pressure && report.total > pressure * 1.1;
-        let through_memory = self.site.chain().is_some_and(|it| it.operations.loads > 0);
+        let through_memory = self
+            .site
+            .chain()
+            .is_some_and(|chain| chain.operations.loads > 0);
         let latency = match (is_chained, through_memory && chain > report.total * 2.0) {
             (_, true) => chain,
             (true, _) => report.total,
             _ => chain.min(report.total),
         };
-        let calls = self.usual().iter().filter(|it| it.callee().is_some());
-        let calls: Cycles = calls.map(|it| prices.of(&it.kind, 8, 8).interval).sum();
-        let overlapping = match report.total > moving.1 * 1.1 {
-            true => report.total,
-            false => computing.1,
+        let calls = self
+            .usual()
+            .iter()
+            .filter(|instruction| instruction.callee().is_some());
+        let calls: Cycles = calls.map(|call| prices.of(&call.kind, 8, 8).interval).sum();
+        let overlapping = if report.total > moving.1 * 1.1 {
+            report.total
+        } else {
+            computing.1
         };
         let limit = match () {
             () if calls > report.total => "the maths library".into(),
@@ -106,7 +116,7 @@ impl Compiled<'_> {
             () if computing.0.contains("Div") => format!("division and roots, on {}", computing.0),
             () => format!("port {}", computing.0),
         };
-        let busy = report.ports.iter().filter(|it| it.1.0 > 0.0);
+        let busy = report.ports.iter().filter(|(_, time)| time.0 > 0.0);
         InCore {
             overlapping: (overlapping + calls).max(latency) / passes,
             non_overlapping: moving.1 / passes,

@@ -107,9 +107,9 @@ impl<'a> Site<'a> {
     /// An array with no address starts a line.
     pub(super) fn unaligned_share(&self, is_store: bool, bytes: usize) -> f64 {
         let (mut unaligned, mut all) = (0_u32, 0_u32);
-        for touch in self.touches().filter(|it| it.is_store == is_store) {
+        for touch in self.touches().filter(|touch| touch.is_store == is_store) {
             let size = self.element_size(touch) as i64;
-            let Some(stride) = self.stride(touch).filter(|&it| it != 0) else {
+            let Some(stride) = self.stride(touch).filter(|&stride| stride != 0) else {
                 continue;
             };
             // Going down, a vector ends with the first element.
@@ -171,14 +171,17 @@ fn collect<'a>(
     for node in body {
         let Node::Loop(repeat) = node else { continue };
         nest.push(repeat);
-        match repeat.body.iter().any(|it| matches!(it, Node::Loop(_))) {
-            true => collect(outline, &repeat.body, nest, sites),
-            false => sites.push(Site {
+        if repeat.body.iter().any(|node| matches!(node, Node::Loop(_))) {
+            collect(outline, &repeat.body, nest, sites)
+        } else {
+            sites.push(Site {
                 outline,
                 repeat,
-                runs: (0..SAMPLES).map(|it| sample_run(nest, it)).collect(),
+                runs: (0..SAMPLES)
+                    .map(|sample| sample_run(nest, sample))
+                    .collect(),
                 depth: nest.len() - 1,
-            }),
+            })
         }
         nest.pop();
     }

@@ -16,7 +16,7 @@ fn of_kind(prediction: &Prediction, kind: &str) -> Option<Advice> {
     prediction
         .advice
         .iter()
-        .find(|it| it.change.kind() == kind)
+        .find(|advice| advice.change.kind() == kind)
         .cloned()
 }
 
@@ -76,7 +76,7 @@ fn loops_whose_order_matters_are_left_alone() {
         prediction
             .advice
             .iter()
-            .all(|it| it.change.kind() == "cores"),
+            .all(|advice| advice.change.kind() == "cores"),
         "{:?}",
         prediction.advice
     );
@@ -98,7 +98,7 @@ fn a_division_or_a_chain_is_named_only_where_it_is_the_limit() {
                 kind,
             )
         };
-        assert_eq!(at(500).map(|it| it.gain.round()), Some(4.0));
+        assert_eq!(at(500).map(|advice| advice.gain.round()), Some(4.0));
         assert_eq!(at(10_000_001), None);
     }
 }

@@ -54,8 +54,8 @@ fn a_flat_subscript_and_a_reversed_loop_change_nothing() {
     let flat = "a:8:M*N b:8:M*N | j=M-2..1:-1 { i=N-2..1:-1 { \
         a[j*N+i-1] a[j*N+i+1] a[j*N-N+i] a[j*N+N+i] !b[j*N+i] } }";
     for n in [500, 1024, 1025, 20_000] {
-        let [flat, plain] =
-            [flat, STAR_2D].map(|it| find(&outline(it, 9000, n), &small(), by(LayerConditions)));
+        let [flat, plain] = [flat, STAR_2D]
+            .map(|text| find(&outline(text, 9000, n), &small(), by(LayerConditions)));
         assert_lines(&flat, &lines(&plain), 0.0);
     }
 }
@@ -153,11 +153,11 @@ fn cores_share_the_last_cache_and_split_the_data() {
         ))
     };
     assert_eq!(
-        [1, 4].map(|it| on(it, STAR_2D, 9000, 20_000)[2][0].round()),
+        [1, 4].map(|cores| on(cores, STAR_2D, 9000, 20_000)[2][0].round()),
         [2.0, 4.0]
     );
     assert_eq!(
-        [1, 4].map(|it| on(it, TRIAD, 0, 12_000)[1][0].round()),
+        [1, 4].map(|cores| on(cores, TRIAD, 0, 12_000)[1][0].round()),
         [4.0, 0.0]
     );
 }
@@ -216,10 +216,16 @@ fn random_outlines_agree_with_the_simulator_away_from_the_thresholds() {
             machine
                 .capacities(1)
                 .iter()
-                .any(|it| (0.7..1.4).contains(&(need / it)))
+                .any(|capacity| (0.7..1.4).contains(&(need / capacity)))
         };
-        if closed.conditions.iter().any(|it| is_near(it.need.0))
-            || closed.caveats.iter().any(|it| *it != Caveat::VaryingBounds)
+        if closed
+            .conditions
+            .iter()
+            .any(|condition| is_near(condition.need.0))
+            || closed
+                .caveats
+                .iter()
+                .any(|caveat| *caveat != Caveat::VaryingBounds)
         {
             continue;
         }

@@ -14,7 +14,7 @@ fn tera_is_a_thousand_giga_also_across_a_line_break() {
     assert_eq!(
         benchmarks
             .iter()
-            .map(|it| it.rates[1].1.0)
+            .map(|benchmark| benchmark.rates[1].1.0)
             .collect::<Vec<_>>(),
         [1e12; 2]
     );
@@ -103,7 +103,7 @@ fn a_damaged_file_gives_a_result_or_an_error() {
         if let Ok(machine) = Hierarchy::from_kerncraft(&words.join(" ")) {
             let found = find(&triad, &machine, by(LayerConditions));
             let times = transfers(&found.loops[0].flows, &machine).unwrap_or_default();
-            assert!(times.iter().all(|it| it.cycles.0.is_finite()));
+            assert!(times.iter().all(|time| time.cycles.0.is_finite()));
             read += 1;
         }
     }

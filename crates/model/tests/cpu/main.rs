@@ -39,8 +39,8 @@ fn find(outline: &Outline, machine: &Hierarchy, options: Options) -> Traffic {
 
 /// Loaded and stored lines on each link, for each cache line of work.
 fn lines(traffic: &Traffic) -> Vec<[f64; 2]> {
-    let links = (0..traffic.loops[0].flows.len()).map(|it| traffic.per_line(it));
-    links.map(|it| [it.loaded, it.outward()]).collect()
+    let links = (0..traffic.loops[0].flows.len()).map(|link| traffic.per_line(link));
+    links.map(|flow| [flow.loaded, flow.outward()]).collect()
 }
 
 fn are_close(found: &[[f64; 2]], expected: &[[f64; 2]], share: f64, slack: f64) -> bool {

@@ -31,14 +31,14 @@ fn storage(text: &str) -> Storage {
     let [name, size, shape] = Vec::from_iter(text.split(':'))[..] else {
         panic!("{text}")
     };
-    let shape = Vec::from_iter(shape.split(',').map(|it| linear(it, &[]).value(&[])));
+    let shape = Vec::from_iter(shape.split(',').map(|size| linear(size, &[]).value(&[])));
     let size: i64 = size.parse().unwrap();
     Storage {
         name: name.into(),
         element: format!("{size} bytes"),
         element_size: size as usize,
         strides: (1..=shape.len())
-            .map(|it| size * shape[it..].iter().product::<i64>())
+            .map(|axis| size * shape[axis..].iter().product::<i64>())
             .collect(),
         shape,
         address: None,
@@ -50,14 +50,22 @@ fn linear(text: &str, counters: &[String]) -> Term {
     for term in text
         .replace('-', "+-1*")
         .split('+')
-        .filter(|it| !it.is_empty())
+        .filter(|term| !term.is_empty())
     {
         let factor: i64 = term
             .split('*')
-            .filter_map(|it| it.parse::<i64>().ok())
+            .filter_map(|factor| factor.parse::<i64>().ok())
             .product();
-        match term.split('*').find(|it| it.parse::<i64>().is_err()) {
-            Some(name) => slopes[counters.iter().rposition(|it| it == name).expect(name)] += factor,
+        match term
+            .split('*')
+            .find(|factor| factor.parse::<i64>().is_err())
+        {
+            Some(name) => {
+                slopes[counters
+                    .iter()
+                    .rposition(|counter| counter == name)
+                    .expect(name)] += factor
+            }
             None => constant += factor,
         }
     }
@@ -69,9 +77,14 @@ fn nodes<'a>(
     arrays: &[Storage],
     counters: &mut Vec<String>,
 ) -> Vec<Node> {
-    let array = |name: &str| arrays.iter().position(|it| it.name == name).expect(name);
+    let array = |name: &str| {
+        arrays
+            .iter()
+            .position(|array| array.name == name)
+            .expect(name)
+    };
     let mut body = Vec::new();
-    while let Some(word) = words.next().filter(|&it| it != "}") {
+    while let Some(word) = words.next().filter(|&word| word != "}") {
         if let Some((counter, range)) = word.split_once('=') {
             let (range, step) = range.split_once(':').unwrap_or((range, "1"));
             let (first, last) = range.split_once("..").unwrap();
@@ -92,12 +105,12 @@ fn nodes<'a>(
             continue;
         }
         let (name, subscripts) = word.trim_matches(['!', ']']).split_once('[').unwrap();
-        let subscript = |it: &str| match it.strip_prefix('@') {
+        let subscript = |text: &str| match text.strip_prefix('@') {
             Some(name) => {
                 let subscripts = vec![linear(counters.last().unwrap(), counters)];
                 Compound::Loaded(array(name), subscripts).term().unwrap()
             }
-            None => linear(it, counters),
+            None => linear(text, counters),
         };
         if !matches!(body.last(), Some(Node::Block(_))) {
             body.push(Node::Block(Block::default()));

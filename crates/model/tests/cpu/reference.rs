@@ -27,19 +27,20 @@ fn cases() -> Vec<(Value, Outline, Hierarchy)> {
 }
 
 fn notation(nest: &Value) -> String {
-    let word = |it: &Value| it.as_str().unwrap().replace(' ', "");
-    let list = |it: &Value| Vec::from_iter(it.as_array().unwrap().iter().map(word)).join(",");
+    let word = |value: &Value| value.as_str().unwrap().replace(' ', "");
+    let list =
+        |values: &Value| Vec::from_iter(values.as_array().unwrap().iter().map(word)).join(",");
     let mut text = String::new();
     for (name, shape) in nest["arrays"].as_object().unwrap() {
         text += &format!("{name}:8:{} ", list(shape));
     }
     text += "|";
-    for it in nest["loops"].as_array().unwrap() {
+    for header in nest["loops"].as_array().unwrap() {
         text += &format!(
             " {}={}..{}-1 {{",
-            word(&it["index"]),
-            word(&it["start"]),
-            word(&it["stop_exclusive"])
+            word(&header["index"]),
+            word(&header["start"]),
+            word(&header["stop_exclusive"])
         );
     }
     for (kind, mark) in [("reads", ""), ("writes", "!")] {
@@ -48,7 +49,7 @@ fn notation(nest: &Value) -> String {
                 all.as_array()
                     .unwrap()
                     .iter()
-                    .map(|it| format!(" {mark}{name}[{}]", list(it))),
+                    .map(|subscripts| format!(" {mark}{name}[{}]", list(subscripts))),
             );
         }
     }
@@ -56,25 +57,31 @@ fn notation(nest: &Value) -> String {
 }
 
 fn their_lines(result: &Value) -> [[f64; 2]; 3] {
-    LINKS.map(|link| ["loaded_cl", "stored_cl"].map(|it| result[it][link].as_f64().unwrap()))
+    LINKS.map(|link| ["loaded_cl", "stored_cl"].map(|way| result[way][link].as_f64().unwrap()))
 }
 
 fn cycles(found: &Traffic, machine: &Hierarchy) -> Vec<f64> {
     let times = transfers(&found.loops[0].flows, machine).unwrap();
     times
         .iter()
-        .map(|it| it.cycles.0 * found.passes_per_line())
+        .map(|time| time.cycles.0 * found.passes_per_line())
         .collect()
 }
 
 fn has_victims(machine: &Hierarchy) -> bool {
-    machine.caches.iter().any(|it| it.fill != Fill::OnLoad)
+    machine
+        .caches
+        .iter()
+        .any(|cache| cache.fill != Fill::OnLoad)
 }
 
 #[test]
 #[ignore = "needs KERNROOF_REFERENCE_DATA"]
 fn layer_conditions_ecm_and_roofline_are_equal_without_victim_caches_needing_data() {
-    for (case, loops, machine) in cases().into_iter().filter(|it| !has_victims(&it.2)) {
+    for (case, loops, machine) in cases()
+        .into_iter()
+        .filter(|(_, _, machine)| !has_victims(machine))
+    {
         let (found, theirs) = (find(&loops, &machine, by(LayerConditions)), &case["LC"]);
         assert!(
             are_close(&lines(&found), &their_lines(theirs), 0.0, 1e-9),
@@ -135,7 +142,7 @@ fn scaling_follows_the_published_curve_needing_data() {
         let curve = Vec::from_iter(
             ecm.scaling[..5]
                 .iter()
-                .map(|it| (it.0 * 80.0).round() / 10.0),
+                .map(|time| (time.0 * 80.0).round() / 10.0),
         );
         assert_eq!(
             (curve, ecm.saturation),

@@ -20,7 +20,7 @@ impl<'a> Naive<'a> {
             sets: machine
                 .caches
                 .iter()
-                .map(|it| vec![Vec::new(); it.sets])
+                .map(|cache| vec![Vec::new(); cache.sets])
                 .collect(),
             now: 0,
             moved: vec![[0.0; 2]; machine.caches.len()],
@@ -32,13 +32,13 @@ impl<'a> Naive<'a> {
     }
 
     fn fill(&self, level: usize) -> Option<Fill> {
-        self.machine.caches.get(level).map(|it| it.fill)
+        self.machine.caches.get(level).map(|cache| cache.fill)
     }
 
     /// Takes a line out of a level or from beyond it, and says whether it is dirty.
     fn take(&mut self, level: usize, line: u64) -> bool {
         let set = self.set(level, line);
-        if let Some(at) = set.iter().position(|it| it.0 == line) {
+        if let Some(at) = set.iter().position(|entry| entry.0 == line) {
             return set.remove(at).2;
         }
         self.moved[level][0] += 1.0;
@@ -50,7 +50,12 @@ impl<'a> Naive<'a> {
                 false
             }
             Some(Fill::Victims { bypassed }) => {
-                if bypassed && self.set(level + 1, line).iter().all(|it| it.0 != line) {
+                if bypassed
+                    && self
+                        .set(level + 1, line)
+                        .iter()
+                        .all(|entry| entry.0 != line)
+                {
                     self.moved[level][0] -= 1.0;
                 }
                 self.take(level + 1, line)
@@ -62,12 +67,12 @@ impl<'a> Naive<'a> {
         self.now += 1;
         let (now, ways) = (self.now, self.machine.caches[level].ways);
         let set = self.set(level, line);
-        if let Some(known) = set.iter_mut().find(|it| it.0 == line) {
+        if let Some(known) = set.iter_mut().find(|entry| entry.0 == line) {
             return known.2 |= dirty;
         }
         set.push((line, now, dirty));
         if set.len() > ways {
-            let (old, _, dirty) = set.remove((0..ways).min_by_key(|&it| set[it].1).unwrap());
+            let (old, _, dirty) = set.remove((0..ways).min_by_key(|&way| set[way].1).unwrap());
             if dirty || matches!(self.fill(level + 1), Some(Fill::Victims { .. })) {
                 self.moved[level][1] += 1.0;
                 if level + 1 < self.sets.len() {
@@ -80,12 +85,13 @@ impl<'a> Naive<'a> {
     fn run(&mut self, outline: &Outline, body: &[Node], counters: &mut Vec<i64>) {
         for node in body {
             match node {
-                Node::Loop(it) => {
-                    let [first, last] = [&it.first, &it.last].map(|it| it.value(counters));
+                Node::Loop(repeat) => {
+                    let [first, last] =
+                        [&repeat.first, &repeat.last].map(|end| end.value(counters));
                     counters.push(first);
-                    while (last - counters.last().unwrap()) * it.step >= 0 {
-                        self.run(outline, &it.body, counters);
-                        *counters.last_mut().unwrap() += it.step;
+                    while (last - counters.last().unwrap()) * repeat.step >= 0 {
+                        self.run(outline, &repeat.body, counters);
+                        *counters.last_mut().unwrap() += repeat.step;
                     }
                     counters.pop();
                 }
@@ -93,7 +99,7 @@ impl<'a> Naive<'a> {
                     for touch in &block.touches {
                         let array = &outline.arrays[touch.array];
                         let offsets = (touch.subscripts.iter().zip(&array.strides))
-                            .map(|(it, stride)| it.value(counters) * stride);
+                            .map(|(subscript, stride)| subscript.value(counters) * stride);
                         let line = (array.address.unwrap() + offsets.sum::<i64>() as u64) / 64;
                         let dirty = self.take(0, line);
                         self.put(0, line, dirty || touch.is_store);
@@ -119,7 +125,7 @@ impl<'a> Naive<'a> {
             naive
                 .moved
                 .iter()
-                .map(|it| it.map(|it| it / units))
+                .map(|link| link.map(|lines| lines / units))
                 .collect(),
             lines(&found),
         ]
@@ -202,7 +208,7 @@ fn a_victim_cache_writes_each_changed_line_to_memory_once() {
 
 #[test]
 fn conflicts_between_sets_show_as_a_disagreement() {
-    let reads = String::from_iter((0..9).map(|it| format!("a[{it},i] ")));
+    let reads = String::from_iter((0..9).map(|row| format!("a[{row},i] ")));
     let text = format!("a:8:9,N | i=0..N-1 {{ {reads} }}");
     let crowded = find(&outline(&text, 0, 1 << 20), &small(), Options::default());
     assert_eq!(lines(&crowded)[0][0].round(), 72.0);

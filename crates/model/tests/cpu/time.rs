@@ -25,7 +25,7 @@ fn transfers_add_up_unless_they_overlap() {
     let mut machine = small();
     let time = |machine: &Hierarchy| {
         stencil(machine, [9.0, 8.0], by(LayerConditions))
-            .per_line(|it| it.single())
+            .per_line(|ecm| ecm.single())
             .0
     };
     assert_near(time(&machine), 8.0 + 10.0 + 12.0 + 32.0);
@@ -47,7 +47,7 @@ fn the_time_of_a_run_is_its_passes_at_the_clock() {
 #[test]
 fn cores_fill_the_memory_link_and_a_second_socket_doubles_it() {
     let prediction = stencil(&small(), [9.0, 8.0], by(LayerConditions));
-    let on = |cores| prediction.per_line(|it| it.on(cores)).0;
+    let on = |cores| prediction.per_line(|ecm| ecm.on(cores)).0;
     assert_near(on(2), (62.0 + 32.0 / 62.0 * 32.0 / 2.0) / 2.0);
     assert_eq!(prediction.loops[0].saturation, Some(3));
     assert_near(on(4), 32.0);
@@ -57,7 +57,7 @@ fn cores_fill_the_memory_link_and_a_second_socket_doubles_it() {
 #[test]
 fn cores_divide_their_own_links_and_not_the_one_they_share() {
     let prediction = stencil(&small(), [9.0, 8.0], by(LayerConditions));
-    let on = |link, cores| prediction.per_line(|it| it.on_link(link, cores)).0;
+    let on = |link, cores| prediction.per_line(|ecm| ecm.on_link(link, cores)).0;
     for (link, cycles) in [10.0 / 4.0, 12.0 / 4.0, 32.0].into_iter().enumerate() {
         assert_near(on(link, 4), cycles);
     }
@@ -81,8 +81,8 @@ fn streaming_stores_skip_the_allocation_and_the_middle_link() {
 #[test]
 fn the_compute_roof_is_the_peak_of_the_precision() {
     let mut polynomial = outline("a:8:N | i=0..N-1 { a[i] }", 0, 100);
-    if let Node::Loop(it) = &mut polynomial.body[0]
-        && let Node::Block(block) = &mut it.body[0]
+    if let Node::Loop(repeat) = &mut polynomial.body[0]
+        && let Node::Block(block) = &mut repeat.body[0]
     {
         block.operations.float64_flops = 40;
     }
@@ -95,8 +95,11 @@ fn the_compute_roof_is_the_peak_of_the_precision() {
 fn each_machine_gets_its_own_answer() {
     let (loops, mut large) = (outline(STAR_2D, 5000, 20_000), small());
     large.caches[1].sets *= 8;
-    let loads = [small(), large, small()]
-        .map(|it| find(&loops, &it, by(LayerConditions)).per_line(1).loaded);
+    let loads = [small(), large, small()].map(|machine| {
+        find(&loops, &machine, by(LayerConditions))
+            .per_line(1)
+            .loaded
+    });
     assert_eq!(loads.map(f64::round), [4.0, 2.0, 4.0]);
 }
 

@@ -63,7 +63,7 @@ impl Alarm {
 
     /// What has been reported since it was last asked.
     pub fn take(&self) -> Option<Fault> {
-        let fault = Fault::of(&self.slot.words.each_ref().map(|it| it.load(Relaxed)))?;
+        let fault = Fault::of(&self.slot.words.each_ref().map(|word| word.load(Relaxed)))?;
         self.slot.words[0].store(0, Relaxed);
         Some(fault)
     }

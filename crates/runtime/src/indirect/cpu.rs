@@ -59,7 +59,7 @@ impl Code {
                 notes: (&raw mut notes).expose_provenance() as u64,
                 ..guard
             };
-            words.extend(guard.words().map(|it| it as u64));
+            words.extend(guard.words().map(|word| word as u64));
             // SAFETY: the caller's promise, and the code checks each subscript that the plan has not.
             unsafe { self.function.run_words(&words, block) };
             let (first, digest) = &mut *outcome.lock().unwrap_or_else(PoisonError::into_inner);

@@ -70,9 +70,14 @@ impl StageCall<'_> {
     ) -> Result<T, Error> {
         let (placement, dependences) = self.checked(target)?;
         // Cells that turn out to meet must run in the nest's own order.
-        let scatters = self.nest.body.touches().into_iter().find(|it| it.is_store);
+        let scatters = self
+            .nest
+            .body
+            .touches()
+            .into_iter()
+            .find(|touch| touch.is_store);
         let order = Dependences {
-            ordered_by: dependences.ordered_by.or(scatters.map(|it| it.array)),
+            ordered_by: dependences.ordered_by.or(scatters.map(|touch| touch.array)),
             reordered: None,
         };
         then(
@@ -138,7 +143,7 @@ impl Stage {
     /// As for [`crate::Executable::run_plan`].
     unsafe fn run_on_cpu(&self, code: &cpu::Code, call: StageCall) -> Result<(), Error> {
         let source = self.trusts.then(|| self.shape.source(call.arguments));
-        let shares = match source.as_ref().and_then(|it| self.trusted.get(it)) {
+        let shares = match source.as_ref().and_then(|source| self.trusted.get(source)) {
             Some(shares) => shares,
             None => {
                 // SAFETY: the caller's promise.
@@ -224,7 +229,7 @@ impl Stage {
         // SAFETY: the caller's promise.
         if let Some(meeting) = unsafe { self.meeting(call, digest) }? {
             let [writer, other] =
-                [meeting.writer, meeting.other].map(|it| self.shape.name(it, call));
+                [meeting.writer, meeting.other].map(|touch| self.shape.name(touch, call));
             let field = call.kernel.arrays[meeting.array.0].name.clone();
             return Err(ArgumentError::CellsMeet {
                 field,
@@ -292,7 +297,9 @@ impl Stage {
                 _ => (None, 0),
             }
         };
-        fault.map_or(Ok(digest), |it| Err(self.shape.explain(it, call).into()))
+        fault.map_or(Ok(digest), |fault| {
+            Err(self.shape.explain(fault, call).into())
+        })
     }
 
     /// The addresses of all touches, unless there are too many.
@@ -336,6 +343,6 @@ impl Stage {
     /// The arrays can be read.
     pub unsafe fn scattered(&self, call: StageCall) -> Result<Option<Vec<Scattered>>, Error> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.trace(call) }?.map(|it| it.scattered()))
+        Ok(unsafe { self.trace(call) }?.map(|trace| trace.scattered()))
     }
 }

@@ -42,13 +42,20 @@ impl Fault {
 impl Shape {
     pub fn of(placement: &Placement, order: &[LoopId]) -> Self {
         let body = &placement.nest().body;
-        let steering = body.iter().zip(body.steering()).filter(|it| it.1);
+        let steering = body
+            .iter()
+            .zip(body.steering())
+            .filter(|&(_, steers)| steers);
         let scalars = steering.filter_map(|((_, instruction), _)| match instruction.op {
             Op::Variable(Variable::Scalar(scalar)) => Some(scalar),
             _ => None,
         });
         Self {
-            loops: Vec::from_iter(order.iter().map(|&it| (it, placement.ranges()[it.0]))),
+            loops: Vec::from_iter(
+                order
+                    .iter()
+                    .map(|&counter| (counter, placement.ranges()[counter.0])),
+            ),
             cells: placement.cells(),
             guards: body.guards(),
             touches: body.touches(),
@@ -58,16 +65,22 @@ impl Shape {
     }
 
     pub fn scatters(&self) -> bool {
-        self.touches.iter().any(|it| it.is_store)
+        self.touches.iter().any(|touch| touch.is_store)
     }
 
     pub fn source(&self, arguments: &Arguments) -> Source {
         let Self {
             arrays, scalars, ..
         } = self;
-        let addresses = arrays.iter().map(|it| arguments.layouts[it.0].address);
+        let addresses = arrays
+            .iter()
+            .map(|array| arguments.layouts[array.0].address);
         addresses
-            .chain(scalars.iter().map(|it| arguments.scalars[it.0].bits()))
+            .chain(
+                scalars
+                    .iter()
+                    .map(|scalar| arguments.scalars[scalar.0].bits()),
+            )
             .collect()
     }
 
@@ -82,7 +95,7 @@ impl Shape {
             ([entry], _) => format!("entry {entry}"),
             (_, Some(axes)) => format!(
                 "cell {}",
-                tuple(&Vec::from_iter(axes.iter().map(|it| counters[it.0])))
+                tuple(&Vec::from_iter(axes.iter().map(|axis| counters[axis.0])))
             ),
             (_, None) => format!("cell {} (slowest axis first)", tuple(&counters)),
         }

@@ -33,7 +33,11 @@ pub struct Scattered {
 }
 
 pub(super) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it))
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u64::from_le_bytes(word))
 }
 
 impl<'a> Trace<'a> {
@@ -55,7 +59,8 @@ impl<'a> Trace<'a> {
                 stores().for_each(|offset| written.insert(offset));
                 Some((cell, taken?))
             });
-            let writes = |cell, offset| self.offsets(cell, array, true).any(|it| it == offset);
+            let writes =
+                |cell, offset| self.offsets(cell, array, true).any(|other| other == offset);
             let (other, offset) = twice.or_else(|| {
                 self.cells().find_map(|cell| {
                     let is_foreign =
@@ -108,7 +113,7 @@ impl<'a> Trace<'a> {
     }
 
     fn arrays(&self) -> Vec<ArrayId> {
-        let mut arrays = Vec::from_iter(self.touches.iter().map(|it| it.array));
+        let mut arrays = Vec::from_iter(self.touches.iter().map(|touch| touch.array));
         arrays.sort_unstable();
         arrays.dedup();
         arrays

@@ -124,7 +124,7 @@ mod tests {
 
     fn tells_values_apart(place: Place) {
         let of = |values: &[f32], place| {
-            let bytes = Vec::from_iter(values.iter().flat_map(|it| it.to_ne_bytes()));
+            let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_ne_bytes()));
             let mut buffer = Buffer::new(place, bytes.len(), 0).unwrap();
             buffer.write(&bytes).unwrap();
             let span = buffer.address()..buffer.address() + bytes.len() as u64;

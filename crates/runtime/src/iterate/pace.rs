@@ -127,7 +127,7 @@ mod tests {
     fn a_cpus_segments_are_whole_strides_unless_one_takes_too_long() {
         let speed = Speed::new(Seconds(1e-3));
         let pace = Pace::new(Place::Host, [12, 3], &speed);
-        assert_eq!([5, 17, 1000].map(|it| pace.segment(it)), [5, 17, 12]);
+        assert_eq!([5, 17, 1000].map(|steps| pace.segment(steps)), [5, 17, 12]);
         for (step, steps) in [(1e-3, 240), (0.03, 12), (0.07, 6), (9.0, 3)] {
             speed.note(Seconds(step), 1);
             assert_eq!(pace.segment(u64::MAX), steps);

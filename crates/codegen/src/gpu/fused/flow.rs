@@ -209,8 +209,8 @@ impl Flow {
             demand.held_words += (last - first) * words(stage);
             demand.shuffles += words(stage) * i64::from(!(0..lanes).contains(&lane));
         }
-        let loads = self.loaded.keys().map(|&it| (it, 0));
-        for (stage, way) in loads.chain(results(rule, pipeline).map(|it| (it, 1))) {
+        let loads = self.loaded.keys().map(|&load| (load, 0));
+        for (stage, way) in loads.chain(results(rule, pipeline).map(|result| (result, 1))) {
             let pack = tiling.pack(rule, stage.field, lanes);
             if way == 0 {
                 demand.loading_words += rows * lanes * words(stage) * self.in_flight;

@@ -23,7 +23,7 @@ impl<'a> Pass<'a> {
     /// `None` if the parameters are not valid, or leave nothing of a tile.
     pub fn new(rule: &'a Rule<'a>, pipeline: Pipeline) -> Option<Self> {
         let (lanes, rows, threads) = (pipeline.lanes, pipeline.rows, pipeline.threads);
-        let is_power = |it: i64, most| (1..=most).contains(&it) && it.count_ones() == 1;
+        let is_power = |count: i64, most| (1..=most).contains(&count) && count.count_ones() == 1;
         let longest_cycle = rule.cycles.iter().map(Vec::len).max()? as i64;
         let is_valid = is_power(lanes, 16)
             && lanes * rows <= 32
@@ -73,8 +73,12 @@ impl<'a> Pass<'a> {
     ) -> Vec<i64> {
         let mut words = vec![planes];
         for cycle in cycles {
-            words.extend(cycle.iter().map(|&it| ghosts(it) as i64));
-            words.extend(cycle[..cycle.len() - 2].iter().map(|&it| older(it) as i64));
+            words.extend(cycle.iter().map(|&array| ghosts(array) as i64));
+            words.extend(
+                cycle[..cycle.len() - 2]
+                    .iter()
+                    .map(|&array| older(array) as i64),
+            );
         }
         words
     }

@@ -37,7 +37,7 @@ impl Tiling {
         // A thread stores all of a row's lanes or none.
         let whole = |cells: i64| divide_up(cells, lanes) * lanes;
         let halo = [rule.halo(1, depth), rule.halo(2, depth).map(whole)];
-        let stored = [0, 1].map(|it| size[it] - halo[it][0] - halo[it][1]);
+        let stored = [0, 1].map(|axis| size[axis] - halo[axis][0] - halo[axis][1]);
         let anchor = &rule.fields[rule.writes[0].0];
         let start = rule.sweep.placement.layout(anchor.array).address as i64 + anchor.origin;
         let lead = match anchor.ty.size() as i64 {
@@ -45,11 +45,11 @@ impl Tiling {
             _ => 0,
         };
         let cells = [rule.counts[1], rule.counts[2] + lead];
-        stored.iter().all(|&it| it > 0).then(|| Self {
+        stored.iter().all(|&size| size > 0).then(|| Self {
             size,
             stored,
             tiles: [0, 1].map(|axis| divide_up(cells[axis], stored[axis])),
-            margin: halo.map(|it| it[0]),
+            margin: halo.map(|sides| sides[0]),
             lead,
         })
     }

@@ -67,18 +67,20 @@ impl Estimate {
         }
         let [planes, rows] = [0, 1].map(|axis| 2.0 * self.reach(axis));
         let kept = |z: f64, y: f64| {
-            let room = |it: &Stream| match it.arrays {
-                1 => z * self.room(FIRST, it, y * x),
+            let room = |stream: &Stream| match stream.arrays {
+                1 => z * self.room(FIRST, stream, y * x),
                 arrays => {
-                    let others = (z * (arrays - 1) as f64 + planes) * self.room(FIRST, it, y * x);
-                    others + z * self.room(FIRST, it, (y + rows) * x)
+                    let others =
+                        (z * (arrays - 1) as f64 + planes) * self.room(FIRST, stream, y * x);
+                    others + z * self.room(FIRST, stream, (y + rows) * x)
                 }
             };
             1.0 - FIRST.lost(Bytes(self.streams.iter().map(room).sum()))
         };
-        let shared = match together {
-            true => (1.0 - 1.0 / z) * kept(z, 1.0),
-            false => (1.0 - 1.0 / z) * kept(1.0, y),
+        let shared = if together {
+            (1.0 - 1.0 / z) * kept(z, 1.0)
+        } else {
+            (1.0 - 1.0 / z) * kept(1.0, y)
         };
         (1.0 - shared) * planes * self.stored
     }
@@ -94,7 +96,7 @@ impl Estimate {
         let mut all_steps = one_step;
         all_steps[along] += (2.0 * rise - 1.0) * self.reach(along);
         let lost = |[z, y, x]: [f64; 3]| {
-            let room = |it: &Stream| it.arrays as f64 * z * self.room(cache, it, y * x);
+            let room = |stream: &Stream| stream.arrays as f64 * z * self.room(cache, stream, y * x);
             cache.lost(Bytes(self.streams.iter().map(room).sum()))
         };
         // A tile loads all that its widest step needs, and a block all that it moves across.
@@ -114,7 +116,7 @@ impl Estimate {
             (false, 1) => piece[2] * tile[0],
             (false, _) => piece[2] * piece[1],
         };
-        let size = self.streams.first().map_or(8, |it| it.size) as f64;
+        let size = self.streams.first().map_or(8, |stream| stream.size) as f64;
         bytes * (1.0 + RUN_START_BYTES / (run * size))
     }
 }

@@ -77,19 +77,24 @@ impl Estimate {
         let computing = (self.computing(piece, together) + self.cycle() * TILE_CYCLES * starts)
             / threads as f64;
         let [own, shared] = self.caches(threads);
-        let traffic = |cache, stays: bool| match diamonds.resident {
-            _ if stays && self.fits(cache, threads) => 0.0,
-            true => self.held + self.stored,
-            false => self.passing(diamonds, depth, cache),
+        let traffic = |cache, stays: bool| {
+            if stays && self.fits(cache, threads) {
+                0.0
+            } else if diamonds.resident {
+                self.held + self.stored
+            } else {
+                self.passing(diamonds, depth, cache)
+            }
         };
         // Tiles that any thread may take go from core to core.
         let mut traffic = [traffic(own, diamonds.resident), traffic(shared, true)];
         let mut waiting = 1.0;
         if !diamonds.resident {
             let lag = rise * self.reach(0) + 2.0 * piece[0];
-            let following = match diamonds.has_fronts() {
-                true => rows / (1.0 + (rows - 1.0) * (lag / tile[0]).min(1.0)),
-                false => 1.0,
+            let following = if diamonds.has_fronts() {
+                rows / (1.0 + (rows - 1.0) * (lag / tile[0]).min(1.0))
+            } else {
+                1.0
             };
             let crowding = threads as f64 / (tiles * following);
             let last_tile = (threads - 1) as f64 / (2.0 * tiles * rows);
@@ -112,7 +117,7 @@ impl Estimate {
 
     /// `traffic` is the bytes for each cell that pass the cores' own caches, and all caches.
     fn time(&self, computing: Seconds, traffic: [f64; 2], threads: usize, overlap: f64) -> Seconds {
-        let [shared, memory] = traffic.map(|it| Bytes(it * self.cells));
+        let [shared, memory] = traffic.map(|per_cell| Bytes(per_cell * self.cells));
         let shared = shared / self.processor.shared_rate / threads as f64;
         let memory = memory
             / self.processor.memory_rate

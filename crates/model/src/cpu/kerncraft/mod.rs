@@ -24,11 +24,11 @@ impl Hierarchy {
         let per_socket = count(&root.get("cores per socket"));
         let peak = |precision| {
             let total = root.get("FLOPs per cycle").get(precision).get("total");
-            total.read("a positive number", |it| positive(quantity(it, "")?))
+            total.read("a positive number", |text| positive(quantity(text, "")?))
         };
         let rate = |unit, otherwise| {
             let entry = root.get("FLOPs per cycle").get("DP").get(unit);
-            let rate = entry.read("a positive number", |it| positive(quantity(it, "")?));
+            let rate = entry.read("a positive number", |text| positive(quantity(text, "")?));
             rate.unwrap_or(otherwise)
         };
         let name = root.get("model name").text().unwrap_or("unnamed CPU");
@@ -41,13 +41,13 @@ impl Hierarchy {
             name: name.replace("(R)", "").replace("(TM)", ""),
             line,
             caches: caches.collect::<Known<_>>()?,
-            links: levels[1..].iter().map(|it| link(&it.1)).collect(),
+            links: levels[1..].iter().map(|(_, level)| link(level)).collect(),
             registers_overlap: flag(&levels[0].1.get("transfers overlap")),
-            benchmarks: (levels.iter().map(|it| benchmarks(&root, it.0))).collect(),
-            clock: (root.get("clock")).read("a rate such as 2.7 GHz", |it| {
-                positive(quantity(it, "Hz")?).map(Hertz)
+            benchmarks: (levels.iter().map(|(name, _)| benchmarks(&root, name))).collect(),
+            clock: (root.get("clock")).read("a rate such as 2.7 GHz", |text| {
+                positive(quantity(text, "Hz")?).map(Hertz)
             }),
-            cores: count(&root.get("sockets")).and_then(|it| Ok(it * per_socket?)),
+            cores: count(&root.get("sockets")).and_then(|sockets| Ok(sockets * per_socket?)),
             cores_per_domain: count(&root.get("cores per NUMA domain")),
             float32_per_cycle: peak("SP"),
             float64_per_cycle: peak("DP"),
@@ -89,10 +89,10 @@ fn cache(levels: &[(&str, Entry)], at: usize, line: usize) -> Known<CacheLevel> 
     }
     let before = at
         .checked_sub(1)
-        .map(|it| levels[it].1.get("cache per group"));
+        .map(|nearer| levels[nearer].1.get("cache per group"));
     let fill = match before {
         Some(before) if !before.get("victims_to").is_empty() => {
-            let is_next = |it: &str| it.eq_ignore_ascii_case(name).then_some(());
+            let is_next = |text: &str| text.eq_ignore_ascii_case(name).then_some(());
             (before.get("victims_to")).read("the name of the next level", is_next)?;
             let bypassed = before.get("load_from").is_empty();
             Fill::Victims { bypassed }
@@ -117,9 +117,12 @@ fn link(level: &Entry) -> Known<Link> {
     let [rate, duplex] = &items[..] else {
         return Err(entry.wrong(expected));
     };
-    let throughput = |text: &str| match text.to_lowercase().contains("memory bandwidth") {
-        true => Some(Throughput::Saturated),
-        false => positive(quantity(text, "B/cy")?).map(Throughput::BytesPerCycle),
+    let throughput = |text: &str| {
+        if text.to_lowercase().contains("memory bandwidth") {
+            Some(Throughput::Saturated)
+        } else {
+            positive(quantity(text, "B/cy")?).map(Throughput::BytesPerCycle)
+        }
     };
     let is_full = |text: &str| match &*text.to_lowercase() {
         "half-duplex" => Some(false),
@@ -127,9 +130,9 @@ fn link(level: &Entry) -> Known<Link> {
         _ => None,
     };
     let penalty = |kind| {
-        let cycles = |it: &str| quantity(it, "cy").or(quantity(it, ""));
+        let cycles = |text: &str| quantity(text, "cy").or(quantity(text, ""));
         let entry = level.get(&format!("penalty cycles per cacheline {kind}"));
-        (entry.or(0.0, |it| it.read("a number of cycles", cycles))).map(Cycles)
+        (entry.or(0.0, |entry| entry.read("a number of cycles", cycles))).map(Cycles)
     };
     Ok(Link {
         throughput: rate.read(
@@ -156,11 +159,11 @@ fn benchmarks(root: &Entry, level: &str) -> Known<Vec<Benchmark>> {
         let kernel = all.get("kernels").get(name);
         let streams = |kind| {
             let entry = kernel.get(kind).get("streams");
-            entry.read("a number", |it| quantity(it, ""))
+            entry.read("a number", |text| quantity(text, ""))
         };
-        let rate = |it: &Entry| {
+        let rate = |item: &Entry| {
             let read = |text: &str| positive(quantity(text, "B/s")?).map(BytesPerSecond);
-            it.read("a rate such as 40.1 GB/s", read)
+            item.read("a rate such as 40.1 GB/s", read)
         };
         let rates: Vec<_> = results.items()?.iter().map(rate).collect::<Known<_>>()?;
         if rates.len() != cores.len() {
@@ -186,14 +189,14 @@ fn benchmarks(root: &Entry, level: &str) -> Known<Vec<Benchmark>> {
             .get("results")
             .wrong("the rates of 1 to 64 benchmarks"));
     }
-    results.sort_by_key(|it| it.0);
+    results.sort_by_key(|&(cores, _)| cores);
     results.into_iter().map(benchmark).collect()
 }
 
 fn mca(root: &Entry) -> Option<Mca> {
     let ports = |model| {
         let list = root.get(model).get("ports").get("LLVM-MCA").items();
-        let name = |it: &Entry| it.text().ok().map(str::to_owned);
+        let name = |port: &Entry| port.text().ok().map(str::to_owned);
         list.iter().flatten().filter_map(name).collect()
     };
     Some(Mca {
@@ -208,7 +211,7 @@ fn mca(root: &Entry) -> Option<Mca> {
 }
 
 fn flag(entry: &Entry) -> Known<bool> {
-    entry.read("true or false", |it| match &*it.to_lowercase() {
+    entry.read("true or false", |text| match &*text.to_lowercase() {
         "true" | "yes" | "on" => Some(true),
         "false" | "no" | "off" => Some(false),
         _ => None,
@@ -223,7 +226,7 @@ fn line_size(entry: &Entry) -> Known<usize> {
 }
 
 fn count(entry: &Entry) -> Known<usize> {
-    entry.read("a positive whole number", |it| whole(quantity(it, "")?))
+    entry.read("a positive whole number", |text| whole(quantity(text, "")?))
 }
 
 fn whole(number: f64) -> Option<usize> {
@@ -243,5 +246,5 @@ fn quantity(text: &str, unit: &str) -> Option<f64> {
     let scaled = |(prefix, factor): (&str, f64)| {
         Some(rest.strip_suffix(prefix)?.trim().parse::<f64>().ok()? * factor)
     };
-    (PREFIXES.into_iter().find_map(scaled)).filter(|it| (0.0..1e20).contains(it))
+    (PREFIXES.into_iter().find_map(scaled)).filter(|value| (0.0..1e20).contains(value))
 }

@@ -155,12 +155,13 @@ impl Misses<'_> {
             for reuse in &profile.reuses {
                 let stream = &profile.streams[reuse.stream];
                 let [least, need] = self.need(all, profile, reuse);
-                let too_small =
-                    (self.capacities.iter()).take_while(|&it| need > it * (1.0 + 1e-12));
+                let too_small = (self.capacities.iter())
+                    .take_while(|&capacity| need > capacity * (1.0 + 1e-12));
                 for (level, &capacity) in too_small.enumerate() {
-                    let share = match least < capacity {
-                        true => (need - capacity) / (need - least),
-                        false => 1.0,
+                    let share = if least < capacity {
+                        (need - capacity) / (need - least)
+                    } else {
+                        1.0
                     };
                     let lines = reuse.rate * stream.passes(0) * share;
                     by_array[stream.array][level][kind] += lines;
@@ -184,10 +185,10 @@ impl Misses<'_> {
         let stream = &part.streams[reuse.stream];
         let since = |site, depth| {
             all.between(site, stream.site, depth)
-                .map(|it| it * self.line)
+                .map(|lines| lines * self.line)
         };
         let or_round = |need: f64, depth| match part.last_user(reuse.stream, depth) {
-            Some(site) => since(site, depth).map(|it| it.min(need)),
+            Some(site) => since(site, depth).map(|bytes| bytes.min(need)),
             None => [need; 2],
         };
         match reuse.cause {
@@ -213,11 +214,11 @@ impl Misses<'_> {
             Cause::Loop { depth, .. } => (Kept::Across(site.loops[depth].number), depth + 1),
             Cause::Neighbour { depth, source } => {
                 // In another order, or for a part of the lines, the need differs from line to line.
-                let path = |it: &Stream| {
-                    let slopes = it.motions[depth..].iter().map(|it| it.slope);
-                    Vec::from_iter(slopes.filter(|&it| it != 0))
+                let path = |walker: &Stream| {
+                    let slopes = walker.motions[depth..].iter().map(|motion| motion.slope);
+                    Vec::from_iter(slopes.filter(|&slope| slope != 0))
                 };
-                let keeps_part = |it: &f64| (need / 20.0..1.2 * need).contains(it);
+                let keeps_part = |capacity: &f64| (need / 20.0..1.2 * need).contains(capacity);
                 if site.is_inner
                     && path(stream) != path(&all.streams[source])
                     && self.capacities.iter().any(keeps_part)
@@ -247,7 +248,7 @@ impl Misses<'_> {
 
     fn note(&mut self, kept: Kept, need: f64) {
         let need = Bytes((need * 1024.0).round() / 1024.0);
-        match self.conditions.iter_mut().find(|it| it.kept == kept) {
+        match self.conditions.iter_mut().find(|known| known.kept == kept) {
             Some(known) => known.need = known.need.max(need),
             None => self.conditions.push(Condition::new(self.nest, kept, need)),
         }
@@ -278,7 +279,7 @@ impl Misses<'_> {
             for (link, total) in flows[site.stage].iter_mut().enumerate() {
                 let mut flow = beyond(link);
                 if let Some(Fill::Victims { bypassed }) =
-                    machine.caches.get(link + 1).map(|it| it.fill)
+                    machine.caches.get(link + 1).map(|cache| cache.fill)
                 {
                     flow.stored = self.by_site[at][link][ALL];
                     if bypassed {

@@ -41,7 +41,11 @@ pub(super) struct Profile<'a> {
 
 impl<'a> Profile<'a> {
     pub fn new(nest: &'a Nest<'a>, streams: Vec<Stream>, edges: bool) -> Self {
-        let regions = |it: &Stream| (0..=it.motions.len()).map(|at| it.regions(at)).collect();
+        let regions = |stream: &Stream| {
+            (0..=stream.motions.len())
+                .map(|at| stream.regions(at))
+                .collect()
+        };
         let mut profile = Self {
             nest,
             regions: streams.iter().map(regions).collect(),
@@ -50,12 +54,15 @@ impl<'a> Profile<'a> {
             own: Vec::new(),
             rounds: !edges,
         };
-        (0..profile.streams.len()).for_each(|it| profile.add_reuses(it));
+        (0..profile.streams.len()).for_each(|stream| profile.add_reuses(stream));
         profile
     }
 
     pub fn lines(&self, stream: usize, depth: usize) -> f64 {
-        self.regions[stream][depth].iter().map(|it| it.lines).sum()
+        self.regions[stream][depth]
+            .iter()
+            .map(|region| region.lines)
+            .sum()
     }
 
     fn loop_at(&self, stream: usize, depth: usize) -> Option<usize> {
@@ -76,7 +83,10 @@ impl<'a> Profile<'a> {
 
     /// The share of `stream`'s lines at `depth` that `other` has too.
     fn overlap(&self, stream: usize, other: usize, depth: usize) -> f64 {
-        let Some(common) = self.common_depth(stream, other).filter(|&it| it >= depth) else {
+        let Some(common) = self
+            .common_depth(stream, other)
+            .filter(|&common| common >= depth)
+        else {
             return 0.0;
         };
         // These are the separate parts of an array.
@@ -84,11 +94,11 @@ impl<'a> Profile<'a> {
         if self.streams[stream].site == self.streams[other].site && common == motions {
             return 0.0;
         }
-        let density = |it: &Region| it.lines / (it.end - it.start);
+        let density = |region: &Region| region.lines / (region.end - region.start);
         let shared = |own: &Region| {
-            let with = |it: &Region| {
-                let bytes = (own.end.min(it.end) - own.start.max(it.start)).max(0.0);
-                bytes * density(own).min(density(it))
+            let with = |region: &Region| {
+                let bytes = (own.end.min(region.end) - own.start.max(region.start)).max(0.0);
+                bytes * density(own).min(density(region))
             };
             (self.regions[other][depth].iter().map(with).sum::<f64>()).min(own.lines)
         };
@@ -117,21 +127,23 @@ impl<'a> Profile<'a> {
         };
         for depth in (0..=innermost).rev() {
             let rate = self.lines(at, depth) / stream.period(depth);
-            let is_inside = |it: &usize| self.common_depth(at, *it) > Some(depth);
+            let is_inside = |other: &usize| self.common_depth(at, *other) > Some(depth);
             let inside = (0..at)
                 .filter(is_inside)
-                .map(|it| self.overlap(at, it, depth));
+                .map(|other| self.overlap(at, other, depth));
             let mut covered = inside.fold(0.0, f64::max);
             let left = (rate * (1.0 - covered)).min(open);
             if depth < innermost {
-                let carried = Vec::from_iter(gaps.iter().filter(|it| it.0 == depth));
+                let carried = Vec::from_iter(gaps.iter().filter(|gap| gap.0 == depth));
                 let each = stream.lines_of_one(depth) / stream.period(depth);
                 let each = each.min((open - left) / carried.len().max(1) as f64);
                 for &&(depth, after) in &carried {
                     add(each, Cause::Loop { depth, after });
                 }
                 // A line that the next pass uses again stays in any cache.
-                let is_next = stream.motions[depth + 1..].iter().all(|it| it.slope == 0)
+                let is_next = stream.motions[depth + 1..]
+                    .iter()
+                    .all(|motion| motion.slope == 0)
                     && depth + 2 >= innermost;
                 if !is_next || !self.nest.sites[stream.site].is_inner {
                     let rest = open - left - each * carried.len() as f64;
@@ -159,7 +171,7 @@ impl<'a> Profile<'a> {
 
     /// The lines that all streams touch.
     pub fn total(&self) -> f64 {
-        let own = |it| self.lines(it, 0) * self.own[it][0];
+        let own = |stream| self.lines(stream, 0) * self.own[stream][0];
         (0..self.streams.len()).map(own).sum()
     }
 
@@ -198,17 +210,18 @@ impl<'a> Profile<'a> {
             let loops = &self.nest.sites[site].loops;
             depth
                 .checked_sub(1)
-                .map(|it| loops.get(it).map(|own| own.number))
+                .map(|outer| loops.get(outer).map(|own| own.number))
         };
         let (first, last) = (self.child(from, depth), self.child(to, depth));
-        let child = |it: usize| self.child(self.streams[it].site, depth);
-        let is_on_the_way = |&it: &usize| {
-            let site = self.streams[it].site;
-            let within = match from <= to {
-                true => (from..=to).contains(&site),
-                false => !(to..=from).contains(&site),
+        let child = |stream: usize| self.child(self.streams[stream].site, depth);
+        let is_on_the_way = |&stream: &usize| {
+            let site = self.streams[stream].site;
+            let within = if from <= to {
+                (from..=to).contains(&site)
+            } else {
+                !(to..=from).contains(&site)
             };
-            body(site) == body(to) && (within || child(it) == first || child(it) == last)
+            body(site) == body(to) && (within || child(stream) == first || child(stream) == last)
         };
         let all = Vec::from_iter((0..self.streams.len()).filter(is_on_the_way));
         let without = |left_out| {
@@ -227,17 +240,18 @@ impl<'a> Profile<'a> {
 
     /// The site of the last later stream under the same `depth` loops that has the lines of `stream`.
     pub fn last_user(&self, stream: usize, depth: usize) -> Option<usize> {
-        let child = |it: usize| self.child(self.streams[it].site, depth);
-        let has_them =
-            |&it: &usize| child(it) != child(stream) && self.overlap(stream, it, depth) > 0.85;
+        let child = |other: usize| self.child(self.streams[other].site, depth);
+        let has_them = |&other: &usize| {
+            child(other) != child(stream) && self.overlap(stream, other, depth) > 0.85
+        };
         let found = (stream + 1..self.streams.len()).rfind(has_them);
-        found.map(|it| self.streams[it].site)
+        found.map(|other| self.streams[other].site)
     }
 }
 
 /// For each reference that follows another: the loop that brings it there, and after how many passes.
 fn gaps(stream: &Stream) -> Vec<(usize, f64)> {
-    let periods = Vec::from_iter((1..=stream.motions.len()).map(|it| stream.period(it)));
+    let periods = Vec::from_iter((1..=stream.motions.len()).map(|depth| stream.period(depth)));
     let nearest = |own: &super::stream::Reference| {
         let gaps = stream.references.iter().filter_map(|other| {
             let leads = || (other.lead.iter().zip(&own.lead)).map(|(a, b)| *a as f64 - *b as f64);
@@ -245,7 +259,7 @@ fn gaps(stream: &Stream) -> Vec<(usize, f64)> {
                 .zip(&periods)
                 .map(|(lead, period)| lead * period)
                 .sum();
-            Some((leads().position(|it| it != 0.0)?, after)).filter(|it| it.1 > 0.0)
+            Some((leads().position(|lead| lead != 0.0)?, after)).filter(|&(_, after)| after > 0.0)
         });
         gaps.min_by(|a, b| a.1.total_cmp(&b.1))
     };

@@ -75,7 +75,7 @@ pub(super) fn sample(
         passes.push((count as f64 * shares[depth]) as u64);
         passes[depth]
     });
-    let guard = repeats().last().and_then(|inner| inner.guard.as_ref());
+    let guard = repeats().next_back().and_then(|inner| inner.guard.as_ref());
     if trips.contains(&0.0) || !(is_forced || Guard::admits(guard, &point)) {
         return Sample::default();
     }
@@ -91,9 +91,12 @@ pub(super) fn sample(
     let mut groups: Vec<(_, Vec<Reference>)> = Vec::new();
     for touch in &site.block.touches {
         let here = nest.address(touch, &point) as i64;
-        let slope = |((sign, there), &trips): (&(i64, Vec<i64>), &f64)| match trips > 1.0 {
-            true => ((nest.address(touch, there) as i64).wrapping_sub(here)).wrapping_mul(*sign),
-            false => 0,
+        let slope = |((sign, there), &trips): (&(i64, Vec<i64>), &f64)| {
+            if trips > 1.0 {
+                ((nest.address(touch, there) as i64).wrapping_sub(here)).wrapping_mul(*sign)
+            } else {
+                0
+            }
         };
         let slopes = Vec::from_iter(neighbours.iter().zip(&trips).map(slope));
         if !is_made_in_line(site, touch, &point, slopes.last().copied(), line) {
@@ -116,11 +119,11 @@ pub(super) fn sample(
     }
     let mut streams = Vec::new();
     for ((array, slopes, _), mut references) in groups {
-        references.sort_by_key(|it| it.address);
-        references.dedup_by(|it, kept| {
-            let same = it.address == kept.address;
-            kept.is_load |= same && it.is_load;
-            kept.is_store |= same && it.is_store;
+        references.sort_by_key(|reference| reference.address);
+        references.dedup_by(|next, kept| {
+            let same = next.address == kept.address;
+            kept.is_load |= same && next.is_load;
+            kept.is_store |= same && next.is_store;
             same
         });
         let motion = |(&slope, &trips): (&i64, &f64)| Motion {
@@ -130,7 +133,10 @@ pub(super) fn sample(
             is_whole: false,
         };
         let motions = Vec::from_iter(slopes.iter().zip(&trips).map(motion));
-        let reach: f64 = motions.iter().map(|it| it.bytes() * it.trips).sum();
+        let reach: f64 = motions
+            .iter()
+            .map(|motion| motion.bytes() * motion.trips)
+            .sum();
         let are_near = |a: &Reference, b: &Reference| {
             (b.address.abs_diff(a.address) as f64) < (reach / 2.0).max(line as f64)
         };
@@ -180,7 +186,7 @@ fn components<'a>(nest: &Nest, touch: &'a Touch, line: usize) -> Vec<&'a Term> {
     let chooses = |(index, stride): &(&Term, &i64)| {
         stride.unsigned_abs() >= line as u64 && index.as_constant().is_some()
     };
-    axes.filter(chooses).map(|it| it.0).collect()
+    axes.filter(chooses).map(|(axis, _)| axis).collect()
 }
 
 impl Motion {
@@ -190,16 +196,16 @@ impl Motion {
 }
 
 fn spread(references: &[&Reference], depth: usize) -> f64 {
-    let leads = || references.iter().map(|it| it.lead[depth]);
+    let leads = || references.iter().map(|reference| reference.lead[depth]);
     (leads().max().unwrap_or(0)).abs_diff(leads().min().unwrap_or(0)) as f64
 }
 
 impl Stream {
     /// The loops from `depth` inward that move the stream, by rising slope.
     fn by_slope(&self, depth: usize) -> Vec<usize> {
-        let moving = (depth..self.motions.len()).filter(|&it| self.motions[it].slope != 0);
+        let moving = (depth..self.motions.len()).filter(|&inner| self.motions[inner].slope != 0);
         let mut order = Vec::from_iter(moving);
-        order.sort_by_key(|&it| self.motions[it].slope.unsigned_abs());
+        order.sort_by_key(|&inner| self.motions[inner].slope.unsigned_abs());
         order
     }
 
@@ -226,30 +232,34 @@ impl Stream {
         const MARGINS: f64 = 16.0;
         let motions = self.motions.clone();
         let strides = nest.outline.arrays[self.array].strides.iter();
-        let strides = strides.map(|it| it.unsigned_abs() as f64);
+        let strides = strides.map(|stride| stride.unsigned_abs() as f64);
         let strides = Vec::from_iter(strides.chain([array_bytes(nest.outline, self.array)]));
         let all = Vec::from_iter(&self.references);
-        for (depth, own) in motions.iter().enumerate().filter(|it| it.1.slope != 0) {
+        for (depth, own) in motions
+            .iter()
+            .enumerate()
+            .filter(|(_, motion)| motion.slope != 0)
+        {
             // A loop over tiles continues a row only after another loop has left it.
             let continues = |&other: &usize| {
                 let between = &motions[depth.min(other)..depth.max(other)];
                 between
                     .iter()
                     .skip(1)
-                    .all(|it| it.bytes() <= motions[other].bytes())
+                    .all(|motion| motion.bytes() <= motions[other].bytes())
             };
             let slopes = (0..motions.len())
                 .filter(continues)
-                .map(|it| motions[it].bytes());
+                .map(|other| motions[other].bytes());
             let lengths = slopes
                 .chain(strides.iter().copied())
-                .map(|it| it / own.bytes());
+                .map(|length| length / own.bytes());
             let full = lengths
-                .filter(|&it| it >= own.trips)
+                .filter(|&length| length >= own.trips)
                 .fold(f64::MAX, f64::min);
             let allowed = (full / 8.0).max(MARGINS + spread(&all, depth));
             let is_covered = full - own.trips <= allowed && full <= 4.0 * own.trips;
-            let is_outermost = motions.iter().all(|it| it.bytes() <= own.bytes());
+            let is_outermost = motions.iter().all(|motion| motion.bytes() <= own.bytes());
             self.motions[depth].is_whole = is_covered || is_outermost;
             if is_covered {
                 self.motions[depth].padded = full;
@@ -271,22 +281,27 @@ impl Stream {
 
     /// The same with the margins that it covers.
     pub fn period(&self, depth: usize) -> f64 {
-        self.motions[depth..].iter().map(|it| it.padded).product()
+        self.motions[depth..]
+            .iter()
+            .map(|motion| motion.padded)
+            .product()
     }
 
     /// What one run of the loop at `depth` touches, in parts that share no line.
     pub fn regions(&self, depth: usize) -> Vec<Region> {
-        let origin = |it: &Reference| {
-            let moves = (it.lead.iter().zip(&self.motions)).skip(depth);
-            moves.fold(it.address, |address, (lead, motion)| {
+        let origin = |reference: &Reference| {
+            let moves = (reference.lead.iter().zip(&self.motions)).skip(depth);
+            moves.fold(reference.address, |address, (lead, motion)| {
                 address.wrapping_sub(lead.wrapping_mul(motion.slope))
             })
         };
         let mut references = Vec::from_iter(&self.references);
-        references.sort_by_key(|it| origin(it));
+        references.sort_by_key(|reference| origin(reference));
         let apart = |a: &Reference, b: &Reference| origin(a).abs_diff(origin(b)) as f64;
         let classes = references.chunk_by(|a, b| apart(a, b) < self.line);
-        let region = |it: &[&Reference]| self.region(it, apart(it[0], it[it.len() - 1]), depth);
+        let region = |group: &[&Reference]| {
+            self.region(group, apart(group[0], group[group.len() - 1]), depth)
+        };
         classes.map(region).collect()
     }
 
@@ -297,12 +312,12 @@ impl Stream {
 
     /// Builds runs of adjacent lines from the smallest slopes, and repeats them by the others.
     fn region(&self, references: &[&Reference], width: f64, depth: usize) -> Region {
-        let addresses = || references.iter().map(|it| it.address);
+        let addresses = || references.iter().map(|reference| reference.address);
         let mut start = addresses().min().unwrap_or(0) as f64;
         let mut end = addresses().max().unwrap_or(0) as f64 + self.element;
         let (mut run, mut is_endless, mut rows) = (width + self.element, false, Vec::new());
         let mut moves =
-            (self.motions[..depth].iter()).fold(self.line as i64, |all, it| all | it.slope);
+            (self.motions[..depth].iter()).fold(self.line as i64, |all, motion| all | motion.slope);
         for at in self.by_slope(depth) {
             let motion = self.motions[at];
             let (slope, reach) = (motion.bytes(), motion.slope as f64 * (motion.trips - 1.0));
@@ -329,11 +344,12 @@ impl Stream {
         }
         // Runs start at every multiple of this within a line, equally often.
         let grain = (1_u64 << moves.trailing_zeros()) as f64;
-        let bytes = match is_endless {
-            true => run,
-            false => ((start.rem_euclid(grain) + run) / grain).ceil() * grain + self.line - grain,
+        let bytes = if is_endless {
+            run
+        } else {
+            ((start.rem_euclid(grain) + run) / grain).ceil() * grain + self.line - grain
         };
-        let lines = bytes / self.line * rows.iter().map(|it| it.1).product::<f64>();
+        let lines = bytes / self.line * rows.iter().map(|(_, count)| count).product::<f64>();
         Region {
             start,
             end,

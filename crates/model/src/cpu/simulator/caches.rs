@@ -80,7 +80,7 @@ impl Caches {
 
     /// The lines that all levels hold together.
     pub fn lines(&self) -> usize {
-        self.levels.iter().map(|it| it.entries.len()).sum()
+        self.levels.iter().map(|level| level.entries.len()).sum()
     }
 
     /// A load or store by the core. Returns whether it hit L1.
@@ -102,9 +102,10 @@ impl Caches {
     #[inline(never)]
     fn miss(&mut self, line: u64, is_store: bool) {
         self.misses[0] += 1.0;
-        let dirty = match is_store && !self.write_allocate {
-            true => 0,
-            false => self.fetch(0, line, is_store),
+        let dirty = if is_store && !self.write_allocate {
+            0
+        } else {
+            self.fetch(0, line, is_store)
         };
         if is_store && dirty == 0 {
             self.turned_dirty(0);
@@ -113,7 +114,7 @@ impl Caches {
     }
 
     fn is_victim(&self, level: usize) -> bool {
-        (self.levels.get(level)).is_some_and(|it| it.fill != Fill::OnLoad)
+        (self.levels.get(level)).is_some_and(|cache| cache.fill != Fill::OnLoad)
     }
 
     /// Gets a line that `level` lacks. Returns its dirty bit.
@@ -195,7 +196,7 @@ impl Caches {
 
     /// Makes the stores count that the dirty lines of `level` will cause further out.
     pub fn drain(&mut self, level: usize) {
-        let Some(next) = (level + 1..self.levels.len()).find(|&it| !self.is_victim(it)) else {
+        let Some(next) = (level + 1..self.levels.len()).find(|&next| !self.is_victim(next)) else {
             return;
         };
         for at in 0..self.levels[level].entries.len() {

@@ -57,7 +57,7 @@ pub(super) fn simulate(
     }
     sampler.run(&statements, 1.0)?;
     if options.cold {
-        (0..machine.caches.len()).for_each(|it| sampler.core.caches.drain(it));
+        (0..machine.caches.len()).for_each(|level| sampler.core.caches.drain(level));
         sampler.charge(nest.stages.len() - 1, 1.0);
     } else if !sampler.has_skipped {
         sampler.run_again(&statements)?;
@@ -89,14 +89,14 @@ impl Sampler<'_> {
     fn preload(&mut self, machine: &Hierarchy, options: &Options) {
         let (nest, line) = (self.core.nest, machine.line as u64);
         let touches = || nest.touches();
-        let used = (0..nest.addresses.len()).filter(|&at| touches().any(|it| it.array == at));
+        let used = (0..nest.addresses.len()).filter(|&at| touches().any(|touch| touch.array == at));
         let sizes = Vec::from_iter(used.map(|at| (at, array_bytes(nest.outline, at))));
         let capacity = machine.capacities(options.cores).pop().unwrap_or(0.0);
-        if sizes.iter().map(|it| it.1).sum::<f64>() > capacity {
+        if sizes.iter().map(|(_, bytes)| bytes).sum::<f64>() > capacity {
             return;
         }
         for (array, bytes) in sizes {
-            let is_written = touches().any(|it| it.array == array && it.is_store);
+            let is_written = touches().any(|touch| touch.array == array && touch.is_store);
             let first = nest.addresses[array] / line;
             for line in first..first + (bytes as u64).div_ceil(line) {
                 self.core.caches.access(line, is_written);
@@ -110,14 +110,14 @@ impl Sampler<'_> {
     fn run_again(&mut self, statements: &[Statement]) -> Result<(), Error> {
         self.tally
             .iter_mut()
-            .for_each(|it| it.fill(Flow::default()));
+            .for_each(|flows| flows.fill(Flow::default()));
         self.passes.fill(0.0);
         self.core.caches.evicted.fill(0.0);
         self.run(statements, 1.0)?;
         for (link, evicted) in self.core.caches.evicted.iter().enumerate() {
-            let counted: f64 = self.tally.iter().map(|it| it[link].stored).sum();
+            let counted: f64 = self.tally.iter().map(|flows| flows[link].stored).sum();
             if counted > 0.0 && !self.has_skipped {
-                (self.tally.iter_mut()).for_each(|it| it[link].stored *= evicted / counted);
+                (self.tally.iter_mut()).for_each(|flows| flows[link].stored *= evicted / counted);
             }
         }
         Ok(())
@@ -182,7 +182,7 @@ impl Sampler<'_> {
     fn parts(&mut self, outer: &Loop, first: i64, trips: u64) -> Vec<Range<u64>> {
         let mut size = |pass| self.size(outer, first, pass);
         let even = |parts: u64| {
-            let cut = |it| (u128::from(trips) * u128::from(it) / u128::from(parts)) as u64;
+            let cut = |part| (u128::from(trips) * u128::from(part) / u128::from(parts)) as u64;
             (0..=parts).map(cut).collect()
         };
         let cuts = if outer.decides_branches {
@@ -196,8 +196,8 @@ impl Sampler<'_> {
         } else {
             vec![0, trips]
         };
-        let parts = cuts.windows(2).map(|it| it[0]..it[1]);
-        parts.filter(|it| !it.is_empty()).collect()
+        let parts = cuts.windows(2).map(|ends| ends[0]..ends[1]);
+        parts.filter(|part| !part.is_empty()).collect()
     }
 
     /// Warms up, runs a window and skips the rest.

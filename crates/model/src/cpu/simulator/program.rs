@@ -41,13 +41,15 @@ pub(super) fn statements<'a>(nest: &Nest<'a>, line: usize) -> Vec<Statement<'a>>
                 return Statement::Block(first);
             };
             let body = build(nest, &repeat.body, (depth + 1, line), (site, stage));
-            let is_innermost = body.iter().all(|it| matches!(it, Statement::Block(_)));
+            let is_innermost = body
+                .iter()
+                .all(|statement| matches!(statement, Statement::Block(_)));
             *stage += usize::from(is_innermost);
             let strides = nest.sites[first..*site].iter().flat_map(|site| {
                 let touches = site.block.touches.iter();
-                touches.map(|it| nest.stride(site, it, depth).unsigned_abs())
+                touches.map(|touch| nest.stride(site, touch, depth).unsigned_abs())
             });
-            let periods = strides.filter(|it| (1..line).contains(it));
+            let periods = strides.filter(|stride| (1..line).contains(stride));
             let mut guards = nest.sites[first..*site].iter().flat_map(|site| {
                 let of_touches = site.block.touches.iter().map(|touch| &touch.guard);
                 of_touches.chain(site.loops.last().map(|own| &own.repeat.guard))
@@ -59,7 +61,7 @@ pub(super) fn statements<'a>(nest: &Nest<'a>, line: usize) -> Vec<Statement<'a>>
                 sites: first..*site,
                 stage: is_innermost.then(|| *stage - 1),
                 period: periods
-                    .map(|it| line >> it.trailing_zeros())
+                    .map(|stride| line >> stride.trailing_zeros())
                     .max()
                     .unwrap_or(1),
             })
@@ -162,12 +164,13 @@ impl<'a> Core<'a> {
     pub fn run_innermost(&mut self, inner: &Loop, count: u64) {
         let (nest, depth, step) = (self.nest, self.counters.len() - 1, inner.repeat.step);
         let sites = &nest.sites[inner.sites.clone()];
-        let touches = || sites.iter().flat_map(|it| &it.block.touches);
-        let is_steady = |it: &Term| it.is_linear() || !it.uses_counter(depth);
+        let touches = || sites.iter().flat_map(|site| &site.block.touches);
+        let is_steady = |term: &Term| term.is_linear() || !term.uses_counter(depth);
         self.effort += SLOW as f64;
-        if inner.decides_branches || !touches().all(|it| it.subscripts.iter().all(is_steady)) {
+        if inner.decides_branches || !touches().all(|touch| touch.subscripts.iter().all(is_steady))
+        {
             for _ in 0..count {
-                inner.sites.clone().for_each(|it| self.run_block(it));
+                inner.sites.clone().for_each(|site| self.run_block(site));
                 self.counters[depth] = self.counters[depth].wrapping_add(step);
             }
             return;

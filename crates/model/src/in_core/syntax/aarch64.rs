@@ -39,14 +39,14 @@ fn parse_shortest(name: &str, text: &str) -> Instruction {
     let operands = split_operands(text);
     let target = operands.last().copied().unwrap_or_default().to_owned();
     let is_conditional = starts_with_any(name, &["b.", "cbz", "cbnz", "tbz", "tbnz"])
-        || (name.strip_prefix('b')).is_some_and(|it| CONDITIONS.contains(&it));
+        || (name.strip_prefix('b')).is_some_and(|suffix| CONDITIONS.contains(&suffix));
     let (kind, flow) = match name {
         "ret" | "br" | "brk" => (Kind::Branch, Flow::Leave),
         "b" => (Kind::Branch, Flow::Jump(target)),
         "bl" | "blr" => (Kind::Call(target), Flow::Next),
         _ if is_conditional => (Kind::Branch, Flow::Branch(target)),
         _ => {
-            return match operands.iter().position(|it| it.starts_with('[')) {
+            return match operands.iter().position(|operand| operand.starts_with('[')) {
                 Some(at) => access(name, &operands, at),
                 None => compute(name, &operands),
             };
@@ -64,18 +64,23 @@ fn parse_shortest(name: &str, text: &str) -> Instruction {
 
 fn access(name: &str, operands: &[&str], at: usize) -> Instruction {
     let is_store = name.starts_with("st");
-    let data = Vec::from_iter(operands[..at].iter().flat_map(|it| registers(it)));
-    let data = Vec::from_iter(data.into_iter().filter(|it| !it.0.starts_with('p')));
+    let data = Vec::from_iter(operands[..at].iter().flat_map(|operand| registers(operand)));
+    let data = Vec::from_iter(
+        data.into_iter()
+            .filter(|register| !register.0.starts_with('p')),
+    );
     let parts = split_operands(operands[at].trim_matches(['[', ']', '!']));
-    let base = (parts.first().and_then(|it| register(it))).map_or_else(String::new, |it| it.0);
+    let base =
+        (parts.first().and_then(|part| register(part))).map_or_else(String::new, |base| base.0);
     let address = offset(
         Linear::of(&base, 1, 0),
         parts.get(1..).unwrap_or_default(),
         1,
     );
-    let stepped = match operands[at].ends_with('!') {
-        true => Some(address.clone()),
-        false => (operands.len() > at + 1).then(|| offset(address.clone(), &operands[at + 1..], 1)),
+    let stepped = if operands[at].ends_with('!') {
+        Some(address.clone())
+    } else {
+        (operands.len() > at + 1).then(|| offset(address.clone(), &operands[at + 1..], 1))
     };
     let mut parsed = Instruction {
         kind: Kind::Move,
@@ -90,9 +95,10 @@ fn access(name: &str, operands: &[&str], at: usize) -> Instruction {
             is_store,
         });
         place.constant = place.constant.wrapping_add(bytes as i64);
-        match is_store {
-            true => parsed.reads.push(register),
-            false => parsed.writes.push(register),
+        if is_store {
+            parsed.reads.push(register)
+        } else {
+            parsed.writes.push(register)
         }
     }
     parsed.sets = stepped.map(|value| (base, value));
@@ -103,9 +109,9 @@ fn access(name: &str, operands: &[&str], at: usize) -> Instruction {
 fn offset(start: Linear, parts: &[&str], sign: i64) -> Linear {
     let shift = parts
         .get(1)
-        .and_then(|it| number(it.split_whitespace().nth(1)?));
+        .and_then(|part| number(part.split_whitespace().nth(1)?));
     let factor = sign << shift.unwrap_or(0).clamp(0, 32);
-    match parts.first().map(|it| (register(it), number(it))) {
+    match parts.first().map(|part| (register(part), number(part))) {
         Some((Some(Named(name, ..)), _)) => start.plus(&name, factor),
         Some((_, Some(constant))) => Linear {
             constant: start.constant.wrapping_add(constant.wrapping_mul(factor)),
@@ -116,7 +122,7 @@ fn offset(start: Linear, parts: &[&str], sign: i64) -> Linear {
 }
 
 fn compute(name: &str, operands: &[&str]) -> Instruction {
-    let named = Vec::from_iter(operands.iter().flat_map(|it| registers(it)));
+    let named = Vec::from_iter(operands.iter().flat_map(|operand| registers(operand)));
     let Some(Named(first, bytes, element)) = named.first() else {
         return Instruction::default();
     };
@@ -141,7 +147,7 @@ fn compute(name: &str, operands: &[&str]) -> Instruction {
     let compares = is(&["cmp", "cmn", "tst", "fcmp", "ccmp"]);
     let accumulates = is(&["fmla", "fmls", "mla", "ins", "bsl", "bit", "bif", "movk"]);
     let read = named.iter().skip(usize::from(!compares && !accumulates));
-    let source = operands.get(1).and_then(|it| register(it));
+    let source = operands.get(1).and_then(|operand| register(operand));
     let value = source
         .filter(|_| first.starts_with('x'))
         .and_then(|Named(from, ..)| {
@@ -162,7 +168,7 @@ fn compute(name: &str, operands: &[&str]) -> Instruction {
         kind,
         bytes: *bytes,
         element: *element,
-        reads: read.map(|it| it.0.clone()).collect(),
+        reads: read.map(|register| register.0.clone()).collect(),
         writes: Vec::from_iter((!compares).then(|| first.clone())),
         sets: value.map(|value| (first.clone(), value)),
         ..Instruction::default()
@@ -176,13 +182,13 @@ fn registers(text: &str) -> Vec<Named> {
         .split('}')
         .next()
         .unwrap_or_default();
-    let index = |it: &Named| it.0[1..].parse::<usize>().ok();
+    let index = |register: &Named| register.0[1..].parse::<usize>().ok();
     let ends = list
         .split_once('-')
         .and_then(|(a, b)| Some((register(a)?, register(b)?)));
     match ends.and_then(|(a, b)| Some((index(&a)?, index(&b)?.min(31), a))) {
         Some((first, last, like)) => {
-            Vec::from_iter((first..=last).map(|it| Named(format!("v{it}"), like.1, like.2)))
+            Vec::from_iter((first..=last).map(|number| Named(format!("v{number}"), like.1, like.2)))
         }
         None => list.split(',').filter_map(register).collect(),
     }
@@ -199,8 +205,8 @@ fn register(text: &str) -> Option<Named> {
     let size = |letter: &str| {
         ["b", "h", "s", "d", "q"]
             .iter()
-            .position(|it| *it == letter)
-            .map(|it| 1 << it)
+            .position(|known| *known == letter)
+            .map(|power| 1 << power)
     };
     let (class, bytes, element) = match letter {
         "x" => ('x', 8, 8),

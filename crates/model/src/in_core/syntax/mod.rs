@@ -4,5 +4,5 @@ pub(super) mod aarch64;
 pub(super) mod x86;
 
 fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|it| text.starts_with(it))
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
 }

@@ -39,24 +39,29 @@ pub(in crate::in_core) fn parse(mnemonic: &str, operands: &str) -> Instruction {
 
 fn compute(mnemonic: &str, text: &str) -> Instruction {
     let operands = Vec::from_iter(split_operands(text).into_iter().filter_map(operand));
-    let sizes = operands.iter().filter_map(|it| match it {
+    let sizes = operands.iter().filter_map(|operand| match operand {
         Operand::Register(name, bytes) => Some((name.starts_with('v'), *bytes)),
         _ => None,
     });
     let (is_vector, widest) = sizes.max().unwrap_or((false, 8));
-    let name = match is_vector {
-        true => mnemonic.strip_prefix('v').unwrap_or(mnemonic),
-        false => mnemonic,
+    let name = if is_vector {
+        mnemonic.strip_prefix('v').unwrap_or(mnemonic)
+    } else {
+        mnemonic
     };
-    let has_memory = operands.iter().any(|it| matches!(it, Operand::Memory(_)));
-    let (element, bytes) = match is_vector {
-        true => lanes(name, widest),
-        false => (widest, widest),
+    let has_memory = operands
+        .iter()
+        .any(|operand| matches!(operand, Operand::Memory(_)));
+    let (element, bytes) = if is_vector {
+        lanes(name, widest)
+    } else {
+        (widest, widest)
     };
     let mut parsed = Instruction {
-        kind: match is_vector {
-            true => vector_kind(name, has_memory, operands.len()),
-            false => integer_kind(name),
+        kind: if is_vector {
+            vector_kind(name, has_memory, operands.len())
+        } else {
+            integer_kind(name)
         },
         bytes,
         element,
@@ -68,15 +73,14 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
             || (!is_vector && name.starts_with("cmp"))
             || starts_with_any(name, &["push", "prefetch", "nop"]);
     let merges = text.contains("{%k") && !text.contains("{z}");
-    let reads_destination = match is_vector {
-        _ if only_compares || merges => true,
-        true if mnemonic.starts_with('v') => {
-            starts_with_any(name, &["fm", "fnm", "permt", "permi2"])
-        }
-        true => !starts_with_any(name, &["mov", "cvt", "sqrt", "pshuf", "pmov"]),
-        false => {
-            !starts_with_any(name, &["mov", "lea", "set", "pop", "kmov"]) && operands.len() < 3
-        }
+    let reads_destination = if only_compares || merges {
+        true
+    } else if is_vector && mnemonic.starts_with('v') {
+        starts_with_any(name, &["fm", "fnm", "permt", "permi2"])
+    } else if is_vector {
+        !starts_with_any(name, &["mov", "cvt", "sqrt", "pshuf", "pmov"])
+    } else {
+        !starts_with_any(name, &["mov", "lea", "set", "pop", "kmov"]) && operands.len() < 3
     };
     for (at, operand) in operands.iter().enumerate() {
         let is_last = at + 1 == operands.len();
@@ -92,9 +96,10 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
                     .extend(address.terms.iter().map(|(base, _)| base.clone()));
             }
             Operand::Memory(address) => {
-                let bytes = match text.contains("{1to") {
-                    true => element,
-                    false => memory_bytes(name, bytes, element),
+                let bytes = if text.contains("{1to") {
+                    element
+                } else {
+                    memory_bytes(name, bytes, element)
                 };
                 let is_loaded = reads && !(is_vector && is_last);
                 let directions = [is_loaded.then_some(false), writes.then_some(true)];
@@ -157,15 +162,20 @@ fn lanes(name: &str, register: usize) -> (usize, usize) {
 
 fn memory_bytes(name: &str, bytes: usize, element: usize) -> usize {
     match name {
-        _ if ["128", "x2", "32x4"].iter().any(|it| name.ends_with(it)) => 16,
-        _ if ["64x4", "32x8"].iter().any(|it| name.ends_with(it)) => 32,
+        _ if ["128", "x2", "32x4"]
+            .iter()
+            .any(|suffix| name.ends_with(suffix)) =>
+        {
+            16
+        }
+        _ if ["64x4", "32x8"].iter().any(|suffix| name.ends_with(suffix)) => 32,
         _ if starts_with_any(name, &["movhp", "movlp"]) => 8,
         "movddup" if bytes == 16 => 8,
         "cvtps2pd" | "cvtdq2pd" | "pmovsxdq" | "pmovzxdq" => bytes / 2,
         "cvtss2sd" | "insertps" | "extractps" => 4,
         _ if ["broadcast", "gather", "scatter", "pinsr", "pextr"]
             .iter()
-            .any(|it| name.contains(it)) =>
+            .any(|part| name.contains(part)) =>
         {
             element
         }
@@ -241,7 +251,7 @@ fn operand(text: &str) -> Option<Operand> {
     if text.starts_with('$') {
         return Some(Operand::Immediate(number(text).unwrap_or(0)));
     }
-    if let Some(name) = text.strip_prefix('%').filter(|it| !it.contains(':')) {
+    if let Some(name) = text.strip_prefix('%').filter(|name| !name.contains(':')) {
         let (name, bytes) = register(name);
         return Some(Operand::Register(name, bytes));
     }
@@ -256,7 +266,7 @@ fn operand(text: &str) -> Option<Operand> {
     }
     let (base, index, scale) = (parts.next(), parts.next(), parts.next().and_then(number));
     for (name, factor) in [(base, 1), (index, scale.unwrap_or(1))] {
-        if let Some(name) = name.and_then(|it| it.strip_prefix('%')) {
+        if let Some(name) = name.and_then(|name| name.strip_prefix('%')) {
             address.terms.push((register(name).0, factor));
         }
     }
