@@ -68,7 +68,7 @@ def analyze(kernel: object, /, **arguments: Any) -> Analysis | Profile:
         return profile(kernel, **arguments)
     unbound = compiled.kernel if isinstance(compiled, _native.BoundKernel) else compiled
     taken = {name for name, _, _ in unbound._signature}
-    cache, machine = (None if it in taken else arguments.pop(it, None) for it in _OPTIONS)
+    cache, machine = (None if name in taken else arguments.pop(name, None) for name in _OPTIONS)
     analysis = Analysis._of(*_native.analyze(compiled, arguments, cache, machine))
     if analysis.check == "different":
         # Also for a caller who reads only the figures.

@@ -74,7 +74,7 @@ def _of_source(
     source: "str | os.PathLike[str]", sizes: Mapping[str, Any] | None, keywords: dict[str, Any]
 ) -> Prediction:
     if sizes is None:
-        names = [it for it in keywords if it not in (*_COMMON, *_FOR_SOURCE, *_FOR_KERNEL)]
+        names = [name for name in keywords if name not in (*_COMMON, *_FOR_SOURCE, *_FOR_KERNEL)]
         sizes = {name: keywords.pop(name) for name in names}
     request = _request(keywords, _FOR_SOURCE)
     sizes = {name: _whole(name, value) for name, value in sizes.items()}
@@ -95,7 +95,7 @@ def _of_kernel(
     unbound = compiled.kernel if isinstance(compiled, _native.BoundKernel) else compiled
     if arguments is None:
         own = {name for name, _, _ in unbound._signature}
-        names = [it for it in keywords if it in own or not it.isascii()]
+        names = [name for name in keywords if name in own or not name.isascii()]
         arguments = {name: keywords.pop(name) for name in names}
     request = _request(keywords, _FOR_KERNEL)
     fields = [name for name, _, is_field in unbound._signature if is_field and name in arguments]
@@ -110,7 +110,7 @@ def _of_kernel(
     orders = {}
     if made := getattr(unbound, "kernel", None):
         description, target, *_ = made._arguments
-        orders = {it["name"]: it["layout"] for it in json.loads(description)["fields"]}
+        orders = {field["name"]: field["layout"] for field in json.loads(description)["fields"]}
         request["target"] = request["target"] or (target and target.value)
     return Prediction._of(
         *_native.model_kernel(compiled, {**unneeded, **arguments}, orders, request)

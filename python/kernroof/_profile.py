@@ -124,8 +124,8 @@ def profile(
     )
     parsed = json.loads(document)
     whole = parsed["profile"]
-    whole["kernels"] = [Kernel(**it) for it in parsed["results"] if "symbol" in it]
-    whole["transfers"] = [Transfer(**it) for it in whole["transfers"]]
+    whole["kernels"] = [Kernel(**result) for result in parsed["results"] if "symbol" in result]
+    whole["transfers"] = [Transfer(**transfer) for transfer in whole["transfers"]]
     return Profile(**whole, _report=report, _json=document)
 
 

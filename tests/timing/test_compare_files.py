@@ -152,6 +152,7 @@ def test_what_the_machine_may_have_done_is_not_laid_to_the_code(compare, old, ne
 def test_a_measurement_on_the_cpu_records_the_state_of_its_machine(compare):
     document = json.loads(kernroof.measure(int, samples=40).to_json())
     assert 0 <= document["results"][0]["unsteadiness"]["waiting"] < 1
+    assert document["results"][0]["device"] == kernroof.analyze(int).device
     assert compare(document, document).rows["call", "cpu"]["unsteady"] is not None
 
 

@@ -53,9 +53,9 @@ impl<T> CallLog<T> {
         iterate: Option<(Swap, u64)>,
         keep: impl FnOnce() -> T,
     ) {
-        let swap = iterate.as_ref().map(|it| &it.0);
+        let swap = iterate.as_ref().map(|(swap, _)| swap);
         let is_same = |case: &Case<T>| {
-            case.iterate.as_ref().map(|it| &it.0) == swap && case.covers(executable, arguments)
+            case.iterate.as_ref().map(|(own, _)| own) == swap && case.covers(executable, arguments)
         };
         let at = self
             .cases
@@ -80,7 +80,7 @@ impl<T> CallLog<T> {
         let case = &mut self.cases[at];
         case.calls += 1;
         match case.iterate.as_mut().zip(iterate) {
-            Some((most, (_, steps))) => most.1 = most.1.max(steps),
+            Some(((_, most), (_, steps))) => *most = steps.max(*most),
             None => case.swaps.record(arguments, follows),
         }
     }
@@ -94,7 +94,7 @@ impl<T> Case<T> {
             let deciding = executable.kernel().index_scalars();
             deciding
                 .iter()
-                .all(|it| first.scalars[it.0] == later.scalars[it.0])
+                .all(|scalar| first.scalars[scalar.0] == later.scalars[scalar.0])
         };
         first.place.device() == later.place.device()
             && first.layouts.iter().zip(&later.layouts).all(same_view)
@@ -106,7 +106,11 @@ impl<T> Case<T> {
 
     /// A script may create the same kernel anew for every call.
     fn is_twin_of(&self, executable: &Executable, arguments: &Arguments) -> bool {
-        let threads = |it: &Executable, arguments| it.describe(arguments).ok().map(|it| it.threads);
+        let threads = |twin: &Executable, arguments| {
+            twin.describe(arguments)
+                .ok()
+                .map(|described| described.threads)
+        };
         self.executable.kernel() == executable.kernel()
             && threads(&self.executable, &self.arguments) == threads(executable, arguments)
     }
@@ -114,6 +118,6 @@ impl<T> Case<T> {
 
 /// For each array, the first one at the same address.
 fn aliases(layouts: &[Layout]) -> impl Iterator<Item = Option<usize>> {
-    let first_at = |address| layouts.iter().position(|it| it.address == address);
-    layouts.iter().map(move |it| first_at(it.address))
+    let first_at = |address| layouts.iter().position(|layout| layout.address == address);
+    layouts.iter().map(move |layout| first_at(layout.address))
 }

@@ -22,8 +22,8 @@ pub(super) struct Flags {
 
 pub(super) fn run(flags: &Flags, command: Command, console: &mut Console) -> Status {
     // A suite reads its own flags, so the command does not know them.
-    let of_suites = kernroof_bench::flags().filter(|it| it.get_id() != "help");
-    let mut command = command.mut_subcommand("bench", |it| it.args(of_suites));
+    let of_suites = kernroof_bench::flags().filter(|flag| flag.get_id() != "help");
+    let mut command = command.mut_subcommand("bench", |bench| bench.args(of_suites));
     let mut script = Vec::new();
     generate(flags.shell, &mut command, "kernroof", &mut script);
     console.result(String::from_utf8_lossy(&script).trim_end());

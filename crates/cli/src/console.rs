@@ -26,7 +26,7 @@ impl<'a> Console<'a> {
         let written = writeln!(self.results, "{text}").and_then(|()| self.results.flush());
         if let Some(error) = written
             .err()
-            .filter(|it| it.kind() != ErrorKind::BrokenPipe)
+            .filter(|error| error.kind() != ErrorKind::BrokenPipe)
             && !std::mem::replace(&mut self.lost_results, true)
         {
             self.error(format!("standard output cannot be written: {error}"));

@@ -120,7 +120,7 @@ fn summarize(
     if to.shows_table && !figures.rates.is_empty() {
         console.result(text::copies(&figures));
     }
-    warnings.iter().for_each(|it| console.warning(it));
+    warnings.iter().for_each(|warning| console.warning(warning));
     let mut tally = Tally::default();
     for (what, error) in &failures {
         tally.fail(what, error, console);
@@ -152,7 +152,7 @@ fn run_sweep(
             }
             Progress::Finished(medians) => {
                 if to.shows_table {
-                    heading.take().inspect(|it| console.result(it));
+                    heading.take().inspect(|line| console.result(line));
                     console.result(medians);
                 }
                 to.outputs

@@ -81,7 +81,7 @@ enum Job {
 
 /// The jobs that run a Python script.
 enum ScriptJob {
-    Analyze(analyze::Flags),
+    Analyze(Box<analyze::Flags>),
     Bench(bench::Flags),
 }
 
@@ -131,8 +131,8 @@ fn dispatch(
     };
     let mut arguments = Vec::from_iter(arguments);
     // What follows a script is the script's own.
-    let names = |end: &str| (arguments.iter()).any(|it| it.to_string_lossy().ends_with(end));
-    let job = arguments.first().and_then(|it| it.to_str());
+    let names = |end: &str| (arguments.iter()).any(|word| word.to_string_lossy().ends_with(end));
+    let job = arguments.first().and_then(|word| word.to_str());
     if job == Some("model") || job == Some("analyze") && names(".c") && !names(".py") {
         arguments = model::sizes::split_definitions(arguments);
     }
@@ -140,7 +140,7 @@ fn dispatch(
         Ok(Command { job }) => match job {
             Job::Analyze(flags) => match flags.c_file() {
                 Some(source) => analyze::run_c(&flags, source, &interrupted, console),
-                None => scripts(ScriptJob::Analyze(flags), console),
+                None => scripts(ScriptJob::Analyze(flags.into()), console),
             },
             Job::Bench(flags) => scripts(ScriptJob::Bench(flags), console),
             Job::Compare(flags) => compare::run(&flags, console).map_err(on_one_line),

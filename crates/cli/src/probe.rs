@@ -148,5 +148,5 @@ fn show(machine: &Machine, console: &mut Console) {
     console.result(format_args!("\n{}", text::machine(machine)));
     text::machine_warnings(machine)
         .into_iter()
-        .for_each(|it| console.warning(it));
+        .for_each(|warning| console.warning(warning));
 }

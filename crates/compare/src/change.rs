@@ -63,7 +63,7 @@ impl Level {
         let runs = &Vec::from_iter(runs.iter().map(|run| run.estimate))[..];
         let count = runs.len() as f64;
         let (mean, between) =
-            mean_and_variance(&Vec::from_iter(runs.iter().map(|it| it.time.0.ln())));
+            mean_and_variance(&Vec::from_iter(runs.iter().map(|run| run.time.0.ln())));
         let expected = (runs.iter())
             .map(|run| run.variance.unwrap_or_default() + floor.at(run.time))
             .chain(added)
@@ -170,8 +170,8 @@ mod tests {
         for (runs, between, within) in [(1, 0.003, 0.001), (1, 0.0, 0.1), (5, 0.03, 0.01)] {
             let missed = changes(0.1, runs, between, within)
                 .into_iter()
-                .filter(|it| {
-                    let (low, high) = it.interval.unwrap();
+                .filter(|change| {
+                    let (low, high) = change.interval.unwrap();
                     !(low..high).contains(&0.1)
                 });
             // 10 are expected.
@@ -184,7 +184,7 @@ mod tests {
     fn three_percent_of_a_gpu_kernel_is_a_regression_and_nothing_is_not() {
         let count = |slowdown| {
             let changes = changes(slowdown, 1, 0.002, 0.005);
-            changes.iter().filter(|it| it.regression).count()
+            changes.iter().filter(|change| change.regression).count()
         };
         assert!(count(0.03) >= 3960);
         assert_eq!(count(0.0), 0);
@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn a_median_that_jumps_by_one_tick_of_a_coarse_timer_is_no_change() {
         let [old, new] = [490, 510].map(|slow| {
-            let samples = (0..1000).map(|it| if it < slow { 11.264e-6 } else { 10.24e-6 });
+            let samples = (0..1000).map(|at| if at < slow { 11.264e-6 } else { 10.24e-6 });
             Level::of(&[undisturbed(samples)], Floor::GPU)
         });
         let change = super::between(old, new, RISK / 2.0, 0.02);

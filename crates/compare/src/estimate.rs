@@ -87,7 +87,7 @@ impl Estimate {
         let relative = error.map(|error| (error / time).powi(2));
         (time.is_finite() && time >= 0.0).then(|| Self {
             time: Seconds(time),
-            variance: (relative.filter(|it| it.is_finite()))
+            variance: (relative.filter(|value| value.is_finite()))
                 .map(|value| Variance::observed(value, freedom)),
         })
     }

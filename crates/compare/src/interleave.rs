@@ -182,7 +182,7 @@ impl Rounds {
             self.timers[side as usize].push((measurement.timer, measurement.cache));
             for warning in measurement.warnings {
                 let mut known = self.warnings.iter_mut();
-                match known.find(|it| it.0 == side && it.1.kind() == warning.kind()) {
+                match known.find(|(of, known, _)| *of == side && known.kind() == warning.kind()) {
                     Some((.., count)) => *count += 1,
                     None => self.warnings.push((side, warning, 1)),
                 }

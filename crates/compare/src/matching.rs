@@ -177,7 +177,8 @@ impl Matched {
 
     /// A device that a file does not name may be any.
     fn note_devices(&mut self, runs: &Runs) {
-        let names = (runs.each_ref()).map(|side| side.iter().filter_map(|it| it.device.as_ref()));
+        let names =
+            (runs.each_ref()).map(|side| side.iter().filter_map(|case| case.device.as_ref()));
         let Comparison { old, new, .. } = &mut self.comparison;
         if let Some((one, other)) = note([&mut old.devices, &mut new.devices], names, product) {
             add_new(&mut self.mismatches, &Mismatch::Device(one, other));

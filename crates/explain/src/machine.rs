@@ -83,9 +83,9 @@ pub fn read(path: &Path) -> Result<Vec<Machine>, ReadError> {
     if let Some(machine) = path.to_str().filter(|_| !path.exists()).and_then(shipped) {
         return Ok(vec![machine]);
     }
-    let bytes = read_bounded(path).map_err(|it| ReadError::Unreadable(path.into(), it))?;
+    let bytes = read_bounded(path).map_err(|reason| ReadError::Unreadable(path.into(), reason))?;
     from_json(&kernroof_results::encoding::strict_json(bytes))
-        .map_err(|it| ReadError::Format(path.into(), it))
+        .map_err(|reason| ReadError::Format(path.into(), reason))
 }
 
 /// All of a file, unless it is far too large or has no end.

@@ -28,7 +28,8 @@ impl Work {
         for sweep in sweeps {
             let (cells, footprint) = (sweep.cells(), sweep.footprint());
             let [loaded, stored, resident] =
-                [footprint.loaded, footprint.stored, footprint.resident].map(|it| Bytes(it as f64));
+                [footprint.loaded, footprint.stored, footprint.resident]
+                    .map(|bytes| Bytes(bytes as f64));
             let counts = sweep.nest().body.operation_counts();
             let flops = |per_cell: u64| Flops(per_cell as f64 * cells as f64);
             let slow = counts.divisions + counts.square_roots + counts.calls;
@@ -52,10 +53,10 @@ impl Work {
         kernel: &Kernel,
         arrays: impl Iterator<Item = &'a Scattered>,
     ) -> Self {
-        for it in arrays {
-            let size = kernel.arrays[it.array.0].element.size() as f64;
-            let [loaded, stored, resident] =
-                [it.loaded, it.stored, it.resident].map(|it| Bytes(it as f64 * size));
+        for listed in arrays {
+            let size = kernel.arrays[listed.array.0].element.size() as f64;
+            let [loaded, stored, resident] = [listed.loaded, listed.stored, listed.resident]
+                .map(|count| Bytes(count as f64 * size));
             self.loaded = self.loaded + loaded;
             self.stored = self.stored + stored;
             self.updated = self.updated + loaded + stored - resident;
@@ -75,7 +76,7 @@ impl Work {
 
 /// Whether a call may change what the next one reads.
 pub(crate) fn reads_what_it_writes(sweeps: &[Placement]) -> bool {
-    let loads = || sweeps.iter().flat_map(|it| it.nest().body.inputs());
+    let loads = || sweeps.iter().flat_map(|sweep| sweep.nest().body.inputs());
     sweeps.iter().any(|sweep| {
         let mut stores = sweep.nest().body.stores();
         sweep.nest().body.is_indirect()
@@ -91,7 +92,7 @@ pub(crate) fn scattered_array(sweep: &Placement) -> Option<ArrayId> {
     if body.is_indirect() {
         return None;
     }
-    let first = (body.stores().next().map(|it| it.0)).or(body.loads().next());
+    let first = (body.stores().next().map(|(store, _)| store)).or(body.loads().next());
     let strides = sweep.address(first?).strides;
     let moving = (0..strides.len()).filter(|&axis| strides[axis] != 0);
     let innermost = moving.min_by_key(|&axis| strides[axis].unsigned_abs())?;

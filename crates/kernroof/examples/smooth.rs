@@ -50,7 +50,7 @@ fn smooth(src: &[f64]) -> Result<(Vec<f64>, Analysis), Box<dyn Error>> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let wave = Vec::from_iter((0..1 << 24).map(|it| f64::from(it).sin()));
+    let wave = Vec::from_iter((0..1 << 24).map(|at| f64::from(at).sin()));
     let (_, analysis) = smooth(&wave)?;
     println!("{analysis}");
     if let Some(path) = std::env::args_os().nth(1) {
@@ -61,9 +61,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 #[test]
 fn a_smoothed_parabola_lies_one_higher_and_has_a_page() {
-    let parabola = Vec::from_iter((0..1000).map(|it| f64::from(it * it)));
+    let parabola = Vec::from_iter((0..1000).map(|at| f64::from(at * at)));
     let (smoothed, analysis) = smooth(&parabola).unwrap();
-    assert!((1..999).all(|it| smoothed[it] == parabola[it] + 1.0));
+    assert!((1..999).all(|at| smoothed[at] == parabola[at] + 1.0));
     assert_eq!(analysis.flops().0, 2.0 * 998.0);
     assert!(analysis.to_html().unwrap().contains("<h1>smooth</h1>"));
 }

@@ -72,7 +72,10 @@ fn gpu_schedules<'py>(
 ) -> PyResult<String> {
     let failed = |error: &dyn std::error::Error| PyRuntimeError::new_err(error.to_string());
     let device = kernroof_model::gpu::Device::of(&read_machines(&machine)?[0]);
-    let setting = (&device.map_err(|it| failed(&it))?, parse_cache(cache)?);
+    let setting = (
+        &device.map_err(|error| failed(&error))?,
+        parse_cache(cache)?,
+    );
     let call = call_of(kernel, arguments)?;
     call.wait_for_producers()?;
     let (executable, arguments) = (call.executable(), call.arguments());
@@ -80,8 +83,8 @@ fn gpu_schedules<'py>(
     let survey = || unsafe {
         kernroof_explain::analysis::schedules::survey(executable, arguments, setting, all)
     };
-    let entries = kernel.py().detach(survey).map_err(|it| failed(&it))?;
-    serde_json::to_string(&entries).map_err(|it| failed(&it))
+    let entries = kernel.py().detach(survey).map_err(|error| failed(&error))?;
+    serde_json::to_string(&entries).map_err(|error| failed(&error))
 }
 
 /// The outer error is what a signal handler raised.

@@ -170,7 +170,7 @@ impl ScriptRunner for Interpreter<'_> {
         let py = self.run_script.py();
         let routing = py
             .import("kernroof.stencils")
-            .and_then(|it| it.call_method0("install"));
+            .and_then(|stencils| stencils.call_method0("install"));
         self.routing = Some(routing.map_err(|error| error.value(py).to_string())?);
         Ok(())
     }
@@ -179,7 +179,7 @@ impl ScriptRunner for Interpreter<'_> {
         let listed = self
             .routing
             .as_ref()
-            .map(|it| it.getattr("fell_back")?.extract());
+            .map(|routing| routing.getattr("fell_back")?.extract());
         listed.and_then(Result::ok).unwrap_or_default()
     }
 

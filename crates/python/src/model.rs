@@ -50,7 +50,7 @@ impl Request {
         options.models = self
             .models
             .iter()
-            .map(|it| parse(it))
+            .map(|name| parse(name))
             .collect::<PyResult<_>>()?;
         options.predictor = self.predictor.as_deref().map(parse).transpose()?;
         options.cores = self.cores;
@@ -116,7 +116,7 @@ fn model_kernel<'py>(
             let orders = declared
                 .arrays
                 .iter()
-                .map(|it| orders.get(&it.name).cloned().unwrap_or_default());
+                .map(|array| orders.get(&array.name).cloned().unwrap_or_default());
             let arguments =
                 model::arguments_of_shape(declared, shape, &Vec::from_iter(orders), scalars);
             (own.executable.clone(), arguments.map_err(raise)?)
@@ -124,7 +124,7 @@ fn model_kernel<'py>(
     };
     let device = match (target, arguments.place) {
         (Some(Target::Cpu), _) | (None, Place::Host) => Device::Cpu,
-        (_, place) => Device::Gpu(place.device().map_or(0, |it| it.ordinal())),
+        (_, place) => Device::Gpu(place.device().map_or(0, |gpu| gpu.ordinal())),
     };
     detached(py, |signals| {
         let (machine, stop) = (request.machine(device, signals)?, &mut || {

@@ -76,7 +76,11 @@ impl Page {
     /// The names of the charts, in their order on the page.
     #[getter]
     fn charts(&self) -> Vec<String> {
-        self.inner.charts().into_iter().map(|it| it.0).collect()
+        self.inner
+            .charts()
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// Writes the whole page, which needs no network. Without a path, returns it.

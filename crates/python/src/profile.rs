@@ -32,8 +32,8 @@ fn profile<'py>(
     let mut callable = Callable::new(r#fn, setup)?;
     let mut options = ProfileOptions::default();
     options.name = name;
-    options.declared =
-        Declared::new(bytes, flops, dtype).map_err(|it| PyValueError::new_err(it.to_string()))?;
+    options.declared = Declared::new(bytes, flops, dtype)
+        .map_err(|error| PyValueError::new_err(error.to_string()))?;
     options.cache = cache.map(parse_cache).transpose()?;
     options.kernels = (kernel.map(str::parse).transpose()).map_err(PyValueError::new_err)?;
     options.counters = counters;

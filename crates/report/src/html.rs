@@ -48,8 +48,8 @@ impl Page {
     /// The page as a part of another, such as a notebook. A `report` in plain text takes the place
     /// of its words and tables.
     pub fn to_html_fragment(&self, report: Option<&str>) -> String {
-        let shown = |it: &Block| match (it, report) {
-            (Block::Figure(_) | Block::Code(..), _) | (_, None) => block(it, None),
+        let shown = |item: &Block| match (item, report) {
+            (Block::Figure(_) | Block::Code(..), _) | (_, None) => block(item, None),
             _ => html! {},
         };
         // The classes keep Jupyter from taking a name with dollar signs for a formula.
@@ -85,7 +85,7 @@ fn block(block: &Block, section: Option<&Section>) -> Markup {
         @match block {
             Block::Figure(shown) => (figure(shown, section)),
             Block::Facts(facts) => dl {
-                @for (name, value) in facts.iter().filter(|it| !it.1.is_empty()) {
+                @for (name, value) in facts.iter().filter(|(_,value)| !value.is_empty()) {
                     div { dt { (name) } dd { (value) } }
                 }
             },
@@ -101,7 +101,7 @@ fn figure(figure: &Figure, section: Option<&Section>) -> Markup {
     let Figure {
         name, title, chart, ..
     } = figure;
-    let file = section.map(|it| chart.standalone(title, &it.subject));
+    let file = section.map(|section| chart.standalone(title, &section.subject));
     html! {
         figure data-chart=(name) {
             h3 { (title) }
@@ -122,15 +122,16 @@ fn figure(figure: &Figure, section: Option<&Section>) -> Markup {
 
 fn table(table: &Table) -> Markup {
     let rows = &table.rows[..table.rows.len().min(MOST_TABLE_ROWS)];
-    let cells = |column: usize| rows.iter().filter_map(move |it| it.get(column));
+    let cells = |column: usize| rows.iter().filter_map(move |row| row.get(column));
     let is_figure = |cell: &String| cell.len() < 24 && !cell.starts_with(char::is_alphabetic);
-    let used = (0..table.headings.len()).filter(|&it| cells(it).any(|cell| !cell.is_empty()));
-    let class = |column| match cells(column).map(|it| it.chars().count()).max() {
+    let used =
+        (0..table.headings.len()).filter(|&column| cells(column).any(|cell| !cell.is_empty()));
+    let class = |column| match cells(column).map(|cell| cell.chars().count()).max() {
         _ if cells(column).all(is_figure) => "number",
         Some(..=28) => "short",
         _ => "long",
     };
-    let columns = Vec::from_iter(used.map(|it| (it, class(it))));
+    let columns = Vec::from_iter(used.map(|column| (column, class(column))));
     html! {
         @if !rows.is_empty() {
             div.table.tall[rows.len() > 30] {

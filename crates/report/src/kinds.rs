@@ -1,14 +1,17 @@
 //! How to know the files again that hold or show results: an output replaces only its own kind.
 
 use kernroof_host::{Contents, Kind};
-use kernroof_results::Document;
+use kernroof_results::Document::{self, *};
 
 use crate::html::FOOTER;
 
-/// A document without results has no kind, and nothing to lose.
-macro_rules! holds {
-    ($file:ident, $kind:pat) => {
-        matches!(document($file), Some(Document::Empty | $kind))
+/// The JSON of some kinds of document. One without results has no kind, and nothing to lose.
+macro_rules! json {
+    ($name:literal, $kinds:pat) => {
+        Kind {
+            name: $name,
+            recognises: |file| matches!(document(file), Some(Empty | $kinds)),
+        }
     };
 }
 
@@ -29,46 +32,25 @@ pub const CHART: Kind = Kind {
 };
 
 /// The JSON of `analyze`.
-pub const ANALYSES: Kind = Kind {
-    name: "a JSON file of analyses",
-    recognises: |file| holds!(file, Document::Analyses(_)),
-};
+pub const ANALYSES: Kind = json!("a JSON file of analyses", Analyses(_));
 
 /// The JSON of the pytest fixture.
-pub const MEASUREMENTS: Kind = Kind {
-    name: "a JSON file of measurements",
-    recognises: |file| holds!(file, Document::Measurements(_)),
-};
+pub const MEASUREMENTS: Kind = json!("a JSON file of measurements", Measurements(_));
 
 /// The JSON of `model`.
-pub const PREDICTIONS: Kind = Kind {
-    name: "a JSON file of predictions",
-    recognises: |file| holds!(file, Document::Predictions(_)),
-};
+pub const PREDICTIONS: Kind = json!("a JSON file of predictions", Predictions(_));
 
 /// The JSON of `probe`.
-pub const MACHINES: Kind = Kind {
-    name: "a machine file of kernroof's",
-    recognises: |file| holds!(file, Document::Machines(_)),
-};
+pub const MACHINES: Kind = json!("a machine file of kernroof's", Machines(_));
 
 /// The JSON of `bench`.
-pub const SUITE: Kind = Kind {
-    name: "a JSON file of a suite",
-    recognises: |file| holds!(file, Document::Suite(_)),
-};
+pub const SUITE: Kind = json!("a JSON file of a suite", Suite(_));
 
 /// The JSON of `compare`.
-pub const COMPARISON: Kind = Kind {
-    name: "a JSON file of a comparison",
-    recognises: |file| holds!(file, Document::Comparison(_)),
-};
+pub const COMPARISON: Kind = json!("a JSON file of a comparison", Comparison(_));
 
 /// The JSON of `copy`.
-pub const COPIES: Kind = Kind {
-    name: "a JSON file of copies",
-    recognises: |file| holds!(file, Document::CopySummaries(_) | Document::CopySamples(_)),
-};
+pub const COPIES: Kind = json!("a JSON file of copies", CopySummaries(_) | CopySamples(_));
 
 /// The Markdown of `compare`.
 pub const COMPARISON_MARKDOWN: Kind = Kind {

@@ -133,7 +133,11 @@ impl Page {
     /// The second chart of a name is `name-2`.
     pub(crate) fn number_charts(&mut self) {
         let mut counts = HashMap::new();
-        for block in self.sections.iter_mut().flat_map(|it| &mut it.blocks) {
+        for block in self
+            .sections
+            .iter_mut()
+            .flat_map(|section| &mut section.blocks)
+        {
             if let Block::Figure(figure) = block {
                 let count = counts.entry(figure.name.clone()).or_insert(0);
                 *count += 1;
@@ -164,15 +168,19 @@ impl Page {
 
     /// The chart of this name, or else the first, as a file that needs nothing else.
     pub fn to_svg(&self, chart: Option<&str>) -> Result<String, Error> {
-        let is_meant =
-            |it: &Figure| chart.is_none_or(|name| name.trim().eq_ignore_ascii_case(&it.name));
-        match (self.figures().find(|it| is_meant(it.1)), chart) {
+        let is_meant = |figure: &Figure| {
+            chart.is_none_or(|name| name.trim().eq_ignore_ascii_case(&figure.name))
+        };
+        match (self.figures().find(|(_, figure)| is_meant(figure)), chart) {
             (Some((section, figure)), _) => {
                 Ok(figure.chart.standalone(&figure.title, &section.subject))
             }
             (None, Some(name)) if self.figures().next().is_some() => Err(Error::NoSuchChart {
                 name: name.into(),
-                known: self.figures().map(|it| it.1.name.clone()).collect(),
+                known: self
+                    .figures()
+                    .map(|(_, figure)| figure.name.clone())
+                    .collect(),
             }),
             (None, _) => Err(Error::NoChart),
         }

@@ -55,7 +55,7 @@ fn documents() -> Vec<Value> {
         json!([{"bytes": 8, "nominal_bytes_per_s": 6e10, "rates": [line]}]),
     ];
     let suite = json!({"devices": [], "benchmarks": [{"axes": [axis], "states": [state("2"), state("64")]}]});
-    let documents = results.map(|it| json!({"format": 1, "results": it}));
+    let documents = results.map(|results| json!({"format": 1, "results": results}));
     documents.into_iter().chain([suite]).collect()
 }
 
@@ -64,10 +64,10 @@ fn places(value: &Value, own: String, all: &mut Vec<String>) {
     match value {
         Value::Array(items) => (0..)
             .zip(items)
-            .for_each(|(at, it)| places(it, format!("{own}/{at}"), all)),
+            .for_each(|(at, item)| places(item, format!("{own}/{at}"), all)),
         Value::Object(entries) => entries
             .iter()
-            .for_each(|(key, it)| places(it, format!("{own}/{key}"), all)),
+            .for_each(|(key, member)| places(member, format!("{own}/{key}"), all)),
         _ => {}
     }
     all.push(own);
@@ -100,8 +100,8 @@ fn whatever_a_value_is_replaced_by_no_coordinate_is_lost_and_no_text_becomes_mar
         for _ in 0..120 {
             let mut damaged = whole.clone();
             for _ in 0..random.usize(1..3) {
-                if let Some(it) = damaged.pointer_mut(random.choice(&all).unwrap()) {
-                    *it = random.choice(odd).unwrap().clone();
+                if let Some(value) = damaged.pointer_mut(random.choice(&all).unwrap()) {
+                    *value = random.choice(odd).unwrap().clone();
                 }
             }
             let Ok(page) = Page::of(&damaged.to_string()) else {
@@ -257,7 +257,7 @@ fn the_label_of_a_peak_makes_way_for_the_line_from_a_point_to_its_roof() {
     let x_of = |mark: &str, key: &str| -> f64 {
         let element = svg
             .split('<')
-            .find(|it| it.contains(mark) && it.contains(key))
+            .find(|element| element.contains(mark) && element.contains(key))
             .unwrap();
         let value = element.split_once(key).unwrap().1.split('"').nth(1);
         value.unwrap().parse().unwrap()

@@ -88,11 +88,14 @@ impl Document {
             let machines = kernroof_machine::from_json(text).map(Self::Machines);
             return machines.map_err(|why| Error::Invalid(why.to_string()));
         }
-        let is_comparison = |key| key == "old_s" && json.get("threshold").is_some();
-        let sign = match (SIGNS.iter()).find(|sign| is_there(sign.key) || is_comparison(sign.key)) {
-            Some(sign) => sign,
-            None if results.is_empty() => return Ok(Self::Empty),
-            None => return Err(Error::Foreign),
+        let Some(sign) = SIGNS.iter().find(|sign| is_there(sign.key)) else {
+            let read = match results[..] {
+                [] if json.get("threshold").is_some() => typed(json).map(Self::Comparison),
+                [] if json.get("failed").is_some() => typed(json).map(Self::Measurements),
+                [] => Ok(Self::Empty),
+                _ => return Err(Error::Foreign),
+            };
+            return read.map_err(Error::Invalid);
         };
         for (number, result) in (1..).zip(results) {
             let is_bad = |key: &str| result[key].as_f64().is_none_or(|figure| figure < 0.0);

@@ -124,3 +124,10 @@ fn only_documents_of_one_kind_go_together() {
     let message = all.append(parsed("probe")).unwrap_err().to_string();
     assert!(message.starts_with("analyses and machines do not go on one page"));
 }
+
+#[test]
+fn a_run_whose_tests_all_failed_keeps_its_failures() {
+    let json = r#"{"format": 1, "results": [], "failed": [{"name": "a", "reason": "b"}]}"#;
+    let document = Document::parse(json).unwrap();
+    assert!(matches!(document, Document::Measurements(all) if all.failed[0].name == "a"));
+}

@@ -59,7 +59,7 @@ pub fn summary(device: u32, mut interrupted: impl FnMut() -> bool) -> Result<Sum
             Err(error) => failures.push((kind.by(engine), error)),
         }
     }
-    let has_kernels = rates.iter().any(|it| it.engine == Engine::Kernel);
+    let has_kernels = rates.iter().any(|line| line.engine == Engine::Kernel);
     let load_latency = has_kernels.then(|| survey.rig.load_latency()).transpose();
     let load_latency = load_latency.unwrap_or_else(|error| {
         failures.push(("a kernel's load".into(), error));
@@ -72,7 +72,9 @@ pub fn summary(device: u32, mut interrupted: impl FnMut() -> bool) -> Result<Sum
         device: device.name()?,
         bytes: BYTES,
         memory_node: node,
-        link: link.filter(|_| nominal.is_ok()).map(|it| it.to_string()),
+        link: link
+            .filter(|_| nominal.is_ok())
+            .map(|link| link.to_string()),
         nominal: nominal.ok(),
         pinning: survey.pin.and_then(|pin| pinning(pin, BYTES, &rates)),
         rates,
@@ -101,7 +103,7 @@ impl Survey<'_> {
         let to_device = rate(time(Direction::HostToDevice, BYTES)?.0);
         let to_host = rate(time(Direction::DeviceToHost, BYTES)?.0);
         let (both_ways, transfers_overlap) = time(Direction::Bidirectional, BYTES)?;
-        let upload = |bytes| time(Direction::HostToDevice, bytes).map(|it| it.0);
+        let upload = |bytes| time(Direction::HostToDevice, bytes).map(|(time, _)| time);
         let (half_rate_bytes, to_device_by_size) = by_size(to_device, upload)?;
         Ok(Rates {
             mem_type: memory.kind,
@@ -147,8 +149,8 @@ impl Survey<'_> {
         }
         let samples = (BYTES / bytes).clamp(5, 25);
         let timings = &self.rig.copy(buffers, way, bytes, 1 + samples)?[1..];
-        let overlapped = timings.iter().filter(|it| it.overlap == Some(true));
-        let time = median(timings.iter().map(|it| it.time)).unwrap_or_default();
+        let overlapped = timings.iter().filter(|timing| timing.overlap == Some(true));
+        let time = median(timings.iter().map(|timing| timing.time)).unwrap_or_default();
         Ok((time, 2 * overlapped.count() > samples))
     }
 }
@@ -165,7 +167,7 @@ fn by_size(
     for power in (half.ilog2() + 2..BYTES.ilog2()).step_by(2) {
         timed(1 << power)?;
     }
-    all.retain(|it| it.bytes < BYTES);
+    all.retain(|timed| timed.bytes < BYTES);
     let time = Bytes(BYTES as f64) / rate;
     all.push(Timed { bytes: BYTES, time });
     Ok((half, all))
@@ -208,7 +210,7 @@ fn pinning(pin: Seconds, bytes: usize, rates: &[Rates]) -> Option<Pinning> {
     /// A smaller speed-up is within the noise of a pageable copy.
     const WORTHWHILE: f64 = 1.05;
     let time = |kind| {
-        let line = rates.iter().find(|it| it.mem_type == kind)?;
+        let line = rates.iter().find(|line| line.mem_type == kind)?;
         Some(Bytes(bytes as f64) / line.to_device)
     };
     let (pageable, pinned) = (time(MemoryType::System)?, time(MemoryType::NumaPinned)?);
@@ -260,15 +262,15 @@ mod tests {
         for (latency, rate) in [(5e-6, 50e9), (3e-6, 1.4e12), (0.0, 1e9), (1.0, 1e9)] {
             let time = |bytes| Seconds(latency + bytes as f64 / rate);
             let best = Bytes(BYTES as f64) / time(BYTES);
-            let (_, all) = by_size(best, |it| Ok(time(it))).unwrap();
+            let (_, all) = by_size(best, |bytes| Ok(time(bytes))).unwrap();
             assert_eq!((all[0].bytes, all[all.len() - 1].bytes), (TINY, BYTES));
             assert!(
                 all.windows(2)
-                    .all(|it| (2..=4).contains(&(it[1].bytes / it[0].bytes)))
+                    .all(|pair| (2..=4).contains(&(pair[1].bytes / pair[0].bytes)))
             );
             assert!(
                 all.iter()
-                    .all(|it| (it.time / time(it.bytes) - 1.0).abs() < 1e-12)
+                    .all(|timed| (timed.time / time(timed.bytes) - 1.0).abs() < 1e-12)
             );
         }
     }

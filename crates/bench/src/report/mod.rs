@@ -140,7 +140,9 @@ impl Reporter {
         }
         let gpu = (worklist.gpus.keys().next()).and_then(|&id| Device::get(id).ok());
         let folder = program.and_then(|program| Path::new(program).parent());
-        let folder = folder.filter(|it| it.is_dir()).unwrap_or(Path::new("."));
+        let folder = folder
+            .filter(|path| path.is_dir())
+            .unwrap_or(Path::new("."));
         let mut live = outputs.iter().filter(|output| output.is_live());
         let mut reporter = Self {
             meta: Meta::new(argv, Provenance::collect(gpu, folder)),
@@ -164,9 +166,10 @@ impl Reporter {
 
     /// `state` names the state that the line is about, for readers who do not see the whole log.
     pub(crate) fn log(&mut self, state: Option<&str>, line: Line) {
-        let shown = match self.has_color {
-            true => line.colored(),
-            false => line.to_string(),
+        let shown = if self.has_color {
+            line.colored()
+        } else {
+            line.to_string()
         };
         self.log += &format!("{line}\n");
         self.write_live(&format!("{shown}\n"));
@@ -208,8 +211,8 @@ impl Reporter {
             let _ = self.write(worklist, |output| output.destination.is_replaceable());
             self.next_save = Instant::now() + start.elapsed() * WORK_PER_WRITE;
         } else if worklist.state_count() <= SMALL_RUN {
-            let _ = self.write(worklist, |it| {
-                it.destination.is_replaceable() && it.format != Format::Html
+            let _ = self.write(worklist, |output| {
+                output.destination.is_replaceable() && output.format != Format::Html
             });
         }
     }

@@ -36,7 +36,7 @@ fn replayed() -> Suite {
     let cold = measurement(
         samples
             .iter()
-            .map(|&it| f32::from_le_bytes(it).into())
+            .map(|&sample| f32::from_le_bytes(sample).into())
             .collect(),
     );
     let gpu = Arc::new(Gpu {
@@ -79,18 +79,18 @@ fn the_json_has_the_keys_tags_and_statistics_of_nvbench_needing_data() {
             assert!(ours.pointer(path).unwrap().get(key).is_some(), "{key}");
         }
     }
-    let [ours, theirs] = [&ours, &theirs].map(|it| it.pointer(state).unwrap());
+    let [ours, theirs] = [&ours, &theirs].map(|document| document.pointer(state).unwrap());
     assert_eq!(ours["name"], theirs["name"]);
     assert_eq!(ours["axis_values"], theirs["axis_values"]);
 
-    let value = |it: &Json| it["data"][0]["value"].as_str().unwrap().parse::<f64>();
+    let value = |summary: &Json| summary["data"][0]["value"].as_str().unwrap().parse::<f64>();
     for expected in theirs["summaries"].as_array().unwrap() {
         let tag = expected["tag"].as_str().unwrap();
         if tag.starts_with("nv/json") || tag.contains("sm_clock_rate") {
             continue;
         }
         let mut summaries = ours["summaries"].as_array().unwrap().iter();
-        let found = summaries.find(|it| it["tag"] == tag).expect(tag);
+        let found = summaries.find(|summary| summary["tag"] == tag).expect(tag);
         for key in ["name", "hint", "hide"] {
             assert_eq!(found[key], expected[key], "{tag}");
         }
@@ -110,8 +110,8 @@ fn the_tables_have_the_columns_and_cells_of_nvbench_needing_data() {
     assert!(text("sweep.csv").starts_with(&heading), "{heading}");
 
     let cells = |text: String, row: usize| {
-        let line = text.lines().filter(|it| it.starts_with('|')).nth(row);
-        let mut cells = Vec::from_iter(line.unwrap().split('|').map(|it| it.trim().to_owned()));
+        let line = text.lines().filter(|line| line.starts_with('|')).nth(row);
+        let mut cells = Vec::from_iter(line.unwrap().split('|').map(|cell| cell.trim().to_owned()));
         // The CPU time and its noise.
         cells.drain(4..6);
         cells

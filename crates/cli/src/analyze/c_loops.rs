@@ -51,7 +51,7 @@ pub(super) struct Job<'a> {
 
 fn read(flags: &Flags, path: &Path) -> Outcome<Loops> {
     let bytes = kernroof_explain::machine::read_bounded(path)
-        .map_err(|it| model::Error::Unreadable(path.into(), it))?;
+        .map_err(|reason| model::Error::Unreadable(path.into(), reason))?;
     let source =
         Source::parse_function(&path.to_string_lossy(), &bytes, flags.function.as_deref())?;
     let cases = crate::model::sizes::cases(&flags.sizes, source.sizes())?;

@@ -67,7 +67,9 @@ impl Flags {
     }
 
     pub fn admits(&self, stencil: &str) -> bool {
-        self.kernel.as_ref().is_none_or(|it| it.admits(stencil))
+        self.kernel
+            .as_ref()
+            .is_none_or(|filter| filter.admits(stencil))
     }
 
     /// The variables that the script must start with.

@@ -34,7 +34,7 @@ pub(super) fn run(job: Job, runner: &mut impl ScriptRunner, console: &mut Consol
         return Ok(Status::Refused);
     }
     log.cases
-        .retain(|it| job.gpu.admits(&it.executable.kernel().name));
+        .retain(|case| job.gpu.admits(&case.executable.kernel().name));
     let has_stencils = !log.cases.is_empty();
     let (profile, nothing) = match profile {
         // Stencils alone need no second report, unless a part or a declaration was asked about.

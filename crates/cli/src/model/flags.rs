@@ -144,8 +144,11 @@ impl Flags {
         options.cold = self.cold;
         options.compiler = self.compiler.clone();
         options.compiler_flags = self.compiler_flags.clone();
-        options.samples = self.iterations.map(|it| it as usize);
-        options.standalone = self.standalone.clone().map(|it| (it, self.likwid));
+        options.samples = self.iterations.map(|count| count as usize);
+        options.standalone = self
+            .standalone
+            .clone()
+            .map(|program| (program, self.likwid));
         options.set_in_core(
             self.incore_model.as_deref(),
             self.asm_block.as_deref(),

@@ -26,9 +26,9 @@ pub(crate) fn split_definitions(words: Vec<OsString>) -> Vec<OsString> {
     let mut split: Vec<OsString> = Vec::new();
     for word in words {
         let text = word.to_str().unwrap_or_default();
-        let previous = split.last().and_then(|it| it.to_str());
+        let previous = split.last().and_then(|word| word.to_str());
         let attached = (text.strip_prefix("-D"))
-            .filter(|it| !it.is_empty() && previous != Some("--compiler-flags"));
+            .filter(|rest| !rest.is_empty() && previous != Some("--compiler-flags"));
         let definition = match previous {
             Some("-D" | "--define") => text,
             _ => attached.unwrap_or_default(),
@@ -50,26 +50,38 @@ pub(crate) fn cases(
     needed: &[String],
 ) -> Result<Vec<BTreeMap<String, i64>>, SizeError> {
     let mut axes: Vec<(Vec<&String>, Vec<i64>)> = Vec::new();
-    let is_given = |name: &&String| words.iter().step_by(2).any(|it| it == *name);
+    let is_given = |name: &&String| words.iter().step_by(2).any(|word| word == *name);
     for (at, pair) in words.chunks_exact(2).enumerate() {
         let name = &pair[0];
         if name != "."
-            && (name.is_empty() || !name.chars().all(|it| it.is_alphanumeric() || it == '_'))
+            && (name.is_empty()
+                || !name
+                    .chars()
+                    .all(|letter| letter.is_alphanumeric() || letter == '_'))
         {
             return Err(SizeError::Name(name.clone()));
         }
         let values = values(&pair[1])?;
-        if words[2 * at + 2..].iter().step_by(2).any(|it| it == name) {
+        if words[2 * at + 2..]
+            .iter()
+            .step_by(2)
+            .any(|later| later == name)
+        {
             continue;
         }
         // The sizes that `.` stands for change together.
         let names = match &**name {
-            "." => needed.iter().filter(|it| !is_given(it)).collect(),
+            "." => needed.iter().filter(|size| !is_given(size)).collect(),
             _ => vec![name],
         };
         axes.extend((!names.is_empty()).then_some((names, values)));
     }
-    if axes.iter().map(|it| it.1.len() as f64).product::<f64>() > MOST_CASES as f64 {
+    if axes
+        .iter()
+        .map(|(_, values)| values.len() as f64)
+        .product::<f64>()
+        > MOST_CASES as f64
+    {
         return Err(SizeError::TooMany);
     }
     let mut cases = vec![BTreeMap::new()];
@@ -77,12 +89,12 @@ pub(crate) fn cases(
         let with = |case: &BTreeMap<String, i64>, value| {
             case.clone()
                 .into_iter()
-                .chain(names.iter().map(|&it| (it.clone(), value)))
+                .chain(names.iter().map(|&name| (name.clone(), value)))
                 .collect()
         };
         cases = (cases
             .iter()
-            .flat_map(|case| values.iter().map(|&it| with(case, it))))
+            .flat_map(|case| values.iter().map(|&value| with(case, value))))
         .collect();
     }
     Ok(cases)
@@ -97,13 +109,13 @@ fn values(text: &str) -> Result<Vec<i64>, SizeError> {
     }
     let (range, spacing) = lower
         .split_once(':')
-        .map_or((&*lower, None), |it| (it.0, Some(it.1)));
+        .map_or((&*lower, None), |(range, spacing)| (range, Some(spacing)));
     let (start, stop) = range.split_once('-').ok_or_else(wrong)?;
     let (start, stop) = number(start)
         .zip(number(stop))
-        .filter(|it| it.1 >= 0)
+        .filter(|&(_, stop)| stop >= 0)
         .ok_or_else(wrong)?;
-    let (count, is_log) = match spacing.map(|it| it.split_once("log").ok_or(it)) {
+    let (count, is_log) = match spacing.map(|spacing| spacing.split_once("log").ok_or(spacing)) {
         None => (Some(start.abs_diff(stop).saturating_add(1)), false),
         Some(Err(count)) => (count.parse().ok(), false),
         Some(Ok((count, base))) => {
@@ -111,7 +123,7 @@ fn values(text: &str) -> Result<Vec<i64>, SizeError> {
             (count.parse().ok().filter(|_| is_valid), true)
         }
     };
-    let count = count.filter(|&it| it > 0).ok_or_else(wrong)?;
+    let count = count.filter(|&count| count > 0).ok_or_else(wrong)?;
     if count > MOST_CASES as u64 {
         return Err(SizeError::TooMany);
     }
@@ -128,7 +140,8 @@ fn values(text: &str) -> Result<Vec<i64>, SizeError> {
 }
 
 fn number(text: &str) -> Option<i64> {
-    let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() < 1e15 && text.contains('e');
+    let is_whole =
+        |figure: &f64| figure.fract() == 0.0 && figure.abs() < 1e15 && text.contains('e');
     let scientific = || Some(text.parse().ok().filter(is_whole)? as i64);
     text.parse().ok().or_else(scientific)
 }
@@ -142,7 +155,7 @@ mod tests {
         let all = cases(&words, &["K", "M", "N"].map(String::from))?;
         Ok(all
             .into_iter()
-            .map(|it| it.into_values().collect())
+            .map(|case| case.into_values().collect())
             .collect())
     }
 

@@ -123,10 +123,11 @@ impl Row {
     /// The benchmark's name, and the aggregate's. Early releases tell them only by a suffix.
     fn names(&self) -> (&str, Option<&str>) {
         const AGGREGATES: [&str; 6] = ["mean", "median", "stddev", "cv", "BigO", "RMS"];
-        let suffixed = (self.name.rsplit_once('_')).filter(|it| {
-            AGGREGATES.contains(&it.1) && self.run_type.as_deref() != Some("iteration")
+        let suffixed = (self.name.rsplit_once('_')).filter(|(_, suffix)| {
+            AGGREGATES.contains(suffix) && self.run_type.as_deref() != Some("iteration")
         });
-        let (stem, suffix) = suffixed.map_or((&*self.name, None), |it| (it.0, Some(it.1)));
+        let (stem, suffix) =
+            suffixed.map_or((&*self.name, None), |(stem, suffix)| (stem, Some(suffix)));
         (
             self.run_name.as_deref().unwrap_or(stem),
             self.aggregate_name.as_deref().or(suffix),
@@ -141,14 +142,20 @@ impl Row {
 impl Context {
     /// The processor is not named, and its clock differs from run to run.
     fn device(&self) -> Option<String> {
-        let sizes = Vec::from_iter(self.caches.iter().flatten().map(|it| it.size.to_string()));
-        Some(match sizes.is_empty() {
-            true => format!("{} CPUs", self.num_cpus?),
-            false => format!(
+        let sizes = Vec::from_iter(
+            self.caches
+                .iter()
+                .flatten()
+                .map(|cache| cache.size.to_string()),
+        );
+        Some(if sizes.is_empty() {
+            format!("{} CPUs", self.num_cpus?)
+        } else {
+            format!(
                 "{} CPUs with caches of {}",
                 self.num_cpus?,
                 sizes.join(", ")
-            ),
+            )
         })
     }
 }

@@ -56,9 +56,10 @@ pub fn read(path: &Path, folder: Folder) -> Result<Results, ReadError> {
         all.failed_tests.append(&mut results.failed_tests);
         (results.origins.into_iter()).for_each(|origin| all.add_origin(origin));
     }
-    match all.ignored.len() < files.len() {
-        true => Ok(all),
-        false => Err(at(path, Fault::NoFiles)),
+    if all.ignored.len() < files.len() {
+        Ok(all)
+    } else {
+        Err(at(path, Fault::NoFiles))
     }
 }
 
@@ -73,14 +74,14 @@ fn at(path: &Path, fault: impl Into<Fault>) -> ReadError {
 fn json_files(root: &Path) -> Result<Vec<PathBuf>, ReadError> {
     let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(&folder).map_err(|it| at(&folder, it))? {
-            let entry = entry.map_err(|it| at(&folder, it))?;
+        for entry in fs::read_dir(&folder).map_err(|reason| at(&folder, reason))? {
+            let entry = entry.map_err(|reason| at(&folder, reason))?;
             let path = entry.path();
             if entry.file_name().as_encoded_bytes().starts_with(b".") {
                 continue;
-            } else if entry.file_type().is_ok_and(|it| it.is_dir()) {
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push(path);
-            } else if (path.extension()).is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+            } else if (path.extension()).is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
                 files.push(path);
             }
         }
@@ -138,9 +139,10 @@ fn top_level_keys(json: &str) -> Result<HashMap<String, IgnoredAny>, Fault> {
             // A cut within a number is reported as a bad number, at the very end.
             let last_line = json.rsplit('\n').next().unwrap_or_default();
             let at_end = (error.line(), error.column()) >= (json.lines().count(), last_line.len());
-            match error.is_eof() || at_end && !json.trim_end().ends_with('}') {
-                true => Fault::Truncated(error.line()),
-                false => Fault::Damaged(error),
+            if error.is_eof() || at_end && !json.trim_end().ends_with('}') {
+                Fault::Truncated(error.line())
+            } else {
+                Fault::Damaged(error)
             }
         }),
         Some(_) if serde_json::from_str::<IgnoredAny>(json).is_ok() => Err(Fault::Foreign),

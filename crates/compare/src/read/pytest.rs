@@ -45,10 +45,10 @@ pub(super) fn read(json: &str) -> Result<Results, Fault> {
     let cpu = &file.machine_info["cpu"];
     let device = cpu["brand_raw"].as_str().or(cpu["brand"].as_str());
     let case = |benchmark: Benchmark| {
-        let it = benchmark.stats;
-        let median =
-            (it.median).and_then(|at| Estimate::of_median(at, it.q1.zip(it.q3), it.rounds));
-        let mean = (it.mean).and_then(|at| Estimate::of_mean(at, it.stddev, it.rounds));
+        let stats = benchmark.stats;
+        let median = (stats.median)
+            .and_then(|at| Estimate::of_median(at, stats.q1.zip(stats.q3), stats.rounds));
+        let mean = (stats.mean).and_then(|at| Estimate::of_mean(at, stats.stddev, stats.rounds));
         let timer = benchmark.options["timer"].as_str().unwrap_or("clock");
         let name = benchmark.fullname.unwrap_or(benchmark.name);
         Case {
@@ -58,7 +58,7 @@ pub(super) fn read(json: &str) -> Result<Results, Fault> {
                 median,
                 mean,
             )),
-            samples: it.data,
+            samples: stats.data,
             ..Case::named(name, device.map(String::from))
         }
     };

@@ -32,7 +32,7 @@ impl CSource {
     /// Reads a file. `function` chooses among several that have loops.
     pub fn read(path: &Path, function: Option<&str>) -> Result<Self, Error> {
         let bytes = crate::machine::read_bounded(path);
-        let bytes = bytes.map_err(|it| Error::Unreadable(path.into(), it))?;
+        let bytes = bytes.map_err(|reason| Error::Unreadable(path.into(), reason))?;
         Self::parse(&path.to_string_lossy(), &bytes, function)
     }
 
@@ -237,7 +237,7 @@ fn on_gpu(loops: &Loops, machine: &Machine, options: &Options) -> Result<Predict
 /// What carries a value from one iteration to the next, if anything does.
 fn chain(body: &[Node]) -> Option<&str> {
     body.iter().find_map(|node| match node {
-        Node::Loop(it) => chain(&it.body),
-        Node::Block(it) => Some(&it.chain.as_ref()?.through),
+        Node::Loop(repeat) => chain(&repeat.body),
+        Node::Block(block) => Some(&block.chain.as_ref()?.through),
     })
 }

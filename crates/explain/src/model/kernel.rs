@@ -40,7 +40,7 @@ pub fn of_kernel(
         let axes = kernel
             .arrays
             .iter()
-            .map(|it| format!("{:?} with {} axes", it.name, it.shape.len()));
+            .map(|array| format!("{:?} with {} axes", array.name, array.shape.len()));
         let axes = Vec::from_iter(axes).join(", ");
         return Err(Error::Arguments(format!("the kernel takes {axes}")));
     }
@@ -51,12 +51,19 @@ pub fn of_kernel(
             let consequence = "its traffic can only be counted in a call, and not predicted";
             return Err(refuse(&ArgumentError::Indirect(consequence)));
         }
-        let placement = Placement::new(kernel, nest, layouts, scalars).map_err(|it| refuse(&it))?;
-        let dependences = placement.dependences().map_err(|it| refuse(&it))?;
+        let placement =
+            Placement::new(kernel, nest, layouts, scalars).map_err(|error| refuse(&error))?;
+        let dependences = placement.dependences().map_err(|error| refuse(&error))?;
         placed.push((placement, dependences));
     }
-    let sweeps = Vec::from_iter(placed.iter().map(|it| Sweep::new(&it.0, &it.1)));
-    let plain = sweeps.iter().map(|it| it.placement().outline(it.order()));
+    let sweeps = Vec::from_iter(
+        placed
+            .iter()
+            .map(|(placement, dependences)| Sweep::new(placement, dependences)),
+    );
+    let plain = sweeps
+        .iter()
+        .map(|sweep| sweep.placement().outline(sweep.order()));
     let outline = joined(kernel, plain);
     let is_gpu = match target {
         Some(target) => target == Target::Gpu,
@@ -93,10 +100,17 @@ fn as_it_runs(
         return Ok(None);
     };
     let mut options = options.clone();
-    let threads = nests.iter().map(|it| it.2.threads).max().unwrap_or(1);
+    let threads = nests
+        .iter()
+        .map(|(_, _, run)| run.threads)
+        .max()
+        .unwrap_or(1);
     options.cores = (options.cores).or(Some(threads.min(machine.cores.clone()?)));
-    options.streaming_stores |= nests.iter().any(|it| it.2.streams);
-    let outline = joined(executable.kernel(), nests.iter().map(|it| it.0.clone()));
+    options.streaming_stores |= nests.iter().any(|(_, _, run)| run.streams);
+    let outline = joined(
+        executable.kernel(),
+        nests.iter().map(|(outline, _, _)| outline.clone()),
+    );
     options.is_as_run = true;
     let in_core = Vec::from_iter(nests.into_iter().flat_map(|(_, core, _)| core));
     let in_core = options.needs_compiler().then_some(&in_core[..]);
@@ -131,7 +145,7 @@ pub fn arguments_of_shape(
         let axes = array
             .shape
             .iter()
-            .filter(|it| !matches!(it, Extent::Fixed(_)))
+            .filter(|extent| !matches!(extent, Extent::Fixed(_)))
             .count();
         let refuse = || Error::Shape {
             field: array.name.clone(),
@@ -143,11 +157,11 @@ pub fn arguments_of_shape(
             _ => shape
                 .get(axis)
                 .copied()
-                .filter(|&it| it > 0 && axes == shape.len()),
+                .filter(|&length| length > 0 && axes == shape.len()),
         };
         let lengths: Option<Vec<_>> = array.shape.iter().enumerate().map(length).collect();
         let (lengths, size) = (lengths.ok_or_else(refuse)?, array.element.size());
-        if lengths.iter().map(|&it| it as f64).product::<f64>() > 2_f64.powi(50) {
+        if lengths.iter().map(|&length| length as f64).product::<f64>() > 2_f64.powi(50) {
             return Err(Error::Arguments(format!(
                 "the shape {shape:?} has more than 2^50 cells"
             )));
@@ -157,10 +171,16 @@ pub fn arguments_of_shape(
         order.extend(0..lengths.len());
         let is_first =
             |&(at, axis): &(usize, &usize)| *axis < lengths.len() && !order[..at].contains(axis);
-        let order = Vec::from_iter(order.iter().enumerate().filter(is_first).map(|it| *it.1));
+        let order = Vec::from_iter(
+            order
+                .iter()
+                .enumerate()
+                .filter(is_first)
+                .map(|(_, axis)| *axis),
+        );
         let mut layout = Layout::dense(free, &lengths, size, &order);
         if let Some(strides) = &array.strides {
-            layout.strides = strides.iter().map(|it| it * size as i64).collect();
+            layout.strides = strides.iter().map(|stride| stride * size as i64).collect();
         }
         free = layout.addresses(size).end.next_multiple_of(256);
         layouts.push(layout);

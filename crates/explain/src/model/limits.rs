@@ -38,7 +38,7 @@ pub(super) fn find_sizes(
                     conditions(&outline, machine, &options)
                 })
             });
-            all.iter().find(|it| it.kept == like.kept).cloned()
+            all.iter().find(|other| other.kept == like.kept).cloned()
         };
         for (condition, listed) in study
             .conditions()
@@ -48,14 +48,14 @@ pub(super) fn find_sizes(
             if interrupted() {
                 return Err(Error::Interrupted);
             }
-            if at(2 * now, condition).is_some_and(|it| it.need <= condition.need * 1.05) {
+            if at(2 * now, condition).is_some_and(|doubled| doubled.need <= condition.need * 1.05) {
                 continue;
             }
             for cache in &mut listed.caches {
-                let found = edge(now, cache.capacity_bytes.0, &mut |it| at(it, condition));
+                let found = edge(now, cache.capacity_bytes.0, &mut |size| at(size, condition));
                 cache
                     .largest_sizes
-                    .extend(found.map(|it| (name.clone(), it)));
+                    .extend(found.map(|size| (name.clone(), size)));
             }
         }
     }
@@ -83,7 +83,7 @@ fn edge(now: i64, capacity: f64, at: &mut dyn FnMut(i64) -> Option<Condition>) -
         };
         next = (guess as i64).max(low + 1).min(high);
     }
-    let mut holds = |size| at(size).map(|it| it.holds_in(capacity));
-    let found = largest(low, high, |it| holds(it).unwrap_or(it < now))?;
+    let mut holds = |size| at(size).map(|condition| condition.holds_in(capacity));
+    let found = largest(low, high, |size| holds(size).unwrap_or(size < now))?;
     ([holds(found), holds(found + 1)] == [Some(true), Some(false)]).then_some(found)
 }

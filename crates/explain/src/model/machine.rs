@@ -26,11 +26,13 @@ impl Machine {
         let start = text.trim_start_matches('\u{feff}').trim_start();
         if start.starts_with('{') && !text.contains("memory hierarchy") {
             let json = kernroof_results::encoding::strict_json(text.into_bytes());
-            return Ok(machine::from_json(&json).map_err(|it| refuse(&it))?.into());
+            return Ok(machine::from_json(&json)
+                .map_err(|error| refuse(&error))?
+                .into());
         }
         Ok(Self {
             cpu: Some(Ok(
-                Hierarchy::from_kerncraft(&text).map_err(|it| refuse(&it))?
+                Hierarchy::from_kerncraft(&text).map_err(|error| refuse(&error))?
             )),
             gpus: Vec::new(),
         })
@@ -63,13 +65,13 @@ impl Machine {
     #[doc(hidden)]
     pub fn cpu(&self) -> Result<&Hierarchy, Error> {
         let cpu = self.cpu.as_ref().ok_or(Error::NoSuchDevice("CPU"))?;
-        cpu.as_ref().map_err(|it| it.clone().into())
+        cpu.as_ref().map_err(|missing| missing.clone().into())
     }
 }
 
 impl From<Vec<machine::Machine>> for Machine {
     fn from(devices: Vec<machine::Machine>) -> Self {
-        let is_cpu = |it: &machine::Machine| matches!(it.processor, Processor::Cpu { .. });
+        let is_cpu = |device: &machine::Machine| matches!(device.processor, Processor::Cpu { .. });
         let (cpus, gpus): (Vec<_>, _) = devices.into_iter().partition(is_cpu);
         Self {
             cpu: cpus.first().map(Hierarchy::from_probe),

@@ -63,7 +63,7 @@ impl Options {
         block: Option<&str>,
         increment: Option<&str>,
     ) -> Result<(), String> {
-        let word = |it: Option<&str>| it.unwrap_or("auto").trim().to_lowercase();
+        let word = |given: Option<&str>| given.unwrap_or("auto").trim().to_lowercase();
         self.in_core.tool = match &*word(tool) {
             "osaca" | "iaca" => return Err(
                 "kernroof runs neither OSACA nor IACA: give the in-core model LLVM-MCA or analytic"
@@ -81,7 +81,7 @@ impl Options {
         self.in_core.block = word(block).parse::<AsmBlock>()?;
         self.in_core.increment = match &*word(increment) {
             "auto" | "auto_with_manual_fallback" => None,
-            other => Some(other.parse().ok().filter(|&it| it > 0).ok_or_else(|| {
+            other => Some(other.parse().ok().filter(|&bytes| bytes > 0).ok_or_else(|| {
                 format!("the pointer increment cannot be {other:?}: give auto, or the bytes that the compiled loop advances, which -vv shows")
             })?),
         };
@@ -105,7 +105,7 @@ impl Options {
     }
 
     pub(super) fn for_cpu(&self) -> cpu::Options {
-        let is_quick = |it: &Model| matches!(it, Model::LayerConditions | Model::EcmCpu);
+        let is_quick = |model: &Model| matches!(model, Model::LayerConditions | Model::EcmCpu);
         let is_quick = !self.models.is_empty() && self.models.iter().all(is_quick);
         cpu::Options {
             cores: self.cores(),

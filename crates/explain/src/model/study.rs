@@ -132,7 +132,7 @@ impl<'a> Study<'a> {
             (traffic.loops.iter()).map(|inner| cpu::transfers(&inner.flows, self.machine));
         let transfers: Option<Vec<_>> = match transfers.collect() {
             Err(missing) if self.options.wants(&[EcmData]) => {
-                return Err(cpu::Error::from(missing));
+                return Err(missing);
             }
             known => known.ok(),
         };

@@ -90,7 +90,7 @@ fn cause(entry: &Entry, device: &Device, fraction: f64) -> Option<String> {
     let (counts, multiprocessors) = (entry.counts.as_ref()?, device.multiprocessors()?);
     let blocks = entry.work.shape.blocks();
     let bytes_of_a_thread =
-        (entry.bounds.first()?.bytes).map(|it| it.0 / entry.work.shape.threads());
+        (entry.bounds.first()?.bytes).map(|bytes| bytes.0 / entry.work.shape.threads());
     if blocks < u64::from(multiprocessors) * 3 / 4 {
         let blocks = counted(blocks, "block");
         Some(format!(
@@ -109,7 +109,7 @@ fn cause(entry: &Entry, device: &Device, fraction: f64) -> Option<String> {
     } else if entry.time < Seconds(10e-6) {
         Some("so short a kernel spends most of its time starting and ending".into())
     } else {
-        let bytes = bytes_of_a_thread.filter(|it| (0.5..FEW_BYTES).contains(it))?;
+        let bytes = bytes_of_a_thread.filter(|bytes| (0.5..FEW_BYTES).contains(bytes))?;
         Some(format!(
             "each thread moves only {}, so give it more elements, in loads of 16 bytes",
             counted(bytes.round() as u64, "byte")
@@ -161,7 +161,7 @@ fn standing(whole: &Whole, limiter: Limiter, fraction: f64) -> String {
 }
 
 fn why_no_roof(whole: &Whole) -> &'static str {
-    let has_amounts = whole.entries.iter().any(|it| it.counts.is_some());
+    let has_amounts = whole.entries.iter().any(|entry| entry.counts.is_some());
     if whole.entries.is_empty() && whole.is_filtered() {
         "No GPU kernel has such a name."
     } else if !whole.options.declared.is_empty() || has_amounts && whole.device().machine.is_none()

@@ -44,7 +44,7 @@ pub fn run_trial<W: Workload>(trial: &Trial, launcher: &mut W) -> Result<Record,
     };
     let _current = context.enter()?;
     let declared = Declared {
-        bytes: Some(bytes).filter(|it| it.0 > 0.0),
+        bytes: Some(bytes).filter(|bytes| bytes.0 > 0.0),
         ..Declared::default()
     };
     let options = Options {
@@ -120,9 +120,9 @@ impl<'a, W: Workload> Observed<'a, W> {
             _ => {
                 let first = Context::in_use()?
                     .first()
-                    .map(|it| it.device())
+                    .map(|context| context.device())
                     .transpose()?;
-                let first = first.map_or(0, |it| it.ordinal());
+                let first = first.map_or(0, |device| device.ordinal());
                 devices::of_gpus(&table, first, options, &mut warnings)
             }
         };
@@ -136,7 +136,10 @@ impl<W: Workload> Workload for Observed<'_, W> {
 
     fn observe(&mut self, call: &[Operation]) {
         self.calls += 1;
-        for operation in call.iter().filter(|it| self.names.admit(&it.work)) {
+        for operation in call
+            .iter()
+            .filter(|operation| self.names.admit(&operation.work))
+        {
             self.table.add(operation.clone());
         }
     }

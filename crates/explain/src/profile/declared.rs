@@ -43,8 +43,8 @@ impl Declared {
         dtype: Option<&str>,
     ) -> Result<Self, InvalidWork> {
         let checked = |name, amount: Option<f64>| match amount {
-            Some(it) if !(it.is_finite() && it >= 0.0) => Err(InvalidWork::Amount(name, it)),
-            _ => Ok(amount.filter(|&it| it > 0.0)),
+            Some(bad) if !(bad.is_finite() && bad >= 0.0) => Err(InvalidWork::Amount(name, bad)),
+            _ => Ok(amount.filter(|&amount| amount > 0.0)),
         };
         if dtype.is_some() && flops.is_none() {
             return Err(InvalidWork::DtypeAlone);

@@ -65,30 +65,35 @@ pub(super) fn of_gpus(
 }
 
 fn needs(table: &Table) -> BTreeMap<u32, Vec<Extra>> {
-    let all: Seconds = table.rows().map(|it| it.1.time_spent()).sum();
+    let all: Seconds = table.rows().map(|(_, row)| row.time_spent()).sum();
     let mut times = BTreeMap::<u32, Vec<(Extra, Seconds)>>::new();
     for (work, row) in table.rows() {
-        let kinds = row.counts().into_iter().flat_map(|it| &it.operations);
-        let products = kinds.filter_map(|it| match it.0 {
+        let kinds = row
+            .counts()
+            .into_iter()
+            .flat_map(|counts| &counts.operations);
+        let products = kinds.filter_map(|&(kind, _)| match kind {
             Arithmetic::Tensor(format) => Some(Extra::TensorCores(format)),
             _ => None,
         });
         let crosses = matches!(work.route, Route::ToDevice | Route::ToHost);
         let times = times.entry(work.device).or_default();
         for extra in products.chain(crosses.then_some(Extra::HostLink)) {
-            match times.iter_mut().find(|it| it.0 == extra) {
+            match times.iter_mut().find(|(known, _)| *known == extra) {
                 Some((_, time)) => *time = *time + row.time_spent(),
                 None => times.push((extra, row.time_spent())),
             }
         }
     }
     let worthwhile = |times: Vec<(Extra, Seconds)>| {
-        let long = times.into_iter().filter(|it| it.1 >= all * WORTH_A_PROBE);
-        long.map(|it| it.0).collect()
+        let long = times
+            .into_iter()
+            .filter(|&(_, time)| time >= all * WORTH_A_PROBE);
+        long.map(|(extra, _)| extra).collect()
     };
     times
         .into_iter()
-        .map(|it| (it.0, worthwhile(it.1)))
+        .map(|(device, times)| (device, worthwhile(times)))
         .collect()
 }
 

@@ -52,7 +52,7 @@ impl Entry {
         let (counts, timed) = (row.counts(), row.timed as f64);
         let (alike, share) = alike(&row.samples, counts);
         let time = match work.kind {
-            OperationKind::Kernel => median(alike).or(counts.map(|it| it.time)),
+            OperationKind::Kernel => median(alike).or(counts.map(|counts| counts.time)),
             _ => Some(row.total / timed),
         };
         let (time, untimed) = (time.unwrap_or_default(), f64::from(row.has_untimed));
@@ -124,7 +124,7 @@ impl Entry {
         let (bytes, none) = (Bytes(self.work.bytes as f64), Bytes(0.0));
         match (self.work.kind, self.work.route) {
             (OperationKind::Kernel, _) => {
-                (self.counts.as_ref()).map(|it| [it.memory_read, it.memory_written])
+                (self.counts.as_ref()).map(|counts| [counts.memory_read, counts.memory_written])
             }
             (OperationKind::Fill, _) | (_, Route::ToDevice) => Some([none, bytes]),
             (_, Route::WithinDevice) => Some([bytes, bytes]),
@@ -260,11 +260,16 @@ impl Entry {
 
 /// The times that may be of the counted work, and their share of all.
 fn alike(samples: &[Seconds], counts: Option<&Counts>) -> (Vec<Seconds>, f64) {
-    let Some(counted) = counts.map(|it| it.time) else {
+    let Some(counted) = counts.map(|counts| counts.time) else {
         return (samples.into(), 1.0);
     };
     let near = (counted - PROFILER_OVERHEAD) / ALIKE..=counted * ALIKE;
-    let alike = Vec::from_iter(samples.iter().copied().filter(|it| near.contains(it)));
+    let alike = Vec::from_iter(
+        samples
+            .iter()
+            .copied()
+            .filter(|sample| near.contains(sample)),
+    );
     match alike.len() as f64 / samples.len().max(1) as f64 {
         NEARLY_ALL.. => (samples.into(), 1.0),
         share => (alike, share),

@@ -59,14 +59,14 @@ const PLUMBING_PARTS: [&str; 12] = [
 
 /// A name for each. Kernels that would get the same one have what tells them apart, in brackets.
 pub(super) fn readable(works: &[&Work]) -> Vec<String> {
-    let full = Vec::from_iter(works.iter().map(|it| demangled(&it.name)));
+    let full = Vec::from_iter(works.iter().map(|work| demangled(&work.name)));
     let short = |(work, full): (&&Work, &String)| match work.kind {
         OperationKind::Kernel => shortened(full),
         _ if work.is_pageable => format!("{}, pageable", work.name),
         _ => work.name.clone(),
     };
     let mut names = Vec::from_iter(works.iter().zip(&full).map(short));
-    let parts = Vec::from_iter(full.iter().map(|it| Vec::from_iter(parts(it))));
+    let parts = Vec::from_iter(full.iter().map(|name| Vec::from_iter(parts(name))));
     for _ in 0..MOST_DIFFERENCES {
         let mut namesakes = BTreeMap::<String, Vec<usize>>::new();
         for (at, name) in names.iter().enumerate() {
@@ -74,13 +74,14 @@ pub(super) fn readable(works: &[&Work]) -> Vec<String> {
         }
         for group in namesakes.into_values() {
             let part = |at: usize, place: usize| parts[at].get(place);
-            let differs =
-                |&place: &usize| (group.iter()).any(|&it| part(it, place) != part(group[0], place));
+            let differs = |&place: &usize| {
+                (group.iter()).any(|&other| part(other, place) != part(group[0], place))
+            };
             let Some(place) = (0..=parts[group[0]].len()).find(differs) else {
                 continue;
             };
             for &at in &group {
-                names[at].extend(part(at, place).map(|it| format!(" [{it}]")));
+                names[at].extend(part(at, place).map(|word| format!(" [{word}]")));
             }
         }
     }
@@ -89,17 +90,18 @@ pub(super) fn readable(works: &[&Work]) -> Vec<String> {
 
 /// The words and numbers of a name, without namespaces.
 fn parts(full: &str) -> impl Iterator<Item = &str> {
-    let paths = full.split(|it: char| !it.is_alphanumeric() && it != ':' && it != '_');
+    let paths =
+        full.split(|letter: char| !letter.is_alphanumeric() && letter != ':' && letter != '_');
     let words = paths.filter_map(|path| path.rsplit("::").next());
     words
-        .flat_map(|it| it.split('_'))
-        .filter(|it| !it.is_empty())
+        .flat_map(|word| word.split('_'))
+        .filter(|word| !word.is_empty())
 }
 
 fn cut(word: &str) -> String {
-    let ends = word.match_indices('_').map(|it| it.0);
-    let end = ends.take_while(|&it| it <= LONGEST_WORD).last();
-    match end.filter(|&it| it >= LONGEST_WORD / 2 && word.len() > LONGEST_WORD + 10) {
+    let ends = word.match_indices('_').map(|(at, _)| at);
+    let end = ends.take_while(|&at| at <= LONGEST_WORD).last();
+    match end.filter(|&at| at >= LONGEST_WORD / 2 && word.len() > LONGEST_WORD + 10) {
         Some(end) => format!("{}…", &word[..end]),
         None => word.into(),
     }
@@ -108,8 +110,9 @@ fn cut(word: &str) -> String {
 fn shortened(full: &str) -> String {
     let (path, arguments) = full.split_once('<').unwrap_or((full, ""));
     let own = path.rsplit("::").next().unwrap_or(path);
-    let is_plumbing =
-        |word: &str| PLUMBING.contains(&word) || PLUMBING_PARTS.iter().any(|it| word.contains(it));
+    let is_plumbing = |word: &str| {
+        PLUMBING.contains(&word) || PLUMBING_PARTS.iter().any(|part| word.contains(part))
+    };
     let (mut kept, mut element) = (Vec::new(), None);
     for word in words(arguments) {
         if ELEMENTS.contains(&word) {
@@ -128,10 +131,10 @@ fn shortened(full: &str) -> String {
 
 /// The identifiers, without the namespaces that they are in.
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    let is_letter = |it: char| it.is_alphanumeric() || it == '_' || it == ':';
-    let paths = text.split(move |it| !is_letter(it));
+    let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_' || letter == ':';
+    let paths = text.split(move |letter| !is_letter(letter));
     let words = paths.filter_map(|path| path.rsplit("::").next());
-    words.filter(|word| word.starts_with(|it: char| it.is_alphabetic() || it == '_'))
+    words.filter(|word| word.starts_with(|letter: char| letter.is_alphabetic() || letter == '_'))
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ impl Watcher for Follower {
         self.has_work = true;
         let is_in_range = self.range.as_ref().is_none_or(NvtxRange::is_open);
         self.selection.admit(serial, submission, is_in_range)
-            && matches!(submission, Submission::Kernel(it) if self.table.wants_counts(it))
+            && matches!(submission, Submission::Kernel(work) if self.table.wants_counts(work))
     }
 
     fn attempted(&mut self, attempt: Attempt) {
@@ -97,7 +97,7 @@ impl Recording {
         };
         Watch::timing(follower, needs_serials)
             .map(Self)
-            .map_err(|it| it.1)
+            .map_err(|(_, error)| error)
     }
 
     /// Waits for the GPUs, lets go of CUPTI, and finds their ceilings.

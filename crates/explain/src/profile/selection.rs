@@ -90,7 +90,7 @@ impl Selection {
         };
         let position = self.launches.checked_sub(self.window.skip);
         let is_in_window =
-            position.is_some_and(|it| self.window.count.is_none_or(|count| it < count));
+            position.is_some_and(|position| self.window.count.is_none_or(|count| position < count));
         self.launches += u64::from(is_in_range && is_named && is_launch);
 
         let is_on = is_in_range && is_in_window;
@@ -103,7 +103,7 @@ impl Selection {
 
     /// The number of the period that the work belongs to, if it is selected.
     pub fn period_of(&mut self, serial: u32, work: &Work) -> Option<usize> {
-        let changes = self.changes.partition_point(|&it| it <= serial);
+        let changes = self.changes.partition_point(|&change| change <= serial);
         (changes % 2 == 1 && self.names.admit(work)).then_some(changes / 2)
     }
 
@@ -135,18 +135,20 @@ mod tests {
             // The work of a runtime call may have the number before that of its driver call.
             let lag = random.u32(..2);
             let calls =
-                Vec::from_iter((1..30).map(|it| (3 * it, random.usize(..2), random.bool())));
+                Vec::from_iter((1..30).map(|call| (3 * call, random.usize(..2), random.bool())));
             let eligible = calls
                 .iter()
-                .filter(|it| it.2 && (it.1 == 0 || !is_filtered));
+                .filter(|&&(_, kernel, is_in_range)| is_in_range && (kernel == 0 || !is_filtered));
             let expected = Vec::from_iter(eligible.skip(skip).take(count));
 
             let admitted =
                 Vec::from_iter(calls.iter().filter(|&&(serial, kernel, is_in_range)| {
                     selection.admit(serial, Submission::Kernel(&kernels[kernel]), is_in_range)
                 }));
-            let is_kept = |it: &&(u32, usize, bool)| {
-                selection.period_of(it.0 - lag, &kernels[it.1]).is_some()
+            let is_kept = |&&(serial, kernel, _): &&(u32, usize, bool)| {
+                selection
+                    .period_of(serial - lag, &kernels[kernel])
+                    .is_some()
             };
             assert_eq!(Vec::from_iter(calls.iter().filter(is_kept)), expected);
             assert_eq!(admitted, expected);

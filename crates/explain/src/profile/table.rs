@@ -48,7 +48,7 @@ impl Row {
     /// Near enough to tell what matters.
     pub fn time_spent(&self) -> Seconds {
         self.total
-            .max(self.counts().map(|it| it.time).unwrap_or_default())
+            .max(self.counts().map(|counts| counts.time).unwrap_or_default())
     }
 }
 
@@ -83,7 +83,7 @@ impl Table {
     /// Those that have a time.
     pub fn rows(&self) -> impl Iterator<Item = (&Work, &Row)> {
         let has_time = |row: &Row| row.timed > 0 || row.has_untimed && row.counts.is_ok();
-        self.rows.iter().filter(move |it| has_time(it.1))
+        self.rows.iter().filter(move |(_, row)| has_time(row))
     }
 
     /// Whether the bytes of any row are known.
@@ -105,10 +105,13 @@ impl Table {
     /// Whether this launch of `kernel` is the one to count.
     pub fn wants_counts(&mut self, kernel: &Work) -> bool {
         let is_new = |row: &Row| matches!(row.counts, Err(Uncounted::InGraph));
-        if !self.reads_counters() || self.rows.get(kernel).is_some_and(|it| !is_new(it)) {
+        if !self.reads_counters() || self.rows.get(kernel).is_some_and(|row| !is_new(row)) {
             return false;
         }
-        let counted = self.kernels.get(&kernel.name).map_or(0, |it| it.counted);
+        let counted = self
+            .kernels
+            .get(&kernel.name)
+            .map_or(0, |shapes| shapes.counted);
         let is_over =
             counted >= MOST_COUNTED_SHAPES_OF_A_KERNEL || self.time_counting > MOST_TIME_COUNTING;
         let name = kernel.name.to_lowercase();
@@ -116,7 +119,7 @@ impl Table {
         if !is_new(row) {
             return false;
         }
-        let communicates = COMMUNICATING.iter().any(|it| name.contains(it));
+        let communicates = COMMUNICATING.iter().any(|part| name.contains(part));
         row.counts = Err(if communicates {
             Uncounted::Communicates
         } else {
@@ -132,7 +135,7 @@ impl Table {
             .entry(attempt.work.name.clone())
             .or_default()
             .counted += 1;
-        let has_counted = self.rows.values().any(|it| it.counts.is_ok());
+        let has_counted = self.rows.values().any(|row| row.counts.is_ok());
         if let Err(error) = &attempt.counts
             && !has_counted
             && !matches!(error, Error::NotCounted { .. })
@@ -142,8 +145,8 @@ impl Table {
         let threads = attempt.work.shape.threads();
         let row = self.row(attempt.work);
         row.has_untimed = is_part && !attempt.is_timed;
-        row.counts =
-            (attempt.counts.map(|it| without_moves(it, threads))).map_err(Uncounted::Failed);
+        row.counts = (attempt.counts.map(|counts| without_moves(counts, threads)))
+            .map_err(Uncounted::Failed);
     }
 
     pub fn add(&mut self, operation: Operation) {
@@ -195,8 +198,8 @@ impl Table {
 /// CuPy's `x * 2` in float32 would have five operations for each element. So those of 16 bits stay
 /// only where they are nearly all of the work, and more than one instruction for each thread.
 fn without_moves(mut counts: Counts, threads: f64) -> Counts {
-    let all: Flops = counts.operations.iter().map(|it| it.1).sum();
+    let all: Flops = counts.operations.iter().map(|&(_, flops)| flops).sum();
     let least = (all * 0.9).max(Flops(4.0 * threads));
-    (counts.operations).retain(|it| it.0 != Arithmetic::Float16 || it.1 > least);
+    (counts.operations).retain(|&(kind, flops)| kind != Arithmetic::Float16 || flops > least);
     counts
 }

@@ -76,7 +76,7 @@ impl Timeline {
             if span.period.is_some() {
                 usage.busy = usage.busy + (span.end - start);
             }
-            if self.latest.is_none_or(|it| span.end >= it.end) {
+            if self.latest.is_none_or(|latest| span.end >= latest.end) {
                 self.latest = Some(span);
             }
         }
@@ -91,12 +91,12 @@ mod tests {
     fn usage(spans: impl IntoIterator<Item = (f64, f64, Option<usize>)>) -> [f64; 3] {
         let mut timeline = Timeline::default();
         for (start, end, period) in spans {
-            let [start, end] = [start, end].map(|it| Seconds(it * 1e-6));
+            let [start, end] = [start, end].map(|time| Seconds(time * 1e-6));
             timeline.add(Span { start, end, period });
             assert!(timeline.held.len() < 2 * HELD_BACK);
         }
         let usage = timeline.finish();
-        [usage.busy, usage.launching, usage.waiting].map(|it| (it.0 * 1e6).round())
+        [usage.busy, usage.launching, usage.waiting].map(|time| (time.0 * 1e6).round())
     }
 
     #[test]
@@ -115,9 +115,9 @@ mod tests {
 
     #[test]
     fn a_long_program_adds_up_although_its_buffers_arrive_out_of_order() {
-        let buffer = |first: usize| (first..first + 3000).map(|it| it as f64 * 5.0);
-        let starts = (0..100).flat_map(|it: usize| buffer((it ^ 1) * 3000));
-        let found = usage(starts.map(|it| (it, it + 2.0, Some(0))));
+        let buffer = |first: usize| (first..first + 3000).map(|at| at as f64 * 5.0);
+        let starts = (0..100).flat_map(|at: usize| buffer((at ^ 1) * 3000));
+        let found = usage(starts.map(|start| (start, start + 2.0, Some(0))));
         assert_eq!(found, [600_000.0, 3.0 * 299_999.0, 0.0]);
     }
 }

@@ -55,7 +55,7 @@ impl<'a> Whole<'a> {
             Timing::Calls(calls, _) => calls,
             Timing::Program(_) => 1,
         };
-        let names = readable(&Vec::from_iter(table.rows().map(|it| it.0)));
+        let names = readable(&Vec::from_iter(table.rows().map(|(work, _)| work)));
         let rows = names.into_iter().zip(table.rows());
         let mut entries =
             Vec::from_iter(rows.map(|(name, row)| Entry::of(name, row, table, calls)));
@@ -254,8 +254,8 @@ impl<'a> Whole<'a> {
     fn operations(&self) -> Vec<(Arithmetic, Flops)> {
         let mut totals = Vec::<(Arithmetic, Flops)>::new();
         for entry in &self.entries {
-            for &(kind, flops) in entry.counts.iter().flat_map(|it| &it.operations) {
-                match totals.iter_mut().find(|it| it.0 == kind) {
+            for &(kind, flops) in entry.counts.iter().flat_map(|counts| &counts.operations) {
+                match totals.iter_mut().find(|(known, _)| *known == kind) {
                     Some((_, total)) => *total = *total + flops * entry.alike,
                     None => totals.push((kind, flops * entry.alike)),
                 }
@@ -266,7 +266,7 @@ impl<'a> Whole<'a> {
 
     /// The device that is busiest.
     pub fn device(&self) -> &Device {
-        let share = |device| self.share_of(|it| it.work.device == device);
+        let share = |device| self.share_of(|entry| entry.work.device == device);
         let busiest = (self.devices.iter()).max_by(|a, b| share(*a.0).total_cmp(&share(*b.0)));
         busiest.expect("every profile has a device").1
     }
@@ -316,7 +316,7 @@ impl<'a> Whole<'a> {
 
     /// With copies and fills.
     pub fn launches(&self) -> f64 {
-        self.entries.iter().map(|it| it.launches).sum()
+        self.entries.iter().map(|entry| entry.launches).sum()
     }
 
     pub fn share(&self, entry: &Entry) -> f64 {
@@ -324,8 +324,8 @@ impl<'a> Whole<'a> {
     }
 
     pub fn share_of(&self, is_chosen: impl Fn(&Entry) -> bool) -> f64 {
-        let chosen = self.entries.iter().filter(|it| is_chosen(it));
-        chosen.fold(0.0, |sum, it| sum + self.share(it))
+        let chosen = self.entries.iter().filter(|entry| is_chosen(entry));
+        chosen.fold(0.0, |sum, entry| sum + self.share(entry))
     }
 
     fn sum(&self, time: impl Fn(&Entry) -> Seconds) -> Seconds {

@@ -65,7 +65,12 @@ impl Axis {
         values.sort_by(f64::total_cmp);
         values.dedup();
         match values[..] {
-            [a, b, ..] if a > 0.0 && values.windows(2).any(|it| it[1] - it[0] > 3.0 * (b - a)) => {
+            [a, b, ..]
+                if a > 0.0
+                    && values
+                        .windows(2)
+                        .any(|pair| pair[1] - pair[0] > 3.0 * (b - a)) =>
+            {
                 Self::log(name, unit)
             }
             [_, _, _, ..] => Self::linear(name, unit),
@@ -95,13 +100,13 @@ impl Axis {
     /// The scale from pixel `from` to pixel `to`. An upright one runs from a larger to a smaller.
     pub(super) fn scale(&self, values: impl IntoIterator<Item = f64>, pixels: (f64, f64)) -> Scale {
         let all = values.into_iter().chain(self.included.iter().copied());
-        let range = extent(all.filter(|&it| self.shows(it))).unwrap_or((1.0, 1.0));
+        let range = extent(all.filter(|&value| self.shows(value))).unwrap_or((1.0, 1.0));
         let length = (pixels.1 - pixels.0).abs();
         let most = (length / if pixels.1 < pixels.0 { 36.0 } else { 48.0 }).max(2.0) as usize;
         let mut attempts = (1..=most)
             .rev()
             .map(|count| self.ticked(range, count, pixels));
-        let roomy = attempts.find(|it| pixels.1 < pixels.0 || it.has_room());
+        let roomy = attempts.find(|scale| pixels.1 < pixels.0 || scale.has_room());
         roomy.unwrap_or_else(|| self.ticked(range, 1, pixels))
     }
 
@@ -130,7 +135,7 @@ impl Axis {
                 (low, high) = (floor(low / step) * step, -floor(-high / step) * step);
             }
             let numbers = -floor(-low / step) as i64..=floor(high / step) as i64;
-            values = numbers.map(|it| it as f64 * step).collect();
+            values = numbers.map(|multiple| multiple as f64 * step).collect();
         }
         let (title, labels) = self.words(&values, step);
         Scale {
@@ -148,18 +153,18 @@ impl Axis {
             "" => self.name.clone(),
             _ => format!("{} ({unit})", self.name),
         };
-        let each = |label: &dyn Fn(f64) -> String| ticks.iter().map(|&it| label(it)).collect();
-        let scaled = |size: f64| each(&|it| number(it / size, step / size));
+        let each = |label: &dyn Fn(f64) -> String| ticks.iter().map(|&tick| label(tick)).collect();
+        let scaled = |size: f64| each(&|tick| number(tick / size, step / size));
         match self.unit {
             Unit::Si(unit @ "s") if self.is_log => {
-                let label = |it| {
-                    let (size, prefix) = prefix(it, unit);
-                    format!("{} {prefix}{unit}", number(it / size, 0.0))
+                let label = |tick| {
+                    let (size, prefix) = prefix(tick, unit);
+                    format!("{} {prefix}{unit}", number(tick / size, 0.0))
                 };
                 (titled(""), each(&label))
             }
             Unit::Si(unit) => {
-                let (low, high) = extent(ticks.iter().map(|it| it.abs())).unwrap_or((1.0, 1.0));
+                let (low, high) = extent(ticks.iter().map(|tick| tick.abs())).unwrap_or((1.0, 1.0));
                 let typical = if self.is_log {
                     (low * high).sqrt()
                 } else {
@@ -171,11 +176,11 @@ impl Axis {
             Unit::Plain(unit) => (titled(unit), scaled(1.0)),
             Unit::Percent => (titled("%"), scaled(0.01)),
             Unit::Change => {
-                let sign = |it| if it > 0.0 { "+" } else { "" };
-                let label = |it| format!("{}{}", sign(it), number(it * 100.0, step * 100.0));
+                let sign = |tick| if tick > 0.0 { "+" } else { "" };
+                let label = |tick| format!("{}{}", sign(tick), number(tick * 100.0, step * 100.0));
                 (titled("%"), each(&label))
             }
-            Unit::PowerOfTwo if self.is_log => (titled(""), each(&|it| power("2", it.log2()))),
+            Unit::PowerOfTwo if self.is_log => (titled(""), each(&|tick| power("2", tick.log2()))),
             Unit::Size if self.is_log => (titled(""), each(&crate::words::size)),
             Unit::Size => (titled("B"), scaled(1.0)),
             Unit::Count | Unit::PowerOfTwo => (titled(""), scaled(1.0)),
@@ -196,7 +201,7 @@ pub(super) struct Scale {
 impl Scale {
     /// The pixel of a value, unless it has none.
     pub fn at(&self, value: f64) -> Option<f64> {
-        let place = |it: f64| if self.is_log { it.ln() } else { it };
+        let place = |value: f64| if self.is_log { value.ln() } else { value };
         let (low, high) = (place(self.range.0), place(self.range.1));
         let share = (place(value) - low) / (high - low);
         let (from, to) = self.pixels;
@@ -208,7 +213,7 @@ impl Scale {
     }
 
     pub fn widest_label(&self) -> f64 {
-        let widths = self.ticks.iter().map(|it| text::width(&it.1));
+        let widths = self.ticks.iter().map(|(_, label)| text::width(label));
         widths.fold(0.0, f64::max)
     }
 
@@ -222,8 +227,8 @@ impl Scale {
 
 /// The smallest and the largest.
 pub(crate) fn extent(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
-    let widen = |(low, high): (f64, f64), (it, _): (f64, f64)| (low.min(it), high.max(it));
-    values.map(|it| (it, it)).reduce(widen)
+    let widen = |(low, high): (f64, f64), (value, _): (f64, f64)| (low.min(value), high.max(value));
+    values.map(|value| (value, value)).reduce(widen)
 }
 
 /// Forgives the rounding of a division.
@@ -234,20 +239,23 @@ fn floor(value: f64) -> f64 {
 /// The next of 1, 2, 5, 10, 20, ...
 fn round_step(least: f64) -> f64 {
     let decade = 10_f64.powf(least.log10().floor());
-    let mut steps = [1.0, 2.0, 5.0].into_iter().map(|it| it * decade);
-    steps.find(|&it| it >= least).unwrap_or(10.0 * decade)
+    let mut steps = [1.0, 2.0, 5.0].into_iter().map(|factor| factor * decade);
+    steps.find(|&step| step >= least).unwrap_or(10.0 * decade)
 }
 
 fn log_ticks(low: f64, high: f64, count: usize, is_binary: bool) -> Vec<f64> {
     let base: f64 = if is_binary { 2.0 } else { 10.0 };
     let powers = low.log(base).floor() as i32..=high.log(base).ceil() as i32;
     let ticks = |factors: &[f64], stride: i32| {
-        let powers = powers.clone().filter(|it| it % stride == 0);
-        let all = powers.flat_map(|it| factors.iter().map(move |factor| factor * base.powi(it)));
-        Vec::from_iter(all.filter(|it| (low * 0.999_999..=high * 1.000_001).contains(it)))
+        let powers = powers.clone().filter(|power| power % stride == 0);
+        let all =
+            powers.flat_map(|power| factors.iter().map(move |factor| factor * base.powi(power)));
+        Vec::from_iter(all.filter(|tick| (low * 0.999_999..=high * 1.000_001).contains(tick)))
     };
     let fine = (!is_binary).then(|| ticks(&[1.0, 2.0, 5.0], 1));
-    let mut choices = fine.into_iter().chain((1..).map(|it| ticks(&[1.0], it)));
+    let mut choices = fine
+        .into_iter()
+        .chain((1..).map(|stride| ticks(&[1.0], stride)));
     let mut chosen = choices.next().unwrap_or_default();
     while chosen.len() > count + 1 {
         match choices.next() {
@@ -261,9 +269,10 @@ fn log_ticks(low: f64, high: f64, count: usize, is_binary: bool) -> Vec<f64> {
 fn prefix(value: f64, unit: &str) -> (f64, &'static str) {
     const PREFIXES: [&str; 10] = ["p", "n", "µ", "m", "", "k", "M", "G", "T", "P"];
     let largest = if unit == "s" { 0.0 } else { 5.0 };
-    let thousands = match value > 0.0 {
-        true => floor(value.log10() / 3.0).clamp(-4.0, largest),
-        false => 0.0,
+    let thousands = if value > 0.0 {
+        floor(value.log10() / 3.0).clamp(-4.0, largest)
+    } else {
+        0.0
     };
     (
         1000_f64.powf(thousands),
@@ -296,7 +305,11 @@ fn number(value: f64, step: f64) -> String {
 
 fn power(base: &str, exponent: f64) -> String {
     const DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
-    let raise = |it: char| it.to_digit(10).map_or('⁻', |it| DIGITS[it as usize]);
+    let raise = |letter: char| {
+        letter
+            .to_digit(10)
+            .map_or('⁻', |digit| DIGITS[digit as usize])
+    };
     let digits = (exponent.round() as i64).to_string();
     base.chars().chain(digits.chars().map(raise)).collect()
 }
@@ -307,12 +320,13 @@ mod tests {
 
     /// What a reader takes a label to mean.
     fn meaning(label: &str) -> f64 {
-        let lower = |it| match "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().position(|digit| digit == it) {
+        let lower = |letter| match "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().position(|digit| digit == letter)
+        {
             Some(digit) => char::from(b'0' + digit as u8),
-            None if "⁻−".contains(it) => '-',
-            None => it,
+            None if "⁻−".contains(letter) => '-',
+            None => letter,
         };
-        let is_raised = label.ends_with(|it: char| !it.is_ascii());
+        let is_raised = label.ends_with(|letter: char| !letter.is_ascii());
         let text = match label.split_once("×10") {
             Some((factor, exponent)) => format!("{factor}e{exponent}"),
             None if is_raised => label.replacen("10", "1e", 1),
@@ -347,7 +361,7 @@ mod tests {
     fn a_prefix_goes_to_the_title_or_to_each_tick() {
         let words = |axis: Axis, values: [f64; 2]| {
             let scale = axis.scale(values, (0.0, 260.0));
-            let labels = Vec::from_iter(scale.ticks.iter().map(|it| it.1.as_str()));
+            let labels = Vec::from_iter(scale.ticks.iter().map(|(_, label)| label.as_str()));
             format!("{}: {}", scale.title, labels.join(", "))
         };
         let time = Unit::Si("s");

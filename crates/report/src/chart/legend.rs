@@ -90,12 +90,13 @@ impl Entry {
 
 /// Samples first, and then words.
 pub(super) fn draw(canvas: &mut Canvas, entries: &[Entry]) {
-    let (words, samples): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.indent() == 0.0);
+    let (words, samples): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|entry| entry.indent() == 0.0);
     let room = canvas.width - 16.0;
-    for group in [samples, words].iter().filter(|it| !it.is_empty()) {
+    for group in [samples, words].iter().filter(|group| !group.is_empty()) {
         let widths = group
             .iter()
-            .map(|it| it.indent() + text::width(it.name()) + GAP);
+            .map(|entry| entry.indent() + text::width(entry.name()) + GAP);
         // A long list is worth some shortening.
         let widest = if group.len() > 12 { 240.0 } else { room };
         let column = widths.fold(0.0, f64::max).min(widest);

@@ -95,7 +95,7 @@ impl Chart {
 /// Writes each rule's label in the lowest lane that has room for it.
 fn label_rules(canvas: &mut Canvas, rules: &[Rule], x: &axis::Scale) {
     const MOST_LANES: usize = 6;
-    let mut sorted = Vec::from_iter(rules.iter().filter_map(|it| Some((x.at(it.at)?, it))));
+    let mut sorted = Vec::from_iter(rules.iter().filter_map(|rule| Some((x.at(rule.at)?, rule))));
     sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut ends, mut placed) = (Vec::<f64>::new(), Vec::new());
     for (at, rule) in sorted {

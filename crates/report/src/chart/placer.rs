@@ -54,10 +54,11 @@ impl Patch {
         let near = self.half.0 + self.half.1 + other.half.0 + other.half.1;
         let mut sides = [self.angle, other.angle]
             .into_iter()
-            .flat_map(|it| [it, it + TAU / 4.0]);
+            .flat_map(|angle| [angle, angle + TAU / 4.0]);
         dx.abs().max(dy.abs()) < near
-            && sides
-                .all(|it| (dx * it.cos() + dy * it.sin()).abs() < self.reach(it) + other.reach(it))
+            && sides.all(|angle| {
+                (dx * angle.cos() + dy * angle.sin()).abs() < self.reach(angle) + other.reach(angle)
+            })
     }
 }
 
@@ -104,7 +105,7 @@ impl Placer {
                 .iter()
                 .chain(&self.markers)
                 .chain(&self.lines)
-                .any(|it| it.overlaps(patch))
+                .any(|taken| taken.overlaps(patch))
     }
 
     /// Along a line, as near `from` as can be, and above the line if possible.
@@ -114,8 +115,8 @@ impl Placer {
         // Letters stay upright on a line that runs leftward.
         let angle = (along_y / along_x).atan();
         let half = text::width(label) / 2.0 + 4.0;
-        let starts = (0..).map(|it| half + 6.0 * f64::from(it));
-        let starts = starts.take_while(|it| it + half <= 2.0 * line.half.0);
+        let starts = (0..).map(|place| half + 6.0 * f64::from(place));
+        let starts = starts.take_while(|start| start + half <= 2.0 * line.half.0);
         let candidate = |(start, side): (f64, f64)| {
             let x = from.0 + along_x * start + angle.sin() * side;
             let y = from.1 + along_y * start - angle.cos() * side;
@@ -124,17 +125,19 @@ impl Placer {
         // A level line still points at a label beyond its end.
         let beyond = (0..12)
             .filter(|_| from.1 == to.1)
-            .map(|it| (2.0 * line.half.0 + half + 4.0 * f64::from(it), 0.0));
+            .map(|place| (2.0 * line.half.0 + half + 4.0 * f64::from(place), 0.0));
         // Below its own line, a label must not seem to sit on the next.
         let below = starts
             .clone()
-            .filter(|&it| self.is_free(&candidate((it, -17.0))));
-        let places = starts.map(|it| (it, 9.0)).chain(below.map(|it| (it, -9.0)));
+            .filter(|&start| self.is_free(&candidate((start, -17.0))));
+        let places = starts
+            .map(|start| (start, 9.0))
+            .chain(below.map(|start| (start, -9.0)));
         let free = places
             .chain(beyond)
             .map(candidate)
-            .filter(|it| self.is_free(it));
-        let found = free.min_by_key(|it| self.stems.iter().any(|stem| stem.overlaps(it)))?;
+            .filter(|patch| self.is_free(patch));
+        let found = free.min_by_key(|patch| self.stems.iter().any(|stem| stem.overlaps(patch)))?;
         self.labels.push(found);
         Some(found)
     }
@@ -148,7 +151,7 @@ impl Placer {
         let candidate = |(distance, direction): (f64, u8)| {
             let (sin, cos) = (TAU * f64::from(direction) / 16.0).sin_cos();
             let end = (point.0 + distance * cos, point.1 + distance * sin);
-            let outward = |it: f64| (2.0 * it).clamp(-1.0, 1.0);
+            let outward = |share: f64| (2.0 * share).clamp(-1.0, 1.0);
             let centre = (end.0 + half.0 * outward(cos), end.1 + half.1 * outward(sin));
             (
                 Patch::label(centre, 0.0, label),
@@ -157,26 +160,29 @@ impl Placer {
         };
         // A line that ran through another point would seem to come from that, unless the two touch.
         let is_clear = |end: Position| {
-            let is_apart = |it: &&Patch| (it.centre.0 - point.0).hypot(it.centre.1 - point.1) > 8.0;
+            let is_apart = |marker: &&Patch| {
+                (marker.centre.0 - point.0).hypot(marker.centre.1 - point.1) > 8.0
+            };
             let cores = self
                 .markers
                 .iter()
                 .filter(is_apart)
-                .map(|it| Patch::square(it.centre, 2.5));
+                .map(|marker| Patch::square(marker.centre, 2.5));
             !(self.labels.iter().copied().chain(cores))
-                .any(|it| it.overlaps(&Patch::line(point, end)))
+                .any(|taken| taken.overlaps(&Patch::line(point, end)))
         };
         // Without a line, a label must not seem to be that of another point.
         let is_plain = |patch: &Patch| {
-            let mut others = self.markers.iter().filter(|it| it.centre != point);
-            !others.any(|it| Patch::square(it.centre, 12.0).overlaps(patch))
+            let mut others = self.markers.iter().filter(|marker| marker.centre != point);
+            !others.any(|marker| Patch::square(marker.centre, 12.0).overlaps(patch))
         };
         let places = DISTANCES
             .into_iter()
-            .flat_map(|it| DIRECTIONS.map(|direction| (it, direction)));
+            .flat_map(|distance| DIRECTIONS.map(|direction| (distance, direction)));
         let mut candidates = places.map(candidate);
-        let found = candidates
-            .find(|it| self.is_free(&it.0) && it.1.map_or_else(|| is_plain(&it.0), is_clear))?;
+        let found = candidates.find(|(patch, leader)| {
+            self.is_free(patch) && leader.map_or_else(|| is_plain(patch), is_clear)
+        })?;
         self.labels.push(found.0);
         self.lines
             .extend(found.1.map(|end| Patch::line(point, end)));

@@ -114,41 +114,50 @@ impl Plot {
     }
 
     fn points(&self) -> impl Iterator<Item = &Point> {
-        self.series.iter().flat_map(|it| &it.points)
+        self.series.iter().flat_map(|series| &series.points)
     }
 
     /// The points that have no place on the axes, such as a zero on a logarithmic one.
     pub fn hidden(&self) -> usize {
-        let is_shown = |it: &Point| self.x.shows(it.x) && self.y.shows(it.y);
-        self.points().filter(|it| !is_shown(it)).count()
+        let is_shown = |point: &Point| self.x.shows(point.x) && self.y.shows(point.y);
+        self.points().filter(|point| !is_shown(point)).count()
     }
 
     fn corners(&self) -> Vec<Position> {
-        let points = (self.points()).flat_map(|it| [(it.x, it.y), (it.x, it.roof.unwrap_or(it.y))]);
-        let ceilings = self.ceilings.iter().flat_map(|it| [it.from, it.to]);
+        let points = (self.points())
+            .flat_map(|point| [(point.x, point.y), (point.x, point.roof.unwrap_or(point.y))]);
+        let ceilings = self
+            .ceilings
+            .iter()
+            .flat_map(|ceiling| [ceiling.from, ceiling.to]);
         let bins = self
             .bins
             .iter()
-            .flat_map(|it| [(it.from, 0.0), (it.to, it.height)]);
+            .flat_map(|bin| [(bin.from, 0.0), (bin.to, bin.height)]);
         points.chain(ceilings).chain(bins).collect()
     }
 
     pub(super) fn draw(&self, canvas: &mut Canvas) {
         let mut frame = self.frame(canvas);
         frame.axes();
-        self.rules.iter().for_each(|it| frame.rule(it));
-        self.bins.iter().for_each(|it| frame.bin(it));
-        self.ceilings.iter().for_each(|it| frame.ceiling(it));
-        self.series.iter().for_each(|it| frame.series(it));
+        self.rules.iter().for_each(|rule| frame.rule(rule));
+        self.bins.iter().for_each(|bin| frame.bin(bin));
+        self.ceilings
+            .iter()
+            .for_each(|ceiling| frame.ceiling(ceiling));
+        self.series.iter().for_each(|series| frame.series(series));
 
-        let named = self.series.iter().filter(|it| !it.name.is_empty());
+        let named = self.series.iter().filter(|series| !series.name.is_empty());
         let mut legend = Vec::from_iter(named.map(Series::entry));
         legend.extend(
             self.ceilings
                 .iter()
-                .filter_map(|it| frame.label_ceiling(it)),
+                .filter_map(|ceiling| frame.label_ceiling(ceiling)),
         );
-        let unlabelled = self.points().filter(|it| !frame.label_point(it)).count();
+        let unlabelled = self
+            .points()
+            .filter(|point| !frame.label_point(point))
+            .count();
         legend.extend(self.legend.iter().cloned());
         if unlabelled > 0 {
             legend.push(Entry::Words(format!(
@@ -163,12 +172,12 @@ impl Plot {
         let height = (canvas.width * self.aspect)
             .max(640.0 * self.aspect)
             .round();
-        let mut y = self.y.scale(corners.iter().map(|it| it.1), (height, 0.0));
+        let mut y = self.y.scale(corners.iter().map(|&(_, y)| y), (height, 0.0));
         let left = (y.widest_label() + 32.0).min(canvas.width / 2.0).round();
         let across = |right| {
-            let values = corners.iter().map(|it| it.0);
+            let values = corners.iter().map(|&(x, _)| x);
             self.x.scale(
-                values.chain(self.rules.iter().map(|it| it.at)),
+                values.chain(self.rules.iter().map(|rule| rule.at)),
                 (left, right),
             )
         };
@@ -242,18 +251,18 @@ impl Frame<'_> {
         let placed = series
             .points
             .iter()
-            .filter_map(|it| Some((self.at((it.x, it.y))?, it)));
+            .filter_map(|point| Some((self.at((point.x, point.y))?, point)));
         let placed = Vec::from_iter(placed);
         if series.is_joined {
-            let mut line = Vec::from_iter(placed.iter().map(|it| it.0));
+            let mut line = Vec::from_iter(placed.iter().map(|&(at, _)| at));
             line.dedup_by(|a, b| (a.0 - b.0).hypot(a.1 - b.1) < 0.25);
             let pen = (series.style.colour(), series.style.dash());
             self.canvas.curve("curve", &line, pen, &series.name);
             line.windows(2)
-                .for_each(|it| self.placer.avoid_line(it[0], it[1]));
+                .for_each(|ends| self.placer.avoid_line(ends[0], ends[1]));
         }
         for &(at, point) in &placed {
-            if let Some(y) = point.roof.and_then(|it| self.y.at(it)) {
+            if let Some(y) = point.roof.and_then(|roof| self.y.at(roof)) {
                 let (left, right) = ((at.0 - 5.0, y), (at.0 + 5.0, y));
                 self.canvas.hairline("stem", at, (at.0, y), 0.35);
                 self.canvas.hairline("roof", left, right, 1.0);

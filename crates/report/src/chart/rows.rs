@@ -61,7 +61,7 @@ impl Mark {
     }
 
     fn draw(&self, canvas: &mut Canvas, x: &Scale, y: f64, tip: &str) {
-        let at = Vec::from_iter(self.values().iter().filter_map(|&it| x.at(it)));
+        let at = Vec::from_iter(self.values().iter().filter_map(|&value| x.at(value)));
         match (self, &at[..]) {
             (&Self::Bar(_, style, opacity), &[from, to]) => {
                 canvas.rectangle(
@@ -76,7 +76,11 @@ impl Mark {
             }
             (&Self::Span(_, are_true), &[from, to]) => {
                 canvas.hairline("span", (from, y), (to, y), 0.7);
-                for (end, _) in [from, to].into_iter().zip(are_true).filter(|it| it.1) {
+                for (end, _) in [from, to]
+                    .into_iter()
+                    .zip(are_true)
+                    .filter(|&(_, is_true)| is_true)
+                {
                     canvas.hairline("end", (end, y - 4.0), (end, y + 4.0), 0.7);
                 }
             }
@@ -134,18 +138,19 @@ impl Rows {
 
     pub(super) fn draw(&self, canvas: &mut Canvas) {
         let widest = |of: fn(&Row) -> &String| {
-            let widths = self.rows.iter().map(|it| text::width(of(it)));
+            let widths = self.rows.iter().map(|row| text::width(of(row)));
             widths.fold(0.0, f64::max).ceil()
         };
-        let (names, figures) = (widest(|it| &it.name), widest(|it| &it.figure));
+        let (names, figures) = (widest(|row| &row.name), widest(|row| &row.figure));
         let figures = figures.min(canvas.width / 2.0);
         let is_stacked = names + figures + LEAST_ROOM > canvas.width;
-        let x = self.scale(match is_stacked {
-            true => (22.0, canvas.width - 26.0),
-            false => (
+        let x = self.scale(if is_stacked {
+            (22.0, canvas.width - 26.0)
+        } else {
+            (
                 (names + 20.0).max(26.0),
                 canvas.width - (figures + 22.0).max(26.0),
-            ),
+            )
         });
         label_rules(canvas, &self.rules, &x);
         if self.rows.len() > FEW_ROWS {
@@ -177,10 +182,10 @@ impl Rows {
     }
 
     fn scale(&self, pixels: (f64, f64)) -> Scale {
-        let marks = self.rows.iter().flat_map(|it| &it.marks);
+        let marks = self.rows.iter().flat_map(|row| &row.marks);
         let values = marks.flat_map(Mark::values).copied();
         self.x
-            .scale(values.chain(self.rules.iter().map(|it| it.at)), pixels)
+            .scale(values.chain(self.rules.iter().map(|rule| rule.at)), pixels)
     }
 
     /// The grid is drawn row by row, so that it crosses no name.
@@ -191,7 +196,7 @@ impl Rows {
                 d={ @for (at, _) in x.placed_ticks() { "M" (Px(at)) " " (Px(top)) "v" (ROW) } } {}
         });
         let tip = format!("{}: {}", row.name, row.figure);
-        (row.marks.iter()).for_each(|it| it.draw(canvas, x, top + ROW / 2.0, &tip));
+        (row.marks.iter()).for_each(|mark| mark.draw(canvas, x, top + ROW / 2.0, &tip));
         for rule in &self.rules {
             x.at(rule.at)
                 .inspect(|&at| canvas.rule(at, (top, bottom), &rule.tip));

@@ -36,8 +36,8 @@ pub(super) fn shorten(text: &str, room: f64) -> String {
 }
 
 fn fitting(letters: impl Iterator<Item = char>, mut room: f64) -> impl Iterator<Item = char> {
-    letters.take_while(move |&it| {
-        room -= advance(it);
+    letters.take_while(move |&letter| {
+        room -= advance(letter);
         room >= 0.0
     })
 }
@@ -54,5 +54,5 @@ pub(super) fn wrap(text: &str, room: f64) -> Vec<String> {
             _ => lines.push(word.into()),
         }
     }
-    lines.iter().map(|it| shorten(it, room)).collect()
+    lines.iter().map(|line| shorten(line, room)).collect()
 }

@@ -25,18 +25,19 @@ pub(crate) const ACCESSES: &str = "loads and stores";
 
 impl Breakdown {
     fn is_ecm(&self) -> bool {
-        self.parts.iter().any(|it| it.0 == ACCESSES)
+        self.parts.iter().any(|(name, _)| name == ACCESSES)
     }
 
     /// In the classical ECM model, all but arithmetic takes turns.
     fn adds_up(&self) -> bool {
-        let (own, others): (Vec<_>, _) = self.parts.iter().partition(|it| it.0 == ARITHMETIC);
-        let sum = |parts: Vec<&(String, f64)>| parts.iter().map(|it| it.1).sum::<f64>();
+        let (own, others): (Vec<_>, _) =
+            self.parts.iter().partition(|(name, _)| name == ARITHMETIC);
+        let sum = |parts: Vec<&(String, f64)>| parts.iter().map(|(_, time)| time).sum::<f64>();
         let total = sum(own).max(sum(others));
         self.is_ecm()
             && self
                 .predicted
-                .is_some_and(|it| (total / it - 1.0).abs() < 1e-6)
+                .is_some_and(|predicted| (total / predicted - 1.0).abs() < 1e-6)
     }
 
     pub fn figure(self, axis: Axis, write: fn(f64) -> String) -> Option<Block> {
@@ -68,9 +69,10 @@ impl Breakdown {
             let bar = Mark::Bar([start, start + value], Style(0), Mark::LIGHT);
             rows.push(Row::new(name, write(*value), vec![bar]));
         }
-        let [one, all] = [team.map(|_| 1), team.map(|it| it.cores)]
-            .map(|cores| cores.map_or_else(String::new, |it| format!(", {}", counted(it, "core"))));
-        let together = team.and_then(|it| it.predicted);
+        let [one, all] = [team.map(|_| 1), team.map(|team| team.cores)].map(|cores| {
+            cores.map_or_else(String::new, |count| format!(", {}", counted(count, "core")))
+        });
+        let together = team.and_then(|team| team.predicted);
         let totals = [
             (format!("predicted{one}"), self.predicted, Style(0)),
             (format!("predicted{all}"), together, Style(0)),
@@ -78,7 +80,7 @@ impl Breakdown {
             ("roof".into(), self.roof, Style::GREY),
         ];
         rows.extend(totals.into_iter().filter_map(|(name, value, style)| {
-            value.map(|it| Row::bar(name, write(it), it, style))
+            value.map(|total| Row::bar(name, write(total), total, style))
         }));
         let mut chart = Rows::new(axis.including([0.0]), rows);
         if !self.parts.is_empty() {

@@ -18,10 +18,10 @@ pub(crate) fn curves(
     let plot = |curves: &[(String, Vec<Point>)]| {
         // Of a rate, it is the level that each curve reaches that matters.
         let heights = |points: &[Point]| match unit {
-            Unit::Si("s") => Vec::from_iter(points.iter().map(|it| it.y)),
-            _ => vec![points.iter().map(|it| it.y).fold(0.0, f64::max)],
+            Unit::Si("s") => Vec::from_iter(points.iter().map(|point| point.y)),
+            _ => vec![points.iter().map(|point| point.y).fold(0.0, f64::max)],
         };
-        let heights = Vec::from_iter(curves.iter().flat_map(|it| heights(&it.1)));
+        let heights = Vec::from_iter(curves.iter().flat_map(|(_, points)| heights(points)));
         let mut plot = Plot::new(x.clone(), Axis::suiting(name, unit, &heights));
         for (at, (name, mut points)) in curves.iter().cloned().enumerate() {
             points.sort_by(|a, b| a.x.total_cmp(&b.x));
@@ -35,7 +35,7 @@ pub(crate) fn curves(
         }
         plot
     };
-    let curves = Vec::from_iter(curves.into_iter().filter(|it| !it.1.is_empty()));
+    let curves = Vec::from_iter(curves.into_iter().filter(|(_, points)| !points.is_empty()));
     let each = curves
         .len()
         .div_ceil(curves.len().div_ceil(STYLES).max(1))
@@ -58,11 +58,14 @@ pub(crate) fn times(title: &str, cases: Vec<(String, f64)>) -> Option<Block> {
     let axis = Axis::suiting(
         title,
         Unit::Si("s"),
-        &Vec::from_iter(cases.iter().map(|it| it.1)),
+        &Vec::from_iter(cases.iter().map(|&(_, time)| time)),
     );
-    let row = |(name, value)| match axis.shows(0.0) {
-        true => Row::bar(name, time(value), value, Style(0)),
-        false => Row::new(name, time(value), vec![Mark::Dot(value, Style(0), false)]),
+    let row = |(name, value)| {
+        if axis.shows(0.0) {
+            Row::bar(name, time(value), value, Style(0))
+        } else {
+            Row::new(name, time(value), vec![Mark::Dot(value, Style(0), false)])
+        }
     };
     let rows = cases.into_iter().map(row).collect();
     Some(Block::figure("times", title, "", Rows::new(axis, rows)))

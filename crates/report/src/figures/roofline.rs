@@ -40,11 +40,11 @@ impl Ceilings {
 
     /// Tensor cores stretch both axes tenfold. They are kept if `rate` is beyond the other peaks.
     pub fn up_to(mut self, rate: f64) -> Self {
-        let is_plain = |it: &(String, f64)| !it.0.starts_with(TENSOR);
+        let is_plain = |(name, _): &(String, f64)| !name.starts_with(TENSOR);
         if self
             .peaks
             .iter()
-            .any(|it| is_plain(it) && rate <= it.1 * 1.01)
+            .any(|peak| is_plain(peak) && rate <= peak.1 * 1.01)
         {
             self.peaks.retain(is_plain);
         }
@@ -58,23 +58,23 @@ impl Ceilings {
 
 /// The points of `series` are FLOP per byte and FLOP per second.
 pub(crate) fn plot(ceilings: &Ceilings, series: Vec<Series>) -> Plot {
-    let rates = |all: &[(String, f64)]| extent(all.iter().map(|it| it.1));
+    let rates = |all: &[(String, f64)]| extent(all.iter().map(|&(_, rate)| rate));
     let (levels, peaks) = (rates(&ceilings.levels), rates(&ceilings.peaks));
     let points = || {
         series
             .iter()
-            .flat_map(|it| &it.points)
-            .filter(|it| it.x > 0.0 && it.y > 0.0)
+            .flat_map(|series| &series.points)
+            .filter(|point| point.x > 0.0 && point.y > 0.0)
     };
 
     // Every point and every ridge, with room for the labels of the lines.
     let ridges = levels
         .zip(peaks)
         .map(|(levels, peaks)| [peaks.0 / levels.1 / 6.0, peaks.1 / levels.0 * 8.0]);
-    let across = points().flat_map(|it| [it.x / 5.0, it.x * 3.0]);
+    let across = points().flat_map(|point| [point.x / 5.0, point.x * 3.0]);
     let (left, right) = extent(across.chain(ridges.into_iter().flatten())).unwrap_or((0.1, 100.0));
     let (lowest, highest) = peaks.unwrap_or((0.0, f64::INFINITY));
-    let fastest = levels.map_or(f64::INFINITY, |it| it.1);
+    let fastest = levels.map_or(f64::INFINITY, |(_, fastest)| fastest);
 
     let mut lines = Vec::new();
     for (at, (name, rate)) in ceilings.levels.iter().rev().enumerate() {
@@ -94,12 +94,12 @@ pub(crate) fn plot(ceilings: &Ceilings, series: Vec<Series>) -> Plot {
         let mut labels = Vec::from_iter(
             alike
                 .iter()
-                .map(|it| format!("{} {}", it.0, flop_rate(it.1))),
+                .map(|(name, rate)| format!("{name} {}", flop_rate(*rate))),
         );
         labels
             .iter_mut()
             .skip(1)
-            .for_each(|it| *it = it.replacen(TENSOR, "", 1));
+            .for_each(|label| *label = label.replacen(TENSOR, "", 1));
         lines.extend(alike.iter().enumerate().map(|(at, &(_, rate))| Ceiling {
             label: if at == 0 {
                 labels.join(", ")
@@ -112,10 +112,10 @@ pub(crate) fn plot(ceilings: &Ceilings, series: Vec<Series>) -> Plot {
         }));
     }
 
-    let heights = points().flat_map(|it| [it.y / 2.5, it.y * 1.5]);
+    let heights = points().flat_map(|point| [point.y / 2.5, point.y * 1.5]);
     let ends = [lowest / 2.0, highest * 2.2]
         .into_iter()
-        .filter(|it| it.is_normal());
+        .filter(|end| end.is_normal());
     let x = Axis::log("Arithmetic intensity", Unit::Plain("FLOP/B")).including([left, right]);
     let y = Axis::log("Performance", Unit::Si("FLOP/s")).including(heights.chain(ends));
     Plot {

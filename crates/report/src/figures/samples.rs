@@ -43,7 +43,7 @@ impl Distribution {
             .samples
             .iter()
             .copied()
-            .filter(|it| fences.contains(it));
+            .filter(|sample| fences.contains(sample));
         let (low, high) =
             extent(within).unwrap_or((least.max(lower - reach), greatest.min(upper + reach)));
         (low.min(lower).min(median), high.max(upper).max(median))
@@ -56,9 +56,10 @@ impl Distribution {
         let words = if self.taken > Some(self.samples.len()) {
             // The last that is kept can stand for one sample alone, or for all up to the next.
             let most = percent(count / (all - 1.0).max(1.0));
-            match side[0] < self.five[2] {
-                true => format!("at most {most}, down to {from}"),
-                false => format!("at most {most}, up to {to}"),
+            if side[0] < self.five[2] {
+                format!("at most {most}, down to {from}")
+            } else {
+                format!("at most {most}, up to {to}")
             }
         } else if from == to {
             format!("about {}, at {to}", percent(count / all))
@@ -78,7 +79,7 @@ impl Distribution {
         let (shown, beyond): (Vec<f64>, _) = self
             .samples
             .iter()
-            .partition(|it| (low..=high).contains(it));
+            .partition(|sample| (low..=high).contains(sample));
         for sample in shown {
             heights[(((sample - low) / width) as usize).min(count - 1)] += 1;
         }
@@ -117,24 +118,25 @@ impl Distribution {
 
 /// Each case relative to its own median, so that short and long ones share an axis.
 pub(crate) fn spreads(cases: &[(String, Distribution)]) -> Option<Block> {
-    let cases = Vec::from_iter(cases.iter().filter(|it| it.1.five[2] > 0.0));
-    let ends = cases
-        .iter()
-        .flat_map(|(_, it)| <[f64; 2]>::from(it.usual()).map(|end| end / it.five[2] - 1.0));
+    let cases = Vec::from_iter(cases.iter().filter(|(_, times)| times.five[2] > 0.0));
+    let ends = cases.iter().flat_map(|(_, times)| {
+        <[f64; 2]>::from(times.usual()).map(|end| end / times.five[2] - 1.0)
+    });
     let (low, high) = extent(ends)?;
-    let row = |(name, it): &&(String, Distribution)| {
-        let relative = |time: f64| time / it.five[2] - 1.0;
-        let [least, lower, _, upper, greatest] = it.five.map(relative);
-        let samples = ranked_samples(it.samples.iter().copied().map(Seconds));
+    let row = |(name, times): &&(String, Distribution)| {
+        let relative = |time: f64| time / times.five[2] - 1.0;
+        let [least, lower, _, upper, greatest] = times.five.map(relative);
+        let samples = ranked_samples(times.samples.iter().copied().map(Seconds));
         let samples = samples.iter().map(|time| relative(time.0));
-        let dots = Vec::from_iter(samples.filter(|it| (low..=high).contains(it)));
-        let extremes = match dots.is_empty() {
-            true => Mark::span([least, greatest], (low, high)),
-            false => Mark::Samples(dots),
+        let dots = Vec::from_iter(samples.filter(|dot| (low..=high).contains(dot)));
+        let extremes = if dots.is_empty() {
+            Mark::span([least, greatest], (low, high))
+        } else {
+            Mark::Samples(dots)
         };
-        let mut figure = time(it.five[2]);
+        let mut figure = time(times.five[2]);
         for (word, end, is_beyond) in [("min", 0, least < low), ("max", 4, greatest > high)] {
-            figure.extend(is_beyond.then(|| format!(", {word} {}", time(it.five[end]))));
+            figure.extend(is_beyond.then(|| format!(", {word} {}", time(times.five[end]))));
         }
         Row::new(
             name,
@@ -151,9 +153,10 @@ pub(crate) fn spreads(cases: &[(String, Distribution)]) -> Option<Block> {
         Style(0),
         Mark::LIGHT,
     ));
-    let marks = match cases.iter().any(|it| !it.1.samples.is_empty()) {
-        true => "Dots are samples, at most 101 at evenly spaced ranks.",
-        false => "Lines reach from the fastest sample to the slowest.",
+    let marks = if cases.iter().any(|(_, times)| !times.samples.is_empty()) {
+        "Dots are samples, at most 101 at evenly spaced ranks."
+    } else {
+        "Lines reach from the fastest sample to the slowest."
     };
     let caption = format!(
         "{marks} Each row gives its median, and any extreme that lies beyond what is drawn."

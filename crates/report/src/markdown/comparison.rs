@@ -78,7 +78,11 @@ fn folded(title: &str, body: &str) -> String {
 
 fn code(text: &str) -> String {
     let text = printable(text);
-    let longest_run = text.split(|it| it != '`').map(str::len).max().unwrap_or(0);
+    let longest_run = text
+        .split(|letter| letter != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
     let fence = "`".repeat(longest_run + 1);
     let space = if longest_run > 0 || text.is_empty() {
         " "

@@ -163,7 +163,11 @@ fn cell(summary: &Summary, given: &Value) -> String {
 /// Keeps a user's text from being read as markup.
 fn escaped(text: &str) -> String {
     let characters = Vec::from_iter(printable(text).chars());
-    let is_letter = |at: usize| characters.get(at).is_some_and(|it| it.is_alphanumeric());
+    let is_letter = |at: usize| {
+        characters
+            .get(at)
+            .is_some_and(|letter| letter.is_alphanumeric())
+    };
     let mut escaped = String::new();
     for (at, &character) in characters.iter().enumerate() {
         // An underscore within a word is plain text already, and names are full of them.

@@ -16,8 +16,10 @@ pub(super) fn compare(name: &str, ty: Type, found: &[u8], expected: &[u8]) -> Re
     let read = |bytes: &[u8]| Constant::read(ty, bytes);
     let magnitudes = expected
         .chunks(ty.size())
-        .map(|it| read(it).to_float().abs());
-    let scale = magnitudes.filter(|it| it.is_finite()).fold(1.0, f64::max);
+        .map(|element| read(element).to_float().abs());
+    let scale = magnitudes
+        .filter(|magnitude| magnitude.is_finite())
+        .fold(1.0, f64::max);
     let tolerance = ROUNDINGS
         * match ty {
             Type::Float32 => f32::EPSILON.into(),
@@ -45,7 +47,8 @@ mod tests {
     use super::*;
 
     fn of(found: [f64; 2], expected: [f64; 2]) -> Result<f64, String> {
-        let [found, expected] = [found, expected].map(|it| it.map(f64::to_le_bytes).concat());
+        let [found, expected] =
+            [found, expected].map(|values| values.map(f64::to_le_bytes).concat());
         compare("a", Type::Float64, &found, &expected)
     }
 
