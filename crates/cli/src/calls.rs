@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use kernroof_ir::Layout;
-use kernroof_runtime::{Arguments, Executable, Swap};
+use kernroof_ir::{Layout, Rotation};
+use kernroof_runtime::{Arguments, Executable};
 
 use super::swaps::Swaps;
 
@@ -28,7 +28,7 @@ pub(super) struct Case<T> {
     arguments: Arguments,
     pub calls: u64,
     /// For calls of `iterate`: their swap, and the most steps that one took.
-    pub iterate: Option<(Swap, u64)>,
+    pub iterate: Option<(Rotation, u64)>,
     pub swaps: Swaps,
     pub first_call: T,
 }
@@ -50,7 +50,7 @@ impl<T> CallLog<T> {
         &mut self,
         executable: &Arc<Executable>,
         arguments: &Arguments,
-        iterate: Option<(Swap, u64)>,
+        iterate: Option<(Rotation, u64)>,
         keep: impl FnOnce() -> T,
     ) {
         let swap = iterate.as_ref().map(|(swap, _)| swap);

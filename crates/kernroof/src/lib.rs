@@ -69,11 +69,11 @@ pub use kernroof_explain::analysis::{Error, NoCeilings, Options as AnalysisOptio
 pub use kernroof_explain::profile::{
     Declared, InvalidWork, KernelFilter, Options as ProfileOptions,
 };
-pub use kernroof_ir::{Border, Constant, Kernel, Layout, Type, stencil};
+pub use kernroof_ir::{Border, Constant, Kernel, Layout, Rotation as Swap, Type, stencil};
 pub use kernroof_results as results;
 pub use kernroof_runtime::{
     ArgumentError, Arguments, ArrayArgument, Check, Effort, Error as KernelError, Executable, Gpu,
-    Options as KernelOptions, Place, Swap, Target, Trial, Tuning,
+    Options as KernelOptions, Place, Target, Trial, Tuning,
 };
 pub use kernroof_timing as timing;
 pub use kernroof_timing::{Measurement, measure};

@@ -33,7 +33,6 @@ pub use backends::Options;
 pub use error::{ArgumentError, Error};
 pub use executable::Executable;
 pub use iterate::{Effort, StepSchedule, counters};
-pub use kernroof_ir::Rotation as Swap;
 pub use kernroof_schedule::{Check, Trial, Tuning};
 pub use plan::Plan;
 pub use scratch::Scratch;

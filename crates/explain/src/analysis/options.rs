@@ -1,7 +1,7 @@
 //! How to analyse.
 
+use kernroof_ir::Rotation;
 use kernroof_machine::Machine;
-use kernroof_runtime::Swap;
 use kernroof_timing::{Cache, OtherProfiler};
 
 /// How to analyse. Start from the default, and set what differs.
@@ -16,8 +16,8 @@ pub struct Options {
     pub machines: Option<Vec<Machine>>,
     /// Analyses [`Executable::iterate`] of so many steps, in place of a call. Figures are then for
     /// one step, and the caches are as the step before left them.
-    pub iterate: Option<(Swap, u64)>,
+    pub iterate: Option<(Rotation, u64)>,
     /// The call is one of so many in a row, with this swap between them.
     #[doc(hidden)]
-    pub in_loop: Option<(Swap, u64)>,
+    pub in_loop: Option<(Rotation, u64)>,
 }

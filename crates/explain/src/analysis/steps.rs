@@ -1,7 +1,8 @@
 //! What a loop of calls would gain by becoming a run of steps.
 
+use kernroof_ir::Rotation;
 use kernroof_machine::Machine;
-use kernroof_runtime::{Arguments, Executable, Swap};
+use kernroof_runtime::{Arguments, Executable};
 use kernroof_units::Seconds;
 use kernroof_units::text::counted;
 
@@ -9,7 +10,7 @@ use kernroof_units::text::counted;
 pub(super) fn advice_for_loop(
     executable: &Executable,
     arguments: &Arguments,
-    (swap, calls): (&Swap, u64),
+    (swap, calls): (&Rotation, u64),
     machine: &Machine,
     plain_step: Seconds,
 ) -> Option<String> {

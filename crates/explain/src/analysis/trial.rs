@@ -3,8 +3,9 @@
 
 use std::ops::ControlFlow;
 
+use kernroof_ir::Rotation;
 use kernroof_results::finding::Finding;
-use kernroof_runtime::{Arguments, Check, Executable, Place, Scratch, StepSchedule, Swap, Target};
+use kernroof_runtime::{Arguments, Check, Executable, Place, Scratch, StepSchedule, Target};
 use kernroof_timing::{Cache, Timer, Warning, Workload, measure};
 use kernroof_units::{Bytes, Seconds};
 
@@ -63,7 +64,7 @@ pub(super) struct Trial<'a> {
     executable: &'a Executable,
     scratch: Scratch,
     /// Those of each sample, if it is a run.
-    steps: Option<(&'a Swap, u64)>,
+    steps: Option<(&'a Rotation, u64)>,
     /// Without it, repeated calls could drift to infinities or subnormal numbers.
     restores: bool,
     /// Restoring leaves the originals in the caches, where an untimed call puts the copies back.
@@ -119,7 +120,7 @@ impl<'a> Trial<'a> {
     pub unsafe fn time_steps(
         executable: &'a Executable,
         arguments: &Arguments,
-        (swap, steps): (&'a Swap, u64),
+        (swap, steps): (&'a Rotation, u64),
         interrupted: &'a dyn Fn() -> bool,
     ) -> Result<Timed, Error> {
         if steps == 0 {
