@@ -126,7 +126,8 @@ def add_ghost_layers(
     shape = [size + 2 * ghost_layers * (axis < rank) for axis, size in enumerate(arr.shape)]
     order = _layout.order_of_strides(arr.strides) if layout is None else layout
     order = _layout.axis_order(order, arr.ndim)
-    result = np.zeros([shape[axis] for axis in order], arr.dtype).transpose(np.argsort(order).tolist())
+    in_order = np.zeros([shape[axis] for axis in order], arr.dtype)
+    result = in_order.transpose(np.argsort(order).tolist())
     remove_ghost_layers(result, index_dimensions, ghost_layers)[...] = arr
     return result
 
