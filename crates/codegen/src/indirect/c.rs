@@ -82,6 +82,7 @@ fn batch(cell: &mut Cell, sweep: &Sweep, LoopId(row): LoopId) {
     cell.close();
     cell.writer.close(1);
 
+    emit!(cell.writer, "if (surveys) continue;");
     emit!(cell.writer, "{pass}\nif (!is_inside[slot]) continue;");
     for &value in &values {
         printer.define(&mut cell.writer, value, "", &kept_value(value));
