@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kernroof_ir::{ArrayId, Border, Constant, Kernel, LoopId, Program, ScalarId};
+use kernroof_ir::{ArrayId, Border, Constant, Kernel, LoopId, Program, Rotation, ScalarId};
 use kernroof_schedule::Winners;
 use smallvec::SmallVec;
 
 use crate::backends::{Backends, Options};
+use crate::choice::Choice;
 use crate::memo::Memo;
 use crate::plan::{Plan, PlannedStage};
 use crate::stage::StageCall;
 use crate::sweep::Description;
 use crate::{ArgumentError, Arguments, ArrayArgument, Error, Place, Target};
-use crate::{borders, cpu, gpu, iterate};
+use crate::{borders, cpu, gpu};
 
 /// Schedules look at addresses only modulo this: a GPU's cache line.
 pub(crate) const ALIGNMENT: u64 = 128;
@@ -30,7 +31,8 @@ pub struct Executable {
     plans: Memo<Key, Arc<Plan>>,
     /// The same kernel with other borders.
     bordered: Memo<Vec<Border>, Arc<Executable>>,
-    pub(crate) choices: iterate::Choices,
+    /// By the plan's key, the rotation and the number of steps, rounded down.
+    pub(crate) choices: Memo<(Key, Rotation, u64), Arc<Choice>>,
     pub(crate) winners: Winners,
     tunings: AtomicU64,
     pub(crate) cpu: cpu::Backend,

@@ -8,6 +8,7 @@ mod backends;
 mod blocks;
 mod borders;
 mod buffer;
+mod choice;
 mod cpu;
 mod error;
 mod executable;
@@ -22,6 +23,7 @@ mod reduce;
 mod scratch;
 mod source;
 mod stage;
+mod stepper;
 mod sweep;
 #[cfg(test)]
 mod tests;

@@ -1,18 +1,19 @@
 //! One step of any block of cells: by vectors, and by the shell's code near a border.
 
 use kernroof_codegen::cpu::{Axis, Schedule};
+use kernroof_codegen::{Rule, Shell};
+use kernroof_ir::Rotation;
 use kernroof_schedule::this_cpu;
 
-use crate::Error;
 use crate::arguments::Words;
-use crate::cpu::Code;
-use crate::iterate::Job;
+use crate::cpu::{Backend, Code};
 use crate::reduce::Partials;
+use crate::{Arguments, Error};
 
 /// The first cell and the one after the last, along z, y and x.
-pub(super) type Block = [[i64; 2]; 3];
+pub(crate) type Block = [[i64; 2]; 3];
 
-pub(super) struct Stepper {
+pub(crate) struct Stepper {
     pub axes: [Axis; 3],
     loops: usize,
     pub vectors: Code,
@@ -21,33 +22,43 @@ pub(super) struct Stepper {
 }
 
 /// The words of one step: for the vectors, and for the shell.
-pub(super) struct Turn([Words; 2]);
+pub(crate) struct Turn([Words; 2]);
 
 impl Stepper {
     /// For blocks of so many `planes`, or of all if that is zero.
-    pub fn new(job: Job, planes: i64) -> Result<Option<Self>, Error> {
-        job.with_rule(|rule, shell| {
-            let schedule = Schedule::within_caches(rule, this_cpu(), planes);
-            let inner = [0, 1, 2].map(|axis| {
-                let ([below, above], cells) = (rule.margins(axis), rule.counts()[axis]);
-                [below, cells - above]
-            });
-            let shell = shell.map(|shell| job.executable.cpu.compile_shell(shell));
-            Ok(Self {
-                axes: Axis::all(rule, schedule),
-                loops: rule.sweep().order().len(),
-                vectors: job.executable.cpu.compile(rule.sweep(), schedule)?,
-                shell: shell.transpose()?.map(|code| (code, inner)),
-            })
+    pub fn new(
+        backend: &Backend,
+        rule: &Rule,
+        shell: Option<Shell>,
+        planes: i64,
+    ) -> Result<Self, Error> {
+        let schedule = Schedule::within_caches(rule, this_cpu(), planes);
+        let inner = [0, 1, 2].map(|axis| {
+            let ([below, above], cells) = (rule.margins(axis), rule.counts()[axis]);
+            [below, cells - above]
+        });
+        let shell = shell.map(|shell| backend.compile_shell(shell));
+        Ok(Self {
+            axes: Axis::all(rule, schedule),
+            loops: rule.sweep().order().len(),
+            vectors: backend.compile(rule.sweep(), schedule)?,
+            shell: shell.transpose()?.map(|code| (code, inner)),
         })
     }
 
     /// The words of the step that follows `steps` others, with the results of one `part` of `partials`.
-    pub fn turn(&self, job: Job, steps: u64, partials: &Partials, part: usize) -> Turn {
+    pub fn turn(
+        &self,
+        arguments: &Arguments,
+        rotation: &Rotation,
+        steps: u64,
+        partials: &Partials,
+        part: usize,
+    ) -> Turn {
         let shell = self.shell.as_ref().map_or(&self.vectors, |(code, _)| code);
         Turn([&self.vectors, shell].map(|code| {
-            let mut words = partials.words_of(part, &code.words(job.arguments));
-            job.rotation.rotate(&mut words, steps);
+            let mut words = partials.words_of(part, &code.words(arguments));
+            rotation.rotate(&mut words, steps);
             words
         }))
     }

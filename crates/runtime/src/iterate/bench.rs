@@ -8,11 +8,11 @@ use kernroof_codegen::{Sweep, gpu};
 use kernroof_schedule::{Check, Compiled, CpuSchedule, GpuSweep, Space, Stepping};
 use kernroof_units::Seconds;
 
-use super::choice::{Choice, with_largest_sweep, with_space};
+use super::choose::{with_largest_sweep, with_space};
 use super::digest::digest;
 use super::job::Job;
 use super::run::Run;
-use super::runner::Runner;
+use crate::choice::{Choice, Runner};
 use crate::{Error, Executable, Place, Scratch, threads};
 
 /// A timed run lasts at least about this long, unless the user's own runs are shorter.

@@ -3,43 +3,18 @@
 use std::sync::Arc;
 
 use kernroof_codegen::{Rule, Sweep};
-use kernroof_ir::Rotation;
 use kernroof_model::gpu::{Device, Stated};
 use kernroof_schedule::{LAUNCH, Processor, Space, Stepping, Steps};
 use kernroof_units::Seconds;
 
 use super::job::Job;
-use super::pace::Speed;
-use super::runner::Runner;
-use crate::executable::Key;
-use crate::memo::Memo;
+use crate::choice::{Choice, Runner};
 use crate::plan::PlannedStage;
 use crate::stage::StageCall;
 use crate::{Error, Place, cpu};
 
 /// More steps than this open no further way to fuse them.
 const MANY_STEPS: u64 = 256;
-
-/// By the plan's key, the rotation and [`horizon`].
-pub(crate) type Choices = Memo<(Key, Rotation, u64), Arc<Choice>>;
-
-/// A way to take steps, ready to run.
-pub(crate) struct Choice {
-    pub stepping: Stepping,
-    pub runner: Runner,
-    pub speed: Speed,
-}
-
-impl Choice {
-    /// A step is `expected` to take so long.
-    pub fn new(stepping: Stepping, expected: Seconds) -> Self {
-        Self {
-            stepping,
-            runner: Runner::new(stepping),
-            speed: Speed::new(expected),
-        }
-    }
-}
 
 /// As tuning found best, or else as the model expects.
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {

@@ -8,12 +8,11 @@
 use kernroof_codegen::Rule;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
 use kernroof_ir::{ArrayId, Rotation};
-use kernroof_model::gpu::Fusion;
 
 use super::Job;
 use crate::buffer::Buffer;
+use crate::choice::GpuRunner;
 use crate::gpu::Launch;
-use crate::memo::Memo;
 use crate::{Arguments, Error, Gpu};
 
 /// Calls `then` with the job's rule, if it is one.
@@ -24,21 +23,7 @@ pub(crate) fn with_rule<T>(
     job.with_rule(|rule, _| then(rule))
 }
 
-/// One [`Fusion`], for jobs whose arguments are alike.
-pub(crate) struct Runner {
-    fusion: Fusion,
-    /// By depth, each compiled when it is first needed.
-    launches: Memo<i64, Option<Launch>>,
-}
-
-impl Runner {
-    pub fn new(fusion: Fusion) -> Self {
-        Self {
-            fusion,
-            launches: Memo::new(64),
-        }
-    }
-
+impl GpuRunner {
     /// [`Self::advance`] runs whole multiples of this in passes of the full depth.
     pub fn stride(&self, rotation: &Rotation) -> u64 {
         let passes = 2 * self.fusion.pipeline.depth as u64;

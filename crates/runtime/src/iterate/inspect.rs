@@ -8,7 +8,7 @@ use kernroof_schedule::{Check, Stepping};
 use kernroof_units::Seconds;
 
 use super::bench::Bench;
-use super::choice::{choose, processor};
+use super::choose::{choose, processor};
 use super::job::Job;
 use super::run::Run;
 use crate::{Arguments, Error, Executable, Scratch};

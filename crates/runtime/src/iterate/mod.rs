@@ -1,13 +1,13 @@
 //! Many steps of a program.
 //!
-//! `swap` reads which arrays take turns. `choice` asks the chooser for a way to fuse steps, which `cpu`
+//! `swap` reads which arrays take turns. `choose` asks the chooser for a way to fuse steps, which `cpu`
 //! or `gpu` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
 //! whatever is not fused. `tune` has schedules measured, of steps or of single calls.
 
 mod advance;
 mod bench;
-pub(crate) mod choice;
-pub(crate) mod cpu;
+pub(crate) mod choose;
+mod cpu;
 mod digest;
 pub(crate) mod gpu;
 mod inspect;
@@ -23,7 +23,6 @@ use std::ops::ControlFlow;
 use kernroof_ir::Rotation;
 
 pub use self::advance::counters;
-pub(crate) use self::choice::Choices;
 pub use self::inspect::StepSchedule;
 pub(crate) use self::job::Job;
 use self::run::Run;
@@ -54,7 +53,7 @@ impl Executable {
         if steps == 0 {
             return Ok(0);
         }
-        let choice = choice::choose(job, steps)?;
+        let choice = choose::choose(job, steps)?;
         // SAFETY: the caller's promise.
         unsafe { run.paced(&choice, steps, &mut progress) }.map_err(|cause| match run.taken {
             0 => cause,

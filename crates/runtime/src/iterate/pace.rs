@@ -4,12 +4,12 @@
 //! before the last, so the queue is bounded and never empty, and a short run waits for nothing.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use kernroof_cuda::Event;
 use kernroof_units::Seconds;
 
+use crate::choice::Speed;
 use crate::{Error, Place};
 
 /// Two or three of a GPU's segments lie between a request to stop and its effect.
@@ -20,34 +20,6 @@ const CPU_SEGMENT: Seconds = Seconds(0.25);
 const CPU_LONGEST: Seconds = Seconds(0.5);
 /// How far a CPU's step may exceed its rough estimate.
 const CAUTION: f64 = 16.0;
-/// No step is quicker than this, whatever a clock or a model says.
-const SHORTEST_STEP: Seconds = Seconds(2e-8);
-
-/// The time of a step, which a job keeps from one run to the next.
-pub(crate) struct Speed {
-    /// By the model, or by tuning.
-    pub expected: Seconds,
-    /// The bits of what it took lately, or zero.
-    measured: AtomicU64,
-}
-
-impl Speed {
-    pub fn new(expected: Seconds) -> Self {
-        Self {
-            expected: expected.max(SHORTEST_STEP),
-            measured: AtomicU64::new(0),
-        }
-    }
-
-    fn measured(&self) -> Option<Seconds> {
-        Some(Seconds(f64::from_bits(self.measured.load(Relaxed)))).filter(|step| step.0 > 0.0)
-    }
-
-    fn note(&self, time: Seconds, steps: u64) {
-        let step = (time / steps as f64).max(SHORTEST_STEP);
-        self.measured.store(step.0.to_bits(), Relaxed);
-    }
-}
 
 pub(super) struct Pace<'a> {
     place: Place,

@@ -8,9 +8,8 @@ use kernroof_schedule::{LAUNCH, Stepping};
 use kernroof_units::Seconds;
 
 use super::Job;
-use super::choice::Choice;
 use super::pace::Pace;
-use super::runner::Runner;
+use crate::choice::{Choice, Runner};
 use crate::{ArgumentError, Arguments, Error, Gpu, Place, Plan};
 
 /// The least steps in a graph, which make its own launch cheap.

@@ -1,27 +1,10 @@
-//! The code of a way to take steps, on either kind of device.
-
-use kernroof_schedule::Stepping;
+//! Takes fused steps on either kind of device.
 
 use super::job::Job;
-use super::{cpu, gpu};
+use crate::choice::Runner;
 use crate::{Error, Place};
 
-/// For jobs whose arguments are alike.
-pub(crate) enum Runner {
-    Plain,
-    Cpu(cpu::Runner),
-    Gpu(gpu::Runner),
-}
-
 impl Runner {
-    pub fn new(stepping: Stepping) -> Self {
-        match stepping {
-            Stepping::Plain => Self::Plain,
-            Stepping::Diamonds(diamonds) => Self::Cpu(cpu::Runner::new(diamonds)),
-            Stepping::Pipeline(fusion) => Self::Gpu(gpu::Runner::new(fusion)),
-        }
-    }
-
     /// The steps that make whole passes, and bring every array back to its place.
     pub fn stride(&self, job: Job) -> u64 {
         match self {

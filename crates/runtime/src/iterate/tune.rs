@@ -8,7 +8,7 @@ use kernroof_schedule::{CpuSweep, GpuSweep, Tuning, tune};
 use kernroof_units::Seconds;
 
 use super::bench::Bench;
-use super::choice::{with_largest_sweep, with_space};
+use super::choose::{with_largest_sweep, with_space};
 use super::job::Job;
 use super::run::Run;
 use crate::{Arguments, Error, Executable, Place, Scratch, cpu};

@@ -8,9 +8,9 @@ use kernroof_schedule::{Space, Stepping};
 use super::rules::Problem;
 use super::{on_all_cores, seeds};
 use crate::buffer::Buffer;
+use crate::choice::Runner;
 use crate::iterate::Job;
-use crate::iterate::choice::with_space;
-use crate::iterate::cpu::Runner;
+use crate::iterate::choose::with_space;
 use crate::{Arguments, Executable, Options, Place};
 
 /// Runs a random rule with each of the tiles that `choose` gives, and says whether any fitted.
@@ -46,7 +46,8 @@ fn check(seed: u64, choose: impl FnOnce(Job, u64, &mut Rng) -> Vec<Diamonds>) ->
     for diamonds in choose(job, steps, &mut random) {
         buffer.write(&problem.memory).unwrap();
         // SAFETY: the arrays lie in the buffer.
-        let done = unsafe { Runner::new(diamonds).advance(job, steps) }.unwrap();
+        let done =
+            unsafe { Runner::new(Stepping::Diamonds(diamonds)).advance(job, steps) }.unwrap();
         let expected = if done == 0 {
             &problem.memory
         } else {

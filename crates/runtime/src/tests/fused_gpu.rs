@@ -5,12 +5,14 @@ use kernroof_codegen::gpu::fused::{Pass, Pipeline};
 use kernroof_codegen::gpu::partials::{Folding, generate_fold};
 use kernroof_ir::{ArrayId, Rotation};
 use kernroof_model::gpu::Fusion;
+use kernroof_schedule::Stepping;
 
 use super::rules::Problem;
 use super::{emulator, first_gpu, on_all_cores, seeds};
 use crate::buffer::Buffer;
+use crate::choice::Runner;
 use crate::iterate::Job;
-use crate::iterate::gpu::{Route, Runner, depths, with_rule};
+use crate::iterate::gpu::{Route, depths, with_rule};
 use crate::{Arguments, Executable, Place};
 
 /// Calls `run` with a random rule and a small tile, and checks as many steps as it returns. The
@@ -153,7 +155,8 @@ fn every_gpu_pipeline_gives_the_bits_of_plain_steps_needing_gpu() {
     on_all_cores(seeds(4000, 40), |seed| {
         check(seed, Place::Gpu(gpu), |job, fusion, _, random| {
             // SAFETY: the arrays lie in the check's buffer.
-            unsafe { Runner::new(fusion).advance(job, gpu, random.u64(2..20)) }.unwrap()
+            unsafe { Runner::new(Stepping::Pipeline(fusion)).advance(job, random.u64(2..20)) }
+                .unwrap()
         })
     });
 }

@@ -3,34 +3,20 @@
 //! They are the single sweep's own blocks, on the user's own arrays, in the order of a [`Tiling`].
 //! So they need no memory, and leave every array exactly as plain steps do.
 
-mod stepper;
 mod team;
 
 use std::sync::Arc;
 
-use kernroof_codegen::cpu::{Diamonds, Tiling};
+use kernroof_codegen::cpu::Tiling;
 use kernroof_ir::Rotation;
 
-use self::stepper::Stepper;
 use super::Job;
 use crate::Error;
-use crate::memo::Memo;
+use crate::choice::CpuRunner;
 use crate::reduce::Partials;
+use crate::stepper::Stepper;
 
-/// One kind of [`Diamonds`], for jobs whose arguments are alike.
-pub(crate) struct Runner {
-    diamonds: Diamonds,
-    stepper: Memo<(), Option<Arc<Stepper>>>,
-}
-
-impl Runner {
-    pub fn new(diamonds: Diamonds) -> Self {
-        Self {
-            diamonds,
-            stepper: Memo::new(1),
-        }
-    }
-
+impl CpuRunner {
     /// [`Self::advance`] runs any number of steps, but fewer than this at a lower speed, as its first
     /// and last tiles are halves.
     pub fn stride(&self, rotation: &Rotation) -> u64 {
@@ -47,9 +33,10 @@ impl Runner {
             self.diamonds.is_whole() || Tiling::new(stepper.axes, self.diamonds, 1).is_some()
         };
         let make = || {
-            Ok(Stepper::new(job, self.diamonds.block[0])?
-                .filter(fits)
-                .map(Arc::new))
+            let (backend, planes) = (&job.executable.cpu, self.diamonds.block[0]);
+            let stepper =
+                job.with_rule(|rule, shell| Stepper::new(backend, rule, shell, planes))?;
+            Ok(stepper.filter(fits).map(Arc::new))
         };
         self.stepper.get_or_make((), make)
     }
@@ -71,8 +58,12 @@ impl Runner {
             self.diamonds.threads.max(1)
         };
         let partials = Partials::new(results, parts);
-        let turns =
-            |part| Vec::from_iter((0..period).map(|step| stepper.turn(job, step, &partials, part)));
+        let turns = |part| {
+            Vec::from_iter(
+                (0..period)
+                    .map(|step| stepper.turn(job.arguments, job.rotation, step, &partials, part)),
+            )
+        };
         let turns = Vec::from_iter((0..parts).map(turns));
         for done in (0..steps).step_by(Tiling::MOST as usize) {
             let batch = (steps - done).min(Tiling::MOST as u64) as i64;

@@ -1,0 +1,94 @@
+//! What an executable keeps of the way chosen to take its steps: the code, and the time of a step.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use kernroof_codegen::cpu::Diamonds;
+use kernroof_model::gpu::Fusion;
+use kernroof_schedule::Stepping;
+use kernroof_units::Seconds;
+
+use crate::gpu::Launch;
+use crate::memo::Memo;
+use crate::stepper::Stepper;
+
+/// A way to take steps, ready to run.
+pub(crate) struct Choice {
+    pub stepping: Stepping,
+    pub runner: Runner,
+    pub speed: Speed,
+}
+
+impl Choice {
+    /// A step is `expected` to take so long.
+    pub fn new(stepping: Stepping, expected: Seconds) -> Self {
+        Self {
+            stepping,
+            runner: Runner::new(stepping),
+            speed: Speed::new(expected),
+        }
+    }
+}
+
+/// The code of a [`Stepping`], for jobs whose arguments are alike. It is compiled when first needed.
+pub(crate) enum Runner {
+    Plain,
+    Cpu(CpuRunner),
+    Gpu(GpuRunner),
+}
+
+pub(crate) struct CpuRunner {
+    pub diamonds: Diamonds,
+    pub stepper: Memo<(), Option<Arc<Stepper>>>,
+}
+
+pub(crate) struct GpuRunner {
+    pub fusion: Fusion,
+    /// By depth.
+    pub launches: Memo<i64, Option<Launch>>,
+}
+
+impl Runner {
+    pub fn new(stepping: Stepping) -> Self {
+        match stepping {
+            Stepping::Plain => Self::Plain,
+            Stepping::Diamonds(diamonds) => Self::Cpu(CpuRunner {
+                diamonds,
+                stepper: Memo::new(1),
+            }),
+            Stepping::Pipeline(fusion) => Self::Gpu(GpuRunner {
+                fusion,
+                launches: Memo::new(64),
+            }),
+        }
+    }
+}
+
+/// No step is quicker than this, whatever a clock or a model says.
+const SHORTEST_STEP: Seconds = Seconds(2e-8);
+
+/// The time of a step, which a job keeps from one run to the next.
+pub(crate) struct Speed {
+    /// By the model, or by tuning.
+    pub expected: Seconds,
+    /// The bits of what it took lately, or zero.
+    measured: AtomicU64,
+}
+
+impl Speed {
+    pub fn new(expected: Seconds) -> Self {
+        Self {
+            expected: expected.max(SHORTEST_STEP),
+            measured: AtomicU64::new(0),
+        }
+    }
+
+    pub fn measured(&self) -> Option<Seconds> {
+        Some(Seconds(f64::from_bits(self.measured.load(Relaxed)))).filter(|step| step.0 > 0.0)
+    }
+
+    pub fn note(&self, time: Seconds, steps: u64) {
+        let step = (time / steps as f64).max(SHORTEST_STEP);
+        self.measured.store(step.0.to_bits(), Relaxed);
+    }
+}
