@@ -43,6 +43,7 @@ __all__ = [
     "observe_calls",
     "probe",
     "profile",
+    "read_suite",
     "repeat",
     "run_benchmarks",
     "run_command",
