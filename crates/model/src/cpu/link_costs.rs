@@ -1,4 +1,7 @@
 //! What a line costs on each link of a probed machine, from the times of plain loops.
+//!
+//! A line that is read, one that is loaded only to be written, and one that is written back each have
+//! a cost. They are the least-squares fit to the probe's mixes.
 
 use kernroof_machine::{Core, LoopRates, Mix, PlainLevel};
 use kernroof_units::Cycles;
