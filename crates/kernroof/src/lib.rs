@@ -71,6 +71,7 @@ pub use kernroof_explain::profile::{
 };
 pub use kernroof_ir::{Border, Constant, Kernel, Layout, Rotation as Swap, Type, stencil};
 pub use kernroof_results as results;
+pub use kernroof_results::roof::Limiter;
 pub use kernroof_runtime::{
     ArgumentError, Arguments, ArrayArgument, Check, Effort, Error as KernelError, Executable, Gpu,
     Options as KernelOptions, Place, Target, Trial, Tuning,

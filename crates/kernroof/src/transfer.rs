@@ -1,14 +1,14 @@
 //! Copies between host and GPU, as `kernroof copy` measures them.
 //!
 //! ```no_run
-//! use kernroof::transfer::{MemoryType, Combinations, Progress, parse_sizes, summary, sweep};
+//! use kernroof::transfer::{MemoryType, Plan, Progress, parse_sizes, summary, sweep};
 //!
 //! println!("{}", summary(0, || false)?);
 //!
-//! let mut combinations = Combinations::default();
-//! combinations.memory_types = vec![MemoryType::System, MemoryType::Pinned];
-//! combinations.sizes = parse_sizes("4KiB..1GiB")?;
-//! sweep(&combinations, |progress| {
+//! let mut plan = Plan::default();
+//! plan.memory_types = vec![MemoryType::System, MemoryType::Pinned];
+//! plan.sizes = parse_sizes("4KiB..1GiB")?;
+//! sweep(&plan, |progress| {
 //!     match progress {
 //!         Progress::Row(row) if !row.warm_up => println!("{} B: {} ns", row.bytes, row.copy_ns),
 //!         Progress::Failed(case, error) => eprintln!("{case}: {error}"),
@@ -21,7 +21,7 @@
 
 use kernroof_results::Document;
 pub use kernroof_transfer::{
-    Case, Combinations, CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType,
+    Case, Combinations as Plan, CsvWriter, Direction, Engine, Error, Medians, MemoryType, PageType,
     Pinning, Progress, Rates, Row, Summary, Timed, Warning, parse_sizes, sweep,
 };
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use kernroof::transfer::{self, Combinations, Error, Progress, parse_sizes};
+use kernroof::transfer::{self, Error, Plan as Combinations, Progress, parse_sizes};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 

@@ -266,3 +266,32 @@ fn the_label_of_a_peak_makes_way_for_the_line_from_a_point_to_its_roof() {
     let apart = x_of("\"stem\"", " x1=") - x_of(">float64 100", " x=");
     assert!(apart.abs() > 55.0, "{apart}");
 }
+
+#[test]
+fn the_figures_of_iterated_c_loops_are_not_called_those_of_a_step() {
+    for (name, is_for_a_step) in [("analyze", true), ("analyze-c", false)] {
+        let mut document = released(name);
+        let results = document["results"].as_array_mut().unwrap();
+        results.last_mut().unwrap()["iterate"] = json!({"steps": 40, "steps_per_pass": 8});
+        let html = Page::of(&document.to_string()).unwrap().to_html();
+        assert_eq!(html.contains("Time of a step"), is_for_a_step, "{name}");
+    }
+}
+
+#[test]
+fn a_machine_of_two_figures_gives_its_two_lines_and_no_zeros() {
+    let machine = json!({
+        "memory_bytes_per_s": 5e10, "memory": {"copy_bytes_per_s": 5e10}, "flops_per_s": {"float64": 2e11},
+    });
+    let analysis =
+        json!({"time_s": 1.0, "roof_s": 0.5, "bytes": 1e9, "flops": 1e9, "machine": machine});
+    for result in [machine, analysis] {
+        let page = Page::of(&json!({"format": 1, "results": [result]}).to_string()).unwrap();
+        let roofline = page.to_svg(Some("roofline")).unwrap();
+        assert!(roofline.contains("memory 50.0 GB/s") && roofline.contains("float64 200 GFLOP/s"));
+        let html = page.to_html();
+        for absent in ["float32", "0 threads", "<td class=\"number\">0", "<dd>0"] {
+            assert!(!html.contains(absent), "{absent}");
+        }
+    }
+}

@@ -113,6 +113,11 @@ pub(crate) fn cell(value: Option<f64>, write: fn(f64) -> String) -> String {
     shown(value.filter(|value| value.is_finite()).map(write))
 }
 
+/// The same for a figure that is zero only if a file lacks it.
+pub(crate) fn known(figure: f64, write: fn(f64) -> String) -> String {
+    cell(positive(figure), write)
+}
+
 /// The figure, if something can be divided by it.
 pub(crate) fn positive(figure: f64) -> Option<f64> {
     Some(figure).filter(|figure| figure.is_normal() && *figure > 0.0)

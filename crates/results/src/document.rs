@@ -11,6 +11,7 @@ use crate::comparison::Comparison;
 use crate::copies::{CopySample, CopySummary};
 use crate::error::{Error, typed};
 use crate::measured::Measurements;
+use crate::partial;
 use crate::prediction::Prediction;
 use crate::profile::Analyses;
 use crate::suite::Suite;
@@ -34,20 +35,21 @@ pub enum Document {
 
 /// Tells one kind of document from those after it in [`SIGNS`].
 struct Sign {
-    key: &'static str,
+    keys: &'static [&'static str],
     /// What each result must have, as a number that is not negative.
     numbers: &'static [&'static str],
     read: fn(Value) -> Result<Document, String>,
 }
 
 #[rustfmt::skip]
-const SIGNS: [Sign; 6] = [
-    Sign { key: "roof_s", numbers: &["time_s"], read: |json| typed(json).map(Document::Analyses) },
-    Sign { key: "links", numbers: &["iterations"], read: |json| listed(json).map(Document::Predictions) },
-    Sign { key: "old_s", numbers: &["old_s", "new_s"], read: |json| typed(json).map(Document::Comparison) },
-    Sign { key: "rates", numbers: &["bytes"], read: |json| listed(json).map(Document::CopySummaries) },
-    Sign { key: "copy_ns", numbers: &["bytes", "copy_ns"], read: |json| listed(json).map(Document::CopySamples) },
-    Sign { key: "time_s", numbers: &["time_s"], read: |json| typed(json).map(Document::Measurements) },
+const SIGNS: [Sign; 7] = [
+    Sign { keys: &["memory_bytes_per_s"], numbers: &["memory_bytes_per_s"], read: machines },
+    Sign { keys: &["roof_s", "ranked_samples_s"], numbers: &["time_s"], read: |json| typed(json).map(Document::Analyses) },
+    Sign { keys: &["links"], numbers: &["iterations"], read: |json| listed(json).map(Document::Predictions) },
+    Sign { keys: &["old_s"], numbers: &["old_s", "new_s"], read: |json| typed(json).map(Document::Comparison) },
+    Sign { keys: &["rates"], numbers: &["bytes"], read: |json| listed(json).map(Document::CopySummaries) },
+    Sign { keys: &["copy_ns"], numbers: &["bytes", "copy_ns"], read: |json| listed(json).map(Document::CopySamples) },
+    Sign { keys: &["time_s"], numbers: &["time_s"], read: |json| typed(json).map(Document::Measurements) },
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +59,15 @@ struct Listed<L> {
 
 fn listed<T: DeserializeOwned>(json: Value) -> Result<Vec<T>, String> {
     typed(json).map(|Listed { results }| results)
+}
+
+fn machines(json: Value) -> Result<Document, String> {
+    #[derive(Deserialize)]
+    struct Shown(#[serde(deserialize_with = "partial::machine")] Option<Machine>);
+    let machines = listed(json)?
+        .into_iter()
+        .filter_map(|Shown(machine)| machine);
+    Ok(Document::Machines(machines.collect()))
 }
 
 impl Document {
@@ -83,12 +94,9 @@ impl Document {
             (Some(_), Some(results)) => results,
             _ => return Err(Error::Foreign),
         };
-        let is_there = |key| results.iter().any(|result| result.get(key).is_some());
-        if is_there("memory_bytes_per_s") {
-            let machines = kernroof_machine::from_json(text).map(Self::Machines);
-            return machines.map_err(|why| Error::Invalid(why.to_string()));
-        }
-        let Some(sign) = SIGNS.iter().find(|sign| is_there(sign.key)) else {
+        let is_there = |key: &&str| results.iter().any(|result| result.get(key).is_some());
+
+        let Some(sign) = SIGNS.iter().find(|sign| sign.keys.iter().any(is_there)) else {
             let read = match results[..] {
                 [] if json.get("threshold").is_some() => typed(json).map(Self::Comparison),
                 [] if json.get("failed").is_some() => typed(json).map(Self::Measurements),

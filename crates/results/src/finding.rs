@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::error::typed;
+use crate::partial;
 use crate::roof::{Bound, Limiter};
 
 /// Its figures are for one call, one launch, or one step of a run.
@@ -31,6 +32,7 @@ pub struct Finding {
     #[serde(flatten)]
     pub subject: Subject,
     /// The roof first.
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub bounds: Vec<Bound>,
     pub prediction: Option<Predicted>,
     pub verdict: String,
@@ -41,10 +43,13 @@ pub struct Finding {
     pub method: String,
     pub cache: Option<Cache>,
     pub threads: Option<usize>,
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub interval: Option<Interval>,
     pub samples: Option<usize>,
     pub ranked_samples_s: Vec<Seconds>,
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub unsteadiness: Option<Unsteadiness>,
+    #[serde(deserialize_with = "partial::machine")]
     pub machine: Option<Machine>,
     pub source: Option<String>,
 }
@@ -264,7 +269,7 @@ impl TryFrom<Map<String, Value>> for Subject {
             typed(json).map(Self::Whole)
         } else if has("pageable") {
             typed(json).map(Self::Transfer)
-        } else if has("launches") {
+        } else if has("launches") || has("symbol") {
             typed(json).map(Self::Kernel)
         } else if json["version"] == "as_written" {
             typed(json).map(Self::AsWritten)
@@ -337,6 +342,12 @@ impl Finding {
 
     pub fn iterate(&self) -> Option<Iterate> {
         self.stencil()?.iterate
+    }
+
+    /// Whether its figures are for one step of a run. Those of C loops are for all steps.
+    pub fn is_for_a_step(&self) -> bool {
+        (self.stencil())
+            .is_some_and(|stencil| stencil.iterate.is_some() && stencil.version.is_none())
     }
 
     /// The steps in one pass over memory, if there are several.

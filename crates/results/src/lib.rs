@@ -24,6 +24,7 @@ pub mod encoding;
 mod error;
 pub mod finding;
 pub mod measured;
+mod partial;
 pub mod prediction;
 pub mod profile;
 pub mod roof;

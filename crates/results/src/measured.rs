@@ -6,6 +6,8 @@ use kernroof_timing::{
 use kernroof_units::Seconds;
 use serde::{Deserialize, Serialize};
 
+use crate::partial;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurements {
     pub results: Vec<Measured>,
@@ -25,17 +27,21 @@ pub struct Measured {
     #[serde(flatten)]
     pub provenance: Provenance,
     pub median_s: Option<Seconds>,
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub interval: Option<Interval>,
     pub samples_s: Vec<Seconds>,
     pub calls_per_sample: Option<u64>,
     pub span_s: Option<Seconds>,
     pub host_s: Option<Seconds>,
     pub elapsed_s: Option<Seconds>,
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub kernels: Vec<KernelTime>,
     pub timer: String,
     pub cache: Option<Cache>,
     pub stop: Option<Stop>,
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub unsteadiness: Option<Unsteadiness>,
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub warnings: Vec<Warning>,
 }
 

@@ -1,5 +1,7 @@
 //! The files of the first release, whole and damaged.
 
+use std::mem::discriminant;
+
 use kernroof_results::Document;
 use serde_json::{Value, json};
 
@@ -71,7 +73,12 @@ fn a_damaged_value_is_refused_with_its_place() {
             json!([]),
             "results[0].links[2].name",
         ),
-        ("probe", "/results/0/overhead_s", json!(0), "not positive"),
+        (
+            "probe",
+            "/results/0/caches/1/level",
+            json!("two"),
+            "caches[1].level: invalid type",
+        ),
         (
             "bench",
             "/benchmarks/0/states/1/summaries/0/data/0/value",
@@ -92,6 +99,46 @@ fn a_damaged_value_is_refused_with_its_place() {
             .unwrap_err()
             .to_string();
         assert!(message.contains(words), "{message}");
+    }
+}
+
+/// Each key with the pointer to its object. Of a list, only the first item is looked at.
+fn members(json: &Value, place: &str) -> Vec<(String, String)> {
+    match json {
+        Value::Object(all) => Vec::from_iter(all.iter().flat_map(|(key, member)| {
+            let below = members(member, &format!("{place}/{key}"));
+            below.into_iter().chain([(place.into(), key.clone())])
+        })),
+        Value::Array(items) if !items.is_empty() => members(&items[0], &format!("{place}/0")),
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn a_result_may_lack_any_key_but_its_main_figure() {
+    let main = ["time_s", "memory_bytes_per_s", "iterations", "links"];
+    for name in ["analyze", "analyze-gpu", "measure", "model", "probe"] {
+        let whole = released(name);
+        let kind = discriminant(&Document::parse(&whole.to_string()).unwrap());
+        for (place, key) in members(&whole["results"], "/results") {
+            if place == "/results/0" && main.contains(&&*key) {
+                continue;
+            }
+            let mut partial = whole.clone();
+            partial
+                .pointer_mut(&place)
+                .unwrap()
+                .as_object_mut()
+                .unwrap()
+                .remove(&key);
+            let read = Document::parse(&partial.to_string());
+            let read = read.unwrap_or_else(|error| panic!("{name} without {place}/{key}: {error}"));
+            assert_eq!(discriminant(&read), kind, "{name} without {place}/{key}");
+            assert!(
+                !matches!(read, Document::Machines(all) if all.is_empty()),
+                "{place}/{key}"
+            );
+        }
     }
 }
 

@@ -11,8 +11,8 @@ use crate::figures::samples::Distribution;
 use crate::lists::{distinct, grouped};
 use crate::page::{Block, MOST_CHART_ROWS, Page, Section};
 use crate::words::{
-    self, bandwidth, cell, counted, dotted, flop_rate, listed, percent, plain, positive, said,
-    shown, time,
+    self, bandwidth, cell, counted, dotted, flop_rate, known, listed, percent, plain, positive,
+    said, shown, time,
 };
 
 /// More points than this are labelled by number.
@@ -66,7 +66,7 @@ fn device(finding: &Finding) -> String {
 fn summary(finding: &Finding, kernels: &[Kernel]) -> Section {
     let whole = finding.whole();
     let mut blocks = vec![Block::Facts(vec![
-        ("GPU busy", finding.time_s.to_string()),
+        ("GPU busy", known(finding.time_s.0, time)),
         ("idle", shown(whole.and_then(|whole| whole.idle_s))),
         ("roof", shown(finding.roof_s)),
         ("of the roof", cell(finding.fraction_of_roof, percent)),
@@ -90,6 +90,7 @@ fn summary(finding: &Finding, kernels: &[Kernel]) -> Section {
 
 fn time_by_part<'a>(parts: impl Iterator<Item = (String, &'a Finding)>) -> Option<Block> {
     let mut parts = Vec::from_iter(parts.filter_map(|(name, part)| Some((name, part.launches()?))));
+    parts.retain(|(_, all)| all.total_s.0 > 0.0);
     parts.first()?;
     parts.sort_by(|(_, a), (_, b)| b.total_s.0.total_cmp(&a.total_s.0));
     let row = |name: &str, total: f64, saving: f64| {
@@ -240,7 +241,11 @@ fn breakdown(finding: &Finding) -> Option<Block> {
         measured: Some(finding.time_s.0),
         roof: finding.roof_s.map(|roof| roof.0),
     };
-    let name = finding.iterate().map_or("Time", |_| "Time of a step");
+    let name = if finding.is_for_a_step() {
+        "Time of a step"
+    } else {
+        "Time"
+    };
     breakdown.figure(Axis::linear(name, Unit::Si("s")), time)
 }
 

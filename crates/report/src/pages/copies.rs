@@ -8,7 +8,9 @@ use crate::figures::curves;
 use crate::figures::samples::{Distribution, spreads};
 use crate::lists::{distinct, grouped};
 use crate::page::{Block, Page, Section};
-use crate::words::{bandwidth, cell, dotted, listed, plain, positive, said, shown, size, time};
+use crate::words::{
+    bandwidth, cell, dotted, known, listed, plain, positive, said, shown, size, time,
+};
 
 const TITLE: &str = "Copies between host and GPU";
 
@@ -77,9 +79,18 @@ fn summary(summary: &CopySummary) -> Section {
         ("link, nominal each way", cell(nominal, bandwidth)),
         (
             "pinned over pageable",
-            said("", pinning.map(|pinning| plain(pinning.speedup)), "×"),
+            said(
+                "",
+                pinning
+                    .and_then(|pinning| positive(pinning.speedup))
+                    .map(plain),
+                "×",
+            ),
         ),
-        ("time to pin", shown(pinning.map(|pinning| pinning.pin))),
+        (
+            "time to pin",
+            known(pinning.unwrap_or_default().pin.0, time),
+        ),
         (
             "copies until that pays",
             shown(pinning.and_then(|pinning| pinning.pays_after_copies)),
@@ -105,9 +116,9 @@ fn summary(summary: &CopySummary) -> Section {
 
     let row = |rates: &Rates| {
         let mut row = vec![memory(rates)];
-        row.extend(ways(rates).map(|(_, rate)| cell(positive(rate), bandwidth)));
-        row.push(cell(positive(rates.latency.0), time));
-        row.push(cell(positive(rates.half_rate_bytes as f64), size));
+        row.extend(ways(rates).map(|(_, rate)| known(rate, bandwidth)));
+        row.push(known(rates.latency.0, time));
+        row.push(known(rates.half_rate_bytes as f64, size));
         row
     };
     let headings = [

@@ -8,7 +8,9 @@ use crate::figures::roofline::{self, Ceilings};
 use crate::lists::grouped;
 use crate::page::{Block, Page, Section};
 use crate::text::machine::{MIXES, level_name, levels, rates, units, warnings};
-use crate::words::{counted, listed, said, shown, size};
+use crate::words::{
+    bandwidth, counted, flop_rate, known, listed, positive, said, separated, shown, size, time,
+};
 
 pub(super) fn page(machines: &[Machine]) -> Page {
     let sections = Section::each(machines, "devices", 3, section);
@@ -20,17 +22,17 @@ pub(super) fn page(machines: &[Machine]) -> Page {
 }
 
 fn name(machine: &Machine) -> String {
-    format!("{}, {}", machine.device, units(machine))
+    separated([&machine.device, &units(machine)], ", ")
 }
 
 fn section(machine: &Machine) -> Section {
     let details = machine.details.as_ref();
     let link = details.and_then(|details| details.gpu.as_ref()?.host_link);
     let mut blocks = vec![Block::Facts(vec![
-        ("memory, in a copy", machine.memory.copy.to_string()),
-        ("float32", machine.peaks.float32.to_string()),
-        ("float64", machine.peaks.float64.to_string()),
-        ("empty kernel", machine.overhead.to_string()),
+        ("memory, in a copy", known(machine.memory.copy.0, bandwidth)),
+        ("float32", known(machine.peaks.float32.0, flop_rate)),
+        ("float64", known(machine.peaks.float64.0, flop_rate)),
+        ("empty kernel", known(machine.overhead.0, time)),
         ("from the host", shown(link.map(|link| link.to_device))),
     ])];
     blocks.extend(warnings(machine).into_iter().map(Block::Warning));
@@ -49,12 +51,15 @@ fn bandwidths(machine: &Machine) -> Block {
     for (cache, bandwidths) in levels(machine) {
         let level = level_name(cache.map(|cache| cache.level));
         for (style, (mix, rate)) in MIXES.iter().zip(rates(bandwidths)).enumerate() {
-            rows.push(Row::bar(
-                format!("{level} {mix}"),
-                rate.to_string(),
-                rate.0,
-                Style(style),
-            ));
+            let bar = |rate| {
+                Row::bar(
+                    format!("{level} {mix}"),
+                    bandwidth(rate),
+                    rate,
+                    Style(style),
+                )
+            };
+            rows.extend(positive(rate.0).map(bar));
         }
     }
     let chart = Rows::new(Axis::linear("Bandwidth", Unit::Si("B/s")), rows);
@@ -66,10 +71,10 @@ fn table(machine: &Machine) -> Block {
     let rows = levels(machine).map(|(cache, bandwidths)| {
         let mut row = vec![
             level_name(cache.map(|cache| cache.level)),
-            shown(cache.map(|cache| size(cache.capacity.0))),
-            size(bandwidths.working_set.0),
+            shown(cache.map(|cache| known(cache.capacity.0, size))),
+            known(bandwidths.working_set.0, size),
         ];
-        row.extend(rates(bandwidths).map(|rate| rate.to_string()));
+        row.extend(rates(bandwidths).map(|rate| known(rate.0, bandwidth)));
         row
     });
     let headings = [

@@ -8,7 +8,7 @@ use crate::figures::breakdown::{ACCESSES, ARITHMETIC, Breakdown, Team};
 use crate::figures::roofline::{self, Ceilings};
 use crate::page::Block;
 use crate::words::{
-    cell, counted, digits, dotted, flop_rate, listed, plain, positive, said, shown, time,
+    cell, counted, digits, dotted, flop_rate, known, listed, plain, positive, said, shown, time,
 };
 
 pub(super) const PER_LINE: &str =
@@ -29,9 +29,15 @@ pub(super) fn blocks(result: &Prediction) -> Vec<Block> {
     let mut blocks = vec![Block::Facts(vec![
         ("predicted time", shown(result.time_s)),
         ("measured time", shown(measured.and_then(|run| run.time_s))),
-        ("ECM", cell(ecm.map(|ecm| ecm.cycles), cycles)),
+        (
+            "ECM",
+            cell(ecm.and_then(|ecm| positive(ecm.cycles)), cycles),
+        ),
         ("FLOP in an iteration", plain(result.flops_per_iteration)),
-        ("iterations in a CL", plain(result.iterations_per_line)),
+        (
+            "iterations in a CL",
+            known(result.iterations_per_line, plain),
+        ),
     ])];
     blocks.push(Block::Text(said(
         "Limited by ",

@@ -132,9 +132,7 @@ pub(super) fn figures(finding: &Finding) -> Vec<String> {
 
 /// The figures of C loops are for all steps of their run, and those of a stencil for one.
 fn steps_in_figures(finding: &Finding) -> f64 {
-    let run = finding
-        .stencil()
-        .and_then(|stencil| stencil.version.and(stencil.iterate));
+    let run = finding.iterate().filter(|_| !finding.is_for_a_step());
     run.map_or(1.0, |run| run.steps as f64)
 }
 

@@ -46,9 +46,13 @@ pub fn warnings(machine: &Machine) -> Vec<String> {
     all
 }
 
-/// Its threads or multiprocessors.
+/// Its threads or multiprocessors, if they are known.
 pub(crate) fn units(machine: &Machine) -> String {
     match machine.processor {
+        Processor::Cpu { threads: 0 }
+        | Processor::Gpu {
+            multiprocessors: 0, ..
+        } => String::new(),
         Processor::Cpu { threads } => counted(threads, "thread"),
         Processor::Gpu {
             multiprocessors, ..

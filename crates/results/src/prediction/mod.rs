@@ -12,6 +12,8 @@ use kernroof_units::{Bytes, BytesPerSecond, Hertz, Seconds};
 pub use names::{Model, Predictor, Unit};
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::partial;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prediction {
@@ -53,6 +55,7 @@ pub struct Prediction {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<Launch>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "partial::machine")]
     pub machine: Option<Machine>,
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 
 use super::layouts::list;
 use super::value::Value;
+use crate::partial;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +26,7 @@ pub struct State {
     pub summaries: Vec<Summary>,
     pub ranked_samples_s: Vec<Seconds>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "partial::complete_parts")]
     pub unsteadiness: Option<Unsteadiness>,
     pub is_skipped: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
