@@ -124,6 +124,23 @@ def test_run_steps_counts_them_too(target, has_walls):
     assert_array_equal(cells(dh, "u"), cells(looped, "u"))
 
 
+@pytest.mark.parametrize("time", [step, sp.Symbol("step")], ids=["integer", "float"])
+def test_a_wall_that_reads_the_kernels_counter_follows_it(target, time):
+    (looped, _), (dh, _) = (plate(target, False, STAR) for _ in range(2))
+    u, new = dh.fields["u"], dh.fields["new"]
+    numbers, draw = ps.random.Philox("r", "float64", 1).get_random_vector(step)
+    kernel = ps.create_kernel([draw, ps.Assignment(new.center, u[-1, 0] + numbers[0])]).compile()
+    walls, own_walls = (BoundaryHandling(each, "u", STAR) for each in (looped, dh))
+    for handling in (walls, own_walls):
+        handling.set_boundary(Dirichlet(2 * time), slice_from_direction("W", 2))
+    for at in range(12):
+        walls(step=at)
+        looped.run_kernel(kernel, step=at)
+        looped.swap(*PAIR)
+    dh.run_steps(kernel, 12, swap=PAIR, step=0)
+    assert_array_equal(cells(dh, "u"), cells(looped, "u"))
+
+
 @pytest.mark.parametrize(
     ("counter", "message"),
     [(step + w, "one integer parameter"), (ps.TypedSymbol("step", "uint8"), "would reach 299")],

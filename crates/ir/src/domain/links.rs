@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reach::{Contact, GridKernel, Reach};
 use super::{Domain, DomainError, Region};
-use crate::{ArrayId, Border, Program, Stage};
+use crate::{ArrayId, Border, Meaning, Program, Stage};
 
 /// What the link of each direction reads and writes.
 pub struct LinkPattern {
@@ -21,7 +21,8 @@ pub struct LinkPattern {
     owned: Region,
     /// Whether it writes nothing but fields of the grid.
     stays_on_grid: bool,
-    is_random: bool,
+    /// The names of its scalars, of which any stage of a program may make a counter.
+    scalars: Vec<String>,
 }
 
 /// What some links need from other ranks.
@@ -69,7 +70,9 @@ impl LinkPattern {
                 .map(|axis| axis.owned(known.ghost))
                 .collect(),
             stays_on_grid: targets.all(|target| known.is_on_grid(target)),
-            is_random: !known.stencil.counters.is_empty(),
+            scalars: (known.kernel.scalars.iter())
+                .map(|scalar| scalar.name.clone())
+                .collect(),
         })
     }
 
@@ -181,8 +184,11 @@ impl LinkPattern {
                 updated.first..updated.last() + 1
             }
         }));
+        let follows_the_step = (program.kernel.scalars.iter()).any(|scalar| {
+            scalar.meaning == Meaning::Counter && self.scalars.contains(&scalar.name)
+        });
         self.stays_on_grid
-            && !self.is_random
+            && !follows_the_step
             && sweep.contacts.iter().all(is_apart)
             && !links.iter().any(|&link| self.writes_in(link, &taboo))
     }
