@@ -100,8 +100,18 @@ def test_a_time_loop_that_repeats_one_sweep_is_iterated(
     assert done.returncode == 0, done.stderr
     compiled = done.results[1]
     assert (compiled["time_steps"], compiled["iterate"]["steps"]) == (time_steps, sweeps)
-    assert compiled["iterate"]["steps_per_pass"] > 1
+    run = compiled["iterate"]
+    assert 1 < run["steps_per_pass"] <= sweeps
     assert compiled["check"] in ("identical", "close")
+    # Every time is that of the whole run.
+    gain = run["sweep_roof_s"] / compiled["time_s"]
+    assert run["speedup_over_sweep_roof"] == pytest.approx(gain)
+    assert compiled["prediction"]["plain_step_s"] > compiled["prediction"]["time_s"] / 2
+
+
+def test_both_versions_of_a_time_loop_start_cold_if_that_is_asked_for(analyze):
+    done = analyze(JACOBI.read_text("utf-8"), "-Dn=50", "-Dsteps=2", "--cache", "cold")
+    assert [result["cache"] for result in done.results[:2]] == ["cold", "cold"]
 
 
 def test_sweeps_that_differ_are_not_taken_for_one(analyze):

@@ -120,11 +120,7 @@ pub(super) fn figures(finding: &Finding) -> Vec<String> {
     if let Some(run) = finding.fused_steps().and(finding.iterate()) {
         let gain = run.speedup_over_sweep_roof;
         let note = format!("the roof without fusion; the run is {gain:.2}× as fast");
-        lines.push(line(
-            "sweep",
-            run.sweep_roof_s * steps_in_figures(finding),
-            note,
-        ));
+        lines.push(line("sweep", run.sweep_roof_s, note));
     }
     lines.push(bar(fraction));
     lines
@@ -178,7 +174,7 @@ fn model(finding: &Finding) -> Vec<String> {
     let parts = (predicted.parts.iter().take(3)).filter(|part| part.time_s / time >= 0.1);
     let parts = parts.map(|part| format!("{} {}", part.name, part.time_s));
     let note = match predicted.plain_step_s {
-        Some(plain) => format!("{plain} for a plain step"),
+        Some(plain) => format!("{plain} with plain steps"),
         None => format!("busy: {}", separated(parts, ", ")),
     };
     let error = 100.0 * (time / finding.time_s - 1.0);

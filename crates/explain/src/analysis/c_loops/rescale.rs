@@ -25,6 +25,7 @@ pub(super) fn whole_run(
     times.extend((finding.interval.iter_mut()).flat_map(|ends| [&mut ends.low, &mut ends.high]));
     if let Some(predicted) = &mut finding.prediction {
         times.push(&mut predicted.time_s);
+        times.extend(&mut predicted.plain_step_s);
         times.extend(predicted.parts.iter_mut().map(|part| &mut part.time_s));
     }
     times.into_iter().for_each(|time| *time = *time * factor);
@@ -40,6 +41,9 @@ pub(super) fn whole_run(
         finding.method += &format!("; {steps} times the median of one {step}");
     }
     if let Subject::Stencil(stencil) = &mut finding.subject {
+        if let Some(run) = &mut stencil.iterate {
+            run.sweep_roof_s = run.sweep_roof_s * factor;
+        }
         stencil.cells = stencil.cells.saturating_mul(steps);
         (stencil.version, stencil.time_steps) = (Some(Version::Kernroof), Some(time_steps));
         stencil.speedup = Some(written.time_s / finding.time_s);

@@ -5,9 +5,10 @@ use std::ops::ControlFlow;
 use kernroof_cfront::Compiled;
 use kernroof_cuda::{Device, DeviceBuffer, Stream};
 use kernroof_host::System;
-use kernroof_ir::{ArrayId, Constant, Kernel, Layout, Placement, Program};
+use kernroof_ir::{ArrayId, Constant, Kernel, Layout, Placement, Program, Rotation};
 use kernroof_results::finding::Finding;
 use kernroof_runtime::{Arguments, Executable, Gpu, Place};
+use kernroof_timing::Cache;
 
 use super::agreement::compare;
 use super::request::{Reason, Request};
@@ -82,9 +83,7 @@ fn time(
     written: &Written,
     place: Place,
 ) -> Result<Finding, Reason> {
-    let bytes: u64 = (compiled.layouts.iter().zip(&compiled.kernel.arrays))
-        .map(|(layout, array)| layout.span(array.element.size()).end as u64)
-        .sum();
+    let bytes: usize = sizes(compiled).sum();
     if System::this()
         .free_memory()
         .is_some_and(|free| bytes as f64 * 2.2 > free as f64)
@@ -94,12 +93,12 @@ fn time(
                 .into(),
         );
     }
-    let (program, steps) = shortest_steps(compiled);
-    let executable = Executable::new(Kernel::clone(&program.kernel), Default::default());
     let mut options = request.options.clone();
-    if is_one_rule(&program) && steps > 1 {
-        options.iterate = Some((program.rotation.clone(), steps));
-    }
+    // A run of steps is timed in warm caches only.
+    let rule = as_one_rule(compiled).filter(|_| options.cache != Some(Cache::Cold));
+    options.iterate = (rule.as_ref()).map(|(program, steps)| (program.rotation.clone(), *steps));
+    let (program, steps) = rule.unwrap_or_else(|| (compiled.program(), compiled.calls));
+    let executable = Executable::new(Kernel::clone(&program.kernel), Default::default());
     let mut memory = Memory::new(request, compiled, written, place)?;
     // SAFETY: `memory` owns the arrays, and nothing else runs on them.
     let mut finding = unsafe {
@@ -110,7 +109,9 @@ fn time(
             request.interrupted,
         )
     }?;
-    memory.run(&executable, &program, steps, request)?;
+    // Fused steps may leave scratch in the array that the next one writes, so the last runs alone.
+    let fused = options.iterate.map_or(0, |_| steps - 1);
+    memory.run(&executable, &program.rotation, [fused, steps], request)?;
     let agreement = match memory.compare(request, compiled, &written.data) {
         // Rounding can grow without bound, or flip a branch. Without fused operations there is none.
         Err(_) => {
@@ -134,20 +135,17 @@ fn time(
     ))
 }
 
-/// The time loop as steps of one sweep, if it only repeats that on other arrays, and else as it is.
-fn shortest_steps(compiled: &Compiled) -> (Program, u64) {
-    let whole = compiled.program();
-    let (folded, repeats) = whole.folded();
-    if is_one_rule(&folded) && compiled.calls > 1 {
-        (folded, compiled.calls.saturating_mul(repeats))
-    } else {
-        (whole, compiled.calls)
-    }
+/// The time loop as steps of one sweep, if it only repeats that on arrays that take turns.
+fn as_one_rule(compiled: &Compiled) -> Option<(Program, u64)> {
+    let (folded, repeats) = compiled.program().folded();
+    let is_rule = folded.stages.len() == 1 && !folded.rotation.is_empty() && compiled.calls > 1;
+    is_rule.then(|| (folded, compiled.calls.saturating_mul(repeats)))
 }
 
-/// Whether it is what `iterate` can fuse: one stage, whose arrays take turns.
-fn is_one_rule(program: &Program) -> bool {
-    program.stages.len() == 1 && !program.rotation.is_empty()
+/// The bytes of each array.
+fn sizes(compiled: &Compiled) -> impl Iterator<Item = usize> {
+    let arrays = compiled.layouts.iter().zip(&compiled.kernel.arrays);
+    arrays.map(|(layout, array)| layout.span(array.element.size()).end as usize)
 }
 
 /// A kernel's arrays, with the values that the loops as written began with.
@@ -194,12 +192,7 @@ impl Memory {
                 .iter_mut()
                 .map(|cell| std::ptr::from_mut(cell).expose_provenance() as u64),
         );
-        let sizes = compiled
-            .layouts
-            .iter()
-            .zip(&kernel.arrays)
-            .map(|(layout, array)| layout.span(array.element.size()).end as usize);
-        let host = Vec::from_iter(addresses.zip(sizes));
+        let host = Vec::from_iter(addresses.zip(sizes(compiled)));
         let (mut layouts, mut buffers) = (Vec::new(), Vec::new());
         for (layout, &(mut address, bytes)) in compiled.layouts.iter().zip(&host) {
             if let Place::Gpu(gpu) = place {
@@ -233,17 +226,17 @@ impl Memory {
         })
     }
 
-    /// Makes all time steps, and leaves the results on the host.
+    /// Makes all `steps`, the first `fused` of them as `iterate` does, and leaves the results on the host.
     fn run(
         &mut self,
         executable: &Executable,
-        program: &Program,
-        steps: u64,
+        rotation: &Rotation,
+        [fused, steps]: [u64; 2],
         request: &Request,
     ) -> Result<(), Reason> {
         let mut arguments = self.arguments.clone();
         let mut taken = 0;
-        if is_one_rule(program) && steps > 1 {
+        if fused > 0 {
             let progress = |_| {
                 if (request.interrupted)() {
                     ControlFlow::Break(())
@@ -251,11 +244,9 @@ impl Memory {
                     ControlFlow::Continue(())
                 }
             };
-            // Fused steps may leave scratch in the array that the next one writes, so the last runs alone.
             // SAFETY: `self` owns the arrays.
-            taken =
-                unsafe { executable.iterate(&arguments, &program.rotation, steps - 1, progress) }?;
-            program.rotation.rotate(&mut arguments.layouts, taken);
+            taken = unsafe { executable.iterate(&arguments, rotation, fused, progress) }?;
+            rotation.rotate(&mut arguments.layouts, taken);
         }
         for _ in taken..steps {
             if (request.interrupted)() {
@@ -263,7 +254,7 @@ impl Memory {
             }
             // SAFETY: `self` owns the arrays, and those that trade places have the same shape.
             unsafe { executable.run(&arguments) }?;
-            program.rotation.rotate(&mut arguments.layouts, 1);
+            rotation.rotate(&mut arguments.layouts, 1);
         }
         if let Place::Gpu(gpu) = arguments.place {
             let _context = gpu.context.enter()?;
