@@ -6,9 +6,9 @@ use std::ops::Range;
 use kernroof_ir::{Constant, Type};
 
 use crate::error::{Reason, Result};
-use crate::program::{Array, Variable};
 use crate::read::{Axis, END, Finding, Provided, Reading, keeper};
 use crate::results::inputs;
+use crate::routine::{Array, Variable};
 use crate::spelling::c_literal;
 use crate::text::{File, Syntax};
 use crate::unit::{ArrayArgument, AsWritten, ScalarArgument};
@@ -49,8 +49,8 @@ pub fn as_written(
     reading: &Reading,
     results: &BTreeSet<usize>,
 ) -> Result<AsWritten> {
-    let (needs, variables) = (Needs::of(reading)?, &reading.program.variables);
-    let (mut unit, inputs) = (Unit::default(), inputs(&reading.program.body));
+    let (needs, variables) = (Needs::of(reading)?, &reading.routine.variables);
+    let (mut unit, inputs) = (Unit::default(), inputs(&reading.routine.body));
     let mut text = String::from("#undef linux\n#undef unix\n");
     text.extend(needs.prototypes.iter().flat_map(|line| [line, "\n"]));
     let used = needs
@@ -193,7 +193,7 @@ impl Unit {
     }
 
     fn pointer(&mut self, reading: &Reading, pointer: usize, is_repointed: bool) {
-        let (declared, array) = (&reading.pointers[pointer], &reading.program.arrays[pointer]);
+        let (declared, array) = (&reading.pointers[pointer], &reading.routine.arrays[pointer]);
         let (mut ty, mut name) = (declared.ty.clone(), array.name.clone());
         ty.axes[0] = Axis::Pointer;
         if declared.is_restricted && !is_repointed {

@@ -1,8 +1,8 @@
 //! Reads loops from C source: for the models, for running them as written, and for compiling them.
 //!
 //! `text` preprocesses a file and parses the function that matters. `read` runs that function once
-//! with symbolic counters, which gives a `program` and, through `prove`, a proof that C defines it.
-//! From the program come the `outline` and the `kernel`; `emit` writes the C that runs it.
+//! with symbolic counters, which gives a `routine` and, through `prove`, a proof that C defines it.
+//! From the routine come the `outline` and the `kernel`; `emit` writes the C that runs it.
 
 mod emit;
 mod error;
@@ -10,10 +10,10 @@ mod kernel;
 pub mod limits;
 mod notes;
 mod outline;
-mod program;
 mod prove;
 mod read;
 mod results;
+mod routine;
 mod spelling;
 mod text;
 mod unit;
@@ -33,7 +33,7 @@ pub use unit::{ArrayArgument, AsWritten, ScalarArgument};
 
 use error::{Reason, within};
 use limits::with_deep_stack;
-use program::Program;
+use routine::Routine;
 use text::{Choice, File, Preprocessed, Syntax, Token};
 
 /// A C file: whole functions, or bare declarations and loops.
@@ -113,9 +113,9 @@ impl Source {
     ) -> error::Result<Loops> {
         let syntax = Syntax::parse(std::mem::take(&mut choice.tokens))?;
         let mut reading = read::read(&syntax, sizes)?;
-        unroll::unroll(&mut reading.program.body);
-        results::remove_unread_integers(&mut reading.program);
-        let results = results::results(&reading.program);
+        unroll::unroll(&mut reading.routine.body);
+        results::remove_unread_integers(&mut reading.routine);
+        let results = results::results(&reading.routine);
         let stem = Path::new(&self.file.name).file_stem().unwrap_or_default();
         let function = choice.function.clone().filter(|name| name != "main");
         let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
@@ -126,12 +126,12 @@ impl Source {
                 .filter(|name| !open_names.remove(name.as_str())),
         );
         Ok(Loops {
-            outline: outline::outline(name, &self.file, &reading.program),
+            outline: outline::outline(name, &self.file, &reading.routine),
             as_written: emit::as_written(&self.file, &syntax, &reading, &results)?,
             notes: notes::notes(&self.file, &choice, &reading, &unknown),
             open_names,
             undefined: reading.undefined.map(|refusal| self.file.error(refusal)),
-            program: reading.program.into(),
+            routine: reading.routine.into(),
             results,
             file: self.file.clone(),
         })
@@ -142,7 +142,7 @@ impl Source {
 #[derive(Clone)]
 pub struct Loops {
     file: Arc<File>,
-    program: Arc<Program>,
+    routine: Arc<Routine>,
     results: BTreeSet<usize>,
     outline: Outline,
     as_written: AsWritten,
@@ -188,7 +188,7 @@ impl Loops {
     /// A kernel with the same meaning, or why kernroof cannot compile these loops.
     pub fn kernel(&self) -> Result<Compiled, Error> {
         self.check_bounds()?;
-        let lower = || kernel::lower(&self.outline.name, &self.program, &self.results);
+        let lower = || kernel::lower(&self.outline.name, &self.routine, &self.results);
         with_deep_stack(lower).map_err(|refusal| self.file.error(refusal))
     }
 }

@@ -16,7 +16,7 @@ pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String
         ));
     }
     notes.extend(about_lines(file, &reading.log));
-    for (array, declared) in reading.program.arrays.iter().zip(&reading.pointers) {
+    for (array, declared) in reading.routine.arrays.iter().zip(&reading.pointers) {
         if let (name, [length], true) = (&array.name, &array.shape[..], array.is_guessed)
             && declared.ty.axes[0].length().is_none()
         {

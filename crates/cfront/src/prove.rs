@@ -11,7 +11,7 @@ use kernroof_ir::Interval;
 use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 
 use crate::limits::Effort;
-use crate::program::Array;
+use crate::routine::Array;
 
 const MAX_CASES: usize = 128;
 const MAX_INEQUALITIES: usize = 128;

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use crate::program::{Expression, Place, Program, Statement, Uses, arrays, variables};
+use crate::routine::{Expression, Place, Routine, Statement, Uses, arrays, variables};
 
 /// The outer variables whose final values count: what is returned, and what a loop hands from pass
 /// to pass, such as a sum. If the loops would then have no effect, all that they assign.
-pub fn results(program: &Program) -> BTreeSet<usize> {
-    let uses = Uses::of(&program.body);
+pub fn results(routine: &Routine) -> BTreeSet<usize> {
+    let uses = Uses::of(&routine.body);
     let (mut found, mut assigned) = (variables(&uses.writes), BTreeSet::new());
-    found.retain(|&variable| program.variables[variable].is_returned);
+    found.retain(|&variable| routine.variables[variable].is_returned);
     for each in &uses.loops {
         let written = variables(&Uses::of(&each.body).writes);
         found.extend(written.intersection(&inputs(&each.body)));
         assigned.extend(written);
     }
-    let is_outer = |variable: &usize| program.variables[*variable].is_outer;
+    let is_outer = |variable: &usize| routine.variables[*variable].is_outer;
     found.retain(is_outer);
     if found.is_empty() && arrays(&uses.writes).is_empty() {
         found.extend(assigned.into_iter().filter(is_outer));
@@ -56,13 +56,13 @@ fn read_before_written(statements: &[Statement], written: &mut BTreeSet<usize>) 
 }
 
 /// Counters and subscripts live on as terms, so their assignments are no work.
-pub fn remove_unread_integers(program: &mut Program) {
+pub fn remove_unread_integers(routine: &mut Routine) {
     let (read, all) = (
-        variables(&Uses::of(&program.body).reads),
-        &program.variables,
+        variables(&Uses::of(&routine.body).reads),
+        &routine.variables,
     );
     let is_needed = |own| read.contains(&own) || all[own].ty.is_float() || all[own].is_returned;
-    remove(&mut program.body, &is_needed);
+    remove(&mut routine.body, &is_needed);
 }
 
 fn remove(statements: &mut Vec<Statement>, is_needed: &dyn Fn(usize) -> bool) {

@@ -4,7 +4,7 @@
 
 use kernroof_ir::outline::{Atom, Compound, Term};
 
-use crate::program::{Expression, Loop, Place, Statement, Uses};
+use crate::routine::{Expression, Loop, Place, Statement, Uses};
 
 const MAX_PASSES: i64 = 32;
 /// Parts of subscripts that unrolling may copy in one function.

@@ -69,7 +69,7 @@ pub use kernroof_explain::analysis::{Error, NoCeilings, Options as AnalysisOptio
 pub use kernroof_explain::profile::{
     Declared, InvalidWork, KernelFilter, Options as ProfileOptions,
 };
-pub use kernroof_ir::{Border, Constant, Kernel, Layout, Rotation as Swap, Type, stencil};
+pub use kernroof_ir::{Border, Constant, Kernel, Layout, Rotation, Type, stencil};
 pub use kernroof_results as results;
 pub use kernroof_results::roof::Limiter;
 pub use kernroof_runtime::{

@@ -12,7 +12,7 @@ use kernroof_ir::{
 use super::affine::affine;
 use super::{Lowering, refuse};
 use crate::error::{Position, Result};
-use crate::program::{Access, Element, Expression, Loop, Operator, Place, Statement};
+use crate::routine::{Access, Element, Expression, Loop, Operator, Place, Statement};
 
 const MAX_UNROLLED: i64 = 64;
 const MAX_WORK: usize = 400_000;
@@ -207,7 +207,7 @@ impl<'a, 'b> Cell<'a, 'b> {
     }
 
     fn access(&mut self, access: &Access) -> Result<ir::Access> {
-        let array = &self.lowering.program.arrays[access.array];
+        let array = &self.lowering.routine.arrays[access.array];
         if array.element.is_complex {
             return refuse(COMPLEX, access.at);
         }
@@ -244,7 +244,7 @@ impl<'a, 'b> Cell<'a, 'b> {
     }
 
     fn variable(&mut self, variable: usize) -> Result<ValueId> {
-        let ty = self.lowering.program.variables[variable].ty;
+        let ty = self.lowering.routine.variables[variable].ty;
         if ty.is_complex {
             return refuse(COMPLEX, self.at);
         }
@@ -282,7 +282,7 @@ impl<'a, 'b> Cell<'a, 'b> {
             Expression::Read(Place::Memory(read)) => {
                 let (access, ty) = (
                     self.access(read)?,
-                    self.lowering.program.arrays[read.array].element,
+                    self.lowering.routine.arrays[read.array].element,
                 );
                 Ok(self.builder.add(Op::Load(access), ty.part))
             }

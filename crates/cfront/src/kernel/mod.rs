@@ -1,4 +1,4 @@
-//! Lowers a program to a [`Kernel`], whose nests are perfect and rectangular.
+//! Lowers a routine to a [`Kernel`], whose nests are perfect and rectangular.
 //!
 //! A scalar that outlives a cell, such as a sum, becomes an array of one element, which makes its
 //! nest run in order. Which scalars those are is found by lowering until no new one is loaded.
@@ -10,13 +10,14 @@ mod nest;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernroof_ir::{
-    Array, ArrayId, Constant, Extent, Kernel, Layout, Nest, Placement, Rotation, Scalar, Type,
+    Array, ArrayId, Constant, Extent, Kernel, Layout, Nest, Placement, Program, Rotation, Scalar,
+    Type,
 };
 
 pub(crate) use cell::operate;
 
 use crate::error::{Position, Reason, Result};
-use crate::program::{Expression, Loop, Place, Program, Statement, Uses, arrays, variables};
+use crate::routine::{Expression, Loop, Place, Routine, Statement, Uses, arrays, variables};
 
 const MAX_NESTS: usize = 64;
 
@@ -40,8 +41,8 @@ pub struct Compiled {
 
 impl Compiled {
     /// The loops are [`Self::calls`] steps of it.
-    pub fn program(&self) -> kernroof_ir::Program {
-        kernroof_ir::Program::of(self.kernel.clone()).with_rotation(self.rotation.clone())
+    pub fn program(&self) -> Program {
+        Program::of(self.kernel.clone()).with_rotation(self.rotation.clone())
     }
 }
 
@@ -59,7 +60,7 @@ struct LoweredNest {
 
 /// What the lowering of all nests shares.
 struct Lowering<'a> {
-    program: &'a Program,
+    routine: &'a Routine,
     /// How often each variable is assigned, if at all.
     assignments: BTreeMap<usize, usize>,
     /// Those that are set once, outside the nests, from scalars that never change.
@@ -73,19 +74,19 @@ struct Lowering<'a> {
     work: usize,
 }
 
-pub(crate) fn lower(name: &str, program: &Program, results: &BTreeSet<usize>) -> Result<Compiled> {
+pub(crate) fn lower(name: &str, routine: &Routine, results: &BTreeSet<usize>) -> Result<Compiled> {
     // Steps are fused only along rising loops, which will do wherever cells are independent.
-    lower_as(name, program, results, true).or_else(|_| lower_as(name, program, results, false))
+    lower_as(name, routine, results, true).or_else(|_| lower_as(name, routine, results, false))
 }
 
 fn lower_as(
     name: &str,
-    program: &Program,
+    routine: &Routine,
     results: &BTreeSet<usize>,
     ascends: bool,
 ) -> Result<Compiled> {
     let mut assignments = BTreeMap::new();
-    for variable in Uses::of(&program.body)
+    for variable in Uses::of(&routine.body)
         .writes
         .iter()
         .flat_map(|place| place.variables())
@@ -93,12 +94,12 @@ fn lower_as(
         *assignments.entry(variable).or_default() += 1;
     }
     let mut lowering = Lowering {
-        program,
+        routine,
         assignments,
         derived: BTreeMap::new(),
         scalars: Vec::new(),
         cells: results.iter().copied().collect(),
-        first_cell: program
+        first_cell: routine
             .arrays
             .iter()
             .filter_map(|array| array.public)
@@ -135,7 +136,7 @@ impl<'a> Lowering<'a> {
     /// Makes the nests, and gives the loop that repeats them, if there is one.
     fn all(&mut self) -> Result<Option<&'a Loop>> {
         (self.nests, self.derived) = Default::default();
-        let body = &self.program.body;
+        let body = &self.routine.body;
         let at = body.iter().position(
             |statement| matches!(statement, Statement::Loop(outer) if is_time_loop(outer)),
         );
@@ -196,11 +197,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn finish(self, name: &str, time_loop: Option<&Loop>) -> Result<Compiled> {
-        let Program {
+        let Routine {
             arrays,
             variables,
             body,
-        } = self.program;
+        } = self.routine;
         if self.nests.is_empty() {
             return refuse("these loops compute nothing that is kept", body[0].at());
         }
@@ -294,7 +295,7 @@ impl<'a> Lowering<'a> {
             return Ok(Rotation::default());
         };
         let mut sources = Vec::from_iter(0..kernel.arrays.len());
-        let public = |array: usize| self.program.arrays[array].public.unwrap_or(0);
+        let public = |array: usize| self.routine.arrays[array].public.unwrap_or(0);
         for &(before, after) in &time.swaps {
             sources[public(before)] = public(after);
         }

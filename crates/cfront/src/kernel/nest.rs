@@ -8,7 +8,7 @@ use super::affine::affine;
 use super::cell::Cell;
 use super::{LoweredNest, Lowering, refuse};
 use crate::error::Result;
-use crate::program::{Loop, Place, Statement, Uses, arrays, variables};
+use crate::routine::{Loop, Place, Statement, Uses, arrays, variables};
 
 /// An inner loop with a fixed start and at most so many passes is part of the cell.
 const SHORT: i64 = 9;

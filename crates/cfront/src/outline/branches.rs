@@ -5,7 +5,7 @@ use std::convert::identity;
 use kernroof_ir::outline::{Condition, Guard, Term};
 use kernroof_ir::{Binary, Comparison, Type, Unary};
 
-use crate::program::{Expression, Operator, Program, Statement, compared};
+use crate::routine::{Expression, Operator, Routine, Statement, compared};
 
 /// A statement, with the branches on counters that lie between it and the loop around it.
 pub struct Guarded<'a> {
@@ -68,17 +68,17 @@ pub fn flatten<'a>(statements: &'a [Statement], when: &Condition) -> Vec<Guarded
 }
 
 /// `None` if the condition always holds.
-pub fn guard(program: &Program, condition: &Condition, share: f64) -> Option<Guard> {
+pub fn guard(routine: &Routine, condition: &Condition, share: f64) -> Option<Guard> {
     let mut test = condition.clone();
     for term in test.terms_mut() {
-        *term = renumbered(program, term);
+        *term = renumbered(routine, term);
     }
     (share < 1.0).then_some(Guard { test, share })
 }
 
 /// `term` with its arrays numbered as the outline has them.
-pub fn renumbered(program: &Program, term: &Term) -> Term {
-    let public = |array: usize| program.arrays[array].public.unwrap_or(0);
+pub fn renumbered(routine: &Routine, term: &Term) -> Term {
+    let public = |array: usize| routine.arrays[array].public.unwrap_or(0);
     let mut term = term.clone();
     term.renumber(&identity, &public);
     term

@@ -34,7 +34,7 @@ impl Flow<'_> {
         self.around?;
         let scalars = self.entering.iter().filter_map(|(variable, &from)| {
             Some(Carried {
-                name: &self.program.variables[*variable].name,
+                name: &self.routine.variables[*variable].name,
                 from,
                 to: *self.current.get(variable)?,
                 distance: 1,
@@ -45,7 +45,7 @@ impl Flow<'_> {
         let pairs = self.stored.iter().flat_map(with_loads).take(MAX_PAIRS);
         let elements = pairs.filter_map(|((store, &to), (load, &from))| {
             Some(Carried {
-                name: &self.program.arrays[store.array].name,
+                name: &self.routine.arrays[store.array].name,
                 from,
                 to,
                 distance: self.distance(*store, *load)?,

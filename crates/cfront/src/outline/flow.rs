@@ -12,10 +12,10 @@ use kernroof_ir::outline::{Block, Condition, Occasional, Term, Touch};
 use kernroof_ir::{Binary, Constant, Math, OperationCounts, Type, Unary};
 
 use super::branches::{Guarded, cases, guard, renumbered};
-use crate::program::{
-    Access, Expression, Loop, Numeric, Operator, Place, Program, Statement, Uses, variables,
-};
 use crate::read::fold;
+use crate::routine::{
+    Access, Expression, Loop, Numeric, Operator, Place, Routine, Statement, Uses, variables,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -66,7 +66,7 @@ struct Touches {
 }
 
 pub struct Flow<'a> {
-    pub program: &'a Program,
+    pub routine: &'a Routine,
     /// The innermost loop around it, and its depth.
     pub around: Option<(usize, &'a Loop)>,
     /// Operands come first.
@@ -114,10 +114,10 @@ pub fn add_flops(counts: &mut OperationCounts, ty: Numeric, flops: u64) {
 }
 
 impl<'a> Flow<'a> {
-    pub fn of(program: &'a Program, statements: &[Guarded<'a>], around: &[&'a Loop]) -> Self {
+    pub fn of(routine: &'a Routine, statements: &[Guarded<'a>], around: &[&'a Loop]) -> Self {
         let body = around.last().map_or(&[][..], |own| &own.body);
         let mut flow = Self {
-            program,
+            routine,
             around: around.last().map(|&own| (around.len() - 1, own)),
             operations: Vec::new(),
             entering: BTreeMap::new(),
@@ -166,11 +166,11 @@ impl<'a> Flow<'a> {
             });
             let subscripts = cell.subscripts.iter();
             block.touches.extend((share > 0.0).then(|| Touch {
-                array: self.program.arrays[cell.array].public.unwrap_or(0),
-                subscripts: Vec::from_iter(subscripts.map(|term| renumbered(self.program, term))),
+                array: self.routine.arrays[cell.array].public.unwrap_or(0),
+                subscripts: Vec::from_iter(subscripts.map(|term| renumbered(self.routine, term))),
                 is_store,
                 is_conditional: !all.is_sure,
-                guard: guard(self.program, &when, share),
+                guard: guard(self.routine, &when, share),
             }));
         }
         let counts = |part: &Occasional| part.share > 0.0 && part.operations != Default::default();
@@ -259,7 +259,7 @@ impl<'a> Flow<'a> {
             let [a, b] = [&taken, &self.current].map(|side| side.get(&variable).copied());
             if a != b {
                 let [a, b] = [a, b].map(|side| side.unwrap_or_else(|| self.entering(variable)));
-                let ty = self.program.variables[variable].ty;
+                let ty = self.routine.variables[variable].ty;
                 let merged = self.add(Kind::Pass, ty, vec![test, a, b], 0);
                 self.current.insert(variable, merged);
             }

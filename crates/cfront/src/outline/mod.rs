@@ -1,4 +1,4 @@
-//! A program as the models see it.
+//! A routine as the models see it.
 
 mod branches;
 mod chain;
@@ -8,18 +8,18 @@ mod share;
 use kernroof_ir::Layout;
 use kernroof_ir::outline::{Condition, Node, Outline, Repeat, Storage};
 
-use crate::program::{Array, Loop, Program, Statement};
+use crate::routine::{Array, Loop, Routine, Statement};
 use crate::text::File;
 use branches::{Guarded, flatten, guard, renumbered};
 use flow::Flow;
 use share::share;
 
-pub fn outline(name: String, file: &File, program: &Program) -> Outline {
-    let used = program.arrays.iter().filter(|array| array.public.is_some());
+pub fn outline(name: String, file: &File, routine: &Routine) -> Outline {
+    let used = routine.arrays.iter().filter(|array| array.public.is_some());
     Outline {
         name,
         arrays: used.map(storage).collect(),
-        body: nodes(file, program, &program.body, &[], &true.into()),
+        body: nodes(file, routine, &routine.body, &[], &true.into()),
     }
 }
 
@@ -42,14 +42,14 @@ fn storage(array: &Array) -> Storage {
 /// The loops `around` run only if `given` holds.
 fn nodes(
     file: &File,
-    program: &Program,
+    routine: &Routine,
     body: &[Statement],
     around: &[&Loop],
     given: &Condition,
 ) -> Vec<Node> {
     let node = |run: &[Guarded]| {
         let Statement::Loop(inner) = run[0].statement else {
-            let flow = Flow::of(program, run, around);
+            let flow = Flow::of(routine, run, around);
             let mut block = flow.block(&|when| share(around, given, when));
             block.chain = flow.chain();
             let is_setup = around.is_empty() && block.touches.is_empty();
@@ -61,11 +61,11 @@ fn nodes(
         Some(Node::Loop(Repeat {
             counter: inner.counter.clone(),
             line: Some(file.line(inner.at)),
-            first: renumbered(program, &inner.first),
-            last: renumbered(program, &inner.last),
+            first: renumbered(routine, &inner.first),
+            last: renumbered(routine, &inner.last),
             step: inner.step,
-            body: nodes(file, program, &inner.body, &loops, &when),
-            guard: guard(program, &when, share),
+            body: nodes(file, routine, &inner.body, &loops, &when),
+            guard: guard(routine, &when, share),
             together: 1,
         }))
     };

@@ -6,7 +6,7 @@
 
 use kernroof_ir::outline::{Atom, Compound, Condition, Term};
 
-use crate::program::Loop;
+use crate::routine::Loop;
 
 /// The points of a nest that may be looked at.
 const BUDGET: f64 = 65536.0;

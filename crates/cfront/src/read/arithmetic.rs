@@ -9,7 +9,7 @@ use super::findings::Rule;
 use super::reader::Reader;
 use super::values::{Known, Number, Test, joined};
 use crate::error::{Reason, Result};
-use crate::program::{Numeric, Operator, compared};
+use crate::routine::{Numeric, Operator, compared};
 
 pub fn int(value: i128) -> Number {
     Constant::from_integer(Type::Int32, value).into()

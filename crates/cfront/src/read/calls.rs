@@ -14,7 +14,7 @@ use super::tree::{parameters, type_specifiers};
 use super::values::{Number, Value};
 use crate::error::{Reason, Result, within};
 use crate::limits;
-use crate::program::{Numeric, Operator, Place};
+use crate::routine::{Numeric, Operator, Place};
 use crate::text::has_loop;
 
 /// A library function.

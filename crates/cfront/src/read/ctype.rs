@@ -3,7 +3,7 @@
 use lang_c::span::Span;
 
 use super::values::Doubt;
-use crate::program::Numeric;
+use crate::routine::Numeric;
 
 #[derive(Clone, Debug)]
 pub struct CType {

@@ -14,7 +14,7 @@ use super::tree::{declared_name, type_specifiers};
 use super::values::{Pointer, Value, fold};
 use crate::error::{Reason, Result, within};
 use crate::limits;
-use crate::program::{Array, Numeric, Place};
+use crate::routine::{Array, Numeric, Place};
 use crate::spelling::c_literal;
 
 #[derive(Clone, Copy, PartialEq)]

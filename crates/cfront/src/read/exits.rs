@@ -8,7 +8,7 @@ use kernroof_ir::outline::{Compound, Condition, Term};
 use super::header::Header;
 use super::reader::Reader;
 use super::state::{Destination, Jump};
-use crate::program::distance;
+use crate::routine::distance;
 
 const MOST_ALTERNATIVES: usize = 64;
 /// The passes that are tried in turn where a condition is not linear.

@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::tree::{applied, incremented};
 use super::values::{Number, Test, Value, joined};
 use crate::error::{Reason, Result};
-use crate::program::{Numeric, Operator, Place, compared};
+use crate::routine::{Numeric, Operator, Place, compared};
 use crate::text::integer_value;
 
 const NO_NUMBER: &str = "expected a number here; an array needs a subscript for each axis";

@@ -15,11 +15,11 @@ use super::state::Tail;
 use super::tree::{function_name, label_of, parameters, type_specifiers};
 use crate::error::{Position, Reason, Refusal, Result};
 use crate::limits;
-use crate::program::{Program, Statement, Uses, arrays};
+use crate::routine::{Routine, Statement, Uses, arrays};
 use crate::text::{Syntax, Workload, has_loop};
 
 pub struct Reading {
-    pub program: Program,
+    pub routine: Routine,
     pub outer: Vec<Outer>,
     pub pointers: Vec<Declared>,
     pub log: Vec<Finding>,
@@ -40,7 +40,7 @@ pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>) -> Result<Reading> {
     }
     let undefined = reader.shape_and_prove()?;
     Ok(Reading {
-        program: Program {
+        routine: Routine {
             arrays: reader.arrays,
             variables: reader.variables,
             body: reader.block,

@@ -13,7 +13,7 @@ use super::inductions::{Induction, Slot};
 use super::reader::Reader;
 use super::tree::operands;
 use crate::error::{Reason, Result};
-use crate::program::distance;
+use crate::routine::distance;
 
 /// The passes within which a jump is sought that ends a loop without a bound.
 const ENDLESS: i64 = 1 << 42;

@@ -17,7 +17,7 @@ use super::state::{Destination, Jump, Tail};
 use super::tree::{label_of, last_of, operands};
 use super::values::{Doubt, Number};
 use crate::error::{Reason, Result};
-use crate::program::{Expression, Operator, Place};
+use crate::routine::{Expression, Operator, Place};
 
 /// The name under which the outermost function's result is handed back.
 const RESULT: &str = "kernroof_result";

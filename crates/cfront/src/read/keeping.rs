@@ -11,7 +11,7 @@ use super::changes::Changes;
 use super::findings::{Finding, Note};
 use super::names::Meaning;
 use super::reader::Reader;
-use crate::program::{Loop, Uses, arrays};
+use crate::routine::{Loop, Uses, arrays};
 
 /// A statement that needs all memory and the value of `operand`.
 pub fn keeper(operand: &str) -> String {

@@ -16,7 +16,7 @@ use super::reader::Reader;
 use super::state::{Destination, Jump, State, Tail};
 use crate::error::{Reason, Result, within};
 use crate::limits;
-use crate::program::{Loop, Statement, distance};
+use crate::routine::{Loop, Statement, distance};
 
 /// A loop of any of the three kinds, after its initialiser.
 struct Open<'a> {

@@ -1,9 +1,9 @@
-//! Reads one function's syntax tree into a program, by running it once with symbolic counters.
+//! Reads one function's syntax tree into a routine, by running it once with symbolic counters.
 //!
 //! Integers are followed as terms, and pointers as an array with subscripts. Whatever must hold for
 //! those to be what C computes is logged with the loops and branches around it, and proved at the end.
 //! The text that is later compiled consists only of tokens that were understood here: a statement
-//! that is left out of the program is edited out of the text too.
+//! that is left out of the routine is edited out of the text too.
 //!
 //! `reader` has the state, made of the data in `ctype`, `findings`, `names`, `state` and `values`.
 //! `function` is the driver, and the other files each read one part of the language.

@@ -4,7 +4,7 @@ use kernroof_ir::Constant;
 
 use super::ctype::CType;
 use crate::error::{Position, Refusal};
-use crate::program::Element;
+use crate::routine::Element;
 
 #[derive(Clone)]
 pub struct Binding {

@@ -12,7 +12,7 @@ use super::tree::infix;
 use super::types::STRUCTS;
 use super::values::{Known, Number, Pointer, Test, Value, joined};
 use crate::error::{Reason, Result};
-use crate::program::{Access, Element, Expression, Numeric, Place, Statement};
+use crate::routine::{Access, Element, Expression, Numeric, Place, Statement};
 
 #[derive(Clone)]
 pub enum Target {

@@ -14,8 +14,8 @@ use super::state::{Frame, State};
 use super::values::{Doubt, Known};
 use crate::error::{Position, Reason, Refusal, Result, within};
 use crate::limits::{self, Effort};
-use crate::program::{Array, Numeric, Statement, Variable};
 use crate::prove::{Context, Prover};
+use crate::routine::{Array, Numeric, Statement, Variable};
 use crate::text::{Syntax, spelled};
 
 /// The scopes that are always open: undeclared names, and the file's declarations.

@@ -3,7 +3,7 @@
 use kernroof_ir::outline::Condition;
 
 use super::values::{Known, Pointer};
-use crate::program::Numeric;
+use crate::routine::Numeric;
 
 #[derive(Clone, Default)]
 pub struct State {

@@ -16,7 +16,7 @@ use super::state::{DataBranch, Destination, State, Tail};
 use super::tree::{label_of, last_of};
 use super::values::Test;
 use crate::error::{Reason, Refusal, Result};
-use crate::program::{Expression, Statement, Uses};
+use crate::routine::{Expression, Statement, Uses};
 
 /// What one side of a branch gives, and does.
 pub struct Side<T> {

@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::values::fold;
 use crate::error::{Reason, Result};
 use crate::limits;
-use crate::program::{Element, Place};
+use crate::routine::{Element, Place};
 use crate::spelling::{c_axes, c_literal};
 
 impl<'a> Reader<'a> {

@@ -9,7 +9,7 @@ use super::names::Meaning;
 use super::reader::Reader;
 use crate::error::{Reason, Result, within};
 use crate::limits;
-use crate::program::Numeric;
+use crate::routine::Numeric;
 use crate::text::Token;
 
 pub const STRUCTS: &str = "give the loops its members as arrays and scalars of their own";

@@ -3,7 +3,7 @@
 use kernroof_ir::outline::{Condition, Term};
 use kernroof_ir::{Builder, Constant, Type};
 
-use crate::program::{Expression, Numeric, Operator};
+use crate::routine::{Expression, Numeric, Operator};
 
 /// Why a term may differ from what C computes. It matters only if something relies on the term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -115,22 +115,16 @@ impl Compound {
         Some(folded.into())
     }
 
-    fn with_counter(&self, depth: usize, value: &Term) -> Option<Term> {
-        let new = |term: &Term| term.with_counter(depth, value);
-        match self {
-            Self::Product(a, b) => Self::Product(new(a)?, new(b)?),
-            Self::Quotient(a, b) => Self::Quotient(new(a)?, new(b)?),
-            Self::Remainder(a, b) => Self::Remainder(new(a)?, new(b)?),
-            Self::Minimum(a, b) => Self::Minimum(new(a)?, new(b)?),
-            Self::Maximum(a, b) => Self::Maximum(new(a)?, new(b)?),
-            Self::Choice(test, a, b) => {
-                return Term::choice(&test.with_counter(depth, value)?, &new(a)?, &new(b)?);
-            }
-            Self::Loaded(array, subscripts) => {
-                Self::Loaded(*array, subscripts.iter().map(new).collect::<Option<_>>()?)
-            }
+    /// The term for it with each operand replaced.
+    pub fn with_terms(&self, new: impl Fn(&Term) -> Option<Term>) -> Option<Term> {
+        let mut changed = self.clone();
+        for term in changed.terms_mut() {
+            *term = new(term)?;
         }
-        .term()
+        match changed {
+            Self::Choice(test, a, b) => Term::choice(&test.rewritten(&Condition::clone), &a, &b),
+            other => other.term(),
+        }
     }
 
     fn evaluate(&self, counters: &[i64], loaded: &impl Fn(usize, &[i64]) -> i64) -> i64 {
@@ -245,7 +239,10 @@ impl Term {
     pub fn with_counter(&self, depth: usize, value: &Self) -> Option<Self> {
         let add = |sum: Self, (atom, factor): &(Atom, i64)| match atom {
             Atom::Counter(own) if *own == depth => sum.plus(*factor, value),
-            Atom::Compound(compound, _) => sum.plus(*factor, &compound.with_counter(depth, value)?),
+            Atom::Compound(compound, _) => sum.plus(
+                *factor,
+                &compound.with_terms(|term| term.with_counter(depth, value))?,
+            ),
             other => sum.plus(*factor, &other.clone().into()),
         };
         self.parts.iter().try_fold(self.constant.into(), add)

@@ -15,14 +15,6 @@ use crate::choice::GpuRunner;
 use crate::gpu::Launch;
 use crate::{Arguments, Error, Gpu};
 
-/// Calls `then` with the job's rule, if it is one.
-pub(crate) fn with_rule<T>(
-    job: Job,
-    then: impl FnOnce(&Rule) -> Result<T, Error>,
-) -> Result<Option<T>, Error> {
-    job.with_rule(|rule, _| then(rule))
-}
-
 impl GpuRunner {
     /// [`Self::advance`] runs whole multiples of this in passes of the full depth.
     pub fn stride(&self, rotation: &Rotation) -> u64 {
@@ -57,7 +49,7 @@ impl GpuRunner {
                 })
                 .transpose()
             };
-            Ok(with_rule(job, compile)?.flatten())
+            Ok(job.with_rule(|rule, _| compile(rule))?.flatten())
         })
     }
 

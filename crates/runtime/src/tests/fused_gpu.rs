@@ -12,7 +12,7 @@ use super::{emulator, first_gpu, on_all_cores, seeds};
 use crate::buffer::Buffer;
 use crate::choice::Runner;
 use crate::iterate::Job;
-use crate::iterate::gpu::{Route, depths, with_rule};
+use crate::iterate::gpu::{Route, depths};
 use crate::{Arguments, Executable, Place};
 
 /// Calls `run` with a random rule and a small tile, and checks as many steps as it returns. The
@@ -61,7 +61,7 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
             .zip(pass.tiling.stored)
             .all(|(&all, own)| all <= 3 * own)
     };
-    let found = with_rule(job, |rule| {
+    let found = job.with_rule(|rule, _| {
         Ok(pipelines
             .into_iter()
             .find(|&pipeline| Pass::new(rule, pipeline).is_some_and(is_quick)))
@@ -111,7 +111,7 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
                 })
                 .unwrap();
                 let mut calls = Vec::from_iter((0..passes).map(|_| route.next(depth, planes)));
-                let emulate = |rule: &kernroof_codegen::Rule| {
+                let mut emulate = |rule: &kernroof_codegen::Rule| {
                     let (pass, sweep) = (Pass::new(rule, pipeline).unwrap(), rule.sweep());
                     let (code, grid, mut folds) = (pass.generate(), pass.grid(planes), Vec::new());
                     if sweep.reduces() {
@@ -142,7 +142,7 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
                     }
                     Ok(route.steps)
                 };
-                with_rule(job, emulate).unwrap().unwrap()
+                job.with_rule(|rule, _| emulate(rule)).unwrap().unwrap()
             },
         )
     });

@@ -54,7 +54,8 @@ impl Numeric {
     }
 }
 
-pub struct Program {
+/// The function that was read.
+pub struct Routine {
     pub arrays: Vec<Array>,
     pub variables: Vec<Variable>,
     pub body: Vec<Statement>,
