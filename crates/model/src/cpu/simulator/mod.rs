@@ -1,9 +1,9 @@
 //! The cache simulator: runs an outline's accesses through the caches of one core.
 //!
-//! Arrays from C lie one after the other by name, each starting a line. A small outline runs twice,
-//! and the second run counts. A long loop runs until the caches have forgotten what came before it,
-//! then for a window of whole passes that stands for all the rest. The caches are then aged by the
-//! misses that the rest would have had. So time and memory depend on the caches alone.
+//! A small outline runs twice, and the second run counts. A long loop runs until the caches have
+//! forgotten what came before it, then for a window of whole passes that stands for all the rest. The
+//! caches are then aged by the misses that the rest would have had. So time and memory depend on the
+//! caches alone.
 
 mod caches;
 mod program;
