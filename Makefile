@@ -76,9 +76,10 @@ wheel: $(VENV)/package.txt
 clean:
 	rm -rf $(VENV) dist target python/kernroof/*.so
 
-# Cargo knows best whether there is anything to build.
+# Cargo knows best whether there is anything to build. The benchmarks need PROFILE=release.
+PROFILE ?= quick
 develop: $(VENV)/package.txt
-	$(BIN)/maturin develop --release --locked
+	$(BIN)/maturin develop --profile $(PROFILE) --locked
 
 $(BIN)/maturin:
 	$(PYTHON) -m venv $(VENV)

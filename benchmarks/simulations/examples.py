@@ -112,7 +112,7 @@ def main() -> int:
     cold = ("cold: kernroof", "pystencils", "gain")
     heading(f"example, {options.device}", *cold, "warm: kernroof", *cold[1:], "difference")
     agreements = []
-    for example in (it for it in CASES if it.name in options.names or not options.names):
+    for example in (case for case in CASES if case.name in options.names or not options.names):
         if not importlib.util.find_spec(example.needs):
             print(f"{example.name} is left out, since it needs {example.needs}", file=sys.stderr)
             continue

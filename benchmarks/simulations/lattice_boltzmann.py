@@ -95,7 +95,7 @@ def unchanged_scenarios(device: str) -> None:
     for name in SCENARIOS:
         with tempfile.TemporaryDirectory() as folder:
             files = {way: f"{folder}/{way}.npy" for way in ways.values()}
-            found = [in_fresh_process("scenario", name, device, *it) for it in files.items()]
+            found = [in_fresh_process("scenario", name, device, *side) for side in files.items()]
             expected = np.load(files["none"])
             assert abs(expected).max() > 1e-5
             for file in files.values():
@@ -109,7 +109,7 @@ def links_into(stencil: Any, size: int) -> tuple[Any, Any]:
     z, y, x = (axis[:, None] + 1 for axis in np.nonzero(~inside))
     offsets = np.array(stencil.stencil_entries)
     targets = [x + offsets[:, 0], y + offsets[:, 1], z + offsets[:, 2]]
-    leaves = np.any([(it == 0) | (it == size + 1) for it in targets], axis=0)
+    leaves = np.any([(index == 0) | (index == size + 1) for index in targets], axis=0)
     links = np.zeros(leaves.shape, LINK)
     links["x"], links["y"], links["z"], links["dir"] = x, y, z, np.arange(len(offsets))
     is_lid = targets[1] == size + 1
@@ -135,11 +135,11 @@ def boundaries(device: str) -> None:
         )
         walls = [
             create_lattice_boltzmann_boundary_kernel(
-                src, links, sweep.method, it, target=config.target
+                src, links, sweep.method, boundary, target=config.target
             ).compile()
-            for it in (UBB((speed, 0, 0), data_type="float32"), NoSlip())
+            for boundary in (UBB((speed, 0, 0), data_type="float32"), NoSlip())
         ]
-    lists = [module.asarray(it) for it in links_into(stencil, size)]
+    lists = [module.asarray(array) for array in links_into(stencil, size)]
     arrays = [module.zeros((*(size + 2,) * 3, 19), "float32", order="F") for _ in range(2)]
 
     def steps(count: int, has_walls: bool) -> None:
@@ -152,7 +152,10 @@ def boundaries(device: str) -> None:
 
     steps(24, True)
     # The cavity is closed, so its mass stays, while the lid sets it moving.
-    fluid, along_x = arrays[0][1:-1, 1:-1, 1:-1], module.asarray([it[0] for it in stencil])
+    fluid, along_x = (
+        arrays[0][1:-1, 1:-1, 1:-1],
+        module.asarray([direction[0] for direction in stencil]),
+    )
     assert not routing.fell_back and abs(fluid.sum(dtype="float64")) < 1e-8 * size**3
     assert speed / 3 < (fluid[size // 2, -1, size // 2] * along_x).sum() < speed
     calls = {
@@ -223,8 +226,8 @@ def main(words: list[str]) -> None:
     if words[:1] == ["child"]:
         return {"scenario": scenario, "cumulant": cumulant}[words[1]](*words[2:])
     parts = {"scenarios": unchanged_scenarios, "boundaries": boundaries, "compile": compile_times}
-    for device in [it for it in ("cpu", "gpu") if it in words] or ["cpu"]:
-        for name in [it for it in parts if it in words] or parts:
+    for device in [device for device in ("cpu", "gpu") if device in words] or ["cpu"]:
+        for name in [part for part in parts if part in words] or parts:
             parts[name](device)
 
 

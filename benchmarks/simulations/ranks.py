@@ -125,7 +125,11 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--side", choices=["threads", "ranks"], help=argparse.SUPPRESS)
     options = parser.parse_args()
-    cases = [it for it in CASES if not options.words or any(w in it.label for w in options.words)]
+    cases = [
+        candidate
+        for candidate in CASES
+        if not options.words or any(w in candidate.label for w in options.words)
+    ]
     if options.side:
         for case in cases:
             work(case, parallel=options.side == "ranks")
@@ -139,7 +143,7 @@ def main() -> int:
         times, digests = zip(*results, strict=True)
         threads, ranks = min(times[::2]), min(times[1::2])
         agreements.append(len(set(digests)) == 1)
-        rates = (f"{math.prod(case.shape) / it / 1e9:.2f} G/s" for it in (threads, ranks))
+        rates = (f"{math.prod(case.shape) / seconds / 1e9:.2f} G/s" for seconds in (threads, ranks))
         row(case.label, *rates, f"{threads / ranks:.0%}", "same" if agreements[-1] else "DIFFERENT")
     return 0 if all(agreements) else 1
 

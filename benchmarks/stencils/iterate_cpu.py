@@ -72,7 +72,7 @@ class Problem:
             call(**arrays)
             for cycle in self.swap:
                 arrays.update(
-                    zip(cycle, [arrays[it] for it in (*cycle[1:], cycle[0])], strict=True)
+                    zip(cycle, [arrays[name] for name in (*cycle[1:], cycle[0])], strict=True)
                 )
         return [arrays[cycle[-2]] for cycle in self.swap]
 
@@ -104,8 +104,14 @@ def others() -> list[Problem]:
     slow = ps.Assignment(u_new[0, 0], u[0, 0] + 0.2 * flux)
     square, pairs = ((4096, 4096), "float32"), [("u", "u_new"), ("v", "v_new")]
     return [
-        *(weighted(Case("2D 5-point", "float64", it, mean(star(2, 1)))) for it in (32, 256, 1024)),
-        *(weighted(Case("3D 7-point", "float64", it, mean(star(3, 1)))) for it in (32, 64, 128)),
+        *(
+            weighted(Case("2D 5-point", "float64", edge, mean(star(2, 1))))
+            for edge in (32, 256, 1024)
+        ),
+        *(
+            weighted(Case("3D 7-point", "float64", edge, mean(star(3, 1))))
+            for edge in (32, 64, 128)
+        ),
         weighted(Case("3D 7-point", "float32", 300, mean(star(3, 1))), "periodic"),
         weighted(Case("3D 27-point", "float32", 300, mean(box(3, 1)))),
         weighted(Case("3D 25-point star", "float64", 200, mean(star(3, 4)))),
@@ -193,7 +199,8 @@ def headlines(cases: list[Case]) -> None:
         # A sweep's time does not depend on the length of its run.
         brief = steps // 8
         loops = {
-            name: partial(problem.loop, it, brief, runs.arrays) for name, it in variants.items()
+            name: partial(problem.loop, variant, brief, runs.arrays)
+            for name, variant in variants.items()
         }
         trials = seconds(dict(loops), rounds=2)
         best = min(trials, key=trials.__getitem__)
@@ -226,7 +233,7 @@ def spread(problems: list[Problem]) -> None:
         steps = min(max(int(UPDATES / cells) // 6 * 6, 24), 6000)
         runs = Runs(problem, steps)
         times = seconds({"fused": runs.fused, "plain": runs.plain}, rounds=3)
-        rates = (f"{cells * steps / it / 1e9:.2f} G/s" for it in times.values())
+        rates = (f"{cells * steps / taken / 1e9:.2f} G/s" for taken in times.values())
         row(problem.label, steps, *rates, f"{times['plain'] / times['fused']:.2f}×", runs.untuned())
 
 
@@ -237,8 +244,8 @@ def main() -> None:
     atexit.register(shutil.rmtree, cache)
     words = [word for word in sys.argv[1:] if word != "--tune"] or [""]
     print(f"{THREADS} threads. Rates are cell updates; a factor is iterate's speed-up.")
-    headlines([it for it in HEADLINES if any(word in it.label for word in words)])
-    spread([it for it in others() if any(word in it.label for word in words)])
+    headlines([problem for problem in HEADLINES if any(word in problem.label for word in words)])
+    spread([problem for problem in others() if any(word in problem.label for word in words)])
 
 
 if __name__ == "__main__":

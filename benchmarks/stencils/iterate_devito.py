@@ -31,18 +31,24 @@ def main() -> None:
 
     rule = Eq(u.forward, sum(weight * at(offset) for offset, weight in weights))
     inner = {f"{axis.name}_m": 1 for axis in grid.dimensions}
-    inner |= {f"{it.name}_M": n - 2 for it, n in zip(grid.dimensions, start.shape, strict=True)}
+    inner |= {f"{axis.name}_M": n - 2 for axis, n in zip(grid.dimensions, start.shape, strict=True)}
     brief, trials = steps // 8, []
     for options in ({"blocklevels": 0}, {"blockinner": start.ndim == 2}):
         operator = Operator(rule, opt=("advanced", options))
-        names = sorted(it.name for it in operator.parameters if it.name.endswith("blk0_size"))
+        names = sorted(
+            parameter.name
+            for parameter in operator.parameters
+            if parameter.name.endswith("blk0_size")
+        )
         for sizes in BLOCKS[start.ndim] if names else [()]:
             arguments = inner | dict(zip(names, sizes, strict=True))
             u.data[:] = start
             runs = (operator.apply(time_M=brief - 1, **arguments) for _ in range(ROUNDS))
-            time = min(sum(it.time for it in run.values()) for run in runs) * steps / brief
+            time = (
+                min(sum(section.time for section in run.values()) for run in runs) * steps / brief
+            )
             trials.append((time, sizes, operator, arguments))
-    time, sizes, operator, arguments = min(trials, key=lambda it: it[0])
+    time, sizes, operator, arguments = min(trials, key=lambda trial: trial[0])
     u.data[:] = start
     operator.apply(time_M=steps - 1, **arguments)
     np.testing.assert_allclose(u.data[steps % 2], expected, rtol=1e-11)

@@ -75,12 +75,14 @@ def with_pystencils(case: Simulation, arrays: Arrays, steps: int) -> Callable[[]
         # A compiled kernel remembers its first launch grid, so each block size needs its own.
         compiled = kernel.compile()
         compiled.launch_config.fit_block_size(block)
-        return lambda: stepped(case, lambda it: (wrap(case, it), compiled(**it)), arrays, steps)
+        return lambda: stepped(
+            case, lambda current: (wrap(case, current), compiled(**current)), arrays, steps
+        )
 
     config = pystencils.CreateKernelConfig(target=pystencils.Target.CUDA, default_dtype=case.dtype)
     kernel = pystencils.create_kernel(case.rule(pystencils, fixed=True), config)
     blocks = [(128, 2, 1), (256, 1, 1), (64, 4, 1), (128, 4, 1)]
-    best = min(blocks, key=lambda it: seconds(build(it), 1))
+    best = min(blocks, key=lambda block: seconds(build(block), 1))
     return build(best)
 
 
@@ -94,7 +96,9 @@ def with_torch(case: Simulation, arrays: Arrays, steps: int) -> Callable[[], Arr
 
     torch.compiler.reset()
     tensors = {name: torch.from_dlpack(array) for name, array in arrays.items()}
-    return lambda: stepped(case, lambda it: (wrap(case, it), update(it)), tensors, steps)
+    return lambda: stepped(
+        case, lambda current: (wrap(case, current), update(current)), tensors, steps
+    )
 
 
 def with_jax(case: Simulation, arrays: Arrays, steps: int) -> Callable[[], Arrays]:
@@ -118,7 +122,9 @@ def with_jax(case: Simulation, arrays: Arrays, steps: int) -> Callable[[], Array
     )
 
     def run() -> Arrays:
-        state = held.pop() if held else {name: jax.numpy.array(it) for name, it in arrays.items()}
+        state = (
+            held.pop() if held else {name: jax.numpy.array(array) for name, array in arrays.items()}
+        )
         held.append(jax.block_until_ready(loop(state)))
         return held[0]
 
@@ -130,7 +136,9 @@ PEERS = {"pystencils": with_pystencils, "torch.compile": with_torch, "JAX": with
 
 
 def plain_steps(case: Simulation, kernel: Any, steps: int) -> Arrays:
-    return stepped(case, lambda it: (wrap(case, it), kernel(**it)), case.arrays(cp), steps)
+    return stepped(
+        case, lambda current: (wrap(case, current), kernel(**current)), case.arrays(cp), steps
+    )
 
 
 def peer_seconds(name: str, case: Simulation, kernel: Any) -> float:
@@ -158,7 +166,7 @@ def own_seconds(case: Simulation, kernel: Any) -> tuple[list[float], str]:
 
     expected, arrays = plain_steps(case, kernel, STEPS), case.arrays(cp)
     plain = seconds(
-        lambda: stepped(case, lambda it: kernel(borders=case.borders, **it), arrays, 12)
+        lambda: stepped(case, lambda current: kernel(borders=case.borders, **current), arrays, 12)
     )
     untuned = checked()
     tuning = kernel.tune(budget=4, **options, **arrays)
@@ -198,14 +206,14 @@ def main() -> None:
     cache = tempfile.TemporaryDirectory()
     os.environ["KERNROOF_CACHE_DIR"] = cache.name
     peers = [] if "--alone" in sys.argv else list(PEERS)
-    words, rate = [it for it in sys.argv[1:] if it != "--alone"], copy_rate()
+    words, rate = [word for word in sys.argv[1:] if word != "--alone"], copy_rate()
     print(f"{cp.cuda.runtime.getDeviceProperties(0)['name'].decode()}, copy {rate / 1e9:.0f} GB/s")
     heading("case", "plain steps", "iterate", "tuned", *peers, "untuned method")
     for case in ON_A_GPU:
         if not words or any(word in case.label for word in words):
             kernel = ps.create_kernel(case.rule(ps), default_dtype=case.dtype).compile()
             times, method = own_seconds(case, kernel)
-            cells = [f"{case.bytes / rate / it:.2f}×" for it in times]
+            cells = [f"{case.bytes / rate / taken:.2f}×" for taken in times]
             for name in peers:
                 cp.get_default_memory_pool().free_all_blocks()
                 try:

@@ -112,7 +112,9 @@ def gpu_seconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
             call()
         cupy.cuda.Device().synchronize()
 
-    times = host_seconds({name: partial(ten_times, it) for name, it in calls.items()}, 1, rounds=3)
+    times = host_seconds(
+        {name: partial(ten_times, call) for name, call in calls.items()}, 1, rounds=3
+    )
     return {name: seconds / 10 for name, seconds in times.items()}
 
 
@@ -136,7 +138,9 @@ def compare(case: Case, device: str, library: Any, size: int, kernels: dict[str,
     times = on_cpu(calls) if library is np else gpu_seconds(calls)
     own, by_array = times.pop("kernroof"), times.pop("library")
     best = min(times, key=times.__getitem__)
-    rates = (f"{analysis['bytes'] / it / 1e9:.1f} GB/s" for it in (own, times[best], by_array))
+    rates = (
+        f"{analysis['bytes'] / taken / 1e9:.1f} GB/s" for taken in (own, times[best], by_array)
+    )
     label, share = f"{case.name} f{case.dtype[-2:]}", f"{analysis['roof_s'] / own:.0%}"
     row(label, device, share, *rates, f"{errors['kernroof']:.0e}", f"{errors[best]:.0e}")
 
@@ -166,7 +170,7 @@ def main(words: list[str]) -> None:
     words = [word for word in words if word not in devices] or [""]
     rates = ("kernroof", "pystencils", "NumPy or CuPy")
     heading("case", "on", "share of roof", *rates, "error", "pystencils' error")
-    for case in (it for it in CASES if any(word in it.name for word in words)):
+    for case in (case for case in CASES if any(word in case.name for word in words)):
         for threads in sorted({1, len(os.sched_getaffinity(0))}) if "cpu" in devices else ():
             device = f"{threads} thread{'s' * (threads > 1)}"
             compare(case, device, np, 1 << 28, cpu_kernels(case, threads))

@@ -108,13 +108,17 @@ def overheads() -> None:
 
     for case in selected(CASES):
         small = Case(case.name, case.dtype, 16, case.weights)
-        codes = [COLD_COMPILE.format(module=it, case=small) for it in (ps.__name__, "pystencils")]
+        codes = [
+            COLD_COMPILE.format(module=name, case=small) for name in (ps.__name__, "pystencils")
+        ]
         times = (min(fresh_process(code) for _ in range(2)) for code in codes)
         compare(f"cold compile and first call, {case.name}; pystencils", *times, "ms")
 
     tiny = Case("2D 5-point", "float64", 8, star(2, 1))
     src, dst = tiny.arrays(np)
-    ours, theirs = (it.create_kernel(tiny.rule(it)).compile() for it in (ps, pystencils))
+    ours, theirs = (
+        module.create_kernel(tiny.rule(module)).compile() for module in (ps, pystencils)
+    )
     calls = {"ours": lambda: ours(src=src, dst=dst), "theirs": lambda: theirs(src=src, dst=dst)}
     for call in calls.values():
         call()
@@ -122,7 +126,9 @@ def overheads() -> None:
     compare("a call on 8 × 8 cells; pystencils", *host_seconds(calls, 20_000).values(), "µs")
 
     code = "from time import perf_counter as now; start = now(); import {}; print(now() - start)"
-    times = (min(fresh_process(code.format(it)) for _ in range(5)) for it in ("kernroof", "numpy"))
+    times = (
+        min(fresh_process(code.format(name)) for _ in range(5)) for name in ("kernroof", "numpy")
+    )
     compare("import; NumPy", *times, "ms")
 
 

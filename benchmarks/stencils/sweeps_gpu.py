@@ -99,10 +99,16 @@ def torch_seconds(case: Case, src: Any, dst: Any) -> list[float]:
         loads = [load for load in loads if load.field.name == "src"]
         names = {load: sp.Symbol(f"load{number}") for number, load in enumerate(loads)}
         places = [(load.index[0], tuple(map(int, load.offsets))) for load in loads]
-        temporaries = [(it.lhs, it.rhs.xreplace(names)) for it in rule.subexpressions]
-        outputs = [it.rhs.xreplace(names) for it in rule.main_assignments]
-        collide = sp.lambdify(list(names.values()), outputs, [], cse=lambda it: (temporaries, it))
-        results = [case.shifted(dst[..., it.lhs.index[0]]) for it in rule.main_assignments]
+        temporaries = [
+            (assignment.lhs, assignment.rhs.xreplace(names)) for assignment in rule.subexpressions
+        ]
+        outputs = [assignment.rhs.xreplace(names) for assignment in rule.main_assignments]
+        collide = sp.lambdify(
+            list(names.values()), outputs, [], cse=lambda value: (temporaries, value)
+        )
+        results = [
+            case.shifted(dst[..., assignment.lhs.index[0]]) for assignment in rule.main_assignments
+        ]
 
         def step(src: Any) -> Any:
             return collide(*(case.shifted(src[..., q], offset) for q, offset in places))

@@ -140,7 +140,9 @@ def test_notes_reach_the_json_and_the_page(analyze, tmp_path):
     text = """void f(int n, double *a) {
         for (int j = 0; j < n; j++) { for (int i = 0; i < j; i++) a[i] += 1; show(a); } }"""
     done = analyze(text, "-D", "n", "50", "--html", "out.html")
-    notes = [it["message"] for it in done.results[0]["warnings"] if it["kind"] == "note"]
+    notes = [
+        warning["message"] for warning in done.results[0]["warnings"] if warning["kind"] == "note"
+    ]
     assert notes[0].startswith("Left out") and "no version of its own" in notes[-1]
     assert notes[0] in done.stderr and notes[0] in (tmp_path / "out.html").read_text("utf-8")
 

@@ -42,8 +42,8 @@ def python(gpu, tmp_path):
         assert "simulated GPU" not in done.stderr
         done.document = document = json.loads(saved.read_text("utf-8")) if saved.exists() else {}
         done.whole = document.get("profile")
-        done.kernels = {it["name"]: it for it in document.get("results", [])}
-        done.warnings = [it["kind"] for it in (done.whole or {}).get("warnings", [])]
+        done.kernels = {result["name"]: result for result in document.get("results", [])}
+        done.warnings = [warning["kind"] for warning in (done.whole or {}).get("warnings", [])]
         return done
 
     return run
@@ -73,7 +73,7 @@ print(result, [it.name for it in result.kernels + result.transfers], counted_so_
 
 
 def launches(done):
-    return {name: it["launches"] for name, it in done.kernels.items()}
+    return {name: kernel["launches"] for name, kernel in done.kernels.items()}
 
 
 def test_a_script_gets_each_kernels_time_counts_and_roof(script, tmp_path):
@@ -96,9 +96,11 @@ def test_a_script_gets_each_kernels_time_counts_and_roof(script, tmp_path):
     assert (gemm["symbol"], gemm["tensor_flops"]) == ("blas::gemm<float>", 1.4e12)
     assert (axpy["flops"], axpy["occupancy"], axpy["registers"]) == (2e7, 0.75, 32)
     assert (done.whole["time_s"], done.whole["bytes"]) == approx((35e-3, 21.8e9))
-    assert done.whole["roof_s"] == approx(10 * sum(it["roof_s"] for it in (gemm, copy, axpy)))
+    assert done.whole["roof_s"] == approx(
+        10 * sum(kernel["roof_s"] for kernel in (gemm, copy, axpy))
+    )
     # The shortest kernel wastes most, and the longest nothing worth a word.
-    assert [it.split(" in ")[1][:4] for it in done.whole["advice"]] == ["axpy", "copy"]
+    assert [advice.split(" in ")[1][:4] for advice in done.whole["advice"]] == ["axpy", "copy"]
     assert "Where the time goes" in (tmp_path / "page.html").read_text("utf-8")
 
 
@@ -109,13 +111,13 @@ def test_constants_that_are_loaded_by_16_bit_arithmetic_are_no_operations(script
         Kernel("integers", 40, half_multiply_adds=threads)()
         Kernel("halves", 30, multiply_adds=threads, half_multiply_adds=9 * threads)()
         """)
-    assert [it["flops"] / 256_000 for it in done.kernels.values()] == [2, 0, 38]
+    assert [kernel["flops"] / 256_000 for kernel in done.kernels.values()] == [2, 0, 38]
 
 
 def test_the_roof_of_the_tensor_cores_is_their_burst(script, tmp_path):
     machine = json.loads(SHIPPED_H100.read_text("utf-8"))
-    for it in machine["results"][0]["details"]["gpu"]["tensor_cores"]:
-        it["burst_flops_per_s"] = 1e15
+    for peak in machine["results"][0]["details"]["gpu"]["tensor_cores"]:
+        peak["burst_flops_per_s"] = 1e15
     (tmp_path / "burst.json").write_text(json.dumps(machine), "utf-8")
     done = script("gemm()", machine="burst.json")
     assert done.kernels["gemm<float>"]["roof_s"] == approx(1.4e-3)
@@ -151,8 +153,11 @@ def test_counts_are_not_applied_to_launches_of_the_same_shape_that_do_other_work
 def test_it_says_what_a_program_is_bound_by(script, body, bound_by, advice):
     done = script(f"for _ in range(100): {body}")
     assert done.whole["bound_by"] == bound_by and advice in done.whole["advice"][0]
-    for it in done.whole["transfers"]:
-        assert (it["limiter"], it["roof_s"]) == ("link", approx(it["bytes"] / LINK_RATE, 1e-4))
+    for transfer in done.whole["transfers"]:
+        assert (transfer["limiter"], transfer["roof_s"]) == (
+            "link",
+            approx(transfer["bytes"] / LINK_RATE, 1e-4),
+        )
 
 
 def test_a_chain_on_its_roofs_is_held_against_the_declared_work(call):
@@ -200,7 +205,7 @@ def test_captures_graphs_and_collectives_are_never_replayed(script):
         """)
     assert done.stdout.startswith("1\n")
     assert launches(done) == {"gemm<float>": 3, "copy": 4, "ncclDevKernel_AllReduce": 3}
-    assert [it["bytes"] for it in done.kernels.values()] == [None, 2e9, None]
+    assert [kernel["bytes"] for kernel in done.kernels.values()] == [None, 2e9, None]
     assert "only in CUDA graphs" in done.stderr and "wait for other GPUs" in done.stderr
     assert done.whole["bytes"] is None
 
@@ -221,7 +226,8 @@ def test_other_threads_wait_while_a_launch_is_counted(script):
         """)
     assert len(done.kernels) == 90 and done.whole["transfers"][0]["launches"] == 9000
     assert all(
-        (it["launches"], it["bytes"]) == (100, int(it["name"][1:])) for it in done.kernels.values()
+        (kernel["launches"], kernel["bytes"]) == (100, int(kernel["name"][1:]))
+        for kernel in done.kernels.values()
     )
 
 
@@ -233,7 +239,7 @@ def test_ever_new_shapes_stay_within_bounds(script):
         """)
     results = done.document["results"]
     assert done.stdout.startswith("16\n") and len(results) == 65
-    assert sum(it["launches"] for it in results) == 30_000
+    assert sum(result["launches"] for result in results) == 30_000
     assert "ragged, further shapes" in done.stdout and "stops after 16 shapes" in done.stderr
 
 
@@ -351,7 +357,7 @@ def test_a_call_on_the_cpu_is_held_against_its_declared_work():
     result = kernroof.analyze(lambda: a.sum(), **options)
     peak = result.machine["flops_per_s"]["float64"]
     assert (result.limiter, result.roof_s) == ("compute", approx(1e15 / peak))
-    assert "above_roof" in [it["kind"] for it in result.warnings]
+    assert "above_roof" in [warning["kind"] for warning in result.warnings]
     assert json.loads(result.to_json())["results"][0]["roof_s"] == result.roof_s
 
 

@@ -91,7 +91,9 @@ def test_it_tells_launches_from_transfers(cupy):
     result = kernroof.analyze(lambda: cupy.asarray(host).sum().get())
     assert result.transfers and result.bound_by in ("transfers", "host")
     result = kernroof.analyze(lambda on_gpu=cupy.empty(host.size): on_gpu.set(host))  # noqa: B008
-    assert result.transfers[0].pageable and any("pinning it gains" in it for it in result.advice)
+    assert result.transfers[0].pageable and any(
+        "pinning it gains" in advice for advice in result.advice
+    )
 
 
 def test_counting_leaves_the_timer_as_it_was(cupy):
@@ -162,5 +164,5 @@ def test_a_suite_has_a_share_of_the_roof_from_declared_or_counted_bytes(tmp_path
     )
     done = command("bench", "suite.py", "--json", "out.json", folder=tmp_path)
     states = kernroof.bench.results.BenchmarkResult.from_json(tmp_path / "out.json")["negate"]
-    one, other = (it.summaries["kernroof/roof/time"].value for it in states)
+    one, other = (state.summaries["kernroof/roof/time"].value for state in states)
     assert "Of Roof" in done.stdout and one == approx(other, rel=0.05)

@@ -42,7 +42,7 @@ def model(tmp_path):
 
 
 def lines(links):
-    return [(round(it["loaded_lines"], 1), round(it["stored_lines"], 1)) for it in links]
+    return [(round(link["loaded_lines"], 1), round(link["stored_lines"], 1)) for link in links]
 
 
 @pytest.mark.parametrize("predictor", ["", "-P LC", "-P sim"])
@@ -51,22 +51,24 @@ def test_every_model_fills_the_links(model, name, predictor):
     [result] = model(f"-p {name} {predictor} {SIZES}").results
     assert result["constants"] == {"M": 3000, "N": 2000}
     assert result["flops_per_iteration"] == 4
-    assert [it["name"] for it in result["links"]] == ["L1-L2", "L2-L3", "L3-MEM"]
+    assert [link["name"] for link in result["links"]] == ["L1-L2", "L2-L3", "L3-MEM"]
     assert lines(result["links"]) == [(4, 1), (2, 1), (2, 1)]
-    assert [it["cycles"] for it in result["links"]] == pytest.approx([10, 12, 32], rel=0.01)
+    assert [link["cycles"] for link in result["links"]] == pytest.approx([10, 12, 32], rel=0.01)
 
 
 def test_conditions_are_given_in_the_users_sizes(model):
     done = model(f"-p LC {SIZES}")
     assert "broken  it takes N <= 1024, or i blocked to 1022" in done.stdout
     caches = done.results[0]["layer_conditions"][0]["caches"]
-    assert [it["largest_sizes"] for it in caches] == [{"N": 1024}, {"N": 4096}, {"N": 40960}]
+    assert [cache["largest_sizes"] for cache in caches] == [{"N": 1024}, {"N": 4096}, {"N": 40960}]
 
 
 def test_without_a_model_it_gives_conditions_a_time_and_advice(model):
     done = model(SIZES)
     assert (done.returncode, done.results[0]["advice"][0]["kind"]) == (0, "streaming_stores")
-    assert all(it in done.stdout for it in ["Layer conditions", "for a run on 1 core", "Next: "])
+    assert all(
+        part in done.stdout for part in ["Layer conditions", "for a run on 1 core", "Next: "]
+    )
 
 
 def test_units_are_one_time_spelt_four_ways(model):
@@ -87,15 +89,15 @@ def test_a_sweep_is_a_table_and_goes_on_after_a_bad_case(model):
     done = model("-p LC -D M 5000 -D N 2-2000:4log")
     assert done.returncode == 1
     assert "from M=5000 N=2: no loop makes a single pass" in done.stderr
-    assert [it["constants"]["N"] for it in done.results] == [20, 200, 2000]
+    assert [result["constants"]["N"] for result in done.results] == [20, 200, 2000]
     assert done.stdout.splitlines()[-1].split()[:3] == ["5000", "2000", "4.00+1.00"]
 
 
 def test_a_second_machine_in_the_same_folder_gets_its_own_answer(model, tmp_path):
     other = tmp_path / "other.yml"
     other.write_text(MACHINE.read_text().replace("sets: 64", "sets: 200"), "utf-16")
-    answers = [model(f"-p LC {SIZES}", machine=it).results for it in (MACHINE, other)]
-    assert [lines(it[0]["links"])[0] for it in answers] == [(4, 1), (2, 1)]
+    answers = [model(f"-p LC {SIZES}", machine=file).results for file in (MACHINE, other)]
+    assert [lines(answer[0]["links"])[0] for answer in answers] == [(4, 1), (2, 1)]
 
 
 def test_an_unfinished_machine_file_gives_what_it_can(model, tmp_path):
@@ -202,7 +204,10 @@ def test_python_takes_c_as_text_or_as_a_file(model, tmp_path):
         found = kernroof.model(source, M=3000, N=np.int64(2000), machine=MACHINE, models="LC")
         assert found.links == expected == json.loads(found.to_json())["results"][0]["links"]
     assert found.reads == {"a": [["j", "i - 1"], ["j", "i + 1"], ["j - 1", "i"], ["j + 1", "i"]]}
-    assert [(it["counter"], it["last"]) for it in found.loops] == [("j", "2998"), ("i", "1998")]
+    assert [(loop["counter"], loop["last"]) for loop in found.loops] == [
+        ("j", "2998"),
+        ("i", "1998"),
+    ]
     assert "N <= 1024" in repr(found)
 
 

@@ -32,10 +32,17 @@ def test_the_command_sweeps_c_from_launch_over_l2_to_memory(tmp_path):
     (tmp_path / "copy.c").write_text(COPY)
     flags = ["model", "copy.c", "-m", "h100", "-DN=256-268435456:3log2", "--json", "out.json"]
     table = subprocess.check_output([sys.executable, "-m", "kernroof", *flags], cwd=tmp_path)
-    assert [it.split()[0] for it in table.splitlines()] == [b"N", b"256", b"262144", b"268435456"]
+    assert [line.split()[0] for line in table.splitlines()] == [
+        b"N",
+        b"256",
+        b"262144",
+        b"268435456",
+    ]
     results = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert [it["limiter"] for it in results[::2]] == ["launch", "memory"]
-    assert [it["links"][-1]["loaded_lines"] for it in results] == pytest.approx([0, 0, 1], abs=0.01)
+    assert [result["limiter"] for result in results[::2]] == ["launch", "memory"]
+    assert [result["links"][-1]["loaded_lines"] for result in results] == pytest.approx(
+        [0, 0, 1], abs=0.01
+    )
 
 
 def test_dependent_iterations_are_refused_for_a_gpu():

@@ -22,7 +22,7 @@ def near(expected, **tolerances):
 
 
 def places(points):
-    return np.array(sorted(it[1:] for it in points))
+    return np.array(sorted(point[1:] for point in points))
 
 
 @pytest.mark.parametrize("count", [1, 8, 50])
@@ -31,10 +31,12 @@ def test_each_kernel_lies_at_its_intensity_and_rate_below_its_own_roof(count):
     chart = Chart(kernels, "roofline")
     points = {tip.rpartition(": ")[0]: (x, y) for tip, x, y in chart.points()}
     assert len(points) == count
-    for it in kernels:
-        assert points[it["name"]] == near([it["flops"] / it["bytes"], it["flops"] / it["time_s"]])
-    roofs = sorted(chart.y(it.get("y1")) for it in chart.all("roof"))
-    assert roofs == near(sorted(it["flops"] / it["roof_s"] for it in kernels))
+    for kernel in kernels:
+        assert points[kernel["name"]] == near(
+            [kernel["flops"] / kernel["bytes"], kernel["flops"] / kernel["time_s"]]
+        )
+    roofs = sorted(chart.y(dash.get("y1")) for dash in chart.all("roof"))
+    assert roofs == near(sorted(kernel["flops"] / kernel["roof_s"] for kernel in kernels))
 
 
 def test_the_roofline_has_every_level_and_peak_of_a_machine():
@@ -61,7 +63,7 @@ def test_a_kernel_without_counts_has_no_point_but_is_counted_and_listed():
     assert len(chart.points()) == 2
     assert "No point: 2 kernels without FLOPs or bytes" in chart.texts("key")
     shares = [end for *_, end in Chart(kernels, "share").bars()]
-    assert shares == near([it["fraction_of_roof"] for it in kernels[:3]])
+    assert shares == near([kernel["fraction_of_roof"] for kernel in kernels[:3]])
     assert f"<h2>4. {html.escape(kernels[3]['name'])}</h2>" in kernroof.draw(kernels).to_html()
 
 
@@ -78,7 +80,7 @@ def test_an_analysis_draws_its_own_figures_and_code_and_an_older_file_what_it_ha
     assert (x, y) == near([found.flops / found.bytes, found.flops / found.time_s])
     ends = {tip.partition(":")[0]: end for tip, _, end in Chart(found, "breakdown").bars()}
     totals = [found.time_s, found.roof_s, found.prediction["time_s"]]
-    assert [ends[it] for it in ("measured", "roof", "predicted")] == near(
+    assert [ends[name] for name in ("measured", "roof", "predicted")] == near(
         totals, abs=max(totals) / 1e4
     )
     assert found.ranked_samples_s[0] <= found.time_s <= found.ranked_samples_s[-1]
@@ -102,36 +104,41 @@ def test_the_terms_of_the_classical_ecm_model_follow_each_other_up_to_the_predic
     assert bars["predicted"] == near([0, start], abs=0.01) and start == near(found.ecm["cycles"])
 
     # An iteration has 4 FLOP, and moves 3 doubles through memory.
-    [(_, x, y)] = [it for it in Chart(found, "roofline").points() if "MEM" in it[0]]
+    [(_, x, y)] = [point for point in Chart(found, "roofline").points() if "MEM" in point[0]]
     assert (x, y) == near([4 / 24, found.rooflines[0]["flops_per_s"]])
 
 
 def test_a_sweep_has_predictions_measurements_and_the_sizes_where_conditions_break():
     options = {"machine": MACHINE, "predictor": "LC", "incore_model": "analytic"}
     sizes = [100, 700, 5000, 40_000]
-    found = [kernroof.model(JACOBI, M=30_000, N=it, models="ECM", **options) for it in sizes]
-    results = [json.loads(it.to_json())["results"][0] for it in found]
+    found = [kernroof.model(JACOBI, M=30_000, N=size, models="ECM", **options) for size in sizes]
+    results = [json.loads(prediction.to_json())["results"][0] for prediction in found]
     for made_up, result in zip([50, 70, 60, 90], results, strict=True):
         result["benchmark"] = {"cycles": made_up}
     chart = Chart(results[::-1], "sweep")
-    cycles = [it.ecm["cycles"] for it in found]
+    cycles = [prediction.ecm["cycles"] for prediction in found]
     assert np.array(chart.lines("curve")["ECM"]) == near(list(zip(sizes, cycles, strict=True)))
-    measured = places(it for it in chart.points() if it[0].startswith("measured"))
+    measured = places(point for point in chart.points() if point[0].startswith("measured"))
     assert measured == near([(100, 50), (700, 70), (5000, 60), (40_000, 90)])
 
     exact = kernroof.model(JACOBI, M=30_000, N=700, models="LC", machine=MACHINE)
-    limits = [it["largest_sizes"]["N"] for it in exact.layer_conditions[0]["caches"]]
+    limits = [cache["largest_sizes"]["N"] for cache in exact.layer_conditions[0]["caches"]]
     marks = [at for tip, at in chart.rules().items() if "reuse across j" in tip]
-    assert len(marks) >= 2 and marks == near([it for it in limits if it < sizes[-1]], rel=0.005)
+    assert len(marks) >= 2 and marks == near(
+        [limit for limit in limits if limit < sizes[-1]], rel=0.005
+    )
 
 
 def test_crossed_sizes_give_a_sweep_for_each_value_of_the_other():
     cases = [{"M": m, "N": n} for m in (50, 900) for n in (100, 1000, 10_000)]
-    found = [kernroof.model(JACOBI, it, machine=MACHINE, models="LC") for it in cases]
+    found = [kernroof.model(JACOBI, sizes, machine=MACHINE, models="LC") for sizes in cases]
     for name, own in [("traffic", found[:3]), ("traffic-2", found[3:])]:
         chart = Chart(found, name)
         assert chart.texts("subject")[0].endswith(f"M={own[0].constants['M']}")
-        lines = [it.links[2]["loaded_lines"] + it.links[2]["stored_lines"] for it in own]
+        lines = [
+            prediction.links[2]["loaded_lines"] + prediction.links[2]["stored_lines"]
+            for prediction in own
+        ]
         assert [y for _, y in chart.lines("curve")["L3-MEM"]] == near(lines, abs=0.001)
 
 
@@ -140,7 +147,7 @@ def test_a_histogram_has_each_sample_in_its_bin_and_names_the_outliers():
     samples = [*usual, 0.01, 0.01, 0.02, 0.02, 0.05]
     result = {"time_s": np.median(samples), "samples_s": samples}
     chart = Chart(result, "samples")
-    shares = [chart.y(it.get("y")) for it in chart.all("bin")]
+    shares = [chart.y(bar.get("y")) for bar in chart.all("bin")]
     for (_, low, high), share in zip(chart.bars("bin"), shares, strict=True):
         assert 200 * share == near(np.sum((low - 5e-9 < usual) & (usual < high + 5e-9)), abs=0.01)
     assert sum(shares) == near(0.975)
@@ -152,16 +159,18 @@ def test_changes_lie_within_their_intervals_with_the_regression_first():
     chart = Chart(pictures.changes(), "changes")
     assert chart.texts("name") == ["copy", HOSTILE, "sum"]
     assert [x for _, x, _ in chart.points()] == near([0.31, -0.2, 0.004], abs=1e-4)
-    spans = [chart.x(it.get(end)) for it in chart.all("span") for end in ("x1", "x2")]
+    spans = [chart.x(span.get(end)) for span in chart.all("span") for end in ("x1", "x2")]
     assert spans == near([0.30, 0.325, -0.21, -0.185, -0.006, 0.019], abs=1e-4)
     assert chart.rules()["threshold 2.0%"] == near(0.02, abs=1e-4)
-    assert len({it.get("d") for it in chart.all("point")}) == 3, "only colour tells verdicts apart"
+    assert len({point.get("d") for point in chart.all("point")}) == 3, (
+        "only colour tells verdicts apart"
+    )
 
 
 @pytest.mark.parametrize("results", [pictures.copy_samples(), pictures.copy_summary()])
 def test_a_copy_rate_is_its_size_over_its_median_time_without_the_warm_up(results):
     lines = Chart(results, "sizes").lines("curve")
-    assert {it.split()[0] for it in lines} == {"System", "Pinned"}
+    assert {line.split()[0] for line in lines} == {"System", "Pinned"}
     for name, points in lines.items():
         rates = [size / pictures.copy_time(name.split()[0], size) for size, _ in points]
         assert len(points) >= 5 and [y for _, y in points] == near(rates, abs=1e7)
@@ -171,9 +180,10 @@ def test_a_file_of_nvbench_itself_is_drawn_against_its_axis():
     if not (folder := os.environ.get("KERNROOF_REFERENCE_DATA")):
         pytest.skip("KERNROOF_REFERENCE_DATA does not name the folder of NVBench's files")
     result = BenchmarkResult.from_json(Path(folder, "nvbench/h100/sweep.json"))
-    timed = [it for it in result["negate"] if it.samples]
+    timed = [state for state in result["negate"] if state.samples]
     expected = [
-        (2 ** int(re.search(r"=(\d+)", it.name())[1]), np.median(it.samples)) for it in timed
+        (2 ** int(re.search(r"=(\d+)", state.name())[1]), np.median(state.samples))
+        for state in timed
     ]
     assert places(Chart(result, "times").points()) == near(sorted(expected), rel=0.003)
 
@@ -188,7 +198,7 @@ def test_a_measurement_and_a_comparison_draw_themselves(tmp_path):
         found.to_svg(tmp_path / "chart.pdf")
     both = kernroof.compare(int, lambda: sum(range(50)), budget=0.01, device="cpu")
     assert [x for _, x, _ in Chart(both, "changes").points()] == near([both.change], rel=0.01)
-    assert all("<svg" in it._repr_html_() for it in (found, both))
+    assert all("<svg" in result._repr_html_() for result in (found, both))
 
 
 @pytest.mark.parametrize(

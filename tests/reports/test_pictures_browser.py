@@ -46,7 +46,7 @@ def chromium():
 
 def sweep():
     options = {"machine": MACHINE, "predictor": "LC", "incore_model": "analytic"}
-    return [kernroof.model(JACOBI, M=it, N=it, **options) for it in (10, 100, 1000, 100_000)]
+    return [kernroof.model(JACOBI, M=size, N=size, **options) for size in (10, 100, 1000, 100_000)]
 
 
 RESULTS = {
@@ -64,8 +64,11 @@ RESULTS = {
 
 def overlap(one, other):
     """Two rectangles are apart if they are so along a side of either."""
-    sides = [it[1] - it[corner] for it in (one, other) for corner in (0, 2)]
-    return all(min(one @ it) < max(other @ it) and min(other @ it) < max(one @ it) for it in sides)
+    sides = [box[1] - box[corner] for box in (one, other) for corner in (0, 2)]
+    return all(
+        min(one @ side) < max(other @ side) and min(other @ side) < max(one @ side)
+        for side in sides
+    )
 
 
 @pytest.mark.parametrize("name", RESULTS)
@@ -76,11 +79,11 @@ def test_labels_are_readable_whole_and_apart_on_a_desktop_and_a_phone(chromium, 
         charts = chromium.evaluate(LAYOUT)
         assert charts and chromium.evaluate("document.documentElement.scrollWidth") <= width
         for chart in charts:
-            texts = [it["text"] for it in chart["texts"]]
-            corners = np.array([it["corners"] for it in chart["texts"]])
+            texts = [text["text"] for text in chart["texts"]]
+            corners = np.array([text["corners"] for text in chart["texts"]])
             low, high = corners.min(1), corners.max(1)
-            assert min(it["size"] for it in chart["texts"]) >= 11
-            assert not [texts[it] for it in np.nonzero((low < 0) | (high > chart["size"]))[0]]
+            assert min(text["size"] for text in chart["texts"]) >= 11
+            assert not [texts[index] for index in np.nonzero((low < 0) | (high > chart["size"]))[0]]
             is_near = np.all((low[:, None] < high) & (low < high[:, None]), axis=2)
             pairs = np.argwhere(np.triu(is_near, 1))
             assert not [(texts[a], texts[b]) for a, b in pairs if overlap(corners[a], corners[b])]
@@ -94,8 +97,10 @@ def test_a_name_stays_text_and_the_page_asks_for_nothing(chromium, tmp_path):
         chromium.open(tmp_path / "page.html")
         assert chromium.evaluate("document.querySelectorAll('script, img').length") == 0
         assert HOSTILE in chromium.evaluate("document.querySelector('table').innerText")
-        asked = [it["request"]["url"] for it in chromium.happened("Network.requestWillBeSent")]
-        assert [it for it in asked if not it.startswith("data:")] == [
+        asked = [
+            event["request"]["url"] for event in chromium.happened("Network.requestWillBeSent")
+        ]
+        assert [url for url in asked if not url.startswith("data:")] == [
             (tmp_path / "page.html").as_uri()
         ]
         assert not chromium.happened("Log.entryAdded")
@@ -127,5 +132,5 @@ def test_text_and_marks_stand_out_from_the_background(chromium, scheme, tmp_path
     chromium.open(tmp_path / "a.html", scheme=scheme)
     paper, *inks = map(lightness, chromium.evaluate(COLOURS))
     assert (paper > 0.5) == (scheme == "light")
-    text, *marks = (max(it / paper, paper / it) for it in inks)
+    text, *marks = (max(ink / paper, paper / ink) for ink in inks)
     assert text >= 7 and len(marks) >= 5 and min(marks) >= 3

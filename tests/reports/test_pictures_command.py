@@ -54,8 +54,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("job", "charts"),
-    [*JOBS.items(), *(pytest.param(*it, marks=pytest.mark.gpu) for it in GPU_JOBS.items())],
-    ids=lambda it: it.split()[0],
+    [*JOBS.items(), *(pytest.param(*job, marks=pytest.mark.gpu) for job in GPU_JOBS.items())],
+    ids=lambda command_line: command_line.split()[0],
 )
 def test_a_page_that_is_drawn_later_is_the_one_that_the_command_wrote(job, charts, folder):
     flags = f"{job} --json out.json --html live.html".split()
@@ -64,12 +64,12 @@ def test_a_page_that_is_drawn_later_is_the_one_that_the_command_wrote(job, chart
     page = kernroof.draw("out.json")
     assert page.charts == charts.split()
     live, later, first = (
-        (folder / it).read_text("utf-8") for it in ("live.html", "later.html", "first.svg")
+        (folder / name).read_text("utf-8") for name in ("live.html", "later.html", "first.svg")
     )
     assert live == later == page.to_html() and first == page.to_svg(chart=page.charts[0])
     if job.startswith("bench"):
         states = json.loads((folder / "out.json").read_text("utf-8"))["benchmarks"][0]["states"]
-        medians = [it["ranked_samples_s"][2] for it in states]
+        medians = [state["ranked_samples_s"][2] for state in states]
         assert [y for *_, y in Chart("out.json", "times").points()] == pytest.approx(medians, 0.01)
 
 
@@ -96,10 +96,10 @@ def test_a_page_that_is_drawn_later_is_the_one_that_the_command_wrote(job, chart
 def test_a_mistake_is_named_and_changes_no_file(line, words, folder, capfd):
     shutil.copy(ROOT / "crates/machine/shipped/h100.json", "machine.json")
     (folder / "package.json").write_text('{"name": "mine"}')
-    before = {it: it.read_bytes() for it in folder.iterdir()}
+    before = {file: file.read_bytes() for file in folder.iterdir()}
     assert main(line.split()) == 2
     assert words in capfd.readouterr().err
-    assert {it: it.read_bytes() for it in folder.iterdir()} == before
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
 
 def test_files_in_any_encoding_are_drawn_together(folder, capfd):
@@ -123,8 +123,8 @@ def test_every_subcommand_has_examples_whose_flags_exist(capfd):
         flags, _, examples = help_of(job).partition("Examples:\n")
         assert f"kernroof {job}" in examples
         assert all(
-            it in flags
-            for it in re.findall(r" (--?[a-zA-Z][\w-]*)", examples.replace("-- --steps", ""))
+            flag in flags
+            for flag in re.findall(r" (--?[a-zA-Z][\w-]*)", examples.replace("-- --steps", ""))
         )
 
 

@@ -54,7 +54,7 @@ class Browser:
         return answer["result"]
 
     def happened(self, method):
-        return [it["params"] for it in self.events if it["method"] == method]
+        return [event["params"] for event in self.events if event["method"] == method]
 
     def open(self, path, width=1000, scheme="light"):
         size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}

@@ -63,13 +63,15 @@ def copy_samples():
 
 def copy_summary():
     def line(memory):
-        sizes = [{"bytes": 4**it, "time_s": copy_time(memory, 4**it)} for it in range(2, 15)]
+        sizes = [
+            {"bytes": 4**power, "time_s": copy_time(memory, 4**power)} for power in range(2, 15)
+        ]
         rate = sizes[-1]["bytes"] / sizes[-1]["time_s"]
         ways = {"to_device": rate, "to_host": 0.9 * rate, "both_ways": 1.5 * rate}
-        rates = {f"{way}_bytes_per_s": it for way, it in ways.items()}
+        rates = {f"{way}_bytes_per_s": rate for way, rate in ways.items()}
         return {"mem_type": memory, "engine": "CopyEngine", "to_device_by_size": sizes} | rates
 
-    lines = [line(it) for it in ("System", "Pinned", "Device")]
+    lines = [line(memory) for memory in ("System", "Pinned", "Device")]
     return {"device": "Made-up GPU", "bytes": 4**14, "nominal_bytes_per_s": 63e9, "rates": lines}
 
 
@@ -110,17 +112,17 @@ class Chart:
         self.x, self.y = self._axis("x"), self._axis("y")
 
     def all(self, kind):
-        return [it for it in self.root.iter() if it.get("class") == kind]
+        return [element for element in self.root.iter() if element.get("class") == kind]
 
     def texts(self, kind):
-        return [it.text for it in self.all(kind) if it.text]
+        return [element.text for element in self.all(kind) if element.text]
 
     def _axis(self, name):
         """From a pixel to its value. A chart of rows has no y axis."""
         if not self.all(f"{name}-tick"):
             return lambda pixel: None
         unit = re.search(r"\((.*)\)$", self.texts(f"{name}-title")[0])
-        ticks = {float(it.get(name)): meaning(it.text) for it in self.all(f"{name}-tick")}
+        ticks = {float(tick.get(name)): meaning(tick.text) for tick in self.all(f"{name}-tick")}
         pixels, values = np.array(list(ticks.items())).T
         values *= worth(unit[1] if unit else "")
         assert len(pixels) > 2, "two ticks do not tell a linear axis from a logarithmic one"
@@ -133,21 +135,24 @@ class Chart:
     def points(self):
         """What each says under the mouse, its x and its y."""
         found = [
-            (it[0].text, re.findall(r"[\d.]+", it.get("transform"))) for it in self.all("point")
+            (point[0].text, re.findall(r"[\d.]+", point.get("transform")))
+            for point in self.all("point")
         ]
         return [(tip, self.x(x), self.y(y)) for tip, (x, y) in found]
 
     def lines(self, kind):
-        corners = {it[0].text: it.get("points").split() for it in self.all(kind)}
+        corners = {curve[0].text: curve.get("points").split() for curve in self.all(kind)}
         return {
-            name: [(self.x(it.split(",")[0]), self.y(it.split(",")[1])) for it in line]
+            name: [(self.x(point.split(",")[0]), self.y(point.split(",")[1])) for point in line]
             for name, line in corners.items()
         }
 
     def bars(self, kind="bar"):
         """What each says under the mouse, and the values of its two ends."""
-        edges = [(it[0].text, float(it.get("x")), float(it.get("width"))) for it in self.all(kind)]
+        edges = [
+            (bar[0].text, float(bar.get("x")), float(bar.get("width"))) for bar in self.all(kind)
+        ]
         return [(tip, self.x(left), self.x(left + width)) for tip, left, width in edges]
 
     def rules(self):
-        return {it[0].text: self.x(it.get("x1")) for it in self.all("rule")}
+        return {rule[0].text: self.x(rule.get("x1")) for rule in self.all("rule")}

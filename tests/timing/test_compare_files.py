@@ -41,7 +41,9 @@ def state(microseconds, *, device=0, samples=100, axes=(), **more):
 
 
 def suite(cases, gpu="H100", **meta):
-    listed = {name: it if isinstance(it, list) else [state(it)] for name, it in cases.items()}
+    listed = {
+        name: times if isinstance(times, list) else [state(times)] for name, times in cases.items()
+    }
     return {
         "meta": {"version": {"json": {"major": 1}}} | meta,
         "devices": [{"id": number, "name": gpu} for number in (0, 1)],

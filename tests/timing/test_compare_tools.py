@@ -53,7 +53,7 @@ def test_google_benchmarks_files_are_read(compare, flags):
     Path("suite.py").write_text(GOOGLE_SUITE)
     for side, time in (("old", "0.001"), ("new", "0.002")):
         options = [
-            f"--benchmark_{it}" for it in [f"out={side}.json", "min_time=2x", *flags.split()]
+            f"--benchmark_{flag}" for flag in [f"out={side}.json", "min_time=2x", *flags.split()]
         ]
         command = [sys.executable, "suite.py", *options]
         subprocess.run(command, env=os.environ | {"TIME": time}, check=True)

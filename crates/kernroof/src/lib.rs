@@ -56,8 +56,9 @@
 //!
 //! # Compatibility
 //!
-//! What these pages show is kept. Enums may gain variants and structs may gain fields, so match
-//! with a `_` arm, and build options from their defaults. The `kernroof-*` crates are internal.
+//! What these pages show is kept, unless CHANGELOG.md gives a step to upgrade. Enums may gain variants
+//! and structs may gain fields, so match with a `_` arm, and build options from their defaults. The
+//! `kernroof-*` crates are internal.
 
 pub mod machine;
 pub mod model;

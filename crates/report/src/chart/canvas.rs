@@ -133,7 +133,7 @@ impl Canvas {
         tip: &str,
     ) {
         self.add(html! {
-            polyline class=(class) points={ @for it in points { (Px(it.0)) "," (Px(it.1)) " " } }
+            polyline class=(class) points={ @for point in points { (Px(point.0)) "," (Px(point.1)) " " } }
                 fill="none" stroke=(colour) stroke-width="1.8" stroke-dasharray=(dash)
                 stroke-linejoin="round" { title { (tip) } }
         });
