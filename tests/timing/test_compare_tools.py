@@ -65,8 +65,10 @@ def test_google_benchmarks_files_are_read(compare, flags):
     assert "16.0 ms" in kernroof.draw("new.json").to_svg(chart="times")
 
 
-def test_pytest_benchmarks_files_are_read(compare):
+def test_pytest_benchmarks_files_are_read(compare, monkeypatch):
     pytest.importorskip("pytest_benchmark")
+    # It measures nothing in what it takes for one of several workers.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     Path("test_it.py").write_text("def test_sum(benchmark): benchmark(sum, range(100))")
     command = [sys.executable, "-m", "pytest", "--benchmark-max-time=0.01"]
     subprocess.run([*command, "--benchmark-json=old.json"], check=True)
