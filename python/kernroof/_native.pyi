@@ -21,6 +21,7 @@ __all__ = [
     "KernelConstraintsError",
     "KernelTime",
     "LinkPattern",
+    "Linked",
     "Measurement",
     "MeasurementWarning",
     "NVBenchRuntimeError",
@@ -90,6 +91,33 @@ class BoundKernel:
     def kernel(self) -> Kernel: ...
     @property
     def _fixed(self) -> dict[str, Any]: ...
+
+@final
+class Linked:
+    def __new__(
+        cls,
+        stages: Sequence[object],
+        swap: Any,
+        borders: str | Sequence[str] | None,
+        temporaries: Sequence[str],
+    ) -> Self: ...
+    def swaps(self, steps: int) -> list[list[str]]: ...
+    def check(self, steps: int, arguments: dict[str, Any], series: dict[str, Any]) -> None: ...
+    def run(
+        self,
+        steps: int,
+        arguments: dict[str, Any],
+        series: dict[str, Any],
+        progress: bool | Callable[[int, int], object] | None,
+        waits: bool,
+        tally: object,
+    ) -> None: ...
+    @property
+    def counters(self) -> list[str]: ...
+    @property
+    def cycles(self) -> list[list[str]]: ...
+    @property
+    def results(self) -> dict[str, tuple[str, float]]: ...
 
 def copies(
     grid: object, ghost: int, depths: Sequence[int], fills_walls: bool | None, /

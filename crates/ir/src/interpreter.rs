@@ -5,7 +5,7 @@
 use crate::evaluate::evaluate;
 use crate::{
     Access, Affine, ArrayId, Border, BorderError, BorderRule, Bordered, BoundsError, Constant,
-    Layout, LoopId, Op, Placement, Program, Site, Stage, Type, Variable,
+    Layout, LoopId, Meaning, Op, Placement, Program, Site, Stage, Type, Variable,
 };
 
 /// A stage cannot run on the arrays that it is given.
@@ -45,6 +45,13 @@ impl Program {
                         fill_ghost_cells(rule, &layouts[field.0], size, memory);
                     }
                 } else if let Some(nest) = stage.nest() {
+                    for (scalar, value) in self.kernel.scalars.iter().zip(&mut scalars) {
+                        if let Meaning::Reduced(ArrayId(result)) = scalar.meaning {
+                            let bytes = &memory[layouts[result].address as usize..];
+                            let ty = self.kernel.arrays[result].element;
+                            *value = Constant::read(ty, bytes).as_argument(scalar.ty);
+                        }
+                    }
                     let (nest, borders) = (&self.kernel.nests[nest], stage.borders());
                     let bordered = Bordered::new(&self.kernel, nest, &layouts, &scalars, borders)?;
                     tolerance.extend(run_nest(
@@ -164,6 +171,15 @@ fn run_cell(
 }
 
 impl Constant {
+    /// What a scalar of `ty` becomes if a caller passes this, which is of that type unless `ty` is a float.
+    pub fn as_argument(self, ty: Type) -> Self {
+        if ty == self.ty() {
+            self
+        } else {
+            self.convert(Type::Float64).convert(ty)
+        }
+    }
+
     /// The value at the start of `bytes`, which are little-endian.
     pub fn read(ty: Type, bytes: &[u8]) -> Self {
         let mut word = [0; 8];

@@ -77,6 +77,8 @@ pub enum Meaning {
     PartOfCounter,
     /// What the caller's value has beyond the nearest `float64`, if it is an integer.
     Excess,
+    /// What this result of a reduction holds when the stage begins. The caller gives no value.
+    Reduced(ArrayId),
 }
 
 /// Perfectly nested loops around straight-line code. One pass through the body is a *cell*.
@@ -124,6 +126,17 @@ impl Kernel {
                     .iter()
                     .any(|(_, instruction)| gathers(&instruction.op))
         })
+    }
+
+    /// The result of a reduction that `op` reads as a scalar.
+    pub(crate) fn result_read_by(&self, op: &Op) -> Option<ArrayId> {
+        let Op::Variable(Variable::Scalar(scalar)) = op else {
+            return None;
+        };
+        match self.scalars[scalar.0].meaning {
+            Meaning::Reduced(result) => Some(result),
+            _ => None,
+        }
     }
 
     /// The scalars that appear in a bound or a subscript, and so decide which cells are touched.

@@ -46,6 +46,9 @@ pub use kernel::{
 pub use layout::Layout;
 pub use op::{Binary, Body, Comparison, Instruction, Math, Op, Unary, ValueId};
 pub use placement::{Address, BoundsError, Placement, Range};
-pub use program::{BorderRule, Dependence, Exchange, Hazard, LinkError, Program, Rotation, Stage};
+pub use program::{
+    BorderRule, Dependence, Exchange, Hazard, LinkError, Program, Rotation, Series, Stage,
+    TemporaryError,
+};
 pub use reduction::{Reduce, Reduction, SUM_DEPTH};
 pub use types::{Constant, Type};

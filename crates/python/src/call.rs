@@ -21,7 +21,7 @@ use crate::{scalars, streams};
 
 /// A checked call. It keeps its arrays alive.
 pub struct Call<'a, 'py> {
-    py: Python<'py>,
+    pub py: Python<'py>,
     kernel: &'a Compiled,
     /// The kernel with the call's borders, if it names any, and with true quotients if it needs them.
     variant: Option<Arc<Executable>>,

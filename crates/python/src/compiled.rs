@@ -1,9 +1,11 @@
 //! A stencil, lowered, with the keywords that call it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use kernroof_ir::Border;
 use kernroof_ir::stencil::{Reciprocals, Stencil};
-use kernroof_runtime::{Arguments, Executable, Options};
+use kernroof_runtime::{ArgumentError, Arguments, Executable, Options, Part};
 use pyo3::prelude::*;
 
 use crate::errors::KernelConstraintsError;
@@ -30,6 +32,36 @@ impl Compiled {
             executable: executable(kernel),
             stencil: stencil.into(),
             options,
+        })
+    }
+
+    /// What reads the keywords of linked kernels. No one stencil describes those.
+    pub fn of_linked(py: Python<'_>, whole: &Arc<Executable>) -> PyResult<Self> {
+        Ok(Self {
+            stencil: Arc::default(),
+            options: Options::default(),
+            executable: whole.clone(),
+            true_quotients: None,
+            parameters: Parameters::of(py, whole.kernel())?,
+        })
+    }
+
+    /// The kernel as a stage, under its `borders` if it has any.
+    pub fn part(
+        &self,
+        borders: Option<&[Border]>,
+        names: HashMap<String, String>,
+    ) -> Result<Part, ArgumentError> {
+        let bordered = |plain: &Arc<Executable>| {
+            borders.map_or_else(|| Ok(plain.clone()), |borders| plain.with_borders(borders))
+        };
+        let true_quotients = self.true_quotients.as_ref();
+        let true_quotients =
+            true_quotients.map(|(test, exact)| bordered(exact).map(|exact| (test.clone(), exact)));
+        Ok(Part {
+            executable: bordered(&self.executable)?,
+            true_quotients: true_quotients.transpose()?,
+            names,
         })
     }
 

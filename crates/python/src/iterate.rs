@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernroof::units::Seconds;
 use kernroof_ir::Rotation;
-use kernroof_runtime::{ArgumentError, Effort, Error, Place};
+use kernroof_runtime::{ArgumentError, Arguments, Effort, Error, Executable, Place};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyTuple};
@@ -16,6 +16,9 @@ use crate::errors::{class_of, from_runtime};
 use crate::keywords::Keywords;
 use crate::observer::notify;
 use crate::options::{read_steps, read_swap};
+
+/// Hears of the steps that have finished, and says whether to go on.
+type Observer<'a> = &'a mut dyn FnMut(u64) -> ControlFlow<()>;
 
 /// A checked call with the arrays that take turns.
 pub struct Iteration<'a, 'py> {
@@ -38,15 +41,64 @@ impl<'a, 'py> Iteration<'a, 'py> {
             .transpose()?
             .unwrap_or_default();
         let swap = (call.executable().swap(&lists)).map_err(|error| from_runtime(py, error))?;
+        Ok(Self {
+            is_list,
+            ..Self::new(call, swap)?
+        })
+    }
+
+    pub fn new(call: Call<'a, 'py>, swap: Rotation) -> PyResult<Self> {
         if let Some(at) = swap.arrays().find(|array| call.read_only.contains(array)) {
             let field = call.executable().kernel().arrays[at].name.clone();
-            return Err(from_runtime(py, ArgumentError::ReadOnlyTurn { field }));
+            return Err(from_runtime(call.py, ArgumentError::ReadOnlyTurn { field }));
         }
         Ok(Self {
             call,
             swap,
-            is_list,
+            is_list: false,
         })
+    }
+
+    /// Has `run` take `steps` steps, until a signal or `progress` raises. Gives the steps taken, and
+    /// what stopped them. It `waits` for a GPU in any case if it shows progress.
+    pub fn drive(
+        &self,
+        steps: u64,
+        progress: &Progress,
+        waits: bool,
+        run: impl FnOnce(&Executable, &Arguments, Observer) -> Result<u64, Error> + Send,
+    ) -> PyResult<(u64, Option<PyErr>)> {
+        let (py, written) = (self.call.py, self.call.executable().written());
+        let takes_turns = |at| self.swap.arrays().any(|turning| turning == at);
+        (self.call).note_writes(|at| steps > 0 && (written[at] || takes_turns(at)))?;
+        let report =
+            |py: Python, done| (py.check_signals()).and_then(|()| progress.show(py, done, steps));
+        let (mut taken, mut failure) = (0, None);
+        let outcome = self.call.detached(|executable, arguments| {
+            let mut observe = |done| {
+                failure = Python::attach(|py| report(py, done)).err();
+                (failure.as_ref()).map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+            };
+            let outcome = run(executable, arguments, &mut observe);
+            if let Ok(steps) | Err(Error::Midway { steps, .. }) = &outcome {
+                taken = *steps;
+            }
+            if let Place::Gpu(gpu) = arguments.place
+                && (waits || outcome.is_ok() && !matches!(progress, Progress::Hidden))
+            {
+                let _context = gpu.context.enter()?;
+                gpu.stream.synchronize()?;
+            }
+            outcome.map(drop)
+        });
+        // Ctrl-C may also come while code is compiled, before the first step or later.
+        let failure = match outcome {
+            Err(error) if taken == 0 && !error.is_instance_of::<PyKeyboardInterrupt>(py) => {
+                return Err(error);
+            }
+            outcome => failure.or(outcome.err()),
+        };
+        Ok((taken, failure.or_else(|| report(py, taken).err())))
     }
 
     /// The arrays that hold the last of `steps` steps: without a swap, those that are written.
@@ -83,52 +135,19 @@ pub fn iterate<'py>(
         .map(|at| keywords.require(at, parameters))
         .collect::<PyResult<Vec<_>>>()?;
 
-    let (swap, mut failure) = (&iteration.swap, None);
-    let written = iteration.call.executable().written();
-    let takes_turns = |at| swap.arrays().any(|turning| turning == at);
-    (iteration.call).note_writes(|at| steps > 0 && (written[at] || takes_turns(at)))?;
-    let mut taken = 0;
-    let outcome = iteration.call.detached(|executable, arguments| {
-        let observe = |done| {
-            failure = Python::attach(|py| {
-                py.check_signals()
-                    .and_then(|()| progress.show(py, done, steps))
-            })
-            .err();
-            failure
-                .as_ref()
-                .map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
-        };
-        // SAFETY: as in a call, and the arrays that take turns are writable.
-        let outcome = unsafe { executable.iterate(arguments, swap, steps, observe) };
-        if let Ok(steps) | Err(Error::Midway { steps, .. }) = &outcome {
-            taken = *steps;
-        }
-        outcome?;
-        if let (Place::Gpu(gpu), false) = (arguments.place, matches!(progress, Progress::Hidden)) {
-            let _context = gpu.context.enter()?;
-            gpu.stream.synchronize()?;
-        }
-        Ok(())
-    });
-    // Ctrl-C may also come while code is compiled, before the first step or later.
-    let failure = match outcome {
-        Err(error) if taken == 0 && !error.is_instance_of::<PyKeyboardInterrupt>(py) => {
-            return Err(error);
-        }
-        outcome => failure.or(outcome.err()),
-    };
+    let swap = &iteration.swap;
+    let (taken, failure) =
+        iteration.drive(steps, &progress, false, |executable, arguments, observe| {
+            // SAFETY: as in a call, and the arrays that take turns are writable.
+            unsafe { executable.iterate(arguments, swap, steps, observe) }
+        })?;
 
     let holders = iteration.holders(taken);
     let result = match holders[..] {
         [at] if !iteration.is_list => objects[at].clone(),
         _ => PyTuple::new(py, holders.iter().map(|&array| &objects[array]))?.into_any(),
     };
-    let finish = || {
-        py.check_signals()
-            .and_then(|()| progress.show(py, taken, steps))
-    };
-    if let Some(error) = failure.or_else(|| finish().err()) {
+    if let Some(error) = failure {
         let arrays = &kernel.executable.kernel().arrays;
         let names = Vec::from_iter(
             holders
@@ -161,14 +180,14 @@ fn annotate(
     exception.call_method1("add_note", (text,)).map(drop)
 }
 
-enum Progress {
+pub enum Progress {
     Hidden,
     Bar(ProgressBar),
     Callback(Py<PyAny>),
 }
 
 impl Progress {
-    fn read(given: Option<Bound<'_, PyAny>>, steps: u64) -> PyResult<Self> {
+    pub fn read(given: Option<Bound<'_, PyAny>>, steps: u64) -> PyResult<Self> {
         match given {
             None => Ok(Self::Hidden),
             Some(value) if value.is_callable() => Ok(Self::Callback(value.unbind())),

@@ -11,6 +11,7 @@ mod errors;
 mod iterate;
 mod kernel;
 mod keywords;
+mod linked;
 mod measure;
 mod model;
 mod observer;
@@ -42,6 +43,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     domain::register(module)?;
     errors::register(module)?;
     kernel::register(module)?;
+    linked::register(module)?;
     measure::register(module)?;
     suite_file::register(module)?;
     transfer::register(module)?;

@@ -1,6 +1,7 @@
 //! Casts Python numbers to a kernel's scalar types.
 
 use kernroof_ir::{Constant, Meaning, Scalar};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt};
@@ -23,6 +24,10 @@ pub fn read_all(kernel: &Compiled, keywords: Keywords<'_, '_>) -> PyResult<Vec<C
 /// A float is rounded to the scalar's precision. An integer scalar takes only values that it holds.
 pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
     let Scalar { name, ty, meaning } = scalar;
+    if let Meaning::Reduced(_) = meaning {
+        // The object is the result's array, which is read before each stage.
+        return Ok(Constant::from_integer(*ty, 0));
+    }
     if !is_plain(object) {
         arrays::check_scalar(name, object)?;
     }
@@ -69,6 +74,15 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
         ))
     })?;
     Ok(Constant::from_integer(*ty, value))
+}
+
+/// A value as Python's `float` or `int`.
+pub fn number(py: Python<'_>, value: Constant) -> PyResult<Py<PyAny>> {
+    if value.ty().is_float() {
+        value.to_float().into_py_any(py)
+    } else {
+        value.to_integer().into_py_any(py)
+    }
 }
 
 fn is_plain(object: &Bound<'_, PyAny>) -> bool {

@@ -39,7 +39,8 @@ pub(crate) enum Runner {
 
 pub(crate) struct CpuRunner {
     pub diamonds: Diamonds,
-    pub stepper: Memo<(), Option<Arc<Stepper>>>,
+    /// By stage.
+    pub steppers: Memo<usize, Option<Arc<Stepper>>>,
 }
 
 pub(crate) struct GpuRunner {
@@ -54,7 +55,7 @@ impl Runner {
             Stepping::Plain => Self::Plain,
             Stepping::Diamonds(diamonds) => Self::Cpu(CpuRunner {
                 diamonds,
-                stepper: Memo::new(1),
+                steppers: Memo::new(usize::MAX),
             }),
             Stepping::Pipeline(fusion) => Self::Gpu(GpuRunner {
                 fusion,

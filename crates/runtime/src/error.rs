@@ -1,6 +1,6 @@
 //! Why a call did not run. Nothing has been written, unless it says so.
 
-use kernroof_ir::{BorderError, BoundsError, Race, StageError, Type};
+use kernroof_ir::{BorderError, BoundsError, Race, StageError, TemporaryError, Type};
 
 /// A call that failed.
 #[derive(Debug, thiserror::Error)]
@@ -158,6 +158,13 @@ pub enum ArgumentError {
         steps: u64,
         cause: Box<ArgumentError>,
     },
+    #[error("in step {step} of the run, {cause}")]
+    InStep {
+        step: u64,
+        cause: Box<ArgumentError>,
+    },
+    #[error("the series of '{name}' expected a value of its dtype for each of {steps} steps")]
+    Series { name: String, steps: u64 },
     #[error(
         "{cell} would access '{field}' at index {index} on axis {axis}, but the array has shape {}; correct the index, or pass a larger array",
         tuple(shape)
@@ -206,6 +213,8 @@ pub enum ArgumentError {
     Bounds(#[from] BoundsError),
     #[error(transparent)]
     Race(#[from] Race),
+    #[error(transparent)]
+    Temporary(#[from] TemporaryError),
 }
 
 impl From<StageError> for ArgumentError {

@@ -27,7 +27,7 @@ pub struct Executable {
     program: Program,
     pub(crate) options: Options,
     written: Vec<bool>,
-    index_scalars: Vec<ScalarId>,
+    pub(crate) index_scalars: Vec<ScalarId>,
     plans: Memo<Key, Arc<Plan>>,
     /// The same kernel with other borders.
     bordered: Memo<Vec<Border>, Arc<Executable>>,
@@ -48,7 +48,7 @@ impl Executable {
         Self::of(Program::of(kernel), options)
     }
 
-    fn of(program: Program, options: Options) -> Self {
+    pub(crate) fn of(program: Program, options: Options) -> Self {
         let kernel = &program.kernel;
         Self {
             written: (0..kernel.arrays.len())

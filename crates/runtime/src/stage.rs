@@ -60,6 +60,29 @@ impl<'a> StageCall<'a> {
         then(Shell { sweep, borders }, bordered.margins())
     }
 
+    /// Calls `then` with the CPU's sweep of the cells that reach no border and, if there are borders,
+    /// with what [`Self::with_shell`] gives. `None` if the two would walk their loops differently.
+    pub fn with_inner_sweep<T>(
+        self,
+        then: impl FnOnce(&Sweep, Option<(Shell, &[[i64; 2]])>) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        if self.borders.is_empty() {
+            return self.with_sweep(Target::Cpu, |sweep| then(sweep, None).map(Some));
+        }
+        self.with_shell(Target::Cpu, |shell, margins| {
+            // Independent cells stay so without the borders, and need no ghost cells for that.
+            let placement = shell.sweep.placement();
+            let Ok(dependences) = placement.dependences() else {
+                return Ok(None);
+            };
+            let sweep = Sweep::new(placement, &dependences);
+            if sweep.order() != shell.sweep.order() {
+                return Ok(None);
+            }
+            then(&sweep, Some((shell, margins))).map(Some)
+        })
+    }
+
     /// Checks the bounds and dependences of the affine accesses.
     pub fn checked(self, target: Target) -> Result<(Placement<'a>, Dependences), ArgumentError> {
         let (layouts, scalars) = (&self.arguments.layouts, &self.arguments.scalars);

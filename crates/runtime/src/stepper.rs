@@ -1,7 +1,7 @@
 //! One step of any block of cells: by vectors, and by the shell's code near a border.
 
 use kernroof_codegen::cpu::{Axis, Schedule};
-use kernroof_codegen::{Rule, Shell};
+use kernroof_codegen::{Rule, Shell, Sweep};
 use kernroof_ir::Rotation;
 use kernroof_schedule::this_cpu;
 
@@ -24,6 +24,16 @@ pub(crate) struct Stepper {
 /// The words of one step: for the vectors, and for the shell.
 pub(crate) struct Turn([Words; 2]);
 
+/// What belongs to each of up to three loops, along z, y and x. Two loops have no y, and one has only x.
+pub(crate) fn by_axis<T: Copy>(by_loop: &[T], absent: T) -> [T; 3] {
+    match *by_loop {
+        [x] => [absent, absent, x],
+        [z, x] => [z, absent, x],
+        [z, y, x] => [z, y, x],
+        _ => [absent; 3],
+    }
+}
+
 impl Stepper {
     /// For blocks of so many `planes`, or of all if that is zero.
     pub fn new(
@@ -32,17 +42,33 @@ impl Stepper {
         shell: Option<Shell>,
         planes: i64,
     ) -> Result<Self, Error> {
-        let schedule = Schedule::within_caches(rule, this_cpu(), planes);
         let inner = [0, 1, 2].map(|axis| {
             let ([below, above], cells) = (rule.margins(axis), rule.counts()[axis]);
             [below, cells - above]
         });
-        let shell = shell.map(|shell| backend.compile_shell(shell));
+        let sweep = rule.sweep();
         Ok(Self {
-            axes: Axis::all(rule, schedule),
-            loops: rule.sweep().order().len(),
-            vectors: backend.compile(rule.sweep(), schedule)?,
-            shell: shell.transpose()?.map(|code| (code, inner)),
+            axes: Axis::all(rule, Schedule::within_caches(sweep, this_cpu(), planes)),
+            ..Self::of_sweep(backend, sweep, shell.map(|shell| (shell, inner)), planes)?
+        })
+    }
+
+    /// For a sweep of independent cells. The `shell` comes with the cells that do not need it.
+    pub fn of_sweep(
+        backend: &Backend,
+        sweep: &Sweep,
+        shell: Option<(Shell, Block)>,
+        planes: i64,
+    ) -> Result<Self, Error> {
+        let schedule = Schedule::within_caches(sweep, this_cpu(), planes);
+        let ([z, y, x], unit) = (by_axis(&sweep.counts(), 1), schedule.narrowest_block());
+        let shell =
+            shell.map(|(shell, inner)| backend.compile_shell(shell).map(|code| (code, inner)));
+        Ok(Self {
+            axes: [Axis::new(z, 1), Axis::new(y, 1), Axis::new(x, unit)],
+            loops: sweep.order().len(),
+            vectors: backend.compile(sweep, schedule)?,
+            shell: shell.transpose()?,
         })
     }
 
@@ -64,7 +90,7 @@ impl Stepper {
     }
 
     /// # Safety
-    /// As for [`Code::run_words`]. The block has at least a unit of each axis.
+    /// As for [`Code::run_words`]. Without a shell, the block has at least a unit of each axis.
     pub unsafe fn run(&self, Turn([for_vectors, for_shell]): &Turn, block: Block) {
         let call = |code: &Code, words: &Words, [z, y, x]: Block| {
             let block = match self.loops {

@@ -24,6 +24,6 @@ pub use host::this_cpu;
 pub use measure::{Bench, Compiled, tune};
 pub use online::OnlineTuner;
 pub use processor::{LAUNCH, Processor};
-pub use steps::{Stepping, Steps};
+pub use steps::{Levels, Stepping, Steps};
 pub use tuning::{Check, Trial, Tuning};
 pub use winners::Winners;

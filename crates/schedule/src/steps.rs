@@ -49,12 +49,22 @@ pub enum Stepping {
 pub struct Steps<'a> {
     /// What a step does, if it can be fused with the next.
     pub rule: Option<&'a Rule<'a>>,
+    /// Or else its stages, if a CPU can fuse those.
+    pub levels: Option<&'a Levels>,
     /// The length of the run.
     pub count: u64,
     /// Where it runs.
     pub processor: &'a Processor,
     /// The time of a step's sweeps, each by [`Processor::sweep_time`].
     pub sweeps: Seconds,
+}
+
+/// The stages of a step, in levels that diamonds take as they take the steps of a rule.
+pub struct Levels {
+    /// Of a mean one.
+    pub estimate: Estimate,
+    /// Those in a step.
+    pub count: u64,
 }
 
 impl Space for Steps<'_> {
@@ -65,22 +75,31 @@ impl Space for Steps<'_> {
     }
 
     fn usual_time(&self) -> Seconds {
+        if let (Processor::Cpu(cpu), Some(levels)) = (self.processor, self.levels) {
+            return plain(&levels.estimate, *cpu) * levels.count as f64;
+        }
         match (self.processor, self.rule) {
             // A rule also tells the model what planes are loaded again.
-            (Processor::Cpu(cpu), Some(rule)) => {
-                let estimate = Estimate::of_rule(rule, *cpu);
-                let times = teams(cpu.threads).map(|threads| estimate.plain(threads));
-                times.fold(Seconds(f64::INFINITY), Seconds::min)
-            }
+            (Processor::Cpu(cpu), Some(rule)) => plain(&Estimate::of_rule(rule, *cpu), *cpu),
             (Processor::Cpu(_), None) => self.sweeps,
             (Processor::Gpu(_), _) => self.sweeps.max(LAUNCH),
         }
     }
 
     fn others(&self) -> Vec<Candidate<Stepping>> {
+        let levels = self.levels.filter(|levels| self.count * levels.count > 1);
+        if let (Processor::Cpu(cpu), Some(levels)) = (self.processor, levels) {
+            let mut found = diamonds(&levels.estimate, self.count * levels.count, *cpu);
+            for candidate in &mut found {
+                candidate.time = candidate.time * levels.count as f64;
+            }
+            return found;
+        }
         match (self.processor, self.rule.filter(|_| self.count > 1)) {
             (_, None) => Vec::new(),
-            (Processor::Cpu(cpu), Some(rule)) => diamonds(rule, self.count, *cpu),
+            (Processor::Cpu(cpu), Some(rule)) => {
+                diamonds(&Estimate::of_rule(rule, *cpu), self.count, *cpu)
+            }
             (Processor::Gpu(device), Some(rule)) => pipelines(rule, self.count, device),
         }
     }
@@ -90,7 +109,7 @@ impl Space for Steps<'_> {
     }
 
     fn follows_model(&self) -> bool {
-        self.has_choice()
+        self.has_choice() || self.levels.is_some()
     }
 
     /// Compiling tells whether it fits.
@@ -133,8 +152,13 @@ fn teams(threads: usize) -> impl Iterator<Item = usize> {
     successors(Some(threads), |&team| (team > 1).then_some(team / 2))
 }
 
-fn diamonds(rule: &Rule, steps: u64, cpu: Stated) -> Vec<Candidate<Stepping>> {
-    let estimate = Estimate::of_rule(rule, cpu);
+/// The time of a plain step, on the best team.
+fn plain(estimate: &Estimate, cpu: Stated) -> Seconds {
+    let times = teams(cpu.threads).map(|threads| estimate.plain(threads));
+    times.fold(Seconds(f64::INFINITY), Seconds::min)
+}
+
+fn diamonds(estimate: &Estimate, steps: u64, cpu: Stated) -> Vec<Candidate<Stepping>> {
     let (axes, batch) = (estimate.axes, estimate.batch(steps));
     let timed = |diamonds| Some(Candidate::new(diamonds, estimate.fused(diamonds, batch)?));
     let mut found = Vec::from_iter(timed(resident(2, 1, 1)));

@@ -87,6 +87,7 @@ fn best(shape: &[i64], divisions: usize, threads: usize) -> (Diamonds, f64) {
         let rule = Rule::new(sweep, &program).unwrap();
         let space = Steps {
             rule: Some(&rule),
+            levels: None,
             count: 256,
             processor,
             sweeps: processor.sweep_time(sweep),

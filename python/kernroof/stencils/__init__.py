@@ -57,6 +57,7 @@ from kernroof.stencils._space import AUTO, make_slice
 from kernroof.stencils._symbols import (
     SymbolCreator,
     TypedSymbol,
+    step_,
     symbols,
     tcast,
     typed_symbols,
@@ -85,12 +86,16 @@ __all__ = [
     "DynamicType",
     "Field",
     "FieldType",
+    "Inject",
     "Kernel",
     "KernelConstraintsError",
     "MaxReductionAssignment",
     "MinReductionAssignment",
     "MulAugmentedAssignment",
     "MulReductionAssignment",
+    "Program",
+    "Record",
+    "Series",
     "SubAugmentedAssignment",
     "SymbolCreator",
     "Target",
@@ -133,6 +138,7 @@ __all__ = [
     "simp",
     "slicing",
     "stencil",
+    "step_",
     "symbols",
     "table",
     "tcast",
@@ -154,6 +160,10 @@ create_numeric_type = create_type
 
 # Names that are loaded on first use, each with its module. Submodules need no entry.
 _LAZY = {
+    "Inject": "_points",
+    "Program": "_program",
+    "Record": "_points",
+    "Series": "_stages",
     "assignment_from_stencil": "stencil",
     "create_data_handling": "datahandling",
     "install": "_install",
@@ -169,6 +179,9 @@ if TYPE_CHECKING:
     from kernroof.stencils import boundaries, datahandling, fd, flow, random, simp, slicing, stencil
     from kernroof.stencils._decorator import kernel, kernel_config
     from kernroof.stencils._install import install
+    from kernroof.stencils._points import Inject, Record
+    from kernroof.stencils._program import Program
+    from kernroof.stencils._stages import Series
     from kernroof.stencils.datahandling import create_data_handling
     from kernroof.stencils.stencil import assignment_from_stencil
 else:

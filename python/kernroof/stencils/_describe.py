@@ -21,7 +21,7 @@ from kernroof.stencils._dtypes import concrete_name, create_type
 from kernroof.stencils._field import SHAPE_PREFIX, STRIDE_PREFIX
 from kernroof.stencils._operations import Node, Nodes
 from kernroof.stencils._reductions import is_reduction, kind_of
-from kernroof.stencils._symbols import COORDINATES
+from kernroof.stencils._symbols import COORDINATES, step_
 from kernroof.stencils._tables import Tables, is_lookup
 
 # Larger integers and rationals are passed as floats.
@@ -67,11 +67,19 @@ def describe(assignments: Sequence[Any], settings: Settings) -> tuple[str, dict[
             "allow_double_writes": settings.allow_double_writes,
             "skip_independence_check": settings.skip_independence_check,
             "limits_invalid_values": any(map(_is_of_pystencils, arrays.fields.values())),
-            "counters": _philox.counters(assignments, (expr for expr, _ in walk.values())),
+            "counters": _counters(assignments, walk, translator.symbols),
             "positions": [],
         }
     )
     return text, arrays.fields
+
+
+def _counters(
+    assignments: Sequence[Any], walk: Walk, symbols: Sequence[dict[str, Any]]
+) -> list[list[str]]:
+    counters = _philox.counters(assignments, (expr for expr, _ in walk.values()))
+    has_step = {"name": step_.name, "dtype": str(step_.dtype)} in symbols
+    return [*counters, [step_.name]] if has_step else counters
 
 
 def _is_of_pystencils(field: Any) -> bool:

@@ -1,6 +1,9 @@
 """Kernels: made from assignments, then compiled, called and shown."""
 
+import abc
 import dataclasses
+import functools
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -58,6 +61,11 @@ class Kernel:
             for name, dtype, is_field in self._compiled._signature
         }
         return tuple(by_name.values())
+
+    @functools.cached_property
+    def _fields(self) -> list[dict[str, Any]]:
+        """As the description has them."""
+        return list(json.loads(self._arguments[0])["fields"])
 
     def compile(self) -> "CompiledKernel":
         """The callable. Machine code is made at the first call, to suit its arrays."""
@@ -125,6 +133,13 @@ def kernel_with_fields(assignments: Any, settings: Settings) -> tuple[Kernel, di
     return kernel, fields
 
 
+class SeveralKernels(abc.ABC):
+    """What has code, though it is not one kernel."""
+
+    @abc.abstractmethod
+    def get_c_code(self) -> str: ...
+
+
 AnyKernel = Kernel | CompiledKernel | _native.BoundKernel
 
 
@@ -136,12 +151,12 @@ def make_python_function(
     return callee.bind(**(argument_dict or {}))
 
 
-def get_code_str(kernel: AnyKernel) -> str:
+def get_code_str(kernel: AnyKernel | SeveralKernels) -> str:
     """The generated code: see `Kernel.get_c_code`."""
-    return _kernel_of(kernel).get_c_code()
+    return (kernel if isinstance(kernel, SeveralKernels) else _kernel_of(kernel)).get_c_code()
 
 
-def show_code(kernel: AnyKernel) -> None:
+def show_code(kernel: AnyKernel | SeveralKernels) -> None:
     """Prints the generated code."""
     print(get_code_str(kernel))
 

@@ -15,7 +15,7 @@ from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._field import SHAPE_PREFIX
 from kernroof.stencils._functions import KernelFunction
 from kernroof.stencils._operations import Node, Nodes
-from kernroof.stencils._symbols import COORDINATES
+from kernroof.stencils._symbols import COORDINATES, step_
 
 VECTOR_SIZES = {"float32": 4, "float64": 2}
 
@@ -65,7 +65,8 @@ def with_own_numbers(assignment: Any) -> Any:
 
 
 def counters(assignments: Sequence[Any], parts: Iterable[sp.Basic]) -> list[list[str]]:
-    """For the counter of each random number among `parts`, the parameters that it comes from."""
+    """For the counter of each random number among `parts`, the parameters that it comes from.
+    Beside the step's number, no other needs to count."""
     values: dict[str, list[sp.Basic]] = {}
     for assignment in assignments:
         values.setdefault(assignment.lhs.name, []).append(assignment.rhs)
@@ -79,7 +80,7 @@ def counters(assignments: Sequence[Any], parts: Iterable[sp.Basic]) -> list[list
                     names.add(symbol.name)
                     pending += values.get(symbol.name, [])
         found.add(tuple(sorted(names - values.keys())))
-    return [list(names) for names in sorted(found) if names]
+    return [list(names) for names in sorted(found) if names and step_.name not in names]
 
 
 def build(nodes: Nodes, number: RandomNumber, operands: Sequence[Node], rank: int) -> Node:

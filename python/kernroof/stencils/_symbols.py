@@ -31,6 +31,9 @@ class TypedSymbol(sp.Symbol):
 COORDINATES = tuple(TypedSymbol(f"ctr_{axis}", DynamicType.INDEX_TYPE) for axis in range(3))
 x_, y_, z_ = COORDINATES
 
+step_ = TypedSymbol("step_", "int64")
+"""The number of the time step. A `Program` gives it, and a call takes it as `step_=`."""
+
 
 def x_vector(ndim: int) -> sp.Matrix:
     """The first `ndim` coordinates of the cell, as a column."""

@@ -68,16 +68,22 @@ impl Axis {
         }
     }
 
+    /// The same axis, along which a step reads so many cells to either side.
+    pub fn reaching(self, reach: i64, is_periodic: bool) -> Self {
+        Self {
+            slope: (reach + self.unit - 1) / self.unit,
+            is_periodic,
+            ..self
+        }
+    }
+
     /// The axes of `rule`, for blocks that `schedule` computes.
     pub fn all(rule: &Rule, schedule: Schedule) -> [Self; 3] {
         [0, 1, 2].map(|axis| {
             let [below, above] = rule.changing_reach(axis);
             let unit = [1, 1, schedule.narrowest_block()][axis];
-            Self {
-                slope: (below.max(above) + unit - 1) / unit,
-                is_periodic: rule.borders[axis] == Border::Periodic,
-                ..Self::new(rule.counts[axis], unit)
-            }
+            Self::new(rule.counts[axis], unit)
+                .reaching(below.max(above), rule.borders[axis] == Border::Periodic)
         })
     }
 

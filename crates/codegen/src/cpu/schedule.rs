@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::rule::Rule;
 use crate::sweep::Sweep;
 
 /// The bytes in a cache line: the unit of streaming stores.
@@ -116,10 +115,9 @@ impl Schedule {
         all.into_iter().flatten().map(Self::Vectors).collect()
     }
 
-    /// The schedule for a rule's blocks, whose data is in a cache. They have so many `planes`, or all
+    /// The schedule for the blocks of fused steps, whose data is in a cache. They have so many `planes`, or all
     /// if that is zero.
-    pub fn within_caches(rule: &Rule, cpu: Cpu, planes: i64) -> Self {
-        let sweep = rule.sweep();
+    pub fn within_caches(sweep: &Sweep, cpu: Cpu, planes: i64) -> Self {
         match Self::candidates(sweep, cpu, 1)[0] {
             Self::Vectors(vectors) => Self::Vectors(Vectors {
                 prefetch: false,

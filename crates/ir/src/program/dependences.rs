@@ -146,6 +146,12 @@ impl Program {
         for op in body.iter().map(|(_, instruction)| &instruction.op) {
             if let Op::Reduce(_, result, _) = op {
                 uses.extend(updates(result));
+            } else if let Some(field) = self.kernel.result_read_by(op) {
+                uses.push(Use {
+                    field,
+                    is_write: false,
+                    access: None,
+                });
             } else if let Some(field) = op.array() {
                 uses.push(Use {
                     field,

@@ -4,19 +4,26 @@ use super::{Program, Rotation};
 use crate::rewrite::Renaming;
 use crate::{Array, ArrayId, Extent, Kernel, Meaning, Scalar, ScalarId};
 
-/// Two stages disagree about a field.
+/// Two stages disagree about a name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "'{field}' has another dtype or number of axes in '{kernel}' than in an earlier stage; declare it alike in both"
-)]
-pub struct LinkError {
-    field: String,
-    kernel: String,
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum LinkError {
+    #[error(
+        "'{field}' has another dtype or number of axes in '{kernel}' than in an earlier stage; declare it alike in both"
+    )]
+    Field { field: String, kernel: String },
+    #[error("'{0}' is a field in one stage and a scalar in another; rename one of them")]
+    Scalar(String),
+    #[error(
+        "'{0}' is the result of a reduction, which another stage can read only as a float or with the result's dtype, and not in its bounds or offsets; declare it alike in both"
+    )]
+    Result(String),
 }
 
 impl Program {
     /// The stages of all `parts` in order, on one field for each name. A scalar that counts the steps
-    /// in one of them does so in all. The arrays take turns as in the last part in which any do.
+    /// in one of them does so in all, and one that is named as the result of a reduction reads that. The
+    /// arrays take turns as in the last part in which any do.
     pub fn link(name: &str, parts: &[Self]) -> Result<Self, LinkError> {
         let mut kernel = Kernel {
             name: name.to_owned(),
@@ -48,23 +55,63 @@ impl Program {
             stages.extend(own.map(|stage| stage.renumbered(kernel.nests.len(), &renaming.arrays)));
             (kernel.nests).extend(part.kernel.nests.iter().map(|nest| renaming.nest(nest)));
         }
+        connect_results(&mut kernel)?;
         Ok(Self {
             kernel: kernel.into(),
             stages,
             rotation,
+            series: Vec::new(),
         })
     }
+
+    /// Where the arrays and the scalars of one of the parts are, in what [`Self::link`] has made of them.
+    pub fn places_of(&self, part: &Kernel) -> (Vec<ArrayId>, Vec<ScalarId>) {
+        let array = |own| (self.kernel.arrays.iter()).position(|array| is_same_field(array, own));
+        let scalar = |own: &Scalar| {
+            self.kernel.scalars.iter().position(|scalar| {
+                (&scalar.name, scalar.ty) == (&own.name, own.ty)
+                    && (scalar.meaning == Meaning::Excess) == (own.meaning == Meaning::Excess)
+            })
+        };
+        (
+            part.arrays.iter().filter_map(array).map(ArrayId).collect(),
+            (part.scalars.iter().filter_map(scalar).map(ScalarId)).collect(),
+        )
+    }
+}
+
+/// Makes each scalar that is named as the result of a reduction stand for that.
+fn connect_results(kernel: &mut Kernel) -> Result<(), LinkError> {
+    let choosing = kernel.index_scalars();
+    for (at, scalar) in kernel.scalars.iter_mut().enumerate() {
+        let Some(array) = (kernel.arrays.iter()).position(|array| array.name == scalar.name) else {
+            continue;
+        };
+        let result = &kernel.arrays[array];
+        if !result.shape.is_empty() {
+            return Err(LinkError::Scalar(scalar.name.clone()));
+        }
+        let is_value = scalar.meaning == Meaning::Value && !choosing.contains(&ScalarId(at));
+        if !is_value || !(scalar.ty.is_float() || scalar.ty == result.element) {
+            return Err(LinkError::Result(scalar.name.clone()));
+        }
+        scalar.meaning = Meaning::Reduced(ArrayId(array));
+    }
+    Ok(())
+}
+
+fn is_same_field(a: &Array, b: &Array) -> bool {
+    a.name == b.name && a.member == b.member
 }
 
 /// Adds those of `kernel` that are new to `fields`, and gives the place of each.
 fn declare_fields(fields: &mut Vec<Array>, kernel: &Kernel) -> Result<Vec<ArrayId>, LinkError> {
     let (known, mut places) = (fields.len(), Vec::new());
     for array in &kernel.arrays {
-        let is_same = |a: &Array, b: &Array| a.name == b.name && a.member == b.member;
-        let at = place_of(fields, array.clone(), is_same);
+        let at = place_of(fields, array.clone(), is_same_field);
         if fields[at].element != array.element || fields[at].shape.len() != array.shape.len() {
             let (field, kernel) = (array.name.clone(), kernel.name.clone());
-            return Err(LinkError { field, kernel });
+            return Err(LinkError::Field { field, kernel });
         }
         places.push(ArrayId(at));
     }

@@ -1,14 +1,16 @@
 //! A program: what one time step does, and how it leads to the next.
 //!
 //! A step runs the [`Stage`]s in order, over the fields and scalars of one [`Kernel`]. The arrays then
-//! take turns by one [`Rotation`], and each [counter](Meaning::Counter) rises by one. A call is one step
-//! of a program that rotates nothing. [`Program::interpret`] defines the result.
+//! take turns by one [`Rotation`], each [counter](Meaning::Counter) rises by one, and each
+//! [`Series`] moves on. A call is one step of a program that rotates nothing. [`Program::interpret`]
+//! defines the result.
 
 mod dependences;
 mod fold;
 mod link;
 mod rotation;
 mod stage;
+mod temporaries;
 
 use std::sync::Arc;
 
@@ -16,8 +18,9 @@ pub use dependences::{Dependence, Hazard};
 pub use link::LinkError;
 pub use rotation::Rotation;
 pub use stage::{BorderRule, Exchange, Stage};
+pub use temporaries::TemporaryError;
 
-use crate::{Border, Constant, Kernel, Meaning, Nest};
+use crate::{Border, Constant, Kernel, Meaning, Nest, Scalar, ScalarId};
 
 /// Time steps over some fields. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +31,17 @@ pub struct Program {
     pub stages: Vec<Stage>,
     /// The arrays that take turns after each step.
     pub rotation: Rotation,
+    /// The scalars that have a value for each step.
+    pub series: Vec<Series>,
+}
+
+/// A scalar that has a value of its own in each step, even if it is a counter.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    /// Which one.
+    pub scalar: ScalarId,
+    /// Of its type, from the first step of a run to the last.
+    pub values: Arc<[Constant]>,
 }
 
 impl Program {
@@ -37,6 +51,7 @@ impl Program {
         Self {
             stages: kernel.nests.iter().enumerate().map(Stage::of).collect(),
             rotation: Rotation::default(),
+            series: Vec::new(),
             kernel,
         }
     }
@@ -64,16 +79,35 @@ impl Program {
 
     /// Whether a scalar changes from step to step.
     pub fn counts(&self) -> bool {
-        (self.kernel.scalars.iter()).any(|scalar| scalar.meaning == Meaning::Counter)
+        (0..self.kernel.scalars.len()).any(|scalar| self.varies(ScalarId(scalar)))
     }
 
-    /// Gives `scalars` the counters of the step that comes `steps` after the one that has `first`.
+    /// Whether this one does.
+    pub fn varies(&self, scalar: ScalarId) -> bool {
+        let meaning = self.kernel.scalars[scalar.0].meaning;
+        matches!(meaning, Meaning::Counter | Meaning::Reduced(_)) || self.has_series(scalar)
+    }
+
+    /// Whether a series gives its values.
+    pub fn has_series(&self, scalar: ScalarId) -> bool {
+        self.series.iter().any(|series| series.scalar == scalar)
+    }
+
+    /// Gives `scalars` the counters and series of the step that comes `steps` after the one that has
+    /// `first`.
     pub fn count(&self, first: &[Constant], steps: u64, scalars: &mut [Constant]) {
-        for (at, scalar) in self.kernel.scalars.iter().enumerate() {
+        let declared = &self.kernel.scalars;
+        for (at, scalar) in declared.iter().enumerate() {
             if scalar.meaning == Meaning::Counter {
-                let count = first[at].to_integer() + i128::from(steps);
+                // A float may have rounded the first count, which an integer of its name still has.
+                let is_exact = |other: &Scalar| other.ty.is_integer() && other.name == scalar.name;
+                let exact = declared.iter().position(is_exact).unwrap_or(at);
+                let count = first[exact].to_integer() + i128::from(steps);
                 scalars[at] = Constant::from_integer(scalar.ty, count);
             }
+        }
+        for series in &self.series {
+            scalars[series.scalar.0] = series.values[steps as usize];
         }
     }
 }

@@ -3,7 +3,9 @@
 use smallvec::SmallVec;
 
 use crate::evaluate::evaluate;
-use crate::{Binary, Body, Builder, Comparison, Constant, Layout, Op, Type, ValueId, Variable};
+use crate::{
+    Binary, Body, Builder, Comparison, Constant, Layout, Op, ScalarId, Type, ValueId, Variable,
+};
 
 /// A test of a call's arguments: whether each reciprocal that its cells share has all its digits.
 #[derive(Clone, Debug)]
@@ -16,6 +18,14 @@ impl Reciprocals {
         let doubtful = conditions.iter().copied().filter(|&holds| holds != always);
         let all = doubtful.reduce(|a, b| builder.binary(Binary::And, a, b))?;
         Some(Self(builder.needed_for(|value, _| value == all)))
+    }
+
+    /// The scalars that it depends on.
+    pub fn scalars(&self) -> impl Iterator<Item = ScalarId> {
+        (self.0.iter()).filter_map(|(_, instruction)| match instruction.op {
+            Op::Variable(Variable::Scalar(scalar)) => Some(scalar),
+            _ => None,
+        })
     }
 
     /// Whether the kernel may be called with these arguments.

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
+use kernroof_ir::ArrayId;
 use kernroof_ir::domain::{BlockStencil, Cells, Domain, DomainError, GridKernel};
-use kernroof_ir::{ArrayId, Constant};
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -88,20 +87,13 @@ impl Stage {
     /// By the name of each result: the kind of its reduction, and the term that changes nothing.
     #[getter]
     fn reductions(&self, py: Python<'_>) -> PyResult<Vec<(&str, &'static str, Py<PyAny>)>> {
-        let number = |value: Constant| {
-            if value.ty().is_float() {
-                value.to_float().into_py_any(py)
-            } else {
-                value.to_integer().into_py_any(py)
-            }
-        };
         let kernel = &self.known.kernel;
         let reductions = kernel.nests[0].body.reductions().map(|reduce| {
             let name = kernel.arrays[reduce.result.0].name.as_str();
             Ok((
                 name,
                 reduce.kind.name(),
-                number(reduce.kind.identity(reduce.ty))?,
+                scalars::number(py, reduce.kind.identity(reduce.ty))?,
             ))
         });
         reductions.collect()

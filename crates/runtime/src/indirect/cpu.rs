@@ -41,6 +41,23 @@ impl Code {
         self.shared.threads()
     }
 
+    /// Runs some entries of a list on this thread. Those whose guards fail are skipped.
+    ///
+    /// # Safety
+    /// As for [`Self::run`]. The nest has one loop, and no reduction.
+    pub unsafe fn run_entries(&self, arguments: &Arguments, entries: impl Iterator<Item = i64>) {
+        let (mut notes, mut words) = (Notes::default(), self.function.words(arguments));
+        let guard = GuardWords {
+            notes: (&raw mut notes).expose_provenance() as u64,
+            ..GuardWords::default()
+        };
+        words.extend(guard.words().map(|word| word as u64));
+        for entry in entries {
+            // SAFETY: the caller's promise, and the code checks each subscript that the plan has not.
+            unsafe { self.function.run_words(&words, &[entry, entry + 1]) };
+        }
+    }
+
     /// Gives the first failed guard, and the digest of a survey.
     ///
     /// # Safety

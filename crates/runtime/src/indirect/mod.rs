@@ -29,7 +29,7 @@ use crate::buffer::Buffer;
 use crate::memo::Memo;
 use crate::stage::StageCall;
 use crate::sweep::PlannedSweep;
-use crate::{ArgumentError, Error, Gpu, Place, Target};
+use crate::{ArgumentError, Arguments, Error, Gpu, Place, Target};
 
 /// The most accesses whose addresses are kept at once, in 512 MiB.
 const MAX_TOUCHES: u64 = 1 << 26;
@@ -335,6 +335,40 @@ impl Stage {
                 None => Err(ArgumentError::TooManyToCheck { most: MAX_TOUCHES }.into()),
             }
         })
+    }
+
+    /// The byte offset of each of the body's touches, cell by cell. `None` if cells meet, or if there
+    /// are more than `most` touches.
+    ///
+    /// # Safety
+    /// The arrays can be read.
+    pub unsafe fn independent_offsets(
+        &self,
+        call: StageCall,
+        most: u64,
+    ) -> Result<Option<Vec<i64>>, Error> {
+        if self
+            .shape
+            .cells
+            .saturating_mul(self.shape.touches.len() as u64)
+            > most
+        {
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        let trace = unsafe { self.trace(call) }?.filter(|trace| trace.meeting().is_none());
+        Ok(trace.map(|trace| trace.all_offsets()))
+    }
+
+    /// Runs some entries of a list that has been surveyed on the host.
+    ///
+    /// # Safety
+    /// As for [`crate::Executable::run_plan`]. The nest has one loop, and no reduction.
+    pub unsafe fn run_entries(&self, arguments: &Arguments, entries: impl Iterator<Item = i64>) {
+        if let Code::Cpu(code) = &self.code {
+            // SAFETY: the caller's promise.
+            unsafe { code.run_entries(arguments, entries) }
+        }
     }
 
     /// What the indirect accesses move, unless there are too many to count.

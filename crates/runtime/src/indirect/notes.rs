@@ -1,6 +1,8 @@
 //! What generated code reports of its guards, and what that means to a user.
 
-use kernroof_ir::{ArrayId, Guard, Limit, LoopId, Op, Placement, Range, ScalarId, Touch, Variable};
+use kernroof_ir::{
+    ArrayId, Guard, Limit, LoopId, Meaning, Op, Placement, Range, ScalarId, Touch, Variable,
+};
 use smallvec::SmallVec;
 
 use crate::arguments::Arguments;
@@ -8,7 +10,8 @@ use crate::borders::loops_by_axis;
 use crate::error::{ArgumentError, tuple};
 use crate::stage::StageCall;
 
-/// The addresses of the arrays that steer a call, and the values of the scalars that do.
+/// The addresses of the arrays that steer a call, and the values of the scalars that do, but for
+/// counters of steps.
 pub(super) type Source = SmallVec<[u64; 8]>;
 
 /// What the notes and the trace of generated code refer to.
@@ -50,6 +53,9 @@ impl Shape {
             Op::Variable(Variable::Scalar(scalar)) => Some(scalar),
             _ => None,
         });
+        // A survey in every step would make a GPU wait, and the guards hold without one.
+        let declared = &placement.kernel().scalars;
+        let scalars = scalars.filter(|scalar| declared[scalar.0].meaning != Meaning::Counter);
         Self {
             loops: Vec::from_iter(
                 order

@@ -77,6 +77,11 @@ impl<'a> Trace<'a> {
         })
     }
 
+    /// The byte offset of each touch, cell by cell.
+    pub fn all_offsets(&self) -> Vec<i64> {
+        words(&self.bytes).map(|word| word as i64).collect()
+    }
+
     pub fn scattered(&self) -> Vec<Scattered> {
         let count = |array, kinds: &[bool]| {
             let mut elements = self.elements(array);

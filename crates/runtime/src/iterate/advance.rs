@@ -1,7 +1,7 @@
 //! What makes one step differ from the last: the arrays that it reads, and the counters of its random
 //! numbers.
 
-use kernroof_ir::{ArrayId, Meaning, Program};
+use kernroof_ir::{ArrayId, Meaning, Program, ScalarId};
 
 use super::Job;
 use crate::{ArgumentError, Executable};
@@ -13,7 +13,7 @@ impl Executable {
         self.check_rereads(steps, |written, read| written == read)
     }
 
-    fn check_rereads(
+    pub(super) fn check_rereads(
         &self,
         steps: u64,
         is_same: impl Fn(usize, usize) -> bool,
@@ -49,6 +49,7 @@ pub fn counters(program: &Program, steps: u64) -> Result<Vec<usize>, ArgumentErr
     let mut counters = Vec::new();
     for (at, scalar) in program.kernel.scalars.iter().enumerate() {
         match scalar.meaning {
+            _ if program.has_series(ScalarId(at)) => {}
             Meaning::Counter => counters.push(at),
             Meaning::PartOfCounter if steps > 1 => {
                 let name = scalar.name.clone();
@@ -61,17 +62,13 @@ pub fn counters(program: &Program, steps: u64) -> Result<Vec<usize>, ArgumentErr
 }
 
 impl Job<'_> {
-    /// Checks that each of `steps` steps would build on the last.
-    pub(super) fn check_advance(self, steps: u64) -> Result<(), ArgumentError> {
-        let (executable, layouts) = (self.executable, &self.arguments.layouts);
-        if self.rotation.is_empty() {
-            executable.check_rereads(steps, |a, b| layouts[a].address == layouts[b].address)?;
-        }
-        for at in counters(executable.program(), steps)? {
+    /// Checks that the counters can count `steps` steps.
+    pub(super) fn check_counters(self, steps: u64) -> Result<(), ArgumentError> {
+        for at in counters(&self.program(), steps)? {
             let first = self.arguments.scalars[at];
             let (last, ty) = (first.to_integer() + i128::from(steps) - 1, first.ty());
-            if last > *ty.integer_range().end() {
-                let name = executable.kernel().scalars[at].name.clone();
+            if ty.is_integer() && last > *ty.integer_range().end() {
+                let name = self.executable.kernel().scalars[at].name.clone();
                 return Err(ArgumentError::CounterOverflow { name, last, ty });
             }
         }

@@ -9,9 +9,10 @@ use kernroof_units::Seconds;
 
 use super::job::Job;
 use crate::choice::{Choice, Runner};
+use crate::executable::Key;
 use crate::plan::PlannedStage;
 use crate::stage::StageCall;
-use crate::{Error, Place, cpu};
+use crate::{Arguments, Error, Executable, Place, cpu};
 
 /// More steps than this open no further way to fuse them.
 const MANY_STEPS: u64 = 256;
@@ -19,11 +20,7 @@ const MANY_STEPS: u64 = 256;
 /// As tuning found best, or else as the model expects.
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
     let (executable, arguments) = (job.executable, job.arguments);
-    let key = (
-        executable.key(arguments),
-        job.rotation.clone(),
-        horizon(steps),
-    );
+    let key = (key(job), job.rotation.clone(), horizon(steps));
     let choose = |space: &Steps| {
         let winner = executable.backends().winner(space, arguments, job.rotation);
         let compile = |&stepping: &Stepping| Runner::new(stepping).compile(job);
@@ -34,6 +31,23 @@ pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
         Ok(Arc::new(choice))
     };
     (executable.choices).get_or_make(key, || with_space(job, steps, choose))
+}
+
+/// The plan's key, with all else that fused stages depend on: their kernels, and what lists reach.
+fn key(job: Job) -> Key {
+    let mut key = job.executable.key(job.arguments);
+    if let Some(levels) = job.levels {
+        let calls = job.calls(job.arguments).into_iter();
+        key.extend(calls.map(|(kernel, _)| std::ptr::from_ref(kernel).addr() as i64));
+        key.extend(
+            levels
+                .axes()
+                .iter()
+                .flat_map(|axis| [axis.cells, axis.slope]),
+        );
+        key.push(levels.model.count as i64);
+    }
+    key
 }
 
 /// Rounds down, so that runs of many lengths share a few choices.
@@ -51,10 +65,14 @@ pub(crate) fn with_space<T>(
     mut then: impl FnMut(&Steps) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let processor = &processor(job)?;
-    let sweeps = time_of_sweeps(job, processor)?;
+    let time = |(executable, arguments): &(&Executable, _)| {
+        time_of_sweeps(executable, arguments, processor)
+    };
+    let sweeps = (job.calls(job.arguments).iter().map(time)).sum::<Result<_, _>>()?;
     let mut with = |rule: Option<&Rule>| {
         then(&Steps {
             rule,
+            levels: job.levels.map(|levels| &levels.model),
             count: horizon(steps),
             processor,
             sweeps,
@@ -116,14 +134,15 @@ pub(super) fn processor(job: Job) -> Result<Processor, Error> {
     Ok(Processor::Gpu(device.into()))
 }
 
-fn time_of_sweeps(job: Job, processor: &Processor) -> Result<Seconds, Error> {
-    let (executable, place) = (job.executable, job.arguments.place);
-    let (plan, target) = (executable.plan(job.arguments)?, place.target());
+fn time_of_sweeps(
+    executable: &Executable,
+    arguments: &Arguments,
+    processor: &Processor,
+) -> Result<Seconds, Error> {
+    let place = arguments.place;
+    let (plan, target) = (executable.plan(arguments)?, place.target());
     let time = |sweep: &Sweep| Ok(processor.sweep_time(sweep));
-    let stages = plan
-        .stages
-        .iter()
-        .zip(executable.stage_calls(job.arguments));
+    let stages = plan.stages.iter().zip(executable.stage_calls(arguments));
     let times = stages.map(|(stage, call)| match (stage, direct(stage, call)) {
         (PlannedStage::Bordered(_), _) if place == Place::Host => {
             call.with_shell(target, |shell, _| time(shell.sweep))

@@ -1,15 +1,26 @@
-//! A program with the arguments of its next step, and the rule that it follows.
+//! A program with the arguments of its first step, and the rule that it follows.
 
-use kernroof_codegen::{Rule, Shell, Sweep};
-use kernroof_ir::{Program, Rotation};
+use kernroof_codegen::{Rule, Shell};
+use kernroof_ir::{ArrayId, Program, Rotation, Series};
+use kernroof_schedule::Processor;
 
-use crate::{Arguments, Error, Executable, Target, indirect};
+use crate::cpu::most_threads;
+use crate::levels::{Levels, Step};
+use crate::part::LinkedPart;
+use crate::{Arguments, Error, Executable, indirect};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Job<'a> {
     pub executable: &'a Executable,
     pub arguments: &'a Arguments,
     pub rotation: &'a Rotation,
+    /// The kernels that run the stages, if the executable has been linked from some.
+    pub parts: &'a [LinkedPart],
+    pub series: &'a [Series],
+    /// How the parts lie on one grid, if a CPU can fuse them.
+    pub levels: Option<&'a Levels>,
+    /// The steps that have been taken since that of the arguments.
+    pub done: u64,
 }
 
 impl<'a> Job<'a> {
@@ -22,12 +33,68 @@ impl<'a> Job<'a> {
             executable,
             arguments,
             rotation,
+            parts: &[],
+            series: &[],
+            levels: None,
+            done: 0,
         }
     }
 
+    /// Those of the step that follows so many others of its `program`.
+    pub fn arguments_after(self, program: &Program, steps: u64) -> Arguments {
+        let mut arguments = self.arguments.clone();
+        program.count(&self.arguments.scalars, steps, &mut arguments.scalars);
+        self.rotation.rotate(&mut arguments.layouts, steps);
+        arguments
+    }
+
+    /// The kernels that a step calls, each with its own of the `arguments`.
+    pub fn calls(self, arguments: &Arguments) -> Vec<(&'a Executable, Arguments)> {
+        if self.parts.is_empty() {
+            return vec![(self.executable, arguments.clone())];
+        }
+        let call = |linked: &'a LinkedPart| {
+            let own = linked.arguments(arguments);
+            (linked.part.executable_for(&own), own)
+        };
+        self.parts.iter().map(call).collect()
+    }
+
     pub fn program(self) -> Program {
-        let call = self.executable.program().clone();
-        call.with_rotation(self.rotation.clone())
+        Program {
+            rotation: self.rotation.clone(),
+            series: self.series.to_vec(),
+            ..self.executable.program().clone()
+        }
+    }
+
+    /// How its parts lie on one grid, if a CPU can fuse them. No list has more than `most_touches`.
+    ///
+    /// # Safety
+    /// The arrays can be read on the host.
+    pub unsafe fn find_levels(self, most_touches: u64) -> Result<Option<Levels>, Error> {
+        let Processor::Cpu(cpu) = Processor::host(most_threads(self.executable.options.threads))
+        else {
+            return Ok(None);
+        };
+        let step = Step {
+            program: &self.program(),
+            parts: self.parts,
+            arguments: self.arguments,
+            calls: &self.calls(self.arguments),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Levels::of(step, cpu, most_touches) }
+    }
+
+    /// Whether the subscripts that a part takes from data are the same in every step.
+    pub fn has_steady_indices(self, linked: &LinkedPart) -> bool {
+        let changes = |array: ArrayId| {
+            self.executable.written()[array.0] || self.rotation.arrays().any(|at| at == array.0)
+        };
+        let nests = linked.part.executable.kernel().nests.iter();
+        let mut steering = nests.flat_map(|nest| nest.body.steering_arrays());
+        !steering.any(|own| changes(linked.arrays[own.0]))
     }
 
     /// Calls `then` with the job's rule, if it is one, and its shell, if it has borders.
@@ -37,7 +104,7 @@ impl<'a> Job<'a> {
     ) -> Result<Option<T>, Error> {
         let program = &self.program();
         let first = self.executable.stage_calls(self.arguments).next();
-        let Some(mut call) = first.filter(|_| !program.counts()) else {
+        let Some(mut call) = first.filter(|_| !program.counts() && self.parts.is_empty()) else {
             return Ok(None);
         };
         let clamped;
@@ -54,24 +121,10 @@ impl<'a> Job<'a> {
             clamped = nest;
             call.nest = &clamped;
         }
-        let ruled = |sweep: &Sweep, shell: Option<Shell>| {
+        let ruled = call.with_inner_sweep(|sweep, shell| {
             let rule = Rule::new(sweep, program);
-            rule.map(|rule| then(&rule, shell)).transpose()
-        };
-        if call.borders.is_empty() {
-            return call.with_sweep(Target::Cpu, |sweep| ruled(sweep, None));
-        }
-        call.with_shell(Target::Cpu, |shell, _| {
-            // A rule reads nothing that it writes, so its dependences need no borders, and no ghost cells.
-            let placement = shell.sweep.placement();
-            let Ok(dependences) = placement.dependences() else {
-                return Ok(None);
-            };
-            let sweep = Sweep::new(placement, &dependences);
-            if sweep.order() != shell.sweep.order() {
-                return Ok(None);
-            }
-            ruled(&sweep, Some(shell))
-        })
+            (rule.map(|rule| then(&rule, shell.map(|(shell, _)| shell)))).transpose()
+        });
+        Ok(ruled?.flatten())
     }
 }

@@ -2,16 +2,19 @@
 //!
 //! `swap` reads which arrays take turns. `choose` asks the chooser for a way to fuse steps, which `cpu`
 //! or `gpu` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
-//! whatever is not fused. `tune` has schedules measured, of steps or of single calls.
+//! whatever is not fused, each a `call` for every kernel that `linked` has put into it.
+//! `tune` has schedules measured, of steps or of single calls.
 
 mod advance;
 mod bench;
+mod call;
 pub(crate) mod choose;
 mod cpu;
 mod digest;
 pub(crate) mod gpu;
 mod inspect;
 mod job;
+mod linked;
 mod pace;
 mod run;
 mod runner;
@@ -25,6 +28,7 @@ use kernroof_ir::Rotation;
 pub use self::advance::counters;
 pub use self::inspect::StepSchedule;
 pub(crate) use self::job::Job;
+pub use self::linked::{Linked, RunSettings};
 use self::run::Run;
 pub use self::tune::Effort;
 use crate::{Arguments, Error, Executable};
@@ -48,19 +52,13 @@ impl Executable {
         mut progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<u64, Error> {
         let job = Job::new(self, arguments, swap);
-        let mut run = Run::new(job)?;
-        job.check_advance(steps)?;
-        if steps == 0 {
-            return Ok(0);
+        let run = Run::new(job)?;
+        if swap.is_empty() {
+            let layouts = &arguments.layouts;
+            self.check_rereads(steps, |a, b| layouts[a].address == layouts[b].address)?;
         }
-        let choice = choose::choose(job, steps)?;
+        job.check_counters(steps)?;
         // SAFETY: the caller's promise.
-        unsafe { run.paced(&choice, steps, &mut progress) }.map_err(|cause| match run.taken {
-            0 => cause,
-            steps => Error::Midway {
-                steps,
-                cause: cause.into(),
-            },
-        })
+        unsafe { run.take(steps, &mut progress) }
     }
 }

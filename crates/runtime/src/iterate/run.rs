@@ -1,28 +1,34 @@
 //! Takes a job's steps: fused as far as its runner goes, and the rest one by one.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use kernroof_cuda::Graph;
+use kernroof_ir::{Constant, Program};
 use kernroof_schedule::{LAUNCH, Stepping};
 use kernroof_units::Seconds;
 
 use super::Job;
+use super::call::Call;
+use super::choose::choose;
 use super::pace::Pace;
 use crate::choice::{Choice, Runner};
-use crate::{ArgumentError, Arguments, Error, Gpu, Place, Plan};
+use crate::levels::Levels;
+use crate::{ArgumentError, Arguments, Error, Gpu, Place};
 
 /// The least steps in a graph, which make its own launch cheap.
 const GRAPH_STEPS: u64 = 64;
 /// Recording a step costs as much as replaying it saves this many times.
 const GRAPH_REPLAYS: u64 = 6;
-/// Beside a longer step, the gap between two launches does not count.
+/// Beside a longer call, the gap between two launches does not count.
 const GRAPH_STEP: Seconds = Seconds(5.0 * LAUNCH.0);
 
 pub(super) struct Run<'a> {
     job: Job<'a>,
-    /// The arguments and plan of each step, until the arrays are back in their places.
-    turns: Vec<(Arguments, Arc<Plan>)>,
+    program: Program,
+    /// Those of the next step.
+    scalars: Vec<Constant>,
+    /// The calls of each step, until the arrays are back in their places.
+    turns: Vec<Vec<Call<'a>>>,
     pub taken: u64,
     /// Plain steps from the first turn on, and their number.
     graph: Option<(Graph, u64)>,
@@ -33,16 +39,16 @@ impl<'a> Run<'a> {
     pub fn new(job: Job<'a>) -> Result<Self, Error> {
         job.executable.check_signature(job.arguments)?;
         check_distinct(job)?;
+        let program = job.program();
         let turn = |steps| {
             let mut arguments = job.arguments.clone();
             job.rotation.rotate(&mut arguments.layouts, steps);
-            match job.executable.plan(&arguments) {
-                Ok(plan) => Ok((arguments, plan)),
+            match Call::all(job, &program, &arguments) {
                 Err(Error::Argument(cause)) if steps > 0 => {
                     let cause = cause.into();
                     Err(ArgumentError::Swapped { steps, cause }.into())
                 }
-                Err(error) => Err(error),
+                outcome => outcome,
             }
         };
         let turns = (0..job.rotation.period())
@@ -50,9 +56,40 @@ impl<'a> Run<'a> {
             .collect::<Result<_, _>>()?;
         Ok(Self {
             job,
+            program,
+            scalars: job.arguments.scalars.clone(),
             turns,
             taken: 0,
             graph: None,
+        })
+    }
+
+    /// The same run, in which a CPU may fuse the stages by these levels.
+    pub fn with_levels(mut self, levels: Option<&'a Levels>) -> Self {
+        self.job.levels = levels;
+        self
+    }
+
+    /// [`Self::paced`], in the way that is chosen for the job.
+    ///
+    /// # Safety
+    /// As for [`crate::Executable::iterate`].
+    pub unsafe fn take(
+        mut self,
+        steps: u64,
+        progress: &mut dyn FnMut(u64) -> ControlFlow<()>,
+    ) -> Result<u64, Error> {
+        if steps == 0 {
+            return Ok(0);
+        }
+        let choice = choose(self.job, steps)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.paced(&choice, steps, progress) }.map_err(|cause| match self.taken {
+            0 => cause,
+            steps => Error::Midway {
+                steps,
+                cause: cause.into(),
+            },
         })
     }
 
@@ -87,8 +124,9 @@ impl<'a> Run<'a> {
                 return unsafe { self.advance(runner, steps) }.map(|()| steps);
             }
             if choice.stepping == Stepping::Plain
-                && choice.speed.expected < GRAPH_STEP
-                && !self.job.executable.program().counts()
+                && choice.speed.expected < GRAPH_STEP * self.turns[0].len() as f64
+                && !self.program.counts()
+                && (self.job.parts.iter()).all(|linked| self.job.has_steady_indices(linked))
             {
                 // SAFETY: the caller's promise.
                 unsafe { self.record(gpu, steps) }?;
@@ -116,8 +154,12 @@ impl<'a> Run<'a> {
         let (end, period) = (self.taken + steps, self.turns.len() as u64);
         // Code is compiled for the alignment of the first turn.
         if self.taken.is_multiple_of(period) {
+            let job = Job {
+                done: self.taken,
+                ..self.job
+            };
             // SAFETY: the caller's promise.
-            self.taken += unsafe { runner.advance(self.job, steps) }?;
+            self.taken += unsafe { runner.advance(job, steps) }?;
             while let (Some((graph, length)), Place::Gpu(gpu)) =
                 (&self.graph, self.job.arguments.place)
                 && self.taken + length <= end
@@ -129,21 +171,22 @@ impl<'a> Run<'a> {
                 }
             }
         }
-        let program = self.job.executable.program();
-        let counts = program.counts();
+        let counts = self.program.counts();
         while self.taken < end {
-            let (arguments, plan) = &mut self.turns[(self.taken % period) as usize];
             if counts {
-                program.count(
-                    &self.job.arguments.scalars,
-                    self.taken,
-                    &mut arguments.scalars,
-                );
-                // A counter may also choose the cells.
-                *plan = self.job.executable.plan(arguments)?;
+                let first = &self.job.arguments.scalars;
+                self.program.count(first, self.taken, &mut self.scalars);
             }
-            // SAFETY: the caller's promise.
-            unsafe { self.job.executable.run_plan(plan, arguments) }?;
+            let calls = &mut self.turns[(self.taken % period) as usize];
+            for (at, call) in calls.iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                match unsafe { call.run(&self.scalars) } {
+                    // Ctrl-C also kills the compiler, and a step that has begun must still end.
+                    // SAFETY: as before, and a call compiles before it writes.
+                    Err(Error::Toolchain(_)) if at > 0 => unsafe { call.run(&self.scalars) }?,
+                    outcome => outcome?,
+                }
+            }
             self.taken += 1;
         }
         Ok(())
@@ -160,15 +203,15 @@ impl<'a> Run<'a> {
         // SAFETY: the caller's promise.
         unsafe { self.advance(&Runner::Plain, period) }?;
         let graph = Graph::capture(|stream| {
-            let mut turns = self.turns.iter().cycle().take(length as usize);
-            turns.try_for_each(|(arguments, plan)| {
+            let turns = self.turns.iter().cycle().take(length as usize);
+            turns.flatten().try_for_each(|call| {
                 let place = Place::Gpu(Gpu { stream, ..gpu });
                 let arguments = Arguments {
                     place,
-                    ..arguments.clone()
+                    ..call.arguments.clone()
                 };
                 // SAFETY: the plan is for these arguments, and nothing runs yet.
-                unsafe { self.job.executable.run_plan(plan, &arguments) }
+                unsafe { call.executable.run_plan(&call.plan, &arguments) }
             })
         });
         self.graph = graph.ok().map(|graph| (graph, length));

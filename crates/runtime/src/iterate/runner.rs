@@ -9,7 +9,7 @@ impl Runner {
     pub fn stride(&self, job: Job) -> u64 {
         match self {
             Self::Plain => job.rotation.period(),
-            Self::Cpu(runner) => runner.stride(job.rotation),
+            Self::Cpu(runner) => runner.stride(job),
             Self::Gpu(runner) => runner.stride(job.rotation),
         }
     }
@@ -31,6 +31,9 @@ impl Runner {
     pub unsafe fn advance(&self, job: Job, steps: u64) -> Result<u64, Error> {
         // SAFETY: the caller's promise.
         unsafe {
+            if let (Self::Cpu(runner), Some(levels)) = (self, job.levels) {
+                return runner.advance_stages(job, levels, steps);
+            }
             match (self, job.arguments.place) {
                 (Self::Plain, _) => Ok(0),
                 _ if !job.executable.check_indices(job.arguments)? => Ok(0),

@@ -34,13 +34,9 @@ fn check(seed: u64, choose: impl FnOnce(Job, u64, &mut Rng) -> Vec<Diamonds>) ->
         threads: Some(random.usize(1..6)),
         ..Options::default()
     };
-    let job = Job {
-        executable: &Executable::new(problem.kernel.clone(), options)
-            .with_borders(&problem.borders)
-            .unwrap(),
-        arguments,
-        rotation: &problem.rotation,
-    };
+    let executable = Executable::new(problem.kernel.clone(), options);
+    let executable = executable.with_borders(&problem.borders).unwrap();
+    let job = Job::new(&executable, arguments, &problem.rotation);
     let steps = random.u64(1..12);
     let (expected, mut any) = (problem.stepped(steps), false);
     for diamonds in choose(job, steps, &mut random) {

@@ -37,11 +37,7 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
     let executable = &Executable::new(problem.kernel.clone(), Default::default())
         .with_borders(&problem.borders)
         .unwrap();
-    let job = Job {
-        executable,
-        arguments,
-        rotation: &problem.rotation,
-    };
+    let job = Job::new(executable, arguments, &problem.rotation);
     let has_y = problem.kernel.nests[0].loops.len() == 3;
     let draw = |_| Pipeline {
         depth: random.i64(2..if has_y { 4 } else { 6 }),

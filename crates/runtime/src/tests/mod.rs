@@ -11,6 +11,7 @@ mod emulator;
 mod fused_cpu;
 mod fused_gpu;
 mod lists;
+mod programs;
 mod reductions;
 mod rules;
 

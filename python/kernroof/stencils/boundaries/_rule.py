@@ -11,6 +11,7 @@ from kernroof.stencils._assignments import flatten_assignments
 from kernroof.stencils._dtypes import create_type
 from kernroof.stencils._field import Field, FieldType
 from kernroof.stencils._kernel import create_kernel
+from kernroof.stencils._stages import Call
 from kernroof.stencils._symbols import TypedSymbol
 from kernroof.stencils.boundaries._data import BoundaryDataSetter
 from kernroof.stencils.boundaries._links import Integers, Links, inside
@@ -29,6 +30,7 @@ class _Round(NamedTuple):
     depth: int
     exchange: Exchange | None
     kernel: Following[BoundKernel] | None
+    links: Any = None
 
 
 class Rule:
@@ -155,7 +157,7 @@ class Rule:
             entries[name] -= ghost + cells.start
         listed = {_LIST: store.memory.records(entries)}
         kernel = Following(store, self._names, lambda arrays: self._bind(**arrays, **listed))
-        return _Round(halos, depth, exchange, kernel)
+        return _Round(halos, depth, exchange, kernel, listed[_LIST])
 
     def _halos(self, links: Integers) -> tuple[list[str], int]:
         """The arrays whose halos any rank's links read, and how deeply."""
@@ -178,12 +180,17 @@ class Rule:
         """Whether fused steps of `program` may leave this rank's links out."""
         return self._pattern is not None and self._pattern.is_idle(self._numbers, program)
 
+    def calls(self) -> list[Call]:
+        """What `run` does in one process."""
+        lists = [each.links for each in self._rounds if each.kernel]
+        return [Call(self.kernel.compile(), own={_LIST: links}) for links in lists]
+
     def run(self, arguments: Mapping[str, Any]) -> None:
         store = self._store
         if arguments and self._dh._world.size > 1:
             # The others are for other boundaries, and no slips for the block's bound constants.
             arguments = {name: value for name, value in arguments.items() if name in self._keywords}
-        for halos, depth, exchange, kernel in self._rounds:
+        for halos, depth, exchange, kernel, _ in self._rounds:
             if exchange:
                 exchange.start(is_blank=store.is_fresh(halos, depth))
             if store.pending:

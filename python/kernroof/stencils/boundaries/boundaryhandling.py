@@ -1,6 +1,6 @@
 """Marks cells as boundaries, and applies their conditions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from kernroof._native import Program
 from kernroof.stencils import _missing
 from kernroof.stencils._kernel import Kernel
+from kernroof.stencils._stages import Call, Stage, refuse_ranks
 from kernroof.stencils.boundaries._data import BoundaryDataSetter
 from kernroof.stencils.boundaries._flags import FlagInterface, flags_around
 from kernroof.stencils.boundaries._links import find_links, inside
@@ -30,7 +31,7 @@ class _Known(NamedTuple):
     rule: Rule
 
 
-class BoundaryHandling:
+class BoundaryHandling(Stage):
     """The boundaries of one array. A call applies them, in the order in which they were first set.
 
     The result is that of running each boundary's links one by one, with x fastest, on any device
@@ -229,6 +230,11 @@ class BoundaryHandling:
 
     def _kernels(self) -> list[Kernel]:
         return [rule.kernel for _, rule in self._known.values()]
+
+    def _calls(self, arguments: Mapping[str, Any], steps: range) -> list[Call]:
+        refuse_ranks(self.data_handling._world.size)
+        self.prepare()
+        return [call for _, rule in self._known.values() for call in rule.calls()]
 
     def _is_idle(self, program: Program) -> bool:
         self.prepare()

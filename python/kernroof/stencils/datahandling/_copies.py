@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ import numpy as np
 from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._field import Field
 from kernroof.stencils._kernel import CompiledKernel, create_kernel
+from kernroof.stencils._stages import Call
+from kernroof.stencils._symbols import typed_symbols
+from kernroof.stencils.datahandling._store import Declaration
 
 Work = Callable[[], object]
 
@@ -49,3 +52,22 @@ def _copy_kernel(dim: int, kinds: tuple[tuple[str, tuple[int, ...]], ...]) -> Co
         )
         rule += [Assignment(target(*index), source(*index)) for index in np.ndindex(components)]
     return create_kernel(rule, function_name="copy_ghost_layers").compile()
+
+
+def copy_within(declared: Declaration, target: Sequence[slice], source: Sequence[slice]) -> Call:
+    """A stage that copies some cells of an array to others, whichever array has its name then."""
+    own: dict[str, int] = {}
+    for axis, (to, origin) in enumerate(zip(target, source, strict=True)):
+        own |= {f"start{axis}": to.start, f"stop{axis}": to.stop}
+        own[f"shift{axis}"] = origin.start - to.start
+    kernel = _shift_kernel(len(target), declared.dtype.name, declared.components)
+    return Call(kernel, "fixed", own=own, names={"cells": declared.field.name})
+
+
+@functools.cache
+def _shift_kernel(dim: int, dtype: str, components: tuple[int, ...]) -> CompiledKernel:
+    cells = Field.create_generic("cells", dim, dtype, index_shape=components)
+    start, stop, shift = (typed_symbols(f"{n}:{dim}", "int64") for n in ("start", "stop", "shift"))
+    rule = [Assignment(cells(*index), cells[shift](*index)) for index in np.ndindex(components)]
+    target = tuple(map(slice, start, stop))
+    return create_kernel(rule, iteration_slice=target, function_name="wrap_around").compile()

@@ -8,14 +8,16 @@ every exchange, and one that has nothing new sends blank messages.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernroof import _native
-from kernroof.stencils.datahandling._copies import Work, bind_copies
+from kernroof.stencils._kernel import Kernel
+from kernroof.stencils._stages import Call, Stage, refuse_ranks
+from kernroof.stencils.datahandling._copies import Work, bind_copies, copy_within
 from kernroof.stencils.datahandling._grid import Box, Grid
 from kernroof.stencils.datahandling._memory import Gpu, Shape, dense_view
 from kernroof.stencils.datahandling._store import Declaration, Following, Store
@@ -151,6 +153,17 @@ class Exchange:
             frozenset(map(id, arrays.values())),
         )
 
+    def calls(self) -> list[Call]:
+        """What `start` does in one process."""
+        refuse_ranks(self._world.size)
+        calls = []
+        for declared, move in (copy for copies in self._rounds for copy in copies):
+            window = self._store.grid.window(declared.ghost)
+            calls.append(
+                copy_within(declared, move.target.index(window), move.source.index(window))
+            )
+        return calls
+
     def start(self, is_blank: bool = False) -> None:
         """Returns once the messages are on their way. `Store.settle` finishes it."""
         bound, store = self._bindings.current(), self._store
@@ -188,7 +201,7 @@ class Exchange:
             work()
 
 
-class Synchronization:
+class Synchronization(Stage):
     """Fills the ghost layers of periodic axes, and the halos between ranks, when it is called.
 
     A call only starts the messages between ranks. The data handling waits for them when the arrays
@@ -197,6 +210,7 @@ class Synchronization:
 
     def __init__(self, store: Store, world: World, arrays: Sequence[Declaration]) -> None:
         self._store, self._exchange = store, Exchange(store, world, arrays, Wrap.INNER)
+        self._names = [array.field.name for array in arrays]
         self._depths = (
             [(array.field.name, array.ghost) for array in arrays] if world.size > 1 else []
         )
@@ -209,3 +223,9 @@ class Synchronization:
     def wait(self) -> None:
         """Waits for the messages, for code that holds on to an array from before the call."""
         self._store.lend()
+
+    def _calls(self, arguments: Mapping[str, Any], steps: range) -> list[Call]:
+        return self._exchange.calls()
+
+    def _kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(call.kernel.kernel for call in self._exchange.calls()))

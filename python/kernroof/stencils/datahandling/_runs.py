@@ -11,10 +11,10 @@ from typing import Any
 
 from kernroof._native import BoundKernel, Program, Stage
 from kernroof.stencils._kernel import Kernel, _kernel_of
+from kernroof.stencils._progress import Progress
 from kernroof.stencils.datahandling._arrays import count
 from kernroof.stencils.datahandling._exchange import Exchange, Wrap
-from kernroof.stencils.datahandling._kernels import Kernels
-from kernroof.stencils.datahandling._progress import Progress
+from kernroof.stencils.datahandling._programs import Programs
 from kernroof.stencils.datahandling._ranks import refuse_options
 from kernroof.stencils.datahandling._store import Store
 from kernroof.stencils.datahandling._walls import Walls
@@ -38,7 +38,7 @@ class _Run:
         return {**self.arguments, **{name: first + steps for name, first in self.counters.items()}}
 
 
-class Runs(Kernels):
+class Runs(Programs):
     """Many steps of one kernel, with the boundaries of its arrays."""
 
     def run_steps(
@@ -58,7 +58,14 @@ class Runs(Kernels):
         Periodic axes wrap around, and the `boundaries` are applied in every step: by default the
         BoundaryHandling of each of the kernel's arrays. Afterwards the names are where a loop of
         `run_kernel` and `swap` would leave them, in one process also after Ctrl-C.
+
+        A list of stages runs as a `Program` does, and takes the options of its `run`. It holds
+        the whole step, with its boundaries and synchronisations.
         """
+        if isinstance(kernel_function, list | tuple):
+            kwargs["progress"] = progress
+            self._run_stages(kernel_function, steps, swap or None, borders, boundaries, kwargs)
+            return
         kernel, steps = _kernel_of(kernel_function), count("steps", steps)
         store, names = self._arrays_of(kernel, kwargs)
         refuse_options(kernel, kwargs)
@@ -80,7 +87,8 @@ class Runs(Kernels):
         }
         run = _Run(kernel, stage, program, store, names, turning, arguments, counters)
         if walls:
-            self._run_with_walls(run, walls, steps, Progress(progress, steps, self._world))
+            shown = Progress(progress, steps, self._world.rank, self._world.size)
+            self._run_with_walls(run, walls, steps, shown)
         else:
             self._run_fused(run, 0, steps, progress)
 

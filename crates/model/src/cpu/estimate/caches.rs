@@ -109,7 +109,7 @@ impl Estimate {
         };
         let once = moved / depth * (0..3).map(widening).product::<f64>();
         let sliding = moved * self.reach(along) / piece[along];
-        let unfused = (self.held + self.stored - once - sliding).max(0.0);
+        let unfused = (self.touched + self.stored - once - sliding).max(0.0);
         let bytes = once + sliding * lost(all_steps) + unfused * lost(one_step);
         let run = match (block[2] < self.counts()[2], self.axes[1].cells) {
             (true, _) => piece[2],

@@ -18,6 +18,8 @@ pub struct Estimate {
     pub(super) held: f64,
     pub(super) changing: f64,
     pub(super) stored: f64,
+    /// Those of `held` that one step touches.
+    pub(super) touched: f64,
 }
 
 /// Cells along z, y and x.
@@ -46,6 +48,7 @@ impl Estimate {
             cells: cells as f64,
             vector_cycles: vector_cycles(sweep, lanes),
             held: sweep.bytes_per_cell() as f64,
+            touched: sweep.bytes_per_cell() as f64,
             changing: 0.0,
             stored: stores.map(|(store, _)| sweep.size(store) as f64).sum(),
         }
@@ -53,7 +56,10 @@ impl Estimate {
 
     /// For the steps of a rule.
     pub fn of_rule(rule: &Rule, processor: Stated) -> Self {
-        let axes = Axis::all(rule, Schedule::within_caches(rule, processor.core, 0));
+        let axes = Axis::all(
+            rule,
+            Schedule::within_caches(rule.sweep(), processor.core, 0),
+        );
         let mut streams = rule.streams();
         streams.retain(|stream| (0..3).all(|at| stream.strides[at] != 0 || axes[at].cells == 1));
         let total = |counted: fn(i64) -> i64| {
@@ -65,10 +71,43 @@ impl Estimate {
         Self {
             axes,
             held: total(|arrays| arrays),
+            touched: total(|arrays| arrays),
             changing: total(|arrays| if arrays > 1 { arrays } else { 0 }),
             stored: total(|arrays| (arrays > 1).into()),
             streams,
             ..Self::of_sweep(rule.sweep(), processor)
+        }
+    }
+
+    /// For the mean one of so many `levels`, which stand in for steps, and together run the `sweeps` on
+    /// one grid. Each of the `streams` has one array, and says whether that changes.
+    pub fn of_levels(
+        sweeps: &[Self],
+        levels: usize,
+        axes: [Axis; 3],
+        streams: &[(Stream, bool)],
+        processor: Stated,
+    ) -> Self {
+        let cells: f64 = axes.iter().map(|axis| axis.cells as f64).product();
+        let mean = |figure: &dyn Fn(&Self) -> f64| {
+            let total: f64 = sweeps.iter().map(|sweep| figure(sweep) * sweep.cells).sum();
+            total / (cells * levels as f64)
+        };
+        let bytes = |all: bool| {
+            let counted = streams.iter().filter(|(_, changes)| all || *changes);
+            counted.map(|(stream, _)| stream.size as f64).sum()
+        };
+        let vectors = |sweep: &Self| axes[2].unit as f64 / sweep.axes[2].unit as f64;
+        Self {
+            processor,
+            axes,
+            streams: streams.iter().map(|&(stream, _)| stream).collect(),
+            cells,
+            vector_cycles: mean(&|sweep| sweep.vector_cycles * vectors(sweep)),
+            held: bytes(true),
+            changing: bytes(false),
+            stored: mean(&|sweep| sweep.stored),
+            touched: mean(&|sweep| sweep.touched),
         }
     }
 

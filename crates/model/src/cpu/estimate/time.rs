@@ -54,8 +54,8 @@ impl Estimate {
         let [own, shared] = self.caches(threads);
         // Streaming stores spare reading what is written.
         let traffic = [
-            beyond(own, self.held + self.stored),
-            beyond(shared, self.held),
+            beyond(own, self.touched + self.stored),
+            beyond(shared, self.touched),
         ];
         self.time(computing, traffic, threads, OVERLAP[0])
             + self.cycle() * CALL_CYCLES[usize::from(threads > 1)]
@@ -81,7 +81,7 @@ impl Estimate {
             if stays && self.fits(cache, threads) {
                 0.0
             } else if diamonds.resident {
-                self.held + self.stored
+                self.touched + self.stored
             } else {
                 self.passing(diamonds, depth, cache)
             }

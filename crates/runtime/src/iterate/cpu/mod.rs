@@ -3,12 +3,12 @@
 //! They are the single sweep's own blocks, on the user's own arrays, in the order of a [`Tiling`].
 //! So they need no memory, and leave every array exactly as plain steps do.
 
+mod stages;
 mod team;
 
 use std::sync::Arc;
 
 use kernroof_codegen::cpu::Tiling;
-use kernroof_ir::Rotation;
 
 use super::Job;
 use crate::Error;
@@ -19,26 +19,29 @@ use crate::stepper::Stepper;
 impl CpuRunner {
     /// [`Self::advance`] runs any number of steps, but fewer than this at a lower speed, as its first
     /// and last tiles are halves.
-    pub fn stride(&self, rotation: &Rotation) -> u64 {
-        (2 * self.diamonds.depth()).next_multiple_of(rotation.period())
+    pub fn stride(&self, job: Job) -> u64 {
+        let levels = job.levels.map_or(1, |levels| levels.model.count);
+        ((2 * self.diamonds.depth()).div_ceil(levels)).next_multiple_of(job.rotation.period())
     }
 
     /// Compiles, and says whether the tiles fit the job.
     pub fn compile(&self, job: Job) -> Result<bool, Error> {
-        Ok(self.stepper(job)?.is_some())
+        match job.levels {
+            Some(levels) => Ok(self.steppers(job, levels)?.is_some()),
+            None => Ok(self.stepper(job)?.is_some()),
+        }
     }
 
     fn stepper(&self, job: Job) -> Result<Option<Arc<Stepper>>, Error> {
-        let fits = |stepper: &Stepper| {
-            self.diamonds.is_whole() || Tiling::new(stepper.axes, self.diamonds, 1).is_some()
-        };
         let make = || {
             let (backend, planes) = (&job.executable.cpu, self.diamonds.block[0]);
             let stepper =
                 job.with_rule(|rule, shell| Stepper::new(backend, rule, shell, planes))?;
-            Ok(stepper.filter(fits).map(Arc::new))
+            Ok(stepper
+                .filter(|stepper| team::fits(stepper.axes, self.diamonds))
+                .map(Arc::new))
         };
-        self.stepper.get_or_make((), make)
+        self.steppers.get_or_make(0, make)
     }
 
     /// Runs `steps` steps and returns their number, or zero if the tiles do not fit the job.
@@ -72,13 +75,7 @@ impl CpuRunner {
                 // SAFETY: the caller's promise, and blocks that run at once are independent.
                 unsafe { stepper.run(turn, block) };
             };
-            if self.diamonds.is_whole() {
-                (0..batch)
-                    .for_each(|step| compute(0, step, stepper.axes.map(|axis| [0, axis.cells])));
-            } else {
-                let tiling = Tiling::new(stepper.axes, self.diamonds, batch);
-                team::run(&tiling.expect("the tiles fit"), self.diamonds, &compute);
-            }
+            team::run(stepper.axes, self.diamonds, batch, &compute);
         }
         // SAFETY: the caller's promise.
         unsafe { partials.fold_into(&stepper.vectors.words(job.arguments)) };

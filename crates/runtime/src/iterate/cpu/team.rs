@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use kernroof_codegen::cpu::{Diamonds, Tiling};
+use kernroof_codegen::cpu::{Axis, Diamonds, Tiling};
 
 use crate::threads;
 
@@ -58,12 +58,21 @@ impl Progress {
     }
 }
 
-/// Calls `compute` with its thread, for every block of every step.
+pub(super) fn fits(axes: [Axis; 3], diamonds: Diamonds) -> bool {
+    diamonds.is_whole() || Tiling::new(axes, diamonds, 1).is_some()
+}
+
+/// Calls `compute` with its thread, for every block of each of `steps` steps. The tiles [fit](fits).
 pub(super) fn run(
-    tiling: &Tiling,
+    axes: [Axis; 3],
     diamonds: Diamonds,
+    steps: i64,
     compute: &(impl Fn(usize, i64, [[i64; 2]; 3]) + Sync),
 ) {
+    if diamonds.is_whole() {
+        return (0..steps).for_each(|step| compute(0, step, axes.map(|axis| [0, axis.cells])));
+    }
+    let tiling = &Tiling::new(axes, diamonds, steps).expect("the tiles fit");
     let threads = threads::at_once(diamonds.threads);
     let slots = (2 * diamonds.tiles).max(4 * threads as i64);
     let progress = Progress((0..slots).map(|_| Slot::default()).collect());

@@ -4,8 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 
-from kernroof.stencils.datahandling._world import ROOT, World
-
 _SECONDS_BETWEEN_REPORTS = 0.25
 
 
@@ -13,13 +11,14 @@ class Progress:
     """`progress=` of `iterate`."""
 
     def __init__(
-        self, given: bool | Callable[[int, int], object], steps: int, world: World
+        self, given: bool | Callable[[int, int], object], steps: int, rank: int = 0, ranks: int = 1
     ) -> None:
+        """The first rank shows it."""
         self._steps, self._due = steps, time.monotonic() + _SECONDS_BETWEEN_REPORTS
         self._callback = given if callable(given) else None
-        self._is_shown = given is True and world.rank == ROOT and sys.stderr.isatty()
+        self._is_shown = given is True and rank == 0 and sys.stderr.isatty()
         # Ranks have different clocks, but must make the same calls.
-        self._is_always_due = world.size > 1 and callable(given)
+        self._is_always_due = ranks > 1 and callable(given)
 
     def show(self, done: int) -> None:
         if done < self._steps and time.monotonic() < self._due and not self._is_always_due:

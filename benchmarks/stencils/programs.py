@@ -1,0 +1,182 @@
+"""Time steps of several kernels on the CPU: as a `Program`, and as a Python loop of bound kernels.
+
+    python -m benchmarks.stencils.programs [PART OF A CASE'S NAME ...]
+
+Both run on the same arrays, and checksums compare their bits. The loop adds sources and reads
+receivers with NumPy.
+"""
+
+import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import kernroof.stencils as ps
+from benchmarks.report import heading, host_seconds, row
+
+#: The cell updates in a run.
+UPDATES = 4e8
+MOST_STEPS = 20_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Stages on a periodic grid. Each maps the fields that it writes to their values."""
+
+    label: str
+    shape: tuple[int, ...]
+    stages: list[dict[Any, Any]]
+    swap: tuple[str, ...] = ()
+    #: The field that gets a source, and has a line of receivers.
+    sounded: Any = None
+
+
+def fields(names: str, dim: int = 2) -> Any:
+    return ps.fields(f"{names}: float32[{dim}D]")
+
+
+def laplacian(field: Any) -> Any:
+    return sum(up(field, axis) - down(field, axis) for axis in range(field.spatial_dimensions))
+
+
+def up(field: Any, axis: int) -> Any:
+    return field.neighbor(axis, 1) - field.center
+
+
+def down(field: Any, axis: int) -> Any:
+    return field.center - field.neighbor(axis, -1)
+
+
+def cahn_hilliard() -> Problem:
+    c, mu = fields("c, mu")
+    potential = c.center**3 - c.center - 0.5 * laplacian(c)
+    return Problem(
+        "Cahn-Hilliard", (4096, 4096), [{mu: potential}, {c: c.center + 0.01 * laplacian(mu)}]
+    )
+
+
+def runge_kutta() -> Problem:
+    def euler(f: Any) -> Any:
+        slope = f[1, 0] - f[-1, 0] + f[0, 1] - f[0, -1]
+        return f.center + 0.05 * laplacian(f) - 0.05 * f.center * slope
+
+    u, a, b = fields("u, a, b")
+    stages = [
+        {a: euler(u)},
+        {b: 0.75 * u.center + euler(a) / 4},
+        {u: (u.center + 2 * euler(b)) / 3},
+    ]
+    return Problem("Runge-Kutta 3", (4096, 4096), stages)
+
+
+def fdtd_2d() -> Problem:
+    ez, hx, hy, eps = fields("ez, hx, hy, eps")
+    magnetic = {hx: hx.center - 0.5 * up(ez, 1), hy: hy.center + 0.5 * up(ez, 0)}
+    electric = {ez: ez.center + eps.center * (down(hy, 0) - down(hx, 1))}
+    return Problem("FDTD 2D", (4096, 4096), [magnetic, electric])
+
+
+def elastic() -> Problem:
+    def ahead(f: Any, axis: int) -> Any:
+        return 1.125 * up(f, axis) - (f.neighbor(axis, 2) - f.neighbor(axis, -1)) / 24
+
+    def behind(f: Any, axis: int) -> Any:
+        return 1.125 * down(f, axis) - (f.neighbor(axis, 1) - f.neighbor(axis, -2)) / 24
+
+    vx, vz, sxx, szz, sxz = fields("vx, vz, sxx, szz, sxz")
+    b, lam, mu = (field.center for field in fields("b, lam, mu"))
+    velocities = {
+        vx: vx.center + b * (ahead(sxx, 0) + behind(sxz, 1)),
+        vz: vz.center + b * (behind(sxz, 0) + ahead(szz, 1)),
+    }
+    stresses = {
+        sxx: sxx.center + (lam + 2 * mu) * behind(vx, 0) + lam * behind(vz, 1),
+        szz: szz.center + (lam + 2 * mu) * behind(vz, 1) + lam * behind(vx, 0),
+        sxz: sxz.center + mu * (ahead(vx, 1) + ahead(vz, 0)),
+    }
+    return Problem("elastic 2D", (3072, 3072), [velocities, stresses])
+
+
+def fdtd_3d() -> Problem:
+    def curl(difference: Callable[[Any, int], Any], f: Any, axis: int) -> Any:
+        second, third = (axis + 1) % 3, (axis + 2) % 3
+        return difference(f[third], second) - difference(f[second], third)
+
+    e, h, eps = fields("ex, ey, ez", 3), fields("hx, hy, hz", 3), fields("eps", 3).center
+    magnetic = {h[axis]: h[axis].center - 0.5 * curl(up, e, axis) for axis in range(3)}
+    electric = {e[axis]: e[axis].center + eps * curl(down, h, axis) for axis in range(3)}
+    return Problem("FDTD 3D", (192, 192, 192), [magnetic, electric])
+
+
+def acoustic() -> Problem:
+    p, old, speed = fields("p, old, speed")
+    wide = sum(p.neighbor(axis, side) - p.center for axis in (0, 1) for side in (-2, 2))
+    value = 2 * p.center - old.center + speed.center * (16 * laplacian(p) - wide) / 12
+    return Problem("acoustic, source, receivers", (4096, 4096), [{old: value}], ("p", "old"), old)
+
+
+def measure(problem: Problem) -> None:
+    rules = [
+        [ps.Assignment(f.center, value) for f, value in each.items()] for each in problem.stages
+    ]
+    kernels = [ps.create_kernel(rule, ghost_layers=0).compile() for rule in rules]
+    names = sorted({parameter.name for kernel in kernels for parameter in kernel.parameters})
+    random = np.random.default_rng(0)
+    own = {name: random.random(problem.shape, np.float32) / 10 for name in names}
+    steps = 2 * int(min(UPDATES / np.prod(problem.shape), MOST_STEPS) / 2)
+
+    stages: list[Any] = [*kernels]
+    shot, phones = (20, 30), np.array([(at, 9) for at in range(0, problem.shape[0], 16)])
+    wavelet, points = random.random((steps, 1), np.float32), {}
+    if problem.sounded:
+        stages += [ps.Inject(problem.sounded, "shots", "wavelet")]
+        stages += [ps.Record(problem.sounded, "phones", "traces")]
+        points = {"shots": [shot], "phones": phones, "wavelet": wavelet}
+        own["traces"] = np.zeros((steps, len(phones)), np.float32)
+    program = ps.Program(stages, swap=problem.swap or None, borders="periodic")
+
+    swapped = own | dict(zip(problem.swap, map(own.get, problem.swap[::-1]), strict=True))
+    turns = [
+        (each, [k.bind(borders="periodic", **each) for k in kernels]) for each in (own, swapped)
+    ]
+
+    def loop() -> None:
+        for step in range(steps):
+            arrays, calls = turns[step % 2]
+            for call in calls:
+                call()
+            if problem.sounded:
+                arrays[problem.sounded.name][shot] += wavelet[step, 0]
+                arrays["traces"][step] = arrays[problem.sounded.name][phones[:, 0], phones[:, 1]]
+
+    calls = {"loop": loop, "program": lambda: program.run(steps, **own, **points)}
+    start, results = {name: array.copy() for name, array in own.items()}, set()
+    for call in calls.values():
+        for name, array in start.items():
+            own[name][...] = array
+        call()
+        results.add(tuple(zlib.crc32(array) for array in own.values()))
+    seconds = host_seconds(calls, repeats=1, rounds=3)
+    times = [f"{seconds[name] / steps * 1e6:.1f}" for name in calls]
+    gain = f"{seconds['loop'] / seconds['program']:.2f}"
+    row(problem.label, " × ".join(map(str, problem.shape)), steps, *times, gain, len(results) == 1)
+
+
+def main() -> None:
+    large = [make() for make in (cahn_hilliard, runge_kutta, fdtd_2d, elastic, fdtd_3d, acoustic)]
+    small = [
+        replace(problem, label=f"{problem.label}, small", shape=(length, length))
+        for problem in (large[2], large[5])
+        for length in (1000, 256, 32)
+    ]
+    heading("program", "cells", "steps", "loop, µs", "Program, µs", "gain", "same bits")
+    for problem in large + small:
+        if not sys.argv[1:] or any(word in problem.label for word in sys.argv[1:]):
+            measure(problem)
+
+
+if __name__ == "__main__":
+    main()

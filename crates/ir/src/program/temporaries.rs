@@ -1,0 +1,149 @@
+//! Checks that a step needs nothing of what its temporaries held before it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::Program;
+use crate::{Access, ArrayId, Bordered, Constant, Layout, Op, Placement, Range};
+
+/// A temporary is read where the step has not written it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum TemporaryError {
+    #[error(
+        "the temporary '{field}' is read at {index:?} before a stage of the step has written it there; write it first and on those cells, give the program borders, or pass it as an ordinary field"
+    )]
+    Unwritten { field: String, index: Vec<i64> },
+    #[error(
+        "the temporary '{field}' is read at points of a list, so the step must first write all of it, but leaves out {index:?}; write it with ghost_layers=0, or pass it as an ordinary field"
+    )]
+    Listed { field: String, index: Vec<i64> },
+    #[error(
+        "the temporary '{0}' is read before a stage of the step has reduced into it; put that stage first, or pass it as an ordinary result"
+    )]
+    Unreduced(String),
+}
+
+/// The indices of some elements, by axis.
+type Elements = Vec<Range>;
+
+impl Program {
+    /// Checks one step with these arguments, up to a stage that cannot run on them at all. The results
+    /// of reductions among the `temporaries` are taken to start each step afresh.
+    pub fn check_temporaries(
+        &self,
+        temporaries: &[ArrayId],
+        layouts: &[Layout],
+        scalars: &[Constant],
+    ) -> Result<(), TemporaryError> {
+        let mut written = vec![Vec::new(); layouts.len()];
+        let name = |array: ArrayId| self.kernel.arrays[array.0].name.clone();
+        for (nest, borders) in self.nests() {
+            let Ok(bordered) = Bordered::new(&self.kernel, nest, layouts, scalars, borders) else {
+                break;
+            };
+            let Ok(placement) = bordered.placement() else {
+                break;
+            };
+            let (mut stored, mut own) = (HashSet::new(), Vec::new());
+            let instructions = nest.body.iter().zip(bordered.centred().body.iter());
+            for ((_, instruction), (_, centred)) in instructions {
+                let op = &instruction.op;
+                let array = (op.array().or(op.target())).or(self.kernel.result_read_by(op));
+                let Some(array) = array.filter(|array| temporaries.contains(array)) else {
+                    continue;
+                };
+                let missing = |read: &Elements| first_missing(read, &written[array.0]);
+                match (op, centred.op.access()) {
+                    (Op::Reduce(..), _) => own.push((array, Elements::new())),
+                    _ if placement.cells() == 0 => {}
+                    (Op::Store(access, _), _) => {
+                        stored.insert(access);
+                        own.extend(
+                            fills_box(access).then(|| (array, elements(&placement, access))),
+                        );
+                    }
+                    (Op::Load(access), Some(centred)) if !stored.contains(access) => {
+                        if let Some(index) = missing(&elements(&placement, centred)) {
+                            let field = name(array);
+                            return Err(TemporaryError::Unwritten { field, index });
+                        }
+                    }
+                    (Op::Gather(_), _) => {
+                        let lengths = layouts[array.0].shape.iter();
+                        let all = lengths.map(|&length| Range::up_to(0, length, 1)).collect();
+                        if let Some(index) = missing(&all) {
+                            let field = name(array);
+                            return Err(TemporaryError::Listed { field, index });
+                        }
+                    }
+                    (Op::Variable(_), _) if written[array.0].is_empty() => {
+                        return Err(TemporaryError::Unreduced(name(array)));
+                    }
+                    _ => {}
+                }
+            }
+            for (array, elements) in own {
+                written[array.0].push(elements);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether it touches all of its [`elements`], as one on a diagonal does not.
+fn fills_box(access: &Access) -> bool {
+    let mut seen = HashSet::new();
+    access.subscripts.iter().all(|subscript| {
+        subscript.counters().count() <= 1
+            && subscript.counters().all(|(along, _)| seen.insert(along))
+    })
+}
+
+/// Among them are all that `access` touches.
+fn elements(placement: &Placement, access: &Access) -> Elements {
+    let indices = access.subscripts.iter().map(|subscript| {
+        let [low, high] = placement.extremes(subscript);
+        let step = match Vec::from_iter(subscript.counters())[..] {
+            [(along, slope)] => slope.saturating_mul(placement.ranges()[along.0].step),
+            _ => 1,
+        };
+        Range::up_to(low as i64, high as i64 + 1, step.saturating_abs())
+    });
+    indices.collect()
+}
+
+/// An element of `read` that is in none of `written`.
+fn first_missing(read: &[Range], written: &[Elements]) -> Option<Vec<i64>> {
+    let has = |range: Range, index: i64| {
+        (range.first..=range.last()).contains(&index) && (index - range.first) % range.step == 0
+    };
+    let holds_all = |elements: &Elements| {
+        elements.iter().zip(read).all(|(&own, read)| {
+            has(own, read.first) && has(own, read.last()) && read.step % own.step == 0
+        })
+    };
+    if written.iter().any(holds_all) {
+        return None;
+    }
+    // One index stands for all that lie in the same ones of `written`, on the axes so far.
+    let mut classes = BTreeMap::from([(vec![true; written.len()], Vec::new())]);
+    for (axis, range) in read.iter().enumerate() {
+        let (mut along, mut holders) = (BTreeMap::new(), Vec::new());
+        for index in (range.first..=range.last()).step_by(range.step as usize) {
+            holders.clear();
+            holders.extend(written.iter().map(|elements| has(elements[axis], index)));
+            if !along.contains_key(&holders) {
+                along.insert(holders.clone(), index);
+            }
+        }
+        let mut refined = BTreeMap::new();
+        for (before, start) in &classes {
+            for (holders, &index) in &along {
+                let both = Vec::from_iter(before.iter().zip(holders).map(|(a, b)| a & b));
+                refined.insert(both, [&start[..], &[index]].concat());
+            }
+        }
+        classes = refined;
+    }
+    classes.remove(&vec![false; written.len()])
+}

@@ -1,0 +1,181 @@
+//! The kernels of a `Program`, linked. Python has chosen their names, and brings every array.
+
+use std::collections::HashMap;
+
+use kernroof_ir::stencil::Space;
+use kernroof_ir::{ArrayId, Meaning, Rotation, ScalarId, Series};
+use kernroof_runtime::{self as runtime, RunSettings};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::call::Call;
+use crate::compiled::{Compiled, invalid};
+use crate::errors::from_runtime;
+use crate::iterate::{Iteration, Progress};
+use crate::kernel::Kernel;
+use crate::keywords::Keywords;
+use crate::options::{read_borders, read_swap};
+use crate::scalars;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Linked>()
+}
+
+/// Kernels that run in order in each step.
+#[pyclass(module = "kernroof._native", frozen)]
+pub struct Linked {
+    linked: runtime::Linked,
+    whole: Compiled,
+    swap: Rotation,
+    temporaries: Vec<ArrayId>,
+}
+
+/// The program's `Stage`.
+#[derive(FromPyObject)]
+struct Stage<'py> {
+    kernel: Bound<'py, Kernel>,
+    /// Its own.
+    borders: Option<Bound<'py, PyAny>>,
+    names: HashMap<String, String>,
+}
+
+/// By name, the values of each step of a run.
+type Values<'py> = HashMap<String, Vec<Bound<'py, PyAny>>>;
+
+#[pymethods]
+impl Linked {
+    /// `borders` are for the sweeps that have none of their own.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        stages: Vec<Stage<'_>>,
+        swap: Option<&Bound<'_, PyAny>>,
+        borders: Option<&Bound<'_, PyAny>>,
+        temporaries: Vec<String>,
+    ) -> PyResult<Self> {
+        let (common, mut parts) = (borders.map(read_borders).transpose()?, Vec::new());
+        for stage in stages {
+            let kernel = stage.kernel.get();
+            let own = stage.borders.as_ref().map(read_borders).transpose()?;
+            let common = common
+                .as_deref()
+                .filter(|_| !matches!(kernel.stencil.space, Space::List(_)));
+            let part = kernel.part(own.as_deref().or(common), stage.names);
+            parts.push(part.map_err(|error| from_runtime(py, error))?);
+        }
+        let linked = runtime::Linked::new("program", parts).map_err(invalid)?;
+        let (cycles, _) = swap.map(read_swap).transpose()?.unwrap_or_default();
+        let swap = (linked.whole().swap(&cycles)).map_err(|error| from_runtime(py, error))?;
+        let temporary = |name: &String| {
+            let arrays = &linked.whole().kernel().arrays;
+            let is_plain = |&at: &usize| {
+                arrays[at].member.is_none() && swap.arrays().all(|turning| turning != at)
+            };
+            let at = arrays.iter().position(|array| array.name == *name);
+            let at = at
+                .filter(|&at| linked.whole().written()[at])
+                .filter(is_plain);
+            at.map(ArrayId).ok_or_else(|| {
+                PyValueError::new_err(format!(
+                    "temporaries names '{name}', but a temporary is a field or result that a stage writes, is not swapped, and holds no structs"
+                ))
+            })
+        };
+        Ok(Self {
+            temporaries: temporaries.iter().map(temporary).collect::<PyResult<_>>()?,
+            whole: Compiled::of_linked(py, linked.whole())?,
+            linked,
+            swap,
+        })
+    }
+
+    /// The scalars that rise by one in each step.
+    #[getter]
+    fn counters(&self) -> Vec<&str> {
+        let scalars = self.linked.whole().kernel().scalars.iter();
+        let counters = scalars.filter(|scalar| scalar.meaning == Meaning::Counter);
+        counters.map(|scalar| scalar.name.as_str()).collect()
+    }
+
+    /// By the name of each result: its dtype, and the term that changes nothing.
+    #[getter]
+    fn results(&self, py: Python<'_>) -> PyResult<HashMap<&str, (&'static str, Py<PyAny>)>> {
+        let kernel = self.linked.whole().kernel();
+        let reductions = kernel.nests.iter().flat_map(|nest| nest.body.reductions());
+        let results = reductions.map(|reduce| {
+            let identity = scalars::number(py, reduce.kind.identity(reduce.ty))?;
+            let name = kernel.arrays[reduce.result.0].name.as_str();
+            Ok((name, (reduce.ty.name(), identity)))
+        });
+        results.collect()
+    }
+
+    /// The names that take turns.
+    #[getter]
+    fn cycles(&self) -> Vec<Vec<&str>> {
+        self.swap.names(self.linked.whole().kernel())
+    }
+
+    /// The pairs of names to swap, one after the other, to leave the arrays where `steps` steps do.
+    fn swaps(&self, steps: u64) -> Vec<[&str; 2]> {
+        let name = |array: ArrayId| self.linked.whole().kernel().arrays[array.0].name.as_str();
+        self.swap.swaps(steps).map(|pair| pair.map(name)).collect()
+    }
+
+    /// Raises what `run` would raise before its first step.
+    fn check(&self, steps: u64, arguments: &Bound<'_, PyDict>, series: Values<'_>) -> PyResult<()> {
+        let (iteration, steps) = (self.iteration(arguments)?, self.steps(steps, &series)?);
+        // SAFETY: the call keeps the arrays alive.
+        (iteration.call).detached(|_, arguments| unsafe { self.linked.check(arguments, &steps) })
+    }
+
+    /// Adds the steps that it takes to `tally.steps`, where no exception can lose them. If it `waits`,
+    /// a GPU has finished them.
+    fn run(
+        &self,
+        steps: u64,
+        arguments: &Bound<'_, PyDict>,
+        series: Values<'_>,
+        progress: Option<Bound<'_, PyAny>>,
+        waits: bool,
+        tally: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let (iteration, steps) = (self.iteration(arguments)?, self.steps(steps, &series)?);
+        let progress = Progress::read(progress, steps.count)?;
+        let before: u64 = tally.getattr("steps")?.extract()?;
+        let (taken, failure) =
+            iteration.drive(steps.count, &progress, waits, |_, arguments, observe| {
+                // SAFETY: as in a call, and the arrays that take turns are writable.
+                unsafe { self.linked.iterate(arguments, &steps, observe) }
+            })?;
+        tally.setattr("steps", before + taken)?;
+        failure.map_or(Ok(()), Err)
+    }
+}
+
+impl Linked {
+    fn iteration<'py>(&self, arguments: &Bound<'py, PyDict>) -> PyResult<Iteration<'_, 'py>> {
+        let call = Call::of(arguments.py(), &self.whole, Keywords::fixed(arguments))?;
+        Iteration::new(call, self.swap.clone())
+    }
+
+    fn steps(&self, count: u64, values: &Values<'_>) -> PyResult<RunSettings> {
+        let mut series = Vec::new();
+        for (at, scalar) in self.linked.whole().kernel().scalars.iter().enumerate() {
+            if let Some(values) = values.get(&scalar.name) {
+                let values = values.iter().map(|value| scalars::read(scalar, value));
+                series.push(Series {
+                    scalar: ScalarId(at),
+                    values: values.collect::<PyResult<_>>()?,
+                });
+            }
+        }
+        Ok(RunSettings {
+            count,
+            swap: self.swap.clone(),
+            series,
+            temporaries: self.temporaries.clone(),
+        })
+    }
+}

@@ -1,0 +1,248 @@
+//! Time steps of several kernels, which name their fields and scalars alike.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use kernroof_ir::{ArrayId, Bordered, Constant, LinkError, Meaning, Program, Rotation, Series};
+
+use super::job::Job;
+use super::run::Run;
+use crate::levels::Levels;
+use crate::part::{LinkedPart, Part};
+use crate::{ArgumentError, Arguments, Error, Executable, Options, Place};
+
+/// On a grid with fewer bytes that change, fused stages gain less than their bookkeeping costs.
+const LEAST_GRID_BYTES: u64 = 2 << 20;
+/// A run that moves fewer would notice the time that it takes to arrange its stages.
+const LEAST_RUN_BYTES: u64 = 256 << 20;
+/// For each access of a list, the bytes of the grid and of the run that hide its being run alone, and
+/// its being sorted.
+const BYTES_PER_TOUCH: [u64; 2] = [512, 64 << 10];
+
+/// Kernels that run one after the other in each step, on one array or value for each name.
+pub struct Linked {
+    whole: Arc<Executable>,
+    parts: Vec<LinkedPart>,
+}
+
+/// What a run of linked kernels needs beside the arguments of its first step.
+#[derive(Clone, Debug, Default)]
+pub struct RunSettings {
+    /// Their number.
+    pub count: u64,
+    /// The arrays that take turns after each.
+    pub swap: Rotation,
+    /// The scalars that have a value for each.
+    pub series: Vec<Series>,
+    /// The arrays of which a step must read only what it has written.
+    pub temporaries: Vec<ArrayId>,
+}
+
+impl Linked {
+    /// Compiles nothing yet.
+    pub fn new(name: &str, parts: Vec<Part>) -> Result<Self, LinkError> {
+        let renamed = Vec::from_iter(parts.iter().map(Part::renamed));
+        let program = Program::link(name, &renamed)?;
+        let link = |(part, own): (Part, &Program)| {
+            let (arrays, scalars) = program.places_of(&own.kernel);
+            LinkedPart {
+                part,
+                arrays,
+                scalars,
+            }
+        };
+        let limits = parts
+            .iter()
+            .filter_map(|part| part.executable.options.threads);
+        let options = Options {
+            threads: limits.min(),
+            ..Options::default()
+        };
+        Ok(Self {
+            parts: parts.into_iter().zip(&renamed).map(link).collect(),
+            whole: Executable::of(program, options).into(),
+        })
+    }
+
+    /// All stages as one kernel, which checks the arguments of a run and reads its swap.
+    pub fn whole(&self) -> &Arc<Executable> {
+        &self.whole
+    }
+
+    /// Gives the bits of a loop that calls the kernels in order, and then swaps the arrays. A CPU fuses
+    /// them where that pays. In all else it is [`Executable::iterate`]. It first makes the checks of [`Self::check`].
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn iterate(
+        &self,
+        arguments: &Arguments,
+        steps: &RunSettings,
+        mut progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Result<u64, Error> {
+        let job = self.job(arguments, steps);
+        // SAFETY: the caller's promise.
+        let run = unsafe { checked_run(job, steps) }?;
+        if let [only] = &self.parts[..]
+            && !job.program().counts()
+        {
+            let own = only.arguments(arguments);
+            let alone = Job::new(only.part.executable_for(&own), &own, &steps.swap);
+            // SAFETY: the caller's promise; the arrays of the first part keep their numbers.
+            return unsafe { Run::new(alone)?.take(steps.count, &mut progress) };
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let levels = worthwhile_levels(job, steps.count)?;
+            (run.with_levels(levels.as_ref())).take(steps.count, &mut progress)
+        }
+    }
+
+    /// Checks the arguments of every step, and the lists that no step changes. It writes nothing.
+    ///
+    /// # Safety
+    /// The layouts describe live arrays at the arguments' place.
+    pub unsafe fn check(&self, arguments: &Arguments, steps: &RunSettings) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { checked_run(self.job(arguments, steps), steps) }.map(drop)
+    }
+
+    pub(crate) fn job<'a>(&'a self, arguments: &'a Arguments, steps: &'a RunSettings) -> Job<'a> {
+        Job {
+            parts: &self.parts,
+            series: &steps.series,
+            ..Job::new(&self.whole, arguments, &steps.swap)
+        }
+    }
+}
+
+/// The job's levels, if it has any, and if fusing them could pay in a run of so many steps.
+///
+/// # Safety
+/// As for [`Linked::check`].
+unsafe fn worthwhile_levels(job: Job, steps: u64) -> Result<Option<Levels>, Error> {
+    let (kernel, layouts) = (job.executable.kernel(), &job.arguments.layouts);
+    let bytes = |at: usize| {
+        let span = layouts[at].span(kernel.arrays[at].element.size());
+        span.end.abs_diff(span.start)
+    };
+    let changes =
+        |&at: &usize| job.executable.written()[at] || job.rotation.arrays().any(|own| own == at);
+    let grid: u64 = (0..layouts.len()).filter(changes).map(bytes).sum();
+    let run = grid.saturating_mul(steps);
+    if job.arguments.place != Place::Host || grid < LEAST_GRID_BYTES || run < LEAST_RUN_BYTES {
+        return Ok(None);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { job.find_levels((grid / BYTES_PER_TOUCH[0]).min(run / BYTES_PER_TOUCH[1])) }
+}
+
+/// # Safety
+/// As for [`Linked::check`].
+unsafe fn checked_run<'a>(job: Job<'a>, steps: &RunSettings) -> Result<Run<'a>, Error> {
+    let program = &job.program();
+    check_series(program, steps.count)?;
+    let run = Run::new(job)?;
+    job.check_counters(steps.count)?;
+    for step in telling_steps(job, steps.count) {
+        let arguments = job.arguments_after(program, step);
+        let Arguments {
+            layouts, scalars, ..
+        } = &arguments;
+        check_bounds(program, &arguments).map_err(|cause| ArgumentError::InStep {
+            step,
+            cause: cause.into(),
+        })?;
+        (program.check_temporaries(&steps.temporaries, layouts, scalars))
+            .map_err(ArgumentError::from)?;
+    }
+    if steps.count > 1 && job.rotation.is_empty() && !program.counts() {
+        check_progress(job)?;
+    }
+    if steps.count > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { check_lists(job, job.arguments) }?;
+    }
+    if steps.count > 1 && program.counts() {
+        // SAFETY: the caller's promise.
+        unsafe { check_lists(job, &job.arguments_after(program, steps.count - 1)) }?;
+    }
+    Ok(run)
+}
+
+fn check_series(program: &Program, steps: u64) -> Result<(), ArgumentError> {
+    for Series { scalar, values } in &program.series {
+        let declared = program.kernel.scalars.get(scalar.0);
+        let is_typed = |value: &Constant| declared.is_some_and(|own| own.ty == value.ty());
+        if (values.len() as u64) < steps || !values.iter().all(is_typed) {
+            let name = declared.map_or_else(String::new, |own| own.name.clone());
+            return Err(ArgumentError::Series { name, steps });
+        }
+    }
+    Ok(())
+}
+
+/// The steps whose cells stand for those of all. A counter moves cells in one direction.
+fn telling_steps(job: Job, steps: u64) -> Box<dyn Iterator<Item = u64>> {
+    let (program, choosing) = (job.program(), &job.executable.index_scalars);
+    if choosing.iter().any(|&scalar| program.has_series(scalar)) {
+        return Box::new(0..steps);
+    }
+    let moves = choosing.iter().any(|&scalar| program.varies(scalar));
+    let last = steps.checked_sub(1).filter(|_| moves);
+    Box::new((0..steps.min(1)).chain(last))
+}
+
+fn check_bounds(program: &Program, arguments: &Arguments) -> Result<(), ArgumentError> {
+    let (layouts, scalars) = (&arguments.layouts, &arguments.scalars);
+    for (nest, borders) in program.nests() {
+        Bordered::new(&program.kernel, nest, layouts, scalars, borders)?.placement()?;
+    }
+    Ok(())
+}
+
+/// Checks that steps without a swap leave something for the next: a stage reads what it or a later one
+/// writes.
+fn check_progress(job: Job) -> Result<(), ArgumentError> {
+    let (kernel, layouts) = (job.executable.kernel(), &job.arguments.layouts);
+    let span = |at: ArrayId| layouts[at.0].addresses(kernel.arrays[at.0].element.size());
+    let (mut read, mut last_written) = (Vec::new(), None);
+    for linked in job.parts {
+        let own = linked.part.executable.kernel();
+        let arrays = || (0..).map(ArrayId).zip(linked.arrays.iter().copied());
+        read.extend(
+            arrays()
+                .filter(|&(at, _)| own.reads(at))
+                .map(|(_, array)| span(array)),
+        );
+        for (_, array) in arrays().filter(|&(at, _)| own.writes(at)) {
+            let written = span(array);
+            let meets = |read: &Range<u64>| read.start < written.end && written.start < read.end;
+            if written.is_empty() || read.iter().any(meets) {
+                return Ok(());
+            }
+            let field = &kernel.arrays[array.0];
+            last_written = (!field.shape.is_empty()).then_some(field).or(last_written);
+        }
+    }
+    last_written.map_or(Ok(()), |field| {
+        let field = field.name.clone();
+        Err(ArgumentError::NoSwap { field })
+    })
+}
+
+/// # Safety
+/// As for [`Linked::check`].
+unsafe fn check_lists(job: Job, arguments: &Arguments) -> Result<(), Error> {
+    let scalars = &job.executable.kernel().scalars;
+    for (linked, (executable, arguments)) in job.parts.iter().zip(job.calls(arguments)) {
+        // A result that steers it has no value yet.
+        let mut meanings = linked.scalars.iter().map(|at| scalars[at.0].meaning);
+        let reads_result = meanings.any(|meaning| matches!(meaning, Meaning::Reduced(_)));
+        if !reads_result && job.has_steady_indices(linked) {
+            // SAFETY: the caller's promise.
+            unsafe { executable.check_indices(&arguments) }?;
+        }
+    }
+    Ok(())
+}

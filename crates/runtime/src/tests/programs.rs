@@ -1,0 +1,371 @@
+//! Random programs of linked kernels give the interpreter's bits, in plain steps and in any tiles.
+
+use std::ops::ControlFlow;
+
+use fastrand::Rng;
+use kernroof_codegen::cpu::Diamonds;
+use kernroof_ir::{
+    Access, Affine, Array, ArrayId, Binary, Border, Builder, Constant, Extent, Kernel, Layout,
+    Loop, LoopId, Meaning, Nest, Op, Program, Reduction, Scalar, ScalarId, Series, Site, Type,
+    ValueId, Variable,
+};
+use kernroof_schedule::Stepping;
+
+use super::{first_gpu, on_all_cores, seeds};
+use crate::buffer::Buffer;
+use crate::choice::Runner;
+use crate::iterate::Job;
+use crate::{Arguments, Executable, Linked, Options, Part, Place, RunSettings};
+
+const FIELDS: usize = 4;
+/// The layers that stages with fixed borders leave out, at least.
+const GHOST: i64 = 2;
+const ENTRIES: i64 = 9;
+const MOST_STEPS: i64 = 9;
+const FIRST_STEP: i64 = 2;
+/// Integers wrap around, so that a wrong order of cells or steps shows in every later one.
+const TYPE: Type = Type::Int32;
+
+/// One stage under construction. It declares its arguments as it uses them.
+struct Author {
+    kernel: Kernel,
+    body: Builder,
+}
+
+impl Author {
+    fn new() -> Self {
+        let kernel = Kernel {
+            name: "stage".into(),
+            arrays: Vec::new(),
+            scalars: Vec::new(),
+            nests: Vec::new(),
+        };
+        let body = Builder::default();
+        Self { kernel, body }
+    }
+
+    fn array(&mut self, name: &str, rank: usize) -> ArrayId {
+        let arrays = &mut self.kernel.arrays;
+        let known = arrays.iter().position(|array| array.name == name);
+        arrays.extend(known.is_none().then(|| Array {
+            name: name.into(),
+            member: None,
+            element: TYPE,
+            shape: vec![Extent::Any; rank],
+            strides: None,
+        }));
+        ArrayId(known.unwrap_or(arrays.len() - 1))
+    }
+
+    fn scalar(&mut self, name: &str, ty: Type, meaning: Meaning) -> ValueId {
+        let (name, scalar) = (name.into(), ScalarId(self.kernel.scalars.len()));
+        self.kernel.scalars.push(Scalar { name, ty, meaning });
+        self.body.add(Op::Variable(Variable::Scalar(scalar)), ty)
+    }
+
+    fn cell(&mut self, field: usize, offsets: &[i64]) -> Access {
+        let index =
+            |(axis, &offset)| Affine::from(Variable::Counter(LoopId(axis))).with_constant(offset);
+        Access {
+            array: self.array(&format!("f{field}"), offsets.len()),
+            subscripts: offsets.iter().enumerate().map(index).collect(),
+        }
+    }
+
+    /// `3 * sum + term`.
+    fn mix(&mut self, sum: ValueId, term: ValueId) -> ValueId {
+        let (three, term) = (self.body.integer(TYPE, 3), self.body.convert(term, TYPE));
+        let product = self.body.binary(Binary::Multiply, sum, three);
+        self.body.binary(Binary::Add, product, term)
+    }
+
+    fn finish(mut self, loops: Vec<Loop>) -> Kernel {
+        let body = self.body.finish();
+        self.kernel.nests.push(Nest { loops, body });
+        self.kernel
+    }
+}
+
+fn range(start: i64, stop: i64, step: i64) -> Loop {
+    let (start, stop) = (start.into(), stop.into());
+    Loop { start, stop, step }
+}
+
+/// One field from its own cell and from neighbours in others. Without borders its cells are any.
+fn sweep(random: &mut Rng, shape: &[i64], borders: &[Border], reduces: bool) -> Kernel {
+    let (mut author, target) = (Author::new(), random.usize(..FIELDS));
+    let own = author.cell(target, &vec![0; shape.len()]);
+    let (mut sum, reach) = (
+        author.body.add(Op::Load(own.clone()), TYPE),
+        random.i64(0..=GHOST),
+    );
+    for _ in 0..random.usize(1..4) {
+        let offsets = Vec::from_iter(shape.iter().map(|_| random.i64(-reach..=reach)));
+        let other = author.cell((target + random.usize(1..FIELDS)) % FIELDS, &offsets);
+        let term = author.body.add(Op::Load(other), TYPE);
+        sum = author.mix(sum, term);
+    }
+    let term = match random.u8(..4) {
+        0 => author.scalar("step", Type::Int64, Meaning::Counter),
+        1 => author.scalar("tide", TYPE, Meaning::Value),
+        2 if reduces => author.scalar("total", TYPE, Meaning::Value),
+        _ => sum,
+    };
+    sum = author.mix(sum, term);
+    author.body.add(Op::Store(own, sum), TYPE);
+    if reduces && author.kernel.scalars.is_empty() {
+        let total = author.array("total", 0);
+        author
+            .body
+            .add(Op::Reduce(Reduction::Sum, total, sum), TYPE);
+    }
+    let cells = |(&length, &border): (&i64, &Border)| match (border, random.u8(..8)) {
+        (Border::Fixed, 0) => range(GHOST + 1, GHOST + 2, 1),
+        (Border::Fixed, 1) => range(random.i64(GHOST..2 * GHOST), length - GHOST, 2),
+        (Border::Fixed, 2) => range(random.i64(GHOST..length / 2), length - GHOST - 1, 1),
+        (Border::Fixed, _) => range(GHOST, length - GHOST, 1),
+        _ => range(1, length, 1),
+    };
+    author.finish(shape.iter().zip(borders).map(cells).collect())
+}
+
+/// A source, a receiver or a wall, at the cells of the list `list{number}`.
+fn list(random: &mut Rng, axes: usize, number: usize) -> Kernel {
+    let mut author = Author::new();
+    let entry = Affine::from(Variable::Counter(LoopId(0)));
+    let array = author.array(&format!("list{number}"), 2);
+    let columns = Vec::from_iter((0..=axes as i64).map(|column| {
+        let subscripts = vec![entry.clone(), column.into()];
+        let index = author
+            .body
+            .add(Op::Load(Access { array, subscripts }), TYPE);
+        author.body.convert(index, Type::Int64)
+    }));
+    let array = author.array(&format!("f{}", random.usize(..FIELDS)), axes);
+    let subscripts = columns[..axes].to_vec();
+    let cell = Site { array, subscripts };
+    let (mut beside, one) = (cell.clone(), author.body.integer(Type::Int64, 1));
+    let moved = &mut beside.subscripts[random.usize(..axes)];
+    *moved = author.body.binary(Binary::Add, *moved, one);
+    let sample = Site {
+        array: author.array(&format!("table{number}"), 2),
+        subscripts: vec![
+            author.scalar("step", Type::Int64, Meaning::Counter),
+            columns[axes],
+        ],
+    };
+    let (target, sources) = match random.u8(..4) {
+        0 => (&cell, [&cell, &sample]),
+        1 => (&sample, [&cell, &cell]),
+        2 => (&sample, [&cell, &beside]),
+        _ => (&cell, [&beside, &sample]),
+    };
+    let [first, second] = sources.map(|site| author.body.add(Op::Gather(site.clone()), TYPE));
+    let sum = author.mix(first, second);
+    author.body.add(Op::Scatter(target.clone(), sum), TYPE);
+    author.finish(vec![range(0, ENTRIES, 1)])
+}
+
+/// A program with its arrays, whose addresses are offsets into `memory`.
+struct Case {
+    linked: Linked,
+    settings: RunSettings,
+    layouts: Vec<Layout>,
+    scalars: Vec<Constant>,
+    memory: Vec<u8>,
+}
+
+impl Case {
+    fn draw(random: &mut Rng, reduces: bool) -> Self {
+        let shape = [&[700][..], &[44, 100], &[24, 26, 40]][random.usize(..3)];
+        let border = |_| {
+            [
+                Border::Fixed,
+                Border::Fixed,
+                Border::Periodic,
+                Border::ZeroGradient,
+            ][random.usize(..4)]
+        };
+        let borders = Vec::from_iter(shape.iter().map(border));
+        let part = |number| {
+            let executable = if number > 0 && random.u8(..3) == 0 {
+                Executable::new(list(random, shape.len(), number), Options::default()).into()
+            } else {
+                let kernel = sweep(random, shape, &borders, reduces);
+                Executable::new(kernel, Options::default())
+                    .with_borders(&borders)
+                    .unwrap()
+            };
+            Part {
+                executable,
+                true_quotients: None,
+                names: Default::default(),
+            }
+        };
+        let linked = Linked::new("random", (0..4).map(part).collect()).unwrap();
+        let kernel = linked.whole().kernel();
+        let (layouts, memory) = arrays(random, kernel, shape);
+        let mut fields = Vec::from_iter(kernel.arrays.iter().map(|array| &array.name));
+        fields.retain(|name| name.starts_with('f'));
+        random.shuffle(&mut fields);
+        fields.truncate(random.usize(2..4));
+        let tide = kernel
+            .scalars
+            .iter()
+            .position(|scalar| scalar.name == "tide");
+        let series = tide.map(|at| Series {
+            scalar: ScalarId(at),
+            values: (0..MOST_STEPS)
+                .map(|_| Constant::from_integer(TYPE, random.i128(..)))
+                .collect(),
+        });
+        let settings = RunSettings {
+            count: random.u64(2..=MOST_STEPS as u64),
+            swap: linked.whole().swap(&[fields][..random.usize(..2)]).unwrap(),
+            series: series.into_iter().collect(),
+            temporaries: Vec::new(),
+        };
+        let first = |scalar: &Scalar| Constant::from_integer(scalar.ty, FIRST_STEP.into());
+        Self {
+            scalars: kernel.scalars.iter().map(first).collect(),
+            linked,
+            settings,
+            layouts,
+            memory,
+        }
+    }
+
+    fn interpreted(&self) -> Vec<u8> {
+        let program = Program {
+            rotation: self.settings.swap.clone(),
+            series: self.settings.series.clone(),
+            ..self.linked.whole().program().clone()
+        };
+        let (mut memory, steps) = (self.memory.clone(), self.settings.count);
+        (program.interpret(&mut memory, &self.layouts, &self.scalars, steps)).unwrap();
+        memory
+    }
+
+    fn at(&self, place: Place) -> (Buffer, Arguments) {
+        let mut buffer = Buffer::new(place, self.memory.len(), 0).unwrap();
+        buffer.write(&self.memory).unwrap();
+        let (mut layouts, scalars) = (self.layouts.clone(), self.scalars.clone());
+        for layout in &mut layouts {
+            layout.address += buffer.address();
+        }
+        (
+            buffer,
+            Arguments {
+                layouts,
+                scalars,
+                place,
+            },
+        )
+    }
+}
+
+/// All fields have one order of axes. The entries of a list are too far apart to meet.
+fn arrays(random: &mut Rng, kernel: &Kernel, shape: &[i64]) -> (Vec<Layout>, Vec<u8>) {
+    let (mut layouts, mut values) = (Vec::new(), Vec::<i32>::new());
+    let mut order = Vec::from_iter(0..shape.len());
+    random.shuffle(&mut order);
+    for array in &kernel.arrays {
+        let address = 4 * values.len() as u64;
+        let layout = match &array.name[..2] {
+            "li" => Layout::row_major(address, &[ENTRIES, shape.len() as i64 + 1], 4),
+            "ta" => Layout::row_major(address, &[FIRST_STEP + MOST_STEPS, ENTRIES], 4),
+            "to" => Layout::row_major(address, &[], 4),
+            _ => Layout::dense(address, shape, 4, &order),
+        };
+        let is_list = array.name.starts_with("list");
+        values.extend(layout.elements().map(|(index, _)| match index[..] {
+            [entry, 0] if is_list => 1 + entry * (shape[0] - 3) / (ENTRIES - 1),
+            [entry, column] if is_list => {
+                (shape.get(column as usize)).map_or(entry, |&end| random.i64(1..end - 1))
+            }
+            _ => random.i64(..),
+        } as i32));
+        layouts.push(layout);
+    }
+    (
+        layouts,
+        values
+            .iter()
+            .flat_map(|value| value.to_le_bytes())
+            .collect(),
+    )
+}
+
+fn check_plain_steps(seed: u64, place: Place) -> bool {
+    let case = Case::draw(&mut Rng::with_seed(seed), seed.is_multiple_of(2));
+    let (buffer, arguments) = case.at(place);
+    // SAFETY: the arrays lie in the buffer.
+    let taken =
+        unsafe { (case.linked).iterate(&arguments, &case.settings, |_| ControlFlow::Continue(())) };
+    assert_eq!(taken.unwrap(), case.settings.count);
+    assert!(buffer.read().unwrap() == case.interpreted(), "seed {seed}");
+    true
+}
+
+#[test]
+fn linked_kernels_give_the_interpreters_bits() {
+    on_all_cores(seeds(7000, 8), |seed| check_plain_steps(seed, Place::Host));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_gpu_program_gives_the_interpreters_bits_needing_gpu() {
+    on_all_cores(seeds(7000, 8), |seed| {
+        check_plain_steps(seed, Place::Gpu(first_gpu()))
+    });
+}
+
+#[test]
+fn stages_in_any_tiles_on_any_threads_give_the_interpreters_bits() {
+    on_all_cores(seeds(8000, 12), |seed| {
+        let random = &mut Rng::with_seed(seed);
+        let case = Case::draw(random, false);
+        let ((mut buffer, arguments), expected) = (case.at(Place::Host), case.interpreted());
+        let (job, steps) = (
+            case.linked.job(&arguments, &case.settings),
+            case.settings.count,
+        );
+        // SAFETY: the arrays lie in the buffer.
+        let levels = unsafe { job.find_levels(u64::MAX) }.unwrap();
+        let (levels, mut any) = (levels.as_ref(), false);
+        for _ in (0..40).filter(|_| levels.is_some()) {
+            let diamonds = Diamonds {
+                axis: random.usize(..3),
+                tiles: random.i64(1..5),
+                rise: random.i64(1..6),
+                block: [4, 6, 60].map(|most| random.i64(-most..most).max(0)),
+                threads: random.usize(1..6),
+                resident: random.u8(..4) == 0,
+            };
+            let (runner, pause) = (
+                Runner::new(Stepping::Diamonds(diamonds)),
+                random.u64(..steps),
+            );
+            buffer.write(&case.memory).unwrap();
+            // SAFETY: the arrays lie in the buffer.
+            let advance = |done, steps| unsafe {
+                runner.advance(
+                    Job {
+                        levels,
+                        done,
+                        ..job
+                    },
+                    steps,
+                )
+            };
+            if advance(0, pause).unwrap() + advance(pause, steps - pause).unwrap() > 0 {
+                assert!(
+                    buffer.read().unwrap() == expected,
+                    "seed {seed}, {diamonds:?}"
+                );
+                any = true;
+            }
+        }
+        any
+    });
+}

@@ -1,0 +1,286 @@
+"""Time steps of several stages, which run without Python between them."""
+
+import difflib
+import functools
+import operator
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernroof._native import Linked
+from kernroof.stencils._kernel import Kernel, SeveralKernels
+from kernroof.stencils._progress import Progress
+from kernroof.stencils._stages import Call, Series, Stage, stage_of, with_names
+from kernroof.stencils._symbols import step_
+from kernroof.stencils._temporaries import Temporaries, reset
+
+_OPTIONS = ("first_step", "progress", "every", "callback", "until")
+_OPTIONS_OF_PROGRAM = ("swap", "borders", "temporaries")
+
+
+class Arrays(dict[str, Any]):
+    """A run's arrays by name, where a loop would have left them."""
+
+    steps: int
+    """The steps that have been taken."""
+
+
+Watcher = Callable[[int, Arrays], object]
+
+
+class Program(SeveralKernels):
+    """One time step: the `stages` in order, and then the `swap`.
+
+    A stage is a kernel, a bound kernel, what `create_kernel` takes, an `Inject`, a `Record`, a
+    `BoundaryHandling` or a data handling's synchronization. `swap` and `borders` are those of
+    `iterate`. The `temporaries` carry nothing from one step to the next, and need not be passed.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Any],
+        *,
+        swap: Any = None,
+        temporaries: Sequence[Any] = (),
+        borders: str | Sequence[str] | None = None,
+    ) -> None:
+        if not isinstance(stages, list | tuple) or not stages:
+            raise TypeError(f"a Program takes a list of one stage or more, but got {stages!r}")
+        if not isinstance(temporaries, list | tuple | set | frozenset):
+            raise TypeError(f"temporaries expected a list of names, but got {temporaries!r}")
+        self._stages = [stage_of(stage) for stage in stages]
+        self._swap, self._borders = swap, borders
+        self._temporaries = list(
+            dict.fromkeys(str(getattr(each, "name", each)) for each in temporaries)
+        )
+        self._arrays = Temporaries()
+        self._last: tuple[object, Linked] | None = None
+        self._fixed_calls = [stage for stage in self._stages if isinstance(stage, Call)]
+        known = with_names(self._fixed_calls, {})[0]
+        linked = self._linked(known)
+        self._results = linked.results
+        self._turning = {name for cycle in linked.cycles for name in cycle}
+        for name in {name for call in known for name in call.parameters()} & {*_OPTIONS}:
+            raise ValueError(f"a stage has the parameter {name!r}, an option of run. Rename it.")
+
+    def run(
+        self,
+        steps: int,
+        /,
+        *,
+        first_step: int = 0,
+        progress: bool | Callable[[int, int], object] = False,
+        every: int = 1,
+        callback: Watcher | None = None,
+        until: Watcher | None = None,
+        **arguments: Any,
+    ) -> Arrays:
+        """Takes `steps` steps, with the bits of a loop that calls the stages and swaps the arrays.
+
+        Steps are numbered from `first_step`. Whenever the next one's number is a multiple of
+        `every`, `callback` and then `until` are called with it and the arrays. The run ends if
+        `until` is true. An exception that stops it has the `steps` taken, and their `result`.
+        """
+        first = _count("first_step", first_step)
+        numbers, every = range(first, first + _count("steps", steps)), _count("every", every, 1)
+        for name, watcher in {"callback": callback, "until": until}.items():
+            if watcher is not None and not callable(watcher):
+                raise TypeError(f"{name} expected a function of (step, arrays), got {watcher!r}")
+        given = self._spelt_as_declared(arguments)
+        fixed_calls, bound, _ = with_names(self._fixed_calls, given)
+        missing = [name for name in self._temporaries if name not in given and name not in bound]
+        with self._arrays.lent(missing, fixed_calls, bound | given) as temporaries:
+            run = self._prepared(numbers, given, bound, temporaries)
+            try:
+                if callback or until:
+                    run.take_watched(every, callback, until, progress)
+                else:
+                    run.take(len(numbers), progress)
+                return run.arrays()
+            except BaseException as stop:
+                run.annotate(stop)
+                raise
+
+    def get_c_code(self) -> str:
+        """The code of each stage's kernels in turn: see `Kernel.get_c_code`."""
+        return "\n".join(
+            f"// Stage {number}\n{kernel.get_c_code()}"
+            for number, stage in enumerate(self._stages)
+            for kernel in _kernels_of(stage)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {"swap": self._swap, "temporaries": self._temporaries, "borders": self._borders}
+        return functools.partial(Program, **options), (self._stages,)
+
+    def __repr__(self) -> str:
+        return f"<Program {', '.join(kernel.name for kernel in self._kernels())}>"
+
+    def _kernels(self) -> list[Kernel]:
+        return [kernel for stage in self._stages for kernel in _kernels_of(stage)]
+
+    def _inputs(self) -> list[str]:
+        later = [stage for stage in self._stages if isinstance(stage, Stage)]
+        return [name for stage in later for name in stage._inputs()]
+
+    def _names(self) -> set[str]:
+        """Among them are all arguments that a run takes."""
+        names = {name for kernel in self._kernels() for name, *_ in kernel.compile()._signature}
+        return names.union(self._inputs())
+
+    def _prepared(
+        self,
+        numbers: range,
+        given: Mapping[str, Any],
+        bound: Mapping[str, Any],
+        temporaries: Mapping[str, Any],
+    ) -> "_Run":
+        known = {**bound, **given, **temporaries}
+        results = [name for name in self._temporaries if name in self._results]
+        calls = [reset(known[name], *self._results[name]) for name in results]
+        for stage in self._stages:
+            calls += [stage] if isinstance(stage, Call) else stage._calls(known, numbers)
+        calls, brought, private = with_names(calls, given)
+        linked = self._linked(calls)
+        values = {**brought, **given, **temporaries}
+        if step_.name in linked.counters:
+            if step_.name in values:
+                raise TypeError("a program numbers its steps itself. Pass first_step=, not step_=.")
+            values[step_.name] = numbers.start
+
+        parameters: dict[str, bool] = {}
+        for name, is_array in (item for call in calls for item in call.parameters().items()):
+            parameters[name] = is_array or parameters.get(name, False)
+        inputs = self._inputs()
+        _refuse_slips(given.keys() - parameters.keys() - {*inputs}, bound.keys() & parameters)
+        for name in sorted(parameters.keys() - values.keys()):
+            public = ", ".join(sorted(parameters.keys() - private - {step_.name, *temporaries}))
+            raise KeyError(f"missing argument {name!r}: the program takes {public}, as keywords")
+        shown = [name for name, is_array in parameters.items() if is_array and name not in private]
+        return _Run(
+            linked,
+            numbers,
+            {name: values[name] for name in (*parameters, "stream") if name in values},
+            _series(parameters, values, numbers),
+            {name: values[name] for name in shown + inputs if name not in temporaries},
+            waits=bool(temporaries) or bool(inputs),
+        )
+
+    def _linked(self, calls: Sequence[Call]) -> Linked:
+        key, last = [(call.kernel, call.borders, call.names) for call in calls], self._last
+        if last is None or last[0] != key:
+            last = self._last = (key, Linked(calls, self._swap, self._borders, self._temporaries))
+        return last[1]
+
+    def _spelt_as_declared(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Python normalises identifiers, so a call that says `ϕ=` passes `φ`."""
+        if all(map(str.isascii, arguments)):
+            return dict(arguments)
+        names = self._names()
+        declared = {unicodedata.normalize("NFKC", name): name for name in names}
+        return {
+            name if name in names else declared.get(name, name): value
+            for name, value in arguments.items()
+        }
+
+
+@dataclass
+class _Run:
+    """The steps of one call of `run`."""
+
+    linked: Linked
+    numbers: range
+    arguments: Mapping[str, Any]
+    """Those of the first step."""
+    series: Mapping[str, Sequence[Any]]
+    """From the first step to the last."""
+    shown: Mapping[str, Any]
+    """The arrays that the caller knows."""
+    waits: bool
+    steps: int = 0
+    """Those that have been taken. The extension counts them."""
+
+    def take(self, steps: int, progress: Any) -> None:
+        self.linked.run(steps, *self._arguments_of(steps), progress, self.waits, self)
+
+    def take_watched(
+        self, every: int, callback: Watcher | None, until: Watcher | None, given: Any
+    ) -> None:
+        total = len(self.numbers)
+        self.linked.check(total, *self._arguments_of(total))
+        progress = Progress(given, total)
+        try:
+            while self.steps < total:
+                pause = every - self.numbers[self.steps] % every
+                self.take(min(pause, total - self.steps), progress.after(self.steps))
+                number = self.numbers.start + self.steps
+                if callback and number % every == 0:
+                    callback(number, self.arrays())
+                if until and number % every == 0 and until(number, self.arrays()):
+                    break
+        finally:
+            progress.close()
+
+    def arrays(self) -> Arrays:
+        arrays = Arrays(self._swapped(self.shown))
+        arrays.steps = self.steps
+        return arrays
+
+    def annotate(self, stop: Any) -> None:
+        """Tells an exception how far the run has come, unless it refuses the arguments."""
+        if self.steps or not isinstance(stop, Exception):
+            vars(stop).update(steps=self.steps, result=self.arrays())
+        if isinstance(stop, KeyboardInterrupt):
+            stop.args = (f"the program stopped after {self.steps} of {len(self.numbers)} steps",)
+
+    def _arguments_of(self, steps: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Those of the next step, and the series of so many."""
+        done, arguments = self.steps, self._swapped(self.arguments)
+        if done:
+            counters = {*self.linked.counters} - self.series.keys()
+            arguments |= {name: int(arguments[name]) + done for name in counters}
+        series = {name: values[done : done + steps] for name, values in self.series.items()}
+        return arguments | {name: own[0] if own else 0 for name, own in series.items()}, series
+
+    def _swapped(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        swapped = dict(arrays)
+        for first, second in self.linked.swaps(self.steps):
+            swapped[first], swapped[second] = swapped[second], swapped[first]
+        return swapped
+
+
+def _kernels_of(stage: Call | Stage) -> list[Kernel]:
+    return [stage.kernel.kernel] if isinstance(stage, Call) else stage._kernels()
+
+
+def _count(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} expected an integer, but got {type(value).__name__}")
+    if not least <= operator.index(value) < 2**63:
+        raise ValueError(f"{name} expected an integer from {least} to 2**63 - 1, but got {value}")
+    return operator.index(value)
+
+
+def _series(
+    parameters: Mapping[str, bool], values: Mapping[str, Any], numbers: range
+) -> dict[str, Sequence[Any]]:
+    found = {name: values[name] for name in parameters if isinstance(values[name], Series)}
+    for name, series in found.items():
+        if parameters[name]:
+            raise TypeError(f"{name!r} is an array, but a Series gives the values of a scalar")
+        if numbers and len(series) < numbers.stop:
+            raise ValueError(
+                f"the Series of {name!r} has {len(series)} values, but the last step has the "
+                f"number {numbers[-1]}. Give it a value for each step from 0 on."
+            )
+    return {name: series.values[numbers.start : numbers.stop] for name, series in found.items()}
+
+
+def _refuse_slips(unknown: set[str], bound: set[str]) -> None:
+    """Other keywords are ignored, as in a call, since a data handling passes all that it has."""
+    for name in unknown - {"stream"}:
+        if name in _OPTIONS_OF_PROGRAM:
+            raise TypeError(f"{name}= belongs to the Program, and not to a run")
+        for meant in difflib.get_close_matches(name, [*_OPTIONS, "stream", *bound], 1, 0.85):
+            raise TypeError(f"the program has no parameter {name!r}. Did you mean {meant!r}?")

@@ -1,0 +1,121 @@
+"""The stages of a program as calls of kernels, and the names under which those meet."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernroof._native import BoundKernel
+from kernroof.stencils._kernel import CompiledKernel, Kernel, _kernel_of, create_kernel
+
+
+class Series:
+    """A scalar that has the value `values[n]` in the step of number `n`."""
+
+    def __init__(self, values: Any) -> None:
+        if getattr(values, "ndim", 1) != 1 or not hasattr(values, "__len__"):
+            found = f"shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
+            raise ValueError(f"a Series takes one number for each step, but got {found}")
+        self.values = tuple(values.tolist() if hasattr(values, "tolist") else values)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        return f"<Series of {len(self)} steps>"
+
+
+@dataclass(frozen=True)
+class Call:
+    """One kernel of a step."""
+
+    kernel: CompiledKernel
+    borders: Any = None
+    """In place of the program's."""
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    """Its arguments, unless a run gives others of their names."""
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments that nobody else knows of."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The program's names for those of its parameters that do not keep their own."""
+
+    def name_of(self, parameter: str) -> str:
+        return self.names.get(parameter, parameter)
+
+    def parameters(self) -> dict[str, bool]:
+        """By the program's name for each, whether it is an array."""
+        return {self.name_of(name): is_array for name, _, is_array in self.kernel._signature}
+
+
+class Stage(abc.ABC):
+    """A stage that becomes kernels only when a run begins."""
+
+    @abc.abstractmethod
+    def _calls(self, arguments: Mapping[str, Any], steps: range) -> list[Call]:
+        """For a run with these arguments, which takes the steps of these numbers."""
+
+    @abc.abstractmethod
+    def _kernels(self) -> list[Kernel]:
+        """Those that it would call."""
+
+    def _inputs(self) -> list[str]:
+        """The arguments that it takes beside those of its kernels, and makes arrays of."""
+        return []
+
+
+def refuse_ranks(ranks: int) -> None:
+    if ranks > 1:
+        raise ValueError(
+            "a program of stages runs in one process. On several ranks, give run_steps one kernel, "
+            "or call the stages in a loop."
+        )
+
+
+def stage_of(given: Any) -> Call | Stage:
+    """An item of a program's list."""
+    if isinstance(given, Call | Stage):
+        return given
+    if isinstance(given, Kernel | CompiledKernel):
+        return Call(_kernel_of(given).compile())
+    if isinstance(given, BoundKernel):
+        return _call_of_bound(given)
+    if callable(given):
+        raise TypeError(
+            f"a stage is a kernel, assignments, an Inject, a Record, a BoundaryHandling or a "
+            f"synchronization, but got {given!r}. Python runs between steps as callback=."
+        )
+    return Call(create_kernel(given).compile())
+
+
+def _call_of_bound(given: BoundKernel) -> Call:
+    call, options = Call(_kernel_of(given).compile()), given._fixed
+    bound = {name: options.pop(name) for name in call.parameters() if name in options}
+    for option, taker in (("swap", "the Program"), ("stream", "run")):
+        if options.get(option) is not None:
+            raise TypeError(f"a stage cannot have a {option}= of its own. Give it to {taker}.")
+    return dataclasses.replace(call, borders=options.get("borders"), bound=bound)
+
+
+def with_names(
+    calls: Sequence[Call], given: Mapping[str, Any]
+) -> tuple[list[Call], dict[str, Any], set[str]]:
+    """The calls under the program's names, the values that they bring, and the private names.
+
+    A bound value serves all stages, unless they have bound different ones to its name.
+    """
+    values: dict[str, Any] = {}
+    disputed: set[str] = set()
+    private: set[str] = set()
+    for call in calls:
+        for name, value in call.bound.items():
+            if name not in given and values.setdefault(name, value) is not value:
+                disputed.add(name)
+    named = []
+    for number, call in enumerate(calls):
+        own = {name: call.bound[name] for name in disputed & call.bound.keys()} | {**call.own}
+        names = {name: f"{name} of kernel {number}" for name in own}
+        values |= {names[name]: value for name, value in own.items()}
+        private.update(names.values())
+        named.append(dataclasses.replace(call, names={**call.names, **names}) if own else call)
+    return named, {name: values[name] for name in values.keys() - disputed}, private

@@ -1,0 +1,98 @@
+"""The arrays of a program's temporaries, which it keeps from one run to the next."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernroof.stencils import _layout
+from kernroof.stencils._assignments import Assignment
+from kernroof.stencils._beside import allocate, device_of
+from kernroof.stencils._field import Field
+from kernroof.stencils._kernel import CompiledKernel, create_kernel
+from kernroof.stencils._stages import Call
+from kernroof.stencils._symbols import TypedSymbol
+
+
+class _Needed(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    device: Any
+
+
+class Temporaries:
+    """Fresh memory would cost a short run more than its steps do."""
+
+    def __init__(self) -> None:
+        self._spare: dict[str, tuple[_Needed, Any]] = {}
+
+    @contextlib.contextmanager
+    def lent(
+        self, names: Sequence[str], calls: Sequence[Call], arguments: Mapping[str, Any]
+    ) -> Iterator[dict[str, Any]]:
+        """An array for each name, which no other run has meanwhile."""
+        taken = {}
+        for name in names:
+            needed = _needed(name, calls, arguments)
+            kept, array = self._spare.pop(name, (None, None))
+            taken[name] = (needed, array if kept == needed else allocate(*needed))
+        try:
+            yield {name: array for name, (_, array) in taken.items()}
+        finally:
+            self._spare.update(taken)
+
+
+def reset(result: Any, dtype: str, identity: float) -> Call:
+    """Makes a reduction start afresh."""
+    if not hasattr(result, "reshape") or any(size != 1 for size in result.shape):
+        raise ValueError(f"the result of a reduction is an array of one element, got {result!r}")
+    return Call(_reset(dtype), "fixed", own={"result": result.reshape(1), "identity": identity})
+
+
+@functools.cache
+def _reset(dtype: str) -> CompiledKernel:
+    rule = Assignment(Field.create_generic("result", 1, dtype)[0], TypedSymbol("identity", dtype))
+    return create_kernel(rule, function_name="reset").compile()
+
+
+def _needed(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> _Needed:
+    """A field lies like a grid that has been passed, with its components slowest."""
+    dtype = next(dtype for call in calls for own, dtype, _ in call.kernel._signature if own == name)
+    passed = [own for call in calls for own, is_array in call.parameters().items() if is_array]
+    arrays = [arguments[own] for own in passed if hasattr(arguments.get(own), "shape")]
+    device = device_of(arrays[0]) if arrays else None
+    declared = [field for call in calls for field in _fields(call) if field["name"] == name]
+    if not declared:
+        return _Needed((1,), (1,), dtype, device)
+    field = min(declared, key=lambda each: each["shape"].count(None))
+    axes, shape, order = field["spatial_dimensions"], field["shape"], field["layout"]
+    grid = _grid_beside(name, calls, arguments)
+    if grid is not None and len(grid.shape) >= axes:
+        sizes = zip(shape[:axes], grid.shape, strict=False)
+        shape = [fixed or size for fixed, size in sizes] + shape[axes:]
+        order = _layout.order_of_strides(_layout.strides_of(grid)[:axes])
+    if None in shape:
+        raise ValueError(
+            f"the shape of the temporary {name!r} does not follow from its declaration and the "
+            "fields that share its stages. Pass an array for it."
+        )
+    strides = field["strides"] or _layout.dense_strides(shape, [*range(axes, len(shape)), *order])
+    return _Needed(tuple(shape), tuple(strides), dtype, device)
+
+
+def _fields(call: Call) -> list[dict[str, Any]]:
+    return [{**field, "name": call.name_of(field["name"])} for field in call.kernel.kernel._fields]
+
+
+def _grid_beside(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> Any:
+    """An array that must have the same cells, through one stage or several."""
+    grids = [[f["name"] for f in _fields(call) if f["role"] == "grid"] for call in calls]
+    alike = [name]
+    for known in alike:
+        if hasattr(arguments.get(known), "shape"):
+            return arguments[known]
+        alike += {
+            other: None for grid in grids if known in grid for other in grid if other not in alike
+        }
+    return None

@@ -1,0 +1,102 @@
+"""The layer of a data handling that takes steps of a list of stages."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernroof.stencils._program import Arrays, Program, Watcher
+from kernroof.stencils._stages import refuse_ranks
+from kernroof.stencils.datahandling._exchange import Synchronization
+from kernroof.stencils.datahandling._kernels import Kernels
+from kernroof.stencils.datahandling._store import Store
+
+
+class Programs(Kernels):
+    """A `Program` on the arrays of these names, which follow its swaps."""
+
+    def _run_stages(
+        self,
+        stages: Sequence[Any],
+        steps: int,
+        swap: Any,
+        borders: str | Sequence[str] | None,
+        boundaries: Sequence[Any] | None,
+        given: Mapping[str, Any],
+    ) -> None:
+        refuse_ranks(self._world.size)
+        given = dict(given)
+        temporaries = given.pop("temporaries", ())
+        program = Program(stages, swap=swap, temporaries=temporaries, borders=borders)
+        store, names = self._store_of(program, stages, given)
+        self._refuse_omissions(stages, store, names, borders, boundaries)
+        for name in program._turning - names:
+            raise ValueError(f"swap names {name!r}, which is not an array of the data handling")
+        written = {name for kernel in program._kernels() for name in kernel.compile()._written}
+        written |= {name for stage in stages for name in _synchronised(stage)} | program._turning
+
+        def follow(arrays: Arrays) -> None:
+            store.stored.update({name: arrays[name] for name in program._turning})
+            self._note_written(store.memory.is_gpu, written & names)
+
+        def following(watcher: Watcher) -> Watcher:
+            def watch(step: int, arrays: Arrays) -> object:
+                follow(arrays)
+                return watcher(step, arrays)
+
+            return watch
+
+        custom = self.custom_data_gpu if store.memory.is_gpu else self.custom_data_cpu
+        arguments = {name: custom[name] for name in program._names() & custom.keys()}
+        arguments |= {name: store.stored[name] for name in names} | given
+        for name in ("callback", "until"):
+            if callable(given.get(name)):
+                arguments[name] = following(given[name])
+        try:
+            follow(program.run(steps, **arguments))
+        except BaseException as stop:
+            if isinstance(getattr(stop, "result", None), Arrays):
+                follow(vars(stop)["result"])
+            raise
+
+    def _store_of(
+        self, program: Program, stages: Sequence[Any], given: Mapping[str, Any]
+    ) -> tuple[Store, set[str]]:
+        """Where the stages run, and the arrays there that they need."""
+        names = program._names() | {name for stage in stages for name in _synchronised(stage)}
+        names = (names & self._declared.keys()) - given.keys()
+        places = {self._is_gpu(call.kernel.target) for call in program._fixed_calls}
+        for stage in stages:
+            if isinstance(stage, Synchronization):
+                places.add(stage._store.memory.is_gpu)
+            places.update(handling._on_gpu for handling in self._walls if handling is stage)
+        if len(places) > 1:
+            raise ValueError("some stages are for the CPU and some for a GPU. Give all one target.")
+        return self._holder(places.pop() if places else self._is_gpu(None), sorted(names)), names
+
+    def _refuse_omissions(
+        self,
+        stages: Sequence[Any],
+        store: Store,
+        names: set[str],
+        borders: str | Sequence[str] | None,
+        boundaries: Sequence[Any] | None,
+    ) -> None:
+        """The steps of one kernel get these by themselves, so a list must not lose them unasked."""
+        if boundaries:
+            raise ValueError("with a list of stages, put each BoundaryHandling into that list")
+        if any(self._grid.periodic) and borders is None and not any(map(_synchronised, stages)):
+            raise ValueError(
+                "the domain is periodic, but no stage synchronises. Put a synchronization_function "
+                'into the list, or pass borders=, which is "fixed" for none.'
+            )
+        here = [handling for handling in self._walls if handling._on_gpu == store.memory.is_gpu]
+        for handling in here if boundaries is None else ():
+            is_listed = any(stage is handling for stage in stages)
+            if handling._field_name in names and handling._kernels() and not is_listed:
+                raise ValueError(
+                    f"{handling._field_name!r} has a BoundaryHandling that is no stage. Put it "
+                    "into the list, or pass boundaries=[] to leave it out."
+                )
+
+
+def _synchronised(stage: Any) -> list[str]:
+    return stage._names if isinstance(stage, Synchronization) else []
