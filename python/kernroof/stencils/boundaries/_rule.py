@@ -131,7 +131,9 @@ class Rule:
         dh, ghost = self._dh, self._declared.ghost
         callback = self._boundary.additional_data_init_callback
         if callback and self._entries.size:
-            array = dh.cpu_arrays.get(self._declared.field.name)
+            # `cpu_arrays` would make the data handling forget which arrays are newer on the GPU.
+            dh._host.lend()
+            array = dh._host.visible.get(self._declared.field.name)
             setter = BoundaryDataSetter(
                 self._entries, (-ghost,) * dh.dim, self._stencil, ghost, array
             )
