@@ -145,3 +145,69 @@ def test_a_list_that_leaves_out_walls_or_wrapping_must_say_so():
     assert channel.state() == before
     dh.run_steps([channel.kernel], 2, swap=swap, borders="fixed", boundaries=[])
     assert channel.state() != before
+
+
+def test_a_callback_may_change_the_walls(target):
+    def heat(data, level=0):
+        data["value"] = level
+
+    def change(channel, step):
+        if step == 2:
+            channel.walls.set_boundary(Dirichlet(heat), ps.make_slice[15:17, 3:5])
+        channel.walls.trigger_reinitialization_of_boundary_data(level=step)
+
+    found, expected = Channel(target), Channel(target)
+    found.dh.run_steps(
+        found.stages, 5, swap=("u", "u_new"), callback=lambda step, _: change(found, step)
+    )
+    for step in range(5):
+        expected.loop([step])
+        change(expected, step + 1)
+    assert found.state() == expected.state()
+
+
+def test_a_callback_may_not_swap():
+    found, expected, swap = Channel("cpu"), Channel("cpu"), ("u", "u_new")
+    with pytest.raises(ValueError, match="has swapped 'u'"):
+        found.dh.run_steps(found.stages, 5, swap=swap, callback=lambda *_: found.dh.swap(*swap))
+    expected.loop([0])
+    assert found.state() == expected.state()
+
+
+@pytest.mark.parametrize("option", ["first_step", "every", "callback", "until", "temporaries"])
+def test_one_kernel_refuses_the_options_of_a_list(option):
+    channel = Channel("cpu")
+    with pytest.raises(TypeError, match=f"{option}= needs a list"):
+        channel.dh.run_steps(channel.kernel, 2, swap=("u", "u_new"), step_=0, **{option: 1})
+
+
+def test_a_list_refuses_a_stream():
+    channel = Channel("cpu")
+    with pytest.raises(ValueError, match="current stream"):
+        channel.dh.run_steps(channel.stages, 2, swap=("u", "u_new"), stream=1)
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_wall_that_follows_the_step_is_applied_in_each(target, is_listed):
+    states = []
+    for is_loop in (False, True):
+        dh = ps.create_data_handling((12, 10), default_target=target)
+        u, new = dh.add_array("u"), dh.add_array("new")
+        for name in ("u", "new"):
+            dh.cpu_arrays[name][...] = 0
+        walls = BoundaryHandling(dh, "u", STAR)
+        walls.set_boundary(Dirichlet(ps.step_), ps.make_slice[:, 0])
+        if target == "gpu":
+            dh.all_to_gpu()
+        kernel = ps.create_kernel(ps.Assignment(new.center, sum(u.neighbors(STAR)) / 5))
+        if is_loop:
+            for step in range(20):
+                walls(step_=step)
+                dh.run_kernel(kernel)
+                dh.swap("u", "new")
+        elif is_listed:
+            dh.run_steps([walls, kernel], 20, swap=("u", "new"))
+        else:
+            dh.run_steps(kernel, 20, swap=("u", "new"), step_=0)
+        states.append(dh.gather_array("u", ghost_layers=True).tobytes())
+    assert states[0] == states[1]

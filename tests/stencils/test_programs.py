@@ -301,6 +301,38 @@ def test_stages_may_share_the_writing_of_a_temporary(device):
         run(device, ps.Program([*writers[:3], reader], temporaries=["flux"]), 2, start)
 
 
+def test_cells_that_move_may_not_cross_a_gap_in_a_temporary():
+    writer = kernel(flux, 1, iteration_slice=ps.make_slice[::2, :])
+    reader = kernel(u, u.center + flux.center, iteration_slice=ps.make_slice[ps.step_, :])
+    with pytest.raises(ValueError, match=r"'flux' is read at \[1, 0\] before"):
+        ps.Program([writer, reader], temporaries=["flux"]).run(3, **noise("u"))
+
+
+def test_equal_bound_numbers_are_one_value():
+    scale = kernel(u, w * u.center)
+    program = ps.Program([scale.bind(w=float("3")), scale.bind(w=float("3")), scale])
+    assert program.run(1, u=np.ones((1, 1), np.float32))["u"] == 27
+
+
+def test_a_callback_may_move_points_but_not_replace_an_array():
+    def move(step, arrays):
+        arrays["at"][0, 1] = step
+
+    program = ps.Program([ps.Inject(u, "at", "amounts")])
+    arrays = {"u": np.zeros((1, 4), np.float32), "at": np.zeros((1, 2), int)}
+    arrays["amounts"] = np.float32([[1], [2], [3]])
+    assert program.run(3, callback=move, **arrays)["u"].tolist() == [[1, 2, 3, 0]]
+    with pytest.raises(ValueError, match="has replaced 'u'") as caught:
+        program.run(3, callback=lambda _, now: now.update(u=now["u"] / 2), **arrays)
+    assert caught.value.steps == 1
+
+
+@pytest.mark.parametrize("option", ["first_step", "callback", "until"])
+def test_iterate_refuses_the_options_of_a_program(option):
+    with pytest.raises(TypeError, match=f"iterate has no {option}="):
+        halve().iterate(2, **noise("u"), **{option: 1})
+
+
 def halve():
     return kernel(u, u.center / 2)
 
@@ -347,6 +379,7 @@ REFUSED_RUNS = {
     "swap= belongs to the Program": (tidal, {"tide": 1, "swap": ("u", "v")}),
     "every expected an integer from 1": (tidal, {"tide": 1, "every": 0}),
     "Pass first_step=": (lambda: ps.Program([kernel(u, ps.step_)]), {"step_": 1}),
+    "Use ps.step_": (lambda: ps.Program([kernel(u, sp.Symbol("step_"))]), {}),
     "same spatial shape": (
         lambda: ps.Program([halve(), kernel(u, v.center)]),
         noise("v", shape=(3, 3)),
@@ -381,6 +414,7 @@ REFUSED_PROGRAMS = {
     "an option of run": lambda: ps.Program([kernel(u, sp.Symbol("every"))]),
     "swap= of its own": lambda: ps.Program([halve().bind(swap=("u", "v"))]),
     "one number for each step": lambda: ps.Series(np.ones((2, 2))),
+    "for each step, but got": lambda: ps.Series({0: 5}),
 }
 
 

@@ -17,6 +17,9 @@ use crate::keywords::Keywords;
 use crate::observer::notify;
 use crate::options::{read_steps, read_swap};
 
+/// Options of a `Program`'s run, which would change the result if they were ignored like other keywords.
+const OPTIONS_OF_PROGRAMS: [&str; 3] = ["first_step", "callback", "until"];
+
 /// Hears of the steps that have finished, and says whether to go on.
 type Observer<'a> = &'a mut dyn FnMut(u64) -> ControlFlow<()>;
 
@@ -129,6 +132,13 @@ pub fn iterate<'py>(
             ));
         }
     };
+    for name in OPTIONS_OF_PROGRAMS {
+        if keywords.option(parameters, name)?.is_some() {
+            return Err(PyTypeError::new_err(format!(
+                "iterate has no {name}=; use ps.Program([kernel], swap=...).run(steps, {name}=...)"
+            )));
+        }
+    }
     let iteration = Iteration::of(py, kernel, keywords)?;
     let progress = Progress::read(keywords.option(parameters, "progress")?, steps)?;
     let objects = (0..kernel.executable.written().len())

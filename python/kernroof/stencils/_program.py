@@ -91,10 +91,13 @@ class Program(SeveralKernels):
         fixed_calls, bound, _ = with_names(self._fixed_calls, given)
         missing = [name for name in self._temporaries if name not in given and name not in bound]
         with self._arrays.lent(missing, fixed_calls, bound | given) as temporaries:
-            run = self._prepared(numbers, given, bound, temporaries)
+            prepare = functools.partial(self._prepared, numbers, given, bound, temporaries)
+            run, is_fixed = prepare(), len(self._fixed_calls) == len(self._stages)
             try:
                 if callback or until:
-                    run.take_watched(every, callback, until, progress)
+                    run.take_watched(
+                        every, callback, until, progress, None if is_fixed else prepare
+                    )
                 else:
                     run.take(len(numbers), progress)
                 return run.arrays()
@@ -155,6 +158,8 @@ class Program(SeveralKernels):
         inputs = self._inputs()
         _refuse_slips(given.keys() - parameters.keys() - {*inputs}, bound.keys() & parameters)
         for name in sorted(parameters.keys() - values.keys()):
+            if name == step_.name:
+                raise TypeError("a stage has a symbol of its own named 'step_'. Use ps.step_.")
             public = ", ".join(sorted(parameters.keys() - private - {step_.name, *temporaries}))
             raise KeyError(f"missing argument {name!r}: the program takes {public}, as keywords")
         shown = [name for name, is_array in parameters.items() if is_array and name not in private]
@@ -193,8 +198,7 @@ class _Run:
     numbers: range
     arguments: Mapping[str, Any]
     """Those of the first step."""
-    series: Mapping[str, Sequence[Any]]
-    """From the first step to the last."""
+    series: Mapping[str, Series]
     shown: Mapping[str, Any]
     """The arrays that the caller knows."""
     waits: bool
@@ -205,22 +209,49 @@ class _Run:
         self.linked.run(steps, *self._arguments_of(steps), progress, self.waits, self)
 
     def take_watched(
-        self, every: int, callback: Watcher | None, until: Watcher | None, given: Any
+        self,
+        every: int,
+        callback: Watcher | None,
+        until: Watcher | None,
+        given: Any,
+        prepare: Callable[[], "_Run"] | None,
     ) -> None:
+        """A watcher may change walls and points, which `prepare` turns into kernels again."""
         total = len(self.numbers)
+        # A watcher reads the arrays on its library's own stream.
+        self.waits |= self.arguments.get("stream") is not None
         self.linked.check(total, *self._arguments_of(total))
         progress = Progress(given, total)
         try:
             while self.steps < total:
+                if prepare and self.steps:
+                    anew = prepare()
+                    self.linked, self.arguments, self.series = (
+                        anew.linked,
+                        anew.arguments,
+                        anew.series,
+                    )
                 pause = every - self.numbers[self.steps] % every
                 self.take(min(pause, total - self.steps), progress.after(self.steps))
                 number = self.numbers.start + self.steps
                 if callback and number % every == 0:
-                    callback(number, self.arrays())
-                if until and number % every == 0 and until(number, self.arrays()):
+                    self._ask(callback, number)
+                if until and number % every == 0 and self._ask(until, number):
                     break
         finally:
             progress.close()
+
+    def _ask(self, watcher: Watcher, number: int) -> object:
+        arrays = self.arrays()
+        before = dict(arrays)
+        answer = watcher(number, arrays)
+        for name, array in before.items():
+            if arrays.get(name, array) is not array:
+                raise ValueError(
+                    f"a callback has replaced {name!r}, but a run keeps its arrays. "
+                    f"Change it in place, as in arrays[{name!r}][...] = values."
+                )
+        return answer
 
     def arrays(self) -> Arrays:
         arrays = Arrays(self._swapped(self.shown))
@@ -240,7 +271,8 @@ class _Run:
         if done:
             counters = {*self.linked.counters} - self.series.keys()
             arguments |= {name: int(arguments[name]) + done for name in counters}
-        series = {name: values[done : done + steps] for name, values in self.series.items()}
+        first = self.numbers.start + done
+        series = {name: own.values[first : first + steps] for name, own in self.series.items()}
         return arguments | {name: own[0] if own else 0 for name, own in series.items()}, series
 
     def _swapped(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -264,7 +296,7 @@ def _count(name: str, value: Any, least: int = 0) -> int:
 
 def _series(
     parameters: Mapping[str, bool], values: Mapping[str, Any], numbers: range
-) -> dict[str, Sequence[Any]]:
+) -> dict[str, Series]:
     found = {name: values[name] for name in parameters if isinstance(values[name], Series)}
     for name, series in found.items():
         if parameters[name]:
@@ -274,7 +306,7 @@ def _series(
                 f"the Series of {name!r} has {len(series)} values, but the last step has the "
                 f"number {numbers[-1]}. Give it a value for each step from 0 on."
             )
-    return {name: series.values[numbers.start : numbers.stop] for name, series in found.items()}
+    return found
 
 
 def _refuse_slips(unknown: set[str], bound: set[str]) -> None:

@@ -2,7 +2,9 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+import math
+import numbers
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +16,8 @@ class Series:
     """A scalar that has the value `values[n]` in the step of number `n`."""
 
     def __init__(self, values: Any) -> None:
-        if getattr(values, "ndim", 1) != 1 or not hasattr(values, "__len__"):
+        is_ordered = hasattr(values, "__len__") and not isinstance(values, Mapping | Set)
+        if getattr(values, "ndim", 1) != 1 or not is_ordered:
             found = f"shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
             raise ValueError(f"a Series takes one number for each step, but got {found}")
         self.values = tuple(values.tolist() if hasattr(values, "tolist") else values)
@@ -109,7 +112,7 @@ def with_names(
     private: set[str] = set()
     for call in calls:
         for name, value in call.bound.items():
-            if name not in given and values.setdefault(name, value) is not value:
+            if name not in given and not _is_same(values.setdefault(name, value), value):
                 disputed.add(name)
     named = []
     for number, call in enumerate(calls):
@@ -119,3 +122,10 @@ def with_names(
         private.update(names.values())
         named.append(dataclasses.replace(call, names={**call.names, **names}) if own else call)
     return named, {name: values[name] for name in values.keys() - disputed}, private
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """One array, or equal numbers of one type and sign."""
+    if isinstance(a, numbers.Real) and type(a) is type(b) and a == b:
+        return bool(a) or math.copysign(1, a) == math.copysign(1, b)
+    return a is b

@@ -144,7 +144,7 @@ unsafe fn checked_run<'a>(job: Job<'a>, steps: &RunSettings) -> Result<Run<'a>, 
     check_series(program, steps.count)?;
     let run = Run::new(job)?;
     job.check_counters(steps.count)?;
-    for step in telling_steps(job, steps.count) {
+    for step in telling_steps(job, steps) {
         let arguments = job.arguments_after(program, step);
         let Arguments {
             layouts, scalars, ..
@@ -182,13 +182,16 @@ fn check_series(program: &Program, steps: u64) -> Result<(), ArgumentError> {
     Ok(())
 }
 
-/// The steps whose cells stand for those of all. A counter moves cells in one direction.
-fn telling_steps(job: Job, steps: u64) -> Box<dyn Iterator<Item = u64>> {
+/// The steps whose cells stand for those of all. A counter moves cells in one direction, so the first
+/// and the last tell their bounds, but not whether they cross a gap in a temporary.
+fn telling_steps(job: Job, settings: &RunSettings) -> Box<dyn Iterator<Item = u64>> {
     let (program, choosing) = (job.program(), &job.executable.index_scalars);
-    if choosing.iter().any(|&scalar| program.has_series(scalar)) {
+    let (steps, arrays) = (settings.count, &program.kernel.arrays);
+    let moves = choosing.iter().any(|&scalar| program.varies(scalar));
+    let may_have_gaps = (settings.temporaries.iter()).any(|at| !arrays[at.0].shape.is_empty());
+    if (moves && may_have_gaps) || choosing.iter().any(|&scalar| program.has_series(scalar)) {
         return Box::new(0..steps);
     }
-    let moves = choosing.iter().any(|&scalar| program.varies(scalar));
     let last = steps.checked_sub(1).filter(|_| moves);
     Box::new((0..steps.min(1)).chain(last))
 }

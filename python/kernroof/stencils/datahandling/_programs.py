@@ -26,6 +26,11 @@ class Programs(Kernels):
         given = dict(given)
         temporaries = given.pop("temporaries", ())
         program = Program(stages, swap=swap, temporaries=temporaries, borders=borders)
+        if given.get("stream") is not None and "stream" not in program._names():
+            raise ValueError(
+                "stream= would not apply to what the data handling does before and after the "
+                "steps. Make it CuPy's current stream."
+            )
         store, names = self._store_of(program, stages, given)
         self._refuse_omissions(stages, store, names, borders, boundaries)
         for name in program._turning - names:
@@ -40,7 +45,17 @@ class Programs(Kernels):
         def following(watcher: Watcher) -> Watcher:
             def watch(step: int, arrays: Arrays) -> object:
                 follow(arrays)
-                return watcher(step, arrays)
+                before = dict(store.stored)
+                answer = watcher(step, arrays)
+                if moved := [
+                    name for name in sorted(names) if store.stored[name] is not before[name]
+                ]:
+                    store.stored.update(before)
+                    raise ValueError(
+                        f"a callback has swapped {moved[0]!r}, but a run keeps its arrays. Use "
+                        "swap=, or change the values in place."
+                    )
+                return answer
 
             return watch
 

@@ -19,6 +19,8 @@ from kernroof.stencils.datahandling._ranks import refuse_options
 from kernroof.stencils.datahandling._store import Store
 from kernroof.stencils.datahandling._walls import Walls
 
+_OPTIONS_OF_LISTS = {"first_step", "every", "callback", "until", "temporaries"}
+
 
 @dataclass(frozen=True)
 class _Run:
@@ -99,6 +101,12 @@ class Runs(Programs):
         plain = _kernel_of(kernel).compile()
         own = {parameter.name for parameter in plain.parameters}
         theirs = {parameter.name for rule in rules for parameter in rule.parameters} - own
+        for name in sorted(_OPTIONS_OF_LISTS - own - theirs):
+            if given.get(name) is not None:
+                raise TypeError(
+                    f"{name}= needs a list of stages, as in run_steps([kernel], ...), which also "
+                    "holds the step's boundaries and synchronizations"
+                )
         bound = kernel if isinstance(kernel, BoundKernel) else plain
         bound = bound.bind(**self._custom_arguments(kernel, store, given))
         bound = bound.bind(**{name: value for name, value in given.items() if name not in theirs})
