@@ -19,15 +19,15 @@ def count(text: str) -> int:
 
 
 def parse(description, size, steps, has_gpu=has_gpu, **more) -> argparse.Namespace:
-    """The options, with these defaults. Each further keyword is an option for text, or a switch."""
+    """The options, with these defaults. Each further keyword is a further option, or a switch."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--size", type=count, default=size, help=f"cells along an axis ({size})")
     parser.add_argument("--steps", type=count, default=steps, help=f"how many to take ({steps})")
     parser.add_argument("--device", choices=["cpu", "gpu"], help="(the GPU if there is one)")
     parser.add_argument("--save", metavar="FILE.npy", help="where to store the result")
     for name, default in more.items():
-        action = "store_true" if default is False else "store"
-        parser.add_argument(f"--{name}", action=action, default=default, help=f"({default})")
+        kind = {"action": "store_true"} if default is False else {"type": type(default)}
+        parser.add_argument(f"--{name}", default=default, help=f"({default})", **kind)
     options = parser.parse_args()
     options.gpu = options.device != "cpu" and has_gpu()
     if options.device == "gpu" and not options.gpu:
