@@ -1,11 +1,12 @@
-"""Time steps of several kernels on the CPU: as a `Program`, and as a Python loop of bound kernels.
+"""Time steps of several kernels: as a `Program`, and as a Python loop of bound kernels.
 
-    python -m benchmarks.stencils.programs [PART OF A CASE'S NAME ...]
+    python -m benchmarks.stencils.programs [gpu] [PART OF A CASE'S NAME ...]
 
-Both run on the same arrays, and checksums compare their bits. The loop adds sources and reads
-receivers with NumPy.
+Both run on the same arrays, and checksums compare their bits, except in temporaries. The loop adds
+sources and reads receivers with NumPy. With `gpu` the arrays are CuPy's, and larger.
 """
 
+import importlib
 import sys
 import zlib
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from benchmarks.report import heading, host_seconds, row
 
 #: The cell updates in a run.
 UPDATES = 4e8
+GPU_UPDATES = 1.6e10
 MOST_STEPS = 20_000
 
 
@@ -32,6 +34,8 @@ class Problem:
     swap: tuple[str, ...] = ()
     #: The field that gets a source, and has a line of receivers.
     sounded: Any = None
+    #: The fields that are declared as temporaries on a GPU.
+    temporaries: tuple[str, ...] = ()
 
 
 def fields(names: str, dim: int = 2) -> Any:
@@ -53,9 +57,8 @@ def down(field: Any, axis: int) -> Any:
 def cahn_hilliard() -> Problem:
     c, mu = fields("c, mu")
     potential = c.center**3 - c.center - 0.5 * laplacian(c)
-    return Problem(
-        "Cahn-Hilliard", (4096, 4096), [{mu: potential}, {c: c.center + 0.01 * laplacian(mu)}]
-    )
+    stages = [{mu: potential}, {c: c.center + 0.01 * laplacian(mu)}]
+    return Problem("Cahn-Hilliard", (4096, 4096), stages, temporaries=("mu",))
 
 
 def runge_kutta() -> Problem:
@@ -69,7 +72,7 @@ def runge_kutta() -> Problem:
         {b: 0.75 * u.center + euler(a) / 4},
         {u: (u.center + 2 * euler(b)) / 3},
     ]
-    return Problem("Runge-Kutta 3", (4096, 4096), stages)
+    return Problem("Runge-Kutta 3", (4096, 4096), stages, temporaries=("a", "b"))
 
 
 def fdtd_2d() -> Problem:
@@ -118,15 +121,18 @@ def acoustic() -> Problem:
     return Problem("acoustic, source, receivers", (4096, 4096), [{old: value}], ("p", "old"), old)
 
 
-def measure(problem: Problem) -> None:
+def measure(problem: Problem, on_gpu: bool) -> None:
+    xp = importlib.import_module("cupy" if on_gpu else "numpy")
+    temporaries = problem.temporaries if on_gpu else ()
     rules = [
         [ps.Assignment(f.center, value) for f, value in each.items()] for each in problem.stages
     ]
     kernels = [ps.create_kernel(rule, ghost_layers=0).compile() for rule in rules]
     names = sorted({parameter.name for kernel in kernels for parameter in kernel.parameters})
     random = np.random.default_rng(0)
-    own = {name: random.random(problem.shape, np.float32) / 10 for name in names}
-    steps = 2 * int(min(UPDATES / np.prod(problem.shape), MOST_STEPS) / 2)
+    own = {name: xp.asarray(random.random(problem.shape, np.float32) / 10) for name in names}
+    updates = GPU_UPDATES if on_gpu else UPDATES
+    steps = 2 * int(min(updates / np.prod(problem.shape), MOST_STEPS) / 2)
 
     stages: list[Any] = [*kernels]
     shot, phones = (20, 30), np.array([(at, 9) for at in range(0, problem.shape[0], 16)])
@@ -136,12 +142,19 @@ def measure(problem: Problem) -> None:
         stages += [ps.Record(problem.sounded, "phones", "traces")]
         points = {"shots": [shot], "phones": phones, "wavelet": wavelet}
         own["traces"] = np.zeros((steps, len(phones)), np.float32)
-    program = ps.Program(stages, swap=problem.swap or None, borders="periodic")
+    program = ps.Program(
+        stages, swap=problem.swap or None, borders="periodic", temporaries=temporaries
+    )
+    kept = {name: array for name, array in own.items() if name not in temporaries}
 
     swapped = own | dict(zip(problem.swap, map(own.get, problem.swap[::-1]), strict=True))
     turns = [
         (each, [k.bind(borders="periodic", **each) for k in kernels]) for each in (own, swapped)
     ]
+
+    def wait() -> None:
+        if on_gpu:
+            xp.cuda.Device().synchronize()
 
     def loop() -> None:
         for step in range(steps):
@@ -151,14 +164,19 @@ def measure(problem: Problem) -> None:
             if problem.sounded:
                 arrays[problem.sounded.name][shot] += wavelet[step, 0]
                 arrays["traces"][step] = arrays[problem.sounded.name][phones[:, 0], phones[:, 1]]
+        wait()
 
-    calls = {"loop": loop, "program": lambda: program.run(steps, **own, **points)}
+    def run() -> None:
+        program.run(steps, **kept, **points)
+        wait()
+
+    calls = {"loop": loop, "program": run}
     start, results = {name: array.copy() for name, array in own.items()}, set()
     for call in calls.values():
         for name, array in start.items():
             own[name][...] = array
         call()
-        results.add(tuple(zlib.crc32(array) for array in own.values()))
+        results.add(tuple(zlib.crc32(array.get() if on_gpu else array) for array in kept.values()))
     seconds = host_seconds(calls, repeats=1, rounds=3)
     times = [f"{seconds[name] / steps * 1e6:.1f}" for name in calls]
     gain = f"{seconds['loop'] / seconds['program']:.2f}"
@@ -172,10 +190,19 @@ def main() -> None:
         for problem in (large[2], large[5])
         for length in (1000, 256, 32)
     ]
+    on_gpu, words = "gpu" in sys.argv[1:], [word for word in sys.argv[1:] if word != "gpu"]
+    problems = large + small
+    if on_gpu:
+        problems = [
+            replace(problem, shape=tuple(2 * length for length in problem.shape))
+            for problem in large
+            if not problem.sounded
+        ]
+        problems.append(replace(problems[0], label="Cahn-Hilliard, mu kept", temporaries=()))
     heading("program", "cells", "steps", "loop, µs", "Program, µs", "gain", "same bits")
-    for problem in large + small:
-        if not sys.argv[1:] or any(word in problem.label for word in sys.argv[1:]):
-            measure(problem)
+    for problem in problems:
+        if not words or any(word in problem.label for word in words):
+            measure(problem, on_gpu)
 
 
 if __name__ == "__main__":

@@ -93,6 +93,11 @@ impl<'a> Sweep<'a> {
         self.independent
     }
 
+    /// Whether they may, and each loads before it stores.
+    pub fn is_vectorisable(&self) -> bool {
+        self.vectorisable
+    }
+
     /// The number of passes of each loop, outermost first.
     pub fn counts(&self) -> Vec<i64> {
         let ranges = self.placement.ranges();

@@ -53,6 +53,25 @@ pub(crate) fn with_stores_last(
     Some(builder.finish())
 }
 
+impl Nest {
+    /// The same nest in a kernel that has its arrays and scalars at these places.
+    pub fn renumbered(&self, arrays: &[ArrayId], scalars: &[ScalarId]) -> Self {
+        let (arrays, scalars) = (arrays.to_vec(), scalars.to_vec());
+        Renaming { arrays, scalars }.nest(self)
+    }
+}
+
+impl Body {
+    /// Puts the instructions of `other` behind its own. The two share no value.
+    pub fn append(&mut self, other: &Self) {
+        let before = self.len();
+        for mut instruction in other.0.iter().cloned() {
+            instruction.op = (instruction.op).map_operands(|operand| ValueId(before + operand.0));
+            self.0.push(instruction);
+        }
+    }
+}
+
 /// The new number of each array and scalar.
 pub(crate) struct Renaming {
     pub arrays: Vec<ArrayId>,

@@ -8,6 +8,7 @@ mod backends;
 mod blocks;
 mod borders;
 mod buffer;
+mod chain;
 mod choice;
 mod cpu;
 mod error;

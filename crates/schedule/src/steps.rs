@@ -21,7 +21,7 @@ const CPU_BLOCKS: [&[i64]; 3] = [
     &[8, 16, 32],
     &[64, 128, 256, 512],
 ];
-const DEPTHS: [i64; 9] = [2, 3, 4, 5, 6, 8, 10, 12, 16];
+const DEPTHS: [i64; 10] = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16];
 /// The threads of a GPU's block: side by side, and in all.
 const GPU_BLOCKS: [(i64, i64); 7] = [
     (16, 128),
@@ -227,10 +227,12 @@ fn pipelines(rule: &Rule, steps: u64, device: &Device) -> Vec<Candidate<Stepping
     } else {
         vec![(1, (32, 32))]
     };
+    // A pass of one step gains only if that has several stages.
+    let fuses = |&depth: &i64| depth * rule.stages() > 1 && depth as u64 <= steps;
     let mut found = Vec::new();
     for lanes in [8, 16, 32].map(|bytes| bytes / widest) {
         for &(rows, (across, threads)) in &shapes {
-            for depth in DEPTHS.into_iter().filter(|&depth| depth as u64 <= steps) {
+            for depth in DEPTHS.into_iter().filter(fuses) {
                 let pipeline = Pipeline {
                     depth,
                     lanes,

@@ -84,10 +84,7 @@ impl<'a> Estimate<'a> {
             pass.rule.sweep(),
             pipeline.rows * pipeline.lanes,
         );
-        let stores = sweep.body().stores();
-        let new_words: i64 = stores
-            .map(|(store, _)| (sweep.size(store) + 3) / 4 * cells)
-            .sum();
+        let new_words = pass.rule.new_words() * cells;
         let at_borders = demand.ghost_words + BORDER_REGISTERS * demand.ghost_words.signum();
         let registers = demand.held_words
             + demand.loading_words

@@ -36,9 +36,11 @@ pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
 /// The plan's key, with all else that fused stages depend on: their kernels, and what lists reach.
 fn key(job: Job) -> Key {
     let mut key = job.executable.key(job.arguments);
-    if let Some(levels) = job.levels {
+    if job.levels.is_some() || job.chain.is_some() {
         let calls = job.calls(job.arguments).into_iter();
         key.extend(calls.map(|(kernel, _)| std::ptr::from_ref(kernel).addr() as i64));
+    }
+    if let Some(levels) = job.levels {
         key.extend(
             levels
                 .axes()

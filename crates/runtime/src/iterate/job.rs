@@ -4,6 +4,7 @@ use kernroof_codegen::{Rule, Shell};
 use kernroof_ir::{ArrayId, Program, Rotation, Series};
 use kernroof_schedule::Processor;
 
+use crate::chain::Chain;
 use crate::cpu::most_threads;
 use crate::levels::{Levels, Step};
 use crate::part::LinkedPart;
@@ -19,6 +20,10 @@ pub(crate) struct Job<'a> {
     pub series: &'a [Series],
     /// How the parts lie on one grid, if a CPU can fuse them.
     pub levels: Option<&'a Levels>,
+    /// Or their bodies as one, if a GPU can.
+    pub chain: Option<&'a Chain>,
+    /// The arrays that a run need not leave any values in.
+    pub temporaries: &'a [ArrayId],
     /// The steps that have been taken since that of the arguments.
     pub done: u64,
 }
@@ -36,6 +41,8 @@ impl<'a> Job<'a> {
             parts: &[],
             series: &[],
             levels: None,
+            chain: None,
+            temporaries: &[],
             done: 0,
         }
     }
@@ -87,6 +94,30 @@ impl<'a> Job<'a> {
         unsafe { Levels::of(step, cpu, most_touches) }
     }
 
+    /// The bodies of its parts as one, if a GPU can fuse them.
+    pub fn find_chain(self) -> Result<Option<Chain>, Error> {
+        let program = self.program();
+        let has_only_nests = program.nests().count() == program.stages.len();
+        if program.counts() || !self.rotation.is_empty() || !has_only_nests {
+            return Ok(None);
+        }
+        let calls = self.calls(self.arguments);
+        Chain::of(&program.kernel, self.arguments, self.parts, &calls)
+    }
+
+    /// The arrays that its chain updates in place.
+    pub fn in_place(self) -> &'a [ArrayId] {
+        self.chain.map_or(&[], |chain| &chain.in_place)
+    }
+
+    /// Whether a run must leave values in an array that the passes of its chain never store.
+    pub fn ends_with_plain_step(self) -> bool {
+        let mut arrays = (0..).map(ArrayId).zip(self.executable.written());
+        let is_settled =
+            |array| self.in_place().contains(&array) || self.temporaries.contains(&array);
+        self.chain.is_some() && arrays.any(|(array, &written)| written && !is_settled(array))
+    }
+
     /// Whether the subscripts that a part takes from data are the same in every step.
     pub fn has_steady_indices(self, linked: &LinkedPart) -> bool {
         let changes = |array: ArrayId| {
@@ -102,6 +133,10 @@ impl<'a> Job<'a> {
         self,
         then: impl FnOnce(&Rule, Option<Shell>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
+        if let Some(chain) = self.chain {
+            let kernel = self.executable.kernel();
+            return (chain.with_rule(kernel, self.arguments, |rule| then(rule, None))).transpose();
+        }
         let program = &self.program();
         let first = self.executable.stage_calls(self.arguments).next();
         let Some(mut call) = first.filter(|_| !program.counts() && self.parts.is_empty()) else {

@@ -7,6 +7,7 @@ use kernroof_ir::{ArrayId, Bordered, Constant, LinkError, Meaning, Program, Rota
 
 use super::job::Job;
 use super::run::Run;
+use crate::chain::Chain;
 use crate::levels::Levels;
 use crate::part::{LinkedPart, Part};
 use crate::{ArgumentError, Arguments, Error, Executable, Options, Place};
@@ -15,6 +16,9 @@ use crate::{ArgumentError, Arguments, Error, Executable, Options, Place};
 const LEAST_GRID_BYTES: u64 = 2 << 20;
 /// A run that moves fewer would notice the time that it takes to arrange its stages.
 const LEAST_RUN_BYTES: u64 = 256 << 20;
+/// On a GPU, a run of fewer steps or bytes would notice the time that it takes to get second arrays.
+const LEAST_GPU_STEPS: u64 = 16;
+const LEAST_GPU_RUN_BYTES: u64 = 4 << 30;
 /// For each access of a list, the bytes of the grid and of the run that hide its being run alone, and
 /// its being sorted.
 const BYTES_PER_TOUCH: [u64; 2] = [512, 64 << 10];
@@ -69,7 +73,7 @@ impl Linked {
         &self.whole
     }
 
-    /// Gives the bits of a loop that calls the kernels in order, and then swaps the arrays. A CPU fuses
+    /// Gives the bits of a loop that calls the kernels in order, and then swaps the arrays. It fuses
     /// them where that pays. In all else it is [`Executable::iterate`]. It first makes the checks of [`Self::check`].
     ///
     /// # Safety
@@ -91,6 +95,8 @@ impl Linked {
             // SAFETY: the caller's promise; the arrays of the first part keep their numbers.
             return unsafe { Run::new(alone)?.take(steps.count, &mut progress) };
         }
+        let chain = worthwhile_chain(job, steps.count)?;
+        let run = run.with_chain(chain.as_ref());
         // SAFETY: the caller's promise.
         unsafe {
             let levels = worthwhile_levels(job, steps.count)?;
@@ -111,16 +117,14 @@ impl Linked {
         Job {
             parts: &self.parts,
             series: &steps.series,
+            temporaries: &steps.temporaries,
             ..Job::new(&self.whole, arguments, &steps.swap)
         }
     }
 }
 
-/// The job's levels, if it has any, and if fusing them could pay in a run of so many steps.
-///
-/// # Safety
-/// As for [`Linked::check`].
-unsafe fn worthwhile_levels(job: Job, steps: u64) -> Result<Option<Levels>, Error> {
+/// Those of the arrays that change.
+fn changing_bytes(job: Job) -> u64 {
     let (kernel, layouts) = (job.executable.kernel(), &job.arguments.layouts);
     let bytes = |at: usize| {
         let span = layouts[at].span(kernel.arrays[at].element.size());
@@ -128,7 +132,27 @@ unsafe fn worthwhile_levels(job: Job, steps: u64) -> Result<Option<Levels>, Erro
     };
     let changes =
         |&at: &usize| job.executable.written()[at] || job.rotation.arrays().any(|own| own == at);
-    let grid: u64 = (0..layouts.len()).filter(changes).map(bytes).sum();
+    (0..layouts.len()).filter(changes).map(bytes).sum()
+}
+
+/// The job's chain, if it is one, and if fusing it could pay in a run of so many steps.
+fn worthwhile_chain(job: Job, steps: u64) -> Result<Option<Chain>, Error> {
+    if job.arguments.place == Place::Host || steps < LEAST_GPU_STEPS {
+        return Ok(None);
+    }
+    let grid = changing_bytes(job);
+    if grid < LEAST_GRID_BYTES || grid.saturating_mul(steps) < LEAST_GPU_RUN_BYTES {
+        return Ok(None);
+    }
+    job.find_chain()
+}
+
+/// The job's levels, if it has any, and if fusing them could pay in a run of so many steps.
+///
+/// # Safety
+/// As for [`Linked::check`].
+unsafe fn worthwhile_levels(job: Job, steps: u64) -> Result<Option<Levels>, Error> {
+    let grid = changing_bytes(job);
     let run = grid.saturating_mul(steps);
     if job.arguments.place != Place::Host || grid < LEAST_GRID_BYTES || run < LEAST_RUN_BYTES {
         return Ok(None);

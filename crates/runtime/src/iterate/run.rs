@@ -11,6 +11,7 @@ use super::Job;
 use super::call::Call;
 use super::choose::choose;
 use super::pace::Pace;
+use crate::chain::Chain;
 use crate::choice::{Choice, Runner};
 use crate::levels::Levels;
 use crate::{ArgumentError, Arguments, Error, Gpu, Place};
@@ -70,6 +71,12 @@ impl<'a> Run<'a> {
         self
     }
 
+    /// The same run, in which a GPU may fuse the stages of this chain.
+    pub fn with_chain(mut self, chain: Option<&'a Chain>) -> Self {
+        self.job.chain = chain;
+        self
+    }
+
     /// [`Self::paced`], in the way that is chosen for the job.
     ///
     /// # Safety
@@ -115,7 +122,7 @@ impl<'a> Run<'a> {
                     .cycles()
                     .iter()
                     .any(|cycle| cycle.len() > 2);
-                let runner = if has_buffers {
+                let runner = if has_buffers || self.job.chain.is_some() {
                     &Runner::Plain
                 } else {
                     &choice.runner

@@ -36,7 +36,7 @@ impl Runner {
             }
             match (self, job.arguments.place) {
                 (Self::Plain, _) => Ok(0),
-                _ if !job.executable.check_indices(job.arguments)? => Ok(0),
+                _ if job.chain.is_none() && !job.executable.check_indices(job.arguments)? => Ok(0),
                 (Self::Cpu(runner), Place::Host) => runner.advance(job, steps),
                 (Self::Gpu(runner), Place::Gpu(gpu)) => runner.advance(job, gpu, steps),
                 _ => Ok(0),

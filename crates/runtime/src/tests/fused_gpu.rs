@@ -1,6 +1,7 @@
 //! Fused passes give the bits of plain steps: emulated, and on a GPU.
 
 use fastrand::Rng;
+use kernroof_codegen::Rule;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
 use kernroof_codegen::gpu::partials::{Folding, generate_fold};
 use kernroof_ir::{ArrayId, Rotation};
@@ -14,6 +15,27 @@ use crate::choice::Runner;
 use crate::iterate::Job;
 use crate::iterate::gpu::{Route, depths};
 use crate::{Arguments, Executable, Place};
+
+/// One with a small tile, and a depth from `least` on.
+pub(super) fn draw_pipeline(random: &mut Rng, rule: &Rule, least: i64) -> Option<Pipeline> {
+    let has_y = rule.sweep().order().len() == 3;
+    let draw = |_| Pipeline {
+        depth: random.i64(least..least + if has_y { 2 } else { 4 }),
+        lanes: 1 << random.u32(0..3),
+        rows: if has_y { random.i64(1..4) } else { 1 },
+        across: if has_y { 4 << random.u32(0..3) } else { 32 },
+        threads: if has_y { 32 * random.i64(1..4) } else { 32 },
+        resident_blocks: 1,
+        deep_loads: random.bool(),
+        prefetch: random.i64(0..3),
+    };
+    let pipelines = Vec::from_iter((0..50).map(draw));
+    let is_quick = |pass: Pass| {
+        let mut sizes = pass.tiling.size.iter().zip(pass.tiling.stored);
+        sizes.all(|(&all, own)| all <= 3 * own)
+    };
+    (pipelines.into_iter()).find(|&pipeline| Pass::new(rule, pipeline).is_some_and(is_quick))
+}
 
 /// Calls `run` with a random rule and a small tile, and checks as many steps as it returns. The
 /// buffer has spare room from the given address on.
@@ -38,30 +60,7 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
         .with_borders(&problem.borders)
         .unwrap();
     let job = Job::new(executable, arguments, &problem.rotation);
-    let has_y = problem.kernel.nests[0].loops.len() == 3;
-    let draw = |_| Pipeline {
-        depth: random.i64(2..if has_y { 4 } else { 6 }),
-        lanes: 1 << random.u32(0..3),
-        rows: if has_y { random.i64(1..4) } else { 1 },
-        across: if has_y { 4 << random.u32(0..3) } else { 32 },
-        threads: if has_y { 32 * random.i64(1..4) } else { 32 },
-        resident_blocks: 1,
-        deep_loads: random.bool(),
-        prefetch: random.i64(0..3),
-    };
-    let pipelines = Vec::from_iter((0..50).map(draw));
-    let is_quick = |pass: Pass| {
-        pass.tiling
-            .size
-            .iter()
-            .zip(pass.tiling.stored)
-            .all(|(&all, own)| all <= 3 * own)
-    };
-    let found = job.with_rule(|rule, _| {
-        Ok(pipelines
-            .into_iter()
-            .find(|&pipeline| Pass::new(rule, pipeline).is_some_and(is_quick)))
-    });
+    let found = job.with_rule(|rule, _| Ok(draw_pipeline(&mut random, rule, 2)));
     let Some(pipeline) = found.unwrap().flatten() else {
         return false;
     };
@@ -107,7 +106,7 @@ fn emulated_fused_passes_give_the_bits_of_plain_steps() {
                 })
                 .unwrap();
                 let mut calls = Vec::from_iter((0..passes).map(|_| route.next(depth, planes)));
-                let mut emulate = |rule: &kernroof_codegen::Rule| {
+                let mut emulate = |rule: &Rule| {
                     let (pass, sweep) = (Pass::new(rule, pipeline).unwrap(), rule.sweep());
                     let (code, grid, mut folds) = (pass.generate(), pass.grid(planes), Vec::new());
                     if sweep.reduces() {

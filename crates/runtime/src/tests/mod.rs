@@ -10,6 +10,7 @@ mod driver;
 mod emulator;
 mod fused_cpu;
 mod fused_gpu;
+mod fused_stages;
 mod lists;
 mod programs;
 mod reductions;

@@ -19,21 +19,21 @@ use crate::{Arguments, Executable, Linked, Options, Part, Place, RunSettings};
 
 const FIELDS: usize = 4;
 /// The layers that stages with fixed borders leave out, at least.
-const GHOST: i64 = 2;
+pub(super) const GHOST: i64 = 2;
 const ENTRIES: i64 = 9;
 const MOST_STEPS: i64 = 9;
 const FIRST_STEP: i64 = 2;
 /// Integers wrap around, so that a wrong order of cells or steps shows in every later one.
-const TYPE: Type = Type::Int32;
+pub(super) const TYPE: Type = Type::Int32;
 
 /// One stage under construction. It declares its arguments as it uses them.
-struct Author {
+pub(super) struct Author {
     kernel: Kernel,
-    body: Builder,
+    pub body: Builder,
 }
 
 impl Author {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let kernel = Kernel {
             name: "stage".into(),
             arrays: Vec::new(),
@@ -57,13 +57,13 @@ impl Author {
         ArrayId(known.unwrap_or(arrays.len() - 1))
     }
 
-    fn scalar(&mut self, name: &str, ty: Type, meaning: Meaning) -> ValueId {
+    pub(super) fn scalar(&mut self, name: &str, ty: Type, meaning: Meaning) -> ValueId {
         let (name, scalar) = (name.into(), ScalarId(self.kernel.scalars.len()));
         self.kernel.scalars.push(Scalar { name, ty, meaning });
         self.body.add(Op::Variable(Variable::Scalar(scalar)), ty)
     }
 
-    fn cell(&mut self, field: usize, offsets: &[i64]) -> Access {
+    pub(super) fn cell(&mut self, field: usize, offsets: &[i64]) -> Access {
         let index =
             |(axis, &offset)| Affine::from(Variable::Counter(LoopId(axis))).with_constant(offset);
         Access {
@@ -73,20 +73,20 @@ impl Author {
     }
 
     /// `3 * sum + term`.
-    fn mix(&mut self, sum: ValueId, term: ValueId) -> ValueId {
+    pub(super) fn mix(&mut self, sum: ValueId, term: ValueId) -> ValueId {
         let (three, term) = (self.body.integer(TYPE, 3), self.body.convert(term, TYPE));
         let product = self.body.binary(Binary::Multiply, sum, three);
         self.body.binary(Binary::Add, product, term)
     }
 
-    fn finish(mut self, loops: Vec<Loop>) -> Kernel {
+    pub(super) fn finish(mut self, loops: Vec<Loop>) -> Kernel {
         let body = self.body.finish();
         self.kernel.nests.push(Nest { loops, body });
         self.kernel
     }
 }
 
-fn range(start: i64, stop: i64, step: i64) -> Loop {
+pub(super) fn range(start: i64, stop: i64, step: i64) -> Loop {
     let (start, stop) = (start.into(), stop.into());
     Loop { start, stop, step }
 }
@@ -167,12 +167,12 @@ fn list(random: &mut Rng, axes: usize, number: usize) -> Kernel {
 }
 
 /// A program with its arrays, whose addresses are offsets into `memory`.
-struct Case {
-    linked: Linked,
-    settings: RunSettings,
-    layouts: Vec<Layout>,
-    scalars: Vec<Constant>,
-    memory: Vec<u8>,
+pub(super) struct Case {
+    pub linked: Linked,
+    pub settings: RunSettings,
+    pub layouts: Vec<Layout>,
+    pub scalars: Vec<Constant>,
+    pub memory: Vec<u8>,
 }
 
 impl Case {
@@ -235,7 +235,7 @@ impl Case {
         }
     }
 
-    fn interpreted(&self) -> Vec<u8> {
+    pub(super) fn interpreted(&self) -> Vec<u8> {
         let program = Program {
             rotation: self.settings.swap.clone(),
             series: self.settings.series.clone(),
@@ -246,7 +246,7 @@ impl Case {
         memory
     }
 
-    fn at(&self, place: Place) -> (Buffer, Arguments) {
+    pub(super) fn at(&self, place: Place) -> (Buffer, Arguments) {
         let mut buffer = Buffer::new(place, self.memory.len(), 0).unwrap();
         buffer.write(&self.memory).unwrap();
         let (mut layouts, scalars) = (self.layouts.clone(), self.scalars.clone());
@@ -265,7 +265,7 @@ impl Case {
 }
 
 /// All fields have one order of axes. The entries of a list are too far apart to meet.
-fn arrays(random: &mut Rng, kernel: &Kernel, shape: &[i64]) -> (Vec<Layout>, Vec<u8>) {
+pub(super) fn arrays(random: &mut Rng, kernel: &Kernel, shape: &[i64]) -> (Vec<Layout>, Vec<u8>) {
     let (mut layouts, mut values) = (Vec::new(), Vec::<i32>::new());
     let mut order = Vec::from_iter(0..shape.len());
     random.shuffle(&mut order);

@@ -1,7 +1,7 @@
 //! Which values a thread of a fused pass holds, and for how long.
 //!
 //! In each round of the loop along z, every *stage* gets one new plane: by loading it, or by computing
-//! a step. A value's *age* is the number of rounds since then. A thread needs its own cells of a
+//! a level. A value's *age* is the number of rounds since then. A thread needs its own cells of a
 //! stage at some ages, and some of its neighbours'. It fetches those when they are first needed, and
 //! from then on keeps them like its own. Shared memory takes a round, as there is one barrier in each.
 
@@ -12,12 +12,12 @@ use kernroof_ir::Border;
 use super::pipeline::{Demand, Pipeline};
 use super::tiling::Tiling;
 use crate::gpu::schedule::{SECTOR_BYTES, VECTOR_BYTES};
-use crate::rule::{Read, Rule};
+use crate::rule::{Level, Read, Rule};
 
 /// A longer window is shifted by moves, since unrolling it would make too much code.
 const MOST_UNROLLED: i64 = 5;
 
-/// A field after so many steps of the pass. Up to zero it is loaded.
+/// A field after so many levels of the pass. Up to zero it is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Stage {
     pub time: i64,
@@ -54,8 +54,10 @@ struct Use {
 
 #[derive(Default)]
 pub(super) struct Flow {
-    /// The planes by which each step runs behind the one before.
-    pub lag: i64,
+    /// For each level of a step, the planes by which it runs behind the one before.
+    lags: Vec<i64>,
+    /// The time of the last level.
+    pub last: i64,
     /// The rounds before the first plane to store is loaded.
     pub lead_in: i64,
     /// For each loaded stage, the planes by which it runs behind.
@@ -75,33 +77,75 @@ pub(super) struct Flow {
 
 impl Flow {
     pub fn new(rule: &Rule, pipeline: Pipeline) -> Self {
-        let reads = Vec::from_iter(
-            rule.reads
-                .values()
-                .flat_map(|&read| with_clamped(rule, read)),
-        );
-        let ahead = |read: &Read| read.offset[0] + i64::from(read.offset[1] != 0);
-        let changing = || reads.iter().filter(|read| read.back > 0);
-        let lags = changing().map(|read| (ahead(read) + read.back - 1).div_euclid(read.back));
-        let lag = lags.fold(0, i64::max);
-        let windows = changing().map(|read| read.back * lag - read.offset[0]);
-        let unrolled = match windows.fold(0, i64::max) {
+        let of_level = |level: &Level| {
+            let reads = level.reads.values();
+            Vec::from_iter(reads.flat_map(|&read| with_clamped(rule, read)))
+        };
+        let reads = Vec::from_iter(rule.levels.iter().map(of_level));
+        let mut flow = Self {
+            lags: vec![0; reads.len()],
+            last: pipeline.depth * rule.stages(),
+            ..Self::default()
+        };
+        flow.add_lags(&reads);
+        let windows = changing(&reads).map(|(time, read)| flow.gap(time, read) - read.offset[0]);
+        flow.unrolled = match windows.fold(0, i64::max) {
             window @ ..MOST_UNROLLED if rule.counts[0] > 1 => window + 1,
             _ => 1,
         };
-        let mut flow = Self {
-            lag,
-            in_flight: if pipeline.deep_loads { unrolled } else { 1 },
-            unrolled,
-            ..Self::default()
+        flow.in_flight = if pipeline.deep_loads {
+            flow.unrolled
+        } else {
+            1
         };
-        flow.add_uses(&uses(rule, pipeline, &reads, lag), pipeline);
+        flow.add_uses(&flow.uses(rule, pipeline, &reads), pipeline);
         let earliest = flow.loaded.values().fold(0, |a, &b| a.min(b));
         flow.lead_in = rule.halo(0, pipeline.depth)[0] - earliest;
         flow.add_sources(pipeline);
         flow.add_ghosts(rule, pipeline);
         flow.add_slots(rule, pipeline);
         flow
+    }
+
+    /// Holds each level back until what it reads is there.
+    fn add_lags(&mut self, reads: &[Vec<Read>]) {
+        let mut nearest_first = Vec::from_iter(changing(reads));
+        nearest_first.sort_by_key(|(_, read)| read.back);
+        for (time, read) in nearest_first {
+            while self.gap(time, read) < read.offset[0] + i64::from(read.offset[1] != 0) {
+                self.lags[time as usize - 1] += 1;
+            }
+        }
+    }
+
+    /// The planes by which the level of `time` runs behind the loop's counter.
+    pub fn lag(&self, time: i64) -> i64 {
+        let levels = self.lags.len() as i64;
+        let sum = |levels: i64| self.lags[..levels as usize].iter().sum::<i64>();
+        time.div_euclid(levels) * sum(levels) + sum(time.rem_euclid(levels))
+    }
+
+    /// Those by which it runs behind the level that it reads.
+    fn gap(&self, time: i64, read: &Read) -> i64 {
+        self.lag(time) - self.lag(time - read.back)
+    }
+
+    /// Those of all levels, and of the stores.
+    fn uses(&self, rule: &Rule, pipeline: Pipeline, reads: &[Vec<Read>]) -> Vec<Use> {
+        let mut uses = Vec::from_iter(results(rule, pipeline).map(|stage| Use {
+            stage,
+            behind: self.lag(self.last),
+            offset: [0, 0],
+        }));
+        for (time, reads) in (1..=self.last).zip(reads.iter().cycle()) {
+            let lag = self.lag(time);
+            uses.extend(reads.iter().map(|read| Use {
+                stage: Stage::read(read, time),
+                behind: lag - read.offset[0],
+                offset: [read.offset[1], read.offset[2]],
+            }));
+        }
+        uses
     }
 
     fn add_uses(&mut self, uses: &[Use], pipeline: Pipeline) {
@@ -122,14 +166,14 @@ impl Flow {
         let has_ghosts = |axis| rule.borders[axis] == Border::Fixed && rule.halo(axis, 1) != [0, 0];
         if (0..3).any(has_ghosts) {
             let stages = self.ages.keys().map(|&(stage, _)| stage);
-            let read = stages.filter(|own| own.time < pipeline.depth && rule.turns(own.field) > 1);
+            let read = stages.filter(|own| own.time < self.last && rule.changes(own.field));
             let sources = read.map(|stage| (stage, self.source_of_ghosts(rule, pipeline, stage)));
             self.ghosts = sources.collect();
         }
     }
 
     fn source_of_ghosts(&self, rule: &Rule, pipeline: Pipeline, stage: Stage) -> Ghosts {
-        let time = stage.time - rule.turns(stage.field);
+        let time = stage.time - rule.turns(stage.field) * rule.stages();
         let earlier = Stage { time, ..stage };
         let age = self.behind(stage) - self.behind(earlier);
         let mut ages = cells(pipeline).map(|cell| self.ages.get(&(earlier, cell)));
@@ -147,7 +191,7 @@ impl Flow {
 
     /// The planes by which a stage runs behind the loop's counter.
     pub fn behind(&self, stage: Stage) -> i64 {
-        *self.loaded.get(&stage).unwrap_or(&(stage.time * self.lag))
+        (self.loaded.get(&stage).copied()).unwrap_or_else(|| self.lag(stage.time))
     }
 
     fn need(&mut self, stage: Stage, cell: Cell, age: i64) {
@@ -227,21 +271,11 @@ impl Flow {
     }
 }
 
-/// Those of all steps, and of the stores.
-fn uses(rule: &Rule, pipeline: Pipeline, reads: &[Read], lag: i64) -> Vec<Use> {
-    let mut uses = Vec::from_iter(results(rule, pipeline).map(|stage| Use {
-        stage,
-        behind: pipeline.depth * lag,
-        offset: [0, 0],
-    }));
-    for step in 1..=pipeline.depth {
-        uses.extend(reads.iter().map(|read| Use {
-            stage: Stage::read(read, step),
-            behind: step * lag - read.offset[0],
-            offset: [read.offset[1], read.offset[2]],
-        }));
-    }
-    uses
+/// Of the reads of each level, those of computed values, with the level's time in the first step.
+fn changing(reads: &[Vec<Read>]) -> impl Iterator<Item = (i64, &Read)> {
+    let timed = (1..).zip(reads);
+    let all = timed.flat_map(|(time, reads)| reads.iter().map(move |read| (time, read)));
+    all.filter(|(_, read)| read.back > 0)
 }
 
 impl AgedRow {
@@ -258,10 +292,10 @@ impl Stage {
         rule.fields[self.field].ty.size() as i64
     }
 
-    /// What `read` reads in this step.
-    pub fn read(read: &Read, step: i64) -> Self {
+    /// What `read` reads at this time.
+    pub fn read(read: &Read, time: i64) -> Self {
         Self {
-            time: if read.back == 0 { 0 } else { step - read.back },
+            time: if read.back == 0 { 0 } else { time - read.back },
             field: read.field,
         }
     }
@@ -274,11 +308,13 @@ pub(super) fn cells(pipeline: Pipeline) -> impl Iterator<Item = Cell> {
 
 /// The stages that are stored: the last step, and those before it that the next pass reads.
 pub(super) fn results<'a>(rule: &'a Rule, pipeline: Pipeline) -> impl Iterator<Item = Stage> + 'a {
-    rule.writes.iter().flat_map(move |&(field, _)| {
-        (0..rule.turns(field) - 1).map(move |back| Stage {
-            time: pipeline.depth - back,
-            field,
-        })
+    let last = pipeline.depth * rule.stages();
+    (0..rule.fields.len()).flat_map(move |field| {
+        let is_in_place = rule.in_place.contains(&rule.fields[field].array);
+        let kept = rule.turns(field) - i64::from(!is_in_place);
+        let times = (0..).map(move |back| last - back);
+        let written = times.filter(move |&time| rule.level(time).computes(field));
+        (written.take(kept as usize)).map(move |time| Stage { time, field })
     })
 }
 

@@ -82,6 +82,12 @@ fn words(pass: &Pass) -> Vec<String> {
         words.extend(cycle.iter().map(ghosts));
         words.extend(cycle[..cycle.len() - 2].iter().map(older));
     }
+    for ArrayId(at) in &pass.rule.in_place {
+        words.push(format!(
+            "const char* __restrict__ const ghosts{at} = (const char*)"
+        ));
+        words.push(format!("char* __restrict__ const newer{at} = (char*)"));
+    }
     words.extend((pass.rule.sweep.reduces()).then(|| "const long long partials = ".into()));
     words
 }
@@ -159,7 +165,7 @@ fn find_place(writer: &mut Writer, pass: &Pass) {
 
 fn along_z(writer: &mut Writer, pass: &Pass, [inner, rim, edge]: [Round; 3]) {
     let (flow, unrolled) = (&pass.flow, pass.flow.unrolled);
-    let last_step = pass.pipeline.depth * flow.lag;
+    let last_step = flow.lag(flow.last);
     emit!(writer, "int next = first - {};", flow.lead_in);
     emit!(writer, "const int stop = end + {last_step};");
     edge.load_ahead(writer);

@@ -130,7 +130,12 @@ impl Round<'_> {
         {
             return;
         }
-        let array = format!("ghosts{}", self.array(stage).0);
+        let array = match self.array(stage) {
+            own if rule.turns(field) > 1 || rule.in_place.contains(&own) => {
+                format!("ghosts{}", own.0)
+            }
+            never_stored => names::array(self.printer.kernel, never_stored),
+        };
         let z = plus(counter, ahead - flow.behind(stage));
         for row in 0..self.pass.pipeline.rows {
             let (address, is_needed) = (self.address(&array, field, &z, row), self.outside(row));
@@ -145,7 +150,7 @@ impl Round<'_> {
             };
             emit!(writer, "{}_ghosts[{row}] = {load};", stage_name(stage));
             // Later steps find their ghost cells in a cache.
-            if self.zone != Zone::Inner && ahead > 0 && stage.time <= 1 {
+            if self.zone != Zone::Inner && ahead > 0 && stage.time <= rule.stages() {
                 let further = self.address(&array, field, &plus(&z, EDGE_PREFETCH), row);
                 let prefetch = self.prefetch(&further, field);
                 emit!(writer, "if ({is_needed}) {prefetch}");
@@ -160,17 +165,18 @@ impl Round<'_> {
 
     pub(super) fn store(&self, writer: &mut Writer) {
         let (flow, rule, pipeline) = (&self.pass.flow, self.pass.rule, self.pass.pipeline);
-        let z = plus("z", -pipeline.depth * flow.lag);
+        let z = plus("z", -flow.lag(flow.last));
         emit!(writer, "const bool is_stored = {z} >= first && {z} < end;");
         for stage in results(rule, pipeline) {
-            let (field, back) = (stage.field, pipeline.depth - stage.time);
+            let (field, back) = (stage.field, flow.last - stage.time);
             let array = match back {
+                _ if rule.turns(field) == 1 => format!("newer{}", self.array(stage).0),
                 0 => names::array(self.printer.kernel, rule.fields[field].array),
                 _ => format!("older{}", self.array(Stage { time: -back, field }).0),
             };
             for row in 0..pipeline.rows {
                 let mut to = self.address(&array, field, &z, row);
-                let cells = self.row(stage, row, back * flow.lag);
+                let cells = self.row(stage, row, flow.lag(flow.last) - flow.lag(stage.time));
                 if self.zone == Zone::Edge {
                     to += &format!(" + x * {}LL", rule.fields[field].strides[2]);
                 }

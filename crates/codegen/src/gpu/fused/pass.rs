@@ -24,7 +24,7 @@ impl<'a> Pass<'a> {
     pub fn new(rule: &'a Rule<'a>, pipeline: Pipeline) -> Option<Self> {
         let (lanes, rows, threads) = (pipeline.lanes, pipeline.rows, pipeline.threads);
         let is_power = |count: i64, most| (1..=most).contains(&count) && count.count_ones() == 1;
-        let longest_cycle = rule.cycles.iter().map(Vec::len).max()? as i64;
+        let longest_cycle = rule.cycles.iter().map(Vec::len).max().unwrap_or(2) as i64;
         let is_valid = is_power(lanes, 16)
             && lanes * rows <= 32
             && is_power(pipeline.across, 32)
@@ -47,7 +47,7 @@ impl<'a> Pass<'a> {
 
     /// The planes that a tile passes beside those that it stores.
     pub fn extra_planes(&self) -> i64 {
-        self.flow.lead_in + self.pipeline.depth * self.flow.lag
+        self.flow.lead_in + self.flow.lag(self.flow.last)
     }
 
     /// What a model needs to know.
@@ -64,9 +64,11 @@ impl<'a> Pass<'a> {
 
     /// The words after the arrays and scalars. A pass reads the arrays of each cycle but the last,
     /// which gets the newest step. The steps before that go to `older`, by the array that would read
-    /// them next. `ghosts` tells whose ghost cells each array stands for.
+    /// them next. `ghosts` tells whose ghost cells each array stands for. The arrays that are
+    /// [`Rule::in_place`] are written to `older` too.
     pub fn words(
         cycles: &[Vec<ArrayId>],
+        in_place: &[ArrayId],
         planes: i64,
         ghosts: impl Fn(ArrayId) -> u64,
         older: impl Fn(ArrayId) -> u64,
@@ -79,6 +81,9 @@ impl<'a> Pass<'a> {
                     .iter()
                     .map(|&array| older(array) as i64),
             );
+        }
+        for &array in in_place {
+            words.extend([ghosts(array) as i64, older(array) as i64]);
         }
         words
     }

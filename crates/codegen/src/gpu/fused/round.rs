@@ -18,9 +18,9 @@ impl Round<'_> {
             self.load_ghosts(writer, stage, "z", 1);
             self.exchange(writer, stage);
         }
-        for time in 1..=pipeline.depth {
-            self.step(writer, time);
-            for &(field, _) in &self.pass.rule.writes {
+        for time in 1..=flow.last {
+            self.level(writer, time);
+            for &(field, _) in &self.pass.rule.level(time).writes {
                 self.load_ghosts(writer, Stage { time, field }, "z", 1);
                 self.exchange(writer, Stage { time, field });
             }
@@ -71,9 +71,10 @@ impl Round<'_> {
         }
     }
 
-    /// Computes the new plane of a step.
-    fn step(&self, writer: &mut Writer, time: i64) {
-        let z = plus("z", -time * self.pass.flow.lag);
+    /// Computes the new plane of a level.
+    fn level(&self, writer: &mut Writer, time: i64) {
+        let z = plus("z", -self.pass.flow.lag(time));
+        let level = self.pass.rule.level(time);
         let mut terms = Vec::new();
         for cell @ [row, lane] in cells(self.pass.pipeline) {
             let mut hooks = StageCell {
@@ -83,8 +84,8 @@ impl Round<'_> {
                 position: [z.clone(), plus("y", row), plus("x", lane)],
                 suffix: format!("_{time}_{row}_{lane}"),
             };
-            self.printer.walk(writer, &mut hooks);
-            for &(field, value) in &self.pass.rule.writes {
+            (self.printer).walk_only(writer, &mut hooks, |value| level.values.contains(&value.0));
+            for &(field, value) in &level.writes {
                 let value = self.printer.name(value, &hooks.suffix);
                 self.define(writer, Stage { time, field }, cell, &value);
             }
@@ -99,7 +100,7 @@ impl Round<'_> {
     }
 }
 
-/// One of a thread's cells in the step `time` of a pass.
+/// One of a thread's cells in the level `time` of a pass.
 struct StageCell<'a> {
     round: Round<'a>,
     time: i64,
@@ -125,7 +126,7 @@ impl Hooks for StageCell<'_> {
     }
 
     fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
-        let element = self.element(self.round.pass.rule.reads[access], 0);
+        let element = self.element(self.round.pass.rule.level(self.time).reads[access], 0);
         (self.round.printer).define(writer, value, &self.suffix, &element);
     }
 
@@ -146,7 +147,7 @@ impl StageCell<'_> {
                 && read.offset[axis] != 0
         };
         let Some(axis) = (axis..3).find(is_clamped) else {
-            let age = self.time * flow.lag - read.offset[0] - flow.behind(stage);
+            let age = flow.lag(self.time) - read.offset[0] - flow.behind(stage);
             let [row, lane] = self.cell;
             return name(stage, [row + read.offset[1], lane + read.offset[2]], age);
         };

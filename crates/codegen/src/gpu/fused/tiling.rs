@@ -38,7 +38,8 @@ impl Tiling {
         let whole = |cells: i64| divide_up(cells, lanes) * lanes;
         let halo = [rule.halo(1, depth), rule.halo(2, depth).map(whole)];
         let stored = [0, 1].map(|axis| size[axis] - halo[axis][0] - halo[axis][1]);
-        let anchor = &rule.fields[rule.writes[0].0];
+        let is_stored = |own: &&Field| own.cycle.is_some() || rule.in_place.contains(&own.array);
+        let anchor = rule.fields.iter().find(is_stored)?;
         let start = rule.sweep.placement.layout(anchor.array).address as i64 + anchor.origin;
         let lead = match anchor.ty.size() as i64 {
             bytes if bytes == anchor.strides[2] => start.rem_euclid(SECTOR_BYTES) / bytes,

@@ -2,6 +2,10 @@
 //!
 //! Positions are passes of the sweep's loops, on three axes called z, y and x. A sweep of two loops
 //! has no y, and one of a single loop has only x.
+//!
+//! A step of several stages has a [`Level`] for each. A *time* counts levels, from 1 in the first step.
+
+mod stages;
 
 use std::collections::HashMap;
 
@@ -12,11 +16,11 @@ use kernroof_ir::{
 
 use crate::sweep::Sweep;
 
-/// One component of a read-only array, or of the arrays that take turns.
+/// One component of an array, or of the arrays that take turns.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Field {
     pub ty: Type,
-    /// An index into [`kernroof_ir::Rotation::cycles`], if it changes from step to step.
+    /// An index into [`kernroof_ir::Rotation::cycles`], if arrays take turns for it.
     pub cycle: Option<usize>,
     /// For a cycle, the array that is written. The others lie alike.
     pub array: ArrayId,
@@ -42,9 +46,18 @@ pub struct Stream {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Read {
     pub field: usize,
-    /// How many steps ago it was computed; zero for a read-only field.
+    /// How many levels ago it was computed; zero for a read-only field.
     pub back: i64,
     pub offset: [i64; 3],
+}
+
+/// What one stage of a step computes.
+#[derive(Default)]
+pub(crate) struct Level<'a> {
+    /// Its part of the sweep's body.
+    pub values: std::ops::Range<usize>,
+    pub reads: HashMap<&'a Access, Read>,
+    pub writes: Vec<(usize, ValueId)>,
 }
 
 /// A sweep in which each cell's new values depend only on nearby cells of earlier steps.
@@ -55,8 +68,8 @@ pub struct Rule<'a> {
     pub(crate) counts: [i64; 3],
     pub(crate) borders: [Border; 3],
     pub(crate) fields: Vec<Field>,
-    pub(crate) reads: HashMap<&'a Access, Read>,
-    pub(crate) writes: Vec<(usize, ValueId)>,
+    pub(crate) levels: Vec<Level<'a>>,
+    pub(crate) in_place: Vec<ArrayId>,
 }
 
 /// Positions have to fit 32 bits with room to spare.
@@ -68,14 +81,6 @@ impl<'a> Rule<'a> {
     /// `None` if the sweep is no such rule, or its arrays overlap or lie differently within a cycle.
     pub fn new(sweep: &'a Sweep<'a>, program: &'a Program) -> Option<Self> {
         let (placement, body) = (&sweep.placement, sweep.body());
-        let loops = match sweep.order[..] {
-            [x] => [None, None, Some(x)],
-            [z, x] => [Some(z), None, Some(x)],
-            [z, y, x] => [Some(z), Some(y), Some(x)],
-            _ => return None,
-        };
-        let is_simple =
-            |range: &Range| range.step.abs() == 1 && (1..LONGEST).contains(&range.count);
         let overlaps = |array| sweep.overlapping(ArrayId(array)).next().is_some();
         let form = |&array: &ArrayId| {
             let Layout { shape, strides, .. } = placement.layout(array);
@@ -87,46 +92,72 @@ impl<'a> Rule<'a> {
         let has_any_order = |reduce: Reduce| {
             reduce.ty.is_integer() || matches!(reduce.kind, Reduction::Min | Reduction::Max)
         };
-        (sweep.vectorisable
-            && !program.rotation.is_empty()
+        (!program.rotation.is_empty()
             && body.reductions().all(has_any_order)
-            && sweep.is_aligned()
             && program.stages.len() == 1
-            && placement.ranges().iter().all(is_simple)
             && program.rotation.cycles().iter().all(lie_alike)
             && !program.rotation.arrays().any(overlaps))
         .then_some(())?;
 
-        let border = |along: LoopId| program.stages[0].borders().get(along.0).copied();
-        let mut rule = Self {
-            sweep,
-            cycles: program.rotation.cycles(),
-            loops,
-            counts: loops
-                .map(|along| along.map_or(1, |counter| placement.ranges()[counter.0].count)),
-            borders: loops.map(|along| along.and_then(border).unwrap_or_default()),
-            fields: Vec::new(),
-            reads: HashMap::new(),
-            writes: Vec::new(),
+        let (cycles, borders) = (program.rotation.cycles(), program.stages[0].borders());
+        let mut rule = Self::without_levels(sweep, cycles, borders)?;
+        let mut level = Level {
+            values: 0..body.len(),
+            ..Level::default()
         };
         for (access, value) in body.stores() {
             let known = rule.fields.len();
-            let write = rule.resolve(access)?;
-            let field = &rule.fields[write.field];
-            let moves_on_all = (0..3).all(|axis| field.strides[axis] != 0 || loops[axis].is_none());
-            let is_newest = field.cycle.is_some() && write.back == 0 && write.offset == [0; 3];
-            (is_newest && moves_on_all && write.field == known).then_some(())?;
-            rule.writes.push((write.field, value));
+            let write = rule.resolve_store(access)?;
+            let is_newest = rule.fields[write.field].cycle.is_some() && write.back == 0;
+            (is_newest && write.field == known).then_some(())?;
+            level.writes.push((write.field, value));
         }
         for access in body.loads() {
             let read = rule.resolve(access)?;
             // Anything else that takes turns would hold the values of two steps ago, or older ones.
-            let is_computed = read.back > 0 && read.field < rule.writes.len();
+            let is_computed = read.back > 0 && read.field < level.writes.len();
             (rule.fields[read.field].cycle.is_none() || is_computed).then_some(())?;
-            rule.reads.insert(access, read);
+            level.reads.insert(access, read);
         }
+        rule.levels.push(level);
         let is_written = |cycle| rule.fields.iter().any(|field| field.cycle == Some(cycle));
         (0..rule.cycles.len()).all(is_written).then_some(rule)
+    }
+
+    /// `None` if the sweep's cells cannot be cut into tiles. The `borders` are by loop.
+    fn without_levels(
+        sweep: &'a Sweep<'a>,
+        cycles: &'a [Vec<ArrayId>],
+        borders: &[Border],
+    ) -> Option<Self> {
+        let loops = match sweep.order[..] {
+            [x] => [None, None, Some(x)],
+            [z, x] => [Some(z), None, Some(x)],
+            [z, y, x] => [Some(z), Some(y), Some(x)],
+            _ => return None,
+        };
+        let ranges = sweep.placement.ranges();
+        let is_simple =
+            |range: &Range| range.step.abs() == 1 && (1..LONGEST).contains(&range.count);
+        let border = |along: LoopId| borders.get(along.0).copied();
+        (sweep.vectorisable && sweep.is_aligned() && ranges.iter().all(is_simple)).then(|| Self {
+            sweep,
+            cycles,
+            loops,
+            counts: loops.map(|along| along.map_or(1, |counter| ranges[counter.0].count)),
+            borders: loops.map(|along| along.and_then(border).unwrap_or_default()),
+            fields: Vec::new(),
+            levels: Vec::new(),
+            in_place: Vec::new(),
+        })
+    }
+
+    /// `None` unless each cell stores an element of its own, without an offset.
+    fn resolve_store(&mut self, access: &Access) -> Option<Read> {
+        let write = self.resolve(access)?;
+        let strides = self.fields[write.field].strides;
+        let moves_on_all = (0..3).all(|axis| strides[axis] != 0 || self.loops[axis].is_none());
+        (moves_on_all && write.offset == [0; 3]).then_some(write)
     }
 
     fn resolve(&mut self, access: &Access) -> Option<Read> {
@@ -213,6 +244,28 @@ impl<'a> Rule<'a> {
             .map_or(1, |cycle| self.cycles[cycle].len() as i64)
     }
 
+    /// The levels of a step.
+    pub fn stages(&self) -> i64 {
+        self.levels.len() as i64
+    }
+
+    /// The one that is computed at `time`.
+    pub(crate) fn level(&self, time: i64) -> &Level<'a> {
+        &self.levels[(time - 1).rem_euclid(self.stages()) as usize]
+    }
+
+    /// Whether any level writes a field.
+    pub(crate) fn changes(&self, field: usize) -> bool {
+        self.levels.iter().any(|level| level.computes(field))
+    }
+
+    /// The most 32-bit words that one level computes for a cell.
+    pub fn new_words(&self) -> i64 {
+        let words = |&(field, _): &(usize, _)| self.fields[field].ty.size().div_ceil(4) as i64;
+        let of_level = |level: &Level| level.writes.iter().map(words).sum();
+        self.levels.iter().map(of_level).fold(0, i64::max)
+    }
+
     /// How many of the first cells, and of the last, read across a border that is not fixed.
     pub fn margins(&self, axis: usize) -> [i64; 2] {
         match self.borders[axis] {
@@ -230,14 +283,26 @@ impl<'a> Rule<'a> {
     /// How far below and above a cell lie the values that `steps` steps need for it.
     pub(crate) fn halo(&self, axis: usize, steps: i64) -> [i64; 2] {
         [-1, 1].map(|side| {
-            let reach = |changing: bool| {
-                let reads = self
-                    .reads
-                    .values()
-                    .filter(|read| read.back > 0 || !changing);
-                reads.map(|read| side * read.offset[axis]).fold(0, i64::max)
-            };
-            (steps - 1) * reach(true) + reach(false)
+            let last = steps * self.stages();
+            // By time, how far out its values are needed. Zero stands for all that is loaded.
+            let mut needed = vec![0; last as usize + 1];
+            for time in (1..=last).rev() {
+                for read in self.level(time).reads.values() {
+                    let source = match read.back {
+                        0 => 0,
+                        back => (time - back.min(self.stages())).max(0) as usize,
+                    };
+                    let reach = needed[time as usize] + (side * read.offset[axis]).max(0);
+                    needed[source] = needed[source].max(reach);
+                }
+            }
+            needed.into_iter().fold(0, i64::max)
         })
+    }
+}
+
+impl Level<'_> {
+    pub fn computes(&self, field: usize) -> bool {
+        self.writes.iter().any(|&(own, _)| own == field)
     }
 }
