@@ -7,7 +7,12 @@ import kernroof.stencils as ps
 
 pytestmark = pytest.mark.gpu
 
+#: Two arrays of this shape that change are fused from 32 steps on, and three from 22.
+SHAPE = (4098, 4100)
+
 c, mu, ez, hx, hy, eps = ps.fields("c, mu, ez, hx, hy, eps: float32[2D]")
+v = ps.fields("v(3): float32[2D]")
+rate = ps.TypedSymbol("rate", "float32")
 
 
 def laplacian(field):
@@ -15,36 +20,167 @@ def laplacian(field):
 
 
 CAHN_HILLIARD = [
-    {mu: c.center**3 - c.center - 0.5 * laplacian(c)},
-    {c: c.center + 0.01 * laplacian(mu)},
+    {mu.center: c.center**3 - c.center - 0.5 * laplacian(c)},
+    {c.center: c.center + 0.01 * laplacian(mu)},
 ]
 FDTD = [
-    {hx: hx.center - (ez[0, 1] - ez.center) / 2, hy: hy.center + (ez[1, 0] - ez.center) / 2},
-    {ez: ez.center + eps.center * (hy.center - hy[-1, 0] - hx.center + hx[0, -1])},
+    {
+        hx.center: hx.center - (ez[0, 1] - ez.center) / 2,
+        hy.center: hy.center + (ez[1, 0] - ez.center) / 2,
+    },
+    {ez.center: ez.center + eps.center * (hy.center - hy[-1, 0] - hx.center + hx[0, -1])},
 ]
+DIFFUSION = [
+    {mu.center: laplacian(c) / rate + 1e-6 * ps.x_},
+    {c.center: c.center + mu.center / rate - 1e-7 * ps.y_},
+]
+
+
+@pytest.fixture
+def xp():
+    return pytest.importorskip("cupy")
+
+
+def kernels_of(stages):
+    rules = [[ps.Assignment(*pair) for pair in each.items()] for each in stages]
+    return [ps.create_kernel(rule, ghost_layers=1).compile() for rule in rules]
+
+
+def twice(xp, names, shape=SHAPE):
+    """Two equal sets of random arrays."""
+    random = np.random.default_rng(0)
+    arrays = {name: xp.asarray(random.random(shape, np.float32) / 10) for name in names}
+    return arrays, {name: array.copy() for name, array in arrays.items()}
+
+
+def loop(steps, calls):
+    for call in steps * calls:
+        call()
+
+
+def assert_same_bits(xp, fused, looped):
+    for name, array in fused.items():
+        assert xp.array_equal(array.view(np.uint32), looped[name].view(np.uint32)), name
 
 
 @pytest.mark.parametrize(
-    ("stages", "temporaries", "borders"),
+    ("stages", "temporaries", "borders", "steps"),
     [
-        (CAHN_HILLIARD, ["mu"], "periodic"),
-        (CAHN_HILLIARD, [], "periodic"),
-        (CAHN_HILLIARD, [], "fixed"),
-        (FDTD, [], "zero_gradient"),
-        (FDTD, [], "fixed"),
+        (CAHN_HILLIARD, ["mu"], "periodic", 61),
+        (CAHN_HILLIARD, [], "periodic", 61),
+        (CAHN_HILLIARD, [], "fixed", 61),
+        (CAHN_HILLIARD, [], ("periodic", "fixed"), 48),
+        (FDTD, [], "zero_gradient", 61),
+        (FDTD, [], "fixed", 61),
     ],
 )
-def test_fused_stages_give_the_bits_of_the_loop(stages, temporaries, borders):
-    cupy = pytest.importorskip("cupy")
-    rules = [[ps.Assignment(f.center, value) for f, value in each.items()] for each in stages]
-    kernels = [ps.create_kernel(rule, ghost_layers=1).compile() for rule in rules]
+def test_fused_stages_give_the_bits_of_the_loop(xp, stages, temporaries, borders, steps):
+    kernels = kernels_of(stages)
     names = sorted({parameter.name for kernel in kernels for parameter in kernel.parameters})
-    random, steps = np.random.default_rng(0), 61
-    looped = {name: cupy.asarray(random.random((4098, 4100), np.float32) / 10) for name in names}
-    fused = {name: array.copy() for name, array in looped.items() if name not in temporaries}
+    fused, looped = twice(xp, names)
+    fused = {name: array for name, array in fused.items() if name not in temporaries}
 
     ps.Program(kernels, temporaries=temporaries, borders=borders).run(steps, **fused)
-    for call in steps * [kernel.bind(borders=borders, **looped) for kernel in kernels]:
-        call()
-    for name, array in fused.items():
-        assert cupy.array_equal(array.view(np.uint32), looped[name].view(np.uint32)), name
+    loop(steps, [kernel.bind(borders=borders, **looped) for kernel in kernels])
+    assert_same_bits(xp, fused, looped)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.s_[3:-2, 1:-4], np.s_[:, 1::2], np.s_[::-1, ::-1]],
+    ids=["unaligned", "strided", "backwards"],
+)
+def test_the_memory_around_and_between_the_cells_of_views_is_kept(xp, view):
+    kernels, (fused, looped) = kernels_of(CAHN_HILLIARD), twice(xp, ["c", "mu"])
+    ps.Program(kernels).run(35, c=fused["c"][view], mu=fused["mu"][view])
+    loop(35, [kernel.bind(c=looped["c"][view], mu=looped["mu"][view]) for kernel in kernels])
+    assert_same_bits(xp, fused, looped)
+
+
+def test_a_component_that_no_stage_touches_is_kept(xp):
+    stages = [
+        {v[0, 0](0): v[0, 0](0) + (v[1, 0](2) - v[0, -1](2)) / 4},
+        {v[0, 0](2): v[0, 0](2) + (v[0, 1](0) - v[-1, 0](0)) / 4},
+    ]
+    kernels, sets = kernels_of(stages), twice(xp, ["v"], (3, *SHAPE))
+    fused, looped = (arrays["v"].transpose(1, 2, 0) for arrays in sets)
+    ps.Program(kernels).run(25, v=fused)
+    loop(25, [kernel.bind(v=looped) for kernel in kernels])
+    assert_same_bits(xp, *sets)
+
+
+def test_a_second_run_takes_its_own_arrays_and_scalars(xp):
+    kernels, (fused, looped) = kernels_of(DIFFUSION), twice(xp, ["c", "mu"])
+    program = ps.Program(kernels, borders="periodic")
+    # The reciprocal of the last is no normal number.
+    for value, names in [(3.0, ("c", "mu")), (7.0, ("mu", "c")), (3e38, ("c", "mu"))]:
+        program.run(33, c=fused[names[0]], mu=fused[names[1]], rate=value)
+        own = {"c": looped[names[0]], "mu": looped[names[1]], "rate": value}
+        loop(33, [kernel.bind(borders="periodic", **own) for kernel in kernels])
+        assert_same_bits(xp, fused, looped)
+
+
+@pytest.mark.parametrize("second", ["periodic", "zero_gradient"])
+def test_stages_keep_their_own_scalars_and_borders(xp, second):
+    (first, last), (fused, looped) = kernels_of(DIFFUSION), twice(xp, ["c", "mu"])
+
+    def calls(arrays):
+        return [
+            first.bind(borders="periodic", rate=3.0, **arrays),
+            last.bind(borders=second, rate=7.0, **arrays),
+        ]
+
+    ps.Program(calls(fused)).run(34)
+    loop(34, calls(looped))
+    assert_same_bits(xp, fused, looped)
+
+
+def test_one_array_may_have_two_names(xp):
+    kernels, (fused, looped) = kernels_of(FDTD), twice(xp, ["ez", "hx", "hy"])
+    for array in (*fused.values(), *looped.values()):
+        array *= 1e-3
+    ps.Program(kernels).run(24, eps=fused["hx"], **fused)
+    loop(24, [kernel.bind(eps=looped["hx"], **looped) for kernel in kernels])
+    assert_same_bits(xp, fused, looped)
+
+
+def test_watchers_see_every_field_and_may_change_ghost_cells(xp):
+    kernels, (fused, looped) = kernels_of(CAHN_HILLIARD), twice(xp, ["c", "mu"])
+
+    def watch(step, arrays):
+        loop(33, [kernel.bind(**looped) for kernel in kernels])
+        assert_same_bits(xp, arrays, looped)
+        for each in (arrays, looped):
+            each["c"][0], each["mu"][:, -1] = step / 1000, -step / 1000
+
+    result = ps.Program(kernels).run(
+        1000, every=33, callback=watch, until=lambda step, _: step == 66, **fused
+    )
+    assert result.steps == 66
+
+
+def test_a_run_that_is_stopped_leaves_every_field_at_a_whole_step(xp):
+    kernels, (fused, looped) = kernels_of(CAHN_HILLIARD), twice(xp, ["c", "mu"])
+
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        ps.Program(kernels).run(10**6, progress=interrupt, **fused)
+    loop(stop.value.steps, [kernel.bind(**looped) for kernel in kernels])
+    assert_same_bits(xp, fused, looped)
+
+
+def test_a_run_is_ordered_on_its_stream(xp):
+    kernels, (fused, looped) = kernels_of(CAHN_HILLIARD), twice(xp, ["c", "mu"])
+    program = ps.Program(kernels)
+    xp.cuda.Device().synchronize()
+    with xp.cuda.Stream(non_blocking=True):
+        for _ in range(2):
+            fused["c"] *= 0.5
+            program.run(40, **fused)
+    xp.cuda.Device().synchronize()
+    for _ in range(2):
+        looped["c"] *= 0.5
+        loop(40, [kernel.bind(**looped) for kernel in kernels])
+    assert_same_bits(xp, fused, looped)

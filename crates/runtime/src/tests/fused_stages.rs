@@ -56,20 +56,28 @@ fn draw(random: &mut Rng) -> Case {
     let kinds = [Border::Fixed, Border::Periodic, Border::ZeroGradient];
     let borders = Vec::from_iter(shape.iter().map(|_| kinds[random.usize(..3)]));
     let (pairs, stages) = (random.u8(..4) == 0, random.usize(2..5));
-    let part = |_| {
+    let kernels = Vec::from_iter((0..stages).map(|_| {
         let mut targets = Vec::from_iter(0..COMPONENTS - 1);
         random.shuffle(&mut targets);
         targets.truncate(random.usize(1..3) + usize::from(pairs));
-        let executable = Executable::new(stage(random, shape, pairs, &targets), Options::default());
+        stage(random, shape, pairs, &targets)
+    }));
+    let shape = [shape, &[2][..pairs.into()]].concat();
+    case_of(random, kernels, &shape, &borders)
+}
+
+fn case_of(random: &mut Rng, kernels: Vec<Kernel>, shape: &[i64], borders: &[Border]) -> Case {
+    let part = |kernel| {
+        let executable = Executable::new(kernel, Options::default());
         Part {
-            executable: executable.with_borders(&borders).unwrap(),
+            executable: executable.with_borders(borders).unwrap(),
             true_quotients: None,
             names: Default::default(),
         }
     };
-    let linked = Linked::new("random", (0..stages).map(part).collect()).unwrap();
+    let linked = Linked::new("random", kernels.into_iter().map(part).collect()).unwrap();
     let kernel = linked.whole().kernel();
-    let (layouts, memory) = arrays(random, kernel, &[shape, &[2][..pairs.into()]].concat());
+    let (layouts, memory) = arrays(random, kernel, shape);
     Case {
         scalars: vec![Constant::from_integer(TYPE, 7); kernel.scalars.len()],
         settings: RunSettings::default(),
@@ -83,7 +91,16 @@ fn draw(random: &mut Rng) -> Case {
 /// it returns, and one more by the interpreter, which fills the arrays that passes do not store.
 fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -> u64) -> bool {
     let random = &mut Rng::with_seed(seed);
-    let mut case = draw(random);
+    check_case(draw(random), seed, random, place, run)
+}
+
+fn check_case(
+    mut case: Case,
+    seed: u64,
+    random: &mut Rng,
+    place: Place,
+    run: impl FnOnce(Job, Fusion, u64, &mut Rng) -> u64,
+) -> bool {
     let used = case.memory.len();
     case.memory.resize(2 * used + 4096, 0);
     let (buffer, arguments) = case.at(place);
@@ -137,6 +154,30 @@ fn emulate(job: Job, Fusion { pipeline, planes }: Fusion, mut spare: u64, _: &mu
 #[test]
 fn emulated_passes_through_stages_give_the_interpreters_bits() {
     on_all_cores(seeds(9000, 8), |seed| check(seed, Place::Host, emulate));
+}
+
+#[test]
+fn a_cell_knows_its_position_beyond_the_end_of_an_array_that_is_only_read() {
+    const LENGTH: i64 = 400;
+    let stage = |source, offset, target| {
+        let mut author = Author::new();
+        let (source, target) = (author.cell(source, &[offset]), author.cell(target, &[0]));
+        let counter = Op::Variable(Variable::Counter(LoopId(0)));
+        let position = author.body.add(counter, Type::Int64);
+        let mut sum = author.body.add(Op::Load(source), TYPE);
+        for term in [author.body.add(Op::Load(target.clone()), TYPE), position] {
+            sum = author.mix(sum, term);
+        }
+        author.body.add(Op::Store(target, sum), TYPE);
+        author.finish(vec![range(GHOST, LENGTH - GHOST, 1)])
+    };
+    let (random, stages) = (
+        &mut Rng::with_seed(0),
+        vec![stage(0, -GHOST, 1), stage(1, 1, 2)],
+    );
+    let mut case = case_of(random, stages, &[LENGTH], &[Border::Fixed]);
+    case.layouts[0].shape[0] -= 2 * GHOST;
+    assert!(check_case(case, 0, random, Place::Host, emulate));
 }
 
 #[test]

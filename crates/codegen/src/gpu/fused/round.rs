@@ -116,8 +116,11 @@ impl Hooks for StageCell<'_> {
         let axis = rule.loops.iter().position(|&own| own == Some(counter));
         let axis = axis.unwrap_or(2);
         let position = &self.position[axis];
+        // An array that is only read may end before the sweep does.
+        let field = (0..rule.fields.len()).find(|&field| rule.changes(field));
+        let field = field.unwrap_or_default();
         let pass = match self.round.zone {
-            Zone::Edge => format!("{}0::place({position})", ["Z", "Y", "X"][axis]),
+            Zone::Edge => format!("{}{field}::place({position})", ["Z", "Y", "X"][axis]),
             _ => format!("(long long)({position})"),
         };
         let range = rule.sweep.placement.ranges()[counter.0];
