@@ -1,13 +1,15 @@
 """`kernroof analyze` of whole programs: how much of the time it explains, how soon, and how well.
 
-    python -m benchmarks.timing.profiles [--keep FOLDER] [--limit SECONDS]
+    python -m benchmarks.timing.profiles [--keep FOLDER] [--limit SECONDS] [--only PATTERN]
 
 It needs a GPU, PyTorch, Transformers and torchvision. A call is analysed with counters and without,
-beside torch.profiler and Proton. A script is followed from its start, so that its graphs' captures
-are seen. Each piece of advice is followed. A case that fails leaves gaps, and the others go on.
+beside torch.profiler, Proton and nsight-python, if that is installed. A script is followed from its
+start, so that its graphs' captures are seen. Each piece of advice is followed. A case that fails
+leaves gaps, and the others go on.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -17,18 +19,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmarks.report import heading, row
 
 SCRIPT = str(Path(__file__).with_name("profiles_cases.py"))
+NSIGHT_SCRIPT = str(Path(__file__).with_name("profiles_nsight.py"))
 CALLS = ["llama", "llama-compiled", "resnet", "decode"]
+# The estimates were written without a look at the kernels of these.
+UNSEEN = ["gpt2", "densenet"]
 SCRIPTS = ["llama", "llama-graphs", "decode", "decode-graph"]
-ADVICE = {
-    "compiled": ["torch.compile,"],
-    "eager": ["fused=True", "TF32", "CUDA graph", "not waiting"],
-}
+UNDER_NSIGHT = ["decode", "llama"]
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 # An estimate is close if it is within this of the count.
 CLOSE = 0.15
@@ -36,31 +39,56 @@ CLOSE = 0.15
 Json = dict[str, Any]
 
 
+@dataclass
+class Advice:
+    """Some of its words, a case that should get it, and one that has followed it."""
+
+    words: str
+    before: str
+    after: str
+
+
+ADVICE = [
+    Advice("torch.compile,", "llama", "llama-compiled"),
+    Advice("fused=True", "llama", "llama-fused"),
+    Advice("TF32", "layers", "layers-tf32"),
+    Advice("CUDA graph", "small-decode", "small-decode-graph"),
+    Advice("not waiting", "small-layers-waiting", "small-layers"),
+]
+
+
 def commands(folder: Path) -> dict[str, list[str]]:
-    all_ = {"ceilings": [SCRIPT, "ceilings", "all", str(folder)]}
-    all_ |= {f"call-{case}": [SCRIPT, "call", case, str(folder)] for case in CALLS}
-    all_ |= {f"advice-{case}": [SCRIPT, "advice", case, str(folder)] for case in ADVICE}
+    advised = {case for advice in ADVICE for case in (advice.before, advice.after)} - set(CALLS)
+    all_ = {"ceilings": [SCRIPT, "ceilings", "all"]}
+    all_ |= {f"call-{case}": [SCRIPT, "call", case] for case in CALLS}
+    all_ |= {f"count-{case}": [SCRIPT, "count", case] for case in UNSEEN}
+    all_ |= {"advice": [SCRIPT, "advice", ",".join(sorted(advised))]}
     for case in SCRIPTS:
         flags = ["--no-counters", "--nvtx", "steps", "--json", str(folder / f"script-{case}.json")]
-        command = ["-m", "kernroof", "analyze", SCRIPT, *flags]
-        all_[f"script-{case}"] = [*command, "--", "loop", case, str(folder)]
+        all_[f"script-{case}"] = ["-m", "kernroof", "analyze", SCRIPT, *flags, "--", "loop", case]
+    if importlib.util.find_spec("nsight"):
+        all_ |= {f"nsight-{case}": [NSIGHT_SCRIPT, case] for case in UNDER_NSIGHT}
     return all_
 
 
-def run_all(folder: Path, limit: float) -> bool:
+def run_all(folder: Path, limit: float, only: str) -> bool:
     """Returns whether all succeeded."""
     end, started, has_succeeded = time.monotonic() + limit, {}, True
     environment = {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "1"} | os.environ
     for name, arguments in commands(folder).items():
-        with open(folder / f"{name}.log", "w") as log:
-            started[name] = subprocess.Popen(
-                [sys.executable, *arguments],
-                stdout=log,
-                stderr=log,
-                env=environment,
-                start_new_session=True,
-            )
+        if name == "ceilings" or re.search(only, name):
+            with open(folder / f"{name}.log", "w") as log:
+                started[name] = subprocess.Popen(
+                    [sys.executable, *arguments, str(folder)],
+                    stdout=log,
+                    stderr=log,
+                    env=environment,
+                    start_new_session=True,
+                )
     for name, process in started.items():
+        # Nsight Compute keeps the counters to itself, so it comes after all others.
+        if name.startswith("nsight"):
+            (folder / name).touch()
         try:
             process.wait(max(0, end - time.monotonic()))
         except subprocess.TimeoutExpired:
@@ -117,61 +145,83 @@ def coverage(case: str, how: str, document: Json) -> None:
     )
 
 
-def report(folder: Path) -> None:
-    calls = {case: read(folder, f"call-{case}") for case in CALLS}
+def report_coverage(folder: Path) -> None:
     heading("program", "as", "seconds", "rows", "operator and line", "roof", "highest of roof")
-    for case, found in calls.items():
-        coverage(case, "call, counted", found.get("counted", {}))
-        coverage(case, "call, estimated", found.get("estimated", {}))
+    for case in CALLS + UNSEEN:
+        found = read(folder, f"call-{case}")
+        for how in ("counted", "counted, memory full", "estimated"):
+            if how in found:
+                coverage(case, f"call, {how}", found[how])
     for case in SCRIPTS:
         coverage(case, "script, estimated", read(folder, f"script-{case}"))
 
-    heading("program", "close: bytes", "close: what limits", "torch.profiler, s", "Proton, s")
-    for case, found in calls.items():
-        tests = (lambda part: is_close(part, "bytes"), has_close_limit)
-        shares = [
-            share(found["counted"], lambda part, test=test: part["total_s"] * test(part))
-            if found.get("counted", {}).get("profile", {}).get("is_counted")
-            else "-"
-            for test in tests
-        ]
-        peers = [
-            f"{found[peer]:.2f}" if peer in found else "-" for peer in ("torch.profiler", "Proton")
-        ]
-        row(case, *shares, *peers)
 
+def report_estimates(folder: Path) -> None:
+    heading("program", "close: bytes", "close: what limits")
+    for case in CALLS + UNSEEN:
+        counted = read(folder, f"call-{case}").get("counted", {})
+        if counted.get("profile", {}).get("is_counted"):
+            of_bytes = share(counted, lambda part: part["total_s"] * is_close(part, "bytes"))
+            row(
+                case, of_bytes, share(counted, lambda part: part["total_s"] * has_close_limit(part))
+            )
+
+
+def report_peers(folder: Path) -> None:
+    heading("program", "torch.profiler, s", "Proton, s", "nsight-python, s", "bytes over Nsight's")
+    for case in CALLS:
+        found, nsight = read(folder, f"call-{case}"), read(folder, f"nsight-{case}")
+        times = [found.get("torch.profiler"), found.get("Proton"), nsight.get("seconds")]
+        ratio = "-"
+        if nsight and "counted" in found:
+            kernels = found["counted"]["results"]
+            own = sum((kernel["bytes"] or 0) * kernel["launches"] for kernel in kernels)
+            ratio = f"{own / nsight['bytes']:.3f}"
+        row(case, *(f"{seconds:.2f}" if seconds else "-" for seconds in times), ratio)
+
+
+def report_slowdown(folder: Path) -> None:
     heading("program", "step, ms", "with --no-counters")
-    for case in (case for case in SCRIPTS if case in CALLS):
-        alone, followed = calls[case].get("period"), read(folder, f"loop-{case}").get("period")
+    for case in SCRIPTS:
+        alone, followed = (read(folder, f"{job}-{case}").get("period") for job in ("call", "loop"))
         if alone and followed:
             row(case, f"{1e3 * alone:.2f}", f"{followed / alone:.2f}×")
 
+
+def predicted(advice: Advice, profile: Json) -> str:
+    given = " ".join(text for text in profile["advice"] if advice.words in text)
+    said = re.match(r"save (about|up to) (\S+) (\S+)", given)
+    return f"{said[1]} {1e3 * float(said[2]) * UNITS[said[3]]:.2f}" if said else "not given"
+
+
+def report_advice(folder: Path) -> None:
     heading("advice", "step, ms", "saving predicted, ms", "of the GPU's time", "of the step")
-    for case, all_words in ADVICE.items():
-        found = read(folder, f"advice-{case}")
-        for words in all_words:
-            if words not in found:
-                row(words, *4 * ["-"])
-                continue
-            before, after = found[f"{words} periods"]
-            given = " ".join(text for text in found[words]["profile"]["advice"] if words in text)
-            said = re.match(r"save (about|up to) (\S+) (\S+)", given)
-            predicted = said and f"{said[1]} {1e3 * float(said[2]) * UNITS[said[3]]:.2f}"
-            busy, left = (found[key]["profile"]["time_s"] for key in (words, f"{words} followed"))
-            measured = (f"{1e3 * saved:.2f}" for saved in (busy - left, before - after))
-            row(words.rstrip(","), f"{1e3 * before:.2f}", predicted or "not given", *measured)
+    for advice in ADVICE:
+        before, after = (read(folder, f"call-{case}") for case in (advice.before, advice.after))
+        cells = 4 * ["-"]
+        if "estimated" in before and "estimated" in after:
+            old, new = before["estimated"]["profile"], after["estimated"]["profile"]
+            saved = [old["time_s"] - new["time_s"], before["period"] - after["period"]]
+            cells = [f"{1e3 * before['period']:.2f}", predicted(advice, old)]
+            cells += [f"{1e3 * seconds:.2f}" for seconds in saved]
+        row(advice.words.rstrip(","), *cells)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--keep", type=Path, help="a new folder for the documents and the logs")
     parser.add_argument("--limit", type=float, default=95, help="seconds until all cases are ended")
+    parser.add_argument("--only", default="", help="a pattern for cases, such as call-resnet")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch, "profiles")
         folder.mkdir(parents=True)
-        has_succeeded = run_all(folder, arguments.limit)
-        report(folder)
+        has_succeeded = run_all(folder, arguments.limit, arguments.only)
+        report_coverage(folder)
+        report_estimates(folder)
+        report_peers(folder)
+        report_slowdown(folder)
+        report_advice(folder)
     return 0 if has_succeeded else 1
 
 

@@ -1,15 +1,16 @@
 """The programs that `profiles.py` looks at, and what it does with each in a process of its own.
 
-    profiles_cases.py ceilings|call|loop|advice CASE FOLDER
+    profiles_cases.py ceilings|call|count|loop|advice CASE[,CASE...] FOLDER
 
-Once the ceilings are known, processes get ready side by side, and take turns on the GPU.
+Once the ceilings are known, processes get ready side by side. Each then has the GPU to itself.
 """
 
 import fcntl
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,22 @@ import torch
 import torch.nn.functional as F
 
 Step = Callable[[], object]
+# The share of the GPU's memory that is in use when it is called full.
+FULL = 0.9
+
+
+def training(model: torch.nn.Module, loss: Callable[[], Any], fused: bool | None = None) -> Step:
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=fused)
+
+    def step() -> None:
+        with torch.autocast("cuda", torch.bfloat16):
+            value = loss()
+        value.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
 
 
 def llama(mode: str | None = None, fused: bool | None = None) -> Step:
@@ -34,18 +51,26 @@ def llama(mode: str | None = None, fused: bool | None = None) -> Step:
     )
     with torch.device("cuda"):
         model, ids = LlamaForCausalLM(config), torch.randint(0, 32000, (8, 1024))
-    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=fused)
     run = torch.compile(model, mode=mode) if mode else model
+    return training(model, lambda: run(input_ids=ids, labels=ids).loss, fused)
 
-    def step() -> None:
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = run(input_ids=ids, labels=ids).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
 
-    return step
+def gpt2() -> Step:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    with torch.device("cuda"):
+        model = GPT2LMHeadModel(GPT2Config(n_layer=4, use_cache=False))
+        ids = torch.randint(0, 50000, (8, 1024))
+    return training(model, lambda: model(input_ids=ids, labels=ids).loss, fused=True)
+
+
+def densenet() -> Step:
+    from torchvision.models import DenseNet
+
+    with torch.device("cuda"):
+        model = DenseNet(block_config=(3, 4, 4, 3))
+        images, labels = torch.randn(128, 3, 224, 224), torch.randint(0, 1000, (128,))
+    return training(model, lambda: F.cross_entropy(model(images), labels))
 
 
 def resnet() -> Step:
@@ -126,16 +151,15 @@ CASES: dict[str, Callable[[], Step]] = {
     "resnet": resnet,
     "decode": decode,
     "decode-graph": lambda: captured(decode()),
-}
-# The words of a piece of advice, with a program that should get it and one that has followed it.
-ADVICE: dict[str, dict[str, tuple[Callable[[], Step], Callable[[], Step]]]] = {
-    "compiled": {"torch.compile,": (llama, partial(llama, "default"))},
-    "eager": {
-        "fused=True": (llama, partial(llama, fused=True)),
-        "TF32": (perceptron, partial(perceptron, "high")),
-        "CUDA graph": (partial(decode, 1024), lambda: captured(decode(1024))),
-        "not waiting": (partial(perceptron, waits=True, batch=512), partial(perceptron, batch=512)),
-    },
+    "gpt2": gpt2,
+    "densenet": densenet,
+    "llama-fused": partial(llama, fused=True),
+    "layers": perceptron,
+    "layers-tf32": partial(perceptron, "high"),
+    "small-decode": partial(decode, 1024),
+    "small-decode-graph": lambda: captured(decode(1024)),
+    "small-layers-waiting": partial(perceptron, waits=True, batch=512),
+    "small-layers": partial(perceptron, batch=512),
 }
 
 
@@ -145,6 +169,7 @@ def ready(make: Callable[[], Step]) -> Step:
     for _ in range(4):
         step()
     torch.cuda.synchronize()
+    torch.cuda.empty_cache()
     return step
 
 
@@ -157,8 +182,7 @@ def seconds(act: Callable[[], object], repeats: int = 1) -> float:
 
 
 def period(step: Step) -> float:
-    """The best of some rounds, since the other processes compile meanwhile."""
-    return min(seconds(step, 4) for _ in range(8))
+    return min(seconds(step, 4) for _ in range(5))
 
 
 def with_proton(step: Step, folder: Path) -> None:
@@ -186,55 +210,67 @@ def measure_ceilings(folder: Path) -> None:
         (folder / "ceilings").touch()
 
 
-def wait_for_ceilings(folder: Path) -> None:
+def wait_for(signal: Path) -> None:
     # Most cases need it, and it takes about as long.
     import transformers.models.llama.modeling_llama  # noqa: F401
 
-    while not (folder / "ceilings").exists():
+    while not signal.exists():
         time.sleep(0.1)
 
 
-def main(job: str, case: str, folder: Path) -> None:
-    found: dict[str, Any] = {}
+@contextmanager
+def holding_the_gpu(folder: Path, how: int) -> Iterator[None]:
+    with open(folder / "turn", "w") as turn:
+        fcntl.flock(turn, how)
+        yield
+        torch.cuda.empty_cache()
 
-    def note(key: str, value: object) -> None:
-        found[key] = value
-        (folder / f"{job}-{case}.json").write_text(json.dumps(found))
 
-    def analyse(key: str, step: Step, counters: bool) -> None:
-        import kernroof
+def filler() -> torch.Tensor:
+    free, total = torch.cuda.mem_get_info()
+    return torch.empty(max(0, int(free - (1 - FULL) * total)), dtype=torch.uint8, device="cuda")
 
-        start = time.perf_counter()
-        document = kernroof.analyze(step, counters=counters).to_json()
-        note(key, json.loads(document) | {"seconds": time.perf_counter() - start})
 
+def analysed(step: Step, counters: bool) -> dict[str, Any]:
+    import kernroof
+
+    start = time.perf_counter()
+    document = kernroof.analyze(step, counters=counters).to_json()
+    return json.loads(document) | {"seconds": time.perf_counter() - start}
+
+
+def findings(job: str, case: str, step: Step, folder: Path) -> Iterator[tuple[str, object]]:
+    if job == "loop":
+        with torch.cuda.nvtx.range("steps"):
+            yield "period", period(step)
+    if job in ("call", "advice"):
+        yield "period", period(step)
+        yield "estimated", analysed(step, counters=False)
+    if job in ("call", "count"):
+        yield "counted", analysed(step, counters=True)
+    if job == "call":
+        if case == "llama":
+            held = filler()
+            yield "counted, memory full", analysed(step, counters=True)
+            del held
+        yield "Proton", seconds(partial(with_proton, step, folder))
+        # It is last, since it keeps CUPTI.
+        yield "torch.profiler", seconds(partial(with_torch_profiler, step))
+
+
+def main(job: str, cases: list[str], folder: Path) -> None:
     if job == "ceilings":
         return measure_ceilings(folder)
-    wait_for_ceilings(folder)
-    if job == "advice":
-        pairs = {words: list(map(ready, pair)) for words, pair in ADVICE[case].items()}
-    else:
-        step = ready(CASES[case])
-    with open(folder / "turn", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        if job == "loop":
-            with torch.cuda.nvtx.range("steps"):
-                note("period", period(step))
-        elif job == "advice":
-            for words, (before, after) in pairs.items():
-                note(f"{words} periods", [period(before), period(after)])
-                analyse(f"{words} followed", after, counters=False)
-                analyse(words, before, counters=False)
-        else:
-            note("period", period(step))
-            analyse("estimated", step, counters=False)
-            analyse("counted", step, counters=True)
-            # torch.profiler keeps CUPTI.
-            try:
-                note("Proton", seconds(partial(with_proton, step, folder)))
-            finally:
-                note("torch.profiler", seconds(partial(with_torch_profiler, step)))
+    wait_for(folder / "ceilings")
+    with holding_the_gpu(folder, fcntl.LOCK_SH):
+        steps = {case: ready(CASES[case]) for case in cases}
+    with holding_the_gpu(folder, fcntl.LOCK_EX):
+        for case, step in steps.items():
+            found, name = {}, "loop" if job == "loop" else "call"
+            for key, value in findings(job, case, step, folder):
+                found[key] = value
+                (folder / f"{name}-{case}.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2].split(","), Path(sys.argv[3]))
