@@ -7,7 +7,7 @@ use kernroof_results::rows::{By, Portion, Row};
 
 use crate::lists::grouped;
 use crate::table::Table;
-use crate::words::{said, separated, shown};
+use crate::words::{percent, said, separated, shown};
 
 /// With the row for the rest.
 const MOST_ROWS: usize = 20;
@@ -36,10 +36,6 @@ pub(crate) fn noun(by: By) -> &'static str {
         By::Range => "range",
         By::Kernel => "kernel",
     }
-}
-
-pub(crate) fn percent(share: f64) -> String {
-    format!("{:.*}%", usize::from(share < 0.0995), 100.0 * share)
 }
 
 /// A number of launches, which is a mean over calls.

@@ -13,11 +13,10 @@ use crate::figures::roofline::{self, Ceilings};
 use crate::lists::distinct;
 use crate::page::{Block, Section};
 use crate::profile_rows::{
-    abridged, details, limiter, main_origin, noun, of_roof, percent, processes, rounded, saving,
-    stretch,
+    abridged, details, limiter, main_origin, noun, of_roof, processes, rounded, saving, stretch,
 };
 use crate::sortable::{Cell, Sortable};
-use crate::words::{counted, dotted, known, said, separated, shown, time};
+use crate::words::{counted, dotted, known, percent, said, separated, shown, time};
 
 /// The radius of the longest kernel's point, and the least of any, in pixels.
 const RADII: [f64; 2] = [15.0, 3.0];

@@ -8,11 +8,11 @@ use kernroof_units::{Flops, with_prefix};
 use super::finding::{conclusions, figures, line};
 use super::paragraphs::paragraphs;
 use crate::profile_rows::{
-    abridged, cut, is_timed_by_counters, launches, limiter, main_origin, noun, of_roof, percent,
-    processes, rounded, saving, stretch,
+    abridged, cut, is_timed_by_counters, launches, limiter, main_origin, noun, of_roof, processes,
+    rounded, saving, stretch,
 };
 use crate::table::{Align, Table};
-use crate::words::{counted, device, dotted, said, shown};
+use crate::words::{counted, device, dotted, percent, said, shown};
 
 /// The report on the GPU work of a call or a program. Without `by`, its rows are the usual ones.
 pub fn profile(profile: &Profile, by: Option<By>) -> String {
