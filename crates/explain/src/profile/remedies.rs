@@ -25,6 +25,14 @@ const SHORTEST: f64 = 2.5;
 const LONGEST_OPERATOR: Seconds = Seconds(60e-6);
 /// These copy a number to the host, and wait for it.
 const WAITING: [&str; 2] = ["aten::_local_scalar_dense", "aten::nonzero"];
+/// The precision of matrix products leaves convolutions and attention as they are.
+const MATRIX_PRODUCTS: [&str; 5] = [
+    "aten::mm",
+    "aten::bmm",
+    "aten::addmm",
+    "aten::baddbmm",
+    "aten::_addmm_activation",
+];
 
 /// Something to try.
 pub(super) struct Advice {
@@ -144,11 +152,20 @@ fn fused_optimizer(whole: &Whole, machine: &Machine) -> Option<Advice> {
 fn tensor_cores(whole: &Whole, machine: &Machine) -> Option<Advice> {
     let tf32 = Arithmetic::Tensor("tf32");
     rate_of(machine, tf32)?;
+    let product_on = |entry: &Entry, unit| {
+        let op = entry.sourced.first()?.origin.op.as_deref()?;
+        let product = entry.estimate?.product?;
+        (MATRIX_PRODUCTS.contains(&op) && product.unit == unit).then_some(product)
+    };
+    // Where it is allowed already, the library had its reasons to do without.
+    let uses_tf32 = |entry: &Entry| {
+        product_on(entry, Unit::Tf32).is_some() && entry.limiter() == Some(Limiter::Tensor)
+    };
+    if whole.entries.iter().any(uses_tf32) {
+        return None;
+    }
     let saving = |entry: &Entry| {
-        let work = entry.estimate?;
-        let product = work
-            .product
-            .filter(|product| product.unit == Unit::Float32)?;
+        let (work, product) = (entry.estimate?, product_on(entry, Unit::Float32)?);
         let traffic = Traffic::new(Limiter::Memory, work.read, work.written);
         let roof = *bounds(machine, &[traffic], &[(tf32, product.flops)]).first()?;
         let after = roof.time_s / REACHED + machine.overhead * SHORTEST;
