@@ -8,6 +8,9 @@ use smallvec::SmallVec;
 
 pub(crate) type Extents = SmallVec<[i64; 5]>;
 
+/// The least that memory moves, in bytes.
+pub(crate) const SECTOR: i64 = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Dtype {
     pub name: &'static str,
@@ -27,7 +30,8 @@ pub(crate) struct Address {
 pub(crate) struct Tensor {
     pub dtype: Dtype,
     pub shape: Extents,
-    /// Fewer than the shape has, if it is broadcast or overlaps itself.
+    /// The elements that have to move: fewer than the shape has if it is broadcast or overlaps itself,
+    /// and more if others lie between them in their sectors.
     pub distinct: i64,
     pub address: Address,
     /// Whether an earlier argument is the same.
@@ -72,7 +76,11 @@ impl Tensor {
         Self {
             dtype,
             shape: shape.into(),
-            distinct: elements.min(span),
+            distinct: if elements >= span || elements == 0 {
+                elements.min(span)
+            } else {
+                in_sectors(shape, strides, SECTOR / i64::from(dtype.size)).min(span)
+            },
             address,
             is_repeat: false,
         }
@@ -90,6 +98,22 @@ impl Tensor {
     pub fn identity(&self) -> (usize, i64, i64) {
         (self.address.storage, self.address.offset, self.distinct)
     }
+}
+
+/// The elements in the sectors that a tensor with gaps touches, if a sector holds so many.
+fn in_sectors(shape: &[i64], strides: &[i64], sector: i64) -> i64 {
+    let axes = strides.iter().copied().zip(shape.iter().copied());
+    let mut axes = SmallVec::<[_; 5]>::from_iter(axes);
+    axes.sort_unstable();
+    let (mut run, mut runs) = (1_i64, 1_i64);
+    for (stride, size) in axes {
+        if stride <= run.max(sector) {
+            run = run.saturating_add((size - 1).saturating_mul(stride));
+        } else {
+            runs = runs.saturating_mul(size);
+        }
+    }
+    runs.saturating_mul(run.max(sector))
 }
 
 impl Value {

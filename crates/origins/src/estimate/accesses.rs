@@ -6,7 +6,7 @@ use crate::operator::{Operator, Tensor, Value, tensors};
 use crate::source::Estimate;
 
 /// These do not read the tensor that they change.
-const OVERWRITING: [&str; 11] = [
+const OVERWRITING: [&str; 14] = [
     "copy_",
     "fill_",
     "zero_",
@@ -15,6 +15,9 @@ const OVERWRITING: [&str; 11] = [
     "random_",
     "bernoulli_",
     "exponential_",
+    "log_normal_",
+    "cauchy_",
+    "geometric_",
     "_foreach_copy_",
     "_foreach_zero_",
     "_foreach_fill_",

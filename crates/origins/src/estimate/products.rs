@@ -163,7 +163,9 @@ fn attention<'a>(call: &'a Call) -> Option<(&'a Tensor, f64)> {
     // Sequences of several lengths come with their offsets, which are data.
     let has_offsets = tensors(&call.operator.arguments)
         .any(|tensor| tensor.dtype.name == "int32" && tensor.distinct > 0);
-    if has_offsets || [query, key, value].iter().any(|one| one.shape.len() != 4) {
+    let mut options = call.operator.arguments.iter().skip(mask + 1);
+    let has_window = options.any(|option| matches!(option, Value::Integer(0..)));
+    if has_offsets || has_window || [query, key, value].iter().any(|one| one.shape.len() != 4) {
         return None;
     }
     let (queries, keys) = (query.shape[axis] as f64, key.shape[axis] as f64);

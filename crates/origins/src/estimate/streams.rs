@@ -5,7 +5,7 @@ use kernroof_units::Bytes;
 
 use super::accesses::{Accesses, bytes};
 use super::call::{Call, Kernel};
-use crate::operator::{Tensor, tensors};
+use crate::operator::{SECTOR, Tensor, Value, tensors};
 use crate::source::Estimate;
 
 /// Kernels that pass once over all of their operator's tensors.
@@ -67,8 +67,6 @@ const SELECTIVE: [&str; 8] = [
 const ON_LISTS: &str = "multi_tensor_apply_kernel";
 /// The elements that each of its blocks takes, all of one tensor.
 const CHUNK: i64 = 65536;
-/// The least that memory moves for an element on its own.
-const SECTOR: Bytes = Bytes(32.0);
 
 pub(super) fn is_on_lists(call: &Call) -> bool {
     call.kernels.iter().any(|kernel| kernel.is_any(&[ON_LISTS]))
@@ -155,14 +153,20 @@ fn indexed(call: &Call, accesses: &Accesses) -> Option<Estimate> {
         let indices = bytes(indices.filter(is_read));
         (result.bytes().min(table.bytes()) + indices, result.bytes())
     } else if SCATTERS.contains(&name) {
-        let values = others()
-            .last()
-            .filter(|values| values.dtype == table.dtype)?;
-        let changed = Bytes(values.elements() * f64::from(table.dtype.size)).min(table.bytes());
-        (bytes(others()), changed)
+        let mut indices = Vec::from_iter(others());
+        let values = (indices.pop()).filter(|values| values.dtype == table.dtype)?;
+        let elements = scattered(name, table, &indices, values)?;
+        let changed = Bytes(elements * f64::from(table.dtype.size));
+        let read = bytes(indices) + values.bytes().min(changed);
+        let changed = changed.min(table.bytes());
+        if is_accumulating(call) {
+            (read + changed, changed)
+        } else {
+            (read, changed)
+        }
     } else {
         let targets = accesses.read.iter().find(|tensor| is_index(tensor))?;
-        let chosen = SECTOR * targets.elements();
+        let chosen = Bytes(SECTOR as f64 * targets.elements());
         if name.ends_with("backward") {
             (targets.bytes(), chosen.min(call.output(0)?.bytes()))
         } else {
@@ -174,6 +178,23 @@ fn indexed(call: &Call, accesses: &Accesses) -> Option<Estimate> {
         written,
         product: None,
     })
+}
+
+/// How many elements are stored. `None` where a mask chooses them, or the values are broadcast.
+fn scattered(name: &str, table: &Tensor, indices: &[&Tensor], values: &Tensor) -> Option<f64> {
+    indices.iter().all(|index| is_index(index)).then_some(())?;
+    let widest = indices.iter().max_by_key(|index| index.shape.len())?;
+    if name.starts_with("scatter") {
+        return Some(widest.elements());
+    }
+    let is_whole = values.shape.len() + indices.len() == table.shape.len() + widest.shape.len()
+        && values.elements() >= widest.elements();
+    (is_whole || !name.contains("index_put")).then(|| values.elements())
+}
+
+fn is_accumulating(call: &Call) -> bool {
+    let (name, flag) = (call.name(), call.operator.arguments.get(3));
+    name.ends_with("_add") || name.ends_with("_reduce") || flag == Some(&Value::Flag(true))
 }
 
 fn is_index(tensor: &Tensor) -> bool {

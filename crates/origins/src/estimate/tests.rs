@@ -215,3 +215,54 @@ fn a_normalisation_in_two_passes_reads_twice_and_writes_once() {
     let expected = [Some([320.0, 0.0, 0.0]), None, Some([320.0, 320.0, 0.0])];
     assert_eq!(work(&norm, &[float32(&[10, 8])], &kernels), expected);
 }
+
+#[test]
+fn a_tensor_with_gaps_moves_the_sectors_that_it_touches() {
+    let views: [(&[i64], &[i64]); 6] = [
+        (&[64, 16], &[64, 1]),
+        (&[64, 32], &[64, 2]),
+        (&[64], &[64]),
+        (&[8, 8], &[2, 512]),
+        (&[4, 5, 3], &[1024, 0, 64]),
+        (&[16, 4], &[128, 1]),
+    ];
+    for (shape, strides) in views {
+        let mut offsets = vec![0];
+        for (&size, &stride) in shape.iter().zip(strides) {
+            let along = |start: i64| (0..size).map(move |at| start + at * stride);
+            offsets = offsets.into_iter().flat_map(along).collect();
+        }
+        let sectors = std::collections::BTreeSet::from_iter(offsets.iter().map(|at| at / 8));
+        let bytes = strided("float32", 4, shape, strides).tensors()[0].bytes();
+        let ratio = bytes.0 / (32 * sectors.len()) as f64;
+        assert!((0.9..=1.0).contains(&ratio), "{shape:?} {strides:?}");
+    }
+}
+
+#[test]
+fn a_scatter_stores_what_its_indices_choose_and_reads_what_it_adds_to() {
+    let table = float32(&[1000, 8]);
+    let of = |name, indices: Value, values: Value| {
+        let scatter = operator(name, [table.clone(), indices, values]);
+        work(&scatter, std::slice::from_ref(&table), &[("index", 1)])[0]
+    };
+    let (rows, some) = (|| dense("int64", 8, &[3]), || float32(&[3, 8]));
+    assert_eq!(of("index_put_", rows(), some()), Some([120.0, 96.0, 0.0]));
+    assert_eq!(of("index_add_", rows(), some()), Some([216.0, 96.0, 0.0]));
+    let few = dense("int64", 8, &[3, 2]);
+    assert_eq!(of("scatter_", few, some()), Some([72.0, 24.0, 0.0]));
+    assert_eq!(of("index_put_", rows(), float32(&[8])), None);
+    assert_eq!(of("index_put_", dense("bool", 1, &[1000]), some()), None);
+}
+
+#[test]
+fn attention_in_a_sliding_window_has_no_estimate() {
+    let tensor = || bfloat16(&[2, 64, 4, 8]);
+    for (window, is_known) in [(-1, true), (16, false)] {
+        let mut arguments = vec![tensor(), tensor(), tensor(), NONE, NONE, NONE, NONE, NONE];
+        arguments.extend([Value::Flag(true), NONE, NONE, Value::Integer(window)]);
+        let forward = operator("_flash_attention_forward", arguments);
+        let found = work(&forward, &[tensor()], &[("flash", 1)]);
+        assert_eq!(found[0].is_some(), is_known);
+    }
+}

@@ -122,6 +122,9 @@ mod tests {
                       tmp2 = tl.load(in_ptr0 + (x0 + 64*tmp1), None)\n\
                       tl.store(out_ptr0 + (x2), tmp2, None)";
         assert_eq!(traffic(gather), Some([8.0 * 8.0 + 1024.0, 2048.0]));
+        let check = "tl.device_assert(0 <= tmp1, \"index out of bounds: 0 <= tmp1 < 2\")\ntmp2 =";
+        let from_two_rows = gather.replace("tmp2 =", check);
+        assert_eq!(traffic(&from_two_rows), Some([8.0 * 8.0 + 256.0, 2048.0]));
     }
 
     #[test]

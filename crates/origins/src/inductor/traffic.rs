@@ -35,7 +35,7 @@ struct Variable<'a> {
 /// The elements of one index expression.
 struct Reach {
     count: f64,
-    /// `None` if it depends on data.
+    /// `None` if it depends on data that are not checked.
     span: Option<Interval>,
 }
 
@@ -45,6 +45,8 @@ struct Kernel<'a> {
     variables: BTreeMap<&'a str, Variable<'a>>,
     /// The variables that each other name depends on.
     dependences: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    /// Of indices that are data, from the checks of their bounds.
+    checked: BTreeMap<&'a str, Interval>,
     /// By pointer, and then by index.
     reaches: BTreeMap<(Direction, &'a str), BTreeMap<&'a str, Reach>>,
 }
@@ -116,8 +118,17 @@ fn first_argument(arguments: &str) -> &str {
     arguments.split(is_end).next().unwrap_or_default()
 }
 
+/// From `"index out of bounds: 0 <= tmp4 < 32000"`.
+fn checked_index(line: &str) -> Option<(&str, Interval)> {
+    let (_, check) = line.split_once("out of bounds: 0 <= ")?;
+    let (index, end) = check.split_once('"')?.0.rsplit_once(" < ")?;
+    let name = tokens(index).find(|token| token.starts_with("tmp"))?;
+    Some((name, Interval::below(end.parse().ok()?)))
+}
+
 impl<'a> Kernel<'a> {
     fn read(&mut self, line: &'a str) {
+        self.checked.extend(checked_index(line));
         let assignment = line.split_once(" = ");
         let mut value = assignment.map_or("", |(_, value)| value);
         for (call, direction) in ACCESSES {
@@ -156,7 +167,10 @@ impl<'a> Kernel<'a> {
     }
 
     fn interval(&self, text: &str) -> Option<Interval> {
-        interval(text, &|name| Some(self.variable(name)?.values))
+        interval(text, &|name| {
+            let values = self.variable(name).map(|variable| variable.values);
+            values.or_else(|| self.checked.get(name).copied())
+        })
     }
 
     fn variables_of(&self, text: &'a str) -> BTreeSet<&'a str> {
