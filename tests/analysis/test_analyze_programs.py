@@ -7,6 +7,7 @@ import pytest
 
 import kernroof
 import kernroof.stencils as ps
+from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet
 
 #: Two such arrays that change are fused on a CPU from 32 steps on.
 SIDE = 1026
@@ -93,6 +94,32 @@ def test_a_step_has_the_bytes_of_its_sweeps_and_a_floor_without_its_temporary(xp
     else:
         assert result.bytes == 20 * INNER
         assert "no clear gain" in repr(result)
+
+
+def test_the_stages_that_the_middle_of_a_run_leaves_out_are_named_with_the_reason():
+    dh = ps.create_data_handling((300, 300), periodicity=(True, False))
+    u, new, shown = dh.add_arrays("u, new, shown")
+    walls = BoundaryHandling(dh, "u", [(1, 0), (-1, 0), (0, 1), (0, -1)])
+    walls.set_boundary(Dirichlet(1), ps.make_slice[:, 0])
+    most = ps.TypedSymbol("most", "float64")
+    stages = [
+        walls,
+        dh.synchronization_function("u"),
+        kernel("watch", ps.MaxReductionAssignment(most, u.center)),
+        kernel("heat", ps.Assignment(new(), u() + laplacian(u) / 8), ps.Assignment(shown(), u())),
+    ]
+    program = ps.Program(stages, swap=("u", "new"), temporaries=["most"])
+    result = kernroof.analyze(program, steps=500, **dh.cpu_arrays)
+
+    assert [stage["name"] for stage in result.iterate["stages"]] == ["heat"]
+    *_, wall, low, high, watch, heat = result.iterate["omissions"]
+    assert "there already" in wall["reason"] and wall["unwritten"] == ["u"]
+    assert "periodic borders" in low["reason"] and "periodic borders" in high["reason"]
+    assert (watch["name"], watch["stage"], watch["unwritten"]) == ("watch", None, ["most"])
+    assert (heat["name"], heat["stage"], heat["unwritten"]) == ("heat", 0, ["shown"])
+    text = " ".join(repr(result).split())
+    assert "leaves out watch, which writes most: each step writes it anew" in text
+    assert "leaves out what stage 0 writes to shown" in text
 
 
 def test_the_floor_reads_ghost_cells_and_writes_what_takes_turns(xp):

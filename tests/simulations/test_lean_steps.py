@@ -45,7 +45,7 @@ def test_random_steps_end_with_the_bits_of_the_loop_in_every_cell(target, seed):
     loop(expected, steps, **its, **scalars)
     np.testing.assert_equal(found.state(), expected.state())
     assert own["most"].item() == its["most"].item()
-    assert own["total"].item() == its["total"].item()
+    assert own["total"].item() == pytest.approx(its["total"].item(), rel=1e-13, abs=0)
 
 
 class Channel:

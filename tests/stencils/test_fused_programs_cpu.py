@@ -69,6 +69,88 @@ def test_a_maximum_over_all_steps_has_every_one():
     assert all(np.array_equal(arrays[name], expected[name]) for name in arrays)
 
 
+def watched(shape, reduction, term, dtype, threads=None):
+    """A program that diffuses, and reduces over the cells of its last stage; and its arrays."""
+    u, w = ps.fields(f"u, w: float32[{len(shape)}D]")
+    around = sum(u.neighbor(axis, side) for axis in range(len(shape)) for side in (-1, 1))
+    rules = [
+        [ps.Assignment(w.center, around / (2 * len(shape)))],
+        [
+            ps.Assignment(u.center, (w.neighbor(0, 1) + w.neighbor(len(shape) - 1, -1)) / 2),
+            reduction(ps.TypedSymbol("total", dtype), term(w.center)),
+        ],
+    ]
+    config = ps.CreateKernelConfig(ghost_layers=0)
+    config.cpu.openmp.enable, config.cpu.openmp.num_threads = True, threads
+    program = ps.Program([ps.create_kernel(rule, config) for rule in rules], borders="periodic")
+    field = np.random.default_rng(0).random(shape, np.float32)
+    return program, {"u": field, "w": field.copy(), "total": np.full(1, 3, dtype)}
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [(SHAPE, "float32"), (SHAPE, "float64"), ((90, 70, 700), "float32")]
+)
+def test_a_sum_that_is_only_watched_ends_no_pass_and_is_the_same_on_any_threads(shape, dtype):
+    def run(threads):
+        program, arrays = watched(shape, ps.AddReductionAssignment, lambda w: w, dtype, threads)
+        assert program.get_c_code(steps=2 * STEPS, **arrays).startswith("// up to")
+        return program.run(2 * STEPS, **arrays)
+
+    (program, expected), total = watched(shape, ps.AddReductionAssignment, lambda w: w, dtype), 3
+    for _ in range(2 * STEPS):
+        program.run(1, **expected)
+        total += expected["w"].sum(dtype=np.float64)
+    found = run(2)
+    assert np.array_equal(found["u"], expected["u"]) and np.array_equal(found["w"], expected["w"])
+    assert found["total"][0] == pytest.approx(total, rel=16 * float(np.finfo(dtype).eps), abs=0)
+    assert found["total"][0] == run(1)["total"][0]
+
+
+def test_a_product_that_is_only_watched_has_every_term_once():
+    program, arrays = watched(SHAPE, ps.MulReductionAssignment, lambda w: 1 + w / 2**24, "float64")
+    expected = {name: array.copy() for name, array in arrays.items()}
+    assert program.get_c_code(steps=STEPS, **arrays).startswith("// up to")
+    program.run(STEPS, **arrays)
+    for _ in range(STEPS):
+        program.run(1, **expected)
+    assert arrays["total"][0] == pytest.approx(expected["total"][0], rel=1e-9) != 3
+
+
+def test_a_sum_that_only_the_last_step_reads_has_the_bits_of_the_loop():
+    total, shown = ps.TypedSymbol("total", "float32"), ps.fields("shown: float32[2D]")
+    summing = kernel(ps.AddReductionAssignment(total, (u[1, 0] - u.center) ** 2))
+    stages = [*STAGES, summing, kernel(ps.Assignment(shown.center, u.center * total))]
+    program = ps.Program(stages, temporaries=["flux", "w"], borders="periodic")
+    found, expected = (
+        {"u": start()[:1000], "shown": start()[:1000], "total": np.zeros(1, np.float32)}
+        for _ in range(2)
+    )
+    program.run(50, top=0.05, **found)
+    for _ in range(50):
+        program.run(1, top=0.05, **expected)
+    assert all(np.array_equal(found[name], expected[name]) for name in found)
+
+
+def test_stages_that_never_meet_share_a_level():
+    def on(cells, target, value):
+        return ps.create_kernel(ps.Assignment(target, value), iteration_slice=cells)
+
+    inner, ends = np.s_[1:-1, 1:-1], (np.s_[1:9, 1:-1], np.s_[-9:-1, 1:-1])
+    stages = [on(inner, w.center, (u[1, 0] + u[-1, 0]) / 2)]
+    for end in ends:
+        stages += [on(end, flux(0), w.center), on(end, w.center, flux[0, 1](0) / 2)]
+    stages.append(on(inner, u.center, (w[0, 1] + w[0, -1]) / 2))
+    found, expected = (
+        {"u": start(), "w": start(), "flux": np.zeros((*SHAPE, 2), np.float32)} for _ in range(2)
+    )
+    program = ps.Program(stages)
+    assert "each of 3 levels" in program.get_c_code(steps=STEPS, **found)
+    program.run(STEPS, **found)
+    for _ in range(STEPS):
+        program.run(1, **expected)
+    assert all(np.array_equal(found[name], expected[name]) for name in found)
+
+
 def test_the_memory_beside_a_temporary_that_is_a_view_is_kept():
     wide = np.arange(SHAPE[0] * (SHAPE[1] + 3), dtype=np.float32).reshape(SHAPE[0], -1)
     beside = wide[:, -3:].copy()

@@ -95,7 +95,8 @@ impl Body {
         !self.guards().is_empty() || self.has_sites()
     }
 
-    pub(crate) fn has_sites(&self) -> bool {
+    /// Whether it gathers or scatters, as a list does.
+    pub fn has_sites(&self) -> bool {
         self.iter()
             .any(|(_, instruction)| instruction.op.site().is_some())
     }

@@ -1,6 +1,6 @@
 //! The stages of a program and their passes, in the words that text and pages share.
 
-use kernroof_results::run::{Iterate, Pass, Stage};
+use kernroof_results::run::{Iterate, Omission, Pass, Stage};
 use kernroof_units::Bytes;
 
 use crate::table::Table;
@@ -39,8 +39,33 @@ pub(crate) fn table(run: &Iterate) -> Option<Table> {
     (!run.stages.is_empty()).then_some(table)
 }
 
+/// What has become of all stages.
+pub(crate) fn sentences(run: &Iterate) -> Vec<String> {
+    let omissions = run.omissions.chunk_by(PartialEq::eq).map(omitted);
+    passes(run).into_iter().chain(omissions).collect()
+}
+
+/// A sentence for omissions that are all alike.
+fn omitted(alike: &[Omission]) -> String {
+    let (
+        Omission {
+            name,
+            stage,
+            reason,
+            ..
+        },
+        arrays,
+    ) = (&alike[0], alike[0].unwritten.join(", "));
+    let work = match (stage, alike.len()) {
+        (Some(stage), _) => format!("what stage {stage} writes to {arrays}"),
+        (None, 1) => format!("{name}, which writes {arrays}"),
+        (None, count) => format!("{count} calls of {name}, which write {arrays}"),
+    };
+    format!("The middle of the run leaves out {work}: {reason}.")
+}
+
 /// A sentence for each pass. Stages that run apart for one reason share theirs.
-pub(crate) fn passes(run: &Iterate) -> Vec<String> {
+fn passes(run: &Iterate) -> Vec<String> {
     let is_alone = |pass: &Pass| pass.stages.len() == 1 && pass.steps == 1;
     let are_alike = |a: &Pass, b: &Pass| is_alone(a) && is_alone(b) && a.reason == b.reason;
     let sentence = |alike: &[Pass]| {

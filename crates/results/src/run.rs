@@ -21,6 +21,9 @@ pub struct Iterate {
     pub stages: Vec<Stage>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passes: Vec<Pass>,
+    /// What the steps that are analysed, those in the middle of the run, leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub omissions: Vec<Omission>,
 }
 
 /// A step that reads each field once, and writes its state once.
@@ -55,4 +58,16 @@ pub struct Pass {
     pub steps: u64,
     /// Why it does not have the whole step, and what to change.
     pub reason: Option<String>,
+}
+
+/// Work of one kernel that only the steps at the ends of a run do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Omission {
+    pub name: String,
+    /// Its number, if the rest of it is a stage of the other steps.
+    pub stage: Option<usize>,
+    /// The names of those arrays.
+    pub unwritten: Vec<String>,
+    pub reason: String,
 }

@@ -1,6 +1,7 @@
 //! The arguments of a call, and the checks that they suit the kernel.
 
 use std::fmt;
+use std::ops::Range;
 
 use kernroof_cuda::{Context, Device, Stream};
 use kernroof_ir::{Array, ArrayId, Constant, Extent, Kernel, Layout, Type};
@@ -65,6 +66,11 @@ pub struct Arguments {
 pub(crate) type Words = SmallVec<[u64; 64]>;
 
 impl Arguments {
+    /// Those of one of the `kernel`'s arrays.
+    pub(crate) fn addresses(&self, kernel: &Kernel, ArrayId(array): ArrayId) -> Range<u64> {
+        self.layouts[array].addresses(kernel.arrays[array].element.size())
+    }
+
     pub(crate) fn words(&self, layout_words: &[i64]) -> Words {
         let mut words = Words::new();
         words.extend(self.layouts.iter().map(|layout| layout.address));

@@ -40,8 +40,8 @@ pub use backends::Options;
 pub use error::{ArgumentError, Error};
 pub use executable::Executable;
 pub use iterate::{
-    ArrangedRun, Effort, LONG_RUN, Linked, Pass, RunSettings, StepSchedule, StepTimes, Unfused,
-    digest,
+    ArrangedRun, Effort, LONG_RUN, Linked, Needless, Omission, Pass, RunSettings, StepSchedule,
+    StepTimes, Unfused, digest,
 };
 pub use kernroof_schedule::{Check, Trial, Tuning};
 pub use loan::Lender;

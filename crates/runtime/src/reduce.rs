@@ -1,12 +1,14 @@
 //! Takes the partial results of a CPU's blocks to the results of reductions, in an order that is fixed.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kernroof_ir::{Array, Body, Constant, Layout, Reduce};
+use kernroof_ir::{Array, Body, Constant, Layout, Reduce, Reduction};
 
 use crate::arguments::Words;
 use crate::blocks::Blocks;
 use crate::error::ArgumentError;
+use crate::threads;
 
 /// An array of one element has any rank for a caller, and rank zero for a kernel.
 pub(crate) fn result_layout(array: &Array, layout: Layout) -> Result<Layout, ArgumentError> {
@@ -67,21 +69,82 @@ impl<'a> Partials<'a> {
     /// # Safety
     /// The results' words are the addresses of live elements that nothing else uses.
     pub unsafe fn fold_into(&self, words: &Words) {
-        for (
-            at,
-            &Reduce {
-                kind, ty, result, ..
-            },
-        ) in self.results.iter().enumerate()
-        {
+        for (at, &reduce) in self.results.iter().enumerate() {
+            let Reduce { kind, ty, .. } = reduce;
             let own = self.bits[at..].iter().step_by(self.results.len());
             let own = Vec::from_iter(own.map(|bits| Constant::from_bits(ty, bits.load(Relaxed))));
             // SAFETY: the caller's promise.
-            let result =
-                unsafe { std::slice::from_raw_parts_mut(words[result.0] as *mut u8, ty.size()) };
-            (kind.combine(Constant::read(ty, result), kind.fold(ty, &own))).write(result);
+            unsafe { combine_into(reduce, words[reduce.result.0], kind.fold(ty, &own)) };
         }
     }
+}
+
+/// A sum or product of floats over each row, in each of some steps. Tiles that keep rows whole give the
+/// same totals, in whatever order and on whichever threads they run.
+pub(crate) struct RowTotals {
+    pub reduce: Reduce,
+    identity: u64,
+    rows: usize,
+    /// By step and row.
+    bits: Vec<AtomicU64>,
+}
+
+impl RowTotals {
+    pub fn new(reduce: Reduce, rows: usize, steps: usize) -> Self {
+        Self {
+            reduce,
+            identity: reduce.kind.identity(reduce.ty).bits(),
+            rows,
+            bits: (0..rows * steps).map(|_| AtomicU64::new(0)).collect(),
+        }
+    }
+
+    /// Makes one neutral, and gives its address.
+    pub fn start(&self, step: usize, row: usize) -> u64 {
+        let total = &self.bits[step * self.rows + row];
+        total.store(self.identity, Relaxed);
+        total.as_ptr() as u64
+    }
+
+    /// That of all rows, for each step.
+    pub fn of_steps(&self, threads: usize) -> Vec<Constant> {
+        let steps = Vec::from_iter(
+            self.bits
+                .chunks(self.rows)
+                .map(|rows| (rows, OnceLock::new())),
+        );
+        let shares = threads.min(steps.len());
+        threads::run(shares, &|share| {
+            for (rows, total) in steps.iter().skip(share).step_by(shares) {
+                total.get_or_init(|| self.fold(rows));
+            }
+        });
+        let totals = steps
+            .into_iter()
+            .filter_map(|(_, total)| total.into_inner());
+        Vec::from_iter(totals.map(|total| Constant::from_float(self.reduce.ty, total)))
+    }
+
+    /// As a balanced tree in float64, which takes far less time than one of [`Constant`]s.
+    fn fold(&self, rows: &[AtomicU64]) -> f64 {
+        if let [only] = rows {
+            return Constant::from_bits(self.reduce.ty, only.load(Relaxed)).to_float();
+        }
+        let (low, high) = rows.split_at(rows.len() / 2);
+        match self.reduce.kind {
+            Reduction::Product => self.fold(low) * self.fold(high),
+            _ => self.fold(low) + self.fold(high),
+        }
+    }
+}
+
+/// # Safety
+/// `result` is the address of a live element that nothing else uses.
+pub(crate) unsafe fn combine_into(Reduce { kind, ty, .. }: Reduce, result: u64, total: Constant) {
+    // SAFETY: the caller's promise.
+    let result = unsafe { std::slice::from_raw_parts_mut(result as *mut u8, ty.size()) };
+    kind.combine(Constant::read(ty, result), total)
+        .write(result);
 }
 
 /// Has `run` run each block, with `words` in which each result is one of the block's own.

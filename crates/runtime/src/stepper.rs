@@ -26,6 +26,13 @@ pub(crate) struct Stepper {
 pub(crate) struct Turn([Words; 2]);
 
 impl Turn {
+    /// Makes the code find the array of this number at `address`.
+    pub fn place(&mut self, array: usize, address: u64) {
+        for words in &mut self.0 {
+            words[array] = address;
+        }
+    }
+
     /// Makes the code find the array of this number so many `bytes` earlier.
     pub fn move_back(&mut self, array: usize, bytes: i64) {
         for words in &mut self.0 {

@@ -292,6 +292,11 @@ impl Diamonds {
         self.resident && self.tiles == 1
     }
 
+    /// Whether a block can have less than all cells along an axis.
+    pub fn cuts(&self, axis: usize) -> bool {
+        (self.axis == axis || self.block[axis] > 0) && !self.is_whole()
+    }
+
     /// The steps in a tile.
     pub fn depth(&self) -> u64 {
         if self.is_whole() {

@@ -2,7 +2,7 @@
 
 use kernroof_ir::{Footprint, Kernel, Placement};
 use kernroof_results::run;
-use kernroof_runtime::{Arguments, ArrangedRun, Executable, Pass, inspect};
+use kernroof_runtime::{Arguments, ArrangedRun, Executable, Omission, Pass, inspect};
 use kernroof_units::Seconds;
 
 use super::error::Error;
@@ -23,6 +23,7 @@ pub(super) struct Counted {
 pub(super) struct Step {
     pub stages: Vec<CountedStage>,
     pub passes: Vec<CountedPass>,
+    pub omissions: Vec<Omission>,
     /// That of one pass through all stages.
     pub floor: Work,
 }
@@ -92,6 +93,7 @@ impl Step {
         Ok(Self {
             stages: (0..calls.len()).map(stage).collect(),
             passes: passes.iter().map(pass).collect::<Result<_, Error>>()?,
+            omissions: run.omissions.clone(),
             floor: together(0..calls.len())?,
         })
     }
@@ -108,6 +110,16 @@ impl Step {
             share: stage.time / total,
         };
         self.stages.iter().map(result).collect()
+    }
+
+    pub fn omission_results(&self) -> Vec<run::Omission> {
+        let result = |omission: &Omission| run::Omission {
+            name: omission.name.clone(),
+            stage: omission.stage,
+            unwritten: omission.unwritten.clone(),
+            reason: omission.cause.to_string(),
+        };
+        self.omissions.iter().map(result).collect()
     }
 
     pub fn pass_results(&self) -> Vec<run::Pass> {

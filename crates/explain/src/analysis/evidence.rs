@@ -135,6 +135,7 @@ impl Evidence {
             }),
             stages: step.map(Step::stage_results).unwrap_or_default(),
             passes: step.map(Step::pass_results).unwrap_or_default(),
+            omissions: step.map(Step::omission_results).unwrap_or_default(),
         }
     }
 

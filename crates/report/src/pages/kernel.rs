@@ -129,7 +129,7 @@ impl Kernel<'_> {
 fn of_stages(run: &Iterate) -> impl Iterator<Item = Block> {
     let floor = run.floor.zip(stages::floor(run));
     let floor = floor.map(|(floor, note)| format!("The floor is {}: {note}.", floor.roof_s));
-    let sentences = stages::passes(run).into_iter().chain(floor);
+    let sentences = stages::sentences(run).into_iter().chain(floor);
     (stages::table(run).map(Block::Table).into_iter()).chain(sentences.map(Block::Text))
 }
 

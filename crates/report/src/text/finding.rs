@@ -52,7 +52,7 @@ pub fn finding(finding: &Finding) -> String {
             Align::Right(0)
         }
     };
-    let passes = finding.iterate().into_iter().flat_map(stages::passes);
+    let passes = finding.iterate().into_iter().flat_map(stages::sentences);
     paragraphs([
         vec![dotted(headline)],
         figures(finding, false),

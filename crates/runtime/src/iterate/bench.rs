@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Instant;
 
 use kernroof_codegen::{Sweep, gpu};
+use kernroof_ir::ArrayId;
 use kernroof_schedule::{Check, Compiled, CpuSchedule, GpuSweep, Space, Stepping};
 use kernroof_units::Seconds;
 
@@ -270,12 +271,14 @@ impl<'a> Bench<'a> {
     fn digests(&self, job: Job, runner: &Runner, steps: u64) -> Result<Vec<u64>, Error> {
         let (mut run, place) = (Run::new(job)?.with_chosen_passes()?, job.arguments.place);
         let _context = enter(place)?;
-        let (arrays, layouts) = (&job.executable.kernel().arrays, &job.arguments.layouts);
-        let span = |at: usize| layouts[at].addresses(arrays[at].element.size());
+        let (arrays, watched) = (&job.executable.kernel().arrays, job.watched_sums());
         // By address, since the stage that resets a result has a name of its own for it.
-        let is_kept = |&at: &usize| job.temporaries.iter().all(|own| span(own.0) != span(at));
-        let kept = (0..arrays.len()).filter(is_kept);
-        let spans = kept.map(|at| (span(at), arrays[at].element));
+        let is_compared = |&array: &ArrayId| {
+            let mut left_out = job.temporaries.iter().chain(&watched);
+            left_out.all(|&own| job.addresses(own) != job.addresses(array))
+        };
+        let compared = (0..arrays.len()).map(ArrayId).filter(is_compared);
+        let spans = compared.map(|array| (job.addresses(array), arrays[array.0].element));
         // SAFETY: the arrays that change are scratch, and all are alive.
         unsafe {
             self.scratch.restore()?;

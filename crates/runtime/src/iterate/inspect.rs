@@ -14,6 +14,7 @@ use super::bench::{Bench, enter, finish, scratch_for, since};
 use super::call::Call;
 use super::choose::{choose, choose_within, processor, winner, with_space, with_space_on};
 use super::job::Job;
+use super::omission::Omission;
 use super::run::Run;
 use super::tune::tune;
 use crate::choice::Runner;
@@ -28,6 +29,8 @@ pub struct ArrangedRun<'a> {
     given: Job<'a>,
     arrangement: Arrangement,
     steps: u64,
+    /// What its steps lack, if they are the middle of a longer run.
+    pub omissions: Vec<Omission>,
 }
 
 /// How a run takes its steps.
@@ -63,6 +66,7 @@ impl<'a> ArrangedRun<'a> {
             arrangement: unsafe { Arrangement::of(given, steps) }?,
             given,
             steps,
+            omissions: Vec::new(),
         })
     }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use kernroof_codegen::{Rule, Shell};
+use kernroof_ir::shortcut::PlacedStep;
 use kernroof_ir::{ArrayId, Program, Rotation, Series};
 use kernroof_schedule::Processor;
 
@@ -59,9 +60,31 @@ impl<'a> Job<'a> {
     }
 
     /// Those of an array in the first step.
-    pub fn addresses(self, ArrayId(array): ArrayId) -> Range<u64> {
-        let size = self.executable.kernel().arrays[array].element.size();
-        self.arguments.layouts[array].addresses(size)
+    pub fn addresses(self, array: ArrayId) -> Range<u64> {
+        self.arguments.addresses(self.executable.kernel(), array)
+    }
+
+    /// The results of sums and products of floats that none of its parts reads. Passes may round those
+    /// in their own way.
+    pub fn watched_sums(self) -> Vec<ArrayId> {
+        if self.parts.is_empty() {
+            return Vec::new();
+        }
+        self.placed_step(&self.counting()).watched_sums()
+    }
+
+    /// The first step of its `program`.
+    pub fn placed_step<'b>(self, program: &'b Program) -> PlacedStep<'b>
+    where
+        'a: 'b,
+    {
+        PlacedStep {
+            program,
+            layouts: &self.arguments.layouts,
+            scalars: &self.arguments.scalars,
+            temporaries: self.temporaries,
+            is_split: false,
+        }
     }
 
     /// Those of the step that follows so many others of its `program`.
@@ -117,12 +140,18 @@ impl<'a> Job<'a> {
         else {
             unreachable!("the host is a CPU");
         };
+        let (program, mut watched_sums) = (&self.program(), self.watched_sums());
+        // An extreme divisor makes the rest of a segment plain, and segments follow the clock.
+        if (self.parts.iter()).any(|linked| linked.has_changing_divisor(program)) {
+            watched_sums.clear();
+        }
         let step = Step {
-            program: &self.program(),
+            program,
             parts: self.parts,
             arguments: self.arguments,
             calls: &self.fused_calls(),
             takes_exact_reductions: true,
+            watched_sums: &watched_sums,
         };
         // SAFETY: the caller's promise.
         unsafe { Passes::of(step, self.temporaries, cpu, most_touches) }
@@ -139,6 +168,7 @@ impl<'a> Job<'a> {
             arguments: self.arguments,
             calls: &self.fused_calls(),
             takes_exact_reductions: false,
+            watched_sums: &[],
         };
         // SAFETY: the caller's promise.
         unsafe { Chain::of(step, self.temporaries, most_touches) }

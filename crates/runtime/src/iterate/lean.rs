@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use kernroof_ir::shortcut::{Edit, PlacedStep, Shortcut, Survey};
+use kernroof_ir::shortcut::{Edit, Shortcut, Survey};
 use kernroof_ir::{ArrayId, Meaning, Program, Rotation, ScalarId, Series};
 
 use super::job::Job;
@@ -33,6 +33,8 @@ struct Stretch {
 
 /// A run with a shortcut.
 pub(super) struct LeanRun {
+    /// By stage of the real steps.
+    pub edits: Vec<Edit>,
     opening: u64,
     lean: Stretch,
     /// In their order.
@@ -111,6 +113,7 @@ impl LeanRun {
             endings.push(Ending { kernels, count: 1 });
         }
         Ok(Some(Self {
+            edits: edits.clone(),
             opening,
             lean,
             endings,
@@ -248,16 +251,8 @@ unsafe fn find(job: Job, is_long: bool, most_touches: u64) -> Result<Option<Shor
         let body = &program.kernel.nests[stage].body;
         Ok::<_, Error>(offsets.and_then(|offsets| Survey::of_offsets(body, layouts, &offsets)))
     };
-    let step = PlacedStep {
-        program,
-        layouts,
-        scalars: &job.arguments.scalars,
-        temporaries: job.temporaries,
-        is_split: false,
-    };
-    Ok(step
-        .shortcut(is_long, &mut survey)?
-        .filter(Shortcut::saves_work))
+    let found = job.placed_step(program).shortcut(is_long, &mut survey)?;
+    Ok(found.filter(Shortcut::saves_work))
 }
 
 /// Those that the entries of a list touch, unless a survey cannot tell.

@@ -10,6 +10,7 @@ use super::arrangement::Arrangement;
 use super::inspect::ArrangedRun;
 use super::job::Job;
 use super::lean::LeanRun;
+use super::omission::Omission;
 use super::run::Run;
 use crate::memo::Memo;
 use crate::part::{LinkedPart, Part};
@@ -128,7 +129,10 @@ impl Linked {
             self.check(arguments, steps)?;
             let lean = LeanRun::of(self, job, steps.count)?;
             let (job, count) = lean.as_ref().map_or((job, steps.count), LeanRun::middle);
-            Ok(then(&ArrangedRun::new(job, count)?))
+            let mut run = ArrangedRun::new(job, count)?;
+            let edits = lean.as_ref().map_or(&[][..], |lean| &lean.edits);
+            run.omissions = Omission::all(self.whole.kernel(), &self.parts, edits);
+            Ok(then(&run))
         }
     }
 

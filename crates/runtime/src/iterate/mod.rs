@@ -3,7 +3,7 @@
 //! `swap` reads which arrays take turns. `choose` asks the chooser for a way to fuse steps, which `cpu`,
 //! `gpu` or `patched` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
 //! whatever is not fused, each a `call` for every kernel that `linked` has put into it.
-//! `lean` leaves out of most steps what only the last ones need.
+//! `lean` leaves out of most steps what only the last ones need, and `omission` tells of it.
 //! `arrangement` finds how such kernels could share a pass. `tune` has schedules measured, of steps or
 //! of single calls, and `inspect` shows an analysis what a run does.
 
@@ -19,6 +19,7 @@ mod inspect;
 mod job;
 mod lean;
 mod linked;
+mod omission;
 mod pace;
 mod patched;
 pub(crate) mod route;
@@ -37,6 +38,7 @@ pub use self::inspect::{ArrangedRun, StepSchedule, StepTimes};
 pub(crate) use self::job::Job;
 pub use self::lean::LONG_RUN;
 pub use self::linked::{Linked, RunSettings};
+pub use self::omission::{Needless, Omission};
 use self::run::Run;
 pub use self::tune::Effort;
 use crate::{Arguments, Error, Executable};

@@ -3,7 +3,8 @@
 //! Diamonds run a cell of a level once all cells within a slope have had the level before. That keeps
 //! every dependence if each stage writes only its own cells, and reads no changing array further away
 //! than the slope. Stages that meet only within a cell share a level, and so need no slope between them.
-//! A stage runs the part of each block that it has cells in.
+//! A stage runs the part of each block that it has cells in. One that sums floats runs it row by row, so
+//! its tiles have whole rows.
 //!
 //! A stage without a place, or one that needs the result of a reduction, ends a pass. The runs of stages
 //! between those are then fused within each step.
@@ -19,7 +20,7 @@ use std::ops::Range;
 
 use kernroof_codegen::cpu::Axis;
 use kernroof_codegen::{Stream, Sweep};
-use kernroof_ir::{ArrayId, Meaning};
+use kernroof_ir::{ArrayId, Body, Meaning};
 use kernroof_model::cpu::{Estimate, Stated};
 
 pub(crate) use self::place::{Cells, Placed, Position, Span};
@@ -37,6 +38,8 @@ struct Costs {
     stage: usize,
     cells: u64,
     estimate: Estimate,
+    /// Its rows, if each has a total of its own.
+    summed_rows: u64,
     /// With the program's array, and the component.
     streams: Vec<(ArrayId, Vec<i128>, Stream)>,
 }
@@ -54,8 +57,8 @@ pub(crate) struct Levels {
     pub parts: Range<usize>,
     /// By stage. The entries of a list are sorted along the slowest axis.
     pub cells: Vec<Cells>,
-    /// The stages of each level.
-    pub stages: Vec<Range<usize>>,
+    /// The stages of each level, in their order.
+    pub stages: Vec<Vec<usize>>,
     /// For z, y and x, the axis of the arrays that it is.
     pub along: [Option<usize>; 3],
     /// The slowest of those.
@@ -95,9 +98,12 @@ impl Passes {
             for (array, ..) in &mut streams {
                 *array = step.parts[stage].arrays[array.0];
             }
+            let (cells, row) = (sweep.placement().cells(), sweep.counts().pop());
+            let summed_row = row.filter(|_| rounds(sweep.body()));
             costs.push(Costs {
                 stage,
-                cells: sweep.placement().cells(),
+                cells,
+                summed_rows: summed_row.map_or(0, |row| cells / row as u64),
                 estimate: Estimate::of_sweep(sweep, cpu),
                 streams,
             });
@@ -107,7 +113,12 @@ impl Passes {
             Ok(grid) => grid,
             Err(obstacle) => return Ok(Self::Within(Vec::new(), obstacle)),
         };
-        let (stages, all) = (std::mem::take(&mut grid.stages), 0..step.parts.len());
+        let (mut stages, all) = (std::mem::take(&mut grid.stages), 0..step.parts.len());
+        for cost in costs.iter().filter(|cost| cost.summed_rows > 0) {
+            if matches!(&stages[cost.stage], Ok(own) if !own.has_rows_of(&grid.order)) {
+                stages[cost.stage] = Err(Hindrance::Reduction);
+            }
+        }
         let survey = Survey {
             step,
             grid,
@@ -137,6 +148,11 @@ impl Passes {
             });
         Ok(Self::Within(passes.collect(), obstacle))
     }
+}
+
+/// Whether it has a sum or product of floats.
+fn rounds(body: &Body) -> bool {
+    body.reductions().any(|own| !own.is_exact())
 }
 
 /// Whether a `stage` needs the whole result of one that is `reducing`: as a scalar, or to go on in
@@ -272,20 +288,16 @@ fn span(
     Ok((cells[0], spanned))
 }
 
-/// Each stage joins the level before it, if it can.
-fn share_levels(placed: &[Placed]) -> Vec<Range<usize>> {
-    let mut levels: Vec<Range<usize>> = Vec::new();
+/// Each stage joins the first level that those before it allow.
+fn share_levels(placed: &[Placed]) -> Vec<Vec<usize>> {
+    let (mut levels, mut level_of) = (Vec::<Vec<usize>>::new(), Vec::<usize>::new());
     for (stage, own) in placed.iter().enumerate() {
-        match levels.last_mut() {
-            Some(level)
-                if placed[level.clone()]
-                    .iter()
-                    .all(|other| other.can_share_level(own)) =>
-            {
-                level.end += 1;
-            }
-            _ => levels.push(stage..stage + 1),
-        }
+        let earlier = placed.iter().zip(&level_of);
+        let least = earlier.filter_map(|(other, level)| Some(level + own.levels_after(other)?));
+        let level = least.max().unwrap_or(0);
+        levels.resize(levels.len().max(level + 1), Vec::new());
+        levels[level].push(stage);
+        level_of.push(level);
     }
     levels
 }
@@ -299,6 +311,7 @@ fn model(
 ) -> kernroof_schedule::Levels {
     let cells: f64 = axes.iter().map(|axis| axis.cells as f64).product();
     let (mut streams, mut sweeps) = (BTreeMap::new(), Vec::new());
+    let summed_rows: u64 = costs.iter().map(|cost| cost.summed_rows).sum();
     for cost in costs {
         // What only an edge or a layer touches takes little room in the caches.
         if 8.0 * cost.cells as f64 >= cells {
@@ -316,6 +329,7 @@ fn model(
     let streams = Vec::from_iter(streams.into_values());
     let mut estimate = Estimate::of_levels(&sweeps, levels, axes, &streams, cpu);
     estimate.temporary = kept;
+    estimate.summed_rows = summed_rows as f64 / levels as f64;
     kernroof_schedule::Levels {
         estimate,
         count: levels as u64,

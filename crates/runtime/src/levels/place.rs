@@ -45,6 +45,12 @@ impl Placed {
         wraps: [false; 3],
     };
 
+    /// Whether it has rows, and those are the rows of a grid whose axes have this `order`.
+    pub fn has_rows_of(&self, order: &[usize]) -> bool {
+        matches!(&self.cells, Cells::Swept(loops)
+            if matches!(loops[..], [_, .., (axis, _)] if order.last() == Some(&axis)))
+    }
+
     /// The first cell along `axis`, and the one after the last.
     pub fn bounds(&self, axis: usize) -> Option<[i64; 2]> {
         match &self.cells {
@@ -60,14 +66,24 @@ impl Placed {
         }
     }
 
-    /// Whether the two meet only within a cell, so that a block can run one right after the other.
-    pub fn can_share_level(&self, other: &Self) -> bool {
-        let crosses = |a: &Use, b: &Use| {
-            a.array == b.array
-                && (a.is_store || b.is_store)
-                && [a.reach(), b.reach()] != [[0; 3]; 2]
+    /// The levels by which it must follow an `earlier` stage. That is zero if the two meet only within a
+    /// cell, so that a block can run one right after the other, and `None` if they never meet.
+    pub fn levels_after(&self, earlier: &Self) -> Option<usize> {
+        let pairs =
+            (self.uses.iter()).flat_map(|own| earlier.uses.iter().map(move |other| [own, other]));
+        let bounds = [self, earlier].map(|stage| [0, 1, 2].map(|axis| stage.bounds(axis)));
+        let distance = |[own, other]: [&Use; 2]| {
+            let reach = [0, 1, 2].map(|axis| own.reach()[axis] + other.reach()[axis]);
+            let is_apart = |axis: usize| match bounds.map(|stage| stage[axis]) {
+                [Some(a), Some(b)] if !self.wraps[axis] && !earlier.wraps[axis] => {
+                    a[0].max(b[0]) - a[1].min(b[1]) >= reach[axis]
+                }
+                _ => false,
+            };
+            let meet = own.array == other.array && (own.is_store || other.is_store);
+            (meet && !(0..3).any(is_apart)).then_some(usize::from(reach != [0; 3]))
         };
-        !(self.uses.iter()).any(|own| other.uses.iter().any(|theirs| crosses(own, theirs)))
+        pairs.filter_map(distance).max()
     }
 }
 

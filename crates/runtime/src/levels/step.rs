@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kernroof_codegen::Sweep;
-use kernroof_ir::{ArrayId, Layout, Meaning, Placement, Program, ScalarId};
+use kernroof_ir::{ArrayId, Layout, Meaning, Placement, Program, Reduce, ScalarId};
 
 use super::place::{Cells, OnGrid, Placed, Position};
 use super::{listed, swept};
@@ -22,6 +22,8 @@ pub(crate) struct Step<'a> {
     pub calls: &'a [(&'a Executable, Arguments)],
     /// Whether a sweep has a place if its reductions are exact. Their results are whole only after a pass.
     pub takes_exact_reductions: bool,
+    /// The results of the other reductions that it may then have too.
+    pub watched_sums: &'a [ArrayId],
 }
 
 /// The stages of a step on the cells that they share.
@@ -128,7 +130,7 @@ impl<'a> Step<'a> {
     fn check_arrays(self, origins: &[Option<Position>]) -> Result<(), Hindrance> {
         let layouts = &self.arguments.layouts;
         let size = |at: usize| self.program.kernel.arrays[at].element.size();
-        let spans = Vec::from_iter((0..layouts.len()).map(|at| layouts[at].addresses(size(at))));
+        let spans = Vec::from_iter((0..layouts.len()).map(|at| self.addresses(at)));
         let counted =
             Vec::from_iter((0..layouts.len()).filter(|&at| !self.is_result_in_disguise(at)));
         let is_alone = |at: usize| {
@@ -155,11 +157,14 @@ impl<'a> Step<'a> {
     /// Whether a field is just the element of a result, as for the stage that makes that start afresh.
     fn is_result_in_disguise(self, at: usize) -> bool {
         let arrays = &self.program.kernel.arrays;
-        let span = |at: usize| self.arguments.layouts[at].addresses(arrays[at].element.size());
         let mut results = (0..arrays.len()).filter(|&other| arrays[other].shape.is_empty());
         !arrays[at].shape.is_empty()
             && self.program.rotation.arrays().all(|turning| turning != at)
-            && results.any(|result| span(result) == span(at))
+            && results.any(|result| self.addresses(result) == self.addresses(at))
+    }
+
+    fn addresses(self, array: usize) -> Range<u64> {
+        (self.arguments).addresses(&self.program.kernel, ArrayId(array))
     }
 
     /// That of a part, if it is one stage that has the same cells and code in every step.
@@ -172,7 +177,10 @@ impl<'a> Step<'a> {
         };
         let body = &call.nest.body;
         let may_reduce = self.takes_exact_reductions && !body.is_indirect();
-        Hindrance::Reduction.unless(body.reductions().all(|own| may_reduce && own.is_exact()))?;
+        let is_free = |own: Reduce| {
+            own.is_exact() || self.watched_sums.contains(&linked.arrays[own.result.0])
+        };
+        Hindrance::Reduction.unless(body.reductions().all(|own| may_reduce && is_free(own)))?;
         Hindrance::Reduction.unless(
             !linked
                 .arrays

@@ -7,7 +7,7 @@
 //! steps give the arrays what the lean ones rely on. What cannot be proved is left as it is.
 //!
 //! The order in which a stage sums floats follows from its borders and from all that it touches. So a
-//! stage is edited only if such a sum is unread.
+//! stage is edited only if such a sum is unread, or [watched](PlacedStep::watched_sums).
 
 mod idle;
 mod region;
@@ -20,7 +20,7 @@ pub use self::region::{Element, Region};
 use self::touched::Touched;
 pub use self::touched::{Entry, Survey};
 pub use self::wraps::WrappedLoop;
-use crate::{ArrayId, Border, Constant, Layout, Program};
+use crate::{ArrayId, Border, Constant, Layout, Meaning, Program};
 
 /// A program with arguments on which its stages can run.
 #[derive(Clone, Copy)]
@@ -123,6 +123,26 @@ impl PlacedStep<'_> {
         }
         let has_stages = shortcut.edits.iter().any(|edit| !edit.is_dropped);
         Ok(has_stages.then_some(shortcut))
+    }
+
+    /// The results of sums and products of floats that no stage reads, under any name. How those are
+    /// rounded changes nothing else.
+    pub fn watched_sums(self) -> Vec<ArrayId> {
+        let kernel = &self.program.kernel;
+        let is_watched = |&result: &ArrayId| {
+            let is_alias = |other: ArrayId| other != result && self.overlap(result, other);
+            let mut scalars = kernel.scalars.iter();
+            scalars.all(|scalar| scalar.meaning != Meaning::Reduced(result))
+                && !self.arrays().any(is_alias)
+        };
+        self.rounded_results().filter(is_watched).collect()
+    }
+
+    /// Those of sums and products of floats.
+    fn rounded_results(self) -> impl Iterator<Item = ArrayId> {
+        let nests = self.program.kernel.nests.iter();
+        let reductions = nests.flat_map(|nest| nest.body.reductions());
+        reductions.filter_map(|own| (!own.is_exact()).then_some(own.result))
     }
 
     /// Leaves out the periodic copies, the lists, both or neither.

@@ -7,6 +7,12 @@ use crate::{ArrayId, Body, Builder, Op};
 pub(super) fn outputs(step: PlacedStep) -> Vec<ArrayId> {
     let kernel = &step.program.kernel;
     let mut is_needed = Vec::from_iter(step.arrays().map(|array| !starts_afresh(step, array)));
+    // Without its readers, a total over all steps would pass for one that is only watched.
+    let totals = Vec::from_iter(step.rounded_results().filter(|result| is_needed[result.0]));
+    let reads_total = |op: &Op| {
+        let read = (op.array().filter(|_| !op.is_effect())).or(kernel.result_read_by(op));
+        read.is_some_and(|read| totals.iter().any(|&total| step.overlap(read, total)))
+    };
     while is_needed.contains(&false) {
         let before = is_needed.clone();
         for body in kernel.nests.iter().map(|nest| &nest.body) {
@@ -14,8 +20,9 @@ pub(super) fn outputs(step: PlacedStep) -> Vec<ArrayId> {
             let effects = body.iter().filter(|(_, each)| is_kept(&each.op));
             let is_used = body.behind(effects.map(|(value, _)| value));
             let is_run = is_used.contains(&true);
-            let stays_whole =
-                (body.reductions()).any(|own| !own.is_exact() && before[own.result.0]);
+            let stays_whole = (body.reductions())
+                .any(|own| !own.is_exact() && before[own.result.0])
+                || body.iter().any(|(_, each)| reads_total(&each.op));
             for (value, instruction) in body.iter() {
                 let op = &instruction.op;
                 // Any divisor can decide how all of a stage's quotients are rounded.

@@ -20,7 +20,8 @@ pub struct WrappedLoop {
 }
 
 /// The step without its periodic copies, and what its stages touch under their new borders. `None` if it
-/// has no such copies, or if a sweep could tell, as by the rounding of a result that is not `unread`.
+/// has no such copies, or if a sweep could tell, as by the rounding of a result that is neither `unread`
+/// nor watched.
 pub(super) fn as_borders(
     step: PlacedStep,
     stages: &[Touched],
@@ -42,8 +43,11 @@ pub(super) fn as_borders(
         }
         (!nest.body.is_indirect()).then_some(())?;
         for rounded in nest.body.reductions().filter(|own| !own.is_exact()) {
-            unread.contains(&rounded.result).then_some(())?;
-            shortcut.needs_real_end = true;
+            if unread.contains(&rounded.result) {
+                shortcut.needs_real_end = true;
+            } else if !step.watched_sums().contains(&rounded.result) {
+                return None;
+            }
         }
         let new = bordered(
             step,

@@ -26,6 +26,8 @@ pub struct Estimate {
     pub period: i64,
     /// The bytes of `changing` that carry nothing from one such step to the next.
     pub temporary: f64,
+    /// The rows of a level that fused steps run whole and one by one, for the sake of a sum's order.
+    pub summed_rows: f64,
 }
 
 /// Cells along z, y and x.
@@ -64,6 +66,7 @@ impl Estimate {
             has_few_streams: sweep.has_few_streams(),
             period: 1,
             temporary: 0.0,
+            summed_rows: 0.0,
             changing: 0.0,
             stored: stores
                 .map(|(store, _)| spread * sweep.size(store) as f64)
@@ -128,6 +131,7 @@ impl Estimate {
             has_few_streams: (sweeps.iter()).all(|sweep| sweep.has_few_streams),
             period: levels as i64,
             temporary: 0.0,
+            summed_rows: 0.0,
         }
     }
 

@@ -13,6 +13,8 @@ const CUT_CYCLES: f64 = 60.0;
 const RELOAD_CYCLES: f64 = 1.5 / 64.0;
 /// Finding a block's cells, and calling the generated function.
 const BLOCK_CYCLES: f64 = 120.0;
+/// The same for one row, and folding its terms.
+const SUMMED_ROW_CYCLES: f64 = 200.0;
 /// Starting a tile, hearing from another core that those below it are done, and fetching their edges.
 const TILE_CYCLES: f64 = 3000.0;
 /// What a plain step takes beside its cells: alone, and with a team to start and to wait for.
@@ -66,6 +68,7 @@ impl Estimate {
         let Diamonds { axis, threads, .. } = diamonds;
         let is_whole = diamonds.is_whole();
         (threads > 0
+            && !(self.summed_rows > 0.0 && diamonds.cuts(2))
             && (is_whole || Tiling::new(self.axes, diamonds, batch, self.period).is_some()))
         .then_some(())?;
         let Shape { tile, piece, .. } = self.shape(diamonds);
@@ -75,8 +78,8 @@ impl Estimate {
         let depth = 2.0 * batch as f64 / rows;
         let starts = if is_whole { 0.0 } else { tiles / rise };
         let together = self.has_few_streams && (2..=FEW_PLANES).contains(&diamonds.block[0]);
-        let computing = (self.computing(piece, together) + self.cycle() * TILE_CYCLES * starts)
-            / threads as f64;
+        let beside = TILE_CYCLES * starts + SUMMED_ROW_CYCLES * self.summed_rows;
+        let computing = (self.computing(piece, together) + self.cycle() * beside) / threads as f64;
         let [own, shared] = self.caches(threads);
         let traffic = |cache, stays: bool| {
             if stays && self.fits(cache, threads) {

@@ -12,12 +12,13 @@ use super::work::{Sweeper, Work};
 use crate::choice::CpuRunner;
 use crate::iterate::job::Job;
 use crate::levels::{Cells, Levels};
-use crate::reduce::Partials;
 use crate::stepper::{Stepper, by_axis};
 use crate::{Arguments, Error, Executable, threads};
 
 /// The most calls whose arguments are kept at once, where those change from step to step.
 const MOST_CALLS: usize = 4096;
+/// About the most rows whose totals are kept at once.
+const MOST_ROW_TOTALS: f64 = 4e6;
 
 /// Levels with their tiles and code.
 pub(in crate::iterate) struct Tiled<'a> {
@@ -36,7 +37,10 @@ impl CpuRunner {
         job: Job<'a>,
         levels: &'a Levels,
     ) -> Result<Option<Tiled<'a>>, Error> {
-        if !team::fits(levels.axes(), self.diamonds) || levels.model.count > Tiling::MOST as u64 {
+        if !team::fits(levels.axes(), self.diamonds)
+            || levels.model.count > Tiling::MOST as u64
+            || (levels.model.estimate.summed_rows > 0.0 && self.diamonds.cuts(2))
+        {
             return Ok(None);
         }
         let calls = job.fused_calls();
@@ -67,10 +71,7 @@ impl CpuRunner {
     /// Whether a block can have less than a whole row of a stage.
     fn cuts_rows(&self, levels: &Levels, loops: &[(usize, Range)]) -> bool {
         let row = loops.last().map(|&(axis, _)| axis);
-        (0..3).any(|direction| {
-            let is_cut = self.diamonds.axis == direction || self.diamonds.block[direction] > 0;
-            levels.along[direction] == row && is_cut && !self.diamonds.is_whole()
-        })
+        (0..3).any(|direction| levels.along[direction] == row && self.diamonds.cuts(direction))
     }
 
     fn compile_stage(
@@ -112,6 +113,8 @@ impl CpuRunner {
         if program.counts() {
             most = most.min(MOST_CALLS.div_ceil(pass.steppers.len()));
         }
+        let summed_rows = levels.model.estimate.summed_rows * levels.model.count as f64;
+        most = most.min((MOST_ROW_TOTALS / summed_rows).ceil() as usize);
         for done in (0..steps).step_by(most) {
             let batch = (steps - done).min(most as u64);
             let distinct = if program.counts() {
@@ -157,10 +160,10 @@ impl Tiled<'_> {
     /// As for [`CpuRunner::advance`], and the arguments lie as those that the levels were made for.
     pub unsafe fn run(&self, arguments: &[Vec<&Arguments>], steps: u64) {
         let (levels, threads) = (self.levels, self.diamonds.threads.max(1));
-        let sweepers = Vec::from_iter(self.steppers.iter().map(|stepper| {
-            let stepper = stepper.as_deref()?;
-            Some::<Sweeper>((stepper, Partials::new(&stepper.vectors.results, threads)))
-        }));
+        let stages = levels.cells.iter().zip(&self.steppers);
+        let sweepers = Vec::from_iter(
+            stages.map(|(cells, stepper)| Sweeper::new(cells, stepper.as_deref()?, threads, steps)),
+        );
         let work = Vec::from_iter(arguments.iter().map(|step| {
             let stages = levels.cells.iter().zip(&sweepers).zip(step);
             Vec::from_iter(
@@ -177,12 +180,12 @@ impl Tiled<'_> {
             unsafe { window.follow(visit.in_core, temporaries, levels.room) };
             let (step, level) = (visit.step as usize / count, visit.step as usize % count);
             let (work, indices) = (&work[step % work.len()], levels.indices(visit.cells));
-            for stage in levels.stages[level].clone() {
+            for &stage in &levels.stages[level] {
                 let shifted = temporaries.iter().filter(|_| window.shift > 0);
                 let moved = shifted
                     .filter_map(|own| Some((own.numbers[stage]?, window.shift * own.plane_bytes)));
                 // SAFETY: the caller's promise, and blocks that run at once are independent.
-                unsafe { work[stage].run(thread, indices, levels.slowest, moved) };
+                unsafe { work[stage].run(thread, step, indices, levels.slowest, moved) };
             }
         };
         let period = count as i64;
@@ -193,11 +196,7 @@ impl Tiled<'_> {
             period,
             &compute,
         );
-        for (sweeper, own) in sweepers.iter().zip(&arguments[0]) {
-            if let Some((stepper, partials)) = sweeper {
-                // SAFETY: the caller's promise; results never take turns.
-                unsafe { partials.fold_into(&stepper.vectors.words(own)) };
-            }
-        }
+        // SAFETY: the caller's promise; results never take turns.
+        unsafe { Sweeper::fold_all(&sweepers, &arguments[0], steps, threads) };
     }
 }

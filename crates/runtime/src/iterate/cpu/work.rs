@@ -6,35 +6,101 @@ use kernroof_ir::{Range, Rotation};
 
 use crate::levels::{Cells, Position};
 use crate::plan::PlannedStage;
-use crate::reduce::Partials;
+use crate::reduce::{Partials, RowTotals, combine_into};
 use crate::stepper::{Block, Stepper, Turn, by_axis};
 use crate::{Arguments, indirect};
 
 pub(super) enum Work<'a> {
     Nothing,
-    Sweep {
-        loops: &'a [(usize, Range)],
-        stepper: &'a Stepper,
-        /// One for each thread if it reduces, and else one for all.
-        turns: Vec<Turn>,
-    },
+    /// With a turn for each thread if it reduces, and else one for all.
+    Sweep(&'a Sweeper<'a>, Vec<Turn>),
     List(&'a [(Position, i64)], &'a indirect::Stage, Arguments),
 }
 
-/// A stage's code, with results of its own for each thread.
-pub(super) type Sweeper<'a> = (&'a Stepper, Partials<'a>);
+/// A stage's code, with the results of its own that it has in some steps.
+pub(super) struct Sweeper<'a> {
+    loops: &'a [(usize, Range)],
+    stepper: &'a Stepper,
+    by_thread: Partials<'a>,
+    /// For the sums and products of floats. They leave their results in `by_thread` neutral.
+    by_row: Vec<RowTotals>,
+}
+
+impl<'a> Sweeper<'a> {
+    /// `None` unless the cells are those of a sweep.
+    pub fn new(cells: &'a Cells, stepper: &'a Stepper, threads: usize, steps: u64) -> Option<Self> {
+        let (Cells::Swept(loops), results) = (cells, &stepper.vectors.results) else {
+            return None;
+        };
+        let outer = loops[..loops.len() - 1].iter();
+        let rows = outer.map(|(_, range)| range.count as usize).product();
+        let rounded = results.iter().filter(|own| !own.is_exact());
+        Some(Self {
+            loops,
+            stepper,
+            by_thread: Partials::new(results, threads),
+            by_row: Vec::from_iter(rounded.map(|&own| RowTotals::new(own, rows, steps as usize))),
+        })
+    }
+
+    /// Combines what `all` stages have found in so many `steps` into the results among their `arguments`,
+    /// step by step and stage by stage, as plain steps do.
+    ///
+    /// # Safety
+    /// All rows of those steps have run, and the results are live elements that nothing else uses.
+    pub unsafe fn fold_all(
+        all: &[Option<Self>],
+        arguments: &[&Arguments],
+        steps: u64,
+        threads: usize,
+    ) {
+        let mut rounded = Vec::new();
+        for (sweeper, own) in all.iter().zip(arguments) {
+            let Some(sweeper) = sweeper else { continue };
+            let words = sweeper.stepper.vectors.words(own);
+            for totals in &sweeper.by_row {
+                let result = words[totals.reduce.result.0];
+                rounded.push((totals.reduce, result, totals.of_steps(threads)));
+            }
+            // SAFETY: the caller's promise.
+            unsafe { sweeper.by_thread.fold_into(&words) };
+        }
+        for step in 0..steps as usize {
+            for (reduce, result, totals) in &rounded {
+                // SAFETY: the caller's promise.
+                unsafe { combine_into(*reduce, *result, totals[step]) };
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Stepper::run`]. A stage that has totals by row gets whole rows.
+    unsafe fn run(&self, mut turn: Cow<Turn>, step: usize, block: Block) {
+        if self.by_row.is_empty() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.stepper.run(&turn, block) };
+        }
+        let ([planes, rows, cells], turn) = (block, turn.to_mut());
+        for z in planes[0]..planes[1] {
+            for y in rows[0]..rows[1] {
+                let row = z * self.stepper.axes[1].cells + y;
+                for totals in &self.by_row {
+                    turn.place(totals.reduce.result.0, totals.start(step, row as usize));
+                }
+                // SAFETY: the caller's promise.
+                unsafe { self.stepper.run(turn, [[z, z + 1], [y, y + 1], cells]) };
+            }
+        }
+    }
+}
 
 impl<'a> Work<'a> {
-    pub fn new(cells: &'a Cells, sweeper: Option<&Sweeper<'a>>, own: &Arguments) -> Self {
+    pub fn new(cells: &'a Cells, sweeper: Option<&'a Sweeper<'a>>, own: &Arguments) -> Self {
         match (cells, sweeper) {
-            (Cells::Swept(loops), Some(&(stepper, ref partials))) => {
+            (_, Some(sweeper)) => {
+                let (stepper, partials) = (sweeper.stepper, &sweeper.by_thread);
                 let turn = |part| stepper.turn(own, &Rotation::default(), 0, partials, part);
-                let turns = (0..partials.parts()).map(turn).collect();
-                Self::Sweep {
-                    loops,
-                    stepper,
-                    turns,
-                }
+                Self::Sweep(sweeper, (0..partials.parts()).map(turn).collect())
             }
             (Cells::Listed(entries, plan), _) => match &plan.stages[0] {
                 PlannedStage::Indirect(list) => Self::List(entries, list, own.clone()),
@@ -52,19 +118,16 @@ impl<'a> Work<'a> {
     pub unsafe fn run(
         &self,
         thread: usize,
+        step: usize,
         indices: Block,
         slowest: usize,
         moved: impl Iterator<Item = (usize, i64)>,
     ) {
         match self {
             Self::Nothing => {}
-            Self::Sweep {
-                loops,
-                stepper,
-                turns,
-            } => {
-                let mut passes = [[0; 2]; 3];
-                for (passes, &(axis, range)) in passes.iter_mut().zip(*loops) {
+            Self::Sweep(sweeper, turns) => {
+                let (mut passes, loops) = ([[0; 2]; 3], sweeper.loops);
+                for (passes, &(axis, range)) in passes.iter_mut().zip(loops) {
                     *passes = indices[axis].map(|index| passes_before(range, index));
                     if passes[0] == passes[1] {
                         return;
@@ -73,7 +136,7 @@ impl<'a> Work<'a> {
                 let mut turn = Cow::Borrowed(&turns[thread.min(turns.len() - 1)]);
                 moved.for_each(|(array, bytes)| turn.to_mut().move_back(array, bytes));
                 // SAFETY: the caller's promise; there is a shell if rows are cut.
-                unsafe { stepper.run(&turn, by_axis(&passes[..loops.len()], [0, 1])) }
+                unsafe { sweeper.run(turn, step, by_axis(&passes[..loops.len()], [0, 1])) }
             }
             Self::List(entries, list, arguments) => {
                 let before = |index| entries.partition_point(|(cell, _)| cell[slowest] < index);
