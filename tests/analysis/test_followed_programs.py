@@ -101,7 +101,8 @@ def test_a_watchdog_ends_a_script_whose_gpu_hangs(script):
         "os.kill(os.getppid(), 15), time.sleep(0.002), os.killpg(0, 15)",
     ],
 )
-def test_a_signal_to_the_command_or_its_group_reaches_the_script_once(python, sending):
+@pytest.mark.parametrize("program", [["script.py"], [sys.executable, "--", "script.py"]])
+def test_a_signal_to_the_command_or_its_group_reaches_the_program_once(python, sending, program):
     body = f"""
         got = []
         signal.signal(15, lambda *_: got.append(1))
@@ -112,9 +113,34 @@ def test_a_signal_to_the_command_or_its_group_reaches_the_script_once(python, se
         time.sleep(0.4), print(len(got), "signal")
     """
     in_own_group = "import os, sys; os.setpgrp(); os.execv(sys.executable, sys.argv[1:])"
-    command = [sys.executable, "-m", "kernroof", "analyze", "script.py", "--machine=h100"]
+    command = [sys.executable, "-m", "kernroof", "analyze", "--machine=h100", *program]
     done = python(body, "-c", in_own_group, *command)
     assert done.returncode == 0 and done.stdout.startswith("1 signal")
+
+
+def test_the_name_of_the_command_is_not_that_of_an_executables_witness(analyze):
+    children = "$(cat /proc/$PPID/task/$PPID/children)"
+    show = f"for id in {children}; do [ $id = $$ ] || cat /proc/$id/comm /proc/$id/cmdline; done"
+    done = analyze("sh", "-c", f"./app >/dev/null; {show}")
+    assert done.stdout.replace("\0", "").startswith("witness\n\nsh · ")
+
+
+def test_a_handler_that_calls_the_one_before_it_keeps_its_program_alive(script):
+    body = """
+        copy()
+        libc, handler = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_int)
+        libc.signal.restype = handler
+        own = handler(lambda number: earlier and earlier(number))
+        earlier = libc.signal(signal.SIGHUP, own)
+        getattr(libc, "raise")(signal.SIGHUP), axpy()
+    """
+    done = script(body)
+    assert (done.returncode, list(done.kernels)) == (0, ["copy", "axpy"])
+
+
+def test_a_crash_after_the_script_has_run_is_named(script):
+    done = script("import atexit; copy(), atexit.register(ctypes.string_at, 0)")
+    assert done.returncode == 139 and "SIGSEGV" in done.stderr
 
 
 def test_a_folder_that_outlasts_the_report_spoils_nothing_and_is_removed(script, tmp_path):
@@ -143,6 +169,13 @@ def test_a_process_with_another_gpu_gets_neither_the_name_nor_the_ceilings_of_th
     assert analyze("env", *arguments).whole["device"] == "NVIDIA L4"
     done = python("", "-m", "kernroof", "analyze", "env", "--json=out.json", "--", *arguments)
     assert "sees no NVIDIA L4" in done.stderr and done.whole["roof_s"] is None
+
+
+def test_two_models_that_are_each_the_first_gpu_of_a_process_keep_apart(analyze):
+    done = analyze("sh", "-c", "./app; GPU_NAME='NVIDIA L4' ./app; ./app")
+    rows = [row for row in done.document["results"] if row["symbol"] == "first"]
+    found = [(row["device"], row["launches"]) for row in rows]
+    assert found == [("NVIDIA H100 80GB HBM3", 2), ("NVIDIA L4", 1)]
 
 
 def test_python_ends_well_while_a_daemon_launches_from_new_code(analyze, tmp_path):

@@ -10,11 +10,12 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once};
 use std::thread::{self, ThreadId};
 
+use kernroof_host::{around_each_fork, lock};
+
 use crate::library::text_at;
-use crate::sync::lock;
 
 /// `wchar_t`.
 type WideChar = u32;
@@ -34,19 +35,21 @@ static WAS_OPENED: AtomicBool = AtomicBool::new(false);
 static NAMES: Mutex<Names> = Mutex::new(Names {
     numbers: BTreeMap::new(),
     texts: Vec::new(),
+    leader: None,
 });
-/// The first thread to push a range in the default domain, with those that it has pushed there.
-static LEADER: Mutex<Option<(ThreadId, Vec<RangeName>)>> = Mutex::new(None);
 
 thread_local! {
     /// The domain and the id of each range that this thread has pushed.
     static PUSHED: RefCell<Vec<(usize, usize)>> = const { RefCell::new(Vec::new()) };
+    static HELD_FOR_FORK: RefCell<Option<MutexGuard<'static, Names>>> = const { RefCell::new(None) };
 }
 
 struct Names {
     /// From 1.
     numbers: BTreeMap<Arc<str>, usize>,
     texts: Vec<Arc<str>>,
+    /// The first thread to push a range in the default domain, with those that it has pushed there.
+    leader: Option<(ThreadId, Vec<RangeName>)>,
 }
 
 /// The name of a range, with `N` for each number, since those often count steps.
@@ -71,7 +74,7 @@ pub fn pushed_ranges() -> Vec<RangeName> {
         Vec::from_iter((pushed.borrow().iter()).filter_map(|&(_, id)| RangeName::of(id)))
     };
     let own = PUSHED.try_with(names).ok().filter(|own| !own.is_empty());
-    let of_leader = || Some(lock(&LEADER).as_ref()?.1.clone());
+    let of_leader = || Some(lock(&NAMES).leader.as_ref()?.1.clone());
     own.or_else(of_leader).unwrap_or_default()
 }
 
@@ -149,8 +152,8 @@ fn without_numbers(text: &str) -> String {
 
 /// Lets other threads see the ranges of the default domain, if this thread is the first.
 fn publish(pushed: &[(usize, usize)]) {
-    let (mut leader, this) = (lock(&LEADER), thread::current().id());
-    let (thread, names) = leader.get_or_insert((this, Vec::new()));
+    let (mut all, this) = (lock(&NAMES), thread::current().id());
+    let (thread, names) = all.leader.get_or_insert((this, Vec::new()));
     if *thread == this {
         let default = pushed.iter().filter(|&&(domain, _)| domain == 0);
         names.clear();
@@ -274,6 +277,18 @@ unsafe extern "C" fn create_domain(name: *const c_char) -> usize {
     hasher.finish() as usize | 1
 }
 
+/// A forked worker goes on pushing ranges, and lacks the thread that might hold their lock.
+fn keep_names_usable_in_forks() {
+    extern "C" fn hold() {
+        _ = HELD_FOR_FORK.try_with(|held| held.replace(Some(lock(&NAMES))));
+    }
+    extern "C" fn release() {
+        _ = HELD_FOR_FORK.try_with(RefCell::take);
+    }
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| around_each_fork(hold, release));
+}
+
 /// `NvtxExportTableCallbacks`. A module's table has a pointer to the slot of each function.
 #[repr(C)]
 struct Exports {
@@ -310,6 +325,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
         (DOMAINS, 11, register::<Wide> as _),
         (DOMAINS, 12, create_domain as _),
     ];
+    keep_names_usable_in_forks();
     // SAFETY: these are the tables and signatures of nvtxTypes.h, and each index is checked.
     unsafe {
         let Some(exports) = exports(CALLBACKS).cast::<Exports>().as_ref() else {
@@ -326,4 +342,38 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
         }
     }
     1
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::time::{Duration, Instant};
+
+    use kernroof_host::Fork;
+
+    use super::*;
+
+    #[test]
+    fn a_fork_can_push_ranges_although_another_thread_was_doing_so() {
+        keep_names_usable_in_forks();
+        // SAFETY: it is a C string.
+        let annotate = || unsafe { [push(c"load".as_ptr()), pop()].map(|level| level as u8) };
+        let (is_over, started) = (AtomicBool::new(false), Instant::now());
+        let in_fork = |_| {
+            let has_hung = &mut || started.elapsed() > Duration::from_secs(30);
+            let read = |fork: &mut Fork| fork.read_exact(&mut [0; 2]);
+            Fork::run(|output| output.write_all(&annotate()), has_hung, read)
+        };
+        let outcome = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    annotate();
+                }
+            });
+            let outcome = (0..50).try_for_each(in_fork);
+            is_over.store(true, Ordering::Relaxed);
+            outcome
+        });
+        outcome.unwrap();
+    }
 }

@@ -186,6 +186,13 @@ pub unsafe fn after_each_fork(handler: unsafe extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
+/// Has the thread that forks call `before`, and then `after` in both processes. That is how a lock is
+/// kept from being copied while another thread holds it.
+pub fn around_each_fork(before: extern "C" fn(), after: extern "C" fn()) {
+    // SAFETY: safe functions can be called at any time.
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;

@@ -27,6 +27,7 @@ mod scheduler;
 mod scratch;
 mod stream;
 mod supervise;
+mod sync;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -36,7 +37,7 @@ mod weaken;
 pub use affinity::Affinity;
 pub use child::Child;
 pub use draft::Draft;
-pub use fork::{Crash, Fork, after_each_fork};
+pub use fork::{Crash, Fork, after_each_fork, around_each_fork};
 pub use interrupt::is_interrupted;
 pub use kind::{Contents, Kind};
 pub use layout::{Layout, Node};
@@ -50,6 +51,7 @@ pub use scratch::scratch_folder;
 pub use supervise::{
     can_supervise_a_fork, end_with_parent, exit_at_once, run_supervised, supervise,
 };
+pub use sync::lock;
 pub use system::System;
 pub use topology::{CacheDesign, CacheGeometry, DataCache, Topology, identity};
 pub use weaken::copy_without_need_of_python;

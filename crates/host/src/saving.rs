@@ -1,7 +1,8 @@
 //! Saving what a library has gathered in somebody else's process: now and then, and before that ends.
 //!
 //! A thread does the saving. The exit handler and those of fatal signals only ask it to, and wait for a
-//! while, so they do nothing that a handler may not. Signals that the program handles are left to it.
+//! while, so they do nothing that a handler may not. Signals that the program handles are left to it,
+//! also if its handler came later and calls the one that it found.
 
 use std::ffi::c_int;
 use std::io;
@@ -14,17 +15,15 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE_AT_A_SIGNAL: Duration = Duration::from_secs(5);
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(60);
-const FATAL: [c_int; 9] = [
+/// A program cannot go on after these.
+const FAULTS: [c_int; 5] = [
     libc::SIGSEGV,
     libc::SIGBUS,
     libc::SIGILL,
     libc::SIGFPE,
     libc::SIGABRT,
-    libc::SIGTERM,
-    libc::SIGINT,
-    libc::SIGHUP,
-    libc::SIGPIPE,
 ];
+const REQUESTS: [c_int; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE];
 const DONE: u8 = u8::MAX;
 
 /// Why it is time to save.
@@ -70,22 +69,28 @@ pub fn keep_saving(mut save: impl FnMut(SaveFor) -> Duration + Send + 'static) -
     mask.thread_set_mask()?;
     started?;
     OWNER.store(std::process::id(), Ordering::Relaxed);
-    // SAFETY: the handlers do only what a handler may, and zeros are a valid action.
+    // SAFETY: the handlers do only what a handler may.
     unsafe {
         libc::atexit(at_exit);
-        for signal in FATAL {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            if libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-                && action.sa_sigaction == libc::SIG_DFL
-            {
-                libc::signal(
-                    signal,
-                    at_signal as extern "C" fn(c_int) as libc::sighandler_t,
-                );
+        for signal in FAULTS.into_iter().chain(REQUESTS) {
+            if handler_of(signal) == Some(libc::SIG_DFL) {
+                libc::signal(signal, own_handler());
             }
         }
     }
     Ok(())
+}
+
+fn own_handler() -> libc::sighandler_t {
+    at_signal as extern "C" fn(c_int) as libc::sighandler_t
+}
+
+fn handler_of(signal: c_int) -> Option<libc::sighandler_t> {
+    // SAFETY: zeros are a valid action, and a handler may make the call, which changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (libc::sigaction(signal, std::ptr::null(), &mut action) == 0).then_some(action.sa_sigaction)
+    }
 }
 
 fn ask(reason: SaveFor, patience: Duration) {
@@ -108,6 +113,10 @@ extern "C" fn at_exit() {
 }
 
 extern "C" fn at_signal(signal: c_int) {
+    // The program's own handler has called this one, where it would have found none to call.
+    if REQUESTS.contains(&signal) && handler_of(signal) != Some(own_handler()) {
+        return;
+    }
     ask(SaveFor::Signal, PATIENCE_AT_A_SIGNAL);
     // SAFETY: a handler may make both calls. The signal arrives again when this one returns.
     unsafe {

@@ -3,11 +3,12 @@
 //! Signals that somebody sends to this process go on to it. Those of the terminal reach it by themselves.
 //! Either way this process stays, to report on it.
 //!
-//! A signal to a whole group or job must not arrive twice, but looks like any other. So a fork has a
+//! A signal to a whole group or job must not arrive twice, but looks like any other. So the process has a
 //! [`Witness`] beside it, which gets those too.
 
 use std::ffi::{c_int, c_void};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::prctl::set_pdeathsig;
+use nix::sys::prctl::{set_name, set_pdeathsig};
 use nix::sys::signal::Signal::{
     SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
 };
@@ -53,8 +54,16 @@ struct Witness {
     _socket: UnixStream,
 }
 
+/// A signal that is sent by name, as by `pkill`, has to reach the witness only if it reaches the stand-in.
+#[derive(PartialEq)]
+enum Naming {
+    LikeThisProcess,
+    Apart,
+}
+
 impl Witness {
-    fn start() -> io::Result<Self> {
+    fn start(naming: Naming) -> io::Result<Self> {
+        let command_line = own_command_line().unwrap_or_default();
         let (ours, theirs) = UnixStream::pair()?;
         let mask = SigSet::from_iter(PASSED_ON).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: the fork only makes system calls, and never returns from here.
@@ -62,6 +71,11 @@ impl Witness {
             Ok(ForkResult::Parent { child }) => Ok(child),
             Ok(ForkResult::Child) => {
                 drop(ours);
+                if naming == Naming::Apart {
+                    _ = set_name(c"witness");
+                    // SAFETY: these bytes are this process's own, and it never reads them again.
+                    command_line.for_each(|at| unsafe { (at as *mut u8).write(0) });
+                }
                 Self::answer(theirs);
                 exit_at_once(0)
             }
@@ -117,6 +131,15 @@ impl Drop for Witness {
     }
 }
 
+/// The addresses of what `ps` shows.
+fn own_command_line() -> Option<Range<usize>> {
+    /// `arg_start` and `arg_end`, among the fields after the name.
+    const PLACE: usize = 45;
+    let status = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let mut fields = status.rsplit_once(')')?.1.split_whitespace().skip(PLACE);
+    Some(fields.next()?.parse().ok()?..fields.next()?.parse().ok()?)
+}
+
 /// Whether this process can be forked with nothing lost, and its copy be waited for.
 pub fn can_supervise_a_fork() -> bool {
     let threads = std::fs::read_dir("/proc/self/task").map(Iterator::count);
@@ -144,13 +167,13 @@ pub fn run_supervised(command: &mut Command) -> io::Result<ExitStatus> {
         )?;
         command.pre_exec(|| Ok(set_pdeathsig(SIGKILL)?));
     }
-    // A witness would have this process's name, and so get signals that the command does not.
+    let _witness = Witness::start(Naming::Apart);
     wait_for(command.spawn()?.id())
 }
 
 /// Waits for the end of a fork of this process.
 pub fn supervise(child: u32) -> io::Result<ExitStatus> {
-    let _witness = Witness::start();
+    let _witness = Witness::start(Naming::LikeThisProcess);
     wait_for(child)
 }
 

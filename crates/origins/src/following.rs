@@ -10,9 +10,9 @@ use std::sync::{Arc, LazyLock, Mutex, Once};
 use kernroof_cuda::{
     OriginId, OriginProvider, Submission, Work, pushed_ranges, set_origin_provider,
 };
+use kernroof_host::lock;
 
 use crate::chain::Chain;
-use crate::lock;
 use crate::operator::{Operator, Value, tensors};
 use crate::python::{self, Place};
 use crate::registry::{Context, Registry};

@@ -19,12 +19,5 @@ mod registry;
 mod source;
 mod torch;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use following::{Following, notice_frameworks};
 pub use source::{Estimate, Fusion, Product, Source, Sources, Unit};
-
-/// What is behind this crate's locks is whole even after a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

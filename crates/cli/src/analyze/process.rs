@@ -20,7 +20,10 @@ use crate::outputs::Outputs;
 use crate::status::{Outcome, Status};
 
 const SIGINT: i32 = 2;
+const SIGPIPE: i32 = 13;
 const SIGTERM: i32 = 15;
+/// The signals that are no news to whoever ran the command.
+pub(super) const ASKED_TO_END: [i32; 3] = [SIGINT, SIGPIPE, SIGTERM];
 
 /// The executable that `path` names, unless it is for this process's Python to run. A name that is no
 /// file here is looked for on the PATH.

@@ -6,6 +6,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use kernroof_explain::analysis::{Error, Options};
 use kernroof_explain::profile::{Recording, own_library};
@@ -45,14 +46,9 @@ pub(super) fn run(job: Job, runner: &mut impl ScriptRunner, console: &mut Consol
             Some(child) => {
                 let ending = kernroof_host::supervise(child)?;
                 if !recording.is_unfinished() {
-                    // The fork has reported, and run the exit handlers. It may have left the folder.
+                    // The fork has read the traces, and may have left the folder.
                     drop(following);
-                    kernroof_host::exit_at_once(
-                        ending
-                            .code()
-                            .or(ending.signal().map(|signal| 128 + signal))
-                            .unwrap_or(1),
-                    );
+                    end_like_fork(ending, console);
                 }
                 let report = process::Report {
                     gpu: job.gpu,
@@ -64,6 +60,20 @@ pub(super) fn run(job: Job, runner: &mut impl ScriptRunner, console: &mut Consol
         }
     }
     run_here(job, following, runner, console)
+}
+
+/// The fork has run the exit handlers, unless it was killed.
+fn end_like_fork(ending: ExitStatus, console: &mut Console) -> ! {
+    if ending
+        .signal()
+        .is_some_and(|signal| !process::ASKED_TO_END.contains(&signal))
+    {
+        console.error(format_args!(
+            "the process ended with {ending} after the script had run, so the report may be incomplete"
+        ));
+    }
+    let of_signal = ending.signal().map(|signal| 128 + signal);
+    kernroof_host::exit_at_once(ending.code().or(of_signal).unwrap_or(1))
 }
 
 /// Runs the script with the recording's variables, and ends the trace of this process.

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, panic, process};
 
 use kernroof_cuda::{Device, Watch, add_search_roots, during_initialisation};
-use kernroof_host::{Draft, SaveFor, file_of, keep_saving};
+use kernroof_host::{Draft, SaveFor, file_of, keep_saving, lock};
 use kernroof_origins::Following;
 use kernroof_results::launches::Process;
 use kernroof_units::Seconds;
@@ -66,13 +66,9 @@ static RECORDER: Mutex<Option<Recorder>> = Mutex::new(None);
 /// A forked child has its parent's recorder, and perhaps the lock of a thread that it lacks.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-fn recorder() -> MutexGuard<'static, Option<Recorder>> {
-    RECORDER.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The file that holds this code.
 pub fn own_library() -> PathBuf {
-    file_of(recorder as *const c_void)
+    file_of(start as *const c_void)
 }
 
 #[unsafe(no_mangle)]
@@ -92,8 +88,11 @@ extern "C" fn InitializeInjection() -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn kernroof_end_trace() {
     if OWNER.load(Ordering::Relaxed) == process::id() {
-        let _ =
-            panic::catch_unwind(|| recorder().take().map(|mut ended| ended.save(SaveFor::Exit)));
+        let _ = panic::catch_unwind(|| {
+            lock(&RECORDER)
+                .take()
+                .map(|mut ended| ended.save(SaveFor::Exit))
+        });
     }
 }
 
@@ -119,7 +118,7 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     );
     let watch = Watch::start(follower);
     let epoch = SystemTime::UNIX_EPOCH.elapsed()?;
-    *recorder() = Some(Recorder {
+    *lock(&RECORDER) = Some(Recorder {
         watch,
         following: Following::start(),
         // Processes on several computers may share the folder.
@@ -135,7 +134,11 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     });
     Ok(keep_saving(|reason| {
         let started = Instant::now();
-        let _ = panic::catch_unwind(|| recorder().as_mut().map(|recorder| recorder.save(reason)));
+        let _ = panic::catch_unwind(|| {
+            lock(&RECORDER)
+                .as_mut()
+                .map(|recorder| recorder.save(reason))
+        });
         SAVING_INTERVAL.max(started.elapsed() * REST_AFTER_SAVING)
     })?)
 }

@@ -3,7 +3,7 @@
 //! A row holds the launches of one kernel and shape that do the same work, or all transfers of one kind.
 //! Its figures are for one call, one step or the whole program, and the rows add up to all of that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kernroof_cuda::{Counts, OperationKind, OriginId, Work};
 use kernroof_origins::Sources;
@@ -56,7 +56,7 @@ pub(super) struct Table {
     pub sources: Sources,
     /// Why no counter can be read.
     pub refusal: Option<String>,
-    /// The names of the GPUs, by their numbers in the traced processes.
+    /// The names of the GPUs, by the numbers that the rows have for them.
     pub gpus: BTreeMap<u32, String>,
 }
 
@@ -81,16 +81,13 @@ impl Table {
         let refusal = readings().find_map(|readings| readings.refusal.clone());
         let mut table = Self {
             refusal: refusal.filter(|_| readings().all(|readings| readings.is_empty())),
-            gpus: chosen
-                .iter()
-                .flat_map(|one| one.trace.gpus.clone())
-                .collect(),
+            gpus: number_gpus(chosen),
             ..Self::default()
         };
         let origins = table.merge_sources(chosen);
         let reads_counters = wants_counters && table.refusal.is_none();
         let mut homes = HashMap::<(usize, SiteId), Vec<(Seconds, usize)>>::new();
-        for (work, members) in members_by_work(chosen) {
+        for (work, members) in members_by_work(chosen, &table.gpus) {
             for group in groups(&work, members) {
                 for member in &group {
                     let home = (member.piece.class.time, table.rows.len());
@@ -187,8 +184,23 @@ impl Table {
     }
 }
 
-/// The GPUs of several processes share their rows if they are of one kind.
-fn members_by_work(chosen: &[Chosen]) -> BTreeMap<Work, Vec<Member>> {
+/// Each process numbers its GPUs in its own way. Among several, each model has one number.
+fn number_gpus(chosen: &[Chosen]) -> BTreeMap<u32, String> {
+    if let [only] = chosen {
+        return only.trace.gpus.clone();
+    }
+    let mut gpus = BTreeMap::new();
+    for (&own, name) in BTreeSet::from_iter(chosen.iter().flat_map(|one| &one.trace.gpus)) {
+        if !gpus.values().any(|known| known == name) {
+            let free = gpus.last_key_value().map_or(0, |(last, _)| last + 1);
+            gpus.insert(own.max(free), name.clone());
+        }
+    }
+    gpus
+}
+
+/// The GPUs of several processes share their rows if they are of one model.
+fn members_by_work(chosen: &[Chosen], gpus: &BTreeMap<u32, String>) -> BTreeMap<Work, Vec<Member>> {
     let mut all = BTreeMap::<Work, Vec<Member>>::new();
     for (at, Chosen { trace, part, .. }) in chosen.iter().enumerate() {
         for (id, pieces) in pieces::by_work(&trace.sites, &part.times, &trace.readings) {
@@ -197,11 +209,8 @@ fn members_by_work(chosen: &[Chosen]) -> BTreeMap<Work, Vec<Member>> {
                 ..trace.sites.works[id].clone()
             };
             if let Some(name) = trace.gpus.get(&work.device).filter(|_| chosen.len() > 1) {
-                let gpus = chosen.iter().flat_map(|one| &one.trace.gpus);
-                let namesakes = gpus
-                    .filter(|(_, other)| *other == name)
-                    .map(|(&number, _)| number);
-                work.device = namesakes.min().unwrap_or(work.device);
+                let model = gpus.iter().find(|(_, model)| *model == name);
+                work.device = model.map_or(work.device, |(&number, _)| number);
             }
             let members = pieces.into_iter().map(|piece| Member {
                 piece,

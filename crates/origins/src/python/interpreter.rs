@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
-use kernroof_host::Library;
+use kernroof_host::{Library, lock};
 
 use super::frames::{Frame, Layout, Object, type_of, word};
-use crate::lock;
 
 /// Several of the interpreter's switch intervals.
 const PATIENCE: Duration = Duration::from_millis(50);

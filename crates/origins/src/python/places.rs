@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::ffi::c_int;
 use std::sync::{LazyLock, Mutex};
 
+use kernroof_host::lock;
 use rustc_hash::FxHashMap;
 
 use super::frames::{Frame, Object, type_of};
 use super::interpreter::{Gil, Interpreter, forget_refusals};
-use crate::lock;
 
 /// A program that makes ever new code or modules has no places after so many.
 const MOST_NAMES: usize = 1 << 16;
