@@ -19,6 +19,17 @@ MODEL = """
                     kernel()
             gemm(), axpy(), upload(8, 1, False)
 """
+TUNERS = """
+from simulated_gpu.device import *
+def _bench(candidate):
+    candidate()
+    return library.has_session()
+def behind_gate(candidate):
+    Kernel("DelayKernel", 5)(), candidate()
+    is_disturbed = library.has_session()
+    library.read_timer()
+    return is_disturbed
+"""
 
 
 def work(done):
@@ -136,23 +147,26 @@ def test_a_graph_that_was_captured_earlier_is_sampled(call):
     assert tiny["bytes"] is None and "only in CUDA graphs" in tiny["verdict"]
 
 
-def test_an_autotuners_candidates_are_timed_undisturbed_and_the_winner_is_counted(script):
-    body = """
-        flush, disturbed = Kernel("flush", 60, written=2e8), []
-        candidates = [Kernel("tuned", 90 + at, blocks=100 + at, read=1e8) for at in range(4)]
-        for candidate in candidates:
-            for _ in range(2):
-                for _ in range(5):
-                    flush(), candidate()
-                    disturbed.append(library.has_session())
-                for _ in range(5):
-                    library.read_timer()
-        print(any(disturbed[5:]))
-        for _ in range(40):
-            gemm(), candidates[2]()
+@pytest.mark.parametrize("tuner", ["_bench", "behind_gate"])
+def test_an_autotuners_candidates_are_timed_undisturbed_and_the_winner_is_counted(
+    script, tmp_path, tuner
+):
+    (tmp_path / "autotuner.py").write_text(TUNERS)
+    body = f"""
+        from autotuner import {tuner} as is_disturbed
+        disturbed = []
+        layers = [[Kernel(f"tuned{{layer}}", 90 + at, blocks=100 + at, read=1e8) for at in range(4)]
+                  for layer in range(30)]
+        for step in range(30):
+            for number, candidates in enumerate(layers):
+                if step == 0:
+                    disturbed += map(is_disturbed, candidates)
+                candidates[2](), Kernel(f"norm{{number}}", 50, read=1e7)()
+        print(any(disturbed), sessions_so_far() < 10)
         """
     done = script(body, **FULL)
-    assert done.stdout.startswith("False\n") and done.kernels["tuned"]["bytes"] == 1e8
+    assert done.stdout.startswith("False True\n")
+    assert {kernel["bytes"] for kernel in done.kernels.values()} == {1e8, 1e7}
 
 
 def test_collectives_are_never_counted(script):

@@ -202,6 +202,50 @@ def test_torch_advice_counts_the_one_pass_of_a_fused_optimiser(script):
     assert saving(done, "fused=True")[0] == approx(120e-6 - after, 0.01)
 
 
+@needs_torch
+def test_torch_keeps_its_origins_while_its_steps_are_foreseen_and_after_they_change(script):
+    done = script(
+        TORCH
+        + """
+        launching("mm", Kernel("gemm", 100))
+        launching("neg", Kernel("negation", 10))
+        launching("abs", Kernel("magnitude", 10))
+        net = torch.nn.Sequential(*(torch.nn.Linear(4 + at, 5 + at, False) for at in range(9)))
+        x = torch.ones(3, 4, requires_grad=True)
+        for step in range(200):
+            net(x).sum().backward()
+            if step == 150:
+                x.neg(), x.abs()
+        """,
+        "--no-counters",
+        "--launch-skip=0",
+    )
+    products = origins(done, "gemm")
+    assert {(at["op"], at["line"], at["launches"]) for at in products} == {("aten::mm", 13, 200)}
+    forward = sorted((at["module"], at["shapes"][0]) for at in products if not at["is_backward"])
+    assert forward == [(f"Sequential.{at}", [3, 4 + at]) for at in range(9)]
+    # Only the launch that leaves the cycle lacks its operator.
+    changed = [origins(done, name)[0] for name in ("negation", "magnitude")]
+    assert [(at["op"], at["line"]) for at in changed] == [(None, 15), ("aten::abs", 15)]
+
+
+@needs_torch
+@pytest.mark.parametrize(("flags", "is_counted"), [(0, False), (2, True)])
+def test_torch_operators_that_time_their_algorithms_are_left_alone(script, flags, is_counted):
+    done = script(
+        TORCH
+        + f"""
+        candidate = Kernel("candidate", 10, read=1e6)
+        note = lambda: print(bool(library.has_session()))
+        launching("neg", lambda: library.make_event({flags}), candidate, note)
+        launching("abs", Kernel("next", 10, read=2e6))
+        library.make_event(0), copy(), torch.ones(9).neg().abs()
+        """,
+    )
+    assert done.stdout.startswith(f"{is_counted}\n")
+    assert (done.kernels["copy"]["bytes"], done.kernels["next"]["bytes"]) == (2e9, 2e6)
+
+
 def test_a_node_that_is_added_without_a_capture_has_the_line_that_added_it(script):
     body = "graph = library.build_graph(ctypes.byref(copy))\nlibrary.replay(graph)"
     assert origins(script(body, "--no-counters"), "copy")[0]["line"] == 3

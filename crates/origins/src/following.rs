@@ -1,28 +1,23 @@
-//! What each thread is in the middle of, and the answer to a launch.
-//!
-//! A launch belongs to the innermost open operator. One in a backward function has the place of the
-//! forward operator that had the same sequence number on the same thread.
+//! The answer to a launch: from what its thread is in the middle of, or from the cycle that it repeats.
 
-use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, Once};
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Instant;
 
 use kernroof_cuda::{
-    OriginId, OriginProvider, Submission, Work, pushed_ranges, set_origin_provider,
+    Aside, Delay, OriginId, OriginProvider, Provenance, Submission, pushed_ranges,
+    set_origin_provider,
 };
 use kernroof_host::lock;
+use rustc_hash::FxBuildHasher;
 
-use crate::chain::Chain;
-use crate::operator::{Operator, Value, tensors};
+use crate::cycles::{Cycles, Seen};
 use crate::python::{self, Place};
-use crate::registry::{Context, Registry};
+use crate::registry::Registry;
 use crate::source::Sources;
-use crate::torch::{Hooks, Observer, Record, Scope, Torch};
-
-/// Forward operators are remembered for this many further nodes.
-const FORWARD_NODES: usize = 1 << 16;
-/// The engine's record around a backward function, which also adds up its gradients.
-const ENGINE: &str = "autograd::engine::evaluate_function";
+use crate::thread::{IS_ON, Nodes, Operators, REGISTRY, Thread, forget_calls, with_thread};
+use crate::torch::{Hooks, Torch};
 
 /// Gives each launch that is watched the number of its origin, until it is dropped.
 pub struct Following {
@@ -30,59 +25,30 @@ pub struct Following {
     is_outermost: bool,
 }
 
-/// A forward operator, under its node's number.
-#[derive(Clone, Copy, Default)]
-struct Forward {
-    thread: u64,
-    sequence: u64,
-    place: Place,
+/// How launches get their operators while a program goes round a cycle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repeats {
+    /// As all others do.
+    Followed,
+    /// From the round before, which slows the program far less.
+    Foreseen,
 }
 
-#[derive(Clone, Copy)]
-struct Backward {
-    forward: Place,
-    /// The stack under the engine, which is that of `backward()` where it runs on the caller's thread.
-    engine: Place,
+/// How PyTorch's operators are known.
+struct Listening {
+    hooks: Option<[Hooks; 2]>,
+    cycles: Option<Cycles>,
 }
 
-struct OpenCall {
-    record: Record,
-    /// Until its first launch, when they become `operator`.
-    inputs: Vec<Value>,
-    operator: Option<Launching>,
-    backward: Option<Backward>,
-    has_launching_callee: bool,
-}
-
-struct Launching {
-    operator: Operator,
-    latest: Option<OriginId>,
-}
-
-#[derive(Default)]
-struct Thread {
-    calls: Vec<OpenCall>,
-    /// The gradient of a leaf is stored by a node without a number, right after the one that made it.
-    latest_forward: Place,
-    chain: Chain,
-    /// That of the following which all this is from.
-    serial: u64,
-}
-
-static IS_ON: AtomicBool = AtomicBool::new(false);
-static SERIAL: AtomicU64 = AtomicU64::new(0);
 static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-static HOOKS: Mutex<Option<[Hooks; 2]>> = Mutex::new(None);
-static FORWARD: Mutex<Vec<Forward>> = Mutex::new(Vec::new());
-static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
-
-thread_local! {
-    static THREAD: RefCell<Thread> = RefCell::default();
-}
+static LISTENING: Mutex<Listening> = Mutex::new(Listening {
+    hooks: None,
+    cycles: None,
+});
 
 impl Following {
     /// The numbers of one that has ended lose their meaning.
-    pub fn start() -> Self {
+    pub fn start(repeats: Repeats) -> Self {
         // A forked child may have the locks of threads that it lacks.
         extern "C" fn stop() {
             IS_ON.store(false, Ordering::Relaxed);
@@ -98,8 +64,8 @@ impl Following {
         }
         python::forget_modules();
         *lock(&REGISTRY) = Registry::default();
-        lock(&FORWARD).clear();
-        SERIAL.fetch_add(1, Ordering::Relaxed);
+        forget_calls();
+        lock(&LISTENING).cycles = (repeats == Repeats::Foreseen).then(Cycles::default);
         LAUNCHES.store(0, Ordering::Relaxed);
         IS_ON.store(true, Ordering::Relaxed);
         notice_frameworks();
@@ -118,7 +84,10 @@ impl Drop for Following {
     fn drop(&mut self) {
         if self.is_outermost && IS_ON.swap(false, Ordering::Relaxed) {
             set_origin_provider(None);
-            lock(&HOOKS).take();
+            *lock(&LISTENING) = Listening {
+                hooks: None,
+                cycles: None,
+            };
         }
     }
 }
@@ -127,202 +96,101 @@ impl Drop for Following {
 /// then, but the one that finds PyTorch has missed the start of its operator.
 pub fn notice_frameworks() {
     if let Some(torch) = IS_ON.load(Ordering::Relaxed).then(Torch::find).flatten() {
-        lock(&HOOKS)
-            .get_or_insert_with(|| [torch.observe::<Operators>(), torch.observe::<Nodes>()]);
+        lock(&LISTENING).update_hooks(torch);
     }
 }
 
-/// `None` once the following has ended.
-fn with_thread<T>(act: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    IS_ON.load(Ordering::Relaxed).then_some(())?;
-    let outcome = THREAD.try_with(|thread| {
-        let (mut thread, serial) = (
-            thread.try_borrow_mut().ok()?,
-            SERIAL.load(Ordering::Relaxed),
-        );
-        if thread.serial != serial {
-            *thread = Thread {
-                serial,
-                ..Thread::default()
-            };
+impl Listening {
+    fn is_resting(&self) -> bool {
+        self.cycles.as_ref().is_some_and(Cycles::is_resting)
+    }
+
+    /// Has PyTorch call back, unless the cycle is known.
+    fn update_hooks(&mut self, torch: &Torch) {
+        if !self.is_resting() {
+            (self.hooks)
+                .get_or_insert_with(|| [torch.observe::<Operators>(), torch.observe::<Nodes>()]);
+        } else if self.hooks.take().is_some() {
+            forget_calls();
         }
-        Some(act(&mut thread))
-    });
-    outcome.ok().flatten()
+    }
+
+    fn origin(&mut self, thread: &mut Thread, submission: Submission, here: Place) -> OriginId {
+        let (kernel, graph) = match submission {
+            Submission::Kernel(work) => (Some(work), None),
+            Submission::Graph(graph) => (None, Some(graph)),
+            Submission::Transfer => (None, None),
+        };
+        let ranges = pushed_ranges();
+        let Some((cycles, torch)) = self.cycles.as_mut().zip(Torch::get()) else {
+            return thread.launch(kernel, here, ranges);
+        };
+        let look = FxBuildHasher.hash_one((kernel, graph, here, &ranges));
+        let was_resting = cycles.is_resting();
+        let origin = match cycles.foresee(look) {
+            Some(origin) if was_resting => {
+                // No tuner's launch is part of a cycle.
+                thread.timer_depth = None;
+                origin
+            }
+            Some(origin) => {
+                thread.launch(kernel, here, ranges);
+                origin
+            }
+            None => {
+                let origin = thread.launch(kernel, here, ranges);
+                cycles.note(Seen { look, origin });
+                origin
+            }
+        };
+        self.update_hooks(torch);
+        origin
+    }
 }
 
 struct Provider;
 
 impl OriginProvider for Provider {
-    fn origin(&self, submission: Submission) -> OriginId {
+    fn provenance(&self, submission: Submission) -> Provenance {
         // To look for a library that is not loaded takes many system calls.
         let launches = LAUNCHES.fetch_add(1, Ordering::Relaxed) + 1;
         if launches.is_power_of_two() && Torch::get().is_none() {
             notice_frameworks();
         }
-        let kernel = match submission {
-            Submission::Kernel(work) => Some(work),
-            _ => None,
+        let answer = |thread: &mut Thread| {
+            let (started, here) = (Instant::now(), python::here());
+            let origin = lock(&LISTENING).origin(thread, submission, here);
+            let mut delay = std::mem::take(&mut thread.delay);
+            if Torch::get().is_some() {
+                delay.time = delay.time + started.elapsed().into();
+            }
+            Provenance {
+                origin,
+                is_trial: here.is_trial || thread.timer_depth.is_some(),
+                delay,
+            }
         };
-        with_thread(|thread| thread.launch(kernel)).unwrap_or_default()
-    }
-}
-
-struct Operators;
-
-impl Observer for Operators {
-    const SCOPE: Scope = Scope::Operator;
-
-    fn start(record: Record) {
-        let Some(torch) = Torch::get() else { return };
-        with_thread(|thread| {
-            // SAFETY: this is the start of the call.
-            let inputs = unsafe { torch.layout.inputs(record) };
-            let may_make_node = |_: &u64| tensors(&inputs).any(|input| input.address.has_autograd);
-            let sequence = torch.layout.sequence(record).filter(may_make_node);
-            if let Some(sequence) = sequence {
-                let (thread, place) = (torch.thread(), thread.place());
-                let mut all = lock(&FORWARD);
-                all.resize(FORWARD_NODES, Forward::default());
-                all[slot(thread, sequence)] = Forward {
-                    thread,
-                    sequence,
-                    place,
-                };
-            }
-            thread.open(record, inputs);
-        });
+        with_thread(answer).unwrap_or_default()
     }
 
-    fn end(record: Record) {
-        with_thread(|thread| thread.close(record));
-    }
-}
-
-struct Nodes;
-
-impl Observer for Nodes {
-    const SCOPE: Scope = Scope::Backward;
-
-    fn start(record: Record) {
-        let Some(torch) = Torch::get() else { return };
-        with_thread(|thread| {
-            if let Some(sequence) = torch.layout.sequence(record) {
-                let maker = torch.layout.forward_thread(record);
-                let found = (lock(&FORWARD).get(slot(maker, sequence)).copied())
-                    .filter(|found| (found.thread, found.sequence) == (maker, sequence));
-                thread.latest_forward = found.unwrap_or_default().place;
-            }
-            let backward = Some(Backward {
-                forward: thread.latest_forward,
-                engine: python::here(),
-            });
-            let is_engine = |call: &&mut OpenCall| torch.name(call.record).starts_with(ENGINE);
-            if let Some(engine) = thread.calls.last_mut().filter(is_engine) {
-                engine.backward = backward;
-            }
-            thread.open(record, Vec::new()).backward = backward;
-        });
-    }
-
-    fn end(record: Record) {
-        Operators::end(record);
-    }
-}
-
-fn slot(thread: u64, sequence: u64) -> usize {
-    thread.wrapping_mul(7919).wrapping_add(sequence) as usize % FORWARD_NODES
-}
-
-impl Thread {
-    fn open(&mut self, record: Record, inputs: Vec<Value>) -> &mut OpenCall {
-        let (backward, at) = (self.backward(), self.calls.len());
-        self.calls.push(OpenCall {
-            record,
-            inputs,
-            operator: None,
-            backward,
-            has_launching_callee: false,
-        });
-        &mut self.calls[at]
-    }
-
-    fn close(&mut self, record: Record) -> Option<()> {
-        let at = self.calls.iter().rposition(|call| call.record == record)?;
-        let call = self.calls.drain(at..).next()?;
-        if let Some(caller) = self.calls.last_mut() {
-            // To clear its result first takes no work from the caller's kernel.
-            let works = |call: &Launching| call.operator.aten() != Some("fill_");
-            caller.has_launching_callee |=
-                call.operator.as_ref().is_some_and(works) || call.has_launching_callee;
-        }
-        let Launching { operator, latest } = call.operator?;
-        let (last, outputs) = (latest?, Torch::get()?.layout.outputs(record));
-        let mut registry = lock(&REGISTRY);
-        let is_optimizer = registry.complete(last, &outputs, call.has_launching_callee);
-        let fusion = self.chain.extend(last, &operator, &outputs, is_optimizer);
-        registry.note_fusion(last, fusion);
-        Some(())
-    }
-
-    fn backward(&self) -> Option<Backward> {
-        self.calls.last()?.backward
-    }
-
-    /// In a backward function, the forward place stands for all that the stack has not added since.
-    fn place(&self) -> Place {
-        let mut place = python::here();
-        if let Some(Backward { forward, engine }) = self.backward() {
-            if place.instruction == engine.instruction {
-                place.instruction = forward.instruction;
-            }
-            if place.module == engine.module {
-                place.module = forward.module;
-            }
-        }
-        place
-    }
-
-    fn launch(&mut self, kernel: Option<&Work>) -> OriginId {
-        let context = Context {
-            place: self.place(),
-            is_backward: self.backward().is_some(),
-            ranges: pushed_ranges(),
-        };
-        let is_generated = context.place.generated.is_some();
-        let launching = self.calls.last_mut().and_then(OpenCall::launching);
-        match (launching, kernel) {
-            (Some(Launching { operator, latest }), Some(kernel)) if operator.aten().is_some() => {
-                let id = lock(&REGISTRY).number(context, Some(operator), Some(kernel), *latest);
-                *latest.insert(id)
-            }
-            (launching, _) => {
-                if kernel.is_some() {
-                    self.chain = Chain::default();
+    fn note(&self, aside: Aside) {
+        with_thread(|thread| match aside {
+            // Within an operator, only a library that tries its algorithms does so, as cuDNN does.
+            Aside::NewTimer => thread.note_timer(lock(&LISTENING).is_resting()),
+            Aside::Wait => {
+                thread.delay = Delay {
+                    follows_wait: true,
+                    ..Delay::default()
                 }
-                // The open call is that of the whole compiled graph.
-                let kernel =
-                    kernel.filter(|kernel| is_generated && kernel.name.starts_with("triton_"));
-                let operator = launching.map(|call| &call.operator);
-                lock(&REGISTRY).number(context, operator.filter(|_| kernel.is_none()), kernel, None)
             }
-        }
-    }
-}
-
-impl OpenCall {
-    fn launching(&mut self) -> Option<&mut Launching> {
-        let torch = Torch::get()?;
-        Some(self.operator.get_or_insert_with(|| {
-            let mut operator = Operator {
-                name: torch.name(self.record).into(),
-                arguments: std::mem::take(&mut self.inputs),
-            };
-            operator.settle();
-            Launching {
-                operator,
-                latest: None,
+            // A node keeps its origin for good, so none may be the launch that leaves a cycle.
+            Aside::Capture => {
+                let mut listening = lock(&LISTENING);
+                if let Some((cycles, torch)) = listening.cycles.as_mut().zip(Torch::get()) {
+                    cycles.forget();
+                    listening.update_hooks(torch);
+                }
             }
-        }))
+        });
     }
 }

@@ -154,7 +154,8 @@ template <class Body> static CUresult call(uint32_t id, const void *parameters, 
 #define NAMED(name) {ID(name), #name}
 static const std::map<uint32_t, const char *> CALLS{
     NAMED(cuLaunchKernel), NAMED(cuLaunchKernelEx_ptsz), NAMED(cuGraphLaunch), NAMED(cuMemcpyHtoDAsync_v2),
-    NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture), NAMED(cuEventElapsedTime_v2), NAMED(cuCtxGetSharedMemConfig)};
+    NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture), NAMED(cuEventElapsedTime_v2), NAMED(cuCtxGetSharedMemConfig),
+    NAMED(cuEventCreate)};
 
 static double instructions(const Kernel &kernel) { return 1 + (kernel.read + kernel.written) / 512 + kernel.multiply_adds / 32; }
 static double tensor_percent(const Kernel &kernel) { return kernel.tensor_operations ? 100 * kernel.tensor_operations / 1e6 / kernel.time : 0; }
@@ -236,6 +237,10 @@ void upload(double bytes, double time, int is_pageable) {
     call(ID(cuMemcpyHtoDAsync_v2), nullptr, nullptr, [&](uint32_t serial) { run(record, 0, time, serial); });
 }
 void read_timer() { call(ID(cuEventElapsedTime_v2), nullptr, nullptr, [](uint32_t) {}); }
+void make_event(unsigned flags) {
+    cuEventCreate_params parameters{nullptr, flags};
+    call(ID(cuEventCreate), &parameters, nullptr, [](uint32_t) {});
+}
 void hang() { is_hung = true; }
 int has_session() { return is_enabled; }
 int sessions_so_far() { return sessions; }

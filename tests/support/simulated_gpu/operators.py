@@ -5,7 +5,7 @@ import warnings
 
 import torch
 
-from simulated_gpu.device import library
+from simulated_gpu.device import Kernel, library
 
 # This stands for a part of PyTorch, so that its lines are not taken for the user's.
 __name__ = "torch.simulated"
@@ -13,11 +13,12 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def launching(name, *kernels):
-    """Replaces the CPU's kernel of `mm`, or of an elementwise operator."""
+    """Replaces the CPU's kernel of `mm`, or of an elementwise operator. A function among the kernels
+    is called."""
 
     def run(first, *others, **options):
         for kernel in kernels:
-            library.launch(ctypes.byref(kernel), 0)
+            library.launch(ctypes.byref(kernel), 0) if isinstance(kernel, Kernel) else kernel()
         if name.partition(".")[0].endswith("_"):
             return first
         shape = (len(first), others[0].shape[1]) if name == "mm" else first.shape

@@ -7,7 +7,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
-use std::panic::catch_unwind;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -123,7 +122,7 @@ fn on_node(cupti: &Cupti, event: u32, description: *const c_void) {
         copied.or(state.origins.of_node(node))
     });
     let is_added = DEPTH.get() == 0 && original.is_none();
-    let asked = || catch_unwind(|| origins::ask(Submission::Graph(0))).unwrap_or_default();
+    let asked = || origins::ask(Submission::Graph(0)).origin;
     let origin = (known.flatten()).unwrap_or_else(|| if is_added { asked() } else { ORIGIN.get() });
     with_state(|state| state.origins.note_node(node, origin));
 }
@@ -146,10 +145,21 @@ fn on_call(cupti: &Cupti, call: Call, description: &Description) {
 }
 
 fn enter(cupti: &Cupti, call: Call, description: &Description) -> Option<OpenCall> {
-    if call == Call::ElapsedTime {
-        with_state(|state| state.watcher.read_its_timer());
-        return None;
+    // SAFETY: it describes this call.
+    if let Some(aside) = unsafe { description.aside(call) } {
+        origins::tell(aside);
     }
+    match call {
+        Call::ElapsedTime => {
+            with_state(|state| state.watcher.read_its_timer());
+            None
+        }
+        Call::NewEvent | Call::Wait => None,
+        _ => enter_with_work(cupti, call, description),
+    }
+}
+
+fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Option<OpenCall> {
     let (serial, context) = (description.correlation, description.context());
     // SAFETY: it describes this call.
     let (work, graph) = unsafe { (description.launch(call), description.graph(call)) };
@@ -163,18 +173,20 @@ fn enter(cupti: &Cupti, call: Call, description: &Description) -> Option<OpenCal
         (Call::Transfer, _) => Some(Submission::Transfer),
         _ => Some(Submission::Graph(graph.unwrap_or_default())),
     };
-    let asked = submission.and_then(|work| catch_unwind(|| origins::ask(work)).ok());
-    let origin = asked.unwrap_or_default();
+    let provenance = submission.map(origins::ask).unwrap_or_default();
+    let origin = provenance.origin;
     ORIGIN.set(origin);
 
     let is_launch = matches!(call, Call::Launch | Call::ConfiguredLaunch);
     let (wish, plain) = with_state(|state| {
         let submission = submission.filter(|_| state.captures == 0);
-        let wish = submission.map_or(Wish::Time, |work| state.watcher.wish(serial, work, origin));
+        let wish = submission.map_or(Wish::Time, |work| {
+            state.watcher.wish(serial, work, provenance)
+        });
         let is_counted = matches!(wish, Wish::Count(_));
         state
             .origins
-            .note_call(serial, origin, is_counted && is_launch);
+            .note_call(serial, provenance, is_counted && is_launch);
         let is_quiet = !is_counted && wish != Wish::CatchUp && !state.is_counting;
         (wish, is_quiet.then(|| plain_call(state, call)))
     })?;

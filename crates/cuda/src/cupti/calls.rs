@@ -7,6 +7,7 @@ use std::ptr;
 
 use super::library::Cupti;
 use super::operation::{Shape, Work};
+use super::origins::Aside;
 use crate::driver::Handle;
 use crate::library::text_at;
 use crate::{Context, Result};
@@ -34,6 +35,10 @@ pub(super) enum Call {
     EndCapture,
     /// The program asks for the time between two events.
     ElapsedTime,
+    /// Its second parameter has the flags.
+    NewEvent,
+    /// The thread waits for a GPU.
+    Wait,
 }
 
 impl Call {
@@ -42,6 +47,8 @@ impl Call {
             "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Self::Launch,
             "cuLaunchKernelEx" => Self::ConfiguredLaunch,
             "cuEventElapsedTime" => Self::ElapsedTime,
+            "cuEventCreate" => Self::NewEvent,
+            "cuCtxSynchronize" | "cuStreamSynchronize" | "cuEventSynchronize" => Self::Wait,
             "cuGraphLaunch" => Self::Graph,
             "cuStreamBeginRecaptureToGraph" => Self::BeginCapture,
             name if name.starts_with("cuStreamBeginCapture") => Self::BeginCapture,
@@ -91,6 +98,27 @@ impl Description {
     pub unsafe fn graph(&self, call: Call) -> Option<u64> {
         // SAFETY: the caller's promise. It is the first parameter.
         (call == Call::Graph).then(|| unsafe { self.parameters.cast::<u64>().as_ref().copied() })?
+    }
+
+    /// What the call says about those that follow.
+    ///
+    /// # Safety
+    /// This is CUPTI's description of `call`.
+    pub unsafe fn aside(&self, call: Call) -> Option<Aside> {
+        const DISABLE_TIMING: c_uint = 2;
+        // SAFETY: the caller's promise, and it is read only for a new event.
+        let flags = || unsafe {
+            self.parameters
+                .byte_add(size_of::<Handle>())
+                .cast::<c_uint>()
+                .read()
+        };
+        match call {
+            Call::NewEvent if flags() & DISABLE_TIMING == 0 => Some(Aside::NewTimer),
+            Call::Wait => Some(Aside::Wait),
+            Call::BeginCapture => Some(Aside::Capture),
+            _ => None,
+        }
     }
 
     /// A kernel with its symbol and shape.

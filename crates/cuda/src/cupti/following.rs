@@ -13,7 +13,7 @@ use kernroof_units::Seconds;
 use super::counter::{Attempt, Launch};
 use super::counters::Pass;
 use super::operation::{Operation, OperationKind, Submission};
-use super::origins::{OriginId, Origins};
+use super::origins::{Origins, Provenance};
 use super::records::{Record, Subject};
 use crate::sync::lock;
 
@@ -35,7 +35,7 @@ pub enum Wish {
 /// Calls have rising serial numbers. Work has that of its call, or one since the call before.
 pub trait Watcher: Any + Send {
     /// A call is about to be made.
-    fn wish(&mut self, serial: u32, submission: Submission, origin: OriginId) -> Wish;
+    fn wish(&mut self, serial: u32, submission: Submission, provenance: Provenance) -> Wish;
 
     /// It wanted counts. They arrive when the session next stops.
     fn attempted(&mut self, attempt: Attempt);
@@ -47,7 +47,7 @@ pub trait Watcher: Any + Send {
     fn read_its_timer(&mut self) {}
 
     /// Work has run without counters. It arrives late, and only roughly in order.
-    fn ran(&mut self, serial: u32, operation: Operation, origin: OriginId);
+    fn ran(&mut self, serial: u32, operation: Operation, provenance: Provenance);
 }
 
 pub(super) struct State {
@@ -114,7 +114,8 @@ impl State {
         self.has_records = true;
         self.awaited -= i64::from(is_kernel && node.is_none());
         let captured = node.and_then(|node| self.origins.of_node(node));
-        let origin = captured.unwrap_or_else(|| self.origins.of_call(serial));
+        let of_call = self.origins.of_call(serial);
+        let origin = captured.unwrap_or(of_call.origin);
         if let Some(sampled) = &mut self.sampled {
             let work = work.clone();
             sampled.push((
@@ -135,7 +136,7 @@ impl State {
                 end,
                 stream,
             },
-            origin,
+            Provenance { origin, ..of_call },
         );
     }
 }

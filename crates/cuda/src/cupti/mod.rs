@@ -23,6 +23,6 @@ pub use self::counters::{Arithmetic, Counts, Pass, TensorCounter, check_counters
 pub use self::following::{Watcher, Wish};
 pub use self::library::cupti_library;
 pub use self::operation::{Operation, OperationKind, Route, Shape, Submission, Work};
-pub use self::origins::{OriginId, OriginProvider, set_origin_provider};
+pub use self::origins::{Aside, Delay, OriginId, OriginProvider, Provenance, set_origin_provider};
 pub use self::trace::Trace;
 pub use self::watch::Watch;

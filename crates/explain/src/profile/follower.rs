@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use kernroof_cuda::{
-    Attempt, NvtxRange, Operation, OriginId, Pass, Submission, Watcher, Wish, Work,
+    Attempt, NvtxRange, Operation, OriginId, Pass, Provenance, Submission, Watcher, Wish, Work,
 };
 use kernroof_units::{Bytes, Seconds};
 
@@ -157,11 +157,6 @@ impl Follower {
             return Wish::Time;
         };
         let work = self.numbering.of_work(kernel);
-        if self.tuning.includes(work, &self.numbering.sites) {
-            plan.end();
-            plan.readings.launched.insert(work);
-            return Wish::Time;
-        }
         let (site, sites) = (
             self.numbering.of_site(work, origin, 0),
             &self.numbering.sites,
@@ -190,17 +185,30 @@ impl Follower {
 }
 
 impl Watcher for Follower {
-    fn wish(&mut self, serial: u32, submission: Submission, origin: OriginId) -> Wish {
+    fn wish(&mut self, serial: u32, submission: Submission, provenance: Provenance) -> Wish {
         (self.calls, self.events) = (self.calls + 1, self.events + 1);
         let is_in_range = self.range.as_ref().is_none_or(NvtxRange::is_open);
         let is_selected = self.selection.admit(serial, submission, is_in_range);
-        match (submission, &mut self.plan) {
-            (_, None) => Wish::Time,
-            (Submission::Kernel(kernel), _) if is_selected => {
-                self.wish_for_kernel(serial, kernel, origin)
+        let Some(plan) = &mut self.plan else {
+            return Wish::Time;
+        };
+        let is_left_alone =
+            (self.tuning).protects(submission, provenance.is_trial, plan.is_counting());
+        match submission {
+            _ if is_left_alone => {
+                if let Submission::Kernel(kernel) = submission {
+                    plan.readings
+                        .launched
+                        .insert(self.numbering.of_work(kernel));
+                }
+                plan.end();
+                Wish::Time
             }
-            (Submission::Graph(graph), Some(plan)) if is_selected => plan.sample(graph),
-            (_, Some(plan)) => plan.leave_out(),
+            Submission::Kernel(kernel) if is_selected => {
+                self.wish_for_kernel(serial, kernel, provenance.origin)
+            }
+            Submission::Graph(graph) if is_selected => plan.sample(graph),
+            _ => plan.leave_out(),
         }
     }
 
@@ -235,7 +243,7 @@ impl Watcher for Follower {
         self.tuning.note_timer_reading();
     }
 
-    fn ran(&mut self, serial: u32, operation: Operation, origin: OriginId) {
+    fn ran(&mut self, serial: u32, operation: Operation, provenance: Provenance) {
         self.events += 1;
         if let period @ Some(_) = self.selection.period_of(serial, &operation.work) {
             let Operation {
@@ -245,7 +253,7 @@ impl Watcher for Follower {
                 stream,
             } = operation;
             let (bytes, work) = (Bytes(work.bytes as f64), self.numbering.of_record(work));
-            let site = self.numbering.of_site(work, origin, 0);
+            let site = self.numbering.of_site(work, provenance.origin, 0);
             self.timeline.add(Logged {
                 site,
                 serial,
@@ -254,6 +262,7 @@ impl Watcher for Follower {
                 time: end - start,
                 bytes,
                 period,
+                delay: provenance.delay,
             });
         }
     }

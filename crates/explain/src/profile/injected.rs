@@ -14,7 +14,7 @@ use std::{env, fs, panic, process};
 
 use kernroof_cuda::{Device, Watch, add_search_roots, during_initialisation};
 use kernroof_host::{Draft, SaveFor, file_of, keep_saving, lock};
-use kernroof_origins::Following;
+use kernroof_origins::{Following, Repeats};
 use kernroof_results::launches::Process;
 use kernroof_units::Seconds;
 use serde::{Deserialize, Serialize};
@@ -120,7 +120,7 @@ fn start() -> Result<(), Box<dyn std::error::Error>> {
     let epoch = SystemTime::UNIX_EPOCH.elapsed()?;
     *lock(&RECORDER) = Some(Recorder {
         watch,
-        following: Following::start(),
+        following: Following::start(Repeats::Foreseen),
         // Processes on several computers may share the folder.
         file: folder.join(format!(
             "{}-{}.{TRACE_EXTENSION}",

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use kernroof_cuda::{
-    Attempt, Context, Eviction, Operation, OperationKind, OriginId, Submission, Watch, Watcher,
-    Wish,
+    Attempt, Context, Eviction, Operation, OperationKind, OriginId, Provenance, Submission, Watch,
+    Watcher, Wish,
 };
-use kernroof_origins::Following;
+use kernroof_origins::{Following, Repeats};
 use kernroof_timing::{Cache, Mark, OtherProfiler, Workload};
 use kernroof_units::Seconds;
 
@@ -88,7 +88,7 @@ struct Prompter {
 }
 
 impl Watcher for Prompter {
-    fn wish(&mut self, serial: u32, submission: Submission, _: OriginId) -> Wish {
+    fn wish(&mut self, serial: u32, submission: Submission, _: Provenance) -> Wish {
         let is_selected = self.selection.admit(serial, submission, self.is_on);
         match submission {
             Submission::Kernel(work) if is_selected => {
@@ -117,11 +117,11 @@ impl Watcher for Prompter {
         self.plan.spent = self.plan.spent + time;
     }
 
-    fn ran(&mut self, serial: u32, operation: Operation, origin: OriginId) {
+    fn ran(&mut self, serial: u32, operation: Operation, provenance: Provenance) {
         if self.stage == Stage::Warming
             && self.selection.period_of(serial, &operation.work).is_some()
         {
-            self.ran.push((operation, origin));
+            self.ran.push((operation, provenance.origin));
         }
     }
 }
@@ -225,7 +225,7 @@ pub(super) fn rehearse<W: Workload>(
         Ok(watch) => watch,
         Err(error) => return Ok(refused(error, options)),
     };
-    let following = Following::start();
+    let following = Following::start(Repeats::Followed);
     let outcome = make_calls(workload, &watch, options);
     let found = watch.with(|prompter| {
         prompter.found.trace.readings = std::mem::take(&mut prompter.plan.readings);

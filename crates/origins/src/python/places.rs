@@ -32,6 +32,13 @@ const FRAMEWORKS: [&str; 15] = [
 /// The package that Inductor loads its code into.
 const GENERATED: &str = "torch._inductor.runtime.compile_tasks";
 const HAVE_FUSED_STEPS: [&str; 3] = ["torch.optim.adam", "torch.optim.adamw", "torch.optim.sgd"];
+/// The functions that time candidates, by a part of their module's name and of their own.
+const TUNERS: [(&str, &str); 4] = [
+    ("autotun", "bench"),
+    ("autotun", "profile"),
+    ("torch._inductor.", "bench"),
+    ("jax._src.compiler", "compile"),
+];
 /// Of the names in angle brackets, these are of code that was typed in.
 const TYPED_IN: [&str; 4] = ["<stdin", "<ipython-input", "<python-input", "<timed"];
 
@@ -50,6 +57,8 @@ pub(crate) struct Place {
     pub generated: Option<Object>,
     /// Whether it is in the step of an optimiser that takes `fused=True`.
     pub is_optimizer: bool,
+    /// Whether an autotuner is timing its candidates.
+    pub is_trial: bool,
 }
 
 /// A place in words.
@@ -70,6 +79,7 @@ enum Role {
     ModuleCall,
     Generated,
     Optimizer,
+    Tuner,
 }
 
 struct Code {
@@ -170,6 +180,7 @@ impl Names {
                 }
                 Role::Generated => place.generated = Some(frame.code),
                 Role::Optimizer => place.is_optimizer = true,
+                Role::Tuner => place.is_trial = true,
                 Role::Framework => {}
             }
         }
@@ -250,10 +261,14 @@ impl Names {
 fn role(module: &str, file: &str, function: &str, is_standard: impl Fn(&str) -> bool) -> Role {
     let package = module.split('.').next().unwrap_or_default();
     let is_typed_in = module == "__main__" || TYPED_IN.iter().any(|name| file.starts_with(name));
+    let is_tuner =
+        |(within, named): &(&str, &str)| module.contains(within) && function.contains(named);
     if module == "torch.nn.modules.module" && function == "_wrapped_call_impl" {
         Role::ModuleCall
     } else if module.starts_with(GENERATED) && !file.starts_with('<') {
         Role::Generated
+    } else if TUNERS.iter().any(is_tuner) {
+        Role::Tuner
     } else if HAVE_FUSED_STEPS.contains(&module) {
         Role::Optimizer
     } else if FRAMEWORKS.contains(&package)

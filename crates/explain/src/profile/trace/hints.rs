@@ -31,7 +31,12 @@ pub fn communicates(work: &Work) -> bool {
 }
 
 pub fn waits(work: &Work) -> bool {
-    communicates(work) || GATES.iter().any(|part| work.name.contains(part))
+    communicates(work) || is_gate(work)
+}
+
+/// Whether it holds back the launches that a timer is about to time.
+pub fn is_gate(work: &Work) -> bool {
+    GATES.iter().any(|part| work.name.contains(part))
 }
 
 /// Orders the counters of the tensor cores by how likely they are to see a kernel, given the one that

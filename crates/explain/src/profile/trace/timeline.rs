@@ -3,11 +3,12 @@
 //! Launches arrive only roughly in order, so they are held in a log, and the older ones are added up
 //! whenever that is full. A gap counts only between two launches of the same period, and a step only if
 //! it lies within one: periods end where the selection does, and where counting held the program up.
+//! Gaps lose the time for which following the host's operators delayed it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use kernroof_cuda::OperationKind;
+use kernroof_cuda::{Delay, OperationKind};
 use kernroof_results::launches::{MOST_SPANS, SteadyStep, Stretch};
 use kernroof_units::order::median;
 use kernroof_units::{Bytes, Seconds};
@@ -20,6 +21,8 @@ use super::times::Times;
 const LOG: usize = 1 << 17;
 /// A framework takes up to about this long from one launch to the next. More is other work of the host.
 pub const LONGEST_LAUNCH: Seconds = Seconds(30e-6);
+/// A GPU takes up to this long between two launches that are both waiting.
+const BACK_TO_BACK: Seconds = Seconds(2e-6);
 const MOST_LOOPS: usize = 8;
 /// First steps that take this many times as long as the others are still warming up.
 const SLOW: f64 = 1.5;
@@ -40,6 +43,8 @@ pub struct Logged {
     pub bytes: Bytes,
     /// `None` if it was counted, and so has no start.
     pub period: Option<usize>,
+    #[serde(skip)]
+    pub delay: Delay,
 }
 
 /// Where the time went.
@@ -57,10 +62,19 @@ impl Usage {
         let mut timed = Vec::from_iter(launches.iter().filter(|launch| launch.period.is_some()));
         timed.sort_by(|a, b| a.start.0.total_cmp(&b.start.0));
         let (mut usage, mut latest) = (Self::default(), None::<(Seconds, Option<usize>)>);
+        // By so much the host would be further, if it were not followed.
+        let mut lead = Seconds(0.0);
         for launch in timed {
             let end = launch.start + launch.time;
             let (busy_until, period) = latest.unwrap_or((launch.start, None));
-            let gap = launch.start - busy_until;
+            if launch.delay.follows_wait || period != launch.period {
+                lead = Seconds(0.0);
+            }
+            lead = lead + launch.delay.time;
+            let seen = launch.start - busy_until;
+            let own = lead.min(seen - BACK_TO_BACK).max(Seconds(0.0));
+            lead = lead - own;
+            let gap = seen - own;
             if gap > Seconds(0.0) && period == launch.period {
                 let cause = if gap > LONGEST_LAUNCH {
                     &mut usage.waiting
@@ -364,6 +378,36 @@ mod tests {
             launch(0, 2000.0, 2003.0, Some(1)),
         ];
         assert_eq!(microseconds(Usage::of(&launches)), [19.0, 4.0, 100.0]);
+    }
+
+    #[test]
+    fn the_idle_time_is_that_of_a_host_that_is_not_followed() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..200 {
+            // For each launch: whether the host first waits, its own work, the delay, and the kernel.
+            let mut time = |most: f64| most * random.f64().powi(3);
+            let calls = Vec::from_iter(
+                (0..60).map(|_| (time(1.0) > 0.8, time(90.0), time(40.0), time(150.0))),
+            );
+            let idle = |is_followed: bool| {
+                let (mut host, mut gpu) = (0.0_f64, 0.0);
+                let launches = calls.iter().map(|&(follows_wait, work, delay, kernel)| {
+                    let delay = if is_followed { delay } else { 0.0 };
+                    host = if follows_wait { gpu } else { host } + work + delay;
+                    let start = host.max(gpu + 2.0);
+                    gpu = start + kernel;
+                    let time = Seconds(1e-6 * delay);
+                    Logged {
+                        delay: Delay { time, follows_wait },
+                        ..launch(0, start, gpu, Some(0))
+                    }
+                });
+                // The first launch has no gap, so both runs start from one that the host waits for.
+                let first = launch(0, -1.0, 0.0, Some(0));
+                Usage::of(&Vec::from_iter([first].into_iter().chain(launches))).idle()
+            };
+            assert!((idle(true) - idle(false)).0.abs() < 1e-12);
+        }
     }
 
     #[test]

@@ -1,42 +1,42 @@
-//! Noticing that a program is timing candidates for a kernel.
+//! Keeping the counters away from the launches that an autotuner times.
 //!
-//! Counting would slow some of them, and the program would go on with another than the fastest. Triton and
-//! Inductor time a few launches with events and read those all at once, and their candidates share a name.
-//! So the kernels before such a burst are left alone, until the program launches any other.
+//! Counting would slow some of its candidates, and the program would go on with another than the fastest.
+//! A launch's provenance says whether it is such a trial. XLA's also lie between a gate and the reading of
+//! a timer. Tuners take turns with other new kernels, and a session is dear to open again, so each time
+//! that one is cut short, the next waits for longer.
 
-use std::collections::VecDeque;
+use kernroof_cuda::Submission;
 
-use super::sites::{Sites, WorkId};
+use super::hints::is_gate;
 
-const BURST: usize = 3;
-/// The launches of one timed run: the candidate, and those that reset its data and the cache.
-const RECENT: usize = 8;
+const PAUSE_FACTOR: usize = 4;
+const LONGEST_PAUSE: usize = 1024;
 
 #[derive(Default)]
 pub struct Tuning {
-    recent: VecDeque<WorkId>,
-    /// Since the latest launch.
-    timer_readings: usize,
-    timed: Vec<WorkId>,
+    is_behind_gate: bool,
+    /// The sessions that trials have ended.
+    interruptions: u32,
+    /// The calls that are still to be left alone.
+    pause: usize,
 }
 
 impl Tuning {
     pub fn note_timer_reading(&mut self) {
-        self.timer_readings += 1;
-        if self.timer_readings == BURST {
-            self.timed = self.recent.iter().copied().collect();
-        }
+        self.is_behind_gate = false;
     }
 
-    /// Takes note of a launch, and says whether it is likely to be timed.
-    pub fn includes(&mut self, work: WorkId, sites: &Sites) -> bool {
-        self.timer_readings = 0;
-        self.recent.truncate(RECENT - 1);
-        self.recent.push_front(work);
-        let name = |work: WorkId| &sites.works[work].name;
-        if !self.timed.iter().any(|&timed| name(timed) == name(work)) {
-            self.timed.clear();
+    /// Takes note of a call, and says whether it has to be made without any session.
+    pub fn protects(&mut self, submission: Submission, is_trial: bool, has_session: bool) -> bool {
+        self.is_behind_gate |= matches!(submission, Submission::Kernel(kernel) if is_gate(kernel));
+        if is_trial || self.is_behind_gate {
+            self.interruptions += u32::from(has_session);
+            let pause = PAUSE_FACTOR.saturating_pow(self.interruptions.saturating_sub(1));
+            self.pause = pause.min(LONGEST_PAUSE) - 1;
+            return true;
         }
-        !self.timed.is_empty()
+        let is_paused = self.pause > 0;
+        self.pause -= usize::from(is_paused);
+        is_paused
     }
 }
