@@ -169,6 +169,14 @@ def test_an_autotuners_candidates_are_timed_undisturbed_and_the_winner_is_counte
     assert {kernel["bytes"] for kernel in done.kernels.values()} == {1e8, 1e7}
 
 
+def test_an_autotuners_loop_is_no_step_and_hides_none(script, tmp_path):
+    (tmp_path / "autotuner.py").write_text(TUNERS)
+    tuning = "from autotuner import _bench\nfor _ in range(200): _bench(copy), _bench(gemm)\n"
+    assert script(tuning + "axpy()", "--no-counters").whole["step"] is None
+    done = script(tuning + "for _ in range(9): axpy(), Kernel('scale', 9)()", "--no-counters")
+    assert (done.whole["step"]["repeats"], list(done.kernels)) == (9, ["axpy", "scale"])
+
+
 def test_collectives_are_never_counted(script):
     done = script("for _ in range(9): copy(), Kernel('ncclDevKernel_AllReduce', 500)()", **FULL)
     assert [bytes_ for *_, bytes_, _ in work(done)] == [2e9, None]

@@ -101,6 +101,7 @@ impl Counter {
             self.close();
         }
         self.is_single = wanted == Pass::Replay;
+        self.set_paused(false);
         if !self.is_running()
             && let Err(error) = make_room().and_then(|()| self.start(context, pass))
         {
@@ -111,12 +112,20 @@ impl Counter {
         true
     }
 
+    /// Has a running session let launches pass, or count them again. One that cannot is stopped.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        let running = self.session.as_mut().filter(|session| session.is_started());
+        if running.is_some_and(|session| session.set_paused(is_paused).is_err()) {
+            self.stop();
+        }
+    }
+
     /// The expected launch has been made.
     pub fn launched(&mut self, has_succeeded: bool) {
         if !has_succeeded {
             self.launches.pop();
         }
-        if self.is_single || !has_succeeded || self.launches.len() == MOST_LAUNCHES {
+        if self.is_single || !has_succeeded || self.launches.len() == *MOST_LAUNCHES {
             self.stop();
         }
     }

@@ -5,7 +5,7 @@ use kernroof_cuda::{Context, Operation};
 use kernroof_results::finding::Subject;
 use kernroof_results::profile::Profile;
 use kernroof_timing::{Error, Mark, Measurement, Timer, Workload, measure};
-use kernroof_units::Bytes;
+use kernroof_units::{Bytes, Seconds};
 
 use super::advice::conclude;
 use super::declared::Declared;
@@ -17,6 +17,9 @@ use super::table::{Chosen, Table};
 use super::trace::timeline::{Logged, Part};
 use super::whole::{Timing, Whole};
 
+/// Half of what `measure` takes at most. The rehearsal has warmed the call up.
+const TIMING: Seconds = Seconds(0.5);
+
 /// Times `workload` as [`measure`] does, and explains the GPU kernels that it launches.
 ///
 /// It is called a few more times before that, for the origins and for each pass of the counters. A call
@@ -27,6 +30,7 @@ pub fn profile<W: Workload>(
 ) -> Result<Profile, Error<W::Error>> {
     let timing = kernroof_timing::Options {
         cache: options.cache,
+        budget: TIMING,
         other_profiler: options.other_profiler,
         ..Default::default()
     };

@@ -263,6 +263,7 @@ impl Watcher for Follower {
                 bytes,
                 period,
                 delay: provenance.delay,
+                is_trial: provenance.is_trial,
             });
         }
     }

@@ -24,9 +24,10 @@ use super::trace::times::are_near;
 /// A call may compile, and capture graphs, before it settles.
 const MOST_WARM_CALLS: usize = 5;
 const MOST_PASSES: usize = 12;
-/// The launches that are counted, and the share of the time that may go without.
+/// So many launches are counted in any case, and at most so many until this share of the time is left.
+const FEWEST_COUNTED: usize = 100;
 const MOST_COUNTED: usize = 1500;
-const NEGLIGIBLE: f64 = 1e-4;
+const NEGLIGIBLE: f64 = 0.003;
 /// Launches whose times agree so closely are counted as one.
 const SAME: f64 = 1.02;
 const SAME_JITTER: Seconds = Seconds(0.2e-6);
@@ -168,11 +169,13 @@ impl Prompter {
         let mut kinds = Vec::from_iter(kinds.into_values().flatten());
         kinds.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
         let all: Seconds = kinds.iter().map(|kind| kind.total).sum();
-        let heavy = kinds
-            .iter()
-            .take(MOST_COUNTED)
-            .filter(|kind| kinds.len() < MOST_COUNTED / 4 || kind.total >= all * NEGLIGIBLE);
-        heavy.for_each(|kind| self.plan.want(kind.site, 1, sites));
+        let mut left = all;
+        for (rank, kind) in kinds.iter().enumerate().take(MOST_COUNTED) {
+            if rank < FEWEST_COUNTED || left > all * NEGLIGIBLE {
+                self.plan.want(kind.site, 1, sites);
+            }
+            left = left - kind.total;
+        }
     }
 
     /// Prepares the next call, and says whether it is of any use.
@@ -204,6 +207,7 @@ pub(super) fn rehearse<W: Workload>(
 ) -> Result<Rehearsed, W::Error> {
     let mut plan = Plan::default();
     plan.is_quiet = is_quiet;
+    plan.may_ignore = std::env::var_os("KERNROOF_TRY_PAUSE").is_some();
     let prompter = Prompter {
         found: Rehearsed::default(),
         plan,

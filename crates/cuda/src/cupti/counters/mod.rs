@@ -31,7 +31,9 @@ const RANGE_PER_KERNEL: c_int = 1;
 const REPLAY_BY_CUPTI: c_int = 2;
 const NO_REPLAY: c_int = 3;
 /// The launches between a start and a stop.
-pub(super) const MOST_LAUNCHES: usize = 255;
+pub(super) static MOST_LAUNCHES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+    std::env::var("KERNROOF_TRY_RANGES").map_or(255, |text| text.parse().unwrap_or(255))
+});
 
 /// Whether the counters of the GPU that `context` belongs to can be read.
 pub fn check_counters(context: Context) -> Result<()> {
@@ -62,6 +64,7 @@ pub(super) struct Session {
     /// CUPTI writes to this until it is disabled.
     data: Vec<u8>,
     is_started: bool,
+    is_paused: bool,
 }
 
 impl Profiler {
@@ -92,6 +95,7 @@ impl Profiler {
             profiler: enabled.profiler,
             data: Vec::new(),
             is_started: false,
+            is_paused: false,
         };
         session.configure().map(|()| session)
     }
@@ -148,7 +152,7 @@ impl Session {
         let (api, profiler, names) = (&self.api, self.profiler, self.metrics.names());
         let is_replay = self.pass == Pass::Replay;
         // One more than is wanted, so that a stray launch shows.
-        let ranges = 1 + if is_replay { 1 } else { MOST_LAUNCHES };
+        let ranges = 1 + if is_replay { 1 } else { *MOST_LAUNCHES };
         // SAFETY: the profiler is enabled. Each pointer comes with its own length, and the two
         // images outlive the profiler.
         unsafe {
@@ -196,10 +200,26 @@ impl Session {
         Ok(())
     }
 
+    /// Lets launches pass uncounted, or counts them again. That is far quicker than to stop and start.
+    pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
+        let (api, context) = (&self.api, self.context.handle);
+        if is_paused && !self.is_paused {
+            // SAFETY: the context is live.
+            unsafe { profiler_call!(api.Pause { context }) }?;
+        } else if self.is_paused && !is_paused {
+            self.context.synchronize()?;
+            // SAFETY: as above.
+            unsafe { profiler_call!(api.Resume { context }) }?;
+        }
+        self.is_paused = is_paused;
+        Ok(())
+    }
+
     /// The counts of each of the `launches` since the start, which have ended.
     pub fn stop(&mut self, launches: usize) -> Result<Vec<Result<Counts>>> {
+        let resumed = self.set_paused(false);
         let (api, profiler) = (&self.api, self.profiler);
-        self.is_started = false;
+        (self.is_started, self.is_paused) = (false, false);
         let (data, bytes) = (self.data.as_mut_ptr(), self.data.len());
         // SAFETY: the profiler is enabled, and the data are its own.
         let (dropped, ranges) = unsafe {
@@ -220,7 +240,7 @@ impl Session {
         } else if ranges < launches {
             "the profiler did not see it"
         } else {
-            return Ok(counts);
+            return resumed.map(|()| counts);
         };
         Err(Error::NotCounted { what })
     }

@@ -45,6 +45,9 @@ pub struct Logged {
     pub period: Option<usize>,
     #[serde(skip)]
     pub delay: Delay,
+    /// An autotuner's loops are no steps.
+    #[serde(skip)]
+    pub is_trial: bool,
 }
 
 /// Where the time went.
@@ -160,6 +163,9 @@ pub struct Timeline {
     past: Stretch,
     finds_steps: bool,
     loops: Vec<Loop>,
+    /// The sites of trials, and their time.
+    tried: HashSet<SiteId>,
+    trying: Seconds,
 }
 
 fn add_to(stretch: &mut Stretch, launches: &[Logged]) {
@@ -177,6 +183,10 @@ impl Timeline {
 
     pub fn add(&mut self, launch: Logged) {
         self.whole.add(&launch);
+        if launch.is_trial {
+            self.tried.insert(launch.site);
+            self.trying = self.trying + launch.time;
+        }
         self.log.push(launch);
         if self.log.len() == LOG {
             self.add_up(LOG / 4 * 3);
@@ -227,6 +237,7 @@ impl Timeline {
             launches >= steps::FEWEST_STEPS as f64
                 && work.kind == OperationKind::Kernel
                 && !own.contains(&work.name)
+                && !self.tried.contains(&site)
         });
         let others: Seconds = others
             .map(|(_, times)| times.timed.sum().total + times.counted.sum().total)
@@ -236,7 +247,7 @@ impl Timeline {
         } else {
             NEGLIGIBLE
         };
-        let is_much = found.all.time_s >= self.past.time_s * NEGLIGIBLE * 2.0;
+        let is_much = found.all.time_s >= (self.past.time_s - self.trying) * NEGLIGIBLE * 2.0;
         found.length > 1
             && found.steady.part.repeats > 0
             && is_much
@@ -248,10 +259,15 @@ impl Timeline {
         let mut log = std::mem::take(&mut self.log);
         log.sort_by(|a, b| (a.serial.cmp(&b.serial)).then(a.start.0.total_cmp(&b.start.0)));
         if self.finds_steps {
-            let (sites, times): (Vec<_>, Vec<_>) = log[..count]
-                .iter()
-                .map(|launch| (launch.site, launch.time.0))
-                .unzip();
+            let site = |at: usize| {
+                if log[at].is_trial {
+                    SiteId::MAX - at
+                } else {
+                    log[at].site
+                }
+            };
+            let (sites, times): (Vec<_>, Vec<_>) =
+                (0..count).map(|at| (site(at), log[at].time.0)).unzip();
             let steps = steps::find(&sites, &times);
             let end = steps.last().map_or(0, |last| last.end);
             if count < log.len() && end > count / 2 {

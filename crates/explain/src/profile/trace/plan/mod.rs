@@ -15,7 +15,7 @@ use kernroof_units::Seconds;
 
 use super::hints::waits;
 use super::readings::{Kind, Readings};
-use super::sites::{SiteId, Sites};
+use super::sites::{SiteId, Sites, WorkId};
 
 /// Counting ends once it has held the program up for so long.
 pub const MOST_TIME: Seconds = Seconds(30.0);
@@ -59,6 +59,8 @@ pub struct Plan {
     /// For how long counting has held the program up.
     pub spent: Seconds,
     may_replay: bool,
+    /// Whether a launch that is not counted may go without its time too.
+    pub may_ignore: bool,
     pub is_quiet: bool,
     needs: HashMap<SiteId, Need>,
     /// The number of sites that need each pass.
@@ -71,6 +73,8 @@ pub struct Plan {
     tensor_counters: Arc<[TensorCounter]>,
     /// The latest that has counted anything.
     fruitful: Option<TensorCounter>,
+    /// The one that has seen each work. No other is worth a pass for it.
+    seen_by: HashMap<WorkId, TensorCounter>,
 }
 
 impl Plan {
@@ -328,6 +332,9 @@ impl Plan {
         } else {
             session.needless += 1;
             let is_fit = pass != Pass::Replay && work.shape.blocks() > 0 && !waits(work);
+            if self.may_ignore && is_fit {
+                return Wish::Ignore;
+            }
             if session.needless > MOST_NEEDLESS || !is_fit {
                 session.needless += MOST_NEEDLESS;
                 return Wish::Skip;

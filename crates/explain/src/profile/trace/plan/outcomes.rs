@@ -42,6 +42,7 @@ impl Plan {
                     && !counts.operations.is_empty()
                 {
                     self.fruitful = Some(counter);
+                    self.seen_by.insert(work, counter);
                 }
                 if pass == Pass::Traffic {
                     self.tensor_counters = tensor_counters;
@@ -96,7 +97,9 @@ impl Plan {
             return;
         }
         let is_untried = |counter: &&TensorCounter| {
-            !need.tried.contains(counter) && !self.failed.contains(&Pass::Tensor(**counter))
+            self.seen_by.get(&id).is_none_or(|known| known == *counter)
+                && !need.tried.contains(counter)
+                && !self.failed.contains(&Pass::Tensor(**counter))
         };
         let doubt = |counter: &&TensorCounter| unlikelihood(work, **counter, self.fruitful);
         if let Some(&counter) = self
