@@ -149,6 +149,34 @@ def test_one_array_may_have_two_names(xp):
     assert_same_bits(xp, fused, looped)
 
 
+@pytest.mark.parametrize("borders", ["periodic", "fixed"])
+def test_reductions_that_no_stage_reads_count_each_cell_once_in_a_pass(xp, borders):
+    energy, peak = ps.TypedSymbol("energy", "float32"), ps.TypedSymbol("peak", "float32")
+    (electric,) = (ps.Assignment(*pair) for pair in FDTD[1].items())
+    watching = [
+        ps.AddReductionAssignment(energy, ez.center**2),
+        ps.AddReductionAssignment(ps.TypedSymbol("above", "int64"), ez.center > 0.05),
+        ps.MaxReductionAssignment(peak, abs(ez.center)),
+    ]
+    kernels = [*kernels_of(FDTD[:1]), ps.create_kernel([electric, *watching], ghost_layers=1)]
+    fused, looped = twice(xp, ["ez", "hx", "hy", "eps"])
+    for arrays in (fused, looped):
+        arrays |= {name: xp.zeros(1, np.float32) for name in ("energy", "peak")}
+        arrays["above"] = xp.zeros(1, np.int64)
+    shots, steps = [(2000, 2047), (2001, 90), (3, 3)], 96
+    program = ps.Program([*kernels, ps.Inject(ez, "shots", "wavelet")], borders=borders)
+
+    source = {"shots": shots, "wavelet": xp.ones((steps, len(shots)), np.float32)}
+    assert not program.get_c_code(steps=steps, **fused, **source).startswith("// 1 step")
+    run_fused(program, steps, **fused, **source)
+    calls = [kernel.compile().bind(borders=borders, **looped) for kernel in kernels]
+    for _ in range(steps):
+        loop(1, calls)
+        looped["ez"][tuple(np.transpose(shots))] += 1
+    assert fused.pop("energy").item() == pytest.approx(looped["energy"].item(), rel=2e-6)
+    assert_same_bits(xp, fused, looped)
+
+
 def test_watchers_see_every_field_and_may_change_ghost_cells(xp):
     kernels, (fused, looped) = kernels_of(CAHN_HILLIARD), twice(xp, ["c", "mu"])
 

@@ -105,7 +105,7 @@ impl Nest {
 
 impl Body {
     /// For a body that loads before it stores, on loops with these `ranges`. The result is for loops
-    /// without gaps, and stores the old values in the cells that the ranges skip.
+    /// without gaps, stores the old values in the cells that the ranges skip, and takes no terms there.
     pub fn skipping(&self, ranges: &[Range]) -> Self {
         let (mut builder, mut renamed) = (Builder::default(), Vec::<ValueId>::new());
         let mut tests = Vec::new();
@@ -139,6 +139,13 @@ impl Body {
                         }
                         stores.push((Op::Store(access, value), instruction.ty));
                         value
+                    }
+                    Op::Reduce(kind, result, mut term) => {
+                        for &is_own in &tests {
+                            let nothing = builder.constant(kind.identity(instruction.ty));
+                            term = builder.select(is_own, term, nothing);
+                        }
+                        builder.add(Op::Reduce(kind, result, term), instruction.ty)
                     }
                     op => builder.add(op, instruction.ty),
                 },

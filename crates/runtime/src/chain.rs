@@ -8,7 +8,7 @@ use kernroof_codegen::Sweep;
 use kernroof_codegen::gpu::staged::{self, MOST_DEPTH, Passes};
 use kernroof_ir::{ArrayId, Body, Border, Kernel, LoopId, ScalarId};
 
-use crate::levels::{Cells, Grid, Placed, Span, Step, first_unplaced, grid_loops, runs};
+use crate::levels::{Cells, Grid, Placed, Span, Step, awaits, first_unplaced, grid_loops, runs};
 use crate::loan::Loan;
 use crate::plan::PlannedStage;
 use crate::{Error, Hindrance, Obstacle};
@@ -71,6 +71,13 @@ impl Chain {
             Ok(grid) => grid,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
+        for (at, placed) in grid.stages.iter_mut().enumerate() {
+            let is_awaited = (0..step.parts.len()).any(|other| awaits(step, other, at));
+            let is_mixed = |code: &Code| code.body.reduces() && !code.loads_first;
+            if is_awaited || codes[at].as_ref().is_some_and(is_mixed) {
+                *placed = Err(Hindrance::Reduction);
+            }
+        }
         let obstacle = first_unplaced(&grid.stages);
         let weight = |(first, placed): &(usize, Vec<Placed>)| -> u64 {
             let sweeps = bytes[*first..first + placed.len()].iter().copied();

@@ -60,13 +60,20 @@ pub(crate) struct PatchedRunner {
 /// The launches of a program's pass.
 pub(crate) struct PassCode {
     pub core: Option<Launch>,
-    /// With their orders.
-    pub patches: Option<(Launch, Buffer)>,
+    pub patches: Option<PatchCode>,
+}
+
+pub(crate) struct PatchCode {
+    pub launch: Launch,
+    /// Their orders.
+    pub table: Buffer,
+    /// The address of the flags that the core reads in it.
+    pub flags: Option<u64>,
 }
 
 impl PassCode {
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
-        (self.core.iter()).chain(self.patches.iter().map(|(launch, _)| launch))
+        (self.core.iter()).chain(self.patches.iter().map(|patches| &patches.launch))
     }
 }
 

@@ -96,17 +96,6 @@ impl Backend {
         launch.share(pass.demand().shared_bytes as u32, device)
     }
 
-    /// Compiles code whose blocks have so many `bytes` of shared memory.
-    pub fn load_sharing(
-        &self,
-        code: Generated,
-        grid: Grid,
-        bytes: u32,
-        device: Device,
-    ) -> Result<Launch, Error> {
-        self.load_alone(code, grid, device)?.share(bytes, device)
-    }
-
     /// Compiles blocks of cells that read across borders.
     pub fn compile_shell(
         &self,
@@ -160,7 +149,7 @@ impl Backend {
 
 impl Launch {
     /// Gives each block so many `bytes` of shared memory. Other launches of the function keep theirs.
-    fn share(mut self, bytes: u32, device: Device) -> Result<Self, Error> {
+    pub fn share(mut self, bytes: u32, device: Device) -> Result<Self, Error> {
         let mut allowed = (self.allowed_bytes.lock()).unwrap_or_else(PoisonError::into_inner);
         *allowed = bytes.max(*allowed);
         self.function.allow_shared_bytes(*allowed, device)?;

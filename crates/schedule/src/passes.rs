@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use kernroof_codegen::gpu::staged::{Cuboid, Passes, Patching};
+use kernroof_codegen::gpu::staged::{Passes, Patching, Tiles};
 use kernroof_model::gpu::{Device, Fusion, PatchCosts, predict_fused};
 use kernroof_units::Seconds;
 use kernroof_units::text::binary_size;
@@ -92,9 +92,9 @@ impl Depth<'_> {
             time: fused.step,
             registers: fused.registers,
         }));
-        let mut patches = cores
-            .first()
-            .map_or(Vec::new(), |_| self.patches(Some(core.cells)));
+        let best = cores.first().map(|best| best.schedule);
+        let tiles = best.and_then(|fusion| core.tiles(fusion.pipeline, fusion.planes));
+        let mut patches = tiles.map_or(Vec::new(), |_| self.patches(tiles));
         patches.dedup_by_key(|patches| patches.time);
         let Some((&best, others)) = patches.split_first() else {
             return Vec::new();
@@ -107,7 +107,7 @@ impl Depth<'_> {
     }
 
     /// Those that fit, the quickest first.
-    fn patches(&self, core: Option<Cuboid>) -> Vec<Candidate<Patching>> {
+    fn patches(&self, core: Option<Tiles>) -> Vec<Candidate<Patching>> {
         let timed = PATCHES.into_iter().filter_map(|(threads, kibibytes)| {
             let bytes = kibibytes << 10;
             self.timed(core, Patching { threads, bytes })
@@ -117,7 +117,7 @@ impl Depth<'_> {
         timed
     }
 
-    fn timed(&self, core: Option<Cuboid>, patching: Patching) -> Option<Candidate<Patching>> {
+    fn timed(&self, core: Option<Tiles>, patching: Patching) -> Option<Candidate<Patching>> {
         let work = self.passes.work(self.steps, core, patching)?;
         Some(Candidate::new(patching, self.costs.time(&work, patching)?))
     }
@@ -152,15 +152,16 @@ impl Patched {
             passes,
             device,
         };
-        let (mut timed, mut cells) = (None, None);
+        let (mut timed, mut tiles) = (None, None);
         if let Some(fusion) = self.core {
             let core = passes.core(self.steps)?;
             let fused = core.with_rule(|rule| predict_fused(rule, fusion.pipeline, device))??;
-            (timed, cells) = (Some(Candidate::new(fusion, fused.step)), Some(core.cells));
+            timed = Some(Candidate::new(fusion, fused.step));
+            tiles = Some(core.tiles(fusion.pipeline, fusion.planes)?);
         }
         Some(
             depth
-                .candidate(timed, depth.timed(cells, self.patching)?)
+                .candidate(timed, depth.timed(tiles, self.patching)?)
                 .time,
         )
     }

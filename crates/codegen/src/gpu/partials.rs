@@ -5,7 +5,9 @@
 //! second kernel folds the partials in the same way, until one block is left, which updates the
 //! results.
 
-use kernroof_ir::Body;
+use std::ops::Range;
+
+use kernroof_ir::{Body, Op};
 
 use super::launch::{Grid, open_kernel};
 use crate::expression::{Dialect, Generated, Printer, c_type};
@@ -122,6 +124,11 @@ pub fn generate_fold(sweep: &Sweep) -> Generated {
     printer.finish(text, Vec::new())
 }
 
+/// The most shared memory that a block takes for the reductions of `body`.
+pub fn shared_bytes(body: &Body) -> i64 {
+    32 * SLOT_BYTES as i64 * body.reductions().count() as i64
+}
+
 pub(super) fn prelude(writer: &mut Writer, printer: Printer) {
     define_functions(writer, printer);
     for Spelled { at, ty, .. } in spelled(printer) {
@@ -159,6 +166,16 @@ pub(super) fn open_turns(writer: &mut Writer, printer: Printer, grid: Grid, turn
 /// Takes the terms of cells, each with the suffix of its values and the condition, if any, that it
 /// is the thread's own.
 pub(super) fn take(writer: &mut Writer, printer: Printer, cells: &[(String, String)]) {
+    take_among(writer, printer, cells, 0..printer.body.len());
+}
+
+/// The same for the reductions among some `values` of the body.
+pub(super) fn take_among(
+    writer: &mut Writer,
+    printer: Printer,
+    cells: &[(String, String)],
+    values: Range<usize>,
+) {
     fn tree(function: &str, terms: &[String]) -> String {
         match terms.split_at(terms.len() / 2) {
             ([], only) => only.concat(),
@@ -168,7 +185,15 @@ pub(super) fn take(writer: &mut Writer, printer: Printer, cells: &[(String, Stri
             }
         }
     }
-    for (at, reduce) in printer.body.reductions().enumerate() {
+    let before = |end: usize| {
+        let instructions = printer.body.iter().take(end);
+        (instructions.filter(|(_, own)| matches!(own.op, Op::Reduce(..)))).count()
+    };
+    let reductions = printer.body.reductions().enumerate();
+    for (at, reduce) in reductions
+        .take(before(values.end))
+        .skip(before(values.start))
+    {
         let term = |(suffix, own): &(String, String)| match printer.name(reduce.term, suffix) {
             name if own.is_empty() => name,
             name => format!("{own} ? {name} : {}", identity(printer, reduce)),

@@ -5,6 +5,7 @@
 
 use kernroof_codegen::Rule;
 use kernroof_codegen::gpu::fused::{Demand, Pass, Pipeline};
+use kernroof_codegen::gpu::partials;
 use kernroof_units::{Bytes, Seconds};
 use serde::{Deserialize, Serialize};
 
@@ -102,8 +103,8 @@ impl<'a> Estimate<'a> {
             + 2 * (demand.transfers[0] + demand.transfers[1]);
         let count = cell.count * updates + moves as f64 + ROUND_INSTRUCTIONS;
         let (limits, threads) = (device.limits, pipeline.threads as u32);
-        // The driver keeps a kibibyte of each block's shared memory, and each reduction a slot for each warp.
-        let reserved = 1024 + 256 * sweep.body().reductions().count() as i64;
+        // The driver keeps a kibibyte of each block's shared memory.
+        let reserved = 1024 + partials::shared_bytes(sweep.body());
         let by_memory = limits.shared_bytes as i64 / (demand.shared_bytes + reserved);
         let fits = registers <= MOST_REGISTERS.min((limits.registers / threads / 8 * 8).into())
             && count * demand.unrolled as f64 <= MOST_INSTRUCTIONS

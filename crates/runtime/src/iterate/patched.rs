@@ -4,9 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
-use kernroof_codegen::Generated;
 use kernroof_codegen::gpu::fused::Pass;
-use kernroof_codegen::gpu::staged::{Core, Passes, Patches};
+use kernroof_codegen::gpu::staged::{Core, Passes, Patches, Patching};
 use kernroof_ir::{ArrayId, Constant, Program};
 use kernroof_model::gpu::Fusion;
 
@@ -15,7 +14,7 @@ use super::call::{Call, current_value};
 use super::route::{Route, Turn, depths};
 use crate::buffer::Buffer;
 use crate::chain::Chain;
-use crate::choice::{PassCode, PatchedRunner};
+use crate::choice::{PassCode, PatchCode, PatchedRunner};
 use crate::gpu::{Backend, Launch};
 use crate::loan::{ALIGNMENT, Loan};
 use crate::{Error, Gpu, Place};
@@ -63,10 +62,8 @@ impl PatchedRunner {
             .patched
             .core
             .and_then(|fusion| Some((passes.core(depth)?, fusion)));
-        let (cells, patching) = (
-            core.as_ref().map(|(core, _)| core.cells),
-            self.patched.patching,
-        );
+        let tiles = |(core, fusion): &(Core, Fusion)| core.tiles(fusion.pipeline, fusion.planes);
+        let (tiles, patching) = (core.as_ref().and_then(tiles), self.patched.patching);
         let (core, patches) = side_by_side(
             || {
                 core.as_ref().map_or(Ok(None), |(core, fusion)| {
@@ -74,8 +71,8 @@ impl PatchedRunner {
                 })
             },
             || {
-                let patches = passes.patches(depth, cells, patching);
-                patches.map(|all| compile_patches(backend, passes.generate(patching), all, gpu))
+                let patches = passes.patches(depth, tiles, patching);
+                patches.map(|all| compile_patches(backend, passes, patching, all, gpu))
             },
         );
         let (core, patches) = (core?, patches.transpose()?);
@@ -175,12 +172,13 @@ impl PatchedRunner {
 
     unsafe fn launch(&self, code: &PassCode, turn: &Turn, gpu: Gpu) -> Result<(), Error> {
         if let Some((launch, fusion)) = code.core.as_ref().zip(self.patched.core) {
-            let (arguments, words) = turn.of_core(fusion.planes);
+            let flags = code.patches.as_ref().and_then(|patches| patches.flags);
+            let (arguments, words) = turn.of_core(fusion.planes, flags);
             // SAFETY: the caller's promise.
             unsafe { launch.run_with(&arguments, &words, gpu) }?;
         }
-        if let Some((launch, orders)) = &code.patches {
-            let (arguments, words) = turn.of_patches(orders.address());
+        if let Some(PatchCode { launch, table, .. }) = &code.patches {
+            let (arguments, words) = turn.of_patches(table.address());
             // SAFETY: the caller's promise.
             unsafe { launch.run_with(&arguments, &words, gpu) }?;
         }
@@ -203,22 +201,30 @@ fn compile_core(
     launch.flatten().transpose()
 }
 
-/// Their launch with their orders, unless there are none.
+/// `None` if there are none.
 fn compile_patches(
     backend: &Backend,
-    code: Generated,
+    passes: &Passes,
+    patching: Patching,
     patches: Patches,
     gpu: Gpu,
-) -> Result<Option<(Launch, Buffer)>, Error> {
+) -> Result<Option<PatchCode>, Error> {
     if patches.shared_bytes == 0 {
         return Ok(None);
     }
-    let (_context, bytes) = (gpu.context.enter()?, patches.shared_bytes as u32);
-    let launch = backend.load_sharing(code, patches.grid, bytes, gpu.device)?;
-    let table = Vec::from_iter(patches.table.into_iter().flat_map(i32::to_le_bytes));
-    let mut orders = Buffer::new(Place::Gpu(gpu), table.len(), 0)?;
-    orders.write(&table)?;
-    Ok(Some((launch, orders)))
+    let (_context, code) = (
+        gpu.context.enter()?,
+        (passes.generate(patching), patches.grid),
+    );
+    let launch = passes.with_sweep(|sweep, _| backend.load(sweep, code, gpu.device))?;
+    let bytes = Vec::from_iter(patches.table.into_iter().flat_map(i32::to_le_bytes));
+    let mut table = Buffer::new(Place::Gpu(gpu), bytes.len(), 0)?;
+    table.write(&bytes)?;
+    Ok(Some(PatchCode {
+        launch: launch.share(patches.shared_bytes as u32, gpu.device)?,
+        flags: patches.flags.map(|offset| table.address() + offset),
+        table,
+    }))
 }
 
 /// Whether each of the `parts` that divides by a scalar which changes runs the kernel that passes have, in

@@ -134,11 +134,12 @@ impl<'a> Route<'a> {
 }
 
 impl Turn {
-    /// With the words of a core whose tiles store so many `planes`.
-    pub fn of_core(&self, planes: i64) -> (Arguments, Vec<i64>) {
+    /// With the words of a core whose tiles store so many `planes`, unless its `flags` leave them to patches.
+    pub fn of_core(&self, planes: i64, flags: Option<u64>) -> (Arguments, Vec<i64>) {
         let mut arguments = self.arguments.clone();
         arguments.scalars.extend(&self.scalars);
-        (arguments, [&[planes], &self.newer[..]].concat())
+        let flags = flags.unwrap_or(0) as i64;
+        (arguments, [&[planes], &self.newer[..], &[flags]].concat())
     }
 
     /// With the words of patches whose orders are at `table`.

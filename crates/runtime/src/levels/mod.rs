@@ -157,7 +157,7 @@ fn rounds(body: &Body) -> bool {
 
 /// Whether a `stage` needs the whole result of one that is `reducing`: as a scalar, or to go on in
 /// another way.
-fn awaits(step: Step, stage: usize, reducing: usize) -> bool {
+pub(crate) fn awaits(step: Step, stage: usize, reducing: usize) -> bool {
     let results = |stage: usize| {
         let (linked, nests) = (&step.parts[stage], &step.calls[stage].0.kernel().nests);
         let reductions = nests.iter().flat_map(|nest| nest.body.reductions());

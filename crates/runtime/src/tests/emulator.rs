@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::process::Command;
 
+use kernroof_codegen::gpu::partials::{Folding, generate_fold};
 use kernroof_codegen::gpu::{Grid, Schedule, generate};
 use kernroof_codegen::{Generated, Sweep};
 use kernroof_ir::ArrayId;
@@ -26,6 +27,32 @@ pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
         .collect();
     let calls = [(arguments.clone(), program.layout_words.clone())];
     launch((&program, grid, None), &spans, &calls);
+}
+
+/// Launches the code of a `sweep`, and folds its partials, if it has any, in the `room`.
+pub(super) fn launch_and_fold(
+    sweep: &Sweep,
+    code @ (_, grid, _): (&Generated, Grid, Option<i64>),
+    spans: &[Range<u64>],
+    (arguments, words): (Arguments, Vec<i64>),
+    room: Range<u64>,
+) {
+    let call = |words| [(arguments.clone(), words)];
+    if !sweep.reduces() {
+        return launch(code, spans, &call(words));
+    }
+    let (folding, fold) = (Folding::new(sweep.body(), grid, 32), generate_fold(sweep));
+    let scratch = room.start..room.start + folding.scratch_bytes();
+    assert!(scratch.end <= room.end);
+    let spans = &[spans, &[scratch]].concat();
+    launch(
+        code,
+        spans,
+        &call([words, vec![room.start as i64]].concat()),
+    );
+    for (grid, words) in folding.launches(room.start) {
+        launch((&fold, grid, Some(0)), spans, &call(words.into()));
+    }
 }
 
 /// Makes `calls`, each with its layout words, on `spans` of one buffer. A kernel whose threads work

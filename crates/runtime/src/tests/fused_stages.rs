@@ -31,7 +31,7 @@ fn draw_schedule(random: &mut Rng, passes: &Passes) -> Option<Patched> {
         let planes = random.i64(4..40);
         Some(Fusion { pipeline, planes })
     });
-    let cells = core.filter(|_| fusion.is_some()).map(|core| core.cells);
+    let tiles = (core.zip(fusion)).and_then(|(core, own)| core.tiles(own.pipeline, own.planes));
     let threads = if passes.step().order.len() == 3 {
         256
     } else {
@@ -42,9 +42,9 @@ fn draw_schedule(random: &mut Rng, passes: &Passes) -> Option<Patched> {
         bytes: 1 << power,
     });
     let mut fitting = sizes.filter(|&patching| {
-        let work = passes.work(steps, cells, patching);
+        let work = passes.work(steps, tiles, patching);
         work.is_some_and(|work| work.patches < 200.0)
-            && passes.patches(steps, cells, patching).is_some()
+            && passes.patches(steps, tiles, patching).is_some()
     });
     fitting.next().map(|patching| Patched {
         steps,
@@ -130,10 +130,12 @@ fn emulate(job: Job, patched: Patched, mut spare: u64, random: &mut Rng) -> u64 
     let core = patched
         .core
         .map(|fusion| (passes.core(depth).unwrap(), fusion));
-    let cells = core.as_ref().map(|(core, _)| core.cells);
-    let patches = passes.patches(depth, cells, patched.patching).unwrap();
+    let tiles = (core.as_ref()).and_then(|(core, own)| core.tiles(own.pipeline, own.planes));
+    let patches = passes.patches(depth, tiles, patched.patching).unwrap();
     let table = Vec::from_iter(patches.table.iter().flat_map(|word| word.to_le_bytes()));
     let table = allocate(&table, 0);
+    let flags = patches.flags.map(|offset| table + offset);
+    let partials = spare.next_multiple_of(8)..spare + (1 << 18);
 
     let (mut route, parts) = (Route::new(job, passes, &copies), &job.chain.unwrap().parts);
     for _ in 0..random.u64(1..4) {
@@ -149,8 +151,9 @@ fn emulate(job: Job, patched: Patched, mut spare: u64, random: &mut Rng) -> u64 
             core.with_rule(|rule| {
                 let pass = Pass::new(rule, fusion.pipeline).unwrap();
                 let (grid, shared_bytes) = (pass.grid(fusion.planes), pass.demand().shared_bytes);
-                let calls = [turn.of_core(fusion.planes)];
-                emulator::launch((&pass.generate(), grid, Some(shared_bytes)), &spans, &calls);
+                let code = (&pass.generate(), grid, Some(shared_bytes));
+                let call = turn.of_core(fusion.planes, flags);
+                emulator::launch_and_fold(rule.sweep(), code, &spans, call, partials.clone());
             });
         }
         if patches.shared_bytes > 0 {
@@ -159,7 +162,10 @@ fn emulate(job: Job, patched: Patched, mut spare: u64, random: &mut Rng) -> u64 
                 patches.grid,
                 Some(patches.shared_bytes),
             );
-            emulator::launch(code, &spans, &[turn.of_patches(table)]);
+            passes.with_sweep(|sweep, _| {
+                let call = turn.of_patches(table);
+                emulator::launch_and_fold(sweep, code, &spans, call, partials.clone());
+            });
         }
         route.end_pass(depth);
         interpret(&route, parts.end..job.parts.len());

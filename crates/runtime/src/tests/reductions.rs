@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use kernroof_codegen::gpu::partials::{Folding, generate_fold};
+use kernroof_codegen::gpu::partials::generate_fold;
 use kernroof_codegen::{Generated, Sweep, cpu, gpu, indirect};
 use kernroof_ir::{Binary, Builder, Constant, Op, Type};
 
@@ -132,21 +132,17 @@ fn emulate(
             kernroof_toolchain::compile_cuda(&code.source, (9, 0)).unwrap();
         }
     }
-    let folding = Folding::new(&sweep.placement().nest().body, grid, 32);
-    assert!(folding.scratch_bytes() <= SCRATCH_BYTES);
     let arrays = (arguments.layouts.iter()).zip(&sweep.placement().kernel().arrays);
-    let mut spans =
+    let spans =
         Vec::from_iter(arrays.map(|(layout, array)| layout.addresses(array.element.size())));
-    spans.push(scratch..scratch + folding.scratch_bytes());
     // SAFETY: the scratch memory lies in the trial's buffer, which expects to find it unchanged.
     let room = || unsafe { std::slice::from_raw_parts_mut(scratch as *mut u8, SCRATCH_BYTES as _) };
-    let (before, mut words) = (room().to_vec(), program.layout_words.clone());
-    words.push(scratch as i64);
-    let call = |words| [(arguments.clone(), words)];
-    emulator::launch((&program, grid, Some(0)), &spans, &call(words));
-    for (grid, words) in folding.launches(scratch) {
-        emulator::launch((&fold, grid, Some(0)), &spans, &call(words.into()));
-    }
+    let (before, call) = (
+        room().to_vec(),
+        (arguments.clone(), program.layout_words.clone()),
+    );
+    let code = (&program, grid, Some(0));
+    emulator::launch_and_fold(sweep, code, &spans, call, scratch..scratch + SCRATCH_BYTES);
     room().copy_from_slice(&before);
 }
 

@@ -103,7 +103,7 @@ impl Grid {
         }
     }
 
-    /// Some components from neighbours in others, and perhaps from their own cell.
+    /// Some components from neighbours in others, and perhaps from their own cell. It may sum them too, or only that.
     fn sweep(&self, random: &mut Rng, kind: u8) -> Kernel {
         let (mut author, centre) = (Author::with_types(&self.types), vec![0; self.shape.len()]);
         let (loops, mut targets) = (self.loops(random, kind), Vec::from_iter(0..COMPONENTS - 1));
@@ -116,7 +116,7 @@ impl Grid {
             1 => author.scalar("tide", TYPE, Meaning::Value),
             _ => author.scalar("factor", TYPE, Meaning::Value),
         };
-        let factor = author.body.convert(factor, TYPE);
+        let (factor, watches) = (author.body.convert(factor, TYPE), random.u8(..4) == 0);
         for &target in &targets {
             let counter = Variable::Counter(LoopId(random.usize(..centre.len())));
             let position = author.body.add(Op::Variable(counter), Type::Int64);
@@ -149,8 +149,14 @@ impl Grid {
                 sum = author.mix(sum, term);
                 author.body.add(Op::Store(memory, sum), TYPE);
             }
-            let own = self.cell(&mut author, target, &centre);
-            author.store(own, sum);
+            if watches {
+                let watched = author.array("watched", 0);
+                (author.body).add(Op::Reduce(Reduction::Sum, watched, sum), TYPE);
+            }
+            if !watches || kind == 8 || random.bool() {
+                let own = self.cell(&mut author, target, &centre);
+                author.store(own, sum);
+            }
         }
         author.finish(loops)
     }

@@ -47,11 +47,13 @@ impl Pass<'_> {
         };
         round(Zone::Edge).declare_registers(writer);
         emit!(writer, "int next = first - {};", self.flow.lead_in);
-        emit!(
-            writer,
-            "const int stop = end + {};",
-            self.flow.lag(self.flow.last)
-        );
+        let mut stop = plus("end", self.flow.lag(self.flow.last));
+        if self.rule.core.is_some() && self.rule.sweep.reduces() {
+            let [tiles_y, tiles_x] = self.tiling.tiles;
+            let tile = format!("(chunk * {tiles_y} + row) * {tiles_x} + column");
+            stop = format!("is_patched && is_patched[{tile}] ? next : {stop}");
+        }
+        emit!(writer, "const int stop = {stop};");
         if self.rule.core.is_some() {
             round(Zone::Core).load_ahead(writer);
             unrolled_rounds(writer, round(Zone::Core), "");
@@ -116,6 +118,8 @@ fn words(pass: &Pass) -> Vec<String> {
     for ArrayId(at) in pass.rule.core.iter().flat_map(|core| &core.arrays) {
         words.push(format!("char* __restrict__ const newer{at} = (char*)"));
     }
+    let flags = |_| "const int* const is_patched = (const int*)".into();
+    words.extend(pass.rule.core.as_ref().map(flags));
     words.extend((pass.rule.sweep.reduces()).then(|| "const long long partials = ".into()));
     words
 }

@@ -66,7 +66,8 @@ impl<'a> Pass<'a> {
     /// which gets the newest step. The steps before that go to `older`, by the array that would read
     /// them next. `ghosts` tells whose ghost cells each array stands for.
     ///
-    /// A core takes only the `planes`, and then the other copy of each array that is kept.
+    /// A core takes only the `planes`, the other copy of each array that is kept, and the address of
+    /// its tiles' [flags](crate::gpu::staged::Patches::flags) or zero.
     pub fn words(
         cycles: &[Vec<ArrayId>],
         planes: i64,

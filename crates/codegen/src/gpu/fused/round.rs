@@ -91,12 +91,12 @@ impl Round<'_> {
             }
             // Tiles overlap, and a cell's terms count in the one that stores it.
             let mut is_own = format!("stores{row} && {z} >= first && {z} < end");
-            if self.zone != Zone::Inner {
+            if matches!(self.zone, Zone::Rim | Zone::Edge) {
                 is_own += &format!(" && !({})", self.is_outside(cell));
             }
             terms.push((hooks.suffix, is_own));
         }
-        partials::take(writer, self.printer, &terms);
+        partials::take_among(writer, self.printer, &terms, level.values.clone());
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    pub(super) fn new(rule: &Rule, pipeline: Pipeline) -> Option<Self> {
+    pub(crate) fn new(rule: &Rule, pipeline: Pipeline) -> Option<Self> {
         let Pipeline {
             depth,
             lanes,

@@ -8,6 +8,8 @@ use kernroof_ir::{
 use super::cuboid::{Cuboid, Offsets, hull, mirrored, sum};
 use super::passes::Passes;
 use super::step::{Cells, Stage};
+use super::tiles::Tiles;
+use crate::gpu::fused::{Pipeline, Tiling};
 use crate::gpu::schedule::{SECTOR_BYTES, VECTOR_BYTES};
 use crate::rule::Rule;
 use crate::sweep::{Sweep, divide_up};
@@ -26,7 +28,7 @@ pub struct Core<'a> {
     /// Periodic where it wraps around.
     borders: Vec<Border>,
     /// Those that it stores.
-    pub cells: Cuboid,
+    cells: Cuboid,
 }
 
 impl Passes {
@@ -139,6 +141,18 @@ impl Core<'_> {
             &self.borders,
         )?;
         (sweep.order().last() == Some(&LoopId(step.along()[2]))).then(|| then(&rule))
+    }
+
+    /// Those of a `pipeline` whose blocks store so many `planes`, if it suits.
+    pub fn tiles(&self, pipeline: Pipeline, planes: i64) -> Option<Tiles> {
+        self.with_rule(|rule| {
+            let [height, width] = Tiling::new(rule, pipeline)?.stored;
+            let lengths = [planes, height, width];
+            Some(Tiles {
+                cells: self.cells,
+                lengths: [0, 1, 2].map(|at| rule.loops[at].map(|along| (along.0, lengths[at]))),
+            })
+        })?
     }
 
     /// Those over its cells, without a body.

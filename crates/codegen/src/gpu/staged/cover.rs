@@ -1,7 +1,7 @@
 //! Cuts all that the core of a pass leaves out, or gets wrong, into patches that fit shared memory.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use kernroof_ir::ArrayId;
 
@@ -10,13 +10,16 @@ use super::passes::Passes;
 use super::patch::{Entries, Patch};
 use super::step::Cells;
 use super::table::Work;
-use crate::gpu::Grid;
+use super::tiles::Tiles;
+use crate::gpu::{Grid, partials};
 use crate::sweep::divide_up;
 
 /// Those of `Patch` in the generated code.
 const PATCH_WORDS: usize = 5;
 /// An estimate follows both halves of a box this often, and then lets one stand for both.
 const EXACT_HALVINGS: u32 = 3;
+/// It follows so many of the tiles that patches take over.
+const SAMPLED_TILES: usize = 4;
 /// Its multiples have fractions that spread evenly.
 const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
 /// Short rows waste sectors, as a halo of about so many cells would.
@@ -35,6 +38,8 @@ pub struct Patching {
 pub struct Patches {
     /// Where each lies and has its orders, and then those.
     pub table: Vec<i32>,
+    /// Where that goes on with a flag for each tile of the core, in bytes, if they take any over.
+    pub flags: Option<u64>,
     /// A block for each.
     pub grid: Grid,
     /// The shared memory of the largest.
@@ -60,10 +65,10 @@ struct Cutter<'a, 'b> {
 
 impl Passes {
     /// Those of `depth` steps around this `core`. `None` if a cell depends on more than fits.
-    pub fn patches(&self, depth: u64, core: Option<Cuboid>, patching: Patching) -> Option<Patches> {
+    pub fn patches(&self, depth: u64, core: Option<Tiles>, patching: Patching) -> Option<Patches> {
         let (mut patches, mut orders, mut shared_bytes) = (Vec::new(), Vec::new(), 0);
         let mut known = HashMap::new();
-        self.cut(depth, core, patching, u32::MAX, &mut |patch, _| {
+        let taken = self.cut(depth, core, patching, u32::MAX, &mut |patch, _| {
             let words = patch.encode(patching.threads);
             let length = words.len() / 4;
             let begin = *known.entry(words).or_insert_with_key(|words| {
@@ -82,15 +87,19 @@ impl Passes {
         }));
         table.resize(4 * header, 0);
         table.append(&mut orders);
+        let flags = (!taken.is_empty()).then_some(4 * table.len() as u64);
+        let tiles = flags.and(core).map_or(0, Tiles::count);
+        table.extend((0..tiles).map(|tile| i32::from(taken.contains_key(&tile))));
         Some(Patches {
             table,
+            flags,
             grid: Grid::linear(patches.len() as i64, patching.threads),
             shared_bytes,
         })
     }
 
     /// Theirs, from a sample.
-    pub fn work(&self, depth: u64, core: Option<Cuboid>, patching: Patching) -> Option<Work> {
+    pub fn work(&self, depth: u64, core: Option<Tiles>, patching: Patching) -> Option<Work> {
         let mut work = Work::default();
         self.cut(
             depth,
@@ -104,14 +113,18 @@ impl Passes {
         Some(work)
     }
 
+    /// Gives the tiles of the core that the patches take over.
     fn cut(
         &self,
         depth: u64,
-        core: Option<Cuboid>,
-        patching: Patching,
+        core: Option<Tiles>,
+        mut patching: Patching,
         exact_halvings: u32,
         take: &mut dyn FnMut(Patch, f64),
-    ) -> Option<()> {
+    ) -> Option<BTreeMap<usize, Cuboid>> {
+        let stages = self.step.stages.iter();
+        let totals: i64 = stages.map(|own| partials::shared_bytes(&own.body)).sum();
+        patching.bytes -= totals;
         let mut cutter = Cutter {
             passes: self,
             depth,
@@ -130,22 +143,32 @@ impl Passes {
         }));
         let bounds = self.facts.iter().map(|facts| facts.bounds);
         let mut rest = Cuboid::around(bounds.chain(self.written.iter().flatten().copied()))?;
-        let Some(core) = core else {
+        let Some(tiles @ Tiles { cells: core, .. }) = core else {
             // It has the most stages, and a small grid waits for its slowest patch.
             cutter.corner = Some(rest.first());
-            return cutter.cut_evenly(rest, &entries);
+            return cutter
+                .cut_evenly(&[rest], &entries)
+                .map(|()| BTreeMap::new());
         };
         for axis in self.step.along() {
             let ([first, end], [low, high]) = (rest.0[axis], core.0[axis]);
             for side in [[first, low], [high, end]] {
                 if let Some(slab) = rest.with(axis, side) {
-                    cutter.cut_evenly(slab, &entries)?;
+                    cutter.cut_evenly(&[slab], &entries)?;
                 }
             }
             rest.0[axis] = [low, high];
         }
-        cutter.shape = core.lengths();
-        cutter.cut(&self.islands(depth, core), &entries, 1.0, 0)
+        let islands = self.islands(depth, core);
+        if totals == 0 {
+            cutter.shape = core.lengths();
+            return cutter
+                .cut(&islands, &entries, 1.0, 0)
+                .map(|()| BTreeMap::new());
+        }
+        let taken = tiles.around(&islands);
+        cutter.cut_evenly(&Vec::from_iter(taken.values().copied()), &entries)?;
+        Some(taken)
     }
 
     /// The boxes in the core where the other stages have an effect. They may overlap.
@@ -171,9 +194,12 @@ impl Passes {
 }
 
 impl<'a> Cutter<'a, '_> {
-    /// Covers a box with the largest equal patches that fit in its middle. Those that do not fit
-    /// elsewhere are halved.
-    fn cut_evenly(&mut self, all: Cuboid, entries: &Entries) -> Option<()> {
+    /// Covers boxes with the largest equal patches that fit in the middle of the largest. Those that
+    /// do not fit elsewhere are halved.
+    fn cut_evenly(&mut self, boxes: &[Cuboid], entries: &Entries) -> Option<()> {
+        let Some(&all) = boxes.iter().max_by_key(|cells| cells.volume()) else {
+            return Some(());
+        };
         let (lengths, no_entries) = (all.lengths(), vec![Vec::new(); entries.len()]);
         let (mut shape, mut growing) = ([1; 3], vec![0, 1, 2]);
         loop {
@@ -202,7 +228,13 @@ impl<'a> Cutter<'a, '_> {
             }
         }
         self.shape = shape;
-        self.cut(&[all], entries, 1.0, 0)
+        let is_sample = self.exact_halvings < u32::MAX;
+        let alike = if is_sample {
+            boxes.len().div_ceil(SAMPLED_TILES)
+        } else {
+            1
+        };
+        (boxes.chunks(alike)).try_for_each(|own| self.cut(&own[..1], entries, own.len() as f64, 0))
     }
 
     /// The patch of the `own` cells, or else the axes on which it can help to cut them.

@@ -10,6 +10,7 @@ use super::patch::Task;
 use super::step::{Cells, Stage, Step};
 use crate::expression::{Dialect, Generated, Printer, c_type};
 use crate::gpu::launch::open_kernel;
+use crate::gpu::partials;
 use crate::names;
 use crate::plain::PlainCell;
 use crate::shell::Shell;
@@ -22,7 +23,8 @@ const DIRECTIONS: [&str; 3] = ["z", "y", "x"];
 
 impl Passes {
     /// The code. Its words are the address of the table, that of the other copy of each
-    /// [kept](Self::kept) array, and the varying scalars of each of [`MOST_DEPTH`] steps.
+    /// [kept](Self::kept) array, and the varying scalars of each of [`MOST_DEPTH`] steps. That of the
+    /// partials follows, if there are any.
     pub fn generate(&self, Patching { threads, .. }: Patching) -> Generated {
         self.with_sweep(|sweep, starts| {
             let printer = Printer::new(Dialect::Cuda, sweep);
@@ -47,6 +49,7 @@ impl Passes {
             for &array in self.kept() {
                 self.copy(writer, Task::Store(array));
             }
+            partials::close(writer, printer);
             printer.finish(text, Vec::new())
         })
     }
@@ -71,14 +74,18 @@ impl Passes {
         writer.line(include_str!("../prelude.cu").trim_end());
         writer.line(include_str!("prelude.cu").trim_end());
         Shell::prelude(writer, Dialect::Cuda);
+        partials::prelude(writer, printer);
         let (before, varying) = (1 + kept.len(), step.varying.len());
-        let bounds = list([threads, (RESIDENT_THREADS / threads).max(1)]);
-        open_kernel(
-            writer,
-            printer,
-            &bounds,
+        let (words, reduces) = (
             before + MOST_DEPTH as usize * varying,
+            printer.body.reduces(),
         );
+        let bounds = list([threads, (RESIDENT_THREADS / threads).max(1)]);
+        open_kernel(writer, printer, &bounds, words + usize::from(reduces));
+        if reduces {
+            emit!(writer, "const long long partials = layout.words[{words}];");
+            partials::open(writer, printer);
+        }
         let y = if step.order.len() == 3 {
             "column / plane.pitch"
         } else {
@@ -262,6 +269,7 @@ impl StageCode<'_> {
             take_terms: |_, _| {},
         };
         printer.walk_only(writer, &mut hooks, |value| values.contains(&value.0));
+        partials::take_among(writer, printer, &[Default::default()], values);
         close_case(writer);
     }
 

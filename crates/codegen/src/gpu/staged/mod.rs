@@ -6,7 +6,8 @@
 //! all stages there. So layers, walls, sources and receivers cost time only near their cells.
 //!
 //! A pass reads one copy of each array that it changes, and writes another. Its patches run after its
-//! core, and overwrite that around sources and other islands.
+//! core, and overwrite that around sources and other islands. The reductions of a stage are a stage of
+//! their own, which writes no cell, and so runs once on each.
 //!
 //! Within a pass, an array goes by the name that it has in the first step.
 
@@ -18,6 +19,7 @@ mod passes;
 mod patch;
 mod step;
 mod table;
+mod tiles;
 
 pub use self::core::Core;
 pub use self::cover::{Patches, Patching};
@@ -25,3 +27,4 @@ pub use self::cuboid::{Cuboid, Position};
 pub use self::passes::{MOST_DEPTH, Passes};
 pub use self::step::{Cells, Stage, Step};
 pub use self::table::Work;
+pub use self::tiles::Tiles;

@@ -41,6 +41,7 @@ pub(super) struct Touch {
 impl Passes {
     /// The step has a sweep.
     pub fn new(mut step: Step) -> Self {
+        step.set_reductions_apart();
         step.put_coefficients_on_grid();
         let bounds = Vec::from_iter(step.stages.iter().map(Stage::bounds));
         let can_pipeline = |stage: &Stage| {

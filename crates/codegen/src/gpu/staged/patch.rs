@@ -51,6 +51,8 @@ pub(super) struct Patch<'a> {
     pub orders: Vec<Order>,
     /// By array.
     pub frames: Vec<Option<Cuboid>>,
+    /// The box around the cells of its sweeps. One that only reduces may have them in no frame.
+    pub swept: Option<Cuboid>,
 }
 
 impl<'a> Patch<'a> {
@@ -71,6 +73,7 @@ impl<'a> Patch<'a> {
             own,
             orders: Vec::new(),
             frames: needed.clone(),
+            swept: None,
         };
         patch.copy(Task::Store, &needed);
         for step in (0..depth as usize).rev() {
@@ -109,7 +112,7 @@ impl<'a> Patch<'a> {
         let (passes, mut done) = (self.passes, None);
         let (facts, turn) = (&passes.facts[stage], &passes.turns[step]);
         let mut written = facts.touches.iter().filter(|touch| touch.writes).peekable();
-        // A stage that writes only a table does so once, in the patch that has its cell.
+        // A stage that writes only a table or a result does so once, in the patch that has its cell.
         let wanted = if written.peek().is_none() {
             Some(self.own)
         } else {
@@ -129,6 +132,9 @@ impl<'a> Patch<'a> {
             }
         }
         let Some(done) = done else { return };
+        if matches!(passes.step.stages[stage].cells, Cells::Swept { .. }) {
+            self.swept = Cuboid::around(self.swept.into_iter().chain([done]));
+        }
         for touch in &facts.touches {
             let ArrayId(array) = turn[touch.array.0];
             let is_filled =

@@ -46,6 +46,7 @@ pub struct Stage {
 }
 
 /// The cells of a stage.
+#[derive(Clone)]
 pub enum Cells {
     /// Those of a sweep.
     Swept {
@@ -53,7 +54,7 @@ pub enum Cells {
         ranges: Vec<Range>,
         /// By axis.
         borders: Vec<Border>,
-        /// Whether each cell loads before it stores.
+        /// Whether each cell loads before it stores. It does if it reduces.
         loads_first: bool,
     },
     /// The position and the counter of each entry of a list, whose subscripts have been checked.
@@ -61,6 +62,29 @@ pub enum Cells {
 }
 
 impl Step {
+    /// Makes the reductions of each sweep a stage of their own, before that of its stores.
+    pub(super) fn set_reductions_apart(&mut self) {
+        for stage in std::mem::take(&mut self.stages) {
+            let results = Vec::from_iter(stage.body.reductions().map(|own| own.result));
+            if results.is_empty() {
+                self.stages.push(stage);
+                continue;
+            }
+            for reduces in [true, false] {
+                let body = (stage.body).without(|own| results.contains(&own) != reduces);
+                let is_left = |used: &&Use| {
+                    let mut own = body.iter().map(|(_, own)| &own.op);
+                    own.any(|op| op.array() == Some(used.array) && op.is_effect() == used.is_store)
+                };
+                let uses = stage.uses.iter().filter(is_left).cloned().collect();
+                let cells = stage.cells.clone();
+                if reduces || body.stores().next().is_some() {
+                    self.stages.push(Stage { body, cells, uses });
+                }
+            }
+        }
+    }
+
     /// Lets patches load the arrays that sweeps only read, and only at their own cells, with the others.
     pub(super) fn put_coefficients_on_grid(&mut self) {
         let own = (0..self.order.len()).map(|axis| Affine::from(Variable::Counter(LoopId(axis))));

@@ -38,9 +38,10 @@ pub struct Work {
 }
 
 impl Patch<'_> {
-    /// The box around all frames.
+    /// The box around all frames and sweeps.
     fn hull(&self) -> Cuboid {
-        Cuboid::around(self.frames.iter().flatten().copied()).unwrap_or(self.own)
+        let boxes = self.frames.iter().chain([&self.swept]).flatten();
+        Cuboid::around(boxes.copied()).unwrap_or(self.own)
     }
 
     /// The cells in a plane of each frame. A block needs a thread for each.
