@@ -140,21 +140,8 @@ impl<'a> Job<'a> {
         else {
             unreachable!("the host is a CPU");
         };
-        let (program, mut watched_sums) = (&self.program(), self.watched_sums());
-        // An extreme divisor makes the rest of a segment plain, and segments follow the clock.
-        if (self.parts.iter()).any(|linked| linked.has_changing_divisor(program)) {
-            watched_sums.clear();
-        }
-        let step = Step {
-            program,
-            parts: self.parts,
-            arguments: self.arguments,
-            calls: &self.fused_calls(),
-            takes_exact_reductions: true,
-            watched_sums: &watched_sums,
-        };
         // SAFETY: the caller's promise.
-        unsafe { Passes::of(step, self.temporaries, cpu, most_touches) }
+        self.with_step(|step| unsafe { Passes::of(step, self.temporaries, cpu, most_touches) })
     }
 
     /// The same for a GPU.
@@ -162,16 +149,24 @@ impl<'a> Job<'a> {
     /// # Safety
     /// The arrays can be read.
     pub unsafe fn find_chain(self, most_touches: u64) -> Result<Result<Chain, Obstacle>, Error> {
-        let step = Step {
-            program: &self.program(),
+        // SAFETY: the caller's promise.
+        self.with_step(|step| unsafe { Chain::of(step, self.temporaries, most_touches) })
+    }
+
+    /// Calls `then` with the step that is to be fused.
+    fn with_step<T>(self, then: impl FnOnce(Step) -> T) -> T {
+        let (program, mut watched_sums) = (&self.program(), self.watched_sums());
+        // An extreme divisor makes the rest of a segment plain, and a CPU's segments follow the clock.
+        if (self.parts.iter()).any(|linked| linked.has_changing_divisor(program)) {
+            watched_sums.clear();
+        }
+        then(Step {
+            program,
             parts: self.parts,
             arguments: self.arguments,
             calls: &self.fused_calls(),
-            takes_exact_reductions: false,
-            watched_sums: &[],
-        };
-        // SAFETY: the caller's promise.
-        unsafe { Chain::of(step, self.temporaries, most_touches) }
+            watched_sums: &watched_sums,
+        })
     }
 
     /// Whether the subscripts that a part takes from data are the same in every step.

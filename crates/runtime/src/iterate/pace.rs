@@ -26,6 +26,8 @@ pub(super) struct Pace<'a> {
     /// The steps that make whole passes, and those that bring the arrays back to their places.
     units: [u64; 2],
     speed: &'a Speed,
+    /// Whether segments must be the same in every run, since they decide how a sum is rounded.
+    pub is_fixed: bool,
     /// On the CPU: when the last segment ended, and at which step.
     ended: (Instant, u64),
     /// On a GPU: the ends of the last segments.
@@ -39,6 +41,7 @@ impl<'a> Pace<'a> {
             place,
             units: [stride, period],
             speed,
+            is_fixed: false,
             ended: (Instant::now(), 0),
             marks: VecDeque::new(),
         }
@@ -46,7 +49,8 @@ impl<'a> Pace<'a> {
 
     /// The length of the next segment.
     pub fn segment(&self, left: u64) -> u64 {
-        let (measured, [stride, period]) = (self.speed.measured(), self.units);
+        let measured = self.speed.measured().filter(|_| !self.is_fixed);
+        let [stride, period] = self.units;
         let step = measured.unwrap_or(self.speed.expected);
         let (length, unit) = match self.place {
             Place::Gpu(_) => (GPU_SEGMENT, stride),
@@ -104,5 +108,7 @@ mod tests {
             speed.note(Seconds(step), 1);
             assert_eq!(pace.segment(u64::MAX), steps);
         }
+        let is_fixed = true;
+        assert_eq!(Pace { is_fixed, ..pace }.segment(1000), 12);
     }
 }

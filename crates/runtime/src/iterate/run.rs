@@ -163,6 +163,7 @@ impl<'a> Run<'a> {
         let stride =
             (self.graph.as_ref()).map_or(choice.runner.stride(self.job), |&(_, length)| length);
         let mut pace = Pace::new(place, [stride, self.turns.len() as u64], &choice.speed);
+        pace.is_fixed = self.job.chain.is_some() && !self.job.watched_sums().is_empty();
         while self.taken < steps {
             // SAFETY: the caller's promise.
             unsafe { self.advance(&choice.runner, pace.segment(steps - self.taken)) }?;

@@ -20,9 +20,7 @@ pub(crate) struct Step<'a> {
     pub arguments: &'a Arguments,
     /// The kernel and the arguments of each part. A pass checks that its steps run these kernels.
     pub calls: &'a [(&'a Executable, Arguments)],
-    /// Whether a sweep has a place if its reductions are exact. Their results are whole only after a pass.
-    pub takes_exact_reductions: bool,
-    /// The results of the other reductions that it may then have too.
+    /// A sweep has a place if its reductions are exact or have these results, which are whole only after a pass.
     pub watched_sums: &'a [ArrayId],
 }
 
@@ -176,7 +174,7 @@ impl<'a> Step<'a> {
             return Err(Hindrance::SeveralNests);
         };
         let body = &call.nest.body;
-        let may_reduce = self.takes_exact_reductions && !body.is_indirect();
+        let may_reduce = !body.is_indirect();
         let is_free = |own: Reduce| {
             own.is_exact() || self.watched_sums.contains(&linked.arrays[own.result.0])
         };

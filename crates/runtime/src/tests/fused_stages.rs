@@ -208,6 +208,28 @@ fn emulated_passes_through_stages_give_the_interpreters_bits() {
 }
 
 #[test]
+fn a_term_counts_once_where_patches_take_over_some_tiles_of_the_core() {
+    let shares_tiles = |job: Job, patched: Patched| {
+        let (passes, fusion) = (&job.chain?.passes, patched.core?);
+        let tiles = (passes.core(patched.steps)?).tiles(fusion.pipeline, fusion.planes);
+        let patches = passes.patches(patched.steps, tiles, patched.patching)?;
+        Some(patches.table[patches.flags? as usize / 4..].contains(&0))
+    };
+    let ran = (9500..9900).filter(|&seed| {
+        check(
+            seed,
+            Place::Host,
+            |job, patched, spare, random| match shares_tiles(job, patched) {
+                Some(true) => emulate(job, patched, spare, random),
+                _ => 0,
+            },
+        )
+    });
+    let wanted = seeds(0, 1).count();
+    assert_eq!(ran.take(wanted).count(), wanted);
+}
+
+#[test]
 #[ignore = "needs NVRTC"]
 fn passes_through_stages_compile_needing_nvrtc() {
     on_all_cores(seeds(9000, 6), |seed| {
