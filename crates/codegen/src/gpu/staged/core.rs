@@ -101,9 +101,10 @@ impl Passes {
             .fold(4, i64::max)
     }
 
-    /// How far from its cells a stage that is not regular changes what `depth` steps leave.
+    /// How far from its cells a stage that is not regular changes what `depth` steps leave, or reduce.
     pub(super) fn influence(&self, stage: usize, depth: u64) -> Offsets {
         let mut by_array: Vec<Option<Offsets>> = vec![None; self.written.len()];
+        let mut in_terms = [[0; 2]; 3];
         for turn in &self.turns[..depth as usize] {
             for (at, facts) in self.facts.iter().enumerate() {
                 let felt = facts.touches.iter().filter_map(|touch| {
@@ -113,6 +114,7 @@ impl Passes {
                     ))
                 });
                 let felt = felt.reduce(hull).filter(|_| facts.is_regular);
+                in_terms = felt.into_iter().fold(in_terms, hull);
                 for touch in facts.touches.iter().filter(|touch| touch.writes) {
                     let known = &mut by_array[turn[touch.array.0].0];
                     let sources = [*known, felt, (at == stage).then_some([[0; 2]; 3])];
@@ -120,7 +122,7 @@ impl Passes {
                 }
             }
         }
-        by_array.into_iter().flatten().fold([[0; 2]; 3], hull)
+        by_array.into_iter().flatten().fold(in_terms, hull)
     }
 }
 
