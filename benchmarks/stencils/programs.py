@@ -2,11 +2,13 @@
 
     python -m benchmarks.stencils.programs [gpu] [PART OF A CASE'S NAME ...]
 
-Both run on the same arrays, and checksums compare their bits, except in temporaries. The loop adds
-sources and reads receivers with NumPy. With `gpu` the arrays are CuPy's, and larger.
+Both run on the same arrays, and checksums compare their bits, except in temporaries and a sum,
+which must agree to 1e-5. The loop adds sources and reads receivers with NumPy. With `gpu`
+the arrays are CuPy's, and larger.
 """
 
 import importlib
+import math
 import sys
 import zlib
 from collections.abc import Callable
@@ -22,7 +24,7 @@ from benchmarks.report import heading, host_seconds, row
 UPDATES = 4e8
 GPU_UPDATES = 1.6e10
 MOST_STEPS = 20_000
-TOP = ps.TypedSymbol("top", "float32")
+TOP, ENERGY = (ps.TypedSymbol(name, "float32") for name in ("top", "energy"))
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Problem:
     slices: tuple[Any, ...] = ()
     #: The field whose largest magnitude each step first takes into `TOP`.
     watched: Any = None
+    #: What the last stage adds to `ENERGY`, which no stage reads.
+    summed: Any = None
 
 
 def fields(names: str, dim: int = 2) -> Any:
@@ -106,6 +110,10 @@ def fdtd_2d() -> Problem:
     return Problem("FDTD 2D", (4096, 4096), [magnetic, electric])
 
 
+def with_energy() -> Problem:
+    return replace(fdtd_2d(), label="FDTD 2D, energy summed", summed=fields("ez").center ** 2)
+
+
 def elastic() -> Problem:
     vx, vz, sxx, szz, sxz = fields("vx, vz, sxx, szz, sxz")
     b, lam, mu = (field.center for field in fields("b, lam, mu"))
@@ -143,6 +151,8 @@ def kernels_of(problem: Problem) -> list[Any]:
     rules = [
         [ps.Assignment(f.center, value) for f, value in each.items()] for each in problem.stages
     ]
+    if problem.summed is not None:
+        rules[-1].append(ps.AddReductionAssignment(ENERGY, problem.summed))
     if problem.watched:
         rules.insert(0, [ps.MaxReductionAssignment(TOP, abs(problem.watched.center))])
     cells = [{"iteration_slice": own} for own in problem.slices] or [{"ghost_layers": 0}] * len(
@@ -157,10 +167,8 @@ def measure(problem: Problem, on_gpu: bool) -> None:
     borders = "fixed" if problem.slices else "periodic"
     names = sorted({parameter.name for kernel in kernels for parameter in kernel.parameters})
     random = np.random.default_rng(0)
-    own = {
-        name: xp.asarray(random.random(1 if name == TOP.name else problem.shape, np.float32) / 10)
-        for name in names
-    }
+    shapes = dict.fromkeys(names, problem.shape) | {TOP.name: (1,), ENERGY.name: (1,)}
+    own = {name: xp.asarray(random.random(shapes[name], np.float32) / 10) for name in names}
     updates = GPU_UPDATES if on_gpu else UPDATES
     steps = 2 * int(min(updates / np.prod(problem.shape), MOST_STEPS) / 2)
 
@@ -201,16 +209,19 @@ def measure(problem: Problem, on_gpu: bool) -> None:
         wait()
 
     calls = {"loop": loop, "program": run}
-    start, results = {name: array.copy() for name, array in own.items()}, set()
+    start, results, sums = {name: array.copy() for name, array in own.items()}, set(), []
+    exact = [array for name, array in kept.items() if name != ENERGY.name]
     for call in calls.values():
         for name, array in start.items():
             own[name][...] = array
         call()
-        results.add(tuple(zlib.crc32(array.get() if on_gpu else array) for array in kept.values()))
+        results.add(tuple(zlib.crc32(array.get() if on_gpu else array) for array in exact))
+        sums.append(float(own[ENERGY.name][0]) if ENERGY.name in own else 0)
+    is_same = len(results) == 1 and math.isclose(*sums, rel_tol=1e-5)
     seconds = host_seconds(calls, repeats=1, rounds=3)
     times = [f"{seconds[name] / steps * 1e6:.1f}" for name in calls]
     gain = f"{seconds['loop'] / seconds['program']:.2f}"
-    row(problem.label, " × ".join(map(str, problem.shape)), steps, *times, gain, len(results) == 1)
+    row(problem.label, " × ".join(map(str, problem.shape)), steps, *times, gain, is_same)
 
 
 def main() -> None:
@@ -221,11 +232,11 @@ def main() -> None:
         for length in (1000, 256, 32)
     ]
     on_gpu, words = "gpu" in sys.argv[1:], [word for word in sys.argv[1:] if word != "gpu"]
-    problems = [*large, adaptive(), red_black(), *small]
+    problems = [*large, adaptive(), with_energy(), red_black(), *small]
     if on_gpu:
         problems = [
             replace(problem, shape=tuple(2 * length for length in problem.shape))
-            for problem in (*large, adaptive(), red_black())
+            for problem in (*large, adaptive(), with_energy(), red_black())
             if not problem.sounded
         ]
         problems.append(replace(problems[0], label="Cahn-Hilliard, mu kept", temporaries=()))

@@ -150,7 +150,7 @@ impl Grid {
                 author.body.add(Op::Store(memory, sum), TYPE);
             }
             if watches {
-                let watched = author.array("tally", 0);
+                let watched = author.array("total_watched", 0);
                 (author.body).add(Op::Reduce(Reduction::Sum, watched, sum), TYPE);
             }
             if !watches || kind == 8 || random.bool() {
