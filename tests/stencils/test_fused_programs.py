@@ -158,7 +158,8 @@ def test_reductions_that_no_stage_reads_count_each_cell_once_in_a_pass(xp, borde
         ps.AddReductionAssignment(ps.TypedSymbol("above", "int64"), ez.center > 0.05),
         ps.MaxReductionAssignment(peak, abs(ez.center)),
     ]
-    kernels = [*kernels_of(FDTD[:1]), ps.create_kernel([electric, *watching], ghost_layers=1)]
+    watched = ps.create_kernel([electric, *watching], ghost_layers=1).compile()
+    kernels = [*kernels_of(FDTD[:1]), watched]
     fused, looped = twice(xp, ["ez", "hx", "hy", "eps"])
     for arrays in (fused, looped):
         arrays |= {name: xp.zeros(1, np.float32) for name in ("energy", "peak")}
@@ -169,7 +170,7 @@ def test_reductions_that_no_stage_reads_count_each_cell_once_in_a_pass(xp, borde
     source = {"shots": shots, "wavelet": xp.ones((steps, len(shots)), np.float32)}
     assert not program.get_c_code(steps=steps, **fused, **source).startswith("// 1 step")
     run_fused(program, steps, **fused, **source)
-    calls = [kernel.compile().bind(borders=borders, **looped) for kernel in kernels]
+    calls = [kernel.bind(borders=borders, **looped) for kernel in kernels]
     for _ in range(steps):
         loop(1, calls)
         looped["ez"][tuple(np.transpose(shots))] += 1
