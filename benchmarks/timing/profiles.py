@@ -108,8 +108,7 @@ def parts(document: Json) -> list[Json]:
     return [*document["results"], *document["profile"]["transfers"]]
 
 
-def share(document: Json, seconds: Callable[[Json], float]) -> str:
-    all_ = parts(document)
+def share(all_: list[Json], seconds: Callable[[Json], float]) -> str:
     return f"{sum(map(seconds, all_)) / sum(part['total_s'] for part in all_):.1%}"
 
 
@@ -139,8 +138,8 @@ def coverage(case: str, how: str, document: Json) -> None:
         how,
         f"{document['seconds']:.1f}" if "seconds" in document else "-",
         len(parts(document)),
-        share(document, placed),
-        share(document, lambda part: part["total_s"] * bool(part["roof_s"])),
+        share(parts(document), placed),
+        share(parts(document), lambda part: part["total_s"] * bool(part["roof_s"])),
         f"{max(roofs):.1%}" if roofs else "-",
     )
 
@@ -149,9 +148,10 @@ def report_coverage(folder: Path) -> None:
     heading("program", "as", "seconds", "rows", "operator and line", "roof", "highest of roof")
     for case in CALLS + UNSEEN:
         found = read(folder, f"call-{case}")
-        for how in ("counted", "counted, memory full", "estimated"):
+        for how in ("counted", "estimated"):
             if how in found:
-                coverage(case, f"call, {how}", found[how])
+                memory = ", memory full" if found[how].get("is_full") else ""
+                coverage(case, f"call, {how}{memory}", found[how])
     for case in SCRIPTS:
         coverage(case, "script, estimated", read(folder, f"script-{case}"))
 
@@ -161,9 +161,10 @@ def report_estimates(folder: Path) -> None:
     for case in CALLS + UNSEEN:
         counted = read(folder, f"call-{case}").get("counted", {})
         if counted.get("profile", {}).get("is_counted"):
-            of_bytes = share(counted, lambda part: part["total_s"] * is_close(part, "bytes"))
+            kernels = counted["results"]
+            of_bytes = share(kernels, lambda part: part["total_s"] * is_close(part, "bytes"))
             row(
-                case, of_bytes, share(counted, lambda part: part["total_s"] * has_close_limit(part))
+                case, of_bytes, share(kernels, lambda part: part["total_s"] * has_close_limit(part))
             )
 
 

@@ -19,8 +19,8 @@ import torch
 import torch.nn.functional as F
 
 Step = Callable[[], object]
-# The share of the GPU's memory that is in use when it is called full.
-FULL = 0.9
+# These are counted while so much of the GPU's memory is in use.
+IN_FULL_MEMORY, FULL = ["llama"], 0.9
 
 
 def training(model: torch.nn.Module, loss: Callable[[], Any], fused: bool | None = None) -> Step:
@@ -247,12 +247,10 @@ def findings(job: str, case: str, step: Step, folder: Path) -> Iterator[tuple[st
         yield "period", period(step)
         yield "estimated", analysed(step, counters=False)
     if job in ("call", "count"):
-        yield "counted", analysed(step, counters=True)
+        held = filler() if case in IN_FULL_MEMORY else None
+        yield "counted", analysed(step, counters=True) | {"is_full": held is not None}
+        del held
     if job == "call":
-        if case == "llama":
-            held = filler()
-            yield "counted, memory full", analysed(step, counters=True)
-            del held
         yield "Proton", seconds(partial(with_proton, step, folder))
         # It is last, since it keeps CUPTI.
         yield "torch.profiler", seconds(partial(with_torch_profiler, step))

@@ -320,3 +320,16 @@ def test_a_script_whose_work_cupti_does_not_record_has_no_profile(script, body):
     done = script(body, NO_GPU_RECORDS="1")
     assert (done.returncode, done.kernels) == (2, {})
     assert "CUPTI records nothing" in done.stderr
+
+
+def test_the_first_kernel_from_a_cold_cache_leaves_its_results_there_and_the_others_wait(call):
+    done = call(
+        """
+        first, second = (Kernel(name, 40, read=8e7, written=4e7) for name in ("first", "second"))
+        def step():
+            first(), second(), copy()
+        """
+    )
+    capacity = done.whole["machine"]["caches"][-1]["capacity_bytes"]
+    waited_for = [done.kernels[name]["bounds"][0]["bytes"] for name in ("first", "second")]
+    assert waited_for == approx([1.2e8 - capacity / 3, 1.2e8])

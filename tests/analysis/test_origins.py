@@ -153,7 +153,7 @@ def test_torch_without_counters_has_estimated_roofs_that_no_kernel_beats(script)
     )
     product, negation = done.kernels["simt_sgemm"], done.kernels["elementwise_a"]
     assert (product["flops"], product["limiter"]) == (2 * 256 * 512 * 256, "compute")
-    assert (negation["bytes"], negation["is_estimated"]) == (2**27, True)
+    assert (negation["bytes"], negation["is_estimated"]) == (approx(2**27, 1e-4), True)
     assert negation["roof_s"] == approx(2**27 / COPY_RATE, 1e-4)
     assert negation["origins"][0]["shapes"][0] == [2, 1, 1, 1, 1, 2**23]
     for name in ("splitKreduce", "elementwise_b"):
@@ -268,3 +268,23 @@ def test_the_idle_time_of_a_steady_step_is_not_blamed_on_starting_up(python):
     flags = ("--machine", "h100", "--no-counters", "--json", "out.json")
     done = python(body, "-m", "kernroof", "analyze", "script.py", *flags)
     assert done.whole["step"] and saving(done, "Profile its code")[0] == approx(900e-6, 0.1)
+
+
+@needs_torch
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_torch_estimates_know_what_earlier_kernels_left_in_l2(call, cache):
+    # The simulated L2 has 1024 bytes.
+    done = call(
+        TORCH
+        + """
+        for name in ("neg", "abs_", "sqrt_"):
+            launching(name, Kernel("elementwise_" + name, 2))
+        x, other = torch.ones(8), torch.ones(8)
+        def step():
+            x.neg().abs_()
+            other.sqrt_()
+        """,
+        f"counters=False, cache={cache!r}",
+    )
+    assert done.kernels["elementwise_abs_"]["bytes"] == 0
+    assert (done.kernels["elementwise_sqrt_"]["bytes"] >= 32) == (cache == "cold")

@@ -9,7 +9,6 @@ use kernroof_units::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::estimate::Accesses;
-use crate::operator::{Operator, Value};
 use crate::source::Fusion;
 
 #[derive(Default)]
@@ -28,8 +27,7 @@ impl Chain {
     pub fn extend(
         &mut self,
         call: OriginId,
-        operator: &Operator,
-        outputs: &[Value],
+        accesses: &Accesses,
         is_optimizer: Option<bool>,
     ) -> Option<Fusion> {
         if is_optimizer != Some(self.is_optimizer) || self.calls.contains(&call) {
@@ -41,15 +39,15 @@ impl Chain {
         self.is_optimizer = is_optimizer?;
         self.calls.insert(call);
 
-        let (accesses, mut bytes) = (Accesses::of(operator, outputs), Bytes(0.0));
-        for tensor in accesses.read {
+        let mut bytes = Bytes(0.0);
+        for tensor in &accesses.read {
             if let Some(stored) = self.results.get_mut(&tensor.address.storage) {
                 bytes = bytes - std::mem::take(stored);
             } else if self.read.insert(tensor.identity()) {
                 bytes = bytes + tensor.bytes();
             }
         }
-        for tensor in accesses.written {
+        for tensor in &accesses.written {
             let storage = tensor.address.storage;
             if accesses.is_in_place && !self.results.contains_key(&storage) {
                 if self.changed.insert(tensor.identity()) {

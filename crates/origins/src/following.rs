@@ -12,6 +12,7 @@ use kernroof_cuda::{
 use kernroof_host::lock;
 use rustc_hash::FxBuildHasher;
 
+use crate::cache::Cache;
 use crate::cycles::{Cycles, Seen};
 use crate::python::{self, Place};
 use crate::registry::Registry;
@@ -98,6 +99,11 @@ pub fn notice_frameworks() {
     if let Some(torch) = IS_ON.load(Ordering::Relaxed).then(Torch::find).flatten() {
         lock(&LISTENING).update_hooks(torch);
     }
+}
+
+/// Tells the estimates that L2 has been emptied.
+pub fn note_eviction() {
+    lock(&REGISTRY).cache = Cache::default();
 }
 
 impl Listening {

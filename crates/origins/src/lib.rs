@@ -8,10 +8,12 @@
 //! Afterwards each number becomes a [`Source`], with an `estimate` from the operator's shapes, or from
 //! the code that `inductor` generated.
 
+mod cache;
 mod chain;
 mod cycles;
 mod estimate;
 mod following;
+mod gpu;
 mod inductor;
 mod operator;
 mod python;
@@ -21,5 +23,5 @@ mod source;
 mod thread;
 mod torch;
 
-pub use following::{Following, Repeats, notice_frameworks};
+pub use following::{Following, Repeats, note_eviction, notice_frameworks};
 pub use source::{Estimate, Fusion, Product, Source, Sources, Unit};

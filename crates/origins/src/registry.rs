@@ -4,13 +4,16 @@
 //! before it. So the number of a call's last kernel leads to all of them, among which the operator's
 //! work is shared.
 
+use std::cell::OnceCell;
 use std::hash::Hash;
 
 use kernroof_cuda::{OriginId, RangeName, Shape, Work};
 use kernroof_results::launches::Origin;
 use rustc_hash::FxHashMap;
 
-use crate::estimate::{Call, Kernel};
+use crate::cache::Cache;
+use crate::estimate::{Accesses, Call, Kernel, Shares};
+use crate::gpu::Gpu;
 use crate::inductor;
 use crate::operator::{Operator, Value, tensors};
 use crate::python::{self, Place};
@@ -42,10 +45,9 @@ struct Launch {
 /// A call that has ended.
 #[derive(Clone)]
 struct Completed {
-    outputs: Vec<Value>,
-    has_launching_callee: bool,
     is_fusible: bool,
-    /// As it was in the latest call.
+    /// These two are as they were in the latest call.
+    shares: Shares,
     fusion: Option<Fusion>,
 }
 
@@ -64,6 +66,9 @@ pub(crate) struct Registry {
     launches: Numbered<Launch>,
     /// By their last launch.
     completed: FxHashMap<OriginId, Completed>,
+    /// That of the first call stands for all.
+    gpu: OnceCell<Option<Gpu>>,
+    pub cache: Cache,
 }
 
 impl<T> Default for Numbered<T> {
@@ -131,21 +136,38 @@ impl Registry {
         &mut self,
         last: OriginId,
         outputs: &[Value],
+        accesses: &Accesses,
         has_launching_callee: bool,
     ) -> Option<bool> {
-        let place = self.contexts.values[self.launch(last)?.context].place;
+        let (place, gpu) = (
+            self.contexts.values[self.launch(last)?.context].place,
+            self.gpu(),
+        );
         if !self.completed.contains_key(&last) {
-            let mut completed = Completed {
-                outputs: outputs.into(),
-                has_launching_callee,
-                is_fusible: false,
+            let call = self.call(last, outputs, has_launching_callee)?;
+            let completed = Completed {
+                is_fusible: place.generated.is_none() && call.is_fusible(place.is_optimizer),
+                shares: call.shares(gpu),
                 fusion: None,
             };
-            let (call, _) = self.call(last, &completed)?;
-            completed.is_fusible = place.generated.is_none() && call.is_fusible(place.is_optimizer);
             self.completed.insert(last, completed);
         }
-        (self.completed[&last].is_fusible).then_some(place.is_optimizer)
+        let completed = self.completed.get_mut(&last)?;
+        if let Some(gpu) = gpu {
+            self.cache.run(gpu, accesses, &mut completed.shares);
+        }
+        completed.is_fusible.then_some(place.is_optimizer)
+    }
+
+    /// Notes the end of a call that only copied.
+    pub fn complete_copy(&mut self, accesses: &Accesses) {
+        if let Some(gpu) = self.gpu() {
+            self.cache.copy(gpu, accesses);
+        }
+    }
+
+    fn gpu(&self) -> Option<Gpu> {
+        *self.gpu.get_or_init(Gpu::current)
     }
 
     pub fn note_fusion(&mut self, last: OriginId, fusion: Option<Fusion>) {
@@ -164,15 +186,13 @@ impl Registry {
         let mut completed = Vec::from_iter(&self.completed);
         completed.sort_by_key(|&(last, _)| last);
         for (&last, completed) in completed {
-            let Some((call, ids)) = self.call(last, completed) else {
-                continue;
-            };
+            let ids = self.ids(last);
             let part = |whole: Fusion| Fusion {
                 bytes: whole.bytes / ids.len() as f64,
                 launches: whole.launches / ids.len() as f64,
                 ..whole
             };
-            for (id, estimate) in ids.iter().zip(call.estimates()) {
+            for (id, &estimate) in ids.iter().zip(&completed.shares.estimates) {
                 if let Some(source) = sources.get_mut(id) {
                     (source.estimate, source.fusion) = (estimate, completed.fusion.map(part));
                 }
@@ -185,27 +205,31 @@ impl Registry {
         self.launches.values.get((id.0 as usize).checked_sub(1)?)
     }
 
-    /// With the numbers of its kernels.
-    fn call<'a>(
-        &'a self,
-        last: OriginId,
-        completed: &'a Completed,
-    ) -> Option<(Call<'a>, Vec<OriginId>)> {
+    /// The numbers of a call's kernels.
+    fn ids(&self, last: OriginId) -> Vec<OriginId> {
         let earlier = |id: &OriginId| self.launch(*id)?.previous;
         let mut ids = Vec::from_iter(std::iter::successors(Some(last), earlier));
         ids.reverse();
+        ids
+    }
+
+    fn call<'a>(
+        &'a self,
+        last: OriginId,
+        outputs: &'a [Value],
+        has_launching_callee: bool,
+    ) -> Option<Call<'a>> {
         let kernel = |id: &OriginId| {
             let (symbol, shape) = self.launch(*id)?.kernel?;
             let symbol = &self.symbols.values[symbol];
             Some(Kernel { symbol, shape })
         };
-        let call = Call {
+        Some(Call {
             operator: &self.operators.values[self.launch(last)?.operator?],
-            outputs: &completed.outputs,
-            kernels: ids.iter().map(kernel).collect::<Option<_>>()?,
-            has_launching_callee: completed.has_launching_callee,
-        };
-        Some((call, ids))
+            outputs,
+            kernels: self.ids(last).iter().map(kernel).collect::<Option<_>>()?,
+            has_launching_callee,
+        })
     }
 
     fn source(&self, launch: &Launch, files: &mut Files) -> Source {

@@ -28,6 +28,12 @@ pub struct Estimate {
     pub read: Bytes,
     /// Likewise.
     pub written: Bytes,
+    /// What further passes over the same elements fetch from memory.
+    pub read_again: Bytes,
+    /// The part of `read` that earlier kernels have left in L2.
+    pub read_cached: Bytes,
+    /// The part of `written` for which nothing has to leave L2.
+    pub written_cached: Bytes,
     /// Other arithmetic is not estimated.
     pub product: Option<Product>,
 }
@@ -64,6 +70,24 @@ pub struct Fusion {
     pub launches: f64,
     /// Whether the chain is the step of an optimiser that takes `fused=True`.
     pub is_optimizer: bool,
+}
+
+impl Estimate {
+    pub(crate) fn moving(read: Bytes, written: Bytes) -> Self {
+        Self {
+            read,
+            written,
+            ..Self::default()
+        }
+    }
+
+    /// What is read from the GPU's memory, and written to it.
+    pub fn in_memory(&self) -> [Bytes; 2] {
+        [
+            self.read + self.read_again - self.read_cached,
+            self.written - self.written_cached,
+        ]
+    }
 }
 
 impl Unit {

@@ -13,6 +13,7 @@ use kernroof_host::lock;
 use kernroof_units::Seconds;
 
 use crate::chain::Chain;
+use crate::estimate::Accesses;
 use crate::operator::{Operator, Value, tensors};
 use crate::python::{self, Place};
 use crate::registry::{Context, Registry};
@@ -201,10 +202,17 @@ impl Thread {
                 call.operator.as_ref().is_some_and(works) || call.has_launching_callee;
         }
         let Launching { operator, latest } = call.operator?;
-        let (last, outputs) = (latest?, Torch::get()?.layout.outputs(record));
-        let mut registry = lock(&REGISTRY);
-        let is_optimizer = registry.complete(last, &outputs, call.has_launching_callee);
-        let fusion = self.chain.extend(last, &operator, &outputs, is_optimizer);
+        if latest.is_none() && operator.aten() != Some("copy_") {
+            return None;
+        }
+        let outputs = Torch::get()?.layout.outputs(record);
+        let (accesses, mut registry) = (Accesses::of(&operator, &outputs), lock(&REGISTRY));
+        let Some(last) = latest else {
+            registry.complete_copy(&accesses);
+            return None;
+        };
+        let is_optimizer = registry.complete(last, &outputs, &accesses, call.has_launching_callee);
+        let fusion = self.chain.extend(last, &accesses, is_optimizer);
         registry.note_fusion(last, fusion);
         Some(())
     }
@@ -254,6 +262,7 @@ impl Thread {
             (launching, _) => {
                 if kernel.is_some() {
                     self.chain = Chain::default();
+                    lock(&REGISTRY).cache.forget_tensors();
                 }
                 // The open call is that of the whole compiled graph.
                 let kernel =

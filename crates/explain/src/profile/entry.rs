@@ -40,7 +40,7 @@ pub(super) struct Entry {
     pub estimate: Option<Estimate>,
     pub sourced: Vec<Sourced>,
     origins: Vec<Origin>,
-    spans: Vec<Span>,
+    pub spans: Vec<Span>,
     pub uncounted: Option<Uncounted>,
     /// The roof first.
     pub bounds: Vec<Bound>,
@@ -126,7 +126,7 @@ impl Entry {
             (OperationKind::Kernel, _) => {
                 let counted = (self.counts.as_ref())
                     .map(|counts| [counts.memory_read, counts.memory_written]);
-                counted.or(self.estimate.map(|work| [work.read, work.written]))
+                counted.or(self.estimate.map(|work| work.in_memory()))
             }
             (OperationKind::Fill, _) | (_, Route::ToDevice) => Some([none, bytes]),
             (_, Route::WithinDevice) => Some([bytes, bytes]),
@@ -139,10 +139,9 @@ impl Entry {
         self.traffic().map(|[read, written]| read + written)
     }
 
-    /// `from_cold` is the traffic of a whole call that starts with a clean cache. Its results stay
-    /// there by their share of that, and are never waited for.
-    pub fn find_roof(&mut self, machine: &Machine, from_cold: Option<Bytes>) {
-        let Some(traffic) = self.traffic_by_level(machine, from_cold) else {
+    /// `staying` is the share of its results that a clean cache takes, which are never waited for.
+    pub fn find_roof(&mut self, machine: &Machine, staying: f64) {
+        let Some(traffic) = self.traffic_by_level(machine, staying) else {
             return;
         };
         let operations = self.operations().unwrap_or_default();
@@ -182,19 +181,19 @@ impl Entry {
         }
     }
 
-    /// An estimate does not know what L2 holds. If the kernel beats it even with that cache full of
-    /// its data, it is wrong.
+    /// An estimate may know too little of what L2 holds. If the kernel beats it even with that cache
+    /// full of its data, it is wrong.
     fn check_estimate(&mut self, machine: &Machine, operations: &[(Arithmetic, Flops)]) {
         let most = self.time * (1.0 + CEILING_ERROR);
         let is_beaten = |bounds: &[Bound]| bounds.first().is_some_and(|roof| roof.time_s > most);
         if is_beaten(&self.bounds)
-            && let Some((work, cache)) = self.estimate.zip(machine.caches.last())
+            && let Some((work, cache)) = self.estimate.as_mut().zip(machine.caches.last())
         {
-            let beyond = (1.0 - cache.capacity / (work.read + work.written)).max(0.0);
-            let traffic = [
-                Traffic::new(Limiter::Memory, work.read * beyond, work.written * beyond),
-                Traffic::new(Limiter::Cache(cache.level), work.read, work.written),
-            ];
+            let held = (cache.capacity / (work.read + work.written)).min(1.0);
+            work.read_cached = work.read_cached.max(work.read * held);
+            work.written_cached = work.written_cached.max(work.written * held);
+            work.read_again = Bytes(0.0);
+            let traffic = self.traffic_by_level(machine, 0.0).unwrap_or_default();
             self.bounds = bounds(machine, &traffic, operations);
         }
         let lacks_rate = (operations.iter()).any(|&(kind, _)| rate_of(machine, kind).is_none());
@@ -204,19 +203,20 @@ impl Entry {
     }
 
     /// `None` if its traffic or the rate of its link is not known.
-    fn traffic_by_level(
-        &self,
-        machine: &Machine,
-        from_cold: Option<Bytes>,
-    ) -> Option<Vec<Traffic>> {
+    fn traffic_by_level(&self, machine: &Machine, staying: f64) -> Option<Vec<Traffic>> {
         let ([read, written], cache) = (self.traffic()?, machine.caches.last());
         if self.work.kind == OperationKind::Copy && self.work.route != Route::WithinDevice {
             let link = Traffic::new(Limiter::Link, written, read);
             let is_to_or_from_host = matches!(self.work.route, Route::ToDevice | Route::ToHost);
             return (is_to_or_from_host && link.time(machine).is_some()).then(|| vec![link]);
         }
-        let staying =
-            (cache.zip(from_cold)).map_or(0.0, |(cache, all)| (cache.capacity / all).min(1.0));
+        if let Some((work, cache)) = self.estimate.filter(|_| self.is_estimated()).zip(cache) {
+            let written = written.min(work.written * (1.0 - staying));
+            return Some(vec![
+                Traffic::new(Limiter::Memory, read, written),
+                Traffic::new(Limiter::Cache(cache.level), work.read, work.written),
+            ]);
+        }
         let memory = Traffic::new(Limiter::Memory, read, written * (1.0 - staying));
         let Some((counts, cache)) = self.counts.as_ref().zip(cache) else {
             return Some(vec![memory]);
@@ -297,7 +297,7 @@ impl Entry {
             occupancy: counts.map(|counts| counts.occupancy),
             is_nominal: self.is_nominal,
             is_estimated: self.is_estimated(),
-            estimated_bytes: self.estimate.map(|work| work.read + work.written),
+            estimated_bytes: (self.estimate).map(|work| work.in_memory().into_iter().sum()),
             estimated_flops: self.estimate.and_then(|work| Some(work.product?.flops)),
         }
     }

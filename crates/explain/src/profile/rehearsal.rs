@@ -9,7 +9,7 @@ use kernroof_cuda::{
     Attempt, Context, Eviction, Operation, OperationKind, OriginId, Provenance, Submission, Watch,
     Watcher, Wish,
 };
-use kernroof_origins::{Following, Repeats};
+use kernroof_origins::{Following, Repeats, note_eviction};
 use kernroof_timing::{Cache, Mark, OtherProfiler, Workload};
 use kernroof_units::Seconds;
 
@@ -259,7 +259,7 @@ fn make_calls<W: Workload>(
 ) -> Result<(), W::Error> {
     let mut earlier = None;
     for _ in 0..MOST_WARM_CALLS {
-        call(workload, watch, None)?;
+        call(workload, watch, options, None)?;
         let made = watch.with(|prompter| {
             (
                 prompter.launched.clone(),
@@ -290,7 +290,7 @@ fn make_calls<W: Workload>(
             .filter(|_| options.cache != Some(Cache::Warm));
         let evictions =
             evictions.get_or_insert_with(|| Vec::from_iter(contexts.flat_map(Eviction::new)));
-        call(workload, watch, Some(evictions))?;
+        call(workload, watch, options, Some(evictions))?;
     }
     Ok(())
 }
@@ -298,6 +298,7 @@ fn make_calls<W: Workload>(
 fn call<W: Workload>(
     workload: &mut W,
     watch: &Watch<Prompter>,
+    options: &Options,
     evictions: Option<&[Eviction]>,
 ) -> Result<(), W::Error> {
     workload.check_interrupt()?;
@@ -307,8 +308,9 @@ fn call<W: Workload>(
         (prompter.graphs, prompter.ran) = Default::default();
     });
     let mut mark = |mark| {
-        if mark == Mark::Start {
+        if mark == Mark::Start && options.cache != Some(Cache::Warm) {
             (evictions.into_iter().flatten()).for_each(|eviction| _ = eviction.queue());
+            note_eviction();
         }
         watch.with(|prompter| prompter.is_on = mark == Mark::Start);
     };

@@ -116,6 +116,9 @@ pub(super) fn mean(row: &Row, sources: &Sources) -> Option<Mean> {
         work: Estimate {
             read: Bytes(mean(|work| work.read.0)),
             written: Bytes(mean(|work| work.written.0)),
+            read_again: Bytes(mean(|work| work.read_again.0)),
+            read_cached: Bytes(mean(|work| work.read_cached.0)),
+            written_cached: Bytes(mean(|work| work.written_cached.0)),
             product: first.product.map(|product| Product { flops, ..product }),
         },
         time: Some(total / launches),

@@ -1,5 +1,7 @@
 //! A call or a program as a whole: its time, its roof, and what it is bound by.
 
+use std::collections::BTreeMap;
+
 use kernroof_cuda::Arithmetic;
 use kernroof_results::finding::{self, BoundBy, Finding, Subject};
 use kernroof_results::roof::{Bound, Limiter};
@@ -46,6 +48,32 @@ pub(super) struct Whole<'a> {
     noticed: Vec<Warning>,
 }
 
+/// The share of each entry's results that a clean cache takes. Only the first launches of a call find
+/// room there, and the later ones have to write out what those left.
+fn staying_from_cold(entries: &[Entry], devices: &Devices) -> Vec<f64> {
+    let starts = entries.iter().enumerate().flat_map(|(at, entry)| {
+        let spans = entry.spans.iter();
+        spans.map(move |span| (span.start_s, at))
+    });
+    let mut starts = Vec::from_iter(starts);
+    starts.sort_by(|(a, _), (b, _)| a.0.total_cmp(&b.0));
+    let capacity = |device: &Device| Some(device.machine.as_ref()?.caches.last()?.capacity);
+    let mut rooms = BTreeMap::from_iter(
+        (devices.iter()).filter_map(|(&number, device)| Some((number, capacity(device)?))),
+    );
+    let mut staying = vec![0.0; entries.len()];
+    for (_, at) in starts {
+        let entry = &entries[at];
+        let traffic = entry.bytes().filter(|bytes| bytes.0 > 0.0);
+        if let Some((room, traffic)) = rooms.get_mut(&entry.work.device).zip(traffic) {
+            let taken = traffic.min(*room);
+            staying[at] += taken / traffic / entry.spans.len() as f64;
+            *room = *room - taken;
+        }
+    }
+    staying
+}
+
 impl<'a> Whole<'a> {
     pub fn new(
         options: &'a Options,
@@ -58,11 +86,14 @@ impl<'a> Whole<'a> {
         let rows = names.into_iter().zip(table.rows());
         let mut entries = Vec::from_iter(rows.map(|(name, row)| Entry::of(name, row, table)));
         let is_cold = matches!(&timing, Timing::Calls(timed) if timed.cache == Cache::Cold);
-        let traffic = |entry: &Entry| Some(entry.bytes()? * entry.launches);
-        let from_cold = is_cold.then(|| entries.iter().filter_map(traffic).sum());
-        for entry in &mut entries {
+        let staying = if is_cold {
+            staying_from_cold(&entries, &devices)
+        } else {
+            vec![0.0; entries.len()]
+        };
+        for (entry, staying) in entries.iter_mut().zip(staying) {
             if let Some(machine) = &devices[&entry.work.device].machine {
-                entry.find_roof(machine, from_cold);
+                entry.find_roof(machine, staying);
             }
         }
         entries.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));

@@ -27,6 +27,8 @@ pub(crate) struct Accesses<'a> {
     pub read: Vec<&'a Tensor>,
     pub written: Vec<&'a Tensor>,
     pub is_in_place: bool,
+    /// Whether it also reads what it changes.
+    pub is_update: bool,
 }
 
 impl<'a> Accesses<'a> {
@@ -47,7 +49,8 @@ impl<'a> Accesses<'a> {
             });
             written.extend(changed.flat_map(|(_, list)| list.tensors()));
         }
-        if OVERWRITING.contains(&name) {
+        let overwrites = OVERWRITING.contains(&name);
+        if overwrites {
             inputs.drain(..arguments.first().map_or(0, |first| first.tensors().len()));
         }
         inputs.retain(|tensor| !tensor.is_repeat);
@@ -55,15 +58,13 @@ impl<'a> Accesses<'a> {
             read: inputs,
             written,
             is_in_place,
+            is_update: is_in_place && !overwrites,
         }
     }
 
     pub fn estimate(&self) -> Estimate {
-        Estimate {
-            read: bytes(self.read.iter().copied()),
-            written: bytes(self.written.iter().copied()),
-            product: None,
-        }
+        let read = bytes(self.read.iter().copied());
+        Estimate::moving(read, bytes(self.written.iter().copied()))
     }
 }
 

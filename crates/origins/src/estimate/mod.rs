@@ -6,6 +6,7 @@
 mod accesses;
 mod call;
 mod products;
+mod rereads;
 mod streams;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -13,16 +14,42 @@ pub(crate) mod tests;
 pub(crate) use accesses::Accesses;
 pub(crate) use call::{Call, Kernel};
 
+use crate::gpu::Gpu;
 use crate::source::Estimate;
 
+/// A call's work, shared among its kernels.
+#[derive(Clone, Default)]
+pub(crate) struct Shares {
+    pub estimates: Vec<Option<Estimate>>,
+    /// Whether each kernel works on what the one before it did.
+    pub continues: Vec<bool>,
+    /// Whether they touch all of the call's tensors, and not only chosen parts.
+    pub is_whole: bool,
+}
+
 impl Call<'_> {
-    /// One for each kernel.
-    pub fn estimates(&self) -> Vec<Option<Estimate>> {
+    /// They know nothing of what earlier kernels left in L2.
+    pub fn shares(&self, gpu: Option<Gpu>) -> Shares {
         let known = match products::parts(self) {
             Some(parts) => products::share(self, &parts),
             None => streams::estimates(self),
         };
-        known.unwrap_or_else(|| vec![None; self.kernels.len()])
+        let mut estimates = known.unwrap_or_else(|| vec![None; self.kernels.len()]);
+        for (estimate, kernel) in estimates.iter_mut().zip(&self.kernels) {
+            if let Some((estimate, gpu)) = estimate.as_mut().zip(gpu) {
+                estimate.read_again = rereads::of(self, kernel, estimate, gpu).unwrap_or_default();
+            }
+        }
+        // Launches of one kernel each take another part.
+        let continues = |(at, kernel): (usize, &Kernel)| {
+            let is_new = |earlier: &Kernel| earlier.symbol != kernel.symbol;
+            self.kernels[..at].iter().all(is_new) && !products::rearranges_an_operand(kernel)
+        };
+        Shares {
+            estimates,
+            continues: self.kernels.iter().enumerate().map(continues).collect(),
+            is_whole: !streams::is_indexed(self.name()),
+        }
     }
 
     /// Whether a compiler, or else an optimiser's fused step, could merge it with its neighbours.

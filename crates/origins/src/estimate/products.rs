@@ -32,6 +32,8 @@ const HELPERS: [&str; 19] = [
 /// Each block of these moves 32 channels of 32 pixels of one image.
 const TRANSPOSES: [&str; 2] = ["nchwToNhwc", "nhwcToNchw"];
 const TILE: u64 = 32;
+/// The tensor cores load so many bytes of a pixel at once.
+const ALIGNMENT: u64 = 16;
 /// These take fewer operations than the definition.
 const SHORTCUTS: [&str; 3] = ["winograd", "fft", "flip_filter"];
 const WITHOUT_TENSOR_CORES: [&str; 8] = [
@@ -49,21 +51,19 @@ pub(super) struct Part<'a> {
 pub(super) fn parts<'a>(call: &'a Call) -> Option<Vec<Part<'a>>> {
     let name = call.name();
     let (operand, flops) = match name {
-        "mm" | "bmm" | "mv" | "_scaled_mm" | "_int_mm" => product(call, 0)?,
-        "addmm" | "baddbmm" | "addmv" | "_addmm_activation" => product(call, 1)?,
-        "cudnn_convolution" | "_conv_depthwise2d" | "cudnn_convolution_relu" => (
-            call.input(0)?,
-            convolution(call.output(0)?, call.input(1)?)?,
-        ),
+        "cudnn_convolution" | "_conv_depthwise2d" | "cudnn_convolution_relu" => {
+            return forward_convolution(call).map(|part| vec![part]);
+        }
         "cudnn_convolution_transpose" => {
             (call.input(0)?, convolution(call.input(0)?, call.input(1)?)?)
         }
         "convolution_backward" => return gradients_of_convolution(call),
         _ if name.contains("attention") => attention(call)?,
-        _ => return None,
+        _ => product(call)?,
     };
+    let whole = || Accesses::of(call.operator, call.outputs).estimate();
     Some(vec![Part {
-        moved: Accesses::of(call.operator, call.outputs).estimate(),
+        moved: with_sums_of_attention(call).unwrap_or_else(whole),
         flops,
         operand,
     }])
@@ -108,9 +108,18 @@ fn unit(operand: &Tensor, kernel: &Kernel) -> Option<Unit> {
     })
 }
 
+/// `None` unless it is a matrix product.
+pub(super) fn left_factor<'a>(call: &'a Call) -> Option<&'a Tensor> {
+    match call.name() {
+        "mm" | "bmm" | "mv" | "_scaled_mm" | "_int_mm" => call.input(0),
+        "addmm" | "baddbmm" | "addmv" | "_addmm_activation" => call.input(1),
+        _ => None,
+    }
+}
+
 /// Each element of the result is a sum along the last axis of the left factor.
-fn product<'a>(call: &'a Call, left: usize) -> Option<(&'a Tensor, f64)> {
-    let left = call.input(left)?;
+fn product<'a>(call: &'a Call) -> Option<(&'a Tensor, f64)> {
+    let left = left_factor(call)?;
     let terms = *left.shape.last()? as f64;
     Some((left, 2.0 * call.output(0)?.elements() * terms))
 }
@@ -120,16 +129,49 @@ fn convolution(filtered: &Tensor, weight: &Tensor) -> Option<f64> {
     Some(2.0 * filtered.elements() * weight.elements() / *weight.shape.first()? as f64)
 }
 
+/// Windows that are smaller than their stride skip pixels, and a copy for the tensor cores has its
+/// channels padded.
+fn under_windows(call: &Call, image: &Tensor, weight: &Tensor, filtered: &Tensor) -> Bytes {
+    let pixels = |tensor: &Tensor| tensor.shape.iter().skip(2).product::<i64>() as f64;
+    let covered = (pixels(filtered) * pixels(weight) / pixels(image)).min(1.0);
+    let pixel = image
+        .shape
+        .get(1)
+        .map_or(1, |&channels| channels.max(1) as u64)
+        * u64::from(image.dtype.size);
+    let padding = if call.kernels.iter().any(rearranges_an_operand) {
+        pixel.next_multiple_of(ALIGNMENT) as f64 / pixel as f64
+    } else {
+        1.0
+    };
+    image.bytes() * covered * padding
+}
+
+pub(super) fn rearranges_an_operand(kernel: &Kernel) -> bool {
+    kernel.is_any(&["nchwToNhwc", "AddPadding"])
+}
+
+fn forward_convolution<'a>(call: &'a Call) -> Option<Part<'a>> {
+    let (image, weight, result) = (call.input(0)?, call.input(1)?, call.output(0)?);
+    let read = under_windows(call, image, weight, result) + weight.bytes();
+    Some(Part {
+        moved: Estimate::moving(read, result.bytes()),
+        flops: convolution(result, weight)?,
+        operand: image,
+    })
+}
+
 fn gradients_of_convolution<'a>(call: &'a Call) -> Option<Vec<Part<'a>>> {
     let (gradient, input, weight) = (call.input(0)?, call.input(1)?, call.input(2)?);
     let is_transposed = call.operator.arguments.get(7) == Some(&Value::Flag(true));
     let flops = convolution(if is_transposed { input } else { gradient }, weight)?;
-    let part = |(position, other): (usize, &Tensor)| {
-        let moved = Estimate {
-            read: bytes([gradient, other]),
-            written: call.output(position)?.bytes(),
-            product: None,
-        };
+    let of_input = if is_transposed {
+        input.bytes()
+    } else {
+        under_windows(call, input, weight, gradient)
+    };
+    let part = |(position, other): (usize, Bytes)| {
+        let moved = Estimate::moving(gradient.bytes() + other, call.output(position)?.bytes());
         Some(Part {
             moved,
             flops,
@@ -137,7 +179,7 @@ fn gradients_of_convolution<'a>(call: &'a Call) -> Option<Vec<Part<'a>>> {
         })
     };
     Some(
-        [(0, weight), (1, input)]
+        [(0, weight.bytes()), (1, of_input)]
             .into_iter()
             .filter_map(part)
             .collect(),
@@ -205,28 +247,42 @@ fn of_transpose(call: &Call, kernel: &Kernel) -> Option<Estimate> {
     };
     let mut all = tensors(&call.operator.arguments).chain(tensors(call.outputs));
     let moved: Bytes = all.find(fits)?.bytes();
-    Some(Estimate {
-        read: moved,
-        written: moved,
-        product: None,
-    })
+    Some(Estimate::moving(moved, moved))
 }
 
-/// Attention adds up the query's gradient in float32. One kernel clears that sum while it reads the
-/// result and its gradient, and another rounds it.
+/// Attention adds up the query's gradient in float32, and has gradients of keys and values for each head
+/// of the query. Its main kernel leaves the forward result to a helper.
+fn with_sums_of_attention(call: &Call) -> Option<Estimate> {
+    let has_sums = |kernel: &Kernel| kernel.is_any(&["convert_dq"]);
+    call.kernels.iter().any(has_sums).then_some(())?;
+    let [gradient, query, key, value] = [0, 1, 2, 3].map(|position| call.input(position));
+    let (sum, pairs) = (Bytes(4.0 * query?.elements()), bytes([key?, value?]));
+    Some(Estimate::moving(
+        bytes([gradient?, query?]) + pairs + sum,
+        sum + pairs * heads_of_a_key(call)?,
+    ))
+}
+
+/// In the backward pass of attention.
+fn heads_of_a_key(call: &Call) -> Option<f64> {
+    let axis = if call.name().contains("cudnn") { 1 } else { 2 };
+    let heads = |position| Some(*call.input(position)?.shape.get(axis)? as f64);
+    Some(heads(1)? / heads(2)?)
+}
+
+/// One helper clears the sum while it reads the result and its gradient, another rounds it, and a third
+/// adds up the heads that share a key.
 fn of_gradient_pass(call: &Call, kernel: &Kernel) -> Option<Estimate> {
-    let (gradient, query) = (call.input(0)?, call.input(1)?);
+    let (gradient, query, key) = (call.input(0)?, call.input(1)?, call.input(2)?);
     let sum = Bytes(4.0 * query.elements());
-    let (read, written) = if kernel.is_any(&["dot_do_o"]) {
-        (gradient.bytes() * 2.0, sum)
+    if kernel.is_any(&["dot_do_o"]) {
+        Some(Estimate::moving(gradient.bytes() * 2.0, sum))
+    } else if kernel.is_any(&["convert_dq"]) {
+        Some(Estimate::moving(sum, query.bytes()))
+    } else if kernel.is_any(&["fmha_reduce_head"]) {
+        let read = key.bytes() * heads_of_a_key(call)?;
+        Some(Estimate::moving(read, key.bytes()))
     } else {
-        kernel
-            .is_any(&["convert_dq"])
-            .then(|| (sum, query.bytes()))?
-    };
-    Some(Estimate {
-        read,
-        written,
-        product: None,
-    })
+        None
+    }
 }

@@ -101,11 +101,7 @@ fn of_pass(call: &Call, mut accesses: Accesses) -> Estimate {
 }
 
 fn scaled(whole: Estimate, share: f64) -> Estimate {
-    Estimate {
-        read: whole.read * share,
-        written: whole.written * share,
-        product: None,
-    }
+    Estimate::moving(whole.read * share, whole.written * share)
 }
 
 /// Tensors that 32 bits cannot index take several launches of one kernel.
@@ -173,11 +169,7 @@ fn indexed(call: &Call, accesses: &Accesses) -> Option<Estimate> {
             (targets.bytes() + chosen.min(table.bytes()), Bytes(0.0))
         }
     };
-    Some(Estimate {
-        read,
-        written,
-        product: None,
-    })
+    Some(Estimate::moving(read, written))
 }
 
 /// How many elements are stored. `None` where a mask chooses them, or the values are broadcast.

@@ -1,12 +1,19 @@
 //! Each expected figure is worked out from the operator's definition.
 
 use kernroof_cuda::Shape;
+use kernroof_units::Bytes;
 
-use super::{Call, Kernel};
+use super::{Call, Kernel, Shares};
+use crate::gpu::Gpu;
 use crate::operator::{Address, Dtype, Operator, Tensor, Value};
 use crate::source::Unit;
 
 const NONE: Value = Value::Other;
+pub(crate) const GPU: Gpu = Gpu {
+    l2: Bytes((32 << 20) as f64),
+    multiprocessors: 128.0,
+    threads_per_multiprocessor: 2048.0,
+};
 
 fn strided(name: &'static str, size: u8, shape: &[i64], strides: &[i64]) -> Value {
     thread_local!(static STORAGES: std::cell::Cell<usize> = const { std::cell::Cell::new(1) });
@@ -57,6 +64,7 @@ fn call<'a>(
         symbol,
         shape: Shape {
             grid,
+            block: [1024, 1, 1],
             ..Shape::default()
         },
     };
@@ -68,10 +76,23 @@ fn call<'a>(
     }
 }
 
+pub(crate) fn shares(operator: &Operator, outputs: &[Value], kernels: &[&str]) -> Shares {
+    let kernels = Vec::from_iter(kernels.iter().map(|&name| (name, [8192, 1, 1])));
+    call(operator, outputs, &kernels).shares(Some(GPU))
+}
+
+fn read_again(operator: &Operator, result: Value, kernel: &str) -> f64 {
+    let estimate = shares(operator, &[result], &[kernel]).estimates[0];
+    estimate.unwrap().read_again.0
+}
+
 /// The bytes read and written and the operations of each kernel, which has so many blocks.
 fn work(operator: &Operator, outputs: &[Value], kernels: &[(&str, u32)]) -> Vec<Option<[f64; 3]>> {
     let kernels = Vec::from_iter(kernels.iter().map(|&(name, blocks)| (name, [blocks, 1, 1])));
-    let estimates = call(operator, outputs, &kernels).estimates().into_iter();
+    let estimates = call(operator, outputs, &kernels)
+        .shares(None)
+        .estimates
+        .into_iter();
     Vec::from_iter(estimates.map(|estimate| {
         let flops = estimate?.product.map_or(0.0, |product| product.flops.0);
         Some([estimate?.read.0, estimate?.written.0, flops].map(f64::round))
@@ -131,7 +152,10 @@ fn a_product_goes_to_its_main_kernel_on_the_units_that_its_name_tells() {
         ("cutlass_80_simt_sgemm_256x128", Unit::Float32),
         ("cutlass_80_tensorop_s1688gemm_128x128", Unit::Tf32),
     ] {
-        let estimate = call(&addmm, &result, &[(name, [1; 3])]).estimates()[0].unwrap();
+        let estimate = call(&addmm, &result, &[(name, [1; 3])])
+            .shares(None)
+            .estimates[0]
+            .unwrap();
         assert_eq!(estimate.product.unwrap().unit, unit, "{name}");
     }
 }
@@ -158,7 +182,9 @@ fn each_gradient_of_a_convolution_has_its_own_kernel_and_a_transpose_its_tensor(
         work(&backward, &[NONE, weight, NONE], &[("wgrad", 1)]),
         [of_filters]
     );
-    let transpose = call(&backward, &both, &[("nchwToNhwcKernel", [8, 2, 2])]).estimates()[0];
+    let transpose = call(&backward, &both, &[("nchwToNhwcKernel", [8, 2, 2])])
+        .shares(None)
+        .estimates[0];
     assert_eq!(transpose.unwrap().written.0, of_x);
 }
 
@@ -265,4 +291,62 @@ fn attention_in_a_sliding_window_has_no_estimate() {
         let found = work(&forward, &[tensor()], &[("flash", 1)]);
         assert_eq!(found[0].is_some(), is_known);
     }
+}
+
+#[test]
+fn a_softmax_fetches_its_rows_again_if_those_of_the_resident_blocks_overflow_l2() {
+    let passes = |width: i64, kernel| {
+        let rows = || float32(&[8192, width]);
+        read_again(&operator("_softmax", [rows()]), rows(), kernel) / (8192 * width * 4) as f64
+    };
+    assert_eq!(passes(4096, "cunn_SoftMaxForwardILi4E"), 0.0);
+    assert_eq!(passes(65536, "cunn_SoftMaxForwardILi4E"), 2.0);
+    assert_eq!(passes(65536, "cunn_SoftMaxForwardSmemILi4E"), 0.0);
+}
+
+#[test]
+fn a_product_fetches_its_factors_for_each_wave_that_l2_cannot_serve() {
+    let again = |rows, terms, columns| {
+        let factors = [bfloat16(&[rows, terms]), bfloat16(&[terms, columns])];
+        read_again(&operator("mm", factors), bfloat16(&[rows, columns]), "gemm")
+    };
+    // A wave is 2048 by 2048, so each factor is read four times.
+    assert_eq!(again(8192, 8192, 8192), 2.0 * 3.0 * 2.0 * 8192.0 * 8192.0);
+    assert_eq!(again(2048, 1 << 20, 2048), 0.0);
+    assert_eq!(again(1, 4096, 1 << 20), 0.0);
+    assert_eq!(again(1 << 20, 16, 8), 0.0);
+}
+
+#[test]
+fn a_convolution_reads_the_pixels_under_its_windows_with_their_padding() {
+    let read = |channels, kernels: &[(&str, u32)]| {
+        let (x, weight) = (
+            bfloat16(&[2, channels, 16, 16]),
+            bfloat16(&[4, channels, 1, 1]),
+        );
+        let strided = operator("cudnn_convolution", [x, weight]);
+        let found = work(&strided, &[bfloat16(&[2, 4, 8, 8])], kernels);
+        found.last().unwrap().unwrap()[0] - (2 * 4 * channels) as f64
+    };
+    assert_eq!(read(3, &[("fprop", 1)]), 2.0 * (2 * 3 * 8 * 8) as f64);
+    let padded = [("nhwcAddPaddingKernel", 1), ("fprop", 1)];
+    assert_eq!(read(3, &padded), 2.0 * (2 * 8 * 8 * 8) as f64);
+}
+
+#[test]
+fn the_backward_pass_of_attention_has_sums_in_float32_and_a_gradient_for_each_head() {
+    let (query, key) = (|| bfloat16(&[1, 4, 16, 8]), || bfloat16(&[1, 1, 16, 8]));
+    let mut arguments = vec![query(), query(), key(), key(), query()];
+    arguments.resize(14, NONE);
+    arguments.push(Value::Flag(false));
+    let backward = operator("_cudnn_attention_backward", arguments);
+    let kernels = ["dot_do_o", "bprop", "convert_dq", "fmha_reduce_head"].map(|name| (name, 1));
+    let found = work(&backward, &[query(), key(), key()], &kernels);
+    let moved = Vec::from_iter(found.iter().flatten().map(|work| [work[0], work[1]]));
+    let (query, key, sum) = (1024.0, 256.0, 2048.0);
+    let main = [2.0 * query + 2.0 * key + sum, sum + 2.0 * query];
+    assert_eq!(
+        moved,
+        [[2.0 * query, sum], main, [sum, query], [query, key]]
+    );
 }

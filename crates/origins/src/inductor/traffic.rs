@@ -79,11 +79,10 @@ pub(super) fn estimate(text: &str) -> Option<Estimate> {
         });
         each.sum::<Option<Bytes>>()
     };
-    Some(Estimate {
-        read: bytes(Direction::Read)?,
-        written: bytes(Direction::Write)?,
-        product: None,
-    })
+    Some(Estimate::moving(
+        bytes(Direction::Read)?,
+        bytes(Direction::Write)?,
+    ))
 }
 
 /// Of a pointer such as `*bf16`, `*i1` or `*fp8e4nv`.
