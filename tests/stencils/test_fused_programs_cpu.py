@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import kernroof.stencils as ps
 
@@ -175,3 +176,17 @@ def test_a_kernel_alone_may_write_over_its_oldest_input():
         leapfrog(u=now, w=old, borders="periodic")
         now, old = old, now
     assert np.array_equal(found["u"], now) and np.array_equal(found["w"], old)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "bool"])
+def test_a_coefficient_that_is_the_same_along_each_row_reaches_all_its_cells(dtype):
+    profile = ps.fields(f"profile: {dtype}[2D]")
+    factor = sp.Piecewise((2, profile[1, 0]), (1, True)) if dtype == "bool" else profile[1, 0]
+    stages = [ps.Assignment(w.center, factor * u[1, 0]), ps.Assignment(u.center, w.center / 2)]
+    column = (np.random.default_rng(1).integers(0, 3, (SHAPE[0], 1))).astype(dtype)
+    arrays = {"u": start(), "w": start(), "profile": np.broadcast_to(column, SHAPE)}
+    ps.Program([kernel(stage) for stage in stages], borders="periodic").run(STEPS, **arrays)
+    expected, factors = start(), 1 + column if dtype == "bool" else column
+    for _ in range(STEPS):
+        expected = np.roll(factors * expected, -1, 0) / 2
+    assert np.array_equal(arrays["u"], expected)

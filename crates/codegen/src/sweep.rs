@@ -147,6 +147,11 @@ impl<'a> Sweep<'a> {
         self.strides(access).last() == Some(&self.size(access))
     }
 
+    /// Whether it leaves `access` where it is, as that of a coefficient along another axis.
+    pub fn stays_along_row(&self, access: &Access) -> bool {
+        self.strides(access).last() == Some(&0)
+    }
+
     /// Whether it moves `access` to the next but one, as on the red cells of a chequerboard.
     pub fn skips_one(&self, access: &Access) -> bool {
         let is_number = self.placement.kernel().arrays[access.array.0].element != Type::Bool;

@@ -22,10 +22,18 @@ pub(crate) struct Stepper {
 }
 
 /// The words of one step: for the vectors, and for the shell.
-#[derive(Clone)]
+#[derive(Default)]
 pub(crate) struct Turn([Words; 2]);
 
 impl Turn {
+    /// It moves only the words that are in use, which a clone would not.
+    pub fn copy_from(&mut self, other: &Self) {
+        for (words, others) in self.0.iter_mut().zip(&other.0) {
+            words.clear();
+            words.extend_from_slice(others);
+        }
+    }
+
     /// Makes the code find the array of this number at `address`.
     pub fn place(&mut self, array: usize, address: u64) {
         for words in &mut self.0 {

@@ -95,6 +95,13 @@ impl<'a> Row<'a> {
             }
             let (at, address) = (self.starts.len(), indexing::address(self.sweep, &start));
             emit!(writer, "char* const row{at} = (char*)({address});");
+            if self.is_loaded_once(access) {
+                let ty = self.sweep.placement().kernel().arrays[access.array.0].element;
+                emit!(
+                    writer,
+                    "const {ty}_element same{at} = *({ty}_element*)row{at};"
+                );
+            }
             if self.sweep.skips_one(access) {
                 let pitch = 2 * self.sweep.size(access);
                 emit!(writer, "const long long pitch{at} = {pitch};");
@@ -106,10 +113,20 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Whether all cells of a row read the same value there.
+    fn is_loaded_once(&self, access: &Access) -> bool {
+        self.sweep.stays_along_row(access) && !self.sweep.may_change(access.array)
+    }
+
+    /// That of the pointer which starts there.
+    fn number_of(&self, start: &Access) -> usize {
+        self.starts.iter().take_while(|&own| own != start).count()
+    }
+
     /// The address of `access` in the row's cell `x`.
     pub fn pointer(&self, access: &Access, x: &str) -> String {
         let (sweep, start) = (self.sweep, self.start_of(access));
-        let at = self.starts.iter().take_while(|&own| *own != start).count();
+        let at = self.number_of(&start);
         if !sweep.is_contiguous(access) {
             return format!("row{at} + {x} * pitch{at}");
         }
@@ -230,6 +247,10 @@ impl Hooks for Vector<'_> {
         if row.sweep.skips_one(access) {
             let (pointer, size) = (row.pointer(access, x), row.sweep.size(access));
             return row.lanes.load_every_other(writer, value, &pointer, size);
+        }
+        if row.is_loaded_once(access) {
+            let same = format!("same{}", row.number_of(&row.start_of(access)));
+            return row.lanes.define_by_lane(writer, value, &same);
         }
         let pointer = row.pointer(access, &format!("({x} + l)"));
         let element = format!("*({}_element*)({pointer})", row.sweep.body()[value].ty);

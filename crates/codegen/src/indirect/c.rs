@@ -21,14 +21,16 @@ const REPORT: &str = "\
 /// The addresses and values that a batch keeps. Their cache lines fit the first-level cache.
 const KEPT: usize = 256;
 
-/// C that runs any block of the sweep.
+/// C that runs any block of the sweep. One word follows the [`GuardWords`]: zero, or the address of the
+/// passes of the innermost loop in the order in which a block counts them.
 pub fn for_cpu(sweep: &Sweep) -> Generated {
     let mut cell = Cell::new(sweep, Dialect::C, terms::take_cell);
     let (printer, writer) = (cell.printer, &mut cell.writer);
     function::declarations(writer, printer);
     terms::prelude(writer, printer);
     writer.lines(REPORT);
-    let layout_words = function::open(writer, printer, &GuardWords::NAMES);
+    let later = [&GuardWords::NAMES[..], &["order"]].concat();
+    let layout_words = function::open(writer, printer, &later);
     emit!(writer, "unsigned long long digests = 0;");
     terms::open(writer, printer);
     let (&row, outer) = sweep.order.split_last().expect("a stencil has a loop");
@@ -61,7 +63,7 @@ fn batch(cell: &mut Cell, sweep: &Sweep, LoopId(row): LoopId) {
     let counter = indexing::counter(LoopId(row), &format!("n{row}"));
     let pass = format!(
         "for (int slot = 0; slot < slots; ++slot) {{
-             const long long n{row} = batch + slot;
+             const long long n{row} = order ? ((const long long*)order)[batch + slot] : batch + slot;
              {counter}"
     );
     let kept_address = |ValueId(at)| format!("address{at}[slot]");

@@ -34,7 +34,7 @@ pub use caveat::Caveat;
 pub use condition::{Condition, Kept};
 pub use ecm::{Ecm, Transfer, transfers};
 pub use error::Error;
-pub use estimate::{Estimate, Stated};
+pub use estimate::{Estimate, Stated, UsedStream};
 pub use flow::Flow;
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,

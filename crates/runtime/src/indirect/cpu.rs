@@ -1,5 +1,6 @@
 //! An indirect nest on the CPU, where running the cells in order is always right.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use kernroof_codegen::Sweep;
@@ -10,6 +11,9 @@ use crate::arguments::Words;
 use crate::backends::Backends;
 use crate::blocks::Blocks;
 use crate::{Arguments, Error, cpu, reduce};
+
+/// The word for the order of cells that have no other than their own.
+const AS_LISTED: u64 = 0;
 
 pub(super) struct Code {
     function: cpu::Code,
@@ -45,16 +49,25 @@ impl Code {
     ///
     /// # Safety
     /// As for [`Self::run`]. The nest has one loop, and no reduction.
-    pub unsafe fn run_entries(&self, arguments: &Arguments, entries: impl Iterator<Item = i64>) {
+    pub unsafe fn run_entries(
+        &self,
+        arguments: &Arguments,
+        order: &[i64],
+        runs: impl Iterator<Item = Range<usize>>,
+    ) {
         let (mut notes, mut words) = (Notes::default(), self.function.words(arguments));
         let guard = GuardWords {
             notes: (&raw mut notes).expose_provenance() as u64,
             ..GuardWords::default()
         };
         words.extend(guard.words().map(|word| word as u64));
-        for entry in entries {
+        words.push(order.as_ptr().expose_provenance() as u64);
+        for run in runs {
             // SAFETY: the caller's promise, and the code checks each subscript that the plan has not.
-            unsafe { self.function.run_words(&words, &[entry, entry + 1]) };
+            unsafe {
+                self.function
+                    .run_words(&words, &[run.start as i64, run.end as i64])
+            };
         }
     }
 
@@ -77,6 +90,7 @@ impl Code {
                 ..guard
             };
             words.extend(guard.words().map(|word| word as u64));
+            words.push(AS_LISTED);
             // SAFETY: the caller's promise, and the code checks each subscript that the plan has not.
             unsafe { self.function.run_words(&words, block) };
             let (first, digest) = &mut *outcome.lock().unwrap_or_else(PoisonError::into_inner);

@@ -365,14 +365,20 @@ impl Stage {
         self.shape.loops[0].1
     }
 
-    /// Runs some entries of a list that has been surveyed on the host.
+    /// Runs some entries of a list that has been surveyed on the host. Their numbers are those in some
+    /// `runs` of `order`.
     ///
     /// # Safety
     /// As for [`crate::Executable::run_plan`]. The nest has one loop, and no reduction.
-    pub unsafe fn run_entries(&self, arguments: &Arguments, entries: impl Iterator<Item = i64>) {
+    pub unsafe fn run_entries(
+        &self,
+        arguments: &Arguments,
+        order: &[i64],
+        runs: impl Iterator<Item = std::ops::Range<usize>>,
+    ) {
         if let Code::Cpu(code) = &self.code {
             // SAFETY: the caller's promise.
-            unsafe { code.run_entries(arguments, entries) }
+            unsafe { code.run_entries(arguments, order, runs) }
         }
     }
 

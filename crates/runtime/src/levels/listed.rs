@@ -72,12 +72,13 @@ pub(super) fn place(
         Some((element, used))
     }));
     uses.sort_by_key(|(_, used)| !used.is_store);
-    let (own, mut entries) = (uses.first()?.0, Vec::new());
+    let (own, mut entries, mut neighbours) = (uses.first()?.0, Vec::new(), Vec::new());
     for entry in 0..offsets.len() / touches.len() {
         let cell = own(entry)?;
         for (element, used) in &mut uses {
             let element = element(entry)?;
             (!used.is_store || element == cell).then_some(())?;
+            neighbours.extend((element != cell).then_some(element));
             for (axis, [low, high]) in used.offsets.iter_mut().enumerate() {
                 let offset = element[axis] - cell[axis];
                 (*low, *high) = (offset.min(*low), offset.max(*high));
@@ -89,6 +90,7 @@ pub(super) fn place(
         cells: Cells::Listed(entries, plan),
         uses: uses.into_iter().map(|(_, used)| used).collect(),
         wraps: [false; 3],
+        neighbours,
     })
 }
 

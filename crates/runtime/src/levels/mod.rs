@@ -9,6 +9,7 @@
 //! A stage without a place, or one that needs the result of a reduction, ends a pass. The runs of stages
 //! between those are then fused within each step.
 
+mod entries;
 mod listed;
 mod place;
 mod step;
@@ -17,18 +18,20 @@ mod temporary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use kernroof_codegen::cpu::Axis;
 use kernroof_codegen::{Stream, Sweep};
 use kernroof_ir::{ArrayId, Body, Meaning};
-use kernroof_model::cpu::{Estimate, Stated};
+use kernroof_model::cpu::{Estimate, Stated, UsedStream};
 
-pub(crate) use self::place::{Cells, Placed, Position, Span};
+pub(crate) use self::entries::Entries;
+pub(crate) use self::place::{Cells, Placed, Span};
 pub(crate) use self::step::{Grid, Step, first_unplaced};
 pub(crate) use self::swept::grid_loops;
 pub(crate) use self::temporary::Temporary;
 use crate::stepper::{Block, by_axis};
-use crate::{Error, Hindrance, Obstacle};
+use crate::{Error, Hindrance, Obstacle, Plan};
 
 /// Enough of a thread's temporaries that copying them back is rare, and few enough for a cache.
 const ROOM_BYTES: i64 = 1 << 20;
@@ -55,14 +58,14 @@ pub(crate) enum Passes {
 pub(crate) struct Levels {
     /// Those of the step that it has. Its stages are counted from the first of them.
     pub parts: Range<usize>,
-    /// By stage. The entries of a list are sorted along the slowest axis.
+    /// By stage.
     pub cells: Vec<Cells>,
+    /// By stage: those of a list, once a pass has needed them.
+    entries: Vec<OnceLock<Entries>>,
     /// The stages of each level, in their order.
     pub stages: Vec<Vec<usize>>,
     /// For z, y and x, the axis of the arrays that it is.
     pub along: [Option<usize>; 3],
-    /// The slowest of those.
-    pub slowest: usize,
     /// Along z, y and x: the index of the grid's first cell.
     origin: [i64; 3],
     /// Those that can stay in the caches.
@@ -232,22 +235,16 @@ impl Survey<'_> {
             (changing, &temporaries),
             self.cpu,
         );
-        let mut cells = Vec::from_iter(placed.into_iter().map(|own| own.cells));
-        for own in &mut cells {
-            if let Cells::Listed(entries, _) = own {
-                entries.sort_by_key(|(position, _)| position[order[0]]);
-            }
-        }
         let plane = temporaries
             .iter()
             .map(|own| own.plane_bytes * own.slabs.len() as i64);
         Ok(Levels {
             room: ROOM_BYTES / plane.sum::<i64>().max(1),
             parts,
-            cells,
+            entries: placed.iter().map(|_| OnceLock::new()).collect(),
+            cells: placed.into_iter().map(|own| own.cells).collect(),
             stages,
             along: by_axis(&Vec::from_iter(order.iter().copied().map(Some)), None),
-            slowest: order[0],
             origin: spanned.map(|(first, _)| first),
             temporaries,
             model,
@@ -259,6 +256,15 @@ impl Levels {
     /// Along z, y and x.
     pub fn axes(&self) -> [Axis; 3] {
         self.model.estimate.axes
+    }
+
+    /// Those of a stage, with the plan that has their code, if it is a list.
+    pub fn entries(&self, stage: usize) -> Option<(&Entries, &Plan)> {
+        let Cells::Listed(listed, plan) = &self.cells[stage] else {
+            return None;
+        };
+        let sorted = self.entries[stage].get_or_init(|| Entries::new(listed.clone(), self.along));
+        Some((sorted, plan))
     }
 
     /// The indices of a block's cells, by axis of the arrays.
@@ -314,9 +320,18 @@ fn model(
     let summed_rows: u64 = costs.iter().map(|cost| cost.summed_rows).sum();
     for cost in costs {
         // What only an edge or a layer touches takes little room in the caches.
-        if 8.0 * cost.cells as f64 >= cells {
-            for (array, component, stream) in cost.streams {
-                streams.insert((array, component), (stream, changing.contains(&array)));
+        let share = cost.cells as f64 / cells;
+        let share = if 8.0 * share >= 1.0 { 1.0 } else { share };
+        for (array, component, stream) in cost.streams {
+            let changes = changing.contains(&array);
+            let used = UsedStream {
+                stream,
+                changes,
+                share,
+            };
+            let known = streams.entry((array, component)).or_insert(used);
+            if share >= known.share {
+                *known = used;
             }
         }
         sweeps.push(cost.estimate);
@@ -325,7 +340,7 @@ fn model(
     let kept = streams
         .iter()
         .filter(|((array, _), _)| is_temporary(*array));
-    let kept = kept.map(|(_, (stream, _))| stream.size as f64).sum();
+    let kept = kept.map(|(_, used)| used.bytes()).sum();
     let streams = Vec::from_iter(streams.into_values());
     let mut estimate = Estimate::of_levels(&sweeps, levels, axes, &streams, cpu);
     estimate.temporary = kept;

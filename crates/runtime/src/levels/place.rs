@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 pub(crate) use kernroof_codegen::Use;
 use kernroof_ir::{ArrayId, Range};
+use rustc_hash::FxHashSet;
 
 use crate::{Hindrance, Plan};
 
@@ -36,6 +37,8 @@ pub(crate) struct Placed {
     pub uses: Vec<Use>,
     /// By axis, whether it reads changing values around the ends of its cells.
     pub wraps: [bool; 3],
+    /// The cells that the entries of a list read beside their own.
+    pub neighbours: Vec<Position>,
 }
 
 impl Placed {
@@ -43,6 +46,7 @@ impl Placed {
         cells: Cells::Nothing,
         uses: Vec::new(),
         wraps: [false; 3],
+        neighbours: Vec::new(),
     };
 
     /// Whether it has rows, and those are the rows of a grid whose axes have this `order`.
@@ -83,7 +87,19 @@ impl Placed {
             let meet = own.array == other.array && (own.is_store || other.is_store);
             (meet && !(0..3).any(is_apart)).then_some(usize::from(reach != [0; 3]))
         };
-        pairs.filter_map(distance).max()
+        let most = pairs.filter_map(distance).max()?;
+        Some(usize::from(
+            most > 0 && (self.may_read_beside(earlier) || earlier.may_read_beside(self)),
+        ))
+    }
+
+    /// Whether it may read, from another cell, one that the `other` works on. Two lists know exactly.
+    fn may_read_beside(&self, other: &Self) -> bool {
+        let (Cells::Listed(..), Cells::Listed(entries, _)) = (&self.cells, &other.cells) else {
+            return true;
+        };
+        let cells = FxHashSet::from_iter(entries.iter().map(|(position, _)| position));
+        self.neighbours.iter().any(|cell| cells.contains(cell))
     }
 }
 

@@ -64,6 +64,7 @@ pub(super) fn place(
         ),
         uses,
         wraps,
+        neighbours: Vec::new(),
     })
 }
 

@@ -18,6 +18,7 @@ mod reductions;
 mod rules;
 mod stage_author;
 mod stages;
+mod watched_sums;
 
 use kernroof_codegen::{cpu, gpu};
 use kernroof_cuda::{Device, Stream};

@@ -27,7 +27,7 @@ const MOST_STEPS: i64 = 14;
 const FIRST_STEP: i64 = 2;
 
 /// One field from its own cell and from neighbours in others. Without borders its cells are any.
-fn sweep(random: &mut Rng, shape: &[i64], borders: &[Border], reduces: bool) -> Kernel {
+pub(super) fn sweep(random: &mut Rng, shape: &[i64], borders: &[Border], reduces: bool) -> Kernel {
     let (mut author, target) = (Author::new(), random.usize(..FIELDS));
     let own = author.cell(target, &vec![0; shape.len()]);
     let (mut sum, reach) = (
@@ -306,6 +306,17 @@ fn every_gpu_program_gives_the_interpreters_bits_needing_gpu() {
     });
 }
 
+pub(super) fn any_diamonds(random: &mut Rng) -> Diamonds {
+    Diamonds {
+        axis: random.usize(..3),
+        tiles: random.i64(1..5),
+        rise: random.i64(1..6),
+        block: [4, 6, 60].map(|most| random.i64(-most..most).max(0)),
+        threads: random.usize(1..6),
+        resident: random.u8(..4) == 0,
+    }
+}
+
 #[test]
 fn stages_in_any_tiles_on_any_threads_give_the_interpreters_bits() {
     on_all_cores(seeds(8000, 12), |seed| {
@@ -322,14 +333,7 @@ fn stages_in_any_tiles_on_any_threads_give_the_interpreters_bits() {
         };
         let (levels, mut any) = (Some(&*levels), false);
         for _ in 0..40 {
-            let diamonds = Diamonds {
-                axis: random.usize(..3),
-                tiles: random.i64(1..5),
-                rise: random.i64(1..6),
-                block: [4, 6, 60].map(|most| random.i64(-most..most).max(0)),
-                threads: random.usize(1..6),
-                resident: random.u8(..4) == 0,
-            };
+            let diamonds = any_diamonds(random);
             let (runner, pause) = (
                 Runner::new(Stepping::Diamonds(diamonds)),
                 random.u64(..steps),

@@ -7,10 +7,7 @@ use kernroof_units::Bytes;
 
 use super::grid::{Estimate, Shape};
 
-const FIRST: Cache = Cache {
-    size: Bytes(48.0 * 1024.0),
-    way: 4096,
-};
+const FIRST_WAY_BYTES: i64 = 4096;
 const SECOND_WAYS: i64 = 16;
 /// The share of a cache that can be counted on.
 const USABLE: f64 = 0.7;
@@ -66,16 +63,25 @@ impl Estimate {
             return 0.0;
         }
         let [planes, rows] = [0, 1].map(|axis| 2.0 * self.reach(axis));
+        let first = Cache {
+            size: self.processor.first_cache,
+            way: FIRST_WAY_BYTES,
+        };
         let kept = |z: f64, y: f64| {
             let room = |stream: &Stream| match stream.arrays {
-                1 => z * self.room(FIRST, stream, y * x),
+                1 => z * self.room(first, stream, y * x),
                 arrays => {
                     let others =
-                        (z * (arrays - 1) as f64 + planes) * self.room(FIRST, stream, y * x);
-                    others + z * self.room(FIRST, stream, (y + rows) * x)
+                        (z * (arrays - 1) as f64 + planes) * self.room(first, stream, y * x);
+                    others + z * self.room(first, stream, (y + rows) * x)
                 }
             };
-            1.0 - FIRST.lost(Bytes(self.streams.iter().map(room).sum()))
+            let mut bytes: f64 = self.streams.iter().map(room).sum();
+            if self.stages > 0.0 {
+                // A program's streams do not tell which have neighbours. About as many do as are written.
+                bytes += (planes * y + z * rows) * x * self.stored;
+            }
+            1.0 - first.lost(Bytes(bytes))
         };
         let shared = if together {
             (1.0 - 1.0 / z) * kept(z, 1.0)
@@ -115,7 +121,11 @@ impl Estimate {
             spared = 2.0 * self.temporary * (1.0 - outside_core).max(0.0) * is_kept;
         }
         let once = (moved - spared) / depth * (0..3).map(widening).product::<f64>();
-        let sliding = moved * self.reach(along) / piece[along];
+        let mut sliding = moved * self.reach(along) / piece[along];
+        if self.period > 1 {
+            // One level has only some of the arrays, however far it moves.
+            sliding = sliding.min(self.touched + self.stored);
+        }
         let unfused = (self.touched + self.stored - once - sliding).max(0.0);
         let bytes = once + sliding * lost(all_steps) + unfused * lost(one_step);
         let run = match (block[2] < self.counts()[2], self.axes[1].cells) {

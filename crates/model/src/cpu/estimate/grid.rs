@@ -24,10 +24,30 @@ pub struct Estimate {
     pub(super) has_few_streams: bool,
     /// The levels in a step of a program, or one.
     pub period: i64,
+    /// The sweeps in a mean one of those. Zero unless it is a program's.
+    pub(super) stages: f64,
     /// The bytes of `changing` that carry nothing from one such step to the next.
     pub temporary: f64,
     /// The rows of a level that fused steps run whole and one by one, for the sake of a sum's order.
     pub summed_rows: f64,
+}
+
+/// A stream of one array, as the stages of a program use it.
+#[derive(Clone, Copy)]
+pub struct UsedStream {
+    /// Its element and strides.
+    pub stream: Stream,
+    /// Whether they write it.
+    pub changes: bool,
+    /// Of the grid's cells.
+    pub share: f64,
+}
+
+impl UsedStream {
+    /// For each cell of the grid.
+    pub fn bytes(&self) -> f64 {
+        self.stream.size as f64 * self.share
+    }
 }
 
 /// Cells along z, y and x.
@@ -65,6 +85,7 @@ impl Estimate {
             touched: spread * sweep.bytes_per_cell() as f64,
             has_few_streams: sweep.has_few_streams(),
             period: 1,
+            stages: 0.0,
             temporary: 0.0,
             summed_rows: 0.0,
             changing: 0.0,
@@ -100,12 +121,12 @@ impl Estimate {
     }
 
     /// For the mean one of so many `levels`, which stand in for steps, and together run the `sweeps` on
-    /// one grid. Each of the `streams` has one array, and says whether that changes.
+    /// one grid.
     pub fn of_levels(
         sweeps: &[Self],
         levels: usize,
         axes: [Axis; 3],
-        streams: &[(Stream, bool)],
+        streams: &[UsedStream],
         processor: Stated,
     ) -> Self {
         let cells: f64 = axes.iter().map(|axis| axis.cells as f64).product();
@@ -114,14 +135,15 @@ impl Estimate {
             total / (cells * levels as f64)
         };
         let bytes = |all: bool| {
-            let counted = streams.iter().filter(|(_, changes)| all || *changes);
-            counted.map(|(stream, _)| stream.size as f64).sum()
+            let counted = streams.iter().filter(|used| all || used.changes);
+            counted.map(UsedStream::bytes).sum()
         };
+        let whole = streams.iter().filter(|used| used.share == 1.0);
         let vectors = |sweep: &Self| axes[2].unit as f64 / sweep.axes[2].unit as f64;
         Self {
             processor,
             axes,
-            streams: streams.iter().map(|&(stream, _)| stream).collect(),
+            streams: whole.map(|used| used.stream).collect(),
             cells,
             vector_cycles: mean(&|sweep| sweep.vector_cycles * vectors(sweep)),
             held: bytes(true),
@@ -130,6 +152,7 @@ impl Estimate {
             touched: mean(&|sweep| sweep.touched),
             has_few_streams: (sweeps.iter()).all(|sweep| sweep.has_few_streams),
             period: levels as i64,
+            stages: sweeps.len() as f64 / levels as f64,
             temporary: 0.0,
             summed_rows: 0.0,
         }
@@ -173,7 +196,12 @@ impl Estimate {
 /// The cycles for a vector of cells, by the busiest of a core's units.
 fn vector_cycles(sweep: &Sweep, lanes: i64) -> f64 {
     let counts = sweep.body().operation_counts();
-    let by_lane = if sweep.is_dense() { 1 } else { lanes } as f64;
+    let is_whole = |access| sweep.is_contiguous(access) || sweep.stays_along_row(access);
+    let by_lane = if sweep.body().accesses().all(is_whole) {
+        1
+    } else {
+        lanes
+    } as f64;
     let by_pairs = sweep.body().loads().all(|load| sweep.skips_one(load));
     let loading = if by_pairs { by_lane.min(3.0) } else { by_lane };
     let moving = 0.7 * counts.loads as f64 * loading + 1.5 * counts.stores as f64 * by_lane;

@@ -9,5 +9,5 @@ mod grid;
 mod stated;
 mod time;
 
-pub use grid::Estimate;
+pub use grid::{Estimate, UsedStream};
 pub use stated::Stated;

@@ -14,6 +14,8 @@ pub struct Stated {
     pub core: Cpu,
     /// The threads that may be used.
     pub threads: usize,
+    /// A core's first-level cache for data.
+    pub first_cache: Bytes,
     /// The third-level caches that they reach.
     pub shared_cache: Bytes,
     /// What one core moves to and from there.
@@ -32,6 +34,7 @@ impl Stated {
         Self {
             core,
             threads,
+            first_cache: Bytes(48.0 * 1024.0),
             shared_cache: Bytes(0.0),
             shared_rate: BytesPerSecond(25e9),
             memory_rate: BytesPerSecond(25e9),
@@ -40,9 +43,11 @@ impl Stated {
         }
     }
 
-    /// With the third-level cache of a computer.
+    /// With the first- and third-level caches of a computer.
     pub fn sharing(mut self, topology: &Topology) -> Self {
-        let shared = topology.caches.iter().find(|cache| cache.level == 3);
+        let [first, shared] =
+            [1, 3].map(|level| topology.caches.iter().find(|cache| cache.level == level));
+        self.first_cache = first.map_or(self.first_cache, |cache| Bytes(cache.capacity(1) as f64));
         self.shared_cache = Bytes(shared.map_or(0, |cache| cache.capacity(self.threads)) as f64);
         // AMD's serves a few cores at their own clock. Others lie across a mesh.
         if topology.model.contains("AMD") {
@@ -79,6 +84,7 @@ impl Stated {
                 ..self.core
             },
             threads,
+            first_cache: Bytes(bytes(0) as f64),
             shared_cache: Bytes((bytes(2) * instances) as f64),
             shared_rate: rate(memory.min(2), threads)? / threads as f64,
             memory_rate: rate(memory, 1)?,

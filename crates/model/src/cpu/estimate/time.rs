@@ -13,6 +13,8 @@ const CUT_CYCLES: f64 = 60.0;
 const RELOAD_CYCLES: f64 = 1.5 / 64.0;
 /// Finding a block's cells, and calling the generated function.
 const BLOCK_CYCLES: f64 = 120.0;
+/// What each stage of a program adds to that, with its own part of the block and its own arguments.
+const STAGE_CYCLES: f64 = 400.0;
 /// The same for one row, and folding its terms.
 const SUMMED_ROW_CYCLES: f64 = 200.0;
 /// Starting a tile, hearing from another core that those below it are done, and fetching their edges.
@@ -110,7 +112,16 @@ impl Estimate {
         }
         let has_long_runs = !diamonds.resident && axis == 0 && diamonds.block[1..] == [0, 0];
         let overlap = OVERLAP[usize::from(!has_long_runs)];
-        Some(self.time(computing, traffic, threads, overlap) * waiting)
+        // Only the first of a block's steps loads from memory, and the others cannot hide that.
+        let steps = if self.stages > 0.0 && !diamonds.resident {
+            (depth / self.period as f64).max(1.0)
+        } else {
+            1.0
+        };
+        let written = traffic[1] * self.changing / (self.held + self.changing).max(1.0);
+        let [first, later] = [written + (traffic[1] - written) * steps, written]
+            .map(|memory| self.time(computing, [traffic[0], memory], threads, overlap));
+        Some((first + later * (steps - 1.0)) / steps * waiting)
     }
 
     /// One core's time for a step in such blocks, with the data in its own caches.
@@ -125,7 +136,8 @@ impl Estimate {
         };
         let row =
             vectors * self.vector_cycles + reloading + ROW_CYCLES + CUT_CYCLES * restarted as f64;
-        self.cycle() * (z * y * row + BLOCK_CYCLES) * (self.cells / (z * y * x))
+        let block = BLOCK_CYCLES + STAGE_CYCLES * self.stages;
+        self.cycle() * (z * y * row + block) * (self.cells / (z * y * x))
     }
 
     /// `traffic` is the bytes for each cell that pass the cores' own caches, and all caches.

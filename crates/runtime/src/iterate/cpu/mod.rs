@@ -69,12 +69,15 @@ impl CpuRunner {
         let turns = Vec::from_iter((0..parts).map(turns));
         for done in (0..steps).step_by(Tiling::MOST as usize) {
             let batch = (steps - done).min(Tiling::MOST as u64) as i64;
-            let compute = |thread: usize, Visit { step, cells, .. }| {
-                let turn = &turns[thread.min(parts - 1)][((done + step as u64) % period) as usize];
-                // SAFETY: the caller's promise, and blocks that run at once are independent.
-                unsafe { stepper.run(turn, cells) };
+            let start = |thread: usize| {
+                let (stepper, turns) = (&*stepper, &turns[thread.min(parts - 1)]);
+                move |Visit { step, cells, .. }| {
+                    let turn = &turns[((done + step as u64) % period) as usize];
+                    // SAFETY: the caller's promise, and blocks that run at once are independent.
+                    unsafe { stepper.run(turn, cells) };
+                }
             };
-            team::run(stepper.axes, self.diamonds, batch, 1, &compute);
+            team::run(stepper.axes, self.diamonds, batch, 1, &start);
         }
         // SAFETY: the caller's promise.
         unsafe { partials.fold_into(&stepper.vectors.words(job.arguments)) };

@@ -1,6 +1,6 @@
 //! Runs the fused stages of linked kernels on a CPU, each in its own part of every block.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use kernroof_codegen::cpu::{Diamonds, Tiling, Visit};
 use kernroof_codegen::{Shell, Sweep};
@@ -8,7 +8,7 @@ use kernroof_ir::Range;
 
 use super::team;
 use super::window::Window;
-use super::work::{Sweeper, Work};
+use super::work::{Sweeper, Work, Worker};
 use crate::choice::CpuRunner;
 use crate::iterate::job::Job;
 use crate::levels::{Cells, Levels};
@@ -165,37 +165,29 @@ impl Tiled<'_> {
             stages.map(|(cells, stepper)| Sweeper::new(cells, stepper.as_deref()?, threads, steps)),
         );
         let work = Vec::from_iter(arguments.iter().map(|step| {
-            let stages = levels.cells.iter().zip(&sweepers).zip(step);
-            Vec::from_iter(
-                stages.map(|((cells, sweeper), own)| Work::new(cells, sweeper.as_ref(), own)),
-            )
+            let work = |(stage, own)| Work::new(levels, stage, sweepers[stage].as_ref(), own);
+            Vec::from_iter(step.iter().copied().enumerate().map(work))
         }));
-        let (count, temporaries) = (levels.stages.len(), &levels.temporaries);
-        let windows = Vec::from_iter((0..threads).map(|_| Mutex::<Window>::default()));
-        let compute = |thread: usize, visit: Visit| {
-            let mut window = windows[thread]
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
-            // SAFETY: the caller's promise.
-            unsafe { window.follow(visit.in_core, temporaries, levels.room) };
-            let (step, level) = (visit.step as usize / count, visit.step as usize % count);
-            let (work, indices) = (&work[step % work.len()], levels.indices(visit.cells));
-            for &stage in &levels.stages[level] {
-                let shifted = temporaries.iter().filter(|_| window.shift > 0);
-                let moved = shifted
-                    .filter_map(|own| Some((own.numbers[stage]?, window.shift * own.plane_bytes)));
-                // SAFETY: the caller's promise, and blocks that run at once are independent.
-                unsafe { work[stage].run(thread, step, indices, levels.slowest, moved) };
+        let (count, temporaries, work) = (levels.stages.len(), &levels.temporaries, &work);
+        let start = |thread: usize| {
+            let (mut window, mut worker) = (Window::default(), Worker::new(thread));
+            move |visit: Visit| {
+                // SAFETY: the caller's promise.
+                unsafe { window.follow(visit.in_core, temporaries, levels.room) };
+                let (step, level) = (visit.step as usize / count, visit.step as usize % count);
+                let (work, indices) = (&work[step % work.len()], levels.indices(visit.cells));
+                for &stage in &levels.stages[level] {
+                    let shifted = temporaries.iter().filter(|_| window.shift > 0);
+                    let moved = shifted.filter_map(|own| {
+                        Some((own.numbers[stage]?, window.shift * own.plane_bytes))
+                    });
+                    // SAFETY: the caller's promise, and blocks that run at once are independent.
+                    unsafe { work[stage].run(&mut worker, step, indices, moved) };
+                }
             }
         };
-        let period = count as i64;
-        team::run(
-            levels.axes(),
-            self.diamonds,
-            steps as i64 * period,
-            period,
-            &compute,
-        );
+        let (axes, period) = (levels.axes(), count as i64);
+        team::run(axes, self.diamonds, steps as i64 * period, period, &start);
         // SAFETY: the caller's promise; results never take turns.
         unsafe { Sweeper::fold_all(&sweepers, &arguments[0], steps, threads) };
     }

@@ -62,33 +62,29 @@ pub(super) fn fits(axes: [Axis; 3], diamonds: Diamonds) -> bool {
     diamonds.is_whole() || Tiling::new(axes, diamonds, 1, 1).is_some()
 }
 
-/// Calls `compute` with its thread, for every block of each of `steps` steps, which are whole `period`s.
-/// The tiles [fit](fits).
-pub(super) fn run(
+/// Each thread has `start` make it a function, and calls that for its share of the blocks of `steps` steps,
+/// which are whole `period`s. The tiles [fit](fits).
+pub(super) fn run<Compute: FnMut(Visit)>(
     axes: [Axis; 3],
     diamonds: Diamonds,
     steps: i64,
     period: i64,
-    compute: &(impl Fn(usize, Visit) + Sync),
+    start: &(impl Fn(usize) -> Compute + Sync),
 ) {
     if diamonds.is_whole() {
         let (cells, in_core) = (axes.map(|axis| [0, axis.cells]), None);
-        return (0..steps).for_each(|step| {
-            compute(
-                0,
-                Visit {
-                    step,
-                    cells,
-                    in_core,
-                },
-            )
+        let visits = (0..steps).map(|step| Visit {
+            step,
+            cells,
+            in_core,
         });
+        return visits.for_each(start(0));
     }
     let tiling = &Tiling::new(axes, diamonds, steps, period).expect("the tiles fit");
     let threads = threads::at_once(diamonds.threads);
     let slots = (2 * diamonds.tiles).max(4 * threads as i64);
     let progress = Progress((0..slots).map(|_| Slot::default()).collect());
-    let run_tile = |thread: usize, tile: i64| {
+    let run_tile = |compute: &mut Compute, tile: i64| {
         let (below, mut passed) = (tiling.below(tile), None);
         progress.claim(tile);
         let reach = |front| {
@@ -97,19 +93,20 @@ pub(super) fn run(
             }
             (below.iter().flatten()).for_each(|&tile| progress.wait_for(tile, front));
         };
-        tiling.walk(tile, reach, |visit| compute(thread, visit));
+        tiling.walk(tile, reach, compute);
         progress.publish(tile, u32::MAX);
     };
     let next = AtomicI64::new(0);
     threads::run(threads, &|thread| {
+        let compute = &mut start(thread);
         if diamonds.resident {
             (thread as i64..tiling.count())
                 .step_by(threads)
-                .for_each(|tile| run_tile(thread, tile))
+                .for_each(|tile| run_tile(compute, tile))
         } else {
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|&tile| tile < tiling.count())
-                .for_each(|tile| run_tile(thread, tile))
+                .for_each(|tile| run_tile(compute, tile))
         }
     });
 }

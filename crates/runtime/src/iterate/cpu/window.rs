@@ -10,7 +10,6 @@ use crate::levels::Temporary;
 
 /// That of one thread. Planes are counted from the grid's first.
 #[derive(Default)]
-#[repr(align(128))]
 pub(super) struct Window {
     /// The first plane and the one after the last, unless the thread is outside a core.
     planes: Option<[i64; 2]>,

@@ -1,10 +1,8 @@
 //! One stage in one step, which runs its own part of every block.
 
-use std::borrow::Cow;
-
 use kernroof_ir::{Range, Rotation};
 
-use crate::levels::{Cells, Position};
+use crate::levels::{Cells, Entries, Levels};
 use crate::plan::PlannedStage;
 use crate::reduce::{Partials, RowTotals, combine_into};
 use crate::stepper::{Block, Stepper, Turn, by_axis};
@@ -14,7 +12,20 @@ pub(super) enum Work<'a> {
     Nothing,
     /// With a turn for each thread if it reduces, and else one for all.
     Sweep(&'a Sweeper<'a>, Vec<Turn>),
-    List(&'a [(Position, i64)], &'a indirect::Stage, Arguments),
+    List(&'a Entries, &'a indirect::Stage, Arguments),
+}
+
+/// A thread, with the words of its next call.
+pub(super) struct Worker {
+    thread: usize,
+    turn: Turn,
+}
+
+impl Worker {
+    pub fn new(thread: usize) -> Self {
+        let turn = Turn::default();
+        Self { thread, turn }
+    }
 }
 
 /// A stage's code, with the results of its own that it has in some steps.
@@ -75,12 +86,12 @@ impl<'a> Sweeper<'a> {
 
     /// # Safety
     /// As for [`Stepper::run`]. A stage that has totals by row gets whole rows.
-    unsafe fn run(&self, mut turn: Cow<Turn>, step: usize, block: Block) {
+    unsafe fn run(&self, turn: &mut Turn, step: usize, block: Block) {
         if self.by_row.is_empty() {
             // SAFETY: the caller's promise.
-            return unsafe { self.stepper.run(&turn, block) };
+            return unsafe { self.stepper.run(turn, block) };
         }
-        let ([planes, rows, cells], turn) = (block, turn.to_mut());
+        let [planes, rows, cells] = block;
         for z in planes[0]..planes[1] {
             for y in rows[0]..rows[1] {
                 let row = z * self.stepper.axes[1].cells + y;
@@ -95,14 +106,19 @@ impl<'a> Sweeper<'a> {
 }
 
 impl<'a> Work<'a> {
-    pub fn new(cells: &'a Cells, sweeper: Option<&'a Sweeper<'a>>, own: &Arguments) -> Self {
-        match (cells, sweeper) {
+    pub fn new(
+        levels: &'a Levels,
+        stage: usize,
+        sweeper: Option<&'a Sweeper<'a>>,
+        own: &Arguments,
+    ) -> Self {
+        match (levels.entries(stage), sweeper) {
             (_, Some(sweeper)) => {
                 let (stepper, partials) = (sweeper.stepper, &sweeper.by_thread);
                 let turn = |part| stepper.turn(own, &Rotation::default(), 0, partials, part);
                 Self::Sweep(sweeper, (0..partials.parts()).map(turn).collect())
             }
-            (Cells::Listed(entries, plan), _) => match &plan.stages[0] {
+            (Some((entries, plan)), _) => match &plan.stages[0] {
                 PlannedStage::Indirect(list) => Self::List(entries, list, own.clone()),
                 _ => Self::Nothing,
             },
@@ -110,17 +126,16 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// Runs its cells among those that have these `indices`. Entries are sorted along the `slowest` axis.
+    /// Runs its cells among those that have these `indices`.
     /// A sweep finds the arrays of the numbers that are `moved` so many bytes earlier.
     ///
     /// # Safety
     /// As for [`Stepper::run`].
     pub unsafe fn run(
         &self,
-        thread: usize,
+        Worker { thread, turn }: &mut Worker,
         step: usize,
         indices: Block,
-        slowest: usize,
         moved: impl Iterator<Item = (usize, i64)>,
     ) {
         match self {
@@ -133,23 +148,16 @@ impl<'a> Work<'a> {
                         return;
                     }
                 }
-                let mut turn = Cow::Borrowed(&turns[thread.min(turns.len() - 1)]);
-                moved.for_each(|(array, bytes)| turn.to_mut().move_back(array, bytes));
+                turn.copy_from(&turns[(*thread).min(turns.len() - 1)]);
+                moved.for_each(|(array, bytes)| turn.move_back(array, bytes));
                 // SAFETY: the caller's promise; there is a shell if rows are cut.
                 unsafe { sweeper.run(turn, step, by_axis(&passes[..loops.len()], [0, 1])) }
             }
             Self::List(entries, list, arguments) => {
-                let before = |index| entries.partition_point(|(cell, _)| cell[slowest] < index);
-                let [first, end] = indices[slowest].map(before);
-                let is_inside = |cell: &[i64; 3]| {
-                    (0..3).all(|axis| (indices[axis][0]..indices[axis][1]).contains(&cell[axis]))
-                };
-                let inside = entries[first..end]
-                    .iter()
-                    .filter(|(cell, _)| is_inside(cell));
-                if first < end {
+                let mut runs = entries.runs_within(indices).peekable();
+                if runs.peek().is_some() {
                     // SAFETY: the caller's promise, and levels have only lists of one loop.
-                    unsafe { list.run_entries(arguments, inside.map(|&(_, entry)| entry)) }
+                    unsafe { list.run_entries(arguments, &entries.numbers, runs) }
                 }
             }
         }
