@@ -288,3 +288,18 @@ def test_torch_estimates_know_what_earlier_kernels_left_in_l2(call, cache):
     )
     assert done.kernels["elementwise_abs_"]["bytes"] == 0
     assert (done.kernels["elementwise_sqrt_"]["bytes"] >= 32) == (cache == "cold")
+
+
+@needs_torch
+def test_torch_product_that_beats_the_measured_rate_is_held_against_the_nominal_one(script):
+    body = """
+        x = torch.ones(2048, 2048, dtype=torch.bfloat16)
+        kernels = [Kernel("slow", 25), Kernel("fast", 20), Kernel("impossible", 10)]
+        launching("mm", lambda: kernels.pop()())
+        x @ x, x @ x, x @ x
+        """
+    products = script(TORCH + body, "--no-counters").kernels
+    for name, rate in (("slow", 7.196e14), ("fast", 132 * 1.98e9 * 4096)):
+        assert products[name]["roof_s"] == approx(2 * 2048**3 / rate, 1e-3)
+        assert products[name]["is_nominal"] == (name == "fast")
+    assert products["impossible"]["roof_s"] is None

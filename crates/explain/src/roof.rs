@@ -5,7 +5,7 @@
 //! not known, the bound takes the side of the kernel, so that no kernel is faster than its roof.
 
 use kernroof_cuda::Arithmetic;
-use kernroof_machine::{Bandwidths, GpuDetails, Machine, Processor};
+use kernroof_machine::{Bandwidths, GpuDetails, Machine, Processor, nominal_tensor_peak};
 use kernroof_results::roof::{Bound, Limiter};
 use kernroof_timing::Cache;
 use kernroof_units::{Bytes, Flops, FlopsPerSecond, Seconds};
@@ -142,6 +142,25 @@ pub(crate) fn rate_of(machine: &Machine, arithmetic: Arithmetic) -> Option<Flops
             Some(found.burst.unwrap_or(found.rate))
         }
     }
+}
+
+/// What the tensor cores would reach at the GPU's highest clock.
+pub(crate) fn nominal_rate(machine: &Machine, arithmetic: Arithmetic) -> Option<FlopsPerSecond> {
+    let bytes = match arithmetic {
+        Arithmetic::Tensor("tf32") => 4,
+        Arithmetic::Tensor("bf16" | "fp16") => 2,
+        Arithmetic::Tensor("fp8" | "int8") => 1,
+        _ => return None,
+    };
+    let Processor::Gpu {
+        multiprocessors, ..
+    } = machine.processor
+    else {
+        return None;
+    };
+    let gpu = gpu_details(machine)?;
+    let cycles = gpu.nominal_clock * f64::from(multiprocessors);
+    nominal_tensor_peak(gpu.compute_capability, bytes, cycles).filter(|rate| rate.0 > 0.0)
 }
 
 /// The bounds on any schedule of `work`. `cache` is the state of the caches when a call starts.

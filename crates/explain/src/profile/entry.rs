@@ -14,7 +14,7 @@ use kernroof_units::{Bytes, Flops, Seconds};
 use super::devices::Device;
 use super::sourced::{self, Sourced};
 use super::table::{Row, Table};
-use crate::roof::{CEILING_ERROR, Traffic, bounds, longest_first, rate_of, unit_of};
+use crate::roof::{CEILING_ERROR, Traffic, bounds, longest_first, nominal_rate, rate_of, unit_of};
 use crate::warning::Uncounted;
 
 /// A kernel that is this much faster than a measured rate allows shows that rate to be too low for it.
@@ -44,7 +44,8 @@ pub(super) struct Entry {
     pub uncounted: Option<Uncounted>,
     /// The roof first.
     pub bounds: Vec<Bound>,
-    /// Whether the roof is a unit's busy time, for want of a measured rate or of counted operations.
+    /// Whether the roof is a unit's busy time or its nominal rate, for want of a measured rate or of
+    /// counted operations.
     is_nominal: bool,
 }
 
@@ -144,11 +145,11 @@ impl Entry {
         let Some(traffic) = self.traffic_by_level(machine, staying) else {
             return;
         };
+        if self.is_estimated() {
+            return self.find_estimated_roof(machine, traffic);
+        }
         let operations = self.operations().unwrap_or_default();
         self.bounds = bounds(machine, &traffic, &operations);
-        if self.is_estimated() {
-            return self.check_estimate(machine, &operations);
-        }
         let Some(counts) = &self.counts else { return };
         let lacks_rate = (operations.iter()).any(|&(kind, _)| rate_of(machine, kind).is_none());
         // Operands that draw little power beat the measured rate of the tensor cores.
@@ -183,22 +184,36 @@ impl Entry {
 
     /// An estimate may know too little of what L2 holds. If the kernel beats it even with that cache
     /// full of its data, it is wrong.
-    fn check_estimate(&mut self, machine: &Machine, operations: &[(Arithmetic, Flops)]) {
+    fn find_estimated_roof(&mut self, machine: &Machine, mut traffic: Vec<Traffic>) {
         let most = self.time * (1.0 + CEILING_ERROR);
         let is_beaten = |bounds: &[Bound]| bounds.first().is_some_and(|roof| roof.time_s > most);
-        if is_beaten(&self.bounds)
+        if is_beaten(&bounds(machine, &traffic, &[]))
             && let Some((work, cache)) = self.estimate.as_mut().zip(machine.caches.last())
         {
             let held = (cache.capacity / (work.read + work.written)).min(1.0);
             work.read_cached = work.read_cached.max(work.read * held);
             work.written_cached = work.written_cached.max(work.written * held);
             work.read_again = Bytes(0.0);
-            let traffic = self.traffic_by_level(machine, 0.0).unwrap_or_default();
-            self.bounds = bounds(machine, &traffic, operations);
+            traffic = self.traffic_by_level(machine, 0.0).unwrap_or_default();
         }
-        let lacks_rate = (operations.iter()).any(|&(kind, _)| rate_of(machine, kind).is_none());
+        let mut all = bounds(machine, &traffic, &[]);
+        let mut lacks_rate = false;
+        if let Some(product) = self.estimate.and_then(|work| work.product) {
+            let (kind, flops) = (product.unit.arithmetic(), product.flops);
+            // Operands that draw little power beat the measured rate of the tensor cores.
+            let measured = rate_of(machine, kind).filter(|&rate| flops / rate <= most);
+            let time = (measured.or_else(|| nominal_rate(machine, kind))).map(|rate| flops / rate);
+            lacks_rate = time.is_none();
+            self.is_nominal = measured.is_none() && time > all.first().map(|roof| roof.time_s);
+            all.extend(time.map(|time_s| Bound {
+                limiter: unit_of(kind),
+                time_s,
+                bytes: None,
+            }));
+        }
+        self.bounds = longest_first(all);
         if lacks_rate || is_beaten(&self.bounds) {
-            (self.estimate, self.bounds) = (None, Vec::new());
+            (self.estimate, self.bounds, self.is_nominal) = (None, Vec::new(), false);
         }
     }
 

@@ -36,8 +36,17 @@ const TILE: u64 = 32;
 const ALIGNMENT: u64 = 16;
 /// These take fewer operations than the definition.
 const SHORTCUTS: [&str; 3] = ["winograd", "fft", "flip_filter"];
-const WITHOUT_TENSOR_CORES: [&str; 8] = [
-    "sgemm", "dgemm", "ffma", "dfma", "simt", "gemv", "scudnn", "_engine",
+const WITHOUT_TENSOR_CORES: [&str; 10] = [
+    "sgemm",
+    "dgemm",
+    "ffma",
+    "dfma",
+    "simt",
+    "gemv",
+    "scudnn",
+    "_engine",
+    "conv_depthwise",
+    "grouped_direct",
 ];
 
 /// What one kernel has to do.

@@ -89,6 +89,8 @@ fn figures_of(row: &Row, part: Option<&Finding>) -> Vec<Cell> {
     let count = |flops: Flops| with_prefix(flops.0, "").trim().to_owned();
     let tensor = kernel.and_then(|kernel| kernel.tensor_flops);
     let plain = part.and_then(|part| Some(part.flops? - tensor.unwrap_or_default()));
+    // An estimate has only the operations of a product.
+    let plain = plain.filter(|flops| flops.0 > 0.0 || !row.is_estimated);
     let star = shown(part.filter(|part| is_timed_by_counters(part)).map(|_| "*"));
     let tilde = shown(row.is_estimated.then_some("~"));
     let tensor = tensor.filter(|flops| flops.0 > 0.0);
