@@ -59,6 +59,16 @@ class Origin(SimpleNamespace):
     time_s: float
 
 
+class Cause(SimpleNamespace):
+    """One waste in a kernel. `gain` is the factor that its removal is predicted to win."""
+
+    kind: str
+    gain: _Number
+    text: str
+    file: str | None
+    line: int | None
+
+
 class _Part(Finding):
     """Times, bytes and operations are those of one launch."""
 
@@ -96,6 +106,12 @@ class Kernel(_Part):
     is_estimated: bool
     estimated_bytes: _Number
     estimated_flops: _Number
+    needed_roof_s: _Number
+    needed_limiter: str | None
+    causes: list[Cause]
+
+    def __init__(self, **keys: Any) -> None:
+        super().__init__(**keys | {"causes": [Cause(**cause) for cause in keys["causes"]]})
 
 
 class Transfer(_Part):
@@ -143,6 +159,7 @@ class Profile(Reported, Finding):
     processes: list[dict[str, Any]]
     declared_bytes: _Number
     declared_flops: _Number
+    needed_roof_s: _Number
     bound_by: Literal["kernels", "transfers", "launches", "host"] | None
     host_s: _Number
     idle_s: _Number

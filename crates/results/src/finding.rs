@@ -13,6 +13,7 @@ use kernroof_units::{Bytes, Flops, Seconds};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::causes::Cause;
 use crate::error::typed;
 pub use crate::launches::Launches;
 use crate::launches::{Process, SteadyStep};
@@ -181,6 +182,11 @@ pub struct Kernel {
     /// From the shapes and types of its operator, for one launch.
     pub estimated_bytes: Option<Bytes>,
     pub estimated_flops: Option<Flops>,
+    /// The roof of the work that one launch needs, beside `roof_s` for the work that it does.
+    pub needed_roof_s: Option<Seconds>,
+    pub needed_limiter: Option<Limiter>,
+    /// The largest gain first.
+    pub causes: Vec<Cause>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,6 +222,8 @@ pub struct Whole {
     pub declared_flops: Option<Flops>,
     /// That of the declared operations.
     pub dtype: Option<String>,
+    /// That of the declared work, or else with each kernel on the roof of the work that it needs.
+    pub needed_roof_s: Option<Seconds>,
     pub bound_by: Option<BoundBy>,
     pub timer: Option<Timer>,
     pub host_s: Option<Seconds>,

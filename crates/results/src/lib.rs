@@ -17,6 +17,7 @@ macro_rules! prints_as_in_json {
     )*};
 }
 
+pub mod causes;
 pub mod comparison;
 pub mod copies;
 mod document;

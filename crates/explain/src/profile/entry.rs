@@ -314,6 +314,7 @@ impl Entry {
             is_estimated: self.is_estimated(),
             estimated_bytes: (self.estimate).map(|work| work.in_memory().into_iter().sum()),
             estimated_flops: self.estimate.and_then(|work| Some(work.product?.flops)),
+            ..Kernel::default()
         }
     }
 }
