@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::causes::Cause;
+use crate::code::Code;
 use crate::error::typed;
 pub use crate::launches::Launches;
 use crate::launches::{Process, SteadyStep};
@@ -187,6 +188,7 @@ pub struct Kernel {
     pub needed_limiter: Option<Limiter>,
     /// The largest gain first.
     pub causes: Vec<Cause>,
+    pub code: Option<Code>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 use kernroof_cuda::{Arithmetic, Counts, OperationKind, Route, Work, demangled};
 use kernroof_machine::Machine;
 use kernroof_origins::Estimate;
+use kernroof_results::code::Code;
 use kernroof_results::finding::{Finding, Kernel, KernelTimer, Launches, Subject, Transfer};
 use kernroof_results::launches::{Origin, Span};
 use kernroof_results::roof::{Bound, Limiter};
@@ -38,6 +39,8 @@ pub(super) struct Entry {
     pub has_operations: bool,
     /// From its operator's shapes.
     pub estimate: Option<Estimate>,
+    /// Its language, what its instructions show, and its hot lines.
+    pub code: Option<Code>,
     pub sourced: Vec<Sourced>,
     origins: Vec<Origin>,
     pub spans: Vec<Span>,
@@ -72,6 +75,7 @@ impl Entry {
             has_operations: row.has_operations,
             estimate: mean.map(|mean| mean.work),
             spans: sourced::spans(row, &table.sources, &origins),
+            code: row.code.clone(),
             sourced,
             origins,
             uncounted: row.counts.clone().err().filter(|_| is_kernel),
@@ -314,6 +318,7 @@ impl Entry {
             is_estimated: self.is_estimated(),
             estimated_bytes: (self.estimate).map(|work| work.in_memory().into_iter().sum()),
             estimated_flops: self.estimate.and_then(|work| Some(work.product?.flops)),
+            code: self.code.clone(),
             ..Kernel::default()
         }
     }

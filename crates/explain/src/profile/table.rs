@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kernroof_cuda::{Counts, OperationKind, OriginId, Work};
 use kernroof_origins::Sources;
+use kernroof_results::code::Code;
 use kernroof_results::launches::{MOST_SPANS, Span};
 use kernroof_units::{Bytes, Flops, Seconds};
 
@@ -41,6 +42,8 @@ pub(super) struct Row {
     pub has_operations: bool,
     /// They lack their origins, which are beside them.
     pub spans: Vec<(Span, OriginId)>,
+    /// A kernel has one.
+    pub code: Option<Code>,
 }
 
 impl Row {
@@ -293,6 +296,7 @@ fn row_of(work: &Work, group: &[Member], chosen: &[Chosen], origins: &[Vec<Origi
             .filter_map(|member| member.piece.counted.as_ref())
             .any(|counted| counted.lack.is_none()),
         spans: Vec::new(),
+        code: None,
     };
     let (mut bytes, mut counted) = (Bytes(0.0), Vec::new());
     for Member {
