@@ -19,6 +19,11 @@ pub(super) const LINE_BYTES: i64 = 128;
 
 /// Beyond this many streams, a thread has enough loads in flight with one cell.
 const FEW_STREAMS: usize = 8;
+/// From this many fields on, with so few loads of each, the caches keep up without a tile.
+const SEVERAL_FIELDS: usize = 4;
+const LOADS_PER_FIELD: usize = 4;
+/// A row of no more vectors than this leaves too many of their lanes idle at its ends.
+const SHORT_ROW: i64 = 8;
 /// The most instructions in a tile, which bounds the time to compile it.
 const MAX_INSTRUCTIONS: i64 = 4096;
 /// What the planes in use may take of the L2 cache, and the size from which they need bands.
@@ -151,21 +156,29 @@ fn choose_tile(sweep: &Sweep) -> Tile {
     let rows_are_lines = strides[..strides.len() - 1]
         .iter()
         .all(|stride| stride % LINE_BYTES == 0);
+    let lanes = (VECTOR_BYTES / widest).min(8);
+    let [planes, _, width] = three(&sweep.counts(), 1);
+    let has_short_rows = planes > 1 && !rows_are_lines && lanes > 2 && width <= SHORT_ROW * lanes;
+    let fields = streams
+        .iter()
+        .filter(|load| !sweep.strides(load).contains(&0));
+    let (fields, loads) = (fields.count(), body.loads().count());
     let base = Tile {
-        lanes: (VECTOR_BYTES / widest).min(8),
+        lanes: if has_short_rows { lanes / 2 } else { lanes },
         rows: 1,
         planes: 1,
         threads: 256,
         resident_blocks: None,
         strip: 32,
         band: UNLIMITED,
-        stores_last: false,
+        // No load of an array can be issued before an earlier store to it.
+        stores_last: sweep.is_in_place(),
         prefetch_ends: false,
         wide_fetch: false,
         turns: 1,
     };
     let ragged = !rows_are_lines && !sweep.is_in_place();
-    let mut tile = match (plane_reuse, row_reuse, body.loads().count()) {
+    let mut tile = match (plane_reuse, row_reuse, loads) {
         // Components side by side: a cell's own elements make the packs.
         _ if !sweep.is_contiguous(anchor) => Tile { lanes: 1, ..base },
         // A large block keeps each of the many streams sequential for longer.
@@ -182,6 +195,12 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             rows: 4,
             strip: 8,
             stores_last: true,
+            ..base
+        },
+        // Many threads with a row each keep more loads in flight than few with a tile.
+        _ if planes > 1 && fields >= SEVERAL_FIELDS && loads <= LOADS_PER_FIELD * fields => Tile {
+            resident_blocks: Some(if has_short_rows { 6 } else { 4 }),
+            strip: UNLIMITED,
             ..base
         },
         (0, 0, _) => Tile {
@@ -206,7 +225,13 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             prefetch_ends: ragged,
             ..base
         },
-        (..=4, _, ..=18) => Tile { planes: 4, ..base },
+        (..=4, _, ..=18) if rows_are_lines => Tile { planes: 4, ..base },
+        (..=4, _, ..=18) => Tile {
+            planes: 4,
+            strip: 64,
+            resident_blocks: Some(3),
+            ..base
+        },
         (..=2, ..) if widest <= 4 => Tile {
             planes: 4,
             rows: 2,
