@@ -142,6 +142,10 @@ fn table(profile: &Profile, by: By) -> Vec<String> {
         let note = "timed by the profiler, which adds a few µs, for want of another such launch";
         lines.push(format!("  * {note}"));
     }
+    if by == By::Range && !profile.knows(by) {
+        let note = "Push ranges with NVTX, and run the program under the command kernroof analyze.";
+        lines.push(format!("  {note}"));
+    }
     if all.iter().any(|row| row.is_estimated) {
         lines.push("  ~ estimated from operators' shapes and types, and not counted".into());
     }
