@@ -263,6 +263,19 @@ def test_a_read_by_the_host_is_named_with_its_line(script):
     assert "script.py:6" in saving(done, "not waiting")[1]
 
 
+def test_a_read_before_a_calls_work_is_not_blamed_for_its_idle_time(call):
+    body = """
+        def step():
+            Kernel("early", 2000)()
+            library.download(c_double(4), c_double(1e3))
+            time.sleep(0.02)
+            Kernel("late", 15000)()
+        """
+    done = call(body, "counters=False")
+    assert saving(done, "not waiting")[0] == approx(2e-3, 0.01)
+    assert saving(done, "Profile its code")[0] > 2e-3
+
+
 def test_the_idle_time_of_a_steady_step_is_not_blamed_on_starting_up(python):
     body = "for _ in range(20): Kernel('late', 100, gap=900)(), copy(), axpy(), gemm()"
     flags = ("--machine", "h100", "--no-counters", "--json", "out.json")

@@ -189,14 +189,15 @@ fn idling(whole: &Whole) -> Vec<Advice> {
         return Vec::new();
     };
     let idle = usage.launching + usage.waiting;
+    // The host cannot wait for longer than the GPU works.
+    let awaited = usage.busy - after_last_wait(whole);
     let mut all = Vec::from_iter(waiting_calls(whole).map(|calls| {
         let how = format!(
             "by not waiting for the GPU: {calls}. Keep the values there, or read them less often."
         );
-        // The host cannot wait for longer than the GPU works.
-        Advice::up_to(idle.min(usage.busy), &how)
+        Advice::up_to(idle.min(awaited), &how)
     }));
-    if !all.is_empty() && idle <= usage.busy {
+    if !all.is_empty() && idle <= awaited {
         return all;
     }
     let is_eager = |entry: &Entry| {
@@ -223,6 +224,20 @@ fn idling(whole: &Whole) -> Vec<Advice> {
     all.push(Advice::up_to(launching, graph));
     all.push(Advice::up_to(idle - launching, waiting));
     all
+}
+
+/// The work of a call that follows its last copy to the host. In a program, the next step waits for that.
+fn after_last_wait(whole: &Whole) -> Seconds {
+    let copies = (whole.entries.iter()).filter(|entry| entry.work.route == Route::ToHost);
+    let starts = copies
+        .flat_map(|entry| &entry.spans)
+        .map(|span| span.start_s);
+    let Some(last) = (starts.reduce(Seconds::max)).filter(|_| whole.measurement().is_some()) else {
+        return Seconds(0.0);
+    };
+    let spans = whole.entries.iter().flat_map(|entry| &entry.spans);
+    let later = spans.filter(|span| span.start_s > last);
+    later.map(|span| span.time_s).sum()
 }
 
 /// Such as `the host reads from it in 12 calls at train.py:31`.
