@@ -10,6 +10,9 @@ use crate::writer::{Writer, emit};
 
 /// Each takes two registers.
 const MOST_LATE_STORES: usize = 2;
+/// The vectors in a staged run, and the most outputs whose runs fit the first-level cache.
+const RUN_VECTORS: i64 = 16;
+const MOST_STAGED_STORES: usize = 32;
 
 pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
     let mut row = Row::open(writer, lanes);
@@ -24,6 +27,8 @@ pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
         writer.line("{");
         if row.sweep.is_in_place() && row.is_short() {
             with_ends_held(writer, &row);
+        } else if gains_by_staging(&row) {
+            by_staged_runs(writer, &row);
         } else {
             by_pieces(writer, &row);
         }
@@ -55,6 +60,48 @@ fn with_ends_held(writer: &mut Writer, row: &Row) {
     writer.lines(&each_end);
     for (at, (access, ty, _)) in row.stores().enumerate() {
         store_vector(writer, row, access, ty, &format!("held{at}[end]"));
+    }
+}
+
+/// Whether its many outputs get in the way of each other or of its inputs, as the populations of a
+/// lattice-Boltzmann step do on a grid whose side is a power of two.
+fn gains_by_staging(row: &Row) -> bool {
+    let (sweep, strand) = (row.sweep, &row.strand);
+    row.vectors.minds_aliases
+        && sweep.is_dense()
+        && !sweep.is_in_place()
+        && !sweep.reduces()
+        && (MOST_LATE_STORES + 1..=MOST_STAGED_STORES).contains(&row.stores().count())
+        && (strand.is_crowded(sweep) || strand.mostly_follows_own_stores(sweep))
+}
+
+/// Computes a run of all outputs onto the stack, and then stores one output's run at a time.
+fn by_staged_runs(writer: &mut Writer, row: &Row) {
+    let (lanes, cells) = (row.vectors.lanes, RUN_VECTORS * row.vectors.lanes);
+    let each_vector = |writer: &mut Writer| {
+        emit!(writer, "for (long long slot = 0; slot < slots; ++slot) {{");
+        row.place_group(writer, &format!("from + {lanes} * slot"));
+    };
+    for (at, (_, ty, _)) in row.stores().enumerate() {
+        // The spare vector spreads the runs over the cache's sets.
+        let run = format!("run{at}[{RUN_VECTORS} + 1] __attribute__((aligned(32)))");
+        emit!(writer, "{} {run};", row.lanes.stored_vector(ty));
+    }
+    emit!(
+        writer,
+        "for (long long from = 0; from < width; from += {cells}) {{
+             const long long slots = width - from < {cells} ? (width - from - 1) / {lanes} + 1 : {RUN_VECTORS};"
+    );
+    each_vector(writer);
+    row.compute(writer, "x");
+    for (at, (_, _, value)) in row.stores().enumerate() {
+        emit!(writer, "run{at}[slot] = {value};");
+    }
+    writer.close(1);
+    for (at, (access, ty, _)) in row.stores().enumerate() {
+        each_vector(writer);
+        store_vector(writer, row, access, ty, &format!("run{at}[slot]"));
+        writer.close(1);
     }
 }
 

@@ -100,14 +100,32 @@ impl Strand {
     /// Whether a load, such as a left neighbour's, has the offset in a page of the store of the vector
     /// before. The processor then takes it to depend on that, and waits.
     pub fn follows_own_stores(&self, sweep: &Sweep, lanes: i64) -> bool {
-        let mut stores = self.accesses(sweep).filter(|&(_, is_store)| is_store);
-        stores.any(|(store, _)| {
-            let overlaps = |(load, is_store): (&Access, bool)| {
+        let reach = |store: &Access| lanes * sweep.size(store);
+        self.loads_behind_stores(sweep, reach).contains(&true)
+    }
+
+    /// Whether more than two thirds of its loads have the offsets of stores of the last few vectors.
+    pub fn mostly_follows_own_stores(&self, sweep: &Sweep) -> bool {
+        let loads = self.loads_behind_stores(sweep, |_| 2 * LINE_BYTES);
+        3 * loads.iter().filter(|&&is_behind| is_behind).count() > 2 * loads.len()
+    }
+
+    /// For each load, whether its offset in a page lies within the `reach` of a store's, and before it.
+    fn loads_behind_stores(&self, sweep: &Sweep, reach: impl Fn(&Access) -> i64) -> Vec<bool> {
+        let (stores, loads): (Vec<_>, Vec<_>) =
+            self.accesses(sweep).partition(|&(_, is_store)| is_store);
+        let is_behind = |(load, _)| {
+            stores.iter().any(|&(store, _)| {
                 let behind = sweep.start(store).wrapping_sub(sweep.start(load)) % WAY_BYTES;
-                !is_store && (1..=lanes * sweep.size(store)).contains(&(behind as i64))
-            };
-            self.accesses(sweep).any(overlaps)
-        })
+                (1..=reach(store)).contains(&(behind as i64))
+            })
+        };
+        loads.into_iter().map(is_behind).collect()
+    }
+
+    /// Whether it needs more lines in one set than that has ways.
+    pub fn is_crowded(&self, sweep: &Sweep) -> bool {
+        self.crowding(sweep) > WAYS
     }
 
     /// The most lines that it needs in one set at a time.
