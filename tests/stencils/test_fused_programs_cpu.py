@@ -217,3 +217,18 @@ def test_many_outputs_with_one_offset_in_a_page_are_staged_and_keep_their_bits(w
     for _ in range(STEPS):
         expected = program.run(1, **expected)
     assert all(np.array_equal(found[name], expected[name]) for name in found)
+
+
+@pytest.mark.parametrize("has_reduction", [False, True])
+def test_a_run_that_tries_plain_steps_between_fused_ones_keeps_its_bits(has_reduction):
+    stages = [LARGEST, *STAGES] if has_reduction else STAGES
+    temporaries = ["flux", "w", *["top"] * has_reduction]
+    program = ps.Program(stages, temporaries=temporaries, borders="periodic")
+    scalars = {} if has_reduction else {"top": 1.0}
+    found, expected = (1 + 1000 * start()[:1600] for _ in range(2))
+    # Each run is a segment at least, and the fourth is the first trial.
+    for _ in range(7):
+        program.run(STEPS + 3, u=found, **scalars)
+    for _ in range(7 * (STEPS + 3)):
+        program.run(1, u=expected, **scalars)
+    assert np.isfinite(found).all() and np.array_equal(found, expected)

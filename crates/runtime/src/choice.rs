@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kernroof_codegen::cpu::Diamonds;
 use kernroof_model::gpu::Fusion;
-use kernroof_schedule::{Patched, Stepping};
+use kernroof_schedule::{OnlineTuner, Patched, Stepping};
 use kernroof_units::Seconds;
 
 use crate::buffer::Buffer;
@@ -18,6 +18,8 @@ pub(crate) struct Choice {
     pub stepping: Stepping,
     pub runner: Runner,
     pub speed: Speed,
+    /// Between this way and steps that fuse nothing.
+    pub race: OnlineTuner,
 }
 
 impl Choice {
@@ -27,6 +29,7 @@ impl Choice {
             stepping,
             runner: Runner::new(stepping),
             speed: Speed::new(expected),
+            race: OnlineTuner::new(2),
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! `swap` reads which arrays take turns. `choose` asks the chooser for a way to fuse steps, which `cpu`,
 //! `gpu` or `patched` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
-//! whatever is not fused, each a `call` for every kernel that `linked` has put into it.
+//! whatever is not fused, each a `call` for every kernel that `linked` has put into it. `race` lets those compete with
+//! fused ones.
 //! `lean` leaves out of most steps what only the last ones need, and `omission` tells of it.
 //! `arrangement` finds how such kernels could share a pass. `tune` has schedules measured, of steps or
 //! of single calls, and `inspect` shows an analysis what a run does.
@@ -22,6 +23,7 @@ mod linked;
 mod omission;
 mod pace;
 mod patched;
+mod race;
 pub(crate) mod route;
 pub(crate) mod run;
 mod runner;

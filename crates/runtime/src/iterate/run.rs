@@ -13,6 +13,7 @@ use super::call::Call;
 use super::choose::{choose, choose_within};
 use super::cpu::Tiled;
 use super::pace::Pace;
+use super::race::{self, Lap};
 use crate::choice::{Choice, Runner};
 use crate::levels::Levels;
 use crate::{ArgumentError, Arguments, Error, Gpu, Place};
@@ -33,6 +34,8 @@ pub(crate) struct Run<'a> {
     turns: Vec<Vec<Call<'a>>>,
     /// The runs of calls that a CPU fuses within such a step, in order.
     passes: Vec<Tiled<'a>>,
+    /// Whether it takes steps that fuse nothing, if those turn out faster.
+    races: bool,
     pub taken: u64,
     /// Plain steps from the first turn on, and their number.
     graph: Option<(Graph, u64)>,
@@ -66,6 +69,7 @@ impl<'a> Run<'a> {
             scalars: job.arguments.scalars.clone(),
             turns,
             passes: Vec::new(),
+            races: false,
             taken: 0,
             graph: None,
         })
@@ -111,6 +115,8 @@ impl<'a> Run<'a> {
         }
         let choice = choose(self.job, steps)?;
         self = self.with_chosen_passes()?;
+        let within = Vec::from_iter(self.passes.iter().map(|pass| pass.levels));
+        self.races = race::is_open(self.job, &choice, &within);
         // SAFETY: the caller's promise.
         unsafe { self.paced(&choice, steps, progress) }.map_err(|cause| match self.taken {
             0 => cause,
@@ -166,13 +172,31 @@ impl<'a> Run<'a> {
         pace.is_fixed = self.job.chain.is_some() && !self.job.watched_sums().is_empty();
         while self.taken < steps {
             // SAFETY: the caller's promise.
-            unsafe { self.advance(&choice.runner, pace.segment(steps - self.taken)) }?;
+            unsafe { self.segment(choice, pace.segment(steps - self.taken)) }?;
             if self.taken < steps && progress(pace.mark(self.taken)?).is_break() {
                 break;
             }
         }
         self.graph = None;
         Ok(self.taken)
+    }
+
+    /// Takes `steps` more steps, or fewer as a trial.
+    unsafe fn segment(&mut self, choice: &Choice, steps: u64) -> Result<(), Error> {
+        if !self.races {
+            // SAFETY: the caller's promise.
+            return unsafe { self.advance(&choice.runner, steps) };
+        }
+        let lap = Lap::start(&choice.race, steps, self.turns.len() as u64);
+        let (runner, set_aside) = if lap.is_plain() {
+            (&Runner::Plain, std::mem::take(&mut self.passes))
+        } else {
+            (&choice.runner, Vec::new())
+        };
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.advance(runner, lap.steps) };
+        self.passes.extend(set_aside);
+        outcome.map(|()| lap.finish())
     }
 
     /// Takes exactly `steps` more steps.

@@ -11,6 +11,8 @@ const FIRST_WAY_BYTES: i64 = 4096;
 const SECOND_WAYS: i64 = 16;
 /// The share of a cache that can be counted on.
 const USABLE: f64 = 0.7;
+/// Caches keep little of a grid that is so many times as large.
+const NEARLY: f64 = 2.0;
 /// The bytes that could have been moved while a prefetcher finds a new run of lines.
 const RUN_START_BYTES: f64 = 1024.0;
 
@@ -45,6 +47,12 @@ impl Estimate {
     /// Whether so many threads keep the whole grid.
     pub(super) fn fits(&self, cache: Cache, threads: usize) -> bool {
         Bytes(self.cells * self.held) <= cache.size * threads as f64
+    }
+
+    /// Whether the caches may keep much of the grid, if no other program needs them.
+    pub fn nearly_fits(&self) -> bool {
+        let own = self.processor.core.core_cache_bytes as f64 * self.processor.threads as f64;
+        Bytes(self.cells * self.held) <= (Bytes(own) + self.processor.shared_cache) * NEARLY
     }
 
     /// The room that `cells` of one plane take. Planes a large power of two apart use the same sets.
