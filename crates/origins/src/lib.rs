@@ -1,9 +1,9 @@
 //! Where a launch came from, and the work that its operator needs.
 //!
-//! While [`Following`], each launch gets a number for all that its thread knows: the `python` stack,
-//! the open `torch` operator with its tensors, and the NVTX ranges. A program that
-//! goes round `cycles` is mostly spared the operators. It runs no Python code and patches nothing, so the program computes what it would have. Nothing is
-//! linked against Python or PyTorch: a process that lacks them has less to tell.
+//! While [`Following`], each launch gets a number for all that its `thread` knows: the `python` stack,
+//! the open `torch` operator with its tensors, and the NVTX ranges. A program that goes round `cycles` is
+//! mostly spared the operators. No Python code is run and nothing is patched, so the program computes what
+//! it would have. Nothing is linked against Python or PyTorch: a process that lacks them has less to tell.
 //!
 //! Afterwards each number becomes a [`Source`], with an `estimate` from the operator's shapes, or from
 //! the code that `inductor` generated.
