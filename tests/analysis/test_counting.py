@@ -64,6 +64,16 @@ def test_the_format_of_a_product_is_found_although_its_name_hides_it(call):
     assert done.kernels["product"]["operations"] == {"tensor tf32": 3e11}
 
 
+def test_a_misleading_name_costs_no_session_where_other_products_have_the_format(call):
+    done = call("""
+        named = Kernel("attention_tf32", 300, read=1e8, tensor_operations=1e11)
+        other = Kernel("gemm_bf16", 900, read=1e8, tensor_operations=3e11)
+        step = lambda: (named(), gemm(), other())
+        """)
+    assert done.kernels["attention_tf32"]["operations"] == {"tensor bf16": 1e11}
+    assert done.stdout.endswith(" 3\n")
+
+
 def test_launches_that_share_a_grid_but_not_their_work_are_separate_rows(call, script):
     done = call(SHARED_GRID)
     assert work(done) == [("gemm", 1, 6e8, 5e11 + 2e6), ("gemm", 24, 2e7, approx(1.6e10 + 6e4))]
@@ -175,6 +185,14 @@ def test_an_autotuners_loop_is_no_step_and_hides_none(script, tmp_path):
     assert script(tuning + "axpy()", "--no-counters").whole["step"] is None
     done = script(tuning + "for _ in range(9): axpy(), Kernel('scale', 9)()", "--no-counters")
     assert (done.whole["step"]["repeats"], list(done.kernels)) == (9, ["axpy", "scale"])
+
+
+def test_tracing_makes_no_program_bound_by_its_launches(script):
+    def bound_by(gap):
+        body = f"for _ in range(50): Kernel('a', 8, gap={gap})(), Kernel('b', 8, gap={gap})()"
+        return script(body, "--no-counters").whole["bound_by"]
+
+    assert (bound_by(6), bound_by(12)) == ("kernels", "launches")
 
 
 def test_collectives_are_never_counted(script):

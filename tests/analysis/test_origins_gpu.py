@@ -69,6 +69,7 @@ def test_jax_gets_its_operations_and_their_scope(follow):
         layer(x).block_until_ready()
         with_range = layer(x).block_until_ready()
         """,
+        "--launch-skip=0",
     )
     last = [at for at in origins(kernels) if (at["code"] or "").startswith("with_range")]
     assert any("dot_general" in at["op"] for at in last), last

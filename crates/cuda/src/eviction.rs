@@ -49,7 +49,8 @@ const PTX: &str = "
 }
 ";
 
-static KERNEL: OwnKernel = OwnKernel::new("kernroof_evict", PTX);
+pub(crate) const SYMBOL: &str = "kernroof_evict";
+static KERNEL: OwnKernel = OwnKernel::new(SYMBOL, PTX);
 
 /// What it takes to leave the cache of one context's GPU cold and clean.
 #[derive(Debug)]

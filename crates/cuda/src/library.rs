@@ -50,9 +50,9 @@ pub(crate) unsafe fn text_at(pointer: *const c_char) -> String {
         return "unknown".into();
     }
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(pointer) }
-        .to_string_lossy()
-        .into_owned()
+    let text = unsafe { CStr::from_ptr(pointer) };
+    // A kernel's name is read at each launch, and the strict check is many times as fast.
+    (text.to_str()).map_or_else(|_| text.to_string_lossy().into_owned(), String::from)
 }
 
 /// The text in `buffer`, up to its first NUL.

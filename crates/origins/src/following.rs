@@ -20,6 +20,9 @@ use crate::source::Sources;
 use crate::thread::{IS_ON, Nodes, Operators, REGISTRY, Thread, forget_calls, with_thread};
 use crate::torch::{Hooks, Torch};
 
+/// It comes before each run that XLA times.
+const XLAS_GATE: &str = "DelayKernel";
+
 /// Gives each launch that is watched the number of its origin, until it is dropped.
 pub struct Following {
     /// If not, it lies within another, and leaves that alone.
@@ -166,13 +169,16 @@ impl OriginProvider for Provider {
         let answer = |thread: &mut Thread| {
             let (started, here) = (Instant::now(), python::here());
             let origin = lock(&LISTENING).origin(thread, submission, here);
+            let is_gate =
+                matches!(submission, Submission::Kernel(work) if work.name.contains(XLAS_GATE));
+            thread.is_tuner |= is_gate && python::is_foreign_thread();
             let mut delay = std::mem::take(&mut thread.delay);
             if Torch::get().is_some() {
                 delay.time = delay.time + started.elapsed().into();
             }
             Provenance {
                 origin,
-                is_trial: here.is_trial || thread.timer_depth.is_some(),
+                is_trial: here.is_trial || thread.is_tuner || thread.timer_depth.is_some(),
                 delay,
             }
         };

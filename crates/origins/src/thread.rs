@@ -23,8 +23,9 @@ use crate::torch::{Observer, Record, Scope, Torch};
 const FORWARD_NODES: usize = 1 << 16;
 /// The engine's record around a backward function, which also adds up its gradients.
 const ENGINE: &str = "autograd::engine::evaluate_function";
-/// PyTorch takes about so long to prepare a callback, for each second within it.
-const PYTORCHS_SHARE: f64 = 1.0;
+/// PyTorch takes about so long to prepare a callback, for each second within it up to a usual length.
+const PYTORCHS_SHARE: f64 = 2.0;
+const USUAL_CALLBACK: Seconds = Seconds(3e-6);
 
 /// A forward operator, under its node's number.
 #[derive(Clone, Copy, Default)]
@@ -63,6 +64,8 @@ pub(crate) struct Thread {
     chain: Chain,
     /// How many calls were open when one of them made a timer, until that one ends.
     pub timer_depth: Option<usize>,
+    /// Whether it is one of those on which XLA tries its candidates.
+    pub is_tuner: bool,
     /// That of its next launch.
     pub delay: Delay,
     /// The [`EPOCH`] that all this is from.
@@ -105,8 +108,8 @@ fn in_callback(act: impl FnOnce(&mut Thread)) {
     let started = Instant::now();
     with_thread(|thread| {
         act(thread);
-        thread.delay.time =
-            thread.delay.time + Seconds::from(started.elapsed()) * (1.0 + PYTORCHS_SHARE);
+        let own = Seconds::from(started.elapsed());
+        thread.delay.time = thread.delay.time + own + own.min(USUAL_CALLBACK) * PYTORCHS_SHARE;
     });
 }
 

@@ -10,6 +10,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
+use kernroof_units::Seconds;
+
 use super::calls::{CONTEXT_ENDING, Call, DRIVER_CALLS, Description, RESOURCES};
 use super::counter::{Counter, GraphRun, Launch};
 use super::counters::Pass;
@@ -22,6 +24,8 @@ use crate::{Context, Error, Result};
 
 /// How long a launch waits for other threads to leave the driver, before it goes uncounted.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// CUPTI and these callbacks delay a call by about so long. CUPTI alone takes 2 to 4 µs beside an H200.
+const TRACING: Seconds = Seconds(4e-6);
 
 pub(super) static CALLS: OnceLock<Vec<Option<Call>>> = OnceLock::new();
 static COUNTER: LazyLock<Mutex<Counter>> = LazyLock::new(Mutex::default);
@@ -173,7 +177,8 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
         (Call::Transfer, _) => Some(Submission::Transfer),
         _ => Some(Submission::Graph(graph.unwrap_or_default())),
     };
-    let provenance = submission.map(origins::ask).unwrap_or_default();
+    let mut provenance = submission.map(origins::ask).unwrap_or_default();
+    provenance.delay.time = provenance.delay.time + TRACING;
     let origin = provenance.origin;
     ORIGIN.set(origin);
 
@@ -212,7 +217,7 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
             }
         }
         (Wish::Count(Pass::Samples), Some(context), _, Some(graph)) if make_room().is_ok() => {
-            turn.counter.close();
+            turn.counter.close_before_graph(context);
             let _ = cupti.flush_complete();
             with_state(|state| state.sampled = Some(Vec::new()));
             let run = turn.counter.expect_graph(graph, context);
@@ -225,6 +230,9 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
         (Wish::Ignore, ..) if is_launch => turn.counter.set_paused(true),
         (Wish::Skip, ..) if call == Call::Transfer => {}
         (Wish::Skip, ..) if is_launch || !turn.counter.is_replaying() => turn.counter.stop(),
+        (_, Some(context), ..) if matches!(call, Call::Graph | Call::BeginCapture) => {
+            turn.counter.close_before_graph(context);
+        }
         _ => turn.counter.close(),
     }
     with_state(|state| plain_call(state, call))

@@ -19,6 +19,7 @@ use super::library::Cupti;
 use super::operation::{OperationKind, Work};
 use super::origins::OriginId;
 use super::records::CONCURRENT_KERNEL;
+use crate::eviction::launch_nothing;
 use crate::{Context, Error, Result};
 
 /// A replay saves all memory that is in use, and takes seconds once the copy does not fit the GPU.
@@ -125,7 +126,7 @@ impl Counter {
         if !has_succeeded {
             self.launches.pop();
         }
-        if self.is_single || !has_succeeded || self.launches.len() == *MOST_LAUNCHES {
+        if self.is_single || !has_succeeded || self.launches.len() == MOST_LAUNCHES {
             self.stop();
         }
     }
@@ -190,6 +191,15 @@ impl Counter {
         if let Some(session) = self.session.take() {
             let _current = session.context.enter();
             drop(session);
+        }
+    }
+
+    /// Comes before a capture or a graph's launch in `context`. A graph has failed that came straight after
+    /// a session, so an empty kernel is the first to have a record again.
+    pub fn close_before_graph(&mut self, context: Context) {
+        if self.is_open() {
+            self.close();
+            let _ = launch_nothing().and_then(|()| context.synchronize());
         }
     }
 

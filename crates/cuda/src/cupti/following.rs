@@ -15,6 +15,7 @@ use super::counters::Pass;
 use super::operation::{Operation, OperationKind, Submission};
 use super::origins::{Origins, Provenance};
 use super::records::{Record, Subject};
+use crate::eviction;
 use crate::sync::lock;
 
 /// What to do with a call.
@@ -116,6 +117,10 @@ impl State {
         self.has_records = true;
         self.awaited -= i64::from(is_kernel && node.is_none());
         let captured = node.and_then(|node| self.origins.of_node(node));
+        // The empty kernel before a graph is not the program's.
+        if work.name == eviction::SYMBOL && work.shape.blocks() == 1 {
+            return;
+        }
         let of_call = self.origins.of_call(serial);
         let origin = captured.unwrap_or(of_call.origin);
         if let Some(sampled) = &mut self.sampled {

@@ -36,7 +36,7 @@ pub struct Provenance {
     pub origin: OriginId,
     /// Whether an autotuner is trying it, and will go on with whatever seems fastest.
     pub is_trial: bool,
-    /// What it has cost to know that.
+    /// What it has cost to follow the thread.
     pub delay: Delay,
 }
 
@@ -106,9 +106,7 @@ impl Origins {
         if is_counted && self.counted.insert(serial) && self.counted.len() > MOST_CALLS {
             self.counted.pop_first();
         }
-        if provenance.origin != OriginId::UNKNOWN || !self.calls.is_empty() {
-            self.calls.insert(serial, provenance);
-        }
+        self.calls.insert(serial, provenance);
         if self.calls.len() > MOST_CALLS {
             self.calls.pop_first();
         }

@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 
 use kernroof_cuda::{
-    Attempt, NvtxRange, Operation, OriginId, Pass, Provenance, Submission, Watcher, Wish, Work,
+    Attempt, NvtxRange, Operation, OriginId, Pass, Provenance, Route, Submission, Watcher, Wish,
+    Work,
 };
 use kernroof_units::{Bytes, Seconds};
 
@@ -252,6 +253,9 @@ impl Watcher for Follower {
                 end,
                 stream,
             } = operation;
+            // A copy to the host may wait for the GPU without saying so.
+            let mut delay = provenance.delay;
+            delay.follows_wait |= work.route == Route::ToHost;
             let (bytes, work) = (Bytes(work.bytes as f64), self.numbering.of_record(work));
             let site = self.numbering.of_site(work, provenance.origin, 0);
             self.timeline.add(Logged {
@@ -262,7 +266,7 @@ impl Watcher for Follower {
                 time: end - start,
                 bytes,
                 period,
-                delay: provenance.delay,
+                delay,
                 is_trial: provenance.is_trial,
             });
         }

@@ -207,7 +207,7 @@ pub(super) fn rehearse<W: Workload>(
 ) -> Result<Rehearsed, W::Error> {
     let mut plan = Plan::default();
     plan.is_quiet = is_quiet;
-    plan.may_ignore = std::env::var_os("KERNROOF_TRY_PAUSE").is_some();
+    plan.may_ignore = true;
     let prompter = Prompter {
         found: Rehearsed::default(),
         plan,

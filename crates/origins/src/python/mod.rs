@@ -9,4 +9,4 @@ mod frames;
 mod interpreter;
 mod places;
 
-pub(crate) use places::{Place, forget_modules, here, locate};
+pub(crate) use places::{Place, forget_modules, here, is_foreign_thread, locate};

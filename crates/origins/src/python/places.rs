@@ -139,6 +139,15 @@ pub(crate) fn here() -> Place {
         .unwrap_or_default()
 }
 
+/// Whether the process runs Python, and this thread does not.
+pub(crate) fn is_foreign_thread() -> bool {
+    Interpreter::get().is_some_and(|interpreter| {
+        let mut frames = Vec::new();
+        interpreter.read_frames(&mut frames);
+        frames.is_empty()
+    })
+}
+
 pub(crate) fn locate(place: Place) -> Location {
     let names = lock(&NAMES);
     let code = (place.instruction).and_then(|instruction| names.codes.get(&instruction.code));

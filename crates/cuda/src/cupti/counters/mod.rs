@@ -30,10 +30,8 @@ const RANGE_PER_KERNEL: c_int = 1;
 /// `CUPTI_KernelReplay` and `CUPTI_UserReplay`.
 const REPLAY_BY_CUPTI: c_int = 2;
 const NO_REPLAY: c_int = 3;
-/// The launches between a start and a stop.
-pub(super) static MOST_LAUNCHES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-    std::env::var("KERNROOF_TRY_RANGES").map_or(255, |text| text.parse().unwrap_or(255))
-});
+/// The launches between a start and a stop. Room for more makes each session dearer.
+pub(super) const MOST_LAUNCHES: usize = 63;
 
 /// Whether the counters of the GPU that `context` belongs to can be read.
 pub fn check_counters(context: Context) -> Result<()> {
@@ -152,7 +150,7 @@ impl Session {
         let (api, profiler, names) = (&self.api, self.profiler, self.metrics.names());
         let is_replay = self.pass == Pass::Replay;
         // One more than is wanted, so that a stray launch shows.
-        let ranges = 1 + if is_replay { 1 } else { *MOST_LAUNCHES };
+        let ranges = 1 + if is_replay { 1 } else { MOST_LAUNCHES };
         // SAFETY: the profiler is enabled. Each pointer comes with its own length, and the two
         // images outlive the profiler.
         unsafe {

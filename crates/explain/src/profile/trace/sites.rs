@@ -1,8 +1,7 @@
 //! Numbers for the launches that can be told apart when they are made.
 
-use std::collections::HashMap;
-
 use kernroof_cuda::{OperationKind, OriginId, Shape, Work};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 /// Further shapes share one work, which has no shape and no counts.
@@ -41,9 +40,9 @@ impl Sites {
 #[derive(Default)]
 pub struct Numbering {
     pub sites: Sites,
-    works: HashMap<Work, WorkId>,
-    shapes: HashMap<String, usize>,
-    known: HashMap<Site, SiteId>,
+    works: FxHashMap<Work, WorkId>,
+    shapes: FxHashMap<String, usize>,
+    known: FxHashMap<Site, SiteId>,
 }
 
 impl Numbering {

@@ -3,7 +3,7 @@
 //! Launches arrive only roughly in order, so they are held in a log, and the older ones are added up
 //! whenever that is full. A gap counts only between two launches of the same period, and a step only if
 //! it lies within one: periods end where the selection does, and where counting held the program up.
-//! Gaps lose the time for which following the host's operators delayed it.
+//! Gaps lose the time for which being followed has delayed the host.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;

@@ -312,6 +312,22 @@ impl Plan {
         } else {
             pass
         };
+        // The name of a kernel may mislead, and to try the counter at hand takes no further session.
+        if let Pass::Tensor(counter) = pass
+            && let Some(need) = self
+                .needs
+                .get_mut(&site)
+                .filter(|need| !need.tried.contains(&counter))
+            && let Some((wanted @ Pass::Tensor(_), _)) = need.passes.first_mut()
+        {
+            self.outstanding
+                .entry(*wanted)
+                .and_modify(|sites| *sites -= 1);
+            *self.outstanding.entry(pass).or_default() += 1;
+            *wanted = pass;
+            need.tried.pop();
+            need.tried.push(counter);
+        }
         let passes = self.needs.get_mut(&site).map(|need| &mut need.passes);
         let found = passes.and_then(|passes| {
             Some((
