@@ -1,7 +1,7 @@
 //! Hardware counters, through CUPTI's range profiler and, for graphs, its sampler.
 //!
 //! A [`Session`] counts one [`Pass`] of every kernel that is launched while it runs, and no kernel runs
-//! twice for it. On an H200 it takes 0.45 s to open and close, 30 ms to stop and start again, and 1.3 ms
+//! twice for it. On an H200 it takes 0.35 s to open and close, 30 ms to stop and start again, and 1.3 ms
 //! for each launch. CUPTI ignores a second configuration, so each pass needs a session of its own.
 //! While one is open, even if stopped, kernels that are bound by memory take 16% longer on an H100.
 
