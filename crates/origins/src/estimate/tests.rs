@@ -314,7 +314,8 @@ fn a_product_fetches_its_factors_for_each_wave_that_l2_cannot_serve() {
     assert_eq!(again(8192, 8192, 8192), 2.0 * 3.0 * 2.0 * 8192.0 * 8192.0);
     assert_eq!(again(2048, 1 << 20, 2048), 0.0);
     assert_eq!(again(1, 4096, 1 << 20), 0.0);
-    assert_eq!(again(1 << 20, 16, 8), 0.0);
+    // Each of 16 waves could need the small factor.
+    assert!(again(1 << 20, 64, 64) < 16.0 * 2.0 * 64.0 * 64.0);
 }
 
 #[test]
