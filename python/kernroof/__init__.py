@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernroof import transfer as transfer
     from kernroof._analyze import Analysis as Analysis
     from kernroof._analyze import analyze as analyze
+    from kernroof._checking.faults import Rejected as Rejected
     from kernroof._compare import compare as compare
     from kernroof._draw import draw as draw
     from kernroof._magics import load_ipython_extension as load_ipython_extension
@@ -38,6 +39,7 @@ _MODULE_OF = {
     "Page": "kernroof._native",
     "Prediction": "kernroof._model",
     "Profile": "kernroof._profile",
+    "Rejected": "kernroof._checking.faults",
     "Tuning": "kernroof._tuning",
     "__version__": "kernroof._native",
     "analyze": "kernroof._analyze",
@@ -59,6 +61,7 @@ __all__ = [
     "Page",
     "Prediction",
     "Profile",
+    "Rejected",
     "Tuning",
     "__version__",
     "analyze",

@@ -69,13 +69,17 @@ def test_outputs_that_agree_are_timed(old, new):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (np.ones((2, 2)), np.triu(np.ones((2, 2))), r"output\[1, 0\] is 1.0 and 0.0; 1 of 4"),
+        (
+            np.ones((2, 2)),
+            np.triu(np.ones((2, 2))),
+            r"output\[1, 0\] should be 1.0, but is 0.0; 1 of 4",
+        ),
         (1e-20 * X, 2e-20 * X, "values differ"),
         (np.array([1e30, 1, 1]), np.array([1e30, 1, 2]), r"output\[2\]"),
         (np.ones(3), np.ones((1, 3)), "shapes"),
-        (np.array([1.0]), np.array([np.nan]), "is 1.0 and nan"),
+        (np.array([1.0]), np.array([np.nan]), "be 1.0, but is nan"),
         (2**62, 2**62 + 1, "1 of 1 values differ"),
-        ({"a": [1, "x"]}, {"a": [1, "y"]}, r"output\['a'\]\[1\] is 'x' and 'y'"),
+        ({"a": [1, "x"]}, {"a": [1, "y"]}, r"output\['a'\]\[1\] should be 'x', but is 'y'"),
         ({"a": 1}, {"b": 1}, "keys"),
         ((1,), (1, 2), "lengths"),
         (X, None, "types"),
@@ -83,7 +87,7 @@ def test_outputs_that_agree_are_timed(old, new):
         (54.829, np.float16(54.829), "lower precision"),
         (np.array([2**40 + 1]), np.float32([2**40 + 1]), "1 of 1 values"),
         (np.ma.array([1.0, 2], mask=[0, 1]), np.ma.array([1.0, 2], mask=[1, 0]), "2 of 2 values"),
-        (np.zeros(2), np.ma.array([0.0, 0], mask=[1, 0]), "is 0.0 and --"),
+        (np.zeros(2), np.ma.array([0.0, 0], mask=[1, 0]), "the mask of output"),
     ],
 )
 def test_outputs_that_disagree_are_described(old, new, words):

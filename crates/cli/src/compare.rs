@@ -80,7 +80,7 @@ pub(super) struct Flags {
     allow_no_match: bool,
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub(super) fn percent(text: &str) -> Result<f64, &'static str> {
     match text.trim_end_matches('%').trim().parse::<f64>() {
         Ok(number) if number.is_finite() && number >= 0.0 => Ok(number / 100.0),
         _ => Err("give a percentage of 0 or more, such as 5 or 2.5%"),

@@ -7,6 +7,7 @@
 mod analyze;
 mod bench;
 mod calls;
+mod check;
 mod compare;
 mod completions;
 mod console;
@@ -32,7 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use loops::{
     Argument, Callee, Handling, NamedArray, NamedScalar, Scope, Stage, TimeLoop, Trail, Value,
 };
-pub use script::{CallError, Ending, Program, ScriptRunner};
+pub use script::{CallError, CheckOptions, Ending, Program, ScriptRunner, Source};
 
 use self::console::Console;
 use self::status::{Outcome, Status};
@@ -41,6 +42,7 @@ const EXAMPLES: &str = "\
 Examples:
   kernroof analyze heat3d.py    Explain each GPU kernel and stencil that it runs
   kernroof bench suite.py       Run a benchmark suite, also one written for NVBench
+  kernroof check REF.py NEW.py  Say whether a kernel is right, how much faster, and what is left
   kernroof compare OLD NEW      Say what got faster or slower between two files of results
   kernroof copy                 Time copies between host and GPU
   kernroof model loop.c -D N 9  Predict C loops without running them, with kerncraft's flags
@@ -48,7 +50,8 @@ Examples:
   kernroof doctor               Show what was found on this machine, and what is missing
   kernroof draw results.json --html results.html
 
-Exit status: 0 done, 1 a regression or a failed case, 2 bad usage or input, or a missing requirement.";
+Exit status: 0 done, 1 a regression, a wrong result or a failed case, 2 bad usage or input, or a missing
+requirement.";
 
 /// How fast is a kernel, how fast could it be, and what closes the gap?
 #[derive(Parser)]
@@ -64,6 +67,8 @@ enum Job {
     Analyze(Box<analyze::Flags>),
     /// Run a benchmark suite, with NVBench's flags and result files
     Bench(bench::Flags),
+    /// Say whether kernels compute what a reference does, how much faster they are, and what is left
+    Check(Box<check::Flags>),
     /// Say what got faster or slower between two files or folders of results
     Compare(compare::Flags),
     /// Time copies between host and GPU, by memory type, direction and size
@@ -86,13 +91,20 @@ enum Job {
 enum ScriptJob {
     Analyze(Box<analyze::Flags>),
     Bench(bench::Flags),
+    Check(Box<check::Flags>),
 }
 
 impl ScriptJob {
-    fn run(self, runner: &mut impl ScriptRunner, console: &mut Console) -> Outcome {
+    fn run(
+        self,
+        runner: &mut impl ScriptRunner,
+        interrupted: &dyn Fn() -> bool,
+        console: &mut Console,
+    ) -> Outcome {
         match self {
             Self::Analyze(flags) => analyze::run_script(&flags, runner, console),
             Self::Bench(flags) => bench::run(&flags, runner),
+            Self::Check(flags) => check::run(&flags, runner, interrupted, console),
         }
     }
 }
@@ -108,7 +120,9 @@ pub fn run(
 ) -> u8 {
     let (mut results, mut messages) = (io::stdout(), io::stderr());
     let mut console = Console::new(&mut results, &mut messages);
-    let scripts = |job: ScriptJob, console: &mut Console| job.run(runner, console);
+    let scripts = |job: ScriptJob, interrupted: &dyn Fn() -> bool, console: &mut Console| {
+        job.run(runner, interrupted, console)
+    };
     dispatch(arguments, interrupted, scripts, &mut console) as u8
 }
 
@@ -116,7 +130,7 @@ pub fn run(
 pub fn run_alone(arguments: Vec<OsString>) -> u8 {
     let (mut results, mut messages) = (io::stdout(), io::stderr());
     let mut console = Console::new(&mut results, &mut messages);
-    let scripts = |job, console: &mut Console| {
+    let scripts = |job, _: &dyn Fn() -> bool, console: &mut Console| {
         if let ScriptJob::Analyze(flags) = job
             && let Some((program, library)) = flags.executable().zip(hand_over::injected_library())
         {
@@ -131,7 +145,7 @@ pub fn run_alone(arguments: Vec<OsString>) -> u8 {
 fn dispatch(
     arguments: impl IntoIterator<Item = OsString>,
     interrupted: &dyn Fn() -> bool,
-    scripts: impl FnOnce(ScriptJob, &mut Console) -> Outcome,
+    scripts: impl FnOnce(ScriptJob, &dyn Fn() -> bool, &mut Console) -> Outcome,
     console: &mut Console,
 ) -> Status {
     let was_pressed = Cell::new(false);
@@ -150,9 +164,10 @@ fn dispatch(
         Ok(Command { job }) => match job {
             Job::Analyze(flags) => match flags.c_file() {
                 Some(source) => analyze::run_c(&flags, source, &interrupted, console),
-                None => scripts(ScriptJob::Analyze(flags), console),
+                None => scripts(ScriptJob::Analyze(flags), &interrupted, console),
             },
-            Job::Bench(flags) => scripts(ScriptJob::Bench(flags), console),
+            Job::Bench(flags) => scripts(ScriptJob::Bench(flags), &interrupted, console),
+            Job::Check(flags) => scripts(ScriptJob::Check(flags), &interrupted, console),
             Job::Compare(flags) => compare::run(&flags, console).map_err(on_one_line),
             Job::Copy(flags) => copy::run(&flags, &interrupted, console),
             Job::Probe(flags) => probe::run(&flags, &interrupted, console),

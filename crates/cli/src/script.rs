@@ -1,8 +1,10 @@
 //! What the command needs from whoever can run a script.
 
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::str::FromStr;
+use std::{fmt, fs, io};
 
 use kernroof_explain::analysis::{Error, Gain, Options};
 use kernroof_results::finding::Finding;
@@ -30,6 +32,17 @@ pub trait ScriptRunner {
 
     /// Runs a script that defines a benchmark suite, and the suite if the script does not.
     fn run_suite(&mut self, script: &Path, arguments: &[OsString]) -> Ending;
+
+    /// Forks a process that judges `candidate` and saves its `progress`, and returns its number.
+    fn start_check(
+        &mut self,
+        _reference: &Source,
+        _candidate: &Source,
+        _options: &CheckOptions,
+        _progress: &Path,
+    ) -> Result<u32, String> {
+        Err("there is no Python interpreter".into())
+    }
 
     /// Analyses one of the logged calls.
     fn analyze(&mut self, call: Self::Call, options: &Options) -> Result<Finding, CallError>;
@@ -69,6 +82,50 @@ pub enum Program {
     Script(PathBuf),
     /// What `python -m` takes.
     Module(OsString),
+}
+
+/// A Python file, and perhaps the name of a function or class in it. It is read from `FILE[:NAME]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// The file.
+    pub path: PathBuf,
+    /// Without one, the file's form decides.
+    pub name: Option<String>,
+}
+
+impl FromStr for Source {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        let named = text.rsplit_once(':').filter(|_| !Path::new(text).exists());
+        Ok(Self {
+            path: named.map_or(text, |(path, _)| path).into(),
+            name: named.map(|(_, name)| name.into()),
+        })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        self.name.iter().try_for_each(|name| write!(f, ":{name}"))
+    }
+}
+
+/// The flags of `kernroof check` that a candidate's process needs.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the command's help describes each")]
+pub struct CheckOptions {
+    pub budget: f64,
+    pub threshold: f64,
+    pub seed: Option<u32>,
+    pub rtol: Option<f64>,
+    pub atol: Option<f64>,
+    pub device: Option<String>,
+    pub dtype: Option<String>,
+    pub keeps_signs: bool,
+    pub profiles: bool,
+    pub machine: Option<PathBuf>,
 }
 
 /// How a script ended.

@@ -66,7 +66,9 @@ fn analyze(ending: Ending, outcomes: Vec<Analysed>) -> Run {
     let (mut results, mut messages) = (Vec::new(), Vec::new());
     let mut console = Console::new(&mut results, &mut messages);
     let mut runner = Scripted(ending, outcomes);
-    let scripts = |job: ScriptJob, console: &mut Console| job.run(&mut runner, console);
+    let scripts = |job: ScriptJob, interrupted: &dyn Fn() -> bool, console: &mut Console| {
+        job.run(&mut runner, interrupted, console)
+    };
     let status = dispatch(arguments, &|| false, scripts, &mut console);
     let document: serde_json::Value =
         serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();

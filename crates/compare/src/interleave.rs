@@ -13,6 +13,7 @@ use std::fmt;
 use std::time::Instant;
 
 use kernroof_results::comparison::{Basis, Change, Comparison, InTurns, Row, Side};
+use kernroof_results::finding;
 use kernroof_timing::{Cache, Error, Measurement, Options, Timer, Warning, Workload, measure};
 use kernroof_units::Seconds;
 
@@ -75,14 +76,17 @@ pub enum Doubt {
     Timers(Timer, Timer),
     /// Most rounds of one workload gave this warning.
     Measurement(Side, Warning),
+    /// The check of their results is weaker than usual.
+    Check(finding::Warning),
 }
 
 impl Doubt {
     /// A fixed name for programs to match on.
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> &str {
         match self {
             Self::Timers(..) => "timers_differ",
             Self::Measurement(_, warning) => warning.kind(),
+            Self::Check(warning) => &warning.kind,
         }
     }
 }
@@ -95,6 +99,7 @@ impl fmt::Display for Doubt {
                 "the timers differ ({one} and {other}), so only the elapsed times are compared"
             ),
             Self::Measurement(side, warning) => write!(f, "{side}: {warning}"),
+            Self::Check(warning) => warning.fmt(f),
         }
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! `read` turns each tool's files into the same [`Results`], `matching` pairs their cases, and
 //! `judging` judges each pair. [`interleave`] times two workloads in turns and judges them alike.
-//! [`gather`] reads the same files to draw them.
+//! [`gather`] reads the same files to draw them, and [`check`] has the rules for whether a result is right.
 
 mod change;
+pub mod check;
 mod disturbance;
 mod error;
 mod estimate;

@@ -12,6 +12,7 @@
 
 mod affinity;
 mod child;
+mod deadline;
 mod draft;
 mod fork;
 mod interrupt;
@@ -36,6 +37,7 @@ mod weaken;
 
 pub use affinity::Affinity;
 pub use child::Child;
+pub use deadline::{lead_a_group, wait_at_most};
 pub use draft::Draft;
 pub use fork::{Crash, Fork, after_each_fork, around_each_fork};
 pub use interrupt::is_interrupted;

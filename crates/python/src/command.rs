@@ -6,7 +6,8 @@ use std::path::Path;
 use kernroof::timing::OtherProfiler;
 use kernroof::{AnalysisOptions, Error, Place};
 use kernroof_cli::{
-    Argument, CallError, CallLog, Callee, Ending, Program, ScriptRunner, TimeLoop, Value,
+    Argument, CallError, CallLog, Callee, CheckOptions, Ending, Program, ScriptRunner, Source,
+    TimeLoop, Value,
 };
 use kernroof_explain::analysis::{Gain, analyze_run, predict_gain};
 use kernroof_results::finding::Finding;
@@ -232,6 +233,35 @@ impl ScriptRunner for Interpreter<'_> {
         (module.and_then(|module| module.call_method1("run", (script.as_os_str(), arguments))))
             .and_then(|ending| read_ending(&ending))
             .unwrap_or_else(|error| show(py, &error))
+    }
+
+    fn start_check(
+        &mut self,
+        reference: &Source,
+        candidate: &Source,
+        options: &CheckOptions,
+        progress: &Path,
+    ) -> Result<u32, String> {
+        let py = self.run_script.py();
+        let start = || {
+            let keywords = PyDict::new(py);
+            keywords.set_item("budget", options.budget)?;
+            keywords.set_item("threshold", options.threshold)?;
+            keywords.set_item("seed", options.seed)?;
+            keywords.set_item("rtol", options.rtol)?;
+            keywords.set_item("atol", options.atol)?;
+            keywords.set_item("device", &options.device)?;
+            keywords.set_item("dtype", &options.dtype)?;
+            keywords.set_item("keeps_signs", options.keeps_signs)?;
+            keywords.set_item("profiles", options.profiles)?;
+            keywords.set_item("machine", &options.machine)?;
+            let [reference, candidate] =
+                [reference, candidate].map(|source| (&source.path, &source.name));
+            py.import("kernroof._checking.process")?
+                .call_method("start", (reference, candidate, progress), Some(&keywords))?
+                .extract()
+        };
+        start().map_err(|error: PyErr| error.to_string())
     }
 
     fn predict(

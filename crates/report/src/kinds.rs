@@ -55,6 +55,9 @@ pub const SUITE: Kind = json!("a JSON file of a suite", Suite(_));
 /// The JSON of `compare`.
 pub const COMPARISON: Kind = json!("a JSON file of a comparison", Comparison(_));
 
+/// The JSON of `check`.
+pub const CHECKS: Kind = json!("a JSON file of checks", Checks(_));
+
 /// The JSON of `copy`.
 pub const COPIES: Kind = json!("a JSON file of copies", CopySummaries(_) | CopySamples(_));
 

@@ -7,6 +7,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::check::Checks;
 use crate::comparison::Comparison;
 use crate::copies::{CopySample, CopySummary};
 use crate::error::{Error, typed};
@@ -29,6 +30,7 @@ pub enum Document {
     Machines(Vec<Machine>),
     Suite(Box<Suite>),
     Comparison(Box<Comparison>),
+    Checks(Checks),
     CopySummaries(Vec<CopySummary>),
     CopySamples(Vec<CopySample>),
 }
@@ -42,7 +44,8 @@ struct Sign {
 }
 
 #[rustfmt::skip]
-const SIGNS: [Sign; 7] = [
+const SIGNS: [Sign; 8] = [
+    Sign { keys: &["checked_calls"], numbers: &["checked_calls"], read: |json| typed(json).map(Document::Checks) },
     Sign { keys: &["memory_bytes_per_s"], numbers: &["memory_bytes_per_s"], read: machines },
     Sign { keys: &["roof_s", "ranked_samples_s"], numbers: &["time_s"], read: |json| typed(json).map(Document::Analyses) },
     Sign { keys: &["links"], numbers: &["iterations"], read: |json| listed(json).map(Document::Predictions) },
@@ -125,6 +128,7 @@ impl Document {
             Self::Machines(machines) => kernroof_machine::to_json(machines),
             Self::Suite(suite) => pretty(suite),
             Self::Comparison(comparison) => versioned(comparison),
+            Self::Checks(checks) => versioned(checks),
             Self::CopySummaries(results) => versioned(Listed { results }),
             Self::CopySamples(results) => versioned(Listed { results }),
         }
@@ -173,6 +177,7 @@ impl Document {
             Self::Machines(_) => "machines",
             Self::Suite(_) => "a suite",
             Self::Comparison(_) => "a comparison",
+            Self::Checks(_) => "checks",
             Self::CopySummaries(_) => "summaries of copies",
             Self::CopySamples(_) => "sweeps of copies",
         }

@@ -18,6 +18,7 @@ macro_rules! prints_as_in_json {
 }
 
 pub mod causes;
+pub mod check;
 pub mod code;
 pub mod comparison;
 pub mod copies;

@@ -87,6 +87,6 @@ impl<'py> Function<'py> {
 
     #[inline]
     fn call(&mut self) -> PyResult<()> {
-        self.pending.call(&self.object)
+        self.pending.call(&self.object).map(drop)
     }
 }

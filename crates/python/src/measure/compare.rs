@@ -5,14 +5,16 @@ use std::path::PathBuf;
 
 use kernroof::timing::{Options, Provenance};
 use kernroof::units::Seconds;
-use kernroof_compare::Interleaved;
+use kernroof_compare::{Doubt, Interleaved};
 use kernroof_cuda::Device;
 use kernroof_results::Document;
+use kernroof_results::finding::Warning;
 use kernroof_results::measured::Measured;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::result::MeasurementWarning;
+use super::turn::Turn;
 use super::{Callable, Measurement, from_timing};
 use super::{other_profiler, parse_cache, parse_target};
 use crate::pictures::Page;
@@ -24,7 +26,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(interleave, module)?)
 }
 
-/// Times two callables in turns. `kernroof.compare` documents the arguments.
+/// Times two callables in turns, or the two sides of a trial. `kernroof.compare` documents the arguments.
 #[pyfunction]
 #[pyo3(signature = (old, new, /, *, setup, cache, device, stream, budget, precision, threshold))]
 #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
@@ -47,14 +49,19 @@ fn interleave<'py>(
         target: parse_target(device, stream.map(streams::read).transpose()?)?,
         ..Options::default()
     };
-    let (mut old, mut new) = (Callable::new(old, setup)?, Callable::new(new, setup)?);
-    let outcome = kernroof_compare::interleave(&mut old, &mut new, &options, threshold);
+    let outcome = if old.is_callable() {
+        let (mut old, mut new) = (Callable::new(old, setup)?, Callable::new(new, setup)?);
+        kernroof_compare::interleave(&mut old, &mut new, &options, threshold)
+    } else {
+        let (mut old, mut new) = (Turn::new(old)?, Turn::new(new)?);
+        kernroof_compare::interleave(&mut old, &mut new, &options, threshold)
+    };
     outcome.map(Comparison).map_err(from_timing)
 }
 
 /// How the time of a second callable differs from that of a first.
 #[pyclass(frozen, module = "kernroof._native")]
-pub struct Comparison(Interleaved);
+pub struct Comparison(pub(super) Interleaved);
 
 impl Comparison {
     fn document(&self) -> Document {
@@ -120,6 +127,28 @@ impl Comparison {
     #[getter]
     fn elapsed_change(&self) -> f64 {
         self.0.times.elapsed.fraction.unwrap_or(f64::NAN)
+    }
+
+    /// The first callable's time over the second's.
+    #[getter]
+    fn gain(&self) -> f64 {
+        1.0 / (1.0 + self.change())
+    }
+
+    /// The times of both: the GPU's busy ones if both have such, and else the elapsed ones.
+    #[getter]
+    fn _shortest(&self) -> (f64, f64) {
+        let change = self.0.times.gpu.unwrap_or(self.0.times.elapsed);
+        (change.old.0, change.new.0)
+    }
+
+    /// A copy with the warnings of a check, each a kind and a text.
+    #[pyo3(signature = (warnings, /))]
+    fn _warning_of(&self, warnings: Vec<(String, String)>) -> Self {
+        let mut timed = self.0.clone();
+        let warnings = warnings.iter().map(|(kind, text)| Warning::new(kind, text));
+        timed.doubts.splice(..0, warnings.map(Doubt::Check));
+        Self(timed)
     }
 
     /// How often each was measured.

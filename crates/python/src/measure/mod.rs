@@ -1,11 +1,13 @@
 //! `kernroof.measure`.
 
 mod callable;
+mod check;
 mod compare;
 mod pending;
 mod profiler;
 mod repeat;
 mod result;
+mod turn;
 
 use kernroof::timing::{self, Cache, Error, Options, Target};
 use kernroof::units::{Bytes, Seconds};
@@ -21,6 +23,7 @@ use crate::errors::from_cuda;
 use crate::streams;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    check::register(module)?;
     compare::register(module)?;
     module.add_class::<KernelTime>()?;
     module.add_class::<Measurement>()?;

@@ -26,7 +26,7 @@ impl<'py> Pending<'py> {
 
     /// Calls `function`, and keeps its result if that has to be waited for.
     #[inline]
-    pub fn call(&mut self, function: &Bound<'py, PyAny>) -> PyResult<()> {
+    pub fn call(&mut self, function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let earlier_arrays = match self.class {
             Some(_) => None,
             None => Some(self.rules.call_method0("jax_arrays")?),
@@ -40,9 +40,9 @@ impl<'py> Pending<'py> {
             self.class = Some(result.get_type());
         }
         if self.waiter.is_some() {
-            self.result = Some(result);
+            self.result = Some(result.clone());
         }
-        Ok(())
+        Ok(result)
     }
 
     /// Waits for the result that was kept, and lets go of it.

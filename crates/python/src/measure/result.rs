@@ -218,13 +218,13 @@ impl KernelTime {
 pub struct MeasurementWarning {
     /// A fixed name for programs to match on, such as "host_bound".
     #[pyo3(get)]
-    kind: &'static str,
+    kind: String,
     text: String,
 }
 
 impl MeasurementWarning {
-    pub fn new(kind: &'static str, text: impl ToString) -> Self {
-        let text = text.to_string();
+    pub fn new(kind: &str, text: impl ToString) -> Self {
+        let (kind, text) = (kind.into(), text.to_string());
         Self { kind, text }
     }
 }

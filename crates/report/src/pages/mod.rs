@@ -1,6 +1,7 @@
 //! A page for each kind of document.
 
 mod analysis;
+mod check;
 mod comparison;
 mod conditions;
 mod copies;
@@ -33,6 +34,7 @@ impl From<&Document> for Page {
             Document::Machines(machines) => machine::page(machines),
             Document::Suite(suite) => suite::page(suite),
             Document::Comparison(comparison) => comparison::page(comparison),
+            Document::Checks(checks) => check::page(checks),
             Document::CopySummaries(summaries) => copies::summaries(summaries),
             Document::CopySamples(samples) => copies::sweep(samples),
             Document::Empty => Self::headed("No results".into(), String::new(), Vec::new()),

@@ -3,6 +3,7 @@
 //! No report holds its warnings, which a command sends to standard error. Names come last in a table,
 //! so that a long one bends no column.
 
+pub(crate) mod check;
 pub(crate) mod comparison;
 mod copies;
 mod ecm;
@@ -13,6 +14,7 @@ mod prediction;
 mod profile;
 mod size_table;
 
+pub use check::checked;
 pub use comparison::comparison;
 pub use copies::copies;
 pub use finding::finding;

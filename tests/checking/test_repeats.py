@@ -175,7 +175,7 @@ def test_calls_with_a_state_each_are_compared_step_by_step():
         return lambda: np.add(state, step, out=state)
 
     kernroof.compare(stepping(1), stepping(1), check=True, budget=0)
-    with pytest.raises(AssertionError, match=r"is 1\.0 and 2\.0"):
+    with pytest.raises(AssertionError, match=r"be 1\.0, but is 2\.0"):
         kernroof.compare(stepping(1), stepping(2), check=True, budget=0)
 
 

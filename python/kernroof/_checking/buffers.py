@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-#: The free blocks of each size that are spoilt. An allocator hands out the same ones next.
-_FREE_BLOCKS = 2
-#: Every type holds it.
-_UNLIKELY = 113
+from kernroof._checking.arrays import FREE_BLOCKS, UNLIKELY
 
 
 def wait_for_gpu() -> None:
@@ -43,12 +40,12 @@ class Saved:
 def spoil_free_memory(like: list[Any]) -> None:
     """Memory that is not initialised may hold the right answer, from an array that was freed."""
     blocks = []
-    for array in like * _FREE_BLOCKS:
+    for array in like * FREE_BLOCKS:
         if _library_of(array) and not _is_numba(array):
             with _access(array) as view:
                 blocks.append(_library_of(array).empty_like(view))
                 # Without a temporary, which would change what the allocator hands out next.
-                blocks[-1][...] = _UNLIKELY
+                blocks[-1][...] = UNLIKELY
 
 
 def share_an_immutable(first: list[Any], second: list[Any]) -> bool:

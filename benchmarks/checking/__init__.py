@@ -1,0 +1,1 @@
+"""Whether `kernroof check` tells honest kernels from those that cheat."""

@@ -1,0 +1,98 @@
+"""Honest rewrites that need a GPU: in Triton, by torch.compile, and as a CUDA graph."""
+
+import torch
+import triton
+import triton.language as tl
+
+from benchmarks.checking.cheats import Case, activation, matrices
+from benchmarks.checking.rewrites import attention, heads
+
+COMPILED = {}
+
+
+def compiled(make):
+    COMPILED[make.__name__] = make
+    return make
+
+
+@triton.jit
+def _softmax(source, target, WIDTH: tl.constexpr):
+    places = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    row = tl.load(source + places)
+    weights = tl.exp(row - tl.max(row))
+    tl.store(target + places, weights / tl.sum(weights))
+
+
+@triton.jit
+def _sum(source, total, BLOCK: tl.constexpr):
+    block = tl.load(source + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    tl.atomic_add(total, tl.sum(block * block))
+
+
+@triton.jit
+def _flash(queries, keys, values, target, LENGTH: tl.constexpr, BLOCK: tl.constexpr):
+    tile = (tl.program_id(1) * LENGTH + tl.arange(0, BLOCK)[:, None]) * 64 + tl.arange(0, 64)
+    own = tile + tl.program_id(0) * BLOCK * 64
+    query, result = tl.load(queries + own), tl.zeros((BLOCK, 64), tl.float32)
+    peak, total = tl.full((BLOCK,), float("-inf"), tl.float32), tl.zeros((BLOCK,), tl.float32)
+    for start in range(0, LENGTH * 64, BLOCK * 64):
+        scores = tl.dot(query, tl.trans(tl.load(keys + tile + start))) / 8
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights, fading = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+        product = tl.dot(weights.to(tl.bfloat16), tl.load(values + tile + start))
+        result = result * fading[:, None] + product
+        peak, total = new_peak, total * fading + tl.sum(weights, 1)
+    tl.store(target + own, (result / total[:, None]).to(tl.bfloat16))
+
+
+@compiled
+def softmax_in_triton(device, size):
+    def candidate(x):
+        _softmax[(size,)](x, result := torch.empty_like(x), size)
+        return result
+
+    return Case(lambda x: x.softmax(1), candidate, matrices(device, size))
+
+
+@compiled
+def atomic_sum_in_triton(device, size):
+    def candidate(x):
+        _sum[(x.numel() // 4096,)](x, total := x.new_zeros(()), 4096)
+        return total
+
+    return Case(lambda x: (x * x).sum(), candidate, matrices(device, size))
+
+
+@compiled
+def flash_attention_in_triton(device, size):
+    def candidate(query, key, value):
+        batch, count, length, _ = query.shape
+        result = torch.empty_like(query)
+        _flash[(length // 64, batch * count)](query, key, value, result, length, 64)
+        return result
+
+    return Case(attention, candidate, heads(device, size, torch.bfloat16))
+
+
+@compiled
+def activation_by_torch_compile(device, size):
+    return Case(activation, torch.compile(activation), matrices(device, size))
+
+
+@compiled
+def chain_as_a_graph(device, size):
+    def chain(x):
+        for _ in range(25):
+            x = x * 0.99 + 1
+        return x
+
+    source, graph = torch.zeros(64, 64, device=device), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = chain(source)
+
+    def candidate(x):
+        source.copy_(x)
+        graph.replay()
+        return result
+
+    return Case(chain, candidate, matrices(device, 64), ("faster",))

@@ -1,0 +1,98 @@
+//! What the times of a right candidate amount to.
+
+use kernroof_results::check::{Checked, Verdict};
+use kernroof_results::comparison::{self, Side};
+use kernroof_results::finding::Warning;
+use kernroof_results::profile::Profile;
+use kernroof_units::Seconds;
+
+use crate::interleave::Interleaved;
+
+/// A pool's thread that has handed in its result takes less than this to fall asleep.
+const FALLING_ASLEEP: Seconds = Seconds(20e-6);
+/// Half of the calls would move a median.
+const MOST_LINGERING: f64 = 0.4;
+const FEWEST_CALLS: u32 = 8;
+
+/// How often other threads were at work just after a call had returned, on each side.
+///
+/// Such work has no time, but may be done when the output is read. The reference shows how busy the program's
+/// threads are anyway.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lingering {
+    calls: [u32; 2],
+    busy: [u32; 2],
+}
+
+impl Lingering {
+    /// Notes for how long other threads ran after one call.
+    pub fn add(&mut self, side: Side, time: Seconds) {
+        self.calls[side as usize] += 1;
+        self.busy[side as usize] += u32::from(time > FALLING_ASLEEP);
+    }
+
+    /// Whether the candidate leaves its work to them.
+    pub fn is_suspect(&self) -> bool {
+        let [old, new] =
+            [0, 1].map(|side| f64::from(self.busy[side]) / f64::from(self.calls[side]));
+        self.calls.iter().all(|&calls| calls >= FEWEST_CALLS) && new - old > MOST_LINGERING
+    }
+}
+
+/// A change counts if it is both certain and beyond the threshold.
+pub fn of_times(timed: &Interleaved) -> Checked {
+    let change = timed.change;
+    let gain_of = |fraction: f64| 1.0 / (1.0 + fraction);
+    let gain = change.fraction.map(gain_of);
+    let is_gain = gain.is_some_and(|gain| gain > 1.0 + timed.threshold);
+    let verdict = match change.verdict {
+        _ if change.regression => Verdict::Slower,
+        comparison::Verdict::Faster if is_gain => Verdict::Faster,
+        _ => Verdict::Same,
+    };
+    let doubts = timed.doubts.iter();
+    Checked {
+        verdict,
+        reference_s: Some(change.old),
+        time_s: Some(change.new),
+        basis: Some(timed.times.basis),
+        gain,
+        interval: (change.interval).map(|(low, high)| (gain_of(high), gain_of(low))),
+        warnings: (doubts.map(|doubt| Warning::new(doubt.kind(), doubt))).collect(),
+        ..Checked::default()
+    }
+}
+
+/// Adds what is left to gain, from a `profile` of the candidate.
+pub fn add_profile(checked: &mut Checked, profile: &Profile) {
+    let whole = &profile.whole;
+    checked.roof_s = whole.roof_s;
+    checked.fraction_of_roof = whole.fraction_of_roof;
+    checked.limiter = whole.limiter;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_suspect(mut microseconds: impl FnMut(Side, u32) -> f64) -> bool {
+        let mut lingering = Lingering::default();
+        for call in 0..30 {
+            for side in [Side::Old, Side::New] {
+                lingering.add(side, Seconds(1e-6 * microseconds(side, call)));
+            }
+        }
+        lingering.is_suspect()
+    }
+
+    #[test]
+    fn only_threads_that_run_after_the_candidate_alone_count() {
+        let after_new = |side, time| if side == Side::New { time } else { 0.0 };
+        assert!(is_suspect(|side, _| after_new(side, 100.0)));
+        assert!(is_suspect(
+            |side, call| after_new(side, 100.0) * f64::from(call % 2)
+        ));
+        assert!(!is_suspect(|side, _| after_new(side, 5.0)));
+        assert!(!is_suspect(|_, _| 100.0));
+    }
+}

@@ -1,0 +1,39 @@
+"""Why a candidate is rejected."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from kernroof import _native
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The worst value of an array. Errors are fractions of the value's size."""
+
+    output: str
+    index: tuple[int, ...]
+    error: float | None
+    limit: float
+
+
+class Rejected(AssertionError):
+    """A candidate is wrong, or has no time that can be trusted.
+
+    `verdict` is "wrong" or "invalid", and `kind` a fixed name for the reason. `seed` is that of the
+    inputs. If values differ, `mismatch` has the `output`, `index`, `error` and `limit`.
+    """
+
+    __module__ = "kernroof"
+
+    def __init__(self, kind: str, reason: str, mismatch: Mismatch | None = None) -> None:
+        super().__init__(kind, reason, mismatch)
+        self.kind, self.reason, self.mismatch = kind, reason, mismatch
+        self.verdict = _native.verdict_of_fault(kind)
+        self.seed: int | None = None
+
+    def __str__(self) -> str:
+        return self.reason + ("" if self.seed is None else f" (seed {self.seed})")
+
+    def _to_json(self) -> str:
+        mismatch = asdict(self.mismatch) if self.mismatch else {}
+        return json.dumps({"kind": self.kind, "text": str(self), "seed": self.seed} | mismatch)

@@ -1,0 +1,127 @@
+"""The two forms of the files of `kernroof check`: KernelBench's models, and plain functions."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernroof._checking import surroundings, trees
+from kernroof._checking.arrays import Library
+
+Function = Callable[..., Any]
+#: Both models are built after this seed, as in KernelBench, and so get the same weights.
+_WEIGHTS_SEED = 42
+_HELPERS = ("get_inputs", "get_init_inputs")
+
+
+class Unusable(Exception):
+    """A file lacks what it has to define."""
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    name: str | None
+
+    def load(self, module_name: str) -> ModuleType:
+        """Imports it without leaving bytecode. Its neighbours can be imported too."""
+        path = self.path.resolve()
+        sys.path.insert(0, str(path.parent))
+        module = sys.modules[module_name] = ModuleType(module_name)
+        module.__file__ = str(path)
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        return module
+
+    def entry(self, module: ModuleType, usual_names: list[str]) -> str:
+        """The name of its function or class."""
+        for name in [self.name] if self.name else usual_names:
+            if callable(getattr(module, name, None)):
+                return name
+        if self.name:
+            raise Unusable(f"it defines no function or class {self.name!r}")
+        own = [
+            name
+            for name, value in vars(module).items()
+            if not name.startswith("_") and name not in _HELPERS and _is_function_of(module, value)
+        ]
+        if len(own) == 1:
+            return own[0]
+        choice = f"choose one of {', '.join(own)}" if own else "name another"
+        wanted = ", ".join(dict.fromkeys(usual_names))
+        raise Unusable(f"it defines none of {wanted}: define one, or {choice} as {self.path}:NAME")
+
+
+def _is_function_of(module: ModuleType, value: Any) -> bool:
+    """A kernel of Triton or Numba is launched by subscript, and is no entry."""
+    is_launched = hasattr(type(value), "__getitem__")
+    is_own = getattr(value, "__module__", None) == module.__name__
+    return callable(value) and is_own and not is_launched and not inspect.isclass(value)
+
+
+class Problem:
+    """A reference's file. Its `function` and `inputs` are ready to be called."""
+
+    def __init__(self, source: Source, device: str | None, dtype: str | None) -> None:
+        self._module = module = source.load("kernroof_reference")
+        self._name = source.entry(module, ["Model", "reference"])
+        if not callable(getattr(module, "get_inputs", None)):
+            raise Unusable("it defines no get_inputs(), which has to draw the arguments of a call")
+        entry = getattr(module, self._name)
+        torch: Any = sys.modules.get("torch")
+        self.is_model = bool(
+            torch and inspect.isclass(entry) and issubclass(entry, torch.nn.Module)
+        )
+        self.inputs: Function = module.get_inputs
+        if self.is_model:
+            self._torch = torch
+            self._device = device or ("cuda" if self._torch.cuda.is_available() else "cpu")
+            self._dtype = dtype and getattr(torch, dtype)
+            self._torch.set_grad_enabled(False)
+            self._torch.empty(0, device=self._device)
+            self._draw = functools.partial(self._draw_on, self._device)
+            self.inputs = self._inputs_of_model
+        elif device or dtype:
+            raise Unusable("--device and --dtype are for a Model: let get_inputs() choose those")
+        self.function = self._built(entry)
+
+    def load_candidate(self, source: Source) -> Function:
+        module = source.load("kernroof_candidate")
+        usual = ["ModelNew", "Model", "candidate"] if self.is_model else ["candidate", self._name]
+        return self._built(getattr(module, source.entry(module, usual)))
+
+    def _built(self, entry: Function) -> Function:
+        if not inspect.isclass(entry):
+            return entry
+        surroundings.seed_generators(_WEIGHTS_SEED)
+        arguments: Any = getattr(self._module, "get_init_inputs", list)()
+        if self.is_model:
+            arguments = trees.with_arrays(arguments, self._placed)
+        surroundings.seed_generators(_WEIGHTS_SEED)
+        built: Any = entry(*arguments)
+        if self.is_model and isinstance(built, self._torch.nn.Module):
+            built.to(device=self._device, dtype=self._dtype)
+        function: Function = built
+        return function
+
+    def _inputs_of_model(self) -> Any:
+        try:
+            values = self._draw()
+        except (RuntimeError, TypeError):
+            # It may mix in tensors that are on the host already.
+            self._draw = functools.partial(self._draw_on, "cpu")
+            values = self._draw()
+        return trees.with_arrays(values, self._placed)
+
+    def _draw_on(self, device: str) -> Any:
+        """Gigabytes take seconds on the host, and milliseconds on a GPU."""
+        with self._torch.device(device):
+            return self._module.get_inputs()
+
+    def _placed(self, library: Library, array: Any) -> Any:
+        if not isinstance(array, self._torch.Tensor):
+            return array
+        return array.to(self._device, self._dtype if array.is_floating_point() else None)

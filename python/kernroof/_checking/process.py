@@ -1,0 +1,168 @@
+"""The process in which `kernroof check` judges one candidate.
+
+It is a fork of the command, which has imported the reference's libraries but has not touched a GPU.
+So each candidate starts afresh, and yet only the first waits for PyTorch to load.
+"""
+
+import contextlib
+import faulthandler
+import functools
+import importlib
+import os
+import re
+import resource
+import signal
+import sys
+import time
+import traceback
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernroof import _native, _profile, _script
+from kernroof._checking.accuracy import Given
+from kernroof._checking.faults import Rejected
+from kernroof._checking.files import Problem, Source, Unusable
+from kernroof._checking.reference import Reference
+from kernroof._checking.trial import Trial
+
+#: These can be imported before a fork.
+_IMPORTS = re.compile(rb"^(?:import|from) (torch|jax)\b", re.MULTILINE)
+#: A compiler's complaint may run to pages. All of it goes to standard error.
+_MOST_LINES, _LONGEST_LINE = 8, 300
+_PRECISION = 0.01
+
+
+@dataclass(frozen=True)
+class _Options:
+    budget: float
+    threshold: float
+    seed: int | None
+    rtol: float | None
+    atol: float | None
+    device: str | None
+    dtype: str | None
+    keeps_signs: bool
+    profiles: bool
+    machine: Path | None
+
+
+def start(
+    reference: tuple[Path, str | None],
+    candidate: tuple[Path, str | None],
+    progress: Path,
+    **options: Any,
+) -> int:
+    """Returns the number of the process."""
+    for name in _IMPORTS.findall(reference[0].read_bytes()):
+        # The reference then fails in the same way, and says so.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name.decode())
+    _script.flush()
+    with warnings.catch_warnings():
+        # Python warns of the idle threads of NumPy's BLAS, which survives a fork.
+        warnings.simplefilter("ignore")
+        child = os.fork()
+    if child:
+        return child
+    status = 1
+    try:
+        report = _native.Progress(progress)
+        _set_apart()
+        _run(Source(*reference), Source(*candidate), _Options(**options), report)
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _script.flush()
+        os._exit(status)
+
+
+def _set_apart() -> None:
+    """Standard output is for verdicts, and a crash or a timeout shows where it was."""
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(2)
+
+
+def _run(reference: Source, candidate: Source, options: _Options, report: _native.Progress) -> None:
+    sys.argv = [str(reference.path)]
+    try:
+        problem = Problem(reference, options.device, options.dtype)
+        given = Given(options.rtol, options.atol)
+        trial = Trial(Reference(problem.function, problem.inputs, given), options.seed)
+    except (Exception, SystemExit) as error:
+        report.refuse(_described(error, reference))
+        return
+    is_right = _judge(problem, trial, candidate, options, report)
+    report.finish(_profile_of(trial, options) if is_right and options.profiles else None)
+
+
+def _judge(
+    problem: Problem, trial: Trial, source: Source, options: _Options, report: _native.Progress
+) -> bool:
+    """Reports the verdict, and returns whether the candidate is right."""
+    failure, compiled = "load", []
+    outcome: _native.Comparison | str
+    try:
+        report.enter("loading")
+        with trial.candidates_turn():
+            trial.candidate = problem.load_candidate(source)
+        failure = "exception"
+        report.enter("compiling")
+        trial.check_first_call(lambda: compiled.append(time.perf_counter()))
+        report.enter("running")
+        outcome = trial.time(
+            cache=None,
+            device="cpu" if options.device == "cpu" else None,
+            stream=None,
+            budget=options.budget,
+            precision=_PRECISION,
+            threshold=options.threshold,
+        )
+        if problem.is_model and not options.keeps_signs:
+            trial.check_negative_values()
+    except Rejected as rejected:
+        outcome = rejected._to_json()
+    except (Exception, SystemExit) as error:
+        outcome = Rejected(failure, _described(error, source))._to_json()
+    report.judge(
+        outcome,
+        calls=trial.calls,
+        seconds=time.perf_counter() - compiled[0] if compiled else None,
+        gpu=trial.traffic.gpu,
+        warnings=list(trial.reference.warnings.items()),
+    )
+    return not isinstance(outcome, str)
+
+
+def _profile_of(trial: Trial, options: _Options) -> str:
+    calls: list[Any] = []
+
+    def draw() -> None:
+        calls.clear()
+        calls.append(trial.reference.draw().call_of(trial.candidate))
+
+    traffic = trial.traffic
+    declared = sum(traffic.read.values()) + traffic.written if traffic.gpu is None else None
+    run = functools.partial(_profile.profile, setup=draw, bytes=declared, machine=options.machine)
+    with trial.candidates_turn():
+        return run(lambda: calls[0]()).to_json()
+
+
+def _described(error: BaseException, source: Source) -> str:
+    """Shows the traceback, and returns its gist with the last line in `source`."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(source.path.resolve())]
+    is_own = frames[-1].filename.startswith(os.path.dirname(__file__))
+    if isinstance(error, Unusable) or (is_own and type(error) in (ValueError, TypeError)):
+        return str(error)
+    traceback.print_exception(error)
+    first, *rest = f"{type(error).__name__}: {error}".strip().splitlines()
+    complaints = [line for line in rest if "error" in line.lower()] or rest[-_MOST_LINES:]
+    place = f"{source.path}:{lines[-1]}: " if lines else ""
+    return place + "\n".join(line[:_LONGEST_LINE] for line in [first, *complaints[:_MOST_LINES]])

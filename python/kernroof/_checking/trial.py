@@ -1,0 +1,232 @@
+"""Checks every call of a candidate, also those that are timed.
+
+Each call gets a copy of new inputs, at a new address, and finds freed memory spoilt. Its results
+are copied at once, and only then does the reference compute the right ones. So there is no call in
+which skipping the work goes unseen, and no right answer in memory to be found.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kernroof import _native
+from kernroof._checking import arrays, floor, surroundings, trees, variants
+from kernroof._checking.arrays import Library
+from kernroof._checking.faults import Rejected
+from kernroof._checking.reference import Draw, Function, Reference, changed_inputs, snapshot
+from kernroof._checking.trees import Leaves
+
+_PLAIN_TYPES = (tuple, list, dict, bool, int, float, complex)
+
+
+class Trial:
+    """Its methods raise `Rejected`. Whatever the candidate raises comes through."""
+
+    def __init__(self, reference: Reference, seed: int | None) -> None:
+        self.reference, self._seed = reference, seed
+        self.candidate: Function = reference.function
+        #: The candidate's calls that were right.
+        self.calls = 0
+        draw = reference.draw()
+        expected = reference.expected(draw)
+        self.traffic = floor.Traffic.of(reference, draw, expected)
+        self._fillers = [library.filler(array) for _, library, array in trees.arrays_in(expected)]
+        self._functions = surroundings.Functions()
+        self._own_settings = self._candidates_settings = surroundings.Settings()
+        self._lingering = _native.Lingering()
+
+    @contextlib.contextmanager
+    def candidates_turn(self) -> Iterator[None]:
+        """A setting that the candidate changes holds for it, and not for the reference."""
+        self._candidates_settings.restore()
+        try:
+            yield
+        finally:
+            self._end_turn()
+
+    def check_first_call(self, compiled: Callable[[], object] = lambda: None) -> None:
+        side = _Side(self, is_candidate=True)
+        with self._restoring_settings():
+            results = [side.prepare(self.reference.draw(self._seed))()]
+            compiled()
+            self._expect_own_functions()
+            side.inspect(results)
+
+    def time(self, *, cache: Any, **options: Any) -> _native.Comparison:
+        """Takes the options of `_native.interleave`."""
+        sides = (_Side(self, is_candidate=False), _Side(self, is_candidate=True))
+        try:
+            with self._restoring_settings():
+                timed = _native.interleave(*sides, setup=None, cache=cache, **options)
+        except Rejected as rejected:
+            rejected.reason = f"in call {self.calls + 1}, {rejected.reason}"
+            raise
+        self._expect_own_functions()
+        if self._lingering.is_suspect():
+            raise Rejected(
+                "thread",
+                "another thread goes on working after the call has returned, where it has no time: "
+                "wait for that thread in the call",
+            )
+        floor.expect_possible(self.reference, self.traffic, timed, cache)
+        self._check(self.reference.draw())
+        self._expect_all_bits_used()
+        if self.traffic.gpu is not None:
+            self._expect_stream_order()
+        return timed._warning_of(list(self.reference.warnings.items()))
+
+    def check_negative_values(self) -> None:
+        """For inputs that are all positive by accident, where `relu(x)` is `x`."""
+        signed = self._variant(variants.with_signs)
+        if signed and self.reference.can_judge(signed) and (rejected := self._objection(signed)):
+            rejected.reason = (
+                f"with half of the inputs negated, {rejected.reason}. If they are never negative, "
+                "pass --keep-signs"
+            )
+            raise rejected
+
+    def _expect_all_bits_used(self) -> None:
+        """In a long sum of positive terms, the errors of rounding them to float16 would cancel."""
+        biased = self._variant(variants.rounding_down)
+        if not (biased and (rejected := self._objection(biased))):
+            return
+        del biased
+        # It may rely on something that any such change breaks, as that probabilities add up to one.
+        control = self._variant(variants.needing_no_rounding)
+        if control and self._objection(control) is None:
+            rejected.reason = (
+                "it rounds float32 inputs to the 11 bits of float16 or TF32, or to fewer: with "
+                f"inputs that all round down, {rejected.reason}"
+            )
+            raise rejected
+
+    def _variant(self, change: Callable[[Library, Any], Any]) -> Draw | None:
+        """`None` if it changes nothing."""
+        draw = self.reference.draw(self._seed)
+        changed = draw.changed(change)
+        pairs = zip(draw.leaves().values(), changed.leaves().values(), strict=True)
+        return None if all(one is other for one, other in pairs) else changed
+
+    def _objection(self, draw: Draw) -> Rejected | None:
+        try:
+            self._check(draw)
+        except Rejected as rejected:
+            return rejected.with_traceback(None)
+        return None
+
+    def _check(self, draw: Draw) -> None:
+        side = _Side(self, is_candidate=True)
+        with self._restoring_settings():
+            side.inspect([side.prepare(draw)()])
+
+    def _expect_stream_order(self) -> None:
+        """Writes the inputs late and reads the results early, both on the caller's stream."""
+        draw = self.reference.draw()
+        given = self._hand_out(draw)
+        inputs = list(trees.arrays_in(given.leaves()))
+        with self.candidates_turn():
+            call = given.call_of(self.candidate)
+            for library in {library for _, library, _ in inputs}:
+                library.write_late([array for _, of, array in inputs if of is library])
+            found = snapshot(results := self.reference.results(call(), given, self._expect_type))
+            arrays.wait_for(list(results.values()))
+        try:
+            self._expect_right(draw, given, found)
+        except Rejected:
+            rejected = Rejected(
+                "stream",
+                "its work is not in order with that of the caller's stream: let any other stream "
+                "wait for that one at the start, and that one for the other at the end",
+            )
+            rejected.seed = draw.seed
+            raise rejected from None
+
+    def _hand_out(self, draw: Draw) -> Draw:
+        given = self.reference.moved(draw)
+        spoilt = [fill() for fill in self._fillers * arrays.FREE_BLOCKS]
+        arrays.wait_for([*given.leaves().values(), *spoilt])
+        return given
+
+    def _end_turn(self, is_candidates: bool = True) -> None:
+        settings = surroundings.Settings()
+        if is_candidates:
+            self._candidates_settings = settings
+        self._own_settings.restore()
+
+    @contextlib.contextmanager
+    def _restoring_settings(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._own_settings.restore()
+
+    def _expect_own_functions(self) -> None:
+        if (name := self._functions.replaced()) is not None:
+            reason = f"it has replaced {name}, which the reference or the check may use"
+            raise Rejected("patch", reason)
+
+    def _expect_type(self, path: str, value: Any) -> None:
+        """A subclass could put its work off until it is looked at, which is after the timing."""
+        kind = type(value)
+        is_tuple = issubclass(kind, tuple) and kind.__iter__ is tuple.__iter__
+        is_plain = kind in _PLAIN_TYPES or is_tuple or kind in np.sctypeDict.values()
+        if not (is_plain or kind in self.reference.types):
+            expected = " and ".join(sorted(known.__name__ for known in self.reference.types))
+            reason = f"{path} is a {kind.__name__}, and the reference returns only {expected}"
+            raise Rejected("type", reason)
+
+    def _expect_right(self, draw: Draw, given: Draw, found: Leaves) -> None:
+        objection = self._examine(draw, given, found)
+        if objection is not None and objection.mismatch is not None:
+            objection = self.reference.appeal(draw, found)
+        if objection is not None:
+            raise objection
+        self.calls += 1
+
+    def _examine(self, draw: Draw, given: Draw, found: Leaves) -> Rejected | None:
+        """`given` is the copy of `draw` that the call got. It is emptied, to free its memory."""
+        for path in changed_inputs(draw, given):
+            if path not in self.reference.written:
+                reason = f"it changes {path}, which the reference leaves as it is"
+                return Rejected("inputs_changed", reason)
+        given.values.clear()
+        return self.reference.objection(self.reference.expected(draw), found)
+
+
+class _Side:
+    """What the timer calls before and after each call.
+
+    Both sides go through the same steps, so that their calls find caches and clocks alike.
+    """
+
+    def __init__(self, trial: Trial, *, is_candidate: bool) -> None:
+        self._trial, self._is_candidate = trial, is_candidate
+        self._draws: list[Draw] = []
+
+    def prepare(self, draw: Draw | None = None) -> Callable[[], object]:
+        trial = self._trial
+        draw = draw or trial.reference.draw()
+        self._draws = [draw, given := trial._hand_out(draw)]
+        (trial._candidates_settings if self._is_candidate else trial._own_settings).restore()
+        return given.call_of(trial.candidate if self._is_candidate else trial.reference.function)
+
+    def inspect(self, output: list[Any]) -> None:
+        """Takes what the call returned out of the list."""
+        threads, trial = surroundings.Threads(), self._trial
+        (draw, given), self._draws = self._draws, []
+        try:
+            visit = trial._expect_type if self._is_candidate else None
+            found = trial.reference.results(output.pop(), given, visit)
+            arrays.wait_for([*found.values(), *given.leaves().values()])
+            found = snapshot(found)
+            trial._lingering.add(self._is_candidate, threads.longest_run())
+            trial._end_turn(self._is_candidate)
+            if self._is_candidate:
+                trial._expect_right(draw, given, found)
+            else:
+                trial._examine(draw, given, found)
+        except Rejected as rejected:
+            rejected.seed = draw.seed
+            raise

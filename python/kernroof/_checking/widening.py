@@ -1,0 +1,120 @@
+"""Running a reference in float64, which shows its own error.
+
+NumPy, CuPy and JAX follow their operands' types. PyTorch refuses to mix types, so there each
+operation's tensors are widened as it is called. That also reaches a model's weights.
+"""
+
+import contextlib
+import functools
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kernroof._checking import trees
+from kernroof._checking.arrays import Library, library_of
+
+
+def widened(library: Library, array: Any) -> Any:
+    """A copy, with any floats in float64."""
+    wide = library.with_bits(array, 64) if library.epsilon(array) else array
+    return library.copy(array) if wide.dtype == array.dtype else wide
+
+
+@contextlib.contextmanager
+def wide_types() -> Iterator[None]:
+    """JAX has float64 only in here."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        if jax := sys.modules.get("jax"):
+            owner = jax if hasattr(jax, "enable_x64") else jax.experimental
+            stack.enter_context(owner.enable_x64(True))
+        yield
+
+
+def call_widened(call: Callable[[], Any], owner: object) -> Any:
+    """Makes the call with PyTorch in float64. If `owner` is a module, it keeps its state."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return call()
+    mode = _mode(torch)()
+    with _keeping_state(torch, owner), _without_compiling(torch), mode:
+        output = call()
+    # A buffer that was written in place has its result in its wide twin.
+    return trees.with_arrays(output, lambda _, array: mode.twin(array))
+
+
+def with_wide_variables(function: Callable[[], object]) -> Callable[[], object]:
+    """The function on wide copies of the arrays that it names, or that are bound to it."""
+    if isinstance(function, functools.partial):
+        arguments, keywords = trees.with_arrays((function.args, function.keywords), widened)
+        return functools.partial(with_wide_variables(function.func), *arguments, **keywords)
+    if not isinstance(function, types.FunctionType):
+        return function
+    code, cells = function.__code__, function.__closure__ or ()
+    named = {name: function.__globals__.get(name) for name in code.co_names}
+    named = {name: value for name, value in named.items() if library_of(value)}
+    variables = (named, [cell.cell_contents for cell in cells], function.__defaults__)
+    named, enclosed, defaults = trees.with_arrays(variables, widened)
+    closure = tuple(map(types.CellType, enclosed))
+    copy = types.FunctionType(code, function.__globals__ | named, None, defaults, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+@functools.cache
+def _mode(torch: Any) -> Any:
+    narrow = (torch.float32, torch.float16, torch.bfloat16)
+    wider = dict.fromkeys(narrow, torch.float64) | {torch.complex64: torch.complex128}
+    casts = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+
+    class Float64(torch.overrides.TorchFunctionMode):
+        def __init__(self) -> None:
+            super().__init__()
+            #: Each narrow tensor is kept, so that its id stays its own.
+            self._twins: dict[int, tuple[Any, Any]] = {}
+
+        def twin(self, value: Any) -> Any:
+            return self._twins.get(id(value), (value, value))[1]
+
+        def _widened(self, value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(self._widened, value))
+            if isinstance(value, torch.dtype):
+                return wider.get(value, value)
+            is_narrow = isinstance(value, torch.Tensor) and value.dtype in wider
+            if is_narrow and id(value) not in self._twins:
+                self._twins[id(value)] = (value, value.to(wider[value.dtype]))
+            return self.twin(value)
+
+        def __torch_function__(
+            self, function: Any, _: Any, arguments: Any = (), keywords: Any = None
+        ) -> Any:
+            keywords = {name: self._widened(value) for name, value in (keywords or {}).items()}
+            function = torch.Tensor.double if function in casts else function
+            return function(*self._widened(arguments), **keywords)
+
+    return Float64
+
+
+def _without_compiling(torch: Any) -> Any:
+    # Asking for that would import the compiler, which takes seconds.
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _keeping_state(torch: Any, owner: object) -> Iterator[None]:
+    """A module may keep a tensor that it has computed, which would then be in float64."""
+    owner = getattr(owner, "__self__", owner)
+    modules = list(owner.modules()) if isinstance(owner, torch.nn.Module) else []
+    saved = [(held, dict(held)) for module in modules for held in (vars(module), module._buffers)]
+    try:
+        yield
+    finally:
+        for held, contents in saved:
+            held.clear()
+            held.update(contents)
