@@ -38,7 +38,7 @@ demo: develop $(if $(CUDA),$(VENV)/gpu.txt)
 # A Rust test that needs more than a C++ compiler is ignored, and its name ends in what it needs. The
 # second run takes those whose needs are met. With NEEDS=needing it takes all, so that none is skipped.
 NEEDS ?= needing_nvrtc needing_cupti \
-    $(if $(CUDA),needing_gpu needing_cublas) \
+    $(if $(CUDA),needing_gpu needing_cublas,needing_nvdisasm) \
     $(if $(KERNROOF_REFERENCE_DATA),needing_data) \
     $(shell command -v llvm-mca >/dev/null && echo needing_mca) \
     $(shell [ $$(nproc) -gt 1 ] && $${CC:-cc} -v 2>&1 | grep -q '^gcc' && echo needing_openmp)
@@ -100,7 +100,8 @@ $(VENV)/gpu.txt: $(VENV)/package.txt
 # without a driver, and the simulated GPU is built against its headers and the runtime's.
 $(VENV)/test.txt: $(VENV)/package.txt
 	@$(call requirements,test mpi cu$(or $(CUDA),13)) > $@
-	$(if $(CUDA),,printf '%s==13.0.*\n' nvidia-cuda-cupti nvidia-cuda-runtime nvidia-cuda-crt >> $@)
+	$(if $(CUDA),,printf '%s==13.0.*\n' nvidia-cuda-cupti nvidia-cuda-runtime nvidia-cuda-crt \
+	    nvidia-cuda-nvdisasm >> $@)
 	printf '%s; python_version >= "3.12"\n' 'pystencils==2.1.*' 'lbmpy==2.1.*' >> $@
 	$(PIP) install -r $@
 

@@ -85,7 +85,7 @@ class _Part(Finding):
 
     def __repr__(self) -> str:
         keys = {key: value for key, value in vars(self).items() if value not in (None, [], "")}
-        long = ("machine", "timeline")
+        long = ("machine", "timeline", "code")
         shown = ", ".join(f"{key}={value!r}" for key, value in keys.items() if key not in long)
         return f"{type(self).__name__}({shown})"
 
@@ -109,6 +109,7 @@ class Kernel(_Part):
     needed_roof_s: _Number
     needed_limiter: str | None
     causes: list[Cause]
+    code: dict[str, Any] | None
 
     def __init__(self, **keys: Any) -> None:
         super().__init__(**keys | {"causes": [Cause(**cause) for cause in keys["causes"]]})

@@ -53,7 +53,10 @@ fn loops_waits_spills_and_inlined_lines_are_those_of_the_source_needing_nvrtc() 
         let waits = Vec::from_iter(waits.flat_map(|load| lines_at(&chase, load)));
         assert!(!waits.is_empty() && waits.iter().all(|&line| line == line_with("load")));
         let declared = chase.lines.declaration().unwrap();
-        assert_eq!((declared.line, chase.local_bytes), (line_with("declaration"), 0));
+        assert_eq!(
+            (declared.line, chase.local_bytes),
+            (line_with("declaration"), 0)
+        );
     }
 }
 
@@ -70,7 +73,10 @@ fn a_cubin_without_lines_has_its_instructions_needing_nvrtc() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn a_damaged_cubin_is_read_as_far_as_it_goes_needing_nvrtc() {
-    let (image, mut random) = (compiled((9, 0), &["-lineinfo"]), fastrand::Rng::with_seed(1));
+    let (image, mut random) = (
+        compiled((9, 0), &["-lineinfo"]),
+        fastrand::Rng::with_seed(1),
+    );
     let mut read = 0;
     for _ in 0..300 {
         let mut damaged = image.clone();
@@ -110,8 +116,13 @@ fn disassembled(image: &[u8]) -> String {
     std::fs::write(&file, image).unwrap();
     let wheels = std::env::var("KERNROOF_CUDA_PATH").unwrap_or_default();
     let tool = Some(Path::new(&wheels).join("nvidia/cu13/bin/nvdisasm"));
-    let tool = tool.filter(|tool| tool.exists()).unwrap_or("nvdisasm".into());
-    let done = Command::new(tool).args(["-c", "-gi"]).arg(file.path()).output();
+    let tool = tool
+        .filter(|tool| tool.exists())
+        .unwrap_or("nvdisasm".into());
+    let done = Command::new(tool)
+        .args(["-c", "-gi"])
+        .arg(file.path())
+        .output();
     String::from_utf8(done.unwrap().stdout).unwrap()
 }
 
@@ -131,7 +142,10 @@ fn each_instruction_has_the_class_and_lines_that_nvidia_gives_it_needing_nvdisas
                 let number = place.split(", line ").nth(1).unwrap().split(' ').next();
                 lines.push(number.unwrap().parse::<u32>().unwrap());
                 is_listing = true;
-            } else if let Some((offset, rest)) = text.strip_prefix("/*").and_then(|text| text.split_once("*/")) {
+            } else if let Some((offset, rest)) = text
+                .strip_prefix("/*")
+                .and_then(|text| text.split_once("*/"))
+            {
                 let at = usize::from_str_radix(offset, 16).unwrap() / INSTRUCTION_BYTES;
                 let mut words = rest.split([' ', ';']);
                 let mnemonic = words.find(|word| word.starts_with(char::is_alphabetic));

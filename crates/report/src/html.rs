@@ -49,7 +49,9 @@ impl Page {
     /// of its words and tables.
     pub fn to_html_fragment(&self, report: Option<&str>) -> String {
         let shown = |item: &Block| match (item, report) {
-            (Block::Figure(_) | Block::Code(..), _) | (_, None) => block(item, None),
+            (Block::Figure(_) | Block::Code(..) | Block::Listing(_), _) | (_, None) => {
+                block(item, None)
+            }
             _ => html! {},
         };
         // The classes keep Jupyter from taking a name with dollar signs for a formula.
@@ -93,6 +95,7 @@ fn block(block: &Block, section: Option<&Section>) -> Markup {
             Block::Warning(text) => p.warning { strong { "Warning: " } (text) },
             Block::Table(shown) => (table(shown)),
             Block::Sortable(shown) => (shown.markup()),
+            Block::Listing(shown) => (shown.markup()),
             Block::Code(title, code) => details { summary { (title) } pre { code { (code) } } },
         }
     }

@@ -12,6 +12,7 @@ mod error;
 mod figures;
 mod html;
 pub mod kinds;
+mod listing;
 mod lists;
 pub mod markdown;
 mod page;

@@ -1,14 +1,17 @@
 //! The source of a GPU kernel on a page, with a bar beside each hot line and its causes below it.
 
+use std::collections::BTreeMap;
+
+use kernroof_results::causes::Cause;
 use kernroof_results::code::{Code, Line, Symptom};
-use kernroof_results::finding::Kernel;
 use maud::{Markup, html};
 
-use crate::page::{Block, MOST_TABLE_ROWS};
+use crate::lists::distinct;
 use crate::words::{percent, separated};
 
 /// A line with less of the time gets no bar.
 const WARM: f64 = 0.005;
+const MOST_ROWS: usize = 2000;
 
 /// The lines of one file.
 #[derive(Clone, Debug)]
@@ -54,16 +57,6 @@ pub(crate) fn noun(symptom: Symptom) -> &'static str {
     }
 }
 
-/// A listing for each file, and how to get what is missing.
-pub(crate) fn blocks(kernel: &Kernel) -> Vec<Block> {
-    let Some(code) = &kernel.code else {
-        return Vec::new();
-    };
-    let files = crate::lists::distinct(code.lines.iter().map(|line| &line.file));
-    let listings = (files.into_iter()).map(|file| Block::Listing(Listing::of(file, code, kernel)));
-    listings.chain(code.hint.clone().map(Block::Text)).collect()
-}
-
 fn tip(line: &Line) -> String {
     let shares = line.shares.iter();
     let said = |(&symptom, &share)| format!("{} of the {}", percent(share), noun(symptom));
@@ -71,8 +64,14 @@ fn tip(line: &Line) -> String {
 }
 
 impl Listing {
-    fn of(file: &str, code: &Code, kernel: &Kernel) -> Self {
-        let (mut rows, measure) = (std::collections::BTreeMap::<u32, Row>::new(), measure(code));
+    /// One for each file.
+    pub fn all(code: &Code, causes: &[Cause]) -> Vec<Self> {
+        let files = distinct(code.lines.iter().map(|line| &line.file));
+        Vec::from_iter(files.into_iter().map(|file| Self::of(file, code, causes)))
+    }
+
+    fn of(file: &str, code: &Code, causes: &[Cause]) -> Self {
+        let (mut rows, measure) = (BTreeMap::<u32, Row>::new(), measure(code));
         for listing in code.listings.iter().filter(|listing| listing.file == file) {
             for (number, text) in (listing.first_line..=u32::MAX).zip(&listing.text) {
                 rows.entry(number).or_default().text = text.clone();
@@ -83,7 +82,7 @@ impl Listing {
             row.share = measure.map_or(0.0, |symptom| line.share(symptom));
             row.tip = tip(line);
         }
-        for cause in &kernel.causes {
+        for cause in causes {
             if let Some(line) = cause.line.filter(|_| cause.file.as_deref() == Some(file)) {
                 let causes = &mut rows.entry(line).or_default().causes;
                 causes.push(format!("{}: {}", cause.kind, cause.text));
@@ -93,7 +92,7 @@ impl Listing {
         Self {
             file: file.into(),
             measure,
-            rows: rows.take(MOST_TABLE_ROWS).collect(),
+            rows: rows.take(MOST_ROWS).collect(),
         }
     }
 

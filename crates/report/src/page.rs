@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::chart::Chart;
 use crate::error::Error;
+use crate::listing::Listing;
 use crate::sortable::Sortable;
 use crate::table::Table;
 use crate::words::{dotted, visible};
@@ -40,6 +41,7 @@ pub(crate) enum Block {
     Warning(String),
     Table(Table),
     Sortable(Sortable),
+    Listing(Listing),
     /// A title, and the code that is folded under it.
     Code(String, String),
 }

@@ -6,6 +6,7 @@ use kernroof_results::finding::{Finding, Iterate, Subject};
 use crate::chart::{Axis, Point, Row, Rows, Rule, Style, Unit};
 use crate::figures::breakdown::Breakdown;
 use crate::figures::samples::Distribution;
+use crate::listing::Listing;
 use crate::page::{Block, Section};
 use crate::stages;
 use crate::words::{
@@ -100,6 +101,7 @@ impl Kernel<'_> {
         blocks.extend(
             conclusions(finding)
                 .chain(finding.iterate().into_iter().flat_map(of_stages))
+                .chain(source(finding))
                 .chain(roofline)
                 .chain(breakdown(finding)),
         );
@@ -124,6 +126,19 @@ impl Kernel<'_> {
         let subject = dotted([finding.name.clone(), device(finding), finding.arrays()]);
         Section::new(self.numbered(), subject, blocks)
     }
+}
+
+/// That of a GPU kernel, or how to get it.
+fn source(finding: &Finding) -> Vec<Block> {
+    let Some((kernel, code)) =
+        (finding.kernel()).and_then(|kernel| Some((kernel, kernel.code.as_ref()?)))
+    else {
+        return Vec::new();
+    };
+    let listings = Listing::all(code, &kernel.causes)
+        .into_iter()
+        .map(Block::Listing);
+    listings.chain(code.hint.clone().map(Block::Text)).collect()
 }
 
 fn of_stages(run: &Iterate) -> impl Iterator<Item = Block> {

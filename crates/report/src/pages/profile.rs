@@ -59,8 +59,16 @@ pub(super) fn sections(profile: &Profile) -> Vec<Section> {
             vec![table(&profile.rows(by), by, &places)],
         )
     }));
-    let longest = listed.into_iter().take(MOST_LABELS);
-    let longest = Vec::from_iter(longest.map(|listed| listed.kernel));
+    let has_lines = |kernel: &Kernel| {
+        let code = kernel
+            .finding
+            .kernel()
+            .and_then(|kernel| kernel.code.as_ref());
+        code.is_some_and(|code| !code.lines.is_empty())
+    };
+    let longest = listed.into_iter().map(|listed| listed.kernel).enumerate();
+    let longest = longest.filter(|(at, kernel)| *at < MOST_LABELS || has_lines(kernel));
+    let longest = Vec::from_iter(longest.map(|(_, kernel)| kernel));
     sections.extend(Section::each(&longest, "kernels", 3, |kernel| {
         kernel.section(None)
     }));

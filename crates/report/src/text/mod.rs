@@ -8,6 +8,7 @@ pub(crate) mod comparison;
 mod copies;
 mod ecm;
 mod finding;
+mod hot_lines;
 pub(crate) mod machine;
 mod paragraphs;
 mod prediction;

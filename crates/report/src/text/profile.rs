@@ -6,6 +6,7 @@ use kernroof_results::rows::{By, Row};
 use kernroof_units::{Flops, with_prefix};
 
 use super::finding::{conclusions, figures, line};
+use super::hot_lines::hot_lines;
 use super::paragraphs::paragraphs;
 use crate::profile_rows::{
     abridged, cut, is_timed_by_counters, launches, limiter, main_origin, noun, of_roof, processes,
@@ -33,6 +34,7 @@ pub fn profile(profile: &Profile, by: Option<By>) -> String {
         .concat(),
         ranks.map_or_else(Vec::new, |table| laid_out(table, 1)),
         table(profile, by.unwrap_or_else(|| profile.usual_grouping())),
+        hot_lines(profile),
         conclusions(&profile.whole),
         vec![format!("  method  {}{calls}", profile.whole.method)],
     ])
