@@ -1,8 +1,10 @@
 """`kernroof.analyze` of any callable: the GPU kernels that it launches, and their roofs."""
 
 import functools
+import gc
 import json
 import os
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Literal, get_args, overload
@@ -222,6 +224,15 @@ def profile(
     whole["kernels"] = [Kernel(**result) for result in parsed["results"] if "symbol" in result]
     whole["transfers"] = [Transfer(**transfer) for transfer in whole["transfers"]]
     return Profile(**whole, _report=report, _json=document)
+
+
+def kernel_strings() -> list[str]:
+    """The sources of CuPy's raw kernels that are alive, for those of them that have no file."""
+    cupy = sys.modules.get("cupy")
+    if cupy is None:
+        return []
+    kinds = {cupy.RawKernel, cupy.RawModule}
+    return list({held.code for held in gc.get_objects() if type(held) in kinds and held.code})
 
 
 def _name_of(fn: object) -> str:

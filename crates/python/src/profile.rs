@@ -10,9 +10,21 @@ use crate::measure::{Callable, from_timing, other_profiler, parse_cache};
 use crate::probe::read_machines;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    kernroof_explain::profile::set_string_finder(kernel_strings);
     module.add_function(wrap_pyfunction!(end_trace, module)?)?;
     module.add_function(wrap_pyfunction!(notice_frameworks, module)?)?;
     module.add_function(wrap_pyfunction!(profile, module)?)
+}
+
+fn kernel_strings() -> Vec<String> {
+    let find = |py: Python<'_>| -> PyResult<Vec<String>> {
+        py.import("kernroof._profile")?
+            .call_method0("kernel_strings")?
+            .extract()
+    };
+    Python::try_attach(find)
+        .and_then(Result::ok)
+        .unwrap_or_default()
 }
 
 /// Lets a script's profile follow the operators of a framework that has just been loaded.

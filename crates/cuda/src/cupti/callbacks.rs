@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use kernroof_units::Seconds;
 
-use super::calls::{CONTEXT_ENDING, Call, DRIVER_CALLS, Description, RESOURCES};
+use super::calls::{
+    CONTEXT_ENDING, Call, DRIVER_CALLS, Description, MODULE_USED, ModuleImage, RESOURCES,
+};
 use super::counter::{Counter, GraphRun, Launch};
 use super::counters::Pass;
 use super::following::{State, Wish, with_state};
@@ -34,6 +36,7 @@ static COUNTER: LazyLock<Mutex<Counter>> = LazyLock::new(Mutex::default);
 enum OpenCall {
     Plain { is_awaited: bool },
     Counted(Turn),
+    Inspected(Turn, Launch),
     Sampled(Turn, GraphRun),
 }
 
@@ -43,6 +46,8 @@ thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     /// That of the outermost of them.
     static ORIGIN: Cell<OriginId> = const { Cell::new(OriginId::UNKNOWN) };
+    /// Its serial number.
+    static SERIAL: Cell<u32> = const { Cell::new(0) };
 }
 
 /// One thread's use of the counters. At its end the watcher hears what came of it.
@@ -86,6 +91,7 @@ impl Drop for Turn {
         with_state(|state| {
             state.is_counting = self.counter.is_open();
             (self.counter.attempts.drain(..)).for_each(|attempt| state.watcher.attempted(attempt));
+            (self.counter.looks.drain(..)).for_each(|look| state.watcher.looked(look));
             state.watcher.held_up(self.since.elapsed().into());
         });
     }
@@ -101,6 +107,7 @@ pub(super) extern "C" fn on_event(
     let call = CALLS.get().and_then(|calls| *calls.get(id as usize)?);
     match (domain, call) {
         (RESOURCES, _) if id == CONTEXT_ENDING => on_context_ending(),
+        (RESOURCES, _) if id == MODULE_USED => on_module(description),
         (RESOURCES, _) => on_node(cupti, id, description),
         // SAFETY: this is what CUPTI passes for a call of the driver, until the callback returns.
         (DRIVER_CALLS, Some(call)) => on_call(cupti, call, unsafe { &*description.cast() }),
@@ -111,6 +118,13 @@ pub(super) extern "C" fn on_event(
 fn on_context_ending() {
     if DEPTH.get() == 0 && with_state(|state| state.is_counting) == Some(true) {
         Turn::take().counter.close();
+    }
+}
+
+fn on_module(description: *const c_void) {
+    // SAFETY: this is what CUPTI passes for a module, until the callback returns.
+    if let Some(module) = unsafe { ModuleImage::described(description) } {
+        with_state(|state| state.watcher.launches_from(SERIAL.get(), module));
     }
 }
 
@@ -134,6 +148,7 @@ fn on_node(cupti: &Cupti, event: u32, description: *const c_void) {
 fn on_call(cupti: &Cupti, call: Call, description: &Description) {
     if description.is_entry() {
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
+            SERIAL.set(description.correlation);
             let open = enter(cupti, call, description);
             let _ = OPEN_CALL.try_with(|slot| slot.replace(open));
         }
@@ -188,7 +203,7 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
         let wish = submission.map_or(Wish::Time, |work| {
             state.watcher.wish(serial, work, provenance)
         });
-        let is_counted = matches!(wish, Wish::Count(_));
+        let is_counted = matches!(wish, Wish::Count(_) | Wish::Inspect(_));
         state
             .origins
             .note_call(serial, provenance, is_counted && is_launch);
@@ -199,7 +214,7 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
         return plain;
     }
 
-    if let (Wish::Count(_) | Wish::CatchUp, Some(context)) = (wish, context)
+    if let (Wish::Count(_) | Wish::Inspect(_) | Wish::CatchUp, Some(context)) = (wish, context)
         && !lock(&COUNTER).is_running()
     {
         let _ = context.synchronize();
@@ -214,6 +229,16 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
             };
             if turn.counter.expect(launch, context, pass, make_room) {
                 return Some(OpenCall::Counted(turn));
+            }
+        }
+        (Wish::Inspect(inspection), Some(context), Some(work), _) => {
+            let launch = Launch {
+                serial,
+                work,
+                origin,
+            };
+            if (turn.counter).expect_look(&launch, context, inspection, make_room) {
+                return Some(OpenCall::Inspected(turn, launch));
             }
         }
         (Wish::Count(Pass::Samples), Some(context), _, Some(graph)) if make_room().is_ok() => {
@@ -275,6 +300,10 @@ fn leave(cupti: &Cupti, call: Call, open: OpenCall, description: &Description) {
             })
         }
         OpenCall::Counted(mut turn) => turn.counter.launched(has_succeeded),
+        OpenCall::Inspected(mut turn, launch) => {
+            let is_awaited = turn.counter.looked(launch, has_succeeded);
+            with_state(|state| state.awaited += i64::from(is_awaited));
+        }
         OpenCall::Sampled(mut turn, run) => {
             let _ = description.context().map(Context::synchronize);
             let samples = turn.counter.graph_ran(run);

@@ -14,9 +14,10 @@ use crate::{Context, Result};
 
 /// `CUPTI_CB_DOMAIN_DRIVER_API`.
 pub(super) const DRIVER_CALLS: c_int = 1;
-/// `CUPTI_CB_DOMAIN_RESOURCE`, and three of its events.
+/// `CUPTI_CB_DOMAIN_RESOURCE`, and four of its events.
 pub(super) const RESOURCES: c_int = 3;
 pub(super) const CONTEXT_ENDING: u32 = 2;
+pub(super) const MODULE_USED: u32 = 8;
 pub(super) const NODE_CREATED: u32 = 13;
 pub(super) const NODE_CLONED: u32 = 20;
 /// CUDA 13 has about 800.
@@ -56,6 +57,37 @@ impl Call {
             name if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => Self::Transfer,
             _ => return None,
         })
+    }
+}
+
+/// The code that kernels are launched from.
+#[derive(Clone, Copy, Debug)]
+pub struct ModuleImage<'a> {
+    /// CUPTI's number for it.
+    pub id: u32,
+    /// Its cubin.
+    pub image: &'a [u8],
+}
+
+impl ModuleImage<'_> {
+    /// # Safety
+    /// `description` is CUPTI's `CUpti_ResourceData` for a module, and lives as long as the result.
+    pub(super) unsafe fn described(description: *const c_void) -> Option<Self> {
+        /// `CUpti_ModuleResourceData`.
+        #[repr(C)]
+        struct Data {
+            id: u32,
+            bytes: usize,
+            image: *const u8,
+        }
+        // SAFETY: the caller's promise. Its third word points to the data, which have their length.
+        unsafe {
+            let data = description.cast::<*const Data>().add(2).read().as_ref()?;
+            (!data.image.is_null()).then(|| Self {
+                id: data.id,
+                image: std::slice::from_raw_parts(data.image, data.bytes),
+            })
+        }
     }
 }
 

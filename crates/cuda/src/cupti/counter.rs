@@ -13,7 +13,8 @@ use std::time::Instant;
 use kernroof_units::Seconds;
 
 use super::counters::{
-    Counts, MOST_LAUNCHES, Pass, Profiler, Sample, Sampler, Session, TensorCounter, share_out,
+    Counts, Inspection, Inspector, MOST_LAUNCHES, Pass, Profiler, Sample, Sampler, Session,
+    Tallies, TensorCounter, share_out,
 };
 use super::library::Cupti;
 use super::operation::{OperationKind, Work};
@@ -51,6 +52,19 @@ pub struct Attempt {
     pub tensor_counters: Arc<[TensorCounter]>,
 }
 
+/// What came of the wish to inspect a launch.
+#[derive(Clone, Debug)]
+pub struct Look {
+    /// The one that was meant.
+    pub launch: Launch,
+    /// The way that was taken.
+    pub inspection: Inspection,
+    /// What its instructions did, or why that is not known.
+    pub tallies: Result<Tallies>,
+    /// Whether it has a record as well.
+    pub is_timed: bool,
+}
+
 /// A graph's launch that is timed by the host, and sampled if it has been timed before.
 pub(super) struct GraphRun {
     graph: u64,
@@ -62,6 +76,7 @@ pub(super) struct GraphRun {
 #[derive(Default)]
 pub(super) struct Counter {
     session: Option<Session>,
+    inspector: Option<Inspector>,
     profiler: Option<Result<Profiler>>,
     /// Since the session was started.
     launches: Vec<Launch>,
@@ -70,11 +85,12 @@ pub(super) struct Counter {
     graph_times: HashMap<u64, Seconds>,
     /// For the watcher.
     pub attempts: Vec<Attempt>,
+    pub looks: Vec<Look>,
 }
 
 impl Counter {
     pub fn is_open(&self) -> bool {
-        self.session.is_some()
+        self.session.is_some() || self.inspector.is_some()
     }
 
     /// Such a session may swallow a graph's launch.
@@ -138,6 +154,7 @@ impl Counter {
 
     fn start(&mut self, context: Context, pass: Pass) -> Result<()> {
         context.synchronize()?;
+        self.close_inspector();
         self.profiler()?;
         let cupti = Cupti::get()?;
         cupti.set_recording(CONCURRENT_KERNEL, false)?;
@@ -192,6 +209,62 @@ impl Counter {
             let _current = session.context.enter();
             drop(session);
         }
+        self.close_inspector();
+    }
+
+    fn close_inspector(&mut self) {
+        if let Some(inspector) = self.inspector.take() {
+            let _current = inspector.context.enter();
+            drop(inspector);
+        }
+    }
+
+    /// Has the next launch in `context` inspected, and says whether it will be. `make_room` is as above.
+    pub fn expect_look(
+        &mut self,
+        launch: &Launch,
+        context: Context,
+        inspection: Inspection,
+        make_room: impl FnOnce() -> Result<()>,
+    ) -> bool {
+        let is_fit = |open: &Inspector| (open.context, open.inspection) == (context, inspection);
+        if !self.inspector.as_ref().is_some_and(is_fit) {
+            self.close();
+        }
+        let started = make_room().and_then(|()| {
+            context.synchronize()?;
+            let open = self.inspector.take();
+            let mut inspector =
+                open.map_or_else(|| self.profiler()?.inspect(context, inspection), Ok)?;
+            inspector.start().map(|()| self.inspector = Some(inspector))
+        });
+        self.looks.extend(started.clone().err().map(|error| Look {
+            launch: launch.clone(),
+            inspection,
+            tallies: Err(error),
+            is_timed: true,
+        }));
+        started.is_ok()
+    }
+
+    /// The launch to be inspected has been made. Returns whether a record of it is to come.
+    pub fn looked(&mut self, launch: Launch, has_succeeded: bool) -> bool {
+        let Some(inspector) = &mut self.inspector else {
+            return false;
+        };
+        let (inspection, tallies) = (inspector.inspection, inspector.finish(&launch.work.name));
+        let is_timed = inspection != Inspection::Counts;
+        if tallies.is_err() {
+            self.close_inspector();
+        }
+        let look = Look {
+            launch,
+            inspection,
+            tallies,
+            is_timed,
+        };
+        self.looks.extend(has_succeeded.then_some(look));
+        has_succeeded && is_timed
     }
 
     /// Comes before a capture or a graph's launch in `context`. A graph has failed that came straight after

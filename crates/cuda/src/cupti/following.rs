@@ -10,8 +10,9 @@ use std::sync::Mutex;
 
 use kernroof_units::Seconds;
 
-use super::counter::{Attempt, Launch};
-use super::counters::Pass;
+use super::calls::ModuleImage;
+use super::counter::{Attempt, Launch, Look};
+use super::counters::{Inspection, Pass};
 use super::operation::{Operation, OperationKind, Submission};
 use super::origins::{Origins, Provenance};
 use super::records::{Record, Subject};
@@ -31,6 +32,8 @@ pub enum Wish {
     CatchUp,
     /// Count its kernel. A graph takes [`Pass::Samples`], which yields nothing at its first launch.
     Count(Pass),
+    /// Look at what each instruction of its kernel does.
+    Inspect(Inspection),
 }
 
 /// Is told what a program does, from any thread. It must not call CUDA.
@@ -42,6 +45,12 @@ pub trait Watcher: Any + Send {
 
     /// It wanted counts. They arrive when the session next stops.
     fn attempted(&mut self, attempt: Attempt);
+
+    /// It wanted an inspection. That arrives when the call ends.
+    fn looked(&mut self, _look: Look) {}
+
+    /// That call launches a kernel of this module. A graph's may do so from several.
+    fn launches_from(&mut self, _serial: u32, _module: ModuleImage) {}
 
     /// The counters have held the program up for so long, in or before the latest call.
     fn held_up(&mut self, time: Seconds);

@@ -18,8 +18,11 @@ mod sections;
 mod trace;
 mod watch;
 
-pub use self::counter::{Attempt, Launch};
-pub use self::counters::{Arithmetic, Counts, Pass, TensorCounter, check_counters};
+pub use self::calls::ModuleImage;
+pub use self::counter::{Attempt, Launch, Look};
+pub use self::counters::{
+    Arithmetic, Counts, Inspection, Pass, Tallies, Tally, TensorCounter, check_counters,
+};
 pub use self::following::{Watcher, Wish};
 pub use self::library::cupti_library;
 pub use self::operation::{Operation, OperationKind, Route, Shape, Submission, Work};

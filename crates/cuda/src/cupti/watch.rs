@@ -12,7 +12,9 @@ use kernroof_units::Seconds;
 use super::attachment::{Attachment, wait_for_devices};
 use super::buffers::LISTENER;
 use super::callbacks::{CALLS, Turn, on_event};
-use super::calls::{CONTEXT_ENDING, DRIVER_CALLS, NODE_CLONED, NODE_CREATED, RESOURCES};
+use super::calls::{
+    CONTEXT_ENDING, DRIVER_CALLS, MODULE_USED, NODE_CLONED, NODE_CREATED, RESOURCES,
+};
 use super::counter::Counter;
 use super::following::{STATE, State, Watcher, take_records, with_state};
 use super::library::Cupti;
@@ -107,7 +109,17 @@ fn attach() -> Result<Attachment> {
     let (cupti, subscriber) = (attachment.cupti, attachment.subscriber.unwrap_or_default());
     let calls = CALLS.get_or_init(|| cupti.calls());
     let calls = (0..).zip(calls).filter(|(_, call)| call.is_some());
-    let resources = [CONTEXT_ENDING, NODE_CREATED, NODE_CLONED].map(|id| (RESOURCES, id));
+    let resources = [
+        CONTEXT_ENDING,
+        NODE_CREATED,
+        NODE_CLONED,
+        if std::env::var_os("KERNROOF_TRY_BLIND").is_some() {
+            NODE_CLONED
+        } else {
+            MODULE_USED
+        },
+    ]
+    .map(|id| (RESOURCES, id));
     for (domain, id) in calls.map(|(id, _)| (DRIVER_CALLS, id)).chain(resources) {
         // SAFETY: the subscriber is this attachment's own.
         let status = unsafe { (cupti.functions.cuptiEnableCallback)(1, subscriber, domain, id) };

@@ -6,11 +6,12 @@
 use std::collections::HashMap;
 
 use kernroof_cuda::{
-    Attempt, NvtxRange, Operation, OriginId, Pass, Provenance, Route, Submission, Watcher, Wish,
-    Work,
+    Attempt, Look, ModuleImage, NvtxRange, Operation, OriginId, Pass, Provenance, Route, Submission,
+    Watcher, Wish, Work,
 };
 use kernroof_units::{Bytes, Seconds};
 
+use super::code::Reader;
 use super::selection::Selection;
 use super::trace::plan::Plan;
 use super::trace::sites::{Numbering, SiteId, WorkId};
@@ -37,6 +38,7 @@ pub(super) struct Follower {
     range: Option<NvtxRange>,
     /// `None` without counters.
     plan: Option<Plan>,
+    reader: Reader,
     /// For each site that has been launched, how often a review has asked for it.
     reviews: HashMap<SiteId, u8>,
     sites_of_works: HashMap<WorkId, usize>,
@@ -74,6 +76,7 @@ impl Follower {
             selection,
             range: NvtxRange::followed(),
             plan: counts.then(Plan::with_replay),
+            reader: Reader::default(),
             reviews: HashMap::new(),
             sites_of_works: HashMap::new(),
             tuning: Tuning::default(),
@@ -93,6 +96,7 @@ impl Follower {
                 .as_ref()
                 .map(|plan| plan.readings.clone())
                 .unwrap_or_default(),
+            codes: self.reader.found(),
             has_work: self.calls > 0,
             eligible: self.selection.launches(),
             has_opened_range: self.range.as_ref().is_some_and(NvtxRange::was_opened),
@@ -150,6 +154,15 @@ impl Follower {
         }
     }
 
+    /// That call has launched a work, which took this long.
+    fn read_code(&mut self, serial: u32, id: WorkId, time: Seconds) {
+        let work = &self.numbering.sites.works[id];
+        self.reader.note_launch(serial, id, work);
+        if self.reader.is_worth_a_look(id, work, time) {
+            self.reader.want(id, time, time);
+        }
+    }
+
     fn wish_for_kernel(&mut self, serial: u32, kernel: &Work, origin: OriginId) -> Wish {
         if std::mem::take(&mut self.is_review_due) {
             self.review();
@@ -172,6 +185,9 @@ impl Follower {
             }
         }
         let wish = plan.choose(serial, site, is_new, sites);
+        let is_free = wish == Wish::Time && !plan.is_over();
+        let inspection = is_free.then(|| self.reader.next_for(work)).flatten();
+        let wish = inspection.map_or(wish, Wish::Inspect);
         self.quiet_launches = if wish == Wish::Time {
             self.quiet_launches + 1
         } else {
@@ -224,6 +240,7 @@ impl Watcher for Follower {
         let time = counts.map(|counts| counts.time).unwrap_or_default();
         let site = (self.plan.as_mut()).and_then(|plan| plan.note(attempt, &mut self.numbering));
         if let Some(site) = site.filter(|_| !is_timed) {
+            self.read_code(serial, self.numbering.sites.list[site].work, time);
             self.timeline.add(Logged {
                 site,
                 serial,
@@ -231,6 +248,23 @@ impl Watcher for Follower {
                 ..Logged::default()
             });
         }
+    }
+
+    fn launches_from(&mut self, serial: u32, module: ModuleImage) {
+        self.reader.note_module(serial, module);
+    }
+
+    fn looked(&mut self, look: Look) {
+        self.events += 1;
+        let work = self.numbering.of_work(&look.launch.work);
+        if !look.is_timed {
+            self.timeline.add(Logged {
+                site: self.numbering.of_site(work, look.launch.origin, 0),
+                serial: look.launch.serial,
+                ..Logged::default()
+            });
+        }
+        self.reader.note_look(work, look);
     }
 
     fn held_up(&mut self, time: Seconds) {
@@ -258,6 +292,7 @@ impl Watcher for Follower {
             delay.follows_wait |= work.route == Route::ToHost;
             let (bytes, work) = (Bytes(work.bytes as f64), self.numbering.of_record(work));
             let site = self.numbering.of_site(work, provenance.origin, 0);
+            self.read_code(serial, work, end - start);
             self.timeline.add(Logged {
                 site,
                 serial,

@@ -6,6 +6,7 @@
 
 mod advice;
 mod call;
+mod code;
 mod declared;
 mod devices;
 mod entry;
@@ -23,6 +24,7 @@ mod trace;
 mod whole;
 
 pub use call::{profile, run_trial};
+pub use code::set_string_finder;
 pub use declared::{Declared, InvalidWork};
 pub use injected::own_library;
 pub use options::Options;

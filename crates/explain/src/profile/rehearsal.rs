@@ -3,16 +3,17 @@
 //! A launch is known by its place in the call. Of those that share a kernel, a shape and a time, one is
 //! counted, and the heaviest are chosen first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kernroof_cuda::{
-    Attempt, Context, Eviction, Operation, OperationKind, OriginId, Provenance, Submission, Watch,
-    Watcher, Wish,
+    Attempt, Context, Eviction, Inspection, Look, ModuleImage, Operation, OperationKind, OriginId,
+    Provenance, Submission, Watch, Watcher, Wish,
 };
 use kernroof_origins::{Following, Repeats, note_eviction};
 use kernroof_timing::{Cache, Mark, OtherProfiler, Workload};
 use kernroof_units::Seconds;
 
+use super::code::{MOST_SAMPLED, Reader};
 use super::injected::FOLDER_VARIABLE;
 use super::options::Options;
 use super::selection::{Selection, Window};
@@ -23,7 +24,11 @@ use super::trace::times::are_near;
 
 /// A call may compile, and capture graphs, before it settles.
 const MOST_WARM_CALLS: usize = 5;
-const MOST_PASSES: usize = 12;
+const MOST_PASSES: usize = 12 + INSPECTIONS;
+/// The calls for the lines: one with samples, and one with counts.
+const INSPECTIONS: usize = 2;
+/// A kernel with less of the time is not inspected.
+const HEAVY: f64 = 0.02;
 /// So many launches are counted in any case, and at most so many until this share of the time is left.
 const FEWEST_COUNTED: usize = 100;
 const MOST_COUNTED: usize = 1500;
@@ -70,6 +75,8 @@ impl Places {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Warming,
+    /// With the calls so far.
+    Inspecting(usize),
     Counting,
     Sampling,
 }
@@ -77,6 +84,7 @@ enum Stage {
 struct Prompter {
     found: Rehearsed,
     plan: Plan,
+    reader: Reader,
     selection: Selection,
     stage: Stage,
     /// Whether the part of the call that counts is running.
@@ -86,6 +94,8 @@ struct Prompter {
     launched: Vec<SiteId>,
     graphs: Vec<u64>,
     ran: Vec<(Operation, OriginId)>,
+    /// One for each work that is inspected.
+    inspected: Vec<SiteId>,
 }
 
 impl Watcher for Prompter {
@@ -96,8 +106,12 @@ impl Watcher for Prompter {
                 let numbering = &mut self.found.numbering;
                 let site = self.places.next(numbering.of_work(work), numbering);
                 self.launched.push(site);
+                if let Stage::Inspecting(_) = self.stage {
+                    return self.inspection_of(site).map_or(Wish::Skip, Wish::Inspect);
+                }
                 self.plan.follow(serial, site, &numbering.sites)
             }
+            _ if matches!(self.stage, Stage::Inspecting(_)) => Wish::Skip,
             Submission::Graph(graph) if is_selected && self.stage == Stage::Sampling => {
                 self.plan.sample(graph)
             }
@@ -114,6 +128,15 @@ impl Watcher for Prompter {
         self.plan.note(attempt, &mut self.found.numbering);
     }
 
+    fn launches_from(&mut self, serial: u32, module: ModuleImage) {
+        self.reader.note_module(serial, module);
+    }
+
+    fn looked(&mut self, look: Look) {
+        let work = self.found.numbering.of_work(&look.launch.work);
+        self.reader.note_look(work, look);
+    }
+
     fn held_up(&mut self, time: Seconds) {
         self.plan.spent = self.plan.spent + time;
     }
@@ -122,6 +145,8 @@ impl Watcher for Prompter {
         if self.stage == Stage::Warming
             && self.selection.period_of(serial, &operation.work).is_some()
         {
+            let work = self.found.numbering.of_record(operation.work.clone());
+            self.reader.note_launch(serial, work, &operation.work);
             self.ran.push((operation, provenance.origin));
         }
     }
@@ -176,10 +201,45 @@ impl Prompter {
             }
             left = left - kind.total;
         }
+        kinds.retain(|kind| kind.total >= all * HEAVY);
+        self.choose_inspected(kinds);
+    }
+
+    /// Takes the first of `kinds` that are worth it, and one of each work.
+    fn choose_inspected(&mut self, mut kinds: Vec<Kind>) {
+        let (sites, mut works) = (&self.found.numbering.sites, HashSet::new());
+        kinds.retain(|&Kind { site, time, .. }| {
+            let work = sites.list[site].work;
+            self.reader.is_worth_a_look(work, sites.work(site), time) && works.insert(work)
+        });
+        kinds.truncate(MOST_SAMPLED);
+        let longest = kinds.iter().map(|kind| kind.time).reduce(Seconds::max);
+        for Kind { site, time, .. } in kinds {
+            self.reader
+                .want(sites.list[site].work, time, longest.unwrap_or(time));
+            self.inspected.push(site);
+        }
+    }
+
+    fn inspection_of(&mut self, site: SiteId) -> Option<Inspection> {
+        let work = self.found.numbering.sites.list[site].work;
+        self.inspected
+            .contains(&site)
+            .then(|| self.reader.next_for(work))?
     }
 
     /// Prepares the next call, and says whether it is of any use.
     fn advance(&mut self) -> bool {
+        // Samples come first, since CUPTI may not know a kernel again once it has counted it.
+        let inspections = match self.stage {
+            Stage::Warming => 0,
+            Stage::Inspecting(calls) => calls,
+            _ => INSPECTIONS,
+        };
+        if inspections < INSPECTIONS && self.reader.has_any_due() {
+            self.stage = Stage::Inspecting(inspections + 1);
+            return true;
+        }
         self.plan.end();
         self.plan.spare_twins(&self.found.numbering.sites);
         if let Some((pass, device)) = self.plan.next_pass(&self.found.numbering.sites) {
@@ -211,6 +271,7 @@ pub(super) fn rehearse<W: Workload>(
     let prompter = Prompter {
         found: Rehearsed::default(),
         plan,
+        reader: Reader::default(),
         selection: Selection::new(options.kernels.clone(), Window::default()),
         stage: Stage::Warming,
         is_on: false,
@@ -218,6 +279,7 @@ pub(super) fn rehearse<W: Workload>(
         launched: Vec::new(),
         graphs: Vec::new(),
         ran: Vec::new(),
+        inspected: Vec::new(),
     };
     let watch = match options.other_profiler {
         OtherProfiler::Recording => Err(kernroof_cuda::Error::CuptiTaken),
@@ -233,6 +295,7 @@ pub(super) fn rehearse<W: Workload>(
     let outcome = make_calls(workload, &watch, options);
     let found = watch.with(|prompter| {
         prompter.found.trace.readings = std::mem::take(&mut prompter.plan.readings);
+        prompter.found.trace.codes = prompter.reader.found();
         std::mem::take(&mut prompter.found)
     });
     workload.while_waiting(|| drop(watch));

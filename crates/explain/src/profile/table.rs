@@ -11,6 +11,7 @@ use kernroof_results::code::Code;
 use kernroof_results::launches::{MOST_SPANS, Span};
 use kernroof_units::{Bytes, Flops, Seconds};
 
+use super::code::{Found, Texts};
 use super::trace::Trace;
 use super::trace::hints::waits;
 use super::trace::pieces::{self, Piece};
@@ -90,8 +91,11 @@ impl Table {
         let origins = table.merge_sources(chosen);
         let reads_counters = wants_counters && table.refusal.is_none();
         let mut homes = HashMap::<(usize, SiteId), Vec<(Seconds, usize)>>::new();
+        let texts = Texts::default();
         for (work, members) in members_by_work(chosen, &table.gpus) {
-            for group in groups(&work, members) {
+            let groups = groups(&work, members);
+            let is_one_row = groups.len() == 1;
+            for group in groups {
                 for member in &group {
                     let home = (member.piece.class.time, table.rows.len());
                     homes
@@ -103,6 +107,9 @@ impl Table {
                 if row.counts.is_err() && reads_counters {
                     row.counts = Err(why_uncounted(&work, &group[0], chosen));
                 }
+                let found = chosen[group[0].trace].trace.codes.get(&group[0].work);
+                let found = found.filter(|found| is_one_row || !found.has_namesake);
+                row.code = table.code_of(&row, found, &texts);
                 table.rows.push(row);
             }
         }
@@ -121,6 +128,13 @@ impl Table {
         self.rows().any(|row| {
             row.counts.is_ok() || row.work.bytes > 0 || row.origins.keys().any(is_estimated)
         })
+    }
+
+    fn code_of(&self, row: &Row, found: Option<&Found>, texts: &Texts) -> Option<Code> {
+        let sources = row.origins.keys().filter_map(|id| self.sources.get(id));
+        let origins = Vec::from_iter(sources.map(|source| &source.origin));
+        (row.work.kind == OperationKind::Kernel)
+            .then(|| texts.complete(&row.work.name, found, &origins))
     }
 
     /// Numbers the origins of all processes anew. Returns that of each site of each.

@@ -1,6 +1,6 @@
 //! The functions of CUPTI's profiler. Each takes one struct, which begins with its own size.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::offset_of;
 
 use super::super::library::Cupti;
@@ -95,6 +95,22 @@ parameters! {
     cuptiPmSamplingCounterDataGetSampleInfo(SampleTimes {
         sampler: Handle, data: *const u8, bytes: usize, index: usize, start: u64, end: u64,
     });
+
+    cuptiPCSamplingEnable(EnablePcs { context: Handle });
+    cuptiPCSamplingDisable(DisablePcs { context: Handle });
+    cuptiPCSamplingGetNumStallReasons(ReasonCount { context: Handle, count: *mut usize });
+    cuptiPCSamplingGetStallReasons(Reasons { context: Handle, count: usize, numbers: *mut u32, names: *mut *mut u8 });
+    cuptiPCSamplingSetConfigurationAttribute(ConfigurePcs { context: Handle, count: usize, settings: *mut c_void });
+    cuptiPCSamplingStart(StartPcs { context: Handle });
+    cuptiPCSamplingStop(StopPcs { context: Handle });
+    cuptiPCSamplingGetData(ReadPcs { context: Handle, samples: *mut c_void });
+
+    cuptiSassMetricsGetProperties(SassMetric { chip: *const c_char, name: *const c_char, id: u64, texts: [usize; 2] });
+    cuptiSassMetricsSetConfig(ConfigureSass { count: usize, metrics: *mut c_void, device: u32 });
+    cuptiSassMetricsEnable(EnableSass { context: Handle, is_lazy: u8 });
+    cuptiSassMetricsDisable(DisableSass { context: Handle, dropped: usize });
+    cuptiSassMetricsGetDataProperties(SassSize { context: Handle, count: usize, instances: usize });
+    cuptiSassMetricsFlushData(ReadSass { context: Handle, count: usize, instances: usize, places: *mut c_void });
 }
 
 /// CUPTI with its profiler.

@@ -7,6 +7,7 @@
 
 mod api;
 mod counts;
+mod inspection;
 mod metrics;
 mod sampling;
 
@@ -16,6 +17,8 @@ use std::sync::Arc;
 
 use self::api::{Api, profiler_call};
 pub use self::counts::{Arithmetic, Counts, Pass, TensorCounter};
+pub(super) use self::inspection::Inspector;
+pub use self::inspection::{Inspection, Tallies, Tally};
 use self::metrics::MetricSet;
 pub(super) use self::sampling::{Sample, Sampler, share_out};
 use super::attachment::{Attachment, ignore};
@@ -96,6 +99,11 @@ impl Profiler {
             is_paused: false,
         };
         session.configure().map(|()| session)
+    }
+
+    /// Likewise.
+    pub fn inspect(&self, context: Context, inspection: Inspection) -> Result<Inspector> {
+        Inspector::open(&self.api, context, inspection)
     }
 
     fn metrics(&mut self, context: Context, pass: Pass) -> Result<Arc<MetricSet>> {

@@ -22,8 +22,9 @@ use kernroof_units::Seconds;
 use serde::{Deserialize, Serialize};
 
 use self::readings::Readings;
-use self::sites::Sites;
+use self::sites::{Sites, WorkId};
 use self::timeline::{Part, Steady};
+use super::code::Found;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Trace {
@@ -39,6 +40,8 @@ pub(super) struct Trace {
     pub whole: Part,
     pub steady: Option<Steady>,
     pub readings: Readings,
+    /// For the works whose cubins were read.
+    pub codes: BTreeMap<WorkId, Found>,
     /// Whether it gave a GPU any work, selected or not.
     pub has_work: bool,
     /// The launches that a window could have chosen from.

@@ -1,0 +1,229 @@
+//! The cubin of each kernel that a process launches, and which launches are inspected.
+//!
+//! CUPTI shows a module during each call that launches from it, and names the kernel later, in its record.
+//! The call's serial number joins the two. An inspection pays only for a user's kernel that has lines.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use kernroof_cubin::{Cubin, Function};
+use kernroof_cuda::{Error, Inspection, Look, ModuleImage, Work};
+use kernroof_units::Seconds;
+
+use super::super::trace::hints::waits;
+use super::super::trace::sites::WorkId;
+use super::language::is_a_librarys;
+use super::shares::{Found, Inspected};
+
+/// Small cubins have as much room again, so that large ones do not crowd them out.
+const MOST_BYTES: usize = 256 << 20;
+const SMALL: usize = 1 << 20;
+const MOST_RECENT: usize = 1 << 14;
+/// A shorter launch is all start and end.
+const SHORTEST: Seconds = Seconds(4e-6);
+/// Counting makes a launch up to 100 times as long.
+const LONGEST_COUNTED: Seconds = Seconds(0.02);
+const MOST_TIME_COUNTED: Seconds = Seconds(0.04);
+pub const MOST_SAMPLED: usize = 8;
+const MOST_COUNTED: usize = 64;
+
+type ModuleId = u32;
+
+struct Kernel {
+    symbol: String,
+    function: Arc<Function>,
+    inspected: Inspected,
+    found: Found,
+}
+
+/// What is still to be done with the launches of a work.
+struct Due {
+    /// The next is the last.
+    inspections: Vec<Inspection>,
+    time: Seconds,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    /// `None` for those that are not kept.
+    images: HashMap<ModuleId, Option<Vec<u8>>>,
+    held_bytes: usize,
+    /// Those that have each symbol.
+    modules: HashMap<String, Vec<ModuleId>>,
+    /// The serial numbers of calls, with the modules that they launched from.
+    recent: BTreeSet<(u32, ModuleId)>,
+    kernels: BTreeMap<(WorkId, ModuleId), Kernel>,
+    latest: HashMap<WorkId, ModuleId>,
+    due: HashMap<WorkId, Due>,
+    sampled: usize,
+    counted: usize,
+    time_counted: Seconds,
+}
+
+impl Reader {
+    /// The call with that serial number launches from `module`.
+    pub fn note_module(&mut self, serial: u32, module: ModuleImage) {
+        if !self.images.contains_key(&module.id) {
+            let kept = self.keep(module);
+            self.images.insert(module.id, kept);
+        }
+        if self.images[&module.id].is_some() {
+            self.recent.insert((serial, module.id));
+            if self.recent.len() > MOST_RECENT {
+                self.recent.pop_first();
+            }
+        }
+    }
+
+    fn keep(&mut self, module: ModuleImage) -> Option<Vec<u8>> {
+        let size = module.image.len();
+        let room = MOST_BYTES * if size <= SMALL { 2 } else { 1 };
+        let cubin = Cubin::read(module.image).filter(|_| self.held_bytes + size <= room)?;
+        let own = Vec::from_iter(cubin.symbols().filter(|symbol| !is_a_librarys(symbol)));
+        own.first()?;
+        for symbol in own {
+            self.modules
+                .entry(symbol.into())
+                .or_default()
+                .push(module.id);
+        }
+        self.held_bytes += size;
+        Some(module.image.into())
+    }
+
+    /// `None` if several may have held it.
+    fn module_of(&self, serial: u32, symbol: &str) -> Option<ModuleId> {
+        let all = self.modules.get(symbol)?;
+        let is_used =
+            |&&module: &&ModuleId| all.len() == 1 || self.recent.contains(&(serial, module));
+        let mut used = all.iter().filter(is_used);
+        used.next().copied().filter(|_| used.next().is_none())
+    }
+
+    /// That call has launched `work`.
+    pub fn note_launch(&mut self, serial: u32, id: WorkId, work: &Work) -> Option<()> {
+        let module = self.module_of(serial, &work.name)?;
+        if !self.kernels.contains_key(&(id, module)) {
+            let kernel = self.read(module, &work.name)?;
+            self.kernels.insert((id, module), kernel);
+        }
+        self.latest.insert(id, module);
+        Some(())
+    }
+
+    fn read(&self, module: ModuleId, symbol: &str) -> Option<Kernel> {
+        let image = self.images.get(&module)?.as_ref()?;
+        let in_another_shape = (self.kernels.iter())
+            .find(|((_, other), kernel)| *other == module && kernel.symbol == symbol);
+        let function = match in_another_shape {
+            Some((_, kernel)) => Arc::clone(&kernel.function),
+            None => Arc::new(Cubin::read(image)?.function(symbol)?),
+        };
+        let inspected = Inspected::default();
+        Some(Kernel {
+            symbol: symbol.into(),
+            found: Found::of(symbol, &function, &inspected),
+            function,
+            inspected,
+        })
+    }
+
+    /// Whether an inspection of its launches, which take this long, would tell anything new.
+    pub fn is_worth_a_look(&self, id: WorkId, work: &Work, time: Seconds) -> bool {
+        let kernel = (self.latest.get(&id)).and_then(|&module| self.kernels.get(&(id, module)));
+        kernel.is_some_and(|kernel| kernel.found.declaration.is_some())
+            && !self.due.contains_key(&id)
+            && time >= SHORTEST
+            && work.shape.blocks() > 0
+            && !waits(work)
+    }
+
+    /// Has its next launches inspected. Those that are sampled as suits the `longest` share a session.
+    pub fn want(&mut self, id: WorkId, time: Seconds, longest: Seconds) {
+        let off = std::env::var("KERNROOF_TRY_OFF").unwrap_or_default();
+        self.counted += MOST_COUNTED * usize::from(off.contains('c'));
+        self.sampled += MOST_SAMPLED * usize::from(off.contains('s'));
+        let counts = (time <= LONGEST_COUNTED).then_some(Inspection::Counts);
+        let inspections = counts.into_iter().chain([Inspection::samples_for(longest)]);
+        let inspections = inspections.collect();
+        self.due.insert(id, Due { inspections, time });
+    }
+
+    pub fn has_any_due(&self) -> bool {
+        self.due.values().any(|due| !due.inspections.is_empty())
+    }
+
+    /// For a launch that is free to be inspected. One that is not sampled is at least timed.
+    pub fn next_for(&mut self, id: WorkId) -> Option<Inspection> {
+        let due = self.due.get_mut(&id)?;
+        let inspection = due.inspections.pop()?;
+        let is_affordable = if inspection == Inspection::Counts {
+            (self.counted, self.time_counted) = (self.counted + 1, self.time_counted + due.time);
+            self.counted <= MOST_COUNTED && self.time_counted <= MOST_TIME_COUNTED
+        } else {
+            self.sampled += 1;
+            self.sampled <= MOST_SAMPLED
+        };
+        is_affordable.then_some(inspection)
+    }
+
+    /// A way that has failed is not tried again.
+    pub fn note_look(&mut self, id: WorkId, look: Look) {
+        let Look {
+            launch,
+            inspection,
+            tallies,
+            ..
+        } = look;
+        if std::env::var_os("KERNROOF_TRY_SHOW").is_some() {
+            eprintln!(
+                "look {} {inspection:?} {:?}",
+                launch.work.name,
+                tallies.as_ref().map(|all| (
+                    all.len(),
+                    all.values()
+                        .map(|one| one.executed + one.other_samples)
+                        .sum::<u64>()
+                ))
+            );
+        }
+        match (&tallies, inspection) {
+            (Err(Error::NotCounted { .. }), _) => {}
+            (Err(Error::CountersForbidden), _) => {
+                self.due
+                    .values_mut()
+                    .for_each(|due| due.inspections.clear());
+                (self.sampled, self.counted) = (MOST_SAMPLED, MOST_COUNTED);
+            }
+            (Ok(tallies), _) if !tallies.is_empty() => {}
+            (_, Inspection::Counts) => self.counted = MOST_COUNTED,
+            (_, Inspection::Samples { .. }) => self.sampled = MOST_SAMPLED,
+        }
+        self.note_launch(launch.serial, id, &launch.work);
+        let module = self.module_of(launch.serial, &launch.work.name);
+        let kernel = module.and_then(|module| self.kernels.get_mut(&(id, module)));
+        if let Some((kernel, tallies)) = kernel.zip(tallies.ok()) {
+            match inspection {
+                Inspection::Counts => kernel.inspected.counts = tallies,
+                Inspection::Samples { .. } => kernel.inspected.samples = tallies,
+            }
+            kernel.found = Found::of(&kernel.symbol, &kernel.function, &kernel.inspected);
+        }
+    }
+
+    /// That of the latest launch of each work.
+    pub fn found(&self) -> BTreeMap<WorkId, Found> {
+        let of_work = |(&id, &module): (&WorkId, &ModuleId)| {
+            let kernel = self.kernels.get(&(id, module))?;
+            let mut others = self.kernels.range((id, 0)..=(id, ModuleId::MAX));
+            let differs =
+                |other: &Kernel| other.function.instructions != kernel.function.instructions;
+            let found = Found {
+                has_namesake: others.any(|((_, other), one)| *other != module && differs(one)),
+                ..kernel.found.clone()
+            };
+            Some((id, found))
+        };
+        self.latest.iter().filter_map(of_work).collect()
+    }
+}
