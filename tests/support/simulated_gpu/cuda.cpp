@@ -8,12 +8,15 @@
 // COUNTERS_ARE_FORBIDDEN. CAPABILITY is ten times the compute capability, and GIB_HELD the memory in use.
 // GPU_NAME replaces its name.
 #include <cupti.h>
+#include <cupti_pcsampling.h>
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_range_profiler.h>
+#include <cupti_sass_metrics.h>
 #include <cupti_target.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cmath>
@@ -66,6 +69,8 @@ struct Sampled { Kernel kernel; uint64_t start, end; };
 static std::vector<Sampled> sampled;
 static uint64_t interval, sampled_until;
 
+#include "inspection.h"
+
 static uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
 static int capability() { return std::atoi(std::getenv("CAPABILITY") ?: "90"); }
@@ -116,6 +121,7 @@ static void run(const Kernel &kernel, uint32_t serial, uint64_t node = 0) {
         graphs.back().back().kernel.name = names.insert(kernel.name).first->c_str();
         return announce(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, nodes);
     }
+    run_code(kernel.name);
     // The real profiler drops such a graph's kernels.
     REQUIRE(!(node && is_counting));
     if (is_counting && !is_paused) {
@@ -308,7 +314,7 @@ CUPTI(cuptiSubscribe(CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void
       if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
       subscriber = callback, subscriber_data = data, gpu_clock = now())
 CUPTI(cuptiUnsubscribe(CUpti_SubscriberHandle), subscriber = nullptr, callbacks.clear(), events.clear())
-CUPTI(cuptiFinalize(), REQUIRE(!is_enabled && !buffer && is_at_exit); finalizations++)
+CUPTI(cuptiFinalize(), REQUIRE(!is_enabled && !has_sampler && !is_patching && !buffer && is_at_exit); finalizations++)
 CUPTI(cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char **name),
       if (!CALLS.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
       *name = CALLS.at(id))

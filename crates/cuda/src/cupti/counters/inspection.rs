@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use kernroof_units::Seconds;
 
 use super::super::library::Cupti;
 use super::super::records::CONCURRENT_KERNEL;
-use super::api::{Api, profiler_call};
+use super::api::{Api, ReadSass, profiler_call};
 use crate::{Context, Result};
 
 /// Of a large GPU: the cycles of all its multiprocessors in a second.
@@ -387,9 +388,11 @@ impl Inspector {
             values: values.as_mut_ptr(),
             ..CountedPlace::default()
         }));
+        // The size that CUPTI's header gives these parameters leaves out the last.
+        let size = offset_of!(ReadSass, places);
         // SAFETY: there are `count` places, each with room for its instances.
         unsafe {
-            profiler_call!(api.ReadSass { context, count, instances, places: places.as_mut_ptr().cast() })
+            profiler_call!(api.ReadSass { size, context, count, instances, places: places.as_mut_ptr().cast() })
         }?;
         for (place, values) in places.iter().zip(values.chunks(instances)) {
             // SAFETY: CUPTI has stored a name, which lasts while counting is enabled.
