@@ -301,7 +301,8 @@ fn leave(cupti: &Cupti, call: Call, open: OpenCall, description: &Description) {
         }
         OpenCall::Counted(mut turn) => turn.counter.launched(has_succeeded),
         OpenCall::Inspected(mut turn, launch) => {
-            let is_awaited = turn.counter.looked(launch, has_succeeded);
+            let since = turn.since;
+            let is_awaited = turn.counter.looked(launch, since, has_succeeded);
             with_state(|state| state.awaited += i64::from(is_awaited));
         }
         OpenCall::Sampled(mut turn, run) => {

@@ -63,6 +63,8 @@ pub struct Look {
     pub tallies: Result<Tallies>,
     /// Whether it has a record as well.
     pub is_timed: bool,
+    /// For how long it held the program up.
+    pub time: Seconds,
 }
 
 /// A graph's launch that is timed by the host, and sampled if it has been timed before.
@@ -243,12 +245,13 @@ impl Counter {
             inspection,
             tallies: Err(error),
             is_timed: true,
+            time: Seconds(0.0),
         }));
         started.is_ok()
     }
 
     /// The launch to be inspected has been made. Returns whether a record of it is to come.
-    pub fn looked(&mut self, launch: Launch, has_succeeded: bool) -> bool {
+    pub fn looked(&mut self, launch: Launch, since: Instant, has_succeeded: bool) -> bool {
         let Some(inspector) = &mut self.inspector else {
             return false;
         };
@@ -262,6 +265,7 @@ impl Counter {
             inspection,
             tallies,
             is_timed,
+            time: since.elapsed().into(),
         };
         self.looks.extend(has_succeeded.then_some(look));
         has_succeeded && is_timed

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use kernroof_cuda::{
-    Attempt, Look, ModuleImage, NvtxRange, Operation, OriginId, Pass, Provenance, Route, Submission,
-    Watcher, Wish, Work,
+    Attempt, Look, ModuleImage, NvtxRange, Operation, OriginId, Pass, Provenance, Route,
+    Submission, Watcher, Wish, Work,
 };
 use kernroof_units::{Bytes, Seconds};
 

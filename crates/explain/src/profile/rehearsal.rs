@@ -13,7 +13,7 @@ use kernroof_origins::{Following, Repeats, note_eviction};
 use kernroof_timing::{Cache, Mark, OtherProfiler, Workload};
 use kernroof_units::Seconds;
 
-use super::code::{MOST_SAMPLED, Reader};
+use super::code::Reader;
 use super::injected::FOLDER_VARIABLE;
 use super::options::Options;
 use super::selection::{Selection, Window};
@@ -28,7 +28,8 @@ const MOST_PASSES: usize = 12 + INSPECTIONS;
 /// The calls for the lines: one with samples, and one with counts.
 const INSPECTIONS: usize = 2;
 /// A kernel with less of the time is not inspected.
-const HEAVY: f64 = 0.02;
+const HEAVY: f64 = 0.001;
+const MOST_INSPECTED: usize = 64;
 /// So many launches are counted in any case, and at most so many until this share of the time is left.
 const FEWEST_COUNTED: usize = 100;
 const MOST_COUNTED: usize = 1500;
@@ -212,7 +213,7 @@ impl Prompter {
             let work = sites.list[site].work;
             self.reader.is_worth_a_look(work, sites.work(site), time) && works.insert(work)
         });
-        kinds.truncate(MOST_SAMPLED);
+        kinds.truncate(MOST_INSPECTED);
         let longest = kinds.iter().map(|kind| kind.time).reduce(Seconds::max);
         for Kind { site, time, .. } in kinds {
             self.reader

@@ -8,7 +8,7 @@ mod reader;
 mod shares;
 mod text;
 
-pub(super) use reader::{MOST_SAMPLED, Reader};
+pub(super) use reader::Reader;
 pub(super) use shares::Found;
 pub(super) use text::Texts;
 pub use text::set_string_finder;

@@ -23,9 +23,8 @@ const MOST_RECENT: usize = 1 << 14;
 const SHORTEST: Seconds = Seconds(4e-6);
 /// Counting makes a launch up to 100 times as long.
 const LONGEST_COUNTED: Seconds = Seconds(0.02);
-const MOST_TIME_COUNTED: Seconds = Seconds(0.04);
-pub const MOST_SAMPLED: usize = 8;
-const MOST_COUNTED: usize = 64;
+/// Each way of inspecting ends once it has held the program up for so long.
+const MOST_TIME: Seconds = Seconds(1.5);
 
 type ModuleId = u32;
 
@@ -34,13 +33,6 @@ struct Kernel {
     function: Arc<Function>,
     inspected: Inspected,
     found: Found,
-}
-
-/// What is still to be done with the launches of a work.
-struct Due {
-    /// The next is the last.
-    inspections: Vec<Inspection>,
-    time: Seconds,
 }
 
 #[derive(Default)]
@@ -54,10 +46,10 @@ pub struct Reader {
     recent: BTreeSet<(u32, ModuleId)>,
     kernels: BTreeMap<(WorkId, ModuleId), Kernel>,
     latest: HashMap<WorkId, ModuleId>,
-    due: HashMap<WorkId, Due>,
-    sampled: usize,
-    counted: usize,
-    time_counted: Seconds,
+    /// What is still to be done with the launches of each work. The next is the last.
+    due: HashMap<WorkId, Vec<Inspection>>,
+    time_sampling: Seconds,
+    time_counting: Seconds,
 }
 
 impl Reader {
@@ -141,30 +133,32 @@ impl Reader {
     /// Has its next launches inspected. Those that are sampled as suits the `longest` share a session.
     pub fn want(&mut self, id: WorkId, time: Seconds, longest: Seconds) {
         let off = std::env::var("KERNROOF_TRY_OFF").unwrap_or_default();
-        self.counted += MOST_COUNTED * usize::from(off.contains('c'));
-        self.sampled += MOST_SAMPLED * usize::from(off.contains('s'));
+        if off.contains('c') {
+            self.time_counting = MOST_TIME;
+        }
+        if off.contains('s') {
+            self.time_sampling = MOST_TIME;
+        }
         let counts = (time <= LONGEST_COUNTED).then_some(Inspection::Counts);
         let inspections = counts.into_iter().chain([Inspection::samples_for(longest)]);
-        let inspections = inspections.collect();
-        self.due.insert(id, Due { inspections, time });
+        self.due.insert(id, inspections.collect());
     }
 
     pub fn has_any_due(&self) -> bool {
-        self.due.values().any(|due| !due.inspections.is_empty())
+        self.due.values().any(|due| !due.is_empty())
     }
 
     /// For a launch that is free to be inspected. One that is not sampled is at least timed.
     pub fn next_for(&mut self, id: WorkId) -> Option<Inspection> {
-        let due = self.due.get_mut(&id)?;
-        let inspection = due.inspections.pop()?;
-        let is_affordable = if inspection == Inspection::Counts {
-            (self.counted, self.time_counted) = (self.counted + 1, self.time_counted + due.time);
-            self.counted <= MOST_COUNTED && self.time_counted <= MOST_TIME_COUNTED
-        } else {
-            self.sampled += 1;
-            self.sampled <= MOST_SAMPLED
-        };
-        is_affordable.then_some(inspection)
+        let inspection = self.due.get_mut(&id)?.pop()?;
+        (*self.time_spent(inspection) < MOST_TIME).then_some(inspection)
+    }
+
+    fn time_spent(&mut self, inspection: Inspection) -> &mut Seconds {
+        match inspection {
+            Inspection::Samples { .. } => &mut self.time_sampling,
+            Inspection::Counts => &mut self.time_counting,
+        }
     }
 
     /// A way that has failed is not tried again.
@@ -177,8 +171,9 @@ impl Reader {
         } = look;
         if std::env::var_os("KERNROOF_TRY_SHOW").is_some() {
             eprintln!(
-                "look {} {inspection:?} {:?}",
+                "look {} {inspection:?} {} {:?}",
                 launch.work.name,
+                look.time,
                 tallies.as_ref().map(|all| (
                     all.len(),
                     all.values()
@@ -187,17 +182,19 @@ impl Reader {
                 ))
             );
         }
-        match (&tallies, inspection) {
-            (Err(Error::NotCounted { .. }), _) => {}
-            (Err(Error::CountersForbidden), _) => {
-                self.due
-                    .values_mut()
-                    .for_each(|due| due.inspections.clear());
-                (self.sampled, self.counted) = (MOST_SAMPLED, MOST_COUNTED);
-            }
-            (Ok(tallies), _) if !tallies.is_empty() => {}
-            (_, Inspection::Counts) => self.counted = MOST_COUNTED,
-            (_, Inspection::Samples { .. }) => self.sampled = MOST_SAMPLED,
+        let has_failed = match &tallies {
+            Ok(tallies) => tallies.is_empty(),
+            Err(error) => !matches!(error, Error::NotCounted { .. }),
+        };
+        let spent = self.time_spent(inspection);
+        *spent = if has_failed {
+            MOST_TIME
+        } else {
+            *spent + look.time
+        };
+        if tallies == Err(Error::CountersForbidden) {
+            self.due.values_mut().for_each(Vec::clear);
+            self.time_counting = MOST_TIME;
         }
         self.note_launch(launch.serial, id, &launch.work);
         let module = self.module_of(launch.serial, &launch.work.name);
