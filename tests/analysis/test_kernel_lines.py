@@ -40,7 +40,8 @@ INSPECTIONS = (
 
 
 @pytest.fixture(autouse=True)
-def source(tmp_path):
+def source(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNROOF_TRY_OFF", "")
     (tmp_path / "k.cu").write_text(SOURCE)
     return tmp_path / "k.cu"
 

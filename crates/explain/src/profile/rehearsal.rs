@@ -112,6 +112,7 @@ impl Watcher for Prompter {
                 }
                 self.plan.follow(serial, site, &numbering.sites)
             }
+            Submission::Graph(_) if matches!(self.stage, Stage::Inspecting(_)) => Wish::Time,
             _ if matches!(self.stage, Stage::Inspecting(_)) => Wish::Skip,
             Submission::Graph(graph) if is_selected && self.stage == Stage::Sampling => {
                 self.plan.sample(graph)

@@ -132,7 +132,9 @@ impl Reader {
 
     /// Has its next launches inspected. Those that are sampled as suits the `longest` share a session.
     pub fn want(&mut self, id: WorkId, time: Seconds, longest: Seconds) {
-        let off = std::env::var("KERNROOF_TRY_OFF").unwrap_or_default();
+        let Ok(off) = std::env::var("KERNROOF_TRY_OFF") else {
+            return;
+        };
         if off.contains('c') {
             self.time_counting = MOST_TIME;
         }
