@@ -127,17 +127,11 @@ pub(super) fn run(
     for (number, candidate) in flags.candidates.iter().enumerate() {
         let progress = scratch.path().join(number.to_string());
         let child = runner.start_check(&flags.reference, candidate, &options, &progress)?;
-        let ending = wait_at_most(child, flags.timeout, interrupted)?;
-        if interrupted() {
-            return Err("interrupted".into());
-        }
-        let checked = Checked {
-            name: candidate.to_string(),
-            ..flags.conclude(Progress::read(&progress), ending)?
-        };
-        if shows_verdicts {
-            console.result(text::checked(&checked));
-        }
+        let checked = flags.follow(candidate, child, &progress, interrupted, &mut |lines| {
+            if shows_verdicts && !lines.is_empty() {
+                console.result(lines);
+            }
+        })?;
         for warning in &checked.warnings {
             console.warning(format_args!("{candidate}: {warning}"));
         }
@@ -179,6 +173,38 @@ impl Flags {
             profiles: !self.no_profile,
             machine: self.machine.as_deref().map(Path::to_owned),
         }
+    }
+
+    /// Waits for a candidate's process. It shows the verdict as soon as there is one, since a profile takes longer.
+    fn follow(
+        &self,
+        candidate: &Source,
+        child: u32,
+        progress: &Path,
+        interrupted: &dyn Fn() -> bool,
+        show: &mut dyn FnMut(String),
+    ) -> Outcome<Checked> {
+        let named = |checked| Checked {
+            name: candidate.to_string(),
+            ..checked
+        };
+        let mut is_shown = false;
+        let ending = wait_at_most(child, self.timeout, &mut || {
+            if !is_shown && let Progress::Judged(checked) = Progress::read(progress) {
+                show(text::verdict(&named(*checked)));
+                is_shown = true;
+            }
+            interrupted()
+        })?;
+        if interrupted() {
+            return Err("interrupted".into());
+        }
+        let checked = named(self.conclude(Progress::read(progress), ending)?);
+        if !is_shown {
+            show(text::verdict(&checked));
+        }
+        show(text::headroom(&checked));
+        Ok(checked)
     }
 
     /// The verdict of a process that came so far, and had this `ending` unless it ran out of time.

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, setpgid};
 
-const PATIENCE: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_millis(10);
 /// To remove the lock files of a build that was under way.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -28,13 +28,13 @@ pub fn lead_a_group() {
 pub fn wait_at_most(
     child: u32,
     limit: Duration,
-    interrupted: &dyn Fn() -> bool,
+    interrupted: &mut dyn FnMut() -> bool,
 ) -> io::Result<Option<ExitStatus>> {
     let child = Pid::from_raw(child as i32);
     let has_ended = ends_within(child, limit, interrupted)?;
     if !has_ended {
         _ = killpg(child, Signal::SIGINT);
-        ends_within(child, GRACE, &|| false)?;
+        ends_within(child, GRACE, &mut || false)?;
     }
     // It has not been reaped, so its number is still its own.
     _ = killpg(child, Signal::SIGKILL);
@@ -50,7 +50,11 @@ pub fn wait_at_most(
     Ok(has_ended.then(|| ExitStatus::from_raw(status)))
 }
 
-fn ends_within(child: Pid, limit: Duration, interrupted: &dyn Fn() -> bool) -> io::Result<bool> {
+fn ends_within(
+    child: Pid,
+    limit: Duration,
+    interrupted: &mut dyn FnMut() -> bool,
+) -> io::Result<bool> {
     let start = Instant::now();
     let look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     while waitid(Id::Pid(child), look)? == WaitStatus::StillAlive {

@@ -3,6 +3,7 @@
 use kernroof_units::Seconds;
 use serde::{Deserialize, Serialize};
 
+use crate::causes::Cause;
 use crate::comparison::Basis;
 use crate::finding::Warning;
 use crate::roof::Limiter;
@@ -39,7 +40,9 @@ pub struct Checked {
     pub fraction_of_roof: Option<f64>,
     pub limiter: Option<Limiter>,
     /// The one that promises most first.
-    pub causes: Vec<Cause>,
+    pub causes: Vec<KernelCause>,
+    /// What else to try, such as fusing its kernels.
+    pub advice: Vec<String>,
     pub warnings: Vec<Warning>,
 }
 
@@ -107,17 +110,13 @@ pub enum FaultKind {
     Timeout,
 }
 
-/// What slows one of the candidate's kernels.
+/// What slows one of the candidate's kernels. Its gain is that of the whole call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Cause {
+pub struct KernelCause {
     pub kernel: String,
-    pub kind: String,
-    /// For the whole call.
-    pub gain: Option<f64>,
-    pub text: String,
-    pub file: Option<String>,
-    pub line: Option<u32>,
+    #[serde(flatten)]
+    pub cause: Cause,
 }
 
 prints_as_in_json!(Verdict, FaultKind);

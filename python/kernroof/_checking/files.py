@@ -93,6 +93,10 @@ class Problem:
         usual = ["ModelNew", "Model", "candidate"] if self.is_model else ["candidate", self._name]
         return self._built(getattr(module, source.entry(module, usual)))
 
+    def weight_bytes(self) -> int:
+        model: Any = self.function
+        return sum(weight.nbytes for weight in model.parameters()) if self.is_model else 0
+
     def _built(self, entry: Function) -> Function:
         if not inspect.isclass(entry):
             return entry

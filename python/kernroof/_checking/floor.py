@@ -23,6 +23,8 @@ class Traffic:
     #: By input. What is the same in each draw may be prepared once, and is left out.
     read: dict[str, int]
     written: int
+    #: Both together, with what is the same in each draw.
+    needed: int
 
     @staticmethod
     def of(reference: Reference, draw: Draw, expected: Leaves) -> "Traffic":
@@ -31,14 +33,15 @@ class Traffic:
         places = (library.gpu(array) for _, library, array in everything)
         gpu = next((place for place in places if place is not None), None)
         counted: list[tuple[Library, Any]] = []
-        sizes = []
+        sizes, needed = [], 0
         for path, library, array in everything:
             is_view = any(library is of and of.shares_memory(array, other) for of, other in counted)
-            counts = path in reference.varying and library.gpu(array) == gpu and not is_view
-            sizes.append((path, library.bytes(array) if counts else 0))
+            size = library.bytes(array) if library.gpu(array) == gpu and not is_view else 0
+            sizes.append((path, size if path in reference.varying else 0))
+            needed += size
             counted.append((library, array))
         read, written = sizes[: len(inputs)], sizes[len(inputs) :]
-        return Traffic(gpu, dict(read), sum(size for _, size in written))
+        return Traffic(gpu, dict(read), sum(size for _, size in written), needed)
 
     def least_time(self, read: float, cache: str | None) -> float:
         return _native.least_time(read, self.written, self.gpu, cache or "cold")

@@ -99,7 +99,7 @@ def _run(reference: Source, candidate: Source, options: _Options, report: _nativ
         report.refuse(_described(error, reference))
         return
     is_right = _judge(problem, trial, candidate, options, report)
-    report.finish(_profile_of(trial, options) if is_right and options.profiles else None)
+    report.finish(_profile_of(problem, trial, options) if is_right and options.profiles else None)
 
 
 def _judge(
@@ -140,16 +140,15 @@ def _judge(
     return not isinstance(outcome, str)
 
 
-def _profile_of(trial: Trial, options: _Options) -> str:
+def _profile_of(problem: Problem, trial: Trial, options: _Options) -> str:
     calls: list[Any] = []
 
     def draw() -> None:
         calls.clear()
         calls.append(trial.reference.draw().call_of(trial.candidate))
 
-    traffic = trial.traffic
-    declared = sum(traffic.read.values()) + traffic.written if traffic.gpu is None else None
-    run = functools.partial(_profile.profile, setup=draw, bytes=declared, machine=options.machine)
+    needed = trial.traffic.needed + problem.weight_bytes()
+    run = functools.partial(_profile.profile, setup=draw, bytes=needed, machine=options.machine)
     with trial.candidates_turn():
         return run(lambda: calls[0]()).to_json()
 

@@ -3,7 +3,6 @@
 use kernroof_results::check::{Checked, Verdict};
 use kernroof_results::comparison::{self, Side};
 use kernroof_results::finding::Warning;
-use kernroof_results::profile::Profile;
 use kernroof_units::Seconds;
 
 use crate::interleave::Interleaved;
@@ -61,14 +60,6 @@ pub fn of_times(timed: &Interleaved) -> Checked {
         warnings: (doubts.map(|doubt| Warning::new(doubt.kind(), doubt))).collect(),
         ..Checked::default()
     }
-}
-
-/// Adds what is left to gain, from a `profile` of the candidate.
-pub fn add_profile(checked: &mut Checked, profile: &Profile) {
-    let whole = &profile.whole;
-    checked.roof_s = whole.roof_s;
-    checked.fraction_of_roof = whole.fraction_of_roof;
-    checked.limiter = whole.limiter;
 }
 
 #[cfg(test)]

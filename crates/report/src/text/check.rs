@@ -1,21 +1,34 @@
 //! The verdict on one candidate.
 
-use kernroof_results::check::{Cause, Checked};
+use kernroof_results::check::{Checked, KernelCause};
 use kernroof_results::comparison::Basis;
 
 use super::paragraphs::paragraphs;
 use crate::words::{counted, digits, dotted, percent, said};
 
-/// The verdict and the name, and below them the reasons.
-pub fn checked(checked: &Checked) -> String {
+/// The verdict and the name, and below them the fault or the times.
+pub fn verdict(checked: &Checked) -> String {
     let heading = format!("{:<7}  {}", checked.verdict.to_string(), checked.name);
     let fault = checked.fault.iter().flat_map(|fault| fault.text.lines());
-    let reasons = (fault.map(String::from))
-        .chain(times(checked))
-        .chain(roof(checked))
-        .chain(checked.causes.iter().map(cause));
-    let lines = reasons.map(|line| format!("         {line}"));
-    paragraphs([[heading].into_iter().chain(lines).collect()])
+    let reasons = fault.map(String::from).chain(times(checked));
+    paragraphs([[heading].into_iter().chain(reasons.map(indented)).collect()])
+}
+
+/// The lines that follow once it has been profiled. There may be none.
+pub fn headroom(checked: &Checked) -> String {
+    let advice = checked
+        .advice
+        .iter()
+        .map(|advice| format!("Next: {advice}"));
+    let lines = roof(checked)
+        .into_iter()
+        .chain(checked.causes.iter().map(cause))
+        .chain(advice);
+    paragraphs([lines.map(indented).collect()])
+}
+
+fn indented(line: String) -> String {
+    format!("         {line}")
 }
 
 /// Such as `2.31× (2.28 to 2.35)`.
@@ -38,7 +51,7 @@ fn times(checked: &Checked) -> Option<String> {
 }
 
 fn roof(checked: &Checked) -> Option<String> {
-    let fraction = checked.fraction_of_roof?.min(1.0);
+    let fraction = checked.fraction_of_roof?;
     Some(format!(
         "{} of the roof ({}{}), {} left",
         percent(fraction),
@@ -48,13 +61,13 @@ fn roof(checked: &Checked) -> Option<String> {
     ))
 }
 
-pub(crate) fn cause(cause: &Cause) -> String {
+pub(crate) fn cause(KernelCause { kernel, cause }: &KernelCause) -> String {
     let place = (cause.file.as_ref().zip(cause.line)).map(|(file, line)| format!("{file}:{line}"));
     format!(
         "{}{} in {}{}: {}",
         cause.kind,
         said(" (", cause.gain.map(digits), "×)"),
-        cause.kernel,
+        kernel,
         said(", ", place, ""),
         cause.text
     )

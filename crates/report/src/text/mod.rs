@@ -15,7 +15,7 @@ mod prediction;
 mod profile;
 mod size_table;
 
-pub use check::checked;
+pub use check::{headroom, verdict};
 pub use comparison::comparison;
 pub use copies::copies;
 pub use finding::finding;
