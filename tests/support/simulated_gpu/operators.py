@@ -13,7 +13,7 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def launching(name, *kernels):
-    """Replaces the CPU's kernel of `mm`, or of an elementwise operator. A kernel may be a function."""
+    """Replaces the CPU's kernel of `mm`, or of an elementwise operator. Functions are called."""
 
     def run(first, *others, **options):
         for kernel in kernels:
