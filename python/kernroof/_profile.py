@@ -87,7 +87,7 @@ class _Part(Finding):
 
     def __repr__(self) -> str:
         keys = {key: value for key, value in vars(self).items() if value not in (None, [], "")}
-        long = ("machine", "timeline", "code")
+        long = ("machine", "timeline", "code", "counts")
         shown = ", ".join(f"{key}={value!r}" for key, value in keys.items() if key not in long)
         return f"{type(self).__name__}({shown})"
 
@@ -99,6 +99,7 @@ class Kernel(_Part):
     grid: list[int] | None
     block: list[int] | None
     registers: int | None
+    shared_bytes: int | None
     launches_like_counted: _Number
     timer: Literal["cupti", "counters"]
     l2_bytes: _Number
@@ -112,6 +113,7 @@ class Kernel(_Part):
     needed_limiter: str | None
     causes: list[Cause]
     code: dict[str, Any] | None
+    counts: dict[str, Any] | None
 
     def __init__(self, **keys: Any) -> None:
         super().__init__(**keys | {"causes": [Cause(**cause) for cause in keys["causes"]]})

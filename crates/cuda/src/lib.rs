@@ -34,7 +34,7 @@ mod version;
 pub use context::{Context, ContextGuard};
 pub use cublas_lt::{MatrixFormat, MatrixProduct};
 pub use cupti::{
-    Arithmetic, Aside, Attempt, Counts, Delay, Inspection, Launch, Look, ModuleImage, Operation,
+    Accesses, Arithmetic, Pipes, Resources, Aside, Attempt, Counts, Delay, Inspection, Launch, Look, ModuleImage, Operation,
     OperationKind, OriginId, OriginProvider, Pass, Provenance, Route, Shape, Submission, Tallies,
     Tally, TensorCounter, Trace, Watch, Watcher, Wish, Work, check_counters, cupti_library,
     set_origin_provider,

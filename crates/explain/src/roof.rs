@@ -4,7 +4,7 @@
 //! bound on the time. All of them can overlap, so the roof is the largest. Wherever something is
 //! not known, the bound takes the side of the kernel, so that no kernel is faster than its roof.
 
-use kernroof_cuda::Arithmetic;
+use kernroof_cuda::{Arithmetic, Counts};
 use kernroof_machine::{Bandwidths, GpuDetails, Machine, Processor, nominal_tensor_peak};
 use kernroof_results::roof::{Bound, Limiter};
 use kernroof_timing::Cache;
@@ -14,6 +14,9 @@ use crate::work::Work;
 
 /// How far two measurements of a ceiling may differ.
 pub(crate) const CEILING_ERROR: f64 = 0.03;
+/// Matrix products beat the measured rate by up to this, on operands that draw less power. Nothing else
+/// comes as far.
+pub(crate) const ABOVE_ROOF: f64 = 1.15;
 /// From this share of the roof on, there is little left to gain.
 pub(crate) const NEAR: f64 = 0.85;
 
@@ -58,6 +61,9 @@ impl Traffic {
     }
 }
 
+/// [`bounds`] or [`physical_bounds`].
+pub(crate) type Bounds = fn(&Machine, &[Traffic], &[(Arithmetic, Flops)]) -> Vec<Bound>;
+
 /// Every bound, the roof first, and of equal ones the first given. What has no known rate has none.
 pub(crate) fn bounds(
     machine: &Machine,
@@ -94,6 +100,62 @@ pub(crate) fn bounds(
     longest_first(moving.chain(computing).chain([overhead]).collect())
 }
 
+/// As [`bounds`], at rates that nothing can beat: the nominal ones, or else more than the measured ones.
+pub(crate) fn physical_bounds(
+    machine: &Machine,
+    traffic: &[Traffic],
+    operations: &[(Arithmetic, Flops)],
+) -> Vec<Bound> {
+    let nominal_bandwidth = match machine.processor {
+        Processor::Gpu {
+            nominal_bandwidth, ..
+        } => nominal_bandwidth,
+        Processor::Cpu { .. } => None,
+    };
+    let (nominal, measured): (Vec<_>, Vec<_>) =
+        (operations.iter()).partition(|&&(kind, _)| nominal_rate(machine, kind).is_some());
+    let products = nominal.into_iter().filter_map(|(kind, flops)| {
+        Some(Bound {
+            limiter: Limiter::Tensor,
+            time_s: flops / nominal_rate(machine, kind)?,
+            bytes: None,
+        })
+    });
+    let relaxed = |bound: Bound| {
+        let time_s = match (bound.limiter, bound.bytes.zip(nominal_bandwidth)) {
+            (Limiter::Memory, Some((bytes, rate))) => bytes / rate,
+            _ => bound.time_s / ABOVE_ROOF,
+        };
+        Bound { time_s, ..bound }
+    };
+    let others = bounds(machine, traffic, &measured).into_iter().map(relaxed);
+    longest_first(others.chain(products).collect())
+}
+
+/// The bounds that the counted busy times of a GPU's further units set, on a launch of this `time`.
+pub(crate) fn pipe_bounds(counts: &Counts, time: Seconds) -> impl Iterator<Item = Bound> {
+    let pipes = counts.pipes.unwrap_or_default();
+    let shares = [
+        (Limiter::Issue, counts.issue_share),
+        (Limiter::Integer, pipes.integer),
+        (Limiter::Special, pipes.special),
+        (Limiter::Cache(1), pipes.l1),
+        (Limiter::Requests, pipes.requests),
+        (Limiter::Atomics, pipes.atomics),
+    ];
+    let busy = shares.into_iter().filter(|&(_, share)| share > 0.0);
+    busy.map(move |(limiter, share)| Bound {
+        limiter,
+        time_s: (counts.time * share).min(time),
+        bytes: None,
+    })
+}
+
+/// Such as `at most 1.3×`. It is rounded up, so that it stays a bound.
+pub(crate) fn at_most(gain: f64) -> String {
+    format!("at most {:.1}×", (gain * 10.0 - 1e-6).ceil() / 10.0)
+}
+
 pub(crate) fn longest_first(mut bounds: Vec<Bound>) -> Vec<Bound> {
     bounds.sort_by(|a, b| b.time_s.0.total_cmp(&a.time_s.0));
     bounds
@@ -113,6 +175,11 @@ pub(crate) fn ceiling(limiter: Limiter) -> String {
     match limiter {
         Limiter::Compute => "arithmetic".into(),
         Limiter::Tensor => "the tensor cores".into(),
+        Limiter::Issue => "the issue of instructions".into(),
+        Limiter::Integer => "the integer units".into(),
+        Limiter::Special => "the special-function units".into(),
+        Limiter::Requests => "L2's rate of requests".into(),
+        Limiter::Atomics => "L2's rate of atomics".into(),
         Limiter::Link => "the link to the host".into(),
         Limiter::Overhead => "the time of an empty kernel".into(),
         level => format!("{level} bandwidth"),
@@ -126,7 +193,7 @@ pub(crate) fn unit_of(arithmetic: Arithmetic) -> Limiter {
     }
 }
 
-fn gpu_details(machine: &Machine) -> Option<&GpuDetails> {
+pub(crate) fn gpu_details(machine: &Machine) -> Option<&GpuDetails> {
     machine.details.as_ref()?.gpu.as_ref()
 }
 

@@ -181,6 +181,17 @@ pub struct Multiprocessor {
     pub shared_bytes: usize,
 }
 
+impl Multiprocessor {
+    /// The blocks of `threads` that it holds, if shared memory allows. Registers are granted in eights,
+    /// from a quarter of the file for each scheduler.
+    pub fn resident_blocks(&self, threads: u32, registers: u32) -> u32 {
+        const WARP: u32 = 32;
+        let per_warp = WARP * registers.max(1).next_multiple_of(8);
+        let warps = (self.registers / 4 / per_warp * 4).min(self.threads / WARP);
+        (warps / threads.div_ceil(WARP)).min(self.blocks).max(1)
+    }
+}
+
 /// The cost of launching an empty kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use kernroof_cuda::Counts;
 use kernroof_machine::Machine;
 use kernroof_timing::{Cache, Interval, Measurement, OperationKind, Timer, Unsteadiness};
 use kernroof_units::order::ranked_samples;
@@ -170,6 +171,8 @@ pub struct Kernel {
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
     pub registers: Option<u16>,
+    /// Those of a block, declared and asked for.
+    pub shared_bytes: Option<u32>,
     pub launches_like_counted: Option<f64>,
     pub timer: KernelTimer,
     pub l2_bytes: Option<Bytes>,
@@ -188,6 +191,8 @@ pub struct Kernel {
     pub needed_limiter: Option<Limiter>,
     /// The largest gain first.
     pub causes: Vec<Cause>,
+    /// Those of one launch, from which the roofs and the causes follow.
+    pub counts: Option<Counts>,
     pub code: Option<Code>,
 }
 

@@ -27,6 +27,16 @@ pub enum Limiter {
     Compute,
     /// The rate of the tensor cores.
     Tensor,
+    /// The rate at which a GPU issues instructions.
+    Issue,
+    /// Its units for integers and logic.
+    Integer,
+    /// Its units for special functions and conversions.
+    Special,
+    /// The rate at which its L2 looks up lines.
+    Requests,
+    /// The units for atomics in its L2.
+    Atomics,
     /// The rate of the link between the host and a GPU.
     Link,
     /// What it costs to launch or call any kernel.
@@ -40,6 +50,11 @@ impl fmt::Display for Limiter {
             Self::Cache(level) => write!(f, "L{level}"),
             Self::Compute => f.write_str("compute"),
             Self::Tensor => f.write_str("tensor"),
+            Self::Issue => f.write_str("issue"),
+            Self::Integer => f.write_str("integer"),
+            Self::Special => f.write_str("special"),
+            Self::Requests => f.write_str("requests"),
+            Self::Atomics => f.write_str("atomics"),
             Self::Link => f.write_str("link"),
             Self::Overhead => f.write_str("overhead"),
         }
@@ -52,7 +67,10 @@ impl FromStr for Limiter {
     fn from_str(name: &str) -> Result<Self, String> {
         use Limiter::*;
         let level = name.strip_prefix('L').and_then(|level| level.parse().ok());
-        let mut known = [Memory, Compute, Tensor, Link, Overhead].into_iter();
+        let mut known = [
+            Memory, Compute, Tensor, Issue, Integer, Special, Requests, Atomics, Link, Overhead,
+        ]
+        .into_iter();
         (level.map(Cache))
             .or_else(|| known.find(|limiter| limiter.to_string() == name))
             .ok_or_else(|| format!("{name:?} is no limiter"))

@@ -38,6 +38,8 @@ struct Kernel {
     const char *name;
     unsigned blocks, threads, shared;
     double time, gap, read, written, multiply_adds, tensor_operations, half_multiply_adds, dirty;
+    // Of the bytes that it reads, and of its cycles.
+    double unused_share, special_share, waiting_share;
 };
 
 static std::recursive_mutex lock;
@@ -164,6 +166,7 @@ static const std::map<uint32_t, const char *> CALLS{
     NAMED(cuEventCreate)};
 
 static double instructions(const Kernel &kernel) { return 1 + (kernel.read + kernel.written) / 512 + kernel.multiply_adds / 32; }
+static double used(const Kernel &kernel) { return kernel.read * (1 - kernel.unused_share); }
 static double tensor_percent(const Kernel &kernel) { return kernel.tensor_operations ? 100 * kernel.tensor_operations / 1e6 / kernel.time : 0; }
 // A kernel with 32 bytes of shared memory multiplies in tf32, and any other in bf16.
 static bool is_tf32(const Kernel &kernel) { return kernel.shared == 32; }
@@ -179,6 +182,19 @@ static const std::map<std::string, double (*)(const Kernel &)> METRICS{
     {"sm__pipe_tensor_cycles_active_realtime", tensor_percent},
     {"smsp__inst_executed", instructions},
     {"smsp__sass_inst_executed", instructions},
+    {"smsp__inst_executed.avg.pct_of_peak_sustained_elapsed", [](auto &) { return 1.0; }},
+    {"sm__cycles_active", [](auto &kernel) { return 100 * std::fmin(1, kernel.blocks / 132.0); }},
+    {"sm__inst_executed_pipe_xu_realtime", [](auto &kernel) { return 100 * kernel.special_share; }},
+    {"sm__warps_active.sum", [](auto &) { return 1e6; }},
+    {"smsp__warps_issue_stalled_long_scoreboard", [](auto &kernel) { return 1e6 * kernel.waiting_share; }},
+    {"smsp__sass_thread_inst_executed_pred_on", [](auto &kernel) { return 32 * instructions(kernel); }},
+    {"smsp__sass_inst_executed_op_global", [](auto &kernel) { return (used(kernel) + kernel.written) / 128; }},
+    {"smsp__sass_data_bytes_mem_global", [](auto &kernel) { return used(kernel) + kernel.written; }},
+    {"smsp__sass_data_bytes_mem_global_op_ld", used},
+    {"smsp__sass_data_bytes_mem_global_op_st", [](auto &kernel) { return kernel.written; }},
+    {"smsp__sass_sectors_mem_global", [](auto &kernel) { return (kernel.read + kernel.written) / 32; }},
+    {"smsp__sass_l1tex_tags_mem_global", [](auto &kernel) { return (kernel.read + kernel.written) / 128; }},
+    {"smsp__sass_l1tex_t_sectors_pipe_lsu_mem_global_op_st", [](auto &kernel) { return kernel.written / 32; }},
     {"smsp__sass_thread_inst_executed_op_ffma_pred_on", [](auto &kernel) { return kernel.multiply_adds; }},
     {"smsp__sass_thread_inst_executed_op_hfma_pred_on", [](auto &kernel) { return kernel.half_multiply_adds; }},
     {"smsp__sass_thread_inst_executed_op_dfma_pred_on", [](auto &) { return 0.0; }},
@@ -344,7 +360,7 @@ PROFILER(cuptiProfilerHostInitialize, CUpti_Profiler_Host_Initialize,
          p->pHostObject = (CUpti_Profiler_Host_Object *)new size_t)
 PROFILER(cuptiProfilerHostDeinitialize, CUpti_Profiler_Host_Deinitialize, delete (size_t *)p->pHostObject)
 PROFILER(cuptiProfilerHostGetBaseMetrics, CUpti_Profiler_Host_GetBaseMetrics,
-         static const char *names[32]; p->ppMetricNames = names;
+         static const char *names[64]; p->ppMetricNames = names;
          for (auto &metric : METRICS) names[p->numMetrics++] = metric.first.c_str())
 // A host and its configuration hold the number of passes.
 PROFILER(cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics, *(size_t *)p->pHostObject = passes_for(p->ppMetricNames, p->numMetrics))
@@ -355,7 +371,7 @@ PROFILER(cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpu
          auto image = (const Image *)p->pCounterDataImage; REQUIRE(p->rangeIndex < image->count);
          for (size_t at = 0; at < p->numMetrics; at++) {
              std::string name = p->ppMetricNames[at];
-             p->pMetricValues[at] = METRICS.at(name.substr(0, name.find('.')))(image->ranges[p->rangeIndex].kernel);
+             p->pMetricValues[at] = METRICS.at(METRICS.count(name) ? name : name.substr(0, name.find('.')))(image->ranges[p->rangeIndex].kernel);
          })
 
 PROFILER(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable,

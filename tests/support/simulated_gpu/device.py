@@ -8,7 +8,8 @@ was_started = bool(library.has_started())
 library.cuInit(0)
 
 WORK = ("multiply_adds", "tensor_operations", "half_multiply_adds")
-AMOUNTS = ("time", "gap", "read", "written", *WORK, "dirty")
+SHARES = ("unused_share", "special_share", "waiting_share")
+AMOUNTS = ("time", "gap", "read", "written", *WORK, "dirty", *SHARES)
 
 
 class Kernel(ctypes.Structure):

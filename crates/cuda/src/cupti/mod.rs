@@ -21,11 +21,11 @@ mod watch;
 pub use self::calls::ModuleImage;
 pub use self::counter::{Attempt, Launch, Look};
 pub use self::counters::{
-    Arithmetic, Counts, Inspection, Pass, Tallies, Tally, TensorCounter, check_counters,
+    Accesses, Arithmetic, Pipes, Counts, Inspection, Pass, Tallies, Tally, TensorCounter, check_counters,
 };
 pub use self::following::{Watcher, Wish};
 pub use self::library::cupti_library;
-pub use self::operation::{Operation, OperationKind, Route, Shape, Submission, Work};
+pub use self::operation::{Operation, OperationKind, Resources, Route, Shape, Submission, Work};
 pub use self::origins::{Aside, Delay, OriginId, OriginProvider, Provenance, set_origin_provider};
 pub use self::trace::Trace;
 pub use self::watch::Watch;

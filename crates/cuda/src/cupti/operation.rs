@@ -43,6 +43,17 @@ impl Shape {
     }
 }
 
+/// What the compiler gave a kernel. It is known once the kernel has run.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Resources {
+    /// Those of each thread.
+    pub registers: u16,
+    /// The shared memory that it declares.
+    pub static_shared_bytes: u32,
+}
+
 /// Where a copy goes.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -69,8 +80,8 @@ pub struct Work {
     pub device: u32,
     /// A kernel's.
     pub shape: Shape,
-    /// The registers of each thread of a kernel.
-    pub registers: u16,
+    /// A kernel's.
+    pub resources: Resources,
     /// What a copy or fill wrote; zero for a kernel.
     pub bytes: u64,
     /// A copy's.
@@ -95,7 +106,7 @@ pub struct Operation {
 /// What a call gives the GPU.
 #[derive(Clone, Copy, Debug)]
 pub enum Submission<'a> {
-    /// A launch. The registers are not known yet.
+    /// A launch. Its resources are not known yet.
     Kernel(&'a Work),
     /// A graph, by its handle.
     Graph(u64),

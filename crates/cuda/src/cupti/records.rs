@@ -6,7 +6,7 @@
 
 use std::ffi::c_char;
 
-use super::operation::{OperationKind, Route, Shape, Work};
+use super::operation::{OperationKind, Resources, Route, Shape, Work};
 use crate::library::text_at;
 
 const MEMCPY: u32 = 1;
@@ -95,7 +95,10 @@ pub(super) unsafe fn decode(record: *const u8) -> Option<Record> {
                         block: [64, 68, 72].map(word),
                         shared_bytes: word(80),
                     },
-                    registers: record.add(6).cast::<u16>().read_unaligned(),
+                    resources: Resources {
+                        registers: record.add(6).cast::<u16>().read_unaligned(),
+                        static_shared_bytes: word(76),
+                    },
                     ..Work::default()
                 };
                 (92, 16, ran(kernel, 144, 156))

@@ -9,7 +9,7 @@ use kernroof_units::Bytes;
 use kernroof_units::text::counted;
 
 use super::evidence::Evidence;
-use crate::roof::{CEILING_ERROR, NEAR, Traffic, ceiling};
+use crate::roof::{CEILING_ERROR, NEAR, Traffic, at_most, ceiling};
 
 /// Below this share, something other than the roof's ceiling takes most of the time.
 const FAR: f64 = 0.5;
@@ -83,8 +83,17 @@ fn verdict(finding: &Finding) -> String {
         }
         (Standing::Tiny, _) => format!("Limited by {ceiling}: each call has too little to do."),
         (Standing::Near, _) => format!("Limited by {ceiling}: {passes} cannot get much faster."),
+        // Operations can be spared, so only the traffic bounds every form of it.
+        (Standing::Below, _) if finding.limiter == Some(Limiter::Compute) => {
+            format!(
+                "The roof is set by {ceiling}, and would allow {gain:.1}× with these operations."
+            )
+        }
         (Standing::Below, _) => {
-            format!("The roof is set by {ceiling}, and leaves room for at most {gain:.1}×.")
+            format!(
+                "The roof is set by {ceiling}, and leaves {passes} room for {}.",
+                at_most(gain)
+            )
         }
         (Standing::FarBelow, true) => format!(
             "The roof is set by {ceiling}, and would allow {gain:.1}×; it leaves out what fusing \

@@ -128,7 +128,7 @@ fn only_a_kernel_near_its_roof_is_told_that_it_cannot_get_faster() {
         "Faster than the measured memory bandwidth allows: do not trust this roof.",
         "Limited by memory bandwidth: one sweep cannot get much faster.",
         "Limited by memory bandwidth: one sweep cannot get much faster.",
-        "The roof is set by memory bandwidth, and leaves room for at most 1.5×.",
+        "The roof is set by memory bandwidth, and leaves one sweep room for at most 1.5×.",
         "Far below its roof: memory bandwidth would allow 10.0×, but most of the time goes to L2-MEM.",
     ];
     assert_eq!(verdicts, expected);

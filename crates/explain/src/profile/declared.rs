@@ -6,7 +6,7 @@ use kernroof_results::roof::Bound;
 use kernroof_timing::Cache;
 use kernroof_units::{Bytes, Flops};
 
-use crate::roof::{bounds, least_traffic, rate_of};
+use crate::roof::{Bounds, least_traffic, rate_of};
 use crate::work::Work;
 
 /// The least that any implementation has to move and compute.
@@ -68,6 +68,7 @@ impl Declared {
         cache: Cache,
         read_share: f64,
         arithmetic: Arithmetic,
+        bounds: Bounds,
     ) -> Result<Vec<Bound>, Arithmetic> {
         let bytes = self.bytes.unwrap_or_default();
         let work = Work {

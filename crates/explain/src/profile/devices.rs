@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use kernroof_causes::Gpu;
 use kernroof_cuda::{Arithmetic, Route};
 use kernroof_machine::{Machine, Processor, Topology};
 use kernroof_origins::Unit;
-use kernroof_probe::{Extra, probe_gpu_with};
+use kernroof_probe::{Extra, probe_gpu_with, stated};
 use kernroof_runtime::threads;
 use kernroof_units::Seconds;
 
@@ -13,16 +14,21 @@ use super::options::Options;
 use super::sourced::mean;
 use super::table::Table;
 use crate::ceilings::{self, NoCeilings, choose};
+use crate::roof::{gpu_details, nominal_rate, rate_of};
 use crate::warning::Warning;
 
 /// Work that takes less of the time is not worth the seconds that its ceiling costs.
 const WORTH_A_PROBE: f64 = 0.01;
+/// The tensor cores reach about this share of their nominal rate.
+const OF_NOMINAL: f64 = 0.7;
 
 /// A device, with its ceilings if they could be had.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Device {
     pub name: String,
     pub machine: Option<Machine>,
+    /// What the causes need to know of a GPU, which takes no probe.
+    pub gpu: Option<Gpu>,
 }
 
 /// By the number of the GPU. The CPU is alone, under 0.
@@ -63,9 +69,51 @@ pub(super) fn of_gpus(
             Some(all) => choose(all, &name, None).map(|chosen| chosen.described.clone()),
             None => Ok(probe(number_here(number, &name)?)?),
         });
-        (number, with_ceilings(name, machine, warnings))
+        let mut device = with_ceilings(name, machine, warnings);
+        let from_file = || {
+            Some(
+                choose(options.machines.as_ref()?, &device.name, None)
+                    .ok()?
+                    .described,
+            )
+        };
+        device.gpu = match device.machine.as_ref().or_else(from_file) {
+            Some(machine) => described(machine),
+            None => asked(number, &device.name),
+        };
+        (number, device)
     };
     needs.into_iter().map(device_of).collect()
+}
+
+fn described(machine: &Machine) -> Option<Gpu> {
+    let Processor::Gpu {
+        multiprocessors, ..
+    } = machine.processor
+    else {
+        return None;
+    };
+    let tf32 = Arithmetic::Tensor("tf32");
+    let estimated = nominal_rate(machine, tf32).map(|rate| rate * OF_NOMINAL);
+    let limits = gpu_details(machine)?.multiprocessor;
+    (multiprocessors > 0 && limits.threads > 0).then(|| Gpu {
+        multiprocessors,
+        limits,
+        tf32: rate_of(machine, tf32).or(estimated),
+    })
+}
+
+fn asked(number: u32, name: &str) -> Option<Gpu> {
+    let device = kernroof_cuda::Device::get(number_here(number, name).ok()?).ok()?;
+    let properties = device
+        .properties()
+        .ok()
+        .filter(|all| all.multiprocessors > 0)?;
+    Some(Gpu {
+        multiprocessors: properties.multiprocessors,
+        limits: stated(device.compute_capability().ok()?, &properties).multiprocessor,
+        tf32: None,
+    })
 }
 
 fn name_of(number: u32) -> Option<String> {
@@ -131,19 +179,14 @@ fn with_ceilings(
     if let Some(machine) = &machine {
         warnings.extend(Warning::about(machine, &name));
     }
-    Device { name, machine }
+    Device {
+        name,
+        machine,
+        gpu: None,
+    }
 }
 
 impl Device {
-    pub fn multiprocessors(&self) -> Option<u32> {
-        match self.machine.as_ref()?.processor {
-            Processor::Gpu {
-                multiprocessors, ..
-            } => Some(multiprocessors),
-            Processor::Cpu { .. } => None,
-        }
-    }
-
     pub fn threads(&self) -> Option<usize> {
         match self.machine.as_ref()?.processor {
             Processor::Cpu { threads } => Some(threads),

@@ -1,21 +1,28 @@
-//! One kernel in one launch shape, or one kind of copy: its time, and the roof of what it did.
+//! One kernel in one launch shape, or one kind of copy: its time, and the roof of what it did, and why it is slow.
 //!
 //! A kernel without counts has the roof of its estimate, unless it beats that. Where its operations were
 //! not counted, the time for which its units were busy takes their place.
 
+use kernroof_causes::{Evidence, causes};
 use kernroof_cuda::{Arithmetic, Counts, OperationKind, Route, Work, demangled};
 use kernroof_machine::Machine;
 use kernroof_origins::Estimate;
-use kernroof_results::code::Code;
+use kernroof_results::causes::{Cause, CauseKind};
+use kernroof_results::code::{Code, Language};
 use kernroof_results::finding::{Finding, Kernel, KernelTimer, Launches, Subject, Transfer};
 use kernroof_results::launches::{Origin, Span};
 use kernroof_results::roof::{Bound, Limiter};
 use kernroof_units::{Bytes, Flops, Seconds};
 
 use super::devices::Device;
+use super::needed::Known;
 use super::sourced::{self, Sourced};
 use super::table::{Row, Table};
-use crate::roof::{CEILING_ERROR, Traffic, bounds, longest_first, nominal_rate, rate_of, unit_of};
+use super::trace::hints::{is_a_librarys, waits};
+use crate::roof::{
+    ABOVE_ROOF, CEILING_ERROR, Traffic, bounds, longest_first, nominal_rate, pipe_bounds, rate_of,
+    scaled, unit_of,
+};
 use crate::warning::Uncounted;
 
 /// A kernel that is this much faster than a measured rate allows shows that rate to be too low for it.
@@ -47,6 +54,9 @@ pub(super) struct Entry {
     pub uncounted: Option<Uncounted>,
     /// The roof first.
     pub bounds: Vec<Bound>,
+    /// The roof of the work that it needs.
+    pub needed: Option<Bound>,
+    pub causes: Vec<Cause>,
     /// Whether the roof is a unit's busy time or its nominal rate, for want of a measured rate or of
     /// counted operations.
     is_nominal: bool,
@@ -80,6 +90,8 @@ impl Entry {
             origins,
             uncounted: row.counts.clone().err().filter(|_| is_kernel),
             bounds: Vec::new(),
+            needed: None,
+            causes: Vec::new(),
             is_nominal: false,
         }
     }
@@ -165,24 +177,74 @@ impl Entry {
         if is_beaten {
             self.bounds = bounds(machine, &traffic, &[]);
         }
-        if is_beaten || lacks_rate || self.operations().is_none() {
-            let busy = |limiter, share: f64| Bound {
-                limiter,
-                time_s: counts.time.min(self.time) * share.min(1.0),
-                bytes: None,
-            };
-            let issuing = if self.has_operations {
-                0.0
-            } else {
-                counts.issue_share
-            };
-            let mut nominal = vec![
-                busy(Limiter::Tensor, counts.tensor_share),
-                busy(Limiter::Compute, issuing),
-            ];
-            nominal.retain(|bound| bound.time_s.0 > 0.0);
-            self.bounds = longest_first([&self.bounds[..], &nominal].concat());
-            self.is_nominal = (self.bounds.first()).is_some_and(|roof| nominal.contains(roof));
+        let busy = Bound {
+            limiter: Limiter::Tensor,
+            time_s: counts.time.min(self.time) * counts.tensor_share.min(1.0),
+            bytes: None,
+        };
+        if busy.time_s.0 > 0.0 && (is_beaten || lacks_rate || !self.has_operations) {
+            self.bounds.push(busy);
+        }
+        self.bounds.extend(pipe_bounds(counts, self.time));
+        self.bounds = longest_first(std::mem::take(&mut self.bounds));
+        self.is_nominal = self.bounds.first() == Some(&busy);
+    }
+
+    /// Once it has its roof. `is_cold` if L2 holds none of its data when it starts.
+    pub fn explain(&mut self, device: &Device, is_cold: bool) {
+        if !self.is_kernel() {
+            self.needed = self
+                .bounds
+                .first()
+                .map(|&roof| scaled(roof, 1.0 / ABOVE_ROOF));
+            return;
+        }
+        let has_shape = self.work.shape.blocks() > 0 && self.work.resources.registers > 0;
+        if let Some(gpu) = device.gpu.filter(|_| has_shape && !waits(&self.work)) {
+            self.causes = causes(&Evidence {
+                time: self.time,
+                shape: self.work.shape,
+                resources: self.work.resources,
+                counts: self.counts.as_ref(),
+                bounds: &self.bounds,
+                code: self.code.as_ref(),
+                language: self.language(),
+                gpu,
+            });
+        }
+        let known = Known {
+            counts: self.counts.as_ref(),
+            estimate: self.estimate,
+            causes: &self.causes,
+            is_cold,
+        };
+        let needed = (device.machine.as_ref()).and_then(|machine| known.needed_roof(machine));
+        // One that is beaten already rests on a wrong estimate.
+        self.needed = needed.filter(|roof| roof.time_s <= self.time);
+        let most = self
+            .needed
+            .map_or(f64::INFINITY, |roof| self.time / roof.time_s);
+        for cause in &mut self.causes {
+            cause.gain = cause.gain.map(|gain| gain.min(most));
+        }
+    }
+
+    /// Of a library's kernel, its user chooses only the layout and the type of the data.
+    pub fn mendable_causes(&self) -> impl Iterator<Item = &Cause> {
+        let is_own = self.language() != Language::Library;
+        let is_of_data = |kind| matches!(kind, CauseKind::Uncoalesced | CauseKind::Float64);
+        (self.causes.iter()).filter(move |cause| is_own || is_of_data(cause.kind))
+    }
+
+    pub fn language(&self) -> Language {
+        let op = self.origins.first().and_then(|origin| origin.op.as_deref());
+        let is_a_frameworks =
+            op.is_some_and(|op| op.starts_with("aten::") || op == "torch.compile");
+        match &self.code {
+            _ if is_a_frameworks => Language::Library,
+            Some(code) => code.language,
+            None if is_a_librarys(&self.work) => Language::Library,
+            None => Language::CudaC,
         }
     }
 
@@ -296,6 +358,7 @@ impl Entry {
     fn kernel(&self, all: Launches) -> Kernel {
         let (counts, shape) = (self.counts.as_ref(), Some(self.work.shape));
         let shape = shape.filter(|shape| shape.grid[0] > 0);
+        let resources = Some(self.work.resources).filter(|all| all.registers > 0);
         let by_name = |operations: Vec<(Arithmetic, Flops)>| {
             let named = operations.into_iter();
             named
@@ -307,7 +370,9 @@ impl Entry {
             symbol: demangled(&self.work.name),
             grid: shape.map(|shape| shape.grid),
             block: shape.map(|shape| shape.block),
-            registers: Some(self.work.registers).filter(|&count| count > 0),
+            registers: resources.map(|resources| resources.registers),
+            shared_bytes: (resources.zip(shape))
+                .map(|(resources, shape)| resources.static_shared_bytes + shape.shared_bytes),
             launches_like_counted: counts.map(|_| self.launches),
             timer: self.timer,
             l2_bytes: counts.map(|counts| counts.l2),
@@ -319,7 +384,10 @@ impl Entry {
             estimated_bytes: (self.estimate).map(|work| work.in_memory().into_iter().sum()),
             estimated_flops: self.estimate.and_then(|work| Some(work.product?.flops)),
             code: self.code.clone(),
-            ..Kernel::default()
+            needed_roof_s: self.needed.map(|roof| roof.time_s),
+            needed_limiter: self.needed.map(|roof| roof.limiter),
+            causes: self.causes.clone(),
+            counts: self.counts.clone(),
         }
     }
 }

@@ -236,7 +236,7 @@ impl Watcher for Follower {
             .counts
             .as_ref()
             .ok()
-            .filter(|_| attempt.pass != Pass::Instructions);
+            .filter(|_| !matches!(attempt.pass, Pass::Instructions | Pass::Accesses));
         let time = counts.map(|counts| counts.time).unwrap_or_default();
         let site = (self.plan.as_mut()).and_then(|plan| plan.note(attempt, &mut self.numbering));
         if let Some(site) = site.filter(|_| !is_timed) {

@@ -13,6 +13,7 @@ mod entry;
 mod follower;
 mod injected;
 mod names;
+mod needed;
 mod options;
 mod program;
 mod rehearsal;
@@ -21,6 +22,7 @@ mod selection;
 mod sourced;
 mod table;
 mod trace;
+mod verdicts;
 mod whole;
 
 pub use call::{profile, run_trial};

@@ -33,6 +33,8 @@ const MOST_INSPECTED: usize = 64;
 /// So many launches are counted in any case, and at most so many until this share of the time is left.
 const FEWEST_COUNTED: usize = 100;
 const MOST_COUNTED: usize = 1500;
+/// Up to so many, all have their accesses counted.
+const FEW: usize = 80;
 const NEGLIGIBLE: f64 = 0.003;
 /// Launches whose times agree so closely are counted as one.
 const SAME: f64 = 1.02;
@@ -196,6 +198,7 @@ impl Prompter {
         let mut kinds = Vec::from_iter(kinds.into_values().flatten());
         kinds.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
         let all: Seconds = kinds.iter().map(|kind| kind.total).sum();
+        self.plan.is_thorough = kinds.len() <= FEW;
         let mut left = all;
         for (rank, kind) in kinds.iter().enumerate().take(MOST_COUNTED) {
             if rank < FEWEST_COUNTED || left > all * NEGLIGIBLE {

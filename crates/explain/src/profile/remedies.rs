@@ -47,7 +47,7 @@ impl Advice {
         Self { saving, text }
     }
 
-    fn about(saving: Seconds, how: &str) -> Self {
+    pub fn about(saving: Seconds, how: &str) -> Self {
         let text = format!("about {saving} {how}");
         Self { saving, text }
     }
@@ -61,12 +61,6 @@ pub(super) fn remedies(whole: &Whole) -> Vec<Advice> {
         all.extend(tensor_cores(whole, machine));
     }
     all
-}
-
-/// Whether a framework chose its code, so that the user cannot tune it.
-pub(super) fn is_a_frameworks(origins: &[Origin]) -> bool {
-    let op = origins.first().and_then(|origin| origin.op.as_deref());
-    op.is_some_and(|op| op.starts_with("aten::") || op == "torch.compile")
 }
 
 /// Such as ` at train.py:31`: the line that has most of `weight`.

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use kernroof_cuda::{Counts, OperationKind, OriginId, Work};
+use kernroof_cuda::{Counts, OperationKind, OriginId, Resources, Work};
 use kernroof_origins::Sources;
 use kernroof_results::code::Code;
 use kernroof_results::launches::{MOST_SPANS, Span};
@@ -26,7 +26,7 @@ const SAME_WORK: f64 = 0.1;
 
 #[derive(Debug)]
 pub(super) struct Row {
-    /// With its registers, and the bytes of a mean transfer.
+    /// With its resources, and the bytes of a mean transfer.
     pub work: Work,
     pub all: Share,
     /// They add up to `all`.
@@ -222,7 +222,7 @@ fn members_by_work(chosen: &[Chosen], gpus: &BTreeMap<u32, String>) -> BTreeMap<
     for (at, Chosen { trace, part, .. }) in chosen.iter().enumerate() {
         for (id, pieces) in pieces::by_work(&trace.sites, &part.times, &trace.readings) {
             let mut work = Work {
-                registers: 0,
+                resources: Resources::default(),
                 ..trace.sites.works[id].clone()
             };
             if let Some(name) = trace.gpus.get(&work.device).filter(|_| chosen.len() > 1) {
@@ -328,7 +328,7 @@ fn row_of(work: &Work, group: &[Member], chosen: &[Chosen], origins: &[Vec<Origi
             .or_default()
             .add(share);
         row.untimed = row.untimed + piece.class.time * piece.class.counted * each;
-        row.work.registers = row.work.registers.max(trace.sites.works[*work].registers);
+        row.work.resources = row.work.resources.max(trace.sites.works[*work].resources);
         row.is_timed |= piece.class.timed.median().is_some();
         bytes = bytes + times.bytes * share.launches / times.timed.sum().launches.max(1.0);
         let best =

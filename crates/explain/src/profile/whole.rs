@@ -15,14 +15,15 @@ use super::names::readable;
 use super::options::Options;
 use super::table::Table;
 use super::trace::timeline::{LONGEST_LAUNCH, Usage};
+use crate::roof::{ABOVE_ROOF, Bounds, bounds, physical_bounds};
 use crate::warning::{Uncounted, Warning};
 
 /// The host, or transfers, limit the whole once they take this share of its time.
 const MUCH: f64 = 1.0 / 3.0;
 /// Sums over the kernels stand for the whole if they take in this share of the time.
 const NEARLY_ALL: f64 = 0.95;
-/// Matrix products beat the measured rate by up to this, on operands that draw less power.
-pub(super) const ABOVE_ROOF: f64 = 1.15;
+/// A bound is of use if it speaks for this share.
+const MOST: f64 = 0.8;
 
 /// How the time was taken.
 #[derive(Clone, Debug)]
@@ -91,10 +92,13 @@ impl<'a> Whole<'a> {
         } else {
             vec![0.0; entries.len()]
         };
+        let is_alone = entries.iter().map(|entry| entry.launches).sum::<f64>() <= 1.0;
         for (entry, staying) in entries.iter_mut().zip(staying) {
-            if let Some(machine) = &devices[&entry.work.device].machine {
+            let device = &devices[&entry.work.device];
+            if let Some(machine) = &device.machine {
                 entry.find_roof(machine, staying);
             }
+            entry.explain(device, staying > 0.0 && is_alone);
         }
         entries.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
         noticed.extend(table.refusal.clone().map(Warning::NoCounters));
@@ -121,6 +125,7 @@ impl<'a> Whole<'a> {
             dtype: declared
                 .flops
                 .map(|_| self.declared_arithmetic().to_string()),
+            needed_roof_s: self.needed_roof(),
             bound_by: self.bound_by(),
             timer: measurement.map(|timed| timed.timer),
             host_s: measurement.and_then(|timed| timed.host),
@@ -147,8 +152,8 @@ impl<'a> Whole<'a> {
             machine: self.device().machine.clone(),
             ..sampled.map_or_else(Finding::default, |timed| Finding::timed(timed, 1.0))
         };
-        let mut finding = match self.declared_bounds() {
-            Some(bounds) => finding.under(bounds.unwrap_or_default()),
+        let mut finding = match self.declared_bounds(bounds) {
+            Some(declared) => finding.under(declared.unwrap_or_default()),
             None => self.under_roofs_of_kernels(finding),
         };
         finding.warnings = self
@@ -170,6 +175,21 @@ impl<'a> Whole<'a> {
             (finding.roof_s, finding.fraction_of_roof) = (Some(finding.time_s * kept), Some(kept));
         }
         finding
+    }
+
+    /// That of the declared work, or else with each kernel on that of the work it needs. One whose needs
+    /// are not known may need nothing.
+    fn needed_roof(&self) -> Option<Seconds> {
+        if let Some(declared) = self.declared_bounds(physical_bounds) {
+            return Some(declared.ok()?.first()?.time_s);
+        }
+        let needed = |entry: &Entry| {
+            (entry.needed).map_or(Seconds(0.0), |roof| {
+                entry.total * (roof.time_s / entry.time)
+            })
+        };
+        let is_known = self.share_of(|entry| entry.needed.is_some()) >= MOST;
+        is_known.then(|| self.time() * (self.sum(needed) / self.total))
     }
 
     /// The time that the GPU was busy, or that a call takes on the CPU.
@@ -218,7 +238,7 @@ impl<'a> Whole<'a> {
                 warnings.extend((share >= 0.005).then_some(Warning::Uncounted { why, share }));
             }
         }
-        if let Some(Err(kind)) = self.declared_bounds() {
+        if let Some(Err(kind)) = self.declared_bounds(bounds) {
             warnings.push(Warning::NoRate(kind));
         }
         warnings
@@ -284,7 +304,7 @@ impl<'a> Whole<'a> {
 
     /// `None` if nothing is declared, and empty without ceilings. The counters tell the mix of reads
     /// and writes, and the kind of arithmetic, where they can.
-    fn declared_bounds(&self) -> Option<Result<Vec<Bound>, Arithmetic>> {
+    fn declared_bounds(&self, bounds: Bounds) -> Option<Result<Vec<Bound>, Arithmetic>> {
         let declared = Some(self.options.declared).filter(|declared| !declared.is_empty())?;
         let Some(machine) = &self.device().machine else {
             return Some(Ok(Vec::new()));
@@ -294,7 +314,13 @@ impl<'a> Whole<'a> {
         let read_share = self.bytes().map(|all| read.sum::<Bytes>() / all);
         let read_share = read_share.filter(|share| share.is_finite()).unwrap_or(0.5);
         let cache = self.measurement().map_or(Cache::Cold, |timed| timed.cache);
-        Some(declared.bounds(machine, cache, read_share, self.declared_arithmetic()))
+        Some(declared.bounds(
+            machine,
+            cache,
+            read_share,
+            self.declared_arithmetic(),
+            bounds,
+        ))
     }
 
     fn declared_arithmetic(&self) -> Arithmetic {

@@ -5,8 +5,6 @@ use std::sync::LazyLock;
 use kernroof_machine::{Bandwidths, GpuCosts, Machine, Multiprocessor, Peaks, Processor};
 use kernroof_units::{Bytes, BytesPerSecond, Cycles, Hertz, Seconds};
 
-use super::hardware::WARP;
-
 /// Each scheduler of a multiprocessor issues an instruction a cycle.
 const SCHEDULERS: f64 = 4.0;
 
@@ -182,11 +180,8 @@ impl Device {
         Cycles(time.0 * self.clock.0 * self.multiprocessors)
     }
 
-    /// Registers are granted in eights, from a quarter of the file for each scheduler.
     pub(super) fn resident_blocks(&self, threads: u32, registers: u32) -> u32 {
-        let per_warp = WARP * registers.max(1).next_multiple_of(8);
-        let warps = (self.limits.registers / 4 / per_warp * 4).min(self.limits.threads / WARP);
-        (warps / threads.div_ceil(WARP)).clamp(1, self.limits.blocks)
+        self.limits.resident_blocks(threads, registers)
     }
 }
 

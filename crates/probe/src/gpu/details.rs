@@ -57,6 +57,25 @@ impl Extra {
     }
 }
 
+/// What the driver says of a GPU, and nothing that is measured.
+pub fn stated(
+    compute_capability: (u32, u32),
+    properties: &kernroof_cuda::Properties,
+) -> GpuDetails {
+    GpuDetails {
+        compute_capability,
+        memory: Bytes(properties.memory_bytes as f64),
+        multiprocessor: Multiprocessor {
+            threads: properties.threads_per_multiprocessor,
+            blocks: properties.blocks_per_multiprocessor,
+            registers: properties.registers_per_multiprocessor,
+            shared_bytes: properties.shared_bytes_per_multiprocessor,
+        },
+        nominal_clock: properties.clock,
+        ..GpuDetails::default()
+    }
+}
+
 impl Bench<'_> {
     pub fn survey(&self, observer: Observer) -> Result<Machine> {
         let formats = tensor::formats(self.capability);
@@ -116,21 +135,8 @@ impl Bench<'_> {
         Ok(gpu)
     }
 
-    /// What the driver says, and nothing that is measured.
     fn stated(&self) -> GpuDetails {
-        let properties = &self.properties;
-        GpuDetails {
-            compute_capability: self.capability,
-            memory: Bytes(properties.memory_bytes as f64),
-            multiprocessor: Multiprocessor {
-                threads: properties.threads_per_multiprocessor,
-                blocks: properties.blocks_per_multiprocessor,
-                registers: properties.registers_per_multiprocessor,
-                shared_bytes: properties.shared_bytes_per_multiprocessor,
-            },
-            nominal_clock: properties.clock,
-            ..GpuDetails::default()
-        }
+        stated(self.capability, &self.properties)
     }
 
     fn host_link(&self, survey: &mut Survey) -> Result<HostLink> {

@@ -12,7 +12,7 @@ use kernroof_machine::{Details, GpuDetails, Machine};
 use kernroof_timing::OtherProfiler;
 
 use self::bench::{Bench, Gpu};
-pub use self::details::Extra;
+pub use self::details::{Extra, stated};
 use crate::error::Result;
 use crate::store::Reuse;
 use crate::survey::Observer;
@@ -97,6 +97,12 @@ pub fn probe_gpu_with(
             (None, part) => found = part,
             (Some(_), None) => {}
         }
+    }
+    if found.is_none() {
+        found = Some(stated(
+            gpu.device.compute_capability()?,
+            &gpu.device.properties()?,
+        ));
     }
     Ok(with(found))
 }

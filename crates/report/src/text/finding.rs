@@ -138,6 +138,14 @@ pub(super) fn figures(finding: &Finding, is_estimated: bool) -> Vec<String> {
     let reason = reason.unwrap_or_else(|| "with each kernel on its own roof".into());
     let roof = said(if is_estimated { "~" } else { "" }, Some(roof), "");
     lines.push(line("roof", roof, reason));
+    let undeclared = finding.whole().filter(|_| finding.bounds.is_empty());
+    if let Some(needed) = undeclared.and_then(|whole| whole.needed_roof_s) {
+        lines.push(line(
+            "needed",
+            needed,
+            "for the work that each needs, at the hardware's limits",
+        ));
+    }
     if let Some(run) = finding.iterate().filter(|_| finding.is_fused()) {
         let gain = run.speedup_over_sweep_roof;
         let note = format!("the roof without fusion; the run is {gain:.2}× as fast");

@@ -5,6 +5,9 @@ use std::fmt;
 use kernroof_units::{Bytes, Flops, Seconds};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::details::{Accesses, Pipes};
+
+pub(super) const SECTOR_BYTES: f64 = 32.0;
 const TENSOR_FORMATS: [&str; 7] = ["fp64", "tf32", "bf16", "fp16", "fp8", "fp4", "int8"];
 
 /// A kind of arithmetic that has a rate of its own.
@@ -67,6 +70,8 @@ pub enum Pass {
     Traffic,
     /// The operations outside the tensor cores, by patching the kernel. It gives no time.
     Instructions,
+    /// Those, and what each access asks for. The kernel runs up to 30 times as long.
+    Accesses,
     /// The time, and one kind of operation of the tensor cores.
     Tensor(TensorCounter),
     /// Everything, by running the kernel again and again and restoring the GPU's memory in between.
@@ -78,16 +83,22 @@ pub enum Pass {
 
 /// What the hardware counted in one launch. What its pass leaves out is zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Counts {
     /// The launch's time while it was counted.
+    #[serde(rename = "time_s")]
     pub time: Seconds,
     /// Read from the GPU's memory.
+    #[serde(rename = "memory_read_bytes")]
     pub memory_read: Bytes,
     /// Written to it.
+    #[serde(rename = "memory_written_bytes")]
     pub memory_written: Bytes,
     /// What the multiprocessors read from L2 and wrote to it.
+    #[serde(rename = "l2_bytes")]
     pub l2: Bytes,
     /// The part of that which was read.
+    #[serde(rename = "l2_read_bytes")]
     pub l2_read: Bytes,
     /// Additions and multiplications, in each kind of arithmetic that had any.
     pub operations: Vec<(Arithmetic, Flops)>,
@@ -99,10 +110,14 @@ pub struct Counts {
     pub issue_share: f64,
     /// The share of the cycles in which the tensor cores were busy.
     pub tensor_share: f64,
+    /// Samples do not give them.
+    pub pipes: Option<Pipes>,
+    /// Only [`Pass::Accesses`] and [`Pass::Replay`] give them.
+    pub accesses: Option<Accesses>,
 }
 
 impl Counts {
-    /// Adds `weight` times each figure of `other`.
+    /// Adds `weight` times each figure of `other`. The details stay those of the first that has any.
     pub fn add(&mut self, other: &Self, weight: f64) {
         self.time.0 += weight * other.time.0;
         self.memory_read.0 += weight * other.memory_read.0;
@@ -113,9 +128,24 @@ impl Counts {
         self.occupancy += weight * other.occupancy;
         self.issue_share += weight * other.issue_share;
         self.tensor_share += weight * other.tensor_share;
+        self.pipes = self.pipes.or(other.pipes);
+        self.accesses = self.accesses.or(other.accesses);
         for &(kind, flops) in &other.operations {
             self.add_operations(kind, flops * weight);
         }
+    }
+
+    /// What its instructions load from global memory, and what they store or add there. Traffic that they
+    /// do not explain is that of textures or the tensor memory accelerator, and counts as asked for.
+    pub fn useful_bytes(&self) -> Option<[Bytes; 2]> {
+        let all = self.accesses.as_ref()?;
+        let unexplained = |moved: Bytes, sectors: f64| {
+            (moved.0 - (sectors + all.local_sectors) * SECTOR_BYTES).max(0.0)
+        };
+        let loaded = unexplained(self.l2_read, all.global_sectors - all.stored_sectors);
+        let stored = unexplained(self.l2 - self.l2_read, all.global_sectors);
+        let added = (all.global_bytes - all.loaded_bytes - all.stored_bytes).max(0.0);
+        Some([all.loaded_bytes + loaded, all.stored_bytes + added + stored].map(Bytes))
     }
 
     /// Adds to the operations of one kind.

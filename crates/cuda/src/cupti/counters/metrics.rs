@@ -10,12 +10,11 @@ use std::slice;
 use kernroof_units::Flops;
 
 use super::api::{Api, profiler_call};
-use super::counts::{Arithmetic, Counts, Pass, TensorCounter};
+use super::counts::{Arithmetic, Counts, Pass, SECTOR_BYTES, TensorCounter};
+use super::details::{ACCESSES, PIPES};
 use crate::driver::Handle;
 use crate::library::text_at;
 use crate::{Error, Result};
-
-const SECTOR_BYTES: f64 = 32.0;
 
 /// `CUPTI_PROFILER_TYPE_PM_SAMPLING`.
 const FOR_SAMPLING: c_int = 1;
@@ -32,6 +31,10 @@ enum Quantity {
     Occupancy,
     IssueShare,
     TensorShare,
+    /// By its place in [`PIPES`].
+    Pipe(usize),
+    /// By its place in [`ACCESSES`].
+    Access(usize),
 }
 
 /// A counter, how its instances are combined, and what one unit of it adds to a quantity.
@@ -73,7 +76,7 @@ fn known_metrics(pass: Pass) -> Vec<Metric> {
     ];
     let of_ranges = [
         share("sm__pipe_tensor_cycles_active", TensorShare),
-        share("smsp__issue_active", IssueShare),
+        share("smsp__inst_executed", IssueShare),
         metric("sm__warps_active", "avg.pct_of_peak_sustained_active", Occupancy, 0.01),
         sum("lts__t_sectors_srcunit_tex_op_read", L2Read, SECTOR_BYTES),
     ];
@@ -92,11 +95,14 @@ fn known_metrics(pass: Pass) -> Vec<Metric> {
     let paths = TENSOR_PATHS.into_iter().flat_map(|(format, paths)| paths.iter().map(move |&path| (format, path)));
     let totals = paths.filter(|(_, path)| path.starts_with("src") && !path.contains("sparsity")).chain([("fp16", "src_fp16")]);
     let executed = sum("smsp__inst_executed", Instructions, 1.0);
+    let pipes = PIPES.iter().enumerate().map(|(at, pipe)| metric(pipe.counter, pipe.rollup, Pipe(at), pipe.factor));
+    let accesses = ACCESSES.iter().enumerate().map(|(at, access)| sum(&format!("smsp__sass_{}", access.counter), Access(at), access.factor));
     match pass {
-        Pass::Traffic => [time].into_iter().chain(bytes).chain(of_ranges).chain([executed]).collect(),
+        Pass::Traffic => [time].into_iter().chain(bytes).chain(of_ranges).chain([executed]).chain(pipes).collect(),
         Pass::Instructions => instructions.into_iter().chain([sum("smsp__sass_inst_executed", Instructions, 1.0)]).collect(),
+        Pass::Accesses => instructions.into_iter().chain(accesses).collect(),
         Pass::Tensor(counter) => vec![on_path(counter.format, counter.path), time],
-        Pass::Replay => ([time, executed].into_iter().chain(bytes).chain(of_ranges).chain(instructions))
+        Pass::Replay => ([time, executed].into_iter().chain(bytes).chain(of_ranges).chain(pipes).chain(instructions).chain(accesses))
             .chain(totals.map(|(format, path)| on_path(format, path))).collect(),
         Pass::Samples => bytes.into_iter().chain(of_samples).collect(),
     }
@@ -128,7 +134,7 @@ fn needed(pass: Pass) -> Vec<Quantity> {
     let traffic = [MemoryRead, MemoryWritten, L2, Time];
     match pass {
         Pass::Traffic => traffic.into(),
-        Pass::Instructions => plain.into(),
+        Pass::Instructions | Pass::Accesses => plain.into(),
         Pass::Tensor(counter) => vec![Operations(Arithmetic::Tensor(counter.format)), Time],
         Pass::Replay => [&traffic[..], &plain].concat(),
         Pass::Samples => vec![MemoryRead, MemoryWritten, L2, TensorShare],
@@ -305,7 +311,16 @@ fn add_up(metrics: &[Metric], values: &[f64]) -> Result<Counts> {
             Quantity::TensorShare => counts.tensor_share += amount,
             Quantity::Instructions => counts.instructions += amount,
             Quantity::Operations(kind) => counts.add_operations(kind, Flops(amount)),
+            Quantity::Pipe(at) => {
+                *(PIPES[at].field)(counts.pipes.get_or_insert_default()) += amount
+            }
+            Quantity::Access(at) => {
+                *(ACCESSES[at].field)(counts.accesses.get_or_insert_default()) += amount
+            }
         }
+    }
+    if let Some(accesses) = counts.accesses.filter(|_| counts.instructions == 0.0) {
+        counts.instructions = accesses.instructions;
     }
     Ok(counts)
 }
@@ -322,8 +337,13 @@ mod tests {
             c"GV100", c"TU102", c"GA100", c"AD102", c"GH100", c"GB100", c"GB110", c"GB202",
             c"GA10B", c"GB10B", c"GB20B",
         ] {
-            let [traffic, _] = [Pass::Traffic, Pass::Instructions]
+            let [traffic, _, accesses] = [Pass::Traffic, Pass::Instructions, Pass::Accesses]
                 .map(|pass| MetricSet::new(pass, chip, &[]).unwrap());
+            if chip == c"GH100" {
+                let last = |set: &MetricSet| set.metrics.last().unwrap().quantity;
+                assert_eq!(last(&traffic), Quantity::Pipe(PIPES.len() - 1));
+                assert_eq!(last(&accesses), Quantity::Access(ACCESSES.len() - 1));
+            }
             assert!(
                 traffic
                     .metrics

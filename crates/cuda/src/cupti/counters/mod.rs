@@ -7,6 +7,7 @@
 
 mod api;
 mod counts;
+mod details;
 mod inspection;
 mod metrics;
 mod sampling;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use self::api::{Api, profiler_call};
 pub use self::counts::{Arithmetic, Counts, Pass, TensorCounter};
+pub use self::details::{Accesses, Pipes};
 pub(super) use self::inspection::Inspector;
 pub use self::inspection::{Inspection, Tallies, Tally};
 use self::metrics::MetricSet;

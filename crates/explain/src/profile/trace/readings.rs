@@ -81,7 +81,7 @@ impl Readings {
     pub fn add(&mut self, work: WorkId, site: SiteId, pass: Pass, counts: Counts) {
         let kind = match pass {
             Pass::Traffic => Kind::Traffic,
-            Pass::Instructions => Kind::Instructions,
+            Pass::Instructions | Pass::Accesses => Kind::Instructions,
             Pass::Tensor(_) if counts.operations.is_empty() => return,
             Pass::Tensor(_) => Kind::Tensor,
             Pass::Replay => Kind::Complete,
@@ -107,6 +107,12 @@ impl Readings {
             let plain = self.instructions_for(work, traffic, tensor.is_some());
             let parts = plain.into_iter().chain(tensor);
             counts.operations = parts.flat_map(|part| part.operations.clone()).collect();
+            // The same instructions may go to other addresses at another site.
+            let is_own = |plain: &&Counts| {
+                let mut all = self.of(work).iter();
+                all.any(|other| other.site == traffic.site && std::ptr::eq(&other.counts, *plain))
+            };
+            counts.accesses = plain.filter(is_own).and_then(|plain| plain.accesses);
             lack = match plain {
                 None => Some(Kind::Instructions),
                 Some(plain) => {

@@ -46,12 +46,12 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    /// For work that has run, which has its registers and bytes.
+    /// For work that has run, which has its resources and bytes.
     pub fn of_record(&mut self, mut work: Work) -> WorkId {
-        let registers = std::mem::take(&mut work.registers);
+        let resources = std::mem::take(&mut work.resources);
         work.bytes = 0;
         let id = self.of_work(&work);
-        self.sites.works[id].registers = registers;
+        self.sites.works[id].resources = resources;
         id
     }
 

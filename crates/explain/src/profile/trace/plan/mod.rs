@@ -62,6 +62,8 @@ pub struct Plan {
     /// Whether a launch that is not counted may go without its time too.
     pub may_ignore: bool,
     pub is_quiet: bool,
+    /// Whether there are so few kernels that those of libraries have their accesses counted too.
+    pub is_thorough: bool,
     needs: HashMap<SiteId, Need>,
     /// The number of sites that need each pass.
     outstanding: HashMap<Pass, usize>,
@@ -143,7 +145,8 @@ impl Plan {
             let is_twin = firsts
                 .iter()
                 .any(|first| (first / counts.instructions - 1.0).abs() < 1e-3);
-            if is_twin && counts.tensor_share < 0.01 {
+            let is_studied = self.first_need(site) == Some(Pass::Accesses);
+            if is_twin && counts.tensor_share < 0.01 && !is_studied {
                 self.forget(site);
             } else {
                 firsts.push(counts.instructions);
@@ -165,7 +168,7 @@ impl Plan {
             .keys()
             .filter_map(|&site| Some((self.first_need(site)?, site)));
         let rank = |pass| {
-            [Pass::Instructions, Pass::Traffic]
+            [Pass::Instructions, Pass::Accesses, Pass::Traffic]
                 .iter()
                 .position(|&known| known == pass)
         };
@@ -184,6 +187,7 @@ impl Plan {
             Pass::Traffic | Pass::Samples => "bytes".into(),
             Pass::Replay => "bytes and operations".into(),
             Pass::Instructions => "operations".into(),
+            Pass::Accesses => "operations and accesses".into(),
             Pass::Tensor(counter) => format!("{} products", counter.format),
         };
         self.show(format_args!("counting {what}"));

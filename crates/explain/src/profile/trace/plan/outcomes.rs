@@ -1,13 +1,16 @@
 //! What follows from a counted launch: its reading, further passes for its site, or the end of a pass.
 
 use kernroof_cuda::{Attempt, Error, Pass, TensorCounter};
+use kernroof_units::Seconds;
 
-use super::super::hints::unlikelihood;
+use super::super::hints::{is_a_librarys, unlikelihood};
 use super::super::readings::Kind;
 use super::super::sites::{Numbering, SiteId, Sites};
 use super::{Need, Plan};
 
 const MOST_TENSOR_COUNTERS: usize = 6;
+/// Counting its accesses holds a longer kernel up for seconds.
+const LONGEST_STUDIED: Seconds = Seconds(0.1);
 
 impl Plan {
     /// Returns the site of the launch, if it is one that was asked for.
@@ -46,6 +49,10 @@ impl Plan {
                 }
                 if pass == Pass::Traffic {
                     self.tensor_counters = tensor_counters;
+                    let is_of_interest = self.is_thorough || !is_a_librarys(sites.work(site));
+                    if is_of_interest && counts.time <= LONGEST_STUDIED {
+                        self.exchange(site, Pass::Instructions, Pass::Accesses);
+                    }
                 }
                 self.readings.add(work, site, pass, counts);
             }
@@ -60,6 +67,22 @@ impl Plan {
             _ => self.want_products(site, sites),
         }
         Some(site)
+    }
+
+    /// Has a site counted in a pass that gives all that the `planned` one does.
+    fn exchange(&mut self, site: SiteId, planned: Pass, better: Pass) {
+        let passes = self.needs.get_mut(&site).map(|need| &mut need.passes);
+        let found = passes
+            .into_iter()
+            .flatten()
+            .find(|(pass, _)| *pass == planned);
+        if let Some((pass, _)) = found.filter(|_| !self.failed.contains(&better)) {
+            *pass = better;
+            self.outstanding
+                .entry(planned)
+                .and_modify(|sites| *sites -= 1);
+            *self.outstanding.entry(better).or_default() += 1;
+        }
     }
 
     fn fail(&mut self, pass: Pass, error: &Error) {

@@ -1,0 +1,113 @@
+//! The roof of the work that a kernel needs: one that no mended form of it can beat.
+//!
+//! Its bytes are those of its operator's shapes, or else those that its instructions ask for. Its
+//! arithmetic goes to the fastest unit that a cause could lead to. The rates are the physical limits.
+//! Counters cannot see that an operation is needless, or that a stream of data is read a second time.
+
+use kernroof_causes::looks_like_a_product;
+use kernroof_cuda::{Arithmetic, Counts};
+use kernroof_machine::Machine;
+use kernroof_origins::Estimate;
+use kernroof_results::causes::{Cause, CauseKind};
+use kernroof_results::roof::{Bound, Limiter};
+use kernroof_units::{Bytes, Flops};
+
+use crate::roof::{Traffic, physical_bounds};
+
+/// Instructions that ask for this multiple of what memory moves come back to their data.
+const COMING_BACK: f64 = 1.25;
+/// Divisions of integers and conversions use the special-function unit too, but less for each instruction.
+const SPECIAL_FOR_AN_INSTRUCTION: f64 = 2.0;
+
+/// What is known of a kernel's work.
+pub(super) struct Known<'a> {
+    pub counts: Option<&'a Counts>,
+    pub estimate: Option<Estimate>,
+    pub causes: &'a [Cause],
+    /// Whether L2 holds none of its data when it starts.
+    pub is_cold: bool,
+}
+
+impl Known<'_> {
+    /// `None` if neither shapes nor accesses say what it needs.
+    pub fn needed_roof(&self, machine: &Machine) -> Option<Bound> {
+        let cache = machine.caches.last()?;
+        let [read, written] = self.data(cache.capacity)?;
+        let beyond = |bytes: Bytes| (bytes - cache.capacity).max(Bytes(0.0));
+        let from_memory = if self.is_cold { read } else { beyond(read) };
+        let traffic = [
+            Traffic::new(Limiter::Memory, from_memory, beyond(written)),
+            Traffic::new(Limiter::Cache(cache.level), read, written),
+        ];
+        let all = physical_bounds(machine, &traffic, &self.arithmetic());
+        let all = all.into_iter().chain(self.special_functions());
+        all.reduce(|a, b| if b.time_s > a.time_s { b } else { a })
+    }
+
+    /// The least that the distinct bytes can be, read and written.
+    fn data(&self, cache: Bytes) -> Option<[Bytes; 2]> {
+        if let Some(estimate) = self.estimate {
+            return Some([estimate.read, estimate.written]);
+        }
+        let counts = self.counts?;
+        let [loaded, stored] = counts.useful_bytes()?;
+        // Memory moves data twice only if there is too much of it for one half of L2.
+        let distinct = |asked: Bytes, moved: Bytes, staying: Bytes| {
+            if asked > (moved + staying) * COMING_BACK {
+                moved.min(cache / 4.0)
+            } else {
+                asked.min(moved + staying)
+            }
+        };
+        let staying = cache.min(counts.memory_written);
+        Some([
+            distinct(loaded, counts.memory_read, Bytes(0.0)),
+            distinct(stored, counts.memory_written, staying),
+        ])
+    }
+
+    fn has(&self, kind: CauseKind) -> bool {
+        self.causes.iter().any(|cause| cause.kind == kind)
+    }
+
+    fn arithmetic(&self) -> Vec<(Arithmetic, Flops)> {
+        // The tensor cores do float64 at the rate of float32.
+        let on_tensor_cores = |(kind, flops)| match kind {
+            Arithmetic::Float16 | Arithmetic::Float32 => (Arithmetic::Tensor("fp16"), flops),
+            Arithmetic::Float64 => (Arithmetic::Float32, flops),
+            Arithmetic::Tensor(_) => (kind, flops),
+        };
+        if let Some(estimate) = self.estimate {
+            let product = estimate
+                .product
+                .map(|product| (product.unit.arithmetic(), product.flops));
+            return product.map(on_tensor_cores).into_iter().collect();
+        }
+        let mut all = Vec::from_iter(
+            self.counts
+                .into_iter()
+                .flat_map(|counts| counts.operations.clone()),
+        );
+        // A function of float64 takes several times the operations of its like for float32.
+        all.retain(|&(kind, _)| kind != Arithmetic::Float64 || !self.has(CauseKind::Float64));
+        if self.counts.is_some_and(looks_like_a_product) {
+            all = all.into_iter().map(on_tensor_cores).collect();
+        }
+        all
+    }
+
+    /// For a kernel that does little else, with all lanes on.
+    fn special_functions(&self) -> Option<Bound> {
+        let counts = self.counts.filter(|_| self.estimate.is_none())?;
+        let (pipes, accesses) = counts.pipes.zip(counts.accesses)?;
+        let lanes = accesses.lane_instructions / (32.0 * accesses.instructions);
+        let converts = accesses.conversions > 0.01 * accesses.lane_instructions;
+        (pipes.special > SPECIAL_FOR_AN_INSTRUCTION * counts.issue_share && !converts).then(|| {
+            Bound {
+                limiter: Limiter::Special,
+                time_s: counts.time * pipes.special * lanes,
+                bytes: None,
+            }
+        })
+    }
+}
