@@ -166,7 +166,7 @@ static const std::map<uint32_t, const char *> CALLS{
     NAMED(cuEventCreate)};
 
 static double instructions(const Kernel &kernel) { return 1 + (kernel.read + kernel.written) / 512 + kernel.multiply_adds / 32; }
-static double used(const Kernel &kernel) { return kernel.read * (1 - kernel.unused_share); }
+static double asked_for(const Kernel &kernel) { return kernel.read * (1 - kernel.unused_share); }
 static double tensor_percent(const Kernel &kernel) { return kernel.tensor_operations ? 100 * kernel.tensor_operations / 1e6 / kernel.time : 0; }
 // A kernel with 32 bytes of shared memory multiplies in tf32, and any other in bf16.
 static bool is_tf32(const Kernel &kernel) { return kernel.shared == 32; }
@@ -188,9 +188,9 @@ static const std::map<std::string, double (*)(const Kernel &)> METRICS{
     {"sm__warps_active.sum", [](auto &) { return 1e6; }},
     {"smsp__warps_issue_stalled_long_scoreboard", [](auto &kernel) { return 1e6 * kernel.waiting_share; }},
     {"smsp__sass_thread_inst_executed_pred_on", [](auto &kernel) { return 32 * instructions(kernel); }},
-    {"smsp__sass_inst_executed_op_global", [](auto &kernel) { return (used(kernel) + kernel.written) / 128; }},
-    {"smsp__sass_data_bytes_mem_global", [](auto &kernel) { return used(kernel) + kernel.written; }},
-    {"smsp__sass_data_bytes_mem_global_op_ld", used},
+    {"smsp__sass_inst_executed_op_global", [](auto &kernel) { return (asked_for(kernel) + kernel.written) / 128; }},
+    {"smsp__sass_data_bytes_mem_global", [](auto &kernel) { return asked_for(kernel) + kernel.written; }},
+    {"smsp__sass_data_bytes_mem_global_op_ld", asked_for},
     {"smsp__sass_data_bytes_mem_global_op_st", [](auto &kernel) { return kernel.written; }},
     {"smsp__sass_sectors_mem_global", [](auto &kernel) { return (kernel.read + kernel.written) / 32; }},
     {"smsp__sass_l1tex_tags_mem_global", [](auto &kernel) { return (kernel.read + kernel.written) / 128; }},
