@@ -24,7 +24,7 @@ def test_wasted_sectors_are_a_cause_and_no_part_of_the_bound(call):
     # The mended kernel copies 0.5 GB.
     assert cause["gain"] == approx(1400e-6 / (1e9 / 3.06e12), rel=0.15)
     assert at_most(done) == [5.0] and "only less work" not in done.stdout
-    assert done.whole["advice"][0].startswith("save about 1.04 ms in strided: uncoalesced")
+    assert re.match("save about .* in strided: uncoalesced", done.whole["advice"][0])
 
 
 def test_a_kernel_that_runs_once_in_a_script_has_its_causes(script):

@@ -75,6 +75,8 @@ functions!(Driver {
     );
     fn cuLibraryUnload(Handle);
     fn cuLibraryGetKernel(*mut Handle, Handle, *const c_char);
+    fn cuFuncGetAttribute(*mut c_int, c_int, Handle);
+    fn cuKernelGetAttribute(*mut c_int, c_int, Handle, c_int);
     fn cuKernelSetAttribute(c_int, c_int, Handle, c_int);
     fn cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint,

@@ -34,10 +34,10 @@ mod version;
 pub use context::{Context, ContextGuard};
 pub use cublas_lt::{MatrixFormat, MatrixProduct};
 pub use cupti::{
-    Accesses, Arithmetic, Pipes, Resources, Aside, Attempt, Counts, Delay, Inspection, Launch, Look, ModuleImage, Operation,
-    OperationKind, OriginId, OriginProvider, Pass, Provenance, Route, Shape, Submission, Tallies,
-    Tally, TensorCounter, Trace, Watch, Watcher, Wish, Work, check_counters, cupti_library,
-    set_origin_provider,
+    Accesses, Arithmetic, Aside, Attempt, Counts, Delay, Inspection, Launch, Look, ModuleImage,
+    Operation, OperationKind, OriginId, OriginProvider, Pass, Pipes, Provenance, Resources, Route,
+    Shape, Submission, Tallies, Tally, TensorCounter, Trace, Watch, Watcher, Wish, Work,
+    check_counters, cupti_library, set_origin_provider,
 };
 pub use device::{Device, Properties};
 pub use driver::{driver_is_initialised, driver_library, during_initialisation};

@@ -273,6 +273,7 @@ int cache_resets_so_far() { return cache_resets; }
 int has_started() { return is_initialised; }
 
 #define DRIVER(signature, ...) CUresult signature { __VA_ARGS__; return CUDA_SUCCESS; }
+DRIVER(cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction), *value = attribute == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0)
 DRIVER(cuDriverGetVersion(int *version), *version = 13000)
 CUresult cuInit(unsigned) {
     REQUIRE(!is_initialising);

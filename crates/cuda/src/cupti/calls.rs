@@ -6,9 +6,9 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr;
 
 use super::library::Cupti;
-use super::operation::{Shape, Work};
+use super::operation::{Resources, Shape, Work};
 use super::origins::Aside;
-use crate::driver::Handle;
+use crate::driver::{Handle, driver};
 use crate::library::text_at;
 use crate::{Context, Result};
 
@@ -151,6 +151,30 @@ impl Description {
             Call::BeginCapture => Some(Aside::Capture),
             _ => None,
         }
+    }
+
+    /// What the driver says of the kernel, whose context is current. It is asked only for a counted one.
+    ///
+    /// # Safety
+    /// This is CUPTI's description of `call`, which is a launch.
+    pub unsafe fn resources(&self, call: Call) -> Option<Resources> {
+        const SHARED_BYTES: c_int = 1;
+        const REGISTERS: c_int = 4;
+        let (driver, place) = (driver().ok()?, usize::from(call == Call::ConfiguredLaunch));
+        // SAFETY: the caller's promise. The handle is a function's or a kernel's, and the driver refuses
+        // one that is given for the other.
+        let attribute = |name| unsafe {
+            let handle = self.parameters.cast::<Handle>().add(place).read();
+            let (mut value, mut device) = (0, 0);
+            let is_known = (driver.cuFuncGetAttribute)(&mut value, name, handle) == 0
+                || (driver.cuCtxGetDevice)(&mut device) == 0
+                    && (driver.cuKernelGetAttribute)(&mut value, name, handle, device) == 0;
+            is_known.then_some(value)
+        };
+        Some(Resources {
+            registers: attribute(REGISTERS)?.try_into().ok()?,
+            static_shared_bytes: attribute(SHARED_BYTES)?.try_into().ok()?,
+        })
     }
 
     /// A kernel with its symbol and shape.

@@ -21,7 +21,8 @@ mod watch;
 pub use self::calls::ModuleImage;
 pub use self::counter::{Attempt, Launch, Look};
 pub use self::counters::{
-    Accesses, Arithmetic, Pipes, Counts, Inspection, Pass, Tallies, Tally, TensorCounter, check_counters,
+    Accesses, Arithmetic, Counts, Inspection, Pass, Pipes, Tallies, Tally, TensorCounter,
+    check_counters,
 };
 pub use self::following::{Watcher, Wish};
 pub use self::library::cupti_library;

@@ -14,11 +14,12 @@ use kernroof_results::launches::{Origin, Span};
 use kernroof_results::roof::{Bound, Limiter};
 use kernroof_units::{Bytes, Flops, Seconds};
 
+use super::code::is_a_librarys;
 use super::devices::Device;
 use super::needed::Known;
 use super::sourced::{self, Sourced};
 use super::table::{Row, Table};
-use super::trace::hints::{is_a_librarys, waits};
+use super::trace::hints::waits;
 use crate::roof::{
     ABOVE_ROOF, CEILING_ERROR, Traffic, bounds, longest_first, nominal_rate, pipe_bounds, rate_of,
     scaled, unit_of,
@@ -243,7 +244,7 @@ impl Entry {
         match &self.code {
             _ if is_a_frameworks => Language::Library,
             Some(code) => code.language,
-            None if is_a_librarys(&self.work) => Language::Library,
+            None if is_a_librarys(&self.work.name) => Language::Library,
             None => Language::CudaC,
         }
     }

@@ -8,6 +8,7 @@ mod reader;
 mod shares;
 mod text;
 
+pub(super) use language::is_a_librarys;
 pub(super) use reader::Reader;
 pub(super) use shares::Found;
 pub(super) use text::Texts;

@@ -13,13 +13,6 @@ const COMMUNICATING: [&str; 6] = [
 ];
 /// These wait for the host.
 const GATES: [&str; 2] = ["kernroof_gate", "DelayKernel"];
-/// These are in the names of kernels that a library or a compiler has made.
-#[rustfmt::skip]
-const LIBRARIES: [&str; 24] = [
-    "2at6native", "2at4cuda", "at_cuda_detail", "3c10", "pytorch_", "triton_poi_", "triton_red_", "triton_per_",
-    "triton_tem_", "triton_for_", "nvjet", "cublas", "xmma", "cutlass", "cudnn", "gemm_", "gemv", "flash", "fmha",
-    "3cub", "6thrust", "cupy_", "fusion", "softmax_warp",
-];
 /// What the name of a kernel says about the format of its products. The first that fits counts.
 #[rustfmt::skip]
 const FORMATS: [(&str, &[&str]); 7] = [
@@ -35,10 +28,6 @@ const FORMATS: [(&str, &[&str]); 7] = [
 pub fn communicates(work: &Work) -> bool {
     let name = work.name.to_lowercase();
     COMMUNICATING.iter().any(|part| name.contains(part))
-}
-
-pub fn is_a_librarys(work: &Work) -> bool {
-    LIBRARIES.iter().any(|part| work.name.contains(part))
 }
 
 pub fn waits(work: &Work) -> bool {

@@ -3,10 +3,11 @@
 use kernroof_cuda::{Attempt, Error, Pass, TensorCounter};
 use kernroof_units::Seconds;
 
-use super::super::hints::{is_a_librarys, unlikelihood};
+use super::super::hints::unlikelihood;
 use super::super::readings::Kind;
 use super::super::sites::{Numbering, SiteId, Sites};
 use super::{Need, Plan};
+use crate::profile::code::is_a_librarys;
 
 const MOST_TENSOR_COUNTERS: usize = 6;
 /// Counting its accesses holds a longer kernel up for seconds.
@@ -33,8 +34,12 @@ impl Plan {
             }
             return None;
         }
-        let (site, sites) = (self.pending.remove(&launch.serial)?, &numbering.sites);
-        let work = sites.list[site].work;
+        let site = self.pending.remove(&launch.serial)?;
+        let work = numbering.sites.list[site].work;
+        // A counted launch leaves no record, and may be the only one.
+        let resources = &mut numbering.sites.works[work].resources;
+        *resources = launch.work.resources.max(*resources);
+        let sites = &numbering.sites;
         if self.may_replay && (pass != Pass::Replay || counts.is_err()) {
             self.may_replay = false;
             self.end();
@@ -49,7 +54,7 @@ impl Plan {
                 }
                 if pass == Pass::Traffic {
                     self.tensor_counters = tensor_counters;
-                    let is_of_interest = self.is_thorough || !is_a_librarys(sites.work(site));
+                    let is_of_interest = self.is_thorough || !is_a_librarys(&sites.work(site).name);
                     if is_of_interest && counts.time <= LONGEST_STUDIED {
                         self.exchange(site, Pass::Instructions, Pass::Accesses);
                     }

@@ -1,0 +1,165 @@
+"""The tables for what `collect` has saved. It needs no GPU.
+
+    python -m benchmarks.causes.score FOLDER
+
+A predicted gain is off by the larger of it and the measured one over the smaller, less 1. Nsight
+Compute's is the largest estimate of its rules for the expected cause, or of all its rules if none of
+those has one. A kernel without a cause or an estimate counts as a predicted gain of 1.
+"""
+
+import csv
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from benchmarks.report import heading, row
+
+NSIGHT_RULES = {
+    "uncoalesced": ["UncoalescedGlobalAccess", "MemoryCacheAccessPattern"],
+    "bank_conflicts": ["UncoalescedSharedAccess", "SharedMemoryConflicts"],
+    "spills": ["LocalMemoryUsage"],
+    "occupancy": ["TheoreticalOccupancy", "AchievedOccupancy"],
+    "small_grid": ["LaunchConfiguration"],
+    "tail": ["LaunchConfiguration", "WorkloadImbalance"],
+    "divergence": ["ThreadDivergence"],
+    "float64": ["SOLFPRoofline"],
+    "latency": ["CPIStall"],
+}
+NO_CAUSE = {"kind": "none", "gain": 1.0, "file": None, "line": None}
+
+
+@dataclass
+class Outcome:
+    name: str
+    facts: dict
+    kernel: dict
+    nsight_gain: float | None
+
+    @property
+    def cause(self):
+        return next(iter(self.kernel["causes"]), NO_CAUSE)
+
+    @property
+    def gain(self):
+        return self.facts["flawed_s"] / self.facts["mended_s"]
+
+    def error(self, predicted):
+        return max(predicted / self.gain, self.gain / predicted) - 1
+
+    def has_right_cause(self):
+        return self.cause["kind"] == self.facts["cause"]
+
+    def has_right_line(self):
+        return [Path(self.cause["file"] or "").name, self.cause["line"]] in self.facts["lines"]
+
+    def beats_its_bound(self):
+        return self.facts["mended_s"] < (self.kernel["needed_roof_s"] or 0)
+
+    def is_closer(self):
+        return self.error(self.cause["gain"] or 1) < self.error(self.nsight_gain)
+
+
+def kernels_in_turn(path):
+    """The longest kernel after each eviction."""
+    kernels = [result for result in json.loads(path.read_text())["results"] if "symbol" in result]
+    launches = [(span["start_s"], kernel) for kernel in kernels for span in kernel["timeline"]]
+    turns = []
+    for _, kernel in sorted(launches, key=lambda launch: launch[0]):
+        if kernel["name"] == "evict":
+            turns.append([])
+        else:
+            turns[-1].append(kernel)
+    return [max(turn, key=lambda kernel: kernel["time_s"]) for turn in turns]
+
+
+def nsight_estimates(folder):
+    """For each pair, its rules that give an estimate, each with its gain."""
+    estimates = {}
+    for table in folder.glob("nsight-*.csv"):
+        names = json.loads(table.with_suffix(".json").read_text())["pairs"]
+        estimates |= {name: [] for name in names}
+        lines = [line for line in table.read_text().splitlines() if line.startswith('"')]
+        for found in csv.DictReader(lines):
+            if share := found.get("Estimated Speedup"):
+                gain = 1 / max(1 - float(share) / 100, 1e-4)
+                estimates[names[int(found["ID"])]].append((found["Rule Name"], gain))
+    return estimates
+
+
+def nsight_gain(estimates, cause):
+    fitting = [gain for rule, gain in estimates if rule in NSIGHT_RULES.get(cause, [])]
+    return max(fitting or [gain for _, gain in estimates], default=1.0)
+
+
+def print_pairs(outcomes):
+    heading("Pair", "Flaw", "First cause", "Line", "Gain", "Predicted", "Nsight Compute", "At most")
+    for outcome in outcomes:
+        cause, needed = outcome.cause, outcome.kernel["needed_roof_s"]
+        most = needed and outcome.kernel["time_s"] / needed
+        row(
+            outcome.name + ("" if outcome.facts["is_equal"] else " (RESULTS DIFFER)"),
+            outcome.facts["cause"],
+            cause["kind"],
+            "right" if outcome.has_right_line() else f"wrong: {cause['line']}",
+            *(
+                f"{gain:.2f}" if gain else "-"
+                for gain in (outcome.gain, cause["gain"], outcome.nsight_gain, most)
+            ),
+        )
+
+
+def print_summary(outcomes):
+    heading(
+        "Set", "Cause right", "Line right", "Median error", "Nsight's", "Closer", "Bounds beaten"
+    )
+    for group in [*dict.fromkeys(outcome.facts["set"] for outcome in outcomes), "all"]:
+        chosen = [outcome for outcome in outcomes if group in ("all", outcome.facts["set"])]
+        compared = [outcome for outcome in chosen if outcome.nsight_gain]
+        theirs = [outcome.error(outcome.nsight_gain) for outcome in compared]
+        row(
+            group,
+            f"{sum(map(Outcome.has_right_cause, chosen))} of {len(chosen)}",
+            f"{sum(map(Outcome.has_right_line, chosen))} of {len(chosen)}",
+            f"{median(outcome.error(outcome.cause['gain'] or 1) for outcome in chosen):.0%}",
+            f"{median(theirs):.0%}" if theirs else "-",
+            f"{sum(map(Outcome.is_closer, compared))} of {len(compared)}",
+            sum(map(Outcome.beats_its_bound, chosen)),
+        )
+
+
+def print_causes(title, names, path):
+    heading(title, "Of its roof", "Limiter", "Causes")
+    for name, kernel in zip(names, kernels_in_turn(path), strict=True):
+        causes = (f"{cause['kind']} {cause['gain'] or 0:.2f}" for cause in kernel["causes"])
+        row(name, f"{kernel['fraction_of_roof'] or 0:.0%}", kernel["limiter"], ", ".join(causes))
+
+
+def main(folder):
+    facts, estimates = json.loads((folder / "facts.json").read_text()), nsight_estimates(folder)
+    kernels = kernels_in_turn(folder / "flawed.json")
+    outcomes = [
+        Outcome(
+            name,
+            pair,
+            kernel,
+            nsight_gain(estimates[name], pair["cause"]) if name in estimates else None,
+        )
+        for (name, pair), kernel in zip(facts["pairs"].items(), kernels, strict=True)
+    ]
+    print_pairs(outcomes)
+    print_summary(outcomes)
+    print_causes("Library kernel", facts["healthy"], folder / "healthy.json")
+    print_causes("Mended kernel", facts["pairs"], folder / "mended.json")
+    heading("Analysis of", "Seconds")
+    row(f"{len(outcomes)} flawed kernels", f"{facts['all_s']:.1f}")
+    for name, seconds in facts["alone_s"].items():
+        row(f"{name} alone", f"{seconds:.1f}")
+    for path in folder.glob("nsight-*.json"):
+        theirs = json.loads(path.read_text())
+        row(f"{len(theirs['pairs'])} flawed kernels, Nsight Compute", f"{theirs['all_s']:.1f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
