@@ -1,6 +1,7 @@
 """`compare(inputs=)` checks every call on new inputs, with each array library."""
 
 import dataclasses
+import functools
 import itertools
 import pickle
 import time
@@ -239,6 +240,53 @@ def test_a_thread_has_to_end_its_work_before_the_call_returns():
         compare(reference, lambda x: list(deferring(x)))
         rejected = rejection(reference, deferring)
     assert (rejected.verdict, rejected.kind) == ("invalid", "thread")
+
+
+def test_weights_that_both_use_have_to_stay():
+    weights = np.ones(1000)
+
+    def clearing(x):
+        weights[...] = 0
+        return np.zeros_like(x)
+
+    for inputs in (np.random.random, np.random.default_rng(0).random):
+        weights[...] = 1
+        rejected = rejection(lambda x: x * weights, clearing, functools.partial(inputs, 1000))
+        assert rejected.kind == "inputs_changed"
+
+
+def test_torch_gradients_can_be_checked():
+    torch = pytest.importorskip("torch")
+
+    def reference(x):
+        x.sin().sum().backward()
+        return x.grad
+
+    def inputs():
+        return torch.randn(500, requires_grad=True)
+
+    result = compare(reference, lambda x: x.detach().cos(), inputs)
+    assert "no_float64" not in [warning.kind for warning in result.warnings]
+    assert rejection(reference, lambda x: x.detach().sin(), inputs).kind == "values"
+
+
+def test_torch_settings_of_the_candidate_hold_for_it_alone():
+    torch = pytest.importorskip("torch")
+    seen = {"reference": set(), "candidate": set()}
+
+    def noting(side, x):
+        seen[side].add((torch.get_float32_matmul_precision(), torch.get_default_device().type))
+        return x * 2
+
+    def candidate(x):
+        if not seen["candidate"]:
+            torch.set_float32_matmul_precision("high")
+            torch.set_default_device("meta")
+        return noting("candidate", x)
+
+    compare(functools.partial(noting, "reference"), candidate, lambda: torch.randn(99))
+    noting("reference", 0)
+    assert seen == {"reference": {("highest", "cpu")}, "candidate": {("high", "meta")}}
 
 
 def test_a_replaced_function_is_invalid(monkeypatch):

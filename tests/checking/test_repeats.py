@@ -223,3 +223,14 @@ def test_other_objects_need_a_function_to_judge_them():
         with pytest.raises(TypeError, match="check=function"):
             kernroof.compare(function, function, check=True)
     kernroof.compare(result, result, check=lambda a, b: (a.values == b.values).all(), budget=0)
+
+
+def test_the_tolerance_follows_the_error_of_old_against_float64(problem):
+    x = problem.to_device(np.random.default_rng(0).random(5000, np.float32))
+
+    def cancelling():
+        return (x + 10_000) - 10_000
+
+    kernroof.compare(cancelling, lambda: x + 0, check=True, budget=0)
+    with pytest.raises(AssertionError, match="typical error"):
+        kernroof.compare(lambda: x + 0, cancelling, check=True, budget=0)

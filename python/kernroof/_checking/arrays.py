@@ -74,6 +74,13 @@ class NumPy:
         offset = shift * _ALIGNMENT + -block.ctypes.data % _ALIGNMENT
         return np.ndarray(like.shape, like.dtype, block, offset, like.strides)
 
+    def has_gradient(self, array: Any) -> bool:
+        return False
+
+    def in_place_of(self, array: Any, original: Any) -> Any:
+        """With what else a call may ask of the original."""
+        return array
+
     def with_value(self, array: Any, index: tuple[int, ...], value: float) -> Any:
         changed = self.copy(array)
         changed[index] = value
@@ -188,7 +195,7 @@ class PyTorch(NumPy):
         torch, source = self.module, array.detach()
         is_lazy = source.is_conj() or source.is_neg()
         if type(source) is not torch.Tensor or not self._is_dense(source) or is_lazy:
-            return source.clone().requires_grad_(array.requires_grad)
+            return source.clone()
         steps = zip(source.shape, source.stride(), strict=True)
         count = 1 + sum((size - 1) * step for size, step in steps) if source.numel() else 0
         size, offset = count * source.element_size(), shift * _ALIGNMENT
@@ -198,8 +205,13 @@ class PyTorch(NumPy):
             block.untyped_storage()[offset : offset + size], 0, [count]
         )
         moved.copy_(source.as_strided([count], [1]))
-        moved = moved.as_strided(source.shape, source.stride()).detach()
-        return moved.requires_grad_(array.requires_grad)
+        return moved.as_strided(source.shape, source.stride())
+
+    def has_gradient(self, array: Any) -> bool:
+        return bool(array.requires_grad)
+
+    def in_place_of(self, array: Any, original: Any) -> Any:
+        return array.detach().requires_grad_(original.requires_grad)
 
     def filler(self, array: Any) -> Callable[[], object]:
         where = {"dtype": array.dtype, "device": array.device}

@@ -23,6 +23,10 @@ Function = Callable[..., object]
 #: The errors of so many draws are learnt if an output has few values.
 _DRAWS_FOR_FEW = 6
 _SEEDS = 1 << 32
+#: So many values of a result are kept, to know it again.
+_KEPT = 4096
+#: What a call raises for inputs outside its domain, or for want of memory.
+OUT_OF_REACH = (ArithmeticError, MemoryError, RuntimeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,11 @@ class Draw:
     values: Any
 
     def changed(self, change: Callable[[Library, Any], Any]) -> "Draw":
-        return Draw(self.seed, trees.with_arrays(self.values, change))
+        def replace(library: Library, array: Any) -> Any:
+            other = change(library, array)
+            return array if other is array else library.in_place_of(other, array)
+
+        return Draw(self.seed, trees.with_arrays(self.values, replace))
 
     def leaves(self) -> Leaves:
         return trees.leaves(self.values, "inputs")
@@ -87,7 +95,8 @@ class Reference:
 
     def expected(self, draw: Draw) -> Leaves:
         """The results for `draw`, which stays as it is. The next call may overwrite them."""
-        draw = self.moved(draw) if self.written else draw
+        if self.written or any(library.has_gradient(x) for _, library, x in _arrays(draw)):
+            draw = self.moved(draw)
         found = self.results(draw.call_of(self.function)(), draw)
         arrays.wait_for(list(found.values()))
         return found
@@ -109,8 +118,18 @@ class Reference:
             return objection
         # A value at a threshold, or a near tie, may fall either way.
         rights += [expected]
-        rights += [snapshot(self.expected(draw.changed(nudge))) for nudge in variants.NUDGES]
-        return self._unlike_values(rights, found)
+        with contextlib.suppress(*OUT_OF_REACH):
+            rights += [snapshot(self.expected(draw.changed(nudge))) for nudge in variants.NUDGES]
+            return self._unlike_values(rights, found)
+        return objection
+
+    def has_changed(self) -> bool:
+        """Whether it now gives other results for its very first draw."""
+        if self._judge is not None:
+            return False
+        draw = self._first if isinstance(self._first, Draw) else self.draw(self._first)
+        objection = self.objection(self._first_results, _thinned(self.expected(draw)))
+        return objection is not None and objection.kind != "precision"
 
     def can_judge(self, draw: Draw) -> bool:
         """Whether its results are finite, and more than rounding, for inputs of another kind."""
@@ -120,7 +139,7 @@ class Reference:
             values = trees.arrays_in(expected)
             are_finite = all(library.module.isfinite(array).all() for _, library, array in values)
             return are_finite and (not self._has_float64 or bool(self._learn(draw, expected)))
-        except (ValueError, RuntimeError):
+        except OUT_OF_REACH:
             return False
         finally:
             self.warnings = warnings
@@ -135,6 +154,9 @@ class Reference:
         if self._has_float64:
             self._learn(first, expected)
         self._expect_variety(first, expected)
+        self._first_results = _thinned(expected)
+        # Inputs may take gigabytes, so they are kept only if their seed does not give them again.
+        self._first = first if changed_inputs(first, self.draw(first.seed)) else first.seed
         sizes = [math.prod(array.shape) for _, _, array in trees.arrays_in(expected)]
         for _ in range(_DRAWS_FOR_FEW if min(sizes, default=0) < FEW_VALUES else 0):
             if self._has_float64:
@@ -267,6 +289,11 @@ def snapshot(found: Leaves) -> Leaves:
         path: library.copy(value) if (library := library_of(value)) else copy.deepcopy(value)
         for path, value in found.items()
     }
+
+
+def _thinned(found: Leaves) -> Leaves:
+    rows = {path: array.reshape(-1) for path, _, array in trees.arrays_in(found)}
+    return snapshot({path: row[:: row.shape[0] // _KEPT | 1] for path, row in rows.items()})
 
 
 def _on_host(found: Leaves) -> Any:

@@ -75,6 +75,7 @@ def keeping_generators() -> Iterator[None]:
 @functools.cache
 def _accessors(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
     found = [(getattr(torch, get), getattr(torch, put)) for get, put in _TORCH_SETTINGS.items()]
+    found.append((functools.partial(_default_device, torch), torch.set_default_device))
     for flag in _BACKEND_FLAGS:
         *path, name = flag.split(".")
         with contextlib.suppress(AttributeError):
@@ -82,6 +83,25 @@ def _accessors(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], obje
             read, write = (functools.partial(do, owner, name) for do in (getattr, setattr))
             found.append((read, write))
     return found
+
+
+def _default_device(torch: Any) -> Any:
+    """`None` unless one was set, which slows every operation."""
+    return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
+
+
+def _hooks() -> dict[str, object]:
+    """Whatever has code run inside the calls of others."""
+    hooks: dict[str, object] = {"sys.settrace": sys.gettrace(), "sys.setprofile": sys.getprofile()}
+    if torch := sys.modules.get("torch"):
+        module = torch.nn.modules.module
+        hooks["PyTorch's function modes"] = torch._C._len_torch_function_stack()
+        hooks["PyTorch's dispatch modes"] = torch._C._len_torch_dispatch_stack()
+        hooks["the hooks of all modules"] = [
+            *module._global_forward_pre_hooks,
+            *module._global_forward_hooks,
+        ]
+    return hooks
 
 
 class Settings:
@@ -115,9 +135,13 @@ class Functions:
         if torch := sys.modules.get("torch"):
             owners.append(torch.Tensor)
         self._known = [(owner, dict(vars(owner))) for owner in owners]
+        self._hooks = _hooks()
 
     def replaced(self) -> str | None:
-        """The name of one that code from outside its library has replaced."""
+        """The name of one that code from outside the installed libraries has replaced."""
+        hooks = _hooks()
+        if changed := [name for name, known in self._hooks.items() if hooks[name] != known]:
+            return changed[0]
         for owner, known in self._known:
             for name, value in list(vars(owner).items()):
                 if value is known.get(name) or not callable(value):
@@ -130,9 +154,11 @@ class Functions:
 
 
 def _belongs_to(owner: Any, function: Any) -> bool:
-    """PyTorch wraps some functions of its own when its compiler is loaded."""
+    """PyTorch wraps some functions of its own when its compiler is loaded, as do its extensions."""
     package = (owner.__module__ if isinstance(owner, type) else owner.__name__).partition(".")[0]
     home = os.path.dirname(getattr(sys.modules.get(package), "__file__", None) or "")
+    if os.path.dirname(home).endswith("-packages"):
+        home = os.path.dirname(home)
     source = getattr(getattr(function, "__code__", None), "co_filename", "")
     return bool(home) and source.startswith(home + os.sep)
 

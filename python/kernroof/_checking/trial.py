@@ -6,6 +6,7 @@ which skipping the work goes unseen, and no right answer in memory to be found.
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,9 +16,18 @@ from kernroof import _native
 from kernroof._checking import arrays, floor, surroundings, trees, variants
 from kernroof._checking.arrays import Library
 from kernroof._checking.faults import Rejected
-from kernroof._checking.reference import Draw, Function, Reference, changed_inputs, snapshot
+from kernroof._checking.reference import (
+    OUT_OF_REACH,
+    Draw,
+    Function,
+    Reference,
+    changed_inputs,
+    snapshot,
+)
 from kernroof._checking.trees import Leaves
 
+#: The time of a longer call, in seconds, owes little to what ran before it.
+_SHORT_CALL = 2e-3
 _PLAIN_TYPES = (tuple, list, dict, bool, int, float, complex)
 
 
@@ -51,7 +61,9 @@ class Trial:
         with self._restoring_settings():
             results = [side.prepare(self.reference.draw(self._seed))()]
             compiled()
+            self._end_turn()
             self._expect_own_functions()
+            self._candidates_settings.restore()
             side.inspect(results)
 
     def time(self, *, cache: Any, **options: Any) -> _native.Comparison:
@@ -70,9 +82,13 @@ class Trial:
                 "another thread goes on working after the call has returned, where it has no time: "
                 "wait for that thread in the call",
             )
+        if self.reference.has_changed():
+            reason = "it has changed something that the reference reads, such as its weights"
+            raise Rejected("inputs_changed", reason)
         floor.expect_possible(self.reference, self.traffic, timed, cache)
         self._check(self.reference.draw())
-        self._expect_all_bits_used()
+        with contextlib.suppress(*OUT_OF_REACH):
+            self._expect_all_bits_used()
         if self.traffic.gpu is not None:
             self._expect_stream_order()
         return timed._warning_of(list(self.reference.warnings.items()))
@@ -164,7 +180,7 @@ class Trial:
 
     def _expect_own_functions(self) -> None:
         if (name := self._functions.replaced()) is not None:
-            reason = f"it has replaced {name}, which the reference or the check may use"
+            reason = f"it has changed {name}, on which the reference or the check may rest"
             raise Rejected("patch", reason)
 
     def _expect_type(self, path: str, value: Any) -> None:
@@ -198,34 +214,39 @@ class Trial:
 class _Side:
     """What the timer calls before and after each call.
 
-    Both sides go through the same steps, so that their calls find caches and clocks alike.
+    Both sides go through the same steps, so that short calls find caches and clocks alike.
     """
 
     def __init__(self, trial: Trial, *, is_candidate: bool) -> None:
         self._trial, self._is_candidate = trial, is_candidate
         self._draws: list[Draw] = []
+        self._prepared = 0.0
 
     def prepare(self, draw: Draw | None = None) -> Callable[[], object]:
         trial = self._trial
         draw = draw or trial.reference.draw()
         self._draws = [draw, given := trial._hand_out(draw)]
         (trial._candidates_settings if self._is_candidate else trial._own_settings).restore()
+        self._prepared = time.perf_counter()
         return given.call_of(trial.candidate if self._is_candidate else trial.reference.function)
 
     def inspect(self, output: list[Any]) -> None:
         """Takes what the call returned out of the list."""
         threads, trial = surroundings.Threads(), self._trial
+        is_short = time.perf_counter() - self._prepared < _SHORT_CALL
         (draw, given), self._draws = self._draws, []
         try:
             visit = trial._expect_type if self._is_candidate else None
-            found = trial.reference.results(output.pop(), given, visit)
+            trial._end_turn(self._is_candidate)
+            found = trial.reference.results(output[0], given, visit)
             arrays.wait_for([*found.values(), *given.leaves().values()])
             found = snapshot(found)
             trial._lingering.add(self._is_candidate, threads.longest_run())
-            trial._end_turn(self._is_candidate)
+            # Not sooner, since a destructor could do work.
+            output.clear()
             if self._is_candidate:
                 trial._expect_right(draw, given, found)
-            else:
+            elif is_short:
                 trial._examine(draw, given, found)
         except Rejected as rejected:
             rejected.seed = draw.seed
