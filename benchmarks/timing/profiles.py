@@ -31,6 +31,8 @@ CALLS = ["llama", "llama-compiled", "resnet", "decode"]
 # The estimates were written without a look at the kernels of these.
 UNSEEN = ["gpt2", "densenet"]
 SCRIPTS = ["llama", "llama-graphs", "decode", "decode-graph"]
+# CUPTI serves one profiler in a process, so each of these has its own.
+PEERS = ["torch.profiler", "Proton"]
 UNDER_NSIGHT = ["decode", "llama"]
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 # An estimate is close if it is within this of the count.
@@ -62,6 +64,7 @@ def commands(folder: Path) -> dict[str, list[str]]:
     all_ = {"ceilings": [SCRIPT, "ceilings", "all"]}
     all_ |= {f"call-{case}": [SCRIPT, "call", case] for case in CALLS}
     all_ |= {f"count-{case}": [SCRIPT, "count", case] for case in UNSEEN}
+    all_ |= {peer: [SCRIPT, peer, ",".join(CALLS)] for peer in PEERS}
     all_ |= {"advice": [SCRIPT, "advice", ",".join(sorted(advised))]}
     for case in SCRIPTS:
         flags = ["--no-counters", "--nvtx", "steps", "--json", str(folder / f"script-{case}.json")]
@@ -172,7 +175,7 @@ def report_peers(folder: Path) -> None:
     heading("program", "torch.profiler, s", "Proton, s", "nsight-python, s", "bytes over Nsight's")
     for case in CALLS:
         found, nsight = read(folder, f"call-{case}"), read(folder, f"nsight-{case}")
-        times = [found.get("torch.profiler"), found.get("Proton"), nsight.get("seconds")]
+        times = [read(folder, f"{peer}-{case}").get("seconds") for peer in (*PEERS, "nsight")]
         ratio = "-"
         if nsight and "counted" in found:
             kernels = found["counted"]["results"]

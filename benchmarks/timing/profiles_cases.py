@@ -1,6 +1,6 @@
 """The programs that `profiles.py` looks at, and what it does with each in a process of its own.
 
-    profiles_cases.py ceilings|call|count|loop|advice CASE[,CASE...] FOLDER
+    profiles_cases.py ceilings|call|count|loop|advice|Proton|torch.profiler CASE[,CASE...] FOLDER
 
 Once the ceilings are known, processes get ready side by side. Each then has the GPU to itself.
 """
@@ -250,10 +250,10 @@ def findings(job: str, case: str, step: Step, folder: Path) -> Iterator[tuple[st
         held = filler() if case in IN_FULL_MEMORY else None
         yield "counted", analysed(step, counters=True) | {"is_full": held is not None}
         del held
-    if job == "call":
-        yield "Proton", seconds(partial(with_proton, step, folder))
-        # It is last, since it keeps CUPTI.
-        yield "torch.profiler", seconds(partial(with_torch_profiler, step))
+    if job == "Proton":
+        yield "seconds", seconds(partial(with_proton, step, folder))
+    if job == "torch.profiler":
+        yield "seconds", seconds(partial(with_torch_profiler, step))
 
 
 def main(job: str, cases: list[str], folder: Path) -> None:
@@ -264,7 +264,7 @@ def main(job: str, cases: list[str], folder: Path) -> None:
         steps = {case: ready(CASES[case]) for case in cases}
     with holding_the_gpu(folder, fcntl.LOCK_EX):
         for case, step in steps.items():
-            found, name = {}, "loop" if job == "loop" else "call"
+            found, name = {}, "call" if job in ("count", "advice") else job
             for key, value in findings(job, case, step, folder):
                 found[key] = value
                 (folder / f"{name}-{case}.json").write_text(json.dumps(found))
