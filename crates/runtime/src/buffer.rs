@@ -1,9 +1,12 @@
 //! Memory that kernroof owns, on the host or on a GPU.
 
-use kernroof_cuda::DeviceBuffer;
+use kernroof_cuda::{DeviceBuffer, StreamBuffer};
 use kernroof_host::{Advice, HUGE_PAGE, Mapping};
 
 use crate::{Error, Place, threads};
+
+/// A pool keeps what it has once lent.
+const MOST_POOLED_BYTES: usize = 4 << 20;
 
 /// Uninitialised bytes.
 pub(crate) struct Buffer {
@@ -17,6 +20,7 @@ pub(crate) struct Buffer {
 enum Owner {
     Host(Mapping),
     Device(DeviceBuffer),
+    Pooled(StreamBuffer),
 }
 
 impl Buffer {
@@ -51,6 +55,30 @@ impl Buffer {
             place,
             _owner,
         })
+    }
+
+    /// What `fill` writes to so many `bytes` at an address. A GPU's allocation would take longer than that.
+    pub fn filled_by(
+        place: Place,
+        bytes: usize,
+        fill: impl FnOnce(u64) -> Result<(), Error>,
+    ) -> Result<Vec<u8>, Error> {
+        let _context;
+        let buffer = match place {
+            Place::Gpu(gpu) if (1..=MOST_POOLED_BYTES).contains(&bytes) => {
+                _context = gpu.context.enter()?;
+                let pooled = StreamBuffer::allocate(bytes, gpu.device, gpu.stream)?;
+                Self {
+                    address: pooled.address(),
+                    bytes,
+                    place,
+                    _owner: Owner::Pooled(pooled),
+                }
+            }
+            _ => Self::new(place, bytes, 0)?,
+        };
+        fill(buffer.address)?;
+        buffer.read()
     }
 
     pub fn address(&self) -> u64 {

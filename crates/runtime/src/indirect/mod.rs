@@ -312,10 +312,10 @@ impl Stage {
         if count > MAX_TOUCHES {
             return Ok(None);
         }
-        let buffer = Buffer::new(call.arguments.place, 8 * count as usize, 0)?;
-        // SAFETY: the caller's promise, and the buffer has the room.
-        unsafe { self.survey(call, buffer.address()) }?;
-        Ok(Some(Trace::new(call, touches, buffer.read()?)))
+        // SAFETY: the caller's promise, and there is room at the address.
+        let survey = |address| unsafe { self.survey(call, address) }.map(drop);
+        let offsets = Buffer::filled_by(call.arguments.place, 8 * count as usize, survey)?;
+        Ok(Some(Trace::new(call, touches, offsets)))
     }
 
     /// Two cells that meet, among those whose addresses have this digest. An error if there are too

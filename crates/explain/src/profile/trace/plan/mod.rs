@@ -23,6 +23,8 @@ pub const MOST_TIME: Seconds = Seconds(30.0);
 const MOST_TIME_REPLAYING: Seconds = Seconds(1.5);
 /// Counting so many launches that need it not takes less time than to stop and start again.
 const MOST_NEEDLESS: usize = 16;
+/// And so many take less than to pause and go on.
+const MOST_BEFORE_PAUSE: usize = 4;
 /// A pass ends after repeats as many as this share of the sites that it has seen.
 const PATIENCE: usize = 8;
 const MOST_LEFT_OUT: usize = 1024;
@@ -352,7 +354,7 @@ impl Plan {
         } else {
             session.needless += 1;
             let is_fit = pass != Pass::Replay && work.shape.blocks() > 0 && !waits(work);
-            if self.may_ignore && is_fit {
+            if self.may_ignore && is_fit && session.needless > MOST_BEFORE_PAUSE {
                 return Wish::Ignore;
             }
             if session.needless > MOST_NEEDLESS || !is_fit {
