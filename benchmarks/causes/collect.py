@@ -1,11 +1,11 @@
-"""Runs the flawed and mended kernels under `kernroof.analyze` and Nsight Compute, and saves what they say.
+"""Saves what `kernroof.analyze` and Nsight Compute say of flawed kernels.
 
     python -m benchmarks.causes.collect FOLDER fitted held_out
     python -m benchmarks.causes.collect FOLDER fitted held_out --tool nsight
     python -m benchmarks.causes.score FOLDER
 
-It needs a GPU whose counters can be read, PyTorch, Triton, CuPy and `ncu`. Both tools get all flawed
-kernels in one process, and their clocks start when those are compiled.
+It needs a GPU whose counters can be read, PyTorch, Triton, CuPy and `ncu`. Both tools get all
+flawed kernels in one process, and their clocks start when those are compiled.
 """
 
 import argparse

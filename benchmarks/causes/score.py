@@ -3,8 +3,8 @@
     python -m benchmarks.causes.score FOLDER
 
 A predicted gain is off by the larger of it and the measured one over the smaller, less 1. Nsight
-Compute's is the largest estimate of its rules for the expected cause, or of all its rules if none of
-those has one. A kernel without a cause or an estimate counts as a predicted gain of 1.
+Compute's is the largest estimate of its rules for the expected cause, or of all its rules if none
+of those has one. A kernel without a cause or an estimate counts as a predicted gain of 1.
 """
 
 import csv

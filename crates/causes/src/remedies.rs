@@ -114,7 +114,7 @@ impl Remedy {
             Self::ReduceFirst => "Add up with tl.sum first, and make one tl.atomic_add for each program.",
             Self::Converge => "Choose block sizes that leave little masked off, or lower num_warps.",
             Self::SinglePrecision => "If float32 is enough, keep tl.float64 out of its tensors, sums and casts.",
-            Self::MoreInFlight => "Keep more loads in flight: raise the block size until a thread loads 16 bytes or more at once.",
+            Self::MoreInFlight => "Keep more loads in flight: raise the block size until a thread loads 16 bytes or more at once, or num_stages in a loop.",
             Self::LargerTiles => "Raise the block sizes, such as to 128 by 128 for tl.dot, so that each loaded value serves more results.",
             Self::TensorCores => "If TF32 or 16 bits are enough, use tl.dot with input_precision=\"tf32\" or 16-bit operands, both contiguous along the inner dimension.",
         }

@@ -33,21 +33,22 @@ pub(crate) fn starvation(evidence: &Evidence, load: &Load, wastes: &[Found]) -> 
         return Some(found);
     }
     let is_explained = !wastes.is_empty() && fed.time() > evidence.time * 0.5;
-    // Kernels for the tensor cores are built to need few warps.
-    if is_explained || load.counts.tensor_share > 0.1 || evidence.time < fed.time() * WIDE_GAP {
+    if is_explained || evidence.time < fed.time() * WIDE_GAP {
         return None;
     }
     let is_waiting = waiting(load) >= WAITING;
     let has_few_threads = residency.waves < 0.6 && load.counts.occupancy < ENOUGH_WARPS;
     let has_little_room = residency.occupancy < ENOUGH_WARPS
         || residency.scarce == Scarce::Blocks && residency.occupancy <= 0.5;
-    if has_few_threads && !(is_waiting && gathers(evidence)) {
+    // Kernels for the tensor cores are built to need few warps.
+    let needs_warps = load.counts.tensor_share < 0.1;
+    if needs_warps && has_few_threads && !(is_waiting && gathers(evidence)) {
         found(
             Remedy::MoreBlocks,
             grid_figures(evidence),
             evidence.time / fed.time(),
         )
-    } else if has_little_room && !has_few_threads {
+    } else if needs_warps && has_little_room && !has_few_threads {
         low_occupancy(evidence, load, residency)
     } else if is_waiting {
         latency(evidence, fed)
