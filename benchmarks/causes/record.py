@@ -1,6 +1,6 @@
 """Keeps the counts that `collect` has saved, for the tests of the rules in crates/causes.
 
-python -m benchmarks.causes.record FOLDER
+python -m benchmarks.causes.record FOLDER/fitted
 """
 
 import json

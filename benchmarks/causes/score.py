@@ -63,7 +63,7 @@ class Outcome:
 
 def kernels_in_turn(path):
     """The longest kernel after each eviction."""
-    kernels = [result for result in json.loads(path.read_text())["results"] if "symbol" in result]
+    kernels = [result for result in read(path)["results"] if "symbol" in result]
     launches = [(span["start_s"], kernel) for kernel in kernels for span in kernel["timeline"]]
     turns = []
     for _, kernel in sorted(launches, key=lambda launch: launch[0]):
@@ -74,17 +74,25 @@ def kernels_in_turn(path):
     return [max(turn, key=lambda kernel: kernel["time_s"]) for turn in turns]
 
 
+def read(path):
+    return json.loads(path.read_text())
+
+
+def kernel_alone(folder, name):
+    return read(folder / f"alone-{name}.json")["results"][0]
+
+
 def nsight_estimates(folder):
     """For each pair, its rules that give an estimate, each with its gain."""
-    estimates = {}
-    for table in folder.glob("nsight-*.csv"):
-        names = json.loads(table.with_suffix(".json").read_text())["pairs"]
-        estimates |= {name: [] for name in names}
-        lines = [line for line in table.read_text().splitlines() if line.startswith('"')]
-        for found in csv.DictReader(lines):
-            if share := found.get("Estimated Speedup"):
-                gain = 1 / max(1 - float(share) / 100, 1e-4)
-                estimates[names[int(found["ID"])]].append((found["Rule Name"], gain))
+    if not (folder / "nsight.json").exists():
+        return {}
+    names = list(read(folder / "nsight.json"))
+    estimates = {name: [] for name in names}
+    table = (folder / "nsight.csv").read_text().splitlines()
+    for found in csv.DictReader(line for line in table if not line.startswith("==") and line):
+        if share := found.get("Estimated Speedup"):
+            gain = 1 / max(1 - float(share) / 100, 1e-4)
+            estimates[names[int(found["ID"])]].append((found["Rule Name"], gain))
     return estimates
 
 
@@ -110,12 +118,10 @@ def print_pairs(outcomes):
         )
 
 
-def print_summary(outcomes):
-    heading(
-        "Set", "Cause right", "Line right", "Median error", "Nsight's", "Closer", "Bounds beaten"
-    )
-    for group in [*dict.fromkeys(outcome.facts["set"] for outcome in outcomes), "all"]:
-        chosen = [outcome for outcome in outcomes if group in ("all", outcome.facts["set"])]
+def print_summary(sets):
+    heading("Set", "Cause", "Line", "Median error", "Nsight's", "Closer", "Bounds beaten")
+    every = [outcome for outcomes in sets.values() for outcome in outcomes]
+    for group, chosen in (sets | {"all": every}).items():
         compared = [outcome for outcome in chosen if outcome.nsight_gain]
         theirs = [outcome.error(outcome.nsight_gain) for outcome in compared]
         row(
@@ -136,29 +142,36 @@ def print_causes(title, names, path):
         row(name, f"{kernel['fraction_of_roof'] or 0:.0%}", kernel["limiter"], ", ".join(causes))
 
 
-def main(folder):
-    facts, estimates = json.loads((folder / "facts.json").read_text()), nsight_estimates(folder)
-    kernels = kernels_in_turn(folder / "flawed.json")
-    outcomes = [
+def print_seconds(folder, facts):
+    alone = [pair["analysis_s"] for pair in facts["pairs"].values()]
+    theirs = read(folder / "nsight.json").values() if (folder / "nsight.json").exists() else []
+    heading("Seconds: one alone, median", "Longest", "All at once", "Nsight Compute, all")
+    row(*(f"{seconds:.1f}" for seconds in (median(alone), max(alone), facts["all_s"], sum(theirs))))
+
+
+def outcomes_in(folder):
+    estimates = nsight_estimates(folder)
+    return [
         Outcome(
             name,
             pair,
-            kernel,
+            kernel_alone(folder, name),
             nsight_gain(estimates[name], pair["cause"]) if name in estimates else None,
         )
-        for (name, pair), kernel in zip(facts["pairs"].items(), kernels, strict=True)
+        for name, pair in read(folder / "facts.json")["pairs"].items()
     ]
-    print_pairs(outcomes)
-    print_summary(outcomes)
-    print_causes("Library kernel", facts["healthy"], folder / "healthy.json")
-    print_causes("Mended kernel", facts["pairs"], folder / "mended.json")
-    heading("Analysis of", "Seconds")
-    row(f"{len(outcomes)} flawed kernels", f"{facts['all_s']:.1f}")
-    for name, seconds in facts["alone_s"].items():
-        row(f"{name} alone", f"{seconds:.1f}")
-    for path in folder.glob("nsight-*.json"):
-        theirs = json.loads(path.read_text())
-        row(f"{len(theirs['pairs'])} flawed kernels, Nsight Compute", f"{theirs['all_s']:.1f}")
+
+
+def main(parent):
+    sets = {}
+    for folder in sorted(path.parent for path in parent.glob("*/facts.json")):
+        facts, sets[folder.name] = read(folder / "facts.json"), outcomes_in(folder)
+        print(f"\n## {folder.name}, on an {facts['device']}")
+        print_pairs(sets[folder.name])
+        print_causes("Library kernel", facts["healthy"], folder / "healthy.json")
+        print_causes("Mended kernel", facts["pairs"], folder / "mended.json")
+        print_seconds(folder, facts)
+    print_summary(sets)
 
 
 if __name__ == "__main__":

@@ -15,12 +15,16 @@ mod waste;
 
 use kernroof_results::causes::{Cause, CauseKind};
 use kernroof_results::code::Symptom;
+use kernroof_units::Seconds;
 
 pub use evidence::{Evidence, Gpu};
 pub use waste::looks_like_a_product;
 
 use crate::load::Load;
 use crate::remedies::Found;
+
+/// What a kernel takes to start and to end varies by about as much.
+const LEAST_SAVING: Seconds = Seconds(3e-6);
 
 /// The largest gain first. A healthy kernel has none.
 pub fn causes(evidence: &Evidence) -> Vec<Cause> {
@@ -32,6 +36,8 @@ pub fn causes(evidence: &Evidence) -> Vec<Cause> {
         }
         None => uncounted::suspects(evidence),
     };
+    let saves = |gain: f64| evidence.time * (1.0 - 1.0 / gain) >= LEAST_SAVING;
+    found.retain(|found| found.gain.is_none_or(saves));
     found.sort_by(|a, b| b.gain.unwrap_or(0.0).total_cmp(&a.gain.unwrap_or(0.0)));
     (found.into_iter().map(|found| cause(found, evidence))).collect()
 }

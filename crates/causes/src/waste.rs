@@ -163,7 +163,8 @@ fn atomics<'a>(_: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
         ..load.moving_only(counts.l2_read.0, stored)
     };
     let figures = format!(
-        "Atomics on global memory keep the busiest part of L2 occupied for {} of the time",
+        "Atomics on global memory keep the busiest part of L2 occupied for {} of the time, and those on \
+         one address wait for each other",
         percent(load.pipes.atomics)
     );
     (load.atomics > load.requests * 0.25).then_some(Waste {

@@ -153,7 +153,7 @@ impl Description {
         }
     }
 
-    /// What the driver says of the kernel, whose context is current. It is asked only for a counted one.
+    /// What the driver says of the kernel, whose context is current. That can take milliseconds.
     ///
     /// # Safety
     /// This is CUPTI's description of `call`, which is a launch.

@@ -43,7 +43,7 @@ impl Shape {
     }
 }
 
-/// What the compiler gave a kernel. It is known once the kernel has run, or is counted.
+/// What the compiler gave a kernel. It is known once the kernel has run, or is replayed.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -12,6 +12,7 @@ use kernroof_cuda::{
 use kernroof_units::{Bytes, Seconds};
 
 use super::code::Reader;
+use super::code::is_a_librarys;
 use super::selection::Selection;
 use super::trace::plan::Plan;
 use super::trace::sites::{Numbering, SiteId, WorkId};
@@ -178,6 +179,9 @@ impl Follower {
         let is_new = !self.reviews.contains_key(&site);
         if is_new {
             self.reviews.insert(site, 0);
+            if !is_a_librarys(&kernel.name) {
+                plan.studied.insert(site);
+            }
             let earlier = self.sites_of_works.entry(work).or_default();
             *earlier += 1;
             if *earlier <= SITES_OF_A_WORK && plan.spent < MOST_TIME_EXPLORING {

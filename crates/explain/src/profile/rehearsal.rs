@@ -14,6 +14,7 @@ use kernroof_timing::{Cache, Mark, OtherProfiler, Workload};
 use kernroof_units::Seconds;
 
 use super::code::Reader;
+use super::code::is_a_librarys;
 use super::injected::FOLDER_VARIABLE;
 use super::options::Options;
 use super::selection::{Selection, Window};
@@ -33,8 +34,11 @@ const MOST_INSPECTED: usize = 64;
 /// So many launches are counted in any case, and at most so many until this share of the time is left.
 const FEWEST_COUNTED: usize = 100;
 const MOST_COUNTED: usize = 1500;
-/// Up to so many, all have their accesses counted.
+/// Up to so many that take so long together, all have their accesses counted. Beyond that, only the
+/// user's own that have this share of the time.
 const FEW: usize = 80;
+const BRIEF: Seconds = Seconds(0.05);
+const WORTH_A_STUDY: f64 = 0.01;
 const NEGLIGIBLE: f64 = 0.003;
 /// Launches whose times agree so closely are counted as one.
 const SAME: f64 = 1.02;
@@ -198,11 +202,16 @@ impl Prompter {
         let mut kinds = Vec::from_iter(kinds.into_values().flatten());
         kinds.sort_by(|a, b| b.total.0.total_cmp(&a.total.0));
         let all: Seconds = kinds.iter().map(|kind| kind.total).sum();
-        self.plan.is_thorough = kinds.len() <= FEW;
+        let are_few =
+            kinds.len() <= FEW && kinds.iter().map(|kind| kind.time).sum::<Seconds>() <= BRIEF;
         let mut left = all;
         for (rank, kind) in kinds.iter().enumerate().take(MOST_COUNTED) {
             if rank < FEWEST_COUNTED || left > all * NEGLIGIBLE {
                 self.plan.want(kind.site, 1, sites);
+            }
+            let is_own = !is_a_librarys(&sites.work(kind.site).name);
+            if are_few || is_own && kind.total >= all * WORTH_A_STUDY {
+                self.plan.studied.insert(kind.site);
             }
             left = left - kind.total;
         }

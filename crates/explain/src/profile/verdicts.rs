@@ -112,7 +112,7 @@ fn standing(whole: &Whole, finding: &Finding, limiter: Limiter, fraction: f64) -
             "Only a part of the time has a roof, and the rest is taken as it is.".into()
         }
         _ if mended >= NOTABLE => {
-            format!("Mending what is named below gains about {mended:.1}×.{room}")
+            format!("Mending the causes gains about {mended:.1}×.{room}")
         }
         (Limiter::Overhead, _) => "There is too little work to come near any ceiling.".into(),
         (_, NEAR..) if is_declared => {
@@ -125,7 +125,7 @@ fn standing(whole: &Whole, finding: &Finding, limiter: Limiter, fraction: f64) -
         (_, NEAR..) => format!("Limited by {ceiling}, for the work that it does.{room}"),
         _ if is_declared => format!("The roof is set by {ceiling}.{room}"),
         _ => format!(
-            "On the roof of the work that it does, it would gain {:.1}×.{room}",
+            "With each kernel on its roof, it would be {:.1}× as fast.{room}",
             1.0 / fraction
         ),
     }

@@ -64,8 +64,8 @@ pub struct Plan {
     /// Whether a launch that is not counted may go without its time too.
     pub may_ignore: bool,
     pub is_quiet: bool,
-    /// Whether there are so few kernels that those of libraries have their accesses counted too.
-    pub is_thorough: bool,
+    /// The sites whose causes are sought, which have their accesses counted with their operations.
+    pub studied: HashSet<SiteId>,
     needs: HashMap<SiteId, Need>,
     /// The number of sites that need each pass.
     outstanding: HashMap<Pass, usize>,

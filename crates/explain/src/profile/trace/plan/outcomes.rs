@@ -7,7 +7,6 @@ use super::super::hints::unlikelihood;
 use super::super::readings::Kind;
 use super::super::sites::{Numbering, SiteId, Sites};
 use super::{Need, Plan};
-use crate::profile::code::is_a_librarys;
 
 const MOST_TENSOR_COUNTERS: usize = 6;
 /// Counting its accesses holds a longer kernel up for seconds.
@@ -36,7 +35,7 @@ impl Plan {
         }
         let site = self.pending.remove(&launch.serial)?;
         let work = numbering.sites.list[site].work;
-        // A counted launch leaves no record, and may be the only one.
+        // A replayed launch leaves no record, and may be the only one.
         let resources = &mut numbering.sites.works[work].resources;
         *resources = launch.work.resources.max(*resources);
         let sites = &numbering.sites;
@@ -54,8 +53,7 @@ impl Plan {
                 }
                 if pass == Pass::Traffic {
                     self.tensor_counters = tensor_counters;
-                    let is_of_interest = self.is_thorough || !is_a_librarys(&sites.work(site).name);
-                    if is_of_interest && counts.time <= LONGEST_STUDIED {
+                    if self.studied.contains(&site) && counts.time <= LONGEST_STUDIED {
                         self.exchange(site, Pass::Instructions, Pass::Accesses);
                     }
                 }
