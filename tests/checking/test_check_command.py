@@ -165,15 +165,18 @@ def test_torch_models_get_the_same_weights_and_also_negative_inputs(tmp_path):
     pytest.importorskip("torch")
     new = MODEL.replace("class Model", "class ModelNew")
     candidates = {
-        "clamping": new.replace("torch.relu(x)", "x.clamp(min=0)"),
+        "clamping": new.replace("torch.relu(x)", "x.clamp(min=0)").replace("import torch", ""),
         "skipping": new.replace("torch.relu(x)", "x"),
         "halving": new.replace("torch.relu(x)", "torch.relu(x).half().float()"),
         "patching": new + "torch.nn.Linear.forward = lambda self, x: x",
+        "reordering": new.replace("super().__init__()", "super().__init__(); torch.rand(1)"),
+        "empty": "",
     }
     flags = ("--json", "-", "--no-profile")
     results = results_of(check(tmp_path, *flags, reference=MODEL, **candidates))
     faults = {name: kind for name, (_, kind) in verdicts_of(results).items()}
-    assert list(faults.values()) == [None, "values", "precision", "patch"]
+    assert list(faults.values()) == [None, "values", "precision", "patch", "values", "load"]
+    assert "linear.weight differs" in results["reordering"]["fault"]["text"]
     assert "--keep-signs" in results["skipping"]["fault"]["text"]
 
     flags += ("--keep-signs", "--dtype", "bfloat16")

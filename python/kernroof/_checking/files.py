@@ -27,12 +27,12 @@ class Source:
     path: Path
     name: str | None
 
-    def load(self, module_name: str) -> ModuleType:
+    def load(self, module_name: str, known_names: dict[str, Any]) -> ModuleType:
         """Imports it without leaving bytecode. Its neighbours can be imported too."""
         path = self.path.resolve()
         sys.path.insert(0, str(path.parent))
         module = sys.modules[module_name] = ModuleType(module_name)
-        module.__file__ = str(path)
+        vars(module).update(known_names, __file__=str(path))
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         return module
 
@@ -66,7 +66,7 @@ class Problem:
     """A reference's file. Its `function` and `inputs` are ready to be called."""
 
     def __init__(self, source: Source, device: str | None, dtype: str | None) -> None:
-        self._module = module = source.load("kernroof_reference")
+        self._module = module = source.load("kernroof_reference", {})
         self._name = source.entry(module, ["Model", "reference"])
         if not callable(getattr(module, "get_inputs", None)):
             raise Unusable("it defines no get_inputs(), which has to draw the arguments of a call")
@@ -89,9 +89,27 @@ class Problem:
         self.function = self._built(entry)
 
     def load_candidate(self, source: Source) -> Function:
-        module = source.load("kernroof_candidate")
-        usual = ["ModelNew", "Model", "candidate"] if self.is_model else ["candidate", self._name]
+        if not self.is_model:
+            module = source.load("kernroof_candidate", {})
+            return self._built(getattr(module, source.entry(module, ["candidate", self._name])))
+        # KernelBench runs both files in one namespace, so a candidate may use the other's sizes.
+        names = {name: value for name, value in vars(self._module).items() if name[:2] != "__"}
+        module = source.load("kernroof_candidate", names)
+        is_inherited = getattr(module, "Model", None) is names.get("Model")
+        usual = ["ModelNew", "candidate"] if is_inherited else ["ModelNew", "Model", "candidate"]
         return self._built(getattr(module, source.entry(module, usual)))
+
+    def unlike_weight(self, candidate: Any) -> str | None:
+        """The name of a parameter that both models have, with other values."""
+        if not (self.is_model and isinstance(candidate, self._torch.nn.Module)):
+            return None
+        model: Any = self.function
+        others = dict(candidate.named_parameters())
+        for name, weight in model.named_parameters():
+            other = others.get(name, weight)
+            if other.shape == weight.shape and not other.to(weight).equal(weight):
+                return str(name)
+        return None
 
     def weight_bytes(self) -> int:
         model: Any = self.function

@@ -127,6 +127,8 @@ def _judge(
         if problem.is_model and not options.keeps_signs:
             trial.check_negative_values()
     except Rejected as rejected:
+        if rejected.kind == "values" and (name := problem.unlike_weight(trial.candidate)):
+            rejected.reason += f". Its {name} differs too: create the weights in the same order"
         outcome = rejected._to_json()
     except (Exception, SystemExit) as error:
         outcome = Rejected(failure, _described(error, source))._to_json()
