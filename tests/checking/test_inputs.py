@@ -200,6 +200,15 @@ def test_random_references_pass_with_the_same_numbers_and_generators_are_left_al
     assert np.random.random() == np.random.RandomState(1).random()
 
 
+@pytest.mark.parametrize("name", ["torch", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_a_librarys_own_generator_is_seeded_for_draws_and_calls(name):
+    module = pytest.importorskip(name)
+    draw = functools.partial(module.rand if name == "torch" else module.random.rand, 99)
+    compare(lambda x: x + draw(), lambda x: draw() + x, draw)
+    first = rejection(double, abs, draw)
+    assert str(rejection(double, abs, draw, seed=first.seed)) == str(first)
+
+
 def test_tolerances_and_a_judge_of_the_users_replace_the_rule():
     compare(double, lambda x: x * 2.01, rtol=0.01)
     assert "rtol=0.001" in str(rejection(double, lambda x: x * 2.01, rtol=0.001))

@@ -67,6 +67,12 @@ class Accuracy:
         """Whether float64 is more exact than its type, and the tolerance is left open."""
         return self._bits == 32 and not self._given
 
+    def allowed_error(self) -> float | None:
+        """The typical one in a large array. `None` for integers."""
+        if not self._epsilon:
+            return None
+        return self._given.rtol or self._tolerance.limits(_PIECE_ON_GPU)[0]
+
     def learn(self, library: Library, expected: Any, exact: Any) -> bool:
         """Takes in the reference's error. Returns whether `exact` is the same result at all."""
         squares, largest, jumps, count = 0.0, 0.0, 0, math.prod(expected.shape)

@@ -99,7 +99,8 @@ def _run(reference: Source, candidate: Source, options: _Options, report: _nativ
         report.refuse(_described(error, reference))
         return
     is_right = _judge(problem, trial, candidate, options, report)
-    report.finish(_profile_of(problem, trial, options) if is_right and options.profiles else None)
+    profile = _profile_of(problem, trial, options) if is_right and options.profiles else None
+    report.finish(profile, trial.reference.allowed_error())
 
 
 def _judge(
@@ -165,5 +166,7 @@ def _described(error: BaseException, source: Source) -> str:
     traceback.print_exception(error)
     first, *rest = f"{type(error).__name__}: {error}".strip().splitlines()
     complaints = [line for line in rest if "error" in line.lower()] or rest[-_MOST_LINES:]
+    # PyTorch follows a GPU's fault with hints that are always the same.
+    complaints = [] if "CUDA error" in first else complaints
     place = f"{source.path}:{lines[-1]}: " if lines else ""
     return place + "\n".join(line[:_LONGEST_LINE] for line in [first, *complaints[:_MOST_LINES]])

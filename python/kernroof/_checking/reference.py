@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import random
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,9 +46,16 @@ class Draw:
     def leaves(self) -> Leaves:
         return trees.leaves(self.values, "inputs")
 
-    def call_of(self, function: Function) -> Callable[[], object]:
-        """It is to be made next. Any random numbers that it draws follow from the seed."""
+    def seed_the_call(self) -> None:
+        """Its random numbers then follow from the seed, and differ from the inputs."""
         surroundings.seed_generators(self.seed ^ 1)
+
+    def call_of(self, function: Function) -> Callable[[], object]:
+        """It is to be made next."""
+        self.seed_the_call()
+        return self.bound_to(function)
+
+    def bound_to(self, function: Function) -> Callable[[], object]:
         if isinstance(self.values, dict):
             return functools.partial(function, **self.values)
         return functools.partial(function, *self.values)
@@ -68,6 +76,7 @@ class Reference:
         self.written: set[str] = set()
         #: The inputs and outputs that differ between draws.
         self.varying: set[str] = set()
+        self.is_random = False
         self.warnings: dict[str, str] = {}
         self._has_float64, self._has_learnt = not given and judge is None, False
         self._python_float: Any = np.float64
@@ -97,7 +106,11 @@ class Reference:
         """The results for `draw`, which stays as it is. The next call may overwrite them."""
         if self.written or any(library.has_gradient(x) for _, library, x in _arrays(draw)):
             draw = self.moved(draw)
-        found = self.results(draw.call_of(self.function)(), draw)
+        draw.seed_the_call()
+        return self._run(draw)
+
+    def _run(self, draw: Draw) -> Leaves:
+        found = self.results(draw.bound_to(self.function)(), draw)
         arrays.wait_for(list(found.values()))
         return found
 
@@ -122,6 +135,11 @@ class Reference:
             rights += [snapshot(self.expected(draw.changed(nudge))) for nudge in variants.NUDGES]
             return self._unlike_values(rights, found)
         return objection
+
+    def allowed_error(self) -> float:
+        """The typical one in its most exact output."""
+        errors = (accuracy.allowed_error() for accuracy in self._accuracies.values())
+        return min(filter(None, errors), default=0.0)
 
     def has_changed(self) -> bool:
         """Whether it now gives other results for its very first draw."""
@@ -177,13 +195,16 @@ class Reference:
         return snapshot(self.results(output, given))
 
     def _expect_repeat(self, draw: Draw, expected: Leaves) -> None:
-        draw = self.moved(draw)
-        call = draw.call_of(self.function)
-        states = surroundings.generator_states()
-        again = self.results(call(), draw)
-        if surroundings.generator_states() != states:
+        draw.seed_the_call()
+        states, again = surroundings.generator_states(), self._run(self.moved(draw))
+        self.is_random = surroundings.generator_states() != states
+        again = snapshot(again)
+        if "cupy" in sys.modules and not (self.is_random or self._judge):
+            # Its generator shows no state.
+            objection = self.objection(expected, self._run(self.moved(draw)))
+            self.is_random = objection is not None and objection.kind != "precision"
+        if self.is_random:
             self._do_without_float64("it draws random numbers")
-        arrays.wait_for(list(again.values()))
         objection = None if self._judge else self.objection(expected, again)
         # Atomic sums differ by their rounding, which float64 then shows.
         if objection is not None and objection.kind != "precision":

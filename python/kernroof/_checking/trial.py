@@ -8,6 +8,7 @@ which skipping the work goes unseen, and no right answer in memory to be found.
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from kernroof._checking.reference import (
 from kernroof._checking.trees import Leaves
 
 #: The time of a longer call, in seconds, owes little to what ran before it.
-_SHORT_CALL = 2e-3
+_SHORT_CALL = 1e-3
 _PLAIN_TYPES = (tuple, list, dict, bool, int, float, complex)
 
 
@@ -151,13 +152,12 @@ class Trial:
         try:
             self._expect_right(draw, given, found)
         except Rejected:
-            rejected = Rejected(
-                "stream",
-                "its work is not in order with that of the caller's stream: let any other stream "
-                "wait for that one at the start, and that one for the other at the end",
-            )
-            rejected.seed = draw.seed
-            raise rejected from None
+            with _naming_seed(draw):
+                raise Rejected(
+                    "stream",
+                    "its work is not in order with that of the caller's stream: let any other "
+                    "stream wait for that one at the start, and that one for the other at the end",
+                ) from None
 
     def _hand_out(self, draw: Draw) -> Draw:
         given = self.reference.moved(draw)
@@ -211,43 +211,72 @@ class Trial:
         return self.reference.objection(self.reference.expected(draw), found)
 
 
+@dataclass
+class _Call:
+    draw: Draw
+    #: The copy that the call gets.
+    given: Draw
+    found: Leaves = field(default_factory=dict)
+
+
 class _Side:
     """What the timer calls before and after each call.
 
-    Both sides go through the same steps, so that short calls find caches and clocks alike.
+    A check leaves the host's caches cold, which would multiply the time of a short call. So such a
+    call follows directly on another, with inputs of its own, and both are checked afterwards. The
+    reference's go through the same steps.
     """
 
     def __init__(self, trial: Trial, *, is_candidate: bool) -> None:
         self._trial, self._is_candidate = trial, is_candidate
-        self._draws: list[Draw] = []
-        self._prepared = 0.0
+        self._function = trial.candidate if is_candidate else trial.reference.function
+        self._calls: list[_Call] = []
+        self._is_short, self._prepared = False, 0.0
 
     def prepare(self, draw: Draw | None = None) -> Callable[[], object]:
         trial = self._trial
-        draw = draw or trial.reference.draw()
-        self._draws = [draw, given := trial._hand_out(draw)]
+        draws = [draw or trial.reference.draw() for _ in range(2 if self._is_short else 1)]
+        self._calls = [_Call(draw, trial._hand_out(draw)) for draw in draws]
         (trial._candidates_settings if self._is_candidate else trial._own_settings).restore()
+        for call in self._calls[:-1]:
+            self._read(call, self._ready(call)())
         self._prepared = time.perf_counter()
-        return given.call_of(trial.candidate if self._is_candidate else trial.reference.function)
+        return self._ready(self._calls[-1])
 
     def inspect(self, output: list[Any]) -> None:
         """Takes what the call returned out of the list."""
         threads, trial = surroundings.Threads(), self._trial
-        is_short = time.perf_counter() - self._prepared < _SHORT_CALL
-        (draw, given), self._draws = self._draws, []
-        try:
-            visit = trial._expect_type if self._is_candidate else None
-            trial._end_turn(self._is_candidate)
-            found = trial.reference.results(output[0], given, visit)
-            arrays.wait_for([*found.values(), *given.leaves().values()])
-            found = snapshot(found)
-            trial._lingering.add(self._is_candidate, threads.longest_run())
-            # Not sooner, since a destructor could do work.
-            output.clear()
-            if self._is_candidate:
-                trial._expect_right(draw, given, found)
-            elif is_short:
-                trial._examine(draw, given, found)
-        except Rejected as rejected:
-            rejected.seed = draw.seed
-            raise
+        self._is_short = time.perf_counter() - self._prepared < _SHORT_CALL
+        calls, self._calls = self._calls, []
+        trial._end_turn(self._is_candidate)
+        self._read(calls[-1], output[0])
+        trial._lingering.add(self._is_candidate, threads.longest_run())
+        # Not sooner, since a destructor could do work.
+        output.clear()
+        for call in calls:
+            with _naming_seed(call.draw):
+                if self._is_candidate:
+                    trial._expect_right(call.draw, call.given, call.found)
+                elif self._is_short:
+                    trial._examine(call.draw, call.given, call.found)
+
+    def _ready(self, call: _Call) -> Callable[[], object]:
+        if self._trial.reference.is_random:
+            call.given.seed_the_call()
+        return call.given.bound_to(self._function)
+
+    def _read(self, call: _Call, output: object) -> None:
+        with _naming_seed(call.draw):
+            found = self._trial.reference.results(output, call.given, self._trial._expect_type)
+        arrays.wait_for([*found.values(), *call.given.leaves().values()])
+        call.found = snapshot(found)
+        arrays.wait_for(list(call.found.values()))
+
+
+@contextlib.contextmanager
+def _naming_seed(draw: Draw) -> Iterator[None]:
+    try:
+        yield
+    except Rejected as rejected:
+        rejected.seed = draw.seed
+        raise

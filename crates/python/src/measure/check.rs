@@ -195,11 +195,11 @@ impl Progress {
     }
 
     /// Ends with the JSON of the candidate's profile, if it has one.
-    #[pyo3(signature = (profile, /))]
-    fn finish(&mut self, profile: Option<&str>) -> PyResult<()> {
+    #[pyo3(signature = (profile, allowed_error, /))]
+    fn finish(&mut self, profile: Option<&str>, allowed_error: f64) -> PyResult<()> {
         let document = profile.map(Document::parse).transpose().map_err(invalid)?;
         if let Some(profile) = document.as_ref().and_then(Document::to_profile) {
-            check::add_profile(&mut self.checked, &profile);
+            check::add_profile(&mut self.checked, &profile, allowed_error);
         }
         Ok(check::Progress::Done(self.checked.clone().into()).save(&self.path)?)
     }
