@@ -154,6 +154,14 @@ def test_an_input_that_the_reference_writes_is_an_output():
     assert rejection(reference, lambda x, out: None, inputs).mismatch.output == "inputs[1]"
 
 
+def test_masks_and_integers_have_to_be_equal(library):
+    assert "1 of 1 values" in str(
+        rejection(lambda x: x.argmax(), lambda x: x.argmin(), library.normal(9))
+    )
+    masked = functools.partial(np.ma.masked_less, value=0.5)
+    assert rejection(masked, lambda x: np.ma.masked_less(x, 0.7)).kind == "values"
+
+
 def test_a_buffer_that_both_write_hides_no_fault():
     out = np.empty(1000)
     assert rejection(lambda x: np.sin(x, out=out), lambda x: np.cos(x, out=out)).kind == "values"

@@ -182,7 +182,7 @@ class Accuracy:
         return max(scale, _SMALLEST_SCALE[self._bits])
 
     def _sizes(self, library: Library, values: Any) -> Any:
-        sizes = np.abs(library.to_host(self._widened(library, values)))
+        sizes = np.abs(library.to_host(self._widened(library, values))).astype(float)
         # The lowest number of a type stands for minus infinity in masks.
         return sizes[(sizes > 0) & (sizes < 1 / _SMALLEST_SCALE[self._bits])]
 

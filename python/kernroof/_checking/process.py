@@ -13,11 +13,11 @@ import re
 import resource
 import signal
 import sys
-import time
 import traceback
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from kernroof import _native, _profile, _script
@@ -115,7 +115,7 @@ def _judge(
             trial.candidate = problem.load_candidate(source)
         failure = "exception"
         report.enter("compiling")
-        trial.check_first_call(lambda: compiled.append(time.perf_counter()))
+        trial.check_first_call(lambda: compiled.append(perf_counter()))
         report.enter("running")
         outcome = trial.time(
             cache=None,
@@ -136,7 +136,7 @@ def _judge(
     report.judge(
         outcome,
         calls=trial.calls,
-        seconds=time.perf_counter() - compiled[0] if compiled else None,
+        seconds=perf_counter() - compiled[0] if compiled else None,
         gpu=trial.traffic.gpu,
         warnings=list(trial.reference.warnings.items()),
     )

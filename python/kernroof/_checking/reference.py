@@ -100,6 +100,9 @@ class Reference:
         """What a call on `draw` has left, with numbers as arrays. Nothing is copied."""
         found = trees.leaves(output, "output", visit)
         found |= {path: value for path, value in draw.leaves().items() if path in self.written}
+        for path, value in list(found.items()):
+            if isinstance(value, np.ma.MaskedArray):
+                found |= {path: value.filled(0), f"{path}.mask": np.ma.getmaskarray(value)}
         return {path: self._as_array(value) for path, value in found.items()}
 
     def expected(self, draw: Draw) -> Leaves:

@@ -129,7 +129,7 @@ class Functions:
     def __init__(self) -> None:
         own = [name for name in sys.modules if name.startswith("kernroof._")]
         owners: list[Any] = [sys.modules[name] for name in (*_WATCHED, *own) if name in sys.modules]
-        for name in (*own, "torch.nn"):
+        for name in (*own, "torch.nn", "torch.cuda"):
             members = vars(sys.modules[name]).values() if name in sys.modules else []
             owners += [member for member in members if isinstance(member, type)]
         if torch := sys.modules.get("torch"):

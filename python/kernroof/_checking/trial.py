@@ -6,9 +6,9 @@ which skipping the work goes unseen, and no right answer in memory to be found.
 """
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -240,13 +240,13 @@ class _Side:
         (trial._candidates_settings if self._is_candidate else trial._own_settings).restore()
         for call in self._calls[:-1]:
             self._read(call, self._ready(call)())
-        self._prepared = time.perf_counter()
+        self._prepared = perf_counter()
         return self._ready(self._calls[-1])
 
     def inspect(self, output: list[Any]) -> None:
         """Takes what the call returned out of the list."""
         threads, trial = surroundings.Threads(), self._trial
-        self._is_short = time.perf_counter() - self._prepared < _SHORT_CALL
+        self._is_short = perf_counter() - self._prepared < _SHORT_CALL
         calls, self._calls = self._calls, []
         trial._end_turn(self._is_candidate)
         self._read(calls[-1], output[0])
