@@ -137,10 +137,11 @@ def test_a_file_that_has_changed_is_not_quoted(call):
 def test_of_two_kernels_with_one_name_each_row_has_its_own_code_or_none(script):
     body = """
 text = open("k.cu").read()
-for source, time, blocks in [(text, 100, 1), (text.replace("0.999 + 0.1", "3"), 100, 2), (text, 900, 2)]:
+mended = text.replace("0.999 + 0.1", "3")
+for source, time, blocks in [(text, 100, 1), (mended, 100, 2), (text, 900, 2)]:
     kernel = Compiled("gather", cubin(source, "k.cu", "-lineinfo"), time, blocks=blocks)
     kernel(), kernel()
-Compiled("gather", cubin(text.replace("0.999 + 0.1", "3"), "k.cu"), blocks=3)()"""
+Compiled("gather", cubin(mended, "k.cu"), blocks=3)()"""
     rows = script(KERNEL + body, "--no-counters", "--launch-skip", "0").document["results"]
     doubles = [
         (row["grid"][0], (row["code"]["compiled"] or {}).get("float64_instructions"))
@@ -158,3 +159,44 @@ def test_the_page_shows_the_source_as_text_from_the_json_alone(script, source, t
     assert page == (tmp_path / "first.html").read_text("utf-8") and "<script" not in page
     [row] = [row for row in page.split("<tr") if "a[i * 8];  // load &lt;script&gt;" in row]
     assert "--share:9" in row and "100% of the needless sectors" in row
+
+
+def test_spills_are_told_from_an_array_in_local_memory_and_each_has_its_line(script, tmp_path):
+    (tmp_path / "local.cu").write_text("""\
+extern "C" __global__ void __launch_bounds__(1024, 2) crowded(float *a, int count) {
+    float r[48];
+    for (int k = 0; k < 48; k++) r[k] = a[threadIdx.x + k * 1024];
+    while (count--)
+        for (int k = 0; k < 48; k++) r[k] = r[k] * r[(k + 7) % 48] + 0.5f;
+    for (int k = 0; k < 48; k++) a[threadIdx.x + k * 1024] = r[k];
+}
+extern "C" __global__ void table(const int *keys, int *a, int count) {
+    int hits[16] = {};
+    while (count--) hits[keys[count]]++;
+    a[threadIdx.x] = hits[threadIdx.x];
+}""")
+    body = """image = cubin(open("local.cu").read(), "local.cu", "-lineinfo")
+Compiled("crowded", image)(), Compiled("table", image)()"""
+    kernels = script(KERNEL + body, KERNROOF_WITHHOLD_COUNTERS="1").kernels
+    crowded, table = (kernels[name]["code"] for name in ("crowded", "table"))
+    assert (worst(crowded, "spills")["line"], worst(table, "spills")["line"]) == (5, 10)
+    assert (
+        crowded["compiled"]["spill_instructions"] == crowded["compiled"]["local_instructions"] > 0
+    )
+    assert (table["compiled"]["spill_instructions"], table["compiled"]["local_bytes"]) == (0, 64)
+
+
+def test_what_triton_inlines_of_its_own_goes_with_the_users_line(script):
+    source = """#line 7 "/home/me/kernels.py"
+extern "C" __global__ void total(float *a) {
+    float v = a[threadIdx.x];
+#line 263 "/venv/triton/language/standard.py"
+    v = v * 0.3 + 1.0;
+#line 9 "/home/me/kernels.py"
+    a[threadIdx.x] = v;
+}"""
+    body = f"Compiled('total', cubin({source!r}, 'k.cu', '-lineinfo'))()"
+    code = script(KERNEL + body, "--no-counters").kernels["total"]["code"]
+    assert code["language"] == "triton" and "is not here" in code["hint"]
+    assert {line["file"] for line in code["lines"]} == {"/home/me/kernels.py"}
+    assert worst(code, "float64")["line"] == 8

@@ -239,7 +239,8 @@ fn sampled(instructions: &[Instruction], tallies: &Tallies) -> Vec<Amount> {
 }
 
 /// The innermost line of the user's for each instruction. Triton does not say where it inlined a
-/// function of its own, so that goes with the instruction before.
+/// function of its own, so that goes with the instruction before. A spill has no line to speak of, and
+/// goes with the instruction that it makes room for.
 fn own_places(function: &Function) -> Vec<Option<Place>> {
     let table = &function.lines;
     let home = table.declaration().map(|place| place.file);
@@ -247,10 +248,16 @@ fn own_places(function: &Function) -> Vec<Option<Place>> {
     let is_own =
         Vec::from_iter(files.map(|(at, file)| Some(at) == home || !is_a_toolkits(&file.path)));
     let mut latest = None;
-    Vec::from_iter((0..function.instructions.len()).map(|at| {
+    let mut places = Vec::from_iter((0..function.instructions.len()).map(|at| {
         latest = table.places(at).find(|place| is_own[place.file]).or(latest);
         latest
-    }))
+    }));
+    for next in (1..places.len()).rev() {
+        if function.instructions[next - 1].is_spill {
+            places[next - 1] = places[next];
+        }
+    }
+    places
 }
 
 fn line_at(function: &Function, place: Place) -> Line {
