@@ -41,7 +41,7 @@ INSPECTIONS = (
 
 @pytest.fixture(autouse=True)
 def source(tmp_path, monkeypatch):
-    monkeypatch.setenv("KERNROOF_TRY_OFF", "")
+    monkeypatch.setenv("KERNROOF_TRY_ATTEND", "")
     (tmp_path / "k.cu").write_text(SOURCE)
     return tmp_path / "k.cu"
 
@@ -100,6 +100,12 @@ def test_a_kernel_without_lines_is_not_inspected_and_the_report_says_how_to_get_
     assert code["lines"] == [] and code["compiled"]["float64_instructions"] == 1
     assert done.stdout.count("compile it with -lineinfo") == 1 and done.stdout.endswith("looks 0\n")
     assert done.kernels["fill<float>"]["code"]["language"] == "library"
+
+
+def test_modules_are_shown_only_while_something_new_is_launched(script):
+    body = "for _ in range(1000): axpy()\nprint(library.shows_modules()), step()"
+    done = script(FROM_FILE + body, "--no-counters", "--launch-skip", "0")
+    assert done.stdout.startswith("0\n") and blamed(done.kernels["gather"]["code"])["float64"] == 8
 
 
 def test_a_string_is_found_in_the_script_that_holds_it(script, tmp_path):

@@ -17,7 +17,15 @@ pub fn demangled(name: &str) -> String {
                 .demangle_with_options(&options.recursion_limit(DEEPEST))
                 .ok()
         })
-        .unwrap_or_else(|| name.into())
+        .map_or_else(|| name.into(), |full| without_tags(&full))
+}
+
+/// Numba writes a kernel's compiler flags into such tags.
+fn without_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next();
+    let rest = parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest));
+    first.into_iter().chain(rest).collect()
 }
 
 #[cfg(test)]
@@ -27,6 +35,7 @@ mod tests {
     #[test]
     fn only_mangled_names_are_demangled() {
         assert_eq!(demangled("_ZN2at4fillIfEEvPT_i"), "at::fill<float>");
+        assert_eq!(demangled("_ZN4main5scaleB2v1B4cw51EPf"), "main::scale");
         assert_eq!(demangled("f"), "f");
         assert_eq!(demangled("_Z!"), "_Z!");
     }

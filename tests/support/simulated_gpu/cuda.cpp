@@ -331,12 +331,13 @@ CUPTI(cuptiSubscribe(CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void
       if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
       subscriber = callback, subscriber_data = data, gpu_clock = now())
 CUPTI(cuptiUnsubscribe(CUpti_SubscriberHandle), subscriber = nullptr, callbacks.clear(), events.clear())
-CUPTI(cuptiFinalize(), REQUIRE(!is_enabled && !has_sampler && !is_patching && !buffer && is_at_exit); finalizations++)
+CUPTI(cuptiFinalize(), REQUIRE(!is_enabled && !has_sampler && !is_patching && !buffer && is_at_exit); can_be_sampled.clear(), finalizations++)
 CUPTI(cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char **name),
       if (!CALLS.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
       *name = CALLS.at(id))
-CUPTI(cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id),
-      (domain == CUPTI_CB_DOMAIN_RESOURCE ? events : callbacks).insert(id))
+CUPTI(cuptiEnableCallback(uint32_t is_on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id),
+      auto &heard = domain == CUPTI_CB_DOMAIN_RESOURCE ? events : callbacks;
+      if (is_on) heard.insert(id); else heard.erase(id))
 CUPTI(cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id), *id = (uint64_t)node)
 CUPTI(cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc one, CUpti_BuffersCallbackCompleteFunc other), request = one, complete = other)
 CUPTI(cuptiActivityEnable(CUpti_ActivityKind kind), kinds.insert(kind))

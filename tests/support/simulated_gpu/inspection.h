@@ -1,7 +1,7 @@
 // The code of the simulated GPU's kernels: their modules, PC sampling and SASS metrics. For cuda.cpp.
 //
 // As in CUPTI 13.0, SASS metrics take one configuration in the life of a process, and are all zero for
-// a kernel that has an activity record.
+// a kernel that has an activity record. A kernel that was first counted without the sampler has no samples.
 
 // What an instruction does in each launch: a reason for which it stalls, or a SASS metric.
 struct Figure { uint32_t offset; std::string name; uint32_t value; };
@@ -13,6 +13,7 @@ static std::vector<std::pair<const char *, Figure>> found;
 static std::vector<std::string> sass_metrics;
 static std::set<uint64_t> configured_metrics;
 static bool has_sampler, is_sampling_pcs, is_patching;
+static std::map<std::string, bool> can_be_sampled;
 static int inspections;
 static const char *REASONS[] = {
     "smsp__pcsamp_sample_count", "smsp__pcsamp_warps_issue_stalled_selected",
@@ -24,7 +25,8 @@ static uint64_t metric_id(const std::string &name) {
 }
 
 static void run_code(const char *name) {
-    REQUIRE(!(is_enabled && (has_sampler || is_patching)));
+    REQUIRE(!(is_enabled && (is_sampling_pcs || is_patching)));
+    if (is_counting || is_patching || has_sampler) can_be_sampled.insert({name, has_sampler});
     inspections += is_sampling_pcs || is_patching;
     auto kernel = compiled.find(name);
     if (kernel == compiled.end()) return;
@@ -36,7 +38,7 @@ static void run_code(const char *name) {
     for (Figure figure : kernel->second.figures) {
         bool is_stall = figure.name.find("pcsamp") != figure.name.npos;
         if (is_patching && kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) figure.value = 0;
-        if (is_stall ? is_sampling_pcs : is_patching && configured_metrics.count(metric_id(figure.name)))
+        if (is_stall ? is_sampling_pcs && can_be_sampled[name] : is_patching && configured_metrics.count(metric_id(figure.name)))
             found.push_back({kernel->first.c_str(), figure});
     }
 }
@@ -49,6 +51,7 @@ void load_kernel(const char *name, const char *image, size_t bytes) {
     modules.emplace_back(image, bytes);
 }
 void add_figure(const char *kernel, uint32_t offset, const char *name, uint32_t value) { compiled.at(kernel).figures.push_back({offset, name, value}); }
+int shows_modules() { return events.count(CUPTI_CBID_RESOURCE_MODULE_PROFILED); }
 int inspections_so_far() { return inspections; }
 
 #define INSPECTOR(function, type, is_sized, ...) CUptiResult function(type *p) { \
@@ -59,7 +62,7 @@ int inspections_so_far() { return inspections; }
 #define PATCHER(name, type, ...) INSPECTOR(cuptiSassMetrics##name, CUpti_SassMetrics##type##_Params, p->structSize == CUpti_SassMetrics##type##_Params_STRUCT_SIZE, __VA_ARGS__)
 
 static const void *configured_buffer;
-SAMPLER(Enable, Enable, REQUIRE(!has_sampler && !is_enabled && !is_capturing); has_sampler = true)
+SAMPLER(Enable, Enable, REQUIRE(!has_sampler && !is_capturing); has_sampler = true)
 SAMPLER(Disable, Disable, REQUIRE(has_sampler && !is_sampling_pcs); has_sampler = false, configured_buffer = nullptr)
 SAMPLER(GetNumStallReasons, GetNumStallReasons, *p->numStallReasons = std::size(REASONS))
 SAMPLER(GetStallReasons, GetStallReasons,

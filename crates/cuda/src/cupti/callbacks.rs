@@ -13,12 +13,13 @@ use std::time::{Duration, Instant};
 use kernroof_units::Seconds;
 
 use super::calls::{
-    CONTEXT_ENDING, Call, DRIVER_CALLS, Description, MODULE_USED, ModuleImage, RESOURCES,
+    CONTEXT_ENDING, Call, DRIVER_CALLS, Description, MODULE_ENDING, MODULE_USED, RESOURCES,
 };
 use super::counter::{Counter, GraphRun, Launch};
 use super::counters::Pass;
 use super::following::{State, Wish, with_state};
 use super::library::{Cupti, LOADED};
+use super::modules::ModuleImage;
 use super::operation::{Submission, Work};
 use super::origins::{self, OriginId};
 use crate::sync::lock;
@@ -107,6 +108,7 @@ pub(super) extern "C" fn on_event(
     let call = CALLS.get().and_then(|calls| *calls.get(id as usize)?);
     match (domain, call) {
         (RESOURCES, _) if id == CONTEXT_ENDING => on_context_ending(),
+        (RESOURCES, _) if id == MODULE_ENDING => _ = with_state(|state| state.showing.forget()),
         (RESOURCES, _) if id == MODULE_USED => on_module(description),
         (RESOURCES, _) => on_node(cupti, id, description),
         // SAFETY: this is what CUPTI passes for a call of the driver, until the callback returns.
@@ -198,6 +200,9 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
     ORIGIN.set(origin);
 
     let is_launch = matches!(call, Call::Launch | Call::ConfiguredLaunch);
+    // SAFETY: it describes this call.
+    let fingerprint = unsafe { description.fingerprint(call, work.as_ref()) };
+    let mut switch = None;
     let (wish, plain) = with_state(|state| {
         let submission = submission.filter(|_| state.captures == 0);
         let wish = submission.map_or(Wish::Time, |work| {
@@ -207,9 +212,23 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
         state
             .origins
             .note_call(serial, provenance, is_counted && is_launch);
+        let launched = fingerprint.filter(|_| state.captures == 0);
+        let is_inspected = matches!(wish, Wish::Inspect(_));
+        switch = launched.and_then(|launched| {
+            Some((
+                state.subscriber,
+                state.showing.before_launch(launched, is_inspected)?,
+            ))
+        });
         let is_quiet = !is_counted && wish != Wish::CatchUp && !state.is_counting;
         (wish, is_quiet.then(|| plain_call(state, call)))
     })?;
+    if let Some((subscriber, is_on)) = switch {
+        // SAFETY: the subscription lasts while its callback runs.
+        unsafe {
+            (cupti.functions.cuptiEnableCallback)(is_on.into(), subscriber, RESOURCES, MODULE_USED)
+        };
+    }
     if plain.is_some() {
         return plain;
     }
@@ -226,12 +245,16 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
                 // SAFETY: it describes this call, which has a kernel.
                 work.resources = unsafe { description.resources(call) }.unwrap_or_default();
             }
+            let may_sample = with_state(|state| state.watcher.may_sample(&work)) == Some(true);
             let launch = Launch {
                 serial,
                 work,
                 origin,
             };
             if turn.counter.expect(launch, context, pass, make_room) {
+                if may_sample {
+                    turn.counter.attend(context);
+                }
                 return Some(OpenCall::Counted(turn));
             }
         }

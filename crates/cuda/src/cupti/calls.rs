@@ -3,6 +3,7 @@
 //! Each function has several callback ids, and each release adds more. So they are told by name.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ptr;
 
 use super::library::Cupti;
@@ -14,9 +15,10 @@ use crate::{Context, Result};
 
 /// `CUPTI_CB_DOMAIN_DRIVER_API`.
 pub(super) const DRIVER_CALLS: c_int = 1;
-/// `CUPTI_CB_DOMAIN_RESOURCE`, and four of its events.
+/// `CUPTI_CB_DOMAIN_RESOURCE`, and some of its events.
 pub(super) const RESOURCES: c_int = 3;
 pub(super) const CONTEXT_ENDING: u32 = 2;
+pub(super) const MODULE_ENDING: u32 = 7;
 pub(super) const MODULE_USED: u32 = 8;
 pub(super) const NODE_CREATED: u32 = 13;
 pub(super) const NODE_CLONED: u32 = 20;
@@ -57,37 +59,6 @@ impl Call {
             name if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => Self::Transfer,
             _ => return None,
         })
-    }
-}
-
-/// The code that kernels are launched from.
-#[derive(Clone, Copy, Debug)]
-pub struct ModuleImage<'a> {
-    /// CUPTI's number for it.
-    pub id: u32,
-    /// Its cubin.
-    pub image: &'a [u8],
-}
-
-impl ModuleImage<'_> {
-    /// # Safety
-    /// `description` is CUPTI's `CUpti_ResourceData` for a module, and lives as long as the result.
-    pub(super) unsafe fn described(description: *const c_void) -> Option<Self> {
-        /// `CUpti_ModuleResourceData`.
-        #[repr(C)]
-        struct Data {
-            id: u32,
-            bytes: usize,
-            image: *const u8,
-        }
-        // SAFETY: the caller's promise. Its third word points to the data, which have their length.
-        unsafe {
-            let data = description.cast::<*const Data>().add(2).read().as_ref()?;
-            (!data.image.is_null()).then(|| Self {
-                id: data.id,
-                image: std::slice::from_raw_parts(data.image, data.bytes),
-            })
-        }
     }
 }
 
@@ -175,6 +146,22 @@ impl Description {
             registers: attribute(REGISTERS)?.try_into().ok()?,
             static_shared_bytes: attribute(SHARED_BYTES)?.try_into().ok()?,
         })
+    }
+
+    /// What tells the kernel and its shape, or the graph, from others. `None` if it launches nothing.
+    ///
+    /// # Safety
+    /// This is CUPTI's description of `call`.
+    pub unsafe fn fingerprint(&self, call: Call, work: Option<&Work>) -> Option<u64> {
+        let place = match call {
+            Call::Launch | Call::Graph => 0,
+            Call::ConfiguredLaunch => 1,
+            _ => return None,
+        };
+        // SAFETY: the caller's promise. That parameter is the handle of what is launched.
+        let handle = unsafe { self.parameters.cast::<Handle>().add(place).read() };
+        let (symbol, shape) = work.map(|work| (self.symbol, work.shape)).unzip();
+        Some(BuildHasherDefault::<DefaultHasher>::new().hash_one((handle, symbol, shape)))
     }
 
     /// A kernel with its symbol and shape.

@@ -139,8 +139,23 @@ impl Counter {
         }
     }
 
+    /// Lets the sampler meet the kernel of the expected launch, which it does not sample.
+    pub fn attend(&mut self, context: Context) {
+        let (seldom, started) = (Inspection::samples_for(Seconds(1.0)), Instant::now());
+        let inspector = self
+            .profiler()
+            .and_then(|profiler| profiler.inspect(context, seldom));
+        eprintln!(
+            "attend {:?} {:?}",
+            inspector.as_ref().err(),
+            started.elapsed()
+        );
+        self.inspector = inspector.ok();
+    }
+
     /// The expected launch has been made.
     pub fn launched(&mut self, has_succeeded: bool) {
+        self.close_inspector();
         if !has_succeeded {
             self.launches.pop();
         }

@@ -10,12 +10,13 @@ use std::sync::Mutex;
 
 use kernroof_units::Seconds;
 
-use super::calls::ModuleImage;
 use super::counter::{Attempt, Launch, Look};
 use super::counters::{Inspection, Pass};
-use super::operation::{Operation, OperationKind, Submission};
+use super::modules::{ModuleImage, Showing};
+use super::operation::{Operation, OperationKind, Submission, Work};
 use super::origins::{Origins, Provenance};
 use super::records::{Record, Subject};
+use crate::driver::Handle;
 use crate::eviction;
 use crate::sync::lock;
 
@@ -46,6 +47,12 @@ pub trait Watcher: Any + Send {
     /// It wanted counts. They arrive when the session next stops.
     fn attempted(&mut self, attempt: Attempt);
 
+    /// Whether it may want samples of a kernel that is about to be counted. CUPTI cannot sample one that
+    /// it has first met in a session of the counters, unless its sampler was there too.
+    fn may_sample(&mut self, _kernel: &Work) -> bool {
+        false
+    }
+
     /// It wanted an inspection. That arrives when the call ends.
     fn looked(&mut self, _look: Look) {}
 
@@ -65,6 +72,8 @@ pub trait Watcher: Any + Send {
 pub(super) struct State {
     pub watcher: Box<dyn Watcher>,
     pub origins: Origins,
+    pub showing: Showing,
+    pub subscriber: Handle,
     /// CUPTI's clock at the start.
     pub start: u64,
     /// Calls that have been entered and not left, apart from a counted one.
@@ -94,10 +103,12 @@ pub(super) fn with_state<T>(act: impl FnOnce(&mut State) -> T) -> Option<T> {
 }
 
 impl State {
-    pub fn new(watcher: Box<dyn Watcher>, start: u64) -> Self {
+    pub fn new(watcher: Box<dyn Watcher>, subscriber: Handle, start: u64) -> Self {
         Self {
             watcher,
             origins: Origins::default(),
+            showing: Showing::default(),
+            subscriber,
             start,
             in_driver: 0,
             captures: 0,

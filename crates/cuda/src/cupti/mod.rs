@@ -11,6 +11,7 @@ mod counter;
 mod counters;
 mod following;
 mod library;
+mod modules;
 mod operation;
 mod origins;
 mod records;
@@ -18,7 +19,6 @@ mod sections;
 mod trace;
 mod watch;
 
-pub use self::calls::ModuleImage;
 pub use self::counter::{Attempt, Launch, Look};
 pub use self::counters::{
     Accesses, Arithmetic, Counts, Inspection, Pass, Pipes, Tallies, Tally, TensorCounter,
@@ -26,6 +26,7 @@ pub use self::counters::{
 };
 pub use self::following::{Watcher, Wish};
 pub use self::library::cupti_library;
+pub use self::modules::ModuleImage;
 pub use self::operation::{Operation, OperationKind, Resources, Route, Shape, Submission, Work};
 pub use self::origins::{Aside, Delay, OriginId, OriginProvider, Provenance, set_origin_provider};
 pub use self::trace::Trace;

@@ -13,7 +13,7 @@ use super::attachment::{Attachment, wait_for_devices};
 use super::buffers::LISTENER;
 use super::callbacks::{CALLS, Turn, on_event};
 use super::calls::{
-    CONTEXT_ENDING, DRIVER_CALLS, MODULE_USED, NODE_CLONED, NODE_CREATED, RESOURCES,
+    CONTEXT_ENDING, DRIVER_CALLS, MODULE_ENDING, MODULE_USED, NODE_CLONED, NODE_CREATED, RESOURCES,
 };
 use super::counter::Counter;
 use super::following::{STATE, State, Watcher, take_records, with_state};
@@ -35,7 +35,8 @@ impl<W: Watcher> Watch<W> {
         // Calls go unheard until there is a state.
         let attachment = attach()?;
         let (ticks, started) = (attachment.cupti.ticks(), Instant::now());
-        *lock(&STATE) = Some(State::new(Box::new(watcher), ticks));
+        let subscriber = attachment.subscriber.unwrap_or_default();
+        *lock(&STATE) = Some(State::new(Box::new(watcher), subscriber, ticks));
         Ok(Self {
             attachment,
             started,
@@ -113,11 +114,8 @@ fn attach() -> Result<Attachment> {
         CONTEXT_ENDING,
         NODE_CREATED,
         NODE_CLONED,
-        if std::env::var_os("KERNROOF_TRY_BLIND").is_some() {
-            NODE_CLONED
-        } else {
-            MODULE_USED
-        },
+        MODULE_ENDING,
+        MODULE_USED,
     ]
     .map(|id| (RESOURCES, id));
     for (domain, id) in calls.map(|(id, _)| (DRIVER_CALLS, id)).chain(resources) {

@@ -227,10 +227,14 @@ impl Prompter {
             self.reader.is_worth_a_look(work, sites.work(site), time) && works.insert(work)
         });
         kinds.truncate(MOST_INSPECTED);
+        // With one period, they share a session.
         let longest = kinds.iter().map(|kind| kind.time).reduce(Seconds::max);
         for Kind { site, time, .. } in kinds {
-            self.reader
-                .want(sites.list[site].work, time, longest.unwrap_or(time));
+            self.reader.want(
+                sites.list[site].work,
+                time,
+                longest.map(Inspection::samples_for),
+            );
             self.inspected.push(site);
         }
     }
@@ -244,7 +248,7 @@ impl Prompter {
 
     /// Prepares the next call, and says whether it is of any use.
     fn advance(&mut self) -> bool {
-        // Samples come first, since CUPTI may not know a kernel again once it has counted it.
+        // Samples come first, since CUPTI cannot sample a kernel that it has first met in counting.
         let inspections = match self.stage {
             Stage::Warming => 0,
             Stage::Inspecting(calls) => calls,

@@ -13,9 +13,10 @@ const LIBRARY_PREFIXES: [&str; 25] = [
 ];
 /// What else is in them.
 #[rustfmt::skip]
-const LIBRARY_PARTS: [&str; 13] = [
+const LIBRARY_PARTS: [&str; 15] = [
     "cublas", "cudnn", "cusparse", "cusolver", "nccl", "_xmma_", "gemv2T_kernel", "gemv2N_kernel",
     "splitKreduce_kernel", "regular_fft", "vector_fft", "at_cuda_detail", "softmax_warp_",
+    "gen_sequenced", "generate_seed_pseudo",
 ];
 /// How XLA's fusions start.
 const FUSIONS: [&str; 4] = ["fusion", "loop_", "input_", "gemm_fusion"];

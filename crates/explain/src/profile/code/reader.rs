@@ -47,7 +47,7 @@ pub struct Reader {
     kernels: BTreeMap<(WorkId, ModuleId), Kernel>,
     latest: HashMap<WorkId, ModuleId>,
     /// What is still to be done with the launches of each work. The next is the last.
-    due: HashMap<WorkId, Vec<Inspection>>,
+    due: HashMap<WorkId, Vec<Option<Inspection>>>,
     time_sampling: Seconds,
     time_counting: Seconds,
 }
@@ -130,29 +130,19 @@ impl Reader {
             && !waits(work)
     }
 
-    /// Has its next launches inspected. Those that are sampled as suits the `longest` share a session.
-    pub fn want(&mut self, id: WorkId, time: Seconds, longest: Seconds) {
-        let Ok(off) = std::env::var("KERNROOF_TRY_OFF") else {
-            return;
-        };
-        if off.contains('c') {
-            self.time_counting = MOST_TIME;
-        }
-        if off.contains('s') {
-            self.time_sampling = MOST_TIME;
-        }
+    /// Has its next launches inspected: one with `samples` or else only timed, and one with counts.
+    pub fn want(&mut self, id: WorkId, time: Seconds, samples: Option<Inspection>) {
         let counts = (time <= LONGEST_COUNTED).then_some(Inspection::Counts);
-        let inspections = counts.into_iter().chain([Inspection::samples_for(longest)]);
-        self.due.insert(id, inspections.collect());
+        self.due.insert(id, vec![counts, samples]);
     }
 
     pub fn has_any_due(&self) -> bool {
-        self.due.values().any(|due| !due.is_empty())
+        self.due.values().flatten().any(Option::is_some)
     }
 
-    /// For a launch that is free to be inspected. One that is not sampled is at least timed.
+    /// For a launch that is free to be inspected.
     pub fn next_for(&mut self, id: WorkId) -> Option<Inspection> {
-        let inspection = self.due.get_mut(&id)?.pop()?;
+        let inspection = self.due.get_mut(&id)?.pop()??;
         (*self.time_spent(inspection) < MOST_TIME).then_some(inspection)
     }
 
@@ -184,10 +174,9 @@ impl Reader {
                 ))
             );
         }
-        let has_failed = match &tallies {
-            Ok(tallies) => tallies.is_empty(),
-            Err(error) => !matches!(error, Error::NotCounted { .. }),
-        };
+        let has_failed = tallies
+            .as_ref()
+            .is_err_and(|error| !matches!(error, Error::NotCounted { .. }));
         let spent = self.time_spent(inspection);
         *spent = if has_failed {
             MOST_TIME

@@ -137,7 +137,7 @@ struct Declaration {
 impl Declaration {
     fn new(symbol: &str, line: u32) -> Self {
         let full = demangled(symbol);
-        let scoped = full.split(['<', '[']).next().unwrap_or_default();
+        let scoped = full.split('<').next().unwrap_or_default();
         let name = scoped.rsplit("::").next().unwrap_or_default().into();
         Self { name, line }
     }
