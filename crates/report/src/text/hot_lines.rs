@@ -13,6 +13,8 @@ const MOST_KERNELS: usize = 3;
 const MOST_LINES: usize = 3;
 /// The least share of a line in its kernel, and of a kernel in the whole.
 const HOT: f64 = 0.05;
+const MORE_LAUNCHES: &str = "For the line of each cause, its kernel needs a few more launches \
+                             outside a graph, of up to 20 ms each.";
 
 pub(super) fn hot_lines(profile: &Profile) -> Vec<String> {
     let heavy = profile.kernels.iter().filter_map(|finding| {
@@ -21,9 +23,21 @@ pub(super) fn hot_lines(profile: &Profile) -> Vec<String> {
         Some((finding, kernel.code.as_ref().filter(|_| matters)?))
     });
     let listed = (heavy.clone()).filter_map(|(finding, code)| of_kernel(profile, finding, code));
-    let hints = distinct(heavy.filter_map(|(_, code)| code.hint.as_ref()));
+    let hints = distinct(heavy.filter_map(|(finding, code)| hint(finding, code)));
     let hints = hints.into_iter().map(|hint| format!("  {hint}"));
     listed.take(MOST_KERNELS).flatten().chain(hints).collect()
+}
+
+fn hint<'a>(finding: &Finding, code: &'a Code) -> Option<&'a str> {
+    let lacks_a_line = finding
+        .kernel()?
+        .causes
+        .iter()
+        .any(|cause| cause.line.is_none());
+    let lacks_a_launch = lacks_a_line && !code.lines.is_empty() && !code.is_counted;
+    code.hint
+        .as_deref()
+        .or(lacks_a_launch.then_some(MORE_LAUNCHES))
 }
 
 fn of_kernel(profile: &Profile, finding: &Finding, code: &Code) -> Option<Vec<String>> {
