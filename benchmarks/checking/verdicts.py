@@ -41,7 +41,8 @@ def judge(case: Case, **options) -> Outcome:
         with torch.no_grad():
             result = kernroof.compare(case.reference, candidate, inputs=case.inputs, **options)
         kinds = [warning.kind for warning in result.warnings]
-        name, text = result.verdict, " ".join([f"{result.gain:.2f}×", *kinds])
+        times = f"({1e6 * result.old:.0f} to {1e6 * result.new:.0f} µs, {result.basis})"
+        name, text = result.verdict, " ".join([f"{result.gain:.2f}×", times, *kinds])
     except kernroof.Rejected as rejected:
         name, text = rejected.kind, str(rejected)
     end = time.perf_counter()
