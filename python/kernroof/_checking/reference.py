@@ -171,9 +171,11 @@ class Reference:
         if any(library.epsilon(array) > 1e-10 for _, library, array in _arrays(first)):
             self._python_float = np.float32
         expected = self._observe(first)
-        self._expect_repeat(first, expected)
+        again = self._observe_randomness(first, expected)
         if self._has_float64:
             self._learn(first, expected)
+        self._expect_repeat(expected, again)
+        del again
         self._expect_variety(first, expected)
         self._first_results = _thinned(expected)
         # Inputs may take gigabytes, so they are kept only if their seed does not give them again.
@@ -197,7 +199,8 @@ class Reference:
             )
         return snapshot(self.results(output, given))
 
-    def _expect_repeat(self, draw: Draw, expected: Leaves) -> None:
+    def _observe_randomness(self, draw: Draw, expected: Leaves) -> Leaves:
+        """Returns the results of a second call."""
         draw.seed_the_call()
         states, again = surroundings.generator_states(), self._run(self.moved(draw))
         self.is_random = surroundings.generator_states() != states
@@ -208,8 +211,11 @@ class Reference:
             self.is_random = objection is not None and objection.kind != "precision"
         if self.is_random:
             self._do_without_float64("it draws random numbers")
+        return again
+
+    def _expect_repeat(self, expected: Leaves, again: Leaves) -> None:
         objection = None if self._judge else self.objection(expected, again)
-        # Atomic sums differ by their rounding, which float64 then shows.
+        # Atomic sums differ by their rounding.
         if objection is not None and objection.kind != "precision":
             raise ValueError(
                 f"the reference does not repeat its own output on the same inputs: {objection}. "

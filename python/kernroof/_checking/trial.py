@@ -107,7 +107,9 @@ class Trial:
     def _expect_all_bits_used(self) -> None:
         """In a long sum of positive terms, the errors of rounding them to float16 would cancel."""
         biased = self._variant(variants.rounding_down)
-        if not (biased and (rejected := self._objection(biased))):
+        rejected = self._objection(biased) if biased else None
+        # Such inputs also have many ties, which it may break in its own way.
+        if rejected is None or rejected.kind != "precision":
             return
         del biased
         # It may rely on something that any such change breaks, as that probabilities add up to one.
