@@ -3,6 +3,7 @@
 import functools
 import gc
 import json
+import linecache
 import os
 import sys
 from collections.abc import Callable
@@ -228,13 +229,15 @@ def profile(
     return Profile(**whole, _report=report, _json=document)
 
 
-def kernel_strings() -> list[str]:
-    """The sources of CuPy's raw kernels that are alive, for those of them that have no file."""
+def kernel_strings(path: str) -> list[str]:
+    """What may be the source of a kernel whose file is missing: a notebook's cell, or CuPy's."""
+    if path in linecache.cache:
+        return ["".join(linecache.getlines(path))]
     cupy = sys.modules.get("cupy")
     if cupy is None:
         return []
-    kinds = {cupy.RawKernel, cupy.RawModule}
-    return list({held.code for held in gc.get_objects() if type(held) in kinds and held.code})
+    kinds = {id(cupy.RawKernel), id(cupy.RawModule)}
+    return list({held.code for held in gc.get_objects() if id(type(held)) in kinds and held.code})
 
 
 def _name_of(fn: object) -> str:

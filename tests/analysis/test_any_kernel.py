@@ -79,7 +79,11 @@ def test_one_launch_is_timed_by_the_profiler_and_says_so(script):
         ("Kernel('tiny', 2, gap=8, read=1)()", "launches", "CUDA graph"),
         ("Kernel('late', 100, gap=900, read=3e8)()", "host", "--nvtx"),
         ("upload(1e8, 12_000, True), copy()", "transfers", "pinning it gains up to 6.7×"),
-        ("Kernel('thin', 1000, blocks=10**6, read=2048e6, waiting_share=0.9)()", "kernels", "moves 8 bytes"),
+        (
+            "Kernel('thin', 1000, blocks=10**6, read=2048e6, waiting_share=0.9)()",
+            "kernels",
+            "moves 8 bytes",
+        ),
         ("upload(1e6, 20, False), copy()", "kernels", "65% of memory bandwidth"),
     ],
 )

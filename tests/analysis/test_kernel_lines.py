@@ -134,6 +134,16 @@ step = build(text, {CUPYS_FILE}, "-lineinfo")"""
     assert ("CUPY_CACHE_SAVE_CUDA_SOURCE" in (code["hint"] or "")) != is_alive
 
 
+def test_a_notebooks_cell_is_quoted_although_it_is_no_file(call):
+    body = """
+import linecache
+cell, text = "/tmp/ipykernel_1/2.py", open("k.cu").read()
+linecache.cache[cell] = (len(text), None, text.splitlines(True), cell)
+step = build(text, cell, "-lineinfo")"""
+    line = worst(call(KERNEL + body).kernels["gather"]["code"], "float64")
+    assert (line["file"], line["code"]) == ("/tmp/ipykernel_1/2.py", SOURCE.splitlines()[7].strip())
+
+
 def test_a_file_that_has_changed_is_not_quoted(call):
     code = call(FROM_FILE + "open('k.cu', 'w').write('// other\\n' * 20)").kernels["gather"]["code"]
     assert "has changed" in code["hint"] and not code["listings"]

@@ -16,10 +16,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(profile, module)?)
 }
 
-fn kernel_strings() -> Vec<String> {
+fn kernel_strings(path: &str) -> Vec<String> {
     let find = |py: Python<'_>| -> PyResult<Vec<String>> {
         py.import("kernroof._profile")?
-            .call_method0("kernel_strings")?
+            .call_method1("kernel_strings", (path,))?
             .extract()
     };
     Python::try_attach(find)

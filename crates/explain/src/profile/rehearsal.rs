@@ -215,7 +215,7 @@ impl Prompter {
             }
             left = left - kind.total;
         }
-        kinds.retain(|kind| kind.total >= all * HEAVY);
+        kinds.retain(|kind| kind.total >= all * HEAVY && !self.plan.is_quiet);
         self.choose_inspected(kinds);
     }
 
@@ -277,7 +277,7 @@ struct Kind {
     total: Seconds,
 }
 
-/// `is_quiet` shows no progress.
+/// `is_quiet` shows no progress and looks for no lines, since only the roof is wanted.
 pub(super) fn rehearse<W: Workload>(
     workload: &mut W,
     options: &Options,

@@ -91,7 +91,7 @@ impl Table {
         let origins = table.merge_sources(chosen);
         let reads_counters = wants_counters && table.refusal.is_none();
         let mut homes = HashMap::<(usize, SiteId), Vec<(Seconds, usize)>>::new();
-        let texts = Texts::default();
+        let mut texts = Texts::default();
         for (work, members) in members_by_work(chosen, &table.gpus) {
             let groups = groups(&work, members);
             let is_one_row = groups.len() == 1;
@@ -109,7 +109,7 @@ impl Table {
                 }
                 let found = chosen[group[0].trace].trace.codes.get(&group[0].work);
                 let found = found.filter(|found| is_one_row || !found.has_namesake);
-                row.code = table.code_of(&row, found, &texts);
+                row.code = table.code_of(&row, found, &mut texts);
                 table.rows.push(row);
             }
         }
@@ -130,7 +130,7 @@ impl Table {
         })
     }
 
-    fn code_of(&self, row: &Row, found: Option<&Found>, texts: &Texts) -> Option<Code> {
+    fn code_of(&self, row: &Row, found: Option<&Found>, texts: &mut Texts) -> Option<Code> {
         let sources = row.origins.keys().filter_map(|id| self.sources.get(id));
         let origins = Vec::from_iter(sources.map(|source| &source.origin));
         (row.work.kind == OperationKind::Kernel)

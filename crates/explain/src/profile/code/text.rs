@@ -4,7 +4,7 @@
 //! program still holds, and the literals of the files that launched it. A text is taken only if it declares
 //! the kernel on the line that the compiler noted, and no other text does.
 
-use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
@@ -26,15 +26,16 @@ const HEAD: u32 = 12;
 const STRING: &str = "<string>";
 const CUPYS_ENDING: &str = ".cubin.cu";
 
-static STRING_FINDER: OnceLock<fn() -> Vec<String>> = OnceLock::new();
+type StringFinder = fn(&str) -> Vec<String>;
 
-/// Names the function that lists the sources of kernels which this process holds as strings.
-pub fn set_string_finder(finder: fn() -> Vec<String>) {
+static STRING_FINDER: OnceLock<StringFinder> = OnceLock::new();
+
+/// Names the function that lists the strings of this process which may be the source with a given path.
+pub fn set_string_finder(finder: StringFinder) {
     let _ = STRING_FINDER.set(finder);
 }
 
 /// A source, and where its user sees it.
-#[derive(PartialEq)]
 struct Text {
     content: String,
     file: String,
@@ -45,12 +46,13 @@ struct Text {
 /// Finds those of one profile.
 #[derive(Default)]
 pub struct Texts {
-    strings: OnceCell<Vec<String>>,
+    /// By the paths that they were asked for.
+    strings: HashMap<String, Vec<String>>,
 }
 
 impl Texts {
     /// The code of the kernel with that symbol, which was launched from `origins`.
-    pub fn complete(&self, symbol: &str, found: Option<&Found>, origins: &[&Origin]) -> Code {
+    pub fn complete(&mut self, symbol: &str, found: Option<&Found>, origins: &[&Origin]) -> Code {
         let mut code = found
             .map(|found| self.with_text(symbol, found, origins))
             .unwrap_or(Code {
@@ -72,7 +74,7 @@ impl Texts {
         code
     }
 
-    fn with_text(&self, symbol: &str, found: &Found, origins: &[&Origin]) -> Code {
+    fn with_text(&mut self, symbol: &str, found: &Found, origins: &[&Origin]) -> Code {
         let mut code = found.code.clone();
         let lines = std::mem::take(&mut code.lines);
         for lines in lines.chunk_by(|a, b| a.file == b.file) {
@@ -80,7 +82,11 @@ impl Texts {
             let declared = found.declaration.as_ref().filter(|line| line.file == *path);
             let declared = declared.map(|line| Declaration::new(symbol, line.line));
             let on_disk = file_text(path, found.sizes.get(path).copied(), declared.as_ref());
-            match on_disk.or_else(|| self.string_text(path, declared.as_ref()?, origins)) {
+            let in_memory = || match code.language {
+                Language::CudaC => self.string_text(path, declared.as_ref()?, origins),
+                _ => self.cell_text(path, declared.as_ref()),
+            };
+            match on_disk.or_else(in_memory) {
                 Some(text) => code.listings.extend(text.quote(&mut lines)),
                 None => code.hint = Some(without_text(path, &mut lines)),
             }
@@ -89,31 +95,53 @@ impl Texts {
         code
     }
 
-    fn string_text(&self, path: &str, declared: &Declaration, origins: &[&Origin]) -> Option<Text> {
-        let mut files = Vec::from_iter(origins.iter().filter_map(|origin| origin.file.as_deref()));
-        files.sort_unstable();
-        files.dedup();
+    fn held(&mut self, path: &str) -> &[String] {
+        let find = || {
+            STRING_FINDER
+                .get()
+                .map(|find| find(path))
+                .unwrap_or_default()
+        };
+        self.strings.entry(path.into()).or_insert_with(find)
+    }
+
+    /// A notebook gives each cell the name of a file, and does not write it.
+    fn cell_text(&mut self, path: &str, declared: Option<&Declaration>) -> Option<Text> {
+        let [content] = self.held(path) else {
+            return None;
+        };
+        let is_same = !Path::new(path).exists() && declared?.is_in(content, HEAD);
+        is_same.then(|| Text::whole(path, content.clone()))
+    }
+
+    fn string_text(
+        &mut self,
+        path: &str,
+        declared: &Declaration,
+        origins: &[&Origin],
+    ) -> Option<Text> {
+        let files = BTreeSet::from_iter(origins.iter().filter_map(|origin| origin.file.as_deref()));
         let files = Vec::from_iter(
             files
                 .into_iter()
                 .filter_map(|file| Some((file, read(file.as_ref())?))),
         );
-        let only = |mut all: Vec<&str>| {
-            all.retain(|text| declared.is_in(text, 0));
-            let first = all.first().map(|text| text.to_string());
-            first.filter(|first| all.iter().all(|text| text == first))
-        };
+        let declares = |text: &&str| declared.is_in(text, 0);
         let content = saved_by_cupy(path).or_else(|| {
-            let held = self
-                .strings
-                .get_or_init(|| STRING_FINDER.get().map(|find| find()).unwrap_or_default());
-            let held = Vec::from_iter(
-                held.iter()
-                    .map(String::as_str)
-                    .filter(|text| declared.is_in(text, 0)),
-            );
-            let written = || files.iter().flat_map(|(_, text)| literals(text)).collect();
-            only(if held.is_empty() { written() } else { held })
+            let mut texts =
+                BTreeSet::from_iter(self.held(path).iter().map(String::as_str).filter(declares));
+            if texts.is_empty() {
+                texts.extend(
+                    files
+                        .iter()
+                        .flat_map(|(_, text)| literals(text))
+                        .filter(declares),
+                );
+            }
+            texts
+                .pop_first()
+                .filter(|_| texts.is_empty())
+                .map(String::from)
         })?;
         let home = files.iter().find_map(|(file, text)| {
             let before = &text[..text.find(&content)?];
@@ -166,11 +194,7 @@ fn file_text(path: &str, bytes: Option<u64>, declared: Option<&Declaration>) -> 
         Some(bytes) => fs::metadata(path).ok()?.len() == bytes,
         None => declared.is_none_or(|declared| declared.is_in(&content, HEAD)),
     };
-    is_same.then(|| Text {
-        content,
-        file: path.into(),
-        lines_before: 0,
-    })
+    is_same.then(|| Text::whole(path, content))
 }
 
 fn saved_by_cupy(path: &str) -> Option<String> {
@@ -213,6 +237,14 @@ fn without_text(path: &str, lines: &mut [Line]) -> String {
 }
 
 impl Text {
+    fn whole(file: &str, content: String) -> Self {
+        Self {
+            content,
+            file: file.into(),
+            lines_before: 0,
+        }
+    }
+
     /// Gives `lines`, which are in order, their places and their text. Returns the stretches around them.
     fn quote(&self, lines: &mut [Line]) -> Vec<Listing> {
         let shown = |text: &str| String::from_iter(text.trim_end().chars().take(LONGEST_LINE));
