@@ -89,6 +89,10 @@ pub struct Warning {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, try_from = "Map<String, Value>")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "most findings of a profile are kernels"
+)]
 pub enum Subject {
     Stencil(Stencil),
     AsWritten(AsWritten),
