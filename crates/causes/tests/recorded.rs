@@ -49,7 +49,7 @@ impl Recorded {
                 registers: kernel.registers.unwrap(),
                 static_shared_bytes: 0,
             },
-            counts: kernel.counts.as_ref(),
+            counts: kernel.counts.as_deref(),
             bounds: &self.finding.bounds,
             code: kernel.code.as_ref(),
             // A library's kernels get no benefit of the doubt here.
@@ -87,13 +87,11 @@ fn flawed_kernels_get_their_cause_and_about_their_gain() {
     let (mut errors, mut missed) = (Vec::new(), Vec::new());
     for one in recorded() {
         let found = causes(&one.evidence());
-        let said = Vec::from_iter(found.iter().map(|cause| (cause.kind, cause.gain)));
         let Some(flaw) = one.flaw else { continue };
-        println!("{}: {} {:.2}, {said:.2?}", one.name, flaw.kind, flaw.gain);
         let first = found.first().filter(|cause| cause.kind == flaw.kind);
         let predicted = first.and_then(|cause| cause.gain).unwrap_or(1.0);
         errors.push((predicted / flaw.gain).max(flaw.gain / predicted) - 1.0);
-        missed.extend(first.is_none().then_some(one.name));
+        missed.extend(first.is_none().then(|| (one.name, kinds(&found))));
     }
     errors.sort_by(f64::total_cmp);
     assert!(missed.len() * 10 <= errors.len(), "{missed:?}");

@@ -72,6 +72,7 @@ pub use kernroof_explain::profile::{
 };
 pub use kernroof_ir::{Border, Constant, Kernel, Layout, Rotation, Type, stencil};
 pub use kernroof_results as results;
+pub use kernroof_results::causes::{Cause, CauseKind};
 pub use kernroof_results::roof::Limiter;
 pub use kernroof_runtime::{
     ArgumentError, Arguments, ArrayArgument, Check, Effort, Error as KernelError, Executable, Gpu,

@@ -196,7 +196,7 @@ pub struct Kernel {
     /// The largest gain first.
     pub causes: Vec<Cause>,
     /// Those of one launch, from which the roofs and the causes follow.
-    pub counts: Option<Counts>,
+    pub counts: Option<Box<Counts>>,
     pub code: Option<Code>,
 }
 

@@ -388,7 +388,7 @@ impl Entry {
             needed_roof_s: self.needed.map(|roof| roof.time_s),
             needed_limiter: self.needed.map(|roof| roof.limiter),
             causes: self.causes.clone(),
-            counts: self.counts.clone(),
+            counts: self.counts.clone().map(Box::new),
         }
     }
 }

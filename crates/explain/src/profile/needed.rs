@@ -111,3 +111,69 @@ impl Known<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kernroof_cuda::Accesses;
+    use kernroof_units::Seconds;
+
+    use super::*;
+
+    /// The data sheet's, for an H100.
+    const BANDWIDTH: f64 = 3.35232e12;
+    const TENSOR_RATE: f64 = 1.0698e15;
+
+    /// A kernel whose loads ask for `loaded` bytes, and make memory deliver `read`.
+    fn reading(loaded: f64, read: f64) -> Counts {
+        Counts {
+            memory_read: Bytes(read),
+            l2: Bytes(read),
+            l2_read: Bytes(read),
+            accesses: Some(Accesses {
+                global_bytes: loaded,
+                global_sectors: loaded / 32.0,
+                loaded_bytes: loaded,
+                ..Accesses::default()
+            }),
+            ..Counts::default()
+        }
+    }
+
+    fn roof(counts: &Counts, is_cold: bool) -> Bound {
+        let known = Known {
+            counts: Some(counts),
+            estimate: None,
+            causes: &[],
+            is_cold,
+        };
+        known
+            .needed_roof(&kernroof_machine::shipped("h100").unwrap())
+            .unwrap()
+    }
+
+    fn is_about(roof: Bound, seconds: f64) -> bool {
+        (roof.time_s / Seconds(seconds) - 1.0).abs() < 1e-3
+    }
+
+    #[test]
+    fn spills_are_not_needed_but_the_traffic_of_the_tensor_memory_accelerator_is() {
+        let mut counts = reading(1e9, 9e9);
+        assert!(is_about(roof(&counts, true), 9e9 / BANDWIDTH));
+        counts.accesses.as_mut().unwrap().local_sectors = 8e9 / 32.0;
+        assert!(is_about(roof(&counts, true), 1e9 / BANDWIDTH));
+    }
+
+    #[test]
+    fn data_that_fits_l2_need_not_come_from_memory_unless_that_is_cold() {
+        let counts = reading(4e7, 4e7);
+        assert_eq!(roof(&counts, true).limiter, Limiter::Memory);
+        assert_eq!(roof(&counts, false).limiter, Limiter::Cache(2));
+    }
+
+    #[test]
+    fn a_product_with_small_tiles_needs_only_its_operations_on_the_tensor_cores() {
+        let mut counts = reading(1e11, 1e10);
+        counts.add_operations(Arithmetic::Float32, Flops(1e11));
+        assert!(is_about(roof(&counts, true), 1e11 / TENSOR_RATE));
+    }
+}
