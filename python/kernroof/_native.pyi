@@ -10,6 +10,8 @@ from typing_extensions import Never, Self, disjoint_base
 from kernroof._tuning import Tuning
 
 __all__ = [
+    "JUMP",
+    "PROBES",
     "BenchDefinition",
     "BenchState",
     "BoundKernel",
@@ -20,18 +22,21 @@ __all__ = [
     "Kernel",
     "KernelConstraintsError",
     "KernelTime",
+    "Lingering",
     "LinkPattern",
     "Linked",
     "Measurement",
     "MeasurementWarning",
     "NVBenchRuntimeError",
     "Page",
+    "Progress",
     "RecordFile",
     "Recorder",
     "Share",
     "Shortcut",
     "Stage",
     "Timer",
+    "Tolerance",
     "Views",
     "WholeStep",
     "__version__",
@@ -43,9 +48,11 @@ __all__ = [
     "end_trace",
     "gpu_schedules",
     "interleave",
+    "least_time",
     "measure",
     "model_kernel",
     "model_source",
+    "needed_share",
     "notice_frameworks",
     "observe_calls",
     "probe",
@@ -57,6 +64,7 @@ __all__ = [
     "set_core_share",
     "transfer_summary",
     "transfer_sweep",
+    "verdict_of_fault",
 ]
 
 __version__: str
@@ -316,6 +324,8 @@ class Comparison(_Drawn):
     def warnings(self) -> list[MeasurementWarning]: ...
     @property
     def _shortest(self) -> tuple[float, float]: ...
+    @property
+    def _is_vague(self) -> bool: ...
     def _warning_of(self, warnings: Sequence[tuple[str, str]], /) -> Comparison: ...
 
 JUMP: float

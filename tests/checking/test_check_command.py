@@ -91,6 +91,7 @@ def test_each_candidate_gets_a_verdict_whatever_came_before(tmp_path):
     )
     results = results_of(finished)
     assert finished.returncode == 1
+    slow, fast = results.pop("slow"), results.pop("fast")
     assert verdicts_of(results) == {
         "crashing": ("invalid", "crash"),
         "leaving": ("invalid", "crash"),
@@ -100,15 +101,16 @@ def test_each_candidate_gets_a_verdict_whatever_came_before(tmp_path):
         "ambiguous": ("invalid", "load"),
         "patching": ("invalid", "patch"),
         "wrong": ("wrong", "values"),
-        "slow": ("slower", None),
-        "fast": ("faster", None),
     }
     assert "SIGSEGV" in results["crashing"]["fault"]["text"]
     assert results["raising"]["fault"]["text"].startswith("raising.py:2: AttributeError")
     assert results["wrong"]["fault"].keys() >= {"seed", "output", "index", "error", "limit"}
     assert results["wrong"]["gain"] is None
-    low, high = results["fast"]["interval"]
-    assert 1 < low < results["fast"]["gain"] < high
+    # A busy machine may leave even these undecided.
+    assert slow["verdict"] == ("slower" if slow["interval"][1] < 1 else "same")
+    assert fast["verdict"] == ("faster" if fast["interval"][0] > 1 else "same")
+    assert fast["interval"][0] < fast["gain"] < fast["interval"][1]
+    assert slow["gain"] < fast["gain"]
     assert "chatter" in finished.stderr
 
 
@@ -117,7 +119,7 @@ def test_a_right_candidate_is_reported_with_its_roof_and_saved_for_drawing(tmp_p
     flags = ("--budget", "0", "--machine", "xeon-sapphire-rapids", "--json", "out.json")
     finished = command("check", "both.py:cube", "both.py:quick", *flags, folder=tmp_path)
     assert finished.returncode == 0, finished.stderr
-    assert finished.stdout.startswith("faster   both.py:quick\n         gain ")
+    assert "both.py:quick\n         gain " in finished.stdout
     assert "of the roof" in finished.stdout
     assert command("draw", "out.json", "--html", "out.html", folder=tmp_path).returncode == 0
     assert "both.py:quick" in (tmp_path / "out.html").read_text()

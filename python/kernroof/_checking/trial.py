@@ -6,6 +6,7 @@ which skipping the work goes unseen, and no right answer in memory to be found.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -29,6 +30,8 @@ from kernroof._checking.trees import Leaves
 
 #: The time of a longer call, in seconds, owes little to what ran before it.
 _SHORT_CALL = 1e-3
+#: A timing that says too little is repeated with so many times the budget.
+_PATIENCE = 4
 _PLAIN_TYPES = (tuple, list, dict, bool, int, float, complex)
 
 
@@ -67,12 +70,17 @@ class Trial:
             self._candidates_settings.restore()
             side.inspect(results)
 
-    def time(self, *, cache: Any, **options: Any) -> _native.Comparison:
+    def time(self, *, cache: Any, budget: float, **options: Any) -> _native.Comparison:
         """Takes the options of `_native.interleave`."""
         sides = (_Side(self, is_candidate=False), _Side(self, is_candidate=True))
+        interleave = functools.partial(
+            _native.interleave, *sides, setup=None, cache=cache, **options
+        )
         try:
             with self._restoring_settings():
-                timed = _native.interleave(*sides, setup=None, cache=cache, **options)
+                timed = interleave(budget=budget)
+                if timed._is_vague and budget:
+                    timed = interleave(budget=budget * _PATIENCE)
         except Rejected as rejected:
             rejected.reason = f"in call {self.calls + 1}, {rejected.reason}"
             raise

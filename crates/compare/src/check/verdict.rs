@@ -12,6 +12,8 @@ const FALLING_ASLEEP: Seconds = Seconds(20e-6);
 /// Half of the calls would move a median.
 const MOST_LINGERING: f64 = 0.4;
 const FEWEST_CALLS: u32 = 8;
+/// The ratio of an interval's ends.
+const VAGUE: f64 = 1.5;
 
 /// How often other threads were at work just after a call had returned, on each side.
 ///
@@ -38,6 +40,11 @@ impl Lingering {
     }
 }
 
+/// Whether so wide an interval, wherever it lies, is worth a longer timing.
+pub fn is_vague(timed: &Interleaved) -> bool {
+    (timed.change.interval).is_none_or(|(low, high)| (1.0 + high) / (1.0 + low) > VAGUE)
+}
+
 /// A change counts if it is both certain and beyond the threshold.
 pub fn of_times(timed: &Interleaved) -> Checked {
     let change = timed.change;
@@ -50,6 +57,11 @@ pub fn of_times(timed: &Interleaved) -> Checked {
         _ => Verdict::Same,
     };
     let doubts = timed.doubts.iter();
+    let mut warnings = Vec::from_iter(doubts.map(|doubt| Warning::new(doubt.kind(), doubt)));
+    if verdict == Verdict::Same && is_vague(timed) {
+        let message = "the times vary too much to show even a large change: free the machine of other work, or raise --budget";
+        warnings.push(Warning::new("cannot_tell", message));
+    }
     Checked {
         verdict,
         reference_s: Some(change.old),
@@ -57,7 +69,7 @@ pub fn of_times(timed: &Interleaved) -> Checked {
         basis: Some(timed.times.basis),
         gain,
         interval: (change.interval).map(|(low, high)| (gain_of(high), gain_of(low))),
-        warnings: (doubts.map(|doubt| Warning::new(doubt.kind(), doubt))).collect(),
+        warnings,
         ..Checked::default()
     }
 }

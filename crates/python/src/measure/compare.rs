@@ -142,6 +142,12 @@ impl Comparison {
         (change.old.0, change.new.0)
     }
 
+    /// Whether its interval is too wide for a verdict.
+    #[getter]
+    fn _is_vague(&self) -> bool {
+        kernroof_compare::check::is_vague(&self.0)
+    }
+
     /// A copy with the warnings of a check, each a kind and a text.
     #[pyo3(signature = (warnings, /))]
     fn _warning_of(&self, warnings: Vec<(String, String)>) -> Self {
