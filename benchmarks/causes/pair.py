@@ -52,7 +52,7 @@ class CudaFile:
 
     def call(self, name, grid, block, *arguments, shared=0):
         kernel = self.module.get_function(name)
-        if shared:
+        if shared > kernel.max_dynamic_shared_size_bytes:
             kernel.max_dynamic_shared_size_bytes = shared
         grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))
         return lambda: kernel(grid, block, tuple(map(_raw, arguments)), shared_mem=shared)

@@ -241,7 +241,7 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
     let mut turn = Turn::take();
     match (wish, context, work, graph) {
         (Wish::Count(pass), Some(context), Some(mut work), _) => {
-            if pass == Pass::Replay || std::env::var_os("KERNROOF_TRY_ASK").is_some() {
+            if pass == Pass::Replay {
                 // SAFETY: it describes this call, which has a kernel.
                 work.resources = unsafe { description.resources(call) }.unwrap_or_default();
             }

@@ -98,7 +98,7 @@ fn known_metrics(pass: Pass) -> Vec<Metric> {
     let pipes = PIPES.iter().enumerate().map(|(at, pipe)| metric(pipe.counter, pipe.rollup, Pipe(at), pipe.factor));
     let accesses = ACCESSES.iter().enumerate().map(|(at, access)| sum(&format!("smsp__sass_{}", access.counter), Access(at), access.factor));
     match pass {
-        Pass::Traffic => [time].into_iter().chain(bytes).chain(of_ranges).chain([executed]).chain(pipes.filter(|_| std::env::var_os("KERNROOF_TRY_LEAN").is_none())).collect(),
+        Pass::Traffic => [time].into_iter().chain(bytes).chain(of_ranges).chain([executed]).chain(pipes).collect(),
         Pass::Instructions => instructions.into_iter().chain([sum("smsp__sass_inst_executed", Instructions, 1.0)]).collect(),
         Pass::Accesses => instructions.into_iter().chain(accesses).collect(),
         Pass::Tensor(counter) => vec![on_path(counter.format, counter.path), time],
