@@ -28,6 +28,8 @@ const FEWEST_WHEN_STEADY: usize = 10;
 const TRIMMED: usize = 5;
 /// The host's clock cannot be as precise as a GPU's.
 const HOST_NOISE: f64 = 10.0;
+/// The ratio of two medians that the host's noise does not explain.
+const FAR_APART: f64 = 2.0;
 /// Half the step of a GPU's timer.
 const GPU_TICK: Seconds = Seconds(16e-9);
 
@@ -228,10 +230,18 @@ impl Rounds {
 }
 
 /// Whether the elapsed time changes by more seconds than the GPU's, or the other way, even at the
-/// near end of its interval and after allowing for the threshold.
+/// near end of its interval and after allowing for the threshold. If its medians are far apart, a few
+/// disturbed rounds must not leave the verdict to the GPU's time.
 fn outweighs(elapsed: &Change, gpu: &Change, threshold: f64) -> bool {
     let least = (elapsed.interval).map_or(0.0, |(low, high)| low.max(-high));
-    let is_opposed = gpu.is_significant() && gpu.verdict != elapsed.verdict;
+    let ratio = elapsed.new / elapsed.old;
+    let is_plain = ratio.max(1.0 / ratio) >= FAR_APART;
+    let least = least.max(if is_plain {
+        (ratio - 1.0).abs() / 2.0
+    } else {
+        0.0
+    });
+    let is_opposed = gpu.is_significant() && (gpu.new > gpu.old) != (ratio > 1.0);
     let to_beat = if is_opposed {
         0.0
     } else {
@@ -379,6 +389,17 @@ mod tests {
                 new.2.and(Some(new.1))
             );
         }
+    }
+
+    #[test]
+    fn a_disturbed_round_does_not_make_a_graph_slower() {
+        let result = measured(8, |side, turn| match (side, turn) {
+            (Side::Old, _) => ("cupti", 43e-6, Some(400e-6)),
+            (Side::New, 2) => ("cupti", 50e-6, Some(4000e-6)),
+            (Side::New, _) => ("cupti", 50e-6, Some(80e-6)),
+        });
+        assert_eq!(result.times.basis, Basis::Elapsed);
+        assert_eq!(result.change.verdict, Verdict::CannotTell);
     }
 
     #[test]

@@ -182,8 +182,12 @@ class Reference:
         self._first = first if changed_inputs(first, self.draw(first.seed)) else first.seed
         sizes = [math.prod(array.shape) for _, _, array in trees.arrays_in(expected)]
         for _ in range(_DRAWS_FOR_FEW if min(sizes, default=0) < FEW_VALUES else 0):
+            other = snapshot(self.expected(draw := self.draw()))
             if self._has_float64:
-                self._learn(draw := self.draw(), snapshot(self.expected(draw)))
+                self._learn(draw, other)
+            # Two draws may have agreed by chance.
+            if self._judge is None and self.objection(expected, other) is not None:
+                self.warnings.pop("output_barely_varies", None)
 
     def _observe(self, draw: Draw) -> Leaves:
         """Notes what it returns and writes."""

@@ -14,7 +14,6 @@ use kernroof_results::roof::{Bound, Limiter};
 use kernroof_units::Seconds;
 
 const MOST_CAUSES: usize = 5;
-const MOST_ADVICE: usize = 2;
 /// A smaller gain of the whole call is not worth a change.
 const WORTHWHILE: f64 = 1.02;
 /// The typical error of a product whose factors have the 11 bits of float16 and TF32.
@@ -38,18 +37,21 @@ pub fn add_profile(checked: &mut Checked, profile: &Profile, allowed_error: f64)
         checked.limiter = Some(roof.limiter);
     }
     checked.causes = causes(profile, time.max(whole.time_s), may_round);
-    let is_news = |advice: &&String| {
-        let mut causes = profile
-            .kernels
-            .iter()
-            .filter_map(Finding::kernel)
-            .flat_map(|kernel| &kernel.causes);
-        !causes.any(|cause| advice.contains(cause.text.trim_end_matches('.')))
-    };
-    // The profile's advice takes the declared bytes for all that is needed.
-    if !checked.limiter.is_some_and(is_arithmetic) {
-        let advice = whole.advice.iter().filter(is_news).take(MOST_ADVICE);
-        checked.advice = advice.cloned().collect();
+    // The profile's advice on a single kernel is in its causes, and it takes the declared bytes for all that is
+    // needed.
+    let launches = profile
+        .parts()
+        .filter_map(Finding::launches)
+        .map(|all| all.launches);
+    if launches.sum::<f64>() > 1.0 && !checked.limiter.is_some_and(is_arithmetic) {
+        let kernels = profile.kernels.iter().filter_map(Finding::kernel);
+        let causes = Vec::from_iter(kernels.flat_map(|kernel| &kernel.causes));
+        let is_news = |advice: &&String| {
+            !causes
+                .iter()
+                .any(|cause| advice.contains(cause.text.trim_end_matches('.')))
+        };
+        checked.advice = Vec::from_iter(whole.advice.iter().find(is_news).cloned());
     }
     let warnings = whole.warnings.iter();
     (checked.warnings).extend(
