@@ -40,8 +40,7 @@ INSPECTIONS = (
 
 
 @pytest.fixture(autouse=True)
-def source(tmp_path, monkeypatch):
-    monkeypatch.setenv("KERNROOF_TRY_ATTEND", "")
+def source(tmp_path):
     (tmp_path / "k.cu").write_text(SOURCE)
     return tmp_path / "k.cu"
 

@@ -66,6 +66,7 @@ def test_a_script_has_its_own_lines_and_no_further_launches(tmp_path):
     document = json.loads((tmp_path / "out.json").read_text())
     code = document["results"][0]["code"]
     assert_blames_the_marked_lines(code, document["profile"]["warnings"])
+    assert code["is_sampled"]
     assert text.splitlines()[worst(code, "float64")["line"] - 1].endswith("float64")
 
 

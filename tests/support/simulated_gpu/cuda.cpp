@@ -340,7 +340,7 @@ CUPTI(cuptiEnableCallback(uint32_t is_on, CUpti_SubscriberHandle, CUpti_Callback
       if (is_on) heard.insert(id); else heard.erase(id))
 CUPTI(cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id), *id = (uint64_t)node)
 CUPTI(cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc one, CUpti_BuffersCallbackCompleteFunc other), request = one, complete = other)
-CUPTI(cuptiActivityEnable(CUpti_ActivityKind kind), kinds.insert(kind))
+CUPTI(cuptiActivityEnable(CUpti_ActivityKind kind), REQUIRE(!has_sampler); kinds.insert(kind))
 CUPTI(cuptiActivityDisable(CUpti_ActivityKind kind), kinds.erase(kind))
 CUPTI(cuptiActivityFlushAll(uint32_t), deliver())
 CUPTI(cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t *count), *count = 0)

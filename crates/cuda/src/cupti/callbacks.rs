@@ -252,8 +252,8 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
                 origin,
             };
             if turn.counter.expect(launch, context, pass, make_room) {
-                if may_sample {
-                    turn.counter.attend(context);
+                if let Some(fingerprint) = fingerprint.filter(|_| may_sample) {
+                    turn.counter.attend(context, fingerprint);
                 }
                 return Some(OpenCall::Counted(turn));
             }

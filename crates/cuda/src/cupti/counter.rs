@@ -5,7 +5,7 @@
 //! one thread at a time has the [`Counter`], and it makes its launch before it gives that up, so the
 //! profiler's ranges are in the order of the list here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -25,6 +25,7 @@ use crate::{Context, Error, Result};
 
 /// A replay saves all memory that is in use, and takes seconds once the copy does not fit the GPU.
 const MOST_BYTES_TO_REPLAY: usize = 6 << 30;
+const MOST_ATTENDED: usize = 128;
 
 /// One launch of a kernel.
 #[derive(Clone, Debug, Default)]
@@ -84,6 +85,8 @@ pub(super) struct Counter {
     launches: Vec<Launch>,
     /// Whether it is to stop after this launch.
     is_single: bool,
+    /// The fingerprints of the launches that the sampler has met.
+    attended: HashSet<u64>,
     graph_times: HashMap<u64, Seconds>,
     /// For the watcher.
     pub attempts: Vec<Attempt>,
@@ -139,22 +142,20 @@ impl Counter {
         }
     }
 
-    /// Lets the sampler meet the kernel of the expected launch, which it does not sample.
-    pub fn attend(&mut self, context: Context) {
-        let (seldom, started) = (Inspection::samples_for(Seconds(1.0)), Instant::now());
-        let inspector = self
-            .profiler()
-            .and_then(|profiler| profiler.inspect(context, seldom));
-        eprintln!(
-            "attend {:?} {:?}",
-            inspector.as_ref().err(),
-            started.elapsed()
-        );
-        self.inspector = inspector.ok();
+    /// Lets the sampler meet the kernel of the expected launch, which it does not sample. That takes 0.5 ms.
+    pub fn attend(&mut self, context: Context, fingerprint: u64) {
+        if self.attended.len() < MOST_ATTENDED && self.attended.insert(fingerprint) {
+            let seldom = Inspection::samples_for(Seconds(1.0));
+            let inspector = self
+                .profiler()
+                .and_then(|profiler| profiler.inspect(context, seldom));
+            self.inspector = inspector.ok();
+        }
     }
 
     /// The expected launch has been made.
     pub fn launched(&mut self, has_succeeded: bool) {
+        // Records cannot be turned on beside the sampler.
         self.close_inspector();
         if !has_succeeded {
             self.launches.pop();

@@ -3,11 +3,11 @@
 //! It is not known which launches will matter, so each kernel is counted when it is first seen, for as
 //! long as that is cheap. Later, reviews of the times ask for the heaviest launches that still lack counts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use kernroof_cuda::{
-    Attempt, Inspection, Look, ModuleImage, NvtxRange, Operation, OriginId, Pass, Provenance,
-    Route, Submission, Watcher, Wish, Work,
+    Attempt, Look, ModuleImage, NvtxRange, Operation, OriginId, Pass, Provenance, Route,
+    Submission, Watcher, Wish, Work,
 };
 use kernroof_units::{Bytes, Seconds};
 
@@ -29,8 +29,6 @@ const REVIEW_FACTOR: u64 = 8;
 /// A review asks for launches with this share of the time, and at most so often for one site.
 const HEAVY: f64 = 0.005;
 const REVIEWS_OF_A_SITE: u8 = 2;
-/// Before its first launch, it is not known whether a kernel has lines.
-const MOST_ATTENDED: usize = 8;
 const MOST_LAUNCHES_OF_A_SITE: usize = 200;
 
 pub(super) struct Follower {
@@ -41,8 +39,6 @@ pub(super) struct Follower {
     /// `None` without counters.
     plan: Option<Plan>,
     reader: Reader,
-    /// The symbols of the kernels that can be sampled.
-    attended: HashSet<String>,
     /// For each site that has been launched, how often a review has asked for it.
     reviews: HashMap<SiteId, u8>,
     sites_of_works: HashMap<WorkId, usize>,
@@ -81,7 +77,6 @@ impl Follower {
             range: NvtxRange::followed(),
             plan: counts.then(Plan::with_replay),
             reader: Reader::default(),
-            attended: HashSet::new(),
             reviews: HashMap::new(),
             sites_of_works: HashMap::new(),
             tuning: Tuning::default(),
@@ -164,11 +159,7 @@ impl Follower {
         let work = &self.numbering.sites.works[id];
         self.reader.note_launch(serial, id, work);
         if self.reader.is_worth_a_look(id, work, time) {
-            let samples = self
-                .attended
-                .contains(&work.name)
-                .then(|| Inspection::samples_for(time));
-            self.reader.want(id, time, samples);
+            self.reader.want(id, time, time);
         }
     }
 
@@ -267,10 +258,7 @@ impl Watcher for Follower {
     }
 
     fn may_sample(&mut self, kernel: &Work) -> bool {
-        std::env::var_os("KERNROOF_TRY_ATTEND").is_some()
-            && self.attended.len() < MOST_ATTENDED
-            && !is_a_librarys(&kernel.name)
-            && self.attended.insert(kernel.name.clone())
+        !is_a_librarys(&kernel.name)
     }
 
     fn looked(&mut self, look: Look) {

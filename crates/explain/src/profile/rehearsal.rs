@@ -227,14 +227,10 @@ impl Prompter {
             self.reader.is_worth_a_look(work, sites.work(site), time) && works.insert(work)
         });
         kinds.truncate(MOST_INSPECTED);
-        // With one period, they share a session.
         let longest = kinds.iter().map(|kind| kind.time).reduce(Seconds::max);
         for Kind { site, time, .. } in kinds {
-            self.reader.want(
-                sites.list[site].work,
-                time,
-                longest.map(Inspection::samples_for),
-            );
+            self.reader
+                .want(sites.list[site].work, time, longest.unwrap_or(time));
             self.inspected.push(site);
         }
     }

@@ -1,7 +1,7 @@
 //! What each instruction of one launch did, through CUPTI's PC sampling and SASS metrics.
 //!
-//! Neither runs beside a session of the counters. On an H100, sampling takes 0.15 s to start and end, and
-//! does not slow the kernel. Counting patches the kernel, which then takes 10 to 100 times as long.
+//! Neither collects beside a session of the counters. On an H200, sampling takes 0.15 s to start and end, and
+//! does not slow the kernel. Counting patches the kernel, which then takes up to 100 times as long.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};

@@ -47,7 +47,7 @@ pub struct Reader {
     kernels: BTreeMap<(WorkId, ModuleId), Kernel>,
     latest: HashMap<WorkId, ModuleId>,
     /// What is still to be done with the launches of each work. The next is the last.
-    due: HashMap<WorkId, Vec<Option<Inspection>>>,
+    due: HashMap<WorkId, Vec<Inspection>>,
     time_sampling: Seconds,
     time_counting: Seconds,
 }
@@ -130,19 +130,20 @@ impl Reader {
             && !waits(work)
     }
 
-    /// Has its next launches inspected: one with `samples` or else only timed, and one with counts.
-    pub fn want(&mut self, id: WorkId, time: Seconds, samples: Option<Inspection>) {
+    /// Has its next launches inspected. Those that are sampled as suits one `longest` share a session.
+    pub fn want(&mut self, id: WorkId, time: Seconds, longest: Seconds) {
         let counts = (time <= LONGEST_COUNTED).then_some(Inspection::Counts);
-        self.due.insert(id, vec![counts, samples]);
+        let inspections = counts.into_iter().chain([Inspection::samples_for(longest)]);
+        self.due.insert(id, inspections.collect());
     }
 
     pub fn has_any_due(&self) -> bool {
-        self.due.values().flatten().any(Option::is_some)
+        self.due.values().any(|due| !due.is_empty())
     }
 
-    /// For a launch that is free to be inspected.
+    /// For a launch that is free to be inspected. One that is not sampled is at least timed.
     pub fn next_for(&mut self, id: WorkId) -> Option<Inspection> {
-        let inspection = self.due.get_mut(&id)?.pop()??;
+        let inspection = self.due.get_mut(&id)?.pop()?;
         (*self.time_spent(inspection) < MOST_TIME).then_some(inspection)
     }
 
@@ -161,19 +162,6 @@ impl Reader {
             tallies,
             ..
         } = look;
-        if std::env::var_os("KERNROOF_TRY_SHOW").is_some() {
-            eprintln!(
-                "look {} {inspection:?} {} {:?}",
-                launch.work.name,
-                look.time,
-                tallies.as_ref().map(|all| (
-                    all.len(),
-                    all.values()
-                        .map(|one| one.executed + one.other_samples)
-                        .sum::<u64>()
-                ))
-            );
-        }
         let has_failed = tallies
             .as_ref()
             .is_err_and(|error| !matches!(error, Error::NotCounted { .. }));
