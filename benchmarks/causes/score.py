@@ -2,9 +2,9 @@
 
     python -m benchmarks.causes.score FOLDER
 
-A predicted gain is off by the larger of it and the measured one over the smaller, less 1. Nsight
-Compute's is the largest estimate of its rules for the expected cause, or of all its rules if none
-of those has one. A kernel without a cause or an estimate counts as a predicted gain of 1.
+A predicted gain is off by the larger of it and the measured one over the smaller, less 1. Of
+Nsight Compute's global estimates, the best from its rules for the expected cause counts, or else
+the largest. A kernel without a cause or an estimate counts as a predicted gain of 1.
 """
 
 import csv
@@ -35,7 +35,7 @@ class Outcome:
     name: str
     facts: dict
     kernel: dict
-    nsight_gain: float | None
+    estimates: list[tuple[str, float]] | None
 
     @property
     def cause(self):
@@ -44,6 +44,15 @@ class Outcome:
     @property
     def gain(self):
         return self.facts["flawed_s"] / self.facts["mended_s"]
+
+    @property
+    def nsight_gain(self):
+        if self.estimates is None:
+            return None
+        rules = NSIGHT_RULES.get(self.facts["cause"], [])
+        fitting = [gain for rule, gain in self.estimates if rule in rules]
+        largest = max((gain for _, gain in self.estimates), default=1.0)
+        return min(fitting, key=self.error, default=largest)
 
     def error(self, predicted):
         return max(predicted / self.gain, self.gain / predicted) - 1
@@ -90,15 +99,10 @@ def nsight_estimates(folder):
     estimates = {name: [] for name in names}
     table = (folder / "nsight.csv").read_text().splitlines()
     for found in csv.DictReader(line for line in table if not line.startswith("==") and line):
-        if share := found.get("Estimated Speedup"):
-            gain = 1 / max(1 - float(share) / 100, 1e-4)
+        if found["Estimated Speedup Type"] == "global":
+            gain = 1 / max(1 - float(found["Estimated Speedup"]) / 100, 1e-4)
             estimates[names[int(found["ID"])]].append((found["Rule Name"], gain))
     return estimates
-
-
-def nsight_gain(estimates, cause):
-    fitting = [gain for rule, gain in estimates if rule in NSIGHT_RULES.get(cause, [])]
-    return max(fitting or [gain for _, gain in estimates], default=1.0)
 
 
 def print_pairs(outcomes):
@@ -152,12 +156,7 @@ def print_seconds(folder, facts):
 def outcomes_in(folder):
     estimates = nsight_estimates(folder)
     return [
-        Outcome(
-            name,
-            pair,
-            kernel_alone(folder, name),
-            nsight_gain(estimates[name], pair["cause"]) if name in estimates else None,
-        )
+        Outcome(name, pair, kernel_alone(folder, name), estimates.get(name))
         for name, pair in read(folder / "facts.json")["pairs"].items()
     ]
 
