@@ -32,6 +32,18 @@ def test_a_kernel_that_runs_once_in_a_script_has_its_causes(script):
     assert [cause["kind"] for cause in done.kernels["strided"]["causes"]] == ["uncoalesced"]
 
 
+def test_kernels_that_repeat_in_turn_have_theirs_where_replay_is_dear(script):
+    body = """
+        for name, time in [("short", 1400), ("long", 140_000)]:
+            kernel = Kernel(name, time, read=time * 3e6, unused_share=7 / 8)
+            for _ in range(3): kernel()
+        """
+    short, long = map(script(body, GIB_HELD="72").kernels.get, ["short", "long"])
+    assert [cause["kind"] for cause in short["causes"]] == ["uncoalesced"]
+    # Counting its accesses would take seconds.
+    assert long["counts"]["accesses"] is None and long["flops"] == 0
+
+
 def test_a_kernel_on_the_roof_of_what_it_needs_has_none(call):
     done = call("step = Kernel('fine', 660, read=1e9, written=1e9)")
     assert done.kernels["fine"]["causes"] == [] and "only less work" in done.whole["verdict"]

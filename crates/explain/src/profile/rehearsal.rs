@@ -206,12 +206,12 @@ impl Prompter {
             kinds.len() <= FEW && kinds.iter().map(|kind| kind.time).sum::<Seconds>() <= BRIEF;
         let mut left = all;
         for (rank, kind) in kinds.iter().enumerate().take(MOST_COUNTED) {
-            if rank < FEWEST_COUNTED || left > all * NEGLIGIBLE {
-                self.plan.want(kind.site, 1, sites);
-            }
             let is_own = !is_a_librarys(&sites.work(kind.site).name);
             if are_few || is_own && kind.total >= all * WORTH_A_STUDY {
                 self.plan.studied.insert(kind.site);
+            }
+            if rank < FEWEST_COUNTED || left > all * NEGLIGIBLE {
+                self.plan.want(kind.site, 1, sites);
             }
             left = left - kind.total;
         }

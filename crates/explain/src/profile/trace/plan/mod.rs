@@ -105,7 +105,15 @@ impl Plan {
             self.forget(site);
             self.needs.entry(site).or_default().launches = launches;
             self.add_need(site, Pass::Traffic);
-            self.add_need(site, Pass::Instructions);
+            let is_studied = self.studied.contains(&site);
+            self.add_need(
+                site,
+                if is_studied {
+                    Pass::Accesses
+                } else {
+                    Pass::Instructions
+                },
+            );
         }
     }
 
@@ -274,6 +282,10 @@ impl Plan {
         if self.is_over() {
             self.end();
         } else if let Some(pass) = first.filter(|_| !self.is_counting()) {
+            // Its time says whether that pass is affordable, and arrives when the last session is closed.
+            if pass == Pass::Accesses && self.pending.values().any(|&other| other == site) {
+                return Wish::Time;
+            }
             self.begin(pass, device);
             if let Some(session) = &mut self.session {
                 session.seen.insert(site);

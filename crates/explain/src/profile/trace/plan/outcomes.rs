@@ -53,8 +53,8 @@ impl Plan {
                 }
                 if pass == Pass::Traffic {
                     self.tensor_counters = tensor_counters;
-                    if self.studied.contains(&site) && counts.time <= LONGEST_STUDIED {
-                        self.exchange(site, Pass::Instructions, Pass::Accesses);
+                    if counts.time > LONGEST_STUDIED && self.studied.remove(&site) {
+                        self.exchange(site, Pass::Accesses, Pass::Instructions);
                     }
                 }
                 self.readings.add(work, site, pass, counts);
@@ -72,19 +72,19 @@ impl Plan {
         Some(site)
     }
 
-    /// Has a site counted in a pass that gives all that the `planned` one does.
-    fn exchange(&mut self, site: SiteId, planned: Pass, better: Pass) {
+    /// Has a site counted in another pass than the `planned` one.
+    fn exchange(&mut self, site: SiteId, planned: Pass, instead: Pass) {
         let passes = self.needs.get_mut(&site).map(|need| &mut need.passes);
         let found = passes
             .into_iter()
             .flatten()
             .find(|(pass, _)| *pass == planned);
-        if let Some((pass, _)) = found.filter(|_| !self.failed.contains(&better)) {
-            *pass = better;
+        if let Some((pass, _)) = found.filter(|_| !self.failed.contains(&instead)) {
+            *pass = instead;
             self.outstanding
                 .entry(planned)
                 .and_modify(|sites| *sites -= 1);
-            *self.outstanding.entry(better).or_default() += 1;
+            *self.outstanding.entry(instead).or_default() += 1;
         }
     }
 
