@@ -58,7 +58,7 @@ static size_t capacity, used;
 static uint64_t gpu_clock;
 static std::vector<Kernel> counted;
 static size_t most_ranges;
-static bool is_enabled, is_configured, is_replaying, is_sampling, is_paused;
+static bool is_enabled, is_configured, is_replaying, is_sampling;
 static int sessions, replays, finalizations, dirtyings, cache_resets;
 
 // A graph's handle is its place here, plus one. A node's handle is its id.
@@ -126,7 +126,7 @@ static void run(const Kernel &kernel, uint32_t serial, uint64_t node = 0) {
     run_code(kernel.name);
     // The real profiler drops such a graph's kernels.
     REQUIRE(!(node && is_counting));
-    if (is_counting && !is_paused) {
+    if (is_counting) {
         REQUIRE(!kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) && !std::strstr(kernel.name, "nccl"));
         replays += is_replaying;
         return counted.push_back(kernel);
@@ -391,8 +391,6 @@ PROFILER(cuptiRangeProfilerSetConfig, CUpti_RangeProfiler_SetConfig,
          is_configured = true)
 PROFILER(cuptiRangeProfilerStart, CUpti_RangeProfiler_Start, REQUIRE(is_configured && !is_counting && !is_capturing); is_counting = true, counted.clear())
 PROFILER(cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop, REQUIRE(is_counting); is_counting = false)
-PROFILER(cuptiProfilerDisableProfiling, CUpti_Profiler_DisableProfiling, REQUIRE(is_counting && !is_paused); is_paused = true)
-PROFILER(cuptiProfilerEnableProfiling, CUpti_Profiler_EnableProfiling, REQUIRE(is_counting && is_paused); is_paused = false)
 PROFILER(cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData,
          for (Kernel &kernel : counted) if (data->count < most_ranges) data->ranges[data->count++] = {kernel}; else p->numOfRangeDropped++)
 PROFILER(cuptiRangeProfilerGetCounterDataInfo, CUpti_RangeProfiler_GetCounterDataInfo, p->numTotalRanges = ((const Image *)p->pCounterDataImage)->count)

@@ -279,7 +279,6 @@ fn enter_with_work(cupti: &Cupti, call: Call, description: &Description) -> Opti
             turn.counter.close();
             let _ = cupti.flush_complete();
         }
-        (Wish::Ignore, ..) if is_launch => turn.counter.set_paused(true),
         (Wish::Skip, ..) if call == Call::Transfer => {}
         (Wish::Skip, ..) if is_launch || !turn.counter.is_replaying() => turn.counter.stop(),
         (_, Some(context), ..) if matches!(call, Call::Graph | Call::BeginCapture) => {

@@ -123,7 +123,6 @@ impl Counter {
             self.close();
         }
         self.is_single = wanted == Pass::Replay;
-        self.set_paused(false);
         if !self.is_running()
             && let Err(error) = make_room().and_then(|()| self.start(context, pass))
         {
@@ -132,14 +131,6 @@ impl Counter {
         }
         self.launches.push(launch);
         true
-    }
-
-    /// Has a running session let launches pass, or count them again. One that cannot is stopped.
-    pub fn set_paused(&mut self, is_paused: bool) {
-        let running = self.session.as_mut().filter(|session| session.is_started());
-        if running.is_some_and(|session| session.set_paused(is_paused).is_err()) {
-            self.stop();
-        }
     }
 
     /// Lets the sampler meet the kernel of the expected launch, which it does not sample. That takes 0.5 ms.

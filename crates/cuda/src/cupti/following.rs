@@ -27,8 +27,6 @@ pub enum Wish {
     Time,
     /// Time its work, but keep the session for later launches.
     Skip,
-    /// Like `Skip` for a kernel whose time is of no use either, which spares the session a stop.
-    Ignore,
     /// Like `Time`, but wait for the GPU first, so that the watcher hears of all work so far.
     CatchUp,
     /// Count its kernel. A graph takes [`Pass::Samples`], which yields nothing at its first launch.

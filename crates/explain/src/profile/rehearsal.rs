@@ -100,6 +100,8 @@ struct Prompter {
     /// The sites that the present call has launched outside graphs, and its graphs.
     launched: Vec<SiteId>,
     graphs: Vec<u64>,
+    /// Those of the call that was studied, in their order.
+    expected: Vec<SiteId>,
     ran: Vec<(Operation, OriginId)>,
     /// One for each work that is inspected.
     inspected: Vec<SiteId>,
@@ -116,7 +118,8 @@ impl Watcher for Prompter {
                 if let Stage::Inspecting(_) = self.stage {
                     return self.inspection_of(site).map_or(Wish::Skip, Wish::Inspect);
                 }
-                self.plan.follow(serial, site, &numbering.sites)
+                let ahead = self.expected.get(self.launched.len()..);
+                self.plan.follow(serial, site, ahead, &numbering.sites)
             }
             Submission::Graph(_) if matches!(self.stage, Stage::Inspecting(_)) => Wish::Time,
             _ if matches!(self.stage, Stage::Inspecting(_)) => Wish::Skip,
@@ -175,6 +178,7 @@ impl Prompter {
         self.graphs
             .iter()
             .for_each(|&graph| self.plan.note_graph(graph));
+        self.expected.clone_from(&self.launched);
         self.launched.sort_unstable();
         let sites = &self.found.numbering.sites;
         let mut kinds = HashMap::<WorkId, Vec<Kind>>::new();
@@ -281,7 +285,6 @@ pub(super) fn rehearse<W: Workload>(
 ) -> Result<Rehearsed, W::Error> {
     let mut plan = Plan::default();
     plan.is_quiet = is_quiet;
-    plan.may_ignore = true;
     let prompter = Prompter {
         found: Rehearsed::default(),
         plan,
@@ -292,6 +295,7 @@ pub(super) fn rehearse<W: Workload>(
         places: Places::default(),
         launched: Vec::new(),
         graphs: Vec::new(),
+        expected: Vec::new(),
         ran: Vec::new(),
         inspected: Vec::new(),
     };

@@ -51,7 +51,7 @@ impl<'a> Trace<'a> {
 
     pub fn meeting(&self) -> Option<Meeting> {
         self.arrays().into_iter().find_map(|array| {
-            let mut written = self.elements(array);
+            let mut written = self.room_for(array, &[true]);
             // A cell may touch what it writes itself, so it is looked at before it is noted.
             let twice = self.cells().find_map(|cell| {
                 let stores = || self.offsets(cell, array, true);
@@ -84,7 +84,7 @@ impl<'a> Trace<'a> {
 
     pub fn scattered(&self) -> Vec<Scattered> {
         let count = |array, kinds: &[bool]| {
-            let mut elements = self.elements(array);
+            let mut elements = self.room_for(array, kinds);
             for &stores in kinds {
                 let offsets = self
                     .cells()
@@ -103,12 +103,17 @@ impl<'a> Trace<'a> {
         self.arrays().into_iter().map(counts).collect()
     }
 
-    fn elements(&self, array: ArrayId) -> Elements {
+    /// An empty set that can take the stores or loads of `array`, by their `kinds`.
+    fn room_for(&self, array: ArrayId, kinds: &[bool]) -> Elements {
         let size = self.call.kernel.arrays[array.0].element.size();
-        let span = self.call.arguments.layouts[array.0].span(size);
+        let of_kind =
+            |&stores| (self.cells()).flat_map(move |cell| self.offsets(cell, array, stores));
+        let offsets = kinds.iter().flat_map(of_kind).map(|offset| [offset; 2]);
+        let ends = offsets.reduce(|[a, b], [c, d]| [a.min(c), b.max(d)]);
+        let [start, last] = ends.unwrap_or_default();
         Elements {
-            bits: vec![0; (span.end - span.start) as usize / size / 64 + 1],
-            start: span.start,
+            bits: vec![0; (last - start) as usize / size / 64 + 1],
+            start,
             shift: size.ilog2(),
         }
     }
@@ -144,7 +149,7 @@ struct Elements {
 impl Elements {
     fn contains(&self, offset: i64) -> bool {
         let number = (offset - self.start) as usize >> self.shift;
-        self.bits[number / 64] >> (number % 64) & 1 == 1
+        (self.bits.get(number / 64)).is_some_and(|word| word >> (number % 64) & 1 == 1)
     }
 
     fn insert(&mut self, offset: i64) {

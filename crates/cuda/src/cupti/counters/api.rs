@@ -77,9 +77,6 @@ parameters! {
     cuptiRangeProfilerDecodeData(Decode { profiler: Handle, dropped: usize });
     cuptiRangeProfilerGetCounterDataInfo(DataInfo { data: *const u8, bytes: usize, ranges: usize });
 
-    cuptiProfilerDisableProfiling(Pause { context: Handle });
-    cuptiProfilerEnableProfiling(Resume { context: Handle });
-
     cuptiPmSamplingEnable(EnableSampler { device: usize, sampler: Handle });
     cuptiPmSamplingDisable(DisableSampler { sampler: Handle });
     cuptiPmSamplingSetConfig(ConfigureSampler {

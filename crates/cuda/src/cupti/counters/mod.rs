@@ -2,7 +2,7 @@
 //!
 //! A [`Session`] counts one [`Pass`] of every kernel that is launched while it runs, and no kernel runs
 //! twice for it. On an H200 it takes 0.35 s to open and close, 30 ms to stop and start again, and 1.3 ms
-//! for each launch. CUPTI ignores a second configuration, so each pass needs a session of its own.
+//! for each launch. It cannot be paused. CUPTI ignores a second configuration, so each pass needs a session of its own.
 //! While one is open, even if stopped, kernels that are bound by memory take 16% longer on an H100.
 
 mod api;
@@ -67,7 +67,6 @@ pub(super) struct Session {
     /// CUPTI writes to this until it is disabled.
     data: Vec<u8>,
     is_started: bool,
-    is_paused: bool,
 }
 
 impl Profiler {
@@ -98,7 +97,6 @@ impl Profiler {
             profiler: enabled.profiler,
             data: Vec::new(),
             is_started: false,
-            is_paused: false,
         };
         session.configure().map(|()| session)
     }
@@ -208,26 +206,10 @@ impl Session {
         Ok(())
     }
 
-    /// Lets launches pass uncounted, or counts them again. That is far quicker than to stop and start.
-    pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
-        let (api, context) = (&self.api, self.context.handle);
-        if is_paused && !self.is_paused {
-            // SAFETY: the context is live.
-            unsafe { profiler_call!(api.Pause { context }) }?;
-        } else if self.is_paused && !is_paused {
-            self.context.synchronize()?;
-            // SAFETY: as above.
-            unsafe { profiler_call!(api.Resume { context }) }?;
-        }
-        self.is_paused = is_paused;
-        Ok(())
-    }
-
     /// The counts of each of the `launches` since the start, which have ended.
     pub fn stop(&mut self, launches: usize) -> Result<Vec<Result<Counts>>> {
-        let resumed = self.set_paused(false);
         let (api, profiler) = (&self.api, self.profiler);
-        (self.is_started, self.is_paused) = (false, false);
+        self.is_started = false;
         let (data, bytes) = (self.data.as_mut_ptr(), self.data.len());
         // SAFETY: the profiler is enabled, and the data are its own.
         let (dropped, ranges) = unsafe {
@@ -248,7 +230,7 @@ impl Session {
         } else if ranges < launches {
             "the profiler did not see it"
         } else {
-            return resumed.map(|()| counts);
+            return Ok(counts);
         };
         Err(Error::NotCounted { what })
     }

@@ -21,10 +21,8 @@ use super::sites::{SiteId, Sites, WorkId};
 pub const MOST_TIME: Seconds = Seconds(30.0);
 /// Replay is only for the first kernels, since it takes 0.1 s for each.
 const MOST_TIME_REPLAYING: Seconds = Seconds(1.5);
-/// Counting so many launches that need it not takes less time than to stop and start again.
-const MOST_NEEDLESS: usize = 16;
-/// And so many take less than to pause and go on.
-const MOST_BEFORE_PAUSE: usize = 4;
+/// Counting so many launches that need it not takes as long as to stop and start again.
+const MOST_NEEDLESS: usize = 28;
 /// A pass ends after repeats as many as this share of the sites that it has seen.
 const PATIENCE: usize = 8;
 const MOST_LEFT_OUT: usize = 1024;
@@ -61,8 +59,6 @@ pub struct Plan {
     /// For how long counting has held the program up.
     pub spent: Seconds,
     may_replay: bool,
-    /// Whether a launch that is not counted may go without its time too.
-    pub may_ignore: bool,
     pub is_quiet: bool,
     /// The sites whose causes are sought, which have their accesses counted with their operations.
     pub studied: HashSet<SiteId>,
@@ -301,12 +297,18 @@ impl Plan {
         if is_unknown {
             Wish::Skip
         } else {
-            self.follow(serial, site, sites)
+            self.follow(serial, site, None, sites)
         }
     }
 
-    /// For a launch within the present pass.
-    pub fn follow(&mut self, serial: u32, site: SiteId, sites: &Sites) -> Wish {
+    /// For a launch within the present pass. The sites `ahead` of it are known in a call that repeats.
+    pub fn follow(
+        &mut self,
+        serial: u32,
+        site: SiteId,
+        ahead: Option<&[SiteId]>,
+        sites: &Sites,
+    ) -> Wish {
         let work = sites.work(site);
         self.readings.launched.insert(sites.list[site].work);
         if self.is_over()
@@ -366,10 +368,22 @@ impl Plan {
         } else {
             session.needless += 1;
             let is_fit = pass != Pass::Replay && work.shape.blocks() > 0 && !waits(work);
-            if self.may_ignore && is_fit && session.needless > MOST_BEFORE_PAUSE {
-                return Wish::Ignore;
-            }
-            if session.needless > MOST_NEEDLESS || !is_fit {
+            let is_needed = |site: &SiteId| {
+                let mut passes = self
+                    .needs
+                    .get(site)
+                    .into_iter()
+                    .flat_map(|need| &need.passes);
+                passes.any(|(wanted, _)| *wanted == pass)
+            };
+            let is_brief = match ahead {
+                Some(ahead) => {
+                    let room = MOST_NEEDLESS.saturating_sub(session.needless);
+                    ahead.iter().take(room).any(is_needed)
+                }
+                None => session.needless <= MOST_NEEDLESS / 2,
+            };
+            if !is_brief || !is_fit {
                 session.needless += MOST_NEEDLESS;
                 return Wish::Skip;
             }
