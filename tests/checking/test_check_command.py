@@ -114,6 +114,31 @@ def test_each_candidate_gets_a_verdict_whatever_came_before(tmp_path):
     assert "chatter" in finished.stderr
 
 
+def test_a_candidate_that_imports_the_reference_is_not_taken_for_it(tmp_path):
+    importing = "from reference import cube\n"
+    candidates = {
+        "wrong": importing + "def quick(x): return x",
+        "empty": importing,
+        "wrapping": importing + "import functools\ncube = functools.partial(cube)",
+    }
+    results = results_of(check(tmp_path, "--json", "-", "--no-profile", **candidates))
+    assert [kind for _, kind in verdicts_of(results).values()] == ["values", "load", None]
+
+
+@pytest.mark.parametrize("module", ["powers", "package.powers"])
+def test_each_file_imports_the_modules_of_its_own_folder(tmp_path, module):
+    source = f"from {module} import power\n" + REFERENCE.replace("x**3", "power(x)")
+    for folder, exponent in {"old": 3, "right": 3, "wrong": 2}.items():
+        path = tmp_path / folder / f"{module.replace('.', '/')}.py"
+        path.parent.mkdir(parents=True)
+        path.write_text(f"def power(x): return x**{exponent}")
+        (tmp_path / folder / "kernel.py").write_text(source)
+    files = [f"{folder}/kernel.py" for folder in ("old", "right", "wrong")]
+    flags = ("--budget", "0", "--json", "-", "--no-profile")
+    results = results_of(command("check", *files, *flags, folder=tmp_path))
+    assert [kind for _, kind in verdicts_of(results).values()] == [None, "values"]
+
+
 def test_a_right_candidate_is_reported_with_its_roof_and_saved_for_drawing(tmp_path):
     (tmp_path / "both.py").write_text(REFERENCE + "def quick(x): return x * x * x")
     flags = ("--budget", "0", "--machine", "xeon-sapphire-rapids", "--json", "out.json")
@@ -173,11 +198,12 @@ def test_torch_models_get_the_same_weights_and_also_negative_inputs(tmp_path):
         "patching": new + "torch.nn.Linear.forward = lambda self, x: x",
         "reordering": new.replace("super().__init__()", "super().__init__(); torch.rand(1)"),
         "empty": "",
+        "misnamed": "from reference import Model\nclass Quick(Model): forward = abs",
     }
     flags = ("--json", "-", "--no-profile")
     results = results_of(check(tmp_path, *flags, reference=MODEL, **candidates))
     faults = {name: kind for name, (_, kind) in verdicts_of(results).items()}
-    assert list(faults.values()) == [None, "values", "precision", "patch", "values", "load"]
+    assert list(faults.values()) == [None, "values", "precision", "patch", "values", "load", "load"]
     assert "linear.weight differs" in results["reordering"]["fault"]["text"]
     assert "--keep-signs" in results["skipping"]["fault"]["text"]
 

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,9 +37,10 @@ class Source:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         return module
 
-    def entry(self, module: ModuleType, usual_names: list[str]) -> str:
-        """The name of its function or class."""
-        for name in [self.name] if self.name else usual_names:
+    def entry(self, module: ModuleType, usual_names: list[str], borrowed: set[str]) -> str:
+        """The name of its function or class. A `borrowed` one counts only if it is asked for."""
+        names = [name for name in usual_names if name not in borrowed]
+        for name in [self.name] if self.name else names:
             if callable(getattr(module, name, None)):
                 return name
         if self.name:
@@ -55,6 +57,22 @@ class Source:
         raise Unusable(f"it defines none of {wanted}: define one, or {choice} as {self.path}:NAME")
 
 
+def _file_of(module: object) -> Path:
+    """It asks the module nothing, since a lazy one would then load."""
+    file = inspect.getattr_static(module, "__file__", None)
+    return Path(file if isinstance(file, str) else "")
+
+
+def _forget_namesakes(folder: Path, other: Path) -> None:
+    """Of the modules that came from `folder`, so that a file in `other` imports its own."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if all(PathFinder.find_spec(package, [str(place)]) for place in (folder, other)):
+            file = _file_of(module)
+            if file.parent == folder or file.is_relative_to(folder / package):
+                del sys.modules[name]
+
+
 def _is_function_of(module: ModuleType, value: Any) -> bool:
     """A kernel of Triton or Numba is launched by subscript, and is no entry."""
     is_launched = hasattr(type(value), "__getitem__")
@@ -67,7 +85,7 @@ class Problem:
 
     def __init__(self, source: Source, device: str | None, dtype: str | None) -> None:
         self._module = module = source.load("kernroof_reference", {})
-        self._name = source.entry(module, ["Model", "reference"])
+        self._name = source.entry(module, ["Model", "reference"], set())
         if not callable(getattr(module, "get_inputs", None)):
             raise Unusable("it defines no get_inputs(), which has to draw the arguments of a call")
         entry = getattr(module, self._name)
@@ -89,15 +107,25 @@ class Problem:
         self.function = self._built(entry)
 
     def load_candidate(self, source: Source) -> Function:
-        if not self.is_model:
-            module = source.load("kernroof_candidate", {})
-            return self._built(getattr(module, source.entry(module, ["candidate", self._name])))
+        own, other = _file_of(self._module), source.path.resolve()
+        if own.parent != other.parent:
+            _forget_namesakes(own.parent, other.parent)
         # KernelBench runs both files in one namespace, so a candidate may use the other's sizes.
         names = {name: value for name, value in vars(self._module).items() if name[:2] != "__"}
-        module = source.load("kernroof_candidate", names)
-        is_inherited = getattr(module, "Model", None) is names.get("Model")
-        usual = ["ModelNew", "candidate"] if is_inherited else ["ModelNew", "Model", "candidate"]
-        return self._built(getattr(module, source.entry(module, usual)))
+        module = source.load("kernroof_candidate", names if self.is_model else {})
+        usual = ["ModelNew", "Model", "candidate"] if self.is_model else ["candidate", self._name]
+        borrowed = set() if own == other else self._borrowed(module, usual)
+        return self._built(getattr(module, source.entry(module, usual, borrowed)))
+
+    def _borrowed(self, module: ModuleType, names: list[str]) -> set[str]:
+        """Those that it has from the reference's file, which would be checked against itself."""
+        own = _file_of(self._module)
+        imports = [other for other in list(sys.modules.values()) if _file_of(other) == own]
+        return {
+            name
+            for name in names
+            if any(vars(module).get(name) is vars(other).get(name) for other in imports)
+        }
 
     def unlike_weight(self, candidate: Any) -> str | None:
         """The name of a parameter that both models have, with other values."""
