@@ -83,6 +83,7 @@ def test_each_candidate_gets_a_verdict_whatever_came_before(tmp_path):
         exiting="def f(x): raise SystemExit",
         broken="def f(x) return",
         raising="def f(x):\n    return x.nothing",
+        undecodable="def f(x): raise OSError(chr(0xDCFF))",
         ambiguous="def f(x): pass\ndef g(x): pass",
         patching="import time\ntime.sleep = abs\ndef f(x): return x * x * x",
         wrong="def f(x): return x * x",
@@ -98,6 +99,7 @@ def test_each_candidate_gets_a_verdict_whatever_came_before(tmp_path):
         "exiting": ("invalid", "exception"),
         "broken": ("invalid", "load"),
         "raising": ("invalid", "exception"),
+        "undecodable": ("invalid", "exception"),
         "ambiguous": ("invalid", "load"),
         "patching": ("invalid", "patch"),
         "wrong": ("wrong", "values"),
@@ -210,6 +212,13 @@ def test_torch_models_get_the_same_weights_and_also_negative_inputs(tmp_path):
     flags += ("--keep-signs", "--dtype", "bfloat16")
     finished = check(tmp_path, *flags, reference=MODEL, skipping=candidates["skipping"])
     assert results_of(finished)["skipping"]["fault"] is None
+
+
+def test_a_torch_model_that_refuses_negative_inputs_is_not_tried_on_them(tmp_path):
+    pytest.importorskip("torch")
+    model = MODEL.replace("return self", "assert x.min() >= 0; return self")
+    finished = check(tmp_path, "--json", "-", "--no-profile", reference=model, same=model)
+    assert results_of(finished)["same"]["fault"] is None
 
 
 @pytest.mark.gpu

@@ -107,6 +107,49 @@ def test_the_tolerance_follows_the_error_of_an_inexact_reference(library):
     assert rejection(lambda x: x + 0, cancelling, library.normal(900)).kind == "precision"
 
 
+def test_a_float64_output_is_held_to_the_precision_that_it_was_computed_in():
+    inputs, root = Library("numpy").normal((30, 48), (48, 30)), np.sqrt(48)
+
+    def promoted(a, b):
+        return a @ b / root
+
+    def early(a, b):
+        return a / root @ b
+
+    compare(promoted, early, inputs)
+    assert rejection(early, promoted, inputs).kind == "precision"
+    assert rejection(promoted, lambda a, b: early(np.float16(a), b), inputs).kind == "precision"
+
+
+def test_a_list_of_numbers_has_to_stay_as_it_is_too():
+    def inputs():
+        return [np.random.random(20).tolist()]
+
+    compare(sorted, lambda values: sorted(values, reverse=True)[::-1], inputs)
+    assert rejection(sorted, lambda xs: xs.sort() or xs, inputs).kind == "inputs_changed"
+
+
+def test_the_checks_own_arithmetic_raises_nothing():
+    inputs = Library("numpy").normal(100_000)
+    with np.errstate(all="raise"):
+        compare(double, lambda x: x + x, inputs)
+        assert rejection(double, lambda x: x * 1e25, inputs).kind == "values"
+
+
+def test_a_torch_generator_that_appears_in_a_check_gets_the_programs_seed(monkeypatch):
+    torch = pytest.importorskip("torch")
+    late = torch.Generator()
+    monkeypatch.setattr(torch.cuda, "default_generators", ())
+
+    def inputs():
+        torch.cuda.default_generators = (late,)
+        return torch.rand(100)
+
+    torch.manual_seed(7)
+    compare(double, double, inputs)
+    assert late.initial_seed() == 7
+
+
 def test_a_call_that_is_wrong_once_during_the_timing_fails():
     calls = itertools.count()
     assert "in call 20," in str(rejection(double, lambda x: x * 2 + (next(calls) == 19)))

@@ -23,7 +23,7 @@ _SAMPLE = 2048
 FEW_VALUES = 64
 #: An error beyond this is reported as a wrong value, and a smaller one as a lack of precision.
 _NO_ROUNDING = 0.025
-_SINGLE = float(np.finfo(np.float32).eps)
+SINGLE = float(np.finfo(np.float32).eps)
 #: Below this, a float32 has lost digits to underflow.
 _SMALLEST_SCALE = {32: 1e-30, 64: 1e-290}
 
@@ -59,7 +59,7 @@ class Accuracy:
 
     def __init__(self, path: str, epsilon: float, given: Given) -> None:
         self._path, self._epsilon, self._given = path, epsilon, given
-        self._bits = 32 if epsilon >= _SINGLE else 64
+        self._bits = 32 if epsilon >= SINGLE else 64
         self._tolerance = _native.Tolerance(epsilon)
         self._largest_scale = 0.0
 
@@ -80,7 +80,7 @@ class Accuracy:
             if not float(errors.max()) <= _native.JUMP:
                 jumps += int((errors > _native.JUMP).sum())
                 errors = library.module.where(errors > _native.JUMP, 0.0, errors)
-            squares += float((errors * errors).sum())
+            squares += _sum_of_squares(errors)
             largest = max(largest, float(errors.max()))
         if not _native.Tolerance.are_rare(jumps, count) or jumps == count > 0:
             return False
@@ -100,7 +100,7 @@ class Accuracy:
             return None
         measure, squares, largest = self._measure(library, rights[0]), 0.0, 0.0
         for errors in self._errors(library, found, rights, measure):
-            squares += float((errors * errors).sum())
+            squares += _sum_of_squares(errors)
             largest = max(largest, float(errors.max()))
         typical = math.sqrt(squares / count)
         if largest <= measure.largest_limit and typical <= measure.typical_limit:
@@ -209,3 +209,8 @@ class Accuracy:
         where = library.module.where
         is_same = (found == right) | (found != found) & (right != right)
         return where(is_same, 0.0, where(errors != errors, math.inf, errors))
+
+
+def _sum_of_squares(errors: Any) -> float:
+    with np.errstate(all="ignore"):
+        return float((errors * errors).sum())

@@ -36,4 +36,5 @@ class Rejected(AssertionError):
 
     def _to_json(self) -> str:
         mismatch = asdict(self.mismatch) if self.mismatch else {}
-        return json.dumps({"kind": self.kind, "text": str(self), "seed": self.seed} | mismatch)
+        text = str(self).encode(errors="backslashreplace").decode()
+        return json.dumps({"kind": self.kind, "text": text, "seed": self.seed} | mismatch)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kernroof._checking import arrays, outputs, surroundings, trees, variants, widening
-from kernroof._checking.accuracy import FEW_VALUES, Accuracy, Given
+from kernroof._checking.accuracy import FEW_VALUES, SINGLE, Accuracy, Given
 from kernroof._checking.arrays import Library, library_of
 from kernroof._checking.faults import Rejected
 from kernroof._checking.outputs import Judge
@@ -26,6 +26,7 @@ _DRAWS_FOR_FEW = 6
 _SEEDS = 1 << 32
 #: So many values of a result are kept, to know it again.
 _KEPT = 4096
+_SCALARS = (int, float, complex, str, np.number, np.bool_)
 #: What a call raises for inputs outside its domain, or for want of memory.
 OUT_OF_REACH = (ArithmeticError, MemoryError, RuntimeError, ValueError)
 
@@ -38,7 +39,8 @@ class Draw:
 
     def changed(self, change: Callable[[Library, Any], Any]) -> "Draw":
         def replace(library: Library, array: Any) -> Any:
-            other = change(library, array)
+            with np.errstate(all="ignore"):
+                other = change(library, array)
             return array if other is array else library.in_place_of(other, array)
 
         return Draw(self.seed, trees.with_arrays(self.values, replace))
@@ -160,7 +162,7 @@ class Reference:
             values = trees.arrays_in(expected)
             are_finite = all(library.module.isfinite(array).all() for _, library, array in values)
             return are_finite and (not self._has_float64 or bool(self._learn(draw, expected)))
-        except OUT_OF_REACH:
+        except Exception:
             return False
         finally:
             self.warnings = warnings
@@ -168,11 +170,12 @@ class Reference:
     def _try_out(self) -> None:
         first = self.draw()
         _refuse_foreign_arrays(first)
-        if any(library.epsilon(array) > 1e-10 for _, library, array in _arrays(first)):
+        if any(library.epsilon(array) >= SINGLE for _, library, array in _arrays(first)):
             self._python_float = np.float32
         expected = self._observe(first)
         again = self._observe_randomness(first, expected)
         if self._has_float64:
+            self._find_promoted_outputs(first, expected)
             self._learn(first, expected)
         self._expect_repeat(expected, again)
         del again
@@ -217,6 +220,23 @@ class Reference:
             self._do_without_float64("it draws random numbers")
         return again
 
+    def _find_promoted_outputs(self, draw: Draw, expected: Leaves) -> None:
+        """One in float64 may be only as exact as float32, like `a @ b / np.sqrt(n)`."""
+        doubles = [
+            (path, library, array)
+            for path, library, array in trees.arrays_in(expected)
+            if 0 < library.epsilon(array) < SINGLE
+        ]
+        if not doubles or self._python_float is np.float64:
+            return
+        with contextlib.suppress(Exception):
+            exact = self._in_float64(draw, [path for path, _, _ in doubles], bits=64)
+            for path, library, array in doubles:
+                accuracy = self._accuracy(path, library, array)
+                objection = accuracy.objection(library, array, [exact[path]])
+                if objection is not None and objection.kind == "precision":
+                    self._accuracies[path] = Accuracy(path, SINGLE, self._given)
+
     def _expect_repeat(self, expected: Leaves, again: Leaves) -> None:
         objection = None if self._judge else self.objection(expected, again)
         # Atomic sums differ by their rounding.
@@ -254,7 +274,7 @@ class Reference:
         if not inexact:
             return None
         try:
-            exact = self._in_float64(draw, [path for path, _, _ in inexact])
+            exact = self._in_float64(draw, [path for path, _, _ in inexact], bits=32)
         except Exception as error:
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.120}"
             self._do_without_float64(reason)
@@ -262,13 +282,13 @@ class Reference:
         for path, library, array in inexact:
             is_alike = library_of(exact[path]) is library and exact[path].shape == array.shape
             if not (is_alike and self._accuracies[path].learn(library, array, exact[path])):
-                self._do_without_float64(f"{path} is another result there")
+                self._do_without_float64(f"{path} is another result there, or mere rounding")
                 return None
         self._has_learnt = True
         return expected | exact
 
-    def _in_float64(self, draw: Draw, paths: list[str]) -> Leaves:
-        """Rounded to float32, which halves the memory."""
+    def _in_float64(self, draw: Draw, paths: list[str], *, bits: int) -> Leaves:
+        """Rounded to so many `bits`, which saves memory."""
         with widening.wide_types():
             wide = draw.changed(widening.widened)
             output = widening.call_widened(wide.call_of(self.function), self.function)
@@ -276,7 +296,7 @@ class Reference:
             del wide
             arrays.wait_for(list(found.values()))
             chosen = trees.arrays_in({path: found[path] for path in paths})
-            return {path: library.with_bits(array, 32) for path, library, array in chosen}
+            return {path: library.with_bits(array, bits) for path, library, array in chosen}
 
     def _do_without_float64(self, reason: str) -> None:
         """Unless that has worked for other draws."""
@@ -284,7 +304,7 @@ class Reference:
             self._has_float64 = False
             self.warnings["no_float64"] = (
                 f"the reference's own error is not known, as it cannot run in float64 ({reason}). "
-                "The tolerance follows its types alone: give rtol for another"
+                "The tolerance follows its types alone: give rtol or atol for another"
             )
 
     def _accuracy(self, path: str, library: Library, array: Any) -> Accuracy:
@@ -337,9 +357,9 @@ def _on_host(found: Leaves) -> Any:
 
 
 def changed_inputs(draw: Draw, given: Draw) -> list[str]:
-    """The arrays of a copy that no longer equal those of the `draw`."""
+    """The leaves of a copy that no longer equal those of the `draw`."""
     after = given.leaves()
-    return [path for path, _, array in _arrays(draw) if not _are_equal(array, after.get(path))]
+    return [path for path, value in draw.leaves().items() if not _are_equal(value, after.get(path))]
 
 
 def _arrays(draw: Draw) -> list[tuple[str, Library, Any]]:
@@ -349,7 +369,8 @@ def _arrays(draw: Draw) -> list[tuple[str, Library, Any]]:
 def _are_equal(one: Any, other: Any) -> bool:
     if library := library_of(one):
         return library_of(other) is library and library.are_equal(one, other)
-    return one is other or (isinstance(one, int | float | complex | str) and one == other)
+    are_scalars = isinstance(one, _SCALARS) and isinstance(other, _SCALARS)
+    return one is other or (are_scalars and bool(one == other))
 
 
 def _takes_seed(make: Function) -> bool:

@@ -62,6 +62,7 @@ def generator_states() -> object:
 @contextlib.contextmanager
 def keeping_generators() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
+        stack.callback(_seed_late_generators, len(_torch_generators()))
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         for generator in _torch_generators():
@@ -70,6 +71,13 @@ def keeping_generators() -> Iterator[None]:
             stack.callback(cupy_random.set_random_state, cupy_random.get_random_state())
             cupy_random.set_random_state(cupy_random.RandomState())
         yield
+
+
+def _seed_late_generators(known: int) -> None:
+    """A GPU's appears when that is first used, with the seed that the program gave to PyTorch."""
+    generators = _torch_generators()
+    for generator in generators[max(known, 1) :]:
+        generator.manual_seed(generators[0].initial_seed())
 
 
 @functools.cache

@@ -62,12 +62,10 @@ def _holds_singles(library: Library, array: Any) -> bool:
 
 
 def _as_half(library: Library, array: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return library.cast(library.cast(array, "float16"), "float32")
+    return library.cast(library.cast(array, "float16"), "float32")
 
 
 def _where_close(library: Library, array: Any, moved: Any) -> Any:
     """Whole numbers and the like stay, as does what lies beyond the range of float16."""
-    with np.errstate(all="ignore"):
-        may_move = abs(moved - array) < abs(array) * (2 * _HALF_EPSILON)
+    may_move = abs(moved - array) < abs(array) * (2 * _HALF_EPSILON)
     return library.module.where(may_move & (_as_half(library, array) != array), moved, array)
