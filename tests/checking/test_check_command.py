@@ -200,7 +200,7 @@ def test_torch_models_get_the_same_weights_and_also_negative_inputs(tmp_path):
         "patching": new + "torch.nn.Linear.forward = lambda self, x: x",
         "reordering": new.replace("super().__init__()", "super().__init__(); torch.rand(1)"),
         "empty": "",
-        "misnamed": "from reference import Model\nclass Quick(Model): forward = abs",
+        "misnamed": "from reference import Model\nclass Quick(Model): pass\ndef f(x): return x",
     }
     flags = ("--json", "-", "--no-profile")
     results = results_of(check(tmp_path, *flags, reference=MODEL, **candidates))

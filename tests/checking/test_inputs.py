@@ -330,6 +330,23 @@ def test_torch_gradients_can_be_checked():
     assert rejection(reference, lambda x: x.detach().sin(), inputs).kind == "values"
 
 
+def test_torch_results_may_be_sparse_or_absent_in_float64():
+    torch = pytest.importorskip("torch")
+    inputs, weight = Library("torch").normal((30, 8)), torch.ones(8, requires_grad=True)
+
+    def gradient(x):
+        weight.grad = None
+        (x @ weight).sum().backward()
+        return weight.grad
+
+    def sparse(x):
+        return x.relu().to_sparse()
+
+    compare(gradient, lambda x: x.sum(0), inputs)
+    compare(sparse, lambda x: x.clamp(min=0).to_sparse(), inputs)
+    assert rejection(sparse, lambda x: x.to_sparse(), inputs).kind == "values"
+
+
 def test_torch_settings_of_the_candidate_hold_for_it_alone():
     torch = pytest.importorskip("torch")
     seen = {"reference": set(), "candidate": set()}

@@ -57,6 +57,9 @@ class NumPy:
         """As floats of 32 or 64 bits, or pairs of them."""
         return self.cast(array, f"complex{2 * bits}" if self.is_complex(array) else f"float{bits}")
 
+    def dense(self, array: Any) -> Any:
+        return array
+
     def copy(self, array: Any) -> Any:
         return array.copy(order="K")
 
@@ -184,6 +187,10 @@ class PyTorch(NumPy):
 
     def cast(self, array: Any, dtype: str) -> Any:
         return array.detach().to(getattr(self.module, dtype.removeprefix("torch.")))
+
+    def dense(self, array: Any) -> Any:
+        with self.module._C.DisableTorchFunctionSubclass():
+            return array if self._is_dense(array) else self.copy(array)
 
     def copy(self, array: Any) -> Any:
         # Neither a subclass nor an attribute of the tensor gets a say.

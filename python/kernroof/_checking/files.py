@@ -48,9 +48,10 @@ class Source:
         own = [
             name
             for name, value in vars(module).items()
-            if not name.startswith("_") and name not in _HELPERS and _is_function_of(module, value)
+            if not name.startswith("_") and name not in _HELPERS and _is_entry_of(module, value)
         ]
-        if len(own) == 1:
+        # A model may be only a part, and a function beside it only a helper.
+        if len(own) == 1 and not inspect.isclass(getattr(module, own[0])):
             return own[0]
         choice = f"choose one of {', '.join(own)}" if own else "name another"
         wanted = ", ".join(dict.fromkeys(usual_names))
@@ -73,11 +74,14 @@ def _forget_namesakes(folder: Path, other: Path) -> None:
                 del sys.modules[name]
 
 
-def _is_function_of(module: ModuleType, value: Any) -> bool:
-    """A kernel of Triton or Numba is launched by subscript, and is no entry."""
-    is_launched = hasattr(type(value), "__getitem__")
-    is_own = getattr(value, "__module__", None) == module.__name__
-    return callable(value) and is_own and not is_launched and not inspect.isclass(value)
+def _is_entry_of(module: ModuleType, value: Any) -> bool:
+    """A function or a model. A kernel of Triton or Numba is launched by subscript."""
+    if getattr(value, "__module__", None) != module.__name__:
+        return False
+    if inspect.isclass(value):
+        torch = sys.modules.get("torch")
+        return bool(torch and issubclass(value, torch.nn.Module))
+    return callable(value) and not hasattr(type(value), "__getitem__")
 
 
 class Problem:

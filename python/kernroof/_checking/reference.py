@@ -99,7 +99,7 @@ class Reference:
         return draw.changed(lambda library, array: library.moved(array, shift()))
 
     def results(self, output: Any, draw: Draw, visit: Any = None) -> Leaves:
-        """What a call on `draw` has left, with numbers as arrays. Nothing is copied."""
+        """What a call on `draw` has left, with numbers as arrays. No dense one is copied."""
         found = trees.leaves(output, "output", visit)
         found |= {path: value for path, value in draw.leaves().items() if path in self.written}
         for path, value in list(found.items()):
@@ -280,7 +280,7 @@ class Reference:
             self._do_without_float64(reason)
             return None
         for path, library, array in inexact:
-            is_alike = library_of(exact[path]) is library and exact[path].shape == array.shape
+            is_alike = library_of(exact.get(path)) is library and exact[path].shape == array.shape
             if not (is_alike and self._accuracies[path].learn(library, array, exact[path])):
                 self._do_without_float64(f"{path} is another result there, or mere rounding")
                 return None
@@ -333,6 +333,8 @@ class Reference:
         # Python's floats are as exact as the arrays that they came from.
         if type(value) is float:
             return np.asarray(value, self._python_float)
+        if library := library_of(value):
+            return library.dense(value)
         is_number = isinstance(value, np.number | np.bool_ | int | complex)
         return np.asarray(value) if is_number else value
 
