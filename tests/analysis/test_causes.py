@@ -25,6 +25,12 @@ def test_wasted_sectors_are_a_cause_and_no_part_of_the_bound(call):
     assert cause["gain"] == approx(1400e-6 / (1e9 / 3.06e12), rel=0.15)
     assert at_most(done) == [5.0] and "only less work" not in done.stdout
     assert re.match("save about .* in strided: uncoalesced", done.whole["advice"][0])
+    assert kernel["saving_s"] == approx(kernel["total_s"] * (1 - 1 / cause["gain"]))
+
+
+def test_a_copy_that_fits_l2_needs_no_memory(script):
+    done = script("for _ in range(3): duplicate(2e7, 10)")
+    assert done.whole["needed_roof_s"] < done.whole["time_s"]
 
 
 def test_a_kernel_that_runs_once_in_a_script_has_its_causes(script):

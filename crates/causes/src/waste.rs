@@ -100,7 +100,7 @@ fn uncoalesced<'a>(_: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
         };
     let figures = format!(
         "Its {noun} use {} of the {} in the sectors that they touch, and a warp's access spans {:.1} \
-         lines where {:.1} would do",
+         cache lines where {:.1} would do",
         percent(share(used, touched)),
         Bytes(touched),
         accesses.global_lines / accesses.global_requests,

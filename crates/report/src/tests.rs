@@ -153,6 +153,14 @@ fn the_shortest_kernels_of_a_program_share_a_bar() {
     assert_says(&html, &["31 others", "62.0 ms"]);
 }
 
+#[test]
+fn a_kernels_chart_has_the_roof_of_the_work_that_it_needs() {
+    let kernel = json!({"name": "k", "time_s": 1e-3, "roof_s": 9e-4, "needed_roof_s": 1.25e-4, "launches": 1, "total_s": 1e-3});
+    let document = json!({"format": 1, "results": [kernel], "profile": {"name": "step"}});
+    let html = Page::of(&document.to_string()).unwrap().to_html();
+    assert_says(&html, &[">needed<", "125 µs"]);
+}
+
 fn html_of(results: &Value) -> String {
     let document = json!({"format": 1, "results": results});
     Page::of(&document.to_string()).unwrap().to_html()

@@ -17,7 +17,7 @@ pub struct Launches {
     pub launches: f64,
     pub total_s: Seconds,
     pub share: f64,
-    /// What they would gain on their roof.
+    /// What they would gain on their roof, or without their first cause if that is more.
     pub saving_s: Seconds,
     /// The longest first. They add up to `launches` and `total_s`, less what has no known origin.
     pub origins: Vec<Origin>,

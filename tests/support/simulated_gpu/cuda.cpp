@@ -258,6 +258,11 @@ void upload(double bytes, double time, int is_pageable) {
     record.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, record.bytes = bytes;
     call(ID(cuMemcpyHtoDAsync_v2), nullptr, nullptr, [&](uint32_t serial) { run(record, 0, time, serial); });
 }
+void duplicate(double bytes, double time) {
+    CUpti_ActivityMemcpy6 record{CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_MEMCPY_KIND_DTOD};
+    record.srcKind = record.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, record.bytes = bytes;
+    call(ID(cuMemcpyHtoDAsync_v2), nullptr, nullptr, [&](uint32_t serial) { run(record, 0, time, serial); });
+}
 void read_timer() { call(ID(cuEventElapsedTime_v2), nullptr, nullptr, [](uint32_t) {}); }
 void make_event(unsigned flags) {
     cuEventCreate_params parameters{nullptr, flags};

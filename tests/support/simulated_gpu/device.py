@@ -41,6 +41,10 @@ def upload(size, time, pageable):
     library.upload(c_double(size), c_double(1e3 * time), pageable)
 
 
+def duplicate(size, time):
+    library.duplicate(c_double(size), c_double(1e3 * time))
+
+
 sessions_so_far, replays_so_far = library.sessions_so_far, library.replays_so_far
 
 copy = Kernel("copy", 1000, read=1e9, written=1e9)

@@ -137,6 +137,12 @@ impl Entry {
         (each.unwrap_or_default() * self.launches).min(self.total)
     }
 
+    /// What they would gain without the first of its causes that its user can mend.
+    pub fn saving_by_cause(&self) -> Seconds {
+        let gain = self.mendable_causes().next().and_then(|cause| cause.gain);
+        self.total * gain.map_or(0.0, |gain| 1.0 - 1.0 / gain)
+    }
+
     /// What one launch reads from the GPU's memory, and writes to it.
     pub fn traffic(&self) -> Option<[Bytes; 2]> {
         let (bytes, none) = (Bytes(self.work.bytes as f64), Bytes(0.0));
@@ -193,11 +199,9 @@ impl Entry {
 
     /// Once it has its roof. `is_cold` if L2 holds none of its data when it starts.
     pub fn explain(&mut self, device: &Device, is_cold: bool) {
-        if !self.is_kernel() {
-            self.needed = self
-                .bounds
-                .first()
-                .map(|&roof| scaled(roof, 1.0 / ABOVE_ROOF));
+        if self.crosses_link() {
+            let roof = self.bounds.first();
+            self.needed = roof.map(|&roof| scaled(roof, 1.0 / ABOVE_ROOF));
             return;
         }
         let has_shape = self.work.shape.blocks() > 0 && self.work.resources.registers > 0;
@@ -213,9 +217,15 @@ impl Entry {
                 gpu,
             });
         }
+        let transferred = self.traffic().filter(|_| !self.is_kernel());
+        let transferred = transferred.map(|[read, written]| Estimate {
+            read,
+            written,
+            ..Estimate::default()
+        });
         let known = Known {
             counts: self.counts.as_ref(),
-            estimate: self.estimate,
+            estimate: transferred.or(self.estimate),
             causes: &self.causes,
             is_cold,
         };
@@ -331,7 +341,7 @@ impl Entry {
             launches: self.launches,
             total_s: self.total,
             share,
-            saving_s: self.saving(),
+            saving_s: self.saving().max(self.saving_by_cause()),
             origins: self.origins.clone(),
             timeline: self.spans.clone(),
         };

@@ -46,8 +46,11 @@ impl Known<'_> {
 
     /// The least that the distinct bytes can be, read and written.
     fn data(&self, cache: Bytes) -> Option<[Bytes; 2]> {
-        if let Some(estimate) = self.estimate {
-            return Some([estimate.read, estimate.written]);
+        if let Some(Estimate { read, written, .. }) = self.estimate {
+            // An estimate has the whole sectors of a tensor with gaps.
+            let asked = self.counts.and_then(Counts::useful_bytes);
+            let [loaded, stored] = asked.unwrap_or([read, written]);
+            return Some([read.min(loaded), written.min(stored)]);
         }
         let counts = self.counts?;
         let [loaded, stored] = counts.useful_bytes()?;
@@ -161,6 +164,23 @@ mod tests {
         assert!(is_about(roof(&counts, true), 9e9 / BANDWIDTH));
         counts.accesses.as_mut().unwrap().local_sectors = 8e9 / 32.0;
         assert!(is_about(roof(&counts, true), 1e9 / BANDWIDTH));
+    }
+
+    #[test]
+    fn the_gaps_in_an_operators_tensor_are_not_needed() {
+        let mut counts = reading(1e9, 8e9);
+        counts.accesses.as_mut().unwrap().global_sectors = 8e9 / 32.0;
+        let known = Known {
+            counts: Some(&counts),
+            estimate: Some(Estimate {
+                read: Bytes(8e9),
+                ..Estimate::default()
+            }),
+            causes: &[],
+            is_cold: true,
+        };
+        let roof = known.needed_roof(&kernroof_machine::shipped("h100").unwrap());
+        assert!(is_about(roof.unwrap(), 1e9 / BANDWIDTH));
     }
 
     #[test]

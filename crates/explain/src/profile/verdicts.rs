@@ -99,7 +99,7 @@ fn standing(whole: &Whole, finding: &Finding, limiter: Limiter, fraction: f64) -
         let work = if is_declared {
             "The declared work"
         } else if whole.launches() > 1.0 {
-            "Short of fusing, the work that its kernels need"
+            "Short of fusing or overlapping them, the work that its kernels need"
         } else {
             "The work that it needs"
         };
@@ -133,10 +133,9 @@ fn standing(whole: &Whole, finding: &Finding, limiter: Limiter, fraction: f64) -
 
 /// That of the whole, if each kernel lost the first of its causes that its user can mend.
 fn gain_by_causes(whole: &Whole) -> f64 {
-    let saved = |entry: &Entry| {
-        Some(whole.share(entry) * (1.0 - 1.0 / entry.mendable_causes().next()?.gain?))
-    };
-    1.0 / (1.0 - whole.entries.iter().filter_map(saved).sum::<f64>())
+    let sum = |part: fn(&Entry) -> Seconds| whole.entries.iter().map(part).sum::<Seconds>();
+    let total = sum(|entry| entry.total);
+    total / (total - sum(Entry::saving_by_cause))
 }
 
 fn why_no_roof(whole: &Whole) -> &'static str {

@@ -11,6 +11,8 @@ pub(crate) struct Breakdown {
     pub predicted: Option<f64>,
     pub measured: Option<f64>,
     pub roof: Option<f64>,
+    /// The roof of the work that a GPU kernel needs.
+    pub needed: Option<f64>,
 }
 
 /// Several cores that share the work.
@@ -78,6 +80,7 @@ impl Breakdown {
             (format!("predicted{all}"), together, Style(0)),
             (format!("measured{all}"), self.measured, Style(1)),
             ("roof".into(), self.roof, Style::GREY),
+            ("needed".into(), self.needed, Style::GREY),
         ];
         rows.extend(totals.into_iter().filter_map(|(name, value, style)| {
             value.map(|total| Row::bar(name, write(total), total, style))
@@ -91,6 +94,10 @@ impl Breakdown {
             ));
         }
         let (title, caption) = match (self.parts.is_empty(), self.is_ecm(), adds_up) {
+            (true, ..) if self.needed.is_some() => (
+                "Time and roof",
+                "The roof is for the work that it does. No mended form of it beats that of the work that it needs.",
+            ),
             (true, ..) => (
                 "Time and roof",
                 "The roof is the shortest time that the ceilings allow.",

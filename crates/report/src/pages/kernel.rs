@@ -160,6 +160,9 @@ fn breakdown(finding: &Finding) -> Option<Block> {
         predicted: (finding.prediction.as_ref()).map(|predicted| predicted.time_s.0),
         measured: Some(finding.time_s.0),
         roof: finding.roof_s.map(|roof| roof.0),
+        needed: finding
+            .kernel()
+            .and_then(|kernel| Some(kernel.needed_roof_s?.0)),
     };
     let name = if finding.is_for_a_step() {
         "Time of a step"

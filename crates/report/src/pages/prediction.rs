@@ -157,6 +157,7 @@ fn breakdown(result: &Prediction) -> Option<Block> {
         },
         measured: result.benchmark.as_ref().map(|run| run.cycles),
         roof: None,
+        needed: None,
     };
     let axis = Axis::linear("Cycles per cache line of work", Unit::Plain("cy/CL"));
     breakdown.figure_for(team, axis, digits)

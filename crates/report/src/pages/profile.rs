@@ -161,7 +161,7 @@ fn time_chart(rows: &[Row], by: By) -> Option<Block> {
     let mut chart = Rows::new(Axis::linear("Time", Unit::Si("s")).including([0.0]), bars);
     chart.legend = vec![Entry::Bar("could be saved".into(), Style(0), Mark::LIGHT)];
     let caption = format!(
-        "All launches of each {}, and what they would gain on their roofs.",
+        "All launches of each {}, and what they would gain on their roofs, or without their first causes.",
         noun(by)
     );
     Some(Block::figure("time", "Where the time goes", caption, chart))

@@ -13,13 +13,13 @@ const LIBRARY_PREFIXES: [&str; 25] = [
 ];
 /// What else is in them.
 #[rustfmt::skip]
-const LIBRARY_PARTS: [&str; 15] = [
+const LIBRARY_PARTS: [&str; 16] = [
     "cublas", "cudnn", "cusparse", "cusolver", "nccl", "_xmma_", "gemv2T_kernel", "gemv2N_kernel",
-    "splitKreduce_kernel", "regular_fft", "vector_fft", "at_cuda_detail", "softmax_warp_",
-    "gen_sequenced", "generate_seed_pseudo",
+    "splitKreduce_kernel", "regular_fft", "vector_fft", "at_cuda_detail",
+    "softmax_warp_forwardI", "softmax_warp_backwardI", "gen_sequenced", "generate_seed_pseudo",
 ];
-/// How XLA's fusions start.
-const FUSIONS: [&str; 4] = ["fusion", "loop_", "input_", "gemm_fusion"];
+/// How XLA's fusions start, unless they are only numbered.
+const FUSIONS: [&str; 3] = ["loop_", "input_", "gemm_fusion"];
 /// What is in the paths of toolkits' own sources.
 #[rustfmt::skip]
 const TOOLKIT_FOLDERS: [&str; 13] = [
@@ -32,9 +32,11 @@ const TOOLKIT_HEADERS: [&str; 4] = ["__nv_", "sm_", "cuda_fp", "cuda_bf"];
 
 pub fn is_a_librarys(symbol: &str) -> bool {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| symbol.starts_with(prefix));
+    let stem = symbol.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
     starts(&LIBRARY_PREFIXES)
         || LIBRARY_PARTS.iter().any(|part| symbol.contains(part))
         || starts(&FUSIONS) && symbol.contains("fusion")
+        || stem == "fusion"
 }
 
 /// Whether a source holds what a user's kernel only calls, such as `atomicAdd`.
@@ -104,6 +106,14 @@ mod tests {
                 "_ZN8__main__5scaleB2v1B38c8tJTIeFIjxB2IKSgI4CrvQClQZ6FczSBAA_3dE5ArrayIfE",
                 Language::Numba,
             ),
+            ("fusion_12", Language::Library),
+            ("gemm_fusion_dot_1", Language::Library),
+            (
+                "_ZN12_GLOBAL__N_120softmax_warp_forwardIfffLi10ELb0ELb0EEEvPT0_",
+                Language::Library,
+            ),
+            ("_Z19softmax_warp_kernelPKfPf", Language::CudaC),
+            ("fusion_bias_relu", Language::CudaC),
             ("loop_over_rows", Language::CudaC),
             ("_Z5scalePKfPf", Language::CudaC),
         ] {
