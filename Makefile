@@ -86,7 +86,7 @@ $(BIN)/maturin:
 	$(PIP) install 'maturin>=1.9,<2'
 
 # Each of these files lists what was installed for one purpose.
-$(VENV)/package.txt: pyproject.toml | $(BIN)/maturin
+$(VENV)/package.txt: pyproject.toml Makefile | $(BIN)/maturin
 	@$(call requirements) > $@
 	$(PIP) install -r $@
 
