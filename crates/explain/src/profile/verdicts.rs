@@ -99,9 +99,9 @@ fn standing(whole: &Whole, finding: &Finding, limiter: Limiter, fraction: f64) -
         let work = if is_declared {
             "The declared work"
         } else if whole.launches() > 1.0 {
-            "Short of fusing or overlapping them, the work that its kernels need"
+            "Short of fusing, overlapping or other algorithms, the work that its kernels need"
         } else {
-            "The work that it needs"
+            "Short of another algorithm, the work that it needs"
         };
         format!(" {work} leaves room for {}.", at_most(most))
     });

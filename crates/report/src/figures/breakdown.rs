@@ -96,7 +96,7 @@ impl Breakdown {
         let (title, caption) = match (self.parts.is_empty(), self.is_ecm(), adds_up) {
             (true, ..) if self.needed.is_some() => (
                 "Time and roof",
-                "The roof is for the work that it does. No mended form of it beats that of the work that it needs.",
+                "The roof is for the work that it does. No mended form of its algorithm beats that of the work that it needs.",
             ),
             (true, ..) => (
                 "Time and roof",
