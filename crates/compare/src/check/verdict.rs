@@ -40,9 +40,10 @@ impl Lingering {
     }
 }
 
-/// Whether so wide an interval, wherever it lies, is worth a longer timing.
+/// Whether its interval holds both no change and a large one, which is worth a longer timing.
 pub fn is_vague(timed: &Interleaved) -> bool {
-    (timed.change.interval).is_none_or(|(low, high)| (1.0 + high) / (1.0 + low) > VAGUE)
+    let is_wide = |(low, high)| (1.0 + high) / (1.0 + low) > VAGUE;
+    !timed.change.is_significant() && timed.change.interval.is_none_or(is_wide)
 }
 
 /// A change counts if it is both certain and beyond the threshold.
