@@ -100,8 +100,8 @@ $(VENV)/gpu.txt: $(VENV)/package.txt
 # without a driver, and the simulated GPU is built against its headers and the runtime's.
 $(VENV)/test.txt: $(VENV)/package.txt
 	@$(call requirements,test mpi cu$(or $(CUDA),13)) > $@
-	$(if $(CUDA),,printf '%s==13.0.*\n' nvidia-cuda-cupti nvidia-cuda-runtime nvidia-cuda-crt \
-	    nvidia-cuda-nvdisasm >> $@)
+	$(if $(CUDA),,printf '%s==13.0.*\n' nvidia-cuda-cupti nvidia-cuda-runtime nvidia-cuda-crt >> $@)
+	$(if $(CUDA),,echo 'nvidia-cuda-nvdisasm==13.2.*' >> $@)
 	printf '%s; python_version >= "3.12"\n' 'pystencils==2.1.*' 'lbmpy==2.1.*' >> $@
 	$(PIP) install -r $@
 
