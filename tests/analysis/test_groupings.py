@@ -44,7 +44,8 @@ def test_a_call_prints_the_chosen_rows_and_has_all_others_and_a_timeline(python,
     """
     done = python(SCRIPT + body, "script.py")
     assert done.returncode == 0, done.stderr
-    assert table(done) == ["range", "range)"]
+    assert table(done)[:2] == ["range", "range)"]
+    assert "Push ranges with NVTX" in done.stdout
     assert [event["name"] for event in traced(tmp_path / "trace.json")] == ["copy", "axpy", "copy"]
 
 
