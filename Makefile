@@ -53,7 +53,8 @@ test: develop $(VENV)/test.txt $(if $(CUDA),$(VENV)/gpu.txt)
 
 # PyTorch's wheels bring gigabytes of CUDA, so this takes conda-forge's builds for the CPU.
 test-frameworks: develop $(VENV)/frameworks
-	PYTHONPATH=python $(VENV)/frameworks/bin/python -m pytest -m 'not gpu' -k 'torch or jax or tensor'
+	PYTHONPATH=$(abspath python) $(VENV)/frameworks/bin/python -m pytest \
+	    -m 'not gpu' -k 'torch or jax or tensor'
 
 $(VENV)/frameworks:
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge \
