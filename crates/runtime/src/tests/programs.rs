@@ -333,24 +333,10 @@ fn stages_in_any_tiles_on_any_threads_give_the_interpreters_bits() {
         };
         let (levels, mut any) = (Some(&*levels), false);
         for _ in 0..40 {
-            let diamonds = any_diamonds(random);
-            let (runner, pause) = (
-                Runner::new(Stepping::Diamonds(diamonds)),
-                random.u64(..steps),
-            );
+            let (diamonds, pause) = (any_diamonds(random), random.u64(..steps));
             buffer.write(&case.memory).unwrap();
             // SAFETY: the arrays lie in the buffer.
-            let advance = |done, steps| unsafe {
-                runner.advance(
-                    Job {
-                        levels,
-                        done,
-                        ..job
-                    },
-                    steps,
-                )
-            };
-            if advance(0, pause).unwrap() + advance(pause, steps - pause).unwrap() > 0 {
+            if unsafe { advance_with_pause(Job { levels, ..job }, diamonds, pause, steps) } > 0 {
                 assert!(
                     buffer.read().unwrap() == expected,
                     "seed {seed}, {diamonds:?}"
@@ -360,4 +346,20 @@ fn stages_in_any_tiles_on_any_threads_give_the_interpreters_bits() {
         }
         any
     });
+}
+
+/// Takes `steps` steps in two parts, the first of `pause`, and gives how many of them were fused.
+///
+/// # Safety
+/// The job's arrays are alive.
+pub(super) unsafe fn advance_with_pause(
+    job: Job,
+    diamonds: Diamonds,
+    pause: u64,
+    steps: u64,
+) -> u64 {
+    let runner = Runner::new(Stepping::Diamonds(diamonds));
+    // SAFETY: the caller's promise.
+    let advance = |done, steps| unsafe { runner.advance(Job { done, ..job }, steps) }.unwrap();
+    advance(0, pause) + advance(pause, steps - pause)
 }

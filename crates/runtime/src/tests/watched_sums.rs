@@ -2,13 +2,11 @@
 
 use fastrand::Rng;
 use kernroof_ir::{ArrayId, Binary, Border, Constant, Kernel, Op, Reduction, Type};
-use kernroof_schedule::Stepping;
 
-use super::programs::{Case, GHOST, any_diamonds, in_any_layout, sweep};
+use super::programs::{Case, GHOST, advance_with_pause, any_diamonds, in_any_layout, sweep};
 use super::stage_author::{Author, TYPE, range};
 use super::{on_all_cores, seeds};
 use crate::Place;
-use crate::choice::Runner;
 use crate::iterate::Job;
 use crate::levels::Passes;
 
@@ -78,20 +76,9 @@ fn a_watched_sum_is_the_same_in_any_tiles_and_the_fields_have_the_interpreters_b
         let (levels, mut tilings) = (Some(&*levels), 0);
         for _ in 0..100 {
             let (diamonds, pause) = (any_diamonds(random), random.u64(..steps));
-            let runner = Runner::new(Stepping::Diamonds(diamonds));
             buffer.write(&case.memory).unwrap();
             // SAFETY: the arrays lie in the buffer.
-            let advance = |done, steps| unsafe {
-                runner.advance(
-                    Job {
-                        levels,
-                        done,
-                        ..job
-                    },
-                    steps,
-                )
-            };
-            if advance(0, pause).unwrap() + advance(pause, steps - pause).unwrap() == 0 {
+            if unsafe { advance_with_pause(Job { levels, ..job }, diamonds, pause, steps) } == 0 {
                 continue;
             }
             let found = buffer.read().unwrap();
