@@ -260,6 +260,25 @@ def test_a_librarys_own_generator_is_seeded_for_draws_and_calls(name):
     assert str(rejection(double, abs, draw, seed=first.seed)) == str(first)
 
 
+@pytest.mark.gpu
+def test_a_cupy_stream_has_to_wait_for_the_callers():
+    cupy = pytest.importorskip("cupy")
+    side = cupy.cuda.Stream(non_blocking=True)
+
+    def on_the_side(x, waits):
+        callers = cupy.cuda.get_current_stream()
+        if waits:
+            side.wait_event(callers.record())
+        with side:
+            result = x * 2
+        callers.wait_event(side.record())
+        return result
+
+    draw = functools.partial(cupy.random.rand, 1 << 20)
+    compare(double, lambda x: on_the_side(x, waits=True), draw)
+    assert rejection(double, lambda x: on_the_side(x, waits=False), draw).kind == "stream"
+
+
 def test_tolerances_and_a_judge_of_the_users_replace_the_rule():
     compare(double, lambda x: x * 2.01, rtol=0.01)
     assert "rtol=0.001" in str(rejection(double, lambda x: x * 2.01, rtol=0.001))

@@ -16,6 +16,9 @@ _ALIGNMENT = 512
 SHIFTS = 64
 #: About a millisecond.
 _DELAY_CYCLES = 2_000_000
+_DELAY_SOURCE = f"""extern "C" __global__ void delay() {{
+    for (const long long start = clock64(); clock64() - start < {_DELAY_CYCLES};) {{}}
+}}"""
 
 
 class NumPy:
@@ -125,6 +128,18 @@ class CuPy(NumPy):
 
     def wait(self, array: Any) -> None:
         array.device.synchronize()
+
+    def write_late(self, arrays: list[Any]) -> None:
+        floats = [array for array in arrays if self.epsilon(array)]
+        floats = [array for array in floats if self.bytes(array) == array.nbytes > 0]
+        contents = [self.copy(array) for array in floats]
+        for array in floats:
+            array.fill(UNLIKELY)
+            self.wait(array)
+        if floats:
+            self.module.RawKernel(_DELAY_SOURCE, "delay")((1,), (1,), ())
+        for array, content in zip(floats, contents, strict=True):
+            array[...] = content
 
 
 class Jax(NumPy):
