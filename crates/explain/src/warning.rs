@@ -28,8 +28,8 @@ pub(crate) enum Warning {
 
     #[error(
         "the kernel is {0:.2}× as fast as its roof allows. An input that was never written, as from \
-         numpy.zeros, takes no memory traffic: fill it. Or other work slowed the measuring of the \
-         ceilings: run this again in a minute to renew them"
+         numpy.zeros, takes no memory traffic, and some CPUs write zeros faster: fill it with other \
+         values. Or other work slowed the measuring of the ceilings: run this again in a minute to renew them"
     )]
     AboveRoof(f64),
 

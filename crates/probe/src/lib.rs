@@ -14,7 +14,7 @@ mod gpu;
 mod store;
 mod survey;
 
-pub use cpu::{Pinned, probe_cpu, survey_cpu, survey_cpu_briefly};
+pub use cpu::{Pattern, Pinned, Stream, probe_cpu, survey_cpu, survey_cpu_briefly};
 pub use error::Error;
 pub use gpu::{Extra, probe_gpu, probe_gpu_with, stated, survey_gpu, survey_gpu_briefly};
 pub use store::Reuse;

@@ -114,6 +114,9 @@ pub struct Stencil {
     pub calls: Option<u64>,
     pub borders: Vec<String>,
     pub iterate: Option<Iterate>,
+    /// On a CPU: the time of a plain loop that moves as many bytes, timed in turns with the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_s: Option<Seconds>,
     pub timer: Option<Timer>,
     pub schedule: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -352,6 +355,13 @@ impl Finding {
 
     pub fn iterate(&self) -> Option<&Iterate> {
         self.stencil()?.iterate.as_ref()
+    }
+
+    /// The time of the copy that was timed in turns with it, unless its roof alone takes longer for
+    /// another reason than moving bytes.
+    pub fn copy_time(&self) -> Option<Seconds> {
+        let roof = self.bounds.first()?;
+        (self.stencil()?.copy_s).filter(|&time| roof.bytes.is_some() || time >= roof.time_s)
     }
 
     /// Whether its figures are for one step of a run. Those of C loops are for all steps.

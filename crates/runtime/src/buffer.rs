@@ -85,6 +85,23 @@ impl Buffer {
         self.address
     }
 
+    /// How many of its bytes lie in cache lines of zeros, by a sample of those, and how many it has.
+    /// A GPU's are not looked at.
+    pub fn zeros_among_bytes(&self) -> [f64; 2] {
+        const LINE: usize = 64;
+        /// A prime, so that the sample does not follow rows or planes.
+        const SAMPLED: usize = 1021;
+        let lines = self.bytes / LINE;
+        if self.place != Place::Host || lines == 0 {
+            return [0.0, self.bytes as f64];
+        }
+        // SAFETY: the mapping is alive, and holds zeros where nothing was written.
+        let data = unsafe { std::slice::from_raw_parts(self.address as *const u8, self.bytes) };
+        let is_zero = |at: &usize| data[at * lines / SAMPLED * LINE..][..LINE] == [0; LINE];
+        let share = (0..SAMPLED).filter(is_zero).count() as f64 / SAMPLED as f64;
+        [share * self.bytes as f64, self.bytes as f64]
+    }
+
     /// Fills the buffer from the same device. On a GPU, it is ordered on the stream.
     ///
     /// # Safety

@@ -72,6 +72,20 @@ impl Scratch {
         &self.arguments
     }
 
+    /// The share of the arrays that the kernel changes which is cache lines of zeros. It is 0 on a GPU.
+    pub fn share_of_zeros(&self) -> f64 {
+        let (mut zeros, mut all) = (0.0, 0.0);
+        for (copy, _) in self
+            .copies
+            .iter()
+            .filter(|(_, original)| original.is_some())
+        {
+            let [own_zeros, bytes] = copy.zeros_among_bytes();
+            (zeros, all) = (zeros + own_zeros, all + bytes);
+        }
+        zeros / f64::max(all, 1.0)
+    }
+
     /// Copies again the arrays that the kernel changes. On a GPU, it is ordered on the stream.
     ///
     /// # Safety

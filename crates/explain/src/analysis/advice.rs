@@ -1,10 +1,11 @@
 //! What the figures mean, and what to try next.
 //!
 //! The roof names a ceiling, which is the kernel's real limit only if the kernel comes near it.
-//! Further below, the words say so, and offer only causes that the kernel is known to have.
+//! So it is if the kernel is as fast as a copy that was timed in turns with it. Further below, the
+//! words name the model's limit, and offer only causes that the kernel is known to have.
 
 use kernroof_results::finding::Finding;
-use kernroof_results::roof::Limiter;
+use kernroof_results::roof::{Bound, Limiter};
 use kernroof_units::Bytes;
 use kernroof_units::text::counted;
 
@@ -26,6 +27,8 @@ enum Standing {
     Above,
     Tiny,
     Near,
+    /// As fast as the machine moves its bytes now, which is less than at its best.
+    LikeCopy,
     Below,
     FarBelow,
 }
@@ -38,7 +41,7 @@ pub(super) fn conclude(evidence: &Evidence) -> Finding {
             "THE RESULT IS WRONG: it differs from the reference interpreter's.".into();
         return finding;
     }
-    finding.verdict = verdict(&finding);
+    finding.verdict = verdict(evidence, &finding);
     let modelled = evidence
         .predicted
         .iter()
@@ -53,15 +56,21 @@ fn standing(finding: &Finding) -> Standing {
         FAR_FOR_OVERHEAD.. if finding.limiter == Some(Limiter::Overhead) => Standing::Tiny,
         share if share > 1.0 + CEILING_ERROR => Standing::Above,
         NEAR.. => Standing::Near,
+        _ if (finding.copy_time()).is_some_and(|copy| copy / finding.time_s >= NEAR) => {
+            Standing::LikeCopy
+        }
         FAR.. => Standing::Below,
         _ => Standing::FarBelow,
     }
 }
 
-/// The conclusion, in one sentence.
-fn verdict(finding: &Finding) -> String {
+/// The conclusion.
+fn verdict(evidence: &Evidence, finding: &Finding) -> String {
+    let standing = standing(finding);
+    let is_limit = |bound: &&Bound| standing != Standing::LikeCopy || bound.bytes.is_some();
+    let limiter = finding.bounds.iter().find(is_limit);
     let ceiling = match (
-        finding.limiter.unwrap_or(Limiter::Overhead),
+        limiter.map_or(Limiter::Overhead, |bound| bound.limiter),
         finding.threads,
     ) {
         (Limiter::Overhead, None) => "launch overhead".into(),
@@ -77,21 +86,27 @@ fn verdict(finding: &Finding) -> String {
         ),
         _ => "one sweep".into(),
     };
-    match (standing(finding), finding.is_fused()) {
+    let cause = cause(evidence, finding).map(|cause| format!(" {cause}."));
+    let cause = cause.unwrap_or_default();
+    match (standing, finding.is_fused()) {
         (Standing::Above, _) => {
             format!("Faster than the measured {ceiling} allows: do not trust this roof.")
         }
         (Standing::Tiny, _) => format!("Limited by {ceiling}: each call has too little to do."),
         (Standing::Near, _) => format!("Limited by {ceiling}: {passes} cannot get much faster."),
+        (Standing::LikeCopy, _) => format!(
+            "Limited by {ceiling}: it is about as fast as a plain copy. The roof, from this \
+             machine's best samples, is {gain:.1}× as fast."
+        ),
         // Operations can be spared, so only the traffic bounds every form of it.
         (Standing::Below, _) if finding.limiter == Some(Limiter::Compute) => {
             format!(
-                "The roof is set by {ceiling}, and would allow {gain:.1}× with these operations."
+                "The roof is set by {ceiling}, and would allow {gain:.1}× with these operations.{cause}"
             )
         }
         (Standing::Below, _) => {
             format!(
-                "The roof is set by {ceiling}, and leaves {passes} room for {}.",
+                "The roof is set by {ceiling}, and leaves {passes} room for {}.{cause}",
                 at_most(gain)
             )
         }
@@ -100,19 +115,31 @@ fn verdict(finding: &Finding) -> String {
              costs in overlap and in moves between neighbours."
         ),
         (Standing::FarBelow, false) => {
-            let cause =
-                modelled_cause(finding).map(|name| format!("but most of the time goes to {name}"));
-            let cause = cause.as_deref().unwrap_or("so something else limits it");
-            format!("Far below its roof: {ceiling} would allow {gain:.1}×, {cause}.")
+            format!("Far below its roof: {ceiling} would allow {gain:.1}×.{cause}")
         }
     }
 }
 
-/// The busiest resource, if the model accounts for the time and that resource for most of it.
-fn modelled_cause(finding: &Finding) -> Option<&str> {
-    let (predicted, time) = (finding.prediction.as_ref()?, finding.time_s);
-    let busiest = (predicted.parts.first()).filter(|part| part.time_s / time >= FAR)?;
-    (predicted.time_s / time <= 1.0 / FAR).then_some(&busiest.name)
+/// What limits a kernel that is below its roof, as far as the model and the times of stages tell.
+fn cause(evidence: &Evidence, finding: &Finding) -> Option<String> {
+    let stages = finding.iterate().into_iter().flat_map(|run| &run.stages);
+    let slowest = stages.max_by(|a, b| a.share.total_cmp(&b.share));
+    if let Some(stage) = slowest.filter(|stage| stage.share < 1.0 && !finding.is_fused()) {
+        let (name, percent) = (&stage.name, 100.0 * stage.share);
+        return Some(format!(
+            "The longest stage is {name}, with {percent:.0}% of the time"
+        ));
+    }
+    let predicted = evidence.predicted.as_ref().ok()?;
+    let (limit, share) = (predicted.limit.as_ref()?, predicted.time / finding.time_s);
+    Some(if share >= FAR {
+        format!("By the model, most time goes to {limit}")
+    } else if predicted.leaps {
+        "Its loads leap further than the prefetchers follow, and wait for memory's latency".into()
+    } else {
+        let percent = 100.0 * share;
+        format!("The model explains only {percent:.0}% of the time, most of that by {limit}")
+    })
 }
 
 /// What to try, the most promising first.
@@ -121,14 +148,16 @@ fn advice(evidence: &Evidence, finding: &Finding) -> Vec<Option<String>> {
     let more_cells = (finding.iterate().is_none()).then(|| {
         "give each call more cells; bind() cuts what Python adds on top of this time.".into()
     });
+    let narrower = evidence.is_double.then(|| {
+        "float32 fields would halve the data and speed up the arithmetic, if their precision is \
+         enough."
+            .into()
+    });
     match standing(finding) {
         Standing::Above => vec![],
         Standing::Tiny => vec![more_cells],
-        Standing::Near => vec![evidence.is_double.then(|| {
-            "float32 fields would halve the data and speed up the arithmetic, if their precision \
-             is enough."
-                .into()
-        })],
+        Standing::Near => vec![narrower],
+        Standing::LikeCopy => vec![narrower, fits_barely(evidence, finding)],
         Standing::Below | Standing::FarBelow => vec![
             contiguous(evidence),
             fewer_slow_operations(evidence),
@@ -183,7 +212,8 @@ fn fits_barely(Evidence { ceilings, work, .. }: &Evidence, finding: &Finding) ->
         ..Traffic::new(Limiter::Memory, work.loaded, work.stored)
     };
     let (resident, uncached) = (work.resident, all.time(ceilings)?);
-    (resident > capacity / 2.0 && finding.roof_s? < uncached * NEAR).then(|| {
+    let could_fit = resident > capacity / 2.0 && resident < capacity * 2.0;
+    (could_fit && finding.roof_s? < uncached * NEAR).then(|| {
         format!(
             "the roof counts on caches that keep all they can of {resident}, which few do; through \
              memory it would be {uncached}. Smaller arrays would stay in cache."

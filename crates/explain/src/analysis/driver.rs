@@ -215,9 +215,14 @@ impl<'a> Call<'a> {
         }
         let restores = counted.reads_what_it_writes;
         // SAFETY: the caller's promise, and the trial ends within this call.
-        let trial =
+        let mut trial =
             unsafe { Trial::new(self.executable, self.arguments, restores, self.interrupted) }?;
-        trial.time(counted.work.bytes(), self.options)
+        let mut timed = trial.time(counted.work.bytes(), self.options)?;
+        // The ceilings of a file may be those of another computer.
+        if self.options.machines.is_none() {
+            timed.turns = trial.beside_copy(&timed, counted.work)?;
+        }
+        Ok(timed)
     }
 
     fn device(&self) -> Result<String, NoCeilings> {

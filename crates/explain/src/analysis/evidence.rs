@@ -6,6 +6,7 @@ use kernroof_results::roof::{Bound, Limiter};
 use kernroof_results::run::Floor;
 use kernroof_runtime::Verdict;
 
+use super::copy::PlainCopy;
 use super::count::Step;
 use super::prediction::Predicted;
 use super::trial::{Run, Timed};
@@ -48,6 +49,7 @@ impl Evidence {
             largest_error,
             cells: self.work.cells,
             iterate: self.timed.run.as_ref().map(|run| self.iterate(run)),
+            copy_s: self.copy().map(|copy| copy.time),
             timer: Some(self.timed.timer),
             schedule: self.timed.schedule.clone(),
             ..self.stencil.clone()
@@ -73,6 +75,10 @@ impl Evidence {
         let warnings = doubt.into_iter().chain(self.warnings(&finding));
         finding.warnings = warnings.map(Into::into).collect();
         finding
+    }
+
+    fn copy(&self) -> Option<PlainCopy> {
+        self.timed.turns?.copy(&self.work, &self.ceilings)
     }
 
     /// Its outcome, the largest error if that is not zero, and any reason for doubt.
@@ -142,12 +148,17 @@ impl Evidence {
     /// Those on one step. Its passes follow each other, and their steps share all but the arithmetic.
     fn bounds(&self, passes: &[Shared]) -> Vec<Bound> {
         let mut sums: Vec<Bound> = Vec::new();
+        // A copy can beat the ceilings, above all with zeros, and then so could the call.
+        let share_of_ceilings = self.copy().map_or(1.0, |copy| copy.share_of_ceilings);
         for Shared { work, steps } in passes {
             for bound in bounds_of_work(&self.ceilings, work, self.timed.cache()) {
                 let share = match bound.limiter {
                     Limiter::Compute => bound,
                     Limiter::Overhead => scaled(bound, 1.0 / self.timed.steps_per_call(*steps)),
-                    _ => scaled(bound, 1.0 / *steps as f64),
+                    _ => {
+                        let time_s = bound.time_s * share_of_ceilings;
+                        scaled(Bound { time_s, ..bound }, 1.0 / *steps as f64)
+                    }
                 };
                 match sums.iter_mut().find(|sum| sum.limiter == share.limiter) {
                     Some(sum) => {

@@ -1,10 +1,11 @@
 //! The finding on one kernel call, or on a run of `steps`: is it right, how fast is it, and how fast could it be?
 //!
-//! `driver` gathers the `evidence`: the counted work, the time from a `trial`, the device's ceilings
-//! and the models' `prediction`. All that follows from it, such as the `advice`, is pure.
+//! `driver` gathers the `evidence`: the counted work, the time from a `trial` beside that of a `copy`, the
+//! device's ceilings and the models' `prediction`. All that follows from it, such as the `advice`, is pure.
 
 mod advice;
 pub mod c_loops;
+mod copy;
 mod count;
 mod driver;
 mod error;

@@ -3,7 +3,7 @@
 use kernroof_codegen::Sweep;
 use kernroof_ir::{Layout, Variable};
 use kernroof_machine::{Machine, Processor};
-use kernroof_model::cpu::{self, Change, Hierarchy, Predictor};
+use kernroof_model::cpu::{self, Caveat, Change, Hierarchy, Predictor};
 use kernroof_model::gpu::{self, Device, Launch};
 use kernroof_results::finding::Part;
 use kernroof_runtime::{Arguments, Executable, Target, inspect};
@@ -21,6 +21,10 @@ pub(crate) struct Predicted {
     pub time: Seconds,
     /// What each resource would take alone, the longest first.
     pub parts: Vec<Part>,
+    /// What takes the most time in the longest nest, in words.
+    pub limit: Option<String>,
+    /// Whether a loop leaps through memory, and so waits for longer than the model knows.
+    pub leaps: bool,
     /// If the time is that of a fused step: the time of a plain one.
     pub plain_step: Option<Seconds>,
     /// The gain if all arrays were dense in one order of axes.
@@ -89,6 +93,12 @@ impl Predicted {
             } else {
                 next.advice
             },
+            limit: if next.time > self.time {
+                next.limit
+            } else {
+                self.limit
+            },
+            leaps: self.leaps || next.leaps,
             time,
             if_simple,
             ..self
@@ -122,6 +132,10 @@ fn on_gpu(sweep: &Sweep, launch: Launch, device: &Device) -> Predicted {
     Predicted {
         time: prediction.time,
         parts: prediction.busy.iter().map(part).collect(),
+        limit: prediction
+            .busy
+            .first()
+            .map(|(resource, _)| resource.to_string()),
         if_simple: simple.map(|simple| prediction.time / simple.time),
         ..Predicted::default()
     }
@@ -143,7 +157,7 @@ fn on_cpu(
         ..cpu::Options::default()
     };
     let prediction = cpu::predict(&outline, hierarchy, &core, &options, &mut || interrupted())?;
-    let overhead = machine.overhead;
+    let (overhead, limit) = (machine.overhead, limit(&prediction, hierarchy, run.threads));
     let parts = prediction
         .parts
         .into_iter()
@@ -160,11 +174,31 @@ fn on_cpu(
     Ok(Predicted {
         time: prediction.time + overhead,
         parts: parts.map(|(name, time_s)| Part { name, time_s }).collect(),
+        limit: Some(limit),
+        leaps: prediction.traffic.caveats.contains(&Caveat::Leaps),
         plain_step: None,
         if_dense: None,
         if_simple,
         advice,
     })
+}
+
+/// The core's busiest unit or the busiest link, whichever takes longer.
+fn limit(prediction: &cpu::Prediction, machine: &Hierarchy, threads: usize) -> String {
+    let ecm = &prediction.loops[prediction.slowest_loop(threads)];
+    let time = |&link: &usize| ecm.on_link(link, threads).0;
+    let busiest = (0..ecm.transfers.len()).max_by(|a, b| time(a).total_cmp(&time(b)));
+    match busiest.filter(|link| time(link) > ecm.by_level[0].0 / threads as f64) {
+        Some(link) => {
+            let outer = machine.caches.get(link + 1);
+            let outer = outer.map_or("memory", |cache| &cache.name);
+            format!(
+                "transfers between {} and {outer}",
+                machine.caches[link].name
+            )
+        }
+        None => format!("the core ({})", ecm.in_core.limit),
+    }
 }
 
 /// The same shapes, with components outermost and the other axes in the order of the loops. `None`

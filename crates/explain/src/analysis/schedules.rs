@@ -61,7 +61,7 @@ pub unsafe fn survey(
         let measure = || {
             let held = executable.held_to(&schedule);
             // SAFETY: the caller's promise.
-            let trial = unsafe { Trial::new(&held, arguments, false, &|| false) }?;
+            let mut trial = unsafe { Trial::new(&held, arguments, false, &|| false) }?;
             Ok::<_, Error>(trial.time(predicted.l2.stored, &options)?.finding.time_s)
         };
         let measured_s = (arguments.place != Place::Host).then(measure).transpose()?;

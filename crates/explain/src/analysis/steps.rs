@@ -79,6 +79,7 @@ pub(super) fn time_steps(
             is_identical: check.map(|check| check == Check::Identical),
             stage_times,
         }),
+        turns: None,
     })
 }
 

@@ -11,6 +11,7 @@ use kernroof_units::{Bytes, BytesPerSecond, FlopsPerSecond, Seconds};
 use serde_json::{Value, json};
 
 use super::advice::conclude;
+use super::copy::Turns;
 use super::evidence::Evidence;
 use super::prediction::Predicted;
 use super::trial::Timed;
@@ -97,12 +98,14 @@ fn example(time: f64) -> Evidence {
             schedule: "plain loops".into(),
             warnings: vec![],
             run: None,
+            turns: None,
         },
         ceilings: cpu(),
         is_from_file: false,
         predicted: Ok(Predicted {
             time: time_s * 0.9,
             parts: vec![busiest],
+            limit: Some("the core (loads)".into()),
             ..Predicted::default()
         }),
     }
@@ -128,10 +131,53 @@ fn only_a_kernel_near_its_roof_is_told_that_it_cannot_get_faster() {
         "Faster than the measured memory bandwidth allows: do not trust this roof.",
         "Limited by memory bandwidth: one sweep cannot get much faster.",
         "Limited by memory bandwidth: one sweep cannot get much faster.",
-        "The roof is set by memory bandwidth, and leaves one sweep room for at most 1.5×.",
-        "Far below its roof: memory bandwidth would allow 10.0×, but most of the time goes to L2-MEM.",
+        "The roof is set by memory bandwidth, and leaves one sweep room for at most 1.5×. By the model, most time goes to the core (loads).",
+        "Far below its roof: memory bandwidth would allow 10.0×. By the model, most time goes to the core (loads).",
     ];
     assert_eq!(verdicts, expected);
+}
+
+/// [`example`] in turns with a copy of half its bytes, whose roof is 4000 s.
+fn beside_copy(time: f64, usual: f64, best: f64) -> Evidence {
+    let mut evidence = example(time);
+    evidence.timed.turns = Some(Turns {
+        work: sweep(4000.0, 4000.0),
+        usual: Seconds(usual),
+        best: Seconds(best),
+    });
+    evidence
+}
+
+#[test]
+fn a_kernel_as_fast_as_the_copy_is_limited_by_memory_but_keeps_its_roof() {
+    let report = report(&beside_copy(20000.0, 9000.0, 8000.0));
+    assert!(report.contains("copy   18000 s"), "{report}");
+    assert!(report.contains("40% of the roof, 90% of the copy"));
+    assert!(report.contains("Limited by memory bandwidth: it is about as fast as a plain copy"));
+    let slower = conclude(&beside_copy(20000.0, 5000.0, 5000.0));
+    assert!(slower.verdict.starts_with("Far below"));
+}
+
+#[test]
+fn a_copy_that_beats_the_ceilings_lowers_the_roof() {
+    let finding = conclude(&beside_copy(5000.0, 2400.0, 2000.0));
+    assert_eq!(finding.roof_s, Some(Seconds(4000.0)));
+    assert_eq!(
+        (finding.bytes, finding.warnings),
+        (finding.bounds[0].bytes, vec![])
+    );
+}
+
+#[test]
+fn a_model_that_misses_most_of_the_time_says_so_or_names_the_leaps() {
+    let verdict = |leaps| {
+        let mut evidence = example(80000.0);
+        let predicted = evidence.predicted.as_mut().unwrap();
+        (predicted.time, predicted.leaps) = (Seconds(20000.0), leaps);
+        conclude(&evidence).verdict
+    };
+    assert!(verdict(false).ends_with("only 25% of the time, most of that by the core (loads)."));
+    assert!(verdict(true).ends_with("wait for memory's latency."));
 }
 
 #[test]

@@ -5,8 +5,15 @@ use kernroof_runtime::{Arguments, Executable, Pass, Place, Scratch};
 use kernroof_timing::{Cache, Timer, Warning, Workload, measure};
 use kernroof_units::{Bytes, Seconds};
 
+use super::copy::{Compared, Turns};
 use super::error::Error;
 use super::options::Options;
+use crate::work::Work;
+
+/// How long the call is sampled in each turn with a copy.
+const TURN: Seconds = Seconds(0.004);
+/// A shorter call is mostly overhead.
+const SHORTEST_COMPARED: Seconds = Seconds(5e-6);
 
 /// The measured time, and how it came about.
 pub(super) struct Timed {
@@ -16,6 +23,7 @@ pub(super) struct Timed {
     pub schedule: String,
     pub warnings: Vec<Warning>,
     pub run: Option<Run>,
+    pub turns: Option<Turns>,
 }
 
 /// How a run takes its steps.
@@ -83,7 +91,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Times a call that moves `bytes`.
-    pub fn time(mut self, bytes: Bytes, options: &Options) -> Result<Timed, Error> {
+    pub fn time(&mut self, bytes: Bytes, options: &Options) -> Result<Timed, Error> {
         self.settle()?;
         let (defaults, usual_cache) = match &self.scratch.arguments().place {
             Place::Gpu(gpu) => (
@@ -103,8 +111,29 @@ impl<'a> Trial<'a> {
         self.measure(&options)
     }
 
-    fn measure(mut self, options: &kernroof_timing::Options) -> Result<Timed, Error> {
-        let measurement = measure(&mut self, options)?;
+    /// Times the call again, in turns with a copy of the bytes of its `work`, if it is warm on a CPU.
+    pub fn beside_copy(&mut self, timed: &Timed, work: Work) -> Result<Option<Turns>, Error> {
+        let time = timed.finding.time_s;
+        let is_compared = timed.cache() == Cache::Warm && time >= SHORTEST_COMPARED;
+        let Some(threads) = timed.finding.threads.filter(|_| is_compared) else {
+            return Ok(None);
+        };
+        let call = Compared {
+            work,
+            threads,
+            time,
+            zeros: self.scratch.share_of_zeros(),
+        };
+        let turn = kernroof_timing::Options {
+            cache: Some(Cache::Warm),
+            budget: TURN,
+            ..kernroof_timing::Options::cpu()
+        };
+        Turns::take(&call, || Ok(measure(self, &turn)?.median))
+    }
+
+    fn measure(&mut self, options: &kernroof_timing::Options) -> Result<Timed, Error> {
+        let measurement = measure(self, options)?;
         let arguments = self.scratch.arguments();
         let description = self.executable.describe(arguments)?;
         Ok(Timed {
@@ -117,6 +146,7 @@ impl<'a> Trial<'a> {
             schedule: description.schedule,
             warnings: measurement.warnings,
             run: None,
+            turns: None,
         })
     }
 

@@ -3,7 +3,7 @@
 use kernroof_machine::{Bandwidths, Cache, Doubt, Machine, Peaks, Processor, Topology};
 use kernroof_units::{Bytes, Flops, Seconds};
 
-use super::kernels::{Kernels, MOST_STEPS, Pattern, Variant};
+use super::kernels::{KEY, Kernels, MOST_STEPS, Pattern, Variant};
 use super::team::{Stopwatch, on_each};
 use super::working_sets::WorkingSets;
 use super::workspace::Workspace;
@@ -20,8 +20,6 @@ pub(super) const EFFORT: Effort = Effort {
 /// For every four patterns.
 const CACHE_BUDGET: Seconds = Seconds(0.09);
 const MEMORY_BUDGET: Seconds = Seconds(0.8);
-/// What the kernels write. Any value but zero and the workspace's own serves.
-const KEY: u64 = 0x3ff3_c0ca_428c_59fb;
 
 pub(super) fn ceilings(topology: &Topology, threads: usize, overhead: Seconds) -> Result<Machine> {
     let sets = WorkingSets::new(topology, threads)?;

@@ -38,8 +38,9 @@ INLINE void store(char *to, vector value, int streaming) {
 }
 
 /* Makes `passes` sweeps over `bytes`, as `streams` equal parts side by side. What is loaded is
-   xor-ed with `key` and stored; with nothing to load, `key` is stored; with nothing to store, the
-   xor of all loaded words is returned. With two `loads`, the second array follows the first. */
+   added to `key` and stored; with nothing to load, `key` is stored; with nothing to store, the
+   xor of all loaded words is returned. With two `loads`, the second array follows the first.
+   Sums do not cancel, as an xor with an earlier pass's key does: Zen writes zeros twice as fast. */
 INLINE word sweep(char *to, const char *from, long bytes, long passes, word key,
                   int loads, int stores, int streams, int prefetch, int streaming) {
     const long part = bytes / streams, step = STEP_BYTES / streams;
@@ -56,9 +57,9 @@ INLINE word sweep(char *to, const char *from, long bytes, long passes, word key,
                         __builtin_prefetch(from + bytes + at + PREFETCH_BYTES, 0, INTO_L2);
                     vector loaded = loads ? *(const vector *)(from + at) : (vector){0};
                     if (loads == 2)
-                        loaded ^= *(const vector *)(from + bytes + at);
+                        loaded += *(const vector *)(from + bytes + at);
                     if (stores)
-                        store(to + at, loaded ^ keys, streaming);
+                        store(to + at, loaded + keys, streaming);
                     else
                         sums[(stream * step + offset) / VECTOR_BYTES % 4] ^= loaded;
                 }

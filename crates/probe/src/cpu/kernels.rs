@@ -9,6 +9,8 @@ use kernroof_toolchain::{SharedLibrary, compile_c};
 use super::workspace::{GRANULE, Workspace};
 use crate::error::{Result, check_result};
 
+/// What the kernels add to the words that they write. It is odd, so that no number of passes gives zeros.
+pub(super) const KEY: u64 = 0x3ff3_c0ca_428c_59fb;
 /// A `float32` chain counts exactly up to 2²⁴.
 pub(super) const MOST_STEPS: u32 = 1 << 23;
 /// Those of `count` in the source.
@@ -19,7 +21,8 @@ type ArithmeticFunction = extern "C" fn(i64, f64) -> f64;
 
 /// What a pass does with its working set. A triad reads two thirds, and writes the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Pattern {
+#[allow(missing_docs, reason = "the names are those of STREAM and its kin")]
+pub enum Pattern {
     Read,
     Write,
     Copy,
@@ -197,7 +200,6 @@ impl StreamKernel {
     }
 
     fn is_right(&self, workspace: &mut Workspace) -> bool {
-        const KEY: u64 = 0x0123_4567_89ab_cdef;
         let before = workspace.whole(CHECKED_BYTES);
         // Words that all differ, in many bits.
         for (word, count) in before.iter_mut().zip(2_u64..) {
@@ -209,7 +211,7 @@ impl StreamKernel {
             words
                 .iter()
                 .zip(&before)
-                .all(|(new, old)| *new == old ^ KEY)
+                .all(|(new, old)| *new == old.wrapping_add(KEY))
         };
         match self.variant.pattern {
             Pattern::Read => result == before.iter().fold(0, |all, word| all ^ word),
@@ -220,7 +222,8 @@ impl StreamKernel {
             Pattern::Copy => keyed(workspace.halves(CHECKED_BYTES).1),
             Pattern::Triad => {
                 let (from, to) = workspace.thirds(CHECKED_BYTES);
-                (0..to.len()).all(|at| to[at] == from[at] ^ from[to.len() + at] ^ KEY)
+                let sum = |at: usize| from[at].wrapping_add(from[to.len() + at]);
+                (0..to.len()).all(|at| to[at] == sum(at).wrapping_add(KEY))
             }
             Pattern::Update => keyed(workspace.whole(CHECKED_BYTES)),
         }
@@ -233,5 +236,24 @@ impl Arithmetic {
         let done = (self.function)(steps.into(), 1.0);
         let expected = self.multiply_adds * f64::from(steps);
         check_result(done > 0.0 && done == expected, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kernel_writes_zeros_after_any_other() {
+        let kernels = Kernels::compile().unwrap();
+        let mut workspace = Workspace::new(CHECKED_BYTES, 0).unwrap();
+        for first in &kernels.streams {
+            for second in &kernels.streams {
+                first.run(&mut workspace, CHECKED_BYTES, 1, KEY);
+                second.run(&mut workspace, CHECKED_BYTES, 1, KEY);
+                assert!(!workspace.whole(CHECKED_BYTES).contains(&0));
+                assert!(!workspace.halves(CHECKED_BYTES).1.contains(&0));
+            }
+        }
     }
 }

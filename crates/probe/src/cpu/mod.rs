@@ -5,6 +5,7 @@ mod details;
 mod kernels;
 mod overhead;
 mod plain;
+mod stream;
 mod team;
 mod working_sets;
 mod workspace;
@@ -14,6 +15,8 @@ use kernroof_machine::Machine;
 use kernroof_runtime::threads::{MAX_THREADS, available};
 use kernroof_toolchain::Key;
 
+pub use self::kernels::Pattern;
+pub use self::stream::Stream;
 pub use self::team::Pinned;
 use crate::error::Result;
 use crate::store::{Reuse, Store};

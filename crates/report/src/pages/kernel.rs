@@ -196,6 +196,7 @@ fn method(finding: &Finding) -> String {
         }
         _ => {}
     }
+    parts.push(said("a copy in turns: ", finding.copy_time(), ""));
     dotted(parts.iter().chain([&finding.method]))
 }
 

@@ -120,6 +120,14 @@ pub(super) fn figures(finding: &Finding, is_estimated: bool) -> Vec<String> {
         remarks_on_time(finding),
     )];
     lines.extend(model(finding));
+    lines.extend(finding.copy_time().map(|copy| {
+        let rate = said(" at ", finding.bytes.map(|bytes| bytes / copy), "");
+        line(
+            "copy",
+            copy,
+            format!("as many bytes{rate}, by a plain loop timed in turns with it"),
+        )
+    }));
     let counted = finding.whole().filter(|whole| whole.is_counted);
     if let Some((moved, needed)) = finding
         .bytes
@@ -155,7 +163,8 @@ pub(super) fn figures(finding: &Finding, is_estimated: bool) -> Vec<String> {
         let floor = run.floor.zip(stages::floor(run));
         lines.extend(floor.map(|(floor, note)| line("floor", floor.roof_s, note)));
     }
-    lines.push(bar(fraction));
+    let of_copy = (finding.copy_time()).map(|copy| format!("{:.0}", 100.0 * (copy / time)));
+    lines.push(bar(fraction) + &said(", ", of_copy, "% of the copy"));
     lines
 }
 

@@ -46,6 +46,7 @@ pub(super) fn whole_run(
         if let Some(run) = &mut stencil.iterate {
             run.sweep_roof_s = run.sweep_roof_s * factor;
         }
+        stencil.copy_s = stencil.copy_s.map(|time| time * factor);
         stencil.cells = stencil.cells.saturating_mul(steps);
         (stencil.version, stencil.time_steps) = (Some(Version::Kernroof), Some(time_steps));
         stencil.speedup = Some(written.time_s / finding.time_s);
