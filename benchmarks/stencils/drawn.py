@@ -2,7 +2,8 @@
 
     python -m benchmarks.stencils.drawn [--device cpu|gpu] [--cases FIRST END] [--no-peer]
 
-Each seed draws a pattern with its weights, a type, a shape and a layout. The roof is `analyze`'s.
+Each seed draws a pattern with its weights, a type, a shape and a layout. The roof is `analyze`'s,
+or on a CPU its copy, timed in turns, if that takes longer.
 Both sides are timed by `measure`, and checked against the array library in float64. pystencils has
 the shape and the strides compiled in, unless the source is transposed. On a CPU it has all cores,
 and the better of its own vectors and the compiler's. Fit rules only to seeds from 100 on.
@@ -167,7 +168,8 @@ def measure(seed: int, device: str, has_peer: bool) -> tuple[float, float | None
     calls = (partial(kernel, **arrays) for kernel in kernels)
     times = [kernroof.measure(call, device=device).median for call in calls]
     result = kernroof.analyze(kernels[0], **arrays)
-    share, gain = result.fraction_of_roof, min(times[1:]) / times[0] if has_peer else None
+    share = max(result.roof_s, getattr(result, "copy_s", 0)) / result.time_s
+    gain = min(times[1:]) / times[0] if has_peer else None
     figures = (f"{times[0] * 1e3:.3g}", f"{share:.0%}", result.limiter, gain and f"{gain:.2f}×")
     row(seed, case, *(figure or "-" for figure in figures))
     return share, gain

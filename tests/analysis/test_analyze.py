@@ -62,6 +62,13 @@ def test_the_callers_arrays_are_left_as_they_were(device):
         np.testing.assert_array_equal(after[name], before[name])
 
 
+def test_a_large_call_on_the_cpu_is_set_beside_a_copy_if_it_is_warm():
+    given = arrays((600, 700))
+    result = kernroof.analyze(jacobi(), **given, w=0.25)
+    assert result.copy_s > 0
+    assert not hasattr(kernroof.analyze(jacobi(), **given, w=0.25, cache="cold"), "copy_s")
+
+
 def test_no_array_is_kept_alive():
     given = arrays()
     alive = weakref.ref(given["src"])

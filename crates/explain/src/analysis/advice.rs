@@ -52,14 +52,13 @@ pub(super) fn conclude(evidence: &Evidence) -> Finding {
 }
 
 fn standing(finding: &Finding) -> Standing {
+    let of_copy = (finding.copy_time()).map_or(0.0, |copy| copy / finding.time_s);
     match finding.fraction_of_roof.unwrap_or(f64::INFINITY) {
         FAR_FOR_OVERHEAD.. if finding.limiter == Some(Limiter::Overhead) => Standing::Tiny,
         share if share > 1.0 + CEILING_ERROR => Standing::Above,
         NEAR.. => Standing::Near,
-        _ if (finding.copy_time()).is_some_and(|copy| copy / finding.time_s >= NEAR) => {
-            Standing::LikeCopy
-        }
-        FAR.. => Standing::Below,
+        _ if of_copy >= NEAR => Standing::LikeCopy,
+        share if share.max(of_copy) >= FAR => Standing::Below,
         _ => Standing::FarBelow,
     }
 }
@@ -87,7 +86,9 @@ fn verdict(evidence: &Evidence, finding: &Finding) -> String {
         _ => "one sweep".into(),
     };
     let cause = cause(evidence, finding).map(|cause| format!(" {cause}."));
-    let cause = cause.unwrap_or_default();
+    let copy = finding.copy_time().map(|copy| finding.time_s / copy);
+    let copy = copy.map(|gain| format!(" A plain copy is {gain:.1}× as fast."));
+    let cause = String::from_iter(copy.into_iter().chain(cause));
     match (standing, finding.is_fused()) {
         (Standing::Above, _) => {
             format!("Faster than the measured {ceiling} allows: do not trust this roof.")

@@ -154,8 +154,9 @@ fn a_kernel_as_fast_as_the_copy_is_limited_by_memory_but_keeps_its_roof() {
     assert!(report.contains("copy   18000 s"), "{report}");
     assert!(report.contains("40% of the roof, 90% of the copy"));
     assert!(report.contains("Limited by memory bandwidth: it is about as fast as a plain copy"));
-    let slower = conclude(&beside_copy(20000.0, 5000.0, 5000.0));
-    assert!(slower.verdict.starts_with("Far below"));
+    let verdict = |copy| conclude(&beside_copy(20000.0, copy, copy)).verdict;
+    assert!(verdict(5000.0).contains("at most 2.5×. A plain copy is 2.0× as fast. By the"));
+    assert!(verdict(4000.0).starts_with("Far below"));
 }
 
 #[test]
