@@ -96,6 +96,16 @@ def test_a_launch_that_never_repeats_gets_one_pass_where_replay_is_dear(script):
     assert gemm["fraction_of_roof"] == approx(0.7)
 
 
+def test_a_long_kernel_is_replayed_only_once_unless_it_becomes_short(script, tmp_path):
+    def replays(microseconds):
+        body = f"Kernel('walk', {microseconds}, read=1e9)(), print(replays_so_far())"
+        done = script(body, KERNROOF_CACHE_DIR=str(tmp_path / "cache"))
+        assert done.kernels["walk"]["bytes"] == 1e9
+        return int(done.stdout.split()[0])
+
+    assert [replays(time) for time in (5e6, 5e6, 900, 900)] == [1, 0, 0, 1]
+
+
 def test_short_loops_one_after_another_are_each_counted_and_none_is_the_step(script):
     done = script("for kernel in gemm, copy, axpy: [kernel() for _ in range(6)]", **FULL)
     assert done.whole["step"] is None

@@ -65,6 +65,20 @@ def test_each_symptom_of_a_call_has_its_line_and_a_wait_that_of_its_load(call, s
     assert "k.cu:4  float v = a[i * 8];" in done.stdout and done.stdout.endswith("looks 2\n")
 
 
+def test_a_kernel_whose_turn_never_comes_is_told_to_be_chosen(call, source):
+    source.write_text("".join(SOURCE.replace("gather", f"gather{at}") for at in range(65)))
+    body = """
+from simulated_gpu.compiled import *
+image = cubin(open("k.cu").read(), "k.cu", "-lineinfo")
+kernels = [Compiled(f"gather{at}", image, 200 - at) for at in range(65)]
+kernels[-1].read, kernels[-1].unused_share = 4e8, 7 / 8
+step = lambda: [kernel() for kernel in kernels]
+"""
+    done = call(body)
+    assert done.kernels["gather64"]["causes"][0]["line"] is None
+    assert "with --kernel" in done.stdout and "more launches" not in done.stdout
+
+
 def test_a_script_is_inspected_in_its_own_launches_which_all_add_up(script):
     done = script(FROM_FILE + INSPECTIONS + "for _ in range(20): step()", "--launch-skip", "0")
     kernel = done.kernels["gather"]

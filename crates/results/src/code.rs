@@ -15,6 +15,8 @@ pub struct Code {
     pub is_counted: bool,
     /// Whether the lines have shares of `time`.
     pub is_sampled: bool,
+    /// Whether the time for inspections had run out when its turn came.
+    pub is_passed_over: bool,
     /// Those with a noticeable share of anything, by file and number.
     pub lines: Vec<Line>,
     /// The text around those.

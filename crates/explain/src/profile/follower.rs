@@ -9,10 +9,12 @@ use kernroof_cuda::{
     Attempt, Look, ModuleImage, NvtxRange, Operation, OriginId, Pass, Provenance, Route,
     Submission, Watcher, Wish, Work,
 };
+use kernroof_toolchain::Cache;
 use kernroof_units::{Bytes, Seconds};
 
 use super::code::{Reader, is_a_librarys};
 use super::selection::Selection;
+use super::trace::long_kernels::LongKernels;
 use super::trace::plan::Plan;
 use super::trace::sites::{Numbering, SiteId, WorkId};
 use super::trace::timeline::{Logged, Timeline};
@@ -38,6 +40,7 @@ pub(super) struct Follower {
     range: Option<NvtxRange>,
     /// `None` without counters.
     plan: Option<Plan>,
+    long_kernels: LongKernels,
     reader: Reader,
     /// For each site that has been launched, how often a review has asked for it.
     reviews: HashMap<SiteId, u8>,
@@ -76,6 +79,7 @@ impl Follower {
             selection,
             range: NvtxRange::followed(),
             plan: counts.then(Plan::with_replay),
+            long_kernels: LongKernels::new(Cache::open()),
             reader: Reader::default(),
             reviews: HashMap::new(),
             sites_of_works: HashMap::new(),
@@ -187,6 +191,9 @@ impl Follower {
                 plan.want(site, 1, sites);
             }
         }
+        if plan.would_replay(site, is_new) && !self.long_kernels.allow_replay(serial, kernel) {
+            plan.stop_replaying();
+        }
         let wish = plan.choose(serial, site, is_new, sites);
         let is_free = wish == Wish::Time && !plan.is_over();
         let inspection = is_free.then(|| self.reader.next_for(work)).flatten();
@@ -241,6 +248,7 @@ impl Watcher for Follower {
             .ok()
             .filter(|_| !matches!(attempt.pass, Pass::Instructions | Pass::Accesses));
         let time = counts.map(|counts| counts.time).unwrap_or_default();
+        self.long_kernels.note(serial, time);
         let site = (self.plan.as_mut()).and_then(|plan| plan.note(attempt, &mut self.numbering));
         if let Some(site) = site.filter(|_| !is_timed) {
             self.read_code(serial, self.numbering.sites.list[site].work, time);
@@ -276,6 +284,7 @@ impl Watcher for Follower {
 
     fn held_up(&mut self, time: Seconds) {
         self.selection.cut();
+        self.long_kernels.call_off();
         if let Some(plan) = &mut self.plan {
             plan.spent = plan.spent + time;
         }

@@ -230,7 +230,9 @@ impl Prompter {
             let work = sites.list[site].work;
             self.reader.is_worth_a_look(work, sites.work(site), time) && works.insert(work)
         });
-        kinds.truncate(MOST_INSPECTED);
+        for kind in kinds.split_off(MOST_INSPECTED.min(kinds.len())) {
+            self.reader.pass_over(sites.list[kind.site].work);
+        }
         let longest = kinds.iter().map(|kind| kind.time).reduce(Seconds::max);
         for Kind { site, time, .. } in kinds {
             self.reader

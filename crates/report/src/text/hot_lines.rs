@@ -15,6 +15,8 @@ const MOST_LINES: usize = 3;
 const HOT: f64 = 0.05;
 const MORE_LAUNCHES: &str = "For the line of each cause, its kernel needs a few more launches \
                              outside a graph, of up to 20 ms each.";
+const FEWER_KERNELS: &str = "The time for finding lines ran out. For those of each cause, choose \
+                             its kernel with --kernel or kernel=.";
 
 pub(super) fn hot_lines(profile: &Profile) -> Vec<String> {
     let heavy = profile.kernels.iter().filter_map(|finding| {
@@ -34,10 +36,13 @@ fn hint<'a>(finding: &Finding, code: &'a Code) -> Option<&'a str> {
         .causes
         .iter()
         .any(|cause| cause.line.is_none());
-    let lacks_a_launch = lacks_a_line && !code.lines.is_empty() && !code.is_counted;
-    code.hint
-        .as_deref()
-        .or(lacks_a_launch.then_some(MORE_LAUNCHES))
+    let lacks_counts = lacks_a_line && !code.lines.is_empty() && !code.is_counted;
+    let remedy = if code.is_passed_over {
+        FEWER_KERNELS
+    } else {
+        MORE_LAUNCHES
+    };
+    code.hint.as_deref().or(lacks_counts.then_some(remedy))
 }
 
 fn of_kernel(profile: &Profile, finding: &Finding, code: &Code) -> Option<Vec<String>> {

@@ -17,6 +17,8 @@ pub struct Pipes {
     pub requests: f64,
     /// That of the unit for atomics, in the part of L2 that has most of them.
     pub atomics: f64,
+    /// The sectors that atomics take to L2. Lanes on one address each take their own.
+    pub atomic_sectors: f64,
     /// That of the special-function unit, which also converts types.
     pub special: f64,
     /// That of the unit for integers and logic.
@@ -51,6 +53,10 @@ pub struct Accesses {
     pub stored_bytes: f64,
     /// The sectors of the stores.
     pub stored_sectors: f64,
+    /// The part of the requests that is atomics.
+    pub atomic_requests: f64,
+    /// Their sectors.
+    pub atomic_sectors: f64,
     /// The loads and stores of local memory.
     pub local_requests: f64,
     /// Their sectors.
@@ -99,7 +105,7 @@ const fn share(counter: &'static str, field: fn(&mut Pipes) -> &mut f64) -> Deta
 
 /// All fit the pass of the traffic on Hopper. The least useful is last.
 #[rustfmt::skip]
-pub(super) const PIPES: [Detail<Pipes>; 9] = [
+pub(super) const PIPES: [Detail<Pipes>; 11] = [
     share("l1tex__data_pipe_lsu_wavefronts", |pipes| &mut pipes.l1),
     sum("l1tex__data_pipe_lsu_wavefronts", |pipes| &mut pipes.l1_wavefronts),
     share("sm__cycles_active", |pipes| &mut pipes.busy),
@@ -109,11 +115,13 @@ pub(super) const PIPES: [Detail<Pipes>; 9] = [
     sum("sm__warps_active", |pipes| &mut pipes.warp_cycles),
     sum("smsp__warps_issue_stalled_long_scoreboard", |pipes| &mut pipes.load_wait_cycles),
     Detail { rollup: "max.pct_of_peak_sustained_elapsed", ..share("lts__d_atomic_input_cycles_active", |pipes| &mut pipes.atomics) },
+    sum("lts__t_sectors_srcunit_tex_op_red", |pipes| &mut pipes.atomic_sectors),
+    sum("lts__t_sectors_srcunit_tex_op_atom", |pipes| &mut pipes.atomic_sectors),
 ];
 
 /// Each begins with `smsp__sass_`, and is counted by patching the kernel.
 #[rustfmt::skip]
-pub(super) const ACCESSES: [Detail<Accesses>; 26] = [
+pub(super) const ACCESSES: [Detail<Accesses>; 30] = [
     sum("inst_executed", |all| &mut all.instructions),
     sum("thread_inst_executed_pred_on", |all| &mut all.lane_instructions),
     sum("thread_inst_executed_op_conversion_pred_on", |all| &mut all.conversions),
@@ -126,6 +134,10 @@ pub(super) const ACCESSES: [Detail<Accesses>; 26] = [
     sum("data_bytes_mem_global_op_ldgsts", |all| &mut all.loaded_bytes),
     sum("data_bytes_mem_global_op_st", |all| &mut all.stored_bytes),
     sum("l1tex_t_sectors_pipe_lsu_mem_global_op_st", |all| &mut all.stored_sectors),
+    sum("inst_executed_op_global_red", |all| &mut all.atomic_requests),
+    sum("inst_executed_op_global_atom", |all| &mut all.atomic_requests),
+    sum("l1tex_t_sectors_pipe_lsu_mem_global_op_red", |all| &mut all.atomic_sectors),
+    sum("l1tex_t_sectors_pipe_lsu_mem_global_op_atom", |all| &mut all.atomic_sectors),
     sum("inst_executed_op_local", |all| &mut all.local_requests),
     sum("sectors_mem_local", |all| &mut all.local_sectors),
     sum("inst_executed_op_shared_ld", |all| &mut all.shared_requests),

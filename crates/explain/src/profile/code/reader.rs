@@ -3,7 +3,7 @@
 //! CUPTI shows a module during each call that launches from it, and names the kernel later, in its record.
 //! The call's serial number joins the two. An inspection pays only for a user's kernel that has lines.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kernroof_cubin::{Cubin, Function};
@@ -25,6 +25,8 @@ const SHORTEST: Seconds = Seconds(4e-6);
 const LONGEST_COUNTED: Seconds = Seconds(0.02);
 /// Each way of inspecting ends once it has held the program up for so long.
 const MOST_TIME: Seconds = Seconds(1.5);
+/// The time of a way that does not work.
+const FAILED: Seconds = Seconds(f64::INFINITY);
 
 type ModuleId = u32;
 
@@ -48,6 +50,8 @@ pub struct Reader {
     latest: HashMap<WorkId, ModuleId>,
     /// What is still to be done with the launches of each work. The next is the last.
     due: HashMap<WorkId, Vec<Inspection>>,
+    /// The works whose turn came too late.
+    passed_over: HashSet<WorkId>,
     time_sampling: Seconds,
     time_counting: Seconds,
 }
@@ -144,7 +148,16 @@ impl Reader {
     /// For a launch that is free to be inspected. One that is not sampled is at least timed.
     pub fn next_for(&mut self, id: WorkId) -> Option<Inspection> {
         let inspection = self.due.get_mut(&id)?.pop()?;
-        (*self.time_spent(inspection) < MOST_TIME).then_some(inspection)
+        let spent = *self.time_spent(inspection);
+        if spent >= MOST_TIME && spent != FAILED {
+            self.pass_over(id);
+        }
+        (spent < MOST_TIME).then_some(inspection)
+    }
+
+    /// Others have taken the time that an inspection of this work needs.
+    pub fn pass_over(&mut self, id: WorkId) {
+        self.passed_over.insert(id);
     }
 
     fn time_spent(&mut self, inspection: Inspection) -> &mut Seconds {
@@ -167,13 +180,13 @@ impl Reader {
             .is_err_and(|error| !matches!(error, Error::NotCounted { .. }));
         let spent = self.time_spent(inspection);
         *spent = if has_failed {
-            MOST_TIME
+            FAILED
         } else {
             *spent + look.time
         };
         if tallies == Err(Error::CountersForbidden) {
             self.due.values_mut().for_each(Vec::clear);
-            self.time_counting = MOST_TIME;
+            self.time_counting = FAILED;
         }
         self.note_launch(launch.serial, id, &launch.work);
         let module = self.module_of(launch.serial, &launch.work.name);
@@ -194,10 +207,9 @@ impl Reader {
             let mut others = self.kernels.range((id, 0)..=(id, ModuleId::MAX));
             let differs =
                 |other: &Kernel| other.function.instructions != kernel.function.instructions;
-            let found = Found {
-                has_namesake: others.any(|((_, other), one)| *other != module && differs(one)),
-                ..kernel.found.clone()
-            };
+            let mut found = kernel.found.clone();
+            found.has_namesake = others.any(|((_, other), one)| *other != module && differs(one));
+            found.code.is_passed_over = self.passed_over.contains(&id);
             Some((id, found))
         };
         self.latest.iter().filter_map(of_work).collect()

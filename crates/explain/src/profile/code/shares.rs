@@ -85,6 +85,7 @@ impl Found {
                 compiled: Some(compiled(function)),
                 is_counted,
                 is_sampled,
+                is_passed_over: false,
                 lines,
                 listings: Vec::new(),
                 hint: hint.map(String::from),

@@ -5,6 +5,7 @@
 //! that as plain data, so each process can write its own to a file.
 
 pub(super) mod hints;
+pub(super) mod long_kernels;
 pub(super) mod pieces;
 pub(super) mod plan;
 pub(super) mod readings;

@@ -239,11 +239,21 @@ impl Plan {
         }
     }
 
+    pub fn would_replay(&self, site: SiteId, is_new: bool) -> bool {
+        let has_time = self.may_replay && self.spent < MOST_TIME_REPLAYING;
+        has_time && is_new && self.first_need(site) == Some(Pass::Traffic)
+    }
+
+    pub fn stop_replaying(&mut self) {
+        self.may_replay = false;
+        self.end();
+    }
+
     /// For a launch of a program, which chooses the passes as it goes.
     pub fn choose(&mut self, serial: u32, site: SiteId, is_new: bool, sites: &Sites) -> Wish {
         let (device, mut first) = (sites.work(site).device, self.first_need(site));
         self.may_replay &= self.spent < MOST_TIME_REPLAYING;
-        if self.may_replay && first == Some(Pass::Traffic) && is_new {
+        if self.would_replay(site, is_new) {
             first = Some(Pass::Replay);
         }
         let left = self

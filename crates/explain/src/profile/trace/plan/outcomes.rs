@@ -40,8 +40,7 @@ impl Plan {
         *resources = launch.work.resources.max(*resources);
         let sites = &numbering.sites;
         if self.may_replay && (pass != Pass::Replay || counts.is_err()) {
-            self.may_replay = false;
-            self.end();
+            self.stop_replaying();
         }
         match counts {
             Ok(counts) => {
