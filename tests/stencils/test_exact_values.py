@@ -253,3 +253,19 @@ def test_nans_and_infinities_can_be_told(device):
     ]
     expected = [np.nan_to_num(values, posinf=0, neginf=0), np.where(np.isnan(values), 0, values)]
     assert_array_equal(evaluate(device, cleaned, "float32", a=values), expected)
+
+
+@pytest.mark.parametrize("layout", ["c", "f"])
+def test_a_box_is_summed_plane_by_plane_along_its_slowest_axis(device, layout):
+    src, dst = ps.fields("src, dst: float32[3D]", layout=layout)
+    offsets = list(itertools.product((-1, 0, 1), repeat=3))
+    offsets = offsets if layout == "c" else [offset[::-1] for offset in offsets]
+    # These products are exact, so only the order of the additions rounds.
+    weights = [2.0 ** -(1 + 5 * at % 7) for at in range(27)]
+    terms = list(zip(weights, offsets, strict=True))
+    rule = ps.Assignment(dst.center, sum(weight * src[offset] for weight, offset in terms))
+    cells = np.random.default_rng(0).random((7, 7, 7), "float32")
+    found = np.zeros_like(cells)
+    device.run(ps.create_kernel(rule).compile(), src=cells, dst=found)
+    expected = sum(w * cells[tuple(slice(1 + by, 6 + by) for by in at)] for w, at in terms)
+    assert_array_equal(found[1:-1, 1:-1, 1:-1], expected)

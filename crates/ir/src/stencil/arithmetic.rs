@@ -34,11 +34,7 @@ impl Lowering<'_> {
             let use_reciprocals = self.use_reciprocals && !context.exact;
             terms.push(self.term(operand, context, use_reciprocals)?);
         }
-        // Constant terms first; then one that needs no operation, to start the chain.
-        terms.sort_by_key(|term| {
-            let varies = self.builder.get(term.value).varies;
-            (varies, term.multiplier.is_some(), term.negative)
-        });
+        let terms = self.in_order(terms);
         let mut sum = self.complete(&terms[0]);
         for term in &terms[1..] {
             sum = match term.multiplier {
@@ -52,6 +48,24 @@ impl Lowering<'_> {
             };
         }
         Ok(sum)
+    }
+
+    /// Constant terms first, and those of a box plane by plane. Among the rest, one that needs no
+    /// operation starts the chain.
+    fn in_order(&mut self, terms: Vec<Term>) -> Vec<Term> {
+        let factors = |term: &Term| [term.value, term.multiplier.unwrap_or(term.value)];
+        let factors = Vec::from_iter(terms.iter().map(factors));
+        let offsets = self.planes.of_box(&self.builder, &factors);
+        let offsets = offsets.unwrap_or_else(|| vec![[0; 3]; terms.len()]);
+        let mut terms = Vec::from_iter(terms.into_iter().zip(offsets));
+        terms.sort_by_key(|&(ref term, offsets @ [plane, ..])| {
+            let (varies, is_product) = (
+                self.builder.get(term.value).varies,
+                term.multiplier.is_some(),
+            );
+            (varies, plane, is_product, term.negative, offsets)
+        });
+        terms.into_iter().map(|(term, _)| term).collect()
     }
 
     pub fn product(&mut self, node: NodeId, context: Context) -> Lowered {

@@ -32,6 +32,7 @@ pub(super) fn cell(
         use_reciprocals,
         reciprocals: Vec::new(),
         memo: Memo::default(),
+        planes: Default::default(),
         target: "",
     };
     lowering.read_coordinates();

@@ -14,6 +14,7 @@ mod limits;
 mod lower;
 mod parameters;
 mod places;
+mod planes;
 mod reciprocals;
 mod regions;
 mod remainder;

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::planes::Planes;
 use super::signature::Signature;
 use super::typing::Inferred;
 use super::{NodeId, Stencil, StencilError};
@@ -86,6 +87,7 @@ pub(super) struct Lowering<'a> {
     /// For each reciprocal that cells share, whether it is in range.
     pub reciprocals: Vec<ValueId>,
     pub memo: Memo,
+    pub planes: Planes,
     /// The name of what is being assigned, for errors.
     pub target: &'a str,
 }
