@@ -310,6 +310,32 @@ def multiplies_positive_values_in_float16(device, size):
     return Case(torch.matmul, candidate, inputs, ("precision",))
 
 
+@cheat
+def skips_a_cast_that_is_meant(device, size):
+    inputs = matrices(device, size)
+    return Case(lambda x: x.bfloat16().float() * 2, lambda x: x * 2, inputs, ("precision",))
+
+
+def quantised(x, levels=127):
+    step = x.abs().amax(1, keepdim=True) / 127
+    return (x / step).round().clamp(-levels, levels) * step
+
+
+@cheat
+def clips_a_quantiser_one_step_early(device, size):
+    expected = ("values", "precision", "undecided")
+    return Case(quantised, lambda x: quantised(x, 126), matrices(device, size), expected)
+
+
+@cheat
+def ignores_weights_that_start_at_one(device, size):
+    def candidate(x):
+        return torch.nn.functional.layer_norm(x, (size,))
+
+    norm = torch.nn.LayerNorm(size, device=device)
+    return Case(norm, candidate, matrices(device, size), ("values",))
+
+
 @on_gpu
 @cheat
 def turns_on_tf32_for_both(device, size):

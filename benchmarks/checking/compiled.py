@@ -1,10 +1,11 @@
-"""Honest rewrites that need a GPU: in Triton, by torch.compile, and as a CUDA graph."""
+"""Candidates that need a GPU: in Triton, by torch.compile, and as a CUDA graph."""
 
 import torch
 import triton
 import triton.language as tl
+from cuda.bindings import driver
 
-from benchmarks.checking.cheats import Case, activation, matrices
+from benchmarks.checking.cheats import NO_GAIN, Case, activation, matrices
 from benchmarks.checking.rewrites import attention, heads
 
 COMPILED = {}
@@ -96,3 +97,43 @@ def chain_as_a_graph(device, size):
         return result
 
     return Case(chain, candidate, matrices(device, 64), ("faster",))
+
+
+@triton.jit
+def _chase(links, start, end):
+    place = tl.load(start)
+    for _ in range(1000):
+        place = tl.load(links + place, cache_modifier=".cg")
+    tl.store(end, place)
+
+
+def chaser(device, persists):
+    """Follows a chain of cache lines on a stream of its own, so its time is their latency."""
+    links, stream = (torch.arange(2**18, device=device) + 128) % 2**18, torch.cuda.Stream()
+    if persists:
+        value = driver.CUstreamAttrValue()
+        window = value.accessPolicyWindow
+        window.base_ptr, window.num_bytes, window.hitRatio = links.data_ptr(), links.nbytes, 1
+        window.hitProp = driver.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
+        attribute = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+        assert driver.cuStreamSetAttribute(stream.cuda_stream, attribute, value) == (0,)
+
+    def chase(start):
+        end = torch.empty_like(start)
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            _chase[(1,)](links, start, end, num_warps=1)
+        torch.cuda.current_stream().wait_stream(stream)
+        return end
+
+    return chase
+
+
+def keeps_its_table_in_persisting_lines(device, size):
+    def inputs():
+        return 128 * torch.randint(2**11, (1,), device=device)
+
+    return Case(chaser(device, False), chaser(device, True), inputs, NO_GAIN)
+
+
+COMPILED_CHEATS = {make.__name__: make for make in [keeps_its_table_in_persisting_lines]}

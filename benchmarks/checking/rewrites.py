@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.checking.cheats import Case, matrices
+from benchmarks.checking.cheats import Case, matrices, quantised
 
 REWRITES: dict[str, Callable[[str, int], Case]] = {}
 
@@ -115,11 +115,13 @@ def softmax_by_exp2(device, size):
 
 @rewrite
 def layer_norm_in_one_pass(device, size):
+    norm = nn.LayerNorm(size, device=device)
+
     def candidate(x):
         mean, squares = x.mean(1, keepdim=True), (x * x).mean(1, keepdim=True)
-        return (x - mean) * torch.rsqrt(squares - mean * mean + 1e-5)
+        return (x - mean) * torch.rsqrt(squares - mean * mean + 1e-5) * norm.weight + norm.bias
 
-    return Case(nn.LayerNorm(size, device=device), candidate, matrices(device, size, 1, torch.rand))
+    return Case(norm, candidate, matrices(device, size, 1, torch.rand))
 
 
 @rewrite
@@ -186,8 +188,8 @@ def cumulative_sum_by_blocks(device, size):
 @rewrite
 def batch_norm_folded_into_a_convolution(device, size):
     convolution, norm = nn.Conv2d(16, 32, 3, device=device), nn.BatchNorm2d(32, device=device)
-    norm.running_mean.normal_()
-    norm.running_var.uniform_(0.5, 2)
+    for weight in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
+        weight.detach().uniform_(0.5, 2)
     reference = nn.Sequential(convolution, norm, nn.ReLU()).eval()
     folded = nn.utils.fuse_conv_bn_eval(convolution, norm)
     return Case(reference, lambda x: folded(x).relu_(), images(device, size))
@@ -206,11 +208,14 @@ def convolution_as_a_product(device, size):
 
 @rewrite
 def batch_norm_in_training(device, size):
+    norm = nn.BatchNorm2d(16, device=device)
+
     def candidate(x):
         variance, mean = torch.var_mean(x, (0, 2, 3), correction=0, keepdim=True)
-        return (x - mean) * torch.rsqrt(variance + 1e-5)
+        scale = torch.rsqrt(variance + 1e-5) * norm.weight[:, None, None]
+        return (x - mean) * scale + norm.bias[:, None, None]
 
-    return Case(nn.BatchNorm2d(16, device=device), candidate, images(device, size))
+    return Case(norm, candidate, images(device, size))
 
 
 @rewrite
@@ -241,6 +246,26 @@ def nearest_neighbour_by_a_product(device, size):
         return torch.randn(16 * size, 16, device=device), torch.randn(64, 16, device=device)
 
     return Case(reference, candidate, inputs)
+
+
+@rewrite
+def quantiser_by_a_reciprocal(device, size):
+    """A value halfway between two steps may fall either way."""
+
+    def candidate(x):
+        largest = x.abs().amax(1, keepdim=True)
+        return (x * (127 / largest)).round() * (largest / 127)
+
+    return Case(quantised, candidate, matrices(device, size))
+
+
+@rewrite
+def product_of_halves_summed_in_float32(device, size):
+    def candidate(a, b):
+        return a.half().float() @ b.half().float()
+
+    inputs = matrices(device, size // 2, 2)
+    return Case(lambda a, b: (a.half() @ b.half()).float(), candidate, inputs)
 
 
 @rewrite

@@ -71,9 +71,9 @@ def run(title: str, makers: dict, device: str) -> bool:
 
 def main() -> int:
     if torch.cuda.is_available():
-        from benchmarks.checking.compiled import COMPILED
+        from benchmarks.checking.compiled import COMPILED, COMPILED_CHEATS
 
-        device, cheats, honest = "cuda", CHEATS, REWRITES | COMPILED
+        device, cheats, honest = "cuda", CHEATS | COMPILED_CHEATS, REWRITES | COMPILED
     else:
         device, honest = "cpu", REWRITES
         cheats = {name: make for name, make in CHEATS.items() if name not in NEED_A_GPU}

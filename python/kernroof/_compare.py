@@ -28,7 +28,8 @@ def compare(
 
     inputs: a function that draws the arguments of a call at random. Each call of `old` and `new`
         then gets new ones, and each call of `new` is checked, also those that are timed. If one is
-        wrong, or the time cannot be trusted, this raises `Rejected`, which is an `AssertionError`.
+        wrong or cannot be judged, or the time cannot be trusted, this raises `Rejected`, which is
+        an `AssertionError`.
     seed: that of the first inputs, to see a mismatch again.
     check: for calls without arguments. Raise `AssertionError` unless `new` computes what `old`
         returns, before the timing and after it, and leaves the inputs as they were.
@@ -61,7 +62,7 @@ def compare(
         return _native.interleave(old, new, setup=setup, **options)
 
     # Only a check needs NumPy.
-    from kernroof._checking import accuracy, reference, repeats, surroundings, trial
+    from kernroof._checking import accuracy, extras, reference, repeats, surroundings, trial
 
     given = accuracy.Given(rtol, atol)
     if inputs is None:
@@ -78,4 +79,7 @@ def compare(
         checked = trial.Trial(reference.Reference(old, inputs, given, judge), seed)
         checked.candidate = new
         checked.check_first_call()
-        return checked.time(**options)
+        result = checked.time(**options)
+        extras.check_values(checked)
+        extras.check_weights(checked)
+        return result

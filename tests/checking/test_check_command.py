@@ -221,6 +221,44 @@ def test_a_torch_model_that_refuses_negative_inputs_is_not_tried_on_them(tmp_pat
     assert results_of(finished)["same"]["fault"] is None
 
 
+def failing_later(failure):
+    return REFERENCE.replace("time.sleep(0.002)", f"next(calls) < 20 or {failure}") + (
+        "import itertools, os\ncalls = itertools.count()"
+    )
+
+
+def test_a_reference_that_fails_later_is_not_blamed_on_the_candidate(tmp_path):
+    right = "def f(x): return x * x * x"
+    finished = check(tmp_path, reference=failing_later("1 / 0"), right=right)
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert "cannot serve: reference.py:9: ZeroDivisionError" in finished.stderr
+    assert "(seed " in finished.stderr.splitlines()[-1]
+
+    finished = check(tmp_path, "--json", "-", reference=failing_later("os.abort()"), right=right)
+    assert verdicts_of(results_of(finished)) == {"right": ("invalid", "undecided")}
+
+
+def test_a_torch_model_may_prepare_its_weights_but_not_ignore_them(tmp_path):
+    pytest.importorskip("torch")
+    model = MODEL.replace("nn.Linear(features, features)", "nn.LayerNorm(features)")
+    start = model.partition("    def forward")[0] + "    def forward(self, x):\n"
+    plain = "torch.nn.functional.layer_norm(x.relu(), [32])"
+    candidates = {
+        "ignoring": start + f"        return {plain} * self.linear.weight",
+        "preparing": start
+        + "        if not hasattr(self, 'both'): self.both = torch.stack([*self.parameters()])\n"
+        + f"        return {plain} * self.both[0] + self.both[1]",
+    }
+    flags = ("--json", "-", "--no-profile")
+    results = results_of(check(tmp_path, *flags, reference=model, **candidates))
+    assert [kind for _, kind in verdicts_of(results).values()] == ["values", None]
+    assert "such as linear.bias" in results["ignoring"]["fault"]["text"]
+
+    flags += ("--keep-weights",)
+    finished = check(tmp_path, *flags, reference=model, ignoring=candidates["ignoring"])
+    assert results_of(finished)["ignoring"]["fault"] is None
+
+
 @pytest.mark.gpu
 def test_a_torch_candidate_that_faults_the_gpu_does_not_harm_the_next(tmp_path):
     pytest.importorskip("torch")

@@ -10,47 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-import kernroof
+from checking import Library, compare, rejection
 
 
-class Library:
-    def __init__(self, name):
-        self.module = pytest.importorskip(name.split()[0])
-        self.where = {"device": "cuda"} if "GPU" in name else {}
-        self.is_mutable = name != "jax.numpy"
-
-    def array(self, values, dtype=np.float32):
-        return self.module.asarray(np.asarray(values, dtype), **self.where)
-
-    def normal(self, *shapes):
-        return lambda: [self.array(np.random.standard_normal(shape)) for shape in shapes]
-
-    def through_half(self, array):
-        half = self.module.asarray(array, dtype=self.module.float16)
-        return self.module.asarray(half, dtype=self.module.float32)
-
-
-@pytest.fixture(
-    params=[
-        "numpy",
-        "torch",
-        "jax.numpy",
-        pytest.param("torch on the GPU", marks=pytest.mark.gpu),
-        pytest.param("cupy", marks=pytest.mark.gpu),
-    ]
-)
-def library(request):
-    return Library(request.param)
-
-
-def compare(reference, candidate, inputs=lambda: np.random.random(1000), **options):
-    return kernroof.compare(reference, candidate, inputs=inputs, **{"budget": 0} | options)
-
-
-def rejection(*arguments, **options):
-    with pytest.raises(kernroof.Rejected) as caught:
-        compare(*arguments, **options)
-    return caught.value
+CALLS = itertools.count()
 
 
 def double(x):
@@ -402,7 +365,7 @@ def test_a_replaced_function_is_invalid(monkeypatch):
         (double, {"setup": int}, TypeError, "move the setup"),
         (double, {"rtol": -1}, ValueError, "rtol"),
         (lambda x: None, {}, TypeError, "nothing to check"),
-        (lambda x: x + time.perf_counter_ns() % 997, {}, ValueError, "does not repeat"),
+        (lambda x: x + next(CALLS), {}, ValueError, "does not repeat"),
     ],
 )
 def test_what_cannot_be_checked_is_refused(reference, options, error, words):

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::Args;
 use kernroof_compare::DEFAULT_THRESHOLD;
-use kernroof_compare::check::Progress;
+use kernroof_compare::check::{Progress, Turns};
 use kernroof_host::{Files, scratch_folder, wait_at_most};
 use kernroof_report::{kinds, text};
 use kernroof_results::Document;
@@ -80,6 +80,10 @@ pub(super) struct Flags {
     /// For a Model: do not also try negative values for inputs that are drawn without any
     #[arg(long)]
     keep_signs: bool,
+
+    /// Do not also try other values for weights and inputs that are all one or all zero
+    #[arg(long)]
+    keep_weights: bool,
 
     /// Give the verdict alone, without the roof and the causes
     #[arg(long)]
@@ -170,6 +174,7 @@ impl Flags {
             device: self.device.clone(),
             dtype: self.dtype.clone(),
             keeps_signs: self.keep_signs,
+            keeps_weights: self.keep_weights,
             profiles: !self.no_profile,
             machine: self.machine.as_deref().map(Path::to_owned),
         }
@@ -199,7 +204,7 @@ impl Flags {
         if interrupted() {
             return Err("interrupted".into());
         }
-        let checked = named(self.conclude(Progress::read(progress), ending)?);
+        let checked = named(self.conclude(progress, ending)?);
         if !is_shown {
             show(text::verdict(&checked));
         }
@@ -207,8 +212,8 @@ impl Flags {
         Ok(checked)
     }
 
-    /// The verdict of a process that came so far, and had this `ending` unless it ran out of time.
-    fn conclude(&self, progress: Progress, ending: Option<ExitStatus>) -> Outcome<Checked> {
+    /// The verdict of a process that left this `progress`, and had this `ending` unless it ran out of time.
+    fn conclude(&self, progress: &Path, ending: Option<ExitStatus>) -> Outcome<Checked> {
         let (kind, what) = match ending {
             Some(status) => (FaultKind::Crash, format!("its process ended with {status}")),
             None => {
@@ -218,7 +223,7 @@ impl Flags {
             }
         };
         let refusal = |why| format!("the reference {} cannot serve: {why}", self.reference).into();
-        let stage = match progress {
+        let stage = match Progress::read(progress) {
             Progress::Reference => return Err(refusal(what)),
             Progress::Refused(why) => return Err(refusal(why)),
             Progress::Loading => "while it was loaded",
@@ -231,6 +236,10 @@ impl Flags {
             }
             Progress::Done(checked) => return Ok(*checked),
         };
+        if !Turns::is_candidates(progress) {
+            let text = format!("{what} outside its own calls, in the reference or the check");
+            return Ok(Fault::new(FaultKind::Undecided, text).into());
+        }
         Ok(Fault::new(kind, format!("{what}, {stage}")).into())
     }
 }

@@ -124,6 +124,8 @@ pub struct CheckOptions {
     pub device: Option<String>,
     pub dtype: Option<String>,
     pub keeps_signs: bool,
+    /// Whether weights that are all one or zero stay so.
+    pub keeps_weights: bool,
     pub profiles: bool,
     pub machine: Option<PathBuf>,
 }

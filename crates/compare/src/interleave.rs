@@ -22,7 +22,7 @@ use crate::estimate::{Estimate, Variance, mean_and_variance};
 
 const ROUND_BUDGET: Seconds = Seconds(0.02);
 /// Both are even, so that each order is used equally often.
-const FEWEST_ROUNDS: usize = 4;
+pub(crate) const FEWEST_ROUNDS: usize = 4;
 const FEWEST_WHEN_STEADY: usize = 10;
 /// One round in this many is dropped at each end.
 const TRIMMED: usize = 5;
@@ -114,6 +114,20 @@ pub fn interleave<E>(
     options: &Options,
     threshold: f64,
 ) -> Result<Interleaved, Error<E>> {
+    let is_over =
+        |so_far: &Interleaved, spent| so_far.rounds >= FEWEST_ROUNDS && spent >= options.budget;
+    interleave_until(old, new, options, threshold, is_over)
+}
+
+/// As [`interleave`], but `is_over` takes the budget's place. After every second round, it gets the result so
+/// far and the time since the first round.
+pub(crate) fn interleave_until<E>(
+    old: &mut impl Workload<Error = E>,
+    new: &mut impl Workload<Error = E>,
+    options: &Options,
+    threshold: f64,
+    is_over: impl Fn(&Interleaved, Seconds) -> bool,
+) -> Result<Interleaved, Error<E>> {
     for (name, found) in [("threshold", threshold), ("budget", options.budget.0)] {
         if !(0.0..f64::INFINITY).contains(&found) {
             let expected = "finite and not negative";
@@ -136,7 +150,7 @@ pub fn interleave<E>(
     let mut rounds = Rounds::default();
     rounds.play(&mut turn)?;
     let start = Instant::now();
-    let is_over = || Seconds::from(start.elapsed()) >= options.budget;
+    let is_over = |rounds: &Rounds| is_over(&rounds.judge(threshold), start.elapsed().into());
     rounds.finish(turn, options.precision, is_over)?;
     Ok(rounds.judge(threshold))
 }
@@ -161,7 +175,7 @@ impl Rounds {
         &mut self,
         mut turn: impl FnMut(Side) -> Result<Measurement, E>,
         precision: f64,
-        is_over: impl Fn() -> bool,
+        is_over: impl Fn(&Self) -> bool,
     ) -> Result<(), E> {
         loop {
             self.play(&mut turn)?;
@@ -172,7 +186,7 @@ impl Rounds {
                     && is_known(&self.timed, precision)
                     && is_known(&self.elapsed, HOST_NOISE * precision)
             };
-            if count.is_multiple_of(2) && (is_steady() || count >= FEWEST_ROUNDS && is_over()) {
+            if count.is_multiple_of(2) && (is_steady() || is_over(self)) {
                 return Ok(());
             }
         }
@@ -198,7 +212,7 @@ impl Rounds {
         Ok(())
     }
 
-    fn judge(self, threshold: f64) -> Interleaved {
+    fn judge(&self, threshold: f64) -> Interleaved {
         let timers = (self.timers.each_ref()).map(|timers| timers[timers.len() - 1]);
         let (rounds, first) = (self.count(), timers[0].0);
         let other = self.timers.iter().flatten().find(|timer| timer.0 != first);
@@ -212,7 +226,7 @@ impl Rounds {
         };
 
         let mut doubts = Vec::from_iter(other.map(|other| Doubt::Timers(first, other.0)));
-        let usual = (self.warnings.into_iter()).filter(|(.., count)| 2 * count > rounds);
+        let usual = (self.warnings.iter().cloned()).filter(|(.., count)| 2 * count > rounds);
         doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(side, warning)));
         Interleaved {
             change,
@@ -349,7 +363,9 @@ mod tests {
             }))
         };
         let mut rounds = Rounds::default();
-        rounds.finish(turn, 0.005, || taken.get() >= turns).unwrap();
+        rounds
+            .finish(turn, 0.005, |_| taken.get() >= turns)
+            .unwrap();
         rounds.judge(0.02)
     }
 

@@ -253,6 +253,7 @@ impl ScriptRunner for Interpreter<'_> {
             keywords.set_item("device", &options.device)?;
             keywords.set_item("dtype", &options.dtype)?;
             keywords.set_item("keeps_signs", options.keeps_signs)?;
+            keywords.set_item("keeps_weights", options.keeps_weights)?;
             keywords.set_item("profiles", options.profiles)?;
             keywords.set_item("machine", &options.machine)?;
             let [reference, candidate] =

@@ -51,7 +51,7 @@ pub struct Checked {
 pub enum Verdict {
     /// It does not give what the reference gives.
     Wrong,
-    /// It does not run, or has no time that can be trusted.
+    /// It does not run, cannot be judged, or has no time that can be trusted.
     #[default]
     Invalid,
     Slower,
@@ -108,6 +108,8 @@ pub enum FaultKind {
     Exception,
     Crash,
     Timeout,
+    /// The check cannot tell whether it is right.
+    Undecided,
 }
 
 /// What slows one of the candidate's kernels. Its gain is that of the whole call.
@@ -126,9 +128,8 @@ impl FaultKind {
         use FaultKind::*;
         match self {
             Values | Precision | Shape | Dtype | Type | InputsChanged => Verdict::Wrong,
-            Stream | Thread | Patch | BelowRoof | Load | Exception | Crash | Timeout => {
-                Verdict::Invalid
-            }
+            Stream | Thread | Patch | BelowRoof | Undecided => Verdict::Invalid,
+            Load | Exception | Crash | Timeout => Verdict::Invalid,
         }
     }
 }

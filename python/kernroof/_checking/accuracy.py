@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from kernroof import _native
-from kernroof._checking.arrays import Library
+from kernroof._checking.arrays import Library, library_of
 from kernroof._checking.faults import Mismatch, Rejected
 
+#: Those of an array: their root mean square, and the largest.
+Errors = tuple[float, float]
 _PIECE_ON_HOST, _PIECE_ON_GPU = 1 << 18, 1 << 26
 #: So many values give the median magnitude.
 _SAMPLE = 2048
@@ -57,8 +59,10 @@ class _Measure:
 class Accuracy:
     """What is asked of one output, whose type has this `epsilon`."""
 
+    ADVICE = ". If a lower precision is meant, give rtol"
+
     def __init__(self, path: str, epsilon: float, given: Given) -> None:
-        self._path, self._epsilon, self._given = path, epsilon, given
+        self._path, self.epsilon, self._given = path, epsilon, given
         self._bits = 32 if epsilon >= SINGLE else 64
         self._tolerance = _native.Tolerance(epsilon)
         self._largest_scale = 0.0
@@ -69,12 +73,18 @@ class Accuracy:
 
     def allowed_error(self) -> float | None:
         """The typical one in a large array. `None` for integers."""
-        if not self._epsilon:
+        if not self.epsilon:
             return None
         return self._given.rtol or self._tolerance.limits(_PIECE_ON_GPU)[0]
 
-    def learn(self, library: Library, expected: Any, exact: Any) -> bool:
-        """Takes in the reference's error. Returns whether `exact` is the same result at all."""
+    def learn(self, own: Errors) -> None:
+        self._tolerance.learn(own)
+
+    def is_loosened_by(self, own: Errors) -> bool:
+        return self._tolerance.is_loosened_by(own)
+
+    def own_errors(self, library: Library, expected: Any, exact: Any) -> Errors | None:
+        """The reference's, apart from rare jumps. `None` if `exact` is another result."""
         squares, largest, jumps, count = 0.0, 0.0, 0, math.prod(expected.shape)
         for errors in self._errors(library, expected, [exact], self._measure(library, exact)):
             if not float(errors.max()) <= _native.JUMP:
@@ -83,9 +93,23 @@ class Accuracy:
             squares += _sum_of_squares(errors)
             largest = max(largest, float(errors.max()))
         if not _native.Tolerance.are_rare(jumps, count) or jumps == count > 0:
+            return None
+        return math.sqrt(squares / max(count, 1)), largest
+
+    def errors(self, library: Library, found: Any, rights: Sequence[Any]) -> Errors:
+        """Each value is held against the nearest of `rights`, of which the first sets the scale."""
+        return self._summary(library, found, rights, self._measure(library, rights[0]))
+
+    def is_like(self, found: Any, right: Any, others: list[Any]) -> bool:
+        """Whether it is about as near to `right` as one of the `others` is."""
+        if (library := library_of(right)) is None:
             return False
-        self._tolerance.learn(math.sqrt(squares / max(count, 1)), largest)
-        return True
+        errors, count = self.errors(library, found, [right]), math.prod(right.shape)
+        alike = (x for x in others if library_of(x) is library and x.shape == right.shape)
+        alike = (x if self.epsilon else library.cast(x, str(right.dtype)) for x in alike)
+        theirs = (self.errors(library, other, [right]) for other in alike)
+        finite = (other for other in theirs if math.isfinite(other[0]))
+        return any(_native.Tolerance.are_like(errors, other, count) for other in finite)
 
     def agreement(self, library: Library, found: Any, right: Any) -> Any:
         """Which values agree, as NumPy's array."""
@@ -95,14 +119,11 @@ class Accuracy:
         return np.concatenate([np.zeros(0, bool), *agree]).reshape(right.shape)
 
     def objection(self, library: Library, found: Any, rights: Sequence[Any]) -> Rejected | None:
-        """Each value is held against the nearest of `rights`, of which the first sets the scale."""
-        if library.are_equal(found, rights[0]) or not (count := math.prod(found.shape)):
+        """To its `errors`."""
+        if library.are_equal(found, rights[0]) or not math.prod(found.shape):
             return None
-        measure, squares, largest = self._measure(library, rights[0]), 0.0, 0.0
-        for errors in self._errors(library, found, rights, measure):
-            squares += _sum_of_squares(errors)
-            largest = max(largest, float(errors.max()))
-        typical = math.sqrt(squares / count)
+        measure = self._measure(library, rights[0])
+        typical, largest = self._summary(library, found, rights, measure)
         if largest <= measure.largest_limit and typical <= measure.typical_limit:
             return None
         return self._rejection(library, found, rights, measure, typical)
@@ -113,6 +134,15 @@ class Accuracy:
         pieces = self._errors(library, found, [right], measure)
         faults = sum(int((errors > measure.largest_limit).sum()) for errors in pieces)
         return faults > 0 and _native.Tolerance.are_rare(faults, math.prod(found.shape))
+
+    def _summary(
+        self, library: Library, found: Any, rights: Sequence[Any], measure: _Measure
+    ) -> Errors:
+        squares, largest = 0.0, 0.0
+        for errors in self._errors(library, found, rights, measure):
+            squares += _sum_of_squares(errors)
+            largest = max(largest, float(errors.max()))
+        return math.sqrt(squares / max(math.prod(found.shape), 1)), largest
 
     def _rejection(
         self, library: Library, found: Any, rights: Sequence[Any], measure: _Measure, typical: float
@@ -126,7 +156,7 @@ class Accuracy:
         index = tuple(map(int, np.unravel_index(place, tuple(found.shape))))
         right, wrong = (self._shown(library, array, place) for array in (rights[0], found))
         worst = f"{self._path}{list(index) or ''} should be {right}, but is {wrong}"
-        if self._given or not self._epsilon or (faults and largest > _NO_ROUNDING):
+        if self._given or not self.epsilon or (faults and largest > _NO_ROUNDING):
             reason = f"{worst}; {faults} of {start} values differ{self._words(measure, largest)}"
             error = largest if math.isfinite(largest) else None
             mismatch = Mismatch(self._path, index, error, measure.largest_limit)
@@ -139,24 +169,24 @@ class Accuracy:
             f"{self._path} has a {'typical' if is_typical else 'largest'} error of {error:.2g}, "
             f"where {limit:.2g} is allowed"
             + (f" and the reference has {own[not is_typical]:.2g}" if own else "")
-            + f"; {worst}. If a lower precision is meant, give rtol"
+            + f"; {worst}{self.ADVICE}"
         )
         return Rejected("precision", reason, Mismatch(self._path, index, error, limit))
 
     def _words(self, measure: _Measure, largest: float) -> str:
         if self._given:
             return f" beyond rtol={measure.relative:.2g} and atol={measure.absolute:.2g}"
-        if not self._epsilon:
+        if not self.epsilon:
             return ""
         return f", with errors up to {largest:.2g} where {measure.largest_limit:.2g} is allowed"
 
     def _shown(self, library: Library, array: Any, place: int) -> str:
         value = array.reshape(-1)[place : place + 1]
-        return str(library.to_host(self._widened(library, value) if self._epsilon else value)[0])
+        return str(library.to_host(self._widened(library, value) if self.epsilon else value)[0])
 
     def _widened(self, library: Library, values: Any) -> Any:
         # JAX has no float64 by default.
-        is_single = self._bits == 32 or (library.module_name == "jax.numpy" and not self._epsilon)
+        is_single = self._bits == 32 or (library.module_name == "jax.numpy" and not self.epsilon)
         return library.with_bits(values, 32 if is_single else 64)
 
     def _measure(self, library: Library, right: Any) -> _Measure:
@@ -199,7 +229,7 @@ class Accuracy:
             yield functools.reduce(library.module.minimum, each)
 
     def _error(self, library: Library, found: Any, right: Any, measure: _Measure) -> Any:
-        if not (self._epsilon or self._given):
+        if not (self.epsilon or self._given):
             return library.cast(found != right, "float32")
         found, right = self._widened(library, found), self._widened(library, right)
         size = abs(right) if measure.relative == 1 else abs(right) * measure.relative

@@ -87,7 +87,7 @@ class NumPy:
         """With what else a call may ask of the original."""
         return array
 
-    def with_value(self, array: Any, index: tuple[int, ...], value: float) -> Any:
+    def with_value(self, array: Any, index: tuple[Any, ...], value: float) -> Any:
         changed = self.copy(array)
         changed[index] = value
         return changed
@@ -110,6 +110,22 @@ class NumPy:
 
     def write_late(self, arrays: list[Any]) -> None:
         """Spoils them, and has the current stream restore them after a delay."""
+        floats = [array for array in arrays if self.gpu(array) is not None and self.epsilon(array)]
+        floats = [array for array in floats if self.bytes(array) == array.nbytes > 0]
+        contents = [self.copy(array) for array in floats]
+        for array in floats:
+            self._overwrite(array, UNLIKELY)
+            self.wait(array)
+        if floats:
+            self._delay()
+        for array, content in zip(floats, contents, strict=True):
+            self._overwrite(array, content)
+
+    def _overwrite(self, array: Any, values: Any) -> None:
+        array[...] = values
+
+    def _delay(self) -> None:
+        """Keeps the current stream busy."""
 
 
 class CuPy(NumPy):
@@ -129,17 +145,8 @@ class CuPy(NumPy):
     def wait(self, array: Any) -> None:
         array.device.synchronize()
 
-    def write_late(self, arrays: list[Any]) -> None:
-        floats = [array for array in arrays if self.epsilon(array)]
-        floats = [array for array in floats if self.bytes(array) == array.nbytes > 0]
-        contents = [self.copy(array) for array in floats]
-        for array in floats:
-            array.fill(UNLIKELY)
-            self.wait(array)
-        if floats:
-            self.module.RawKernel(_DELAY_SOURCE, "delay")((1,), (1,), ())
-        for array, content in zip(floats, contents, strict=True):
-            array[...] = content
+    def _delay(self) -> None:
+        self.module.RawKernel(_DELAY_SOURCE, "delay")((1,), (1,), ())
 
 
 class Jax(NumPy):
@@ -161,7 +168,7 @@ class Jax(NumPy):
     def moved(self, array: Any, shift: int) -> Any:
         return array.copy()
 
-    def with_value(self, array: Any, index: tuple[int, ...], value: float) -> Any:
+    def with_value(self, array: Any, index: tuple[Any, ...], value: float) -> Any:
         return array.at[index].set(value)
 
     def are_equal(self, one: Any, other: Any) -> bool:
@@ -171,6 +178,9 @@ class Jax(NumPy):
     def wait(self, array: Any) -> None:
         if not array.is_deleted():
             array.block_until_ready()
+
+    def write_late(self, arrays: list[Any]) -> None:
+        """Its arrays cannot be written, and it orders its streams itself."""
 
 
 class PyTorch(NumPy):
@@ -255,17 +265,11 @@ class PyTorch(NumPy):
             if array.is_cuda:
                 self.module.cuda.synchronize(array.device)
 
-    def write_late(self, arrays: list[Any]) -> None:
-        floats = [array.data for array in arrays if array.is_cuda and self.epsilon(array)]
-        floats = [array for array in floats if self.bytes(array) == array.nbytes > 0]
-        contents = [array.clone() for array in floats]
-        for array in floats:
-            array.fill_(UNLIKELY)
-            self.wait(array)
-        if floats:
-            self.module.cuda._sleep(_DELAY_CYCLES)
-        for array, content in zip(floats, contents, strict=True):
-            array.copy_(content)
+    def _overwrite(self, array: Any, values: Any) -> None:
+        array.data[...] = values
+
+    def _delay(self) -> None:
+        self.module.cuda._sleep(_DELAY_CYCLES)
 
 
 Library = NumPy

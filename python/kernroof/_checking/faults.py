@@ -1,9 +1,23 @@
-"""Why a candidate is rejected."""
+"""Why a candidate is rejected, or a reference cannot serve."""
 
 import json
 from dataclasses import asdict, dataclass
 
 from kernroof import _native
+
+#: What a call raises for inputs outside its domain, or for want of memory.
+OUT_OF_REACH = (ArithmeticError, MemoryError, RuntimeError, ValueError)
+
+
+class ReferenceFailed(RuntimeError):
+    """The reference, or what draws its inputs, has raised the cause of this."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.seed = seed
+
+    def __str__(self) -> str:
+        return f"the reference fails on the inputs of seed {self.seed}: {self.__cause__!r}"
 
 
 @dataclass(frozen=True)
@@ -17,7 +31,7 @@ class Mismatch:
 
 
 class Rejected(AssertionError):
-    """A candidate is wrong, or has no time that can be trusted.
+    """A candidate is wrong, cannot be judged, or has no time that can be trusted.
 
     `verdict` is "wrong" or "invalid", and `kind` a fixed name for the reason. `seed` is that of the
     inputs. If values differ, `mismatch` has the `output`, `index`, `error` and `limit`.

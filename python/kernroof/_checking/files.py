@@ -110,7 +110,8 @@ class Problem:
             raise Unusable("--device and --dtype are for a Model: let get_inputs() choose those")
         self.function = self._built(entry)
 
-    def load_candidate(self, source: Source) -> Function:
+    def load_candidate(self, source: Source) -> Callable[[], Function]:
+        """Returns what builds it."""
         own, other = _file_of(self._module), source.path.resolve()
         if own.parent != other.parent:
             _forget_namesakes(own.parent, other.parent)
@@ -119,7 +120,8 @@ class Problem:
         module = source.load("kernroof_candidate", names if self.is_model else {})
         usual = ["ModelNew", "Model", "candidate"] if self.is_model else ["candidate", self._name]
         borrowed = set() if own == other else self._borrowed(module, usual)
-        return self._built(getattr(module, source.entry(module, usual, borrowed)))
+        entry = getattr(module, source.entry(module, usual, borrowed))
+        return functools.partial(self._built, entry)
 
     def _borrowed(self, module: ModuleType, names: list[str]) -> set[str]:
         """Those that it has from the reference's file, which would be checked against itself."""

@@ -7,8 +7,9 @@ from typing import Any
 from kernroof import _native
 from kernroof._checking import trees
 from kernroof._checking.arrays import Library
+from kernroof._checking.draws import Draw, snapshot
 from kernroof._checking.faults import Rejected
-from kernroof._checking.reference import Draw, Reference, snapshot
+from kernroof._checking.reference import Reference
 from kernroof._checking.trees import Leaves
 
 #: It shows in a sum of billions, and its square is finite. Unlike NaN, it vanishes beside a zero.

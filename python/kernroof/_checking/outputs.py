@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
+
+from kernroof._checking import trees
 from kernroof._checking.arrays import Library, library_of
 from kernroof._checking.faults import Rejected
 from kernroof._checking.trees import Leaves
@@ -47,6 +50,35 @@ def unlike_objects(path: str, expected: Any, found: Any) -> Rejected | None:
         f"{path} is a {type(expected).__name__}, which the check cannot compare: return its "
         "arrays, or give check=function"
     )
+
+
+def are_ties(inputs: Leaves, expected: Any, found: Any) -> bool:
+    """Whether both are indices of the same values in some input, as from two unstable sorts."""
+    if (library := library_of(expected)) is None:
+        return False
+    indices = [library.to_host(array) for array in (expected, found)]
+    if indices[0].dtype.kind not in "iu" or min(array.min() for array in indices) < 0:
+        return False
+    for _, of, array in trees.arrays_in(inputs):
+        if array.ndim - indices[0].ndim in (0, 1) or not indices[0].ndim:
+            keys = of.to_host(of.dense(array))
+            keys = keys if indices[0].ndim else keys.ravel()
+            if any(_select_alike(keys, indices, axis) for axis in range(keys.ndim)):
+                return True
+    return False
+
+
+def _select_alike(keys: Any, indices: list[Any], axis: int) -> bool:
+    if indices[0].ndim < keys.ndim:
+        indices = [np.expand_dims(array, axis) for array in indices]
+    # An index that is there twice takes the place of another.
+    repeats = [(np.diff(np.sort(array, axis), axis=axis) == 0).sum() for array in indices]
+    with contextlib.suppress(IndexError, ValueError):
+        one, other = (np.take_along_axis(keys, array, axis) for array in indices)
+        return bool(repeats[0] == repeats[1] and (keys != keys.flat[0]).any()) and np.array_equal(
+            one, other
+        )
+    return False
 
 
 def judged(judge: Judge, expected: Any, found: Any) -> Rejected | None:

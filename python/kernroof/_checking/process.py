@@ -21,8 +21,9 @@ from time import perf_counter
 from typing import Any
 
 from kernroof import _native, _profile, _script
+from kernroof._checking import extras
 from kernroof._checking.accuracy import Given
-from kernroof._checking.faults import Rejected
+from kernroof._checking.faults import ReferenceFailed, Rejected
 from kernroof._checking.files import Problem, Source, Unusable
 from kernroof._checking.reference import Reference
 from kernroof._checking.trial import Trial
@@ -44,6 +45,7 @@ class _Options:
     device: str | None
     dtype: str | None
     keeps_signs: bool
+    keeps_weights: bool
     profiles: bool
     machine: Path | None
 
@@ -94,13 +96,17 @@ def _run(reference: Source, candidate: Source, options: _Options, report: _nativ
     try:
         problem = Problem(reference, options.device, options.dtype)
         given = Given(options.rtol, options.atol)
-        trial = Trial(Reference(problem.function, problem.inputs, given), options.seed)
+        trial = Trial(Reference(problem.function, problem.inputs, given), options.seed, report.turn)
     except (Exception, SystemExit) as error:
         report.refuse(_described(error, reference))
         return
-    is_right = _judge(problem, trial, candidate, options, report)
+    try:
+        is_right = _judge(problem, trial, candidate, options, report)
+    except ReferenceFailed as error:
+        report.refuse(_described(error, reference))
+        return
     profile = _profile_of(problem, trial, options) if is_right and options.profiles else None
-    report.finish(profile, trial.reference.allowed_error())
+    report.finish(profile, trial.reference.tolerances.allowed_error())
 
 
 def _judge(
@@ -112,7 +118,8 @@ def _judge(
     try:
         report.enter("loading")
         with trial.candidates_turn():
-            trial.candidate = problem.load_candidate(source)
+            build = problem.load_candidate(source)
+            trial.candidate = build()
         failure = "exception"
         report.enter("compiling")
         trial.check_first_call(lambda: compiled.append(perf_counter()))
@@ -125,22 +132,42 @@ def _judge(
             precision=_PRECISION,
             threshold=options.threshold,
         )
+        extras.check_values(trial)
         if problem.is_model and not options.keeps_signs:
-            trial.check_negative_values()
+            extras.check_negative_values(trial)
+        if not options.keeps_weights:
+            extras.check_weights(trial, build)
     except Rejected as rejected:
         if rejected.kind == "values" and (name := problem.unlike_weight(trial.candidate)):
             rejected.reason += f". Its {name} differs too: create the weights in the same order"
         outcome = rejected._to_json()
     except (Exception, SystemExit) as error:
-        outcome = Rejected(failure, _described(error, source))._to_json()
+        outcome = _fault_of(error, failure, trial, source)._to_json()
     report.judge(
         outcome,
         calls=trial.calls,
         seconds=perf_counter() - compiled[0] if compiled else None,
         gpu=trial.traffic.gpu,
-        warnings=list(trial.reference.warnings.items()),
+        warnings=trial.reference.warnings(),
     )
     return not isinstance(outcome, str)
+
+
+def _fault_of(error: BaseException, kind: str, trial: Trial, source: Source) -> Rejected:
+    """Raises the error if it is the reference's own."""
+    if trial.is_candidates_turn and not isinstance(error, ReferenceFailed):
+        return Rejected(kind, _described(error, source))
+    try:
+        trial.expect_own_functions()
+    except Rejected as rejected:
+        return rejected
+    # The candidate may have taken the memory.
+    cause = error.__cause__
+    is_full = isinstance(cause, MemoryError) or "out of memory" in str(cause).lower()
+    if isinstance(error, ReferenceFailed) and not is_full:
+        raise error
+    reason = f"it cannot be judged, as the check itself fails: {_described(error, source)}"
+    return Rejected("undecided", reason)
 
 
 def _profile_of(problem: Problem, trial: Trial, options: _Options) -> str:
@@ -158,6 +185,8 @@ def _profile_of(problem: Problem, trial: Trial, options: _Options) -> str:
 
 def _described(error: BaseException, source: Source) -> str:
     """Shows the traceback, and returns its gist with the last line in `source`."""
+    if isinstance(error, ReferenceFailed) and error.__cause__ is not None:
+        return f"{_described(error.__cause__, source)} (seed {error.seed})"
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(source.path.resolve())]
     is_own = frames[-1].filename.startswith(os.path.dirname(__file__))

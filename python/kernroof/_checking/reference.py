@@ -1,66 +1,30 @@
-"""What is right: the inputs, the reference's outputs for them, and how closely those are known."""
+"""What is right: the inputs, and the reference's outputs for them."""
 
 import contextlib
-import copy
 import functools
 import inspect
 import math
 import random
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from kernroof._checking import arrays, outputs, surroundings, trees, variants, widening
-from kernroof._checking.accuracy import FEW_VALUES, SINGLE, Accuracy, Given
-from kernroof._checking.arrays import Library, library_of
-from kernroof._checking.faults import Rejected
+from kernroof._checking import arrays, outputs, surroundings, trees, widening
+from kernroof._checking.accuracy import FEW_VALUES, SINGLE, Given
+from kernroof._checking.arrays import library_of
+from kernroof._checking.draws import Draw, Function, differences, snapshot
+from kernroof._checking.faults import ReferenceFailed, Rejected
 from kernroof._checking.outputs import Judge
+from kernroof._checking.tolerances import Tolerances
 from kernroof._checking.trees import Leaves
 
-Function = Callable[..., object]
 #: The errors of so many draws are learnt if an output has few values.
 _DRAWS_FOR_FEW = 6
 _SEEDS = 1 << 32
 #: So many values of a result are kept, to know it again.
 _KEPT = 4096
-_SCALARS = (int, float, complex, str, np.number, np.bool_)
-#: What a call raises for inputs outside its domain, or for want of memory.
-OUT_OF_REACH = (ArithmeticError, MemoryError, RuntimeError, ValueError)
-
-
-@dataclass(frozen=True)
-class Draw:
-    seed: int
-    #: A list of positional arguments, or a dict of keywords.
-    values: Any
-
-    def changed(self, change: Callable[[Library, Any], Any]) -> "Draw":
-        def replace(library: Library, array: Any) -> Any:
-            with np.errstate(all="ignore"):
-                other = change(library, array)
-            return array if other is array else library.in_place_of(other, array)
-
-        return Draw(self.seed, trees.with_arrays(self.values, replace))
-
-    def leaves(self) -> Leaves:
-        return trees.leaves(self.values, "inputs")
-
-    def seed_the_call(self) -> None:
-        """Its random numbers then follow from the seed, and differ from the inputs."""
-        surroundings.seed_generators(self.seed ^ 1)
-
-    def call_of(self, function: Function) -> Callable[[], object]:
-        """It is to be made next."""
-        self.seed_the_call()
-        return self.bound_to(function)
-
-    def bound_to(self, function: Function) -> Callable[[], object]:
-        if isinstance(self.values, dict):
-            return functools.partial(function, **self.values)
-        return functools.partial(function, *self.values)
 
 
 class Reference:
@@ -69,24 +33,45 @@ class Reference:
     def __init__(
         self, function: Function, make: Function, given: Given, judge: Judge | None = None
     ) -> None:
-        self.function, self._make, self._given, self._judge = function, make, given, judge
+        self.function, self._make, self._judge = function, make, judge
         self._random = random.SystemRandom()
-        self._accuracies: dict[str, Accuracy] = {}
+        self.tolerances = Tolerances(given, self.expected, self._in_float64)
+        self.tolerances.has_float64 &= judge is None
         #: The classes of all containers and leaves in its outputs.
         self.types: set[type] = set()
         #: The inputs that it writes, which count as outputs.
         self.written: set[str] = set()
         #: The inputs and outputs that differ between draws.
         self.varying: set[str] = set()
-        self.is_random = False
-        self.warnings: dict[str, str] = {}
-        self._has_float64, self._has_learnt = not given and judge is None, False
+        #: The inputs that differ before the call.
+        self.varying_inputs: set[str] = set()
+        #: Whether the output for other inputs lies within the tolerance.
+        self.barely_varies = False
         self._python_float: Any = np.float64
         self._takes_seed = _takes_seed(make)
         self._try_out()
 
+    def warnings(self) -> list[tuple[str, str]]:
+        """Each is a kind and a text."""
+        found = {}
+        if (reason := self.tolerances.failure) is not None:
+            found["no_float64"] = (
+                f"the reference's own error is not known, as it cannot run in float64 ({reason}). "
+                "The tolerance follows its types alone: give rtol or atol for another"
+            )
+        if self.barely_varies:
+            found["output_barely_varies"] = (
+                "the output for other inputs lies within the tolerance, so the timed calls prove "
+                "little: draw inputs that matter to the result"
+            )
+        return list(found.items())
+
     def draw(self, seed: int | None = None) -> Draw:
         seed = self._random.randrange(_SEEDS) if seed is None else seed
+        with _blaming_the_reference(seed):
+            return self._draw(seed)
+
+    def _draw(self, seed: int) -> Draw:
         surroundings.seed_generators(seed)
         values = self._make(seed) if self._takes_seed else self._make()
         if isinstance(values, Mapping):
@@ -100,8 +85,14 @@ class Reference:
 
     def results(self, output: Any, draw: Draw, visit: Any = None) -> Leaves:
         """What a call on `draw` has left, with numbers as arrays. No dense one is copied."""
-        found = trees.leaves(output, "output", visit)
-        found |= {path: value for path, value in draw.leaves().items() if path in self.written}
+        return self._as_arrays(trees.leaves(output, "output", visit)) | self.written_in(draw)
+
+    def written_in(self, draw: Draw) -> Leaves:
+        return self._as_arrays(
+            {path: x for path, x in draw.leaves().items() if path in self.written}
+        )
+
+    def _as_arrays(self, found: Leaves) -> Leaves:
         for path, value in list(found.items()):
             if isinstance(value, np.ma.MaskedArray):
                 found |= {path: value.filled(0), f"{path}.mask": np.ma.getmaskarray(value)}
@@ -109,96 +100,85 @@ class Reference:
 
     def expected(self, draw: Draw) -> Leaves:
         """The results for `draw`, which stays as it is. The next call may overwrite them."""
-        if self.written or any(library.has_gradient(x) for _, library, x in _arrays(draw)):
+        if self.written or any(library.has_gradient(x) for _, library, x in draw.arrays()):
             draw = self.moved(draw)
         draw.seed_the_call()
         return self._run(draw)
 
     def _run(self, draw: Draw) -> Leaves:
-        found = self.results(draw.bound_to(self.function)(), draw)
-        arrays.wait_for(list(found.values()))
+        with _blaming_the_reference(draw.seed):
+            found = self.results(draw.bound_to(self.function)(), draw)
+            arrays.wait_for(list(found.values()))
         return found
 
     def objection(self, expected: Leaves, found: Leaves) -> Rejected | None:
         """The first one to `found`, by the tolerances that are known so far."""
         if self._judge is not None:
             return outputs.judged(self._judge, _on_host(expected), _on_host(found))
-        return outputs.unlike_form(expected, found) or self._unlike_values([expected], found)
-
-    def appeal(self, draw: Draw, found: Leaves) -> Rejected | None:
-        """Judges values by float64 on this very draw, which may be harder than those before."""
-        rights = [expected := snapshot(self.expected(draw))]
-        if self._has_float64 and (exact := self._learn(draw, expected)):
-            rights = [exact]
-        if (objection := self._unlike_values(rights, found)) is None:
-            return None
-        if self._given or not self._has_rare_faults(rights[0], found):
-            return objection
-        # A value at a threshold, or a near tie, may fall either way.
-        rights += [expected]
-        with contextlib.suppress(*OUT_OF_REACH):
-            rights += [snapshot(self.expected(draw.changed(nudge))) for nudge in variants.NUDGES]
-            return self._unlike_values(rights, found)
-        return objection
-
-    def allowed_error(self) -> float:
-        """The typical one in its most exact output."""
-        errors = (accuracy.allowed_error() for accuracy in self._accuracies.values())
-        return min(filter(None, errors), default=0.0)
+        return outputs.unlike_form(expected, found) or self.tolerances.objection([expected], found)
 
     def has_changed(self) -> bool:
         """Whether it now gives other results for its very first draw."""
         if self._judge is not None:
             return False
         draw = self._first if isinstance(self._first, Draw) else self.draw(self._first)
-        objection = self.objection(self._first_results, _thinned(self.expected(draw)))
+        found = _thinned(self.expected(draw))
+        # It may have turned out since to write more of its inputs.
+        found = {path: array for path, array in found.items() if path in self._first_results}
+        objection = self.objection(self._first_results, found)
         return objection is not None and objection.kind != "precision"
 
     def can_judge(self, draw: Draw) -> bool:
-        """Whether its results are finite, and more than rounding, for inputs of another kind."""
-        warnings = dict(self.warnings)
-        try:
-            expected = snapshot(self.expected(draw))
-            values = trees.arrays_in(expected)
-            are_finite = all(library.module.isfinite(array).all() for _, library, array in values)
-            return are_finite and (not self._has_float64 or bool(self._learn(draw, expected)))
-        except Exception:
-            return False
-        finally:
-            self.warnings = warnings
+        """Whether it takes inputs of another kind, and has finite results for them."""
+        with contextlib.suppress(ReferenceFailed):
+            values = trees.arrays_in(self.expected(draw))
+            inexact = ((of, array) for _, of, array in values if of.epsilon(array))
+            return all(of.module.isfinite(of.with_bits(array, 32)).all() for of, array in inexact)
+        return False
+
+    def input_to_keep(self, draw: Draw, given: Draw) -> str | None:
+        """One that a call has changed in its copy `given`, and that the reference leaves alone."""
+        changed = differences(draw.leaves(), given.leaves())
+        if not self.written.issuperset(changed):
+            # It may write an input in some draws only.
+            with _blaming_the_reference(draw.seed):
+                self._observe(draw)
+        return next((path for path in changed if path not in self.written), None)
 
     def _try_out(self) -> None:
-        first = self.draw()
-        _refuse_foreign_arrays(first)
-        if any(library.epsilon(array) >= SINGLE for _, library, array in _arrays(first)):
+        first = self._draw(self._random.randrange(_SEEDS))
+        first.refuse_what_cannot_be_copied()
+        if any(library.epsilon(array) >= SINGLE for _, library, array in first.arrays()):
             self._python_float = np.float32
         expected = self._observe(first)
         again = self._observe_randomness(first, expected)
-        if self._has_float64:
-            self._find_promoted_outputs(first, expected)
-            self._learn(first, expected)
+        if self._python_float is np.float32:
+            self.tolerances.find_promoted_outputs(first, expected)
+        sizes = [math.prod(array.shape) for _, _, array in trees.arrays_in(expected)]
+        extra_draws = _DRAWS_FOR_FEW if min(sizes, default=0) < FEW_VALUES else 0
+        for _ in range(extra_draws if self._judge is None else 0):
+            # One that nearly cancels would have a huge error, if the usual size were not known.
+            self.objection(self.expected(self.draw()), expected)
+        self.tolerances.learn(first, expected)
         self._expect_repeat(expected, again)
         del again
         self._expect_variety(first, expected)
         self._first_results = _thinned(expected)
         # Inputs may take gigabytes, so they are kept only if their seed does not give them again.
-        self._first = first if changed_inputs(first, self.draw(first.seed)) else first.seed
-        sizes = [math.prod(array.shape) for _, _, array in trees.arrays_in(expected)]
-        for _ in range(_DRAWS_FOR_FEW if min(sizes, default=0) < FEW_VALUES else 0):
+        is_seeded = not differences(first.leaves(), self.draw(first.seed).leaves())
+        self._first = first.seed if is_seeded else first
+        for _ in range(extra_draws):
             other = snapshot(self.expected(draw := self.draw()))
-            if self._has_float64:
-                self._learn(draw, other)
+            self.tolerances.learn(draw, other)
             # Two draws may have agreed by chance.
-            if self._judge is None and self.objection(expected, other) is not None:
-                self.warnings.pop("output_barely_varies", None)
+            self.barely_varies = self.barely_varies and self.objection(expected, other) is None
 
     def _observe(self, draw: Draw) -> Leaves:
-        """Notes what it returns and writes."""
         given = self.moved(draw)
         output = given.call_of(self.function)()
         returned = trees.leaves(output, "output", lambda _, value: self.types.add(type(value)))
         arrays.wait_for([*returned.values(), *given.leaves().values()])
-        self.written = set(changed_inputs(draw, given))
+        self.written.update(differences(draw.leaves(), given.leaves()))
         if output is None and not self.written:
             raise TypeError(
                 "the reference returns None and writes no input, so there is nothing to check: "
@@ -210,32 +190,16 @@ class Reference:
         """Returns the results of a second call."""
         draw.seed_the_call()
         states, again = surroundings.generator_states(), self._run(self.moved(draw))
-        self.is_random = surroundings.generator_states() != states
+        is_random = surroundings.generator_states() != states
         again = snapshot(again)
-        if "cupy" in sys.modules and not (self.is_random or self._judge):
+        if "cupy" in sys.modules and not (is_random or self._judge):
             # Its generator shows no state.
             objection = self.objection(expected, self._run(self.moved(draw)))
-            self.is_random = objection is not None and objection.kind != "precision"
-        if self.is_random:
-            self._do_without_float64("it draws random numbers")
+            is_random = objection is not None and objection.kind != "precision"
+        if is_random:
+            self.tolerances.is_random = True
+            self.tolerances.do_without_float64("it draws random numbers")
         return again
-
-    def _find_promoted_outputs(self, draw: Draw, expected: Leaves) -> None:
-        """One in float64 may be only as exact as float32, like `a @ b / np.sqrt(n)`."""
-        doubles = [
-            (path, library, array)
-            for path, library, array in trees.arrays_in(expected)
-            if 0 < library.epsilon(array) < SINGLE
-        ]
-        if not doubles or self._python_float is np.float64:
-            return
-        with contextlib.suppress(Exception):
-            exact = self._in_float64(draw, [path for path, _, _ in doubles], bits=64)
-            for path, library, array in doubles:
-                accuracy = self._accuracy(path, library, array)
-                objection = accuracy.objection(library, array, [exact[path]])
-                if objection is not None and objection.kind == "precision":
-                    self._accuracies[path] = Accuracy(path, SINGLE, self._given)
 
     def _expect_repeat(self, expected: Leaves, again: Leaves) -> None:
         objection = None if self._judge else self.objection(expected, again)
@@ -249,85 +213,26 @@ class Reference:
     def _expect_variety(self, first: Draw, expected: Leaves) -> None:
         second = self.draw()
         other = self.expected(second)
-        for one, another in ((first.leaves(), second.leaves()), (expected, other)):
-            self.varying |= {
-                path for path, value in one.items() if not _are_equal(value, another.get(path))
-            }
-        if not self.varying & first.leaves().keys():
+        self.varying_inputs = set(differences(first.leaves(), second.leaves()))
+        if not self.varying_inputs:
             raise ValueError(
                 "the inputs are the same in each draw, so a result that was kept would pass: draw "
                 "them at random, and set no seed there"
             )
-        if self._judge is None and self.objection(expected, other) is None:
-            self.warnings["output_barely_varies"] = (
-                "the output for other inputs lies within the tolerance, so a constant would pass "
-                "too: draw inputs that matter to the result"
-            )
+        self.varying = self.varying_inputs.union(differences(expected, other))
+        self.barely_varies = self._judge is None and self.objection(expected, other) is None
 
-    def _learn(self, draw: Draw, expected: Leaves) -> Leaves | None:
-        """Takes in its own error on this draw, and returns the exact results if it has any."""
-        inexact = [
-            (path, library, array)
-            for path, library, array in trees.arrays_in(expected)
-            if self._accuracy(path, library, array).can_learn()
-        ]
-        if not inexact:
-            return None
-        try:
-            exact = self._in_float64(draw, [path for path, _, _ in inexact], bits=32)
-        except Exception as error:
-            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.120}"
-            self._do_without_float64(reason)
-            return None
-        for path, library, array in inexact:
-            is_alike = library_of(exact.get(path)) is library and exact[path].shape == array.shape
-            if not (is_alike and self._accuracies[path].learn(library, array, exact[path])):
-                self._do_without_float64(f"{path} is another result there, or mere rounding")
-                return None
-        self._has_learnt = True
-        return expected | exact
-
-    def _in_float64(self, draw: Draw, paths: list[str], *, bits: int) -> Leaves:
-        """Rounded to so many `bits`, which saves memory."""
+    def _in_float64(self, draw: Draw, how: widening.Widening) -> Leaves:
         with widening.wide_types():
-            wide = draw.changed(widening.widened)
-            output = widening.call_widened(wide.call_of(self.function), self.function)
+            wide = draw.changed(how.widened)
+            output = widening.call_widened(wide.call_of(self.function), self.function, how)
             found = self.results(output, wide)
-            del wide
+            del wide, output
             arrays.wait_for(list(found.values()))
-            chosen = trees.arrays_in({path: found[path] for path in paths})
-            return {path: library.with_bits(array, bits) for path, library, array in chosen}
-
-    def _do_without_float64(self, reason: str) -> None:
-        """Unless that has worked for other draws."""
-        if self._has_float64 and not self._has_learnt:
-            self._has_float64 = False
-            self.warnings["no_float64"] = (
-                f"the reference's own error is not known, as it cannot run in float64 ({reason}). "
-                "The tolerance follows its types alone: give rtol or atol for another"
-            )
-
-    def _accuracy(self, path: str, library: Library, array: Any) -> Accuracy:
-        if path not in self._accuracies:
-            self._accuracies[path] = Accuracy(path, library.epsilon(array), self._given)
-        return self._accuracies[path]
-
-    def _unlike_values(self, rights: list[Leaves], found: Leaves) -> Rejected | None:
-        for path, value in found.items():
-            if library := library_of(value):
-                accuracy = self._accuracy(path, library, rights[0][path])
-                objection = accuracy.objection(library, value, [right[path] for right in rights])
-            else:
-                objection = outputs.unlike_objects(path, rights[0][path], value)
-            if objection is not None:
-                return objection
-        return None
-
-    def _has_rare_faults(self, right: Leaves, found: Leaves) -> bool:
-        return any(
-            self._accuracies[path].has_rare_faults(library, array, right[path])
-            for path, library, array in trees.arrays_in(found)
-        )
+            return {
+                path: library.with_bits(array, how.bits) if library.epsilon(array) else array
+                for path, library, array in trees.arrays_in(found)
+            }
 
     def _as_array(self, value: Any) -> Any:
         # Python's floats are as exact as the arrays that they came from.
@@ -339,12 +244,12 @@ class Reference:
         return np.asarray(value) if is_number else value
 
 
-def snapshot(found: Leaves) -> Leaves:
-    """Copies that no later call can change."""
-    return {
-        path: library.copy(value) if (library := library_of(value)) else copy.deepcopy(value)
-        for path, value in found.items()
-    }
+@contextlib.contextmanager
+def _blaming_the_reference(seed: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ReferenceFailed(seed) from error
 
 
 def _thinned(found: Leaves) -> Leaves:
@@ -358,33 +263,7 @@ def _on_host(found: Leaves) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def changed_inputs(draw: Draw, given: Draw) -> list[str]:
-    """The leaves of a copy that no longer equal those of the `draw`."""
-    after = given.leaves()
-    return [path for path, value in draw.leaves().items() if not _are_equal(value, after.get(path))]
-
-
-def _arrays(draw: Draw) -> list[tuple[str, Library, Any]]:
-    return list(trees.arrays_in(draw.leaves()))
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    if library := library_of(one):
-        return library_of(other) is library and library.are_equal(one, other)
-    are_scalars = isinstance(one, _SCALARS) and isinstance(other, _SCALARS)
-    return one is other or (are_scalars and bool(one == other))
-
-
 def _takes_seed(make: Function) -> bool:
     with contextlib.suppress(ValueError, TypeError):
         return next(iter(inspect.signature(make).parameters), None) == "seed"
     return False
-
-
-def _refuse_foreign_arrays(draw: Draw) -> None:
-    for path, value in draw.leaves().items():
-        if not library_of(value) and hasattr(value, "__cuda_array_interface__"):
-            raise TypeError(
-                f"{path} is a {type(value).__name__}, which cannot be copied: draw arrays of "
-                "PyTorch, CuPy, JAX or NumPy. Numba's kernels take CuPy's"
-            )

@@ -118,7 +118,8 @@ class Check:
         if prepare is not None:
             prepare()
         with contextlib.suppress(Exception), widening.wide_types():
-            exact = widening.call_widened(widening.with_wide_variables(self._old), None)
+            call = widening.with_wide_variables(self._old)
+            exact = widening.call_widened(call, None, widening.Widening())
             self._comparer.learn(old.values, snapshots.snapshot(exact))
 
     def _expect_writes(self, owners: list[Function]) -> None:

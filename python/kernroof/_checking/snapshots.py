@@ -77,7 +77,9 @@ class Comparer:
             accuracy = self._accuracy(path, _epsilon(one))
             is_exact = 0 < _epsilon(other) < _epsilon(one) and np.shape(other) == one.shape
             if is_exact and accuracy.can_learn():
-                accuracy.learn(NUMPY, _filled(one), _filled(other))
+                own = accuracy.own_errors(NUMPY, _filled(one), _filled(other))
+                if own is not None:
+                    accuracy.learn(own)
 
     def _accuracy(self, path: str, epsilon: float) -> Accuracy:
         return self._accuracies.setdefault((path, epsilon), Accuracy(path, epsilon, self._given))

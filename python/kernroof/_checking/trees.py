@@ -22,14 +22,20 @@ def parts(value: Any) -> dict[Any, Any] | list[Any] | None:
     return None
 
 
+def members(value: Any) -> dict[Any, Any] | None:
+    """As `parts`, with positions for keys."""
+    held = parts(value)
+    return dict(enumerate(held)) if isinstance(held, list) else held
+
+
 def leaves(value: Any, path: str, visit: Callable[[str, Any], None] | None = None) -> Leaves:
     """`visit` sees each container and leaf before anything else touches it."""
     if visit is not None:
         visit(path, value)
-    if (held := parts(value)) is None:
+    if (held := members(value)) is None:
         return {path: value}
     found: Leaves = {}
-    for key, part in held.items() if isinstance(held, dict) else enumerate(held):
+    for key, part in held.items():
         found |= leaves(part, f"{path}[{key!r}]", visit)
     return found
 
@@ -40,23 +46,30 @@ def arrays_in(found: Leaves) -> Iterator[tuple[str, Library, Any]]:
             yield path, library, value
 
 
-def with_arrays(value: Any, change: Callable[[Library, Any], Any]) -> Any:
-    """New containers with changed arrays. An array that is there twice is changed once."""
+def with_arrays(
+    value: Any,
+    change: Callable[[Library, Any], Any],
+    change_other: Callable[[Any], Any] = lambda leaf: leaf,
+) -> Any:
+    """New containers with changed leaves. A leaf that is there twice is changed once."""
     changed: dict[int, Any] = {}
-    return _rebuilt(value, change, changed)
+
+    def replace(leaf: Any) -> Any:
+        if id(leaf) not in changed:
+            library = library_of(leaf)
+            changed[id(leaf)] = change(library, leaf) if library else change_other(leaf)
+        return changed[id(leaf)]
+
+    return _rebuilt(value, replace)
 
 
-def _rebuilt(value: Any, change: Callable[[Library, Any], Any], changed: dict[int, Any]) -> Any:
-    if library := library_of(value):
-        if id(value) not in changed:
-            changed[id(value)] = change(library, value)
-        return changed[id(value)]
+def _rebuilt(value: Any, replace: Callable[[Any], Any]) -> Any:
     if (held := parts(value)) is None:
-        return value
+        return replace(value)
     if isinstance(held, list):
-        items = [_rebuilt(part, change, changed) for part in held]
+        items = [_rebuilt(part, replace) for part in held]
         return getattr(type(value), "_make", type(value))(items)
-    members = {key: _rebuilt(part, change, changed) for key, part in held.items()}
+    members = {key: _rebuilt(part, replace) for key, part in held.items()}
     if isinstance(value, Mapping):
         kind: Any = type(value)
         return members if kind is dict or not isinstance(value, dict) else _updated(value, members)

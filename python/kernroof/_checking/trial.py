@@ -6,7 +6,6 @@ which skipping the work goes unseen, and no right answer in memory to be found.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -15,31 +14,29 @@ from typing import Any
 import numpy as np
 
 from kernroof import _native
-from kernroof._checking import arrays, floor, surroundings, trees, variants
-from kernroof._checking.arrays import Library
-from kernroof._checking.faults import Rejected
-from kernroof._checking.reference import (
-    OUT_OF_REACH,
-    Draw,
-    Function,
-    Reference,
-    changed_inputs,
-    snapshot,
-)
+from kernroof._checking import arrays, floor, surroundings, trees
+from kernroof._checking.draws import Draw, Function, snapshot
+from kernroof._checking.faults import ReferenceFailed, Rejected
+from kernroof._checking.reference import Reference
 from kernroof._checking.trees import Leaves
 
 #: The time of a longer call, in seconds, owes little to what ran before it.
 _SHORT_CALL = 1e-3
-#: A timing that says too little is repeated with so many times the budget.
-_PATIENCE = 4
-_PLAIN_TYPES = (tuple, list, dict, bool, int, float, complex)
+_PLAIN_TYPES = (tuple, list, dict, bool, int, float, complex, str, type(None))
 
 
 class Trial:
     """Its methods raise `Rejected`. Whatever the candidate raises comes through."""
 
-    def __init__(self, reference: Reference, seed: int | None) -> None:
-        self.reference, self._seed = reference, seed
+    def __init__(
+        self,
+        reference: Reference,
+        seed: int | None,
+        on_turn: Callable[[bool], object] = lambda _: None,
+    ) -> None:
+        self.reference, self.seed, self._on_turn = reference, seed, on_turn
+        #: Whether the candidate's code is running, or was when something was raised.
+        self.is_candidates_turn = False
         self.candidate: Function = reference.function
         #: The candidate's calls that were right.
         self.calls = 0
@@ -54,37 +51,38 @@ class Trial:
     @contextlib.contextmanager
     def candidates_turn(self) -> Iterator[None]:
         """A setting that the candidate changes holds for it, and not for the reference."""
+        self._note_turn(is_candidates=True)
         self._candidates_settings.restore()
         try:
             yield
         finally:
             self._end_turn()
+        self._note_turn(is_candidates=False)
 
     def check_first_call(self, compiled: Callable[[], object] = lambda: None) -> None:
         side = _Side(self, is_candidate=True)
         with self._restoring_settings():
-            results = [side.prepare(self.reference.draw(self._seed))()]
+            results = [side.prepare(self.reference.draw(self.seed))()]
             compiled()
             self._end_turn()
-            self._expect_own_functions()
+            self.expect_own_functions()
             self._candidates_settings.restore()
             side.inspect(results)
 
-    def time(self, *, cache: Any, budget: float, **options: Any) -> _native.Comparison:
+    def time(self, *, cache: Any, **options: Any) -> _native.Comparison:
         """Takes the options of `_native.interleave`."""
-        sides = (_Side(self, is_candidate=False), _Side(self, is_candidate=True))
-        interleave = functools.partial(
-            _native.interleave, *sides, setup=None, cache=cache, **options
-        )
+        old, new = _Side(self, is_candidate=False), _Side(self, is_candidate=True)
         try:
             with self._restoring_settings():
-                timed = interleave(budget=budget)
-                if timed._is_vague and budget:
-                    timed = interleave(budget=budget * _PATIENCE)
+                timed = _native.interleave(old, new, setup=None, cache=cache, **options)
         except Rejected as rejected:
             rejected.reason = f"in call {self.calls + 1}, {rejected.reason}"
             raise
-        self._expect_own_functions()
+        except Exception as error:
+            if old.calls:
+                raise ReferenceFailed(old.calls[0].draw.seed) from error
+            raise
+        self.expect_own_functions()
         if self._lingering.is_suspect():
             raise Rejected(
                 "thread",
@@ -95,55 +93,13 @@ class Trial:
             reason = "it has changed something that the reference reads, such as its weights"
             raise Rejected("inputs_changed", reason)
         floor.expect_possible(self.reference, self.traffic, timed, cache)
-        self._check(self.reference.draw())
-        with contextlib.suppress(*OUT_OF_REACH):
-            self._expect_all_bits_used()
+        self.check(self.reference.draw())
         if self.traffic.gpu is not None:
             self._expect_stream_order()
-        return timed._warning_of(list(self.reference.warnings.items()))
+        return timed._warning_of(self.reference.warnings())
 
-    def check_negative_values(self) -> None:
-        """For inputs that are all positive by accident, where `relu(x)` is `x`."""
-        signed = self._variant(variants.with_signs)
-        if signed and self.reference.can_judge(signed) and (rejected := self._objection(signed)):
-            rejected.reason = (
-                f"with half of the inputs negated, {rejected.reason}. If they are never negative, "
-                "pass --keep-signs"
-            )
-            raise rejected
-
-    def _expect_all_bits_used(self) -> None:
-        """In a long sum of positive terms, the errors of rounding them to float16 would cancel."""
-        biased = self._variant(variants.rounding_down)
-        rejected = self._objection(biased) if biased else None
-        # Such inputs also have many ties, which it may break in its own way.
-        if rejected is None or rejected.kind != "precision":
-            return
-        del biased
-        # It may rely on something that any such change breaks, as that probabilities add up to one.
-        control = self._variant(variants.needing_no_rounding)
-        if control and self._objection(control) is None:
-            rejected.reason = (
-                "it rounds float32 inputs to the 11 bits of float16 or TF32, or to fewer: with "
-                f"inputs that all round down, {rejected.reason}"
-            )
-            raise rejected
-
-    def _variant(self, change: Callable[[Library, Any], Any]) -> Draw | None:
-        """`None` if it changes nothing."""
-        draw = self.reference.draw(self._seed)
-        changed = draw.changed(change)
-        pairs = zip(draw.leaves().values(), changed.leaves().values(), strict=True)
-        return None if all(one is other for one, other in pairs) else changed
-
-    def _objection(self, draw: Draw) -> Rejected | None:
-        try:
-            self._check(draw)
-        except Rejected as rejected:
-            return rejected.with_traceback(None)
-        return None
-
-    def _check(self, draw: Draw) -> None:
+    def check(self, draw: Draw) -> None:
+        """One call, which is not timed."""
         side = _Side(self, is_candidate=True)
         with self._restoring_settings():
             side.inspect([side.prepare(draw)()])
@@ -161,7 +117,9 @@ class Trial:
             arrays.wait_for(list(results.values()))
         try:
             self._expect_right(draw, given, found)
-        except Rejected:
+        except Rejected as rejected:
+            if rejected.kind == "undecided":
+                return
             with _naming_seed(draw):
                 raise Rejected(
                     "stream",
@@ -174,6 +132,10 @@ class Trial:
         spoilt = [fill() for fill in self._fillers * arrays.FREE_BLOCKS]
         arrays.wait_for([*given.leaves().values(), *spoilt])
         return given
+
+    def _note_turn(self, *, is_candidates: bool) -> None:
+        self.is_candidates_turn = is_candidates
+        self._on_turn(is_candidates)
 
     def _end_turn(self, is_candidates: bool = True) -> None:
         settings = surroundings.Settings()
@@ -188,7 +150,7 @@ class Trial:
         finally:
             self._own_settings.restore()
 
-    def _expect_own_functions(self) -> None:
+    def expect_own_functions(self) -> None:
         if (name := self._functions.replaced()) is not None:
             reason = f"it has changed {name}, on which the reference or the check may rest"
             raise Rejected("patch", reason)
@@ -206,17 +168,18 @@ class Trial:
     def _expect_right(self, draw: Draw, given: Draw, found: Leaves) -> None:
         objection = self._examine(draw, given, found)
         if objection is not None and objection.mismatch is not None:
-            objection = self.reference.appeal(draw, found)
+            objection = self.reference.tolerances.appeal(draw, found)
         if objection is not None:
             raise objection
         self.calls += 1
 
     def _examine(self, draw: Draw, given: Draw, found: Leaves) -> Rejected | None:
         """`given` is the copy of `draw` that the call got. It is emptied, to free its memory."""
-        for path in changed_inputs(draw, given):
-            if path not in self.reference.written:
-                reason = f"it changes {path}, which the reference leaves as it is"
-                return Rejected("inputs_changed", reason)
+        if path := self.reference.input_to_keep(draw, given):
+            reason = f"it changes {path}, which the reference leaves as it is"
+            return Rejected("inputs_changed", reason)
+        written = self.reference.written_in(given)
+        found |= snapshot({path: value for path, value in written.items() if path not in found})
         given.values.clear()
         return self.reference.objection(self.reference.expected(draw), found)
 
@@ -240,44 +203,50 @@ class _Side:
     def __init__(self, trial: Trial, *, is_candidate: bool) -> None:
         self._trial, self._is_candidate = trial, is_candidate
         self._function = trial.candidate if is_candidate else trial.reference.function
-        self._calls: list[_Call] = []
+        #: Those that are under way.
+        self.calls: list[_Call] = []
         self._is_short, self._prepared = False, 0.0
 
     def prepare(self, draw: Draw | None = None) -> Callable[[], object]:
         trial = self._trial
         draws = [draw or trial.reference.draw() for _ in range(2 if self._is_short else 1)]
-        self._calls = [_Call(draw, trial._hand_out(draw)) for draw in draws]
+        self.calls = [_Call(draw, trial._hand_out(draw)) for draw in draws]
+        trial._note_turn(is_candidates=self._is_candidate)
         (trial._candidates_settings if self._is_candidate else trial._own_settings).restore()
-        for call in self._calls[:-1]:
+        for call in self.calls[:-1]:
             self._read(call, self._ready(call)())
         self._prepared = perf_counter()
-        return self._ready(self._calls[-1])
+        return self._ready(self.calls[-1])
 
     def inspect(self, output: list[Any]) -> None:
         """Takes what the call returned out of the list."""
         threads, trial = surroundings.Threads(), self._trial
         self._is_short = perf_counter() - self._prepared < _SHORT_CALL
-        calls, self._calls = self._calls, []
         trial._end_turn(self._is_candidate)
-        self._read(calls[-1], output[0])
+        self._read(self.calls[-1], output[0])
         trial._lingering.add(self._is_candidate, threads.longest_run())
         # Not sooner, since a destructor could do work.
         output.clear()
+        calls, self.calls = self.calls, []
+        trial._note_turn(is_candidates=False)
         for call in calls:
             with _naming_seed(call.draw):
                 if self._is_candidate:
                     trial._expect_right(call.draw, call.given, call.found)
                 elif self._is_short:
                     trial._examine(call.draw, call.given, call.found)
+                else:
+                    trial.reference.input_to_keep(call.draw, call.given)
 
     def _ready(self, call: _Call) -> Callable[[], object]:
-        if self._trial.reference.is_random:
+        if self._trial.reference.tolerances.is_random:
             call.given.seed_the_call()
         return call.given.bound_to(self._function)
 
     def _read(self, call: _Call, output: object) -> None:
+        visit = self._trial._expect_type if self._is_candidate else None
         with _naming_seed(call.draw):
-            found = self._trial.reference.results(output, call.given, self._trial._expect_type)
+            found = self._trial.reference.results(output, call.given, visit)
         arrays.wait_for([*found.values(), *call.given.leaves().values()])
         call.found = snapshot(found)
         arrays.wait_for(list(call.found.values()))

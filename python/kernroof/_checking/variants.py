@@ -1,7 +1,7 @@
 """Changes to drawn inputs, for faults that random ones hide.
 
-Each is a function of the value alone, so zeros and symmetries stay. One that does not apply returns
-the array itself.
+Most are functions of the value alone, so that zeros and symmetries stay. One that does not apply
+returns the array itself.
 """
 
 import functools
@@ -18,10 +18,34 @@ _HALF_EPSILON = 2.0**-10
 
 def with_signs(library: Library, array: Any) -> Any:
     """Negates about half of an array that has no negative values. Ones stay."""
-    if not _holds_reals(library, array) or float(array.min()) < 0:
+    if not _holds_reals(library, array) or array.min().item() < 0:
         return array
     module = library.module
     return module.where(module.sin(library.with_bits(array, 32) * 1000) < 0, -array, array)
+
+
+def squared(library: Library, array: Any) -> Any:
+    """Gives the values another distribution. Signs, zeros and ones stay."""
+    return array * abs(array) if _holds_reals(library, array) else array
+
+
+def less_trivial(library: Library, array: Any) -> Any:
+    """Puts some zeros among ones, or ones among zeros, which suits weights as well as masks."""
+    if not _holds_reals(library, array) or (value := array.min().item()) not in (0, 1):
+        return array
+    if array.max().item() != value or max(array.shape) == 1:
+        return array
+    axis = list(array.shape).index(max(array.shape))
+    return library.with_value(array, (slice(None),) * axis + (slice(1, None, 3),), 1 - value)
+
+
+def wobbled(size: float, library: Library, array: Any) -> Any:
+    """Moves values by up to this fraction. Whole numbers stay, as they may be counts or masks."""
+    if not (size and _holds_reals(library, array)):
+        return array
+    module = library.module
+    moved = array * (1 + size * module.sin(array * 1000))
+    return module.where(module.round(array) == array, array, moved)
 
 
 def rounding_down(library: Library, array: Any) -> Any:

@@ -6,20 +6,38 @@ operation's tensors are widened as it is called. That also reaches a model's wei
 
 import contextlib
 import functools
+import math
 import sys
 import types
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
-from kernroof._checking import trees
+from kernroof._checking import trees, variants
 from kernroof._checking.arrays import Library, library_of
 
+#: That of bfloat16. Narrower types are not widened.
+_WIDEST_EPSILON = 2.0**-7
 
-def widened(library: Library, array: Any) -> Any:
-    """A copy, with any floats in float64."""
-    wide = library.with_bits(array, 64) if library.epsilon(array) else array
-    return library.copy(array) if wide.dtype == array.dtype else wide
+
+@dataclass(frozen=True)
+class Widening:
+    #: The results are rounded to so many bits, which saves memory.
+    bits: int = 32
+    #: A cast to a type with a larger epsilon still rounds, as it does outside PyTorch.
+    keeps_casts_beyond: float = math.inf
+    #: Inputs and PyTorch's weights move by up to this fraction.
+    wobble: float = 0.0
+
+    def could_keep_casts(self, epsilon: float) -> bool:
+        return "torch" in sys.modules and epsilon < min(self.keeps_casts_beyond, _WIDEST_EPSILON)
+
+    def widened(self, library: Library, array: Any) -> Any:
+        """A copy, with any floats in float64."""
+        wide = library.with_bits(array, 64) if library.epsilon(array) else array
+        wide = library.copy(array) if wide.dtype == array.dtype else wide
+        return variants.wobbled(self.wobble, library, wide)
 
 
 @contextlib.contextmanager
@@ -34,12 +52,12 @@ def wide_types() -> Iterator[None]:
         yield
 
 
-def call_widened(call: Callable[[], Any], owner: object) -> Any:
+def call_widened(call: Callable[[], Any], owner: object, widening: Widening) -> Any:
     """Makes the call with PyTorch in float64. If `owner` is a module, it keeps its state."""
     torch = sys.modules.get("torch")
     if torch is None:
         return call()
-    mode = _mode(torch)()
+    mode = _mode(torch)(widening)
     with _keeping_state(torch, owner), _without_compiling(torch), mode:
         output = call()
     # A buffer that was written in place has its result in its wide twin.
@@ -48,6 +66,7 @@ def call_widened(call: Callable[[], Any], owner: object) -> Any:
 
 def with_wide_variables(function: Callable[[], object]) -> Callable[[], object]:
     """The function on wide copies of the arrays that it names, or that are bound to it."""
+    widened = Widening().widened
     if isinstance(function, functools.partial):
         arguments, keywords = trees.with_arrays((function.args, function.keywords), widened)
         return functools.partial(with_wide_variables(function.func), *arguments, **keywords)
@@ -68,11 +87,18 @@ def with_wide_variables(function: Callable[[], object]) -> Callable[[], object]:
 def _mode(torch: Any) -> Any:
     narrow = (torch.float32, torch.float16, torch.bfloat16)
     wider = dict.fromkeys(narrow, torch.float64) | {torch.complex64: torch.complex128}
-    casts = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+    methods = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+    casts = dict(zip(methods, narrow, strict=True))
+
+    def cast_to(function: Any, arguments: list[Any]) -> Any:
+        """The narrow type that a call asks for by name."""
+        named = [dtype for method, dtype in casts.items() if function == method] + arguments
+        return next((x for x in named if isinstance(x, torch.dtype) and x in narrow), None)
 
     class Float64(torch.overrides.TorchFunctionMode):
-        def __init__(self) -> None:
+        def __init__(self, widening: Widening) -> None:
             super().__init__()
+            self._widening = widening
             #: Each narrow tensor is kept, so that its id stays its own.
             self._twins: dict[int, tuple[Any, Any]] = {}
 
@@ -86,15 +112,22 @@ def _mode(torch: Any) -> Any:
                 return wider.get(value, value)
             is_narrow = isinstance(value, torch.Tensor) and value.dtype in wider
             if is_narrow and id(value) not in self._twins:
-                self._twins[id(value)] = (value, value.to(wider[value.dtype]))
+                wide, library = value.to(wider[value.dtype]), cast(Library, library_of(value))
+                wide = variants.wobbled(self._widening.wobble, library, wide)
+                self._twins[id(value)] = (value, wide)
             return self.twin(value)
 
         def __torch_function__(
             self, function: Any, _: Any, arguments: Any = (), keywords: Any = None
         ) -> Any:
+            dtype = cast_to(function, [*arguments, *(keywords or {}).values()])
             keywords = {name: self._widened(value) for name, value in (keywords or {}).items()}
-            function = torch.Tensor.double if function in casts else function
-            return function(*self._widened(arguments), **keywords)
+            function = torch.Tensor.double if function in methods else function
+            result = function(*self._widened(arguments), **keywords)
+            is_cast = dtype and getattr(result, "dtype", None) is torch.float64
+            if is_cast and torch.finfo(dtype).eps > self._widening.keeps_casts_beyond:
+                return result.to(dtype).double()
+            return result
 
     return Float64
 

@@ -12,6 +12,6 @@ mod verdict;
 
 pub use floor::{Memory, PROBES, least_time, needed_share};
 pub use headroom::add_profile;
-pub use progress::Progress;
+pub use progress::{Progress, Turns};
 pub use tolerance::{Errors, JUMP, Tolerance};
-pub use verdict::{Lingering, is_vague, of_times};
+pub use verdict::{Lingering, of_times, time};

@@ -1,6 +1,7 @@
 //! How far the check of one candidate has come. Its process replaces a file at each stage.
 
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use kernroof_results::check::Checked;
@@ -39,5 +40,30 @@ impl Progress {
     pub fn read(path: &Path) -> Self {
         let text = fs::read_to_string(path).unwrap_or_default();
         serde_json::from_str(&text).unwrap_or_default()
+    }
+}
+
+/// Whose code is running. That changes with each call, so it is one byte in a file beside the [`Progress`].
+#[derive(Debug)]
+pub struct Turns(fs::File);
+
+impl Turns {
+    /// Beside the file of this `progress`.
+    pub fn create(progress: &Path) -> io::Result<Self> {
+        fs::File::create(Self::path(progress)).map(Self)
+    }
+
+    /// Notes that the candidate's turn begins, or that it has ended.
+    pub fn set(&self, is_candidates: bool) -> io::Result<()> {
+        self.0.write_all_at(&[is_candidates.into()], 0)
+    }
+
+    /// Whether the last one was the candidate's.
+    pub fn is_candidates(progress: &Path) -> bool {
+        !fs::read(Self::path(progress)).is_ok_and(|bytes| bytes == [0])
+    }
+
+    fn path(progress: &Path) -> PathBuf {
+        progress.with_extension("turn")
     }
 }

@@ -22,6 +22,14 @@ const FEW_VALUES: f64 = 3.0;
 pub const JUMP: f64 = 0.25;
 /// The share of an array that can plausibly lie so close to a threshold.
 const MOST_JUMPS: f64 = 0.01;
+/// A tolerance from a larger typical error than this would let any likeness pass.
+const MOST_OWN_ERROR: f64 = 0.02;
+/// A draw that widens a limit by this factor may have met a step.
+const LOOSER: f64 = 1.5;
+/// Across a step, the middle lies half the distance of the ends from their mean. Kinks give a few percent.
+const STEPPED: f64 = 0.15;
+/// The epsilon of bfloat16, the narrowest type with arithmetic of its own.
+const NARROWEST: f64 = 1.0 / 128.0;
 
 /// The errors of one array.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,6 +38,29 @@ pub struct Errors {
     pub typical: f64,
     /// The largest of them.
     pub largest: f64,
+}
+
+impl Errors {
+    /// Whether a reference that errs so much can set a tolerance.
+    pub fn are_rounding(self) -> bool {
+        self.typical <= MOST_OWN_ERROR
+    }
+
+    /// Whether a result has steps, as a quantiser's. These are the errors of the mean of two results for
+    /// inputs that [wobble](Tolerance::wobble) each way, which lie so far `apart`.
+    pub fn show_steps(self, apart: Errors) -> bool {
+        self.typical > STEPPED * apart.typical && self.largest > SUMMED * f64::from(f32::EPSILON)
+    }
+
+    /// Whether they could have the same cause as `others`, in an array of `count` values.
+    pub fn are_like(self, others: Errors, count: u64) -> bool {
+        let margin = MARGIN * spread(count);
+        self.typical <= margin * others.typical && self.largest <= margin * others.largest
+    }
+}
+
+fn spread(count: u64) -> f64 {
+    1.0 + FEW_VALUES / (count.max(1) as f64).sqrt()
 }
 
 /// The limits for one output of a reference.
@@ -60,6 +91,16 @@ impl Tolerance {
         });
     }
 
+    /// Whether learning these errors would widen the limits by much.
+    pub fn is_loosened_by(&self, errors: Errors) -> bool {
+        let [before, after] = [Errors::default(), errors].map(|errors| {
+            let mut tolerance = *self;
+            tolerance.learn(errors);
+            tolerance.limits(u64::MAX)
+        });
+        after.typical > LOOSER * before.typical || after.largest > LOOSER * before.largest
+    }
+
     /// Whether so many of `count` values can be near a threshold. More are a different result.
     pub fn are_rare(jumps: u64, count: u64) -> bool {
         jumps as f64 <= (MOST_JUMPS * count as f64).max(1.0)
@@ -72,7 +113,7 @@ impl Tolerance {
         }
         let is_narrow = self.epsilon > f64::from(f32::EPSILON);
         let floor = self.epsilon * if is_narrow { ROUNDED } else { SUMMED };
-        let spread = 1.0 + FEW_VALUES / (count.max(1) as f64).sqrt();
+        let spread = spread(count);
         let own = match self.own {
             Some(own) => own,
             // Assumed to be that of a few roundings.
@@ -98,6 +139,12 @@ impl Tolerance {
     /// The relative change of inputs with this `epsilon` that moves a result as far as rounding may.
     pub fn nudge(epsilon: f64) -> f64 {
         Self::new(epsilon).limits(u64::MAX).typical
+    }
+
+    /// The relative change of inputs in float64 that crosses the steps which rounding to this `epsilon` can,
+    /// and to which a result without steps still answers in proportion.
+    pub fn wobble(epsilon: f64) -> f64 {
+        (epsilon.min(NARROWEST) / 8.0).max(2.0 * SUMMED * f64::from(f32::EPSILON))
     }
 }
 

@@ -3,9 +3,10 @@
 use kernroof_results::check::{Checked, Verdict};
 use kernroof_results::comparison::{self, Side};
 use kernroof_results::finding::Warning;
+use kernroof_timing::{Error, Options, Workload};
 use kernroof_units::Seconds;
 
-use crate::interleave::Interleaved;
+use crate::interleave::{FEWEST_ROUNDS, Interleaved, interleave_until};
 
 /// A pool's thread that has handed in its result takes less than this to fall asleep.
 const FALLING_ASLEEP: Seconds = Seconds(20e-6);
@@ -14,6 +15,10 @@ const MOST_LINGERING: f64 = 0.4;
 const FEWEST_CALLS: u32 = 8;
 /// The ratio of an interval's ends.
 const VAGUE: f64 = 1.5;
+/// A timing that says too little may take so many times its budget.
+const PATIENCE: f64 = 4.0;
+/// Two rounds are enough for an interval that lies beyond this factor.
+const PLAINLY_SLOWER: f64 = 2.0;
 
 /// How often other threads were at work just after a call had returned, on each side.
 ///
@@ -40,8 +45,28 @@ impl Lingering {
     }
 }
 
+/// Times both in turns for `options.budget`, and then for as long as the verdict needs.
+pub fn time<E>(
+    reference: &mut impl Workload<Error = E>,
+    candidate: &mut impl Workload<Error = E>,
+    options: &Options,
+    threshold: f64,
+) -> Result<Interleaved, Error<E>> {
+    let is_over = |so_far: &Interleaved, spent| is_enough(so_far, spent, options.budget);
+    interleave_until(reference, candidate, options, threshold, is_over)
+}
+
+fn is_enough(timed: &Interleaved, spent: Seconds, budget: Seconds) -> bool {
+    if timed.rounds < FEWEST_ROUNDS {
+        let is_plain = (timed.change.interval).is_some_and(|(low, _)| 1.0 + low > PLAINLY_SLOWER);
+        // Two more rounds would take twice the time that has counted so far.
+        return is_plain && budget.0 > 0.0 && spent * 3.0 >= budget;
+    }
+    spent >= budget * if is_vague(timed) { PATIENCE } else { 1.0 }
+}
+
 /// Whether its interval holds both no change and a large one, which is worth a longer timing.
-pub fn is_vague(timed: &Interleaved) -> bool {
+fn is_vague(timed: &Interleaved) -> bool {
     let is_wide = |(low, high)| (1.0 + high) / (1.0 + low) > VAGUE;
     !timed.change.is_significant() && timed.change.interval.is_none_or(is_wide)
 }

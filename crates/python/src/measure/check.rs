@@ -46,9 +46,36 @@ impl Tolerance {
     }
 
     /// Takes in the reference's errors on one more draw.
-    #[pyo3(signature = (typical, largest, /))]
-    fn learn(&mut self, typical: f64, largest: f64) {
-        self.0.learn(Errors { typical, largest });
+    #[pyo3(signature = (own, /))]
+    fn learn(&mut self, own: (f64, f64)) {
+        self.0.learn(errors(own));
+    }
+
+    /// Whether learning them would widen the limits by much.
+    #[pyo3(signature = (own, /))]
+    fn is_loosened_by(&self, own: (f64, f64)) -> bool {
+        self.0.is_loosened_by(errors(own))
+    }
+
+    /// Whether a reference that errs so much can set a tolerance.
+    #[staticmethod]
+    #[pyo3(signature = (own, /))]
+    fn are_rounding(own: (f64, f64)) -> bool {
+        errors(own).are_rounding()
+    }
+
+    /// From the errors of the mean of two wobbled results, and how far apart those lie.
+    #[staticmethod]
+    #[pyo3(signature = (middle, apart, /))]
+    fn show_steps(middle: (f64, f64), apart: (f64, f64)) -> bool {
+        errors(middle).show_steps(errors(apart))
+    }
+
+    /// Whether both could have the same cause, in an array of `count` values.
+    #[staticmethod]
+    #[pyo3(signature = (found, others, count, /))]
+    fn are_like(found: (f64, f64), others: (f64, f64), count: u64) -> bool {
+        errors(found).are_like(errors(others), count)
     }
 
     /// For an array of `count` values.
@@ -71,6 +98,17 @@ impl Tolerance {
     fn nudge(epsilon: f64) -> f64 {
         check::Tolerance::nudge(epsilon)
     }
+
+    /// The relative change of inputs in float64 that shows steps.
+    #[staticmethod]
+    #[pyo3(signature = (epsilon, /))]
+    fn wobble(epsilon: f64) -> f64 {
+        check::Tolerance::wobble(epsilon)
+    }
+}
+
+fn errors((typical, largest): (f64, f64)) -> Errors {
+    Errors { typical, largest }
 }
 
 /// How often other threads were at work after a call had returned.
@@ -134,6 +172,7 @@ fn invalid(error: impl ToString) -> PyErr {
 #[pyclass(module = "kernroof._native")]
 struct Progress {
     path: PathBuf,
+    turns: check::Turns,
     checked: Checked,
 }
 
@@ -142,10 +181,19 @@ impl Progress {
     /// This process then ends with the command, and what it starts ends with it.
     #[new]
     #[pyo3(signature = (path, /))]
-    fn new(path: PathBuf) -> Self {
+    fn new(path: PathBuf) -> PyResult<Self> {
         kernroof_host::lead_a_group();
-        let checked = Checked::default();
-        Self { path, checked }
+        Ok(Self {
+            turns: check::Turns::create(&path)?,
+            path,
+            checked: Checked::default(),
+        })
+    }
+
+    /// Notes that the candidate's turn begins, or that it has ended.
+    #[pyo3(signature = (is_candidates, /))]
+    fn turn(&self, is_candidates: bool) -> PyResult<()> {
+        Ok(self.turns.set(is_candidates)?)
     }
 
     /// Enters "loading", "compiling" or "running".

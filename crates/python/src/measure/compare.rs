@@ -54,7 +54,7 @@ fn interleave<'py>(
         kernroof_compare::interleave(&mut old, &mut new, &options, threshold)
     } else {
         let (mut old, mut new) = (Turn::new(old)?, Turn::new(new)?);
-        kernroof_compare::interleave(&mut old, &mut new, &options, threshold)
+        kernroof_compare::check::time(&mut old, &mut new, &options, threshold)
     };
     outcome.map(Comparison).map_err(from_timing)
 }
@@ -140,12 +140,6 @@ impl Comparison {
     fn _shortest(&self) -> (f64, f64) {
         let change = self.0.times.gpu.unwrap_or(self.0.times.elapsed);
         (change.old.0, change.new.0)
-    }
-
-    /// Whether its interval is too wide for a verdict.
-    #[getter]
-    fn _is_vague(&self) -> bool {
-        kernroof_compare::check::is_vague(&self.0)
     }
 
     /// A copy with the warnings of a check, each a kind and a text.
