@@ -52,6 +52,12 @@ impl Evidence<'_> {
         self.shape.block.iter().product()
     }
 
+    /// The share of its warps' lanes that have a thread.
+    pub(crate) fn filled_lanes(&self) -> f64 {
+        let threads = self.block_threads().max(1);
+        f64::from(threads) / f64::from(threads.next_multiple_of(WARP as u32))
+    }
+
     /// As its language calls a block.
     pub(crate) fn block_noun(&self) -> &'static str {
         match self.language {

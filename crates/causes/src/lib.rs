@@ -5,6 +5,7 @@
 //! cause only if the load explains the kernel's time and the change shortens it, so a flaw that costs
 //! nothing is not named. Without counters, `uncounted` names what the launch and the code show.
 
+mod atomics;
 mod evidence;
 mod load;
 mod remedies;
@@ -22,6 +23,7 @@ pub use waste::looks_like_a_product;
 
 use crate::load::Load;
 use crate::remedies::Found;
+use crate::waste::WORTHWHILE;
 
 /// What a kernel takes to start and to end varies by about as much.
 const LEAST_SAVING: Seconds = Seconds(3e-6);
@@ -36,10 +38,22 @@ pub fn causes(evidence: &Evidence) -> Vec<Cause> {
         }
         None => uncounted::suspects(evidence),
     };
-    let saves = |gain: f64| evidence.time * (1.0 - 1.0 / gain) >= LEAST_SAVING;
-    found.retain(|found| found.gain.is_none_or(saves));
+    found.retain(|found| is_worthwhile(found.gain, evidence.time));
     found.sort_by(|a, b| b.gain.unwrap_or(0.0).total_cmp(&a.gain.unwrap_or(0.0)));
     (found.into_iter().map(|found| cause(found, evidence))).collect()
+}
+
+/// Lowers the gains of a kernel of this `time` to what the roof of its `needed` work allows, and drops the
+/// causes that are then not worth naming.
+pub fn bound_gains(causes: &mut Vec<Cause>, time: Seconds, needed: Seconds) {
+    for cause in causes.iter_mut() {
+        cause.gain = cause.gain.map(|gain| gain.min(time / needed));
+    }
+    causes.retain(|cause| is_worthwhile(cause.gain, time));
+}
+
+fn is_worthwhile(gain: Option<f64>, time: Seconds) -> bool {
+    gain.is_none_or(|gain| gain >= WORTHWHILE && time * (1.0 - 1.0 / gain) >= LEAST_SAVING)
 }
 
 fn cause(found: Found, evidence: &Evidence) -> Cause {

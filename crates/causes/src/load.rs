@@ -4,13 +4,16 @@ use kernroof_cuda::{Counts, Pipes};
 use kernroof_results::roof::Limiter;
 use kernroof_units::Seconds;
 
+use crate::atomics::Atomics;
 use crate::evidence::Evidence;
-use crate::residency::Residency;
+use crate::residency::{ENOUGH_WARPS, Residency};
 
 /// A good kernel keeps its busiest unit busy for this share of the time,
 const REACHED: f64 = 0.9;
 /// but the atomics on one address wait for each other, and reach less.
 const REACHED_BY_ATOMICS: f64 = 0.5;
+/// Queues of atomics are blamed if the units explain less than this share of the time.
+const UNEXPLAINED: f64 = 0.5;
 /// The units' times add up as a vector's parts do in this norm: two equal ones cost a fifth more than one.
 const OVERLAP: i32 = 4;
 /// What any kernel takes to start and to drain.
@@ -18,7 +21,7 @@ const START: Seconds = Seconds(2.5e-6);
 /// The life of a warp that loads once from memory, and stores.
 const ROUND_TRIP: Seconds = Seconds(0.8e-6);
 /// From the start of one block to the next, on the whole GPU.
-const BLOCK_START: Seconds = Seconds(0.6e-9);
+pub(crate) const BLOCK_START: Seconds = Seconds(0.6e-9);
 
 /// The times are those of the whole GPU, with the work spread evenly.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +57,7 @@ impl<'a> Load<'a> {
             own.map(|bound| bound.time_s).unwrap_or_default()
         };
         let running = (counts.time - START).max(counts.time * 0.5);
-        Some(Self {
+        let load = Self {
             counts,
             pipes,
             memory: bound(Limiter::Memory),
@@ -70,7 +73,26 @@ impl<'a> Load<'a> {
             waves: (ROUND_TRIP * Residency::of(evidence).waves)
                 .max(BLOCK_START * evidence.shape.blocks() as f64),
             spread: (pipes.busy * (counts.time / running)).min(1.0),
-        })
+        };
+        Some(load.with_queues_of_atomics(evidence.time))
+    }
+
+    pub fn global_atomics(&self) -> Atomics<'a> {
+        Atomics {
+            counts: self.counts,
+            pipes: self.pipes,
+        }
+    }
+
+    /// A kernel that has warps enough and keeps no unit busy waits for its atomics, if those can take so long.
+    fn with_queues_of_atomics(self, time: Seconds) -> Self {
+        let is_held_up = self.time() < time * UNEXPLAINED && self.counts.occupancy >= ENOUGH_WARPS;
+        let queue = (self.global_atomics().longest_queue()).filter(|_| is_held_up);
+        let waiting = queue.unwrap_or_default().min(time);
+        Self {
+            atomics: self.atomics.max(waiting * REACHED_BY_ATOMICS),
+            ..self
+        }
     }
 
     /// That of a kernel with this load and no other flaw.

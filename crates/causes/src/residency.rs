@@ -5,6 +5,8 @@ use kernroof_units::text::counted;
 
 use crate::evidence::{Evidence, WARP, percent};
 
+/// So many warps hide the latency of instructions, and with wide loads that of memory.
+pub(crate) const ENOUGH_WARPS: f64 = 0.35;
 /// The driver keeps so much shared memory for itself in each block.
 const RESERVED_SHARED_BYTES: u64 = 1024;
 

@@ -22,6 +22,11 @@ const EXCESS: f64 = 1.5;
 const FEW_LANES: f64 = 0.65;
 /// Data that is fetched so many times could be kept instead.
 const FETCHED_AGAIN: f64 = 3.0;
+/// The operations for each byte that a tile of 128 by 256 loads in 16 bits.
+const LARGEST_TILE: f64 = 85.0;
+/// With fewer operations for each byte of memory, a kernel is a filter or a thin product, which leaves
+/// most of a tensor core's tile empty.
+const DENSE_PRODUCT: f64 = 32.0;
 
 /// What a rule has found.
 struct Waste<'a> {
@@ -74,30 +79,57 @@ fn lanes(accesses: &Accesses) -> f64 {
     share(accesses.lane_instructions, WARP * accesses.instructions)
 }
 
+/// The same, less the accesses of its atomics.
+fn without_atomics(all: &Accesses) -> Accesses {
+    let sectors = all.global_sectors - all.atomic_sectors;
+    Accesses {
+        global_requests: all.global_requests - all.atomic_requests,
+        global_bytes: all.loaded_bytes + all.stored_bytes,
+        global_sectors: sectors,
+        global_lines: (all.global_lines - all.atomic_sectors)
+            .max(sectors * SECTOR_BYTES / LINE_BYTES),
+        atomic_sectors: 0.0,
+        ..*all
+    }
+}
+
 fn uncoalesced<'a>(_: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
-    let accesses = load.counts.accesses.as_ref()?;
+    let all = load.counts.accesses.as_ref()?;
+    // Atomics that meet on their addresses are scattered by their nature, and stay as they are.
+    let (accesses, staying) =
+        if all.atomic_sectors == 0.0 || load.global_atomics().are_like_stores() {
+            (*all, 0.0)
+        } else {
+            (without_atomics(all), load.pipes.atomic_sectors)
+        };
     let needed = |unit: f64| (accesses.global_bytes / unit).max(accesses.global_requests);
     let (sectors, lines) = (needed(SECTOR_BYTES), needed(LINE_BYTES));
     let is_scattered = accesses.global_sectors > EXCESS * sectors
         || accesses.global_lines > EXCESS * EXCESS * lines;
-    // Those of atomics are scattered by their nature.
-    if !is_scattered || load.atomics > load.requests * 0.25 {
+    if !is_scattered {
         return None;
     }
     let [loaded, stored] = load.counts.useful_bytes()?;
     let local = accesses.local_sectors * SECTOR_BYTES;
-    let mut without = (load.moving_only(loaded.0 + local, stored.0 + local))
+    let added = accesses.global_bytes - accesses.loaded_bytes - accesses.stored_bytes;
+    // L2 fetches what atomics add to.
+    let fetched = loaded.0 + local + added + staying * SECTOR_BYTES;
+    let mut without = (load.moving_only(fetched, stored.0 + local + staying * SECTOR_BYTES))
         .without_wavefronts(accesses.global_lines - lines);
-    without.requests = (without.requests).min(load.requests * share(lines, accesses.global_lines));
+    let requests = share(lines + staying, accesses.global_lines + staying);
+    without.requests = without.requests.min(load.requests * requests);
+    without.atomics = load.atomics * share(added, accesses.atomic_sectors * SECTOR_BYTES);
 
-    let in_stores = accesses.stored_sectors * SECTOR_BYTES;
-    let in_loads = accesses.global_sectors * SECTOR_BYTES - in_stores;
-    let (noun, used, touched) =
-        if in_stores - accesses.stored_bytes > in_loads - accesses.loaded_bytes {
-            ("stores", accesses.stored_bytes, in_stores)
-        } else {
-            ("loads", accesses.loaded_bytes, in_loads)
-        };
+    let of_loads = accesses.global_sectors - accesses.stored_sectors - accesses.atomic_sectors;
+    let kinds = [
+        ("stores", accesses.stored_bytes, accesses.stored_sectors),
+        ("atomics", added, accesses.atomic_sectors),
+        ("loads", accesses.loaded_bytes, of_loads),
+    ];
+    let unused = |&(_, used, sectors): &(&str, f64, f64)| sectors * SECTOR_BYTES - used;
+    let (noun, used, sectors) =
+        (kinds.into_iter()).max_by(|a, b| unused(a).total_cmp(&unused(b)))?;
+    let touched = sectors * SECTOR_BYTES;
     let figures = format!(
         "Its {noun} use {} of the {} in the sectors that they touch, and a warp's access spans {:.1} \
          cache lines where {:.1} would do",
@@ -162,12 +194,16 @@ fn atomics<'a>(_: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
         atomics: Seconds(0.0),
         ..load.moving_only(counts.l2_read.0, stored)
     };
-    let figures = format!(
-        "Atomics on global memory keep the busiest part of L2 occupied for {} of the time, and those on \
-         one address wait for each other",
-        percent(load.pipes.atomics)
-    );
-    (load.atomics > load.requests * 0.25).then_some(Waste {
+    let sign = match load.global_atomics().colliding_lanes() {
+        Some(lanes) => format!("{lanes:.0} lanes of a warp add to the same address"),
+        None => format!(
+            "they occupy the busiest part of L2 for {} of the time",
+            percent(load.pipes.atomics)
+        ),
+    };
+    let figures = format!("Its atomics on global memory wait for each other: {sign}");
+    let matter = load.atomics > load.requests * 0.25;
+    (matter && !load.global_atomics().are_like_stores()).then_some(Waste {
         remedy: Remedy::ReduceFirst,
         figures,
         without,
@@ -203,8 +239,7 @@ fn shared_atomics<'a>(_: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
 
 fn divergence<'a>(evidence: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
     let accesses = (load.counts.accesses.as_ref()).filter(|all| !retries_atomics(all))?;
-    let (lanes, threads) = (lanes(accesses), evidence.block_threads());
-    let filled = f64::from(threads) / f64::from(threads.next_multiple_of(WARP as u32));
+    let lanes = lanes(accesses);
     let without = Load {
         special: load.special * lanes,
         l1: load.l1 * lanes,
@@ -212,7 +247,7 @@ fn divergence<'a>(evidence: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
     };
     // One lane starts a product for all.
     (lanes < FEW_LANES && load.tensor < load.issue * 0.25).then(|| Waste {
-        remedy: if filled < FEW_LANES {
+        remedy: if evidence.filled_lanes() < FEW_LANES {
             Remedy::FillWarps
         } else {
             Remedy::Converge
@@ -236,8 +271,9 @@ fn float64<'a>(evidence: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
     if doubles == 0.0 || accesses.conversions == 0.0 || !converts {
         return None;
     }
-    // Each brings about one more instruction along, to load a constant or to handle special cases.
-    let gone = (accesses.conversions + doubles) / WARP;
+    // Each brings about one more instruction along, to load a constant or to handle special cases. The
+    // functions of float64 branch by their arguments, so its instructions have no more lanes on than others.
+    let gone = (accesses.conversions + doubles) / (WARP * lanes(accesses));
     let kept = (1.0 - share(gone, accesses.instructions)).max(0.25);
     let without = Load {
         special: Seconds(0.0),
@@ -263,17 +299,19 @@ fn little_reuse<'a>(_: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
     if fetches < FETCHED_AGAIN || !is_bound_by_caches {
         return None;
     }
-    // A tile in registers needs about one further instruction for every two of arithmetic.
-    let issue = (load.compute * 1.5).max(load.issue * 0.25).min(load.issue);
-    let left = 1.0 / fetches.min(8.0);
+    // A tile in registers needs about one further instruction for each of arithmetic.
+    let issue = (load.compute * 2.0).max(load.issue * 0.25).min(load.issue);
+    let operations: Flops = counts.operations.iter().map(|&(_, flops)| flops).sum();
+    let left = (1.0 / fetches.min(8.0)).max(share(operations.0 / loaded.0, LARGEST_TILE));
+    // Its stores stay.
+    let in_l2 = 1.0 - (1.0 - left) * share(counts.l2_read.0, counts.l2.0);
     let without = Load {
         l1: load.l1 * left,
-        l2: load.l2 * left,
-        requests: load.requests * left,
+        l2: load.l2 * in_l2,
+        requests: load.requests * in_l2,
         waves: load.waves * left,
         ..load.with_instructions(share(issue.0, load.issue.0))
     };
-    let operations: Flops = counts.operations.iter().map(|&(_, flops)| flops).sum();
     let figures = format!(
         "It loads {loaded}, of which {} come from L2 and {} from memory, and does {:.1} operations for \
          each byte that passes L1",
@@ -316,6 +354,7 @@ fn no_tensor_cores<'a>(evidence: &Evidence, load: Load<'a>) -> Option<Waste<'a>>
     // A library does without them because it was told to, which the advice on the whole covers.
     if multiply_adds < 0.6
         || !looks_like_a_product(counts)
+        || flops < DENSE_PRODUCT * (counts.memory_read + counts.memory_written).0
         || evidence.language == Language::Library
     {
         return None;

@@ -3,7 +3,7 @@
 //! A kernel without counts has the roof of its estimate, unless it beats that. Where its operations were
 //! not counted, the time for which its units were busy takes their place.
 
-use kernroof_causes::{Evidence, causes};
+use kernroof_causes::{Evidence, bound_gains, causes};
 use kernroof_cuda::{Arithmetic, Counts, OperationKind, Route, Work, demangled};
 use kernroof_machine::Machine;
 use kernroof_origins::Estimate;
@@ -232,11 +232,8 @@ impl Entry {
         let needed = (device.machine.as_ref()).and_then(|machine| known.needed_roof(machine));
         // One that is beaten already rests on a wrong estimate.
         self.needed = needed.filter(|roof| roof.time_s <= self.time);
-        let most = self
-            .needed
-            .map_or(f64::INFINITY, |roof| self.time / roof.time_s);
-        for cause in &mut self.causes {
-            cause.gain = cause.gain.map(|gain| gain.min(most));
+        if let Some(needed) = self.needed {
+            bound_gains(&mut self.causes, self.time, needed.time_s);
         }
     }
 

@@ -14,7 +14,7 @@ use kernroof_toolchain::{Cache, Key};
 use kernroof_units::Seconds;
 
 /// Its replay may take as long as all other counting together.
-const LONG: Seconds = Seconds(1.0);
+const LONG: Seconds = Seconds(0.3);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct LongKernels {
@@ -87,7 +87,7 @@ impl Watchdog {
                 remember(&cache, &key, true);
                 let _ = writeln!(
                     io::stderr(),
-                    "kernroof: still counting {}. A replay takes up to 30 times as long as the kernel. If \
+                    "kernroof: still counting {}. A replay takes up to 100 times as long as the kernel. If \
                      you stop the program, the next run does without.",
                     demangled(&symbol)
                 );

@@ -17,7 +17,11 @@ const MOST_OF_A_WORK: usize = 1024;
 const SAME: f64 = 1.02;
 /// A 16-bit multiply-add may go through the tensor cores, which it keeps busy for up to so many cycles.
 const CYCLES_OF_A_MOVE: f64 = 4.0;
-const FLOPS_OF_A_MOVE: f64 = 4.0 * 32.0;
+const LANES: f64 = 32.0;
+const FLOPS_OF_A_MOVE: f64 = 4.0 * LANES;
+/// With fewer lanes on, the operations understate the moves, which may then explain up to this share.
+const FEW_LANES: f64 = 20.0;
+const BARELY_USED: f64 = 0.01;
 /// The counter sees so much without any instruction for the tensor cores.
 const IDLE_TENSOR_SHARE: f64 = 1e-4;
 
@@ -175,7 +179,12 @@ fn uses_tensor_cores(counts: &Counts, plain: &Counts) -> bool {
     let moves = halves.map_or(0.0, |(_, flops)| {
         flops.0 / FLOPS_OF_A_MOVE / plain.instructions.max(1.0)
     });
-    counts.tensor_share > IDLE_TENSOR_SHARE + CYCLES_OF_A_MOVE * moves * counts.issue_share
+    let mut explained = CYCLES_OF_A_MOVE * moves * counts.issue_share;
+    // A move takes as long for one lane as for all.
+    if (plain.accesses).is_some_and(|all| all.lane_instructions < FEW_LANES * all.instructions) {
+        explained = explained.max((explained * LANES).min(BARELY_USED));
+    }
+    counts.tensor_share > IDLE_TENSOR_SHARE + explained
 }
 
 /// Compilers load constants and widen numbers with 16-bit arithmetic, and the counters cannot tell:
