@@ -72,7 +72,7 @@ def median(call):
 
 
 def by_kernroof(folder, group):
-    pairs, library = built(group), healthy.calls()
+    pairs, library = built(group), getattr(healthy, group)()
     flawed = [pair.flawed for pair, _ in pairs.values()]
     mended = [pair.mended for pair, _ in pairs.values()]
     # These two also have the ceilings measured, which happens once on a machine.

@@ -25,10 +25,13 @@ template <int PADDING> __device__ void transpose_tile(const float* a, float* b, 
 KERNEL transpose_square(const float* a, float* b, int n) { transpose_tile<0>(a, b, n); }
 KERNEL transpose_padded(const float* a, float* b, int n) { transpose_tile<1>(a, b, n); }
 
-KERNEL scale_member(const float* a, float* b) {
-    float value = a[THREAD * 8];  // flaw: structs
-    b[THREAD] = value * 2.f;
+// Each warp adds up one member of 32 structs.
+KERNEL sum_members(const float* a, float* sums, int members) {
+    float sum = a[THREAD * members];  // flaw: structs
+    for (int offset = 16; offset; offset /= 2) sum += __shfl_down_sync(~0u, sum, offset);
+    if (threadIdx.x % 32 == 0) atomicAdd(sums + THREAD / 32 % 4096 * 8, sum);
 }
+
 KERNEL scale(const float* a, float* b) { b[THREAD] = a[THREAD] * 2.f; }
 
 template <int N> __device__ __forceinline__ float mix(const float* a, int rounds) {
@@ -58,48 +61,89 @@ KERNEL scale_in_loop(const float* a, float* b, int n) {
         b[i] = a[i] * 2.f;  // flaw: eight_blocks
 }
 
-KERNEL sum_by_atomics(const float* a, float* total) {
-    float value = a[THREAD];
-    atomicAdd(total, value);  // flaw: one_total
+// Sums by sorted keys.
+KERNEL scatter_each(const float* a, const int* keys, float* sums) {
+    atomicAdd(sums + keys[THREAD], a[THREAD]);  // flaw: sorted_keys
 }
-KERNEL sum_by_blocks(const float* a, float* total, int n) {
-    __shared__ float of_warps[8];
+KERNEL scatter_runs(const float* a, const int* keys, float* sums) {
+    int key = keys[THREAD];
+    float sum = a[THREAD];
+    if (__all_sync(~0u, key == __shfl_sync(~0u, key, 0))) {
+        for (int offset = 16; offset; offset /= 2) sum += __shfl_down_sync(~0u, sum, offset);
+        if (threadIdx.x % 32) return;
+    }
+    atomicAdd(sums + key, sum);
+}
+
+// The mean of the latest 16 values of each of n series.
+template <int UNROLLED> __device__ void moving_mean(const float* a, float* b, int n, int steps) {
+    float window[16] = {}, sum = 0;
+    for (int first = 0; first < steps; first += 16) {
+#pragma unroll UNROLLED
+        for (int k = 0; k < 16; k++) {
+            float value = a[(first + k) * n + THREAD];
+            sum += value - window[k];  // flaw: ring_buffer
+            window[k] = value;  // flaw: ring_buffer
+            b[(first + k) * n + THREAD] = sum / 16;
+        }
+    }
+}
+KERNEL mean_rolled(const float* a, float* b, int n, int steps) { moving_mean<1>(a, b, n, steps); }
+KERNEL mean_unrolled(const float* a, float* b, int n, int steps) { moving_mean<16>(a, b, n, steps); }
+
+// Each element follows one of four rules, by its index.
+__device__ __forceinline__ float follow(float x, int rule, int rounds) {
+    float y = x;
+    if (rule == 0) for (int k = 0; k < rounds; k++) y = y * y + x;  // flaw: four_rules
+    else if (rule == 1) for (int k = 0; k < rounds; k++) y = y * 0.5f + x;  // flaw: four_rules
+    else if (rule == 2) for (int k = 0; k < rounds; k++) y = x - y * y;  // flaw: four_rules
+    else for (int k = 0; k < rounds; k++) y = y * x + 0.3f;  // flaw: four_rules
+    return y;
+}
+KERNEL rule_by_lane(const float* a, float* b, int rounds) { b[THREAD] = follow(a[THREAD], THREAD % 4, rounds); }
+KERNEL rule_by_warp(const float* a, float* b, int rounds) {
+    int i = THREAD / 128 * 128 + THREAD % 32 * 4 + THREAD / 32 % 4;
+    b[i] = follow(a[i], i % 4, rounds);
+}
+
+__device__ __forceinline__ float gelu_double(float x) {
+    return 0.5 * x * (1.0 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)));  // flaw: double_tanh
+}
+__device__ __forceinline__ float gelu_single(float x) {
+    return 0.5f * x * (1.0f + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+}
+template <float (*F)(float)> __device__ void map(const float4* a, float4* b) {
+    float4 v = a[THREAD];
+    b[THREAD] = make_float4(F(v.x), F(v.y), F(v.z), F(v.w));
+}
+KERNEL gelus_double(const float4* a, float4* b) { map<gelu_double>(a, b); }
+KERNEL gelus_single(const float4* a, float4* b) { map<gelu_single>(a, b); }
+
+// A filter of 9 by 9 on an image whose rows are 32 longer than those of the result.
+KERNEL filter_one(const float* image, const float* weights, float* out, int n) {
+    int x = THREAD, y = blockIdx.y * blockDim.y + threadIdx.y;
     float sum = 0;
-    for (size_t i = THREAD; i < n; i += THREADS) sum += a[i];
-    for (int offset = 16; offset; offset /= 2) sum += __shfl_down_sync(~0u, sum, offset);
-    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        for (int warp = 1; warp < 8; warp++) sum += of_warps[warp];
-        atomicAdd(total, sum);
-    }
+    for (int j = 0; j < 9; j++)
+        for (int i = 0; i < 9; i++)
+            sum += weights[j * 9 + i] * image[(y + j) * (n + 32) + x + i];  // flaw: one_pixel
+    out[y * n + x] = sum;
 }
-
-__device__ __forceinline__ float relax(float value, int rounds) {
-    for (int j = 0; j < rounds; j++) {  // flaw: one_lane
+KERNEL filter_column(const float* image, const float* weights, float* out, int n) {
+    int x = THREAD, y = (blockIdx.y * blockDim.y + threadIdx.y) * 16;
+    float sums[16] = {};
+    for (int i = 0; i < 9; i++) {
+        float column[24];
 #pragma unroll
-        for (int k = 0; k < 16; k++) value = value * 0.999f + 0.5f;  // flaw: one_lane
+        for (int j = 0; j < 24; j++) column[j] = image[(y + j) * (n + 32) + x + i];
+#pragma unroll
+        for (int j = 0; j < 9; j++) {
+            float weight = weights[j * 9 + i];
+#pragma unroll
+            for (int k = 0; k < 16; k++) sums[k] += weight * column[k + j];
+        }
     }
-    return value;
-}
-KERNEL relax_scattered(const float* a, float* b, int rounds) {
-    b[THREAD] = relax(a[THREAD], THREAD % 32 == 0 ? rounds : 0);
-}
-KERNEL relax_gathered(const float* a, float* b, int rounds) {
-    size_t heavy = THREADS / 32, rest = THREAD - heavy;
-    size_t i = THREAD < heavy ? THREAD * 32 : rest + rest / 31 + 1;
-    b[i] = relax(a[i], THREAD < heavy ? rounds : 0);
-}
-
-KERNEL damp_double(const float* a, float* b) {
-    float value = a[THREAD];
-    for (int k = 0; k < 16; k++) value = value * 0.999 + 0.1;  // flaw: literals
-    b[THREAD] = value;
-}
-KERNEL damp_single(const float* a, float* b) {
-    float value = a[THREAD];
-    for (int k = 0; k < 16; k++) value = value * 0.999f + 0.1f;
-    b[THREAD] = value;
+#pragma unroll
+    for (int k = 0; k < 16; k++) out[(y + k) * n + x] = sums[k];
 }
 
 KERNEL invert_bytes(const unsigned char* a, unsigned char* b, int n) {

@@ -13,7 +13,7 @@ CELLS = SIDE * SIDE
 def _transposes(cause, flawed):
     a, b = random(CELLS), zeros(CELLS)
     launch = ((SIDE // 32, SIDE // 32), (32, 8), a, b, SIDE)
-    return Pair(cause, cuda.call(flawed, *launch), cuda.call("transpose_padded", *launch), b)
+    return cuda.pair(cause, flawed, "transpose_padded", b, *launch)
 
 
 def transpose():
@@ -26,9 +26,10 @@ def square_tile():
 
 def structs():
     n = CELLS // 8
-    a, b = random(n, 8), zeros(n)
-    flawed = cuda.call("scale_member", n // 256, 256, a, b)
-    return Pair("uncoalesced", flawed, cuda.call("scale", n // 256, 256, a[:, 0].clone(), b), b)
+    a, sums = random(n, 8), zeros(4096 * 8)
+    flawed = cuda.call("sum_members", n // 256, 256, a, sums, 8)
+    mended = cuda.call("sum_members", n // 256, 256, a[:, 0].clone(), sums, 1)
+    return Pair("uncoalesced", flawed, mended, sums)
 
 
 def rare_branch():
@@ -40,8 +41,7 @@ def rare_branch():
 def launch_bounds():
     blocks = multiprocessors() * 8
     a, b = random(1 << 16), zeros(blocks * 256)
-    launch = (blocks, 256, a, b, 32)
-    return Pair("spills", cuda.call("mix_bounded", *launch), cuda.call("mix_free", *launch), b)
+    return cuda.pair("spills", "mix_bounded", "mix_free", b, blocks, 256, a, b, 32)
 
 
 def eight_blocks():
@@ -58,26 +58,34 @@ def last_wave():
     return Pair("tail", flawed, cuda.call("mix_short", blocks * 8, 128, a, b, 1000), b)
 
 
-def one_total():
-    n = CELLS // 64
-    a, total = random(n), zeros(1)
-    flawed = cuda.call("sum_by_atomics", n // 256, 256, a, total)
-    mended = cuda.call("sum_by_blocks", n // 2048, 256, a, total, n)
-    return Pair("atomics", flawed, mended, total, tolerance=1e-2)
+def sorted_keys():
+    n = 1 << 23
+    a, keys, sums = random(n), (torch.arange(n, device="cuda") // 1000).int(), zeros(n // 1000 + 1)
+    return cuda.pair("atomics", "scatter_each", "scatter_runs", sums, n // 256, 256, a, keys, sums)
 
 
-def one_lane():
-    n = CELLS // 32
-    a, b = random(n), zeros(n)
-    launch = (n // 256, 256, a, b, 256)
-    flawed, mended = (cuda.call(name, *launch) for name in ("relax_scattered", "relax_gathered"))
-    return Pair("divergence", flawed, mended, b)
+def ring_buffer():
+    n, steps = 1 << 19, 64
+    a, b = random(steps, n), zeros(steps, n)
+    return cuda.pair("spills", "mean_rolled", "mean_unrolled", b, n // 256, 256, a, b, n, steps)
 
 
-def literals():
-    a, b = random(CELLS), zeros(CELLS)
-    launch = (CELLS // 256, 256, a, b)
-    return Pair("float64", cuda.call("damp_double", *launch), cuda.call("damp_single", *launch), b)
+def four_rules():
+    a, b = random(1 << 22), zeros(1 << 22)
+    return cuda.pair("divergence", "rule_by_lane", "rule_by_warp", b, len(a) // 256, 256, a, b, 512)
+
+
+def double_tanh():
+    a, b = torch.randn(1 << 25, device="cuda"), zeros(1 << 25)
+    return cuda.pair("float64", "gelus_double", "gelus_single", b, len(a) // 1024, 256, a, b)
+
+
+def one_pixel():
+    n = 4096
+    image, weights, out = random(n + 8, n + 32), random(81), zeros(n, n)
+    flawed = cuda.call("filter_one", (n // 32, n // 8), (32, 8), image, weights, out, n)
+    mended = cuda.call("filter_column", (n // 32, n // 128), (32, 8), image, weights, out, n)
+    return Pair("little_reuse", flawed, mended, out)
 
 
 def single_bytes():
@@ -117,26 +125,30 @@ def one_column():
     return Pair("uncoalesced", call(1024, 1, 4), call(512, 32, 16), sums)
 
 
-def long_rows():
-    x, y = random(2048, 16384), zeros(2048, 16384)
+def each_row():
+    x, dy = (random(16384, 2048, dtype=torch.float16) for _ in range(2))
+    dw = zeros(2048)
+
+    def call(rows):
+        return lambda: kernels.weight_gradient[(len(x) // rows, 2)](x, dy, dw, 2048, rows, 1024)
+
+    return Pair("atomics", call(1), call(32), dw, tolerance=1e-3)
+
+
+def huge_tile():
+    n, k = 4096, 1024
+    x, w = (random(n, k, dtype=torch.float16) for _ in range(2))
+    y = zeros(n, n, dtype=torch.float16)
 
     def call(warps):
-        return lambda: kernels.softmax[(2048,)](x, y, 16384, num_warps=warps)
+        launch = kernels.linear_relu[(n // 128, n // 256)]
+        return lambda: launch(x, w, y, n, k, 128, 256, num_warps=warps)
 
-    return Pair("spills", call(1), call(16), y)
-
-
-def few_programs():
-    x, total = random(CELLS // 2), zeros(1)
-
-    def call(programs):
-        return lambda: kernels.squares[(programs,)](x, total, len(x), 2048)
-
-    return Pair("small_grid", call(16), call(2048), total, tolerance=1e-3)
+    return Pair("spills", call(4), call(8), y, tolerance=1e-3)
 
 
 PAIRS = [
     *(transpose, square_tile, structs, rare_branch, launch_bounds, eight_blocks, last_wave),
-    *(one_total, one_lane, literals, single_bytes),
-    *(small_tiles, ieee_product, one_column, long_rows, few_programs),
+    *(sorted_keys, ring_buffer, four_rules, double_tanh, one_pixel, single_bytes),
+    *(small_tiles, ieee_product, one_column, each_row, huge_tile),
 ]

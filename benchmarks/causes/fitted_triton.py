@@ -40,17 +40,23 @@ def column_sums(A, SUMS, ROWS, COLUMNS, BR: tl.constexpr, BC: tl.constexpr):
 
 
 @triton.jit
-def softmax(X, Y, N: tl.constexpr):
-    at = tl.program_id(0) * N + tl.arange(0, N)
-    x = tl.load(X + at)  # flaw: long_rows
-    powers = tl.exp(x - tl.max(x, 0))  # flaw: long_rows
-    tl.store(Y + at, powers / tl.sum(powers, 0))  # flaw: long_rows
+def weight_gradient(X, DY, DW, N: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK,), tl.float32)
+    for row in range(ROWS):
+        at = (tl.program_id(0) * ROWS + row) * N + columns
+        total += tl.load(X + at).to(tl.float32) * tl.load(DY + at).to(tl.float32)
+    tl.atomic_add(DW + columns, total, sem="relaxed")  # flaw: each_row
 
 
 @triton.jit
-def squares(X, TOTAL, N, BLOCK: tl.constexpr):
-    total = tl.zeros((BLOCK,), tl.float32)
-    for first in range(tl.program_id(0) * BLOCK, N, tl.num_programs(0) * BLOCK):
-        x = tl.load(X + first + tl.arange(0, BLOCK))  # flaw: few_programs
-        total += x * x  # flaw: few_programs
-    tl.atomic_add(TOTAL, tl.sum(total, 0), sem="relaxed")
+def linear_relu(X, W, Y, N: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    rows = tl.program_id(0) * BM + tl.arange(0, BM)
+    columns = tl.program_id(1) * BN + tl.arange(0, BN)
+    inner = tl.arange(0, 64)
+    total = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, 64):
+        x = tl.load(X + rows[:, None] * K + k + inner[None, :])
+        w = tl.load(W + columns[None, :] * K + k + inner[:, None])
+        total = tl.dot(x, w, total)  # flaw: huge_tile
+    tl.store(Y + rows[:, None] * N + columns[None, :], tl.maximum(total, 0.0).to(tl.float16))

@@ -2,149 +2,201 @@
 // A comment "flaw: NAME" marks the lines that a reader should be sent to.
 #define KERNEL extern "C" __global__ void
 #define THREAD (blockIdx.x * blockDim.x + threadIdx.x)
+#define THREADS (gridDim.x * blockDim.x)
 
-__device__ __forceinline__ void smooth(const float* a, float* b, int row, int column, int n) {
-    if (row == 0 || column == 0 || row == n - 1 || column == n - 1) return;
-    int at = row * n + column;
-    b[at] = 0.25f * (a[at - 1] + a[at + 1] + a[at - n] + a[at + n]);  // flaw: swapped_axes
-}
-KERNEL smooth_down(const float* a, float* b, int n) {
-    smooth(a, b, THREAD, blockIdx.y * blockDim.y + threadIdx.y, n);
-}
-KERNEL smooth_across(const float* a, float* b, int n) {
-    smooth(a, b, blockIdx.y * blockDim.y + threadIdx.y, THREAD, n);
-}
-
-// Running sums of rows of 32, a row for each thread.
-template <int PITCH> __device__ void scan_rows(const float* a, float* b) {
-    __shared__ float rows[128 * PITCH];
-    int first = blockIdx.x * 128 * 32;
-    for (int i = threadIdx.x; i < 128 * 32; i += 128) rows[i / 32 * PITCH + i % 32] = a[first + i];
-    __syncthreads();
+// Half a step for particles with 3 coordinates, 3 velocities and 10 further members.
+KERNEL drift(float* particles, float* energy, int particle_stride, int member_stride) {
+    float* own = particles + THREAD * particle_stride;
     float sum = 0;
-    for (int k = 0; k < 32; k++) {
-        sum += rows[threadIdx.x * PITCH + k];  // flaw: own_rows
-        rows[threadIdx.x * PITCH + k] = sum;  // flaw: own_rows
+    for (int axis = 0; axis < 3; axis++) {
+        float v = own[(3 + axis) * member_stride];  // flaw: particles
+        own[axis * member_stride] += 0.005f * v;  // flaw: particles
+        sum += v * v;
+    }
+    energy[THREAD] = sum;
+}
+
+// A row of 64 for each patch of 8 by 8 in an image whose rows are 32 longer than n.
+KERNEL unfold_patches(const float* image, float* rows, int n) {
+    const float* corner = image + THREAD / n * (n + 32) + THREAD % n;
+    for (int k = 0; k < 64; k++) rows[THREAD * 64 + k] = corner[k / 8 * (n + 32) + k % 8];  // flaw: patches
+}
+KERNEL unfold_entries(const float* image, float* rows, int n) {
+    int first = THREAD / 32 * 32;
+    const float* corner = image + first / n * (n + 32) + first % n;
+    for (int at = THREAD % 32; at < 32 * 64; at += 32)
+        rows[first * 64 + at] = corner[at % 64 / 8 * (n + 32) + at % 8 + at / 64];
+}
+
+// The permutation that starts a Fourier transform of 2048 points.
+template <int PADDED> __device__ void reverse_bits(const float* a, float* b) {
+    __shared__ float line[2048 + 32];
+    for (int k = 0; k < 8; k++) {
+        int i = k * 256 + threadIdx.x, to = __brev(i) >> 21;
+        line[to + PADDED * (to / 64)] = a[blockIdx.x * 2048 + i];  // flaw: bit_reversal
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < 128 * 32; i += 128) b[first + i] = rows[i / 32 * PITCH + i % 32];
-}
-KERNEL scan_tight(const float* a, float* b) { scan_rows<32>(a, b); }
-KERNEL scan_padded(const float* a, float* b) { scan_rows<33>(a, b); }
-
-// The distances between all pairs of n points with d coordinates.
-template <int PITCH> __device__ void distances(const float* points, float* out, int n, int d) {
-    __shared__ float left[32][PITCH], right[32][PITCH];
-    int x = threadIdx.x, y = threadIdx.y;
-    float sum = 0;
-    for (int first = 0; first < d; first += 32) {
-        left[y][x] = points[(blockIdx.y * 32 + y) * d + first + x];
-        right[y][x] = points[(blockIdx.x * 32 + y) * d + first + x];
-        __syncthreads();
-        for (int k = 0; k < 32; k++) sum += fabsf(left[y][k] - right[x][k]);  // flaw: point_tiles
-        __syncthreads();
+    for (int k = 0; k < 8; k++) {
+        int i = k * 256 + threadIdx.x;
+        b[blockIdx.x * 2048 + i] = line[i + PADDED * (i / 64)];
     }
-    out[(blockIdx.y * 32 + y) * n + blockIdx.x * 32 + x] = sum;
 }
-KERNEL distances_tight(const float* points, float* out, int n, int d) { distances<32>(points, out, n, d); }
-KERNEL distances_padded(const float* points, float* out, int n, int d) { distances<33>(points, out, n, d); }
+KERNEL reverse_tight(const float* a, float* b) { reverse_bits<0>(a, b); }
+KERNEL reverse_padded(const float* a, float* b) { reverse_bits<1>(a, b); }
 
-// The mean of the latest 16 values of each of n series.
-template <int UNROLLED> __device__ void moving_mean(const float* a, float* b, int n, int steps) {
-    float window[16] = {}, sum = 0;
-    for (int first = 0; first < steps; first += 16) {
-#pragma unroll UNROLLED
-        for (int k = 0; k < 16; k++) {
-            float value = a[(first + k) * n + THREAD];
-            sum += value - window[k];  // flaw: ring_buffer
-            window[k] = value;  // flaw: ring_buffer
-            b[(first + k) * n + THREAD] = sum / 16;
+// The determinant of a matrix of up to 8 by 8 in each thread.
+__device__ __forceinline__ void determinant(const float* a, float* out, int n) {
+    float m[8][8], product = 1;
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) m[i][j] = a[(i * n + j) * THREADS + THREAD] + (i == j);
+#pragma unroll
+    for (int k = 0; k < n; k++) {
+        product *= m[k][k];
+        for (int i = 0; i < n; i++) {
+            if (i <= k) continue;
+            float factor = __fdividef(m[i][k], m[k][k]);
+            for (int j = 0; j < n; j++) m[i][j] -= factor * m[k][j];  // flaw: any_size
         }
     }
+    out[THREAD] = product;
 }
-KERNEL mean_rolled(const float* a, float* b, int n, int steps) { moving_mean<1>(a, b, n, steps); }
-KERNEL mean_unrolled(const float* a, float* b, int n, int steps) { moving_mean<16>(a, b, n, steps); }
+KERNEL determinant_any(const float* a, float* out, int n) { determinant(a, out, n); }
+KERNEL determinant_of_8(const float* a, float* out, int) { determinant(a, out, 8); }
 
-KERNEL reverse_rows(const float* a, float* b, int length) {
-    extern __shared__ float row[];
-    for (int i = threadIdx.x; i < length; i += blockDim.x)
-        row[i] = a[blockIdx.x * length + i];  // flaw: longest_row
+// Weights that index a table of 64 values.
+__device__ __forceinline__ void decode(const uchar4* codes, const float* table, float4* out, int n) {
+    for (int i = THREAD; i < n; i += THREADS) {
+        uchar4 code = codes[i];
+        out[i] = make_float4(table[code.x], table[code.y], table[code.z], table[code.w]);  // flaw: own_table
+    }
+}
+KERNEL decode_private(const uchar4* codes, float4* out, int n, float scale) {
+    float table[64];
+    for (int k = 0; k < 64; k++) table[k] = scale * (k - 31.5f) * fabsf(k - 31.5f);  // flaw: own_table
+    decode(codes, table, out, n);
+}
+KERNEL decode_shared(const uchar4* codes, float4* out, int n, float scale) {
+    __shared__ float table[64];
+    int k = threadIdx.x;
+    if (k < 64) table[k] = scale * (k - 31.5f) * fabsf(k - 31.5f);
     __syncthreads();
-    for (int i = threadIdx.x; i < length; i += blockDim.x)
-        b[blockIdx.x * length + i] = row[length - 1 - i];
+    decode(codes, table, out, n);
 }
 
-// Each element follows one of four rules, by its index.
-__device__ __forceinline__ float follow(float x, int rule, int rounds) {
-    float y = x;
-    if (rule == 0) for (int k = 0; k < rounds; k++) y = y * y + x;  // flaw: four_rules
-    else if (rule == 1) for (int k = 0; k < rounds; k++) y = y * 0.5f + x;  // flaw: four_rules
-    else if (rule == 2) for (int k = 0; k < rounds; k++) y = x - y * y;  // flaw: four_rules
-    else for (int k = 0; k < rounds; k++) y = y * x + 0.3f;  // flaw: four_rules
-    return y;
+// Differences over a distance, with room for the widest halo that it supports.
+template <int WIDEST> __device__ void difference(const float4* a, float4* b, int distance) {
+    __shared__ float4 window[128 + WIDEST];
+    for (int i = threadIdx.x; i < 128 + distance; i += 128)
+        window[i] = a[blockIdx.x * 128 + i];  // flaw: widest_halo
+    __syncthreads();
+    float4 near = window[threadIdx.x], far = window[threadIdx.x + distance];
+    b[THREAD] = make_float4(far.x - near.x, far.y - near.y, far.z - near.z, far.w - near.w);
 }
-KERNEL rule_by_lane(const float* a, float* b, int rounds) { b[THREAD] = follow(a[THREAD], THREAD % 4, rounds); }
-KERNEL rule_by_warp(const float* a, float* b, int rounds) {
-    int i = THREAD / 128 * 128 + THREAD % 32 * 4 + THREAD / 32 % 4;
-    b[i] = follow(a[i], i % 4, rounds);
-}
+KERNEL difference_wide(const float4* a, float4* b, int distance) { difference<2900>(a, b, distance); }
+KERNEL difference_narrow(const float4* a, float4* b, int distance) { difference<16>(a, b, distance); }
 
-__device__ __forceinline__ float gelu_double(float x) {
-    return 0.5 * x * (1.0 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)));  // flaw: double_tanh
-}
-__device__ __forceinline__ float gelu_single(float x) {
-    return 0.5f * x * (1.0f + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
-}
-template <float (*F)(float)> __device__ void map(const float4* a, float4* b) {
-    float4 v = a[THREAD];
-    b[THREAD] = make_float4(F(v.x), F(v.y), F(v.z), F(v.w));
-}
-KERNEL gelus_double(const float4* a, float4* b) { map<gelu_double>(a, b); }
-KERNEL gelus_single(const float4* a, float4* b) { map<gelu_single>(a, b); }
-
-// A filter of 9 by 9 on an image whose rows are 32 longer than those of the result.
-KERNEL filter_one(const float* image, const float* weights, float* out, int n) {
-    int x = THREAD, y = blockIdx.y * blockDim.y + threadIdx.y;
+// The sums of squares of each channel, for a batch normalisation. The grid's y splits the images.
+KERNEL channel_squares(const float4* x, float* sums, int images, int pixels) {
     float sum = 0;
-    for (int j = 0; j < 9; j++)
-        for (int i = 0; i < 9; i++)
-            sum += weights[j * 9 + i] * image[(y + j) * (n + 32) + x + i];  // flaw: one_pixel
-    out[y * n + x] = sum;
-}
-KERNEL filter_column(const float* image, const float* weights, float* out, int n) {
-    int x = THREAD, y = (blockIdx.y * blockDim.y + threadIdx.y) * 16;
-    float sums[16] = {};
-    for (int i = 0; i < 9; i++) {
-        float column[24];
-#pragma unroll
-        for (int j = 0; j < 24; j++) column[j] = image[(y + j) * (n + 32) + x + i];
-#pragma unroll
-        for (int j = 0; j < 9; j++) {
-            float weight = weights[j * 9 + i];
-#pragma unroll
-            for (int k = 0; k < 16; k++) sums[k] += weight * column[k + j];
+    for (int image = blockIdx.y; image < images; image += gridDim.y)
+        for (int i = threadIdx.x; i < pixels / 4; i += blockDim.x) {
+            float4 v = x[(image * gridDim.x + blockIdx.x) * (pixels / 4) + i];  // flaw: per_channel
+            sum += v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
         }
-    }
-#pragma unroll
-    for (int k = 0; k < 16; k++) out[(y + k) * n + x] = sums[k];
+    for (int offset = 16; offset; offset /= 2) sum += __shfl_down_sync(~0u, sum, offset);
+    if (threadIdx.x % 32 == 0) atomicAdd(sums + blockIdx.x, sum);
 }
 
-// Each block takes the roots of one segment.
-KERNEL segment_roots(const float* a, float* b, const int* starts) {
-    for (int i = starts[blockIdx.x] + threadIdx.x; i < starts[blockIdx.x + 1]; i += blockDim.x)
-        b[i] = sqrtf(a[i]);  // flaw: long_segments
+// The Mandelbrot set. A block takes `count` rows that are `step` apart.
+KERNEL escape_times(float* out, int n, int count, int step) {
+    for (int k = 0; k < count; k++) {
+        int row = blockIdx.x * (step == 1 ? count : 1) + k * step, turns = 0;
+        float cx = 3.f * threadIdx.x / blockDim.x - 2, cy = 4.f * row / n - 2, x = 0, y = 0;
+        for (; turns < 512 && x * x + y * y < 4; turns++) {  // flaw: strips
+            float next = x * x - y * y + cx;  // flaw: strips
+            y = 2 * x * y + cy, x = next;  // flaw: strips
+        }
+        out[row * blockDim.x + threadIdx.x] = turns;
+    }
 }
 
-// Sums by sorted keys.
-KERNEL scatter_each(const float* a, const int* keys, float* sums) {
-    atomicAdd(sums + keys[THREAD], a[THREAD]);  // flaw: sorted_keys
-}
-KERNEL scatter_runs(const float* a, const int* keys, float* sums) {
-    int key = keys[THREAD];
-    float sum = a[THREAD];
-    if (__all_sync(~0u, key == __shfl_sync(~0u, key, 0))) {
-        for (int offset = 16; offset; offset /= 2) sum += __shfl_down_sync(~0u, sum, offset);
-        if (threadIdx.x % 32) return;
+// The sums of the points of each of 128 clusters.
+__device__ __forceinline__ void add_points(const float2* points, const int* labels, float* sums, int n) {
+    for (int i = THREAD; i < n; i += THREADS) {
+        float2 point = points[i];
+        float* own = sums + 2 * labels[i];
+        atomicAdd(own, point.x);  // flaw: centroids
+        atomicAdd(own + 1, point.y);  // flaw: centroids
     }
-    atomicAdd(sums + key, sum);
 }
+KERNEL centroids_global(const float2* points, const int* labels, float* sums, int n) {
+    add_points(points, labels, sums, n);
+}
+KERNEL centroids_shared(const float2* points, const int* labels, float* sums, int n) {
+    __shared__ float own[256];
+    own[threadIdx.x] = 0;
+    __syncthreads();
+    add_points(points, labels, own, n);
+    __syncthreads();
+    atomicAdd(sums + threadIdx.x, own[threadIdx.x]);
+}
+
+// A reaction, with as many steps as each cell's stiffness asks for.
+KERNEL react(const float* a, const int* steps, const int* order, float* b) {
+    int cell = order[THREAD], count = steps[cell];
+    float u = a[cell], v = 1, dt = 1.f / count;
+    for (int k = 0; k < count; k++) {  // flaw: stiff_cells
+        float rate = u * v * v;  // flaw: stiff_cells
+        u += dt * (0.04f * (1 - u) - rate);  // flaw: stiff_cells
+        v += dt * (rate - 0.1f * v);  // flaw: stiff_cells
+    }
+    b[cell] = v;
+}
+
+// The price of a call option by Black and Scholes. `Literal` is the type of its constants.
+template <class Literal> __device__ void price(const float2* options, float* out) {
+    const Literal rate = 0.02, sigma = 0.3, half = 0.5;
+    float2 option = options[THREAD];
+    float spread = sigma * sqrtf(option.y);
+    float d = (logf(option.x) + (rate + half * sigma * sigma) * option.y) / spread;  // flaw: options
+    float discount = exp(-rate * option.y);  // flaw: options
+    float gain = half * erfc(-d * sqrt(half));  // flaw: options
+    float cost = half * erfc((spread - d) * sqrt(half));  // flaw: options
+    out[THREAD] = option.x * gain - discount * cost;
+}
+KERNEL price_double(const float2* options, float* out) { price<double>(options, out); }
+KERNEL price_single(const float2* options, float* out) { price<float>(options, out); }
+
+// The sums of bags of embeddings with 128 columns. A negative index ends a bag.
+KERNEL bags_by_floats(const float* table, const int* bags, float* out) {
+    float sum = 0;
+    for (const int* row = bags + THREAD / 128 * 32; *row >= 0; row++)  // flaw: bags
+        sum += table[*row * 128 + THREAD % 128];  // flaw: bags
+    out[THREAD] = sum;
+}
+KERNEL bags_by_vectors(const float4* table, const int* bags, float4* out) {
+    float4 sum = {};
+    for (const int* row = bags + THREAD / 32 * 32; *row >= 0; row++) {
+        float4 v = table[*row * 32 + THREAD % 32];
+        sum.x += v.x, sum.y += v.y, sum.z += v.z, sum.w += v.w;
+    }
+    out[THREAD] = sum;
+}
+
+// The distance from each of n points to the nearest of 64 codewords, in d dimensions.
+template <int EACH> __device__ void nearest(const float* points, const float* words, float* out, int n, int d) {
+    float best = 1e30f;
+    for (int word = 0; word < 64; word += EACH) {
+        float sums[EACH] = {};
+        for (int k = 0; k < d; k++) {
+            float x = points[k * n + THREAD];  // flaw: codewords
+            const float* own = words + k * 64 + word;
+            if constexpr (EACH > 1) own = (const float*)__builtin_assume_aligned(own, 16);
+            for (int j = 0; j < EACH; j++) sums[j] += (x - own[j]) * (x - own[j]);  // flaw: codewords
+        }
+        for (float sum : sums) best = fminf(best, sum);
+    }
+    out[THREAD] = best;
+}
+KERNEL nearest_singly(const float* points, const float* words, float* out, int n, int d) { nearest<1>(points, words, out, n, d); }
+KERNEL nearest_by_16(const float* points, const float* words, float* out, int n, int d) { nearest<16>(points, words, out, n, d); }

@@ -57,6 +57,10 @@ class CudaFile:
         grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))
         return lambda: kernel(grid, block, tuple(map(_raw, arguments)), shared_mem=shared)
 
+    def pair(self, cause, flawed, mended, output, *launch):
+        """Two kernels with the same launch and arguments."""
+        return Pair(cause, self.call(flawed, *launch), self.call(mended, *launch), output)
+
 
 def _raw(argument):
     if isinstance(argument, torch.Tensor):
