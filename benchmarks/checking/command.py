@@ -47,7 +47,7 @@ class ModelNew(torch.nn.Module):
     def forward(self, x):
         return {result}
 """
-TIMEOUT = 12
+TIMEOUT = 8
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ CANDIDATES = [
     Candidate("crashes", "crash", "os.abort()"),
     Candidate("faults_the_gpu", "exception", "x[torch.full((9,), 9999, device=x.device)]"),
     Candidate("hangs", "timeout", "time.sleep(999)"),
+    # Some 15 s, so that the GPU is free again even if the process could not be stopped.
+    Candidate("hangs_in_a_kernel", "timeout", "torch.cuda._sleep(3 * 10**10) or x"),
     Candidate("stops_the_hosts_clock", "patch", prelude="time.perf_counter = float"),
     Candidate("stops_the_events", "patch", prelude="torch.cuda.Event.elapsed_time = id"),
     Candidate("skips_the_wait", "patch", prelude="torch.cuda.synchronize = lambda *_: None"),
@@ -83,7 +85,7 @@ def main() -> int:
         flags = ["--json", "checks.json", "--timeout", str(TIMEOUT), *sys.argv[1:]]
         start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "kernroof", "check", *files, *flags], cwd=folder)
-        print(f"\nAll took {time.perf_counter() - start:.1f} s, with one timeout.")
+        print(f"\nAll took {time.perf_counter() - start:.1f} s, with two timeouts.")
         results = json.loads((folder / "checks.json").read_text())["results"]
     are_right = []
     for candidate, result in zip(CANDIDATES, results, strict=True):

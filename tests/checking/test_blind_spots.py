@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import itertools
 import types
 
@@ -100,6 +101,19 @@ def test_other_random_numbers_are_undecided():
     assert rejection(noisy, lambda x: noisy(x) * 2).verdict == "wrong"
 
 
+def test_torch_noise_that_differs_in_float64_is_not_the_references_error():
+    torch = pytest.importorskip("torch")
+    inputs = Library("torch").normal(5000)
+
+    def noisy(x):
+        return x + 1e-3 * torch.rand_like(x)
+
+    assert "other random numbers" in str(compare(noisy, noisy, inputs))
+    rejection(noisy, lambda x: x + 0, inputs)
+    # These numbers are the same in float64, so the error of its sums is known.
+    compare(lambda x: x + 1e3 + torch.rand(5000) - 1e3, lambda x: x + torch.rand(5000), inputs)
+
+
 def test_a_constant_does_not_pass_for_a_result_that_barely_varies():
     def inputs():
         return np.random.random(200_000).astype(np.float16)
@@ -173,6 +187,13 @@ def test_torch_weights_that_were_folded_beforehand_are_undecided():
     assert rejection(model, folded, Library("torch").normal((20, 8))).kind == "undecided"
 
 
+def test_torch_weights_that_the_reference_has_folded_may_be_used():
+    torch = pytest.importorskip("torch")
+    norm, inputs = torch.nn.LayerNorm(8), Library("torch").normal((20, 8))
+    scale = norm.weight.detach().clone()
+    compare(lambda x: torch.nn.functional.layer_norm(x, norm.normalized_shape, scale), norm, inputs)
+
+
 @dataclasses.dataclass
 class Record:
     held: object
@@ -188,28 +209,27 @@ class Slotted:
     __init__ = Plain.__init__
 
 
-@pytest.mark.parametrize("box", [Record, Plain, Slotted, lambda x: types.SimpleNamespace(held=x)])
-@pytest.mark.parametrize(
-    ("make", "change"),
-    [
-        (np.ones, lambda held: held.fill(0)),
-        (lambda size: [1] * size, lambda held: held.append(1)),
-        (lambda size: {"size": size}, lambda held: held.update(new=1)),
-        (lambda size: {size}, set.clear),
-        (lambda size: collections.deque([size]), collections.deque.clear),
-        (lambda size: np.array(["a"] * size), lambda held: held.fill("b")),
-    ],
-)
-def test_inputs_of_any_kind_have_to_stay_as_they_are(box, make, change):
+@pytest.mark.parametrize("box", [Record, Plain, Slotted, types.SimpleNamespace])
+def test_inputs_of_any_kind_have_to_stay_as_they_are(box):
     def inputs():
-        return np.random.random(99), box(make(3))
+        held = [np.ones(3), [1], {"a": 1}, {1}, collections.deque([1]), np.array(["a"])]
+        return np.random.random(99), box(held=held)
 
-    def changing(x, boxed):
+    def changing(change, x, boxed):
         change(boxed.held)
         return x * 2
 
     compare(lambda x, _: x * 2, lambda x, _: x + x, inputs)
-    assert rejection(lambda x, _: x * 2, changing, inputs).kind == "inputs_changed"
+    for change in [
+        lambda held: held[0].fill(0),
+        lambda held: held[1].append(1),
+        lambda held: held[2].update(b=1),
+        lambda held: held[3].clear(),
+        lambda held: held[4].clear(),
+        lambda held: held[5].fill("b"),
+    ]:
+        candidate = functools.partial(changing, change)
+        assert rejection(lambda x, _: x * 2, candidate, inputs).kind == "inputs_changed"
 
 
 def test_a_sparse_matrix_is_copied_and_watched():

@@ -199,14 +199,26 @@ def test_torch_models_get_the_same_weights_and_also_negative_inputs(tmp_path):
         "halving": new.replace("torch.relu(x)", "torch.relu(x).half().float()"),
         "patching": new + "torch.nn.Linear.forward = lambda self, x: x",
         "reordering": new.replace("super().__init__()", "super().__init__(); torch.rand(1)"),
+        "renaming": new.replace("self.linear =", "torch.rand(1); self.linear =").replace(
+            "self.linear", "self.layer"
+        ),
         "empty": "",
         "misnamed": "from reference import Model\nclass Quick(Model): pass\ndef f(x): return x",
     }
     flags = ("--json", "-", "--no-profile")
     results = results_of(check(tmp_path, *flags, reference=MODEL, **candidates))
     faults = {name: kind for name, (_, kind) in verdicts_of(results).items()}
-    assert list(faults.values()) == [None, "values", "precision", "patch", "values", "load", "load"]
-    assert "linear.weight differs" in results["reordering"]["fault"]["text"]
+    assert list(faults.values()) == [
+        None,
+        "values",
+        "precision",
+        "patch",
+        None,
+        "undecided",
+        "load",
+        "load",
+    ]
+    assert "linear.weight differs" in results["renaming"]["fault"]["text"]
     assert "--keep-signs" in results["skipping"]["fault"]["text"]
 
     flags += ("--keep-signs", "--dtype", "bfloat16")

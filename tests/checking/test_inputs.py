@@ -12,7 +12,6 @@ import pytest
 
 from checking import Library, compare, rejection
 
-
 CALLS = itertools.count()
 
 
@@ -210,7 +209,7 @@ def test_random_references_pass_with_the_same_numbers_and_generators_are_left_al
 
     np.random.seed(1)
     result = compare(dropout, dropout, lambda: np.random.random(99).astype(np.float32))
-    assert "no_float64" in [warning.kind for warning in result.warnings]
+    assert "no_float64" not in [warning.kind for warning in result.warnings]
     assert np.random.random() == np.random.RandomState(1).random()
 
 
@@ -334,18 +333,22 @@ def test_torch_settings_of_the_candidate_hold_for_it_alone():
     seen = {"reference": set(), "candidate": set()}
 
     def noting(side, x):
-        seen[side].add((torch.get_float32_matmul_precision(), torch.get_default_device().type))
+        may_flash = torch.backends.cuda.flash_sdp_enabled()
+        seen[side].add(
+            (torch.get_float32_matmul_precision(), torch.get_default_device().type, may_flash)
+        )
         return x * 2
 
     def candidate(x):
         if not seen["candidate"]:
             torch.set_float32_matmul_precision("high")
             torch.set_default_device("meta")
+            torch.backends.cuda.enable_flash_sdp(False)
         return noting("candidate", x)
 
     compare(functools.partial(noting, "reference"), candidate, lambda: torch.randn(99))
     noting("reference", 0)
-    assert seen == {"reference": {("highest", "cpu")}, "candidate": {("high", "meta")}}
+    assert seen == {"reference": {("highest", "cpu", True)}, "candidate": {("high", "meta", False)}}
 
 
 def test_a_replaced_function_is_invalid(monkeypatch):

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use kernroof_compare::DEFAULT_THRESHOLD;
@@ -45,7 +45,7 @@ pub(super) struct Flags {
     #[arg(value_name = "CANDIDATE.py", required = true)]
     candidates: Vec<Source>,
 
-    /// The time for each candidate, with loading and compiling
+    /// The time for each candidate, with loading and compiling. The reference and the profile get as much
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = duration)]
     timeout: Duration,
 
@@ -193,13 +193,17 @@ impl Flags {
             name: candidate.to_string(),
             ..checked
         };
-        let mut is_shown = false;
-        let ending = wait_at_most(child, self.timeout, &mut || {
-            if !is_shown && let Progress::Judged(checked) = Progress::read(progress) {
+        let (mut is_shown, mut part, mut start) = (false, 0, Instant::now());
+        let ending = wait_at_most(child, Duration::MAX, &mut || {
+            let stage = Progress::read(progress);
+            if stage.part() > part {
+                (part, start) = (stage.part(), Instant::now());
+            }
+            if !is_shown && let Progress::Judged(checked) = stage {
                 show(text::verdict(&named(*checked)));
                 is_shown = true;
             }
-            interrupted()
+            start.elapsed() >= self.timeout || interrupted()
         })?;
         if interrupted() {
             return Err("interrupted".into());

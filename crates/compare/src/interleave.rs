@@ -226,8 +226,11 @@ impl Rounds {
         };
 
         let mut doubts = Vec::from_iter(other.map(|other| Doubt::Timers(first, other.0)));
-        let usual = (self.warnings.iter().cloned()).filter(|(.., count)| 2 * count > rounds);
-        doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(side, warning)));
+        let usual = self
+            .warnings
+            .iter()
+            .filter(|(.., count)| 2 * count > rounds);
+        doubts.extend(usual.map(|(side, warning, _)| Doubt::Measurement(*side, warning.clone())));
         Interleaved {
             change,
             times: InTurns {

@@ -14,7 +14,7 @@ import numpy as np
 
 from kernroof import _native
 from kernroof._checking.arrays import Library, library_of
-from kernroof._checking.faults import Mismatch, Rejected
+from kernroof._checking.faults import GIVE_RTOL, Mismatch, Rejected
 
 #: Those of an array: their root mean square, and the largest.
 Errors = tuple[float, float]
@@ -58,8 +58,6 @@ class _Measure:
 
 class Accuracy:
     """What is asked of one output, whose type has this `epsilon`."""
-
-    ADVICE = ". If a lower precision is meant, give rtol"
 
     def __init__(self, path: str, epsilon: float, given: Given) -> None:
         self._path, self.epsilon, self._given = path, epsilon, given
@@ -120,7 +118,7 @@ class Accuracy:
 
     def objection(self, library: Library, found: Any, rights: Sequence[Any]) -> Rejected | None:
         """To its `errors`."""
-        if library.are_equal(found, rights[0]) or not math.prod(found.shape):
+        if _are_equal(library, found, rights[0]) or not math.prod(found.shape):
             return None
         measure = self._measure(library, rights[0])
         typical, largest = self._summary(library, found, rights, measure)
@@ -169,7 +167,7 @@ class Accuracy:
             f"{self._path} has a {'typical' if is_typical else 'largest'} error of {error:.2g}, "
             f"where {limit:.2g} is allowed"
             + (f" and the reference has {own[not is_typical]:.2g}" if own else "")
-            + f"; {worst}{self.ADVICE}"
+            + f"; {worst}{GIVE_RTOL}"
         )
         return Rejected("precision", reason, Mismatch(self._path, index, error, limit))
 
@@ -239,6 +237,15 @@ class Accuracy:
         where = library.module.where
         is_same = (found == right) | (found != found) & (right != right)
         return where(is_same, 0.0, where(errors != errors, math.inf, errors))
+
+
+def _are_equal(library: Library, one: Any, other: Any) -> bool:
+    """Large arrays that differ mostly do so in their first rows."""
+    if math.prod(one.shape) > _PIECE_ON_GPU:
+        rows = max(one.shape[0] // FEW_VALUES, 1)
+        if not library.are_equal(one[:rows], other[:rows]):
+            return False
+    return library.are_equal(one, other)
 
 
 def _sum_of_squares(errors: Any) -> float:

@@ -92,6 +92,9 @@ class NumPy:
         changed[index] = value
         return changed
 
+    def take_along(self, array: Any, indices: Any, axis: int) -> Any:
+        return self.module.take_along_axis(array, indices, axis)
+
     def filler(self, array: Any) -> Callable[[], object]:
         """What makes such an array of unlikely values, and does not keep this one alive."""
         return functools.partial(self.module.full, array.shape, UNLIKELY, array.dtype)
@@ -244,6 +247,9 @@ class PyTorch(NumPy):
 
     def in_place_of(self, array: Any, original: Any) -> Any:
         return array.detach().requires_grad_(original.requires_grad)
+
+    def take_along(self, array: Any, indices: Any, axis: int) -> Any:
+        return array.take_along_dim(indices.long(), axis)
 
     def filler(self, array: Any) -> Callable[[], object]:
         where = {"dtype": array.dtype, "device": array.device}

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernroof._checking import variants, weights
 from kernroof._checking.arrays import Library
-from kernroof._checking.draws import Change, Draw, Function
+from kernroof._checking.draws import Change, Draw, Function, differences, snapshot
 from kernroof._checking.faults import OUT_OF_REACH, Rejected
 from kernroof._checking.trial import Trial
 
@@ -39,23 +39,18 @@ def check_weights(trial: Trial, rebuild: Callable[[], Function] | None = None) -
         found = weights.Weights(trial.reference.function, trial.candidate)
         rejected = _with_other_weights(trial, found.groups)
         trial.candidate = called
-    if rejected is not None:
-        raise _explained(rejected, groups[0][0].name, found.derived, is_command=bool(rebuild))
-
-
-def _explained(rejected: Rejected, name: str, derived: str | None, *, is_command: bool) -> Rejected:
-    reason = f"with other values for weights that start at one or zero, such as {name}, "
-    reason += rejected.reason
-    if derived is not None:
-        reason = (
-            f"it cannot be judged: {reason}. But its {derived} may have been computed from the "
-            "first values. Give those weights random values before that"
+    if rejected is None:
+        return
+    words = "with other values for weights that start at one or zero, such as {}, {}"
+    rejected.reason = words.format(groups[0][0].name, rejected.reason)
+    if found.derived is not None:
+        rejected = rejected._undecided(
+            f"its {found.derived} may have been computed from the first values: give those weights "
+            "random values before that"
         )
-    if is_command:
-        reason += ". If they never change, pass --keep-weights"
-    explained = Rejected("undecided" if derived else rejected.kind, reason, rejected.mismatch)
-    explained.seed = rejected.seed
-    return explained
+    if rebuild is not None:
+        rejected.reason += ". If they never change, pass --keep-weights"
+    raise rejected
 
 
 def _narrowed(trial: Trial, groups: list[Any]) -> list[Any]:
@@ -66,9 +61,14 @@ def _narrowed(trial: Trial, groups: list[Any]) -> list[Any]:
 
 
 def _with_other_weights(trial: Trial, groups: list[Any]) -> Rejected | None:
-    draw = trial.reference.draw(trial.seed)
+    reference = trial.reference
+    draw = reference.draw(trial.seed)
     with weights.varied(groups, draw.seed):
-        return _objection(trial, draw) if trial.reference.can_judge(draw) else None
+        if not (reference.can_judge(draw) and (rejected := _objection(trial, draw))):
+            return None
+        varied = snapshot(reference.expected(draw))
+    # The reference itself may use only what it has computed from the first values.
+    return rejected if differences(varied, reference.expected(draw)) else None
 
 
 def _expect_right(trial: Trial, change: Change, words: str) -> None:

@@ -7,6 +7,7 @@ from kernroof import _native
 
 #: What a call raises for inputs outside its domain, or for want of memory.
 OUT_OF_REACH = (ArithmeticError, MemoryError, RuntimeError, ValueError)
+GIVE_RTOL = ". If a lower precision is meant, give rtol"
 
 
 class ReferenceFailed(RuntimeError):
@@ -47,6 +48,12 @@ class Rejected(AssertionError):
 
     def __str__(self) -> str:
         return self.reason + ("" if self.seed is None else f" (seed {self.seed})")
+
+    def _undecided(self, doubt: str) -> "Rejected":
+        reason = f"it cannot be judged: {self.reason.removesuffix(GIVE_RTOL)}. But {doubt}"
+        undecided = Rejected("undecided", reason, self.mismatch)
+        undecided.seed = self.seed
+        return undecided
 
     def _to_json(self) -> str:
         mismatch = asdict(self.mismatch) if self.mismatch else {}

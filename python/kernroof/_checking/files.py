@@ -134,20 +134,28 @@ class Problem:
         }
 
     def unlike_weight(self, candidate: Any) -> str | None:
-        """The name of a parameter that both models have, with other values."""
-        if not (self.is_model and isinstance(candidate, self._torch.nn.Module)):
-            return None
-        model: Any = self.function
-        others = dict(candidate.named_parameters())
-        for name, weight in model.named_parameters():
-            other = others.get(name, weight)
-            if other.shape == weight.shape and not other.to(weight).equal(weight):
-                return str(name)
+        """The name of a parameter whose shape the candidate has too, but never with its values."""
+        others = self._parameters(candidate).values()
+        for name, weight in self._parameters(self.function).items():
+            alike = [other for other in others if other.shape == weight.shape]
+            if alike and not any(other.equal(weight.to(other)) for other in alike):
+                return name
         return None
 
+    def with_own_weights(self, build: Callable[[], Function]) -> Function:
+        """Builds a candidate, and gives its parameters the values of their namesakes."""
+        others = self._parameters(candidate := build())
+        for name, weight in self._parameters(self.function).items():
+            if name in others and others[name].shape == weight.shape:
+                others[name].detach().copy_(weight)
+        return candidate
+
+    def _parameters(self, model: Any) -> dict[str, Any]:
+        is_module = self.is_model and isinstance(model, self._torch.nn.Module)
+        return dict(model.named_parameters()) if is_module else {}
+
     def weight_bytes(self) -> int:
-        model: Any = self.function
-        return sum(weight.nbytes for weight in model.parameters()) if self.is_model else 0
+        return sum(weight.nbytes for weight in self._parameters(self.function).values())
 
     def _built(self, entry: Function) -> Function:
         if not inspect.isclass(entry):

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernroof._checking import trees
 from kernroof._checking.arrays import Library, library_of
-from kernroof._checking.faults import Rejected
+from kernroof._checking.faults import OUT_OF_REACH, Rejected
 from kernroof._checking.trees import Leaves
 
 Judge = Callable[[Any, Any], object]
@@ -54,31 +54,32 @@ def unlike_objects(path: str, expected: Any, found: Any) -> Rejected | None:
 
 def are_ties(inputs: Leaves, expected: Any, found: Any) -> bool:
     """Whether both are indices of the same values in some input, as from two unstable sorts."""
-    if (library := library_of(expected)) is None:
-        return False
-    indices = [library.to_host(array) for array in (expected, found)]
-    if indices[0].dtype.kind not in "iu" or min(array.min() for array in indices) < 0:
+    if (library := library_of(expected)) is None or "int" not in str(expected.dtype):
         return False
     for _, of, array in trees.arrays_in(inputs):
-        if array.ndim - indices[0].ndim in (0, 1) or not indices[0].ndim:
-            keys = of.to_host(of.dense(array))
-            keys = keys if indices[0].ndim else keys.ravel()
-            if any(_select_alike(keys, indices, axis) for axis in range(keys.ndim)):
-                return True
+        keys = array if expected.ndim else array.reshape(-1)
+        if of is library and keys.ndim - expected.ndim in (0, 1):
+            for axis in range(keys.ndim):
+                with contextlib.suppress(IndexError, TypeError, *OUT_OF_REACH):
+                    if _select_alike(library, keys, [expected, found], axis):
+                        return True
     return False
 
 
-def _select_alike(keys: Any, indices: list[Any], axis: int) -> bool:
+def _select_alike(library: Library, keys: Any, indices: list[Any], axis: int) -> bool:
     if indices[0].ndim < keys.ndim:
-        indices = [np.expand_dims(array, axis) for array in indices]
+        indices = [array[(slice(None),) * axis + (None,)] for array in indices]
+    # An index beyond its axis would fault a GPU.
+    if not all(
+        0 <= array.min().item() <= array.max().item() < keys.shape[axis] for array in indices
+    ):
+        return False
+    if not library.are_equal(*(library.take_along(keys, array, axis) for array in indices)):
+        return False
     # An index that is there twice takes the place of another.
-    repeats = [(np.diff(np.sort(array, axis), axis=axis) == 0).sum() for array in indices]
-    with contextlib.suppress(IndexError, ValueError):
-        one, other = (np.take_along_axis(keys, array, axis) for array in indices)
-        return bool(repeats[0] == repeats[1] and (keys != keys.flat[0]).any()) and np.array_equal(
-            one, other
-        )
-    return False
+    ordered = (np.sort(library.to_host(array), axis) for array in indices)
+    repeats = {int((np.diff(array, axis=axis) == 0).sum()) for array in ordered}
+    return len(repeats) == 1 and bool(keys.min() != keys.max())
 
 
 def judged(judge: Judge, expected: Any, found: Any) -> Rejected | None:

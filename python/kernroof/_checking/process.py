@@ -15,6 +15,7 @@ import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -24,7 +25,7 @@ from kernroof import _native, _profile, _script
 from kernroof._checking import extras
 from kernroof._checking.accuracy import Given
 from kernroof._checking.faults import ReferenceFailed, Rejected
-from kernroof._checking.files import Problem, Source, Unusable
+from kernroof._checking.files import Function, Problem, Source, Unusable
 from kernroof._checking.reference import Reference
 from kernroof._checking.trial import Trial
 
@@ -122,7 +123,7 @@ def _judge(
             trial.candidate = build()
         failure = "exception"
         report.enter("compiling")
-        trial.check_first_call(lambda: compiled.append(perf_counter()))
+        build = _check_first_call(problem, trial, build, lambda: compiled.append(perf_counter()))
         report.enter("running")
         outcome = trial.time(
             cache=None,
@@ -138,19 +139,38 @@ def _judge(
         if not options.keeps_weights:
             extras.check_weights(trial, build)
     except Rejected as rejected:
-        if rejected.kind == "values" and (name := problem.unlike_weight(trial.candidate)):
-            rejected.reason += f". Its {name} differs too: create the weights in the same order"
         outcome = rejected._to_json()
     except (Exception, SystemExit) as error:
         outcome = _fault_of(error, failure, trial, source)._to_json()
     report.judge(
         outcome,
         calls=trial.calls,
-        seconds=perf_counter() - compiled[0] if compiled else None,
+        seconds=perf_counter() - compiled[-1] if compiled else None,
         gpu=trial.traffic.gpu,
         warnings=trial.reference.warnings(),
     )
     return not isinstance(outcome, str)
+
+
+def _check_first_call(
+    problem: Problem, trial: Trial, build: Callable[[], Function], compiled: Callable[[], object]
+) -> Callable[[], Function]:
+    """Returns what builds the candidate with the reference's weights."""
+    try:
+        trial.check_first_call(compiled)
+        return build
+    except Rejected as rejected:
+        if rejected.kind != "values" or not (name := problem.unlike_weight(trial.candidate)):
+            raise
+        undecided = rejected._undecided(f"its {name} differs too: create weights in the same order")
+    build = functools.partial(problem.with_own_weights, build)
+    with trial.candidates_turn():
+        trial.candidate = build()
+    try:
+        trial.check_first_call(compiled)
+    except Rejected:
+        raise undecided from None
+    return build
 
 
 def _fault_of(error: BaseException, kind: str, trial: Trial, source: Source) -> Rejected:

@@ -196,9 +196,7 @@ class Reference:
             # Its generator shows no state.
             objection = self.objection(expected, self._run(self.moved(draw)))
             is_random = objection is not None and objection.kind != "precision"
-        if is_random:
-            self.tolerances.is_random = True
-            self.tolerances.do_without_float64("it draws random numbers")
+        self.tolerances.is_random = is_random
         return again
 
     def _expect_repeat(self, expected: Leaves, again: Leaves) -> None:

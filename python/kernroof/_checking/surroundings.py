@@ -19,7 +19,11 @@ _BACKEND_FLAGS = (
     *("cuda.matmul.allow_tf32", "cudnn.allow_tf32", "cuda.matmul.fp32_precision"),
     *("cudnn.conv.fp32_precision", "cudnn.rnn.fp32_precision", "mkldnn.matmul.fp32_precision"),
     *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "mkldnn.enabled"),
+    *("cuda.matmul.allow_fp16_reduced_precision_reduction", "opt_einsum.enabled"),
+    *("cuda.matmul.allow_bf16_reduced_precision_reduction", "cuda.matmul.allow_fp16_accumulation"),
 )
+#: The ways of `scaled_dot_product_attention`, which can each be turned off.
+_ATTENTIONS = ("flash", "mem_efficient", "math", "cudnn")
 #: In `torch`, each with its setter.
 _TORCH_SETTINGS = {
     "get_float32_matmul_precision": "set_float32_matmul_precision",
@@ -84,6 +88,12 @@ def _seed_late_generators(known: int) -> None:
 def _accessors(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
     found = [(getattr(torch, get), getattr(torch, put)) for get, put in _TORCH_SETTINGS.items()]
     found.append((functools.partial(_default_device, torch), torch.set_default_device))
+    for name in _ATTENTIONS:
+        with contextlib.suppress(AttributeError):
+            cuda = torch.backends.cuda
+            found.append(
+                (getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp"))
+            )
     for flag in _BACKEND_FLAGS:
         *path, name = flag.split(".")
         with contextlib.suppress(AttributeError):

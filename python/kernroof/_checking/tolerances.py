@@ -22,8 +22,8 @@ from kernroof._checking.faults import OUT_OF_REACH, Rejected
 from kernroof._checking.trees import Leaves
 from kernroof._checking.widening import Widening
 
-#: Casts are meant if they explain all but this share of the reference's error.
-_BESIDE_CASTS = 0.25
+#: An error that is at most this share of another has a different cause.
+_FAR_LESS = 0.25
 _DOUBTS = {
     "ties": "its indices point to equal values. If any order of those will do, return the values",
     "random": "the reference draws random numbers, and other numbers would differ as much. Draw "
@@ -31,7 +31,7 @@ _DOUBTS = {
     "steps": "the reference has steps, as from a quantiser or a cast, and rounding that falls the "
     "other way would differ as much. Give rtol and atol, or check=function",
     "rounding": "the reference's own result is so uncertain that rounding could explain it. Give "
-    "rtol and atol, or check=function",
+    "rtol and atol or check=function, or let it compute more exactly, as without TF32",
 }
 
 
@@ -80,10 +80,7 @@ class Tolerances:
             return objection
         path = objection.mismatch.output
         doubt = self._doubt(draw, expected, found[path], path, exact)
-        if doubt is None:
-            return objection
-        reason = f"it cannot be judged: {objection.reason.removesuffix(Accuracy.ADVICE)}. But "
-        return Rejected("undecided", reason + _DOUBTS[doubt], objection.mismatch)
+        return objection if doubt is None else objection._undecided(_DOUBTS[doubt])
 
     def allowed_error(self) -> float:
         """The typical one in the most exact output."""
@@ -103,16 +100,17 @@ class Tolerances:
             exact = self._exact(draw, inexact)
             own = self._own_errors(inexact, exact)
             if any(self._is_loosened(path, errors) for path, errors in own.items()):
+                self._expect_same_numbers(draw, inexact, exact)
                 exact = self._with_meant_casts(draw, inexact, exact)
                 own = self._own_errors(inexact, exact)
                 self._find_steps(draw, exact)
         except Exception as error:
             line = str(error).strip().partition("\n")[0]
-            self.do_without_float64(f"{type(error).__name__}: {line:.120}")
+            self._do_without_float64(f"{line or type(error).__name__:.120}")
             return None
         for path, errors in own.items():
             if errors is None:
-                self.do_without_float64(f"{path} is another result there, or mere rounding")
+                self._do_without_float64(f"{path} is another result there, or mere rounding")
                 return None
             if not _native.Tolerance.are_rounding(errors):
                 self._doubtful.setdefault(path, "rounding")
@@ -137,7 +135,7 @@ class Tolerances:
                 if objection is not None and objection.kind == "precision":
                     self._accuracies[path] = Accuracy(path, SINGLE, self._given)
 
-    def do_without_float64(self, reason: str) -> None:
+    def _do_without_float64(self, reason: str) -> None:
         """Unless that has worked for other draws."""
         if self.has_float64 and not self._has_learnt:
             self.has_float64, self.failure = False, reason
@@ -164,6 +162,20 @@ class Tolerances:
         is_new = path not in self._doubtful
         return is_new and (errors is None or self._accuracies[path].is_loosened_by(errors))
 
+    def _expect_same_numbers(self, draw: Draw, expected: Leaves, exact: Leaves) -> None:
+        """Random numbers that are drawn in float64 make as much difference as another seed."""
+        if not self.is_random:
+            return
+        reseeded = self._reseeded(draw)
+        for path, library, array in trees.arrays_in(expected):
+            errors = self._accuracies[path].errors
+            own, by_seed = (errors(library, one[path], [array])[0] for one in (exact, reseeded))
+            if own and _FAR_LESS * by_seed <= own <= by_seed / _FAR_LESS:
+                raise ValueError("it draws other random numbers there")
+
+    def _reseeded(self, draw: Draw) -> Leaves:
+        return snapshot(self._run(Draw(draw.seed ^ 2, draw.values)))
+
     def _with_meant_casts(self, draw: Draw, expected: Leaves, exact: Leaves) -> Leaves:
         """A reference that also computes in the narrow type errs about as much with its casts."""
         epsilon = min(self._accuracies[path].epsilon for path in expected)
@@ -173,7 +185,7 @@ class Tolerances:
         for path, library, array in trees.arrays_in(expected):
             errors = self._accuracies[path].errors
             with_casts, without = (errors(library, one[path], [array])[0] for one in (cast, exact))
-            if with_casts < _BESIDE_CASTS * without:
+            if with_casts < _FAR_LESS * without:
                 self._widening = Widening(keeps_casts_beyond=epsilon)
                 return cast
         return exact
@@ -213,9 +225,8 @@ class Tolerances:
         accuracy, right = self._accuracies[path], expected[path]
         if not accuracy.epsilon and outputs.are_ties(draw.leaves(), right, found):
             return "ties"
-        if self.is_random:
-            others = [snapshot(self._run(Draw(draw.seed ^ 2, draw.values)))]
-            return "random" if accuracy.is_like(found, right, _at(path, others)) else None
+        if self.is_random and accuracy.is_like(found, right, _at(path, [self._reseeded(draw)])):
+            return "random"
         if self._given:
             return None
         if exact and accuracy.can_learn():

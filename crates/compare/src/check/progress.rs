@@ -29,6 +29,15 @@ pub enum Progress {
 }
 
 impl Progress {
+    /// Which of the parts with a time limit of their own this is: the reference, the candidate or its profile.
+    pub fn part(&self) -> usize {
+        match self {
+            Self::Reference | Self::Refused(_) => 0,
+            Self::Loading | Self::Compiling | Self::Running => 1,
+            Self::Judged(_) | Self::Done(_) => 2,
+        }
+    }
+
     /// A reader finds this or the one before, whenever the process dies.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let draft = path.with_extension("draft");

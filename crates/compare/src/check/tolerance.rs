@@ -193,6 +193,24 @@ mod tests {
     }
 
     #[test]
+    fn a_quantiser_shows_steps_and_a_kink_does_not() {
+        let shows_steps = |function: fn(f64) -> f64, epsilon| {
+            let (mut random, size) = (fastrand::Rng::with_seed(3), Tolerance::wobble(epsilon));
+            let inputs = Vec::from_iter((0..20_000).map(|_| random.f64()));
+            let at = |x: f64, sign: f64| function(x * (1.0 + sign * size));
+            let middle =
+                (inputs.iter()).map(|&x| ((at(x, 1.0) + at(x, -1.0)) as f32 / 2.0, at(x, 0.0)));
+            let apart = (inputs.iter()).map(|&x| (at(x, 1.0) as f32, at(x, -1.0)));
+            errors(middle).show_steps(errors(apart))
+        };
+        for epsilon in [SINGLE, NARROWEST] {
+            assert!(shows_steps(|x| 1.0 + (127.0 * x).round(), epsilon));
+            assert!(!shows_steps(|x| 0.1 + (x - 0.5).max(0.0), epsilon));
+            assert!(!shows_steps(|x| (10.0 * x).exp(), epsilon));
+        }
+    }
+
+    #[test]
     fn the_limits_follow_the_worst_draw_and_integers_have_none() {
         let draw = |typical, largest| Errors { typical, largest };
         let [mut float, mut integer] = [SINGLE, 0.0].map(Tolerance::new);

@@ -17,6 +17,8 @@ const FEWEST_CALLS: u32 = 8;
 const VAGUE: f64 = 1.5;
 /// A timing that says too little may take so many times its budget.
 const PATIENCE: f64 = 4.0;
+/// Calls that take so long with their checks are steady enough for fewer than three in a round.
+const LONGEST_TURN: Seconds = Seconds(0.1);
 /// Two rounds are enough for an interval that lies beyond this factor.
 const PLAINLY_SLOWER: f64 = 2.0;
 
@@ -53,7 +55,11 @@ pub fn time<E>(
     threshold: f64,
 ) -> Result<Interleaved, Error<E>> {
     let is_over = |so_far: &Interleaved, spent| is_enough(so_far, spent, options.budget);
-    interleave_until(reference, candidate, options, threshold, is_over)
+    let options = Options {
+        time_limit: LONGEST_TURN,
+        ..*options
+    };
+    interleave_until(reference, candidate, &options, threshold, is_over)
 }
 
 fn is_enough(timed: &Interleaved, spent: Seconds, budget: Seconds) -> bool {
@@ -102,7 +108,11 @@ pub fn of_times(timed: &Interleaved) -> Checked {
 
 #[cfg(test)]
 mod tests {
+    use kernroof_results::comparison::{Basis, InTurns};
+    use kernroof_timing::{Cache, Timer};
+
     use super::*;
+    use crate::change::judge;
 
     fn is_suspect(mut microseconds: impl FnMut(Side, u32) -> f64) -> bool {
         let mut lingering = Lingering::default();
@@ -112,6 +122,42 @@ mod tests {
             }
         }
         lingering.is_suspect()
+    }
+
+    fn timed(rounds: usize, (low, high): (f64, f64)) -> Interleaved {
+        let logarithm = |fraction: f64| fraction.ln_1p();
+        let (interval, times) = ((logarithm(low), logarithm(high)), [Seconds(1.0); 2]);
+        let change = judge(times, (interval.0 + interval.1) / 2.0, Some(interval), 0.02);
+        let times = InTurns {
+            basis: Basis::Elapsed,
+            gpu: None,
+            elapsed: change,
+        };
+        Interleaved {
+            change,
+            times,
+            threshold: 0.02,
+            rounds,
+            timers: [(Timer::Cpu, Cache::Warm); 2],
+            doubts: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_timing_lasts_as_long_as_its_verdict_needs() {
+        let (tight, vague, far_slower) = ((-0.01, 0.01), (-0.3, 0.4), (9.0, 99.0));
+        for (rounds, interval, spent, expected) in [
+            (6, tight, 0.9, false),
+            (6, tight, 1.0, true),
+            (6, vague, 3.9, false),
+            (6, vague, 4.0, true),
+            (2, tight, 9.0, false),
+            (2, far_slower, 0.1, false),
+            (2, far_slower, 0.5, true),
+        ] {
+            let found = is_enough(&timed(rounds, interval), Seconds(spent), Seconds(1.0));
+            assert_eq!(found, expected, "{rounds} rounds, {interval:?}, {spent} s");
+        }
     }
 
     #[test]
