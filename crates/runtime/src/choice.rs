@@ -1,7 +1,7 @@
 //! What an executable keeps of the way chosen to take its steps: the code, and the time of a step.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use kernroof_codegen::cpu::Diamonds;
 use kernroof_model::gpu::Fusion;
@@ -52,6 +52,8 @@ pub(crate) struct GpuRunner {
     pub fusion: Fusion,
     /// By depth.
     pub launches: Memo<i64, Option<Launch>>,
+    /// Whether a run has ended with plain steps, in place of compiling another depth.
+    pub has_left_a_rest: AtomicBool,
 }
 
 pub(crate) struct PatchedRunner {
@@ -91,6 +93,7 @@ impl Runner {
             Stepping::Pipeline(fusion) => Self::Gpu(GpuRunner {
                 fusion,
                 launches: Memo::new(64),
+                has_left_a_rest: AtomicBool::new(false),
             }),
             Stepping::Patched(patched) => Self::Patched(PatchedRunner {
                 patched,

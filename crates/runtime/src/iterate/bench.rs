@@ -174,6 +174,7 @@ impl<S: Measurable> kernroof_schedule::Bench<S> for Bench<'_> {
             // SAFETY: the originals are alive.
             unsafe { self.scratch.restore() }?;
             finish(job.arguments.place)?;
+            run.taken = 0;
             let start = Instant::now();
             // SAFETY: the arrays that change are scratch.
             unsafe { run.paced(&choice, steps, &mut |_| ControlFlow::Continue(())) }?;

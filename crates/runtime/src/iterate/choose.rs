@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kernroof_codegen::{Rule, Sweep};
+use kernroof_ir::Rotation;
 use kernroof_model::gpu::{Device, Stated};
 use kernroof_schedule::{Candidate, LAUNCH, Processor, Space, Stepping, Steps};
 use kernroof_units::Seconds;
@@ -20,7 +21,6 @@ const MANY_STEPS: u64 = 256;
 
 /// As tuning found best, or else as the model expects.
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
-    let key = (key(job), job.rotation.clone(), horizon(steps));
     let choose = |space: &Steps| {
         let compile = |&stepping: &Stepping| Runner::new(stepping).compile(job);
         let choice = match kernroof_schedule::choose(space, winner(job, space), compile)? {
@@ -29,7 +29,12 @@ pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
         };
         Ok(Arc::new(choice))
     };
-    (job.executable.choices).get_or_make(key, || with_space(job, steps, choose))
+    (job.executable.choices).get_or_make(key(job, steps), || with_space(job, steps, choose))
+}
+
+/// That choice, if it has been made.
+pub(super) fn known(job: Job, steps: u64) -> Option<Arc<Choice>> {
+    job.executable.choices.get(&key(job, steps))
 }
 
 /// Those of its runs of stages that gain by being fused within a step, each with its tiles.
@@ -59,7 +64,7 @@ pub(super) fn tuning_key(job: Job) -> Result<kernroof_toolchain::Key, Error> {
 }
 
 /// The plan's key, with all else that fused stages depend on: their kernels, and what lists reach.
-fn key(job: Job) -> Key {
+fn key(job: Job, steps: u64) -> (Key, Rotation, u64) {
     let mut key = job.executable.key(job.arguments);
     if job.levels.is_some() || job.chain.is_some() {
         let calls = job.fused_calls().into_iter();
@@ -81,7 +86,7 @@ fn key(job: Job) -> Key {
         key.push(levels.model.count as i64);
         key.extend(counts.map(|count| count as i64));
     }
-    key
+    (key, job.rotation.clone(), horizon(steps))
 }
 
 /// Rounds down, so that runs of many lengths share a few choices.

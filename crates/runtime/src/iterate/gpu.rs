@@ -5,6 +5,8 @@
 //! Ghost cells are always read from the arrays that plain stepping would read. The number of passes
 //! is chosen so that the results end where they would, and their depths differ by one at most.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use kernroof_codegen::Rule;
 use kernroof_codegen::gpu::fused::{Pass, Pipeline};
 use kernroof_ir::{ArrayId, Rotation};
@@ -14,6 +16,9 @@ use crate::buffer::Buffer;
 use crate::choice::GpuRunner;
 use crate::gpu::Launch;
 use crate::{Arguments, Error, Gpu};
+
+/// Beside so many strides, less than one of plain steps hardly counts.
+const LONG_RUN_STRIDES: u64 = 8;
 
 impl GpuRunner {
     /// [`Self::advance`] runs whole multiples of this in passes of the full depth.
@@ -53,6 +58,21 @@ impl GpuRunner {
         })
     }
 
+    /// Those of the passes for `steps` steps. A rest that would need further code is left to plain steps at
+    /// the end of the first long run, which alone would not repay the compiler.
+    fn depths(&self, job: Job, steps: u64) -> [(u64, u64); 2] {
+        let (most, stride) = (self.fusion.pipeline.depth as u64, self.stride(job.rotation));
+        let all = depths(job.rotation, most, steps);
+        let is_new = |&(depth, passes): &(u64, u64)| {
+            passes > 0 && depth != most && self.launches.get(&(depth as i64)).is_none()
+        };
+        let is_long = job.done + steps >= LONG_RUN_STRIDES * stride;
+        if is_long && all.iter().any(is_new) && !self.has_left_a_rest.swap(true, Relaxed) {
+            return depths(job.rotation, most, steps - steps % stride);
+        }
+        all
+    }
+
     /// Queues as many of `steps` steps as it can, and returns their number. The arrays are then as
     /// that many plain steps leave them, apart from the inner cells of those that were written last but
     /// one. It runs none if there is no memory for its buffers.
@@ -63,7 +83,7 @@ impl GpuRunner {
         let _context = gpu.context.enter()?;
         // A plain step renews the scratch.
         let steps = steps.saturating_sub((!job.leaves_scratch).into());
-        let depths = depths(job.rotation, self.fusion.pipeline.depth as u64, steps);
+        let depths = self.depths(job, steps);
         let mut launches = Vec::new();
         for (depth, passes) in depths.into_iter().filter(|&(_, passes)| passes > 0) {
             let Some(launch) = self.launch(job, gpu, depth as i64)? else {

@@ -3,7 +3,7 @@
 //! `swap` reads which arrays take turns. `choose` asks the chooser for a way to fuse steps, which `cpu`,
 //! `gpu` or `patched` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
 //! whatever is not fused, each a `call` for every kernel that `linked` has put into it. `race` lets those compete with
-//! fused ones.
+//! fused ones, and `head_start` has them run while a pass compiles.
 //! `lean` leaves out of most steps what only the last ones need, and `omission` tells of it.
 //! `arrangement` finds how such kernels could share a pass. `tune` has schedules measured, of steps or
 //! of single calls, and `inspect` shows an analysis what a run does.
@@ -16,6 +16,7 @@ pub(crate) mod choose;
 mod cpu;
 mod digest;
 pub(crate) mod gpu;
+mod head_start;
 mod inspect;
 mod job;
 mod lean;

@@ -28,21 +28,24 @@ pub(super) struct Pace<'a> {
     speed: &'a Speed,
     /// Whether segments must be the same in every run, since they decide how a sum is rounded.
     pub is_fixed: bool,
-    /// On the CPU: when the last segment ended, and at which step.
+    /// The time that a GPU's segment should take.
+    pub gpu_segment: Seconds,
+    /// When the last segment ended, and at which step. On a GPU it stays the start.
     ended: (Instant, u64),
     /// On a GPU: the ends of the last segments.
     marks: VecDeque<(Event, u64)>,
 }
 
 impl<'a> Pace<'a> {
-    /// Segments are multiples of `stride`, or at least of `period`.
-    pub fn new(place: Place, [stride, period]: [u64; 2], speed: &'a Speed) -> Self {
+    /// Segments are multiples of `stride`, or at least of `period`. They follow the steps `taken`.
+    pub fn new(place: Place, [stride, period]: [u64; 2], speed: &'a Speed, taken: u64) -> Self {
         Self {
             place,
             units: [stride, period],
             speed,
             is_fixed: false,
-            ended: (Instant::now(), 0),
+            gpu_segment: GPU_SEGMENT,
+            ended: (Instant::now(), taken),
             marks: VecDeque::new(),
         }
     }
@@ -53,7 +56,7 @@ impl<'a> Pace<'a> {
         let [stride, period] = self.units;
         let step = measured.unwrap_or(self.speed.expected);
         let (length, unit) = match self.place {
-            Place::Gpu(_) => (GPU_SEGMENT, stride),
+            Place::Gpu(_) => (self.gpu_segment, stride),
             Place::Host if step * stride as f64 > CPU_LONGEST => (CPU_LONGEST, period),
             Place::Host if measured.is_none() => (CPU_SEGMENT / CAUTION, stride),
             Place::Host => (CPU_SEGMENT, stride),
@@ -81,7 +84,7 @@ impl<'a> Pace<'a> {
         event.record(gpu.stream)?;
         self.marks.push_back((event, taken));
         let Some(at) = self.marks.len().checked_sub(2) else {
-            return Ok(0);
+            return Ok(self.ended.1);
         };
         self.marks[at].0.synchronize()?;
         let finished = self.marks[at].1;
@@ -102,7 +105,7 @@ mod tests {
     #[test]
     fn a_cpus_segments_are_whole_strides_unless_one_takes_too_long() {
         let speed = Speed::new(Seconds(1e-3));
-        let pace = Pace::new(Place::Host, [12, 3], &speed);
+        let pace = Pace::new(Place::Host, [12, 3], &speed, 0);
         assert_eq!([5, 17, 1000].map(|steps| pace.segment(steps)), [5, 17, 12]);
         for (step, steps) in [(1e-3, 240), (0.03, 12), (0.07, 6), (9.0, 3)] {
             speed.note(Seconds(step), 1);

@@ -10,8 +10,9 @@ use kernroof_units::Seconds;
 
 use super::Job;
 use super::call::Call;
-use super::choose::{choose, choose_within};
+use super::choose::choose_within;
 use super::cpu::Tiled;
+use super::head_start::choose_while_stepping;
 use super::pace::Pace;
 use super::race::{self, Lap};
 use crate::choice::{Choice, Runner};
@@ -113,12 +114,9 @@ impl<'a> Run<'a> {
         if steps == 0 {
             return Ok(0);
         }
-        let choice = choose(self.job, steps)?;
         self = self.with_chosen_passes()?;
-        let within = Vec::from_iter(self.passes.iter().map(|pass| pass.levels));
-        self.races = race::is_open(self.job, &choice, &within);
         // SAFETY: the caller's promise.
-        unsafe { self.paced(&choice, steps, progress) }.map_err(|cause| match self.taken {
+        unsafe { self.choose_and_take(steps, progress) }.map_err(|cause| match self.taken {
             0 => cause,
             steps => Error::Midway {
                 steps,
@@ -127,7 +125,24 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Takes `steps` steps from the first turn on, or fewer if `progress` breaks, and gives their number.
+    unsafe fn choose_and_take(
+        &mut self,
+        steps: u64,
+        progress: &mut dyn FnMut(u64) -> ControlFlow<()>,
+    ) -> Result<u64, Error> {
+        let job = self.job;
+        // SAFETY: the caller's promise.
+        let plain = |steps| unsafe { self.advance(&Runner::Plain, steps) };
+        let Some(choice) = choose_while_stepping(job, steps, plain, progress)? else {
+            return Ok(self.taken);
+        };
+        let within = Vec::from_iter(self.passes.iter().map(|pass| pass.levels));
+        self.races = race::is_open(job, &choice, &within);
+        // SAFETY: the caller's promise.
+        unsafe { self.paced(&choice, steps, progress) }
+    }
+
+    /// Goes on until it has taken `steps` steps, or fewer if `progress` breaks, and gives their number.
     ///
     /// # Safety
     /// As for [`crate::Executable::iterate`].
@@ -138,7 +153,7 @@ impl<'a> Run<'a> {
         progress: &mut dyn FnMut(u64) -> ControlFlow<()>,
     ) -> Result<u64, Error> {
         let (place, mut _context) = (self.job.arguments.place, None);
-        (self.taken, self.graph) = (0, None);
+        self.graph = None;
         if let Place::Gpu(gpu) = place {
             _context = Some(gpu.context.enter()?);
             if gpu.stream.is_capturing().unwrap_or(true) {
@@ -163,12 +178,17 @@ impl<'a> Run<'a> {
                 && (self.job.parts.iter()).all(|linked| self.job.has_steady_indices(linked))
             {
                 // SAFETY: the caller's promise.
-                unsafe { self.record(gpu, steps) }?;
+                unsafe { self.record(gpu, steps - self.taken) }?;
             }
         }
         let stride =
             (self.graph.as_ref()).map_or(choice.runner.stride(self.job), |&(_, length)| length);
-        let mut pace = Pace::new(place, [stride, self.turns.len() as u64], &choice.speed);
+        let mut pace = Pace::new(
+            place,
+            [stride, self.turns.len() as u64],
+            &choice.speed,
+            self.taken,
+        );
         pace.is_fixed = self.job.chain.is_some() && !self.job.watched_sums().is_empty();
         while self.taken < steps {
             // SAFETY: the caller's promise.
