@@ -10,7 +10,7 @@ import pytest
 import sympy as sp
 
 import kernroof.stencils as ps
-from kernroof.stencils.datahandling import _copies
+from kernroof.stencils.datahandling import _copies, _memory
 
 S = ps.make_slice
 LAYOUTS = ["fzyx", "zyxf", "c"]
@@ -253,6 +253,24 @@ def test_a_fill_keeps_the_sign_of_a_zero(target):
     dh.add_array("a", cpu=target == "cpu")
     dh.fill("a", -0.0)
     assert np.signbit(dh.gather_array("a")).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_large_arrays_are_filled_and_copied_in_parts(target, layout, monkeypatch):
+    monkeypatch.setattr(_memory, "_SHARED_BYTES", 1000)
+    monkeypatch.setattr(_memory, "_STAGED_BYTES", 300)
+    dh = ps.create_data_handling((21, 13, 5), default_target=target, default_layout=layout)
+    dh.add_array("u", 3)
+    randomise(dh)
+    expected = dh.cpu_arrays["u"].copy()
+    expected[1:-1, 1:-1, 1:-1] = [1, 2, 3]
+    dh.fill("u", [1, 2, 3], gpu=False)
+    dh.all_to_gpu()
+    if dh.is_on_gpu("u"):
+        np.testing.assert_array_equal(dh.gpu_arrays["u"].get(), expected)
+        dh.cpu_arrays["u"][...] = 0
+    dh.all_to_cpu()
+    np.testing.assert_array_equal(dh.cpu_arrays["u"], expected)
 
 
 def test_custom_data_reaches_blocks_and_other_callables():

@@ -130,6 +130,19 @@ def test_thousands_of_steps_that_cannot_be_fused_give_the_bits_of_a_loop(device)
     assert_iterates_as_a_loop(device, kernel, 2001, swaps, arrays_for(kernel, shape))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("steps", [4001, 30_001])
+def test_a_run_that_starts_while_its_pass_compiles_gives_the_bits_of_a_loop(
+    steps, tmp_path, monkeypatch
+):
+    cupy = pytest.importorskip("cupy")
+    monkeypatch.setenv("KERNROOF_CACHE_DIR", str(tmp_path))
+    arrays, reports = {name: cupy.zeros((5000, 5001)) for name in PAIR}, []
+    result = counter().iterate(steps, **arrays, progress=lambda done, _: reports.append(done))
+    assert result is arrays["dst"] and bool((result[1:-1, 1:-1] == steps).all())
+    assert reports == sorted(reports) and reports[-1] == steps
+
+
 VIEWS = {
     "transposed": lambda a, b: (a.T, b.T),
     "reversed": lambda a, b: (a[::-1, ::-1], b[::-1, ::-1]),

@@ -133,9 +133,7 @@ class Cells(NamedArrays):
                 f"{np.shape(val)} for {declared.field!r}. Set arrays through the blocks of iterate."
             )
         values[...] = val
-        with store.memory.current():
-            # CuPy would store a bare -0.0 as 0.0.
-            view[...] = store.memory.xp.asarray(np.atleast_1d(values))
+        store.memory.fill(view, values)
         store.changed(declared.field.name)
 
     def gather_array(

@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +20,12 @@ ALIGNMENT = 256
 
 # Smaller arrays stay in the caches, so it does not matter which memory node holds them.
 _FIRST_TOUCH_BYTES = 8 << 20
+
+# One thread fills or copies host memory at a few GB/s, so from this size on several share the work.
+_SHARED_BYTES = 64 << 20
+_MOST_THREADS = 8
+# Each thread's pinned buffer in such a copy.
+_STAGED_BYTES = 2 << 20
 
 
 class Shape(NamedTuple):
@@ -63,6 +72,16 @@ class Host:
                 _first_touch(shape.dtype.name, dim)(cells=array[(..., *component)])
         return array
 
+    def fill(self, target: Any, values: Any) -> None:
+        """Gives each cell NumPy's `values`, which are those of its components."""
+        if target.nbytes < _SHARED_BYTES:
+            target[...] = values
+            return
+        order = _layout.order_of_strides(target.strides)
+        axis = next(axis for axis in order if axis < target.ndim - values.ndim)
+        slabs = np.moveaxis(target, axis, 0)
+        _in_parts(len(slabs), lambda part: np.copyto(slabs[part], values))
+
     def upload(self, target: Any, values: Any) -> None:
         """Copies NumPy's `values` into an array of this memory."""
         target[...] = values
@@ -100,13 +119,20 @@ class Gpu(Host):
             start = memory.data + (offset - memory.data.ptr) % alignment
             return self.xp.ndarray(shape.shape, shape.dtype, start, strides)
 
+    def fill(self, target: Any, values: Any) -> None:
+        with self.current():
+            # CuPy would store a bare -0.0 as 0.0.
+            target[...] = self.xp.asarray(np.atleast_1d(values))
+
     def upload(self, target: Any, values: Any) -> None:
         # In the order of memory a dense array of any layout is contiguous, as CuPy needs it.
         order = _layout.order_of_strides(target.strides)
         values = np.broadcast_to(values, target.shape).transpose(order)
         target, values = target.transpose(order), np.ascontiguousarray(values, target.dtype)
         with self.current():
-            if target.flags.c_contiguous:
+            if target.flags.c_contiguous and target.nbytes >= _SHARED_BYTES:
+                self._copy_staged(target, values, to_gpu=True)
+            elif target.flags.c_contiguous:
                 target.set(values)
             else:
                 target[...] = self.xp.asarray(values)
@@ -125,12 +151,38 @@ class Gpu(Host):
         with self.current():
             dense = self.xp.ascontiguousarray(array.transpose(order))
             if out is not None and out.transpose(order).flags.c_contiguous:
-                dense.get(out=out.transpose(order))
+                if dense.nbytes >= _SHARED_BYTES and (out.shape, out.dtype) == (
+                    array.shape,
+                    array.dtype,
+                ):
+                    self._copy_staged(dense, out.transpose(order), to_gpu=False)
+                else:
+                    dense.get(out=out.transpose(order))
                 return out
             values = dense.get().transpose(np.argsort(order))
         if out is not None:
             out[...] = values
         return values
+
+    def _copy_staged(self, on_gpu: Any, on_host: Any, to_gpu: bool) -> None:
+        """Copies between dense arrays through pinned buffers, as the driver does on one thread."""
+        on_gpu, on_host = (array.reshape(-1).view(np.uint8) for array in (on_gpu, on_host))
+
+        def copy(part: slice) -> None:
+            buffer = self.pinned(_STAGED_BYTES)
+            with self.current(), self.xp.cuda.Stream(non_blocking=True) as stream:
+                for start in range(part.start, part.stop, _STAGED_BYTES):
+                    piece = slice(start, min(start + _STAGED_BYTES, part.stop))
+                    staged = buffer[: piece.stop - start]
+                    if to_gpu:
+                        staged[...] = on_host[piece]
+                        on_gpu[piece].set(staged)
+                        stream.synchronize()
+                    else:
+                        on_host[piece] = on_gpu[piece].get(out=staged)
+
+        self.wait()
+        _in_parts(on_host.size, copy)
 
     def records(self, values: Any) -> Any:
         # CuPy computes nothing with structs, but holds them.
@@ -146,6 +198,18 @@ class Gpu(Host):
         """Bytes of host memory that the GPU copies to and from at the link's full rate."""
         with self.current():
             return np.frombuffer(self.xp.cuda.alloc_pinned_memory(size), np.uint8, size)
+
+
+def _in_parts(length: int, work: Callable[[slice], None]) -> None:
+    """Calls `work` with even parts of a range, each on a thread of its own."""
+    threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)))
+    parts = [slice(length * at // threads, length * (at + 1) // threads) for at in range(threads)]
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, parts))
+    except RuntimeError:
+        # An exit handler gets no threads. Any other error comes again.
+        work(slice(0, length))
 
 
 def import_cupy() -> Any:
