@@ -83,6 +83,7 @@ def _synchronize():
 
 cuda = SimpleNamespace(
     Device=Device,
+    Stream=lambda non_blocking: contextlib.nullcontext(SimpleNamespace(synchronize=_synchronize)),
     alloc_pinned_memory=bytearray,
     get_current_stream=lambda device: SimpleNamespace(synchronize=_synchronize),
     runtime=SimpleNamespace(getDeviceCount=lambda: DEVICES),
