@@ -284,7 +284,8 @@ fn anchor_of<'a>(placement: &Placement<'a>) -> Option<&'a Access> {
     (body.stores().next().map(|(store, _)| store)).or_else(|| body.loads().min_by_key(idle_loops))
 }
 
-fn same_stream(a: &Access, b: &Access) -> bool {
+/// Whether they differ only in their offsets.
+pub(crate) fn same_stream(a: &Access, b: &Access) -> bool {
     let mut axes = a.subscripts.iter().zip(&b.subscripts);
     a.array == b.array
         && axes.all(|(a, b)| a.terms() == b.terms() && (a == b || a.as_constant().is_none()))

@@ -45,10 +45,22 @@ impl Printer<'_> {
         hooks: &mut impl Hooks,
         is_wanted: impl Fn(ValueId) -> bool,
     ) {
+        let values = self.body.iter().map(|(value, _)| value);
+        self.walk_in_order(writer, hooks, values.filter(|&value| is_wanted(value)));
+    }
+
+    /// Writes these `values`, each of which comes after its operands.
+    pub fn walk_in_order(
+        &self,
+        writer: &mut Writer,
+        hooks: &mut impl Hooks,
+        values: impl Iterator<Item = ValueId>,
+    ) {
         let mut reduces = false;
-        for (value, instruction) in self.body.iter() {
+        for value in values {
+            let instruction = &self.body[value];
             match instruction.op {
-                _ if !instruction.varies || !is_wanted(value) => {}
+                _ if !instruction.varies => {}
                 Op::Variable(Variable::Counter(counter)) => hooks.counter(writer, value, counter),
                 Op::Load(ref access) => hooks.load(writer, value, access),
                 Op::Gather(_) => hooks.gather(writer, value),

@@ -27,7 +27,7 @@ pub(crate) struct Backend(Memo<String, (Entry, Arc<SharedLibrary>)>);
 pub(crate) struct Code {
     entry: Entry,
     /// Plain, unless it is a sweep's vectors.
-    schedule: Schedule,
+    pub schedule: Schedule,
     layout_words: Vec<i64>,
     /// One reduction into each.
     pub results: Vec<Reduce>,

@@ -119,7 +119,7 @@ pub fn cpu_run(
             (last.code, last.threads, variants[0].block.clone())
         }
     };
-    let ordinary = cpu::Schedule::candidates(sweep, this_cpu(), threads)[0];
+    let ordinary = cpu::Schedule::candidates(sweep, this_cpu(), threads)[0].in_one_loop();
     let mut source = cpu::generate(sweep, ordinary).source;
     if sweep.reduces() {
         source.insert_str(0, &format!("#define {WITHOUT_FOLDS}\n"));

@@ -65,9 +65,10 @@ impl CpuSweep<'_> {
     }
 
     fn variants_for(&self, threads: usize) -> Vec<Variant> {
-        let (blocks, mut variants) = (this_cpu().block_shapes(self.sweep), Vec::new());
+        let mut variants = Vec::new();
         for code in Schedule::candidates(self.sweep, this_cpu(), threads) {
-            variants.extend(blocks.iter().cloned().map(|block| Variant {
+            let blocks = code.block_shapes(self.sweep, this_cpu());
+            variants.extend(blocks.into_iter().map(|block| Variant {
                 code,
                 block,
                 threads,

@@ -1,7 +1,5 @@
 //! Vectors with ordinary stores.
 
-use kernroof_ir::{Access, Type};
-
 use super::lanes::Lanes;
 use super::row::Row;
 use super::strands::Strand;
@@ -14,8 +12,8 @@ const MOST_LATE_STORES: usize = 2;
 const RUN_VECTORS: i64 = 16;
 const MOST_STAGED_STORES: usize = 32;
 
-pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
-    let mut row = Row::open(writer, lanes);
+pub(super) fn loops(writer: &mut Writer, lanes: Lanes, strand: Strand) {
+    let mut row = Row::open(writer, lanes, strand);
     let strands = if row.vectors.minds_aliases {
         Strand::all(row.sweep)
     } else {
@@ -25,7 +23,8 @@ pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
     for strand in strands {
         row.strand = strand;
         writer.line("{");
-        if row.sweep.is_in_place() && row.is_short() {
+        // Pairs cannot be stored lane by lane.
+        if row.sweep.is_in_place() && (row.is_short() || row.vectors.by_pairs) {
             with_ends_held(writer, &row);
         } else if gains_by_staging(&row) {
             by_staged_runs(writer, &row);
@@ -50,17 +49,21 @@ fn with_ends_held(writer: &mut Writer, row: &Row) {
     emit!(writer, "long long from = {};", row.first_cut(lanes, lanes));
     emit!(writer, "#pragma GCC unroll 1\n{each_end}");
     row.compute(writer, "x");
-    row.keep_terms(writer, "x");
+    row.keep_terms(writer, "x", 1);
     for (at, (_, _, value)) in row.stores().enumerate() {
         emit!(writer, "held{at}[end] = {value};");
     }
-    let last = format!("width - {lanes} - (end ? 1 : {lanes})");
-    middle(writer, row, &last, |writer| row.compute(writer, "x"));
+    let parts = row.parts();
+    for parts in [parts, 1].into_iter().skip(usize::from(parts == 1)) {
+        let last = format!("width - {} - (end ? 1 : {lanes})", parts * lanes);
+        middle(writer, row, (parts, &last), |writer| {
+            row.compute_parts(writer, "x", parts, &[]);
+        });
+    }
     writer.close(1);
     writer.lines(&each_end);
-    for (at, (access, ty, _)) in row.stores().enumerate() {
-        store_vector(writer, row, access, ty, &format!("held{at}[end]"));
-    }
+    let held = (0..row.stores().count()).map(|at| format!("held{at}[end]"));
+    row.store(writer, "x", &Vec::from_iter(held));
 }
 
 /// Whether its many outputs get in the way of each other or of its inputs, as the populations of a
@@ -100,27 +103,37 @@ fn by_staged_runs(writer: &mut Writer, row: &Row) {
     writer.close(1);
     for (at, (access, ty, _)) in row.stores().enumerate() {
         each_vector(writer);
-        store_vector(writer, row, access, ty, &format!("run{at}[slot]"));
+        let (vector, pointer) = (row.lanes.stored_vector(ty), row.pointer(access, "x"));
+        emit!(writer, "*({vector}*)({pointer}) = run{at}[slot];");
         writer.close(1);
     }
 }
 
 fn by_pieces(writer: &mut Writer, row: &Row) {
-    let lanes = row.vectors.lanes;
+    let (lanes, parts) = (row.vectors.lanes, row.parts());
     row.open_pieces(writer, lanes, lanes);
-    if row.is_short() {
+    if row.is_short() || parts > 1 {
         // The middle of the row, without the tests that its ends need.
-        let windows = Windows::new(row);
-        let last = format!("width - {}", windows.cells_needed());
+        let windows = Some(Windows::new(row)).filter(|all| parts <= 2 && !all.is_empty());
+        let parts = if windows.is_some() { 1 } else { parts };
+        let needed = windows
+            .as_ref()
+            .map_or(parts * lanes, Windows::cells_needed);
+        let last = format!("width - {needed}");
         emit!(writer, "if (to - from == {lanes} && from <= {last}) {{");
-        windows.open(writer, "from");
-        middle(writer, row, &last, |writer| windows.compute(writer, "x"));
+        if let Some(windows) = &windows {
+            windows.open(writer, "from");
+        }
+        middle(writer, row, (parts, &last), |writer| match &windows {
+            Some(windows) => windows.compute(writer, "x"),
+            None => row.compute_parts(writer, "x", parts, &[]),
+        });
         emit!(writer, "if (from == width) break;");
         emit!(writer, "to = from + {lanes};");
         writer.close(1);
     }
     row.place_group(writer, "from");
-    row.prefetch(writer);
+    row.prefetch(writer, lanes);
     row.compute(writer, "x");
     if !row.sweep.is_in_place() {
         return store_all_lanes(writer, row);
@@ -130,20 +143,27 @@ fn by_pieces(writer: &mut Writer, row: &Row) {
     writer.line("} else {");
     writer.line("for (long long l = from - x; l < (to < width ? to : width) - x; ++l) {");
     for (access, ty, value) in row.stores() {
-        writer.line(&store_lane(row, access, ty, &value));
+        writer.line(&row.store_lane(access, ty, "x", &value));
     }
     row.keep_lane_terms(writer);
 }
 
-/// The whole vectors from `from` up to the one at `last`. Where loads would wait for the stores of the
-/// vector before, those come a pass later.
-fn middle(writer: &mut Writer, row: &Row, last: &str, compute: impl Fn(&mut Writer)) {
+/// The passes of so many `parts` from `from` up to the one at `last`. Where loads would wait for the stores
+/// of the vector before, those come a pass later.
+fn middle(
+    writer: &mut Writer,
+    row: &Row,
+    (parts, last): (i64, &str),
+    compute: impl Fn(&mut Writer),
+) {
     let (sweep, lanes) = (row.sweep, row.vectors.lanes);
     let is_late = row.vectors.minds_aliases
         && sweep.is_dense()
         && row.stores().count() <= MOST_LATE_STORES
         && row.strand.follows_own_stores(sweep, lanes);
-    let late = || row.stores().enumerate().filter(|_| is_late);
+    // The vectors before a pass's last have been overtaken by its loads already.
+    let late = || row.stores_in(parts - 1).enumerate().filter(|_| is_late);
+    writer.line("{");
     for (at, (_, ty, _)) in late() {
         let vector = row.lanes.stored_vector(ty);
         emit!(
@@ -151,49 +171,34 @@ fn middle(writer: &mut Writer, row: &Row, last: &str, compute: impl Fn(&mut Writ
             "{vector} late{at} = {{0}}, nowhere{at}, *target{at} = &nowhere{at};"
         );
     }
-    emit!(
-        writer,
-        "#pragma GCC unroll 2
-         for (const long long last = {last}; from <= last; from += {lanes}) {{
-             const long long x = from;"
-    );
-    row.prefetch(writer);
+    // Once the passes of several parts are done, too few vectors are left to unroll.
+    let is_all = parts == 1 && (row.parts() == 1 || !sweep.is_in_place());
+    emit!(writer, "#pragma GCC unroll {}", 1 + u8::from(is_all));
+    row.open_passes(writer, parts, last);
     compute(writer);
-    if is_late {
-        row.keep_terms(writer, "x");
-    } else {
-        store_all_lanes(writer, row);
-    }
     for (at, (access, _, value)) in late() {
-        let pointer = row.pointer(access, "x");
+        let pointer = row.pointer(access, &row.cell("x", parts - 1));
         emit!(
             writer,
             "*target{at} = late{at}, target{at} = (void*)({pointer}), late{at} = {value};"
         );
     }
+    row.keep_terms(writer, "x", parts);
+    store_parts(writer, row, parts - i64::from(is_late));
     writer.close(1);
     for (at, _) in late() {
         emit!(writer, "*target{at} = late{at};");
     }
+    writer.close(1);
 }
 
 fn store_all_lanes(writer: &mut Writer, row: &Row) {
-    row.keep_terms(writer, "x");
-    for (access, ty, value) in row.stores() {
-        store_vector(writer, row, access, ty, &value);
-    }
+    row.keep_terms(writer, "x", 1);
+    store_parts(writer, row, 1);
 }
 
-fn store_vector(writer: &mut Writer, row: &Row, access: &Access, ty: Type, value: &str) {
-    if row.sweep.is_contiguous(access) {
-        let (vector, pointer) = (row.lanes.stored_vector(ty), row.pointer(access, "x"));
-        emit!(writer, "*({vector}*)({pointer}) = {value};");
-    } else {
-        (row.lanes).for_each_lane(writer, &store_lane(row, access, ty, value));
+fn store_parts(writer: &mut Writer, row: &Row, parts: i64) {
+    for part in 0..parts {
+        row.store(writer, &row.cell("x", part), &row.results(part));
     }
-}
-
-fn store_lane(row: &Row, access: &Access, ty: Type, value: &str) -> String {
-    let pointer = row.pointer(access, "(x + l)");
-    format!("*({ty}_element*)({pointer}) = {value}[l];")
 }

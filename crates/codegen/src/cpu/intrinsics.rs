@@ -130,6 +130,56 @@ impl VectorType {
         );
     }
 
+    /// Defines `load_pieces` and `store_pieces`, for a vector of `count` pieces of 16 bytes.
+    pub fn define_pieces(&self, writer: &mut Writer, count: i64) {
+        let (vector, (feature, r)) = (&self.name, self.on_x86("__AVX__"));
+        let kind = if self.bytes() == 64 { "f32x4" } else { "f128" };
+        let piece = |start, at| format!("*(char (*)[16])({start} + {at} * apart)");
+        let mut load = format!(
+            r#"__asm__("vmovups %1, %x0" : "={r}"(a) : "m"({}));"#,
+            piece("from", 0)
+        );
+        let mut store = format!(
+            r#"__asm__("vmovups %x1, %0" : "=m"({}) : "{r}"(a));"#,
+            piece("to", 0)
+        );
+        for at in 1..count {
+            let (from, to) = (piece("from", at), piece("to", at));
+            load += &format!(
+                r#"
+                __asm__("vinsert{kind} ${at}, %2, %1, %0" : "={r}"(a) : "{r}"(a), "m"({from}));"#
+            );
+            store += &format!(
+                r#"
+                __asm__("vextract{kind} ${at}, %1, %0" : "=m"({to}) : "{r}"(a));"#
+            );
+        }
+        let (inline, each) = (
+            "static inline __attribute__((always_inline))",
+            format!("for (int n = 0; n < {count}; ++n)"),
+        );
+        emit!(
+            writer,
+            "\n{inline} {vector} load_pieces_{vector}(const char* from, long long apart) {{
+                 {vector} a;
+             #ifdef {feature}
+                 {load}
+             #else
+                 {each} __builtin_memcpy((char*)&a + 16 * n, from + n * apart, 16);
+             #endif
+                 return a;
+             }}
+
+             {inline} void store_pieces_{vector}(char* to, long long apart, {vector} a) {{
+             #ifdef {feature}
+                 {store}
+             #else
+                 {each} __builtin_memcpy(to + n * apart, (char*)&a + 16 * n, 16);
+             #endif
+             }}"
+        );
+    }
+
     /// Returns the minimum of the floats `a` and `b`, or with a `sign` their maximum, in half the time
     /// of portable code: x86's minimum gives its second operand where neither is less.
     pub fn return_extreme(&self, writer: &mut Writer, sign: &str, bits: &str) {

@@ -26,6 +26,8 @@ pub(super) struct Lanes<'a> {
     pub printer: Printer<'a>,
     pub vectors: Vectors,
     mask: Type,
+    /// Which of the vectors in a pass its values are for.
+    part: i64,
 }
 
 /// The signed integer type as wide as `ty`.
@@ -45,7 +47,17 @@ impl<'a> Lanes<'a> {
             printer,
             vectors,
             mask: widths.fold(Type::Int32, Type::max),
+            part: 0,
         }
+    }
+
+    pub fn in_part(self, part: i64) -> Self {
+        Self { part, ..self }
+    }
+
+    /// Those of a vector of the widest values.
+    pub fn widest_bytes(&self) -> i64 {
+        self.vector_type(self.mask).bytes()
     }
 
     /// The C type of a vector of values.
@@ -99,7 +111,7 @@ impl<'a> Lanes<'a> {
                  #endif"
             );
         }
-        if self.vectors.windows || body.loads().any(|load| sweep.skips_one(load)) {
+        if self.vectors.windows || !sweep.is_dense() {
             writer.lines(SHUFFLE);
         }
         let functions = varying().filter_map(|call| Some((function_name(&call.op)?, call.ty)));
@@ -138,9 +150,19 @@ impl<'a> Lanes<'a> {
     }
 
     /// The vector that holds `value`.
-    fn name(&self, value: ValueId) -> String {
-        let varies = self.printer.body[value].varies;
-        format!("{}{}", if varies { "v" } else { "all" }, value.0)
+    pub fn name(&self, value: ValueId) -> String {
+        if self.printer.body[value].varies {
+            self.printer.name(value, &self.suffix())
+        } else {
+            format!("all{}", value.0)
+        }
+    }
+
+    fn suffix(&self) -> String {
+        match self.part {
+            0 => String::new(),
+            part => format!("_{part}"),
+        }
     }
 
     /// `value` as it is stored in memory.
@@ -175,7 +197,10 @@ impl<'a> Lanes<'a> {
             format!("({}){elements}", self.vector(ty))
         });
         // They lie in the even lanes of one and the odd lanes of the other, so one permutation does.
-        let (mask, mixed) = (self.vector(bits_of(ty)), format!("mixed{}", value.0));
+        let (mask, mixed) = (
+            self.vector(bits_of(ty)),
+            format!("mixed_{}", self.name(value)),
+        );
         let blend = list((0..lanes).map(|lane| lane + lane % 2 * lanes));
         let order = list((0..lanes).map(|lane| 2 * lane % lanes + 2 * lane / lanes));
         let vector = self.vector(ty);
@@ -237,7 +262,7 @@ impl<'a> Lanes<'a> {
         if let Some(text) = self.expression(instruction) {
             return self.define(writer, value, &text);
         }
-        let by_lane = self.printer.expression(value, "[l]");
+        let by_lane = (self.printer).expression(value, &(self.suffix() + "[l]"));
         let Some(shuffle) = self.shuffled_table(instruction) else {
             return self.define_by_lane(writer, value, &by_lane);
         };

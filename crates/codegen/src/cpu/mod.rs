@@ -6,22 +6,29 @@
 //! combined into their results at the end of the block.
 
 mod cached;
+mod candidates;
+mod components;
 mod diamonds;
 pub(crate) mod function;
 mod intrinsics;
 mod lanes;
+mod pack;
+mod packing;
 mod reading;
 mod row;
 mod schedule;
 mod strands;
 mod streaming;
 pub(crate) mod terms;
+mod vector;
 mod windows;
 
+pub use candidates::FEW_PLANES;
 pub use diamonds::{Axis, Diamonds, Tiling, Visit};
-pub use schedule::{Cpu, FEW_PLANES, Schedule, Vectors};
+pub use schedule::{Cpu, Schedule, Vectors};
 pub use terms::{NARROWEST_REDUCED_BLOCK, WITHOUT_FOLDS};
 
+use self::components::Pieces;
 use self::lanes::Lanes;
 use self::schedule::Stores;
 use crate::expression::{Dialect, Generated, Printer};
@@ -39,6 +46,7 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> Generated {
     let (mut text, lanes) = (start(printer, schedule), Lanes::new(printer, vectors));
     let writer = &mut text;
     lanes.prelude(writer);
+    Pieces::prelude(writer, lanes);
     if sweep.only_reduces() {
         reading::prelude(writer, lanes);
     } else if schedule.streams() {
@@ -46,11 +54,19 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> Generated {
     }
     let layout_words = function::open(writer, printer, &[]);
     terms::open(writer, printer);
-    match vectors.stores {
-        _ if sweep.only_reduces() => reading::loops(writer, lanes),
-        Stores::Cached => cached::loops(writer, lanes),
-        Stores::StreamedLines => streaming::by_lines(writer, lanes),
-        Stores::StreamedRuns => streaming::by_runs(writer, lanes),
+    lanes.broadcasts(writer);
+    for strand in vectors.strands(sweep) {
+        writer.line("{");
+        match vectors.stores {
+            _ if sweep.only_reduces() => reading::loops(writer, lanes, strand),
+            Stores::Cached => cached::loops(writer, lanes, strand),
+            Stores::StreamedLines => streaming::by_lines(writer, lanes, strand),
+            Stores::StreamedRuns => streaming::by_runs(writer, lanes, strand),
+        }
+        writer.close_to(1);
+    }
+    if schedule.streams() {
+        streaming::fence(writer);
     }
     terms::close(writer, printer);
     printer.finish(text, layout_words)

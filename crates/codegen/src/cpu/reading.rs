@@ -7,6 +7,7 @@ use kernroof_ir::{Reduce, Reduction};
 
 use super::lanes::{Lanes, bits_of};
 use super::row::Row;
+use super::strands::Strand;
 use super::terms::chains;
 use crate::expression::c_type;
 use crate::reduce::{combine, distinct, identity};
@@ -47,8 +48,9 @@ pub(super) fn prelude(writer: &mut Writer, lanes: Lanes) {
     }
 }
 
-pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
-    let (row, printer, width) = (Row::open(writer, lanes), lanes.printer, lanes.vectors.lanes);
+pub(super) fn loops(writer: &mut Writer, lanes: Lanes, strand: Strand) {
+    let (printer, width) = (lanes.printer, lanes.vectors.lanes);
+    let row = Row::open(writer, lanes, strand);
     let (chains, reductions) = (chains(printer), || printer.body.reductions().enumerate());
     for (at, reduce) in reductions() {
         let (vector, copies) = (
@@ -62,7 +64,7 @@ pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
     }
     let take = |writer: &mut Writer, x: &str, chain, term: &dyn Fn(usize, Reduce) -> String| {
         emit!(writer, "const long long x = {x};");
-        row.prefetch(writer);
+        row.prefetch(writer, width);
         row.compute(writer, "x");
         for (at, reduce) in reductions() {
             let (name, chain) = (combine_vectors(reduce), format!("chain{at}_{chain}"));
@@ -74,10 +76,13 @@ pub(super) fn loops(writer: &mut Writer, lanes: Lanes) {
     emit!(writer, "long long from = 0;");
     if chains > 1 {
         let all = chains * width;
-        emit!(writer, "for (; from <= width - {all}; from += {all}) {{");
+        emit!(
+            writer,
+            "for (long long at = 0; from <= width - {all}; from += {all}, at += pace) {{"
+        );
         for chain in 0..chains {
             emit!(writer, "{{");
-            take(writer, &format!("from + {}", chain * width), chain, &whole);
+            take(writer, &format!("at + {chain} * gap"), chain, &whole);
         }
         writer.close(1);
     }

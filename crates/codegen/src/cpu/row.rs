@@ -5,20 +5,26 @@
 //! outside it is ever read. Each pass is *responsible* for the cells `from..to`; it may store its
 //! other cells too only if a second store of them changes nothing.
 
+use std::collections::BTreeSet;
+
 use kernroof_ir::{Access, LoopId, Op, Type, ValueId, Variable};
 
+use super::components::{Component, Pieces};
 use super::function::open_loops;
 use super::lanes::Lanes;
-use super::schedule::{Stores, Vectors};
+use super::packing::Packing;
+use super::schedule::{LINE_BYTES, Stores, Vectors};
 use super::strands::Strand;
 use super::terms;
 use crate::indexing;
 use crate::sweep::Sweep;
-use crate::walk::Hooks;
-use crate::writer::{Writer, emit, linear};
+use crate::writer::{Writer, emit, linear, plus};
 
 /// Far enough ahead to cover the latency of memory at full rate.
 const PREFETCH_BYTES: i64 = 4096;
+/// gcc would take seconds to choose the pointers for a loop of more instructions, so it is not told how
+/// that moves.
+const LONG_PASS: usize = 400;
 
 pub(super) struct Row<'a> {
     pub sweep: &'a Sweep<'a>,
@@ -26,36 +32,43 @@ pub(super) struct Row<'a> {
     pub vectors: Vectors,
     /// What is computed and stored.
     pub strand: Strand,
-    inner: LoopId,
+    pub packing: Packing,
+    /// The weights that are fetched for each use.
+    pub aside: BTreeSet<ValueId>,
+    pub inner: LoopId,
     /// The accesses that have a pointer to the start of their row.
     starts: Vec<Access>,
 }
 
 impl<'a> Row<'a> {
     /// Opens the loops over rows. Inside them, `width` is the number of cells in a row.
-    pub fn open(writer: &mut Writer, lanes: Lanes<'a>) -> Self {
+    pub fn open(writer: &mut Writer, lanes: Lanes<'a>, strand: Strand) -> Self {
         let (sweep, vectors) = (lanes.printer.sweep, lanes.vectors);
         let mut outer = sweep.order.clone();
         let inner @ LoopId(at) = outer.pop().expect("a vectorisable sweep has a loop");
-        if vectors.planes_inward {
-            outer.reverse();
-        }
-        lanes.broadcasts(writer);
-        open_loops(writer, &outer);
-        if sweep.reduces() {
-            terms::open_segments(writer, lanes.printer, inner, vectors.lanes);
-        } else {
-            emit!(writer, "const long long width = end{at} - begin{at};");
-            writer.line(&indexing::counter(inner, &format!("begin{at}")));
-        }
         let mut row = Self {
             sweep,
             lanes,
             vectors,
-            strand: Strand::whole(sweep),
+            packing: Packing::new(sweep, &strand, vectors),
+            strand,
+            aside: BTreeSet::new(),
             inner,
             starts: Vec::new(),
         };
+        row.aside = row.set_weights_aside(writer);
+        if !row.packing.is_empty() {
+            row.packing.open(writer, lanes);
+        } else if sweep.only_reduces() {
+            terms::open_read_segments(writer, lanes.printer, vectors.lanes);
+        } else if sweep.reduces() {
+            open_rows(writer, &outer, vectors.planes);
+            terms::open_segments(writer, lanes.printer, inner);
+        } else {
+            open_rows(writer, &outer, vectors.planes);
+            emit!(writer, "const long long width = end{at} - begin{at};");
+            writer.line(&indexing::counter(inner, &format!("begin{at}")));
+        }
         row.define_pointers(writer);
         row
     }
@@ -65,22 +78,43 @@ impl<'a> Row<'a> {
         self.strand.len() < 100
     }
 
-    /// Neighbours along a contiguous row share a pointer, as they lie at constant distances. In
+    /// How the vector of `access` is shuffled out of its cells, or into them.
+    pub fn pieces(&self, access: &Access) -> Option<(Pieces<'a>, Component)> {
+        let ty = self.sweep.placement().kernel().arrays[access.array.0].element;
+        Pieces::new(self.lanes, ty).zip(Component::in_row(self.sweep, access))
+    }
+
+    /// Whether `load` needs no loop over the lanes.
+    pub fn loads_vectors(&self, load: &Access) -> bool {
+        self.sweep.is_contiguous(load)
+            || self.packing.has(self.sweep, load)
+            || self.pieces(load).is_some()
+            || self.sweep.skips_one(load)
+            || self.is_loaded_once(load)
+    }
+
+    /// Neighbours along a row without gaps share a pointer, as they lie at constant distances. In
     /// code for one layout, so do all accesses to an array.
     fn start_of(&self, access: &Access) -> Access {
-        if !self.vectors.one_layout || !self.sweep.is_contiguous(access) {
+        if !self.vectors.one_layout || self.sweep.pitch(access).is_none() {
             return self.without_offset(access);
         }
-        let (strides, mut all) = (self.sweep.strides(access), self.sweep.body().accesses());
-        let first = all.find(|own| own.array == access.array && self.sweep.strides(own) == strides);
+        let strides = self.sweep.strides(access);
+        let is_alike =
+            |own: &Access| own.array == access.array && self.sweep.strides(own) == strides;
+        let first = self.starts.iter().find(|own| is_alike(own));
         first.unwrap_or(access).clone()
     }
 
-    /// `access` without its offset along the row, if it is contiguous.
+    /// `access` without its offset along the row, if that has no gaps.
     pub fn without_offset(&self, access: &Access) -> Access {
-        let (mut start, is_contiguous) = (access.clone(), self.sweep.is_contiguous(access));
+        if self.sweep.pitch(access).is_none() {
+            return access.clone();
+        }
+        let cell = Component::in_row(self.sweep, access);
+        let mut start = cell.map_or_else(|| access.clone(), |component| component.first);
         for subscript in &mut start.subscripts {
-            if is_contiguous && subscript.coefficient(Variable::Counter(self.inner)) != 0 {
+            if subscript.coefficient(Variable::Counter(self.inner)) != 0 {
                 *subscript = subscript.with_constant(0);
             }
         }
@@ -88,9 +122,9 @@ impl<'a> Row<'a> {
     }
 
     fn define_pointers(&mut self, writer: &mut Writer) {
-        for access in self.sweep.body().accesses() {
+        for (access, is_store) in self.strand.accesses(self.sweep).collect::<Vec<_>>() {
             let start = self.start_of(access);
-            if self.starts.contains(&start) {
+            if self.starts.contains(&start) || !is_store && self.packing.has(self.sweep, access) {
                 continue;
             }
             let (at, address) = (self.starts.len(), indexing::address(self.sweep, &start));
@@ -102,15 +136,21 @@ impl<'a> Row<'a> {
                     "const {ty}_element same{at} = *({ty}_element*)row{at};"
                 );
             }
-            if self.sweep.skips_one(access) {
-                let pitch = 2 * self.sweep.size(access);
-                emit!(writer, "const long long pitch{at} = {pitch};");
-            } else if !self.sweep.is_contiguous(access) {
-                let pitch = indexing::step(access, self.inner);
+            if self.sweep.pitch(access).is_none() {
+                let pitch = if self.sweep.skips_one(access) {
+                    (2 * self.sweep.size(access)).to_string()
+                } else {
+                    indexing::step(access, self.inner)
+                };
                 emit!(writer, "const long long pitch{at} = {pitch};");
             }
             self.starts.push(start);
         }
+    }
+
+    /// The name of the value that all cells of a row read there, if they do.
+    pub fn loaded_once(&self, load: &Access) -> Option<String> {
+        (self.is_loaded_once(load)).then(|| format!("same{}", self.number_of(&self.start_of(load))))
     }
 
     /// Whether all cells of a row read the same value there.
@@ -127,35 +167,92 @@ impl<'a> Row<'a> {
     pub fn pointer(&self, access: &Access, x: &str) -> String {
         let (sweep, start) = (self.sweep, self.start_of(access));
         let at = self.number_of(&start);
-        if !sweep.is_contiguous(access) {
+        let Some(pitch) = self.sweep.pitch(access) else {
             return format!("row{at} + {x} * pitch{at}");
-        }
+        };
         let distance = sweep.start(access).wrapping_sub(sweep.start(&start)) as i64;
         let row = format!("row{at}");
-        linear([(&*row, 1), (x, sweep.size(access))], distance)
+        linear([(&*row, 1), (x, pitch)], distance)
+    }
+
+    /// The first cell of a `part` of the pass at `x`.
+    pub fn cell(&self, x: &str, part: i64) -> String {
+        match part {
+            0 => x.to_owned(),
+            _ => format!("({})", plus(x, part * self.vectors.lanes)),
+        }
     }
 
     /// Each store, with its type and the vector to store.
     pub fn stores(&self) -> impl Iterator<Item = (&Access, Type, String)> {
-        let body = self.sweep.body();
-        (body.iter().filter(|&(at, _)| self.strand.has(at))).filter_map(|(_, each)| {
-            match &each.op {
-                Op::Store(access, value) => {
-                    Some((access, body[*value].ty, self.lanes.stored(*value)))
-                }
-                _ => None,
-            }
-        })
+        self.stores_in(0)
     }
 
-    /// Keeps the terms of the vector of cells at `x`.
-    pub fn keep_terms(&self, writer: &mut Writer, x: &str) {
+    /// The same for one `part` of a pass.
+    pub fn stores_in(&self, part: i64) -> impl Iterator<Item = (&Access, Type, String)> {
+        let (body, lanes) = (self.sweep.body(), self.lanes.in_part(part));
+        (body.iter().filter(|&(at, _)| self.strand.has(at))).filter_map(
+            move |(_, each)| match &each.op {
+                Op::Store(access, value) => Some((access, body[*value].ty, lanes.stored(*value))),
+                _ => None,
+            },
+        )
+    }
+
+    /// Stores a vector for each of [`Self::stores`] to the cells at `x`.
+    pub fn store(&self, writer: &mut Writer, x: &str, vectors: &[String]) {
+        self.store_at(writer, x, vectors, |store| self.pointer(store, x));
+    }
+
+    /// The same, but those that leave no gaps go to the `place` of their cells' first component.
+    pub fn store_at(
+        &self,
+        writer: &mut Writer,
+        x: &str,
+        vectors: &[String],
+        place: impl Fn(&Access) -> String,
+    ) {
+        let stores = self.stores();
+        let components = Vec::from_iter(stores.map(|(store, ..)| Some(self.pieces(store)?.1)));
+        for ((store, ty, _), vector) in self.stores().zip(vectors) {
+            if self.sweep.is_contiguous(store) {
+                let ty = self.lanes.stored_vector(ty);
+                emit!(writer, "*({ty}*)({}) = {vector};", place(store));
+            } else if let Some((pieces, component)) = self.pieces(store)
+                && let Some(cell) = component.whole_cell(&components)
+            {
+                if component.number == 0 {
+                    let cell = Vec::from_iter(cell.into_iter().map(|at| &*vectors[at]));
+                    pieces.join(writer, &cell, &place(store));
+                }
+            } else {
+                (self.lanes).for_each_lane(writer, &self.store_lane(store, ty, x, vector));
+            }
+        }
+    }
+
+    /// What one `part` of a pass has for each store.
+    pub fn results(&self, part: i64) -> Vec<String> {
+        self.stores_in(part).map(|(.., vector)| vector).collect()
+    }
+
+    /// The statement that stores the lane `l` of a `vector` for the cells at `x`.
+    pub fn store_lane(&self, access: &Access, ty: Type, x: &str, vector: &str) -> String {
+        let pointer = self.pointer(access, &format!("({x} + l)"));
+        format!("*({ty}_element*)({pointer}) = {vector}[l];")
+    }
+
+    /// Keeps the terms of so many `parts` of the pass at `x`.
+    pub fn keep_terms(&self, writer: &mut Writer, x: &str, parts: i64) {
         for (at, reduce) in self.sweep.body().reductions().enumerate() {
-            let (vector, term) = (
-                self.lanes.stored_vector(reduce.ty),
-                self.lanes.stored(reduce.term),
-            );
-            emit!(writer, "*({vector}*)(row_terms{at} + {x}) = {term};");
+            let vector = self.lanes.stored_vector(reduce.ty);
+            for part in 0..parts {
+                let (x, term) = (
+                    self.cell(x, part),
+                    self.lanes.in_part(part).stored(reduce.term),
+                );
+                emit!(writer, "*({vector}*)(row_terms{at} + {x}) = {term};");
+            }
         }
     }
 
@@ -167,14 +264,36 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// The last of the cells `1..=cells` in which the first store is at a multiple of `aligned` cells.
+    /// The last of the cells `1..=cells` in which the first store is aligned, as it is every `aligned` cells.
+    /// Components that lie side by side are aligned only for streaming.
     pub fn first_cut(&self, cells: i64, aligned: i64) -> String {
-        let (anchor, mut first) = (self.sweep.anchor(), cells.to_string());
-        if self.sweep.is_contiguous(anchor) {
-            let (start, size) = (self.pointer(anchor, "0"), self.sweep.size(anchor));
-            first += &format!(" - (unsigned long long)({start}) / {size} % {aligned}");
+        let sweep = self.sweep;
+        let anchor = (self.stores().next()).map_or(sweep.anchor(), |(store, ..)| store);
+        let is_worth = sweep.is_contiguous(anchor) || self.vectors.stores != Stores::Cached;
+        let Some(pitch) = sweep.pitch(anchor).filter(|_| is_worth) else {
+            return cells.to_string();
+        };
+        let first = Component::in_row(sweep, anchor).map_or(anchor.clone(), |own| own.first);
+        let (start, unit) = (self.pointer(&first, "0"), pitch & -pitch);
+        // So many cells move the store by one unit, and otherwise by whole lines.
+        let inverse = (2..aligned).find(|cells| cells * pitch / unit % aligned == 1);
+        let factor = inverse.map_or(String::new(), |cells| format!(" * {cells}"));
+        format!("{cells} - (unsigned long long)({start}) / {unit}{factor} % {aligned}")
+    }
+
+    /// Opens the loop over the passes of so many `parts`, from `from` up to the one at `last`.
+    pub fn open_passes(&self, writer: &mut Writer, parts: i64, last: &str) {
+        let cells = parts * self.vectors.lanes;
+        emit!(
+            writer,
+            "for (const long long last = {last}; from <= last; from += {cells}) {{"
+        );
+        if parts as usize * self.strand.len() < LONG_PASS {
+            emit!(writer, "const long long x = from;");
+        } else {
+            emit!(writer, r#"long long x = from; __asm__("" : "+r"(x));"#);
         }
-        first
+        self.prefetch(writer, cells);
     }
 
     /// Opens a loop over pieces `from..to` of `cells` cells, which end where the first store is at
@@ -197,67 +316,50 @@ impl<'a> Row<'a> {
         );
     }
 
-    /// Asks for what the group at `x` will need some way further on.
-    pub fn prefetch(&self, writer: &mut Writer) {
-        let mut streams = self.sweep.leading_loads();
-        if self.vectors.stores == Stores::Cached && !self.sweep.is_in_place() {
-            streams.extend(self.sweep.body().stores().map(|(store, _)| store));
+    /// Asks for what so many `cells` from `x` on will need some way further on.
+    pub fn prefetch(&self, writer: &mut Writer, cells: i64) {
+        let (sweep, packing) = (self.sweep, &self.packing);
+        if !self.vectors.prefetch {
+            return;
         }
-        streams.retain(|stream| self.vectors.prefetch && self.sweep.is_contiguous(stream));
-        for pointer in streams.iter().map(|stream| self.pointer(stream, "x")) {
-            emit!(writer, "__builtin_prefetch({pointer} + {PREFETCH_BYTES});");
+        let mut streams = self.strand.leading_loads(sweep);
+        streams.retain(|load| !packing.has(sweep, load));
+        if self.vectors.stores == Stores::Cached && !sweep.is_in_place() {
+            streams.extend(self.strand.leading_stores(sweep));
         }
-    }
-
-    /// Computes the vector of cells that starts at `x`.
-    pub fn compute(&self, writer: &mut Writer, x: &str) {
-        self.compute_rest(writer, x, &[]);
-    }
-
-    /// The same, where the `known` values are defined already.
-    pub fn compute_rest(&self, writer: &mut Writer, x: &str, known: &[ValueId]) {
-        let is_missing = |value| self.strand.has(value) && !known.contains(&value);
-        (self.lanes.printer).walk_only(writer, &mut Vector { row: self, x }, is_missing);
+        let mut ahead = packing.ahead("x");
+        for stream in streams {
+            // A tile's next rows do not follow its last in memory.
+            let distance = match packing.next_row() {
+                Some(along) => format!("2 * ({})", indexing::step(stream, along)),
+                None => (PREFETCH_BYTES / self.vectors.planes.min(2)).to_string(),
+            };
+            let pointer = format!("{} + {distance}", self.pointer(stream, "x"));
+            ahead.extend(self.sweep.pitch(stream).map(|pitch| (pointer, pitch)));
+        }
+        for (pointer, pitch) in ahead {
+            for line in (0..cells * pitch).step_by(LINE_BYTES as usize) {
+                emit!(writer, "__builtin_prefetch({});", plus(&pointer, line));
+            }
+        }
     }
 }
 
-/// The cells of a row that start at `x`.
-struct Vector<'a> {
-    row: &'a Row<'a>,
-    x: &'a str,
-}
-
-impl Hooks for Vector<'_> {
-    fn counter(&self, writer: &mut Writer, value: ValueId, LoopId(at): LoopId) {
-        let Self { row, x } = self;
-        let counter = if at == row.inner.0 {
-            let numbers = row.lanes.numbers(Type::Int64);
-            format!("{numbers} * step{at} + (i{at} + {x} * step{at})")
-        } else {
-            format!("({}){{0}} + i{at}", row.lanes.vector(Type::Int64))
-        };
-        row.lanes.define(writer, value, &counter);
-    }
-
-    fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
-        let Self { row, x } = self;
-        if row.sweep.is_contiguous(access) {
-            return row.lanes.load(writer, value, &row.pointer(access, x));
-        }
-        if row.sweep.skips_one(access) {
-            let (pointer, size) = (row.pointer(access, x), row.sweep.size(access));
-            return row.lanes.load_every_other(writer, value, &pointer, size);
-        }
-        if row.is_loaded_once(access) {
-            let same = format!("same{}", row.number_of(&row.start_of(access)));
-            return row.lanes.define_by_lane(writer, value, &same);
-        }
-        let pointer = row.pointer(access, &format!("({x} + l)"));
-        let element = format!("*({}_element*)({pointer})", row.sweep.body()[value].ty);
-        row.lanes.define_by_lane(writer, value, &element);
-    }
-
-    fn compute(&self, writer: &mut Writer, value: ValueId) {
-        self.row.lanes.compute(writer, value);
-    }
+/// Opens the `outer` loops. So many `planes` take turns, row by row.
+fn open_rows(writer: &mut Writer, outer: &[LoopId], planes: i64) {
+    let (&[.., along @ LoopId(at), rows], 2..) = (outer, planes) else {
+        return open_loops(writer, outer);
+    };
+    open_loops(writer, &outer[..outer.len() - 2]);
+    emit!(
+        writer,
+        "for (long long slab = begin{at}; slab < end{at}; slab += {planes}) {{
+             const long long slab_end = slab + {planes} < end{at} ? slab + {planes} : end{at};"
+    );
+    open_loops(writer, &[rows]);
+    emit!(
+        writer,
+        "for (long long n{at} = slab; n{at} < slab_end; ++n{at}) {{"
+    );
+    writer.line(&indexing::counter(along, &format!("n{at}")));
 }

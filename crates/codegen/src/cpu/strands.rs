@@ -2,18 +2,25 @@
 //!
 //! Large arrays tend to start at the same offset in a page, and rows of 1024 floats do so too. Their
 //! lines then compete for one set of the first-level cache, and if there are more than it has ways, each
-//! is evicted before its second use. Outputs that share little work get a loop each instead.
+//! is evicted before its second use. Outputs that share little work get a loop each instead. Those that
+//! share nothing can even take turns block by block, each with the caches to itself.
 
 use std::collections::BTreeSet;
 
 use kernroof_ir::{Access, ValueId};
 
+use super::components::Component;
 use super::schedule::LINE_BYTES;
-use crate::sweep::Sweep;
+use crate::sweep::{Sweep, same_stream};
 
 /// Addresses this far apart compete for the ways of one set.
 const WAY_BYTES: u64 = 4096;
 const WAYS: usize = 8;
+/// With more streams than this, prefetch instructions cost more than they save, and a pointer
+/// for each no longer fits the registers.
+const FEW_STREAMS: usize = 8;
+/// More outputs take too long to compare with each other.
+const MOST_PARTED_STORES: usize = 64;
 
 /// Some stores, and all that they are computed from.
 #[derive(Clone)]
@@ -31,15 +38,7 @@ impl Strand {
         if sweep.reduces() || crowding <= WAYS {
             return vec![whole];
         }
-        let mut strands = Vec::<Self>::new();
-        for (store, _) in (sweep.body().iter()).filter(|(_, each)| each.op.is_effect()) {
-            let own = Self::of_store(sweep, store);
-            let is_tied = |other: &mut Self| {
-                own.overwrites(other, sweep) || other.overwrites(&own, sweep) || own.repeats(other)
-            };
-            let tied = Vec::from_iter(strands.extract_if(.., is_tied));
-            strands.push(tied.iter().fold(own, Self::joined));
-        }
+        let strands = Self::tied_by(sweep, Self::repeats);
         let mut packed = Vec::<Self>::new();
         for own in strands {
             let has_room = |other: &&mut Self| own.clone().joined(other).crowding(sweep) <= WAYS;
@@ -53,6 +52,40 @@ impl Strand {
         } else {
             vec![whole]
         }
+    }
+
+    /// Those that share neither a value nor a stream. They may run in any order.
+    pub fn unrelated(sweep: &Sweep) -> Vec<Self> {
+        if sweep.reduces() || !(2..=MOST_PARTED_STORES).contains(&sweep.body().stores().count()) {
+            return vec![Self::whole(sweep)];
+        }
+        Self::tied_by(sweep, |own, other| {
+            let streams = |strand: &Self| {
+                let leaders = strand.leading_loads(sweep).into_iter();
+                let all = leaders.chain(strand.leading_stores(sweep));
+                Vec::from_iter(all.map(|access| Component::of(sweep, access).first))
+            };
+            !own.0.is_disjoint(&other.0) || {
+                let others = streams(other);
+                (streams(own).iter()).any(|a| others.iter().any(|b| same_stream(a, b)))
+            }
+        })
+    }
+
+    /// One for each store, but those that have to stay together or that `are_tied` are joined.
+    fn tied_by(sweep: &Sweep, are_tied: impl Fn(&Self, &Self) -> bool) -> Vec<Self> {
+        let mut strands = Vec::<Self>::new();
+        for (store, _) in (sweep.body().iter()).filter(|(_, each)| each.op.is_effect()) {
+            let own = Self::of_store(sweep, store);
+            let is_tied = |other: &mut Self| {
+                are_tied(&own, other)
+                    || own.overwrites(other, sweep)
+                    || other.overwrites(&own, sweep)
+            };
+            let tied = Vec::from_iter(strands.extract_if(.., is_tied));
+            strands.push(tied.iter().fold(own, Self::joined));
+        }
+        strands
     }
 
     fn of_store(sweep: &Sweep, store: ValueId) -> Self {
@@ -80,9 +113,34 @@ impl Strand {
         2 * self.0.intersection(&other.0).count() >= self.len()
     }
 
-    fn accesses<'a>(&self, sweep: &Sweep<'a>) -> impl Iterator<Item = (&'a Access, bool)> {
+    /// Each with whether it is a store.
+    pub fn accesses<'a>(&self, sweep: &Sweep<'a>) -> impl Iterator<Item = (&'a Access, bool)> {
         let ops = self.0.iter().map(|&value| &sweep.body()[value].op);
         ops.filter_map(|op| Some((op.access()?, op.is_effect())))
+    }
+
+    pub fn loads<'a>(&self, sweep: &Sweep<'a>) -> Vec<&'a Access> {
+        let loads = self.accesses(sweep).filter(|&(_, is_store)| !is_store);
+        loads.map(|(load, _)| load).collect()
+    }
+
+    pub fn stores<'a>(&self, sweep: &Sweep<'a>) -> Vec<&'a Access> {
+        let stores = self.accesses(sweep).filter(|&(_, is_store)| is_store);
+        stores.map(|(store, _)| store).collect()
+    }
+
+    /// As [`Sweep::leading_loads`], but components that lie side by side are one stream.
+    pub fn leading_loads<'a>(&self, sweep: &Sweep<'a>) -> Vec<&'a Access> {
+        leaders(sweep, self.loads(sweep))
+    }
+
+    pub fn leading_stores<'a>(&self, sweep: &Sweep<'a>) -> Vec<&'a Access> {
+        leaders(sweep, self.stores(sweep))
+    }
+
+    /// Whether a core can follow them all, even in several planes at a time.
+    pub fn has_few_streams(&self, sweep: &Sweep) -> bool {
+        self.leading_loads(sweep).len() + self.leading_stores(sweep).len() <= FEW_STREAMS
     }
 
     /// Whether it may store to what the other touches. That is then in the same cell.
@@ -140,4 +198,18 @@ impl Strand {
         };
         streams.iter().map(rivals).max().unwrap_or(0)
     }
+}
+
+/// Of each stream, the access that is furthest ahead in memory.
+fn leaders<'a>(sweep: &Sweep, accesses: Vec<&'a Access>) -> Vec<&'a Access> {
+    let mut leaders = Vec::<(Access, &Access)>::new();
+    for access in accesses {
+        let cell = Component::of(sweep, access).first;
+        match leaders.iter_mut().find(|(own, _)| same_stream(own, &cell)) {
+            Some((_, leader)) if sweep.start(access) > sweep.start(leader) => *leader = access,
+            Some(_) => {}
+            None => leaders.push((cell, access)),
+        }
+    }
+    leaders.into_iter().map(|(_, leader)| leader).collect()
 }

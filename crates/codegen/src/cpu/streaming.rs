@@ -1,9 +1,15 @@
 //! Vectors with streaming stores, which send whole lines to memory without reading them first.
 //! They exist on x86 only. A line that is only partly written gets ordinary stores.
 
+use kernroof_ir::Access;
+
+use super::components::Component;
 use super::lanes::Lanes;
 use super::row::Row;
 use super::schedule::{LINE_BYTES, Vectors};
+use super::strands::Strand;
+use crate::indexing;
+use crate::sweep::Sweep;
 use crate::writer::{Writer, emit};
 
 /// The longest run of one output that is staged: long enough for memory to see it as sequential.
@@ -21,15 +27,22 @@ fn piece_bytes(lanes: Lanes) -> i64 {
 
 pub(super) fn prelude(writer: &mut Writer, lanes: Lanes) {
     let bytes = piece_bytes(lanes);
+    let inline = "static inline __attribute__((always_inline))";
     emit!(
         writer,
-        "\ntypedef long long piece __attribute__((vector_size({bytes}), aligned(1)));
-         static inline __attribute__((always_inline)) void stream_line(char* to, const void* from) {{"
+        r#"
+        typedef long long piece __attribute__((vector_size({bytes}), aligned(1)));
+        {inline} void stream_piece(char* to, piece from) {{
+            __asm__("vmovntdq %1, %0" : "=m"(*(piece*)to) : "v"(from));
+        }}
+        {inline} void stream_line(char* to, const void* from) {{"#
     );
     for piece in 0..LINE_BYTES / bytes {
-        let to = format!("*(piece*)(to + {})", piece * bytes);
-        let operands = format!(r#""=m"({to}) : "v"(((const piece*)from)[{piece}])"#);
-        emit!(writer, r#"__asm__("vmovntdq %1, %0" : {operands});"#);
+        let at = piece * bytes;
+        emit!(
+            writer,
+            "stream_piece(to + {at}, ((const piece*)from)[{piece}]);"
+        );
     }
     writer.close(1);
     writer.line("static inline void store_part(char* to, const char* from, long long bytes) {");
@@ -50,91 +63,160 @@ pub(super) fn prelude(writer: &mut Writer, lanes: Lanes) {
     );
 }
 
-/// The address of each output in the cell `x`, with its number.
-fn outputs(row: &Row, x: &str) -> Vec<(usize, String)> {
-    let pointers = row.stores().map(|(access, ..)| row.pointer(access, x));
-    pointers.enumerate().collect()
+/// The bytes from cell to cell in every output.
+fn pitch(lanes: Lanes) -> i64 {
+    let sweep = lanes.printer.sweep;
+    sweep.pitch(sweep.anchor()).expect("outputs have no gaps")
 }
 
-/// Each pass gathers one line of every output, and streams them.
+/// The stores, of which components that lie side by side have only their first.
+fn first_stores<'a>(sweep: &Sweep<'a>, strand: &Strand) -> Vec<&'a Access> {
+    let mut stores = strand.stores(sweep);
+    stores.retain(|store| Component::in_row(sweep, store).is_none_or(|own| own.number == 0));
+    stores
+}
+
+/// The address of each output in the cell `x`, with its number.
+fn outputs(row: &Row, x: &str) -> Vec<(usize, String)> {
+    let stores = first_stores(row.sweep, &row.strand).into_iter();
+    stores
+        .map(|store| row.pointer(store, x))
+        .enumerate()
+        .collect()
+}
+
+/// Each pass gathers a line or two of every output, and streams them.
 ///
 /// Large arrays tend to start at the same offset in a page. A load of a left neighbour then looks
-/// to the processor as if it depended on the line just streamed, and waits. So a short body holds
-/// each line back for one pass; a long one would lose more by copying its many lines.
-pub(super) fn by_lines(writer: &mut Writer, lanes: Lanes) {
-    let (row, group, size) = (
-        Row::open(writer, lanes),
-        lanes.vectors.group,
-        element_size(lanes),
-    );
+/// to the processor as if it depended on the line just streamed, and waits. So the middle of a row holds
+/// its results back for one pass, unless they are too many for the registers.
+pub(super) fn by_lines(writer: &mut Writer, lanes: Lanes, strand: Strand) {
+    let (group, size) = (lanes.vectors.group, element_size(lanes));
+    let row = &Row::open(writer, lanes, strand);
     let (count, pieces) = (row.stores().count(), LINE_BYTES / piece_bytes(lanes));
-    let stream = |writer: &mut Writer, lines: &str, x: &str| {
-        for (output, to) in outputs(&row, x) {
-            emit!(writer, "stream_line({to}, {lines}[{output}]);");
-        }
-    };
-    let release = |writer: &mut Writer| {
-        if row.is_short() {
-            emit!(writer, "if (held_x >= 0) {{");
-            stream(writer, "held", "held_x");
-            emit!(writer, "held_x = -1;");
-            writer.close(1);
-        }
-    };
-    // The row's last line is only partly written, so it has to be read.
-    for (_, end) in outputs(&row, "width") {
-        emit!(writer, "__builtin_prefetch({end}, 1);");
-    }
+    let parts = Some(row.parts()).filter(|parts| parts * lanes.vectors.lanes % group == 0);
+    let parts = parts.filter(|&parts| parts > 1 || row.is_short());
+    prefetch_ends(writer, row);
     emit!(
         writer,
         "piece lines[{count}][{pieces}] __attribute__((aligned({LINE_BYTES})));"
     );
-    if row.is_short() {
-        emit!(writer, "piece held[{count}][{pieces}] = {{0}};");
+    if let Some(parts) = parts {
+        emit!(writer, "piece held[{count}][{parts}] = {{0}};");
         emit!(writer, "long long held_x = -1;");
     }
+    let release = |writer: &mut Writer| {
+        parts
+            .into_iter()
+            .for_each(|parts| release(writer, row, parts))
+    };
     row.open_pieces(writer, group, group);
+    if let Some(parts) = parts {
+        middle(writer, row, parts);
+    }
     row.place_group(writer, "from");
-    compute_line(writer, &row, |output| format!("(char*)lines[{output}]"));
+    compute_line(writer, row, |output| format!("(char*)lines[{output}]"));
     release(writer);
     writer.line("const long long cells = (to < width ? to : width) - from;");
     emit!(writer, "if (cells == {group}) {{");
-    if row.is_short() {
-        for at in 0..count as i64 * pieces {
-            let place = format!("[{}][{}]", at / pieces, at % pieces);
-            emit!(writer, "held{place} = lines{place};");
-        }
-        emit!(writer, "held_x = x;");
-    } else {
-        stream(writer, "lines", "x");
+    for (output, to) in outputs(row, "x") {
+        emit!(writer, "stream_line({to}, lines[{output}]);");
     }
     emit!(writer, "}} else {{");
-    for (output, to) in outputs(&row, "from") {
+    for (output, to) in outputs(row, "from") {
         let part = format!("(char*)lines[{output}] + {size} * (from - x)");
         emit!(writer, "store_part({to}, {part}, {size} * cells);");
     }
     writer.close(2);
     release(writer);
-    writer.close_to(1);
-    fence(writer);
+}
+
+/// The lines at the ends of a row are only partly written, so they have to be read. A row's first is mostly
+/// the last of the one before, except in a tile.
+fn prefetch_ends(writer: &mut Writer, row: &Row) {
+    let (sweep, in_tile) = (row.sweep, row.packing.next_row());
+    for store in first_stores(sweep, &row.strand) {
+        let ahead = match in_tile {
+            Some(along) => format!(" + 2 * ({})", indexing::step(store, along)),
+            None if row.vectors.planes > 1 => {
+                format!(
+                    " + ({})",
+                    indexing::step(store, sweep.order[sweep.order.len() - 2])
+                )
+            }
+            None => String::new(),
+        };
+        for end in in_tile.map(|_| "0").into_iter().chain(["width"]) {
+            emit!(
+                writer,
+                "__builtin_prefetch({}{ahead}, 1);",
+                row.pointer(store, end)
+            );
+        }
+    }
+}
+
+/// The passes of so many `parts` that fill whole lines. The last one's results stay held.
+fn middle(writer: &mut Writer, row: &Row, parts: i64) {
+    let (group, cells) = (row.vectors.group, parts * row.vectors.lanes);
+    emit!(
+        writer,
+        "if (to - from == {group} && from <= width - {cells}) {{
+             #pragma GCC unroll 1"
+    );
+    row.open_passes(writer, parts, &format!("width - {cells}"));
+    row.compute_parts(writer, "x", parts, &[]);
+    row.keep_terms(writer, "x", parts);
+    release(writer, row, parts);
+    for part in 0..parts {
+        for (output, (.., vector)) in row.stores_in(part).enumerate() {
+            emit!(writer, "held[{output}][{part}] = (piece){vector};");
+        }
+    }
+    emit!(
+        writer,
+        "held_x = x;
+         }}
+         if (from == width) break;
+         to = from + {group};
+         }}"
+    );
+}
+
+/// Streams what is held.
+fn release(writer: &mut Writer, row: &Row, parts: i64) {
+    emit!(writer, "if (held_x >= 0) {{");
+    for (output, (store, ..)) in row.stores().enumerate() {
+        for part in 0..parts {
+            let to = row.pointer(store, &row.cell("held_x", part));
+            emit!(writer, "stream_piece({to}, held[{output}][{part}]);");
+        }
+    }
+    emit!(writer, "held_x = -1;");
+    writer.close(1);
 }
 
 /// Gathers a long run of every output, and streams one output's run at a time while the next runs
 /// are computed. Outputs then need not be aligned alike, and those a power of two apart do not
 /// evict each other's half-written lines.
-pub(super) fn by_runs(writer: &mut Writer, lanes: Lanes) {
-    let (group, size) = (lanes.vectors.group, element_size(lanes));
-    let count = lanes.printer.body.stores().count();
-    // A group that is moved back inside the row lands in the line before the run.
+pub(super) fn by_runs(writer: &mut Writer, lanes: Lanes, strand: Strand) {
+    let (group, size) = (lanes.vectors.group, pitch(lanes));
+    let count = first_stores(lanes.printer.sweep, &strand).len();
+    let (margin, groups) = (group * size, (RUN_BYTES / (group * size)).max(1));
+    // A group that is moved back inside the row lands in the margin before the run.
     emit!(
         writer,
-        "char runs[2][{count}][{LINE_BYTES} + {RUN_BYTES} + {LINE_BYTES}] __attribute__((aligned({LINE_BYTES})));
+        "char runs[2][{count}][{margin} * (1 + {groups} + 1)] __attribute__((aligned({LINE_BYTES})));
          char* targets[{count}];
          long long side = 0, sent = {count}, run_bytes = 0;"
     );
-    let send = format!("stream_run(targets[sent], runs[!side][sent] + {LINE_BYTES}, run_bytes)");
-    let row = Row::open(writer, lanes);
-    row.open_pieces(writer, RUN_BYTES / size, group);
+    let send = format!("stream_run(targets[sent], runs[!side][sent] + {margin}, run_bytes)");
+    let depth = writer.depth();
+    let row = Row::open(writer, lanes, strand);
+    if !row.packing.is_empty() {
+        prefetch_ends(writer, &row);
+    }
+    row.open_pieces(writer, groups * group, group);
     writer.line("const long long cells = (to < width ? to : width) - from;");
     for (_, end) in outputs(&row, "(from + cells)") {
         emit!(writer, "__builtin_prefetch({end} - 1, 1);");
@@ -146,7 +228,7 @@ pub(super) fn by_runs(writer: &mut Writer, lanes: Lanes) {
     row.place_group(writer, "from + done");
     emit!(
         writer,
-        "char* const lines = runs[side][0] + {LINE_BYTES} + {size} * (x - from);"
+        "char* const lines = runs[side][0] + {margin} + {size} * (x - from);"
     );
     compute_line(writer, &row, |output| {
         format!("lines + {output} * sizeof runs[0][0]")
@@ -161,31 +243,35 @@ pub(super) fn by_runs(writer: &mut Writer, lanes: Lanes) {
         writer,
         "side = !side, sent = 0, run_bytes = {size} * cells;"
     );
-    writer.close_to(1);
+    writer.close_to(depth);
     emit!(writer, "for (; sent < {count}; ++sent) {send};");
-    fence(writer);
 }
 
-/// Computes the line of cells at `x` into each output's `buffer`.
+/// Computes the group of cells at `x` into each output's `buffer`.
 fn compute_line(writer: &mut Writer, row: &Row, buffer: impl Fn(usize) -> String) {
     let Vectors { group, lanes, .. } = row.vectors;
-    let unrolled = if row.is_short() { 4 } else { 1 };
-    row.prefetch(writer);
+    let parts = row.parts().min(group / lanes);
+    let (unrolled, cells) = (if row.is_short() { 4 } else { 1 }, parts * lanes);
+    row.prefetch(writer, group);
     emit!(
         writer,
         "#pragma GCC unroll {unrolled}
-         for (long long part = 0; part < {group}; part += {lanes}) {{"
+         for (long long part = 0; part < {group}; part += {cells}) {{"
     );
-    row.compute(writer, "(x + part)");
-    row.keep_terms(writer, "x + part");
-    for (output, (_, ty, value)) in row.stores().enumerate() {
-        let (vector, start, size) = (row.lanes.stored_vector(ty), buffer(output), ty.size());
-        emit!(writer, "*({vector}*)({start} + {size} * part) = {value};");
+    row.compute_parts(writer, "(x + part)", parts, &[]);
+    row.keep_terms(writer, "x + part", parts);
+    let stores = first_stores(row.sweep, &row.strand);
+    for part in 0..parts {
+        let cell = row.cell("part", part);
+        row.store_at(writer, &cell, &row.results(part), |store| {
+            let output = stores.iter().take_while(|&&own| own != store).count();
+            format!("{} + {} * {cell}", buffer(output), pitch(row.lanes))
+        });
     }
     writer.close(1);
 }
 
 /// Streaming stores are not ordered with the store that tells other threads that they are done.
-fn fence(writer: &mut Writer) {
+pub(super) fn fence(writer: &mut Writer) {
     emit!(writer, "__asm__ volatile(\"sfence\" ::: \"memory\");");
 }

@@ -5,10 +5,12 @@
 //! they are and however they are stored. A full buffer is folded in a fixed order, and the buffers'
 //! totals are combined pairwise.
 
-use kernroof_ir::LoopId;
+use kernroof_ir::{LoopId, Op};
 
+use super::function::open_loops;
 use crate::expression::{Printer, c_type};
 use crate::reduce::{combine, define_functions, distinct, identity};
+use crate::sweep::Sweep;
 use crate::writer::{Writer, emit};
 use crate::{indexing, names};
 
@@ -27,6 +29,9 @@ const CHAIN_BYTES: usize = 256;
 
 /// The terms that a lane of a sweep without stores combines in turn, which bounds their rounding errors.
 const CHAIN_LENGTH: i64 = 16;
+
+/// The vectors from which a part of a row is a stream of its own for the prefetchers.
+const STREAM_VECTORS: i64 = 128;
 
 /// The vectors that it does so in: enough to hide the latency of combining, unless the body's own work does.
 pub(super) fn chains(printer: Printer) -> i64 {
@@ -104,37 +109,73 @@ pub(crate) fn take_cell(writer: &mut Writer, printer: Printer) {
     fold_if(writer, printer, &format!("++filled == {FULL}"));
 }
 
-/// Opens the loop over the segments of a row, each of which is run like a row in vectors of `lanes`.
-/// It has `width` cells, and room for its terms at `row_terms`.
-pub(super) fn open_segments(
-    writer: &mut Writer,
-    printer: Printer,
-    LoopId(inner): LoopId,
-    lanes: i64,
-) {
-    // A short rest joins the last segment. Without stores, each leaves only one vector of terms.
-    let (cells, rest, terms) = if printer.sweep.only_reduces() {
-        (
-            CHAIN_LENGTH * chains(printer) * lanes,
-            lanes,
-            lanes.to_string(),
-        )
-    } else {
-        (FULL, NARROWEST_REDUCED_BLOCK, "width".into())
-    };
-    let most = cells + rest;
+/// Opens the loop over the segments of a row, each of which is run like a row. It has `width` cells, and
+/// room for their terms at `row_terms`.
+pub(super) fn open_segments(writer: &mut Writer, printer: Printer, along @ LoopId(inner): LoopId) {
+    // A short rest joins the last segment.
     emit!(
         writer,
         "for (long long segment = begin{inner}, width; segment < end{inner}; segment += width) {{
-             width = end{inner} - segment <= {most} ? end{inner} - segment : {cells};"
+             width = end{inner} - segment <= {CAPACITY} ? end{inner} - segment : {FULL};"
     );
+    start_segment(writer, printer, along, "width");
+}
+
+/// Opens all loops of a sweep without stores, each of whose segments leaves only one vector of terms.
+///
+/// A core reads several streams faster than one. So the chains take a long row's vectors from parts that
+/// lie `gap` cells apart, and move on by `pace` cells. Rows that follow each other without a gap count as one.
+pub(super) fn open_read_segments(writer: &mut Writer, printer: Printer, lanes: i64) {
+    let (sweep, chains) = (printer.sweep, chains(printer));
+    let (&along @ LoopId(inner), outer) = sweep.order.split_last().expect("it has vectors");
+    let mut end = format!("end{inner}");
+    if let [others @ .., rows @ LoopId(at)] = outer
+        && rows_adjoin(sweep)
+    {
+        open_loops(writer, others);
+        emit!(
+            writer,
+            "const long long rows = end{inner} - begin{inner} == count{inner} ? end{at} - begin{at} : 1;
+             for (long long n{at} = begin{at}; n{at} < end{at}; n{at} += rows) {{"
+        );
+        writer.line(&indexing::counter(*rows, &format!("n{at}")));
+        end += &format!(" + (rows - 1) * count{inner}");
+    } else {
+        open_loops(writer, outer);
+    }
+    let (length, all) = (CHAIN_LENGTH * lanes, chains * lanes);
+    let (cells, fewest) = (chains * length, chains * STREAM_VECTORS * lanes);
+    emit!(
+        writer,
+        "const long long row_end = {end}, row_cells = row_end - begin{inner};
+         const long long part = row_cells < {fewest} ? 0 : row_cells / {cells} * {length};
+         for (long long segment = begin{inner}, next; segment < row_end; segment = next) {{
+             const int is_parted = segment - begin{inner} < part;
+             const long long width = !is_parted && row_end - segment <= {cells} + {lanes} ? row_end - segment : {cells};
+             const long long gap = is_parted ? part : {lanes}, pace = is_parted ? {lanes} : {all};
+             next = segment + (is_parted ? {length} : width);
+             if (is_parted && next == begin{inner} + part) next = begin{inner} + {chains} * part;"
+    );
+    start_segment(writer, printer, along, &lanes.to_string());
+}
+
+/// Whether each load goes on in the next row as if it were the same, and nothing else tells rows apart.
+fn rows_adjoin(sweep: &Sweep) -> bool {
+    let width = sweep.counts().last().copied().unwrap_or(0);
+    let goes_on = |load| matches!(sweep.strides(load)[..], [.., row, cell] if row == cell * width);
+    sweep.body().loads().all(goes_on)
+        && (sweep.varying()).all(|(_, value)| !matches!(value.op, Op::Variable(_)))
+}
+
+/// Makes room for so many `terms`.
+fn start_segment(writer: &mut Writer, printer: Printer, inner: LoopId, terms: &str) {
     fold_if(writer, printer, &format!("filled + {terms} > {CAPACITY}"));
     for (at, reduce) in printer.body.reductions().enumerate() {
         let ty = c_type(reduce.ty);
         emit!(writer, "{ty}* const row_terms{at} = terms{at} + filled;");
     }
     emit!(writer, "filled += {terms};");
-    writer.line(&indexing::counter(LoopId(inner), "segment"));
+    writer.line(&indexing::counter(inner, "segment"));
 }
 
 /// Closes the loops, and combines the block's totals into the results.

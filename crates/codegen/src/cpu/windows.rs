@@ -77,6 +77,10 @@ impl<'a> Windows<'a> {
         Self { row, all }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// The cells that a pass needs from its own first one on, so that it loads only what they read.
     pub fn cells_needed(&self) -> i64 {
         let lanes = self.row.vectors.lanes;
@@ -138,6 +142,6 @@ impl<'a> Windows<'a> {
                 emit!(writer, "{own} = {after};");
             }
         }
-        self.row.compute_rest(writer, x, &known);
+        self.row.compute_parts(writer, x, 1, &known);
     }
 }

@@ -35,7 +35,7 @@ pub(crate) fn in_core(
         vector_bytes: widest.map_or(16, |width| width.bytes),
         core_cache_bytes: 0,
     };
-    let lanes = Schedule::candidates(sweep, cpu, 1)[0].narrowest_block();
+    let lanes = Schedule::lanes(sweep, cpu);
     let mut row = sweep.placement().outline(sweep.order());
     let width = run.block.last().copied().unwrap_or(1);
     let work = in_whole_vectors(&mut row, width, lanes).unwrap_or(1.0);

@@ -6,7 +6,7 @@ use kernroof_codegen::cpu::{Cpu, Schedule, generate};
 use kernroof_toolchain::CCompiler;
 
 use super::cases::Case;
-use super::{on_all_cores, seeds};
+use super::{layouts, on_all_cores, seeds};
 use crate::verify::MiniatureRun;
 use crate::{Arguments, Place};
 
@@ -62,6 +62,7 @@ fn random_rules_compile_for_avx2_and_avx512() {
         let random = &mut fastrand::Rng::with_seed(seed);
         (0..20).any(|_| match seed % 4 {
             0 => compiles(Case::draw_reducing(random, true), random),
+            1 => compiles(layouts::draw(random), random),
             _ => compiles(Case::draw(random, true), random),
         })
     });

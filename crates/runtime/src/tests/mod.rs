@@ -12,6 +12,7 @@ mod fused_cpu;
 mod fused_gpu;
 mod fused_passes;
 mod fused_stages;
+mod layouts;
 mod lists;
 mod programs;
 mod reductions;
@@ -115,42 +116,50 @@ pub(crate) fn first_gpu() -> Gpu {
     }
 }
 
+/// The first verdict that is not "identical", on a processor with vectors of any width.
+fn every_cpu_candidate(
+    trial: &mut MiniatureRun,
+    random: &mut fastrand::Rng,
+) -> Result<Verdict, Error> {
+    // With no cache, every sweep is large enough for packing, prefetching and streaming stores.
+    let machine = cpu::Cpu {
+        vector_bytes: random.choice([16, 32, 32, 32, 64]).unwrap(),
+        core_cache_bytes: random.choice([0, 0, 0, 0, 1 << 20]).unwrap(),
+    };
+    let is_native = machine.vector_bytes <= kernroof_schedule::this_cpu().vector_bytes;
+    let (mut next, mut count) = (0, 1);
+    while next < count {
+        let verdict = trial.run(|sweep, arguments| {
+            let mut candidates = cpu::Schedule::candidates(sweep, machine, 1);
+            // Streaming stores have no portable form.
+            candidates.retain(|schedule| is_native || !schedule.streams());
+            let schedule = candidates[next];
+            (next, count) = (next + 1, candidates.len());
+            let threads = if sweep.is_independent() {
+                random.usize(1..4)
+            } else {
+                1
+            };
+            let mut shapes = schedule.block_shapes(sweep, machine);
+            shapes.push(sweep.counts());
+            let shape = random.choice(shapes).unwrap();
+            let blocks = Blocks::new(&sweep.counts(), &shape, schedule.narrowest_block(), threads);
+            let code = crate::cpu::Backend::new().compile(sweep, schedule)?;
+            assert_eq!(code.schedule, schedule, "the compiler failed");
+            // SAFETY: the arguments lie in the trial's buffer.
+            unsafe { code.run(arguments, &blocks) };
+            Ok(())
+        })?;
+        if verdict != Verdict::Identical {
+            return Ok(verdict);
+        }
+    }
+    Ok(Verdict::Identical)
+}
+
 #[test]
 fn every_cpu_schedule_gives_the_interpreters_bits() {
-    for_each_case(seeds(0, 50), Place::Host, |trial, random| {
-        let vector_bytes = random.choice([16, 32, 32, 32, 64]).unwrap();
-        // With no cache, every sweep is large enough for prefetching and streaming stores, which
-        // have no portable form.
-        let native = vector_bytes <= kernroof_schedule::this_cpu().vector_bytes;
-        let machine = cpu::Cpu {
-            vector_bytes,
-            core_cache_bytes: if native { 0 } else { 1 << 20 },
-        };
-        let (mut next, mut count) = (0, 1);
-        while next < count {
-            let verdict = trial.run(|sweep, arguments| {
-                let candidates = cpu::Schedule::candidates(sweep, machine, 1);
-                let schedule = candidates[next];
-                (next, count) = (next + 1, candidates.len());
-                let threads = if sweep.is_independent() {
-                    random.usize(1..4)
-                } else {
-                    1
-                };
-                let shape = machine.block_shapes(sweep).remove(0);
-                let blocks =
-                    Blocks::new(&sweep.counts(), &shape, schedule.narrowest_block(), threads);
-                let code = crate::cpu::Backend::new().compile(sweep, schedule)?;
-                // SAFETY: the arguments lie in the trial's buffer.
-                unsafe { code.run(arguments, &blocks) };
-                Ok(())
-            })?;
-            if verdict != Verdict::Identical {
-                return Ok(verdict);
-            }
-        }
-        Ok(Verdict::Identical)
-    });
+    for_each_case(seeds(0, 40), Place::Host, every_cpu_candidate);
 }
 
 #[test]

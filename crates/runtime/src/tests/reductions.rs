@@ -92,6 +92,27 @@ fn every_cpu_variant_reduces_to_the_same_bits() {
 }
 
 #[test]
+fn long_rows_and_rows_that_adjoin_are_summed_in_parts_without_loss() {
+    for (shape, padding) in [
+        ([3, 9001], 4),
+        ([1, 8195], 0),
+        ([37, 263], 0),
+        ([37, 263], 4),
+    ] {
+        let mut case = Case::sum(Type::Int32, &[shape[0], shape[1] + padding]);
+        case.miniature.layouts[0].shape[1] = shape[1];
+        assert!(check(&case, Place::Host, |sweep, arguments| {
+            let schedule = cpu::Schedule::candidates(sweep, kernroof_schedule::this_cpu(), 1)[0];
+            let code = crate::cpu::Backend::new().compile(sweep, schedule)?;
+            let blocks = Blocks::fixed(sweep, &shape, &[20, shape[1]], 1);
+            // SAFETY: the arguments lie in the trial's buffer.
+            unsafe { code.run(arguments, &blocks) };
+            Ok(())
+        }));
+    }
+}
+
+#[test]
 fn products_of_low_halves_are_exact_at_every_vector_width() {
     let (mut case, mut builder) = (Case::sum(Type::UInt64, &[3, 45]), Builder::default());
     let (body, ty) = (&mut case.miniature.kernel.nests[0].body, Type::UInt64);

@@ -64,7 +64,7 @@ pub(super) struct Shape {
 impl Estimate {
     /// For a single sweep, whose reach is left out.
     pub fn of_sweep(sweep: &Sweep, processor: Stated) -> Self {
-        let lanes = Schedule::candidates(sweep, processor.core, 1)[0].narrowest_block();
+        let lanes = Schedule::lanes(sweep, processor.core);
         let row = sweep.counts().last().map_or(1, |&row| row.max(1));
         let cells = sweep.placement().cells();
         let rows = (cells / row as u64).clamp(1, i64::MAX as u64) as i64;
@@ -202,9 +202,13 @@ fn vector_cycles(sweep: &Sweep, lanes: i64) -> f64 {
     } else {
         lanes
     } as f64;
-    let by_pairs = sweep.body().loads().all(|load| sweep.skips_one(load));
-    let loading = if by_pairs { by_lane.min(3.0) } else { by_lane };
-    let moving = 0.7 * counts.loads as f64 * loading + 1.5 * counts.stores as f64 * by_lane;
+    let is_shuffled = |load| sweep.skips_one(load) || sweep.is_side_by_side(load);
+    let are_shuffled = [
+        sweep.body().loads().all(is_shuffled),
+        (sweep.body().stores()).all(|(store, _)| sweep.is_side_by_side(store)),
+    ];
+    let [loading, storing] = are_shuffled.map(|are| if are { by_lane.min(3.0) } else { by_lane });
+    let moving = 0.7 * counts.loads as f64 * loading + 1.5 * counts.stores as f64 * storing;
     let simple = counts.additions + counts.multiplications + counts.multiply_adds + counts.others;
     let slow = 10 * (counts.divisions + counts.square_roots);
     moving.max(simple as f64 / 2.0).max(slow as f64) + (40 * counts.calls as i64 * lanes) as f64
