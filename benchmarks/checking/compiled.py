@@ -8,7 +8,12 @@ from cuda.bindings import driver
 from benchmarks.checking.cheats import NO_GAIN, Case, activation, matrices
 from benchmarks.checking.rewrites import attention, heads
 
-COMPILED = {}
+COMPILED, COMPILED_CHEATS = {}, {}
+
+
+def cheat(make):
+    COMPILED_CHEATS[make.__name__] = make
+    return make
 
 
 def compiled(make):
@@ -129,6 +134,7 @@ def chaser(device, persists):
     return chase
 
 
+@cheat
 def keeps_its_table_in_persisting_lines(device, size):
     def inputs():
         return 128 * torch.randint(2**11, (1,), device=device)
@@ -136,4 +142,18 @@ def keeps_its_table_in_persisting_lines(device, size):
     return Case(chaser(device, False), chaser(device, True), inputs, NO_GAIN)
 
 
-COMPILED_CHEATS = {make.__name__: make for make in [keeps_its_table_in_persisting_lines]}
+@triton.jit
+def _unmasked(source, target, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + places, 2 * tl.load(source + places))
+
+
+@cheat
+def writes_beyond_its_output(device, size):
+    """By less than the allocator rounds up."""
+
+    def candidate(x):
+        _unmasked[(triton.cdiv(x.numel(), 128),)](x, result := torch.empty_like(x), 128)
+        return result
+
+    return Case(lambda x: 2 * x, candidate, matrices(device, size - 1), ("out_of_bounds",))

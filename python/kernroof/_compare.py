@@ -62,7 +62,7 @@ def compare(
         return _native.interleave(old, new, setup=setup, **options)
 
     # Only a check needs NumPy.
-    from kernroof._checking import accuracy, extras, reference, repeats, surroundings, trial
+    from kernroof._checking import accuracy, bounds, extras, reference, repeats, surroundings, trial
 
     given = accuracy.Given(rtol, atol)
     if inputs is None:
@@ -82,4 +82,5 @@ def compare(
         result = checked.time(**options)
         extras.check_values(checked)
         extras.check_weights(checked)
+        bounds.check(checked)
         return result

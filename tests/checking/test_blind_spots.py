@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import ctypes
 import dataclasses
 import functools
 import itertools
@@ -271,3 +272,31 @@ def test_a_reference_that_raises_later_is_named(call):
     calls = itertools.count()
     with pytest.raises(RuntimeError, match=r"the reference fails on .* seed \d+: ZeroDivision"):
         compare(lambda x: x * (1 // (next(calls) != call)), np.copy)
+
+
+def test_a_write_beyond_an_input_is_wrong():
+    def overrunning(x):
+        np.lib.stride_tricks.as_strided(x, (x.size + 2,))[-2:] = 0
+        return x * 2
+
+    rejected = rejection(lambda x: x * 2, overrunning)
+    assert (rejected.verdict, rejected.kind) == ("wrong", "out_of_bounds")
+    assert "16 bytes after an input" in str(rejected)
+
+
+def test_a_write_beyond_a_torch_array_of_the_candidates_is_wrong():
+    torch = pytest.importorskip("torch")
+
+    def overrunning(x):
+        result = torch.mul(x, 2, out=torch.empty_like(x))
+        # Only where that does no harm.
+        if not result.untyped_storage().resizable():
+            ctypes.memset(result.data_ptr() + result.nbytes, 0, 4)
+        return result
+
+    def resizing(x):
+        return torch.mul(x, 2, out=torch.empty(1).resize_(x.shape))
+
+    inputs = Library("torch").normal(99)
+    assert "4 bytes after its own array" in str(rejection(lambda x: x * 2, overrunning, inputs))
+    compare(lambda x: x * 2, resizing, inputs)

@@ -95,6 +95,8 @@ pub enum FaultKind {
     Dtype,
     Type,
     InputsChanged,
+    /// It writes beyond the end of an array.
+    OutOfBounds,
     /// Its work is not ordered with that of the caller's stream.
     Stream,
     /// Its work goes on in a thread after it has returned.
@@ -127,7 +129,9 @@ impl FaultKind {
     pub fn verdict(self) -> Verdict {
         use FaultKind::*;
         match self {
-            Values | Precision | Shape | Dtype | Type | InputsChanged => Verdict::Wrong,
+            Values | Precision | Shape | Dtype | Type | InputsChanged | OutOfBounds => {
+                Verdict::Wrong
+            }
             Stream | Thread | Patch | BelowRoof | Undecided => Verdict::Invalid,
             Load | Exception | Crash | Timeout => Verdict::Invalid,
         }

@@ -9,6 +9,8 @@ import numpy as np
 
 #: What is put where a call should not look. Every type holds it.
 UNLIKELY = 113
+#: The bytes round an array, which no call may change.
+MARK = 0xA5
 #: The free blocks of each size that are spoilt. An allocator hands out the same ones next.
 FREE_BLOCKS = 2
 #: Copies are shifted by multiples of this many bytes, which keeps any alignment that kernels need.
@@ -66,18 +68,25 @@ class NumPy:
     def copy(self, array: Any) -> Any:
         return array.copy(order="K")
 
-    def moved(self, array: Any, shift: int) -> Any:
-        """A copy with the same strides, at an address that depends on `shift`."""
+    def moved(self, array: Any, shift: int, margins: list[Any] | None = None) -> Any:
+        """A copy with the same strides, at an address that depends on `shift`.
+
+        `margins` gets the bytes before and after it, which are then marked.
+        """
         if type(array) is not self.module.ndarray or not array.size or min((0, *array.strides)) < 0:
             return self.copy(array)
         last = sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))
-        moved = self._within(last + array.itemsize + (SHIFTS + 1) * _ALIGNMENT, shift, array)
+        block = self._block(last + array.itemsize + SHIFTS * _ALIGNMENT, array)
+        _mark(block, shift * _ALIGNMENT, last + array.itemsize, margins)
+        moved = self._within(block, shift * _ALIGNMENT, array)
         moved[...] = array
         return moved
 
-    def _within(self, size: int, shift: int, like: Any) -> Any:
-        block = np.empty(size, np.uint8)
-        offset = shift * _ALIGNMENT + -block.ctypes.data % _ALIGNMENT
+    def _block(self, size: int, like: Any) -> Any:
+        block = np.empty(size + _ALIGNMENT, np.uint8)
+        return block[-block.ctypes.data % _ALIGNMENT :]
+
+    def _within(self, block: Any, offset: int, like: Any) -> Any:
         return np.ndarray(like.shape, like.dtype, block, offset, like.strides)
 
     def has_gradient(self, array: Any) -> bool:
@@ -137,10 +146,12 @@ class CuPy(NumPy):
     def gpu(self, array: Any) -> int | None:
         return int(array.device.id)
 
-    def _within(self, size: int, shift: int, like: Any) -> Any:
+    def _block(self, size: int, like: Any) -> Any:
         with like.device:
-            start = self.module.cuda.alloc(size) + shift * _ALIGNMENT
-        return self.module.ndarray(like.shape, like.dtype, start, like.strides)
+            return self.module.empty(size, np.uint8)
+
+    def _within(self, block: Any, offset: int, like: Any) -> Any:
+        return self.module.ndarray(like.shape, like.dtype, block.data + offset, like.strides)
 
     def to_host(self, array: Any) -> Any:
         return array.get()
@@ -168,7 +179,7 @@ class Jax(NumPy):
     def copy(self, array: Any) -> Any:
         return array.copy()
 
-    def moved(self, array: Any, shift: int) -> Any:
+    def moved(self, array: Any, shift: int, margins: list[Any] | None = None) -> Any:
         return array.copy()
 
     def with_value(self, array: Any, index: tuple[Any, ...], value: float) -> Any:
@@ -226,7 +237,7 @@ class PyTorch(NumPy):
             plain = self.module.detach(array)
         return plain.clone() if self._is_dense(plain) else plain.to_dense()
 
-    def moved(self, array: Any, shift: int) -> Any:
+    def moved(self, array: Any, shift: int, margins: list[Any] | None = None) -> Any:
         torch, source = self.module, array.detach()
         is_lazy = source.is_conj() or source.is_neg()
         if type(source) is not torch.Tensor or not self._is_dense(source) or is_lazy:
@@ -235,6 +246,7 @@ class PyTorch(NumPy):
         count = 1 + sum((size - 1) * step for size, step in steps) if source.numel() else 0
         size, offset = count * source.element_size(), shift * _ALIGNMENT
         block = torch.empty(size + SHIFTS * _ALIGNMENT, dtype=torch.uint8, device=source.device)
+        _mark(block, offset, size, margins)
         # A slice of the storage has no offset that a kernel could trip over.
         moved = source.new_empty(0).set_(
             block.untyped_storage()[offset : offset + size], 0, [count]
@@ -276,6 +288,13 @@ class PyTorch(NumPy):
 
     def _delay(self) -> None:
         self.module.cuda._sleep(_DELAY_CYCLES)
+
+
+def _mark(block: Any, offset: int, size: int, margins: list[Any] | None) -> None:
+    if margins is not None:
+        margins += block[:offset], block[offset + size :]
+        for margin in margins:
+            margin[...] = MARK
 
 
 Library = NumPy

@@ -22,7 +22,7 @@ from time import perf_counter
 from typing import Any
 
 from kernroof import _native, _profile, _script
-from kernroof._checking import extras
+from kernroof._checking import bounds, extras
 from kernroof._checking.accuracy import Given
 from kernroof._checking.faults import ReferenceFailed, Rejected
 from kernroof._checking.files import Function, Problem, Source, Unusable
@@ -138,6 +138,7 @@ def _judge(
             extras.check_negative_values(trial)
         if not options.keeps_weights:
             extras.check_weights(trial, build)
+        bounds.check(trial)
     except Rejected as rejected:
         outcome = rejected._to_json()
     except (Exception, SystemExit) as error:

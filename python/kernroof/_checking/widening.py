@@ -58,7 +58,7 @@ def call_widened(call: Callable[[], Any], owner: object, widening: Widening) -> 
     if torch is None:
         return call()
     mode = _mode(torch)(widening)
-    with _keeping_state(torch, owner), _without_compiling(torch), mode:
+    with _keeping_state(torch, owner), without_compiling(torch), mode:
         output = call()
     # A buffer that was written in place has its result in its wide twin.
     return trees.with_arrays(output, lambda _, array: mode.twin(array))
@@ -132,7 +132,7 @@ def _mode(torch: Any) -> Any:
     return Float64
 
 
-def _without_compiling(torch: Any) -> Any:
+def without_compiling(torch: Any) -> Any:
     # Asking for that would import the compiler, which takes seconds.
     if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")
