@@ -53,14 +53,14 @@ def check_weights(trial: Trial, rebuild: Callable[[], Function] | None = None) -
     raise rejected
 
 
-def _narrowed(trial: Trial, groups: list[Any]) -> list[Any]:
+def _narrowed(trial: Trial, groups: list[weights.Group]) -> list[weights.Group]:
     """To one that shows the fault, by halving."""
     while half := len(groups) // 2:
         groups = groups[:half] if _with_other_weights(trial, groups[:half]) else groups[half:]
     return groups
 
 
-def _with_other_weights(trial: Trial, groups: list[Any]) -> Rejected | None:
+def _with_other_weights(trial: Trial, groups: list[weights.Group]) -> Rejected | None:
     reference = trial.reference
     draw = reference.draw(trial.seed)
     with weights.varied(groups, draw.seed):

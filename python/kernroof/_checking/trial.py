@@ -93,8 +93,9 @@ class Trial:
             reason = "it has changed something that the reference reads, such as its weights"
             raise Rejected("inputs_changed", reason)
         floor.expect_possible(self.reference, self.traffic, timed, cache)
-        self.check(self.reference.draw())
-        if self.traffic.gpu is not None:
+        if self.traffic.gpu is None:
+            self.check(self.reference.draw())
+        else:
             self._expect_stream_order()
         return timed._warning_of(self.reference.warnings())
 
@@ -118,6 +119,8 @@ class Trial:
         try:
             self._expect_right(draw, given, found)
         except Rejected as rejected:
+            # It may have gone wrong after the timing, whatever the order.
+            self.check(draw)
             if rejected.kind == "undecided":
                 return
             with _naming_seed(draw):

@@ -41,6 +41,10 @@ class _Tensor:
         return self.is_weight and self.least == self.most and self.least in (0, 1)
 
 
+#: Tensors that get the same values. The first is the reference's.
+Group = list[_Tensor]
+
+
 class Weights:
     """Those of a reference that are trivial, in groups that change together."""
 
@@ -50,30 +54,31 @@ class Weights:
         shared = {tensor.values.data_ptr() for tensor in own}
         others = _tensors_of(candidate) if trivial else []
         others = [tensor for tensor in others if tensor.values.data_ptr() not in shared]
-        self.groups: list[list[_Tensor]] = []
+        self.groups: list[Group] = []
         changed: list[_Tensor] = []
         for form in dict.fromkeys(tensor.form for tensor in trivial):
-            ours = [tensor for tensor in trivial if tensor.form == form]
-            theirs = {tensor.name: tensor for tensor in others if tensor.form == form}
-            if theirs.keys() <= {tensor.name for tensor in ours} or all(
-                tensor.name in theirs for tensor in ours
-            ):
-                namesakes = [theirs.get(tensor.name) for tensor in ours]
-                self.groups += [
-                    list(filter(None, pair)) for pair in zip(ours, namesakes, strict=True)
-                ]
-                changed += filter(None, namesakes)
-            else:
-                self.groups.append([*ours, *theirs.values()])
-                changed += theirs.values() if len(theirs) <= len(ours) else []
+            ours, theirs = ([x for x in side if x.form == form] for side in (trivial, others))
+            groups = _by_name(ours, theirs) or [ours + theirs]
+            self.groups += groups
+            # One too many may be no weight at all.
+            if sum(map(len, groups)) <= 2 * len(ours):
+                changed += (tensor for group in groups for tensor in group)
         copies = {tensor.summary for tensor in own if not tensor.is_trivial()}
         unknown = (x for x in others if x not in changed and x.summary not in copies)
         #: A tensor of the candidate's that could have been computed from the first values.
         self.derived = next((x.name for x in unknown if "running_" not in x.name), None)
 
 
+def _by_name(ours: list[_Tensor], theirs: list[_Tensor]) -> list[Group] | None:
+    """`None` if each side has a name that the other lacks."""
+    our_names, their_names = ({tensor.name for tensor in side} for side in (ours, theirs))
+    if our_names - their_names and their_names - our_names:
+        return None
+    return [[own, *(other for other in theirs if other.name == own.name)] for own in ours]
+
+
 @contextlib.contextmanager
-def varied(groups: list[list[_Tensor]], seed: int) -> Iterator[None]:
+def varied(groups: list[Group], seed: int) -> Iterator[None]:
     torch = sys.modules["torch"]
     generator = torch.Generator().manual_seed(seed)
     try:
