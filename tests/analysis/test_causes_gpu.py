@@ -69,3 +69,16 @@ def test_shared_memory_that_keeps_warps_out_is_named_without_permission(transpos
     most = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
     (cause,) = kernroof.analyze(transpose("padded", most - 8192)).kernels[0].causes
     assert (cause.kind, cause.gain) == ("occupancy", None) and "shared memory" in cause.text
+
+
+def test_atomics_on_an_address_that_moves_on_are_named():
+    import cupy
+
+    source = """extern "C" __global__ void segment_sums(const float* a, float* sums) {
+        int i = blockIdx.x * 256 + threadIdx.x;
+        atomicAdd(sums + i / 1000, a[i]);
+    }"""
+    a, sums = cupy.ones((2, 1 << 22), cupy.float32)
+    kernel = cupy.RawKernel(source, "segment_sums")
+    (cause,) = counted_kernel(lambda: kernel((len(a) // 256,), (256,), (a, sums))).causes
+    assert cause.kind == "atomics" and "lanes of a warp add to the same address" in cause.text
