@@ -19,7 +19,7 @@ use kernroof_results::code::Symptom;
 use kernroof_units::Seconds;
 
 pub use evidence::{Evidence, Gpu};
-pub use waste::looks_like_a_product;
+pub use waste::may_be_a_product;
 
 use crate::load::Load;
 use crate::remedies::Found;

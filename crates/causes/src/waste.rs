@@ -27,6 +27,7 @@ const LARGEST_TILE: f64 = 85.0;
 /// With fewer operations for each byte of memory, a kernel is a filter or a thin product, which leaves
 /// most of a tensor core's tile empty.
 const DENSE_PRODUCT: f64 = 32.0;
+const SHORTEST_BYTES: f64 = 2.0;
 
 /// What a rule has found.
 struct Waste<'a> {
@@ -331,14 +332,12 @@ fn short_flops(counts: &Counts) -> f64 {
     flops(counts, Arithmetic::Float32) + flops(counts, Arithmetic::Float16)
 }
 
-/// Whether its multiply-adds take their factors from data that is loaded again and again.
-pub fn looks_like_a_product(counts: &Counts) -> bool {
-    let Some(accesses) = &counts.accesses else {
-        return false;
-    };
+/// Whether its multiply-adds take their factors from data that is loaded again and again. `loaded` are
+/// the bytes from global memory.
+fn looks_like_a_product(counts: &Counts, accesses: &Accesses, loaded: f64) -> bool {
     let flops = short_flops(counts) + flops(counts, Arithmetic::Float64);
-    let fetched = accesses.loaded_bytes + accesses.shared_bytes;
-    let most_for_a_byte = if accesses.shared_bytes > accesses.loaded_bytes {
+    let fetched = loaded + accesses.shared_bytes;
+    let most_for_a_byte = if accesses.shared_bytes > loaded {
         32.0
     } else {
         4.0
@@ -347,13 +346,23 @@ pub fn looks_like_a_product(counts: &Counts) -> bool {
         && (0.2..most_for_a_byte).contains(&(flops / fetched))
 }
 
+/// Whether its operations could go to the tensor cores. A factor that all lanes share is few bytes, so
+/// this also tries the shortest number for each lane.
+pub fn may_be_a_product(counts: &Counts) -> bool {
+    counts.accesses.as_ref().is_some_and(|all| {
+        let for_each_lane = all.global_requests * WARP * SHORTEST_BYTES;
+        ([all.loaded_bytes, for_each_lane].into_iter())
+            .any(|loaded| looks_like_a_product(counts, all, loaded))
+    })
+}
+
 fn no_tensor_cores<'a>(evidence: &Evidence, load: Load<'a>) -> Option<Waste<'a>> {
     let (counts, accesses) = (load.counts, load.counts.accesses.as_ref()?);
     let flops = short_flops(counts);
     let multiply_adds = share(flops / 2.0, accesses.lane_instructions);
     // A library does without them because it was told to, which the advice on the whole covers.
     if multiply_adds < 0.6
-        || !looks_like_a_product(counts)
+        || !looks_like_a_product(counts, accesses, accesses.loaded_bytes)
         || flops < DENSE_PRODUCT * (counts.memory_read + counts.memory_written).0
         || evidence.language == Language::Library
     {

@@ -4,7 +4,7 @@
 //! arithmetic goes to the fastest unit that a cause could lead to. The rates are the physical limits.
 //! Counters cannot see that an operation is needless, or that a stream of data is read a second time.
 
-use kernroof_causes::looks_like_a_product;
+use kernroof_causes::may_be_a_product;
 use kernroof_cuda::{Arithmetic, Counts};
 use kernroof_machine::Machine;
 use kernroof_origins::Estimate;
@@ -18,6 +18,7 @@ use crate::roof::{Traffic, physical_bounds};
 const COMING_BACK: f64 = 1.25;
 /// Divisions of integers and conversions use the special-function unit too, but less for each instruction.
 const SPECIAL_FOR_AN_INSTRUCTION: f64 = 2.0;
+const SECTOR_BYTES: f64 = 32.0;
 
 /// What is known of a kernel's work.
 pub(super) struct Known<'a> {
@@ -64,7 +65,7 @@ impl Known<'_> {
         };
         let staying = cache.min(counts.memory_written);
         Some([
-            distinct(loaded, counts.memory_read, Bytes(0.0)),
+            distinct(loaded, read_for_loads(counts, stored), Bytes(0.0)),
             distinct(stored, counts.memory_written, staying),
         ])
     }
@@ -93,7 +94,7 @@ impl Known<'_> {
         );
         // A function of float64 takes several times the operations of its like for float32.
         all.retain(|&(kind, _)| kind != Arithmetic::Float64 || !self.has(CauseKind::Float64));
-        if self.counts.is_some_and(looks_like_a_product) {
+        if self.counts.is_some_and(may_be_a_product) {
             all = all.into_iter().map(on_tensor_cores).collect();
         }
         all
@@ -113,6 +114,14 @@ impl Known<'_> {
             }
         })
     }
+}
+
+/// Memory is also read to complete the sectors that were `stored` in part, each time that L2 evicts one.
+fn read_for_loads(counts: &Counts, stored: Bytes) -> Bytes {
+    let sectors = counts.accesses.map_or(0.0, |all| all.stored_sectors);
+    let evicted = counts.memory_written.min(Bytes(sectors * SECTOR_BYTES));
+    let completing = (evicted - stored).max(Bytes(0.0));
+    ((counts.memory_read - completing).min(counts.l2_read)).max(Bytes(0.0))
 }
 
 #[cfg(test)]
@@ -188,6 +197,24 @@ mod tests {
         let counts = reading(4e7, 4e7);
         assert_eq!(roof(&counts, true).limiter, Limiter::Memory);
         assert_eq!(roof(&counts, false).limiter, Limiter::Cache(2));
+    }
+
+    #[test]
+    fn what_is_read_to_complete_scattered_stores_is_not_needed() {
+        let mut counts = reading(1e9, 1e9);
+        (counts.memory_written, counts.l2) = (Bytes(3e9), Bytes(9e9));
+        let accesses = counts.accesses.as_mut().unwrap();
+        (accesses.stored_bytes, accesses.global_bytes) = (1e9, 2e9);
+        (accesses.stored_sectors, accesses.global_sectors) = (8e9 / 32.0, 9e9 / 32.0);
+        assert!(roof(&counts, true).time_s < Seconds(1e9 / BANDWIDTH));
+    }
+
+    #[test]
+    fn a_product_whose_lanes_share_their_factors_needs_only_the_tensor_cores() {
+        let mut counts = reading(4e9, 1e8);
+        counts.accesses.as_mut().unwrap().global_requests = 1.5e9;
+        counts.add_operations(Arithmetic::Float32, Flops(1e11));
+        assert!(is_about(roof(&counts, true), 1e11 / TENSOR_RATE));
     }
 
     #[test]
