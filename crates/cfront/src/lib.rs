@@ -79,12 +79,24 @@ impl Source {
         with_deep_stack(|| self.read(sizes)).map_err(|refusal| self.file.error(refusal))
     }
 
+    /// The outline of [`Self::with`], for trying many sizes of loops that have been read once. It takes
+    /// little effort over proofs, so an array whose length is not declared may come out longer.
+    pub fn sketch(&self, sizes: &BTreeMap<String, i64>) -> Option<Outline> {
+        with_deep_stack(|| {
+            let file =
+                text::preprocess(&self.tokens, Path::new(&self.file.name), sizes, None).ok()?;
+            let choice = text::choose(&file, self.function.as_deref(), sizes).ok()?;
+            let loops = self.chosen(&file, choice, sizes, limits::SKETCHING).ok()?;
+            Some(loops.outline)
+        })
+    }
+
     fn read(&self, sizes: &BTreeMap<String, i64>) -> error::Result<Loops> {
         let (path, function) = (Path::new(&self.file.name), self.function.as_deref());
         let preprocess = |reversed| text::preprocess(&self.tokens, path, sizes, reversed);
         let file = preprocess(None)?;
         let choice = text::choose(&file, function, sizes)?;
-        let loops = self.chosen(&file, choice.clone(), sizes)?;
+        let loops = self.chosen(&file, choice.clone(), sizes, limits::PROVING)?;
         for (number, refusal) in file.undecided.iter().enumerate() {
             let what = "#if lines that a missing header may decide";
             within(number, limits::UNDECIDED, what, refusal.at)?;
@@ -93,7 +105,7 @@ impl Source {
                 continue;
             };
             let does_same = |changed| {
-                let read = self.chosen(&other, changed, sizes);
+                let read = self.chosen(&other, changed, sizes, limits::PROVING);
                 read.is_ok_and(|other| other.do_what(&loops))
             };
             let changed = text::choose(&other, function, sizes);
@@ -110,9 +122,10 @@ impl Source {
         file: &Preprocessed,
         mut choice: Choice,
         sizes: &BTreeMap<String, i64>,
+        proving: usize,
     ) -> error::Result<Loops> {
         let syntax = Syntax::parse(std::mem::take(&mut choice.tokens))?;
-        let mut reading = read::read(&syntax, sizes)?;
+        let mut reading = read::read(&syntax, sizes, proving)?;
         unroll::unroll(&mut reading.routine.body);
         results::remove_unread_integers(&mut reading.routine);
         let results = results::results(&reading.routine);

@@ -30,6 +30,8 @@ pub(crate) const VARIABLES: usize = 10_000;
 pub(crate) const READING: usize = 4_000_000;
 /// Parts of inequalities that all proofs about one function may handle.
 pub(crate) const PROVING: usize = 3_000_000;
+/// The same for an outline that only has to be about right.
+pub(crate) const SKETCHING: usize = 50_000;
 
 /// What is left for a search that can do without an answer.
 pub(crate) struct Effort(Cell<usize>);

@@ -49,6 +49,23 @@ pub struct Prover<'a> {
     pub effort: &'a Effort,
 }
 
+/// The search for one range.
+struct Search {
+    /// Those that may still be looked at.
+    cases: usize,
+    /// What interval arithmetic gives.
+    rough: Interval,
+    /// A case that stays within this need not be split.
+    enough: Option<Interval>,
+}
+
+impl Search {
+    fn is_content_with(&self, range: Interval) -> bool {
+        let range = range.meet(self.rough);
+        (self.enough).is_some_and(|enough| range.outside(enough).is_none())
+    }
+}
+
 impl Prover<'_> {
     /// A quick range, which treats all counters as independent.
     pub fn interval(&self, term: &Term) -> Interval {
@@ -86,11 +103,23 @@ impl Prover<'_> {
     /// A value outside `allowed` that the term may take.
     pub fn escape(&self, term: &Term, allowed: Interval) -> Option<i128> {
         self.interval(term).outside(allowed)?;
-        self.range(term)?.outside(allowed)
+        self.range_beyond(term, Some(allowed))?.outside(allowed)
+    }
+
+    /// The highest value, if that is above `known`.
+    pub fn highest_above(&self, term: &Term, known: i128) -> Option<i128> {
+        let enough = Interval::new(i128::MIN, known);
+        self.interval(term).outside(enough)?;
+        Some(self.range_beyond(term, Some(enough))?.high).filter(|&high| high > known)
     }
 
     /// The range, or `None` if the place is never reached.
     pub fn range(&self, term: &Term) -> Option<Interval> {
+        self.range_beyond(term, None)
+    }
+
+    /// A range that is as tight as [`Self::range`] only where it is not within `enough`.
+    fn range_beyond(&self, term: &Term, enough: Option<Interval>) -> Option<Interval> {
         let (rough, Context { levels, guards }) = (self.interval(term), self.context);
         if levels.iter().any(|level| level.span.is_empty()) {
             return None;
@@ -100,8 +129,12 @@ impl Prover<'_> {
         if is_exact || !self.effort.spend(1) {
             return Some(rough);
         }
-        let mut cases = MAX_CASES;
-        let found = self.cases(self.facts(term), Vec::new(), Vec::new(), &mut cases)?;
+        let mut search = Search {
+            cases: MAX_CASES,
+            rough,
+            enough,
+        };
+        let found = self.cases(self.facts(term), Vec::new(), Vec::new(), &mut search)?;
         Some(found.meet(rough)).filter(|range| !range.is_empty())
     }
 
@@ -176,7 +209,7 @@ impl Prover<'_> {
         mut facts: Vec<Condition>,
         mut alternatives: Vec<Vec<Condition>>,
         mut inequalities: Vec<Term>,
-        cases: &mut usize,
+        search: &mut Search,
     ) -> Option<Interval> {
         while let Some(fact) = facts.pop() {
             match fact {
@@ -187,15 +220,18 @@ impl Prover<'_> {
             }
         }
         let so_far = self.project(&inequalities)?;
+        if search.is_content_with(so_far) {
+            return Some(so_far);
+        }
         let is_affordable =
-            |parts: &Vec<_>| parts.len() <= *cases && self.effort.spend(inequalities.len());
+            |parts: &Vec<_>| parts.len() <= search.cases && self.effort.spend(inequalities.len());
         let Some(parts) = alternatives.pop().filter(is_affordable) else {
             return Some(so_far);
         };
-        *cases -= parts.len();
+        search.cases -= parts.len();
         let case = |part| {
             let (alternatives, inequalities) = (alternatives.clone(), inequalities.clone());
-            self.cases(vec![part], alternatives, inequalities, cases)
+            self.cases(vec![part], alternatives, inequalities, search)
         };
         parts.into_iter().filter_map(case).reduce(Interval::hull)
     }

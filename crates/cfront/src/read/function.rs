@@ -29,8 +29,9 @@ pub struct Reading {
     pub body: Range<usize>,
 }
 
-pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>) -> Result<Reading> {
-    let mut reader = Reader::new(syntax, given);
+/// `proving` is the effort for all proofs.
+pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>, proving: usize) -> Result<Reading> {
+    let mut reader = Reader::new(syntax, given, proving);
     let function = reader.list_functions()?;
     let outcome = reader.unit(function);
     reader.check_sizes(outcome)?;

@@ -113,9 +113,10 @@ impl Reader<'_> {
     fn grow_to_direct(&mut self, access: &Requirement) {
         if let Rule::Subscript { array, axis } = access.rule
             && self.is_open(array, axis)
-            && let Some(range) = self.prover_at(&access.context).range(&access.term)
+            && let last = i128::from(self.arrays[array].shape[axis]) - 1
+            && let Some(high) = (self.prover_at(&access.context)).highest_above(&access.term, last)
         {
-            self.grow(array, axis, range.high);
+            self.grow(array, axis, high);
         }
     }
 

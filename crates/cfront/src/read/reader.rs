@@ -59,7 +59,7 @@ pub struct Mark {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(syntax: &'a Syntax, given: &'a BTreeMap<String, i64>) -> Self {
+    pub fn new(syntax: &'a Syntax, given: &'a BTreeMap<String, i64>, proving: usize) -> Self {
         Self {
             syntax,
             given,
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
             block: Vec::new(),
             log: Vec::new(),
             unproved: Vec::new(),
-            effort: Effort::new(limits::PROVING),
+            effort: Effort::new(proving),
             work: 0,
         }
     }

@@ -1,6 +1,7 @@
 //! The sizes at which layer conditions break, found by trying others.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use kernroof_cfront::Source;
 use kernroof_model::cpu::{Condition, Reordering, conditions, largest};
@@ -11,6 +12,8 @@ use super::study::Study;
 
 /// No search goes beyond this.
 const LARGEST_SIZE: i64 = 1 << 40;
+/// No further condition is taken up after this.
+const LONGEST_SEARCH: Duration = Duration::from_secs(5);
 
 /// For each condition and cache, the largest value of each size with the others as they are.
 pub(super) fn find_sizes(
@@ -21,6 +24,7 @@ pub(super) fn find_sizes(
     interrupted: &mut dyn FnMut() -> bool,
 ) -> Result<(), Error> {
     let (machine, options) = (study.machine, study.options.for_cpu());
+    let start = Instant::now();
     for (name, &now) in prediction
         .constants
         .iter()
@@ -31,9 +35,8 @@ pub(super) fn find_sizes(
             let all = known.entry(value).or_insert_with(|| {
                 let mut sizes = prediction.constants.clone();
                 sizes.insert(name.clone(), value);
-                let outline = source
-                    .with(&sizes)
-                    .map(|loops| Reordering::applied(reorderings, loops.outline()));
+                let outline = source.sketch(&sizes);
+                let outline = outline.map(|outline| Reordering::applied(reorderings, &outline));
                 outline.map_or(Vec::new(), |outline| {
                     conditions(&outline, machine, &options)
                 })
@@ -47,6 +50,11 @@ pub(super) fn find_sizes(
         {
             if interrupted() {
                 return Err(Error::Interrupted);
+            }
+            if start.elapsed() > LONGEST_SEARCH {
+                let note = "the search for the sizes at which layer conditions break was cut short";
+                prediction.warnings.push(note.into());
+                return Ok(());
             }
             if at(2 * now, condition).is_some_and(|doubled| doubled.need <= condition.need * 1.05) {
                 continue;

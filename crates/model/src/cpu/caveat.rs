@@ -8,6 +8,8 @@ use std::fmt;
 pub enum Caveat {
     /// A subscript of this array has no closed form, so the simulator answered.
     NotAffine(String),
+    /// The loop with this counter starts at a quotient or a remainder, so the simulator answered.
+    Jumps(String),
     /// The outline is too large for layer conditions, so the simulator answered.
     TooManyAccesses,
     /// Layer conditions were averaged over loops of varying length.
@@ -54,6 +56,11 @@ impl fmt::Display for Caveat {
                 f,
                 "a subscript of {array:?} is indirect or not linear, so there are no layer \
                  conditions: the traffic is simulated"
+            ),
+            Self::Jumps(counter) => write!(
+                f,
+                "loop {counter:?} starts at a quotient or a remainder of other counters, so there are \
+                 no layer conditions: the traffic is simulated"
             ),
             Self::Leaps => write!(
                 f,

@@ -10,7 +10,7 @@ mod conflicts;
 mod reuse;
 mod stream;
 
-use kernroof_ir::outline::{Atom, Compound, Term, Touch};
+use kernroof_ir::outline::{Atom, Compound, Repeat, Term, Touch};
 use kernroof_units::Bytes;
 
 use self::reuse::{Cause, Profile, Reuse};
@@ -43,12 +43,27 @@ fn is_straight(term: &Term) -> bool {
     })
 }
 
+/// Whether a loop starts at a quotient or a remainder of counters that moves it by more than a pass, as
+/// where tiles are numbered in one loop.
+fn jumps(repeat: &Repeat) -> bool {
+    repeat.first.parts.iter().any(|(atom, factor)| {
+        let Atom::Compound(compound, _) = atom else {
+            return false;
+        };
+        let is_division = matches!(**compound, Compound::Quotient(..) | Compound::Remainder(..));
+        is_division && factor.unsigned_abs() > repeat.step.unsigned_abs()
+    })
+}
+
 /// Why there is no closed form, if so.
 pub(super) fn obstacle(nest: &Nest) -> Option<Caveat> {
     let is_bent = |touch: &&Touch| !touch.subscripts.iter().all(is_straight);
     if let Some(touch) = nest.touches().find(is_bent) {
         let array = &nest.outline.arrays[touch.array];
         return Some(Caveat::NotAffine(array.name.clone()));
+    }
+    if let Some(repeat) = nest.loops.iter().find(|repeat| jumps(repeat)) {
+        return Some(Caveat::Jumps(repeat.counter.clone()));
     }
     let is_large = nest.touches().count() > MOST_TOUCHES || nest.sites.len() > MOST_BLOCKS;
     is_large.then_some(Caveat::TooManyAccesses)

@@ -23,7 +23,7 @@ use crate::loops::{counter, range};
 const EFFORT_PER_LINE: f64 = 220.0;
 const LEAST_EFFORT: f64 = 1e6;
 /// After so many such budgets in one simulation, windows are cut short.
-const MOST_BUDGETS: f64 = 32.0;
+const MOST_BUDGETS: f64 = 12.0;
 /// The parts in which a loop is sampled if the loops inside it change their lengths.
 const PARTS: u64 = 6;
 /// The passes of an innermost loop between two looks at the budget.
