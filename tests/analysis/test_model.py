@@ -63,6 +63,17 @@ def test_conditions_are_given_in_the_users_sizes(model):
     assert [cache["largest_sizes"] for cache in caches] == [{"N": 1024}, {"N": 4096}, {"N": 40960}]
 
 
+def test_tiles_that_are_numbered_in_one_loop_are_simulated(model):
+    source = """float a[N][N], b[N][N];
+    for (int tile = 0; tile < N * N / 256; tile++)
+        for (int j = 16 * (tile / (N / 16)); j < 16 * (tile / (N / 16)) + 16; j++)
+            for (int i = 16 * (tile % (N / 16)); i < 16 * (tile % (N / 16)) + 16; i++)
+                b[j][i] = a[j][i];"""
+    done = model("-p ECMData -P LC -D N 1040", source)
+    assert "quotient or a remainder" in done.stderr
+    assert lines(done.results[0]["links"])[-1] == (2, 1)
+
+
 def test_without_a_model_it_gives_conditions_a_time_and_advice(model):
     done = model(SIZES)
     assert (done.returncode, done.results[0]["advice"][0]["kind"]) == (0, "streaming_stores")

@@ -204,8 +204,12 @@ impl<'a> Printer<'a> {
 
     /// The expression for a value that is computed from other values.
     pub fn expression(&self, value: ValueId, suffix: &str) -> String {
+        self.expression_with(value, &|operand| self.name(*operand, suffix))
+    }
+
+    /// The same with another `name` for each operand.
+    pub fn expression_with(&self, value: ValueId, name: &dyn Fn(&ValueId) -> String) -> String {
         let Instruction { op, ty, .. } = &self.body[value];
-        let name = |operand: &ValueId| self.name(*operand, suffix);
         let builtin = |function: &str| {
             let (prefix, operands) = (self.dialect.builtin(), list(op.operands().iter().map(name)));
             format!("{prefix}{function}{}({operands})", precision(*ty))

@@ -124,6 +124,16 @@ impl Mapped<'_> {
         Self(BTreeMap::new())
     }
 
+    /// The names of the subscripts.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.0.values()
+    }
+
+    /// That of a mapped `subscript` among the names.
+    pub fn position(&self, subscript: &Affine) -> Option<usize> {
+        self.0.keys().position(|&own| own == subscript)
+    }
+
     /// As [`indexing::address`], for the load or store `at`.
     pub fn address(&self, sweep: &Sweep, at: ValueId) -> String {
         let op = &sweep.body()[at].op;

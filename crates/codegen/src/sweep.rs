@@ -5,6 +5,10 @@ use kernroof_ir::{
     Variable,
 };
 
+/// A body of this [`Body::weight`] takes a compiler some seconds, and a longer one far more. Those get
+/// the plain schedule, which a CPU runs from a table.
+const LONG_BODY: usize = 6144;
+
 /// What every schedule starts from.
 #[derive(Clone, Debug)]
 pub struct Sweep<'a> {
@@ -23,7 +27,7 @@ impl<'a> Sweep<'a> {
     pub fn new(placement: &Placement<'a>, dependences: &'a Dependences) -> Self {
         let nest = dependences.reordered.as_ref().unwrap_or(placement.nest());
         let independent = dependences.ordered_by.is_none();
-        let loads_first = dependences.reordered.is_some();
+        let loads_first = dependences.reordered.is_some() && nest.body.weight() <= LONG_BODY;
         Self::arranged(placement.with_nest(nest), independent, loads_first)
     }
 
@@ -101,6 +105,11 @@ impl<'a> Sweep<'a> {
     /// The loops, outermost first.
     pub fn order(&self) -> &[LoopId] {
         &self.order
+    }
+
+    /// Whether its body is too long to be compiled as vectors or tiles.
+    pub fn is_long(&self) -> bool {
+        self.body().weight() > LONG_BODY
     }
 
     /// Whether cells may run in any order.

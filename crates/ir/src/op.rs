@@ -224,6 +224,17 @@ impl Body {
         self.0.len()
     }
 
+    /// A measure of what it takes to compile: its instructions, with more for those that cost more.
+    pub fn weight(&self) -> usize {
+        let weight = |instruction: &Instruction| match instruction.op {
+            Op::Call(..) => 32,
+            Op::Constant(_) => 2,
+            Op::Load(_) | Op::Store(..) | Op::Gather(_) | Op::Scatter(..) => 12,
+            _ => 1,
+        };
+        self.0.iter().map(weight).sum()
+    }
+
     /// Whether a cell does nothing.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -126,6 +126,14 @@ pub enum ArgumentError {
     )]
     OrderDependent { field: String },
     #[error(
+        "the kernel's size is {weight} (1 for an operation, 2 for a constant, 12 for a load or store, 32 for a maths function), and beyond {limit} compiling it {place} would take minutes; split it into several kernels"
+    )]
+    TooLong {
+        weight: usize,
+        limit: usize,
+        place: &'static str,
+    },
+    #[error(
         "borders expected one for all axes, or one for each of the kernel's {axes} spatial axes, but got {found}"
     )]
     BorderCount { axes: usize, found: usize },

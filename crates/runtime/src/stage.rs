@@ -51,7 +51,7 @@ impl<'a> StageCall<'a> {
         let ordered_by = bordered
             .ordered_by(&placement)
             .map_err(ArgumentError::from)?;
-        self.check_order(ordered_by, target)?;
+        self.check_target(ordered_by, target)?;
         let dependences = Dependences {
             ordered_by,
             reordered: None,
@@ -88,7 +88,7 @@ impl<'a> StageCall<'a> {
         let (layouts, scalars) = (&self.arguments.layouts, &self.arguments.scalars);
         let placement = Placement::new(self.kernel, self.nest, layouts, scalars)?;
         let dependences = placement.dependences()?;
-        self.check_order(dependences.ordered_by, target)?;
+        self.check_target(dependences.ordered_by, target)?;
         Ok((placement, dependences))
     }
 
@@ -108,11 +108,37 @@ impl<'a> StageCall<'a> {
         )?)
     }
 
-    fn check_order(self, ordered_by: Option<ArrayId>, target: Target) -> Result<(), ArgumentError> {
+    fn check_target(
+        self,
+        ordered_by: Option<ArrayId>,
+        target: Target,
+    ) -> Result<(), ArgumentError> {
+        self.check_length(target)?;
         let Some(array) = ordered_by.filter(|_| target == Target::Gpu) else {
             return Ok(());
         };
         let field = self.kernel.arrays[array.0].name.clone();
         Err(ArgumentError::OrderDependent { field })
+    }
+
+    /// Only a CPU's sweeps can run from a table. All other code is one function, on which a compiler's
+    /// time grows with the square of its length.
+    fn check_length(self, target: Target) -> Result<(), ArgumentError> {
+        /// The worst take about a minute.
+        const MOST_WEIGHT: usize = 32_768;
+        let place = match target {
+            Target::Gpu => "for a GPU",
+            Target::Cpu if self.nest.body.is_indirect() => "with subscripts that depend on data",
+            Target::Cpu => return Ok(()),
+        };
+        let (weight, limit) = (self.nest.body.weight(), MOST_WEIGHT);
+        if weight > limit {
+            return Err(ArgumentError::TooLong {
+                weight,
+                limit,
+                place,
+            });
+        }
+        Ok(())
     }
 }

@@ -12,6 +12,7 @@ mod diamonds;
 pub(crate) mod function;
 mod intrinsics;
 mod lanes;
+mod orders;
 mod pack;
 mod packing;
 mod reading;
@@ -19,6 +20,7 @@ mod row;
 mod schedule;
 mod strands;
 mod streaming;
+mod table;
 pub(crate) mod terms;
 mod vector;
 mod windows;
@@ -26,6 +28,7 @@ mod windows;
 pub use candidates::FEW_PLANES;
 pub use diamonds::{Axis, Diamonds, Tiling, Visit};
 pub use schedule::{Cpu, Schedule, Vectors};
+pub use table::generate_table;
 pub use terms::{NARROWEST_REDUCED_BLOCK, WITHOUT_FOLDS};
 
 use self::components::Pieces;
@@ -85,6 +88,9 @@ fn start(printer: Printer, schedule: Schedule) -> Writer {
 }
 
 fn plain(printer: Printer, shell: Option<Shell>) -> Generated {
+    if printer.sweep.is_long() {
+        return generate_table(printer.sweep, shell);
+    }
     let mut text = start(printer, Schedule::Plain);
     let writer = &mut text;
     if shell.is_some() {

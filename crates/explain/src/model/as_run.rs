@@ -5,7 +5,7 @@ use kernroof_codegen::Sweep;
 use kernroof_codegen::cpu::{Cpu, Schedule};
 use kernroof_ir::outline::{Node, Outline, Repeat};
 use kernroof_model::cpu::{self, Change, Hierarchy};
-use kernroof_model::in_core::InCore;
+use kernroof_model::in_core::{InCore, analytic};
 use kernroof_runtime::inspect::CpuRun;
 
 use crate::as_written::{self, Build, InCoreOptions, Tool};
@@ -30,6 +30,10 @@ pub(crate) fn in_core(
     run: &CpuRun,
     machine: &Hierarchy,
 ) -> Result<Vec<InCore>, as_written::Error> {
+    if sweep.is_long() {
+        // Its code is a table, and has no loop to read.
+        return Ok(analytic(&outline(sweep, run), &machine.instructions));
+    }
     let widest = machine.instructions.width(usize::MAX);
     let cpu = Cpu {
         vector_bytes: widest.map_or(16, |width| width.bytes),

@@ -1,7 +1,7 @@
 //! Why a stencil cannot become a kernel.
 
 use super::results::MAX_REDUCTIONS;
-use super::validate::{MAX_DEPTH, MAX_NODES};
+use super::validate::MAX_DEPTH;
 
 /// A stencil that is invalid, or whose meaning is in doubt.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,9 +11,13 @@ pub enum StencilError {
     #[error("the stencil's description is malformed: {0}")]
     Malformed(String),
     #[error(
-        "the kernel has {nodes} distinct subexpressions, and the limit is {MAX_NODES}; split it into several kernels"
+        "the kernel has {count} {what}, and the limit is {limit}; split it into several kernels"
     )]
-    TooLarge { nodes: usize },
+    TooLarge {
+        count: usize,
+        what: &'static str,
+        limit: usize,
+    },
     #[error(
         "an expression is nested {depth} levels deep, and the limit is {MAX_DEPTH}; assign parts of it to symbols"
     )]

@@ -72,6 +72,7 @@ impl Stencil {
             scalars,
             reciprocals,
         } = lower::cell(self, &signature, reciprocals)?;
+        validate::validate_body(&body)?;
         if let Some(array) = (body.steering_arrays().into_iter()).find(|&array| body.writes(array))
         {
             let name = signature.arrays[array.0].name.clone();

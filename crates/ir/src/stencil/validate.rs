@@ -1,20 +1,23 @@
 //! Checks that a description is well formed and within limits, so that later passes can index.
 
 use super::{Field, Node, Role, Space, Stencil, StencilError};
-use crate::{Span, Type};
+use crate::{Body, Span, Type};
 
 /// A D3Q27 cumulant rule has about a thousand nodes.
-pub(super) const MAX_NODES: usize = 200_000;
+const MAX_NODES: usize = 200_000;
 pub(super) const MAX_DEPTH: usize = 10_000;
+/// Stores are compared with all accesses, and fields with each other, to find what overlaps.
+const MAX_FIELDS: usize = 1024;
+const MAX_STORES: usize = 1024;
+const MAX_LOADS: usize = 16_384;
 /// The largest constant in an index, so that sums of them cannot overflow.
 pub(super) const MAX_INDEX: i64 = 1 << 40;
 
 /// Returns how deeply expressions nest.
 pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
     let nodes = stencil.nodes.len();
-    if nodes > MAX_NODES {
-        return Err(StencilError::TooLarge { nodes });
-    }
+    at_most(MAX_NODES, nodes, "distinct subexpressions")?;
+    at_most(MAX_FIELDS, stencil.fields.len(), "fields")?;
     stencil.fields.iter().try_for_each(validate_field)?;
     validate_list(stencil)?;
     validate_regions(stencil)?;
@@ -54,6 +57,19 @@ pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
         depth if depth > MAX_DEPTH => Err(StencilError::TooDeep { depth }),
         depth => Ok(depth),
     }
+}
+
+/// Checks the size of what the stencil was lowered to.
+pub(super) fn validate_body(body: &Body) -> Result<(), StencilError> {
+    at_most(MAX_STORES, body.stores().count(), "stores in a cell")?;
+    at_most(MAX_LOADS, body.loads().count(), "loads in a cell")
+}
+
+fn at_most(limit: usize, count: usize, what: &'static str) -> Result<(), StencilError> {
+    if count > limit {
+        return Err(StencilError::TooLarge { count, what, limit });
+    }
+    Ok(())
 }
 
 fn validate_list(stencil: &Stencil) -> Result<(), StencilError> {

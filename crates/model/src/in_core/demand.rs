@@ -1,6 +1,8 @@
 //! The analytic bound: each unit of the core is busy for the sum of its instructions' intervals, and
 //! the busiest unit or the longest chain sets the time.
 
+use std::collections::HashMap;
+
 use kernroof_ir::OperationCounts;
 use kernroof_ir::outline::{Chain, Guard, Outline};
 use kernroof_machine::{Cost, InstructionCosts, WidthCosts};
@@ -264,6 +266,7 @@ impl Site<'_> {
             demand.operate(prices, &kind, lanes * element, element, count);
             demand.issue(prices, count);
         }
+        let mut shares = HashMap::new();
         for touch in self.touches() {
             let size = self.element_size(touch);
             let (bytes, count) = match self.stride(touch) {
@@ -272,7 +275,8 @@ impl Site<'_> {
                 _ => (size, lanes as f64),
             };
             let count = count * Guard::share_of(touch.guard.as_ref());
-            let unaligned = self.unaligned_share(touch.is_store, bytes);
+            let unaligned = *(shares.entry((touch.is_store, bytes)))
+                .or_insert_with(|| self.unaligned_share(touch.is_store, bytes));
             demand.access(prices, touch.is_store, bytes, unaligned, count);
             demand.issue(prices, count);
         }

@@ -163,6 +163,19 @@ fn every_cpu_schedule_gives_the_interpreters_bits() {
 }
 
 #[test]
+fn a_table_of_orders_gives_the_interpreters_bits() {
+    for_each_case(seeds(5 << 20, 30), Place::Host, |trial, _| {
+        trial.run(|sweep, arguments| {
+            let code = crate::cpu::Backend::new().load(sweep, cpu::generate_table(sweep, None))?;
+            let blocks = crate::cpu::blocks(sweep, &sweep.counts(), 1, 1);
+            // SAFETY: the arguments lie in the trial's buffer.
+            unsafe { code.run(arguments, &blocks) };
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn cuda_run_on_the_cpu_gives_the_interpreters_bits_and_stays_inside_its_arrays() {
     for_each_case(seeds(1 << 20, 30), Place::Host, |trial, random| {
         trial.run(|sweep, arguments| {
