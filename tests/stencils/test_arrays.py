@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+import sympy as sp
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
@@ -106,6 +107,23 @@ def test_a_generic_field_takes_its_components_in_any_layout(device, order):
     device.run(kernel, src=values, dst=result)
     assert_array_equal(result[1:-1, 1:-1, 0], values[2:, 1:-1, 2] - values[1:-1, 1:-1, 0])
     assert_array_equal(result[1:-1, 1:-1, 1], values[1:-1, :-2, 1])
+
+
+@pytest.mark.parametrize(("dtype", "components"), [("float32", 2), ("float64", 3), ("uint8", 9)])
+@pytest.mark.parametrize("source", [(0, 1, 2, 3), (3, 0, 1, 2), (2, 1, 0, 3), (3, 2, 1, 0)])
+@pytest.mark.parametrize("target", [(0, 1, 2, 3), (3, 0, 1, 2)])
+def test_large_arrays_take_components_in_any_layout(device, dtype, components, source, target):
+    src, dst = ps.fields(f"src({components}), dst({components}): {dtype}[3D]")
+    rule = {dst(c): sp.Max(src[1, 0, -1](c), src[0, -1, 1](c)) for c in range(components)}
+    values, result = (
+        np.ascontiguousarray(noise((37, 45, 131, components), dtype, seed).transpose(order))
+        for seed, order in enumerate((source, target))
+    )
+    values, result = values.transpose(np.argsort(source)), result.transpose(np.argsort(target))
+    expected = result.copy()
+    expected[1:-1, 1:-1, 1:-1] = np.maximum(values[2:, 1:-1, :-2], values[1:-1, :-2, 2:])
+    device.run(compiled(rule), src=values, dst=result)
+    assert_array_equal(result, expected)
 
 
 def test_a_fixed_field_takes_arrays_like_the_one_it_was_made_from(device):

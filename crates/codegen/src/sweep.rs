@@ -73,14 +73,14 @@ impl<'a> Sweep<'a> {
         let Some(middle) = self.order.len().checked_sub(2) else {
             return;
         };
-        let mut strided = self.body().loads().filter(|load| !self.is_contiguous(load));
         let along = |load: &Access| {
-            self.strides(load)
-                .iter()
-                .position(|stride| stride.abs() == self.size(load))
+            let steps = self.strides(load).into_iter().map(i64::abs).enumerate();
+            let (shortest, _) = steps
+                .filter(|&(_, step)| step > 0)
+                .min_by_key(|&(_, step)| step)?;
+            Some(shortest).filter(|&at| at <= middle && !self.stays_along_row(load))
         };
-        if let Some(at) =
-            strided.find_map(|load| along(load).filter(|_| self.strides(load)[middle + 1] != 0))
+        if let Some(at) = self.body().loads().find_map(along)
             && at < middle
         {
             self.order[at..=middle].rotate_left(1);
@@ -172,11 +172,9 @@ impl<'a> Sweep<'a> {
         (self.body().accesses()).all(|access| self.is_contiguous(access))
     }
 
-    /// Whether it is the second innermost loop, not the innermost, that moves `access` to a
-    /// neighbouring element.
+    /// Whether the second innermost loop moves `access` less far than the innermost does.
     pub(crate) fn is_transposed(&self, access: &Access) -> bool {
-        let size = self.size(access);
-        matches!(self.strides(access)[..], [.., row, cell] if row.abs() == size && cell.abs() > size)
+        matches!(self.strides(access)[..], [.., row, cell] if row != 0 && row.abs() < cell.abs())
     }
 
     /// The access to which vectors are aligned. Only for a vectorisable sweep.

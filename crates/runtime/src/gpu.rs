@@ -80,9 +80,15 @@ impl Backend {
         device: Device,
     ) -> Result<Launch, Error> {
         let launch = self.load(sweep, generate(sweep, schedule), device)?;
-        match fallback(sweep, schedule, launch.spilled_bytes) {
-            Some(roomier) => self.compile(sweep, roomier, device),
-            None => Ok(Launch { schedule, ..launch }),
+        if let Some(roomier) = fallback(sweep, schedule, launch.spilled_bytes) {
+            return self.compile(sweep, roomier, device);
+        }
+        let launch = Launch { schedule, ..launch };
+        match schedule.shared_bytes(sweep) {
+            0 => Ok(launch),
+            // A GPU before Volta has less.
+            bytes => (launch.share(bytes as u32, device))
+                .or_else(|_| self.compile(sweep, Schedule::Plain, device)),
         }
     }
 

@@ -82,6 +82,7 @@ impl Space for GpuSweep<'_> {
     fn follows_model(&self) -> bool {
         let limiter = || self.predicted(self.usual()).limiter();
         !self.sweep.is_dense()
+            && matches!(self.usual(), Schedule::Tiled(_))
             && self.has_choice()
             && matches!(limiter(), Resource::L1 | Resource::L2)
     }

@@ -11,7 +11,7 @@
 use kernroof_ir::Access;
 
 use super::launch::Grid;
-use super::schedule::{LINE_BYTES, SECTOR_BYTES, Tile};
+use super::schedule::{LINE_BYTES, SECTOR_BYTES, Tile, VECTOR_BYTES};
 use crate::sweep::{Sweep, divide_up, three};
 
 pub(super) struct Geometry {
@@ -48,7 +48,10 @@ impl Geometry {
     pub fn new(sweep: &Sweep, tile: Tile) -> Self {
         let counts = three(&sweep.counts(), 1);
         let anchor = sweep.anchor();
-        let (size, [plane, row, _]) = (sweep.size(anchor), three(&sweep.strides(anchor), 0));
+        let [plane, row, cell] = three(&sweep.strides(anchor), 0);
+        // Cells that share a vector with their components count as its elements.
+        let is_packed = cell >= sweep.size(anchor) && VECTOR_BYTES % cell == 0;
+        let size = if is_packed { cell } else { sweep.size(anchor) };
         // Which thread has a cell decides the order of terms, so that takes the array for aligned.
         let start = if sweep.reduces() {
             sweep.placement.address(anchor).offset
@@ -56,7 +59,7 @@ impl Geometry {
             sweep.start(anchor) as i64
         };
         let mut phases = [0; 3];
-        if sweep.is_contiguous(anchor) {
+        if is_packed {
             phases = [plane, row, start].map(|bytes| bytes.div_euclid(size));
         }
         let with_granule = |granule: i64| Self {

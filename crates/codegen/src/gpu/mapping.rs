@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use kernroof_ir::{Access, Op, ValueId};
 
+use super::bricks::{Blocks, Brick, BrickCost, Plan};
 use super::geometry::Geometry;
 use super::launch::Grid;
 use super::plain;
@@ -37,8 +38,16 @@ pub struct Mapping {
     pub live_words: u32,
     /// The size of the launch.
     pub grid: Grid,
+    /// What a block costs that works in shared memory. Its threads have no transfers of their own.
+    pub brick: Option<BrickCost>,
     counts: Vec<i64>,
-    geometry: Option<Geometry>,
+    spread: Spread,
+}
+
+enum Spread {
+    Plain,
+    Tiles(Geometry),
+    Bricks(Blocks),
 }
 
 impl Mapping {
@@ -46,6 +55,7 @@ impl Mapping {
     pub fn new(sweep: &Sweep, schedule: Schedule) -> Self {
         match schedule {
             Schedule::Plain => Self::plain(sweep),
+            Schedule::Bricks(brick) => Self::bricks(sweep, brick),
             Schedule::Tiled(tile) => Self::tiled(sweep, tile),
         }
     }
@@ -60,10 +70,6 @@ impl Mapping {
                 is_store: matches!(op, Op::Store(..)),
             })
         };
-        let cell = Cell {
-            row: [0, 0],
-            lane: 0,
-        };
         let element = |access: &Access, _| {
             let start = sweep.start(access) as i64;
             let bytes = start..start + sweep.size(access);
@@ -75,10 +81,11 @@ impl Mapping {
                 .filter_map(|(_, own)| transfer(&own.op))
                 .collect(),
             cells_per_thread: 1,
-            live_words: live_words(sweep, &[vec![cell]], element),
+            live_words: live_words(sweep, &[vec![Cell::CORNER]], element),
             grid: plain::grid(&sweep.counts()),
             counts: sweep.counts(),
-            geometry: None,
+            brick: None,
+            spread: Spread::Plain,
         }
     }
 
@@ -112,7 +119,24 @@ impl Mapping {
             live_words: live_words(sweep, &batches, |load, cell| thread.loaded(load, cell)),
             grid: thread.geometry.grid(),
             counts: sweep.counts(),
-            geometry: Some(thread.geometry),
+            brick: None,
+            spread: Spread::Tiles(thread.geometry),
+        }
+    }
+
+    fn bricks(sweep: &Sweep, brick: Brick) -> Self {
+        let (plan, cell) = (Plan::new(sweep, brick), Self::plain(sweep));
+        let brick = plan.brick;
+        let results = (sweep.body().stores()).map(|(store, _)| (sweep.size(store) + 3) / 4);
+        let held = results.sum::<i64>() * brick.tile.iter().product::<i64>();
+        Self {
+            transfers: Vec::new(),
+            cells_per_thread: (brick.cells.iter().product::<i64>() / brick.threads).max(1) as u64,
+            live_words: cell.live_words.min(32) + held as u32,
+            grid: plan.blocks.grid(),
+            brick: Some(plan.cost()),
+            counts: cell.counts,
+            spread: Spread::Bricks(plan.blocks),
         }
     }
 
@@ -123,12 +147,12 @@ impl Mapping {
 
     /// The number of blocks. A block that loops, as the grid has its limits, counts once per pass.
     pub fn blocks(&self) -> u64 {
-        match self.geometry {
-            Some(_) => self.grid.blocks[0].into(),
-            None => self
+        match self.spread {
+            Spread::Plain => self
                 .plain_axes()
                 .map(|(count, size)| count.div_ceil(size))
                 .product(),
+            _ => self.grid.blocks[0].into(),
         }
     }
 
@@ -141,7 +165,7 @@ impl Mapping {
 
     /// The corner of a thread, unless it has nothing to do.
     pub fn corner(&self, block: u64, thread: u32) -> Option<[i64; 3]> {
-        if let Some(geometry) = &self.geometry {
+        if let Spread::Tiles(geometry) = &self.spread {
             return geometry.corner(block as i64, thread.into());
         }
         let (mut corner, mut block, mut thread) = ([0; 3], block, u64::from(thread));
@@ -156,11 +180,13 @@ impl Mapping {
 
     /// The block that computes a cell, given by its pass of each loop. Blocks start in order.
     pub fn block_of(&self, cell: &[i64]) -> u64 {
-        match &self.geometry {
-            Some(geometry) => geometry.block_of(three(cell, 0)) as u64,
-            None => (self.plain_axes().rev().zip(cell)).fold(0, |block, ((count, size), &pass)| {
-                block * count.div_ceil(size) + pass as u64 / size
-            }),
+        match &self.spread {
+            Spread::Tiles(geometry) => geometry.block_of(three(cell, 0)) as u64,
+            Spread::Bricks(blocks) => blocks.of(three(cell, 0)) as u64,
+            Spread::Plain => (self.plain_axes().rev().zip(cell))
+                .fold(0, |block, ((count, size), &pass)| {
+                    block * count.div_ceil(size) + pass as u64 / size
+                }),
         }
     }
 }

@@ -7,8 +7,11 @@
 
 use std::fmt;
 
+use kernroof_ir::Access;
 use serde::{Deserialize, Serialize};
 
+use super::bricks::{self, Brick, Plan};
+use super::strands::with_strands;
 use crate::sweep::{Sweep, three};
 
 /// The widest load or store of one thread.
@@ -22,10 +25,12 @@ const FEW_STREAMS: usize = 8;
 /// From this many fields on, with so few loads of each, the caches keep up without a tile.
 const SEVERAL_FIELDS: usize = 4;
 const LOADS_PER_FIELD: usize = 4;
+/// A box has more loads than this of each field if it is larger than 3 × 3 × 3.
+const LARGE_BOX: usize = 30;
 /// A row of no more vectors than this leaves too many of their lanes idle at its ends.
 const SHORT_ROW: i64 = 8;
 /// The most instructions in a tile, which bounds the time to compile it.
-const MAX_INSTRUCTIONS: i64 = 4096;
+pub(super) const MAX_INSTRUCTIONS: i64 = 4096;
 /// What the planes in use may take of the L2 cache, and the size from which they need bands.
 const BAND_BYTES: i64 = 8 << 20;
 const UNBANDED_BYTES: i64 = 20 << 20;
@@ -52,6 +57,8 @@ pub enum Schedule {
     Plain,
     /// A tile of cells for each thread, compiled for one layout.
     Tiled(Tile),
+    /// A brick of cells for each block, in shared memory, compiled for one layout.
+    Bricks(Brick),
 }
 
 /// The parameters of [`Schedule::Tiled`]. Sizes beyond the sweep's are cut down to it.
@@ -78,6 +85,12 @@ pub struct Tile {
     pub prefetch_ends: bool,
     /// Whether a load of one element has memory send the 256 bytes around it.
     pub wide_fetch: bool,
+    /// Whether the cells of a batch are computed together, in the order of their elements.
+    #[serde(default)]
+    pub interleaves: bool,
+    /// Whether a thread first asks memory for all that is new to its tile, which takes no registers.
+    #[serde(default)]
+    pub prefetch_tile: bool,
     /// With reductions, a block does the work of so many in turn, and then waits for its threads once.
     pub turns: u32,
 }
@@ -86,18 +99,27 @@ impl Schedule {
     /// The fastest schedule for `sweep`, if it is worth compiling for its layout.
     pub fn specialised(sweep: &Sweep) -> Self {
         let tileable = sweep.vectorisable && sweep.order.len() <= 3 && sweep.is_aligned();
-        if tileable && sweep.placement.cells() > 0 {
-            Self::Tiled(choose_tile(sweep))
-        } else {
-            Self::Plain
+        if !tileable || sweep.placement.cells() == 0 {
+            return Self::Plain;
+        }
+        with_strands(sweep, |strands| match bricks_for(strands).next() {
+            Some(bricks) => bricks,
+            None => Self::Tiled(choose_tile(&strands[0])),
+        })
+    }
+
+    /// Others that are worth a thought, for a model or a measurement to choose among.
+    pub fn alternatives(sweep: &Sweep) -> Vec<Self> {
+        match Self::specialised(sweep) {
+            Self::Plain => Vec::new(),
+            Self::Tiled(usual) => {
+                with_strands(sweep, |strands| Self::tiles_like(usual, &strands[0]))
+            }
+            Self::Bricks(_) => with_strands(sweep, |strands| bricks_for(strands).take(8).collect()),
         }
     }
 
-    /// Other tiles that are worth a thought, for a model or a measurement to choose among.
-    pub fn alternatives(sweep: &Sweep) -> Vec<Self> {
-        let Self::Tiled(usual) = Self::specialised(sweep) else {
-            return Vec::new();
-        };
+    fn tiles_like(usual: Tile, sweep: &Sweep) -> Vec<Self> {
         let [all_planes, all_rows, _] = three(&sweep.counts(), 1);
         let mut tiles = Vec::new();
         for [planes, rows] in SHAPES {
@@ -111,11 +133,11 @@ impl Schedule {
                     resident_blocks: None,
                     ..usual
                 };
-                let band = band(sweep, tile);
+                let band = band_rows(sweep, tile.planes);
                 let schedule = Self::Tiled(Tile { band, ..tile });
                 let fits = planes <= all_planes && rows <= all_rows;
                 if fits
-                    && instructions(sweep, tile) <= MAX_INSTRUCTIONS
+                    && tile.cells() * instructions(sweep) <= MAX_INSTRUCTIONS
                     && !tiles.contains(&schedule)
                 {
                     tiles.push(schedule);
@@ -123,6 +145,17 @@ impl Schedule {
             }
         }
         tiles
+    }
+
+    /// What each block needs of shared memory.
+    pub fn shared_bytes(self, sweep: &Sweep) -> i64 {
+        let Self::Bricks(brick) = self else { return 0 };
+        with_strands(sweep, |strands| {
+            strands
+                .iter()
+                .map(|strand| Plan::new(strand, brick).shared_bytes())
+                .fold(0, i64::max)
+        })
     }
 
     /// The schedule to take if this one runs out of registers.
@@ -133,6 +166,10 @@ impl Schedule {
 }
 
 impl Tile {
+    fn cells(self) -> i64 {
+        self.planes * self.rows * self.lanes
+    }
+
     fn roomier(mut self) -> Option<Self> {
         match self {
             Self { threads: 512.., .. } => self.threads /= 2,
@@ -146,11 +183,24 @@ impl Tile {
     }
 }
 
+/// Those that the first strand needs, and that the others fit.
+fn bricks_for<'a>(strands: &'a [Sweep]) -> impl Iterator<Item = Schedule> + 'a {
+    let fits = |&brick: &Brick| {
+        let mut others = strands[1..].iter();
+        others.all(|strand| Plan::new(strand, brick).shared_bytes() <= bricks::MOST_SHARED_BYTES)
+    };
+    let candidates = bricks::candidates(&strands[0]).into_iter();
+    candidates.filter(fits).map(Schedule::Bricks)
+}
+
 fn choose_tile(sweep: &Sweep) -> Tile {
     let (body, anchor) = (sweep.body(), sweep.anchor());
-    let sizes = body.accesses().map(|access| sweep.size(access));
-    let widest = sizes.max().unwrap_or(8);
     let streams = sweep.leading_loads();
+    let stores = Vec::from_iter(body.stores().map(|(store, _)| store));
+    // Components that fit a vector side by side are like one wide element.
+    let cell = side_by_side(sweep, &stores).filter(|cell| VECTOR_BYTES % cell == 0);
+    let sizes = body.accesses().map(|access| sweep.size(access));
+    let widest = sizes.chain(cell).max().unwrap_or(8);
     let [plane_reuse, row_reuse, _] = three(&sweep.reuse_distances(), 0);
     let strides = sweep.strides(anchor);
     let rows_are_lines = strides[..strides.len() - 1]
@@ -162,7 +212,11 @@ fn choose_tile(sweep: &Sweep) -> Tile {
     let fields = streams
         .iter()
         .filter(|load| !sweep.strides(load).contains(&0));
-    let (fields, loads) = (fields.count(), body.loads().count());
+    let components = cell.map_or(1, |cell| cell / sweep.size(anchor)) as usize;
+    let (fields, loads) = (
+        fields.count() / components,
+        body.loads().count() / components,
+    );
     let base = Tile {
         lanes: if has_short_rows { lanes / 2 } else { lanes },
         rows: 1,
@@ -175,14 +229,24 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         stores_last: sweep.is_in_place(),
         prefetch_ends: false,
         wide_fetch: false,
+        interleaves: false,
+        prefetch_tile: false,
         turns: 1,
     };
     let ragged = !rows_are_lines && !sweep.is_in_place();
+    let star = 1 + sweep.reuse_distances().iter().sum::<i64>() as usize;
+    let is_large_box = !sweep.reduces() && loads > LARGE_BOX.max(2 * star) * fields.max(1);
+    // Rows that are not aligned alike share fewer packs, so a tile gains less than its registers cost.
+    let column = Tile {
+        planes: 4,
+        prefetch_ends: ragged,
+        prefetch_tile: !sweep.is_in_place() && cell.is_none(),
+        ..base
+    };
     let mut tile = match (plane_reuse, row_reuse, loads) {
-        // Components side by side: a cell's own elements make the packs.
-        _ if !sweep.is_contiguous(anchor) => Tile { lanes: 1, ..base },
+        _ if !sweep.is_contiguous(anchor) && cell.is_none() => Tile { lanes: 1, ..base },
         // A large block keeps each of the many streams sequential for longer.
-        _ if streams.len() > FEW_STREAMS => Tile {
+        _ if streams.len() / components > FEW_STREAMS => Tile {
             lanes: 1,
             threads: if widest < 8 { 1024 } else { 512 },
             strip: UNLIMITED,
@@ -201,6 +265,16 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         _ if planes > 1 && fields >= SEVERAL_FIELDS && loads <= LOADS_PER_FIELD * fields => Tile {
             resident_blocks: Some(if has_short_rows { 6 } else { 4 }),
             strip: UNLIMITED,
+            ..base
+        },
+        // A large box's neighbourhood does not fit the registers, but its partial sums do.
+        _ if is_large_box => Tile {
+            planes: if planes > 1 { 4 } else { 1 },
+            rows: if planes > 1 { 2 } else { 4 },
+            threads: 128,
+            stores_last: true,
+            interleaves: true,
+            prefetch_ends: ragged,
             ..base
         },
         (0, 0, _) => Tile {
@@ -226,11 +300,20 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             ..base
         },
         (..=4, _, ..=18) if rows_are_lines => Tile { planes: 4, ..base },
-        (..=4, _, ..=18) => Tile {
+        (..=4, _, ..=18) if !ragged => Tile {
             planes: 4,
             strip: 64,
             resident_blocks: Some(3),
             ..base
+        },
+        (..=4, ..) if !rows_are_lines => Tile {
+            resident_blocks: Some(2),
+            ..column
+        },
+        _ if ragged => Tile {
+            planes: 8,
+            strip: 64,
+            ..column
         },
         (..=2, ..) if widest <= 4 => Tile {
             planes: 4,
@@ -263,30 +346,47 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             tile.turns = (blocks / FEWEST_BLOCKS).clamp(1, MOST_TURNS) as u32;
         }
     }
-    while instructions(sweep, tile) > MAX_INSTRUCTIONS {
+    while tile.cells() * instructions(sweep) > MAX_INSTRUCTIONS {
         let threads = tile.threads.min(256);
         match (Tile { threads, ..tile }).roomier() {
             Some(smaller) => tile = smaller,
             None => break,
         }
     }
-    tile.band = band(sweep, tile);
+    tile.band = band_rows(sweep, tile.planes);
     tile
 }
 
-/// What a thread computes.
-fn instructions(sweep: &Sweep, tile: Tile) -> i64 {
+/// What a cell computes.
+pub(super) fn instructions(sweep: &Sweep) -> i64 {
     let computed = sweep
         .varying()
         .filter(|(_, value)| value.op.access().is_none());
-    tile.lanes * tile.rows * tile.planes * computed.count() as i64
+    computed.count() as i64
 }
 
-fn band(sweep: &Sweep, tile: Tile) -> i64 {
+/// The bytes of the widest cell in which two of these streams lie side by side.
+pub(super) fn side_by_side(sweep: &Sweep, streams: &[&Access]) -> Option<i64> {
+    let cell = |(at, a): (usize, &&Access)| {
+        let cell = sweep.strides(a).last()?.abs();
+        let strides = &sweep.placement.layout(a.array).strides;
+        let is_beside = |b: &&Access| {
+            let mut axes = a.subscripts.iter().zip(&b.subscripts).zip(strides);
+            a.array == b.array
+                && axes.any(|((a, b), stride)| {
+                    a != b && a.as_constant().is_some() && stride.abs() < cell
+                })
+        };
+        streams[..at].iter().any(is_beside).then_some(cell)
+    };
+    streams.iter().enumerate().filter_map(cell).max()
+}
+
+/// The rows of a band, for tiles or bricks of so many `planes`.
+pub(super) fn band_rows(sweep: &Sweep, planes: i64) -> i64 {
     let [plane_reuse, row_reuse, _] = three(&sweep.reuse_distances(), 0);
     let [_, rows, width] = three(&sweep.counts(), 1);
-    let row_bytes =
-        width.saturating_mul(sweep.loaded_bytes_per_cell() * (tile.planes + plane_reuse));
+    let row_bytes = width.saturating_mul(sweep.loaded_bytes_per_cell() * (planes + plane_reuse));
     if plane_reuse == 0 || rows.saturating_mul(row_bytes) <= UNBANDED_BYTES {
         return UNLIMITED;
     }
@@ -295,14 +395,27 @@ fn band(sweep: &Sweep, tile: Tile) -> i64 {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Tiled(tile) = self else {
-            return write!(f, "one cell per thread, for any shape");
-        };
-        let shape = format!("{}×{}×{}", tile.planes, tile.rows, tile.lanes);
-        write!(
-            f,
-            "{shape} cells per thread, {} threads per block",
-            tile.threads
-        )
+        let shape = |[planes, rows, lanes]: [i64; 3]| format!("{planes}×{rows}×{lanes}");
+        match *self {
+            Self::Plain => write!(f, "one cell per thread, for any shape"),
+            Self::Tiled(tile) => {
+                let shape = shape([tile.planes, tile.rows, tile.lanes]);
+                write!(
+                    f,
+                    "{shape} cells per thread, {} threads per block",
+                    tile.threads
+                )
+            }
+            Self::Bricks(Brick {
+                cells,
+                tile: [planes, rows],
+                ..
+            }) => write!(
+                f,
+                "{} cells per thread, {} per block in shared memory",
+                shape([planes, rows, 1]),
+                shape(cells)
+            ),
+        }
     }
 }

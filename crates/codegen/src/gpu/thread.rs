@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use kernroof_ir::{Access, ArrayId, Type};
+use kernroof_ir::{Access, ArrayId, Type, ValueId};
 
 use super::geometry::Geometry;
+use super::interleave::in_load_order;
 use super::packs::{Alignment, Elements};
 use super::schedule::{Tile, VECTOR_BYTES};
 use crate::sweep::{Sweep, three};
@@ -26,6 +27,13 @@ pub(super) struct Cell {
     /// Along z and y.
     pub row: [i64; 2],
     pub lane: i64,
+}
+
+impl Cell {
+    pub const CORNER: Self = Self {
+        row: [0, 0],
+        lane: 0,
+    };
 }
 
 /// What one instruction loads or stores.
@@ -108,6 +116,17 @@ impl<'a> Thread<'a> {
         } else {
             rows
         }
+    }
+
+    /// The values of `cells`, in the order in which they are computed.
+    pub fn steps(&self, cells: &[Cell]) -> Vec<(Cell, ValueId)> {
+        if !self.tile.interleaves {
+            let values = |&cell| self.sweep.varying().map(move |(value, _)| (cell, value));
+            return cells.iter().flat_map(values).collect();
+        }
+        let distances = Vec::from_iter(cells.iter().map(|&cell| self.distance(cell)));
+        let steps = in_load_order(self.sweep, &distances).into_iter();
+        steps.map(|(at, value)| (cells[at], value)).collect()
     }
 
     /// How far `cell` is from the corner along z, y and x.

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use kernroof_ir::{Access, LoopId, ValueId};
 
 use super::geometry::Geometry;
+use super::interleave::define_counter;
 use super::launch::{Grid, open_kernel};
 use super::partials;
 use super::schedule::Tile;
@@ -18,12 +19,15 @@ use crate::names;
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear, list, plus};
 
-pub(super) fn kernel(writer: &mut Writer, printer: Printer, tile: Tile) -> Grid {
-    let (sweep, thread) = (printer.sweep, &Thread::new(printer.sweep, tile));
+pub(super) fn open(writer: &mut Writer, printer: Printer, tile: Tile) {
     writer.line(include_str!("prelude.cu").trim_end());
     partials::prelude(writer, printer);
     let bounds = list([tile.threads].into_iter().chain(tile.resident_blocks));
-    open_kernel(writer, printer, &bounds, sweep.reduces().into());
+    open_kernel(writer, printer, &bounds, printer.sweep.reduces().into());
+}
+
+pub(super) fn work(writer: &mut Writer, printer: Printer, tile: Tile) -> Grid {
+    let (sweep, thread) = (printer.sweep, &Thread::new(printer.sweep, tile));
     let mut grid = thread.geometry.grid();
     if sweep.reduces() {
         grid = partials::open_turns(writer, printer, grid, tile.turns);
@@ -35,21 +39,27 @@ pub(super) fn kernel(writer: &mut Writer, printer: Printer, tile: Tile) -> Grid 
     if tile.prefetch_ends && !sweep.only_reduces() {
         thread.prefetch_ends(writer);
     }
-    let packs = &mut HashMap::new();
+    if tile.prefetch_tile {
+        thread.prefetch_tile(writer);
+    }
+    let mut hooks = TileCell {
+        thread,
+        printer,
+        cell: Cell::CORNER,
+        packs: HashMap::new(),
+    };
     for batch in thread.batches() {
-        for row in batch.chunks(tile.lanes as usize) {
-            for &cell in row {
-                printer.walk(
-                    writer,
-                    &mut TileCell {
-                        thread,
-                        printer,
-                        cell,
-                        packs,
-                    },
-                );
+        let together = if tile.interleaves {
+            batch.len()
+        } else {
+            tile.lanes as usize
+        };
+        for cells in batch.chunks(together) {
+            for (cell, value) in thread.steps(cells) {
+                hooks.cell = cell;
+                printer.walk_in_order(writer, &mut hooks, [value].into_iter());
             }
-            let terms = row
+            let terms = cells
                 .iter()
                 .map(|&cell| (suffix(cell), thread.ownership(&[cell])));
             partials::take(writer, printer, &Vec::from_iter(terms));
@@ -71,18 +81,13 @@ struct TileCell<'a> {
     printer: Printer<'a>,
     cell: Cell,
     /// The number of each that has been loaded.
-    packs: &'a mut HashMap<Pack, usize>,
+    packs: HashMap<Pack, usize>,
 }
 
 impl Hooks for TileCell<'_> {
     fn counter(&self, writer: &mut Writer, value: ValueId, counter: LoopId) {
-        let outward = self.printer.sweep.order.iter().rev();
-        let axis = 2 - outward.take_while(|&&other| other != counter).count();
-        let range = self.printer.sweep.placement.ranges()[counter.0];
-        let first = range.first + range.step * self.thread.distance(self.cell)[axis];
-        let pass = format!("(long long){}", ["z", "y", "x"][axis]);
-        let text = linear([(pass, range.step)], first);
-        (self.printer).define(writer, value, &suffix(self.cell), &text);
+        let (distance, suffix) = (self.thread.distance(self.cell), suffix(self.cell));
+        define_counter(writer, self.printer, value, counter, distance, &suffix);
     }
 
     /// A pack is loaded when the first cell needs it.
@@ -164,6 +169,29 @@ impl Thread<'_> {
                 emit!(writer, "prefetch({});", pointer(stream, offset));
             }
             writer.close(1);
+        }
+    }
+
+    fn prefetch_tile(&self, writer: &mut Writer) {
+        for leader in self.sweep.leading_loads() {
+            let span = self
+                .sweep
+                .placement
+                .layout(leader.array)
+                .span(self.sweep.size(leader) as usize);
+            for row in self.geometry.rows() {
+                let (stream, offset) = self.locate(leader, Cell { row, lane: 0 });
+                let within = format!(
+                    "at{stream} >= {} && at{stream} < {}",
+                    span.start - offset,
+                    span.end - offset
+                );
+                emit!(
+                    writer,
+                    "if ({within}) prefetch({});",
+                    pointer(stream, offset)
+                );
+            }
         }
     }
 

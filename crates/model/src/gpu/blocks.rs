@@ -34,6 +34,15 @@ pub(super) struct BlockTraffic {
 impl BlockTraffic {
     /// `room` is what L1 holds for each resident block.
     pub fn of(mapping: &Mapping, room: Bytes) -> Self {
+        if let Some(brick) = mapping.brick {
+            return Self {
+                warps: brick.bricks * f64::from(mapping.threads()) / WARP as f64,
+                wavefronts: brick.bricks * brick.passes,
+                loaded_sectors: brick.bricks * brick.loaded_sectors,
+                stored_sectors: brick.bricks * brick.stored_sectors,
+                partly_stored_sectors: brick.bricks * brick.partly_stored_sectors,
+            };
+        }
         let per_block = u64::from(mapping.threads()) * mapping.transfers.len().max(1) as u64;
         let samples = (SAMPLED_TRANSFERS / per_block)
             .max(13)

@@ -49,7 +49,7 @@ impl Instructions {
         let indexing = INDEXING * (1.0 + sweep.order().len() as f64)
             + match schedule {
                 Schedule::Plain => PLAIN_ADDRESS * mapping.transfers.len() as f64,
-                Schedule::Tiled(_) => 0.0,
+                _ => mapping.brick.map_or(0.0, |brick| brick.instructions),
             };
         let count = cell.count * cells + mapping.transfers.len() as f64 + indexing;
         Self {

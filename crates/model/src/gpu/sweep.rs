@@ -1,7 +1,7 @@
 //! Puts the traffic and instructions of a launch together to its time.
 
 use kernroof_codegen::Sweep;
-use kernroof_codegen::gpu::{Mapping, Schedule};
+use kernroof_codegen::gpu::{Mapping, Schedule, with_strands};
 use kernroof_units::{Bytes, Seconds};
 use serde::Serialize;
 
@@ -86,6 +86,30 @@ impl Prediction {
         self.busy[0].0
     }
 
+    /// With the `next` strand of the launch, which shares its `overhead`.
+    fn with(mut self, next: Self, overhead: Seconds) -> Self {
+        for (resource, time) in &mut self.busy {
+            let shared = if *resource == Resource::Launch {
+                overhead
+            } else {
+                Seconds(0.0)
+            };
+            *time = *time + next.busy_time(*resource) - shared;
+        }
+        let sum = |a: Traffic, b: Traffic| Traffic {
+            loaded: a.loaded + b.loaded,
+            stored: a.stored + b.stored,
+        };
+        Self {
+            time: self.time + next.time - overhead,
+            memory: sum(self.memory, next.memory),
+            l2: sum(self.l2, next.l2),
+            l1: self.l1 + next.l1,
+            instructions: self.instructions + next.instructions,
+            ..self
+        }
+    }
+
     /// What `resource` would take alone.
     pub fn busy_time(&self, resource: Resource) -> Seconds {
         let own = self.busy.iter().find(|(own, _)| *own == resource);
@@ -95,16 +119,35 @@ impl Prediction {
 
 /// Predicts a sweep that has cells, all independent.
 pub fn predict(sweep: &Sweep, launch: Launch, device: &Device) -> Prediction {
+    let data = Bytes(sweep.placement().footprint().resident as f64);
+    let predict = |strand: &Sweep| predict_strand(strand, data, launch, device);
+    let mut all = match launch.schedule {
+        Schedule::Plain => predict(sweep),
+        _ => with_strands(sweep, |strands| {
+            let rest = strands[1..].iter().map(predict);
+            rest.fold(predict(&strands[0]), |all, next| {
+                all.with(next, device.overhead)
+            })
+        }),
+    };
+    all.busy.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
+    all
+}
+
+/// `data` is what all strands touch.
+fn predict_strand(sweep: &Sweep, data: Bytes, launch: Launch, device: &Device) -> Prediction {
     let mapping = Mapping::new(sweep, launch.schedule);
     let instructions = Instructions::of(sweep, &mapping, launch.schedule, device);
     let registers =
         (launch.registers).unwrap_or_else(|| likely_registers(&mapping, launch, device));
-    let resident = device.resident_blocks(mapping.threads(), registers);
+    let shared_bytes = mapping.brick.map_or(0, |brick| brick.shared_bytes) as usize;
+    let fitting = (device.limits.shared_bytes / shared_bytes.max(1)).clamp(1, 1 << 10) as u32;
+    let resident = (device.resident_blocks(mapping.threads(), registers)).min(fitting);
     let sharing = (mapping.blocks() as f64 / device.multiprocessors).clamp(1.0, resident.into());
-    // L1 and shared memory are one array, and these kernels use none of the latter.
+    // L1 and shared memory are one array, and kernels that load through L1 use none of the latter.
     let blocks = BlockTraffic::of(&mapping, Bytes(device.limits.shared_bytes as f64) / sharing);
 
-    let memory = memory_traffic(sweep, &mapping, launch, device);
+    let memory = memory_traffic(sweep, &mapping, data, launch, device);
     let sectors = |count: f64| Bytes(count * SECTOR as f64);
     let l2 = Traffic {
         loaded: sectors(blocks.loaded_sectors),
@@ -120,7 +163,7 @@ pub fn predict(sweep: &Sweep, launch: Launch, device: &Device) -> Prediction {
     // A block that takes several turns is one whose warps each do so many times the work.
     let turns = match launch.schedule {
         Schedule::Tiled(tile) => f64::from(tile.turns),
-        Schedule::Plain => 1.0,
+        _ => 1.0,
     };
     let network = Network {
         memory: device::time_of(&device.memory, memory.loaded, memory.stored),
@@ -141,7 +184,6 @@ pub fn predict(sweep: &Sweep, launch: Launch, device: &Device) -> Prediction {
         let launches = busy.iter_mut().filter(|(own, _)| *own == Resource::Launch);
         launches.for_each(|(_, time)| *time = *time + device.overhead);
     }
-    busy.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
     Prediction {
         time,
         busy,
@@ -157,13 +199,19 @@ pub fn predict(sweep: &Sweep, launch: Launch, device: &Device) -> Prediction {
 fn likely_registers(mapping: &Mapping, launch: Launch, device: &Device) -> u32 {
     let blocks = match launch.schedule {
         Schedule::Tiled(tile) => tile.resident_blocks.unwrap_or(1) as u32,
-        Schedule::Plain => 1,
+        _ => 1,
     };
     let allowed = device.limits.registers / (blocks * mapping.threads()) / 8 * 8;
     (mapping.live_words + OTHER_REGISTERS).min(allowed).min(255)
 }
 
-fn memory_traffic(sweep: &Sweep, mapping: &Mapping, launch: Launch, device: &Device) -> Traffic {
+fn memory_traffic(
+    sweep: &Sweep,
+    mapping: &Mapping,
+    data: Bytes,
+    launch: Launch,
+    device: &Device,
+) -> Traffic {
     // An L2 in two partitions holds a line in each one that uses it.
     let kept = device.l2_capacity / 2.0;
     let prefetches = matches!(launch.schedule, Schedule::Tiled(tile) if tile.prefetch_ends);
@@ -174,8 +222,7 @@ fn memory_traffic(sweep: &Sweep, mapping: &Mapping, launch: Launch, device: &Dev
         let stored = stored - (device.l2_capacity * (share * 2.0 / 3.0)).min(stored);
         return Traffic { loaded, stored };
     }
-    let resident = Bytes(sweep.placement().footprint().resident as f64);
-    let passing = (resident / kept - 1.0).clamp(0.0, 1.0);
+    let passing = (data / kept - 1.0).clamp(0.0, 1.0);
     Traffic {
         loaded: loaded * passing,
         stored: stored * passing,

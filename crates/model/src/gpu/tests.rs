@@ -137,6 +137,12 @@ fn address(sweep: &Sweep, access: &Access, cell: [i64; 3]) -> u64 {
 fn the_block_of_a_cell_makes_all_its_loads_and_stores() {
     random_cases(20, |sweep, schedule| {
         let (mapping, mut touched) = (Mapping::new(sweep, schedule), HashSet::new());
+        if let Some(brick) = mapping.brick {
+            let blocks =
+                HashSet::<u64>::from_iter(cells(sweep).map(|cell| mapping.block_of(&cell)));
+            assert!(blocks.iter().all(|&block| block < mapping.blocks()));
+            return assert!(brick.bricks <= blocks.len() as f64);
+        }
         for block in 0..mapping.blocks() {
             for corner in (0..mapping.threads()).filter_map(|thread| mapping.corner(block, thread))
             {

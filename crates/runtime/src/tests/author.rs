@@ -89,6 +89,51 @@ impl Author<'_> {
         self.stencil
     }
 
+    /// Each component of one field comes from a component of another, and perhaps from itself.
+    pub fn componentwise(mut self) -> Stencil {
+        let (dimensions, components) = (self.random.usize(2..=3), self.random.i64(2..6));
+        let types = [
+            Type::Float32,
+            Type::Float32,
+            Type::Float64,
+            Type::Int16,
+            Type::UInt8,
+        ];
+        let field = Field {
+            name: String::new(),
+            member: None,
+            role: Default::default(),
+            region: Vec::new(),
+            dtype: self.random.choice(types),
+            spatial_dimensions: dimensions,
+            shape: [vec![None; dimensions], vec![Some(components)]].concat(),
+            strides: None,
+            layout: (0..dimensions).collect(),
+        };
+        let named = |name: &str| Field {
+            name: name.into(),
+            ..field.clone()
+        };
+        self.stencil.fields = vec![named("f0"), named("f1")];
+        let (shift, is_in_place) = (self.random.i64(0..2), self.random.u8(0..4) == 0);
+        for own in 0..components {
+            let mut access = |field: usize, component: i64| {
+                let components = vec![self.integer(component % components)];
+                let access = self.access(field, field == 1);
+                if let Node::Access(access) = &mut self.stencil.nodes[access] {
+                    access.components = components;
+                }
+                access
+            };
+            let target = access(0, own);
+            let mut terms = Vec::from_iter((0..3).map(|_| access(1, own + shift)));
+            terms.extend(is_in_place.then(|| access(0, own)));
+            let value = self.node(Node::Apply(Function::Add, terms));
+            self.stencil.assignments.push(Assignment { target, value });
+        }
+        self.stencil
+    }
+
     fn node(&mut self, node: Node) -> NodeId {
         self.stencil.nodes.push(node);
         self.stencil.nodes.len() - 1

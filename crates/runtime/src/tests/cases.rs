@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use kernroof_ir::stencil::{Assignment, Field, FieldAccess, Node, Role, Stencil, Symbol};
-use kernroof_ir::{Constant, Layout, Reduction, Span, Type};
+use kernroof_ir::{Constant, Extent, Layout, Reduction, Span, Type};
 
 use super::author::{Author, REACH};
 use crate::miniature::Miniature;
@@ -21,6 +21,44 @@ impl Case {
     /// The same, with fields that cover only a region.
     pub fn draw_on_regions(random: &mut Rng, maths: bool) -> Self {
         Self::draw_with(random, maths, 0, true)
+    }
+
+    /// A rule for each component, on arrays whose axes lie in any order.
+    pub fn draw_componentwise(random: &mut Rng, maths: bool) -> Self {
+        let stencil = Stencil::default();
+        let author = Author {
+            random,
+            stencil,
+            maths,
+        };
+        let kernel = author.componentwise().lower().unwrap();
+        let Some(&Extent::Fixed(components)) = kernel.arrays[0].shape.last() else {
+            unreachable!()
+        };
+        let (axes, size) = (
+            kernel.arrays[0].shape.len() - 1,
+            kernel.arrays[0].element.size(),
+        );
+        let mut order = Vec::from_iter(0..axes);
+        let mut shape = Vec::from_iter((0..axes).map(|_| 2 * REACH + random.i64(1..9)));
+        shape[axes - 1] = random.i64(20..100);
+        shape.push(components);
+        let (mut layouts, mut bytes) = (Vec::new(), 0);
+        for _ in 0..2 {
+            let mut layout = draw_layout(random, shape.clone(), &order, size as i64);
+            bytes = place_after(bytes, &mut layout, size);
+            layouts.push(layout);
+            random.shuffle(&mut order);
+        }
+        let miniature = Miniature {
+            kernel,
+            layouts,
+            bytes: bytes + 256,
+        };
+        Self {
+            miniature,
+            scalars: Vec::new(),
+        }
     }
 
     /// A rule with reductions, and perhaps no store.
@@ -164,9 +202,7 @@ impl Case {
                 continue;
             }
             let mut layout = draw_layout(random, shape, &order, array.element.size() as i64);
-            let span = layout.span(array.element.size());
-            layout.address += (bytes + 256 + span.start.unsigned_abs()).next_multiple_of(128);
-            bytes = layout.address + span.end as u64;
+            bytes = place_after(bytes, &mut layout, array.element.size());
             layouts.push(layout);
         }
         while layouts.len() < kernel.arrays.len() {
@@ -187,6 +223,13 @@ impl Case {
             scalars,
         }
     }
+}
+
+/// Moves `layout` past so many `bytes`, and gives its end.
+fn place_after(bytes: u64, layout: &mut Layout, size: usize) -> u64 {
+    let span = layout.span(size);
+    layout.address += (bytes + 256 + span.start.unsigned_abs()).next_multiple_of(128);
+    layout.address + span.end as u64
 }
 
 /// Leaves each field but the first only the cells that are accessed, counted from either end.

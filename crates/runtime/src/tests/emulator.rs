@@ -26,7 +26,9 @@ pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
         .map(|(layout, at)| layout.addresses(size(at)))
         .collect();
     let calls = [(arguments.clone(), program.layout_words.clone())];
-    launch((&program, grid, None), &spans, &calls);
+    let shared_bytes =
+        matches!(schedule, Schedule::Bricks(_)).then(|| schedule.shared_bytes(sweep));
+    launch((&program, grid, shared_bytes), &spans, &calls);
 }
 
 /// Launches the code of a `sweep`, and folds its partials, if it has any, in the `room`.

@@ -64,7 +64,12 @@ fn for_each_case(
 ) {
     on_all_cores(seeds, |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
-        let draw = [Case::draw_on_regions, Case::draw, Case::draw][seed as usize % 3];
+        let draw = [
+            Case::draw_on_regions,
+            Case::draw,
+            Case::draw_componentwise,
+            Case::draw,
+        ][seed as usize % 4];
         let Case { miniature, scalars } = draw(&mut random, place == Place::Host);
         let like = Arguments {
             layouts: Vec::new(),
@@ -88,8 +93,25 @@ fn random_gpu_schedule(
     sweep: &kernroof_codegen::Sweep,
     random: &mut fastrand::Rng,
 ) -> gpu::Schedule {
-    match (gpu::Schedule::specialised(sweep), random.u8(0..6)) {
+    let tile @ [planes, rows] = [random.i64(1..3), random.i64(1..4)];
+    let bricks = gpu::Schedule::Bricks(gpu::Brick {
+        cells: [
+            planes * random.i64(1..5),
+            rows * random.i64(1..4),
+            4 * random.i64(1..9),
+        ],
+        tile,
+        threads: 32 << random.u32(0..2),
+        band: 2 << random.u32(0..4),
+        overlaps: true,
+    });
+    match (gpu::Schedule::specialised(sweep), random.u8(0..9)) {
         (_, 0) => gpu::Schedule::Plain,
+        (gpu::Schedule::Tiled(_) | gpu::Schedule::Bricks(_), 6..)
+            if !sweep.reduces() && bricks.shared_bytes(sweep) < 48 << 10 =>
+        {
+            bricks
+        }
         (gpu::Schedule::Tiled(tile), 2..) => gpu::Schedule::Tiled(gpu::Tile {
             lanes: 1 << random.u32(0..3),
             rows: random.i64(1..4),
@@ -100,6 +122,8 @@ fn random_gpu_schedule(
             stores_last: random.bool(),
             prefetch_ends: random.bool(),
             wide_fetch: random.bool(),
+            interleaves: random.bool() && !sweep.reduces(),
+            prefetch_tile: random.bool(),
             turns: if sweep.reduces() { random.u32(1..4) } else { 1 },
             ..tile
         }),
@@ -177,7 +201,7 @@ fn a_table_of_orders_gives_the_interpreters_bits() {
 
 #[test]
 fn cuda_run_on_the_cpu_gives_the_interpreters_bits_and_stays_inside_its_arrays() {
-    for_each_case(seeds(1 << 20, 30), Place::Host, |trial, random| {
+    for_each_case(seeds(1 << 20, 48), Place::Host, |trial, random| {
         trial.run(|sweep, arguments| {
             if !sweep.is_independent() {
                 return Err(ArgumentError::OrderDependent {

@@ -213,7 +213,7 @@ fn cuda_run_on_the_cpu_folds_many_partials_to_the_same_bits_at_any_address() {
                     ..tile
                 }),
             ),
-            gpu::Schedule::Plain => panic!("a dense sum has tiles"),
+            _ => panic!("a dense sum has tiles"),
         })
     };
     assert_eq!(sum().unwrap(), sum().unwrap());

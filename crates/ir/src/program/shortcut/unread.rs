@@ -2,7 +2,7 @@
 //! are computed from them. A reduction that is only watched is one.
 
 use super::PlacedStep;
-use crate::{ArrayId, Body, Builder, Op};
+use crate::{ArrayId, Body, Builder, Op, ValueId};
 
 pub(super) fn outputs(step: PlacedStep) -> Vec<ArrayId> {
     let kernel = &step.program.kernel;
@@ -65,11 +65,16 @@ impl Body {
     /// The same without its stores and reductions into the arrays that are `unwritten`, and without all
     /// that only those need. The other values keep their bits.
     pub fn without(&self, unwritten: impl Fn(ArrayId) -> bool) -> Self {
+        self.with_effects(|effect| !self[effect].op.target().is_some_and(&unwritten))
+    }
+
+    /// The same with only the stores and reductions that are `kept`.
+    pub fn with_effects(&self, kept: impl Fn(ValueId) -> bool) -> Self {
         let (mut builder, mut renamed) = (Builder::default(), Vec::new());
         for (value, instruction) in self.iter() {
             let op = instruction.op.map_operands(|operand| renamed[operand.0]);
             // Nothing has an effect as its operand.
-            let is_left_out = op.target().is_some_and(&unwritten);
+            let is_left_out = op.is_effect() && !kept(value);
             renamed.push(if is_left_out {
                 value
             } else {
