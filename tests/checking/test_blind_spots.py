@@ -41,6 +41,18 @@ def test_a_cast_that_is_meant_has_to_be_made(library):
     assert rejection(lambda x: cast(x) * 3, lambda x: x * 3.01, inputs).verdict == "wrong"
 
 
+def test_torch_casts_are_found_however_they_are_spelt():
+    torch = pytest.importorskip("torch")
+    narrow = torch.zeros(1, dtype=torch.bfloat16)
+    for cast in [
+        lambda x: x.to(narrow.dtype),
+        lambda x: x.type_as(narrow),
+        lambda x: torch.empty_like(x, dtype=torch.bfloat16).copy_(x),
+    ]:
+        inputs = Library("torch").normal(5000)
+        rejection(lambda x, cast=cast: cast(x).float(), lambda x: x * 1.002, inputs)
+
+
 def test_torch_quantisers_in_bfloat16_pass_only_with_the_same_steps():
     torch = pytest.importorskip("torch")
     weights = torch.randn(64, 64).bfloat16()

@@ -87,13 +87,10 @@ def with_wide_variables(function: Callable[[], object]) -> Callable[[], object]:
 def _mode(torch: Any) -> Any:
     narrow = (torch.float32, torch.float16, torch.bfloat16)
     wider = dict.fromkeys(narrow, torch.float64) | {torch.complex64: torch.complex128}
-    methods = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
-    casts = dict(zip(methods, narrow, strict=True))
-
-    def cast_to(function: Any, arguments: list[Any]) -> Any:
-        """The narrow type that a call asks for by name."""
-        named = [dtype for method, dtype in casts.items() if function == method] + arguments
-        return next((x for x in named if isinstance(x, torch.dtype) and x in narrow), None)
+    tensor = torch.Tensor
+    casts = {tensor.float: narrow[0], tensor.half: narrow[1], tensor.bfloat16: narrow[2]}
+    #: These take a type from a tensor, and compute nothing in it.
+    typed = (tensor.to, tensor.type_as, tensor.copy_, tensor.__setitem__, tensor.dtype.__get__)
 
     class Float64(torch.overrides.TorchFunctionMode):
         def __init__(self, widening: Widening) -> None:
@@ -105,13 +102,17 @@ def _mode(torch: Any) -> Any:
         def twin(self, value: Any) -> Any:
             return self._twins.get(id(value), (value, value))[1]
 
-        def _widened(self, value: Any) -> Any:
+        def _is_kept(self, dtype: Any) -> bool:
+            return dtype in narrow and torch.finfo(dtype).eps > self._widening.keeps_casts_beyond
+
+        def _widened(self, value: Any, computes: bool) -> Any:
             if type(value) in (list, tuple):
-                return type(value)(map(self._widened, value))
+                return type(value)(self._widened(part, computes) for part in value)
             if isinstance(value, torch.dtype):
-                return wider.get(value, value)
+                return value if self._is_kept(value) else wider.get(value, value)
             is_narrow = isinstance(value, torch.Tensor) and value.dtype in wider
-            if is_narrow and id(value) not in self._twins:
+            is_new = is_narrow and id(value) not in self._twins
+            if is_new and (computes or not self._is_kept(value.dtype)):
                 wide, library = value.to(wider[value.dtype]), cast(Library, library_of(value))
                 wide = variants.wobbled(self._widening.wobble, library, wide)
                 self._twins[id(value)] = (value, wide)
@@ -120,14 +121,11 @@ def _mode(torch: Any) -> Any:
         def __torch_function__(
             self, function: Any, _: Any, arguments: Any = (), keywords: Any = None
         ) -> Any:
-            dtype = cast_to(function, [*arguments, *(keywords or {}).values()])
-            keywords = {name: self._widened(value) for name, value in (keywords or {}).items()}
-            function = torch.Tensor.double if function in methods else function
-            result = function(*self._widened(arguments), **keywords)
-            is_cast = dtype and getattr(result, "dtype", None) is torch.float64
-            if is_cast and torch.finfo(dtype).eps > self._widening.keeps_casts_beyond:
-                return result.to(dtype).double()
-            return result
+            widened = functools.partial(self._widened, computes=function not in typed)
+            keywords = {name: widened(value) for name, value in (keywords or {}).items()}
+            if function in casts and not self._is_kept(casts[function]):
+                function = tensor.double
+            return function(*widened(arguments), **keywords)
 
     return Float64
 
