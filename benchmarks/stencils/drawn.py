@@ -1,12 +1,14 @@
 """Sweeps that no tuning rule has seen: their share of the roof, beside pystencils.
 
     python -m benchmarks.stencils.drawn [--device cpu|gpu] [--cases FIRST END] [--no-peer]
+    python -m benchmarks.stencils.drawn --device gpu --corners
 
 Each seed draws a pattern with its weights, a type, a shape and a layout. The roof is `analyze`'s,
 or on a CPU its copy, timed in turns, if that takes longer.
 Both sides are timed by `measure`, and checked against the array library in float64. pystencils has
 the shape and the strides compiled in, unless the source is transposed. On a CPU it has all cores,
 and the better of its own vectors and the compiler's. Fit rules only to seeds from 100 on.
+`--corners` runs sweeps that are known to be hard, and that rules were fitted to.
 """
 
 import argparse
@@ -18,7 +20,7 @@ import random
 import statistics
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -145,6 +147,29 @@ def offsets_of(pattern: str, axes: int, radius: int, dice: random.Random) -> lis
     }[pattern]
 
 
+def corners() -> list[Drawn]:
+    def sweep(pattern: str, axes: int, radius: int, shape: Offset, **changes: Any) -> Drawn:
+        dice = random.Random(0)
+        offsets = offsets_of(pattern, axes, radius, dice)
+        if pattern == "diamond" and radius == 2:
+            offsets = [offset for offset in offsets if sum(map(abs, offset)) <= 2]
+        weights = {offset: dice.uniform(0.5, 1.5) / len(offsets) for offset in offsets}
+        return replace(
+            Drawn(pattern, weights, "float32", shape, "dense", 1, True, False), **changes
+        )
+
+    return [
+        sweep("star", 2, 1, (4098, 4098), components=9),
+        sweep("star", 3, 1, (256, 256, 256), components=9),
+        sweep("star", 2, 1, (11000, 12001), layout="transposed source"),
+        sweep("star", 3, 1, (512, 512, 512), layout="transposed source"),
+        sweep("star", 3, 4, (501, 501, 501)),
+        sweep("diamond", 3, 1, (450, 610, 502)),
+        sweep("diamond", 3, 2, (400, 400, 400), dtype="float64"),
+        sweep("box", 3, 2, (512, 512, 512)),
+    ]
+
+
 def peer_kernels(case: Drawn, arrays: dict[str, Any], device: str) -> Iterator[Any]:
     pystencils = importlib.import_module("pystencils")
     target = pystencils.Target.CUDA if device == "gpu" else pystencils.Target.CurrentCPU
@@ -162,10 +187,9 @@ def peer_kernels(case: Drawn, arrays: dict[str, Any], device: str) -> Iterator[A
         yield pystencils.create_kernel(case.rule(pystencils, arrays), config).compile()
 
 
-def measure(seed: int, device: str, has_peer: bool) -> tuple[float, float | None]:
+def measure(seed: int, case: Drawn, device: str, has_peer: bool) -> tuple[float, float | None]:
     """Prints a row, and gives the share of the roof and the gain over the peer."""
     xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
-    case = Drawn.of(seed, SOURCE_BYTES[device])
     arrays = {"src": case.array(xp, True), "dst": case.array(xp, False)}
     kernels = [ps.create_kernel(case.rule(ps, arrays), ghost_layers=case.reach).compile()]
     kernels += peer_kernels(case, arrays, device) if has_peer else []
@@ -184,12 +208,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", choices=SOURCE_BYTES, default="cpu")
     parser.add_argument("--cases", type=int, nargs=2, default=(0, 100), metavar=("FIRST", "END"))
+    parser.add_argument("--corners", action="store_true", help="known hard sweeps, not drawn ones")
     parser.add_argument("--no-peer", action="store_true", help="leave pystencils out")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     heading("seed", "sweep", "ms", "of the roof", "limiter", "over pystencils")
-    seeds = range(*arguments.cases)
-    results = [measure(seed, arguments.device, not arguments.no_peer) for seed in seeds]
+    device, seeds = arguments.device, range(*arguments.cases)
+    drawn = ((seed, Drawn.of(seed, SOURCE_BYTES[device])) for seed in seeds)
+    cases = enumerate(corners()) if arguments.corners else drawn
+    results = [measure(*case, device, not arguments.no_peer) for case in cases]
     shares, gains = zip(*results, strict=True)
     print(f"\nOf the roof: median {statistics.median(shares):.0%}, worst {min(shares):.0%}")
     if not arguments.no_peer:

@@ -102,6 +102,12 @@ impl<'a> Sweep<'a> {
         (self.body().iter()).filter(|(_, instruction)| instruction.varies)
     }
 
+    /// The number of those that are no loads or stores.
+    pub(crate) fn operations(&self) -> i64 {
+        let computed = self.varying().filter(|(_, own)| own.op.access().is_none());
+        computed.count() as i64
+    }
+
     /// The loops, outermost first.
     pub fn order(&self) -> &[LoopId] {
         &self.order
@@ -175,6 +181,23 @@ impl<'a> Sweep<'a> {
     /// Whether the second innermost loop moves `access` less far than the innermost does.
     pub(crate) fn is_transposed(&self, access: &Access) -> bool {
         matches!(self.strides(access)[..], [.., row, cell] if row != 0 && row.abs() < cell.abs())
+    }
+
+    /// The bytes of the widest cell in which components of these `streams` lie side by side.
+    pub(crate) fn side_by_side(&self, streams: &[&Access]) -> Option<i64> {
+        let cell = |a: &&Access| {
+            let cell = self.strides(a).last()?.abs();
+            let strides = &self.placement.layout(a.array).strides;
+            let is_beside = |b: &&Access| {
+                let mut axes = a.subscripts.iter().zip(&b.subscripts).zip(strides);
+                axes.any(|((a, b), stride)| {
+                    a != b && a.as_constant().is_some() && stride.abs() < cell
+                })
+            };
+            let mut others = streams.iter().filter(|b| b.array == a.array);
+            others.any(is_beside).then_some(cell)
+        };
+        streams.iter().filter_map(cell).max()
     }
 
     /// The access to which vectors are aligned. Only for a vectorisable sweep.

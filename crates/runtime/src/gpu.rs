@@ -86,9 +86,10 @@ impl Backend {
         let launch = Launch { schedule, ..launch };
         match schedule.shared_bytes(sweep) {
             0 => Ok(launch),
-            // A GPU before Volta has less.
-            bytes => (launch.share(bytes as u32, device))
-                .or_else(|_| self.compile(sweep, Schedule::Plain, device)),
+            // Older GPUs have less.
+            bytes => launch.share(bytes as u32, device).or_else(|_| {
+                self.compile(sweep, schedule.roomier().unwrap_or(Schedule::Plain), device)
+            }),
         }
     }
 
@@ -290,5 +291,6 @@ impl Stage {
 
 /// The schedule to try next, if this one spills too much.
 pub(crate) fn fallback(sweep: &Sweep, schedule: Schedule, spilled_bytes: u32) -> Option<Schedule> {
-    (schedule.roomier()).filter(|_| spilled_bytes > HARMLESS_SPILL_BYTES && !sweep.reduces())
+    let may_shrink = matches!(schedule, Schedule::Tiled(_)) && !sweep.reduces();
+    (schedule.roomier()).filter(|_| spilled_bytes > HARMLESS_SPILL_BYTES && may_shrink)
 }

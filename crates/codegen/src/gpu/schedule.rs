@@ -7,10 +7,9 @@
 
 use std::fmt;
 
-use kernroof_ir::Access;
 use serde::{Deserialize, Serialize};
 
-use super::bricks::{self, Brick, Plan};
+use super::bricks::{self, Brick};
 use super::strands::with_strands;
 use crate::sweep::{Sweep, three};
 
@@ -30,7 +29,7 @@ const LARGE_BOX: usize = 30;
 /// A row of no more vectors than this leaves too many of their lanes idle at its ends.
 const SHORT_ROW: i64 = 8;
 /// The most instructions in a tile, which bounds the time to compile it.
-pub(super) const MAX_INSTRUCTIONS: i64 = 4096;
+const MAX_INSTRUCTIONS: i64 = 4096;
 /// What the planes in use may take of the L2 cache, and the size from which they need bands.
 const BAND_BYTES: i64 = 8 << 20;
 const UNBANDED_BYTES: i64 = 20 << 20;
@@ -102,21 +101,23 @@ impl Schedule {
         if !tileable || sweep.placement.cells() == 0 {
             return Self::Plain;
         }
-        with_strands(sweep, |strands| match bricks_for(strands).next() {
-            Some(bricks) => bricks,
+        with_strands(sweep, |strands| match bricks::candidates(strands).first() {
+            Some(&brick) => Self::Bricks(brick),
             None => Self::Tiled(choose_tile(&strands[0])),
         })
     }
 
     /// Others that are worth a thought, for a model or a measurement to choose among.
     pub fn alternatives(sweep: &Sweep) -> Vec<Self> {
-        match Self::specialised(sweep) {
+        let usual = Self::specialised(sweep);
+        with_strands(sweep, |strands| match usual {
             Self::Plain => Vec::new(),
-            Self::Tiled(usual) => {
-                with_strands(sweep, |strands| Self::tiles_like(usual, &strands[0]))
+            Self::Tiled(usual) => Self::tiles_like(usual, &strands[0]),
+            Self::Bricks(_) => {
+                let best = bricks::candidates(strands).into_iter().take(SHAPES.len());
+                best.map(Self::Bricks).collect()
             }
-            Self::Bricks(_) => with_strands(sweep, |strands| bricks_for(strands).take(8).collect()),
-        }
+        })
     }
 
     fn tiles_like(usual: Tile, sweep: &Sweep) -> Vec<Self> {
@@ -133,11 +134,11 @@ impl Schedule {
                     resident_blocks: None,
                     ..usual
                 };
-                let band = band_rows(sweep, tile.planes);
+                let band = band(sweep, tile);
                 let schedule = Self::Tiled(Tile { band, ..tile });
                 let fits = planes <= all_planes && rows <= all_rows;
                 if fits
-                    && tile.cells() * instructions(sweep) <= MAX_INSTRUCTIONS
+                    && tile.cells() * sweep.operations() <= MAX_INSTRUCTIONS
                     && !tiles.contains(&schedule)
                 {
                     tiles.push(schedule);
@@ -150,18 +151,16 @@ impl Schedule {
     /// What each block needs of shared memory.
     pub fn shared_bytes(self, sweep: &Sweep) -> i64 {
         let Self::Bricks(brick) = self else { return 0 };
-        with_strands(sweep, |strands| {
-            strands
-                .iter()
-                .map(|strand| Plan::new(strand, brick).shared_bytes())
-                .fold(0, i64::max)
-        })
+        with_strands(sweep, |strands| bricks::shared_bytes(strands, brick))
     }
 
-    /// The schedule to take if this one runs out of registers.
+    /// The schedule to take if a tile runs out of registers, or a brick out of shared memory.
     pub fn roomier(self) -> Option<Self> {
-        let Self::Tiled(tile) = self else { return None };
-        tile.roomier().map(Self::Tiled)
+        match self {
+            Self::Plain => None,
+            Self::Tiled(tile) => tile.roomier().map(Self::Tiled),
+            Self::Bricks(brick) => brick.smaller().map(Self::Bricks),
+        }
     }
 }
 
@@ -183,22 +182,14 @@ impl Tile {
     }
 }
 
-/// Those that the first strand needs, and that the others fit.
-fn bricks_for<'a>(strands: &'a [Sweep]) -> impl Iterator<Item = Schedule> + 'a {
-    let fits = |&brick: &Brick| {
-        let mut others = strands[1..].iter();
-        others.all(|strand| Plan::new(strand, brick).shared_bytes() <= bricks::MOST_SHARED_BYTES)
-    };
-    let candidates = bricks::candidates(&strands[0]).into_iter();
-    candidates.filter(fits).map(Schedule::Bricks)
-}
-
 fn choose_tile(sweep: &Sweep) -> Tile {
     let (body, anchor) = (sweep.body(), sweep.anchor());
     let streams = sweep.leading_loads();
     let stores = Vec::from_iter(body.stores().map(|(store, _)| store));
     // Components that fit a vector side by side are like one wide element.
-    let cell = side_by_side(sweep, &stores).filter(|cell| VECTOR_BYTES % cell == 0);
+    let cell = sweep
+        .side_by_side(&stores)
+        .filter(|cell| VECTOR_BYTES % cell == 0);
     let sizes = body.accesses().map(|access| sweep.size(access));
     let widest = sizes.chain(cell).max().unwrap_or(8);
     let [plane_reuse, row_reuse, _] = three(&sweep.reuse_distances(), 0);
@@ -250,7 +241,6 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             lanes: 1,
             threads: if widest < 8 { 1024 } else { 512 },
             strip: UNLIMITED,
-            prefetch_ends: ragged,
             wide_fetch: true,
             ..base
         },
@@ -269,9 +259,10 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         },
         // A large box's neighbourhood does not fit the registers, but its partial sums do.
         _ if is_large_box => Tile {
-            planes: if planes > 1 { 4 } else { 1 },
+            planes: planes.min(2),
             rows: if planes > 1 { 2 } else { 4 },
-            threads: 128,
+            resident_blocks: Some(4),
+            strip: UNLIMITED,
             stores_last: true,
             interleaves: true,
             prefetch_ends: ragged,
@@ -310,9 +301,10 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             resident_blocks: Some(2),
             ..column
         },
-        _ if ragged => Tile {
+        _ if !rows_are_lines => Tile {
             planes: 8,
-            strip: 64,
+            threads: 128,
+            resident_blocks: Some(4),
             ..column
         },
         (..=2, ..) if widest <= 4 => Tile {
@@ -346,47 +338,22 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             tile.turns = (blocks / FEWEST_BLOCKS).clamp(1, MOST_TURNS) as u32;
         }
     }
-    while tile.cells() * instructions(sweep) > MAX_INSTRUCTIONS {
+    while tile.cells() * sweep.operations() > MAX_INSTRUCTIONS {
         let threads = tile.threads.min(256);
         match (Tile { threads, ..tile }).roomier() {
             Some(smaller) => tile = smaller,
             None => break,
         }
     }
-    tile.band = band_rows(sweep, tile.planes);
+    tile.band = band(sweep, tile);
     tile
 }
 
-/// What a cell computes.
-pub(super) fn instructions(sweep: &Sweep) -> i64 {
-    let computed = sweep
-        .varying()
-        .filter(|(_, value)| value.op.access().is_none());
-    computed.count() as i64
-}
-
-/// The bytes of the widest cell in which two of these streams lie side by side.
-pub(super) fn side_by_side(sweep: &Sweep, streams: &[&Access]) -> Option<i64> {
-    let cell = |(at, a): (usize, &&Access)| {
-        let cell = sweep.strides(a).last()?.abs();
-        let strides = &sweep.placement.layout(a.array).strides;
-        let is_beside = |b: &&Access| {
-            let mut axes = a.subscripts.iter().zip(&b.subscripts).zip(strides);
-            a.array == b.array
-                && axes.any(|((a, b), stride)| {
-                    a != b && a.as_constant().is_some() && stride.abs() < cell
-                })
-        };
-        streams[..at].iter().any(is_beside).then_some(cell)
-    };
-    streams.iter().enumerate().filter_map(cell).max()
-}
-
-/// The rows of a band, for tiles or bricks of so many `planes`.
-pub(super) fn band_rows(sweep: &Sweep, planes: i64) -> i64 {
+fn band(sweep: &Sweep, tile: Tile) -> i64 {
     let [plane_reuse, row_reuse, _] = three(&sweep.reuse_distances(), 0);
     let [_, rows, width] = three(&sweep.counts(), 1);
-    let row_bytes = width.saturating_mul(sweep.loaded_bytes_per_cell() * (planes + plane_reuse));
+    let row_bytes =
+        width.saturating_mul(sweep.loaded_bytes_per_cell() * (tile.planes + plane_reuse));
     if plane_reuse == 0 || rows.saturating_mul(row_bytes) <= UNBANDED_BYTES {
         return UNLIMITED;
     }

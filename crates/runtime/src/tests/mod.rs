@@ -102,8 +102,6 @@ fn random_gpu_schedule(
         ],
         tile,
         threads: 32 << random.u32(0..2),
-        band: 2 << random.u32(0..4),
-        overlaps: true,
     });
     match (gpu::Schedule::specialised(sweep), random.u8(0..9)) {
         (_, 0) => gpu::Schedule::Plain,

@@ -104,17 +104,15 @@ impl Plan<'_> {
     /// Defines its first cell, the cells `begin..end` of its `planes` and `rows` that the sweep has, and its windows.
     fn find_brick(&self, writer: &mut Writer) {
         let ([layers, rows, columns], lead) = (self.blocks.along, self.blocks.lead);
-        let ([deep, high, wide], step) = (self.brick.cells, self.blocks.step);
-        let (per_layer, height) = (columns * rows, self.counts[1]);
+        let ([deep, high, _], step) = (self.brick.cells, self.blocks.step);
         emit!(
             writer,
-            "const unsigned column = blockIdx.x % {columns}, row = blockIdx.x / {columns} % {rows};
-             const unsigned layer = blockIdx.x / {per_layer} % {layers}, band = blockIdx.x / {};
-             const long long first_z = (long long)layer * {deep}, first_y = (long long)(band * {rows} + row) * {high};
+            "const unsigned column = blockIdx.x % {columns}, row = blockIdx.x / {columns} % {rows}, layer = blockIdx.x / {};
+             if (layer >= {layers}) return;
+             const long long first_z = (long long)layer * {deep}, first_y = (long long)row * {high};
              const long long first_x = (long long)column * {step} - {lead};
-             if (first_y >= {height}) return;
              const int begin = first_x < 0 ? -first_x : 0;",
-            per_layer * layers
+            columns * rows
         );
         let ends = [
             ("planes", "first_z"),
@@ -128,14 +126,6 @@ impl Plan<'_> {
                 "const int {name} = {first} + {own} > {all} ? {all} - {first} : {own};"
             );
         }
-        let (bytes, overlaps) = (
-            step * three(&self.sweep.strides(self.sweep.anchor()), 0)[2],
-            step < wide,
-        );
-        emit!(
-            writer,
-            "const Sectors<{overlaps}, {bytes}> sectors = {{column == 0}};"
-        );
         for (at, window, runs, start) in self.copies() {
             let corner = ["first_z", "first_y", "first_x"]
                 .into_iter()
@@ -279,11 +269,16 @@ impl Plan<'_> {
             &format!("{array} + ({corner})"),
             placement.address(store).offset + moved,
         );
-        let (z, y, x) = (plus("own_z", cell[0]), plus("own_y", cell[1]), strides[2]);
+        let (z, y) = (plus("own_z", cell[0]), plus("own_y", cell[1]));
+        let mut own = format!("{z} < planes && {y} < rows");
+        if self.blocks.step < self.brick.cells[2] {
+            let [size, bytes] = [strides[2], strides[2] * self.blocks.step];
+            own += &format!(" && owns_sector<{bytes}>(to, own_x * {size}, column)");
+        }
         let ty = c_type(placement.kernel().arrays[store.array.0].element);
         emit!(
             writer,
-            "if (char* const to = {address}; {z} < planes && {y} < rows && sectors.has(own_x * {x}ll, to)) *({ty}*)to = {value};"
+            "if (char* const to = {address}; {own}) *({ty}*)to = {value};"
         );
     }
 
@@ -296,7 +291,7 @@ impl Plan<'_> {
             let (count, cell) = (runs.new_planes.max(1), window.strides[2]);
             emit!(
                 writer,
-                "window{at}.store<{count}>(own_z, planes, rows, begin * {cell}, end * {cell}, sectors);"
+                "window{at}.store<{count}>(own_z, planes, rows, begin * {cell}, end * {cell});"
             );
         }
     }

@@ -15,7 +15,7 @@ mod kernel;
 mod plan;
 mod window;
 
-pub(super) use choose::{MOST_SHARED_BYTES, candidates};
+pub(super) use choose::{candidates, shared_bytes};
 pub use cost::BrickCost;
 pub(super) use kernel::{open, work};
 pub(super) use plan::{Blocks, Plan};
@@ -31,8 +31,12 @@ pub struct Brick {
     pub tile: [i64; 2],
     /// Threads in a block.
     pub threads: i64,
-    /// The rows that go through all planes before the next do, as for a tile.
-    pub band: i64,
-    /// Whether bricks overlap along x where rows do not start at sectors, so that each stores whole ones.
-    pub overlaps: bool,
+}
+
+impl Brick {
+    /// The next one that needs less shared memory.
+    pub(super) fn smaller(mut self) -> Option<Self> {
+        self.cells[1] /= 2;
+        Some(self).filter(|_| self.cells[1] >= self.tile[1])
+    }
 }

@@ -112,9 +112,8 @@ pub(super) type Offsets = BTreeMap<Slab, BTreeSet<i64>>;
 #[derive(Clone, Copy)]
 pub(in crate::gpu) struct Blocks {
     brick: Brick,
-    /// Their number along z, along y in one band, and along x.
+    /// Their number along z, y and x.
     pub along: [i64; 3],
-    bands: i64,
     /// The first starts so many cells before x is zero, at the start of a sector if rows allow.
     pub lead: i64,
     /// From one to the next along x. Where rows do not allow that, bricks overlap.
@@ -134,9 +133,8 @@ impl Blocks {
         let is_alike =
             |store| (sweep.strides(store).last(), sweep.size(store)) == (Some(&cell), size);
         // In place a cell must have one owner, and its sectors are read anyway.
-        let overlaps = brick.overlaps
-            && lead.is_none()
-            && cell > 0
+        let overlaps = lead.is_none()
+            && cell == size
             && !sweep.is_in_place()
             && sweep.body().stores().all(|(store, _)| is_alike(store));
         let overlap = if overlaps {
@@ -146,22 +144,19 @@ impl Blocks {
         };
         let (lead, step) = (
             lead.unwrap_or(0),
-            if 4 * overlap <= wide && width > wide && cell < 1 << 16 {
+            if 4 * overlap <= wide && width > wide {
                 wide - overlap
             } else {
                 wide
             },
         );
-        let all = divide_up(rows, high);
-        let bands = divide_up(rows, brick.band).min(all);
         Self {
             brick,
             along: [
                 divide_up(planes, deep),
-                divide_up(all, bands),
+                divide_up(rows, high),
                 divide_up(width + lead, step),
             ],
-            bands,
             lead,
             step,
         }
@@ -169,15 +164,11 @@ impl Blocks {
 
     /// The one that has a cell.
     pub fn of(&self, [z, y, x]: [i64; 3]) -> i64 {
-        let ([layers, rows, columns], [deep, high, _]) = (self.along, self.brick.cells);
-        let (band, row) = (y / high / rows, y / high % rows);
-        ((band * layers + z / deep) * rows + row) * columns + (x + self.lead) / self.step
+        let ([_, rows, columns], [deep, high, _]) = (self.along, self.brick.cells);
+        (z / deep * rows + y / high) * columns + (x + self.lead) / self.step
     }
 
     pub fn grid(&self) -> Grid {
-        Grid::linear(
-            self.along.iter().product::<i64>() * self.bands,
-            self.brick.threads,
-        )
+        Grid::linear(self.along.iter().product::<i64>(), self.brick.threads)
     }
 }

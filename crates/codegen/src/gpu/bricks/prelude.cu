@@ -1,13 +1,10 @@
 extern __shared__ Pack<char, 16> shared[];
 
-// Bricks that OVERLAP store whole sectors: each those that start in the first BYTES of its rows.
-template <bool OVERLAP, long long BYTES> struct Sectors {
-    bool is_first;
-    __device__ bool has(int in_row, const char* address) const {
-        const int start = in_row - ((int)(long long)address & 31);
-        return !OVERLAP || ((start >= 0 || is_first) && start < BYTES);
-    }
-};
+// Bricks that overlap store whole sectors: each those that start in the first BYTES of its rows.
+template <int BYTES> __device__ bool owns_sector(const char* address, int in_row, unsigned column) {
+    const int start = in_row - ((int)(long long)address & 31);
+    return (start >= 0 || column == 0) && start < BYTES;
+}
 
 // An array's planes lie PLANE bytes apart, and a brick has ROWS runs of BYTES in each, ROW apart. Their
 // copies lie NEAR_ROW apart in a ring of SLOTS, and start at the same place within 16 bytes.
@@ -66,9 +63,9 @@ struct Window {
     }
 
     // Copies back what the brick has of some planes: the bytes begin..end of its rows.
-    template <int PLANES, class Own> __device__ void store(int first, int planes, int rows, int begin, int end, Own sectors) const {
+    template <int PLANES> __device__ void store(int first, int planes, int rows, int begin, int end) const {
         each_pack<PLANES>(first, [&](int plane, int row, int start, long long offset, const char* near) {
-            if (plane >= planes || row >= rows || !sectors.has(start, array + offset)) return;
+            if (plane >= planes || row >= rows) return;
             const auto pack = *(const Pack<T, LANES>*)near;
             if (start >= begin && start + 16 <= end) return void(*(Pack<T, LANES>*)(array + offset) = pack);
 #pragma unroll
