@@ -19,7 +19,7 @@ import kernroof.stencils as ps
 import ranks_programs
 from boundary_rules import BounceBack, Gather, Mirror, stencil_of
 from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet, Neumann
-from kernroof.stencils.datahandling import CheckpointError
+from kernroof.stencils.datahandling import CheckpointError, _ranks
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 S = ps.make_slice
@@ -242,6 +242,8 @@ def zeros_and_custom_data():
 
 def main(case, folder, seeds="4"):
     seeds = range(int(seeds) * (SIZE - 1), int(seeds) * SIZE)
+    # Some ranks compute the core of these small blocks first, as all do with large ones.
+    _ranks._OVERLAPPED_CELLS *= RANK % 2
     if case == "gpu":
         agree(seeds, "gpu")
         ranks_programs.agree(range(6), "gpu")

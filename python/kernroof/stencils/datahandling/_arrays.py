@@ -250,7 +250,8 @@ class NamedArrays:
         names = (first.field.name, second.field.name)
         gpu = self._default_is_gpu if gpu is None else gpu
         self._holder(gpu, names).swap(*names)
-        self._note_written(gpu, names)
+        if gpu or self._newer_on_gpu:
+            self._note_written(gpu, names)
 
     def to_gpu(self, name: str) -> None:
         """Copies an array or custom data to the GPU, if it is on both devices."""

@@ -226,11 +226,11 @@ class Cells(NamedArrays):
         else:
             whole = np.empty(cells.shape + own.shape[self.dim :], own.dtype)
         if whole is None or world.rank != ROOT:
-            world.wait(world.post(purpose, [(ROOT, as_bytes(own))], []))
+            world.transfer(purpose, [(ROOT, as_bytes(own))], [])
         else:
             boxes = [cells.within(self._grid.owned(ghost, rank)) for rank in range(world.size)]
             parts = [np.empty(box.shape + own.shape[self.dim :], own.dtype) for box in boxes[1:]]
-            world.wait(world.post(purpose, [], list(enumerate(map(as_bytes, parts), start=1))))
+            world.transfer(purpose, [], list(enumerate(map(as_bytes, parts), start=1)))
             for box, part in zip(boxes, [own, *parts], strict=True):
                 whole[box.index(cells)] = part
         if whole is not None and everywhere:

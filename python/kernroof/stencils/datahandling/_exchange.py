@@ -1,6 +1,6 @@
 """Carries out the moves that fill ghost layers and halos.
 
-All cells for one neighbour travel in one message. They are packed when an exchange starts, so the
+All cells for one neighbour travel together. They are packed when an exchange starts, so the
 block may be written while they are on their way; the halos are written when it finishes.
 
 Only a rank itself knows whether its cells have changed since a synchronisation. So all ranks join
@@ -23,7 +23,7 @@ from kernroof.stencils.datahandling._entries import SplitCall
 from kernroof.stencils.datahandling._grid import Box, Grid
 from kernroof.stencils.datahandling._memory import Gpu, Shape, dense_view
 from kernroof.stencils.datahandling._store import Declaration, Following, Store
-from kernroof.stencils.datahandling._world import Posted, World
+from kernroof.stencils.datahandling._world import World
 
 # Each part of a message starts at a multiple of the widest load.
 _PART_ALIGNMENT = 16
@@ -121,12 +121,13 @@ class Exchange:
         self._outbox = _Mailbox(store, world, sent) if sent else None
         self._inbox = _Mailbox(store, world, received) if received else None
         self._bindings = Following(store, [array.field.name for array in arrays], self._bind)
-        self._purpose = f"exchange {[array.field.name for array in arrays]} {wrap} {depths}"
-        self._started, self._posted = _Bound([], [], [], frozenset()), Posted([])
-
-    @property
-    def arrays(self) -> frozenset[int]:
-        return self._started.arrays
+        self._channel = world.channel(
+            f"exchange {[array.field.name for array in arrays]} {wrap} {depths}",
+            *(mailbox.messages if mailbox else [] for mailbox in (self._outbox, self._inbox)),
+        )
+        self._gpu = store.memory if isinstance(store.memory, Gpu) else None
+        self._started = _Bound([], [], [], frozenset())
+        self.arrays = self._started.arrays
 
     def _bind(self, arrays: dict[str, Any]) -> _Bound:
         grid, on_gpu = self._store.grid, self._store.memory.is_gpu
@@ -160,36 +161,34 @@ class Exchange:
     def start(self, is_blank: bool = False) -> None:
         """Returns once the messages are on their way. `Store.settle` finishes it."""
         bound, store = self._bindings.current(), self._store
-        packed = frozenset() if is_blank else bound.arrays
-        if store.pending and any(other is self or other.arrays & packed for other in store.pending):
-            store.settle()
-        for work in () if is_blank else bound.before:
-            work()
-        if self._world.size > 1:
-            self._started = bound
-            self._post(is_blank)
-            store.pending.append(self)
-
-    def _post(self, is_blank: bool) -> None:
-        memory, outbox, inbox = self._store.memory, self._outbox, self._inbox
-        if isinstance(memory, Gpu):
-            if outbox and outbox.staging is not None and not is_blank:
-                memory.download(outbox.buffer, outbox.staging)
+        for other in store.pending:
+            if other is self or not (is_blank or other.arrays.isdisjoint(bound.arrays)):
+                store.settle()
+                break
+        if not is_blank:
+            for work in bound.before:
+                work()
+        if self._world.size == 1:
+            return
+        if gpu := self._gpu:
+            if self._outbox and self._outbox.staging is not None and not is_blank:
+                gpu.download(self._outbox.buffer, self._outbox.staging)
             # MPI knows nothing of streams: this packing and the last unpacking must be done.
-            memory.wait()
-        sent, received = (mailbox.messages if mailbox else [] for mailbox in (outbox, inbox))
-        self._posted = self._world.post(self._purpose, sent, received, is_blank)
+            gpu.wait()
+        self._started, self.arrays = bound, bound.arrays
+        self._channel.post(is_blank)
+        store.pending.append(self)
 
     def finish(self) -> None:
-        senders, inbox, memory = self._world.wait(self._posted), self._inbox, self._store.memory
+        senders, inbox = self._channel.wait(), self._inbox
         if not (inbox and senders):
             return
-        if isinstance(memory, Gpu) and inbox.staging is not None:
-            memory.queue_upload(inbox.buffer, inbox.staging)
+        if self._gpu and inbox.staging is not None:
+            self._gpu.queue_upload(inbox.buffer, inbox.staging)
         unpacking = self._started.after
-        if len(senders) < len(inbox.messages):
+        if len(set(senders)) < len(inbox.messages):
             copies = (copy[1:] for copy in self._started.arrived if copy[0] in senders)
-            unpacking = bind_copies(copies, self._store.grid.dim, memory.is_gpu)
+            unpacking = bind_copies(copies, self._store.grid.dim, self._gpu is not None)
         for work in unpacking:
             work()
 

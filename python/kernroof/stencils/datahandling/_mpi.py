@@ -16,7 +16,7 @@ import time
 import traceback
 import zlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernroof import _native
-from kernroof.stencils.datahandling._world import ROOT, Message, Posted, World
+from kernroof.stencils.datahandling._world import ROOT, Channel, Message, World
 
 T = TypeVar("T")
 
@@ -36,6 +36,13 @@ _TRAIL_LENGTH = 256
 
 # Before MPI 4 a message counts its bytes in 31 bits.
 _MESSAGE_BYTES = 1 << 30
+
+# Open MPI sends so many bytes within a node at once, and more only when the receiver has answered.
+# That answer costs more than a few messages do.
+_EAGER_BYTES, _EAGER_PIECES = 4000, 3
+
+# A neighbour in step answers within so many tests, which take some tens of microseconds.
+_EAGER_TESTS = 100
 
 # A wait this long is not for a neighbour in step, so the core is better left to others.
 _SPIN_SECONDS = 0.02
@@ -76,7 +83,7 @@ class MpiWorld(World):
         self._digests = deque([0], _TRAIL_LENGTH)
         self._previous: _Trail | None = None
         self._shown: list[Any] = []
-        self._unfinished: dict[int, Posted] = {}
+        self._unfinished: set[_MpiChannel] = set()
         self._is_waiting = self._has_ended = False
         if self.size > 1:
             sys.excepthook = functools.partial(self._abort_after, sys.excepthook)
@@ -105,36 +112,17 @@ class MpiWorld(World):
             return bool(ctypes.CDLL(self._mpi.__file__).MPIX_Query_cuda_support() == 1)
         return False
 
-    def post(
-        self,
-        purpose: str,
-        sent: Sequence[Message],
-        received: Sequence[Message],
-        is_blank: bool = False,
-    ) -> Posted:
-        tag, senders, requests = self._join(purpose) % _DATA_TAGS, [], []
-        for peer, data in received:
-            for piece in _pieces(data):
-                senders.append(peer)
-                requests.append(self._comm.Irecv(piece, peer, tag))
-        for peer, data in sent:
-            for piece in _pieces(data):
-                requests.append(self._comm.Isend(b"" if is_blank else piece, peer, tag))
-        # The buffers must outlive the messages, even if the data handling does not.
-        posted = self._unfinished[id(requests)] = Posted(requests, senders, (sent, received))
-        return posted
+    def channel(
+        self, purpose: str, sent: Sequence[Message], received: Sequence[Message]
+    ) -> Channel:
+        return _MpiChannel(self, purpose, sent, received)
 
-    def wait(self, posted: Posted) -> set[int]:
-        statuses: list[Any] = []
-        is_done = functools.partial(self._mpi.Request.Testall, posted.requests, statuses)
-        if not is_done():
-            self._wait_until(is_done)
-        self._unfinished.pop(id(posted.requests), None)
-        return {
-            peer
-            for peer, status in zip(posted.senders, statuses, strict=False)
-            if status.Get_count()
-        }
+    def _complete(self, requests: list[Any], statuses: list[Any] | None = None) -> None:
+        are_done = self._mpi.Request.Testall
+        for _ in range(_EAGER_TESTS):
+            if are_done(requests, statuses):
+                return
+        self._wait_until(functools.partial(are_done, requests, statuses))
 
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
         self._is_waiting, has_shown, start = True, False, time.monotonic()
@@ -150,18 +138,19 @@ class MpiWorld(World):
             time.sleep(0.0001)
         self._is_waiting = False
 
-    def _join(self, purpose: str) -> int:
+    def _join(self, purpose: bytes) -> int:
         self._joined += 1
-        self._digests.append(zlib.crc32(purpose.encode(errors="replace"), self._digests[-1]))
+        digest = zlib.crc32(purpose, self._digests[-1])
+        self._digests.append(digest)
         # Trails would pile up at a rank that never has to wait.
         if self._joined % _TRAIL_LENGTH == 0:
             self._listen()
-        return self._digests[-1]
+        return digest
 
     def _meet(self) -> None:
         """After this all ranks are in the same call, so a blocking one cannot hang."""
-        self._join("meet")
-        self.wait(Posted([self._comm.Ibarrier()]))
+        self._join(b"meet")
+        self._complete([self._comm.Ibarrier()])
 
     def all_objects(self, value: T) -> list[T]:
         self._meet()
@@ -169,10 +158,10 @@ class MpiWorld(World):
         return values
 
     def all_arrays(self, values: NDArray[Any]) -> NDArray[Any]:
-        self._join(f"share {values.nbytes}")
+        self._join(b"share %d" % values.nbytes)
         own, byte = np.ascontiguousarray(values), self._mpi.BYTE
         everyone = np.empty((self.size, *values.shape), values.dtype)
-        self.wait(Posted([self._comm.Iallgather([own, byte], [everyone, byte])]))
+        self._complete([self._comm.Iallgather([own, byte], [everyone, byte])])
         return everyone
 
     def from_root(self, values: NDArray[Any]) -> None:
@@ -217,8 +206,9 @@ class MpiWorld(World):
         while self._previous is None or self._previous.place is not None:
             self._listen()
             time.sleep(0.001)
-        for posted in [Posted(self._shown), *self._unfinished.values()]:
-            self.wait(posted)
+        self._complete(self._shown)
+        for channel in list(self._unfinished):
+            channel.wait()
 
     def _abort_after(self, hook: Any, *exception: Any) -> None:
         try:
@@ -233,10 +223,48 @@ class MpiWorld(World):
         self._mpi.COMM_WORLD.Abort(1)
 
 
+class _MpiChannel(Channel):
+    """A small step spends most of its time here, so all that can be is prepared."""
+
+    def __init__(
+        self, world: MpiWorld, purpose: str, sent: Sequence[Message], received: Sequence[Message]
+    ) -> None:
+        self._world, self._purpose = world, purpose.encode(errors="replace")
+        comm, byte = world._comm, world._mpi.BYTE
+
+        def pieces(messages: Sequence[Message]) -> Iterator[tuple[Any, int]]:
+            for peer, data in messages:
+                for piece in _pieces(data):
+                    is_on_host = isinstance(piece, np.ndarray)
+                    yield (memoryview(piece) if is_on_host else piece, byte), peer
+
+        receives = [(comm.Irecv, *piece) for piece in pieces(received)]
+        sends = [(comm.Isend, *piece) for piece in pieces(sent)]
+        self._whole = receives + sends
+        self._blank = receives + [(send, (b"", byte), peer) for send, _, peer in sends]
+        self._statuses = [world._mpi.Status() for _ in self._whole]
+        self._senders = [
+            (peer, status.Get_count)
+            for (_, _, peer), status in zip(receives, self._statuses, strict=False)
+        ]
+        self._requests: list[Any] = []
+
+    def post(self, is_blank: bool = False) -> None:
+        tag = self._world._join(self._purpose) % _DATA_TAGS
+        calls = self._blank if is_blank else self._whole
+        self._requests = [start(piece, peer, tag) for start, piece, peer in calls]
+        # The buffers must outlive the messages, even if the data handling does not.
+        self._world._unfinished.add(self)
+
+    def wait(self) -> list[int]:
+        self._world._complete(self._requests, self._statuses)
+        self._world._unfinished.discard(self)
+        return [peer for peer, count in self._senders if count()]
+
+
 def _pieces(data: Any) -> list[Any]:
-    if data.size <= _MESSAGE_BYTES:
-        return [data]
-    return [data[first : first + _MESSAGE_BYTES] for first in range(0, data.size, _MESSAGE_BYTES)]
+    most = _EAGER_BYTES if data.size <= _EAGER_PIECES * _EAGER_BYTES else _MESSAGE_BYTES
+    return [data[first : first + most] for first in range(0, max(1, data.size), most)]
 
 
 def _place() -> str:

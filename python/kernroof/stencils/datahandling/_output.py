@@ -162,12 +162,12 @@ class Output(Cells):
             own = np.empty(
                 self._loaded(declared, world.rank).shape + declared.components, declared.dtype
             )
-            world.wait(world.post("load", [], [(ROOT, as_bytes(own))]))
+            world.transfer("load", [], [(ROOT, as_bytes(own))])
             return own
         own, *others = (
             values[self._loaded(declared, rank).index(whole)] for rank in range(world.size)
         )
-        world.wait(world.post("load", list(enumerate(map(as_bytes, others), start=1)), []))
+        world.transfer("load", list(enumerate(map(as_bytes, others), start=1)), [])
         return own.copy("K") if others else own
 
     def create_vtk_writer(

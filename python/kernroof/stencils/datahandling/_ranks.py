@@ -18,6 +18,9 @@ from kernroof.stencils.datahandling._world import OPERATIONS, World
 # For kernels whose slice or offsets change from call to call.
 _MOST_CALLS = 64
 
+# On fewer cells, the further calls for the rim cost a CPU more than waiting for the messages does.
+_OVERLAPPED_CELLS = 1 << 16
+
 # Options of a kernel's call that would not hold for the whole of what a data handling does.
 _REMEDY_FOR_OPTION = {
     "borders": "would apply to each rank's block. Use run_steps, or ghost layers",
@@ -52,20 +55,24 @@ class RankKernel:
         self._written = [*kernel.compile()._written.intersection(self._fields)]
         self._needed = {parameter.name for parameter in kernel.parameters} - {*self._fields}
         self._totals = Totals(kernel.compile(), stage.reductions, store, world)
+        self._is_small = not store.memory.is_gpu and store.grid.owned().size < _OVERLAPPED_CELLS
+        self._reduces = bool(stage.reductions)
         self._calls: dict[object, _Call] = {}
         self._exchanges: dict[object, Exchange] = {}
 
     def run(self, /, **arguments: Any) -> None:
         store, arguments = self._store, self._checked(arguments)
         halos, depth, exchange, kernels = self._call(arguments)
-        results = self._totals.start(arguments)
+        results = self._totals.start(arguments) if self._reduces else None
         if exchange:
-            exchange.start(is_blank=store.is_fresh(halos, depth))
+            exchange.start(store.is_fresh(halos, depth))
         # A program that holds on to an array that is read may change it before the next call.
         for name in halos + self._written:
             store.changed(name)
         whole, core, rim = kernels.current()
         # Reductions always take one way, so that their order never depends on what is pending.
+        if self._is_small:
+            store.settle()
         if store.pending or results:
             for kernel in core:
                 kernel(**arguments)
@@ -73,10 +80,11 @@ class RankKernel:
             whole = rim
         for kernel in whole:
             kernel(**arguments)
-        self._totals.finish(results)
+        if results:
+            self._totals.finish(results)
 
     def _call(self, arguments: dict[str, Any]) -> _Call:
-        key = tuple(map(arguments.get, self._deciding))
+        key = tuple(map(arguments.get, self._deciding)) if self._deciding else ()
         if key not in self._calls:
             if len(self._calls) == _MOST_CALLS:
                 self._calls.clear()

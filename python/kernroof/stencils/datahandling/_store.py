@@ -97,7 +97,7 @@ class Store:
         stored, visible = self.stored, self.visible
         stored[first], stored[second] = stored[second], stored[first]
         if visible is not stored:
-            visible.update({first: visible[second], second: visible[first]})
+            dict.update(visible, {first: visible[second], second: visible[first]})
 
     def part(self, declared: Declaration, cells: Box) -> Any:
         """A view of some stored cells."""
@@ -119,7 +119,10 @@ class Store:
         self.fresh.clear()
 
     def is_fresh(self, names: Sequence[str], depth: int) -> bool:
-        return all(self.fresh.get(id(self.stored[name]), -1) >= depth for name in names)
+        for name in names:  # noqa: SIM110, as a generator takes three times as long
+            if self.fresh.get(id(self.stored[name]), -1) < depth:
+                return False
+        return True
 
 
 class Following(Generic[T]):

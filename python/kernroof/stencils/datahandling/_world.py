@@ -1,7 +1,7 @@
 """The processes that share a domain. This is the world of one; `_mpi` has that of many."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,40 +31,40 @@ OPERATIONS: dict[str, Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]] = {
 }
 
 
-class Posted(NamedTuple):
-    """Messages on their way."""
+class Channel:
+    """Messages between the same buffers, which may be posted again once they have arrived."""
 
-    requests: list[Any]
-    senders: Sequence[int] = ()
-    """Those of the first requests, which receive."""
-    buffers: object = None
+    def post(self, is_blank: bool = False) -> None:
+        """Starts them. All ranks must call it.
+
+        With `is_blank` those that it sends are empty, and leave their receivers' bytes as they are.
+        """
+
+    def wait(self) -> list[int]:
+        """Waits until they have been sent and received. Returns who sent any bytes."""
+        return []
 
 
 class World:
-    """Every method but `wait` must be called by all ranks, in the same order."""
+    """Every method but `channel` must be called by all ranks, in the same order."""
 
     rank = ROOT
     size = 1
     rank_on_node = 0
     is_cuda_aware = False
 
-    def post(
-        self,
-        purpose: str,
-        sent: Sequence[Message],
-        received: Sequence[Message],
-        is_blank: bool = False,
-    ) -> Posted:
-        """Starts messages, which only a call with the same `purpose` receives.
-
-        With `is_blank` those that it sends are empty, and leave their receivers' bytes as they are.
-        """
+    def channel(
+        self, purpose: str, sent: Sequence[Message], received: Sequence[Message]
+    ) -> Channel:
+        """Only a channel with the same `purpose` receives its messages."""
         assert not sent and not received
-        return Posted([])
+        return Channel()
 
-    def wait(self, posted: Posted) -> set[int]:
-        """Waits until the messages have been sent and received. Returns who sent any bytes."""
-        return set()
+    def transfer(self, purpose: str, sent: Sequence[Message], received: Sequence[Message]) -> None:
+        """Sends and receives messages once."""
+        channel = self.channel(purpose, sent, received)
+        channel.post()
+        channel.wait()
 
     def all_objects(self, value: T) -> list[T]:
         """Each rank's value."""
