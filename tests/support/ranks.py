@@ -19,7 +19,7 @@ import kernroof.stencils as ps
 import ranks_programs
 from boundary_rules import BounceBack, Gather, Mirror, stencil_of
 from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet, Neumann
-from kernroof.stencils.datahandling import CheckpointError, _ranks
+from kernroof.stencils.datahandling import CheckpointError, _exchange, _ranks
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 S = ps.make_slice
@@ -244,6 +244,8 @@ def main(case, folder, seeds="4"):
     seeds = range(int(seeds) * (SIZE - 1), int(seeds) * SIZE)
     # Some ranks compute the core of these small blocks first, as all do with large ones.
     _ranks._OVERLAPPED_CELLS *= RANK % 2
+    # Some of their faces then go from array to array, as large ones do.
+    _exchange._OWN_MESSAGE_BYTES = 64
     if case == "gpu":
         agree(seeds, "gpu")
         ranks_programs.agree(range(6), "gpu")

@@ -2,6 +2,7 @@
 
 All cells for one neighbour travel together. They are packed when an exchange starts, so the
 block may be written while they are on their way; the halos are written when it finishes.
+An exchange that is finished at once makes no such copies of large parts that lie densely.
 
 Only a rank itself knows whether its cells have changed since a synchronisation. So all ranks join
 every exchange, and one that has nothing new sends blank messages.
@@ -9,7 +10,7 @@ every exchange, and one that has nothing new sends blank messages.
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -23,10 +24,13 @@ from kernroof.stencils.datahandling._entries import SplitCall
 from kernroof.stencils.datahandling._grid import Box, Grid
 from kernroof.stencils.datahandling._memory import Gpu, Shape, dense_view
 from kernroof.stencils.datahandling._store import Declaration, Following, Store
-from kernroof.stencils.datahandling._world import World
+from kernroof.stencils.datahandling._world import Channel, Message, World
 
 # Each part of a message starts at a multiple of the widest load.
 _PART_ALIGNMENT = 16
+
+# A part of so many bytes is a message of its own, which may then go from array to array.
+_OWN_MESSAGE_BYTES = 1 << 16
 
 
 class Wrap(Enum):
@@ -63,6 +67,17 @@ class _Bound(NamedTuple):
     arrived: list[tuple[int, Any, Any]]
     """The sender, the target and the source of each copy that `after` makes."""
     arrays: frozenset[int]
+    channel: Channel
+
+
+class _Part(NamedTuple):
+    """Some cells of one array in a message."""
+
+    peer: int
+    array: Declaration
+    cells: Box
+    packed: Any
+    message: int
 
 
 class _Mailbox:
@@ -71,24 +86,42 @@ class _Mailbox:
     def __init__(
         self, store: Store, world: World, parts: dict[int, list[tuple[Declaration, Box]]]
     ) -> None:
-        size, starts, extents = 0, [], {}
+        size, starts = 0, []
+        extents: list[tuple[int, slice]] = []
         for peer, boxes in sorted(parts.items()):
-            first = size
+            can_join = False
             for declared, box in boxes:
-                starts.append((peer, declared, box, size))
-                size += int(np.prod(box.shape + declared.components)) * declared.dtype.itemsize
-                size += -size % _PART_ALIGNMENT
-            extents[peer] = slice(first, size)
+                length = int(np.prod(box.shape + declared.components)) * declared.dtype.itemsize
+                is_small = length < _OWN_MESSAGE_BYTES
+                first = extents.pop()[1].start if can_join and is_small else size
+                starts.append((peer, declared, box, size, len(extents)))
+                extents.append((peer, slice(first, size + length)))
+                size, can_join = size + length + -length % _PART_ALIGNMENT, is_small
         self.buffer = store.memory.zeros(Shape((size,), np.dtype(np.uint8), (0,)))
         self.parts = [
-            (peer, array, box, dense_view(self.buffer, start, array.shape(box)))
-            for peer, array, box, start in starts
+            _Part(peer, array, box, dense_view(self.buffer, start, array.shape(box)), message)
+            for peer, array, box, start, message in starts
         ]
+        self.peers = len(parts)
         self.staging = None
         if isinstance(store.memory, Gpu) and not world.is_cuda_aware:
             self.staging = store.memory.pinned(size)
         posted = self.buffer if self.staging is None else self.staging
-        self.messages = [(peer, posted[extent]) for peer, extent in extents.items()]
+        self.messages = [(peer, posted[extent]) for peer, extent in extents]
+
+    def bind(
+        self, view: Callable[[Declaration, Box], Any], may_skip_copies: bool
+    ) -> tuple[list[Message], list[tuple[int, Any, Any]]]:
+        """The messages, and for each part that needs a copy its peer, its cells and its packing."""
+        messages, copies = list(self.messages), []
+        for peer, array, box, packed, message in self.parts:
+            cells = view(array, box)
+            is_alone = may_skip_copies and packed.nbytes >= _OWN_MESSAGE_BYTES
+            if is_alone and (cells.strides, cells.dtype) == (packed.strides, packed.dtype):
+                messages[message] = (peer, cells.ravel("K").view(np.uint8))
+            else:
+                copies.append((peer, cells, packed))
+        return messages, copies
 
 
 class Exchange:
@@ -102,9 +135,11 @@ class Exchange:
         wrap: Wrap,
         depths: Sequence[int] | None = None,
         grid: Grid | None = None,
+        is_awaited: bool = False,
     ) -> None:
         """`depths` has those of the halos, by axis. They default to each array's ghost layers.
-        `grid` is the store's with other periodic axes."""
+        `grid` is the store's with other periodic axes. If it `is_awaited`, nothing touches the
+        arrays between its start and its finish."""
         grid = grid or store.grid
         self._store, self._world = store, world
         self._rounds: list[list[tuple[Declaration, Move]]] = [[] for _ in range(grid.dim + 1)]
@@ -121,12 +156,10 @@ class Exchange:
         self._outbox = _Mailbox(store, world, sent) if sent else None
         self._inbox = _Mailbox(store, world, received) if received else None
         self._bindings = Following(store, [array.field.name for array in arrays], self._bind)
-        self._channel = world.channel(
-            f"exchange {[array.field.name for array in arrays]} {wrap} {depths}",
-            *(mailbox.messages if mailbox else [] for mailbox in (self._outbox, self._inbox)),
-        )
+        self._purpose = f"exchange {[array.field.name for array in arrays]} {wrap} {depths}"
         self._gpu = store.memory if isinstance(store.memory, Gpu) else None
-        self._started = _Bound([], [], [], frozenset())
+        self._may_skip_copies = is_awaited and self._gpu is None
+        self._started = _Bound([], [], [], frozenset(), Channel())
         self.arrays = self._started.arrays
 
     def _bind(self, arrays: dict[str, Any]) -> _Bound:
@@ -145,17 +178,17 @@ class Exchange:
             [(part(array, move.target), part(array, move.source)) for array, move in copies]
             for copies in self._rounds
         ]
-        if self._outbox:
-            rounds[-1] += [
-                (packed, part(array, box)) for _, array, box, packed in self._outbox.parts
-            ]
-        received = self._inbox.parts if self._inbox else []
-        arrived = [(peer, part(array, box), packed) for peer, array, box, packed in received]
+        (sent, leaving), (received, arrived) = (
+            mailbox.bind(part, self._may_skip_copies) if mailbox else ([], [])
+            for mailbox in (self._outbox, self._inbox)
+        )
+        rounds[-1] += [(packed, cells) for _, cells, packed in leaving]
         return _Bound(
             [work for copies in rounds for work in bind_copies(copies, grid.dim, on_gpu)],
             bind_copies((copy[1:] for copy in arrived), grid.dim, on_gpu),
             arrived,
             frozenset(map(id, arrays.values())),
+            self._world.channel(self._purpose, sent, received),
         )
 
     def start(self, is_blank: bool = False) -> None:
@@ -176,17 +209,17 @@ class Exchange:
             # MPI knows nothing of streams: this packing and the last unpacking must be done.
             gpu.wait()
         self._started, self.arrays = bound, bound.arrays
-        self._channel.post(is_blank)
+        bound.channel.post(is_blank)
         store.pending.append(self)
 
     def finish(self) -> None:
-        senders, inbox = self._channel.wait(), self._inbox
+        senders, inbox = self._started.channel.wait(), self._inbox
         if not (inbox and senders):
             return
         if self._gpu and inbox.staging is not None:
             self._gpu.queue_upload(inbox.buffer, inbox.staging)
         unpacking = self._started.after
-        if len(set(senders)) < len(inbox.messages):
+        if len(set(senders)) < inbox.peers:
             copies = (copy[1:] for copy in self._started.arrived if copy[0] in senders)
             unpacking = bind_copies(copies, self._store.grid.dim, self._gpu is not None)
         for work in unpacking:

@@ -41,7 +41,9 @@ class Block:
             wrap = Wrap.ALL if any(wrapped.periodic) else Wrap.NONE
             if key not in self._exchanges:
                 arrays = [self.declared[name] for name in names]
-                self._exchanges[key] = Exchange(store, self.world, arrays, wrap, depths, wrapped)
+                self._exchanges[key] = Exchange(
+                    store, self.world, arrays, wrap, depths, wrapped, is_awaited=True
+                )
             is_blank = wrap is Wrap.NONE and store.is_fresh(names, max(depths))
             self._exchanges[key].start(is_blank)
         store.settle()
