@@ -303,7 +303,7 @@ def test_a_write_beyond_a_torch_array_of_the_candidates_is_wrong():
         result = torch.mul(x, 2, out=torch.empty_like(x))
         # Only where that does no harm.
         if not result.untyped_storage().resizable():
-            ctypes.memset(result.data_ptr() + result.nbytes, 0, 4)
+            ctypes.memmove(result.data_ptr() + result.nbytes, x.data_ptr() + x.nbytes, 4)
         return result
 
     def resizing(x):

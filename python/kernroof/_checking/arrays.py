@@ -9,8 +9,6 @@ import numpy as np
 
 #: What is put where a call should not look. Every type holds it.
 UNLIKELY = 113
-#: The bytes round an array, which no call may change.
-MARK = 0xA5
 #: The free blocks of each size that are spoilt. An allocator hands out the same ones next.
 FREE_BLOCKS = 2
 #: Copies are shifted by multiples of this many bytes, which keeps any alignment that kernels need.
@@ -71,14 +69,16 @@ class NumPy:
     def moved(self, array: Any, shift: int, margins: list[Any] | None = None) -> Any:
         """A copy with the same strides, at an address that depends on `shift`.
 
-        `margins` gets the bytes before and after it, which are then marked.
+        `margins` gets the bytes before and after it.
         """
         if type(array) is not self.module.ndarray or not array.size or min((0, *array.strides)) < 0:
             return self.copy(array)
         last = sum((size - 1) * step for size, step in zip(array.shape, array.strides, strict=True))
-        block = self._block(last + array.itemsize + SHIFTS * _ALIGNMENT, array)
-        _mark(block, shift * _ALIGNMENT, last + array.itemsize, margins)
-        moved = self._within(block, shift * _ALIGNMENT, array)
+        size, offset = last + array.itemsize, shift * _ALIGNMENT
+        block = self._block(size + SHIFTS * _ALIGNMENT, array)
+        if margins is not None:
+            margins += block[:offset], block[offset + size :]
+        moved = self._within(block, offset, array)
         moved[...] = array
         return moved
 
@@ -246,7 +246,8 @@ class PyTorch(NumPy):
         count = 1 + sum((size - 1) * step for size, step in steps) if source.numel() else 0
         size, offset = count * source.element_size(), shift * _ALIGNMENT
         block = torch.empty(size + SHIFTS * _ALIGNMENT, dtype=torch.uint8, device=source.device)
-        _mark(block, offset, size, margins)
+        if margins is not None:
+            margins += block[:offset], block[offset + size :]
         # A slice of the storage has no offset that a kernel could trip over.
         moved = source.new_empty(0).set_(
             block.untyped_storage()[offset : offset + size], 0, [count]
@@ -288,13 +289,6 @@ class PyTorch(NumPy):
 
     def _delay(self) -> None:
         self.module.cuda._sleep(_DELAY_CYCLES)
-
-
-def _mark(block: Any, offset: int, size: int, margins: list[Any] | None) -> None:
-    if margins is not None:
-        margins += block[:offset], block[offset + size :]
-        for margin in margins:
-            margin[...] = MARK
 
 
 Library = NumPy

@@ -11,13 +11,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernroof._checking import arrays, widening
-from kernroof._checking.arrays import MARK, Library, library_of
+from kernroof._checking.arrays import Library, library_of
 from kernroof._checking.faults import Rejected
 from kernroof._checking.trial import Trial
 
 _ALLOCATIONS = {"empty", "empty_strided", "zeros", "ones", "full"}
 #: Each stays allocated until the call has ended.
 _MOST_ARRAYS = 256
+
+
+def _mark(number: int) -> int:
+    """Each array has another byte, or a copy from one margin to the next would not show."""
+    return 0xA0 + number % 64
 
 
 class _Margins:
@@ -31,6 +36,8 @@ class _Margins:
             return array
         margins: list[Any] = []
         moved = library.moved(array, arrays.SHIFTS // 2, margins)
+        for margin in margins:
+            margin[...] = _mark(len(self._known))
         self._known.append((f"{name} of shape {tuple(array.shape)}", margins))
         return moved
 
@@ -38,9 +45,9 @@ class _Margins:
         arrays.wait_for([margin for _, margins in self._known for margin in margins])
 
     def objection(self) -> Rejected | None:
-        for name, margins in self._known:
+        for number, (name, margins) in enumerate(self._known):
             for margin, side in zip(margins, ("before", "after"), strict=False):
-                if count := int((margin != MARK).sum()):
+                if count := int((margin != _mark(number)).sum()):
                     return Rejected("out_of_bounds", f"it overwrites {count} bytes {side} {name}")
         return None
 
