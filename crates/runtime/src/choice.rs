@@ -20,6 +20,8 @@ pub(crate) struct Choice {
     pub speed: Speed,
     /// Between this way and steps that fuse nothing.
     pub race: OnlineTuner,
+    /// Whether those may well be faster.
+    pub is_doubtful: bool,
 }
 
 impl Choice {
@@ -30,6 +32,7 @@ impl Choice {
             runner: Runner::new(stepping),
             speed: Speed::new(expected),
             race: OnlineTuner::new(2),
+            is_doubtful: false,
         }
     }
 }

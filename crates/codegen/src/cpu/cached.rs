@@ -75,7 +75,7 @@ fn gains_by_staging(row: &Row) -> bool {
         && !sweep.is_in_place()
         && !sweep.reduces()
         && (MOST_LATE_STORES + 1..=MOST_STAGED_STORES).contains(&row.stores().count())
-        && (strand.is_crowded(sweep) || strand.mostly_follows_own_stores(sweep))
+        && strand.is_in_own_way(sweep)
 }
 
 /// Computes a run of all outputs onto the stack, and then stores one output's run at a time.

@@ -147,6 +147,14 @@ impl Schedule {
             found.extend(Vec::from_iter(streaming));
         }
         let last = found[found.len() - 1];
+        if !cached.prefetch && !cached.parts_outputs && sweep.is_dense() && !sweep.only_reduces() {
+            let is_in_own_way = strands[0].is_in_own_way(sweep);
+            found.push(Vectors {
+                minds_aliases: is_in_own_way,
+                prefetch: !is_in_own_way,
+                ..cached
+            });
+        }
         let is_light = strands[0].len() < HEAVY_STORE;
         if cached.prefetch && found[0] == cached && is_light {
             // Many threads fill the memory system by themselves, and prefetching may only crowd it.

@@ -22,6 +22,8 @@ use crate::writer::{Writer, emit, linear, plus};
 
 /// Far enough ahead to cover the latency of memory at full rate.
 const PREFETCH_BYTES: i64 = 4096;
+/// The same for the stores of many streams. Their loads are left to the processor.
+const NEAR_PREFETCH_BYTES: i64 = 256;
 /// gcc would take seconds to choose the pointers for a loop of more instructions, so it is not told how
 /// that moves.
 const LONG_PASS: usize = 400;
@@ -322,9 +324,10 @@ impl<'a> Row<'a> {
         if !self.vectors.prefetch {
             return;
         }
+        let few = self.strand.has_few_streams(sweep);
         let mut streams = self.strand.leading_loads(sweep);
-        streams.retain(|load| !packing.has(sweep, load));
-        if self.vectors.stores == Stores::Cached && !sweep.is_in_place() {
+        streams.retain(|load| few && !packing.has(sweep, load));
+        if self.vectors.stores == Stores::Cached && !(few && sweep.is_in_place()) {
             streams.extend(self.strand.leading_stores(sweep));
         }
         let mut ahead = packing.ahead("x");
@@ -332,6 +335,7 @@ impl<'a> Row<'a> {
             // A tile's next rows do not follow its last in memory.
             let distance = match packing.next_row() {
                 Some(along) => format!("2 * ({})", indexing::step(stream, along)),
+                None if !few => NEAR_PREFETCH_BYTES.to_string(),
                 None => (PREFETCH_BYTES / self.vectors.planes.min(2)).to_string(),
             };
             let pointer = format!("{} + {distance}", self.pointer(stream, "x"));

@@ -46,8 +46,7 @@ pub struct Vectors {
     pub(super) by_pairs: bool,
     /// The room for inputs that are packed, or zero.
     pub(super) packed_bytes: i64,
-    /// The core is the limit, so the code allows for streams that have the same offset in a page.
-    #[serde(skip)]
+    /// The code allows for streams that have the same offset in a page.
     pub(super) minds_aliases: bool,
 }
 
@@ -104,6 +103,9 @@ impl fmt::Display for Schedule {
         }
         if vectors.planes > 1 {
             write!(f, ", {} planes in turn", vectors.planes)?;
+        }
+        if vectors.minds_aliases {
+            write!(f, ", mindful of aliases")?;
         }
         match stores {
             Stores::Cached => Ok(()),

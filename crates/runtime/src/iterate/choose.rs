@@ -23,9 +23,22 @@ const MANY_STEPS: u64 = 256;
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
     let choose = |space: &Steps| {
         let compile = |&stepping: &Stepping| Runner::new(stepping).compile(job);
-        let choice = match kernroof_schedule::choose(space, winner(job, space), compile)? {
-            Some(candidate) => Choice::new(candidate.schedule, candidate.time),
-            None => Choice::new(space.usual(), space.usual_time()),
+        let (winner, usual) = (winner(job, space), || {
+            Choice::new(space.usual(), space.usual_time())
+        });
+        let choice = match kernroof_schedule::choose(space, winner, compile)? {
+            Some(tuned) if Some(tuned) == winner => Choice::new(tuned.schedule, tuned.time),
+            // No race may settle that, since the clock must not decide how a sum is rounded.
+            Some(best)
+                if job.levels.is_some_and(Levels::rounds) && space.is_doubtful(best.time) =>
+            {
+                usual()
+            }
+            Some(best) => Choice {
+                is_doubtful: space.is_doubtful(best.time),
+                ..Choice::new(best.schedule, best.time)
+            },
+            None => usual(),
         };
         Ok(Arc::new(choice))
     };

@@ -14,7 +14,7 @@ use super::choose::choose_within;
 use super::cpu::Tiled;
 use super::head_start::choose_while_stepping;
 use super::pace::Pace;
-use super::race::{self, Lap};
+use super::race::{self, Favourite, Lap};
 use crate::choice::{Choice, Runner};
 use crate::levels::Levels;
 use crate::{ArgumentError, Arguments, Error, Gpu, Place};
@@ -35,8 +35,8 @@ pub(crate) struct Run<'a> {
     turns: Vec<Vec<Call<'a>>>,
     /// The runs of calls that a CPU fuses within such a step, in order.
     passes: Vec<Tiled<'a>>,
-    /// Whether it takes steps that fuse nothing, if those turn out faster.
-    races: bool,
+    /// Which start, if it races steps that fuse nothing against fused ones.
+    race: Option<Favourite>,
     pub taken: u64,
     /// Plain steps from the first turn on, and their number.
     graph: Option<(Graph, u64)>,
@@ -70,7 +70,7 @@ impl<'a> Run<'a> {
             scalars: job.arguments.scalars.clone(),
             turns,
             passes: Vec::new(),
-            races: false,
+            race: None,
             taken: 0,
             graph: None,
         })
@@ -136,8 +136,7 @@ impl<'a> Run<'a> {
         let Some(choice) = choose_while_stepping(job, steps, plain, progress)? else {
             return Ok(self.taken);
         };
-        let within = Vec::from_iter(self.passes.iter().map(|pass| pass.levels));
-        self.races = race::is_open(job, &choice, &within);
+        self.race = race::favourite(job, &choice, &choose_within(job)?);
         // SAFETY: the caller's promise.
         unsafe { self.paced(&choice, steps, progress) }
     }
@@ -203,12 +202,13 @@ impl<'a> Run<'a> {
 
     /// Takes `steps` more steps, or fewer as a trial.
     unsafe fn segment(&mut self, choice: &Choice, steps: u64) -> Result<(), Error> {
-        if !self.races {
+        let Some(favourite) = self.race else {
             // SAFETY: the caller's promise.
             return unsafe { self.advance(&choice.runner, steps) };
-        }
-        let lap = Lap::start(&choice.race, steps, self.turns.len() as u64);
-        let (runner, set_aside) = if lap.is_plain() {
+        };
+        let units = [choice.runner.stride(self.job), self.turns.len() as u64];
+        let lap = Lap::start(&choice.race, favourite, steps, units);
+        let (runner, set_aside) = if lap.is_plain {
             (&Runner::Plain, std::mem::take(&mut self.passes))
         } else {
             (&choice.runner, Vec::new())

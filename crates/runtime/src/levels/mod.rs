@@ -258,6 +258,11 @@ impl Levels {
         self.model.estimate.axes
     }
 
+    /// Whether a stage has a sum or product of floats.
+    pub fn rounds(&self) -> bool {
+        self.model.estimate.summed_rows > 0.0
+    }
+
     /// Those of a stage, with the plan that has their code, if it is a list.
     pub fn entries(&self, stage: usize) -> Option<(&Entries, &Plan)> {
         let Cells::Listed(listed, plan) = &self.cells[stage] else {

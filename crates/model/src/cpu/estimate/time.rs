@@ -47,6 +47,16 @@ impl Estimate {
 
     /// The time of a call on so many threads.
     pub fn plain(&self, threads: usize) -> Seconds {
+        self.plain_moving(threads, self.touched)
+    }
+
+    /// The same, if the shared cache keeps the whole grid.
+    pub fn plain_in_caches(&self, threads: usize) -> Seconds {
+        self.plain_moving(threads, 0.0)
+    }
+
+    /// For each cell, so many bytes come `from_memory` unless the grid fits the caches.
+    fn plain_moving(&self, threads: usize, from_memory: f64) -> Seconds {
         let computing = self.in_cache() / threads as f64;
         let beyond = |cache, bytes| {
             if self.fits(cache, threads) {
@@ -59,7 +69,7 @@ impl Estimate {
         // Streaming stores spare reading what is written.
         let traffic = [
             beyond(own, self.touched + self.stored),
-            beyond(shared, self.touched),
+            beyond(shared, from_memory),
         ];
         self.time(computing, traffic, threads, OVERLAP[0])
             + self.cycle() * CALL_CYCLES[usize::from(threads > 1)]

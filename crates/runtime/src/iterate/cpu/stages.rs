@@ -39,7 +39,7 @@ impl CpuRunner {
     ) -> Result<Option<Tiled<'a>>, Error> {
         if !team::fits(levels.axes(), self.diamonds)
             || levels.model.count > Tiling::MOST as u64
-            || (levels.model.estimate.summed_rows > 0.0 && self.diamonds.cuts(2))
+            || (levels.rounds() && self.diamonds.cuts(2))
         {
             return Ok(None);
         }
