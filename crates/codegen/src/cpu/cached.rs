@@ -56,9 +56,7 @@ fn with_ends_held(writer: &mut Writer, row: &Row) {
     let parts = row.parts();
     for parts in [parts, 1].into_iter().skip(usize::from(parts == 1)) {
         let last = format!("width - {} - (end ? 1 : {lanes})", parts * lanes);
-        middle(writer, row, (parts, &last), |writer| {
-            row.compute_parts(writer, "x", parts, &[]);
-        });
+        middle(writer, row, parts, &last, None);
     }
     writer.close(1);
     writer.lines(&each_end);
@@ -75,7 +73,7 @@ fn gains_by_staging(row: &Row) -> bool {
         && !sweep.is_in_place()
         && !sweep.reduces()
         && (MOST_LATE_STORES + 1..=MOST_STAGED_STORES).contains(&row.stores().count())
-        && strand.is_in_own_way(sweep)
+        && (strand.is_crowded(sweep) || strand.mostly_follows_own_stores(sweep))
 }
 
 /// Computes a run of all outputs onto the stack, and then stores one output's run at a time.
@@ -96,10 +94,10 @@ fn by_staged_runs(writer: &mut Writer, row: &Row) {
              const long long slots = width - from < {cells} ? (width - from - 1) / {lanes} + 1 : {RUN_VECTORS};"
     );
     each_vector(writer);
-    row.compute(writer, "x");
-    for (at, (_, _, value)) in row.stores().enumerate() {
-        emit!(writer, "run{at}[slot] = {value};");
-    }
+    row.compute_and_store(writer, "x", 1, &|store, _| {
+        let at = row.stores().take_while(|&(own, ..)| own != store).count();
+        format!("run{at} + slot")
+    });
     writer.close(1);
     for (at, (access, ty, _)) in row.stores().enumerate() {
         each_vector(writer);
@@ -124,10 +122,7 @@ fn by_pieces(writer: &mut Writer, row: &Row) {
         if let Some(windows) = &windows {
             windows.open(writer, "from");
         }
-        middle(writer, row, (parts, &last), |writer| match &windows {
-            Some(windows) => windows.compute(writer, "x"),
-            None => row.compute_parts(writer, "x", parts, &[]),
-        });
+        middle(writer, row, parts, &last, windows);
         emit!(writer, "if (from == width) break;");
         emit!(writer, "to = from + {lanes};");
         writer.close(1);
@@ -150,12 +145,7 @@ fn by_pieces(writer: &mut Writer, row: &Row) {
 
 /// The passes of so many `parts` from `from` up to the one at `last`. Where loads would wait for the stores
 /// of the vector before, those come a pass later.
-fn middle(
-    writer: &mut Writer,
-    row: &Row,
-    (parts, last): (i64, &str),
-    compute: impl Fn(&mut Writer),
-) {
+fn middle(writer: &mut Writer, row: &Row, parts: i64, last: &str, windows: Option<Windows>) {
     let (sweep, lanes) = (row.sweep, row.vectors.lanes);
     let is_late = row.vectors.minds_aliases
         && sweep.is_dense()
@@ -175,16 +165,25 @@ fn middle(
     let is_all = parts == 1 && (row.parts() == 1 || !sweep.is_in_place());
     emit!(writer, "#pragma GCC unroll {}", 1 + u8::from(is_all));
     row.open_passes(writer, parts, last);
-    compute(writer);
-    for (at, (access, _, value)) in late() {
-        let pointer = row.pointer(access, &row.cell("x", parts - 1));
-        emit!(
-            writer,
-            "*target{at} = late{at}, target{at} = (void*)({pointer}), late{at} = {value};"
-        );
+    if windows.is_none() && !is_late {
+        row.compute_and_store(writer, "x", parts, &|store, part| {
+            row.pointer(store, &row.cell("x", part))
+        });
+    } else {
+        match windows {
+            Some(windows) => windows.compute(writer, "x"),
+            None => row.compute_parts(writer, "x", parts, &[]),
+        }
+        for (at, (access, _, value)) in late() {
+            let pointer = row.pointer(access, &row.cell("x", parts - 1));
+            emit!(
+                writer,
+                "*target{at} = late{at}, target{at} = (void*)({pointer}), late{at} = {value};"
+            );
+        }
+        store_parts(writer, row, parts - i64::from(is_late));
     }
     row.keep_terms(writer, "x", parts);
-    store_parts(writer, row, parts - i64::from(is_late));
     writer.close(1);
     for (at, _) in late() {
         emit!(writer, "*target{at} = late{at};");

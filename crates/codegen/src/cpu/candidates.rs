@@ -147,11 +147,9 @@ impl Schedule {
             found.extend(Vec::from_iter(streaming));
         }
         let last = found[found.len() - 1];
-        if !cached.prefetch && !cached.parts_outputs && sweep.is_dense() && !sweep.only_reduces() {
-            let is_in_own_way = strands[0].is_in_own_way(sweep);
+        if !cached.prefetch && sweep.is_dense() && !sweep.only_reduces() {
             found.push(Vectors {
-                minds_aliases: is_in_own_way,
-                prefetch: !is_in_own_way,
+                prefetch: true,
                 ..cached
             });
         }

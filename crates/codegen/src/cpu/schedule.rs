@@ -46,7 +46,8 @@ pub struct Vectors {
     pub(super) by_pairs: bool,
     /// The room for inputs that are packed, or zero.
     pub(super) packed_bytes: i64,
-    /// The code allows for streams that have the same offset in a page.
+    /// The core is the limit, so the code allows for streams that have the same offset in a page.
+    #[serde(skip)]
     pub(super) minds_aliases: bool,
 }
 
@@ -103,9 +104,6 @@ impl fmt::Display for Schedule {
         }
         if vectors.planes > 1 {
             write!(f, ", {} planes in turn", vectors.planes)?;
-        }
-        if vectors.minds_aliases {
-            write!(f, ", mindful of aliases")?;
         }
         match stores {
             Stores::Cached => Ok(()),

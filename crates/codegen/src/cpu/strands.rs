@@ -163,7 +163,7 @@ impl Strand {
     }
 
     /// Whether more than two thirds of its loads have the offsets of stores of the last few vectors.
-    fn mostly_follows_own_stores(&self, sweep: &Sweep) -> bool {
+    pub fn mostly_follows_own_stores(&self, sweep: &Sweep) -> bool {
         let loads = self.loads_behind_stores(sweep, |_| 2 * LINE_BYTES);
         3 * loads.iter().filter(|&&is_behind| is_behind).count() > 2 * loads.len()
     }
@@ -181,9 +181,9 @@ impl Strand {
         loads.into_iter().map(is_behind).collect()
     }
 
-    /// Whether it needs more lines in one set than that has ways, or mostly waits for its own stores.
-    pub fn is_in_own_way(&self, sweep: &Sweep) -> bool {
-        self.crowding(sweep) > WAYS || self.mostly_follows_own_stores(sweep)
+    /// Whether it needs more lines in one set than that has ways.
+    pub fn is_crowded(&self, sweep: &Sweep) -> bool {
+        self.crowding(sweep) > WAYS
     }
 
     /// The most lines that it needs in one set at a time.

@@ -258,16 +258,13 @@ fn compute_line(writer: &mut Writer, row: &Row, buffer: impl Fn(usize) -> String
         "#pragma GCC unroll {unrolled}
          for (long long part = 0; part < {group}; part += {cells}) {{"
     );
-    row.compute_parts(writer, "(x + part)", parts, &[]);
-    row.keep_terms(writer, "x + part", parts);
     let stores = first_stores(row.sweep, &row.strand);
-    for part in 0..parts {
+    row.compute_and_store(writer, "(x + part)", parts, &|store, part| {
+        let output = stores.iter().take_while(|&&own| own != store).count();
         let cell = row.cell("part", part);
-        row.store_at(writer, &cell, &row.results(part), |store| {
-            let output = stores.iter().take_while(|&&own| own != store).count();
-            format!("{} + {} * {cell}", buffer(output), pitch(row.lanes))
-        });
-    }
+        format!("{} + {} * {cell}", buffer(output), pitch(row.lanes))
+    });
+    row.keep_terms(writer, "x + part", parts);
     writer.close(1);
 }
 

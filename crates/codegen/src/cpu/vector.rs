@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use kernroof_ir::{Access, LoopId, Op, Type, ValueId};
+use kernroof_ir::{Access, Body, Instruction, LoopId, Op, Type, ValueId};
 
 use super::components::Component;
 use super::lanes::Lanes;
@@ -20,6 +20,9 @@ const LONG_SUM: usize = 10;
 /// More in a pass would take too long to compile, and not fit the cache of decoded ones.
 const MOST_INSTRUCTIONS: usize = 1200;
 
+/// The address for a store in one part of a pass.
+type Place<'a> = &'a dyn Fn(&Access, i64) -> String;
+
 impl Row<'_> {
     /// Computes the vector of cells that starts at `x`.
     pub fn compute(&self, writer: &mut Writer, x: &str) {
@@ -28,9 +31,37 @@ impl Row<'_> {
 
     /// The same for so many vectors, where the `known` values are defined already.
     pub fn compute_parts(&self, writer: &mut Writer, x: &str, parts: i64, known: &[ValueId]) {
+        self.walk(writer, x, parts, known, None);
+    }
+
+    /// Computes so many vectors, and stores each result at its `place`. Those of dense rows leave their
+    /// registers at once.
+    pub fn compute_and_store(&self, writer: &mut Writer, x: &str, parts: i64, place: Place) {
+        if self
+            .stores()
+            .all(|(store, ..)| self.sweep.is_contiguous(store))
+        {
+            return self.walk(writer, x, parts, &[], Some(place));
+        }
+        self.compute_parts(writer, x, parts, &[]);
+        for part in 0..parts {
+            let (x, results) = (self.cell(x, part), self.results(part));
+            self.store_at(writer, &x, &results, |store| place(store, part));
+        }
+    }
+
+    fn walk(
+        &self,
+        writer: &mut Writer,
+        x: &str,
+        parts: i64,
+        known: &[ValueId],
+        place: Option<Place>,
+    ) {
         let part = |part| (self.lanes.in_part(part), self.cell(x, part));
         let mut hooks = Parts {
             row: self,
+            place,
             parts: (0..parts).map(part).collect(),
             cells: Vec::new(),
             pieces: BTreeSet::new(),
@@ -153,8 +184,22 @@ impl Row<'_> {
             };
         }
         order.sort_by_key(|value| turns[value.0]);
-        order
+        with_stores_early(body, order)
     }
+}
+
+/// Moves each store up to its value, but not beyond the last load.
+fn with_stores_early(body: &Body, mut order: Vec<ValueId>) -> Vec<ValueId> {
+    let last_load = (order.iter()).rposition(|&value| matches!(body[value].op, Op::Load(_)));
+    let mut places = vec![0; body.len()];
+    for (at, &value) in order.iter().enumerate() {
+        places[value.0] = match body[value].op {
+            Op::Store(_, stored) => places[stored.0].max(last_load.unwrap_or(0)),
+            _ => at,
+        };
+    }
+    order.sort_by_key(|&value| (places[value.0], body[value].op.is_effect()));
+    order
 }
 
 /// The place of `cell` in a list, which gets it if it is new.
@@ -171,6 +216,8 @@ fn number_in(cells: &mut Vec<Access>, cell: Access) -> usize {
 /// Some vectors of a row.
 struct Parts<'a> {
     row: &'a Row<'a>,
+    /// Without one, the results are stored later.
+    place: Option<Place<'a>>,
     /// Each with its first cell.
     parts: Vec<(Lanes<'a>, String)>,
     /// The first components of the cells that have been loaded in pieces, and the names of those.
@@ -231,6 +278,17 @@ impl Hooks for Parts<'_> {
         }
         for (lanes, _) in &self.parts {
             lanes.compute(writer, value);
+        }
+    }
+
+    fn store(&self, writer: &mut Writer, at: ValueId, stored: ValueId) {
+        let Instruction { op, ty, .. } = &self.row.sweep.body()[at];
+        let (Some(place), Some(store)) = (self.place, op.access()) else {
+            return;
+        };
+        for (part, (lanes, _)) in (0..).zip(&self.parts) {
+            let (vector, value) = (lanes.stored_vector(*ty), lanes.stored(stored));
+            emit!(writer, "*({vector}*)({}) = {value};", place(store, part));
         }
     }
 }
