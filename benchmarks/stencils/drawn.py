@@ -5,7 +5,7 @@
 
 Each seed draws a pattern with its weights, a type, a shape and a layout. The roof is `analyze`'s,
 or on a CPU its copy, timed in turns, if that takes longer.
-Both sides are timed by `measure`, and checked against the array library in float64. pystencils has
+Both sides are timed alike, and checked against the array library in float64. pystencils has
 the shape and the strides compiled in, unless the source is transposed. On a CPU it has all cores,
 and the better of its own vectors and the compiler's. Fit rules only to seeds from 100 on.
 `--corners` runs sweeps that are known to be hard, and that rules were fitted to.
@@ -18,6 +18,7 @@ import math
 import os
 import random
 import statistics
+import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,7 +27,7 @@ from typing import Any
 
 import kernroof
 import kernroof.stencils as ps
-from benchmarks.report import heading, row
+from benchmarks.report import heading, host_seconds, row
 
 Offset = tuple[int, ...]
 
@@ -187,6 +188,15 @@ def peer_kernels(case: Drawn, arrays: dict[str, Any], device: str) -> Iterator[A
         yield pystencils.create_kernel(case.rule(pystencils, arrays), config).compile()
 
 
+def seconds(calls: list[Any], device: str) -> list[float]:
+    """By `measure` on a GPU, and as the best of four turns on a CPU."""
+    if device == "gpu":
+        return [kernroof.measure(call, device=device).median for call in calls]
+    # The pause lets the other side's spinning threads go to sleep.
+    named = {str(at): call for at, call in enumerate(calls)}
+    return [*host_seconds(named, 1, rounds=4, between=partial(time.sleep, 0.01)).values()]
+
+
 def measure(seed: int, case: Drawn, device: str, has_peer: bool) -> tuple[float, float | None]:
     """Prints a row, and gives the share of the roof and the gain over the peer."""
     xp = importlib.import_module("cupy" if device == "gpu" else "numpy")
@@ -194,9 +204,8 @@ def measure(seed: int, case: Drawn, device: str, has_peer: bool) -> tuple[float,
     kernels = [ps.create_kernel(case.rule(ps, arrays), ghost_layers=case.reach).compile()]
     kernels += peer_kernels(case, arrays, device) if has_peer else []
     case.check(xp, kernels, **arrays)
-    calls = (partial(kernel, **arrays) for kernel in kernels)
-    times = [kernroof.measure(call, device=device).median for call in calls]
     result = kernroof.analyze(kernels[0], **arrays)
+    times = seconds([partial(kernel, **arrays) for kernel in kernels], device)
     share = max(result.roof_s, getattr(result, "copy_s", 0)) / result.time_s
     gain = min(times[1:]) / times[0] if has_peer else None
     figures = (f"{times[0] * 1e3:.3g}", f"{share:.0%}", result.limiter, gain and f"{gain:.2f}×")

@@ -344,3 +344,13 @@ def test_sums_run_at_once_on_several_streams_and_in_a_graph():
             graph.launch(stream)
     cupy.cuda.Device().synchronize()
     assert totals.get().ravel().tolist() == [exponent << 23 for exponent in (53, 100, 150, 200)]
+
+
+@pytest.mark.parametrize("shape", [(3, 9001), (301, 263)])
+def test_a_dot_product_of_long_or_adjoining_rows_takes_each_cell_once(shape):
+    a, b = np.random.default_rng(0).integers(0, 1000, (2, *shape)).astype("float64")
+    f, g = ps.fields("f, g: float64[2D]")
+    rule = ps.AddReductionAssignment(ps.TypedSymbol("total", "float64"), f.center * g.center)
+    total = np.zeros(1)
+    ps.create_kernel(rule).compile()(f=a, g=b, total=total)
+    assert total[0] == (a * b).sum()

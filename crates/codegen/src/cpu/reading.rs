@@ -8,10 +8,10 @@ use kernroof_ir::{Reduce, Reduction};
 use super::lanes::{Lanes, bits_of};
 use super::row::Row;
 use super::strands::Strand;
-use super::terms::chains;
+use super::terms::{chains, row_parts};
 use crate::expression::c_type;
 use crate::reduce::{combine, distinct, identity};
-use crate::writer::{Writer, emit};
+use crate::writer::{Writer, emit, linear};
 
 fn combine_vectors(reduce: Reduce) -> String {
     format!("{}_lanes", combine(reduce))
@@ -75,14 +75,15 @@ pub(super) fn loops(writer: &mut Writer, lanes: Lanes, strand: Strand) {
     let whole = |_, reduce: Reduce| lanes.stored(reduce.term);
     emit!(writer, "long long from = 0;");
     if chains > 1 {
-        let all = chains * width;
+        let (all, shared) = (chains * width, chains / row_parts(printer));
         emit!(
             writer,
             "for (long long at = 0; from <= width - {all}; from += {all}, at += pace) {{"
         );
         for chain in 0..chains {
             emit!(writer, "{{");
-            take(writer, &format!("at + {chain} * gap"), chain, &whole);
+            let x = linear([("at", 1), ("gap", chain / shared)], chain % shared * width);
+            take(writer, &x, chain, &whole);
         }
         writer.close(1);
     }

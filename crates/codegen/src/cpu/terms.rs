@@ -32,6 +32,8 @@ const CHAIN_LENGTH: i64 = 16;
 
 /// The vectors from which a part of a row is a stream of its own for the prefetchers.
 const STREAM_VECTORS: i64 = 128;
+/// A core reads so many of those fastest.
+const BEST_STREAMS: i64 = 4;
 
 /// The vectors that it does so in: enough to hide the latency of combining, unless the body's own work does.
 pub(super) fn chains(printer: Printer) -> i64 {
@@ -40,6 +42,12 @@ pub(super) fn chains(printer: Printer) -> i64 {
         16..48 => 2,
         _ => 1,
     }
+}
+
+/// The parts of a long row among which those are shared.
+pub(super) fn row_parts(printer: Printer) -> i64 {
+    let streams = printer.sweep.leading_loads().len() as i64;
+    chains(printer).min(BEST_STREAMS / streams.max(1)).max(1)
 }
 
 pub(crate) fn prelude(writer: &mut Writer, printer: Printer) {
@@ -143,18 +151,24 @@ pub(super) fn open_read_segments(writer: &mut Writer, printer: Printer, lanes: i
     } else {
         open_loops(writer, outer);
     }
-    let (length, all) = (CHAIN_LENGTH * lanes, chains * lanes);
-    let (cells, fewest) = (chains * length, chains * STREAM_VECTORS * lanes);
+    let parts = row_parts(printer);
+    let (all, own) = (chains * lanes, chains / parts * lanes);
+    let (cells, length, fewest) = (
+        CHAIN_LENGTH * all,
+        CHAIN_LENGTH * own,
+        parts * STREAM_VECTORS * lanes,
+    );
+    // Parts of an odd length start at different offsets in a page.
     emit!(
         writer,
         "const long long row_end = {end}, row_cells = row_end - begin{inner};
-         const long long part = row_cells < {fewest} ? 0 : row_cells / {cells} * {length};
+         const long long part = row_cells < {fewest} ? 0 : ((row_cells / {cells} - 1) | 1) * {length};
          for (long long segment = begin{inner}, next; segment < row_end; segment = next) {{
              const int is_parted = segment - begin{inner} < part;
              const long long width = !is_parted && row_end - segment <= {cells} + {lanes} ? row_end - segment : {cells};
-             const long long gap = is_parted ? part : {lanes}, pace = is_parted ? {lanes} : {all};
+             const long long gap = is_parted ? part : {own}, pace = is_parted ? {own} : {all};
              next = segment + (is_parted ? {length} : width);
-             if (is_parted && next == begin{inner} + part) next = begin{inner} + {chains} * part;"
+             if (is_parted && next == begin{inner} + part) next = begin{inner} + {parts} * part;"
     );
     start_segment(writer, printer, along, &lanes.to_string());
 }

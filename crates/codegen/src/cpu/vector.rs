@@ -11,11 +11,11 @@ use kernroof_ir::{Access, Body, Instruction, LoopId, Op, Type, ValueId};
 use super::components::Component;
 use super::lanes::Lanes;
 use super::row::Row;
-use super::schedule::LINE_BYTES;
+use super::schedule::{LINE_BYTES, Stores};
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit};
 
-/// From so many operations on, two parts do not keep a core busy.
+/// From so many operations on, a core no longer overlaps enough passes by itself.
 const LONG_SUM: usize = 10;
 /// More in a pass would take too long to compile, and not fit the cache of decoded ones.
 const MOST_INSTRUCTIONS: usize = 1200;
@@ -81,7 +81,9 @@ impl Row<'_> {
         let is_operation = |value: &&ValueId| body[**value].op.access().is_none();
         let wanted = match order.iter().filter(is_operation).count() {
             _ if order.iter().any(is_by_lane) => 1,
-            ..LONG_SUM => 2,
+            // Two vectors make a cache line.
+            ..LONG_SUM if self.vectors.prefetch || self.vectors.stores != Stores::Cached => 2,
+            ..LONG_SUM => 1,
             _ => 4,
         };
         // Components that are shuffled out together take turns already.
