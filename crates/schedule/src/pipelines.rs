@@ -1,7 +1,7 @@
 //! The shapes of a GPU's pipeline that are worth considering.
 
 use kernroof_codegen::Rule;
-use kernroof_codegen::gpu::fused::Pipeline;
+use kernroof_codegen::gpu::fused::{Pipeline, Tiling};
 use kernroof_model::gpu::{Device, Fused, predict_fused};
 
 /// The steps of a pass.
@@ -17,6 +17,9 @@ const BLOCKS: [(i64, i64); 7] = [
     (32, 512),
 ];
 
+/// The first GPUs that copy to shared memory without a register.
+const FIRST_WITH_COPIES: (u32, u32) = (8, 0);
+
 /// Those of these rising `depths` that fit `device`, the quickest first.
 pub(crate) fn pipelines(rule: &Rule, depths: &[i64], device: &Device) -> Vec<Fused> {
     let sweep = rule.sweep();
@@ -24,12 +27,16 @@ pub(crate) fn pipelines(rule: &Rule, depths: &[i64], device: &Device) -> Vec<Fus
     let widest = accesses.map(|access| sweep.size(access)).fold(4, i64::max);
     let has_y = sweep.order().len() == 3;
     let shapes = if has_y {
-        Vec::from_iter((1..=4).flat_map(|rows| BLOCKS.map(|block| (rows, block))))
+        let rows = if rule.is_core() { 1..=4 } else { 2..=6 };
+        Vec::from_iter(rows.flat_map(|rows| BLOCKS.map(|block| (rows, block))))
     } else {
         vec![(1, (32, 32))]
     };
+    // A copy to shared memory moves 16 bytes at most, and gains nothing from L1.
+    let has_queue = !rule.is_core() && device.compute_capability >= FIRST_WITH_COPIES;
+    let bytes: &[i64] = if has_queue { &[8, 16] } else { &[8, 16, 32] };
     let mut found = Vec::new();
-    for lanes in [8, 16, 32].map(|bytes| bytes / widest) {
+    for lanes in bytes.iter().map(|bytes| bytes / widest) {
         for &(rows, (across, threads)) in &shapes {
             for &depth in depths {
                 let pipeline = Pipeline {
@@ -39,12 +46,12 @@ pub(crate) fn pipelines(rule: &Rule, depths: &[i64], device: &Device) -> Vec<Fus
                     across,
                     threads,
                     resident_blocks: 1,
-                    // A core has better use for the registers.
-                    deep_loads: !has_y && !rule.is_core(),
-                    prefetch: 2,
+                    queued: if has_queue { 2 } else { 0 },
+                    prefetch: if has_queue && has_y { 0 } else { 2 },
+                    is_snug: false,
                 };
                 match predict_fused(rule, pipeline, device) {
-                    Some(fused) => found.push(fused),
+                    Some(fused) => found.extend(with_variants(rule, fused, device)),
                     // What does not fit at one depth fits at none beyond, but more levels need more steps.
                     None if depth > 3 => break,
                     None => {}
@@ -54,4 +61,34 @@ pub(crate) fn pipelines(rule: &Rule, depths: &[i64], device: &Device) -> Vec<Fus
     }
     found.sort_by(|a, b| a.step.0.total_cmp(&b.step.0));
     found
+}
+
+/// A pipeline that fits, and for one with rows also its snug tiles and a longer queue.
+fn with_variants(rule: &Rule, fused: Fused, device: &Device) -> Vec<Fused> {
+    let (usual, mut all) = (fused.fusion.pipeline, vec![fused]);
+    if rule.is_core() || rule.sweep().order().len() < 3 {
+        return all;
+    }
+    let snug = Pipeline {
+        is_snug: true,
+        ..usual
+    };
+    let columns = |pipeline| Tiling::new(rule, pipeline).map(|tiling| tiling.tiles[1]);
+    if columns(snug) < columns(usual) {
+        all.extend(predict_fused(rule, snug, device));
+    }
+    for own in all.iter_mut().filter(|_| usual.queued > 0) {
+        let longer = predict_fused(
+            rule,
+            Pipeline {
+                queued: 4,
+                ..own.fusion.pipeline
+            },
+            device,
+        );
+        *own = longer
+            .filter(|longer| longer.step < own.step)
+            .unwrap_or(*own);
+    }
+    all
 }

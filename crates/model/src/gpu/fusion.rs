@@ -14,10 +14,13 @@ use super::hardware::{LINE, WARP};
 use super::instructions::Instructions;
 use super::overlap::trip;
 
-/// What a thread needs beside its data for positions and addresses, and at fixed borders besides.
+/// What a thread needs beside its data for positions and addresses.
 const OTHER_REGISTERS: i64 = 40;
+/// What it needs besides at borders, unless each new plane takes the registers of the old one.
 const BORDER_REGISTERS: i64 = 16;
-/// Shared memory takes the room in L1 that makes spills cheap, so none is risked beside it.
+/// And for each step beyond two, in a tile of several rows.
+const STEP_REGISTERS: i64 = 4;
+/// Shared memory takes the room in L1 that makes spills cheap, so a core risks none beside it.
 const SHARING_REGISTERS: i64 = 20;
 const MOST_REGISTERS: i64 = 255;
 /// The most instructions in a body of the loop, which bounds the time to compile it.
@@ -26,6 +29,8 @@ const MOST_INSTRUCTIONS: f64 = 4000.0;
 const ROUND_INSTRUCTIONS: f64 = 12.0;
 /// The share of the cells that two tiles load which has left L2 before the second does.
 const LOST_OVERLAP: f64 = 0.6;
+/// What a sector that two tiles write costs, in sectors that are written in part.
+const SPLIT_SECTOR: f64 = 3.0;
 /// What a core fetches beside its cells, for each row of each field.
 const CORE_ROW_LINES: f64 = 1.3;
 /// Tiles that run for longer than this, in units of their extra planes, drift further apart.
@@ -57,7 +62,7 @@ pub fn predict_fused(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option
     let pass = Pass::new(rule, pipeline)?;
     let estimate = Estimate::new(&pass, pipeline, device)?;
     let count = rule.counts()[0];
-    let longest = match estimate.demand.shared_bytes {
+    let longest = match estimate.demand.exchanged_bytes {
         0 => count,
         _ => LONGEST_RUN * pass.extra_planes().max(8),
     };
@@ -88,17 +93,24 @@ impl<'a> Estimate<'a> {
             pipeline.rows * pipeline.lanes,
         );
         let new_words = pass.rule.new_words() * cells;
-        let at_borders = demand.ghost_words + BORDER_REGISTERS * demand.ghost_words.signum();
+        let beside = if pass.rule.is_core() {
+            2 * new_words + SHARING_REGISTERS * demand.exchanged_bytes.signum()
+        } else if demand.passing_words > new_words {
+            let steps = (pipeline.depth - 2) * demand.exchanged_bytes.signum();
+            demand.passing_words + BORDER_REGISTERS + STEP_REGISTERS * steps
+        } else {
+            demand.passing_words
+        };
         let registers = demand.held_words
             + demand.loading_words
-            + 2 * new_words
-            + at_borders
-            + OTHER_REGISTERS
-            + SHARING_REGISTERS * demand.shared_bytes.signum();
+            + demand.ghost_words
+            + beside
+            + OTHER_REGISTERS;
 
         let cell = Instructions::of_body(sweep.body(), device);
         let updates = (cells * pipeline.depth) as f64;
         let moves = demand.shuffles
+            + demand.ghost_loads
             + demand.exchanged_bytes / 16
             + 2 * (demand.transfers[0] + demand.transfers[1]);
         let count = cell.count * updates + moves as f64 + ROUND_INSTRUCTIONS;
@@ -124,6 +136,13 @@ impl<'a> Estimate<'a> {
                 time: (device.issue() * count).max(cell.time * updates),
             },
         })
+    }
+
+    /// What memory spends on the sectors that two tiles write.
+    fn split_sectors(&self) -> Seconds {
+        let ([planes, rows, _], [_, columns]) = (self.pass.rule.counts(), self.pass.tiling.tiles);
+        let seams = (planes * rows * (columns - 1)) as f64 * self.demand.split_seams;
+        self.device.costs.partial_sector * (SPLIT_SECTOR * seams)
     }
 
     fn with_planes(&self, planes: i64) -> Fused {
@@ -153,7 +172,7 @@ impl<'a> Estimate<'a> {
         let memory = if needed + stored <= device.l2_capacity / 2.0 {
             Seconds(0.0)
         } else {
-            time_of(&device.memory, from_memory, stored)
+            time_of(&device.memory, from_memory, stored) + self.split_sectors()
         };
         let l2 = time_of(&device.l2, loaded, stored * demand.store_spread);
         // A load passes L1 when it is asked for ahead, when it arrives and when it is read.
@@ -164,11 +183,7 @@ impl<'a> Estimate<'a> {
         let computing = self.round.time * (all_threads(1).0 / f64::from(WARP));
 
         // A warp issues every other cycle at best, and half of the wait for L2 shows.
-        let ahead = if pipeline.deep_loads {
-            demand.unrolled
-        } else {
-            1
-        };
+        let ahead = pipeline.loads_ahead();
         let copies = &device.costs.l2_copies;
         let wait = trip(copies, device.multiprocessors, Seconds(0.0));
         let alone = (device.costs.dependent_instruction * self.round.count + wait / ahead as f64)

@@ -28,8 +28,9 @@ pub(super) fn draw_pipeline(random: &mut Rng, rule: &Rule, depths: Range<i64>) -
         across: if has_y { 4 << random.u32(0..3) } else { 32 },
         threads: if has_y { 32 * random.i64(1..4) } else { 32 },
         resident_blocks: 1,
-        deep_loads: random.bool(),
+        queued: random.choice([0, 1, 2, 4]).unwrap(),
         prefetch: random.i64(0..3),
+        is_snug: random.bool(),
     };
     let pipelines = Vec::from_iter((0..50).map(draw));
     let is_quick = |pass: Pass| {

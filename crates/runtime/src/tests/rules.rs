@@ -344,13 +344,18 @@ fn body(
     let (is_star, mut stores) = (random.bool(), Vec::new());
     for output in outputs {
         for component in 0..1 + i64::from(output.1.contains(&Role::Components(2))) {
-            let terms = inputs.len() + random.usize(0..5);
+            let is_box = !is_star && random.bool();
+            let terms = inputs.len() + random.usize(0..5) + if is_box { 8 } else { 0 };
             let mut sum = body.integer(ty, 0);
             for term in 0..terms {
                 let axis = Role::Along(random.usize(..3));
                 let mut offset = |role| match role {
                     Role::Components(count) => random.i64(..count).rem_euclid(count),
                     _ if is_star && role != axis => 0,
+                    // Plane by plane, as lowering orders it.
+                    Role::Along(0) if is_box => {
+                        (2 * radius + 1) * term as i64 / terms as i64 - radius
+                    }
                     _ => random.i64(-radius..=radius),
                 };
                 let input = &inputs[term % inputs.len()];
@@ -365,7 +370,7 @@ fn body(
                     value = body.binary(Binary::Add, value, counter);
                 } else if random.u8(..6) == 0 {
                     value = body.minimum(value, sum);
-                } else if random.u8(..6) == 0 {
+                } else if !is_box && random.u8(..6) == 0 {
                     let [factor, length] =
                         [(ty, 97), (Type::Int64, 5)].map(|(ty, value)| body.integer(ty, value));
                     let scaled = body.binary(Binary::Multiply, value, factor);

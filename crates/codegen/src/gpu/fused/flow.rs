@@ -7,12 +7,13 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use kernroof_ir::Border;
+use kernroof_ir::{ArrayId, Border, Op};
 
+use super::leads::Leads;
 use super::pipeline::{Demand, Pipeline};
 use super::tiling::Tiling;
 use crate::gpu::schedule::{SECTOR_BYTES, VECTOR_BYTES};
-use crate::rule::{Level, Read, Results, Rule};
+use crate::rule::{Read, Results, Rule};
 
 /// A longer window is shifted by moves, since unrolling it would make too much code.
 const MOST_UNROLLED: i64 = 5;
@@ -26,14 +27,6 @@ pub(super) struct Stage {
 
 /// A row and a lane, counted from the thread's first. They may be a neighbour's.
 pub(super) type Cell = [i64; 2];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ghosts {
-    /// From the array that plain stepping would read.
-    Loaded,
-    /// From the last stage that had the same array, which is still in the registers.
-    Like(Stage),
-}
 
 /// A row of a stage at some age.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +49,8 @@ struct Use {
 pub(super) struct Flow {
     /// For each level of a step, the planes by which it runs behind the one before.
     lags: Vec<i64>,
+    /// And when its values are computed.
+    leads: Vec<Leads>,
     /// The time of the last level.
     pub last: i64,
     /// The rounds before the first plane to store is loaded.
@@ -64,61 +59,108 @@ pub(super) struct Flow {
     pub loaded: BTreeMap<Stage, i64>,
     /// The first and last age of each value.
     pub ages: BTreeMap<(Stage, Cell), [i64; 2]>,
-    /// For each stage that is read at a fixed border, where its ghost cells come from.
-    pub ghosts: BTreeMap<Stage, Ghosts>,
-    /// The planes of each loaded stage that are on their way from memory.
-    pub in_flight: i64,
     pub unrolled: i64,
+    /// Whether a round takes the last level first, as it can if none reads a plane of the same round. Each
+    /// new plane then gets the registers of the one before.
+    pub is_backwards: bool,
     /// The rows that a thread puts into shared memory, each with its offset in bytes per thread.
     pub slots: BTreeMap<AgedRow, i64>,
     /// The size of all those.
     pub slot_bytes: i64,
+    /// The offsets of the loaded stages' queues, which follow two sets of those rows.
+    pub queues: BTreeMap<Stage, i64>,
+    /// Where they end.
+    pub thread_bytes: i64,
 }
 
 impl Flow {
+    /// With partial sums, if they take fewer registers.
     pub fn new(rule: &Rule, pipeline: Pipeline) -> Self {
-        let of_level = |level: &Level| {
-            let reads = level.reads.values();
-            Vec::from_iter(reads.flat_map(|&read| with_clamped(rule, read)))
-        };
-        let reads = Vec::from_iter(rule.levels.iter().map(of_level));
+        let mut reads = rule.levels.iter().flat_map(|level| level.reads.values());
+        let is_box = reads.any(
+            |&Read {
+                 offset: [z, y, x], ..
+             }| z != 0 && [y, x] != [0, 0],
+        );
+        // Until a partial sum has begun it holds zero, which may lead beyond a table.
+        let has_table = (rule.sweep.body().iter()).any(|(_, own)| matches!(own.op, Op::Lookup(..)));
+        let late = Self::timed(rule, pipeline, false);
+        let early = (is_box && !has_table).then(|| Self::timed(rule, pipeline, true));
+        let words = |flow: &Self| flow.held_words(rule, pipeline);
+        early
+            .filter(|early| words(early) < words(&late))
+            .unwrap_or(late)
+    }
+
+    /// Values are computed as soon as they can be if `is_early`, and else all with their cell's result.
+    fn timed(rule: &Rule, pipeline: Pipeline, is_early: bool) -> Self {
         let mut flow = Self {
-            lags: vec![0; reads.len()],
+            lags: vec![0; rule.levels.len()],
             last: pipeline.depth * rule.stages(),
             ..Self::default()
         };
-        flow.add_lags(&reads);
-        let windows = changing(&reads).map(|(time, read)| flow.gap(time, read) - read.offset[0]);
-        // A core's first levels have the windows of what it loads.
-        let loaded = reads.iter().flatten().filter(|_| rule.core.is_some());
-        let windows = windows.chain(loaded.map(|read| 2 * read.offset[0].abs()));
-        flow.unrolled = match windows.fold(0, i64::max) {
-            window @ ..MOST_UNROLLED if rule.counts[0] > 1 => window + 1,
-            _ => 1,
+        flow.add_lags(rule);
+        let reads = flow.add_leads(rule, is_early);
+        let window = |(time, &(read, lead)): (i64, &(Read, i64))| match read.back {
+            // A core's first levels have the windows of what it loads.
+            0 if rule.core.is_some() && !is_early => 2 * read.offset[0].abs(),
+            0 => 0,
+            _ => flow.gap(time, &read) - lead - read.offset[0],
         };
-        flow.in_flight = if pipeline.deep_loads {
-            flow.unrolled
-        } else {
-            1
-        };
+        let timed = (1..)
+            .zip(&reads)
+            .flat_map(|(time, own)| std::iter::repeat(time).zip(own));
+        let windows = timed.map(window);
+        flow.unrolled = unrolled(rule, windows.fold(0, i64::max), is_early);
         flow.add_uses(&flow.uses(rule, pipeline, &reads), pipeline);
         let earliest = flow.loaded.values().fold(0, |a, &b| a.min(b));
         flow.lead_in = rule.halo(0, pipeline.depth)[0] - earliest;
         flow.add_sources(pipeline);
-        flow.add_ghosts(rule, pipeline);
         flow.add_slots(rule, pipeline);
+        flow.add_queues(rule, pipeline);
         flow
     }
 
     /// Holds each level back until what it reads is there.
-    fn add_lags(&mut self, reads: &[Vec<Read>]) {
-        let mut nearest_first = Vec::from_iter(changing(reads));
-        nearest_first.sort_by_key(|(_, read)| read.back);
+    fn add_lags(&mut self, rule: &Rule) {
+        let timed = (1..).zip(&rule.levels);
+        let all =
+            timed.flat_map(|(time, level)| level.reads.values().map(move |read| (time, read)));
+        let mut nearest_first = Vec::from_iter(all.filter(|(_, read)| read.back > 0));
+        nearest_first.sort_by_key(|&(time, read)| (read.back, time));
         for (time, read) in nearest_first {
-            while self.gap(time, read) < read.offset[0] + i64::from(read.offset[1] != 0) {
-                self.lags[time as usize - 1] += 1;
-            }
+            self.lags[time as usize - 1] += (delay(rule, *read) - self.gap(time, read)).max(0);
         }
+    }
+
+    /// Gives the reads of each level, with their leads.
+    fn add_leads(&mut self, rule: &Rule, is_early: bool) -> Vec<Vec<(Read, i64)>> {
+        let (body, mut all) = (rule.sweep.body(), Vec::new());
+        for (time, level) in (1..).zip(&rule.levels) {
+            let delays = level.reads.values().map(|&read| delay(rule, read));
+            let longest = delays.max().unwrap_or(0);
+            let ready = |read: Read| match read.back {
+                _ if !is_early => 0,
+                0 => longest - delay(rule, read),
+                _ => self.gap(time, &read) - delay(rule, read),
+            };
+            let leads = Leads::new(body, level, ready);
+            let clamped = |(read, lead)| with_clamped(rule, read).map(move |own| (own, lead));
+            all.push(
+                leads
+                    .reads(body, level)
+                    .into_iter()
+                    .flat_map(clamped)
+                    .collect(),
+            );
+            self.leads.push(leads);
+        }
+        all
+    }
+
+    /// Those of the level of `time`.
+    pub fn leads(&self, time: i64) -> &Leads {
+        &self.leads[(time - 1) as usize % self.leads.len()]
     }
 
     /// The planes by which the level of `time` runs behind the loop's counter.
@@ -134,7 +176,7 @@ impl Flow {
     }
 
     /// Those of all levels, and of the stores.
-    fn uses(&self, rule: &Rule, pipeline: Pipeline, reads: &[Vec<Read>]) -> Vec<Use> {
+    fn uses(&self, rule: &Rule, pipeline: Pipeline, reads: &[Vec<(Read, i64)>]) -> Vec<Use> {
         let mut uses = Vec::from_iter(results(rule, pipeline).map(|stage| Use {
             stage,
             behind: self.lag(self.last),
@@ -142,9 +184,9 @@ impl Flow {
         }));
         for (time, reads) in (1..=self.last).zip(reads.iter().cycle()) {
             let lag = self.lag(time);
-            uses.extend(reads.iter().map(|read| Use {
+            uses.extend(reads.iter().map(|(read, lead)| Use {
                 stage: Stage::read(read, time),
-                behind: lag - read.offset[0],
+                behind: lag - lead - read.offset[0],
                 offset: [read.offset[1], read.offset[2]],
             }));
         }
@@ -157,39 +199,15 @@ impl Flow {
             let known = self.loaded.entry(load.stage).or_insert(latest);
             *known = latest.min(*known);
         }
+        let is_old =
+            |read: &Use| read.stage.time == self.last || read.behind > self.behind(read.stage);
+        self.is_backwards = uses.iter().all(is_old);
         for read in uses {
             let (age, [down, along]) = (read.behind - self.behind(read.stage), read.offset);
             for [row, lane] in cells(pipeline) {
                 self.need(read.stage, [row + down, lane + along], age);
             }
         }
-    }
-
-    fn add_ghosts(&mut self, rule: &Rule, pipeline: Pipeline) {
-        let has_ghosts = |axis| rule.borders[axis] == Border::Fixed && rule.halo(axis, 1) != [0, 0];
-        if rule.core.is_none() && (0..3).any(has_ghosts) {
-            let stages = self.ages.keys().map(|&(stage, _)| stage);
-            let read = stages.filter(|own| own.time < self.last && rule.changes(own.field));
-            let sources = read.map(|stage| (stage, self.source_of_ghosts(rule, pipeline, stage)));
-            self.ghosts = sources.collect();
-        }
-    }
-
-    fn source_of_ghosts(&self, rule: &Rule, pipeline: Pipeline, stage: Stage) -> Ghosts {
-        let time = stage.time - rule.turns(stage.field);
-        let earlier = Stage { time, ..stage };
-        let age = self.behind(stage) - self.behind(earlier);
-        let mut ages = cells(pipeline).map(|cell| self.ages.get(&(earlier, cell)));
-        if ages.all(|held| held.is_some_and(|&[first, last]| (first..=last).contains(&age))) {
-            Ghosts::Like(earlier)
-        } else {
-            Ghosts::Loaded
-        }
-    }
-
-    /// The stages whose ghost cells come from memory.
-    pub fn loaded_ghosts(&self) -> impl Iterator<Item = Stage> {
-        (self.ghosts.keys().copied()).filter(|stage| self.ghosts[stage] == Ghosts::Loaded)
     }
 
     /// The planes by which a stage runs behind the loop's counter.
@@ -236,32 +254,55 @@ impl Flow {
         }
     }
 
+    fn add_queues(&mut self, rule: &Rule, pipeline: Pipeline) {
+        self.thread_bytes = 2 * self.slot_bytes;
+        for &stage in self.loaded.keys() {
+            self.queues.insert(stage, self.thread_bytes);
+            self.thread_bytes +=
+                pipeline.queued * pipeline.rows * pipeline.lanes * stage.size(rule);
+        }
+    }
+
+    /// The 32-bit words that a thread keeps from one round to the next.
+    fn held_words(&self, rule: &Rule, pipeline: Pipeline) -> i64 {
+        let body = rule.sweep.body();
+        let of_stage = |(&(stage, _), [first, last]): (&(Stage, _), &[i64; 2])| {
+            (last - first) * words(stage.size(rule))
+        };
+        let waiting = self.leads.iter().flat_map(|leads| &leads.waiting);
+        let partial = waiting
+            .map(|(&value, [last, first])| (first - last) * words(body[value].ty.size() as i64));
+        let totals = body.reductions().map(|total| words(total.ty.size() as i64));
+        self.ages.iter().map(of_stage).chain(totals).sum::<i64>()
+            + partial.sum::<i64>() * pipeline.depth * pipeline.rows * pipeline.lanes
+    }
+
+    /// All but what ghost cells need.
     pub fn demand(&self, rule: &Rule, pipeline: Pipeline, tiling: &Tiling) -> Demand {
         let (Pipeline { rows, lanes, .. }, slot_bytes) = (pipeline, self.slot_bytes);
         let size = |stage: Stage| stage.size(rule);
-        let words = |stage| (size(stage) + 3) / 4;
+        let words = |stage| words(size(stage));
         let foreign = self.foreign_rows(pipeline);
         let fetched: i64 = foreign.map(|row| lanes * size(row.stage)).sum();
-        let totals = rule.sweep.body().reductions();
         let mut demand = Demand {
             exchanged_bytes: slot_bytes + fetched,
-            shared_bytes: 2 * slot_bytes * pipeline.threads,
             unrolled: self.unrolled,
             store_spread: 1.0,
             loaded_fields: self.loaded.len() as i64,
-            held_words: totals.map(|total| total.ty.size().div_ceil(4) as i64).sum(),
-            ghost_words: rows * lanes * self.loaded_ghosts().map(words).sum::<i64>(),
+            held_words: self.held_words(rule, pipeline),
+            passing_words: rule.new_words() * rows * lanes * if self.is_backwards { 1 } else { 2 },
+            split_seams: tiling.split_seams(rule),
             ..Demand::default()
         };
-        for (&(stage, [_, lane]), [first, last]) in &self.ages {
-            demand.held_words += (last - first) * words(stage);
+        for &(stage, [_, lane]) in self.ages.keys() {
             demand.shuffles += words(stage) * i64::from(!(0..lanes).contains(&lane));
         }
         let loads = self.loaded.keys().map(|&load| (load, 0));
         for (stage, way) in loads.chain(results(rule, pipeline).map(|result| (result, 1))) {
             let pack = tiling.pack(rule, stage.field, lanes);
             if way == 0 {
-                demand.loading_words += rows * lanes * words(stage) * self.in_flight;
+                demand.loading_words +=
+                    rows * lanes * words(stage) * i64::from(pipeline.queued == 0);
             } else {
                 let pitch = lanes * rule.fields[stage.field].strides[2].abs();
                 let spread =
@@ -275,11 +316,26 @@ impl Flow {
     }
 }
 
-/// Of the reads of each level, those of computed values, with the level's time in the first step.
-fn changing(reads: &[Vec<Read>]) -> impl Iterator<Item = (i64, &Read)> {
-    let timed = (1..).zip(reads);
-    let all = timed.flat_map(|(time, reads)| reads.iter().map(move |read| (time, read)));
-    all.filter(|(_, read)| read.back > 0)
+/// How often to unroll the loop, if values are held for a `window` of so many rounds.
+fn unrolled(rule: &Rule, window: i64, is_early: bool) -> i64 {
+    // With rows, the three bodies are long, and a few moves cost less than compiling them again.
+    let has_long_bodies = rule.loops[1].is_some() && !rule.is_core();
+    match window {
+        _ if rule.counts[0] == 1 || (has_long_bodies && is_early) => 1,
+        MOST_UNROLLED.. => 1,
+        3.. if has_long_bodies => 2,
+        _ => window + 1,
+    }
+}
+
+fn words(bytes: i64) -> i64 {
+    (bytes + 3) / 4
+}
+
+/// The rounds from when the plane of a cell is new until a thread has all that `read` may find for it.
+fn delay(rule: &Rule, read: Read) -> i64 {
+    let delays = with_clamped(rule, read).map(|own| own.offset[0] + i64::from(own.offset[1] != 0));
+    delays.max().unwrap_or(0)
 }
 
 impl AgedRow {
@@ -292,8 +348,17 @@ impl AgedRow {
 
 impl Stage {
     /// That of an element.
-    fn size(self, rule: &Rule) -> i64 {
+    pub fn size(self, rule: &Rule) -> i64 {
         rule.fields[self.field].ty.size() as i64
+    }
+
+    /// The array that holds it in plain stepping from the start of the pass.
+    pub fn array(self, rule: &Rule) -> ArrayId {
+        let field = &rule.fields[self.field];
+        field.cycle.map_or(field.array, |cycle| {
+            let cycle = &rule.cycles[cycle];
+            cycle[(self.time - 2).rem_euclid(cycle.len() as i64) as usize]
+        })
     }
 
     /// What `read` reads at this time.

@@ -2,7 +2,7 @@
 //!
 //! The loop has a body for each [`Zone`], all on the same registers. That of a core has one.
 
-use kernroof_ir::ArrayId;
+use kernroof_ir::{ArrayId, Border};
 
 use super::pass::Pass;
 use super::pipeline::Pipeline;
@@ -59,11 +59,7 @@ impl Pass<'_> {
             unrolled_rounds(writer, round(Zone::Core), "");
         } else {
             find_borders(writer, self);
-            along_z(
-                writer,
-                self,
-                [Zone::Inner, Zone::Rim, Zone::Edge].map(round),
-            );
+            along_z(writer, round(Zone::Edge));
         }
         partials::close(writer, printer);
         printer.finish(text, Vec::new())
@@ -145,7 +141,7 @@ fn find_tile(writer: &mut Writer, pass: &Pass) {
         );
     }
     let [height, width] = tiling.stored;
-    let [above, before] = [tiling.margin[0], tiling.margin[1] + tiling.lead];
+    let [above, before] = tiling.start.map(|start| -start);
     emit!(
         writer,
         "const int first = chunk * planes;
@@ -175,66 +171,84 @@ fn find_place(writer: &mut Writer, pass: &Pass) {
          const int in_y = {down}, in_x = threadIdx.x % {across} * {lanes};
          const int y = tile_y + in_y, x = tile_x + in_x;"
     );
-    let ([above, before], [height, width]) = (tiling.margin, tiling.stored);
+    // A thread whose cells are of no use loads those of one that has some, which costs memory nothing.
+    let [last_y, last_x] =
+        [1, 2].map(|axis| pass.rule.counts[axis] + pass.rule.halo(axis, 1)[1] - 1);
+    let last_x = last_x - tiling.lane(last_x, lanes);
+    emit!(
+        writer,
+        "const long long near_y = y < {last_y} ? y : {last_y}, near_x = x < {last_x} ? x : {last_x};"
+    );
+    // The outer tiles store their outer rims too, as far as those are part of the sweep.
+    let is_stored = |axis: usize, cell: &str, tile: &str| {
+        let (first, last) = (tiling.margin[axis], tiling.tiles[axis] - 1);
+        let end = first + tiling.stored[axis];
+        format!("({cell} >= {first} || {tile} == 0) && ({cell} < {end} || {tile} == {last})")
+    };
     for row in 0..rows {
-        let along_x = format!("(unsigned)(in_x - {before}) < {width}");
-        let along_y = format!("(unsigned)({}) < {height}", plus("in_y", row - above));
-        let mut stores = format!("{along_x} && {along_y}");
+        let (along_x, along_y) = (
+            is_stored(1, "in_x", "column"),
+            is_stored(0, &plus("in_y", row), "row"),
+        );
+        let mut stores = format!("{along_x} && {along_y} && Y::has({})", plus("y", row));
         if pass.rule.core.is_some() {
-            stores += &format!(" && X::has(x) && Y::has({})", plus("y", row));
+            stores += " && X::has(x)";
         }
         emit!(writer, "const bool stores{row} = {stores};");
     }
-    if pass.flow.slot_bytes > 0 {
+    if pass.ghosts.shared_bytes > 0 {
         emit!(writer, "extern __shared__ Pack<char, 16> shared[];");
+    }
+    if pass.flow.slot_bytes > 0 {
         emit!(writer, "int half = 0;");
     }
 }
 
-/// Defines which of a tile's cells lie beyond the sweep.
+/// Defines whether the tile and the thread lie inside the sweep.
 fn find_borders(writer: &mut Writer, pass: &Pass) {
-    let (lanes, cells) = (
-        pass.pipeline.lanes,
-        pass.pipeline.rows * pass.pipeline.lanes,
-    );
     let [last_y, last_x] = pass.tiling.size.map(|size| size - 1);
     emit!(
         writer,
         "const bool is_inside_x = X::has(tile_x) && X::has(tile_x + {last_x});
          const bool is_inside = is_inside_x && Y::has(tile_y) && Y::has(tile_y + {last_y});
-         unsigned outside = 0;
-         for (int cell = 0; cell < {cells}; ++cell) {{
-             if (!Y::has(y + cell / {lanes}) || !X::has(x + cell % {lanes})) outside |= 1u << cell;
-         }}
-         outside = unknown(outside);"
+         const bool has_all_lanes = X::has(x) && X::has({});",
+        plus("x", pass.pipeline.lanes - 1)
     );
 }
 
-fn along_z(writer: &mut Writer, pass: &Pass, [inner, rim, edge]: [Round; 3]) {
-    let (flow, unrolled) = (&pass.flow, pass.flow.unrolled);
-    let last_step = flow.lag(flow.last);
+fn along_z(writer: &mut Writer, edge: Round) {
+    let (pass, flow) = (edge.pass, &edge.pass.flow);
+    edge.find_ghosts(writer);
     edge.load_ahead(writer);
     // Every plane that the rounds of one pass through an unrolled loop load, ask for or read.
-    let (mut lowest, mut earliest) = (last_step, 0);
+    let (mut lowest, mut earliest) = (flow.lag(flow.last), 0);
+    let clamps = i64::from(pass.rule.borders[0] == Border::ZeroGradient);
     for (&(stage, _), [_, last_age]) in &flow.ages {
-        lowest = lowest.max(flow.behind(stage) + last_age);
+        lowest = lowest.max(flow.behind(stage) + last_age * clamps);
         earliest = earliest.min(flow.behind(stage));
     }
-    let highest = unrolled - 1 + edge.reach() - earliest;
+    let highest = flow.unrolled - 1 + pass.pipeline.reach() - earliest;
     let within = |margin: i64| match (pass.rule.loops[0], lowest + margin, highest + margin) {
         (Some(_), below, above) => format!(" && Z::has(next - {below}) && Z::has(next + {above})"),
         (None, ..) => String::new(),
     };
-    let margin = pass.tiling.rim_margin(pass.rule);
-    let rim = margin.map(|margin| (rim, format!("!is_inside{}", within(margin))));
-    let inside = format!("is_inside{}", within(0));
     emit!(writer, "#pragma unroll 1\nfor (;; ++next) {{");
-    for (round, condition) in [(inner, inside)].into_iter().chain(rim) {
-        unrolled_rounds(writer, round, &format!(" && {condition}"));
+    unrolled_rounds(
+        writer,
+        edge.in_zone(Zone::Inner),
+        &format!(" && is_inside{}", within(0)),
+    );
+    if let Some(margin) = pass.tiling.rim_margin(pass.rule, pass.pipeline.rows) {
+        unrolled_rounds(
+            writer,
+            edge.in_zone(Zone::Rim),
+            &format!(" && !is_inside{}", within(margin)),
+        );
     }
     writer.line("if (next >= stop) break;");
     writer.line("const int z = next, y = unknown(tile_y + in_y), x = unknown(tile_x + in_x);");
     edge.print(writer);
+    writer.close(1);
 }
 
 /// A loop that runs up to the last round, and as long as what `also` adds to its condition holds.

@@ -1,193 +1,208 @@
 //! The loads and stores of one round.
 //!
-//! Each is issued at least a round before its values are needed, and waits in a ring of registers.
+//! Each load is issued at least a round before its values are needed. It waits in registers, or in the
+//! thread's own part of a queue in shared memory. A round's copies to shared memory are awaited as a group.
 
-use kernroof_ir::ArrayId;
-
-use super::flow::{Ghosts, Stage, results};
-use super::registers::{Round, Zone, is_ghost_row, stage_name};
+use super::flow::{Stage, results};
+use super::pipeline::Pipeline;
+use super::registers::{Round, Zone, stage_name};
 use crate::names;
-use crate::rule::Field;
 use crate::writer::{Writer, emit, linear, plus};
 
-/// How far ahead L2 is asked for data where the ring is too short to hide the wait for memory.
-const EDGE_PREFETCH: i64 = 2;
-
 impl Round<'_> {
-    /// The array that holds a stage in plain stepping from the start of the pass.
-    fn array(&self, stage: Stage) -> ArrayId {
-        let field = &self.pass.rule.fields[stage.field];
-        field.cycle.map_or(field.array, |cycle| {
-            let cycle = &self.pass.rule.cycles[cycle];
-            cycle[(stage.time - 2).rem_euclid(cycle.len() as i64) as usize]
-        })
-    }
-
-    /// The address of a thread's cells in one row. At an edge it is that of the row's first cell.
-    fn address(&self, array: &str, field: usize, z: &str, row: i64) -> String {
-        let Field {
-            origin, strides, ..
-        } = self.pass.rule.fields[field];
-        let y = format!("Y{field}::place({})", plus("y", row));
-        let offset = match self.zone {
-            Zone::Edge => {
-                let places = [format!("Z{field}::place({z})"), y];
-                linear(places.into_iter().zip(strides), origin)
-            }
-            Zone::Core => {
-                let beyond = 2 * self.pass.extra_planes() + self.pass.flow.unrolled + self.reach();
-                let is_near = beyond < self.pass.rule.counts[0];
-                let z = format!("Z{field}::{}({z})", if is_near { "near" } else { "place" });
-                let places = [z, y, format!("Lanes{field}::place(x)")];
-                linear(places.into_iter().zip(strides), origin)
-            }
-            Zone::Inner | Zone::Rim => {
-                let places = [&format!("(long long)({z})"), "(long long)y", "(long long)x"];
-                linear(places.into_iter().zip(strides), origin + row * strides[1])
-            }
-        };
-        format!("{array} + ({offset})")
-    }
-
-    /// The address of those cells in the array that a stage is loaded from.
+    /// The address of a thread's cells of one row in the array that a stage is loaded from.
     fn source(&self, stage: Stage, z: &str, row: i64) -> String {
-        let array = names::array(self.printer.kernel, self.array(stage));
+        let array = names::array(self.printer.kernel, stage.array(self.pass.rule));
         self.address(&array, stage.field, z, row)
     }
 
-    /// The bits of `outside` for one row.
-    fn outside(&self, row: i64) -> String {
-        let lanes = self.pass.pipeline.lanes;
-        format!("(outside >> {} & {})", row * lanes, (1 << lanes) - 1)
-    }
-
-    fn load(&self, stage: Stage, z: &str, row: i64) -> String {
-        let (field, address) = (stage.field, self.source(stage, z, row));
-        match self.zone {
-            Zone::Edge => {
-                format!("Row{field}::load_near<X{field}>({address}, x, is_inside_x, true)")
+    /// Starts to load a row for the round that is `ahead` of `counter`.
+    fn load(&self, writer: &mut Writer, stage: Stage, row: i64, counter: &str, ahead: i64) {
+        let (field, z) = (
+            stage.field,
+            plus(counter, ahead - self.pass.flow.behind(stage)),
+        );
+        let (to, from) = (
+            self.waiting(stage, row, counter, ahead),
+            self.source(stage, &z, row),
+        );
+        writer.line(&match (self.zone, self.pass.pipeline.queued) {
+            (Zone::Edge, 0) => {
+                format!("{to} = Row{field}::load_near<X{field}>({from}, x, is_inside_x);")
             }
-            _ => format!("Row{field}::load({address})"),
-        }
+            (Zone::Edge, _) => format!(
+                "Row{field}::queue_near<Slot{field}, X{field}>({to}, {from}, x, is_inside_x);"
+            ),
+            (_, 0) => format!("{to} = Row{field}::load({from});"),
+            (_, _) => format!("Row{field}::queue<Slot{field}>({to}, {from});"),
+        });
     }
 
-    /// Asks L2 for the cells at `address`.
-    fn prefetch(&self, address: &str, field: usize) -> String {
-        let stride = self.pass.rule.fields[field].strides[2];
-        match self.zone {
-            Zone::Edge => format!("prefetch({address} + X{field}::place(x) * {stride});"),
-            _ => format!("prefetch({address});"),
+    /// Where that row waits.
+    fn waiting(&self, stage: Stage, row: i64, counter: &str, ahead: i64) -> String {
+        let Pipeline {
+            threads,
+            lanes,
+            rows,
+            queued,
+            ..
+        } = self.pass.pipeline;
+        if queued == 0 {
+            return format!("{}[{row}]", stage_name(stage));
         }
+        let bytes = threads * lanes * stage.size(self.pass.rule);
+        let place = format!("(({}) & {})", plus(counter, ahead % queued), queued - 1);
+        let start = self.pass.flow.queues[&stage] * threads + row * bytes;
+        format!("(char*)shared + {}", linear([(place, rows * bytes)], start))
     }
 
-    /// Fills the rings for the first rounds.
+    /// Starts the loads of the first rounds.
     pub fn load_ahead(&self, writer: &mut Writer) {
         let (flow, pipeline) = (&self.pass.flow, self.pass.pipeline);
-        let (planes, rows) = (flow.in_flight, pipeline.rows);
-        let cells = |stage| format!("Cells<{}, {}>", self.ty(stage), pipeline.lanes);
-        for (&stage, behind) in &flow.loaded {
-            let ring = stage_name(stage);
-            emit!(writer, "{} {ring}[{planes}][{rows}];", cells(stage));
-            for (ahead, row) in (0..planes * rows).map(|at| (at / rows, at % rows)) {
-                let load = self.load(stage, &plus("next", ahead - behind), row);
-                emit!(writer, "{ring}[{ahead}][{row}] = {load};");
-            }
+        for &stage in flow.loaded.keys().filter(|_| pipeline.queued == 0) {
+            let (ty, name) = (self.ty(stage), stage_name(stage));
+            emit!(
+                writer,
+                "Cells<{ty}, {}> {name}[{}];",
+                pipeline.lanes,
+                pipeline.rows
+            );
         }
-        for stage in flow.loaded_ghosts() {
-            let ring = stage_name(stage);
-            emit!(writer, "{} {ring}_ghosts[{rows}];", cells(stage));
-            self.load_ghosts(writer, stage, "next", 0);
+        self.fetch_frames(writer, "next", 0);
+        for ahead in 0..pipeline.copies_ahead() {
+            for &stage in flow
+                .loaded
+                .keys()
+                .filter(|_| ahead < pipeline.loads_ahead())
+            {
+                (0..pipeline.rows).for_each(|row| self.load(writer, stage, row, "next", ahead));
+            }
+            self.end_copies(writer, "next", ahead);
+        }
+        if self.has_frames() {
+            self.await_copies(writer);
+            writer.line("__syncthreads();");
         }
     }
 
-    /// Defines a loaded stage's new plane, and loads another in its place.
-    pub(super) fn take_loaded(&self, writer: &mut Writer, stage: Stage) {
+    /// Ends the group of the round that is `ahead` of `counter`. Its frames are for the round after that,
+    /// since other threads see them only behind a barrier.
+    fn end_copies(&self, writer: &mut Writer, counter: &str, ahead: i64) {
+        self.fetch_frames(writer, counter, ahead + 1);
+        if self.pass.pipeline.queued > 0 || self.has_frames() {
+            writer.line("commit_copies();");
+        }
+    }
+
+    /// Waits for the oldest group.
+    fn await_copies(&self, writer: &mut Writer) {
+        if self.pass.pipeline.queued > 0 || self.has_frames() {
+            emit!(
+                writer,
+                "await_copies<{}>();",
+                self.pass.pipeline.copies_ahead() - 1
+            );
+        }
+    }
+
+    /// Defines the new plane of each loaded stage, and loads another in its place.
+    pub(super) fn take_loaded(&self, writer: &mut Writer) {
         let (flow, pipeline) = (&self.pass.flow, self.pass.pipeline);
-        let (planes, z) = (flow.in_flight, plus("z", -flow.behind(stage)));
-        for row in 0..pipeline.rows {
-            let ring = |plane: &str| format!("{}[{plane}][{row}]", stage_name(stage));
-            // The rounds at an edge are not unrolled, so there the ring itself moves on.
-            let (mut slot, moves, further) = match self.zone {
-                Zone::Edge => (ring("0"), planes, pipeline.prefetch.max(EDGE_PREFETCH)),
-                _ => (ring(&format!("round % {planes}")), 1, pipeline.prefetch),
-            };
-            for lane in 0..pipeline.lanes {
-                self.define(writer, stage, [row, lane], &format!("{slot}.v[{lane}]"));
-            }
-            if self.pass.rule.loops[0].is_none() {
-                continue;
-            }
-            for next in (1..moves).map(|plane| ring(&plane.to_string())) {
-                emit!(writer, "{slot} = {next};");
-                slot = next;
-            }
-            let load = self.load(stage, &plus(&z, planes), row);
-            emit!(writer, "{slot} = {load};");
-            if further > 0 {
-                let address = self.source(stage, &plus(&z, planes + further), row);
-                writer.line(&self.prefetch(&address, stage.field));
-            }
+        self.await_copies(writer);
+        let rows = || {
+            flow.loaded
+                .keys()
+                .flat_map(|&stage| (0..pipeline.rows).map(move |row| (stage, row)))
+        };
+        rows().for_each(|(stage, row)| self.take_row(writer, stage, row));
+        for (stage, row) in rows().filter(|_| self.pass.rule.loops[0].is_some()) {
+            self.load(writer, stage, row, "z", pipeline.loads_ahead());
+            self.prefetch(writer, stage, row);
+        }
+        self.end_copies(writer, "z", pipeline.copies_ahead());
+    }
+
+    fn take_row(&self, writer: &mut Writer, stage: Stage, row: i64) {
+        let mut cells = self.waiting(stage, row, "z", 0);
+        if self.pass.pipeline.queued > 0 {
+            let (field, taken) = (stage.field, format!("{}_taken{row}", stage_name(stage)));
+            emit!(
+                writer,
+                "const auto {taken} = Slot{field}::load({cells}, threadIdx.x);"
+            );
+            cells = taken;
+        }
+        for lane in 0..self.pass.pipeline.lanes {
+            self.define(writer, stage, [row, lane], &format!("{cells}.v[{lane}]"));
         }
     }
 
-    /// Loads the ghost cells of a stage for the round that is `ahead` of `counter`.
-    pub(super) fn load_ghosts(&self, writer: &mut Writer, stage: Stage, counter: &str, ahead: i64) {
-        let (flow, rule, field) = (&self.pass.flow, self.pass.rule, stage.field);
-        if flow.ghosts.get(&stage) != Some(&Ghosts::Loaded)
-            || (ahead > 0 && rule.loops[0].is_none())
-        {
-            return;
+    /// Asks L2 for a row that a later round loads.
+    fn prefetch(&self, writer: &mut Writer, stage: Stage, row: i64) {
+        let (pass, field) = (self.pass, stage.field);
+        let z = plus("z", pass.pipeline.reach() - pass.flow.behind(stage));
+        let mut address = self.source(stage, &z, row);
+        if self.zone == Zone::Edge {
+            address += &format!(
+                " + X{field}::place(x) * {}",
+                pass.rule.fields[field].strides[2]
+            );
         }
-        let array = format!("ghosts{}", self.array(stage).0);
-        let z = plus(counter, ahead - flow.behind(stage));
-        for row in 0..self.pass.pipeline.rows {
-            let (address, is_needed) = (self.address(&array, field, &z, row), self.outside(row));
-            let load = match self.zone {
-                // This tells the compiler that the registers are free.
-                Zone::Inner | Zone::Core => "{}".into(),
-                Zone::Rim => format!("Row{field}::load_if({address}, {is_needed})"),
-                Zone::Edge => {
-                    let all = is_ghost_row(&z, row);
-                    format!("Row{field}::load_near<X{field}>({address}, x, is_inside_x, {all})")
-                }
-            };
-            emit!(writer, "{}_ghosts[{row}] = {load};", stage_name(stage));
-            // Later steps find their ghost cells in a cache.
-            if self.zone != Zone::Inner && ahead > 0 && stage.time <= 1 {
-                let further = self.address(&array, field, &plus(&z, EDGE_PREFETCH), row);
-                let prefetch = self.prefetch(&further, field);
-                emit!(writer, "if ({is_needed}) {prefetch}");
-            }
+        if pass.pipeline.prefetch > 0 {
+            emit!(writer, "prefetch({address});");
         }
-    }
-
-    /// The planes beyond the round's own that it loads or asks for.
-    pub fn reach(&self) -> i64 {
-        self.pass.flow.in_flight + self.pass.pipeline.prefetch.max(EDGE_PREFETCH)
     }
 
     pub(super) fn store(&self, writer: &mut Writer) {
-        let (flow, rule, pipeline) = (&self.pass.flow, self.pass.rule, self.pass.pipeline);
+        let (flow, rule, lanes) = (&self.pass.flow, self.pass.rule, self.pass.pipeline.lanes);
         let z = plus("z", -flow.lag(flow.last));
         emit!(writer, "const bool is_stored = {z} >= first && {z} < end;");
+        self.find_targets(writer, &z);
+        if !self.has_borders() {
+            return self.store_lanes(writer, "is_stored", "store");
+        }
+        self.store_lanes(writer, "is_stored && has_all_lanes", "store");
+        // The threads in which the sweep begins or ends.
+        let (count, tiling) = (rule.counts[2], &self.pass.tiling);
+        let mut starts = Vec::from([0, count - 1].map(|x| x - tiling.lane(x, lanes)));
+        starts.dedup();
+        for x in starts.into_iter().filter(|&x| x < 0 || x + lanes > count) {
+            let some = format!("store_some<{}, {}>", (-x).max(0), (count - x).min(lanes));
+            emit!(writer, "if (is_stored && x == {x}) {{");
+            self.store_lanes(writer, "true", &some);
+            writer.close(1);
+        }
+    }
+
+    /// Defines where the thread's rows of the results go. What is stored lies inside the sweep.
+    fn find_targets(&self, writer: &mut Writer, z: &str) {
+        let (flow, rule, pipeline) = (&self.pass.flow, self.pass.rule, self.pass.pipeline);
         for stage in results(rule, pipeline) {
             let (field, back) = (stage.field, flow.last - stage.time);
             let array = match back {
-                _ if rule.core.is_some() => format!("newer{}", self.array(stage).0),
+                _ if rule.core.is_some() => format!("newer{}", stage.array(rule).0),
                 0 => names::array(self.printer.kernel, rule.fields[field].array),
-                _ => format!("older{}", self.array(Stage { time: -back, field }).0),
+                _ => format!("older{}", Stage { time: -back, field }.array(rule).0),
             };
+            let to = self.in_zone(Zone::Inner).address(&array, field, z, 0);
+            emit!(writer, "char* const {}_to = {to};", stage_name(stage));
+        }
+    }
+
+    /// Stores those rows by a `function` of theirs, if a `condition` holds.
+    fn store_lanes(&self, writer: &mut Writer, condition: &str, function: &str) {
+        let (flow, rule, pipeline) = (&self.pass.flow, self.pass.rule, self.pass.pipeline);
+        for stage @ Stage { field, time } in results(rule, pipeline) {
             for row in 0..pipeline.rows {
-                let mut to = self.address(&array, field, &z, row);
-                let cells = self.row(stage, row, flow.lag(flow.last) - flow.lag(stage.time));
-                if self.zone == Zone::Edge {
-                    to += &format!(" + x * {}LL", rule.fields[field].strides[2]);
-                }
-                let store = match self.zone {
-                    Zone::Inner | Zone::Core => format!("store({to}, {cells})"),
-                    _ => format!("store_unless({to}, {cells}, {})", self.outside(row)),
-                };
-                emit!(writer, "if (is_stored && stores{row}) Row{field}::{store};");
+                let to = plus(
+                    &format!("{}_to", stage_name(stage)),
+                    row * rule.fields[field].strides[1],
+                );
+                let cells = self.row(stage, row, flow.lag(flow.last) - flow.lag(time));
+                emit!(
+                    writer,
+                    "if ({condition} && stores{row}) Row{field}::{function}({to}, {cells});"
+                );
             }
         }
     }

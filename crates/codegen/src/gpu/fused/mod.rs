@@ -5,10 +5,14 @@
 //! those in y through shared memory. Each step spoils the tile's rim, so tiles overlap, and store only
 //! their middle. The core of a program's pass has a level for each stage of each step.
 //!
-//! `flow` works out which values a thread holds, and `kernel` prints it.
+//! `leads` and `flow` work out which values a thread holds, `ghosts` what it needs at fixed borders, and
+//! `kernel` prints it.
 
+mod borders;
 mod flow;
+mod ghosts;
 mod kernel;
+mod leads;
 mod memory;
 mod pass;
 mod pipeline;

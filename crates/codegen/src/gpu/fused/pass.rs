@@ -3,6 +3,7 @@
 use kernroof_ir::ArrayId;
 
 use super::flow::Flow;
+use super::ghosts::Ghosts;
 use super::pipeline::{Demand, Pipeline};
 use super::tiling::Tiling;
 use crate::gpu::launch::Grid;
@@ -17,6 +18,7 @@ pub struct Pass<'a> {
     /// How the cells are cut into tiles.
     pub tiling: Tiling,
     pub(super) flow: Flow,
+    pub(super) ghosts: Ghosts,
 }
 
 impl<'a> Pass<'a> {
@@ -34,12 +36,14 @@ impl<'a> Pass<'a> {
             && (32..=1024).contains(&threads)
             && threads % 32 == 0
             && (1..=32).contains(&pipeline.resident_blocks)
+            && (pipeline.queued == 0 || is_power(pipeline.queued, 4))
             && (0..=64).contains(&pipeline.prefetch);
         let tiling = is_valid.then(|| Tiling::new(rule, pipeline))??;
         let flow = Flow::new(rule, pipeline);
         Some(Self {
             rule,
             pipeline,
+            ghosts: Ghosts::new(rule, pipeline, &tiling, &flow),
             tiling,
             flow,
         })
@@ -52,7 +56,15 @@ impl<'a> Pass<'a> {
 
     /// What a model needs to know.
     pub fn demand(&self) -> Demand {
-        self.flow.demand(self.rule, self.pipeline, &self.tiling)
+        let [_, rows, columns] = self.ghosts.layers.map(|own| own.width);
+        Demand {
+            ghost_words: self.ghosts.words(),
+            ghost_loads: self.ghosts.stages.len() as i64
+                * self.pipeline.rows
+                * (columns + rows.min(1)),
+            shared_bytes: self.ghosts.shared_bytes,
+            ..self.flow.demand(self.rule, self.pipeline, &self.tiling)
+        }
     }
 
     /// The launch in which each tile stores up to `planes` planes.

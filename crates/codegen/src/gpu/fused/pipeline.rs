@@ -17,10 +17,13 @@ pub struct Pipeline {
     pub threads: i64,
     /// The blocks that must fit a multiprocessor, which limits the registers.
     pub resident_blocks: i64,
-    /// Whether a whole round of the unrolled loop is loaded ahead, and not just one plane.
-    pub deep_loads: bool,
+    /// The planes that are on their way into shared memory, a power of two. Without any, one is on its
+    /// way into registers.
+    pub queued: i64,
     /// How many planes further ahead L2 is asked for data.
     pub prefetch: i64,
+    /// Whether the stored parts of tiles may meet inside a sector, to save a column of tiles.
+    pub is_snug: bool,
 }
 
 /// What one thread does for each plane, and holds meanwhile.
@@ -30,8 +33,12 @@ pub struct Demand {
     pub held_words: i64,
     /// Those that it has in flight from memory.
     pub loading_words: i64,
-    /// Those that it has in flight besides at a fixed border.
+    /// Those of a level's new plane, and of the old one if both are held at once.
+    pub passing_words: i64,
+    /// Those that it holds besides at a fixed border.
     pub ghost_words: i64,
+    /// The instructions that overwrite ghost cells there.
+    pub ghost_loads: i64,
     /// The 32-bit shuffles.
     pub shuffles: i64,
     /// The bytes that it reads from shared memory and writes to it.
@@ -44,6 +51,8 @@ pub struct Demand {
     pub transfers: [i64; 2],
     /// The sectors that a warp's stores touch, over those that they fill.
     pub store_spread: f64,
+    /// The share of the seams between tiles that lie inside a sector.
+    pub split_seams: f64,
     /// How often the loop is unrolled.
     pub unrolled: i64,
     /// The shared memory of a block.
@@ -51,6 +60,21 @@ pub struct Demand {
 }
 
 impl Pipeline {
+    /// The rounds from a load to its use.
+    pub fn loads_ahead(self) -> i64 {
+        self.queued.max(1)
+    }
+
+    /// The same for a copy to shared memory.
+    pub(super) fn copies_ahead(self) -> i64 {
+        if self.queued == 0 { 2 } else { self.queued }
+    }
+
+    /// The planes beyond a round's own that it loads or asks for.
+    pub(super) fn reach(self) -> i64 {
+        self.loads_ahead() + self.prefetch
+    }
+
     /// Its threads and their cells, in words.
     pub fn shape(self) -> String {
         let cells = format!("{}×{} cells per thread", self.rows, self.lanes);

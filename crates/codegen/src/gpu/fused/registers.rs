@@ -1,9 +1,10 @@
-//! The values that a thread of a fused pass holds, by their names in the code.
+//! The values that a thread of a fused pass holds, and the cells that it reaches, as the code spells them.
 
-use super::flow::{Cell, Ghosts, Stage};
+use super::flow::{Cell, Stage, cells};
 use super::pass::Pass;
 use crate::expression::{Printer, c_type};
-use crate::writer::{Writer, emit, list, plus};
+use crate::rule::Field;
+use crate::writer::{Writer, emit, linear, list, plus};
 
 /// Where a round can run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,35 +42,51 @@ pub(super) fn name(stage: Stage, cell: Cell, age: i64) -> String {
     format!("{}_{row}_{lane}_age{age}", stage_name(stage))
 }
 
-pub(super) fn is_ghost_row(z: &str, row: i64) -> String {
-    format!("Z::is_ghost({z}) || Y::is_ghost({})", plus("y", row))
+/// What the names of a level's values end with, for one cell and lead.
+pub(super) fn suffix(time: i64, [row, lane]: Cell, lead: i64) -> String {
+    match lead {
+        0 => format!("_{time}_{row}_{lane}"),
+        _ => format!("_{time}_{row}_{lane}_lead{lead}"),
+    }
 }
 
 impl Round<'_> {
+    pub fn in_zone(&self, zone: Zone) -> Self {
+        Self { zone, ..*self }
+    }
+
+    /// Whether the tile may stick out of the sweep.
+    pub fn has_borders(&self) -> bool {
+        matches!(self.zone, Zone::Rim | Zone::Edge)
+    }
+
     pub fn ty(&self, stage: Stage) -> &'static str {
         c_type(self.pass.rule.fields[stage.field].ty)
     }
 
-    /// The names of each value that lives from round to round, the youngest first.
-    fn windows(&self) -> impl Iterator<Item = (Stage, Vec<String>)> {
-        let kept = self
-            .pass
-            .flow
-            .ages
-            .iter()
-            .filter(|(_, [first, last])| last > first);
-        kept.map(|(&(stage, cell), &[first, last])| {
-            (
-                stage,
-                (first..=last).map(|age| name(stage, cell, age)).collect(),
-            )
-        })
+    /// The type and the names of each value that lives from round to round, the youngest first.
+    fn windows(&self) -> Vec<(&'static str, Vec<String>)> {
+        let (flow, mut windows) = (&self.pass.flow, Vec::new());
+        for (&(stage, cell), &[first, last]) in &flow.ages {
+            let names = (first..=last).map(|age| name(stage, cell, age));
+            windows.extend((last > first).then(|| (self.ty(stage), names.collect())));
+        }
+        for time in 1..=flow.last {
+            for (&value, &[last, first]) in &flow.leads(time).waiting {
+                let ty = c_type(self.printer.body[value].ty);
+                windows.extend(cells(self.pass.pipeline).map(|cell| {
+                    let name = |lead| self.printer.name(value, &suffix(time, cell, lead));
+                    (ty, (last..=first).rev().map(name).collect())
+                }));
+            }
+        }
+        windows
     }
 
     pub fn declare_registers(&self, writer: &mut Writer) {
-        for (stage, names) in self.windows() {
+        for (ty, names) in self.windows() {
             let older = list(names[1..].iter().map(|name| format!("{name} = 0")));
-            emit!(writer, "{} {older};", self.ty(stage));
+            emit!(writer, "{ty} {older};");
         }
     }
 
@@ -81,29 +98,47 @@ impl Round<'_> {
         }
     }
 
-    /// Whether a cell lies beyond the sweep along y or x.
-    pub fn is_outside(&self, [row, lane]: Cell) -> String {
-        format!("outside >> {} & 1", row * self.pass.pipeline.lanes + lane)
+    /// Defines a cell of a stage's new plane.
+    pub fn define(&self, writer: &mut Writer, stage: Stage, cell: Cell, value: &str) {
+        let (ty, name) = (self.ty(stage), name(stage, cell, 0));
+        emit!(writer, "{ty} {name} = {value};");
     }
 
-    /// Defines a cell of a stage's new plane: as `value`, unless it is a ghost cell.
-    pub fn define(&self, writer: &mut Writer, stage: Stage, cell: Cell, value: &str) {
-        let (flow, [row, lane]) = (&self.pass.flow, cell);
-        let ghost = flow.ghosts.get(&stage).map(|source| match *source {
-            Ghosts::Loaded => format!("{}_ghosts[{row}].v[{lane}]", stage_name(stage)),
-            Ghosts::Like(earlier) => name(earlier, cell, flow.behind(stage) - flow.behind(earlier)),
-        });
-        let value = match (ghost, self.zone) {
-            (None, _) | (_, Zone::Inner | Zone::Core) => value.into(),
-            (Some(ghost), Zone::Rim) => format!("{} ? {ghost} : {value}", self.is_outside(cell)),
-            (Some(ghost), Zone::Edge) => {
-                let (z, x) = (plus("z", -flow.behind(stage)), plus("x", lane));
-                let whole_row = is_ghost_row(&z, row);
-                format!("{whole_row} || X::is_ghost({x}) ? {ghost} : {value}")
+    /// The bytes from a field's array to the first cell of the plane that stands for `z`.
+    pub fn plane(&self, field: usize, z: &str) -> String {
+        let Field {
+            origin, strides, ..
+        } = self.pass.rule.fields[field];
+        linear([(format!("Z{field}::place({z})"), strides[0])], origin)
+    }
+
+    /// The address of a thread's cells in one row. At an edge it is that of the row's first cell.
+    pub fn address(&self, array: &str, field: usize, z: &str, row: i64) -> String {
+        let Field {
+            origin, strides, ..
+        } = self.pass.rule.fields[field];
+        let y = format!("Y{field}::place({})", plus("y", row));
+        let offset = match self.zone {
+            Zone::Edge => {
+                let places = [format!("Z{field}::place({z})"), y];
+                linear(places.into_iter().zip(strides), origin)
+            }
+            Zone::Core => {
+                let beyond = 2 * self.pass.extra_planes()
+                    + self.pass.flow.unrolled
+                    + self.pass.pipeline.reach();
+                let is_near = beyond < self.pass.rule.counts[0];
+                let z = format!("Z{field}::{}({z})", if is_near { "near" } else { "place" });
+                let places = [z, y, format!("Lanes{field}::place(x)")];
+                linear(places.into_iter().zip(strides), origin)
+            }
+            Zone::Inner | Zone::Rim => {
+                let places = [&format!("(long long)({z})"), "near_y", "near_x"];
+                let first = linear(places.into_iter().zip(strides), origin);
+                return plus(&format!("{array} + whole({first})"), row * strides[1]);
             }
         };
-        let (ty, name) = (self.ty(stage), name(stage, cell, 0));
-        emit!(writer, "const {ty} {name} = {value};");
+        format!("{array} + ({offset})")
     }
 
     /// A thread's cells of one row, as a list.

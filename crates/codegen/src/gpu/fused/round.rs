@@ -1,10 +1,12 @@
 //! One round of a fused pass's loop, in which every stage gets a new plane.
 
+use std::collections::BTreeSet;
+
 use kernroof_ir::{Access, Border, LoopId, ValueId};
 
 use super::flow::{AgedRow, Cell, Stage, cells};
 use super::pass::Pass;
-use super::registers::{Round, Zone, name, signed, stage_name};
+use super::registers::{Round, Zone, name, signed, stage_name, suffix};
 use crate::gpu::partials;
 use crate::rule::Read;
 use crate::walk::Hooks;
@@ -13,27 +15,71 @@ use crate::writer::{Writer, emit, linear, list, plus};
 impl Round<'_> {
     pub fn print(&self, writer: &mut Writer) {
         let (flow, pipeline) = (&self.pass.flow, self.pass.pipeline);
-        for &stage in flow.loaded.keys() {
-            self.take_loaded(writer, stage);
-            self.load_ghosts(writer, stage, "z", 1);
-            self.exchange(writer, stage);
-        }
-        for time in 1..=flow.last {
-            self.level(writer, time);
-            for &(field, _) in &self.pass.rule.level(time).writes {
-                self.load_ghosts(writer, Stage { time, field }, "z", 1);
-                self.exchange(writer, Stage { time, field });
+        let mut fetched = BTreeSet::new();
+        if flow.is_backwards {
+            for time in (1..=flow.last).rev() {
+                self.new_planes(writer, time, &mut fetched);
+            }
+            self.new_loaded_planes(writer);
+        } else {
+            self.new_loaded_planes(writer);
+            for time in 1..=flow.last {
+                self.new_planes(writer, time, &mut fetched);
             }
         }
-        self.store(writer);
         self.shift_registers(writer);
-        if let half @ 1.. = flow.slot_bytes * pipeline.threads {
-            emit!(writer, "half = {half} - half;\n__syncthreads();");
+        let half = flow.slot_bytes * pipeline.threads;
+        if half > 0 {
+            emit!(writer, "half = {half} - half;");
+        }
+        if half > 0 || self.has_frames() {
+            writer.line("__syncthreads();");
         }
     }
 
-    /// Fetches the neighbours' cells of a stage, and offers them this thread's.
-    fn exchange(&self, writer: &mut Writer, stage: Stage) {
+    fn new_loaded_planes(&self, writer: &mut Writer) {
+        self.take_loaded(writer);
+        for &stage in self.pass.flow.loaded.keys() {
+            self.restore_ghosts(writer, stage);
+            self.offer(writer, stage);
+        }
+    }
+
+    /// Those of a level. The neighbours' cells of some stages have been `fetched` for other levels.
+    fn new_planes(&self, writer: &mut Writer, time: i64, fetched: &mut BTreeSet<Stage>) {
+        let level = self.pass.rule.level(time);
+        let read = BTreeSet::from_iter(level.reads.values().map(|read| Stage::read(read, time)));
+        for stage in read.into_iter().filter(|&stage| fetched.insert(stage)) {
+            self.fetch(writer, stage);
+        }
+        self.level(writer, time);
+        for &(field, _) in &level.writes {
+            self.restore_ghosts(writer, Stage { time, field });
+            self.offer(writer, Stage { time, field });
+        }
+        if time == self.pass.flow.last {
+            self.store(writer);
+        }
+    }
+
+    /// Puts the rows of a stage into shared memory that the neighbours need in the next round.
+    fn offer(&self, writer: &mut Writer, stage: Stage) {
+        let (flow, threads, field) = (&self.pass.flow, self.pass.pipeline.threads, stage.field);
+        for (own, slot) in flow.slots.iter().filter(|(row, _)| row.stage == stage) {
+            let other_half = format!(
+                "(char*)shared - half + {}",
+                (flow.slot_bytes + slot) * threads
+            );
+            let cells = self.row(stage, own.row, own.age);
+            emit!(
+                writer,
+                "Slot{field}::store({other_half}, threadIdx.x, {cells});"
+            );
+        }
+    }
+
+    /// Defines the neighbours' cells of a stage.
+    fn fetch(&self, writer: &mut Writer, stage: Stage) {
         let (flow, pipeline, ty) = (&self.pass.flow, self.pass.pipeline, self.ty(stage));
         let (lanes, threads, field) = (pipeline.lanes, pipeline.threads, stage.field);
         let foreign = flow.foreign_rows(pipeline).filter(|row| row.stage == stage);
@@ -50,17 +96,6 @@ impl Round<'_> {
                  const {ty} {unpacked};"
             );
         }
-        for (own, slot) in flow.slots.iter().filter(|(row, _)| row.stage == stage) {
-            let other_half = format!(
-                "(char*)shared - half + {}",
-                (flow.slot_bytes + slot) * threads
-            );
-            let cells = self.row(stage, own.row, own.age);
-            emit!(
-                writer,
-                "Slot{field}::store({other_half}, threadIdx.x, {cells});"
-            );
-        }
         for (&(of, [row, lane]), &[age, _]) in &flow.ages {
             let distance = lane.div_euclid(lanes);
             if of == stage && distance != 0 {
@@ -73,28 +108,36 @@ impl Round<'_> {
 
     /// Computes the new plane of a level.
     fn level(&self, writer: &mut Writer, time: i64) {
-        let z = plus("z", -self.pass.flow.lag(time));
-        let level = self.pass.rule.level(time);
+        let (level, leads) = (self.pass.rule.level(time), self.pass.flow.leads(time));
+        let z = |lead| plus("z", lead - self.pass.flow.lag(time));
         let mut terms = Vec::new();
         for cell @ [row, lane] in cells(self.pass.pipeline) {
-            let mut hooks = StageCell {
-                round: *self,
-                time,
-                cell,
-                position: [z.clone(), plus("y", row), plus("x", lane)],
-                suffix: format!("_{time}_{row}_{lane}"),
-            };
-            (self.printer).walk_only(writer, &mut hooks, |value| level.values.contains(&value.0));
+            for lead in leads.all() {
+                let mut hooks = StageCell {
+                    round: *self,
+                    time,
+                    lead,
+                    cell,
+                    position: [z(lead), plus("y", row), plus("x", lane)],
+                    suffix: suffix(time, cell, lead),
+                };
+                (self.printer).walk_only(writer, &mut hooks, |value| leads.defines(value, lead));
+            }
+            let (suffix, z) = (suffix(time, cell, 0), z(0));
             for &(field, value) in &level.writes {
-                let value = self.printer.name(value, &hooks.suffix);
-                self.define(writer, Stage { time, field }, cell, &value);
+                self.define(
+                    writer,
+                    Stage { time, field },
+                    cell,
+                    &self.printer.name(value, &suffix),
+                );
             }
             // Tiles overlap, and a cell's terms count in the one that stores it.
             let mut is_own = format!("stores{row} && {z} >= first && {z} < end");
-            if matches!(self.zone, Zone::Rim | Zone::Edge) {
-                is_own += &format!(" && !({})", self.is_outside(cell));
+            if self.has_borders() {
+                is_own += &format!(" && X::has({})", plus("x", lane));
             }
-            terms.push((hooks.suffix, is_own));
+            terms.push((suffix, is_own));
         }
         partials::take_among(writer, self.printer, &terms, level.values.clone());
     }
@@ -104,6 +147,7 @@ impl Round<'_> {
 struct StageCell<'a> {
     round: Round<'a>,
     time: i64,
+    lead: i64,
     cell: Cell,
     /// Along z, y and x.
     position: [String; 3],
@@ -153,7 +197,7 @@ impl StageCell<'_> {
                 && read.offset[axis] != 0
         };
         let Some(axis) = (axis..3).find(is_clamped) else {
-            let age = flow.lag(self.time) - read.offset[0] - flow.behind(stage);
+            let age = flow.lag(self.time) - self.lead - read.offset[0] - flow.behind(stage);
             let [row, lane] = self.cell;
             return name(stage, [row + read.offset[1], lane + read.offset[2]], age);
         };

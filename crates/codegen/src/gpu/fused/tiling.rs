@@ -21,12 +21,13 @@ pub struct Tiling {
     pub tiles: [i64; 2],
     /// The cells before those that it stores.
     pub(super) margin: [i64; 2],
-    /// How far before the first cell the stored part of the first tile starts, to be aligned.
-    pub(super) lead: i64,
+    /// The position of the first tile.
+    pub(super) start: [i64; 2],
 }
 
 impl Tiling {
-    pub(crate) fn new(rule: &Rule, pipeline: Pipeline) -> Option<Self> {
+    /// `None` if the pipeline leaves nothing of a tile, or does not suit a core.
+    pub fn new(rule: &Rule, pipeline: Pipeline) -> Option<Self> {
         let Pipeline {
             depth,
             lanes,
@@ -39,21 +40,17 @@ impl Tiling {
         let halo = [rule.halo(1, depth), rule.halo(2, depth).map(whole)];
         let mut stored = [0, 1].map(|axis| size[axis] - halo[axis][0] - halo[axis][1]);
         // Memory takes far longer over a sector that two tiles write.
-        let results = rule.core.iter().flat_map(|core| &core.fields);
-        let sectors = results.map(|&field| SECTOR_BYTES / rule.fields[field].strides[2].abs());
-        stored[1] -= stored[1] % sectors.fold(lanes, |a, b| if b % a == 0 { a.max(b) } else { a });
-        let lead = rule
-            .fields
+        let results = match &rule.core {
+            Some(core) => core.fields.clone(),
+            None => Vec::from_iter(
+                (0..rule.fields.len()).filter(|&own| rule.changes(own) && !pipeline.is_snug),
+            ),
+        };
+        let sectors = results
             .iter()
-            .find(|own| own.cycle.is_some())
-            .map_or(0, |anchor| {
-                let start =
-                    rule.sweep.placement.layout(anchor.array).address as i64 + anchor.origin;
-                match anchor.ty.size() as i64 {
-                    bytes if bytes == anchor.strides[2] => start.rem_euclid(SECTOR_BYTES) / bytes,
-                    _ => 0,
-                }
-            });
+            .map(|&field| SECTOR_BYTES / rule.fields[field].strides[2].abs());
+        let unit = sectors.fold(lanes, |a, b| if b % a == 0 { a.max(b) } else { a });
+        stored[1] -= stored[1] % unit;
         // A core loads and stores only whole rows of lanes.
         let holds = |field: &Field| {
             let [low, high] = field.lanes_within(lanes);
@@ -62,19 +59,69 @@ impl Tiling {
         };
         let has_whole_lanes = rule.counts[2] % lanes == 0 && rule.fields.iter().all(holds);
         (rule.core.is_none() || has_whole_lanes).then_some(())?;
-        let cells = [rule.counts[1], rule.counts[2] + lead];
-        stored.iter().all(|&size| size > 0).then(|| Self {
+        stored.iter().all(|&size| size > 0).then_some(())?;
+        // The stored parts begin with a sector.
+        let lead = cells_before_first(rule);
+        let mut tiling = Self {
             size,
             stored,
-            tiles: [0, 1].map(|axis| divide_up(cells[axis], stored[axis])),
+            tiles: [(0, 0), (1, lead)]
+                .map(|(axis, lead)| divide_up(rule.counts[axis + 1] + lead, stored[axis])),
             margin: halo.map(|sides| sides[0]),
-            lead,
-        })
+            start: [-halo[0][0], -halo[1][0] - lead],
+        };
+        for (axis, unit) in [(0, 1), (1, unit)] {
+            if !rule.is_core() && rule.borders[axis + 1] == Border::Fixed {
+                tiling.fit_between_ghosts(rule, axis, unit);
+            }
+        }
+        Some(tiling)
+    }
+
+    /// No step spoils a tile's rim at a fixed border, so the outer tiles need only hold the ghost cells.
+    /// The tiles move by whole `unit`s, if that saves one.
+    fn fit_between_ghosts(&mut self, rule: &Rule, axis: usize, unit: i64) {
+        let [below, above] = rule.halo(axis + 1, 1);
+        let tiles = |start: i64| {
+            let rest = rule.counts[axis + 1] + above - start - self.size[axis];
+            1 + divide_up(rest.max(0), self.stored[axis])
+        };
+        let aligned = self.start[axis];
+        let snug = aligned + (-below - aligned) / unit * unit;
+        let start = if tiles(snug) < tiles(aligned) {
+            snug
+        } else {
+            aligned
+        };
+        (self.tiles[axis], self.start[axis]) = (tiles(start), start);
+    }
+
+    /// The share of the seams along x, in all rows, that lie inside a sector of the first result.
+    pub(super) fn split_seams(&self, rule: &Rule) -> f64 {
+        let Some(field) = (0..rule.fields.len()).find(|&own| rule.changes(own)) else {
+            return 0.0;
+        };
+        let Field {
+            array,
+            origin,
+            strides: [z, y, x],
+            ..
+        } = rule.fields[field];
+        let address = rule.sweep.placement.layout(array).address as i64;
+        let first = address + origin + (self.start[1] + self.margin[1]) * x;
+        let step = common_power_of_two(SECTOR_BYTES, [z, y, self.stored[1] * x]);
+        let whole = if first % step == 0 { step } else { 0 };
+        1.0 - whole as f64 / SECTOR_BYTES as f64
+    }
+
+    /// The one of its thread's `lanes` that a position along x lies in.
+    pub(super) fn lane(&self, x: i64, lanes: i64) -> i64 {
+        (x - self.start[1]).rem_euclid(lanes)
     }
 
     /// The tiles along y or x that lie wholly inside the sweep.
     pub fn inner(&self, rule: &Rule, axis: usize) -> Range<i64> {
-        let before = self.margin[axis] + [0, self.lead][axis];
+        let before = -self.start[axis];
         let first = divide_up(before, self.stored[axis]).min(self.tiles[axis]);
         let end =
             (rule.counts[axis + 1] + before - self.size[axis]).div_euclid(self.stored[axis]) + 1;
@@ -82,12 +129,13 @@ impl Tiling {
     }
 
     /// How far from the ends of z every tile can be loaded whole without leaving any array's span.
-    /// `None` if that is far, or if tiles that stick out meet borders that are not fixed.
-    pub fn rim_margin(&self, rule: &Rule) -> Option<i64> {
+    /// `None` if that is far, or if tiles that stick out meet borders that are not fixed, or if a thread's `rows` can
+    /// meet both borders.
+    pub fn rim_margin(&self, rule: &Rule, rows: i64) -> Option<i64> {
         let is_fixed =
             |axis: usize| rule.borders[axis] == Border::Fixed || rule.halo(axis, 1) == [0, 0];
         let covered = |axis: usize| {
-            let first = -self.margin[axis] - [0, self.lead][axis];
+            let first = self.start[axis];
             let last_tile = first + (self.tiles[axis] - 1) * self.stored[axis];
             [first, last_tile + self.size[axis] - 1]
         };
@@ -103,7 +151,8 @@ impl Tiling {
                 span.start <= field.origin + low && field.origin + high + size as i64 <= span.end
             })
         };
-        (rule.loops[0].is_some() && is_fixed(1) && is_fixed(2)).then(|| (0..8).find(fits))?
+        (rule.loops[0].is_some() && is_fixed(1) && is_fixed(2) && rule.counts[1] >= rows)
+            .then(|| (0..8).find(fits))?
     }
 
     /// How many lanes of a field can be loaded or stored at once, in each of its arrays.
@@ -119,8 +168,20 @@ impl Tiling {
         let address = |&array| rule.sweep.placement.layout(array).address as i64;
         let starts = arrays
             .iter()
-            .map(|array| address(array) + field.origin - self.lead * size);
+            .map(|array| address(array) + field.origin + self.start[1] * size);
         let moves = [strides[0], strides[1], lanes * size];
         common_power_of_two(VECTOR_BYTES, starts.chain(moves)) / size
+    }
+}
+
+/// Those in its sector, in the first array that takes turns.
+fn cells_before_first(rule: &Rule) -> i64 {
+    let Some(anchor) = rule.fields.iter().find(|own| own.cycle.is_some()) else {
+        return 0;
+    };
+    let start = rule.sweep.placement.layout(anchor.array).address as i64 + anchor.origin;
+    match anchor.ty.size() as i64 {
+        bytes if bytes == anchor.strides[2] => start.rem_euclid(SECTOR_BYTES) / bytes,
+        _ => 0,
     }
 }
