@@ -1,10 +1,11 @@
 """`iterate` on a GPU beside plain steps, pystencils, torch.compile and JAX.
 
-    python -m benchmarks.stencils.iterate_gpu [--alone] [WORD ...]
+    python -m benchmarks.stencils.iterate_gpu [--alone] [--untuned] [WORD ...]
 
-Needs CuPy and, without --alone, the peers. Words pick cases by their labels. Figures are multiples
-of the roof of one sweep: the copy rate over the bytes of a cell. kernroof's results are compared
-with its plain steps bit for bit, and the peers' with those within rounding.
+Needs CuPy and, without --alone, the peers. --untuned leaves out the tuned runs. Words pick cases by
+their labels. Figures are multiples of the roof of one sweep: the copy rate over the bytes of a
+cell. kernroof's results are compared with its plain steps bit for bit, and the peers' with those
+within rounding.
 """
 
 import os
@@ -153,25 +154,26 @@ def peer_seconds(name: str, case: Simulation, kernel: Any) -> float:
     return seconds(run) / PEER_STEPS
 
 
-def own_seconds(case: Simulation, kernel: Any) -> tuple[list[float], str]:
-    """A plain step, an untuned and a tuned one, and the untuned method."""
+def own_seconds(case: Simulation, kernel: Any, tunes: bool) -> tuple[list[float], str]:
+    """A plain step, an untuned and maybe a tuned one, and the untuned method."""
     options = {"swap": list(case.swap), "borders": case.borders}
 
     def checked() -> float:
-        arrays = case.arrays(cp)
-        found = kernel.iterate(STEPS, **options, **arrays)
+        # A first run takes plain steps while its pass compiles, so the check comes last.
+        taken = seconds(lambda: kernel.iterate(STEPS, **options, **arrays), 2) / STEPS
+        found = kernel.iterate(STEPS, **options, **case.arrays(cp))
         for array, cycle in zip(found, case.swap, strict=True):
             assert bool((array[case.inner] == expected[cycle[-2]][case.inner]).all()), case.label
-        return seconds(lambda: kernel.iterate(STEPS, **options, **arrays), 2) / STEPS
+        return taken
 
     expected, arrays = plain_steps(case, kernel, STEPS), case.arrays(cp)
     plain = seconds(
         lambda: stepped(case, lambda current: kernel(borders=case.borders, **current), arrays, 12)
     )
-    untuned = checked()
-    tuning = kernel.tune(budget=4, **options, **arrays)
+    times = [plain / 12, checked()]
+    tuning = kernel.tune(budget=4 if tunes else 1e-3, **options, **arrays)
     print(tuning, file=sys.stderr)
-    return [plain / 12, untuned, checked()], tuning.untuned.description
+    return times + ([checked()] if tunes else []), tuning.untuned.description
 
 
 def small_grid(has_peers: bool) -> None:
@@ -206,13 +208,16 @@ def main() -> None:
     cache = tempfile.TemporaryDirectory()
     os.environ["KERNROOF_CACHE_DIR"] = cache.name
     peers = [] if "--alone" in sys.argv else list(PEERS)
-    words, rate = [word for word in sys.argv[1:] if word != "--alone"], copy_rate()
+    words, rate = [word for word in sys.argv[1:] if word[:2] != "--"], copy_rate()
+    tunes = "--untuned" not in sys.argv
     print(f"{cp.cuda.runtime.getDeviceProperties(0)['name'].decode()}, copy {rate / 1e9:.0f} GB/s")
-    heading("case", "plain steps", "iterate", "tuned", *peers, "untuned method")
+    heading(
+        "case", "plain steps", "iterate", *["tuned"] * tunes, *peers, "G cells/s", "untuned method"
+    )
     for case in ON_A_GPU:
         if not words or any(word in case.label for word in words):
             kernel = ps.create_kernel(case.rule(ps), default_dtype=case.dtype).compile()
-            times, method = own_seconds(case, kernel)
+            times, method = own_seconds(case, kernel, tunes)
             cells = [f"{case.bytes / rate / taken:.2f}×" for taken in times]
             for name in peers:
                 cp.get_default_memory_pool().free_all_blocks()
@@ -221,7 +226,7 @@ def main() -> None:
                 except Exception as error:
                     print(f"{name} failed on {case.label}: {error!r:.300}", file=sys.stderr)
                     cells.append("failed")
-            row(case.label, *cells, method)
+            row(case.label, *cells, f"{case.cells / times[1] / 1e9:.0f}", method)
     small_grid(bool(peers))
 
 

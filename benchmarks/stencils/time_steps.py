@@ -1,5 +1,6 @@
 """The time-stepping problems of the benchmarks of `iterate`, for kernroof and for its peers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -46,7 +47,9 @@ class Simulation:
 
     @property
     def label(self) -> str:
-        return f"{self.name} f{self.dtype[-2:]} {self.shape[0]}{'²³'[len(self.shape) - 2]}"
+        cube = f"{self.shape[0]}{'²³'[len(self.shape) - 2]}"
+        size = cube if len(set(self.shape)) == 1 else " × ".join(map(str, self.shape))
+        return f"{self.name} f{self.dtype[-2:]} {size}"
 
     @property
     def names(self) -> list[str]:
@@ -57,10 +60,13 @@ class Simulation:
         return (slice(self.radius, -self.radius),) * len(self.shape)
 
     @property
+    def cells(self) -> int:
+        return math.prod(length - 2 * self.radius for length in self.shape)
+
+    @property
     def bytes(self) -> int:
         """What one sweep moves: each array's updated cells once."""
-        cells = (self.shape[0] - 2 * self.radius) ** len(self.shape)
-        return cells * len(self.names) * int(self.dtype[-2:]) // 8
+        return self.cells * len(self.names) * int(self.dtype[-2:]) // 8
 
     def rule(self, ps: ModuleType, fixed: bool = False) -> Any:
         """The assignments, made with `ps`. `fixed` declares the shape, which helps pystencils."""
@@ -82,6 +88,7 @@ class Simulation:
 
 
 COUPLED, LEVELS = (("u", "u_new"), ("v", "v_new")), (("old", "u", "new"),)
+WITHOUT_CORNERS = {offset: weight for offset, weight in box(3, 1).items() if 0 in offset}
 ON_A_GPU = [
     Simulation("5-point", "float32", (16384,) * 2, weighted(star(2, 1))),
     Simulation("5-point", "float64", (16384,) * 2, weighted(star(2, 1))),
@@ -90,4 +97,7 @@ ON_A_GPU = [
     Simulation("Gray-Scott", "float32", (8192,) * 2, gray_scott, COUPLED, borders="periodic"),
     Simulation("wave", "float32", (8192,) * 2, wave, LEVELS, ("speed",), radius=2),
     Simulation("27-point", "float32", (512,) * 3, weighted(box(3, 1))),
+    Simulation("27-point", "float64", (2560, 352, 384), weighted(box(3, 1))),
+    Simulation("19-point", "float32", (512,) * 3, weighted(WITHOUT_CORNERS)),
+    Simulation("13-point", "float32", (512,) * 3, weighted(star(3, 2)), radius=2),
 ]
