@@ -23,12 +23,16 @@ def line(name, flaw, kernel):
 
 def main(folder):
     facts, lines = json.loads((folder / "facts.json").read_text()), []
-    flawed, healthy = (kernels_in_turn(folder / f"{name}.json") for name in ("flawed", "healthy"))
+    flawed, mended, healthy = (
+        kernels_in_turn(folder / f"{name}.json") for name in ("flawed", "mended", "healthy")
+    )
     for (name, pair), kernel in zip(facts["pairs"].items(), flawed, strict=True):
         flaw = {"kind": pair["cause"], "gain": pair["flawed_s"] / pair["mended_s"]}
         lines.append(line(name, flaw, kernel))
     for name, kernel in zip(facts["healthy"], healthy, strict=True):
         lines.append(line(name, None, kernel))
+    filter_ = mended[list(facts["pairs"]).index("one_pixel")]
+    lines.append(line("mended filter", None, filter_))
     RECORDED.write_text("".join(lines))
 
 

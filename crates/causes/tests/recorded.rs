@@ -1,7 +1,7 @@
 //! The rules on the counts that a GPU gave for the benchmark's kernels, whose true gains were measured.
 //! `python -m benchmarks.causes.record` writes them.
 
-use kernroof_causes::{Evidence, Gpu, causes};
+use kernroof_causes::{Evidence, Gpu, bound_gains, causes};
 use kernroof_cuda::{Resources, Shape};
 use kernroof_results::causes::{Cause, CauseKind};
 use kernroof_results::code::{Code, Compiled, Language};
@@ -12,7 +12,7 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 struct Recorded {
     name: String,
-    /// `None` for a library's kernel.
+    /// `None` for a healthy kernel.
     flaw: Option<Flaw>,
     finding: Finding,
 }
@@ -107,6 +107,34 @@ fn healthy_kernels_get_no_cause() {
 }
 
 #[test]
+fn atomics_are_blamed_where_they_queue_and_hide_nothing_else() {
+    use CauseKind::*;
+    let found = |name| kinds(&causes(&named(name).evidence()));
+    assert_eq!(found("sorted_keys"), [Atomics]);
+    assert_eq!(found("structs"), [Uncoalesced]);
+
+    let mut too_long_for_them = named("sorted_keys");
+    too_long_for_them.finding.time_s = too_long_for_them.finding.time_s * 100.0;
+    assert!(!kinds(&causes(&too_long_for_them.evidence())).contains(&Atomics));
+}
+
+#[test]
+fn the_branches_in_a_function_of_float64_come_after_its_type() {
+    let found = causes(&named("double_tanh").evidence());
+    assert_eq!(found[0].kind, CauseKind::Float64);
+}
+
+#[test]
+fn a_gain_stays_within_the_bound_and_goes_if_little_is_left() {
+    let kernel = named("transpose");
+    let (mut found, time) = (causes(&kernel.evidence()), kernel.finding.time_s);
+    bound_gains(&mut found, time, time * 0.5);
+    assert_eq!(found[0].gain, Some(2.0));
+    bound_gains(&mut found, time, time * 0.9);
+    assert!(found.is_empty());
+}
+
+#[test]
 fn a_waste_that_costs_no_time_is_no_cause() {
     let mut held_up = named("square_tile");
     held_up.finding.time_s = held_up.finding.time_s * 4.0;
@@ -115,7 +143,7 @@ fn a_waste_that_costs_no_time_is_no_cause() {
 
 #[test]
 fn a_remedy_is_in_the_words_of_the_kernels_language() {
-    let kernel = named("one_total");
+    let kernel = named("sorted_keys");
     for (language, words) in [
         (Language::CudaC, "__shfl_down_sync"),
         (Language::Triton, "tl.sum"),
@@ -150,8 +178,8 @@ fn without_counters_the_launch_and_the_code_still_show_causes() {
     assert_eq!(named("eight_blocks").without_counters(plain), [SmallGrid]);
     assert_eq!(named("last_wave").without_counters(plain), [Tail]);
     assert_eq!(named("launch_bounds").without_counters(spilling), [Spills]);
-    assert_eq!(named("literals").without_counters(converting), [Float64]);
-    assert_eq!(named("literals").without_counters(of_doubles), []);
+    assert_eq!(named("double_tanh").without_counters(converting), [Float64]);
+    assert_eq!(named("double_tanh").without_counters(of_doubles), []);
     for healthy in recorded().iter().filter(|one| one.flaw.is_none()) {
         assert_eq!(healthy.without_counters(plain), [], "{}", healthy.name);
     }
