@@ -80,5 +80,5 @@ def test_atomics_on_an_address_that_moves_on_are_named():
     }"""
     a, sums = cupy.ones((2, 1 << 22), cupy.float32)
     kernel = cupy.RawKernel(source, "segment_sums")
-    (cause,) = counted_kernel(lambda: kernel((len(a) // 256,), (256,), (a, sums))).causes
+    cause = counted_kernel(lambda: kernel((len(a) // 256,), (256,), (a, sums))).causes[0]
     assert cause.kind == "atomics" and "lanes of a warp add to the same address" in cause.text

@@ -70,7 +70,7 @@ pub enum Pass {
     Traffic,
     /// The operations outside the tensor cores, by patching the kernel. It gives no time.
     Instructions,
-    /// Those, and what each access asks for. The kernel runs up to 30 times as long.
+    /// Those, and what each access asks for. The kernel runs some tens of times as long.
     Accesses,
     /// The time, and one kind of operation of the tensor cores.
     Tensor(TensorCounter),

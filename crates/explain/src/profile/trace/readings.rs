@@ -196,3 +196,32 @@ fn without_moves(mut counts: Counts, threads: f64) -> Counts {
     (counts.operations).retain(|&(kind, flops)| kind != Arithmetic::Float16 || flops > least);
     counts
 }
+
+#[cfg(test)]
+mod tests {
+    use kernroof_cuda::Accesses;
+
+    use super::*;
+
+    #[test]
+    fn a_move_by_a_single_lane_is_no_use_of_the_tensor_cores() {
+        let traffic = |tensor_share| Counts {
+            tensor_share,
+            issue_share: 0.5,
+            ..Counts::default()
+        };
+        let plain = |lanes: f64| Counts {
+            instructions: 3.3e7,
+            operations: vec![(Arithmetic::Float16, Flops(4.0 * 16384.0))],
+            accesses: Some(Accesses {
+                instructions: 3.3e7,
+                lane_instructions: 3.3e7 * lanes,
+                ..Accesses::default()
+            }),
+            ..Counts::default()
+        };
+        assert!(!uses_tensor_cores(&traffic(5e-4), &plain(7.0)));
+        assert!(uses_tensor_cores(&traffic(5e-4), &plain(32.0)));
+        assert!(uses_tensor_cores(&traffic(0.02), &plain(7.0)));
+    }
+}
