@@ -38,9 +38,17 @@ def error(radius: int, dtype: str, shape: tuple[int, ...], threads: int) -> floa
 
 def main() -> None:
     heading("Radius", "Arrays", "1 thread", "2 threads")
+    table = []
     for radius, dtype, shape in CASES:
-        errors = (f"{error(radius, dtype, shape, threads):+.0%}" for threads in (1, 2))
-        row(str(radius), f"{dtype} {' × '.join(map(str, shape))}", *errors)
+        errors = [error(radius, dtype, shape, threads) for threads in (1, 2)]
+        table.append(errors)
+        row(
+            str(radius),
+            f"{dtype} {' × '.join(map(str, shape))}",
+            *(f"{own:+.0%}" for own in errors),
+        )
+    for name, summary in (("Mean", np.mean), ("Worst", np.max)):
+        row(name, "", *(f"{own:.0%}" for own in summary(np.abs(table), axis=0)))
 
 
 if __name__ == "__main__":

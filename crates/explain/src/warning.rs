@@ -52,6 +52,12 @@ pub(crate) enum Warning {
     BusyMachine,
 
     #[error(
+        "its {threads} threads compute only {cores:.1}× as fast as one just now, so they share cores \
+         with each other or with other work. The model allows for that, and the roof does not"
+    )]
+    SharedCores { threads: usize, cores: f64 },
+
+    #[error(
         "little memory was free, so its bandwidth was measured on small arrays and may be \
          overstated. Run kernroof probe when more is free"
     )]
@@ -160,6 +166,7 @@ impl From<Warning> for finding::Warning {
                 "above_roof"
             }
             BusyMachine => "busy_machine",
+            SharedCores { .. } => "shared_cores",
             LittleMemory => "little_memory",
             NominalBandwidth => "nominal_bandwidth",
             UnknownCaches => "unknown_caches",

@@ -102,6 +102,9 @@ pub struct PlainLevel {
     pub mixes: Vec<Mix>,
     /// Loops with as much work nearer the core as they have transfers from this level.
     pub blends: Vec<Blend>,
+    /// For memory: a blend with loads whose copy prefetches, and has streaming stores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streamed: Option<Blend>,
 }
 
 /// A loop over some arrays side by side.

@@ -132,7 +132,10 @@ fn cause(evidence: &Evidence, finding: &Finding) -> Option<String> {
         ));
     }
     let predicted = evidence.predicted.as_ref().ok()?;
-    let (limit, share) = (predicted.limit.as_ref()?, predicted.time / finding.time_s);
+    let (limit, share) = (
+        predicted.limit.as_ref()?,
+        finding.prediction.as_ref()?.time_s / finding.time_s,
+    );
     Some(if share >= FAR {
         format!("By the model, most time goes to {limit}")
     } else if predicted.leaps {

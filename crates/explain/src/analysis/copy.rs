@@ -29,6 +29,8 @@ pub(super) struct Turns {
     pub usual: Seconds,
     /// Its time in the fastest round.
     pub best: Seconds,
+    /// How many times as fast as one of them the threads computed, on average.
+    pub cores: f64,
 }
 
 /// How a call's bytes move at the rates of the turns.
@@ -59,15 +61,17 @@ impl Turns {
             return Ok(None);
         };
         let (start, mut best, mut scaled) = (Instant::now(), Seconds(f64::INFINITY), Vec::new());
+        let mut all_cores = 0.0;
         while scaled.len() < ROUNDS && Seconds::from(start.elapsed()) < BUDGET {
-            let Ok(time) = stream.time() else {
+            let (Ok(cores), Ok(time)) = (stream.cores(), stream.time()) else {
                 return Ok(None);
             };
-            best = best.min(time);
+            (best, all_cores) = (best.min(time), all_cores + cores);
             scaled.push(time * (call.time / time_call()?));
         }
         Ok((!scaled.is_empty()).then(|| Self {
             work: work_of(pattern, stream.working_set()),
+            cores: all_cores / scaled.len() as f64,
             usual: quantile(&sorted(scaled), 0.5),
             best,
         }))

@@ -14,6 +14,9 @@ use crate::roof::{CEILING_ERROR, bounds_of_work, longest_first, scaled};
 use crate::warning::Warning;
 use crate::work::Work;
 
+/// Threads that compute at less than this share of one thread's rate do not have a core each.
+const FEW_CORES: f64 = 0.7;
+
 pub(super) struct Evidence {
     pub name: String,
     pub device: String,
@@ -66,7 +69,7 @@ impl Evidence {
             ),
             flops: Some(self.work.flops()),
             subject: Subject::Stencil(stencil),
-            prediction: self.predicted.as_ref().ok().map(prediction),
+            prediction: self.prediction(),
             method: self.method(),
             machine: Some(self.ceilings.clone()),
             ..self.timed.finding.clone()
@@ -79,6 +82,28 @@ impl Evidence {
 
     fn copy(&self) -> Option<PlainCopy> {
         self.timed.turns?.copy(&self.work, &self.ceilings)
+    }
+
+    /// The model's cores are undisturbed, and share their links at the best rates. So several threads
+    /// are held to what they gave in the turns: as a team, and in the copy.
+    fn prediction(&self) -> Option<finding::Predicted> {
+        let predicted = self.predicted.as_ref().ok()?;
+        let mut time_s = predicted.time;
+        if let Some(turns) = self
+            .timed
+            .turns
+            .filter(|_| self.timed.finding.threads > Some(1))
+        {
+            let shared = predicted.on_one_core / turns.cores + self.ceilings.overhead;
+            time_s =
+                (self.copy().iter()).fold(time_s.max(shared), |time, copy| time.max(copy.time));
+        }
+        Some(finding::Predicted {
+            time_s,
+            parts: predicted.parts.clone(),
+            worst_time_s: None,
+            plain_step_s: predicted.plain_step,
+        })
     }
 
     /// Its outcome, the largest error if that is not zero, and any reason for doubt.
@@ -193,17 +218,13 @@ impl Evidence {
             fraction => Some(Warning::AboveRoof(fraction)),
         });
         warnings.extend((self.ceilings.caches.is_empty()).then_some(Warning::UnknownCaches));
+        let team = self.timed.turns.zip(finding.threads);
+        warnings.extend(team.and_then(|(turns, threads)| {
+            let cores = turns.cores;
+            (cores < FEW_CORES * threads as f64).then_some(Warning::SharedCores { threads, cores })
+        }));
         warnings.extend(self.predicted.clone().err().map(Warning::NoPrediction));
         warnings.extend(self.timed.warnings.iter().cloned().map(Warning::Timing));
         warnings
-    }
-}
-
-fn prediction(predicted: &Predicted) -> finding::Predicted {
-    finding::Predicted {
-        time_s: predicted.time,
-        parts: predicted.parts.clone(),
-        worst_time_s: None,
-        plain_step_s: predicted.plain_step,
     }
 }

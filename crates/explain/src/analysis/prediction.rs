@@ -21,6 +21,8 @@ pub(crate) struct Predicted {
     pub time: Seconds,
     /// What each resource would take alone, the longest first.
     pub parts: Vec<Part>,
+    /// For a call on a CPU, the time if one of its cores did all the work.
+    pub on_one_core: Seconds,
     /// What takes the most time in the longest nest, in words.
     pub limit: Option<String>,
     /// Whether a loop leaps through memory, and so waits for longer than the model knows.
@@ -98,6 +100,7 @@ impl Predicted {
             } else {
                 self.limit
             },
+            on_one_core: self.on_one_core + next.on_one_core,
             leaps: self.leaps || next.leaps,
             time,
             if_simple,
@@ -147,6 +150,7 @@ fn on_cpu(
     (machine, hierarchy, cache): (&Machine, &Hierarchy, Cache),
     interrupted: &dyn Fn() -> bool,
 ) -> Result<Predicted, Reason> {
+    let hierarchy = &as_run::machine(hierarchy, run.streams);
     let outline = as_run::outline(sweep, run);
     let core = as_run::in_core(sweep, run, hierarchy)?;
     let options = cpu::Options {
@@ -158,6 +162,8 @@ fn on_cpu(
     };
     let prediction = cpu::predict(&outline, hierarchy, &core, &options, &mut || interrupted())?;
     let (overhead, limit) = (machine.overhead, limit(&prediction, hierarchy, run.threads));
+    let by_cores = [1, run.threads].map(|cores| prediction.per_line(|ecm| ecm.on(cores)));
+    let on_one_core = prediction.time * (by_cores[0] / by_cores[1]);
     let parts = prediction
         .parts
         .into_iter()
@@ -174,6 +180,7 @@ fn on_cpu(
     Ok(Predicted {
         time: prediction.time + overhead,
         parts: parts.map(|(name, time_s)| Part { name, time_s }).collect(),
+        on_one_core,
         limit: Some(limit),
         leaps: prediction.traffic.caveats.contains(&Caveat::Leaps),
         plain_step: None,

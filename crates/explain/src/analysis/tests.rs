@@ -144,6 +144,7 @@ fn beside_copy(time: f64, usual: f64, best: f64) -> Evidence {
         work: sweep(4000.0, 4000.0),
         usual: Seconds(usual),
         best: Seconds(best),
+        cores: 1.0,
     });
     evidence
 }
@@ -157,6 +158,22 @@ fn a_kernel_as_fast_as_the_copy_is_limited_by_memory_but_keeps_its_roof() {
     let verdict = |copy| conclude(&beside_copy(20000.0, copy, copy)).verdict;
     assert!(verdict(5000.0).contains("at most 2.5×. A plain copy is 2.0× as fast. By the"));
     assert!(verdict(4000.0).starts_with("Far below"));
+}
+
+#[test]
+fn a_team_is_predicted_to_be_no_faster_than_its_cores_or_its_copy_were() {
+    let finding = |cores, copy| {
+        let mut evidence = beside_copy(20000.0, copy, copy);
+        evidence.timed.finding.threads = Some(2);
+        evidence.timed.turns.as_mut().unwrap().cores = cores;
+        let predicted = evidence.predicted.as_mut().unwrap();
+        (predicted.time, predicted.on_one_core) = (Seconds(10000.25), Seconds(20000.0));
+        let finding = conclude(&evidence);
+        (finding.prediction.unwrap().time_s.0, finding.warnings.len())
+    };
+    assert_eq!(finding(2.0, 4000.0), (10000.25, 0));
+    assert_eq!(finding(1.25, 4000.0), (16000.25, 1));
+    assert_eq!(finding(2.0, 6000.0), (12000.0, 0));
 }
 
 #[test]

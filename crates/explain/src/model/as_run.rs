@@ -24,6 +24,15 @@ pub(crate) fn outline(sweep: &Sweep, run: &CpuRun) -> Outline {
     outline
 }
 
+/// Code that `streams` also prefetches, and so waits less for memory than a plain loop does.
+pub(crate) fn machine(plain: &Hierarchy, streams: bool) -> Hierarchy {
+    if streams {
+        plain.with_prefetching()
+    } else {
+        plain.clone()
+    }
+}
+
 /// The time in the core of the generated loop, for one cell.
 pub(crate) fn in_core(
     sweep: &Sweep,

@@ -106,7 +106,9 @@ fn as_it_runs(
         .max()
         .unwrap_or(1);
     options.cores = (options.cores).or(Some(threads.min(machine.cores.clone()?)));
-    options.streaming_stores |= nests.iter().any(|(_, _, run)| run.streams);
+    let streams = nests.iter().any(|(_, _, run)| run.streams);
+    options.streaming_stores |= streams;
+    let machine = &as_run::machine(machine, streams);
     let outline = joined(
         executable.kernel(),
         nests.iter().map(|(outline, _, _)| outline.clone()),

@@ -54,6 +54,8 @@ pub struct Hierarchy {
     pub instructions: InstructionCosts,
     /// For each link, how far it was measured to overlap with other work. It replaces the rules.
     pub overlap: Option<Vec<Overlap>>,
+    /// The last link and its overlap for loops that prefetch and stream, if those were measured.
+    pub prefetched: Option<(Link, Overlap)>,
 }
 
 /// One instance of a cache.

@@ -3,7 +3,7 @@
 //! A line that is read, one that is loaded only to be written, and one that is written back each have
 //! a cost. They are the least-squares fit to the probe's mixes.
 
-use kernroof_machine::{Core, LoopRates, Mix, PlainLevel};
+use kernroof_machine::{Blend, Core, LoopRates, Mix, PlainLevel};
 use kernroof_units::Cycles;
 
 use super::LineCosts;
@@ -11,6 +11,14 @@ use super::overlap::{Overlap, without};
 
 /// The line that the probe's mixes are timed for.
 pub(super) const PROBED_LINE: f64 = 64.0;
+
+/// The blends are of a loop that reads one array and writes another.
+const BLENDED: Mix = Mix {
+    read: 1,
+    written: 1,
+    updated: 0,
+    cycles: Cycles(0.0),
+};
 
 /// The lines that a mix loads to read them, loads only to write them, and stores.
 fn lines(mix: &Mix) -> [f64; 3] {
@@ -41,14 +49,7 @@ pub(super) fn link_costs(core: &Core, levels: &[&PlainLevel]) -> (Vec<LineCosts>
                 .map(|link| link.load * load + link.allocate * allocate + link.store * store);
             super::overlap::transfers(each.zip(&overlaps))
         };
-        // The blends are of a loop that reads one array and writes another.
-        let blended = Mix {
-            read: 1,
-            written: 1,
-            updated: 0,
-            cycles: Cycles(0.0),
-        };
-        let overlap = Overlap::measured(&level.blends, issue(core, &blended), inner(&blended));
+        let overlap = Overlap::measured(&level.blends, issue(core, &BLENDED), inner(&BLENDED));
         let own = |mix: &Mix| {
             let transfers = without(mix.cycles, issue(core, mix), overlap.loads);
             Equation {
@@ -90,6 +91,32 @@ fn least_squares(rows: &[Equation]) -> [f64; 3] {
         costs[at] = (costs[at] + slope / curvature).max(0.0);
     }
     costs
+}
+
+/// The last link for a loop that prefetches and streams, from the `blend` of such a copy. `costs` and
+/// `overlaps` are those of plain loops. The copy's two lines are taken to cost the same.
+pub(super) fn prefetched(
+    core: &Core,
+    blend: Blend,
+    costs: &[LineCosts],
+    overlaps: &[Overlap],
+) -> Option<(LineCosts, Overlap)> {
+    let (plain, inner) = overlaps.split_last()?;
+    let loads = Overlap::measured(&[blend], issue(core, &BLENDED), Cycles(0.0)).loads;
+    let overlap = Overlap {
+        loads,
+        arithmetic: plain.arithmetic.min(loads),
+        transfers: plain.transfers.min(loads),
+    };
+    let inner = super::overlap::transfers(costs.iter().map(|link| link.load).zip(inner));
+    let transfers = without(blend.far, issue(core, &BLENDED), overlap.loads);
+    let line = without(transfers, inner, overlap.transfers) / 2.0;
+    let own = LineCosts {
+        load: line,
+        stream: line,
+        ..*costs.last()?
+    };
+    Some((own, overlap))
 }
 
 /// A streaming store costs what makes a copy gain as much as the probe's did.
@@ -161,9 +188,28 @@ mod tests {
                 effective_capacity: None,
                 mixes,
                 blends,
+                streamed: None,
             });
         }
         core
+    }
+
+    #[test]
+    fn a_prefetching_copy_that_hides_its_work_has_a_link_of_its_own() {
+        let core = core([2.0, 7.0], |a, b| a + b);
+        let (costs, overlaps) = link_costs(&core, &Vec::from_iter(&core.levels));
+        let blend = Blend {
+            near_work: NearWork::Loads,
+            near: Cycles(9.0),
+            far: Cycles(10.0),
+            together: Cycles(10.0),
+        };
+        let (link, overlap) = prefetched(&core, blend, &costs, &overlaps).unwrap();
+        assert!(
+            ((link.load + link.stream).0 - 10.0).abs() < 0.01,
+            "{link:?}"
+        );
+        assert!(overlap.loads < 0.05 && overlap.transfers < 0.05);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use kernroof_machine::{
 };
 use kernroof_units::{BytesPerSecond, Cycles};
 
-use super::link_costs::{PROBED_LINE, add_streaming, link_costs};
+use super::link_costs::{PROBED_LINE, add_streaming, link_costs, prefetched};
 use super::{Benchmark, CacheLevel, Fill, Hierarchy, LineCosts, Link, Missing, Throughput};
 
 impl Hierarchy {
@@ -54,7 +54,7 @@ impl Hierarchy {
         add_streaming(&mut costs, &teams[0].memory);
         let link = |costs: LineCosts| {
             let scale = line as f64 / PROBED_LINE;
-            Ok(Link {
+            Link {
                 throughput: Throughput::PerLine(LineCosts {
                     load: costs.load * scale,
                     allocate: costs.allocate * scale,
@@ -65,8 +65,10 @@ impl Hierarchy {
                 overlaps: Some(false),
                 load_penalty: Cycles(0.0),
                 store_penalty: Cycles(0.0),
-            })
+            }
         };
+        let streamed = levels.last().and_then(|memory| memory.streamed);
+        let prefetched = streamed.and_then(|blend| prefetched(core, blend, &costs, &overlap));
         let cores = cpu.layout.cpus.len().max(1);
         Ok(Self {
             name: machine.device.clone(),
@@ -76,7 +78,8 @@ impl Hierarchy {
                 .zip(&levels)
                 .map(|(design, level)| cache(design, level, line)))
             .collect(),
-            links: costs.into_iter().map(link).collect(),
+            links: costs.into_iter().map(link).map(Ok).collect(),
+            prefetched: prefetched.map(|(costs, overlap)| (link(costs), overlap)),
             registers_overlap: Ok(false),
             benchmarks: numbers
                 .iter()
@@ -92,6 +95,16 @@ impl Hierarchy {
             instructions: core.instructions.clone(),
             overlap: Some(overlap),
         })
+    }
+
+    /// The same for a loop that prefetches and has streaming stores, if the probe has timed one.
+    pub fn with_prefetching(&self) -> Self {
+        let mut machine = self.clone();
+        let last = (machine.links.last_mut()).zip(machine.overlap.iter_mut().flatten().last());
+        if let Some(((link, overlap), (own_link, own_overlap))) = last.zip(self.prefetched) {
+            (*link, *overlap) = (Ok(own_link), own_overlap);
+        }
+        machine
     }
 }
 

@@ -16,6 +16,8 @@ use crate::error::Result;
 /// What a thread moves in a sample at least, so that waking it does not count.
 const SAMPLE_BYTES: usize = 4 << 20;
 const SAMPLES: usize = 3;
+/// About half a millisecond of multiply-adds.
+const ARITHMETIC_STEPS: u32 = 1 << 18;
 
 /// The fastest variant of a pattern, with its data.
 pub struct Stream {
@@ -68,6 +70,20 @@ impl Stream {
         self.sample(self.variant)?;
         let samples = (0..SAMPLES).map(|_| self.sample(self.variant));
         Ok(median(samples.collect::<Result<Vec<_>>>()?).unwrap_or_default())
+    }
+
+    /// How many times as fast as one of them its threads compute now. Two that share a core give 1.
+    pub fn cores(&self) -> Result<f64> {
+        let (kernel, threads) = (&self.kernels.arithmetic[1], self.workspaces.len());
+        if threads == 1 {
+            return Ok(1.0);
+        }
+        let time =
+            |threads| Stopwatch::default().time(0..threads, |_| kernel.run(ARITHMETIC_STEPS));
+        let alone = time(1)?.min(time(1)?);
+        let together = (0..SAMPLES).map(|_| time(threads));
+        let together = median(together.collect::<Result<Vec<_>>>()?).unwrap_or(alone);
+        Ok(threads as f64 * (alone / together).min(1.0))
     }
 
     fn fastest_variant(&mut self) -> Result<usize> {

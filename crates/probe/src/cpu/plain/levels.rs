@@ -2,7 +2,7 @@
 //!
 //! A blend is a copy with about as much arithmetic, L1 loads or L2 loads beside it, and each part is
 //! also timed alone. The last cache's effective capacity is the size at which a copy has slowed half
-//! way to memory's rate.
+//! way to memory's rate. In memory, a copy that prefetches and streams is blended too.
 
 use std::time::Instant;
 
@@ -37,7 +37,9 @@ struct BlendCases {
     work: NearWork,
     /// The loop on nearer data.
     near: Case,
-    /// The same loop on the level's own.
+    /// The copy alone on the level's data.
+    far: Case,
+    /// The same loop as `near` on that.
     together: Case,
 }
 
@@ -84,20 +86,33 @@ impl Levels {
         })
     }
 
+    /// A round of memory's cases is long, and a brief probe has only one. So the cases of the first two
+    /// caches, on which every prediction rests, also run between them.
     pub fn sample(&mut self, samples: &mut Samples) {
+        let mut inner = Vec::new();
         for at in 0..self.levels.len() {
-            for mix in MIXES {
-                self.take(Shape::of(mix).on(self.levels[at].working_set), samples);
-            }
+            let bytes = self.levels[at].working_set;
+            let mixes = MIXES.map(|mix| Shape::of(mix).on(bytes));
+            self.take_between(&mixes, &inner, samples);
             if self.levels[at].blends.is_empty() {
                 self.levels[at].blends = self.choose_blends(at, samples);
             }
-            for BlendCases { near, together, .. } in self.levels[at].blends.clone() {
-                self.take(near, samples);
-                self.take(together, samples);
+            let blends = self.levels[at].blends.iter();
+            let cases = blends.flat_map(|cases| [cases.near, cases.far, cases.together]);
+            let cases = Vec::from_iter(cases.chain(self.fillings(at)));
+            self.take_between(&cases, &inner, samples);
+            if at < 2 && bytes < self.memory {
+                inner.extend(mixes.into_iter().chain(cases));
             }
-            for case in self.fillings(at) {
-                self.take(case, samples);
+        }
+    }
+
+    /// Takes the `cases`, with all of `inner` after every other one in memory.
+    fn take_between(&mut self, cases: &[Case], inner: &[Case], samples: &mut Samples) {
+        for (at, &case) in cases.iter().enumerate() {
+            self.take(case, samples);
+            if case.bytes >= self.memory && at % 2 == 1 {
+                inner.iter().for_each(|&case| self.take(case, samples));
             }
         }
     }
@@ -109,12 +124,19 @@ impl Levels {
             return Vec::new();
         }
         let (innermost, bytes) = (self.levels[0].working_set, self.levels[at].working_set);
-        let far = samples
-            .typical(&Shape::of(BLENDED).on(bytes).name())
-            .unwrap_or_default();
-        let mut kinds = vec![(NearWork::Arithmetic, 0), (NearWork::Loads, innermost / 2)];
-        kinds.extend((at > 1).then(|| (NearWork::Transfers, self.levels[1].working_set)));
-        let choose = |(work, near_bytes): (NearWork, usize)| {
+        let copy = Shape::of(BLENDED);
+        let mut kinds = vec![
+            (NearWork::Arithmetic, 0, copy),
+            (NearWork::Loads, innermost / 2, copy),
+        ];
+        kinds.extend((at > 1).then(|| (NearWork::Transfers, self.levels[1].working_set, copy)));
+        if self.levels[at].number.is_none() {
+            self.take(copy.streamed().on(bytes), samples);
+            kinds.push((NearWork::Loads, innermost / 2, copy.streamed()));
+        }
+        let choose = |(work, near_bytes, copy): (NearWork, usize, Shape)| {
+            let (far, is_streamed) = (copy.on(bytes), copy.is_streamed);
+            let far_time = samples.typical(&far.name()).unwrap_or_default();
             let tried = Shape::blends(work).map(|shape| {
                 // The loop has to be long enough to go through all that is near.
                 let near = Case {
@@ -122,15 +144,24 @@ impl Levels {
                     ..shape.on((innermost / 2).max(near_bytes))
                 };
                 self.take(near, samples);
-                let ratio = samples.typical(&near.name()).unwrap_or(far) / far;
+                let ratio = samples.typical(&near.name()).unwrap_or(far_time) / far_time;
                 (ratio.ln().abs(), near)
             });
             let (_, near) =
                 (tried.into_iter()).min_by(|(one, _), (other, _)| one.total_cmp(other))?;
+            let shape = Shape {
+                is_streamed,
+                ..near.shape
+            };
             Some(BlendCases {
                 work,
                 near,
-                together: Case { bytes, ..near },
+                far,
+                together: Case {
+                    shape,
+                    bytes,
+                    near_bytes,
+                },
             })
         };
         kinds.into_iter().filter_map(choose).collect()
@@ -214,13 +245,15 @@ impl Levels {
             let blend = |cases: &BlendCases| Blend {
                 near_work: cases.work,
                 near: time(cases.near),
-                far: alone(level),
+                far: time(cases.far),
                 together: time(cases.together),
             };
             let cases = [Shape::of(BLENDED).on(level.working_set)].into_iter();
             let point = |case: Case| (case.bytes as f64, time(case).0);
             let curve = Vec::from_iter(cases.chain(self.fillings(at)).map(point));
             let next = self.levels.get(at + 1);
+            let (streamed, plain): (Vec<_>, Vec<_>) =
+                (level.blends.iter()).partition(|cases| cases.far.shape.is_streamed);
             PlainLevel {
                 level: level.number,
                 working_set: Bytes(level.working_set as f64),
@@ -228,7 +261,8 @@ impl Levels {
                     .and_then(|next| half_way(&curve, alone(next).0))
                     .map(Bytes),
                 mixes: MIXES.map(mix).into(),
-                blends: level.blends.iter().map(blend).collect(),
+                blends: plain.into_iter().map(blend).collect(),
+                streamed: streamed.into_iter().map(blend).next(),
             }
         };
         self.levels.iter().enumerate().map(describe).collect()

@@ -28,6 +28,8 @@ pub(super) struct Shape {
     pub mix: [u8; 3],
     pub near_loads: u8,
     pub operations: u8,
+    /// Whether it prefetches, and has streaming stores.
+    pub is_streamed: bool,
 }
 
 /// A loop on some data.
@@ -60,6 +62,13 @@ impl Shape {
         }
     }
 
+    pub fn streamed(self) -> Self {
+        Self {
+            is_streamed: true,
+            ..self
+        }
+    }
+
     pub fn on(self, bytes: usize) -> Case {
         Case {
             shape: self,
@@ -79,14 +88,21 @@ pub(super) fn shapes() -> Vec<Shape> {
     let blends = [NearWork::Arithmetic, NearWork::Loads]
         .into_iter()
         .flat_map(Shape::blends);
-    MIXES.map(Shape::of).into_iter().chain(blends).collect()
+    let streamed = [Shape::of(BLENDED)]
+        .into_iter()
+        .chain(Shape::blends(NearWork::Loads));
+    let plain = MIXES.map(Shape::of).into_iter().chain(blends);
+    plain.chain(streamed.map(Shape::streamed)).collect()
 }
 
 pub(super) fn source() -> String {
     let define = |(at, shape): (usize, Shape)| {
         let ([read, updated, written], loads, operations) =
             (shape.mix, shape.near_loads, shape.operations);
-        format!("STREAMS(loop{at}, {read}, {updated}, {written}, {loads}, {operations})\n")
+        let streamed = u8::from(shape.is_streamed);
+        format!(
+            "STREAMS(loop{at}, {read}, {updated}, {written}, {loads}, {operations}, {streamed})\n"
+        )
     };
     SOURCES[1].to_owned() + &String::from_iter(shapes().into_iter().enumerate().map(define))
 }

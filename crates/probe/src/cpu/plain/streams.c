@@ -14,15 +14,25 @@ typedef unsigned long long words __attribute__((vector_size(WIDTH)));
 typedef words loose __attribute__((aligned(8)));
 typedef double reals __attribute__((vector_size(WIDTH)));
 
+#if defined(__AVX__)
+#define STREAM(to, value) __asm__ volatile("vmovntdq %1, %0" : "=m"(*(to)) : "v"(value))
+#else
+#define STREAM(to, value) *(to) = value
+#endif
+#define PREFETCH_BYTES 4096
+
 /* Beside each vector, it loads `near_loads` from parts of `near` that wrap round at `mask`, and
    takes what it read through `operations` multiplications, in chains of four. What it stores
-   waits for all of that, as in real code. */
-#define STREAMS(name, read, updated, written, near_loads, operations) \
+   waits for all of that, as in real code. With `streamed` it prefetches and has streaming
+   stores, as kernroof's own large sweeps do. */
+#define STREAMS(name, read, updated, written, near_loads, operations, streamed) \
     void name(char *data, long gap, long bytes, long passes, const char *near, long mask) { \
         reals one = (reals){0} + 1; \
         __asm__ volatile("" : "+" REGISTER(one)); \
         for (long pass = 0; pass < passes; pass++) \
             for (long at = 0; at < bytes; at += WIDTH) { \
+                if (streamed) \
+                    __builtin_prefetch(data + at + PREFETCH_BYTES); \
                 words value = read ? *(words *)(data + at) : (words){0} + 0x5a5a5a5a5a5a1111; \
                 UNROLLED (int array = 1; array < read; array++) \
                     value |= *(words *)(data + array * gap + at); \
@@ -42,7 +52,10 @@ typedef double reals __attribute__((vector_size(WIDTH)));
                 UNROLLED (int array = read; array < read + updated; array++) \
                     *(words *)(data + array * gap + at) |= value; \
                 UNROLLED (int array = read + updated; array < read + updated + written; array++) \
-                    *(words *)(data + array * gap + at) = value | 1; \
+                    if (streamed) \
+                        STREAM((words *)(data + array * gap + at), value | 1); \
+                    else \
+                        *(words *)(data + array * gap + at) = value | 1; \
                 __asm__ volatile("" : : REGISTER(value) : "memory"); \
             } \
     }
