@@ -227,11 +227,13 @@ fn choose_tile(sweep: &Sweep) -> Tile {
     let ragged = !rows_are_lines && !sweep.is_in_place();
     let star = 1 + sweep.reuse_distances().iter().sum::<i64>() as usize;
     let is_large_box = !sweep.reduces() && loads > LARGE_BOX.max(2 * star) * fields.max(1);
-    // Rows that are not aligned alike share fewer packs, so a tile gains less than its registers cost.
+    // Where rows are far apart or not aligned alike, a second one gains less than its registers cost.
     let column = Tile {
         planes: 4,
+        threads: 128,
+        resident_blocks: Some(4),
         prefetch_ends: ragged,
-        prefetch_tile: !sweep.is_in_place() && cell.is_none(),
+        prefetch_tile: cell.is_none(),
         ..base
     };
     let mut tile = match (plane_reuse, row_reuse, loads) {
@@ -297,16 +299,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             resident_blocks: Some(3),
             ..base
         },
-        (..=4, ..) if !rows_are_lines => Tile {
-            resident_blocks: Some(2),
-            ..column
-        },
-        _ if !rows_are_lines => Tile {
-            planes: 8,
-            threads: 128,
-            resident_blocks: Some(4),
-            ..column
-        },
+        (..=4, ..) if !rows_are_lines => column,
         (..=2, ..) if widest <= 4 => Tile {
             planes: 4,
             rows: 2,
@@ -320,13 +313,11 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             threads: 128,
             ..base
         },
-        _ => Tile {
+        (_, _, 11..) if !sweep.is_in_place() => Tile {
             planes: 8,
-            rows: 2,
-            threads: 128,
-            resident_blocks: Some(4),
-            ..base
+            ..column
         },
+        _ => column,
     };
     if sweep.reduces() {
         // The tile decides the order of terms, so it cannot shrink if it spills: give it all registers.

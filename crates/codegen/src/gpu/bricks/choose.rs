@@ -31,8 +31,8 @@ pub(in crate::gpu) fn candidates(strands: &[Sweep]) -> Vec<Brick> {
     }
     let [planes, all_rows, all_cells] = three(&sweep.counts(), 1);
     let reach = (three(&sweep.reuse_distances(), 0)[0] + 1) / 2;
-    let is_kept = (all_rows * all_cells).saturating_mul(8 * sweep.bytes_per_cell()) <= KEPT_BYTES;
-    let deep = planes.min(8 * reach.max(1) * if is_kept { 1 } else { 2 });
+    let is_kept = (all_rows * all_cells).saturating_mul(4 * sweep.bytes_per_cell()) <= KEPT_BYTES;
+    let deep = planes.min(reach.max(1) * if is_kept { 4 } else { 16 });
     let results: i64 = (sweep.body().stores())
         .map(|(store, _)| sweep.size(store))
         .sum();
@@ -82,11 +82,13 @@ fn is_awkward(sweep: &Sweep) -> bool {
 fn effort(sweep: &Sweep, brick: Brick) -> f64 {
     let plan = Plan::new(sweep, brick);
     let (cost, blocks) = (plan.cost(), f64::from(plan.blocks.grid().blocks[0]));
+    let is_transposed = sweep.body().loads().any(|load| sweep.is_transposed(load));
     let surcharges = [
         (cost.shared_bytes > QUARTER_BYTES, 1.03),
         (cost.shared_bytes > THIRD_BYTES, 1.1),
         (brick.tile[0] < brick.cells[0].min(2), 1.08),
         (brick.cells[2] < 32, 1.1),
+        (is_transposed && brick.cells[1] < 64, 1.1),
         (brick.threads < 128, 1.1),
     ];
     let idle = 1.0 + FEWEST_BLOCKS as f64 / 16.0 / blocks;

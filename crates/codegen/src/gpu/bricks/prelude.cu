@@ -56,7 +56,10 @@ struct Window {
 
     static __device__ void start_copy(char* near, const char* far) {
 #if __CUDA_ARCH__ >= 800
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"((unsigned)__cvta_generic_to_shared(near)), "l"(far) : "memory");
+        const unsigned to = __cvta_generic_to_shared(near);
+        // Memory sends what lies around a short run too, which the neighbouring bricks need.
+        if (BYTES < 512) asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" :: "r"(to), "l"(far) : "memory");
+        else asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(to), "l"(far) : "memory");
 #else
         *(Pack<T, LANES>*)near = *(const Pack<T, LANES>*)far;
 #endif
