@@ -7,7 +7,8 @@ Each seed draws a pattern with its weights, a type, a shape and a layout. The ro
 or on a CPU its copy, timed in turns, if that takes longer.
 Both sides are timed alike, and checked against the array library in float64. pystencils has
 the shape and the strides compiled in, unless the source is transposed. On a CPU it has all cores,
-and the better of its own vectors and the compiler's. Fit rules only to seeds from 100 on.
+and the better of its own vectors and the compiler's. On a GPU it has the best of three blocks.
+Fit rules only to seeds from 100 on.
 `--corners` runs sweeps that are known to be hard, and that rules were fitted to.
 """
 
@@ -37,6 +38,8 @@ MOST_POINTS = 125
 PATTERNS = ("star", "star", "diamond", "box", "upwind", "scattered")
 LAYOUTS = ("dense", "dense", "dense", "fortran", "view", "transposed source")
 COMPONENTS = (1, 1, 1, 1, 2, 3, 9)
+#: What pystencils tries on a GPU beside its default, by the number of axes.
+PEER_BLOCKS = {2: [(128, 1, 1), (32, 8, 1)], 3: [(128, 1, 1), (32, 4, 4)]}
 TOLERANCES = {"float32": 1e-5, "float64": 1e-13}
 
 
@@ -185,7 +188,12 @@ def peer_kernels(case: Drawn, arrays: dict[str, Any], device: str) -> Iterator[A
             config.cpu.openmp.enable = True
             config.cpu.openmp.num_threads = len(os.sched_getaffinity(0))
             config.cpu.vectorize.enable = is_vectorised
-        yield pystencils.create_kernel(case.rule(pystencils, arrays), config).compile()
+        kernel = pystencils.create_kernel(case.rule(pystencils, arrays), config)
+        yield kernel.compile()
+        for block in PEER_BLOCKS[len(case.shape)] if device == "gpu" else ():
+            compiled = kernel.compile()
+            compiled.launch_config.fit_block_size(block)
+            yield compiled
 
 
 def seconds(calls: list[Any], device: str) -> list[float]:
