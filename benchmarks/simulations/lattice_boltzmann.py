@@ -1,12 +1,13 @@
 """lbmpy's scenarios with and without `install()`, the cost of boundaries, and compile times.
 
-    python -m benchmarks.simulations.lattice_boltzmann [scenarios|boundaries|compile|cpu|gpu ...]
+    python -m benchmarks.simulations.lattice_boltzmann [PART ...] [cpu] [gpu]
 
-Needs lbmpy, Cython and setuptools for its set-up, a C++ compiler, and for a GPU CuPy. Every result
-is checked.
+The parts are scenarios, boundaries, profile and compile. Needs lbmpy, Cython and setuptools for its
+set-up, a C++ compiler, and for a GPU CuPy. Every result is checked.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -15,6 +16,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import lbmpy
@@ -29,6 +31,15 @@ import kernroof.stencils as ps
 from benchmarks.report import heading, host_seconds, row
 
 LINK = np.dtype([(name, "int32") for name in ("x", "y", "z", "dir")], align=True)
+
+# Height, and u / lid speed on the vertical centre line. From table I of U. Ghia, K. N. Ghia and
+# C. T. Shin, "High-Re solutions for incompressible flow using the Navier-Stokes equations and a
+# multigrid method", Journal of Computational Physics 48 (1982), 387-411.
+GHIA = {
+    0.0547: -0.03717, 0.0625: -0.04192, 0.0703: -0.04775, 0.1016: -0.06434, 0.1719: -0.10150,
+    0.2813: -0.15662, 0.4531: -0.21090, 0.5000: -0.20581, 0.6172: -0.13641, 0.7344: 0.00332,
+    0.8516: 0.23151, 0.9531: 0.68717, 0.9609: 0.73722, 0.9688: 0.78871, 0.9766: 0.84123,
+}  # fmt: skip
 
 # The size and the steps on the CPU and on a GPU, and the scenario's own arguments.
 SCENARIOS: dict[str, tuple[Any, ...]] = {
@@ -103,12 +114,12 @@ def unchanged_scenarios(device: str) -> None:
         row(name, *(f"{rate:.1f}, {seconds:.1f} s" for seconds, rate in found))
 
 
-def links_into(stencil: Any, size: int) -> tuple[Any, Any]:
-    """The links from a cube's cells into its lid and into its other walls, in lbmpy's order."""
-    inside = np.pad(np.ones((size - 2,) * 3, bool), 1)
-    z, y, x = (axis[:, None] + 1 for axis in np.nonzero(~inside))
+def links_into(stencil: Any, size: int, is_flat: bool) -> tuple[Any, Any]:
+    """The links from the cells into the lid and into the other walls, in lbmpy's order."""
+    rim = np.pad(np.zeros((size - 2,) * (2 if is_flat else 3), bool), 1, constant_values=True)
+    z, y, x = (axis[:, None] + 1 for axis in np.nonzero(rim[None] if is_flat else rim))
     offsets = np.array(stencil.stencil_entries)
-    targets = [x + offsets[:, 0], y + offsets[:, 1], z + offsets[:, 2]]
+    targets = [x + offsets[:, 0], y + offsets[:, 1], z + offsets[:, 2]][: rim.ndim]
     leaves = np.any([(index == 0) | (index == size + 1) for index in targets], axis=0)
     links = np.zeros(leaves.shape, LINK)
     links["x"], links["y"], links["z"], links["dir"] = x, y, z, np.arange(len(offsets))
@@ -116,60 +127,90 @@ def links_into(stencil: Any, size: int) -> tuple[Any, Any]:
     return links[is_lid], links[leaves & ~is_lid]
 
 
-def boundaries(device: str) -> None:
-    """A whole step of a D3Q19 cavity in float32, beside its sweep alone. The rules are lbmpy's."""
-    size, speed, repeats = 256, 0.05, 200 if device == "gpu" else 2
-    module, wait = np if device == "cpu" else __import__("cupy"), waiter(device)
-    src, dst = pystencils.fields("src(19), dst(19): float32[3D]", layout="fzyx")
-    links = pystencils.Field.create_generic(
-        "links", 1, LINK, field_type=pystencils.FieldType.INDEXED
-    )
-    config, stencil = configured(device, "float32"), lbmpy.LBStencil(lbmpy.Stencil.D3Q19)
-    with ps.install() as routing:
-        sweep = lbmpy.create_lb_function(
-            lbm_config=lbmpy.LBMConfig(stencil=stencil, relaxation_rate=1.6),
-            lbm_optimisation=lbmpy.LBMOptimisation(
-                symbolic_field=src, symbolic_temporary_field=dst
-            ),
-            config=config,
-        )
-        walls = [
-            create_lattice_boltzmann_boundary_kernel(
-                src, links, sweep.method, boundary, target=config.target
-            ).compile()
-            for boundary in (UBB((speed, 0, 0), data_type="float32"), NoSlip())
-        ]
-    lists = [module.asarray(array) for array in links_into(stencil, size)]
-    arrays = [module.zeros((*(size + 2,) * 3, 19), "float32", order="F") for _ in range(2)]
+class Cavity:
+    """lbmpy's D3Q19 rules, computed in float32. A flat one is periodic along z, with one cell."""
 
-    def steps(count: int, has_walls: bool) -> None:
+    SPEED = 0.1
+
+    def __init__(self, device: str, dtype: str, size: int, is_padded: bool, is_flat: bool = False):
+        src, dst = pystencils.fields(f"src(19), dst(19): {dtype}[3D]", layout="fzyx")
+        links = pystencils.Field.create_generic(
+            "links", 1, LINK, field_type=pystencils.FieldType.INDEXED
+        )
+        config, stencil = configured(device, "float32"), lbmpy.LBStencil(lbmpy.Stencil.D3Q19)
+        # The Reynolds number is 100.
+        rate = 1 / (0.5 + 3 * self.SPEED * size / 100)
+        with ps.install() as routing:
+            self.sweep = lbmpy.create_lb_function(
+                lbm_config=lbmpy.LBMConfig(stencil=stencil, relaxation_rate=rate),
+                lbm_optimisation=lbmpy.LBMOptimisation(
+                    symbolic_field=src, symbolic_temporary_field=dst
+                ),
+                config=config,
+            )
+            self.walls = [
+                create_lattice_boltzmann_boundary_kernel(
+                    src, links, self.sweep.method, boundary, target=config.target
+                ).compile()
+                for boundary in (UBB((self.SPEED, 0, 0), data_type="float32"), NoSlip())
+            ]
+        assert not routing.fell_back
+        module = np if device == "cpu" else __import__("cupy")
+        self.lists = [module.asarray(array) for array in links_into(stencil, size, is_flat)]
+        self.along_x = module.asarray([direction[0] for direction in stencil])
+        grid = ps.create_data_handling((size, size, 1 if is_flat else size), default_target=device)
+        grid.add_arrays("src(19), dst(19)", dtype=dtype, layout="fzyx", alignment=32 * is_padded)
+        self.arrays = [*(grid.cpu_arrays if device == "cpu" else grid.gpu_arrays).values()]
+        self.is_flat, self.wait = is_flat, waiter(device)
+
+    def steps(self, count: int, has_walls: bool = True) -> None:
         for _ in range(count):
-            for wall, entries in zip(walls, lists, strict=True) if has_walls else ():
-                wall(src=arrays[0], links=entries)
-            sweep(src=arrays[0], dst=arrays[1])
-            arrays.reverse()
-        wait()
+            src, dst = self.arrays
+            if self.is_flat:
+                src[:, :, ::2] = src[:, :, 1:2]
+            for wall, entries in zip(self.walls, self.lists, strict=True) if has_walls else ():
+                wall(src=src, links=entries)
+            self.sweep(src=src, dst=dst)
+            self.arrays.reverse()
+        self.wait()
 
-    steps(24, True)
-    # The cavity is closed, so its mass stays, while the lid sets it moving.
-    fluid, along_x = (
-        arrays[0][1:-1, 1:-1, 1:-1],
-        module.asarray([direction[0] for direction in stencil]),
-    )
-    assert not routing.fell_back and abs(fluid.sum(dtype="float64")) < 1e-8 * size**3
-    assert speed / 3 < (fluid[size // 2, -1, size // 2] * along_x).sum() < speed
-    calls = {
-        "sweep alone": lambda: steps(repeats, False),
-        "with walls": lambda: steps(repeats, True),
-    }
-    times = host_seconds(calls, 1)
-    heading(f"{device}: D3Q19 cavity of {size}³", "M cells/s", "time")
-    for name, seconds in times.items():
-        row(
-            name,
-            f"{size**3 * repeats / seconds / 1e6:.0f}",
-            f"{seconds / times['sweep alone']:.3f}",
-        )
+    def centre_line(self) -> Any:
+        """The velocity along x from the bottom to the lid, as a share of the lid's."""
+        fluid = self.arrays[0][1:-1, 1:-1, 1:-1]
+        beside = fluid[len(fluid) // 2 - 1 :][:2, :, fluid.shape[2] // 2].astype("float64")
+        return np.array((beside * self.along_x).sum(-1).mean(0).tolist()) / self.SPEED
+
+    def check(self) -> None:
+        """The cavity is closed, so its mass stays, while the lid sets it moving."""
+        self.steps(24)
+        fluid = self.arrays[0][1:-1, 1:-1, 1:-1]
+        assert abs(fluid.sum(dtype="float64")) < 1e-8 * fluid.size
+        assert 1 / 3 < self.centre_line()[-1] < 1
+
+
+def boundaries(device: str) -> None:
+    """A whole step of a cavity beside its sweep alone, with dense rows and with aligned ones."""
+    size, repeats = 256, 200 if device == "gpu" else 2
+    heading(f"{device}: D3Q19 cavity of {size}³, M cells/s", "sweep alone", "with walls")
+    for dtype, is_padded in itertools.product(("float32", "float16"), (False, True)):
+        cavity = Cavity(device, dtype, size, is_padded)
+        cavity.check()
+        calls = {str(walls): partial(cavity.steps, repeats, walls) for walls in (False, True)}
+        rates = (size**3 * repeats / seconds for seconds in host_seconds(calls, 1, 3).values())
+        row(dtype + ", aligned rows" * is_padded, *(f"{rate / 1e6:.0f}" for rate in rates))
+
+
+def profile(device: str) -> None:
+    """What storage in 16 bits does to the steady flow."""
+    size = 128 if device == "gpu" else 64
+    heading(f"{device}: flat D3Q19 cavity of {size}²", "largest difference from Ghia's u / lid")
+    for dtype in ("float32", "float16"):
+        cavity = Cavity(device, dtype, size, is_padded=True, is_flat=True)
+        cavity.steps(200 * size)
+        found = np.interp(list(GHIA), (np.arange(size) + 0.5) / size, cavity.centre_line())
+        difference = abs(found - [*GHIA.values()]).max()
+        row(dtype, f"{difference:.4f}")
+        assert difference < 0.01
 
 
 def first_call(rule: Any, device: str, library: Any, arrays: dict[str, Any]) -> tuple[float, float]:
@@ -225,7 +266,12 @@ def main(words: list[str]) -> None:
     warnings.simplefilter("ignore")
     if words[:1] == ["child"]:
         return {"scenario": scenario, "cumulant": cumulant}[words[1]](*words[2:])
-    parts = {"scenarios": unchanged_scenarios, "boundaries": boundaries, "compile": compile_times}
+    parts = {
+        "scenarios": unchanged_scenarios,
+        "boundaries": boundaries,
+        "profile": profile,
+        "compile": compile_times,
+    }
     for device in [device for device in ("cpu", "gpu") if device in words] or ["cpu"]:
         for name in [part for part in parts if part in words] or parts:
             parts[name](device)

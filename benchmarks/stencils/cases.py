@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 Offset = tuple[int, ...]
@@ -43,13 +44,14 @@ class Case:
 
     @property
     def label(self) -> str:
-        return f"{self.name} f{self.dtype[-2:]} {self.edge}{'²³'[self.dimensions - 2]}"
+        dtype = self.dtype.replace("float", "f").replace("complex", "c")
+        return f"{self.name} {dtype} {self.edge}{'²³'[self.dimensions - 2]}"
 
     @property
     def bytes(self) -> int:
         """Each updated cell read once and written once."""
         cells = (self.edge - 2 * self.radius) ** self.dimensions
-        return 2 * cells * (1 if self.weights else 19) * int(self.dtype[-2:]) // 8
+        return 2 * cells * (1 if self.weights else 19) * np.dtype(self.dtype).itemsize
 
     def rule(self, ps: ModuleType, fixed: bool = False) -> Any:
         """The assignments, made with `ps`. `fixed` declares the shape, which helps pystencils."""
@@ -76,8 +78,12 @@ class Case:
         """A random source and a destination of NaNs, from NumPy or CuPy."""
         shape = (self.edge,) * self.dimensions
         shape = shape if self.weights else (19, *shape)
-        src = xp.random.default_rng(0).random(shape, dtype=self.dtype)
+        draw = xp.random.default_rng(0).random
+        src = draw(shape, dtype="float64" if self.dtype == "float64" else "float32")
         src *= 0.01
+        if "complex" in self.dtype:
+            src = src + 0.01j * draw(shape, dtype="float32")
+        src = src.astype(self.dtype, copy=False)
         dst = xp.full(shape, xp.nan, dtype=self.dtype)
         return (src, dst) if self.weights else (src.T, dst.T)
 
@@ -94,7 +100,8 @@ class Case:
     def check(self, src: Any, dst: Any) -> None:
         """Raises unless `dst` holds the rule's result, and then fills it with NaN again."""
         if self.weights:
-            pairs = [(self.shifted(dst), self.weighted_sum(src))]
+            computed = src.astype(np.promote_types(self.dtype, "float32"), copy=False)
+            pairs = [(self.shifted(dst), self.weighted_sum(computed))]
         else:
             from lbmpy import LBStencil, Stencil
 
@@ -108,7 +115,7 @@ class Case:
                     found = found + weight * self.shifted(dst[..., q])
                     expected = expected + weight * self.shifted(src[..., q], origin)
                 pairs.append((found, expected))
-        tolerance = 1e-5 if self.dtype == "float32" else 1e-13
+        tolerance = {"float16": 5e-4, "float32": 1e-5, "complex64": 1e-5}.get(self.dtype, 1e-13)
         for found, expected in pairs:
             error = float(abs(found - expected).max() / abs(expected).max())
             if not error < tolerance:

@@ -31,6 +31,8 @@ CASES = [
     Case("D3Q19", "float32", 258),
     Case("D3Q19", "float64", 258),
 ]
+# kernroof runs these alone, as not all of its peers have the dtypes.
+OTHER_DTYPES = [Case("3D 7-point", dtype, 512, star(3, 1)) for dtype in ("float16", "complex64")]
 BLOCKS = [(128, 1, 1), (256, 1, 1), (64, 4, 1), (32, 8, 1), (32, 4, 4)]
 COPY = """
 extern "C" __global__ void copy(const float4* __restrict__ from, float4* __restrict__ to) {
@@ -155,6 +157,9 @@ def sweeps() -> None:
         del src, dst
         cp.get_default_memory_pool().free_all_blocks()
         torch.cuda.empty_cache()
+    for case in selected(OTHER_DTYPES):
+        seconds = checked_seconds(case, ps.create_kernel(case.rule(ps)).compile(), *case.arrays(cp))
+        row(case.label, f"{seconds * 1e6:.0f} µs", f"{case.bytes / seconds / rate:.1%}", *"----")
 
 
 def calls() -> None:

@@ -51,7 +51,26 @@ def test_a_field_is_made_from_a_torch_tensor(device):
     assert_array_equal(values.cpu().numpy(), 3)
 
 
-def test_a_torch_dtype_that_numpy_lacks_is_refused(device):
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "complex64", "complex128"])
+def test_a_program_runs_on_tensors_of_16_bits_and_complex_ones(device, dtype):
+    torch, where = import_torch(device.name)
+    unit, kind = 1j if "complex" in dtype else 1, getattr(torch, dtype)
+    u, doubled = ps.fields(f"u, doubled: {dtype}[2D]")
+    step = ps.Program([{doubled(): 2 * unit * u()}, {u(): doubled() + 1}], temporaries=["doubled"])
+    values = torch.tensor(SRC * unit, device=where).to(kind).T
+    expected = 2 * unit * values + 1
+    step.run(1, u=values)
+    assert torch.equal(values, expected)
+
+
+def test_a_lazily_conjugated_tensor_is_refused(device):
+    torch, where = import_torch(device.name)
+    values = torch.full((4,), 2j, device=where)
+    with pytest.raises(ValueError, match="resolve_conj"):
+        scaling("complex64")(src=values.conj(), dst=values.clone(), w=1)
+
+
+def test_a_torch_dtype_that_the_field_has_not_is_refused(device):
     torch, where = import_torch(device.name)
     with pytest.raises(ps.DtypeError, match="'src'"):
         sweep(

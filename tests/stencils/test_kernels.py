@@ -108,7 +108,8 @@ def test_a_misspelt_option_is_an_error():
         ({"cpu_openmp": -2}, "number of threads"),
         ({"data_type": {"w": "float32"}}, "TypedSymbol"),
         ({"data_type": "float32", "default_dtype": "float64"}, "only one"),
-        ({"default_dtype": "float16"}, "dtype 'float16'"),
+        ({"default_dtype": "float8"}, "dtype 'float8'"),
+        ({"default_dtype": "complex64"}, "cannot be complex"),
         ({"cpu_prepend_optimizations": [print]}, "Change the assignments"),
     ],
 )
@@ -126,7 +127,7 @@ def special(field_type):
     [
         (special(ps.FieldType.BUFFER), "'special'.*buffer"),
         (special(ps.FieldType.STAGGERED), "'special'.*staggered"),
-        (sp.I * w, "complex numbers"),
+        (sp.I * w, "is real, but is given a complex value"),
         (src[0] / 0, "divides by a constant zero"),
         (sp.gamma(w), "cannot compute gamma"),
         (sp.Function("sin")(w), "cannot compute sin"),
@@ -174,9 +175,8 @@ def test_an_equation_is_no_assignment():
 @pytest.mark.parametrize(
     ("dtype", "message"),
     [
-        (np.complex64, "complex numbers"),
-        ("complex128", "complex numbers"),
-        (np.float16, "dtype 'float16'"),
+        ("complex32", "dtype 'complex32'"),
+        (np.datetime64, "dtype 'datetime64'"),
         (None, "dtype 'None'"),
     ],
 )

@@ -113,7 +113,6 @@ def test_what_kernroof_lacks_is_named(real):
     guarded = real.sympyextensions.ConditionalFieldAccess(b[1], real.x_ > 3)
     rules = {
         "conditional accesses": real.Assignment(a(), guarded),
-        "float16": real.Assignment(real.fields("half: float16[1D]")(), 1),
     }
     for message, rule in rules.items():
         with pytest.raises(ps.KernelConstraintsError, match=message):

@@ -158,6 +158,28 @@ def agree(seeds, target):
                 np.testing.assert_equal(split, whole, f"{label}, seed {seed}, on {target}")
 
 
+def other_dtypes():
+    """Halos, deep passes, points and sums, of floats of 16 bits and of complex numbers."""
+    for dtype, unit, summed in (("float16", 1, "float32"), ("complex64", 1j, "complex64")):
+        u, new = ps.fields(f"u(2), new(2): {dtype}[2D]")
+        sweep = ps.create_kernel({new(q): unit * u[1, 0](1 - q) - u[0, -1](q) for q in (0, 1)})
+        adding = ps.AddReductionAssignment(ps.TypedSymbol("total", summed), u(1))
+        found = []
+        for parallel in (False, True):
+            dh = ps.create_data_handling(
+                (24, 20), periodicity=True, parallel=parallel, default_ghost_layers=1
+            )
+            dh.add_arrays("u(2), new(2)", dtype=dtype)
+            dh.fill("u", 3 * unit, value_idx=0, slice_obj=S[10:14, 9])
+            stages = [dh.synchronization_function(["u"]), sweep, ps.Inject(new(1), "at", "values")]
+            values, total = np.full((7, 2), unit, dtype), np.zeros(1, summed)
+            dh.run_steps(stages, 7, swap=("u", "new"), at=[[12, 10], [1, 1]], values=values)
+            dh.run_kernel(ps.create_kernel(adding, ghost_layers=1).compile(), total=total)
+            found.append([dh.gather_array("u", all_gather=True), total])
+        assert found[0][0].any()
+        np.testing.assert_equal(*found)
+
+
 def files(folder):
     """Opens the checkpoint of one process, and writes its own for that process to open."""
     dh = ps.create_data_handling((7, 5), parallel=True)
@@ -257,6 +279,7 @@ def main(case, folder, seeds="4"):
         zeros_and_custom_data()
         if SIZE > 1:
             refusals()
+            other_dtypes()
     if case == "stand-in":
         sys.modules["cupy"] = fake_cupy
         agree(seeds[:1], "gpu")

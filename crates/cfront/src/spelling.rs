@@ -14,6 +14,8 @@ pub fn c_type(ty: Type) -> &'static str {
         Type::UInt16 => "unsigned short",
         Type::UInt32 => "unsigned",
         Type::UInt64 => "unsigned long",
+        Type::Float16 => "_Float16",
+        Type::BFloat16 => "__bf16",
         Type::Float32 => "float",
         Type::Float64 => "double",
     }

@@ -14,6 +14,7 @@
 pub mod cpu;
 mod expression;
 pub mod gpu;
+mod halves;
 mod indexing;
 pub mod indirect;
 mod names;

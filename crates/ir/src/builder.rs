@@ -141,6 +141,16 @@ impl Builder {
     pub fn convert(&mut self, a: ValueId, ty: Type) -> ValueId {
         match self.get(a).ty {
             from if from == ty => a,
+            // A copy needs no rounding.
+            Type::Float32 if ty.is_half() => match self.get(a).op {
+                Op::Convert(stored) if self.get(stored).ty == ty => stored,
+                _ => self.add(Op::Convert(a), ty),
+            },
+            Type::Float64 if ty.is_half() => self.add(Op::Convert(a), ty),
+            from if (from.is_half() || ty.is_half()) && ty != Type::Float32 => {
+                let computed = self.convert(a, Type::Float32);
+                self.convert(computed, ty)
+            }
             Type::Bool => {
                 let (one, zero) = (self.integer(ty, 1), self.integer(ty, 0));
                 self.select(a, one, zero)

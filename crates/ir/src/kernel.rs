@@ -1,6 +1,6 @@
 //! A kernel's structure: its arguments, and the loop nests that run over them.
 
-use crate::{Affine, Body, Op, Span, Type, Variable};
+use crate::{Affine, Body, Op, Part, Span, Type, Variable};
 
 /// An index into [`Kernel::arrays`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -37,6 +37,8 @@ pub struct Array {
     pub member: Option<String>,
     /// The type of its elements.
     pub element: Type,
+    /// Whether those are the [parts](Part) of the argument's complex numbers.
+    pub is_complex: bool,
     /// What is required of each axis.
     pub shape: Vec<Extent>,
     /// The strides that it must have, in elements.
@@ -79,6 +81,8 @@ pub enum Meaning {
     PartOfCounter,
     /// What the caller's value has beyond the nearest `float64`, if it is an integer.
     Excess,
+    /// A part of the caller's value, which is complex.
+    Part(Part),
     /// What this result of a reduction holds when the stage begins. The caller gives no value.
     Reduced(ArrayId),
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::half::Half;
+
 /// The type of an array element, a scalar or an intermediate value. Named as in NumPy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,6 +20,8 @@ pub enum Type {
     UInt16,
     UInt32,
     UInt64,
+    Float16,
+    BFloat16,
     Float32,
     Float64,
 }
@@ -27,7 +31,7 @@ impl Type {
     pub fn size(self) -> usize {
         match self {
             Self::Bool | Self::Int8 | Self::UInt8 => 1,
-            Self::Int16 | Self::UInt16 => 2,
+            Self::Int16 | Self::UInt16 | Self::Float16 | Self::BFloat16 => 2,
             Self::Int32 | Self::UInt32 | Self::Float32 => 4,
             Self::Int64 | Self::UInt64 | Self::Float64 => 8,
         }
@@ -38,9 +42,19 @@ impl Type {
         8 * self.size() as u32
     }
 
-    /// Whether this is `float32` or `float64`.
+    /// Whether this is a float of any width.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::Float32 | Self::Float64)
+        self.is_half() || matches!(self, Self::Float32 | Self::Float64)
+    }
+
+    /// Whether this is a float of 16 bits, which is only loaded, converted and stored.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::Float16 | Self::BFloat16)
+    }
+
+    /// The type in which its values are computed.
+    pub fn computed(self) -> Self {
+        if self.is_half() { Self::Float32 } else { self }
     }
 
     /// Whether this is a signed or unsigned integer.
@@ -74,6 +88,8 @@ impl Type {
             Self::UInt16 => "uint16",
             Self::UInt32 => "uint32",
             Self::UInt64 => "uint64",
+            Self::Float16 => "float16",
+            Self::BFloat16 => "bfloat16",
             Self::Float32 => "float32",
             Self::Float64 => "float64",
         }
@@ -106,6 +122,7 @@ impl Constant {
     pub fn from_integer(ty: Type, value: i128) -> Self {
         match ty {
             Type::Bool => (value != 0).into(),
+            Type::Float16 | Type::BFloat16 => Self::from_float(ty, value as f64),
             Type::Float32 => (value as f32).into(),
             Type::Float64 => (value as f64).into(),
             _ => Self::from_bits(ty, value as u64),
@@ -116,6 +133,8 @@ impl Constant {
     pub fn from_float(ty: Type, value: f64) -> Self {
         match ty {
             Type::Bool => (value != 0.0).into(),
+            Type::Float16 => Self::from_bits(ty, Half::FLOAT16.encode(value)),
+            Type::BFloat16 => Self::from_bits(ty, Half::BFLOAT16.encode(value)),
             Type::Float32 => (value as f32).into(),
             Type::Float64 => value.into(),
             _ => {
@@ -145,9 +164,11 @@ impl Constant {
         }
     }
 
-    /// The value as a `float64`, which is exact for both float types.
+    /// The value as a `float64`, which is exact for all float types.
     pub fn to_float(self) -> f64 {
         match self.ty {
+            Type::Float16 => Half::FLOAT16.decode(self.bits),
+            Type::BFloat16 => Half::BFLOAT16.decode(self.bits),
             Type::Float32 => f32::from_bits(self.bits as u32).into(),
             Type::Float64 => f64::from_bits(self.bits),
             _ => self.to_integer() as f64,
@@ -190,7 +211,9 @@ impl From<f64> for Constant {
 impl fmt::Display for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ty {
-            Type::Float32 => write!(f, "{:?}", self.to_float() as f32),
+            Type::Float16 | Type::BFloat16 | Type::Float32 => {
+                write!(f, "{:?}", self.to_float() as f32)
+            }
             Type::Float64 => write!(f, "{:?}", self.to_float()),
             _ => write!(f, "{}", self.to_integer()),
         }

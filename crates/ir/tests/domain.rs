@@ -39,6 +39,7 @@ fn interpreted(whole: &Layout, rule: BorderRule, mut memory: Vec<u8>) -> Vec<u8>
     let field = Array {
         name: "u".into(),
         member: None,
+        is_complex: false,
         element: Type::UInt8,
         shape: vec![Extent::Any; whole.shape.len()],
         strides: None,

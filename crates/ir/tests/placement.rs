@@ -37,6 +37,7 @@ fn random_kernel(random: &mut Rng) -> Kernel {
     let array = |name: &str| Array {
         name: name.into(),
         member: None,
+        is_complex: false,
         element: Type::Float32,
         shape: vec![Extent::Any; 2],
         strides: None,

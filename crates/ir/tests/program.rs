@@ -57,6 +57,7 @@ impl Case {
         let array = |at| Array {
             name: format!("f{at}"),
             member: None,
+            is_complex: false,
             element: Type::Int64,
             shape: SHAPE.map(Extent::Fixed).into(),
             strides: None,

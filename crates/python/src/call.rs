@@ -57,6 +57,7 @@ impl<'a, 'py> Call<'a, 'py> {
         for (at, array) in declared.arrays.iter().enumerate() {
             let object = keywords.require(at, parameters)?;
             let view = match &array.member {
+                _ if array.is_complex => reader.read_complex(array, object)?,
                 Some(member) => reader.read_member(&array.name, member, object)?,
                 None => reader.read(&array.name, object)?,
             };

@@ -122,14 +122,18 @@ impl Kernel {
         let arrays = kernel
             .arrays
             .iter()
-            .map(|array| (array.name.clone(), array.element.name(), true));
+            .map(|array| (array.name.clone(), array.dtype(), true));
         let mut names = HashSet::new();
         let scalars = kernel
             .scalars
             .iter()
             .filter(|scalar| names.insert(&scalar.name));
+        let dtype = |scalar: &kernroof_ir::Scalar| match kernel.part_of(scalar) {
+            Some(_) => scalar.ty.complex_name(),
+            None => scalar.ty.name(),
+        };
         arrays
-            .chain(scalars.map(|scalar| (scalar.name.clone(), scalar.ty.name(), false)))
+            .chain(scalars.map(|scalar| (scalar.name.clone(), dtype(scalar), false)))
             .collect()
     }
 

@@ -95,20 +95,25 @@ impl Linked {
         let temporary = |name: &String| {
             let arrays = &linked.whole().kernel().arrays;
             let is_plain = |&at: &usize| {
-                arrays[at].member.is_none() && swap.arrays().all(|turning| turning != at)
+                (arrays[at].member.is_none() || arrays[at].is_complex)
+                    && swap.arrays().all(|turning| turning != at)
             };
-            let at = arrays.iter().position(|array| array.name == *name);
-            let at = at
-                .filter(|&at| linked.whole().written()[at])
-                .filter(is_plain);
-            at.map(ArrayId).ok_or_else(|| {
+            // A complex result has an array for each part.
+            let named = (0..arrays.len()).filter(|&at| arrays[at].name == *name);
+            let written = named.filter(|&at| linked.whole().written()[at]);
+            let found = Vec::from_iter(written.filter(is_plain).map(ArrayId));
+            (!found.is_empty()).then_some(found).ok_or_else(|| {
                 PyValueError::new_err(format!(
                     "temporaries names '{name}', but a temporary is a field or result that a stage writes, is not swapped, and holds no structs"
                 ))
             })
         };
         Ok(Self {
-            temporaries: temporaries.iter().map(temporary).collect::<PyResult<_>>()?,
+            temporaries: temporaries
+                .iter()
+                .map(temporary)
+                .collect::<PyResult<Vec<_>>>()?
+                .concat(),
             whole: Compiled::of_linked(py, linked.whole())?,
             linked,
             swap,
@@ -130,8 +135,8 @@ impl Linked {
         let reductions = kernel.nests.iter().flat_map(|nest| nest.body.reductions());
         let results = reductions.map(|reduce| {
             let identity = scalars::number(py, reduce.kind.identity(reduce.ty))?;
-            let name = kernel.arrays[reduce.result.0].name.as_str();
-            Ok((name, (reduce.ty.name(), identity)))
+            let result = &kernel.arrays[reduce.result.0];
+            Ok((result.name.as_str(), (result.dtype(), identity)))
         });
         results.collect()
     }

@@ -10,7 +10,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat};
 
-use crate::arrays::Reader;
+use crate::arrays::{Reader, split_complex};
 use crate::call::Call;
 use crate::compiled::Compiled;
 use crate::iterate::Iteration;
@@ -85,8 +85,10 @@ impl Recorder {
     fn calling<'py>(&self, kernel: &Bound<'py, Kernel>, arguments: &Dict<'py>) -> PyResult<()> {
         if self.log().trail.is_watching() {
             let call = call_of(kernel, arguments)?;
-            // SAFETY: the call keeps the arrays alive.
-            unsafe { self.log().trail.expect(&arrays_of(&call)) };
+            if is_followed(&call) {
+                // SAFETY: the call keeps the arrays alive.
+                unsafe { self.log().trail.expect(&arrays_of(&call)) };
+            }
         }
         Ok(())
     }
@@ -98,6 +100,9 @@ impl Recorder {
         let callee = self
             .log()
             .record(call.executable(), call.arguments(), None, keep);
+        if !is_followed(&call) {
+            return Ok(());
+        }
         let scalars = scalars_of(&call, arguments)?;
         self.follow((callee, kernel), arguments, arrays_of(&call), scalars)
     }
@@ -180,6 +185,12 @@ fn drop_stream(kernel: &Compiled, arguments: &Dict<'_>) -> PyResult<()> {
     Ok(())
 }
 
+/// A trail holds only real scalars. To it, a call with a complex one is work of the script's own.
+fn is_followed(call: &Call) -> bool {
+    let kernel = call.executable().kernel();
+    (kernel.scalars.iter()).all(|scalar| kernel.part_of(scalar).is_none())
+}
+
 /// The first member of a struct stands for all.
 fn arrays_of(call: &Call) -> Vec<NamedArray> {
     let (declared, arguments) = (&call.executable().kernel().arrays, call.arguments());
@@ -202,7 +213,9 @@ fn read_arrays(arrays: &Dict<'_>) -> PyResult<Vec<NamedArray>> {
     for (name, object) in arrays {
         let name: String = name.extract()?;
         // What no kernel could take, no loop of kernels has.
-        if let Ok(array) = reader.read(&name, object).map(|view| view.array)
+        if let Ok(array) = reader
+            .read(&name, object)
+            .map(|view| split_complex(view.array))
             && let Ok(element) = array.element
         {
             found.push(NamedArray {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use kernroof_runtime::{Arguments, Place, Plan};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyInt};
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt};
 
 use crate::arrays;
 use crate::call::Call;
@@ -43,7 +43,10 @@ impl Repeat {
             let value = Keywords::fixed(fixed).require(at, &kernel.parameters)?;
             if at < arguments.layouts.len() && arrays::is_cupy(&value)? {
                 shapes.push(value.getattr(intern!(py, "shape"))?.unbind());
-            } else if !(value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>()) {
+            } else if !(value.is_instance_of::<PyFloat>()
+                || value.is_instance_of::<PyInt>()
+                || value.is_instance_of::<PyComplex>())
+            {
                 return Ok(None);
             }
         }

@@ -1,10 +1,10 @@
 //! Casts Python numbers to a kernel's scalar types.
 
-use kernroof_ir::{Constant, Meaning, Scalar};
+use kernroof_ir::{Constant, Meaning, Part, Scalar};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyComplex, PyFloat, PyInt};
+use pyo3::types::{PyComplex, PyFloat, PyInt, PyString};
 
 use crate::arrays;
 use crate::compiled::Compiled;
@@ -31,16 +31,20 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
     if !is_plain(object) {
         arrays::check_scalar(name, object)?;
     }
+    if let Meaning::Part(part) = *meaning {
+        return Ok(Constant::from_float(*ty, read_part(scalar, part, object)?));
+    }
     let real = || {
         (!is_complex(object))
             .then(|| object.extract::<f64>().ok())
             .flatten()
             .ok_or_else(|| {
                 let found = class_of(object);
+                let remedy = if is_complex(object) { "; declare it as a TypedSymbol with a complex dtype" } else { "" };
                 wrong_type(
                     object.py(),
                     format!(
-                        "scalar '{name}' expected a real number to use as {ty}, but got {found}"
+                        "scalar '{name}' expected a real number to use as {ty}, but got {found}{remedy}"
                     ),
                 )
             })
@@ -74,6 +78,22 @@ pub fn read(scalar: &Scalar, object: &Bound<'_, PyAny>) -> PyResult<Constant> {
         ))
     })?;
     Ok(Constant::from_integer(*ty, value))
+}
+
+/// One part of any number that has a complex value.
+fn read_part(scalar: &Scalar, part: Part, object: &Bound<'_, PyAny>) -> PyResult<f64> {
+    let py = object.py();
+    // `complex` would also read text.
+    let number = (!object.is_instance_of::<PyString>())
+        .then(|| py.get_type::<PyComplex>().call1((object,)).ok());
+    let Some(number) = number.flatten() else {
+        let (name, dtype, found) = (&scalar.name, scalar.ty.complex_name(), class_of(object));
+        return Err(wrong_type(
+            py,
+            format!("scalar '{name}' expected a number to use as {dtype}, but got {found}"),
+        ));
+    };
+    number.getattr(part.name())?.extract()
 }
 
 /// A value as Python's `float` or `int`.

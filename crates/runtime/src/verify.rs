@@ -210,6 +210,12 @@ impl<'a> MiniatureRun<'a> {
                 .allowance
                 .iter()
                 .filter(|(result, _)| result.0 == number);
+            // A last bit of difference before the store can become one of the element's.
+            let tolerance = match array.element {
+                Type::Float16 => 1e-3,
+                Type::BFloat16 => 8e-3,
+                _ => tolerance,
+            };
             // The maths library's error is in each term, and the allowance is in roundings of those.
             let allowance =
                 own.map(|&(_, size)| size).sum::<f64>() * if inexact { 10.0 } else { 1.0 };

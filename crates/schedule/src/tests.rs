@@ -35,6 +35,7 @@ fn sum(shape: &[i64], divisions: usize) -> Kernel {
     let array = |name: &str| Array {
         name: name.into(),
         member: None,
+        is_complex: false,
         element: ty,
         shape: vec![Extent::Any; shape.len()],
         strides: None,

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernroof.stencils._dtypes import numpy_dtype
+
 
 def device_of(array: Any) -> Any:
     """None for the host, and else a device of PyTorch, or the number of one of CuPy."""
@@ -51,20 +53,32 @@ def allocate(
     On the host it starts `skew` bytes into its memory.
     """
     reaches = [stride * max(size - 1, 0) for size, stride in zip(shape, strides, strict=True)]
-    size, in_bytes = 1 + sum(reaches), tuple(step * np.dtype(dtype).itemsize for step in strides)
-    if device is None:
-        return np.ndarray(
-            shape, dtype, np.empty(size + skew // np.dtype(dtype).itemsize, dtype), skew, in_bytes
-        )
+    # NumPy has no bfloat16 of its own, and the arguments may all be tensors.
+    if (
+        device is None
+        and dtype == "bfloat16"
+        and "ml_dtypes" not in sys.modules
+        and "torch" in sys.modules
+    ):
+        return _tensor(shape, strides, dtype, "cpu")
     # A library may hand out memory that queued work is still using.
-    if not isinstance(device, int):
-        torch = sys.modules["torch"]
-        torch.cuda.current_stream(device).synchronize()
-        return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=device)
+    if device is not None and not isinstance(device, int):
+        sys.modules["torch"].cuda.current_stream(device).synchronize()
+        return _tensor(shape, strides, dtype, device)
+    element, size = numpy_dtype(dtype), 1 + sum(reaches)
+    in_bytes = tuple(step * element.itemsize for step in strides)
+    if device is None:
+        memory = np.empty(size + skew // element.itemsize, element)
+        return np.ndarray(shape, element, memory, skew, in_bytes)
     cupy = _cupy()
     with cupy.cuda.Device(device):
         cupy.cuda.get_current_stream().synchronize()
         return cupy.ndarray(tuple(shape), dtype, cupy.empty(size, dtype).data, in_bytes)
+
+
+def _tensor(shape: Sequence[int], strides: Sequence[int], dtype: str, device: Any) -> Any:
+    torch = sys.modules["torch"]
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=device)
 
 
 def borrow(arguments: Mapping[str, Any], size: int) -> tuple[int, Any] | None:

@@ -14,7 +14,7 @@ from enum import Enum
 from typing import Any
 
 from kernroof._native import KernelConstraintsError
-from kernroof.stencils._dtypes import concrete_name, create_type
+from kernroof.stencils._dtypes import PART_OF, concrete_name, create_type
 from kernroof.stencils._space import is_automatic
 
 
@@ -243,4 +243,9 @@ def _default_dtype(options: CreateKernelConfig) -> str | None:
     names = {concrete_name(create_type(spec)) for spec in given}
     if len(names) > 1:
         raise KernelConstraintsError("default_dtype and data_type are one option. Give only one.")
+    if names & PART_OF.keys():
+        raise KernelConstraintsError(
+            "the default dtype cannot be complex, since SymPy takes what has no dtype for real. "
+            "Give the complex fields and symbols their dtype."
+        )
     return names.pop() if names else None

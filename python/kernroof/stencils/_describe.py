@@ -16,10 +16,12 @@ import sympy as sp
 from kernroof._native import KernelConstraintsError
 from kernroof.stencils import _operations, _philox, _space
 from kernroof.stencils._arrays import ON_THE_GRID, Arrays, member_of
+from kernroof.stencils._complex import ComplexNames
+from kernroof.stencils._complex_nodes import ComplexNodes, is_complex
 from kernroof.stencils._config import Settings
-from kernroof.stencils._dtypes import concrete_name, create_type
+from kernroof.stencils._dtypes import PART_OF, computed_name, concrete_name, create_type
 from kernroof.stencils._field import SHAPE_PREFIX, STRIDE_PREFIX
-from kernroof.stencils._operations import Node, Nodes
+from kernroof.stencils._operations import Node
 from kernroof.stencils._reductions import is_reduction, kind_of
 from kernroof.stencils._symbols import COORDINATES, step_
 from kernroof.stencils._tables import Tables, is_lookup
@@ -54,14 +56,13 @@ def describe(assignments: Sequence[Any], settings: Settings) -> tuple[str, dict[
     walk = _walk(sides, tables)
     arrays = Arrays(_accesses_in(walk), _axes_in(walk), settings)
     translator = _Translator(arrays, tables, settings.default_dtype)
-    translator.translate(walk)
+    translator.translate(walk, assignments)
     text = json.dumps(
         {
             "name": settings.name,
-            "fields": translator.fields,
-            "assignments": [translator.assignment(assignment) for assignment in assignments],
+            "assignments": [own for each in assignments for own in translator.assignments(each)],
             "space": translator.space(settings),
-            "symbols": translator.symbols,
+            **translator.complex.described(),
             "nodes": translator.nodes.entries,
             "default_dtype": settings.default_dtype,
             "allow_double_writes": settings.allow_double_writes,
@@ -109,6 +110,11 @@ def _is_access(expr: sp.Basic) -> bool:
     return isinstance(expr, sp.Symbol) and hasattr(expr, "field")
 
 
+def _key_of(symbol: sp.Symbol) -> Any:
+    """Symbols of one name are one symbol, as they are in a call. Dummies never are."""
+    return symbol.dummy_index if symbol.is_Dummy else symbol.name
+
+
 def _is_cast(expr: sp.Basic) -> bool:
     return "TypeCast" in _operations.stencil_class_names(expr)
 
@@ -148,26 +154,31 @@ class _Translator:
     def __init__(self, arrays: Arrays, tables: Tables, default_dtype: str | None) -> None:
         self.fields = arrays.entries
         self.symbols: list[dict[str, Any]] = []
-        self.nodes = Nodes()
+        self.nodes = ComplexNodes()
+        self.complex = ComplexNames(self.nodes, self.fields, self.symbols)
         self._default_dtype = default_dtype
         self._arrays, self._tables = arrays, tables
         self._symbol_positions: dict[Any, int] = {}
         self._extents = arrays.extents()
         # Holding the expression keeps its id() from being used again.
         self._translated: dict[int, tuple[sp.Basic, Node]] = {}
+        self._first_values: dict[Any, sp.Basic] = {}
 
-    def translate(self, walk: Walk) -> None:
+    def translate(self, walk: Walk, assignments: Sequence[Any] = ()) -> None:
+        for assignment in assignments:
+            if isinstance(assignment.lhs, sp.Symbol) and not _is_access(assignment.lhs):
+                self._first_values.setdefault(_key_of(assignment.lhs), assignment.rhs)
         for key, (expr, operands) in walk.items():
             node = self._translate(expr, [self._node(operand) for operand in operands])
             self._translated[key] = (expr, node)
 
-    def assignment(self, assignment: Any) -> dict[str, Node]:
+    def assignments(self, assignment: Any) -> list[dict[str, Node]]:
         if is_reduction(assignment):
-            result = [kind_of(assignment), self._symbol_position(assignment.lhs)]
-            target = self.nodes.add("reduction", result)
-            return {"target": target, "value": self._node(assignment.rhs)}
+            kind, position = kind_of(assignment), self._symbol_position(assignment.lhs)
+            target = self.complex.reduction(kind, position)
+            return self.complex.assignments(assignment.lhs, target, self._node(assignment.rhs))
         target, value = self._node(assignment.lhs), self._node(assignment.rhs)
-        if self.nodes.entries[target].keys() & {"coordinate", "extent"}:
+        if not is_complex(target) and self.nodes.entries[target].keys() & {"coordinate", "extent"}:
             raise KernelConstraintsError(
                 f"{assignment.lhs} is a coordinate or a field's size, which cannot be assigned. "
                 "Assign to a symbol of another name."
@@ -176,7 +187,7 @@ class _Translator:
             value = _operations.build(
                 self.nodes, _operations.AUGMENTED[assignment.binop], target, value
             )
-        return {"target": target, "value": value}
+        return self.complex.assignments(assignment.lhs, target, value)
 
     def space(self, settings: Settings) -> Any:
         if settings.index_fields:
@@ -203,7 +214,7 @@ class _Translator:
         if _accesses_in(walk):
             raise KernelConstraintsError(f"iteration_slice cannot read a field, as {bound} does")
         self.translate(walk)
-        return self._node(bound)
+        return self.nodes.real(self._node(bound), "iteration_slice")
 
     def _node(self, expr: sp.Basic) -> Node:
         return self._translated[id(expr)][1]
@@ -217,7 +228,7 @@ class _Translator:
                 "components": operands[rank:],
                 "absolute": bool(expr.is_absolute_access),
             }
-            return self.nodes.add("access", access)
+            return self.complex.access(access)
         if is_lookup(expr):
             return self._tables.build(self.nodes, expr, operands)
         if isinstance(expr, _philox.RandomNumber):
@@ -228,15 +239,22 @@ class _Translator:
             return self._number(expr)
         if expr is sp.true or expr is sp.false:
             return self.nodes.add("boolean", bool(expr))
+        if expr is sp.I:
+            return self.nodes.imaginary_unit()
         if _is_cast(expr):
-            return self.nodes.add("cast", [operands[0], self._cast_type(expr.dtype)])
+            dtype = self._cast_type(expr.dtype)
+            if dtype in PART_OF:
+                return self.nodes.cast(operands[0], PART_OF[dtype])
+            return self.nodes.add("cast", [operands[0], dtype])
         return _operations.build(self.nodes, _operations.operation_of(expr), *operands)
 
     def _cast_type(self, dtype: Any) -> str:
         """A cast in the description names its type, even if that is the default dtype."""
-        named = {field["dtype"] for field in self.fields}
+        named = {computed_name(field["dtype"]) for field in self.fields}
         widest_float = "float32" if named & {"float32", "float64"} == {"float32"} else "float64"
-        return concrete_name(create_type(dtype)) or self._default_dtype or widest_float
+        return concrete_name(create_type(dtype)) or computed_name(
+            self._default_dtype or widest_float
+        )
 
     def _number(self, number: sp.Expr) -> Node:
         if not number.is_Rational or max(abs(number.p), number.q).bit_length() > _EXACT_BITS:
@@ -259,12 +277,12 @@ class _Translator:
                 f"{symbol.name} is a stride, or the size of a field that the kernel does not "
                 "access. Pass the value as an integer TypedSymbol instead."
             )
-        return self.nodes.add("symbol", self._symbol_position(symbol))
+        first = self._translated.get(id(self._first_values.get(_key_of(symbol))))
+        is_given_complex = first is not None and is_complex(first[1])
+        return self.complex.symbol(symbol, self._symbol_position(symbol), is_given_complex)
 
     def _symbol_position(self, symbol: sp.Symbol) -> int:
-        """Symbols of one name are one symbol, as they are in a call. Dummies never are."""
-        key = symbol.dummy_index if symbol.is_Dummy else symbol.name
-        position = self._symbol_positions.setdefault(key, len(self.symbols))
+        position = self._symbol_positions.setdefault(_key_of(symbol), len(self.symbols))
         if position == len(self.symbols):
             name = f"{symbol.name}#{position}" if symbol.is_Dummy else symbol.name
             self.symbols.append({"name": name, "dtype": None})

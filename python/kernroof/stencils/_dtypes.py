@@ -1,5 +1,6 @@
 """The types of fields and symbols, and the many ways to spell them."""
 
+import importlib
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from kernroof._native import KernelConstraintsError
-from kernroof.stencils._unsupported import Unsupported
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-_NAMES = ("bool", *_INTEGERS, "float32", "float64")
+HALVES = ("float16", "bfloat16")
+"""The floats that are only stored."""
+PART_OF = {"complex64": "float32", "complex128": "float64"}
+"""The type of the two parts of each complex type."""
+_NAMES = ("bool", *_INTEGERS, *HALVES, "float32", "float64", *PART_OF)
 
 
 class DynamicType(Enum):
@@ -25,13 +29,13 @@ class DynamicType(Enum):
 
 @dataclass(frozen=True)
 class ScalarType:
-    """A boolean, integer or floating-point type, under NumPy's name for it."""
+    """A boolean, integer, floating-point or complex type, under NumPy's name for it."""
 
     name: str
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.name)
+        return numpy_dtype(self.name)
 
     def __repr__(self) -> str:
         return self.name
@@ -69,6 +73,7 @@ _SPELLINGS: dict[str, Dtype] = {
     **{dynamic.value: dynamic for dynamic in DynamicType},
     "double": ScalarType("float64"),
     "float": ScalarType("float32"),
+    "half": ScalarType("float16"),
     "int": ScalarType("int64"),
 }
 
@@ -85,8 +90,6 @@ def create_type(spec: Any) -> Dtype:
     name = _name_of(spec)
     if name in _SPELLINGS:
         return _SPELLINGS[name]
-    if name.startswith("complex"):
-        raise Unsupported.COMPLEX_NUMBERS.error(f"dtype {name}")
     raise KernelConstraintsError(
         f"kernroof does not support the dtype {name!r}. Use one of {', '.join(_NAMES)}."
     )
@@ -117,11 +120,31 @@ def concrete_name(dtype: Dtype) -> str | None:
     return "int64" if dtype is DynamicType.INDEX_TYPE else None
 
 
+def computed_name(name: str) -> str:
+    """The real type in which values of that type, or their parts, are computed."""
+    return "float32" if name in HALVES else PART_OF.get(name, name)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy knows bfloat16 only from ml_dtypes."""
+    if name == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError as error:
+            raise RuntimeError(
+                "NumPy has no bfloat16 of its own. Run: pip install ml_dtypes, "
+                "or pass PyTorch's tensors to the kernel."
+            ) from error
+    return np.dtype(name)
+
+
 def assumptions(dtype: Dtype) -> dict[str, bool]:
     """What SymPy may assume of a value of this type."""
     name = "bool" if isinstance(dtype, StructType) else concrete_name(dtype)
     if name == "bool":
         return {}
+    if name in PART_OF:
+        return {"complex": True}
     if name not in _INTEGERS:
         return {"real": True}
     return {"integer": True, "nonnegative": True} if name[0] == "u" else {"integer": True}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kernroof import _native
 from kernroof.stencils._assignments import flatten_assignments
+from kernroof.stencils._complex import as_declared
 from kernroof.stencils._config import Settings, Target
 from kernroof.stencils._describe import describe
 from kernroof.stencils._dtypes import Dtype, StructType, create_type
@@ -65,7 +66,8 @@ class Kernel:
     @functools.cached_property
     def _fields(self) -> list[dict[str, Any]]:
         """As the description has them."""
-        return list(json.loads(self._arguments[0])["fields"])
+        description = json.loads(self._arguments[0])
+        return as_declared(description["fields"], description.get("complex_fields", ()))
 
     def compile(self) -> "CompiledKernel":
         """The callable. Machine code is made at the first call, to suit its arrays."""

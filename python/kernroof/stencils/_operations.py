@@ -146,10 +146,8 @@ _OF_SYMPY: dict[type, Operation] = {
     sp.csch: _reciprocal_of("sinh"),
     cfunctions.Sqrt: Nodes.square_root,
     sp.UnevaluatedExpr: _identity,
-    # SymPy brings these in for symbols that it does not know to be real, as all in a kernel are.
-    sp.re: _identity,
-    sp.conjugate: _identity,
-    sp.im: lambda nodes, operand: nodes.integer(0),
+    # Only `ComplexNodes` knows these.
+    **{function: function.__name__ for function in (sp.re, sp.im, sp.conjugate, sp.arg)},
 }
 
 # By class name, which serves kernroof's classes and pystencils' alike.
@@ -213,8 +211,6 @@ def operation_of(expr: sp.Basic) -> Operation:
 
 def _refusal(expr: sp.Basic) -> KernelConstraintsError:
     name = type(expr).__name__
-    if expr is sp.I:
-        return Unsupported.COMPLEX_NUMBERS.error("the imaginary unit")
     if expr is sp.zoo:
         return KernelConstraintsError(
             "the kernel divides by a constant zero, which SymPy calls zoo"

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._beside import device_of, to_host, upload
-from kernroof.stencils._dtypes import StructType, concrete_name, create_type
+from kernroof.stencils._dtypes import StructType, computed_name, concrete_name, create_type
 from kernroof.stencils._field import Field, FieldType
 from kernroof.stencils._kernel import Kernel, create_kernel
 from kernroof.stencils._stages import Call, Stage
@@ -102,7 +102,7 @@ class _AtPoints(Stage):
         _refuse_outside(self._points, points, array.shape[: self._axes])
         dtype = self._dtype or str(array.dtype).removeprefix("torch.")
         form = self._form(dtype, is_between=points.dtype.kind == "f")
-        if form.is_between and np.dtype(dtype).kind != "f":
+        if form.is_between and np.dtype(computed_name(dtype)).kind != "f":
             raise ValueError(
                 f"{self._points!r} has floats, which lie between cells, but {self._field!r} is "
                 f"{dtype}. Pass integers."
@@ -126,7 +126,7 @@ class Inject(_AtPoints):
     def _lowered(self, form: _Form, corners: _Corners, device: Any) -> list[Call]:
         has_share = corners.weights != 0
         entries = np.column_stack([corners.cells[has_share], np.nonzero(has_share)[0]])
-        weights = corners.weights[has_share].astype(form.dtype)
+        weights = corners.weights[has_share].astype(computed_name(form.dtype))
         # The entries of one call must not meet, so the n-th for each cell goes into the n-th call.
         turns, calls = _repeats_before(entries[:, :-1]), []
         for turn in range(turns.max(initial=0) + 1):
@@ -155,7 +155,7 @@ class Record(_AtPoints):
         entries = np.column_stack([corners.cells.reshape(count, around * axes), np.arange(count)])
         own = {"entries_": upload(entries, device)}
         if form.is_between:
-            own["weights_"] = upload(corners.weights.astype(form.dtype), device)
+            own["weights_"] = upload(corners.weights.astype(computed_name(form.dtype)), device)
         return [Call(_recording(form).compile(), borders="fixed", own=own)]
 
 
@@ -230,7 +230,7 @@ def _accesses(form: _Form, corners: int) -> tuple[list[sp.Expr], sp.Expr]:
 def _injection(form: _Form) -> Kernel:
     [cell], value = _accesses(form, corners=1)
     if form.is_between:
-        value *= Field.create_generic("weights_", 1, form.dtype).center
+        value *= Field.create_generic("weights_", 1, computed_name(form.dtype)).center
     rule = Assignment(cell, cell + value)
     return create_kernel(rule, function_name="inject", skip_independence_check=True)
 
@@ -239,7 +239,9 @@ def _injection(form: _Form) -> Kernel:
 def _recording(form: _Form) -> Kernel:
     cells, sample = _accesses(form, corners=2**form.axes if form.is_between else 1)
     if form.is_between:
-        weights = Field.create_generic("weights_", 1, form.dtype, index_shape=(len(cells),))
+        weights = Field.create_generic(
+            "weights_", 1, computed_name(form.dtype), index_shape=(len(cells),)
+        )
         # A corner without weight is a cell that counts elsewhere, and 0 * inf would be NaN.
         cells = [
             weights(corner) * sp.Piecewise((cell, sp.Ne(weights(corner), 0)), (0, True))

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
-from kernroof.stencils._dtypes import Dtype, DynamicType, assumptions, create_type
+from kernroof.stencils._dtypes import PART_OF, Dtype, DynamicType, assumptions, create_type
 
 
 class TypedSymbol(sp.Symbol):
@@ -78,8 +78,8 @@ class TypeCast(sp.Expr):
     def dtype(self) -> Dtype:
         return create_type(self.args[1].name)
 
-    def _eval_is_real(self) -> bool:
-        return True
+    def _eval_is_real(self) -> bool | None:
+        return None if str(self.dtype) in PART_OF else True
 
     def _eval_is_integer(self) -> bool | None:
         return assumptions(self.dtype).get("integer")

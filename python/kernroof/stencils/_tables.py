@@ -22,8 +22,8 @@ class Lookup(sp.Expr):
     is_commutative = True
     is_number = False
 
-    def _eval_is_real(self) -> bool:
-        return True
+    def _eval_is_real(self) -> bool | None:
+        return all(entry.is_extended_real for entry in sp.flatten(self.args[0])) or None
 
     def _eval_is_integer(self) -> bool | None:
         return all(entry.is_integer for entry in sp.flatten(self.args[0])) or None

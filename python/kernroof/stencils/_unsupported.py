@@ -17,10 +17,6 @@ class Unsupported(Enum):
         "staggered fields",
         "Use a generic field with one component for each face.",
     )
-    COMPLEX_NUMBERS = (
-        "complex numbers",
-        "Keep the real and imaginary parts as two components of a real field.",
-    )
 
     def explain(self, found: object) -> str:
         """The message for having met `found`, which needs this feature."""

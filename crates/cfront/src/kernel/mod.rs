@@ -228,6 +228,7 @@ impl<'a> Lowering<'a> {
             declared.push(Array {
                 name,
                 member: None,
+                is_complex: false,
                 element,
                 shape,
                 strides: None,

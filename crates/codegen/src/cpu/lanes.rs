@@ -9,9 +9,11 @@ use std::collections::BTreeSet;
 use kernroof_ir::{Binary, Constant, Instruction, Op, Type, Unary, ValueId};
 
 use super::function::element_types;
+use super::halves;
 use super::intrinsics::{VectorType, function_name, multiplied_halves};
 use super::schedule::Vectors;
 use crate::expression::{Printer, binary_operator, c_type, comparison_operator};
+use crate::halves::Conversion;
 use crate::writer::{Writer, emit, list, plus};
 
 const SHUFFLE: &str = "\
@@ -117,6 +119,11 @@ impl<'a> Lanes<'a> {
         let functions = varying().filter_map(|call| Some((function_name(&call.op)?, call.ty)));
         for (name, ty) in BTreeSet::from_iter(functions) {
             self.vector_type(ty).define_function(writer, name);
+        }
+        for conversion in BTreeSet::from_iter(varying().filter_map(|own| Conversion::of(body, own)))
+        {
+            let [from, to] = [conversion.from, conversion.to].map(|ty| self.vector_type(ty));
+            halves::define(writer, conversion, &from, &to);
         }
         if varying().any(|product| multiplied_halves(body, product).is_some()) {
             self.vector_type(Type::UInt64)
@@ -293,6 +300,10 @@ impl<'a> Lanes<'a> {
         let name = |value: &ValueId| self.name(*value);
         if let Some([a, b]) = multiplied_halves(self.printer.body, instruction) {
             return Some(format!("multiply_halves({}, {})", name(&a), name(&b)));
+        }
+        if let Some(conversion) = Conversion::of(self.printer.body, instruction) {
+            let operand = list(op.operands().iter().map(name));
+            return Some(format!("{}_lanes({operand})", conversion.function()));
         }
         let (vector, bits) = (self.vector(*ty), self.bits(*ty));
         if let Some(function) = function_name(op) {

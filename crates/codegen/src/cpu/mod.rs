@@ -10,6 +10,7 @@ mod candidates;
 mod components;
 mod diamonds;
 pub(crate) mod function;
+mod halves;
 mod intrinsics;
 mod lanes;
 mod orders;

@@ -9,14 +9,20 @@ __device__ Pack<T, N> load_within(const char* array, long long at, long long low
     return pack;
 }
 
-// Loads a float that the kernel never writes, and has the L2 cache fetch the 256 bytes around it.
-template <class T> __device__ Pack<T, 1> load_widely(const char* address) {
-    Pack<T, 1> pack;
+// Loads 4 or 8 bytes that the kernel never writes, and has the L2 cache fetch the 256 bytes around them.
+template <class T, int N> __device__ Pack<T, N> load_widely(const char* address) {
+    Pack<T, N> pack;
 #if __CUDA_ARCH__ >= 800
-    if (sizeof(T) == 4) asm("ld.global.nc.L2::256B.f32 %0, [%1];" : "=f"(*(float*)pack.v) : "l"(address));
+    if constexpr (sizeof(T) == 2) {
+        unsigned words[2];
+        if (N == 2) asm("ld.global.nc.L2::256B.b32 %0, [%1];" : "=r"(words[0]) : "l"(address));
+        else asm("ld.global.nc.L2::256B.v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(address));
+#pragma unroll
+        for (int l = 0; l < N; l += 2) asm("mov.b32 {%0, %1}, %2;" : "=h"(pack.v[l]), "=h"(pack.v[l + 1]) : "r"(words[l / 2]));
+    } else if (sizeof(T) == 4) asm("ld.global.nc.L2::256B.f32 %0, [%1];" : "=f"(*(float*)pack.v) : "l"(address));
     else asm("ld.global.nc.L2::256B.f64 %0, [%1];" : "=d"(*(double*)pack.v) : "l"(address));
 #else
-    pack.v[0] = *(const T*)address;
+    pack = *(const Pack<T, N>*)address;
 #endif
     return pack;
 }

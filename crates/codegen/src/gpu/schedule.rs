@@ -238,6 +238,15 @@ fn choose_tile(sweep: &Sweep) -> Tile {
     };
     let mut tile = match (plane_reuse, row_reuse, loads) {
         _ if !sweep.is_contiguous(anchor) && cell.is_none() => Tile { lanes: 1, ..base },
+        // One cell of so few bytes would keep too little in flight.
+        _ if streams.len() / components > FEW_STREAMS && widest == 2 => Tile {
+            lanes: 4,
+            threads: 128,
+            resident_blocks: Some(4),
+            strip: UNLIMITED,
+            wide_fetch: true,
+            ..base
+        },
         // A large block keeps each of the many streams sequential for longer.
         _ if streams.len() / components > FEW_STREAMS => Tile {
             lanes: 1,

@@ -208,15 +208,18 @@ impl Thread<'_> {
         let (start, end, shape) = (pack.bytes.start, pack.bytes.end, self.shape(pack));
         let span = placement.layout(stream.array).span(stream.ty.size());
         let [low, high] = self.geometry.offset_range(stream.strides);
-        let is_one_float = stream.ty.is_float() && end - start == stream.ty.size() as i64;
+        let has_wide_form = match stream.ty {
+            ty if ty.is_half() => matches!(end - start, 4 | 8),
+            ty => ty.is_float() && end - start == ty.size() as i64,
+        };
         let pointer = pointer(pack.stream, start);
         if low + start < span.start || high + end > span.end {
             let array = names::array(placement.kernel(), stream.array);
             let offset = plus(&format!("(long long)at{}", pack.stream), start);
             let bounds = list([span.start, span.end]);
             format!("load_within{shape}({array}, {offset}, {bounds})")
-        } else if self.tile.wide_fetch && is_one_float && !self.sweep.may_change(stream.array) {
-            format!("load_widely<{}>({pointer})", c_type(stream.ty))
+        } else if self.tile.wide_fetch && has_wide_form && !self.sweep.may_change(stream.array) {
+            format!("load_widely{shape}({pointer})")
         } else {
             format!("*(const Pack{shape}*)({pointer})")
         }

@@ -71,6 +71,7 @@ impl Program {
             self.kernel.scalars.iter().position(|scalar| {
                 (&scalar.name, scalar.ty) == (&own.name, own.ty)
                     && (scalar.meaning == Meaning::Excess) == (own.meaning == Meaning::Excess)
+                    && self.kernel.part_of(scalar) == part.part_of(own)
             })
         };
         (
@@ -84,14 +85,20 @@ impl Program {
 fn connect_results(kernel: &mut Kernel) -> Result<(), LinkError> {
     let choosing = kernel.index_scalars();
     for (at, scalar) in kernel.scalars.iter_mut().enumerate() {
-        let Some(array) = (kernel.arrays.iter()).position(|array| array.name == scalar.name) else {
+        let named = |&array: &usize| kernel.arrays[array].name == scalar.name;
+        let fits = |&array: &usize| {
+            let part = kernel.arrays[array].part();
+            scalar.meaning == part.map_or(Meaning::Value, Meaning::Part)
+        };
+        let mut arrays = (0..kernel.arrays.len()).filter(named);
+        let Some(array) = arrays.clone().find(fits).or(arrays.next()) else {
             continue;
         };
         let result = &kernel.arrays[array];
         if !result.shape.is_empty() {
             return Err(LinkError::Scalar(scalar.name.clone()));
         }
-        let is_value = scalar.meaning == Meaning::Value && !choosing.contains(&ScalarId(at));
+        let is_value = fits(&array) && !choosing.contains(&ScalarId(at));
         if !is_value || !(scalar.ty.is_float() || scalar.ty == result.element) {
             return Err(LinkError::Result(scalar.name.clone()));
         }
@@ -111,7 +118,10 @@ fn declare_fields(fields: &mut Vec<Array>, kernel: &Kernel) -> Result<Vec<ArrayI
         let at = place_of(fields, array.clone(), is_same_field);
         let first = &fields[at];
         let regions = first.region().zip(array.region());
+        let is_unlike =
+            |other: &Array| other.name == array.name && other.is_complex != array.is_complex;
         if first.element != array.element
+            || fields.iter().any(is_unlike)
             || first.shape.len() != array.shape.len()
             || regions.is_some_and(|(earlier, own)| earlier != own)
         {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer};
 
-use crate::{Math, Reduction, Span, Type};
+use crate::{Math, Part, Reduction, Span, Type};
 
 /// An index into [`Stencil::nodes`].
 pub type NodeId = usize;
@@ -37,6 +37,10 @@ pub struct Stencil {
     pub counters: Vec<Vec<String>>,
     /// The symbols that stand for coordinates and lengths of a larger grid, and are treated like them.
     pub positions: Vec<usize>,
+    /// The fields whose last axis holds the two [parts](Part) of the caller's complex numbers.
+    pub complex_fields: Vec<usize>,
+    /// The real and the imaginary part of each complex symbol. Both have its name.
+    pub complex_symbols: Vec<[usize; 2]>,
 }
 
 /// An array with spatial axes followed by component axes.
@@ -221,6 +225,14 @@ pub enum Slice {
     },
     /// One layer.
     Index(NodeId),
+}
+
+impl Stencil {
+    /// The part of a complex symbol that `symbol` is.
+    pub(super) fn part_of(&self, symbol: usize) -> Option<Part> {
+        let mut parts = (self.complex_symbols.iter()).flat_map(|pair| pair.iter().zip(Part::BOTH));
+        parts.find_map(|(&own, part)| (own == symbol).then_some(part))
+    }
 }
 
 impl Node {

@@ -41,6 +41,10 @@ pub enum StencilError {
     )]
     BooleanResult(String),
     #[error(
+        "'{0}' has 16 bits, which would lose most terms of a reduction; give the result the dtype float32"
+    )]
+    HalfResult(String),
+    #[error(
         "the kernel has {0} reductions, and the limit is {MAX_REDUCTIONS}; split it into several kernels"
     )]
     TooManyReductions(usize),

@@ -33,16 +33,20 @@ pub(super) fn declare(
             return Err(StencilError::ResultInUse(name));
         }
     }
-    let results = stencil.symbols.iter().zip(kinds).map(|(symbol, kind)| {
+    let results = kinds.into_iter().enumerate().map(|(at, kind)| {
+        let symbol = &stencil.symbols[at];
         let (name, element) = (symbol.name.clone(), symbol.dtype.unwrap_or(default));
         match kind {
             None => Ok(None),
             Some(_) if element == Type::Bool => Err(StencilError::BooleanResult(name)),
+            Some(_) if element.is_half() => Err(StencilError::HalfResult(name)),
             Some(_) => {
+                let part = stencil.part_of(at);
                 arrays.push(Array {
                     name,
-                    member: None,
+                    member: part.map(|part| part.name().to_owned()),
                     element,
+                    is_complex: part.is_some(),
                     shape: Vec::new(),
                     strides: None,
                 });

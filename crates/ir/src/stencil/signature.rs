@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Node, Role, Space, Stencil, StencilError};
-use crate::{Array, ArrayId, Extent, LoopId, Meaning, Scalar, ScalarId, Type, Variable};
+use crate::{Array, ArrayId, Extent, LoopId, Meaning, Part, Scalar, ScalarId, Type, Variable};
 
 pub(super) struct Signature {
     /// One for each field, and then one for each result of a reduction.
@@ -34,6 +34,7 @@ impl Signature {
         let default_float = default_float.or(named_float).unwrap_or(Type::Float64);
         let grid = stencil.grid().ok_or(StencilError::NoGrid)?;
         let mut arrays = arrays(stencil, stencil.default_dtype.unwrap_or(default_float))?;
+        let default_float = default_float.computed();
 
         // A float64 holds every 32-bit integer, but would spoil arithmetic on wider ones.
         let only_integers =
@@ -44,16 +45,23 @@ impl Signature {
             .filter(|ty| only_integers && ty.size() == 8);
         let untyped = stencil
             .default_dtype
+            .map(Type::computed)
             .or(wide.min())
             .unwrap_or(default_float);
         let (scalars, parameters) = scalars(stencil, untyped);
         let results = super::results::declare(stencil, untyped, &mut arrays)?;
 
         let mut names = HashSet::new();
+        let is_first = |scalar: &&Scalar| scalar.meaning != Meaning::Part(Part::Imaginary);
         let mut all = arrays
             .iter()
             .map(|array| (&array.name, array.member.as_ref()))
-            .chain(scalars.iter().map(|scalar| (&scalar.name, None)));
+            .chain(
+                scalars
+                    .iter()
+                    .filter(is_first)
+                    .map(|scalar| (&scalar.name, None)),
+            );
         let is_struct =
             |name| (arrays.iter()).any(|array| array.member.is_some() && array.name == name);
         let repeated =
@@ -190,6 +198,7 @@ fn arrays(stencil: &Stencil, default: Type) -> Result<Vec<Array>, StencilError> 
             name,
             member: field.member.clone(),
             element,
+            is_complex: stencil.complex_fields.contains(&at),
             shape,
             strides,
         });
@@ -215,7 +224,7 @@ fn scalars(stencil: &Stencil, untyped: Type) -> (Vec<Scalar>, Vec<Option<ScalarI
                 untyped
             };
             let (name, ty) = (symbol.name.clone(), symbol.dtype.unwrap_or(untyped));
-            let meaning = meaning(stencil, &name, ty);
+            let meaning = (stencil.part_of(at)).map_or(meaning(stencil, &name, ty), Meaning::Part);
             scalars.push(Scalar { name, ty, meaning });
             ScalarId(scalars.len() - 1)
         })

@@ -46,7 +46,7 @@ impl Inferred {
         match ty {
             Type::Bool => Self::untyped(Kind::Truth),
             _ if ty.is_float() => Self {
-                float: Some(ty),
+                float: Some(ty.computed()),
                 has_declared_float: true,
                 ..Self::untyped(Kind::Real)
             },

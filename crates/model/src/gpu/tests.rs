@@ -40,6 +40,7 @@ fn stencil(offsets: &[[i64; 3]], margin: i64, sines: usize) -> Kernel {
     let array = |name: &str| Array {
         name: name.into(),
         member: None,
+        is_complex: false,
         element: ty,
         shape: vec![Extent::Any; 3],
         strides: None,

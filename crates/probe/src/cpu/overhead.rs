@@ -39,6 +39,7 @@ fn fill() -> Kernel {
         arrays: vec![Array {
             name: "element".into(),
             member: None,
+            is_complex: false,
             element: Type::Int64,
             shape: vec![Extent::Any],
             strides: None,

@@ -95,7 +95,10 @@ fn element_of(format: &str, size: usize) -> Result<Type, String> {
         "?" => b'b',
         "b" | "h" | "i" | "l" | "q" | "n" => b'i',
         "B" | "H" | "I" | "L" | "Q" | "N" => b'u',
-        "f" | "d" => b'f',
+        "e" | "f" | "d" => b'f',
+        "Zf" | "Zd" if !format.starts_with(['>', '!']) => {
+            return Err(format!("complex{}", 8 * size));
+        }
         _ => 0,
     };
     match element(kind, size) {

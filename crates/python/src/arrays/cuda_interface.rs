@@ -83,6 +83,8 @@ fn element_of(text: &str) -> Result<Type, String> {
     match size_in(text).and_then(|size| element(text.as_bytes()[1], size)) {
         Some(ty) if text.starts_with('>') && ty.size() > 1 => Err(swapped(ty)),
         Some(ty) => Ok(ty),
+        None if text == "<c8" => Err(Type::Float32.complex_name().to_owned()),
+        None if text == "<c16" => Err(Type::Float64.complex_name().to_owned()),
         None => Err(format!("'{text}'")),
     }
 }

@@ -208,6 +208,7 @@ impl Tensor {
             0 => (b'i', "int"),
             1 => (b'u', "uint"),
             2 => (b'f', "float"),
+            4 if (self.bits, self.lanes) == (16, 1) => return Ok(kernroof_ir::Type::BFloat16),
             4 => (0, "bfloat"),
             5 => (0, "complex"),
             6 => (b'b', "bool"),

@@ -4,6 +4,7 @@
 //! array interface, the buffer protocol and DLPack, in that order.
 
 mod buffer;
+mod complex;
 mod cuda_interface;
 mod cupy;
 mod dlpack;
@@ -22,6 +23,7 @@ use pyo3::types::PyType;
 
 use crate::errors::{class_of, from_cuda};
 
+pub use complex::split as split_complex;
 pub use cupy::current_stream as cupy_stream;
 pub use torch::note_write;
 
@@ -192,6 +194,7 @@ fn element(kind: u8, size: usize) -> Option<Type> {
         (b'u', 2) => Type::UInt16,
         (b'u', 4) => Type::UInt32,
         (b'u', 8) => Type::UInt64,
+        (b'f', 2) => Type::Float16,
         (b'f', 4) => Type::Float32,
         (b'f', 8) => Type::Float64,
         _ => return None,

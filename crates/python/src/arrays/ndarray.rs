@@ -44,13 +44,26 @@ pub fn refuse_mask(object: &Bound<'_, PyAny>) -> PyResult<()> {
 }
 
 pub fn element_of(dtype: &Bound<'_, PyArrayDescr>) -> Result<Type, String> {
-    // Other packages' types, such as bfloat16, have numbers beyond `NPY_DOUBLE`.
-    const LAST_PLAIN_TYPE: i32 = 12;
-    match element(dtype.kind(), dtype.itemsize()).filter(|_| dtype.num() <= LAST_PLAIN_TYPE) {
+    // Other packages' types, such as those of ml_dtypes, have numbers from `NPY_USERDEF` on.
+    const FIRST_FOREIGN_TYPE: i32 = 256;
+    let known = if dtype.num() < FIRST_FOREIGN_TYPE {
+        element(dtype.kind(), dtype.itemsize())
+    } else {
+        let is_bfloat16 = dtype.typeobj().name().is_ok_and(|name| name == "bfloat16");
+        (is_bfloat16 && dtype.itemsize() == 2).then_some(Type::BFloat16)
+    };
+    match known {
         Some(ty) if dtype.byteorder() == b'>' => Err(swapped(ty)),
         Some(ty) => Ok(ty),
         // NumPy takes microseconds to print a struct, which is read by its members anyway.
         None if dtype.has_fields() => Err("a struct".to_owned()),
+        // And so it does a complex type, which every call of a complex kernel meets.
+        None if dtype.kind() == b'c'
+            && dtype.num() < FIRST_FOREIGN_TYPE
+            && dtype.byteorder() != b'>' =>
+        {
+            Err(format!("complex{}", 8 * dtype.itemsize()))
+        }
         None => Err(dtype.to_string()),
     }
 }

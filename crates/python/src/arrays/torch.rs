@@ -20,6 +20,11 @@ pub fn read<'py>(tensor: &Bound<'py, PyAny>, exchange: Option<Exchange>) -> PyRe
             "its memory holds the negated values; call resolve_neg() first",
         ));
     }
+    if tensor.call_method0(intern!(py, "is_conj"))?.is_truthy()? {
+        return Err(PyValueError::new_err(
+            "its memory holds the conjugate values; call resolve_conj() first",
+        ));
+    }
     let view = export(tensor, exchange)?;
     refuse_without_storage(tensor, &view)?;
     let tensor = Some(tensor.clone());
@@ -78,10 +83,12 @@ pub fn refuse_recorded(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
 /// A view has an address even if its storage has none, or has been freed or cut short.
 fn refuse_without_storage(tensor: &Bound<'_, PyAny>, view: &View) -> PyResult<()> {
     let (py, array) = (tensor.py(), &view.array);
-    let Ok(element) = array.element else {
-        return Ok(());
+    let size = match (&array.element, super::complex::parts_of(array)) {
+        (Ok(element), _) => element.size(),
+        (_, Some(part)) => 2 * part.size(),
+        _ => return Ok(()),
     };
-    let used = array.layout.addresses(element.size());
+    let used = array.layout.addresses(size);
     let stored = || {
         let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
         let start: u64 = storage.call_method0(intern!(py, "data_ptr"))?.extract()?;

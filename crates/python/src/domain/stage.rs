@@ -56,7 +56,7 @@ impl Stage {
             shapes: lowered
                 .arrays
                 .iter()
-                .map(|array| shapes.get(&array.name).cloned())
+                .map(|array| shapes.get(&array.name).map(|shape| array.seen_shape(shape)))
                 .collect(),
             scalars: vec![None; lowered.scalars.len()],
             kernel: lowered,

@@ -203,8 +203,9 @@ fn layouts(kernel: &Kernel, shapes: &HashMap<String, Vec<i64>>) -> Vec<Layout> {
     let (mut layouts, mut end) = (Vec::new(), 0);
     for array in &kernel.arrays {
         let (axes, size) = (array.shape.len(), array.element.size());
-        let shape = shapes.get(&array.name).filter(|shape| shape.len() == axes);
-        let layout = Layout::row_major(end, shape.unwrap_or(&vec![0; axes]), size);
+        let shape = shapes.get(&array.name).map(|shape| array.seen_shape(shape));
+        let shape = shape.filter(|shape| shape.len() == axes);
+        let layout = Layout::row_major(end, &shape.unwrap_or(vec![0; axes]), size);
         end = layout.addresses(size).end;
         layouts.push(layout);
     }

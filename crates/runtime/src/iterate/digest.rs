@@ -22,7 +22,7 @@ use crate::{Arguments, Error, Executable, Options, Place};
 /// They can be read.
 #[doc(hidden)]
 pub unsafe fn digest(place: Place, span: Range<u64>, ty: Type) -> Result<u64, Error> {
-    static KERNELS: LazyLock<Memo<Type, Arc<Executable>>> = LazyLock::new(|| Memo::new(3));
+    static KERNELS: LazyLock<Memo<Type, Arc<Executable>>> = LazyLock::new(|| Memo::new(5));
     let is_whole = (span.start | span.end).is_multiple_of(ty.size() as u64);
     let ty = if ty.is_float() && is_whole {
         ty
@@ -57,6 +57,8 @@ pub unsafe fn digest(place: Place, span: Range<u64>, ty: Type) -> Result<u64, Er
 fn kernel(ty: Type) -> Kernel {
     // The bits of a float without its sign, and the largest of those that is a number.
     let (element, magnitude, infinity) = match ty {
+        Type::Float16 => (Type::UInt16, 0x7fff, 0x7c00),
+        Type::BFloat16 => (Type::UInt16, 0x7fff, 0x7f80),
         Type::Float32 => (
             Type::UInt32,
             u64::from(u32::MAX >> 1),
@@ -96,6 +98,7 @@ fn kernel(ty: Type) -> Kernel {
     let parameter = |name: &str, element, shape| Array {
         name: name.into(),
         member: None,
+        is_complex: false,
         element,
         shape,
         strides: None,

@@ -6,10 +6,11 @@ use kernroof_ir::stencil::{
 };
 use kernroof_ir::{Math, Reduction, Type};
 
-const TYPES: [Type; 11] = {
+const TYPES: [Type; 13] = {
     use Type::*;
     [
-        Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float32, Float64,
+        Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float32, Float64, Float16,
+        BFloat16,
     ]
 };
 pub(super) const REACH: i64 = 2;
@@ -25,7 +26,12 @@ impl Author<'_> {
         let dimensions = self.random.usize(1..=3);
         let common = self
             .random
-            .choice([Some(Type::Float32), Some(Type::Float64), None])
+            .choice([
+                Some(Type::Float32),
+                Some(Type::Float64),
+                Some(Type::Float16),
+                None,
+            ])
             .unwrap();
         for at in 0..self.random.usize(2..5) {
             let mut shape = vec![None; dimensions];
@@ -70,7 +76,8 @@ impl Author<'_> {
             let kind = self.random.choice([Sum, Sum, Product, Min, Max]).unwrap();
             let dtype = common
                 .filter(|_| self.random.bool())
-                .or(self.random.choice(TYPES));
+                .or(self.random.choice(TYPES))
+                .map(Type::computed);
             let name = format!("r{at}");
             self.stencil.symbols.push(Symbol { name, dtype });
             let target = self.node(Node::Reduction(kind, self.stencil.symbols.len() - 1));
@@ -97,6 +104,7 @@ impl Author<'_> {
             Type::Float32,
             Type::Float64,
             Type::Int16,
+            Type::BFloat16,
             Type::UInt8,
         ];
         let field = Field {

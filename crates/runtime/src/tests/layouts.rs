@@ -33,7 +33,9 @@ fn draw_rule(random: &mut Rng, dimensions: usize, components: i64) -> Stencil {
     use Type::*;
     let (mut stencil, common) = (Stencil::default(), [Float32, Float64][random.usize(..2)]);
     for at in 0..random.usize(2..4) {
-        let other = random.choice([Float32, Float64, Int32, UInt8]).unwrap();
+        let other = random
+            .choice([Float32, Float64, Int32, UInt8, Type::BFloat16])
+            .unwrap();
         stencil.fields.push(Field {
             name: format!("f{at}"),
             member: None,

@@ -87,6 +87,7 @@ impl Problem {
         let arrays = types.zip(&layouts).map(|(element, layout)| Array {
             name: "array".into(),
             member: None,
+            is_complex: false,
             element,
             shape: vec![Extent::Any; layout.shape.len()],
             strides: None,

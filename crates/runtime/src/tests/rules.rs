@@ -42,7 +42,13 @@ impl Problem {
                 .map(|&most| (radius + random.i64(0..2), count(random, most))),
         );
         let ty = random
-            .choice([Type::Float32, Type::Float32, Type::Float64, Type::Int32])
+            .choice([
+                Type::Float32,
+                Type::Float32,
+                Type::Float64,
+                Type::Int32,
+                Type::Float16,
+            ])
             .unwrap();
         let borders = [
             Border::Fixed,
@@ -127,6 +133,7 @@ impl Problem {
             self.kernel.arrays.push(Array {
                 name: kind.name().into(),
                 member: None,
+                is_complex: false,
                 element,
                 shape: Vec::new(),
                 strides: None,
@@ -186,6 +193,7 @@ impl Problem {
             self.kernel.arrays.push(Array {
                 name,
                 member: None,
+                is_complex: false,
                 element,
                 shape,
                 strides: None,

@@ -45,6 +45,7 @@ impl Author {
         arrays.extend(known.is_none().then(|| Array {
             name: name.into(),
             member: None,
+            is_complex: false,
             element: *field.and_then(|at| self.types.get(at)).unwrap_or(&TYPE),
             shape: vec![Extent::Any; rank],
             strides: None,

@@ -203,6 +203,11 @@ class Cells(NamedArrays):
     def _reduced(
         self, operation: str, reduce: bool, declared: Declaration, store: Store, cells: Box
     ) -> Any:
+        if declared.dtype.kind == "c":
+            raise ValueError(
+                f"{declared.field.name!r} is complex, so it has no {operation}. "
+                "Reduce its Abs in a kernel."
+            )
         if not cells.size:
             raise ValueError(f"the slice has no cells of {declared.field.name!r} to reduce")
         own = store.part(declared, cells.within(self._grid.owned(declared.ghost)))

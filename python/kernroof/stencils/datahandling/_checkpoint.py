@@ -15,9 +15,11 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from kernroof.stencils._dtypes import numpy_dtype
 from kernroof.stencils.datahandling import _custom
 from kernroof.stencils.datahandling._files import PathLike
 from kernroof.stencils.datahandling._store import Declaration
@@ -28,6 +30,8 @@ FORMAT = 2
 _MARK = b"kernroof checkpoint "
 _NOTES = "kernroof/notes.json"
 _CUSTOM_ARRAY = "kernroof/custom/{}"
+# The format has no name for it, so its bits are the one member of a struct.
+_BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 # What zipfile, zlib and NumPy's header parser raise for bytes that they cannot make sense of.
 _DAMAGE = (
@@ -70,7 +74,7 @@ def write(
         custom = ((_CUSTOM_ARRAY.format(at), array) for at, array in enumerate(notes.custom_arrays))
         for name, values in itertools.chain(arrays, custom):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, values, allow_pickle=False)
+                npy.write_array(member, values.view(_in_file(values.dtype)), allow_pickle=False)
             names.append(name)
         # The older format serves as long as it holds everything.
         version = FORMAT if notes.owners or notes.custom else 1
@@ -83,6 +87,10 @@ def write(
             names.append(_NOTES)
         record = {"format": version, "domain": list(domain), "names": _digest(names)}
         archive.comment = _MARK + json.dumps(record).encode()
+
+
+def _in_file(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return _BFLOAT16 if dtype.name == "bfloat16" else dtype
 
 
 def _digest(names: Iterable[str]) -> int:
@@ -150,7 +158,7 @@ class Checkpoint:
                 f"has {name!r} with the shape {shape}, but here it has {declared.field.shape}, "
                 "ghost layers included. Use the same domain, ghost layers and components."
             )
-        if dtype.newbyteorder("=") != declared.dtype:
+        if dtype.newbyteorder("=") != _in_file(declared.dtype):
             raise self._unfit(
                 f"has {name!r} as {dtype}, but here it is {declared.dtype}. "
                 "Add the array with that dtype, or convert it with numpy.load."
@@ -162,7 +170,8 @@ class Checkpoint:
             # The checksum is compared at the member's end.
             if member.read(1):
                 raise ValueError(f"{name!r} is longer than its header says")
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return values.view(numpy_dtype("bfloat16")) if values.dtype == _BFLOAT16 else values
 
     def custom_data(self, names: Iterable[str]) -> dict[str, Any]:
         """That of these names which the file has."""

@@ -109,7 +109,7 @@ class SplitCall(Call):
 
 
 def entries_of_points(
-    call: Call, field: str, component: int, dim: int, ghost: int, table: str | None
+    call: Call, field: str, components: Sequence[int], dim: int, ghost: int, table: str | None
 ) -> Entries:
     """Of an `Inject`, or of a `Record` into a `table`. A kind has a bit for each axis on which the
     point lies between cells."""
@@ -119,8 +119,8 @@ def entries_of_points(
     patterns: list[list[Contact]] = [[] for _ in range(1 << dim)]
     for kind in np.unique(kinds):
         corners = itertools.product(*(range(1 + (kind >> axis & 1)) for axis in range(dim)))
-        patterns[kind] = [(field, offset, component, False) for offset in corners]
-        patterns[kind] += [] if table else [(field, (0,) * dim, component, True)]
+        patterns[kind] = [(field, offset, own, False) for offset in corners for own in components]
+        patterns[kind] += [] if table else [(field, (0,) * dim, own, True) for own in components]
     return Entries(patterns, first - ghost, kinds, ghost, call.own, table=table)
 
 

@@ -149,5 +149,7 @@ def _with_entries(call: Call, stage: Inject | Record, declared: Declaration) -> 
     for index, length in zip(stage._component, declared.components, strict=True):
         component = component * length + index
     table = stage._table if isinstance(stage, Record) else None
-    entries = entries_of_points(call, stage._field, component, stage._axes, declared.ghost, table)
+    # A kernel counts the parts of a complex number as components.
+    parts = [2 * component, 2 * component + 1] if declared.dtype.kind == "c" else [component]
+    entries = entries_of_points(call, stage._field, parts, stage._axes, declared.ghost, table)
     return SplitCall(call.kernel, call.borders, own=call.own, entries=entries)

@@ -1,5 +1,6 @@
 """VTK's XML format for image data (.vti): cell data, as raw bytes after the XML."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +9,8 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kernroof.stencils._dtypes import computed_name
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _ENTITIES = {'"': "&quot;", "\t": "&#9;", "\n": "&#10;", "\r": "&#13;"}
@@ -24,9 +27,16 @@ class Column(NamedTuple):
 
 
 def columns(name: str, dtype: np.dtype[Any], components: Sequence[int], dim: int) -> list[Column]:
-    """One component for each axis makes a vector, and any others are a scalar each."""
+    """One component for each axis makes a vector, and any others are a scalar each.
+
+    VTK has no floats of 16 bits, which become float32. The parts of complex numbers go apart.
+    """
     if _NOT_XML.search(name):
         raise ValueError(f"the name {name!r} has a character that a VTK file cannot hold")
+    is_complex, dtype = dtype.kind == "c", np.dtype(computed_name(dtype.name))
+    if is_complex:
+        parts = (columns(f"{name}.{part}", dtype, components, dim) for part in ("real", "imag"))
+        return [column for part in parts for column in part]
     if tuple(components) in ((), (dim,)):
         return [Column(name, dtype, bool(components))]
     return [Column(f"{name}[{','.join(map(str, at))}]", dtype) for at in np.ndindex(*components)]
@@ -34,6 +44,8 @@ def columns(name: str, dtype: np.dtype[Any], components: Sequence[int], dim: int
 
 def split(values: NDArray[Any], dim: int) -> Iterator[NDArray[Any]]:
     """The values of each of an array's `columns`."""
+    if values.dtype.kind == "c":
+        return itertools.chain(split(values.real, dim), split(values.imag, dim))
     components = values.shape[dim:]
     if components in ((), (dim,)):
         return iter([values])

@@ -11,6 +11,7 @@ from typing import Any
 import sympy as sp
 
 from kernroof.stencils._dataflow import map_right_sides
+from kernroof.stencils._dtypes import PART_OF
 from kernroof.stencils.fd._derivative import Diff, as_expression, diff_terms, rewrite_diffs
 from kernroof.stencils.fd._flat import quotient_or_zero, zero_where_flat
 
@@ -86,9 +87,15 @@ def _has_known_derivative(expr: sp.Expr) -> bool:
     return not any(slope.has(sp.Derivative, sp.Subs) for slope in _partial_derivatives(expr))
 
 
+def _slot_for(expr: sp.Basic) -> sp.Dummy:
+    """A symbol in its place, which is real unless it has something complex."""
+    dtypes = {str(getattr(symbol, "dtype", "")) for symbol in expr.free_symbols}
+    return sp.Dummy() if expr.has(sp.I) or dtypes & PART_OF.keys() else sp.Dummy(real=True)
+
+
 def _partial_derivatives(expr: sp.Expr) -> list[sp.Expr]:
     """The derivative of the top operation with respect to each of its operands."""
-    slots = [a if a.is_number else sp.Dummy(real=True) for a in expr.args]
+    slots = [a if a.is_number else _slot_for(a) for a in expr.args]
     general, operands = expr.func(*slots), dict(zip(slots, expr.args, strict=True))
     if expr.is_Pow and not expr.base.is_number:
         # SymPy's own form, n * x**n / x, has no value at 0.
@@ -172,7 +179,7 @@ def functional_derivative(functional: Any, v: Any) -> sp.Expr:
 
 def _variational(density: sp.Expr, v: sp.Expr, weight: sp.Expr) -> sp.Expr:
     """δ/δv of ∫ weight · density at a fixed weight. Each derivative is integrated by parts."""
-    slots = {term: sp.Dummy(real=True) for term in sp.ordered(diff_terms(density))}
+    slots = {term: _slot_for(term) for term in sp.ordered(diff_terms(density))}
     terms = {slot: term for term, slot in slots.items()}
     plain = density.xreplace(slots)
     result = weight * zero_where_flat(plain.diff(v).xreplace(terms), density)

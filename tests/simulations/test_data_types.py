@@ -1,0 +1,83 @@
+"""Floats of 16 bits and complex numbers in a data handling, and in its files."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import kernroof.stencils as ps
+from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet
+from kernroof.stencils.datahandling import CheckpointError
+
+
+@pytest.fixture(params=["float16", "bfloat16", "complex64", "complex128"])
+def dtype(request):
+    if request.param == "bfloat16":
+        pytest.importorskip("ml_dtypes")
+    return np.dtype(request.param)
+
+
+def unit_of(dtype):
+    return 1j if dtype.kind == "c" else 1
+
+
+def filled(dtype, target="cpu"):
+    dh = ps.create_data_handling((12, 9), periodicity=(False, True), default_target=target)
+    dh.add_arrays("u, new", dtype=dtype)
+    dh.cpu_arrays["u"][...] = np.arange(14 * 11).reshape(14, 11) % 7 * unit_of(dtype) + 1
+    return dh
+
+
+def test_steps_with_walls_and_periodic_copies(target, dtype):
+    if target == "gpu" and dtype.name == "bfloat16":
+        skip_unless_cupy_has(dtype)
+    dh, unit = filled(dtype, target), unit_of(dtype)
+    u, new = dh.fields["u"], dh.fields["new"]
+    expected = dh.cpu_arrays["u"].astype(complex)
+    for _ in range(4):
+        expected[0, 1:-1], expected[:, 0] = 3 * unit, expected[:, -2]
+        expected[1:-1, 1:-1] = unit * expected[:-2, 1:-1] - expected[1:-1, :-2]
+    walls = BoundaryHandling(dh, "u", [(1, 0), (-1, 0)])
+    walls.set_boundary(Dirichlet(3 * unit), ps.make_slice[0, :])
+    dh.all_to_gpu()
+    sweep = ps.create_kernel({new(): unit * u[-1, 0] - u[0, -1]})
+    dh.run_steps([walls, dh.synchronization_function(["u"]), sweep], 4, swap=("u", "new"))
+    assert_array_equal(dh.gather_array("u").astype(complex), expected[1:-1, 1:-1])
+
+
+def skip_unless_cupy_has(dtype):
+    try:
+        import cupy
+    except ImportError:
+        return
+    if int(cupy.__version__.split(".")[0]) < 14:
+        pytest.skip(f"CuPy computes with {dtype} from release 14 on")
+
+
+def test_a_checkpoint_keeps_the_bits_and_the_dtype(dtype, tmp_path):
+    saved, loaded = filled(dtype), filled(dtype)
+    saved.save_all(tmp_path / "state")
+    loaded.fill("u", 2 * unit_of(dtype), ghost_layers=True)
+    assert (loaded.gather_array("u") == 2 * unit_of(dtype)).all()
+    loaded.load_all(tmp_path / "state")
+    assert loaded.cpu_arrays["u"].tobytes() == saved.cpu_arrays["u"].tobytes()
+    with pytest.raises(CheckpointError, match="but here it is uint16"):
+        filled(np.dtype("uint16")).load_all(tmp_path / "state")
+
+
+def test_vtk_gets_float32_or_two_parts(dtype, tmp_path):
+    vtk = pytest.importorskip("vtkmodules.vtkIOXML")
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    dh, reader = filled(dtype), vtk.vtkXMLImageDataReader()
+    dh.create_vtk_writer(tmp_path / "image", ["u"])(0)
+    reader.SetFileName(str(tmp_path / "image_00000000.vti"))
+    reader.Update()
+    values = dh.gather_array("u").astype(complex).ravel("F")
+    columns = {"u.real": values.real, "u.imag": values.imag} if dtype.kind == "c" else {"u": values}
+    for name, expected in columns.items():
+        assert_array_equal(vtk_to_numpy(reader.GetOutput().GetCellData().GetArray(name)), expected)
+
+
+def test_complex_cells_have_no_maximum():
+    with pytest.raises(ValueError, match="Reduce its Abs"):
+        filled(np.dtype("complex64")).max("u")
