@@ -117,7 +117,8 @@ impl Problem {
             assert_eq!(body.add(instruction.op.clone(), instruction.ty), value);
         }
         let (_, stored) = old.stores().next().unwrap();
-        let ty = old[stored].ty;
+        let ty = old[stored].ty.computed();
+        let stored = body.convert(stored, ty);
         let factor = body.integer(ty, 1000);
         let scaled = body.binary(Binary::Multiply, stored, factor);
         let whole = body.convert(scaled, Type::Int64);
@@ -336,7 +337,8 @@ fn body(
     (inputs, outputs): (Operands, Operands),
     radius: i64,
 ) -> kernroof_ir::Body {
-    let (mut body, ty) = (Builder::default(), kernel.arrays[0].element);
+    let (mut body, element) = (Builder::default(), kernel.arrays[0].element);
+    let ty = element.computed();
     let access = |(array, roles): &(ArrayId, Vec<Role>), offset: &mut dyn FnMut(Role) -> i64| {
         let subscript = |&role: &Role| match role {
             Role::Along(axis) => {
@@ -404,7 +406,8 @@ fn body(
         }
     }
     for (access, value) in stores {
-        body.add(Op::Store(access, value), ty);
+        let stored = body.convert(value, element);
+        body.add(Op::Store(access, stored), element);
     }
     body.finish()
 }
