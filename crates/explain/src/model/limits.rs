@@ -12,7 +12,7 @@ use super::study::Study;
 
 /// No search goes beyond this.
 const LARGEST_SIZE: i64 = 1 << 40;
-/// No further condition is taken up after this.
+/// No further size is tried after this.
 const LONGEST_SEARCH: Duration = Duration::from_secs(5);
 
 /// For each condition and cache, the largest value of each size with the others as they are.
@@ -24,7 +24,7 @@ pub(super) fn find_sizes(
     interrupted: &mut dyn FnMut() -> bool,
 ) -> Result<(), Error> {
     let (machine, options) = (study.machine, study.options.for_cpu());
-    let start = Instant::now();
+    let (start, mut is_cut_short) = (Instant::now(), false);
     for (name, &now) in prediction
         .constants
         .iter()
@@ -32,6 +32,10 @@ pub(super) fn find_sizes(
     {
         let mut known = HashMap::new();
         let mut at = |value: i64, like: &Condition| {
+            if start.elapsed() > LONGEST_SEARCH {
+                is_cut_short = true;
+                return None;
+            }
             let all = known.entry(value).or_insert_with(|| {
                 let mut sizes = prediction.constants.clone();
                 sizes.insert(name.clone(), value);
@@ -51,11 +55,6 @@ pub(super) fn find_sizes(
             if interrupted() {
                 return Err(Error::Interrupted);
             }
-            if start.elapsed() > LONGEST_SEARCH {
-                let note = "the search for the sizes at which layer conditions break was cut short";
-                prediction.warnings.push(note.into());
-                return Ok(());
-            }
             if at(2 * now, condition).is_some_and(|doubled| doubled.need <= condition.need * 1.05) {
                 continue;
             }
@@ -67,6 +66,10 @@ pub(super) fn find_sizes(
             }
         }
     }
+    let note = "the search for the sizes at which layer conditions break was cut short";
+    prediction
+        .warnings
+        .extend(is_cut_short.then(|| note.into()));
     Ok(())
 }
 
