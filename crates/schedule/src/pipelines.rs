@@ -51,7 +51,11 @@ pub(crate) fn pipelines(rule: &Rule, depths: &[i64], device: &Device) -> Vec<Fus
                     is_snug: false,
                 };
                 match predict_fused(rule, pipeline, device) {
-                    Some(fused) => found.extend(with_variants(rule, fused, device)),
+                    Some(fused) => found.extend(
+                        [Some(fused), snug(rule, pipeline, device)]
+                            .into_iter()
+                            .flatten(),
+                    ),
                     // What does not fit at one depth fits at none beyond, but more levels need more steps.
                     None if depth > 3 => break,
                     None => {}
@@ -63,32 +67,13 @@ pub(crate) fn pipelines(rule: &Rule, depths: &[i64], device: &Device) -> Vec<Fus
     found
 }
 
-/// A pipeline that fits, and for one with rows also its snug tiles and a longer queue.
-fn with_variants(rule: &Rule, fused: Fused, device: &Device) -> Vec<Fused> {
-    let (usual, mut all) = (fused.fusion.pipeline, vec![fused]);
-    if rule.is_core() || rule.sweep().order().len() < 3 {
-        return all;
-    }
+/// The same with snug tiles, if those are fewer. Without rows, tiles are too many for one to count.
+fn snug(rule: &Rule, pipeline: Pipeline, device: &Device) -> Option<Fused> {
     let snug = Pipeline {
         is_snug: true,
-        ..usual
+        ..pipeline
     };
     let columns = |pipeline| Tiling::new(rule, pipeline).map(|tiling| tiling.tiles[1]);
-    if columns(snug) < columns(usual) {
-        all.extend(predict_fused(rule, snug, device));
-    }
-    for own in all.iter_mut().filter(|_| usual.queued > 0) {
-        let longer = predict_fused(
-            rule,
-            Pipeline {
-                queued: 4,
-                ..own.fusion.pipeline
-            },
-            device,
-        );
-        *own = longer
-            .filter(|longer| longer.step < own.step)
-            .unwrap_or(*own);
-    }
-    all
+    let has_rows = rule.sweep().order().len() == 3;
+    (has_rows && columns(snug) < columns(pipeline)).then(|| predict_fused(rule, snug, device))?
 }

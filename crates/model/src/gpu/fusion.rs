@@ -1,6 +1,6 @@
 //! The time of fused steps on a GPU.
 //!
-//! The rates are a device's. How they combine is not derived, but follows sweeps over some 300
+//! The rates are a device's. How they combine is not derived, but follows sweeps over some 1000
 //! pipelines on an H100, for stars, boxes, coupled fields and waves in both precisions.
 
 use kernroof_codegen::Rule;
@@ -29,8 +29,17 @@ const MOST_INSTRUCTIONS: f64 = 4000.0;
 const ROUND_INSTRUCTIONS: f64 = 12.0;
 /// The share of the cells that two tiles load which has left L2 before the second does.
 const LOST_OVERLAP: f64 = 0.6;
-/// What a sector that two tiles write costs, in sectors that are written in part.
-const SPLIT_SECTOR: f64 = 3.0;
+/// Tiles that drift apart for so many planes lose each other's half of a sector from L2, which costs as
+/// much as so many sectors that are written in part.
+const DRIFT_PLANES: f64 = 128.0;
+const SPLIT_SECTOR: f64 = 4.0;
+/// What a ghost cell's instruction takes of L1 in a thread, whether that has such a cell or not.
+const GHOST_BYTES: f64 = 20.0;
+/// A move stands between a level's result and the next level, so it costs more than its issue.
+const MOVE_INSTRUCTIONS: i64 = 3;
+/// In tiles of several rows, each step beyond the usual number costs this share more than the rates explain.
+const USUAL_DEPTH: i64 = 4;
+const STEP_SURCHARGE: f64 = 0.03;
 /// What a core fetches beside its cells, for each row of each field.
 const CORE_ROW_LINES: f64 = 1.3;
 /// Tiles that run for longer than this, in units of their extra planes, drift further apart.
@@ -110,10 +119,15 @@ impl<'a> Estimate<'a> {
         let cell = Instructions::of_body(sweep.body(), device);
         let updates = (cells * pipeline.depth) as f64;
         let moves = demand.shuffles
-            + demand.ghost_loads
+            + if pass.rule.is_core() {
+                0
+            } else {
+                MOVE_INSTRUCTIONS * demand.moves
+            }
             + demand.exchanged_bytes / 16
             + 2 * (demand.transfers[0] + demand.transfers[1]);
-        let count = cell.count * updates + moves as f64 + ROUND_INSTRUCTIONS;
+        let count =
+            cell.count * updates + moves as f64 + ROUND_INSTRUCTIONS + ghost_loads(pass, &demand);
         let (limits, threads) = (device.limits, pipeline.threads as u32);
         // The driver keeps a kibibyte of each block's shared memory.
         let reserved = 1024 + partials::shared_bytes(sweep.body());
@@ -139,10 +153,11 @@ impl<'a> Estimate<'a> {
     }
 
     /// What memory spends on the sectors that two tiles write.
-    fn split_sectors(&self) -> Seconds {
+    fn split_sectors(&self, run: i64) -> Seconds {
         let ([planes, rows, _], [_, columns]) = (self.pass.rule.counts(), self.pass.tiling.tiles);
-        let seams = (planes * rows * (columns - 1)) as f64 * self.demand.split_seams;
-        self.device.costs.partial_sector * (SPLIT_SECTOR * seams)
+        let seams = (planes * rows * (columns - 1)) as f64 * self.demand.split_sectors;
+        self.device.costs.partial_sector
+            * (SPLIT_SECTOR * seams * (run as f64 / DRIFT_PLANES).min(1.0))
     }
 
     fn with_planes(&self, planes: i64) -> Fused {
@@ -172,14 +187,14 @@ impl<'a> Estimate<'a> {
         let memory = if needed + stored <= device.l2_capacity / 2.0 {
             Seconds(0.0)
         } else {
-            time_of(&device.memory, from_memory, stored) + self.split_sectors()
+            time_of(&device.memory, from_memory, stored) + self.split_sectors(planes)
         };
         let l2 = time_of(&device.l2, loaded, stored * demand.store_spread);
         // A load passes L1 when it is asked for ahead, when it arrives and when it is read.
         let shuffled = demand.shuffles * LINE as i64 / i64::from(WARP);
+        let passed = shuffled + demand.exchanged_bytes + 3 * demand.bytes[0] + demand.bytes[1];
         let l1 =
-            all_threads(shuffled + demand.exchanged_bytes + 3 * demand.bytes[0] + demand.bytes[1])
-                / device.l1;
+            all_threads(1) * (passed as f64 + GHOST_BYTES * ghost_loads(pass, &demand)) / device.l1;
         let computing = self.round.time * (all_threads(1).0 / f64::from(WARP));
 
         // A warp issues every other cycle at best, and half of the wait for L2 shows.
@@ -201,6 +216,9 @@ impl<'a> Estimate<'a> {
             .map(|time| time.0.powi(5))
             .sum::<f64>()
             .powf(0.2);
+        let has_rows = !rule.is_core() && pass.tiling.size[0] > 1;
+        let further_steps = (pipeline.depth - USUAL_DEPTH) * i64::from(has_rows);
+        let steady = steady * (1.0 + STEP_SURCHARGE * further_steps as f64);
         // The last wave leaves the device partly idle.
         let time = Seconds(steady * (1.0 + 0.25 / waves.max(1.0))) + device.overhead;
 
@@ -210,4 +228,12 @@ impl<'a> Estimate<'a> {
             registers: self.registers,
         }
     }
+}
+
+/// Those of a mean tile. Only the outer ones have any.
+fn ghost_loads(pass: &Pass, demand: &Demand) -> f64 {
+    let inner = |axis: usize| {
+        pass.tiling.inner(pass.rule, axis).count() as f64 / pass.tiling.tiles[axis] as f64
+    };
+    demand.ghost_loads as f64 * (1.0 - inner(0) * inner(1))
 }

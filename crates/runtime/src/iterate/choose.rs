@@ -21,8 +21,17 @@ const MANY_STEPS: u64 = 256;
 
 /// As tuning found best, or else as the model expects.
 pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
-    let choose = |space: &Steps| {
-        let compile = |&stepping: &Stepping| Runner::new(stepping).compile(job);
+    choose_by(job, steps, |runner| runner.compile(job))
+}
+
+/// The same, where `compile` stands for [`Runner::compile`] and may give up.
+pub(super) fn choose_by<E: From<Error>>(
+    job: Job,
+    steps: u64,
+    mut compile: impl FnMut(Runner) -> Result<Option<u32>, E>,
+) -> Result<Arc<Choice>, E> {
+    let mut choose = |space: &Steps| {
+        let compile = |&stepping: &Stepping| compile(Runner::new(stepping));
         let (winner, usual) = (winner(job, space), || {
             Choice::new(space.usual(), space.usual_time())
         });
@@ -42,7 +51,8 @@ pub(super) fn choose(job: Job, steps: u64) -> Result<Arc<Choice>, Error> {
         };
         Ok(Arc::new(choice))
     };
-    (job.executable.choices).get_or_make(key(job, steps), || with_space(job, steps, choose))
+    let make = || with_space(job, steps, |space| Ok(choose(space)))?;
+    job.executable.choices.get_or_make(key(job, steps), make)
 }
 
 /// That choice, if it has been made.

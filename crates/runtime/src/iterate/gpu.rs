@@ -37,6 +37,12 @@ impl GpuRunner {
         Ok(launch.map(|launch| launch.spilled_bytes))
     }
 
+    /// The code of that pass, if it suits the job.
+    pub fn source(&self, job: Job) -> Result<Option<String>, Error> {
+        let generate = |rule: &Rule| Some(Pass::new(rule, self.fusion.pipeline)?.generate().source);
+        Ok(job.with_rule(|rule, _| Ok(generate(rule)))?.flatten())
+    }
+
     fn launch(&self, job: Job, gpu: Gpu, depth: i64) -> Result<Option<Launch>, Error> {
         self.launches.get_or_make(depth, || {
             let compile = |rule: &Rule| {

@@ -13,6 +13,7 @@ mod arrangement;
 mod bench;
 mod call;
 pub(crate) mod choose;
+mod compilation;
 mod cpu;
 mod digest;
 pub(crate) mod gpu;

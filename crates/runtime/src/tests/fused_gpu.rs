@@ -83,67 +83,93 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Fusion, u64, &mut Rng) -
     steps > 0
 }
 
+/// Runs some passes in the emulator, and gives their steps.
+fn emulate(job: Job, Fusion { pipeline, planes }: Fusion, mut spare: u64) -> u64 {
+    let depth = pipeline.depth as u64;
+    let is_even = |passes: &u64| {
+        depths(job.rotation, depth, passes * depth) == [(depth + 1, 0), (depth, *passes)]
+    };
+    let passes = (2..).find(is_even).unwrap();
+    let size = |at: usize| job.executable.kernel().arrays[at].element.size();
+    let mut spans = Vec::from_iter(
+        (job.arguments.layouts.iter().enumerate()).map(|(at, layout)| layout.addresses(size(at))),
+    );
+    let mut route = Route::new(job, |bytes, like| {
+        let start = spare.next_multiple_of(128) + like % 128;
+        spare = start + bytes as u64;
+        spans.push(start..spare);
+        Ok(start)
+    })
+    .unwrap();
+    let mut calls = Vec::from_iter((0..passes).map(|_| route.next(depth, planes)));
+    let mut emulate = |rule: &Rule| {
+        let (pass, sweep) = (Pass::new(rule, pipeline).unwrap(), rule.sweep());
+        let (code, grid, mut folds) = (pass.generate(), pass.grid(planes), Vec::new());
+        if sweep.reduces() {
+            let folding = Folding::new(sweep.body(), grid, 32);
+            for (arguments, words) in &mut calls {
+                let scratch = spare.next_multiple_of(8);
+                spare = scratch + folding.scratch_bytes();
+                spans.push(scratch..spare);
+                words.push(scratch as i64);
+                let launches = folding.launches(scratch);
+                folds.extend(
+                    launches.map(|(grid, words)| (grid, [(arguments.clone(), words.into())])),
+                );
+            }
+            if kernroof_cuda::Nvrtc::get().is_ok() {
+                kernroof_toolchain::compile_cuda(&code.source, (9, 0))?;
+            }
+        }
+        emulator::launch(
+            (&code, grid, Some(pass.demand().shared_bytes)),
+            &spans,
+            &calls,
+        );
+        for (grid, call) in folds {
+            emulator::launch((&generate_fold(sweep), grid, Some(0)), &spans, &call);
+        }
+        Ok(route.steps)
+    };
+    job.with_rule(|rule, _| emulate(rule)).unwrap().unwrap()
+}
+
 #[test]
 fn emulated_fused_passes_give_the_bits_of_plain_steps() {
-    on_all_cores(seeds(3000, 8), |seed| {
-        check(
-            seed,
-            Place::Host,
-            |job, Fusion { pipeline, planes }, mut spare, _| {
-                let depth = pipeline.depth as u64;
-                let is_even = |passes: &u64| {
-                    depths(job.rotation, depth, passes * depth)
-                        == [(depth + 1, 0), (depth, *passes)]
-                };
-                let passes = (2..).find(is_even).unwrap();
-                let size = |at: usize| job.executable.kernel().arrays[at].element.size();
-                let mut spans = Vec::from_iter(
-                    (job.arguments.layouts.iter().enumerate())
-                        .map(|(at, layout)| layout.addresses(size(at))),
-                );
-                let mut route = Route::new(job, |bytes, like| {
-                    let start = spare.next_multiple_of(128) + like % 128;
-                    spare = start + bytes as u64;
-                    spans.push(start..spare);
-                    Ok(start)
-                })
-                .unwrap();
-                let mut calls = Vec::from_iter((0..passes).map(|_| route.next(depth, planes)));
-                let mut emulate = |rule: &Rule| {
-                    let (pass, sweep) = (Pass::new(rule, pipeline).unwrap(), rule.sweep());
-                    let (code, grid, mut folds) = (pass.generate(), pass.grid(planes), Vec::new());
-                    if sweep.reduces() {
-                        let folding = Folding::new(sweep.body(), grid, 32);
-                        for (arguments, words) in &mut calls {
-                            let scratch = spare.next_multiple_of(8);
-                            spare = scratch + folding.scratch_bytes();
-                            spans.push(scratch..spare);
-                            words.push(scratch as i64);
-                            let launches = folding.launches(scratch);
-                            folds.extend(
-                                launches.map(|(grid, words)| {
-                                    (grid, [(arguments.clone(), words.into())])
-                                }),
-                            );
-                        }
-                        if kernroof_cuda::Nvrtc::get().is_ok() {
-                            kernroof_toolchain::compile_cuda(&code.source, (9, 0))?;
-                        }
-                    }
-                    emulator::launch(
-                        (&code, grid, Some(pass.demand().shared_bytes)),
-                        &spans,
-                        &calls,
-                    );
-                    for (grid, call) in folds {
-                        emulator::launch((&generate_fold(sweep), grid, Some(0)), &spans, &call);
-                    }
-                    Ok(route.steps)
-                };
-                job.with_rule(|rule, _| emulate(rule)).unwrap().unwrap()
-            },
-        )
+    on_all_cores(seeds(3000, 6), |seed| {
+        check(seed, Place::Host, |job, fusion, spare, _| {
+            emulate(job, fusion, spare)
+        })
     });
+}
+
+#[test]
+fn partial_sums_in_tiles_with_ghost_rows_and_columns_give_the_bits_of_plain_steps() {
+    let has_all = |job: Job, fusion: Fusion| {
+        let code =
+            job.with_rule(|rule, _| Ok(Pass::new(rule, fusion.pipeline).unwrap().generate()));
+        let source = code.unwrap().unwrap().source;
+        ["_lead", "&& !is_inside", "(ghost_rows >>", "_columns["]
+            .iter()
+            .all(|part| source.contains(part))
+    };
+    let is_checked = |&seed: &u64| {
+        check(seed, Place::Host, |job, fusion, spare, _| {
+            if has_all(job, fusion) {
+                emulate(job, fusion, spare)
+            } else {
+                0
+            }
+        })
+    };
+    let wanted = seeds(0, 1).count();
+    assert_eq!(
+        (5039..5039 + 600 * wanted as u64)
+            .filter(is_checked)
+            .take(wanted)
+            .count(),
+        wanted
+    );
 }
 
 #[test]

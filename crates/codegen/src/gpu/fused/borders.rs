@@ -117,15 +117,12 @@ impl Round<'_> {
 
     /// The lanes that they lie in are the same in all tiles.
     fn restore_columns(&self, writer: &mut Writer, stage: Stage) {
-        let pass = self.pass;
-        for (x, place) in pass.ghosts.layers[2].places(pass.rule.counts[2]) {
+        let (pass, layers) = (self.pass, self.pass.ghosts.layers[2]);
+        for (x, place) in layers.places(pass.rule.counts[2]) {
             let lane = pass.tiling.lane(x, pass.pipeline.lanes);
             emit!(writer, "if (x == {}) {{", x - lane);
             for row in 0..pass.pipeline.rows {
-                let (cell, at) = (
-                    name(stage, [row, lane], 0),
-                    place * pass.tiling.size[0] + row,
-                );
+                let (cell, at) = (name(stage, [row, lane], 0), row * layers.width + place);
                 emit!(writer, "{cell} = {}_columns[{at}];", stage_name(stage));
             }
             writer.close(1);

@@ -77,11 +77,7 @@ impl Flow {
     /// With partial sums, if they take fewer registers.
     pub fn new(rule: &Rule, pipeline: Pipeline) -> Self {
         let mut reads = rule.levels.iter().flat_map(|level| level.reads.values());
-        let is_box = reads.any(
-            |&Read {
-                 offset: [z, y, x], ..
-             }| z != 0 && [y, x] != [0, 0],
-        );
+        let is_box = reads.any(|read| read.offset[0] != 0 && read.offset[1..] != [0, 0]);
         // Until a partial sum has begun it holds zero, which may lead beyond a table.
         let has_table = (rule.sweep.body().iter()).any(|(_, own)| matches!(own.op, Op::Lookup(..)));
         let late = Self::timed(rule, pipeline, false);
@@ -129,7 +125,9 @@ impl Flow {
         let mut nearest_first = Vec::from_iter(all.filter(|(_, read)| read.back > 0));
         nearest_first.sort_by_key(|&(time, read)| (read.back, time));
         for (time, read) in nearest_first {
-            self.lags[time as usize - 1] += (delay(rule, *read) - self.gap(time, read)).max(0);
+            while self.gap(time, read) < delay(rule, *read) {
+                self.lags[time as usize - 1] += 1;
+            }
         }
     }
 
@@ -146,13 +144,8 @@ impl Flow {
             };
             let leads = Leads::new(body, level, ready);
             let clamped = |(read, lead)| with_clamped(rule, read).map(move |own| (own, lead));
-            all.push(
-                leads
-                    .reads(body, level)
-                    .into_iter()
-                    .flat_map(clamped)
-                    .collect(),
-            );
+            let reads = leads.reads(body, level).into_iter();
+            all.push(reads.flat_map(clamped).collect());
             self.leads.push(leads);
         }
         all
@@ -291,10 +284,12 @@ impl Flow {
             loaded_fields: self.loaded.len() as i64,
             held_words: self.held_words(rule, pipeline),
             passing_words: rule.new_words() * rows * lanes * if self.is_backwards { 1 } else { 2 },
-            split_seams: tiling.split_seams(rule),
+            split_sectors: tiling.split_seams(rule) * results(rule, pipeline).count() as f64,
             ..Demand::default()
         };
-        for &(stage, [_, lane]) in self.ages.keys() {
+        for (&(stage, [_, lane]), [first, last]) in &self.ages {
+            let is_moved = last - first > 1 && last - first >= self.unrolled;
+            demand.moves += i64::from(is_moved) * (last - first) * words(stage) / self.unrolled;
             demand.shuffles += words(stage) * i64::from(!(0..lanes).contains(&lane));
         }
         let loads = self.loaded.keys().map(|&load| (load, 0));

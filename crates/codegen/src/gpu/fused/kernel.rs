@@ -171,14 +171,6 @@ fn find_place(writer: &mut Writer, pass: &Pass) {
          const int in_y = {down}, in_x = threadIdx.x % {across} * {lanes};
          const int y = tile_y + in_y, x = tile_x + in_x;"
     );
-    // A thread whose cells are of no use loads those of one that has some, which costs memory nothing.
-    let [last_y, last_x] =
-        [1, 2].map(|axis| pass.rule.counts[axis] + pass.rule.halo(axis, 1)[1] - 1);
-    let last_x = last_x - tiling.lane(last_x, lanes);
-    emit!(
-        writer,
-        "const long long near_y = y < {last_y} ? y : {last_y}, near_x = x < {last_x} ? x : {last_x};"
-    );
     // The outer tiles store their outer rims too, as far as those are part of the sweep.
     let is_stored = |axis: usize, cell: &str, tile: &str| {
         let (first, last) = (tiling.margin[axis], tiling.tiles[axis] - 1);
@@ -204,13 +196,15 @@ fn find_place(writer: &mut Writer, pass: &Pass) {
     }
 }
 
-/// Defines whether the tile and the thread lie inside the sweep.
+/// Defines whether the tile and the thread lie inside the sweep, and whether that reads any of the thread's cells.
 fn find_borders(writer: &mut Writer, pass: &Pass) {
     let [last_y, last_x] = pass.tiling.size.map(|size| size - 1);
+    let [end_y, end_x] = [1, 2].map(|axis| pass.rule.counts[axis] + pass.rule.halo(axis, 1)[1]);
     emit!(
         writer,
         "const bool is_inside_x = X::has(tile_x) && X::has(tile_x + {last_x});
          const bool is_inside = is_inside_x && Y::has(tile_y) && Y::has(tile_y + {last_y});
+         const bool is_read = y < {end_y} && x < {end_x};
          const bool has_all_lanes = X::has(x) && X::has({});",
         plus("x", pass.pipeline.lanes - 1)
     );

@@ -34,6 +34,7 @@ impl Round<'_> {
                 "Row{field}::queue_near<Slot{field}, X{field}>({to}, {from}, x, is_inside_x);"
             ),
             (_, 0) => format!("{to} = Row{field}::load({from});"),
+            (Zone::Rim, _) => format!("if (is_read) Row{field}::queue<Slot{field}>({to}, {from});"),
             (_, _) => format!("Row{field}::queue<Slot{field}>({to}, {from});"),
         });
     }

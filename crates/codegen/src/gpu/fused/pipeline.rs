@@ -39,6 +39,8 @@ pub struct Demand {
     pub ghost_words: i64,
     /// The instructions that overwrite ghost cells there.
     pub ghost_loads: i64,
+    /// The words that it moves on, where the loop is unrolled less than they are held.
+    pub moves: i64,
     /// The 32-bit shuffles.
     pub shuffles: i64,
     /// The bytes that it reads from shared memory and writes to it.
@@ -51,8 +53,8 @@ pub struct Demand {
     pub transfers: [i64; 2],
     /// The sectors that a warp's stores touch, over those that they fill.
     pub store_spread: f64,
-    /// The share of the seams between tiles that lie inside a sector.
-    pub split_seams: f64,
+    /// The sectors of all results that two tiles write, for each row of a seam between them.
+    pub split_sectors: f64,
     /// How often the loop is unrolled.
     pub unrolled: i64,
     /// The shared memory of a block.

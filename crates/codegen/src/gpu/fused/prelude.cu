@@ -137,23 +137,24 @@ template <int COUNT, int BELOW, int ABOVE, int WIDTH_, int SIZE_> struct Ghosts 
     }
 };
 
-// The ghost rows and then the ghost columns of a tile, for the last PLANES planes of an array. Each
+// A tile's ghost rows and then the ghost cells of each of its rows, for the last PLANES planes of an array. Each
 // thread fetches a SHARE of the cells.
 template <class T, class Y, class X, int SHARE, int THREADS, int PLANES> struct Frame {
-    static constexpr int IN_ROWS = Y::WIDTH * X::SIZE;
+    static constexpr int IN_ROWS = Y::WIDTH * X::SIZE, COLUMNS = X::WIDTH ? X::WIDTH : 1;
     char* ring;
     long long offsets[SHARE];
+    // Threads that copied one cell, for want of their own, would do so one after the other.
+    bool is_used[SHARE];
 
-    // What the tile has no use for is fetched from the first cell, which all threads share.
     template <class ArrayY, class ArrayX>
     __device__ void locate(int tile_y, int tile_x, long long down, long long along) {
 #pragma unroll
         for (int n = 0; n < SHARE; ++n) {
             const int at = threadIdx.x + n * THREADS, rest = at - IN_ROWS;
-            const int y = rest < 0 ? Y::position(at / X::SIZE, tile_y) : tile_y + rest % Y::SIZE;
-            const int x = rest < 0 ? tile_x + at % X::SIZE : X::position(rest / Y::SIZE, tile_x);
-            const bool is_used = (unsigned)(y - tile_y) < Y::SIZE && (unsigned)(x - tile_x) < X::SIZE && rest < X::WIDTH * Y::SIZE;
-            offsets[n] = ArrayY::place(is_used ? y : 0) * down + ArrayX::place(is_used ? x : 0) * along;
+            const int y = rest < 0 ? Y::position(at / X::SIZE, tile_y) : tile_y + rest / COLUMNS;
+            const int x = rest < 0 ? tile_x + at % X::SIZE : X::position(rest % COLUMNS, tile_x);
+            is_used[n] = (unsigned)(y - tile_y) < Y::SIZE && (unsigned)(x - tile_x) < X::SIZE && rest < X::WIDTH * Y::SIZE;
+            offsets[n] = ArrayY::place(y) * down + ArrayX::place(x) * along;
         }
     }
 
@@ -161,13 +162,14 @@ template <class T, class Y, class X, int SHARE, int THREADS, int PLANES> struct 
 
     __device__ void fetch(int z, const char* from) const {
 #pragma unroll
-        for (int n = 0; n < SHARE; ++n) copy_ahead<T>((char*)(plane(z) + threadIdx.x + n * THREADS), from + offsets[n]);
+        for (int n = 0; n < SHARE; ++n)
+            if (is_used[n]) copy_ahead<T>((char*)(plane(z) + threadIdx.x + n * THREADS), from + offsets[n]);
     }
 
     // Where a thread's first row would lie if it were a ghost row, and where it meets the first column.
     __device__ const T* rows(int z, int y, int in_x) const { return plane(z) + whole(Y::place(y) * X::SIZE + in_x); }
     // Loads of several rows at once would have to be moved into place.
-    __device__ const volatile T* columns(int z, int in_y) const { return plane(z) + whole(IN_ROWS + in_y); }
+    __device__ const volatile T* columns(int z, int in_y) const { return plane(z) + whole(IN_ROWS + in_y * COLUMNS); }
 };
 
 // The value of the thread that is DISTANCE further on in the warp. Those at its ends get any value.

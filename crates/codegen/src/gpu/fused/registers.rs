@@ -133,7 +133,7 @@ impl Round<'_> {
                 linear(places.into_iter().zip(strides), origin)
             }
             Zone::Inner | Zone::Rim => {
-                let places = [&format!("(long long)({z})"), "near_y", "near_x"];
+                let places = [&format!("(long long)({z})"), "(long long)y", "(long long)x"];
                 let first = linear(places.into_iter().zip(strides), origin);
                 return plus(&format!("{array} + whole({first})"), row * strides[1]);
             }
