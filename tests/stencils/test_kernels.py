@@ -118,15 +118,9 @@ def test_an_option_that_cannot_be_honoured_is_refused(options, message):
         ps.create_kernel(RULE, **options)
 
 
-def special(field_type):
-    return ps.fields("special: float64[1D]", field_type=field_type).center
-
-
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (special(ps.FieldType.BUFFER), "'special'.*buffer"),
-        (special(ps.FieldType.STAGGERED), "'special'.*staggered"),
         (sp.I * w, "is real, but is given a complex value"),
         (src[0] / 0, "divides by a constant zero"),
         (sp.gamma(w), "cannot compute gamma"),

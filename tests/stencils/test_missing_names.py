@@ -24,6 +24,8 @@ def is_unexplained(statement, **names):
         exec(statement, names | {"import_module": importlib.import_module})
     except (AttributeError, ImportError) as error:
         return not any(remedy in str(error) for remedy in REMEDIES.values())
+    except ValueError:  # It is there, but for another kind of field.
+        pass
     return False
 
 
@@ -83,17 +85,14 @@ def test_every_option_is_known(peer):
 @pytest.mark.parametrize(
     "statement, message",
     [
-        (
-            "ps.create_staggered_kernel",
-            "no create_staggered_kernel. Use a field with one component",
-        ),
+        ("ps.Staggering.Edge2D", "no Staggering.Edge2D. Use Staggering.D2Q5"),
         ("from kernroof.stencils import TimeLoop", "kernel.iterate"),
         ("import kernroof.stencils.astnodes", "no syntax tree"),
         ("from kernroof.stencils.gpucuda.indexing import BlockIndexing", "arrays that are on"),
         ("from kernroof.stencils.typing import CastFunc", "Use tcast"),
-        ("from kernroof.stencils.fd import FVM1stOrder", "flux form"),
+        ("from kernroof.stencils.fd import discretize_divergence", "flux form"),
         ("from kernroof.stencils.slicing import normalise_slice", "mean 'normalize_slice'"),
-        ("ps.Target.HIP", "Target.GPU"),
+        ("ps.Target.OPENCL", "Target.GPU"),
         ("ps.create_kernal", "Did you mean 'create_kernel'"),
     ],
 )
@@ -104,8 +103,9 @@ def test_the_error_says_what_to_use(statement, message):
 
 def test_pystencils_paths_lead_to_the_same_objects():
     from kernroof.stencils.fd.derivative import Diff
-    from kernroof.stencils.field import Field
     from kernroof.stencils.sympyextensions.integer_functions import int_div
+
+    from kernroof.stencils.field import Field
 
     assert (Diff, Field, int_div) == (ps.fd.Diff, ps.Field, ps.int_div)
     for path in ALIASES:

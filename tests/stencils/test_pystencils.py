@@ -82,7 +82,7 @@ def test_targets_are_read(real):
     rule = real.Assignment(real.fields("a")(), 1)
     for name in ("CPU", "CurrentCPU", "X86_AVX512", "GPU", "CUDA"):
         kernel = ps.create_kernel(rule, target=real.Target[name], ghost_layers=real.AUTO)
-        assert kernel.target is ps.Target[name]
+        assert kernel.target is (ps.Target.CPU if ps.Target[name].is_cpu() else ps.Target.GPU)
     for name in ("HIP", "SYCL"):
         with pytest.raises(ps.KernelConstraintsError, match=name):
             ps.create_kernel(rule, target=real.Target[name])

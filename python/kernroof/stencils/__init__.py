@@ -52,9 +52,14 @@ from kernroof.stencils._reductions import (
     MaxReductionAssignment,
     MinReductionAssignment,
     MulReductionAssignment,
+    ReductionOp,
+    SubReductionAssignment,
+    reduction_assignment,
 )
 from kernroof.stencils._space import AUTO, make_slice
+from kernroof.stencils._staggered_kernel import create_staggered_kernel
 from kernroof.stencils._symbols import (
+    DEFAULTS,
     SymbolCreator,
     TypedSymbol,
     step_,
@@ -74,6 +79,7 @@ from kernroof.stencils._tables import table
 
 __all__ = [
     "AUTO",
+    "DEFAULTS",
     "AddAugmentedAssignment",
     "AddReductionAssignment",
     "Assignment",
@@ -95,8 +101,13 @@ __all__ = [
     "MulReductionAssignment",
     "Program",
     "Record",
+    "ReductionOp",
     "Series",
+    "StaggeredField",
+    "StaggeredFieldAccess",
+    "Staggering",
     "SubAugmentedAssignment",
+    "SubReductionAssignment",
     "SymbolCreator",
     "Target",
     "TypedSymbol",
@@ -112,6 +123,7 @@ __all__ = [
     "create_data_handling",
     "create_kernel",
     "create_numeric_type",
+    "create_staggered_kernel",
     "create_type",
     "datahandling",
     "div_ceil",
@@ -119,6 +131,7 @@ __all__ = [
     "fields",
     "flow",
     "get_code_str",
+    "grids",
     "index_t",
     "inspect",
     "install",
@@ -133,6 +146,7 @@ __all__ = [
     "make_slice",
     "numeric_t",
     "random",
+    "reduction_assignment",
     "round_to_multiple_towards_zero",
     "show_code",
     "simp",
@@ -164,6 +178,9 @@ _LAZY = {
     "Program": "_program",
     "Record": "_points",
     "Series": "_stages",
+    "StaggeredField": "grids",
+    "StaggeredFieldAccess": "grids",
+    "Staggering": "grids",
     "assignment_from_stencil": "stencil",
     "create_data_handling": "datahandling",
     "install": "_install",
@@ -172,17 +189,28 @@ _LAZY = {
 }
 
 _missing.explain_attributes(
-    AssignmentCollection, CreateKernelConfig, Field, Field.Access, Kernel, Target
+    AssignmentCollection, CreateKernelConfig, Field, Field.Access, FieldType, Kernel, Target
 )
 
 if TYPE_CHECKING:
-    from kernroof.stencils import boundaries, datahandling, fd, flow, random, simp, slicing, stencil
+    from kernroof.stencils import (
+        boundaries,
+        datahandling,
+        fd,
+        flow,
+        grids,
+        random,
+        simp,
+        slicing,
+        stencil,
+    )
     from kernroof.stencils._decorator import kernel, kernel_config
     from kernroof.stencils._install import install
     from kernroof.stencils._points import Inject, Record
     from kernroof.stencils._program import Program
     from kernroof.stencils._stages import Series
     from kernroof.stencils.datahandling import create_data_handling
+    from kernroof.stencils.grids import StaggeredField, StaggeredFieldAccess, Staggering
     from kernroof.stencils.stencil import assignment_from_stencil
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -9,16 +9,10 @@ from kernroof._native import KernelConstraintsError
 from kernroof.stencils import _region
 from kernroof.stencils._config import Settings
 from kernroof.stencils._dtypes import StructType, concrete_name, create_type
-from kernroof.stencils._unsupported import Unsupported
 
-_ROLE_OF_FIELD_TYPE = {"GENERIC": "grid", "INDEXED": "list", "CUSTOM": "free"}
+_ROLE_OF_FIELD_TYPE = {"INDEXED": "list", "CUSTOM": "free"}
 ON_THE_GRID = ("grid", "region")
 """The roles of the fields whose elements belong to cells."""
-_FEATURE_OF_FIELD_TYPE = {
-    "BUFFER": Unsupported.BUFFERS,
-    "STAGGERED": Unsupported.STAGGERED_FIELDS,
-    "STAGGERED_FLUX": Unsupported.STAGGERED_FIELDS,
-}
 
 # A field's name, and a member or else "".
 Key = tuple[str, str]
@@ -72,11 +66,9 @@ class Arrays:
 
     def _role(self, field: Any) -> str:
         kind = field.field_type.name
-        if kind in _FEATURE_OF_FIELD_TYPE:
-            raise _FEATURE_OF_FIELD_TYPE[kind].error(f"the field {field.name!r}")
         if getattr(field, "region", None):
             return "region"
-        return "list" if field.name in self._lists else _ROLE_OF_FIELD_TYPE[kind]
+        return "list" if field.name in self._lists else _ROLE_OF_FIELD_TYPE.get(kind, "grid")
 
     def _entry(self, field: Any, member: str) -> dict[str, Any]:
         dtype, shape, strides = create_type(field.dtype), _fixed(field.shape), _fixed(field.strides)

@@ -7,6 +7,7 @@ that an option was not given.
 import copy
 import dataclasses
 import difflib
+import importlib
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,16 +23,45 @@ class Target(Enum):
     """Where a kernel must run. Every CPU name means this machine's CPU, with all that it offers."""
 
     CPU = "cpu"
-    GenericCPU = CurrentCPU = ARM_NEON = ARM_NEON_FP16 = ARM_SVE = CPU
-    X86_SSE = X86_AVX = X86_AVX512 = X86_AVX512_FP16 = CPU  # noqa: PIE796
+    GenericCPU = CurrentCPU = CPU
+    X86_SSE, X86_AVX, X86_AVX512, X86_AVX512_FP16 = "sse", "avx", "avx512", "avx512_fp16"
+    ARM_NEON, ARM_NEON_FP16, ARM_SVE = "neon", "neon_fp16", "sve"
     GPU = "gpu"
     CUDA = CurrentGPU = GPU
+    # Scripts compare with these, and kernels refuse them.
+    HIP, SYCL = "hip", "sycl"
 
     def is_cpu(self) -> bool:
-        return self is Target.CPU
+        return self is Target.CPU or self.is_vector_cpu()
+
+    def is_vector_cpu(self) -> bool:
+        """Whether it names an instruction set. Kernels use vectors on any CPU target."""
+        return self.name.startswith(("X86", "ARM"))
 
     def is_gpu(self) -> bool:
-        return self is Target.GPU
+        return self in (Target.GPU, Target.HIP)
+
+    @staticmethod
+    def auto_cpu() -> "Target":
+        return Target.CPU
+
+    @staticmethod
+    def auto_gpu() -> "Target":
+        return Target.GPU
+
+    @staticmethod
+    def available_vector_cpu_targets() -> tuple["Target", ...]:
+        """None, since they would all give the kernel of `CPU`."""
+        return ()
+
+    @staticmethod
+    def available_targets() -> tuple["Target", ...]:
+        """The CPU, and the GPU if CuPy finds one."""
+        try:
+            gpus = importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+        except (ImportError, RuntimeError):
+            gpus = 0
+        return (Target.CPU, Target.GPU) if gpus else (Target.CPU,)
 
 
 @dataclass(slots=True)
@@ -117,6 +147,13 @@ class CreateKernelConfig:
     omp_single_loop: Any = None
     sycl: Any = None
     use_auto_for_assignments: Any = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_type = name == "default_dtype" and value is not None
+        object.__setattr__(self, name, create_type(value) if is_type else value)
+
+    def get_target(self) -> Any:
+        return Target.CPU if self.target is None else self.target
 
     def copy(self) -> "CreateKernelConfig":
         """A copy that shares no options with this one."""
@@ -207,8 +244,8 @@ def _target(target: Any) -> Target | None:
         return None
     name = str(getattr(target, "name", target)).lstrip("_").lower()
     for known, member in Target.__members__.items():
-        if known.lower() == name:
-            return member
+        if known.lower() == name and (member.is_cpu() or member is Target.GPU):
+            return Target.CPU if member.is_cpu() else member
     raise KernelConstraintsError(
         f"kernroof does not support the target {target}. Use Target.CPU or Target.GPU (CUDA), "
         "or name none to run where the arrays are."

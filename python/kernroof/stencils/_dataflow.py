@@ -35,7 +35,7 @@ def renamed(expr: Any, names: Mapping[sp.Symbol, sp.Symbol]) -> Any:
         return expr
     moved = {}
     for access in expr.atoms(sp.Symbol):
-        if subscript_symbols([access]) & names.keys():
+        if access not in names and subscript_symbols([access]) & names.keys():
             offsets, index = (
                 [renamed(p, names) for p in ps] for ps in (access.offsets, access.index)
             )
@@ -43,7 +43,7 @@ def renamed(expr: Any, names: Mapping[sp.Symbol, sp.Symbol]) -> Any:
             moved[access] = (
                 field.absolute_access(tuple(offsets), tuple(index))
                 if is_absolute
-                else field[tuple(offsets)].at_index(*index)
+                else field.center.get_shifted(*offsets).at_index(*index)
             )
     return expr.xreplace({**names, **moved})
 
@@ -66,15 +66,15 @@ def map_right_sides(function: Callable[[Any], Any], thing: Any) -> Any:
 class NumberedSymbols:
     """xi_0, xi_1 and so on. Unlike a generator, it can be copied and pickled."""
 
-    def __init__(self) -> None:
-        self._count = 0
+    def __init__(self, symbol: str = "xi") -> None:
+        self._prefix, self._count = symbol, 0
 
     def __iter__(self) -> "NumberedSymbols":
         return self
 
     def __next__(self) -> sp.Symbol:
         self._count += 1
-        return sp.Symbol(f"xi_{self._count - 1}")
+        return sp.Symbol(f"{self._prefix}_{self._count - 1}")
 
 
 def fresh_symbols(

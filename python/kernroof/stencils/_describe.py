@@ -14,7 +14,7 @@ from typing import Any
 import sympy as sp
 
 from kernroof._native import KernelConstraintsError
-from kernroof.stencils import _operations, _philox, _space
+from kernroof.stencils import _lowering, _operations, _philox, _space
 from kernroof.stencils._arrays import ON_THE_GRID, Arrays, member_of
 from kernroof.stencils._complex import ComplexNames
 from kernroof.stencils._complex_nodes import ComplexNodes, is_complex
@@ -22,7 +22,7 @@ from kernroof.stencils._config import Settings
 from kernroof.stencils._dtypes import PART_OF, computed_name, concrete_name, create_type
 from kernroof.stencils._field import SHAPE_PREFIX, STRIDE_PREFIX
 from kernroof.stencils._operations import Node
-from kernroof.stencils._reductions import is_reduction, kind_of
+from kernroof.stencils._reductions import as_commutative, is_reduction, kind_of
 from kernroof.stencils._symbols import COORDINATES, step_
 from kernroof.stencils._tables import Tables, is_lookup
 
@@ -50,11 +50,16 @@ def _without_collections() -> Iterator[None]:
 @_without_collections()
 def describe(assignments: Sequence[Any], settings: Settings) -> tuple[str, dict[str, Any]]:
     """The kernel as JSON, and its fields by name."""
-    tables = Tables([_philox.with_own_numbers(assignment) for assignment in assignments])
+    given = [as_commutative(_philox.with_own_numbers(assignment)) for assignment in assignments]
+    tables = Tables(given)
     assignments = tables.assignments
     sides = [side for assignment in assignments for side in _sides(assignment)]
     walk = _walk(sides, tables)
-    arrays = Arrays(_accesses_in(walk), _axes_in(walk), settings)
+    accesses = _accesses_in(walk)
+    if lowered := _lowering.lowered(given, accesses, settings):
+        text, fields = describe(*lowered)
+        return text, fields | {access.field.name: access.field for access in accesses}
+    arrays = Arrays(accesses, _axes_in(walk), settings)
     translator = _Translator(arrays, tables, settings.default_dtype)
     translator.translate(walk, assignments)
     text = json.dumps(

@@ -37,6 +37,11 @@ class ScalarType:
     def numpy_dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self.name)
 
+    @property
+    def width(self) -> int:
+        """In bits."""
+        return 8 * self.numpy_dtype.itemsize
+
     def __repr__(self) -> str:
         return self.name
 

@@ -12,6 +12,7 @@ import sympy as sp
 
 from kernroof.stencils import _layout, _region
 from kernroof.stencils._dtypes import DynamicType, StructType, assumptions, create_type
+from kernroof.stencils._faces import Faces
 from kernroof.stencils._layout import Layout
 from kernroof.stencils._symbols import TypedSymbol
 
@@ -24,7 +25,7 @@ _DIRECTIONS = {"E": (0, 1), "W": (0, -1), "N": (1, 1), "S": (1, -1), "T": (2, 1)
 
 class FieldType(Enum):
     """The role of a field: GENERIC has the grid's shape, INDEXED that of an index list, and CUSTOM
-    its own. Kernels take no others."""
+    its own. A BUFFER has an element for each visited cell, and the staggered ones hold faces."""
 
     GENERIC = 0
     INDEXED = 1
@@ -32,6 +33,10 @@ class FieldType(Enum):
     CUSTOM = 3
     STAGGERED = 4
     STAGGERED_FLUX = 5
+
+    @staticmethod
+    def is_generic(field: Any) -> bool:
+        return bool(field.field_type.name == "GENERIC")
 
 
 class Access(TypedSymbol):
@@ -79,12 +84,12 @@ class Access(TypedSymbol):
 
     def at_index(self, *index: Any) -> "Access":
         """Another component of the same cell."""
-        return Access(self.field, self.offsets, index, self.is_absolute_access)
+        return type(self)(self.field, self.offsets, index, self.is_absolute_access)
 
     def get_shifted(self, *shift: Any) -> "Access":
         """The same component, further by one distance for each axis."""
         moved = map(operator.add, self.offsets, _checked_offsets(self.field, shift))
-        return Access(self.field, moved, self.index, self.is_absolute_access)
+        return type(self)(self.field, moved, self.index, self.is_absolute_access)
 
     def neighbor(self, coord_id: int, offset: Any) -> "Access":
         """The same component, further by `offset` along one axis."""
@@ -110,7 +115,7 @@ class Access(TypedSymbol):
 _Access = Access
 
 
-class Field:
+class Field(Faces):
     """An array in a kernel: spatial axes first, then the axes of each cell's components.
 
     `shape` and `strides` (in elements) hold an integer where the array must have that value, and
@@ -118,7 +123,7 @@ class Field:
     `region` has a slice for each spatial axis if the array covers only that part of the grid.
     """
 
-    Access = _Access
+    Access: type[_Access] = _Access
     region: tuple[slice, ...] | None = None
 
     # Without this, `__getitem__` makes SymPy take a field for a sequence.
@@ -261,6 +266,10 @@ class Field:
     def has_fixed_index_shape(self) -> bool:
         return all(isinstance(size, int) for size in self.index_shape)
 
+    @property
+    def itemsize(self) -> int | None:
+        return None if isinstance(self.dtype, DynamicType) else self.dtype.numpy_dtype.itemsize
+
     def values_per_cell(self) -> Any:
         """The number of components."""
         return math.prod(self.index_shape)
@@ -270,7 +279,7 @@ class Field:
             offsets = _offsets_of_direction(self, offsets)
         elif not sp.utilities.iterables.iterable(offsets):
             offsets = (offsets,)
-        return Access(self, offsets)
+        return self.Access(self, offsets)
 
     def __call__(self, *index: Any) -> _Access:
         return self.center(*index)

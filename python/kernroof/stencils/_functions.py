@@ -1,5 +1,6 @@
 """Functions that SymPy lacks. Their class names are what the translation looks up."""
 
+from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
@@ -25,16 +26,32 @@ class int_rem(_OfTwoIntegers):
     """The remainder of `int_div`, which has the sign of `a`."""
 
 
-class div_ceil(_OfTwoIntegers):
+class _Rounding(_OfTwoIntegers):
+    """Of two numbers, it is a number."""
+
+    exact: Callable[[sp.Integer, sp.Integer], sp.Expr]
+
+    @classmethod
+    def eval(cls, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
+        return cls.exact(a, b) if a.is_Integer and b.is_Integer and b != 0 else None
+
+
+class div_ceil(_Rounding):
     """`a / b` rounded up."""
 
+    exact = staticmethod(lambda a, b: sp.ceiling(a / b))
 
-class ceil_to_multiple(_OfTwoIntegers):
+
+class ceil_to_multiple(_Rounding):
     """`div_ceil(a, b) * b`."""
 
+    exact = staticmethod(lambda a, b: sp.ceiling(a / b) * b)
 
-class round_to_multiple_towards_zero(_OfTwoIntegers):
+
+class round_to_multiple_towards_zero(_Rounding):
     """`int_div(a, b) * b`."""
+
+    exact = staticmethod(lambda a, b: int(a / b) * b)
 
 
 class bitwise_and(_OfTwoIntegers):

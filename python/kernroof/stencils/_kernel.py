@@ -42,7 +42,8 @@ class Kernel:
 
     def _compiled_as(self, kind: type[_Compiled]) -> _Compiled:
         description, target, threads, trusts_lists, _ = self._arguments
-        compiled = kind(description, target.value if target else None, threads, trusts_lists)
+        device: Any = target.value if target else None
+        compiled = kind(description, device, threads, trusts_lists)
         compiled.kernel = self
         return compiled
 

@@ -29,7 +29,7 @@ def explainer(
         if lazy and name in lazy:
             namespace[name] = getattr(importlib.import_module(f"{_ROOT}.{lazy[name]}"), name)
             return namespace[name]
-        if name.startswith("_"):
+        if name.startswith("_") and name not in REMEDIES:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         submodule = f"{module}.{name}"
         if _target_of(submodule) or (name.isidentifier() and PathFinder.find_spec(submodule, path)):

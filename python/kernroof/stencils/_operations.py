@@ -8,7 +8,6 @@ from sympy.codegen import cfunctions
 from sympy.core.function import AppliedUndef
 
 from kernroof._native import KernelConstraintsError
-from kernroof.stencils._unsupported import Unsupported
 
 Node = int
 
@@ -223,7 +222,10 @@ def _refusal(expr: sp.Basic) -> KernelConstraintsError:
             "by fd.Discretization2ndOrder(dx, dt)(expr)."
         )
     if name == "ConditionalFieldAccess":
-        return Unsupported.CONDITIONAL_ACCESSES.error(name)
+        return KernelConstraintsError(
+            "a kernel cannot compute pystencils' ConditionalFieldAccess. Use kernroof's, from "
+            "kernroof.stencils.sympyextensions, or give the array ghost layers and use Piecewise."
+        )
     if isinstance(expr, AppliedUndef) and hasattr(expr, "state"):
         return KernelConstraintsError(
             f"the random numbers {name} stand inside an expression. Keep the assignment that "

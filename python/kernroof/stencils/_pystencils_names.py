@@ -6,26 +6,30 @@ from collections.abc import Iterable
 # Each of kernroof's modules, with "" for the top, and pystencils' other paths to its names.
 _PATHS = {
     "": """assignment bit_masks codegen codegen.config codegen.driver codegen.errors codegen.kernel
-        codegen.target config data_types display_utils enums field inspection integer_functions
+        codegen.target config data_types defaults display_utils enums inspection integer_functions
         kernel_decorator kernelcreation spatial_coordinates sympyextensions.bit_masks
         sympyextensions.integer_functions sympyextensions.reduction sympyextensions.typed_sympy
         types typing""",
     "datahandling": "datahandling.datahandling_interface datahandling.serial_datahandling",
-    "fd": "fd.derivative fd.finitedifferences fd.spatial",
+    "fd": "fd.derivative fd.finitedifferences fd.finitevolumes fd.spatial",
+    "grids": "grids.patch grids.patch_data grids.staggered_field grids.tensor_field",
     "simp": """simp.assignment_collection simp.simplifications simp.simplificationstrategy
         simp.subexpression_insertion""",
-    "sympyextensions": "sympyextensions.math",
+    "sympyextensions": "sympyextensions.astnodes sympyextensions.math",
 }
 ALIASES = {path: target for target, paths in _PATHS.items() for path in paths.split()}
 
 # Each remedy, and the names that it is for. A module's remedy also holds for the names in it.
 _NAMES = {
-    "Use a field with one component for each face, or write the flux form "
-    "fd.Diff(k * fd.Diff(f, 0), 0), which is discretized at the faces.": """
-        create_staggered_kernel StaggeredField StaggeredFieldAccess Staggering FVM1stOrder VOF
-        finitevolumes discretize_spatial_staggered discretize_staggered discretize_divergence
-        FiniteDifferenceStaggeredStencilDerivation Field.staggered_access Field.staggered_stencil
-        Field.staggered_stencil_name Field.staggered_vector_access""",
+    "Use fd.FVM1stOrder, or write the flux form fd.Diff(k * fd.Diff(f, 0), 0), which is "
+    "discretized at the faces.": """
+        discretize_staggered discretize_divergence FiniteDifferenceStaggeredStencilDerivation""",
+    "Use Staggering.D2Q5, D2Q9, D3Q7 or D3Q27. The array then has the grid's shape, and a first "
+    "component that is not used.": """
+        Staggering.Edge2D Staggering.Corner2D Staggering.Face3D Staggering.Corner3D""",
+    "Compare field.field_type with a member of FieldType.": """
+        FieldType.is_buffer FieldType.is_custom FieldType.is_indexed FieldType.is_staggered
+        FieldType.is_staggered_flux""",
     "Use fd.discretize_spatial with accuracy= or stencil=, or sympy.finite_diff_weights.": """
         fd fd.derivation FiniteDifferenceStencilDerivation""",
     "Use sympy_cse. kernroof's compiler folds constants and orders sums by itself.": """
@@ -34,13 +38,15 @@ _NAMES = {
     "Use plain division and sympy.sqrt. kernroof has no approximate arithmetic.": """
         fast_approximation fast_division fast_sqrt fast_inv_sqrt""",
     "Use a field access, or a look-up table.": "pointers mem_acc AddressOf",
-    "Give the array ghost layers, so that every access is inside it, and use Piecewise.": """
-        ConditionalFieldAccess""",
+    "Use kernroof.__version__, which does not follow pystencils' numbers.": "__version__",
+    "Substitute in the expressions before they go into the block.": "EquationsBlock.subs",
     "Use tcast.": "CastFunc cast_func",
     "Use create_kernel, with index_field= for a list of cells.": """
         create_indexed_kernel create_domain_kernel""",
-    "Use flow.block, flow.operator and flow.tie, with sympy.Piecewise for cases.": "flow",
-    "Use fields() for the symbols, and create_data_handling for the arrays.": "grids field",
+    "Use flow.block, flow.cases, flow.subgraph, flow.tie and flow.operator.": "flow",
+    "Use fields() or grids.TensorField for the symbols, and create_data_handling or "
+    "grids.PatchData for the arrays.": "grids field",
+    "Use plot.scalar_field, or the VTK writers of a data handling.": "PatchData.viz",
     "Use create_kernel(...).compile(). kernroof has one compiler for each device, and CC "
     "chooses the C compiler.": """
         jit no_jit cpu backend backends codegen kernelcreation kernel_wrapper include
@@ -54,20 +60,19 @@ _NAMES = {
     "Use kernel.parameters.": "Kernel.fields_accessed Kernel.get_fields Kernel.get_parameters",
     "Use sympy.dotprint for an expression, and show_code for a kernel.": "to_dot",
     "Use Target.CPU or Target.GPU (CUDA), or name no target to run where the arrays are.": """
-        Backend enums opencl Target.HIP Target.SYCL Target.OPENCL""",
+        Backend enums opencl Target.OPENCL Target.default_vector_lanes Target.is_automatic""",
     "Use create_type, or name a dtype as text or as a NumPy type.": "types typing data_types",
     "Read or set the option as an attribute, or pass it to create_kernel as a keyword.": """
-        config CreateKernelConfig.get_option CreateKernelConfig.get_target
+        config CreateKernelConfig.get_option
         CreateKernelConfig.is_option_set CreateKernelConfig.override
         CreateKernelConfig.validate_default_dtype CreateKernelConfig.validate_index_field
         CreateKernelConfig.validate_index_type""",
-    "Use x_, y_ and z_ for the coordinates, and default_dtype= for the type.": "DEFAULTS defaults",
+    "Use x_, y_ and z_ for the coordinates, and default_dtype= for the type.": "defaults",
     "Compute positions from x_vector and x_staggered_vector.": """
         Field.index_to_physical Field.physical_to_index Field.physical_coordinates
         Field.physical_coordinates_staggered Field.set_coordinate_origin_to_field_center
         Field.coordinate_origin Field.coordinate_transform""",
     "Compare or hash the field itself.": "Field.hashable_contents",
-    "Use field.dtype.numpy_dtype.itemsize.": "Field.itemsize",
     "Use access.offsets, and stencil.offset_to_direction_string for a name.": """
         Access.required_ghost_layers Access.nr_of_coordinates Access.offset_name
         Access.indirect_addressing_fields Access.canonical Access.headers Access.reversed""",
@@ -89,7 +94,7 @@ _NAMES = {
     "Use random.Philox.": "random rng sympyextensions.random",
     "Use plot.scalar_field, or matplotlib itself.": "plot",
     "Use make_slice, and index the array.": "slicing",
-    "Use assignment_from_stencil, or the functions of stencil.": "convolve stencils",
+    "Use assignment_from_stencil, or the functions of stencil.": "stencils",
     "Use kernel or kernel_config.": "kernel_decorator",
     "Use Assignment or AddAugmentedAssignment, which print with str and sympy.latex.": "assignment",
     "Use Python's standard library, NumPy or SymPy.": "utils",

@@ -3,10 +3,12 @@
 from enum import Enum
 from typing import Any, ClassVar
 
+import numpy as np
 import sympy as sp
 from sympy.codegen import ast
 
 from kernroof._native import KernelConstraintsError
+from kernroof.stencils._dtypes import DynamicType, concrete_name
 from kernroof.stencils._symbols import COORDINATES
 
 
@@ -14,6 +16,7 @@ class ReductionOp(Enum):
     """How terms are combined."""
 
     Add = "+"
+    Sub = "-"
     Mul = "*"
     Min = "min"
     Max = "max"
@@ -44,7 +47,7 @@ class ReductionAssignment(ast.AssignmentBase):
         return f"{printer.doprint(self.lhs)} {self.op} {printer.doprint(self.rhs)}"
 
     def _latex(self, printer: Any) -> str:
-        arrow = rf"\xleftarrow{{\mathrm{{{_KINDS[self.reduction_op.value]}}}}}"
+        arrow = rf"\xleftarrow{{\mathrm{{{_KINDS.get(self.reduction_op.value, '-')}}}}}"
         return f"{printer.doprint(self.lhs)} {arrow} {printer.doprint(self.rhs)}"
 
 
@@ -52,6 +55,12 @@ class AddReductionAssignment(ReductionAssignment):
     """Adds `rhs` of every cell to `lhs`."""
 
     reduction_op = ReductionOp.Add
+
+
+class SubReductionAssignment(ReductionAssignment):
+    """Subtracts `rhs` of every cell from `lhs`."""
+
+    reduction_op = ReductionOp.Sub
 
 
 class MulReductionAssignment(ReductionAssignment):
@@ -72,6 +81,31 @@ class MaxReductionAssignment(ReductionAssignment):
     reduction_op = ReductionOp.Max
 
 
+REDUCTIONS = {kind.reduction_op.value: kind for kind in ReductionAssignment.__subclasses__()}
+
+
+def reduction_assignment(lhs: Any, op: Any, rhs: Any) -> Any:
+    """The assignment for a `ReductionOp`, or for its value, such as "+"."""
+    if not hasattr(lhs, "dtype"):
+        raise TypeError(f"the result {lhs} needs a type. Make it a TypedSymbol.")
+    return REDUCTIONS[ReductionOp(getattr(op, "value", op)).value](lhs, rhs)
+
+
+def neutral(operator: str, result: Any) -> Any:
+    """The term that leaves the symbol `result` as it is."""
+    if operator in ("min", "max") and result.is_integer:
+        limits = np.iinfo(concrete_name(getattr(result, "dtype", DynamicType.INDEX_TYPE)) or int)
+        return limits.max if operator == "min" else limits.min
+    return {"+": 0, "-": 0, "*": 1, "min": np.inf, "max": -np.inf}[operator]
+
+
+def as_commutative(assignment: Any) -> Any:
+    """The assignment, or a sum of the negated terms if it subtracts them."""
+    if is_reduction(assignment) and assignment.reduction_op.value == "-":
+        return AddReductionAssignment(assignment.lhs, -assignment.rhs)
+    return assignment
+
+
 def is_reduction(assignment: Any) -> bool:
     """Whether it is one of these, or of pystencils'."""
     return hasattr(assignment, "reduction_op")
@@ -88,6 +122,6 @@ def kind_of(reduction: Any) -> str:
     if operator not in _KINDS:
         raise KernelConstraintsError(
             f"the reduction into {result} uses {operator!r}, but only sums, products, minima and "
-            "maxima are independent of the order of cells. Negate or invert the terms."
+            "maxima are independent of the order of cells. Invert the terms."
         )
     return _KINDS[operator]

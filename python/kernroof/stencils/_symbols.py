@@ -70,9 +70,16 @@ class SymbolCreator:
 
 
 class TypeCast(sp.Expr):
-    """An expression converted to a numeric type. `tcast` makes one."""
+    """`expr` converted to `dtype`. A float becomes an integer by truncating and saturating."""
 
     is_commutative = True
+
+    def __new__(cls, expr: Any, dtype: Any) -> Any:
+        expr = sp.sympify(expr, strict=True)
+        name = dtype.name if isinstance(dtype, Str) else str(create_type(dtype))
+        if name != "bool":
+            return super().__new__(cls, expr, Str(name))
+        return sp.Ne(expr, 0) if isinstance(expr, sp.Expr) else expr
 
     @property
     def dtype(self) -> Dtype:
@@ -84,16 +91,41 @@ class TypeCast(sp.Expr):
     def _eval_is_integer(self) -> bool | None:
         return assumptions(self.dtype).get("integer")
 
+    def _eval_is_extended_nonnegative(self) -> bool | None:
+        return assumptions(self.dtype).get("nonnegative")
+
     def _sympystr(self, printer: Any) -> str:
         return f"tcast({printer.doprint(self.args[0])}, {self.dtype})"
 
     def _latex(self, printer: Any) -> str:
         return rf"\operatorname{{{self.dtype}}}\left({printer.doprint(self.args[0])}\right)"
 
+    @staticmethod
+    def as_numeric(expr: Any) -> Any:
+        """`expr` in the kernel's default dtype."""
+        return TypeCast(expr, DynamicType.NUMERIC_TYPE)
 
-def tcast(expr: Any, dtype: Any) -> sp.Basic:
-    """`expr` converted to `dtype`. A float becomes an integer by truncating and saturating."""
-    expr, name = sp.sympify(expr, strict=True), str(create_type(dtype))
-    if name != "bool":
-        return TypeCast(expr, Str(name))
-    return sp.Ne(expr, 0) if isinstance(expr, sp.Expr) else expr
+    @staticmethod
+    def as_index(expr: Any) -> Any:
+        """`expr` in the type of the coordinates."""
+        return TypeCast(expr, DynamicType.INDEX_TYPE)
+
+    @staticmethod
+    def auto(expr: Any) -> Any:
+        """`expr` itself, since a kernel converts an operand to the type that it is needed in."""
+        return sp.sympify(expr, strict=True)
+
+
+tcast = TypeCast
+
+
+class DEFAULTS:
+    """pystencils' names for the coordinates, and for the entries of an index list."""
+
+    spatial_counters = COORDINATES
+    spatial_counter_names = tuple(coordinate.name for coordinate in COORDINATES)
+    index_struct_coordinate_names = ("x", "y", "z")
+
+    @staticmethod
+    def index_struct(index_dtype: Any, dim: int) -> Dtype:
+        return create_type([(name, str(create_type(index_dtype))) for name in "xyz"[:dim]])

@@ -185,8 +185,11 @@ def assignment_from_stencil(
     return Assignment(target, factor * sp.Add(*terms))
 
 
-def plot_expression(expr: Any, **kwargs: Any) -> None:
-    """Draws the weights of an expression that is linear in one field."""
+def plot_expression(expr: Any, matrix_form: bool = False, **kwargs: Any) -> None:
+    """Draws the weights of an expression that is linear in one field.
+
+    `matrix_form` has no effect.
+    """
     # matplotlib is an extra.
     from kernroof.stencils._stencil_plots import plot
 

@@ -8,6 +8,7 @@ from kernroof._native import BoundKernel, Stage
 from kernroof.stencils._config import Target, _target
 from kernroof.stencils._field import Field
 from kernroof.stencils._kernel import CompiledKernel, Kernel, _kernel_of
+from kernroof.stencils._staggered_kernel import StaggeredKernel
 from kernroof.stencils.datahandling._arrays import NamedArrays
 from kernroof.stencils.datahandling._exchange import Synchronization
 from kernroof.stencils.datahandling._ranks import RankKernel
@@ -29,6 +30,8 @@ class Kernels(NamedArrays):
     def bind(self, kernel_function: Any, /, **fixed: Any) -> Callable[..., None]:
         """`run_kernel` with these arguments fixed, which is quicker to call. It follows swaps."""
         kernel = kernel_function
+        if isinstance(kernel, StaggeredKernel):
+            return StaggeredKernel.in_turn([self.bind(sweep, **fixed) for sweep in kernel])
         run: Callable[..., None]
         store, names = self._arrays_of(kernel, fixed)
         if self._world.size > 1:

@@ -34,17 +34,21 @@ from kernroof.stencils.fd._equations import (
 )
 from kernroof.stencils.fd._spatial import (
     discretize_spatial,
+    discretize_spatial_staggered,
     fd_stencils_isotropic,
     fd_stencils_standard,
 )
+from kernroof.stencils.fd._volumes import VOF, FVM1stOrder
 
 __all__ = [
+    "VOF",
     "Advection",
     "Diff",
     "DiffOperator",
     "Diffusion",
     "Discretization",
     "Discretization2ndOrder",
+    "FVM1stOrder",
     "Transient",
     "advection",
     "collect_diffs",
@@ -54,6 +58,7 @@ __all__ = [
     "diff_terms",
     "diffusion",
     "discretize_spatial",
+    "discretize_spatial_staggered",
     "evaluate_diffs",
     "expand_diff_full",
     "expand_diff_linear",

@@ -22,7 +22,6 @@ class Diff(sp.Expr):
     `superscript` is a further label, such as the order in a multi-scale expansion.
     """
 
-    is_commutative = True
     is_number = False
     _diff_wrt = True
 
@@ -33,6 +32,9 @@ class Diff(sp.Expr):
         if argument == 0:
             return sp.S.Zero
         return super().__new__(cls, argument, _label(target), _label(superscript))
+
+    def _eval_is_commutative(self) -> bool:
+        return bool(self.arg.is_commutative)
 
     @property
     def arg(self) -> sp.Expr:

@@ -44,6 +44,15 @@ def discretize_spatial(
     return map_right_sides(Grid(dx, stencil, accuracy, constants).discretize, expr)
 
 
+def discretize_spatial_staggered(expr: Any, dx: Any, stencil: Any = "standard") -> Any:
+    """`discretize_spatial`, with every plain symbol taken to be the same in all cells."""
+
+    def discretize(part: sp.Basic) -> sp.Basic:
+        return Grid(dx, stencil, constants=part.free_symbols).discretize(part)
+
+    return map_right_sides(discretize, expr)
+
+
 def fd_stencils_standard(indices: Sequence[int], dx: Any, fa: Any) -> sp.Expr:
     """The second-order central difference of the access `fa` along the axes `indices`."""
     return Grid(dx).derivative(fa, [_axis(index, fa) for index in indices], _CENTER)
@@ -95,10 +104,10 @@ class Grid:
     def discretize(self, expr: sp.Basic) -> sp.Basic:
         terms = diff_terms(expr)
         for term in terms:
-            self._check(term)
+            self.check(term)
         return expr.xreplace({term: self.value(term, _CENTER) for term in terms})
 
-    def _check(self, term: Diff) -> None:
+    def check(self, term: Diff) -> None:
         for nested in term.atoms(Diff):
             if _axis(nested.target, nested) >= len(self.spacings):
                 raise ValueError(f"dx={self.dx} has no spacing for the axis of {nested}")

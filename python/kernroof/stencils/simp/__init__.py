@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from kernroof.stencils import _missing
 from kernroof.stencils._collection import AssignmentCollection
+from kernroof.stencils._dataflow import NumberedSymbols as SymbolGen
 from kernroof.stencils._dataflow import sort_topologically as sort_assignments_topologically
 from kernroof.stencils.simp._extract import (
     add_subexpressions_for_divisions,
@@ -32,6 +33,7 @@ from kernroof.stencils.simp._strategy import (
 __all__ = [
     "AssignmentCollection",
     "SimplificationStrategy",
+    "SymbolGen",
     "add_subexpressions_for_divisions",
     "add_subexpressions_for_field_reads",
     "apply_on_all_subexpressions",

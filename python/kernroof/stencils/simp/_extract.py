@@ -14,7 +14,7 @@ from kernroof.stencils import _dataflow
 from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._collection import AssignmentCollection
 from kernroof.stencils._dataflow import fresh_symbols
-from kernroof.stencils._symbols import TypedSymbol
+from kernroof.stencils._symbols import TypedSymbol, tcast
 
 Definitions = Sequence[tuple[sp.Symbol, sp.Basic]]
 
@@ -146,7 +146,12 @@ def add_subexpressions_for_field_reads(
     def renamed(assignments: Sequence[Any]) -> list[Any]:
         return [_dataflow.with_rhs(a, a.rhs.xreplace(names)) for a in assignments]
 
-    loads = [Assignment(name, access) for access, name in names.items()]
+    if not names:
+        return ac
+    loads = [
+        Assignment(name, access if data_type is None else tcast(access, data_type))
+        for access, name in names.items()
+    ]
     temporaries = _dataflow.sort_topologically([*loads, *renamed(ac.subexpressions)])
     return ac.copy(renamed(ac.main_assignments), temporaries)
 
