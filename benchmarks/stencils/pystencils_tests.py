@@ -123,7 +123,8 @@ def reasons_to_leave_out(path: Path) -> Iterator[tuple[str, str | None]]:
 
 def notebook_as_script(path: Path) -> str:
     cells = json.loads(path.read_text("utf-8"))["cells"]
-    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    sources = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    code = "\n".join(source for source in sources if not source.startswith("%%"))
     return "is_test_run = True\n" + re.sub(r"(?m)^( *)[%!].*", r"\1pass", code)
 
 

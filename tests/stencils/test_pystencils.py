@@ -111,12 +111,8 @@ def test_helper_functions_are_read(real, device):
 def test_what_kernroof_lacks_is_named(real):
     a, b = real.fields("a, b: float64[1D]")
     guarded = real.sympyextensions.ConditionalFieldAccess(b[1], real.x_ > 3)
-    rules = {
-        "conditional accesses": real.Assignment(a(), guarded),
-    }
-    for message, rule in rules.items():
-        with pytest.raises(ps.KernelConstraintsError, match=message):
-            ps.create_kernel(rule)
+    with pytest.raises(ps.KernelConstraintsError, match="or give the array ghost layers"):
+        ps.create_kernel(real.Assignment(a(), guarded))
 
 
 def lattice_boltzmann_rule(lbmpy, stencil, method, **options):

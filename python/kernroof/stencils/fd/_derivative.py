@@ -192,13 +192,13 @@ def evaluate_diffs(expr: Any, var: sp.Symbol | None = None) -> Any:
 
 
 def replace_generic_laplacian(expr: Any, dim: int | None = None) -> Any:
-    """Writes `Diff(Diff(f))` as the sum of second derivatives along `dim` axes, or those of `f`."""
+    """Writes `Diff(Diff(f))` as the sum of second derivatives along the axes of `f`, or `dim`."""
 
     def replace(term: Diff) -> sp.Expr:
         inner = term.arg
         if not (isinstance(inner, Diff) and term.target == inner.target == UNLABELLED):
             return term
-        axes = dim or max((len(s.offsets) for s in accesses_in(inner)), default=0)
+        axes = max((len(s.offsets) for s in accesses_in(inner)), default=dim)
         if not axes:
             raise ValueError(f"{term} reads no field, so give the number of axes as dim=")
         return sp.Add(*(diff(inner.arg, axis, axis) for axis in range(axes)))
