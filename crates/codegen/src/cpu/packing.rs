@@ -8,13 +8,12 @@
 use kernroof_ir::{Access, LoopId, Variable};
 
 use super::components::Component;
-use super::function::open_loops;
 use super::lanes::Lanes;
 use super::pack::Pack;
 use super::schedule::{LINE_BYTES, Vectors};
 use super::strands::Strand;
 use crate::indexing;
-use crate::sweep::{Sweep, divide_up};
+use crate::sweep::{Sweep, divide_up, same_stream};
 use crate::writer::{Writer, emit, linear, plus};
 
 /// The bytes of a row that are enough for memory to see it as sequential.
@@ -33,7 +32,7 @@ pub(super) struct Packing {
 impl Packing {
     /// It has no packs unless the schedule asks for them, and some gain and fit.
     pub fn new(sweep: &Sweep, strand: &Strand, vectors: Vectors) -> Self {
-        if vectors.packed_bytes == 0 {
+        if vectors.packed_bytes == 0 || sweep.order.len() > 3 {
             return Self::default();
         }
         let mut loads = strand.loads(sweep);
@@ -123,13 +122,7 @@ impl Packing {
     }
 
     fn number_of(&self, sweep: &Sweep, load: &Access) -> Option<usize> {
-        let is_own = |Pack { origin, .. }: &Pack| {
-            let first = Component::of(sweep, load).first;
-            let mut axes = origin.subscripts.iter().zip(&first.subscripts);
-            let is_tiled = |(along, _)| self.loops.contains(&Some(along));
-            origin.array == load.array
-                && axes.all(|(a, b)| a == b || a.terms() == b.terms() && a.counters().any(is_tiled))
-        };
+        let is_own = |pack: &Pack| same_stream(&pack.origin, &Component::of(sweep, load).first);
         self.packs.iter().position(is_own)
     }
 
@@ -172,7 +165,7 @@ impl Packing {
 
     /// Opens the loops over tiles, planes and rows. Inside them, `width` is the number of cells in a row.
     pub fn open(&self, writer: &mut Writer, lanes: Lanes) {
-        let (sweep, [planes, rows, cells]) = (lanes.printer.sweep, self.loops);
+        let [planes, rows, cells] = self.loops;
         for (at, pack) in self.packs.iter().enumerate() {
             let (count, bytes) = (pack.span(0) + 1, pack.plane_bytes(self.tile));
             let step = |along: Option<LoopId>| {
@@ -185,8 +178,6 @@ impl Packing {
                  const long long plane_step{at} = {plane}, row_step{at} = {row}, cell_step{at} = {cell};"
             );
         }
-        let others = (sweep.order.iter()).filter(|&&along| !self.loops.contains(&Some(along)));
-        open_loops(writer, &Vec::from_iter(others.copied()));
         open_tiles(writer, rows, "height", self.tile[0]);
         open_tiles(writer, cells, "width", self.tile[1]);
         let first = -self.reach(0);

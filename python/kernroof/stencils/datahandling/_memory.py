@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable
@@ -17,6 +18,12 @@ from kernroof.stencils._kernel import CompiledKernel, create_kernel
 
 # What CUDA gives every allocation, and a multiple of any CPU's cache line.
 ALIGNMENT = 256
+
+# Large arrays would all start at one offset in a page. A processor then takes loads from one to
+# depend on stores to another, and waits.
+_STAGGERED_BYTES = 128 << 10
+_PAGE_BYTES = 4096
+_staggers = itertools.count(step=5 * ALIGNMENT)
 
 # Smaller arrays stay in the caches, so it does not matter which memory node holds them.
 _FIRST_TOUCH_BYTES = 8 << 20
@@ -63,6 +70,8 @@ class Host:
         """With `dim`, its spatial axes, it is first touched by the threads that will use it."""
         strides, size, offset = shape.placement()
         alignment = max(ALIGNMENT, shape.row_alignment)
+        if size >= _STAGGERED_BYTES and alignment == ALIGNMENT:
+            alignment, offset = _PAGE_BYTES, offset + next(_staggers)
         # The system hands out zeros untouched.
         memory = np.zeros(size + alignment, np.uint8)
         start = (offset - memory.ctypes.data) % alignment
