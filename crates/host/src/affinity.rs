@@ -29,6 +29,23 @@ impl Affinity {
         Self(mask)
     }
 
+    /// The CPU that the calling thread is on, if the system tells.
+    pub fn cpu_in_use() -> Option<usize> {
+        // SAFETY: it has no arguments.
+        usize::try_from(unsafe { libc::sched_getcpu() }).ok()
+    }
+
+    /// Moves the calling thread from `cpu` to another that it may run on. It is free to come back.
+    pub fn leave(cpu: usize) -> io::Result<()> {
+        let allowed = Self::current()?;
+        let mut others = allowed.clone();
+        if let Some(word) = others.0.get_mut(cpu / 64) {
+            *word &= !(1 << (cpu % 64));
+        }
+        others.apply()?;
+        allowed.apply()
+    }
+
     /// Their numbers, rising.
     pub fn cpus(&self) -> Vec<usize> {
         let is_set = |cpu: &usize| self.0[cpu / 64] >> (cpu % 64) & 1 == 1;
@@ -41,5 +58,24 @@ impl Affinity {
         // SAFETY: the mask has the stated size.
         Errno::result(unsafe { libc::sched_setaffinity(0, bytes, mask) })?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaving_a_cpu_keeps_the_affinity_and_fails_if_there_is_no_other() {
+        let (allowed, cpu) = (
+            Affinity::current().unwrap(),
+            Affinity::cpu_in_use().unwrap(),
+        );
+        assert_eq!(Affinity::leave(cpu).is_ok(), allowed.cpus().len() > 1);
+        assert_eq!(Affinity::current().unwrap(), allowed);
+        Affinity::only(cpu).apply().unwrap();
+        assert!(Affinity::leave(cpu).is_err());
+        assert_eq!(Affinity::cpu_in_use(), Some(cpu));
+        allowed.apply().unwrap();
     }
 }

@@ -13,6 +13,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use kernroof_host::Affinity;
+
 /// The most threads that a kernel can be given.
 pub const MAX_THREADS: usize = 4096;
 
@@ -65,6 +67,7 @@ pub fn run(shares: usize, work: &(dyn Fn(usize) + Sync)) {
         mode: FloatMode::current(),
         unfinished: AtomicUsize::new(helpers.len()),
         caller: thread::current(),
+        callers_cpu: Affinity::cpu_in_use(),
         panic: Mutex::new(None),
     };
     for worker in helpers {
@@ -152,6 +155,7 @@ struct Job<'a> {
     mode: FloatMode,
     unfinished: AtomicUsize,
     caller: Thread,
+    callers_cpu: Option<usize>,
     panic: Mutex<Option<Box<dyn std::any::Any + Send>>>,
 }
 
@@ -220,6 +224,13 @@ impl Worker {
             // SAFETY: `run` keeps the job alive until `unfinished` is zero, and the decrement below
             // is this thread's last use of it.
             let job = unsafe { &*job.cast::<Job>() };
+            // Beside other programs, Linux may wake it on the caller's core and leave it there.
+            if let Some(cpu) = job
+                .callers_cpu
+                .filter(|&cpu| Affinity::cpu_in_use() == Some(cpu))
+            {
+                _ = Affinity::leave(cpu);
+            }
             job.mode.adopt();
             job.run_share(share);
             let caller = job.caller.clone();

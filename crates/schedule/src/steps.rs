@@ -162,7 +162,7 @@ impl Steps<'_> {
         self.levels.map_or(1, |levels| levels.count)
     }
 
-    /// Whether fused steps of this `time` gain only if a CPU's caches lose a grid that they nearly hold.
+    /// Whether fused steps of this `time` gain only if a CPU's caches lose a grid that they could hold.
     pub fn is_doubtful(&self, time: Seconds) -> bool {
         let (estimate, cpu) = match (self.processor, self.levels, self.rule) {
             (Processor::Cpu(cpu), Some(levels), _) => (levels.estimate.on(*cpu), cpu),
@@ -170,8 +170,7 @@ impl Steps<'_> {
             _ => return false,
         };
         let level = time * Self::CLEAR_GAIN / self.levels_in_a_step() as f64;
-        estimate.nearly_fits()
-            && teams(cpu.threads).any(|team| estimate.plain_in_caches(team) < level)
+        estimate.may_fit() && teams(cpu.threads).any(|team| estimate.plain_in_caches(team) < level)
     }
 
     /// The model's time for a step, if steps are fused in a way that fits.

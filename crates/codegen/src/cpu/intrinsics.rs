@@ -130,6 +130,20 @@ impl VectorType {
         );
     }
 
+    /// Defines `ONCE`, for loads of vectors up to this wide that have several uses. gcc would otherwise
+    /// repeat one in each.
+    pub fn define_once(&self, writer: &mut Writer) {
+        let (feature, r) = self.on_x86("__AVX__");
+        emit!(
+            writer,
+            r#"#if defined({feature}) && !defined(__clang__)
+               #define ONCE(type, load) ({{ type a_ = load; __asm__("" : "+{r}"(a_)); a_; }})
+               #else
+               #define ONCE(type, load) (load)
+               #endif"#
+        );
+    }
+
     /// Defines `load_pieces` and `store_pieces`, for a vector of `count` pieces of 16 bytes.
     pub fn define_pieces(&self, writer: &mut Writer, count: i64) {
         let (vector, (feature, r)) = (&self.name, self.on_x86("__AVX__"));

@@ -116,6 +116,7 @@ impl<'a> Lanes<'a> {
         if self.vectors.windows || !sweep.is_dense() {
             writer.lines(SHUFFLE);
         }
+        self.vector_type(self.mask).define_once(writer);
         let functions = varying().filter_map(|call| Some((function_name(&call.op)?, call.ty)));
         for (name, ty) in BTreeSet::from_iter(functions) {
             self.vector_type(ty).define_function(writer, name);
@@ -194,6 +195,16 @@ impl<'a> Lanes<'a> {
             loaded = convert(&format!("{loaded} != 0"), &self.vector(ty));
         }
         self.define(writer, value, &loaded);
+    }
+
+    /// The same for a value that has several uses.
+    pub fn load_once(&self, writer: &mut Writer, value: ValueId, pointer: &str) {
+        let ty = self.printer.body[value].ty;
+        if !ty.is_float() || self.vector_type(ty).bytes() < 16 {
+            return self.load(writer, value, pointer);
+        }
+        let (vector, elements) = (self.vector(ty), self.elements(ty, pointer));
+        self.define(writer, value, &format!("ONCE({vector}, {elements})"));
     }
 
     /// Defines `value` from every other element at `pointer`. Nothing beyond the last of them is read.

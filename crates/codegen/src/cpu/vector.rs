@@ -59,14 +59,20 @@ impl Row<'_> {
         place: Option<Place>,
     ) {
         let part = |part| (self.lanes.in_part(part), self.cell(x, part));
+        let (body, order) = (self.sweep.body(), self.order());
+        let mut uses = vec![0; body.len()];
+        for operand in order.iter().flat_map(|&user| body[user].op.operands()) {
+            uses[operand.0] += 1;
+        }
         let mut hooks = Parts {
+            uses,
             row: self,
             place,
             parts: (0..parts).map(part).collect(),
             cells: Vec::new(),
             pieces: BTreeSet::new(),
         };
-        let missing = (self.order().into_iter()).filter(|value| !known.contains(value));
+        let missing = order.into_iter().filter(|value| !known.contains(value));
         (self.lanes.printer).walk_in_order(writer, &mut hooks, missing);
     }
 
@@ -94,7 +100,8 @@ impl Row<'_> {
             all if all.iter().all(is_pair) => wanted.min(2),
             _ => 1,
         };
-        let (registers, needed) = (self.registers() as f64, self.mean_live(&order));
+        // The others are for weights, and for the times when more values wait.
+        let (registers, needed) = (0.75 * self.registers() as f64, self.mean_live(&order));
         let fits = |&parts: &usize| {
             parts as f64 * needed <= registers && parts * order.len() <= MOST_INSTRUCTIONS
         };
@@ -220,6 +227,8 @@ struct Parts<'a> {
     row: &'a Row<'a>,
     /// Without one, the results are stored later.
     place: Option<Place<'a>>,
+    /// By value.
+    uses: Vec<usize>,
     /// Each with its first cell.
     parts: Vec<(Lanes<'a>, String)>,
     /// The first components of the cells that have been loaded in pieces, and the names of those.
@@ -243,10 +252,13 @@ impl Hooks for Parts<'_> {
     fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
         let (row, sweep) = (self.row, self.row.sweep);
         for (part, (lanes, x)) in self.parts.iter().enumerate() {
-            if let Some(pointer) = row.packing.pointer(sweep, access, x) {
-                lanes.load(writer, value, &pointer);
-            } else if sweep.is_contiguous(access) {
-                lanes.load(writer, value, &row.pointer(access, x));
+            let dense = || sweep.is_contiguous(access).then(|| row.pointer(access, x));
+            if let Some(pointer) = row.packing.pointer(sweep, access, x).or_else(dense) {
+                if self.uses[value.0] > 1 {
+                    lanes.load_once(writer, value, &pointer);
+                } else {
+                    lanes.load(writer, value, &pointer);
+                }
             } else if let Some((pieces, component)) = row.pieces(access) {
                 let cell = number_in(&mut self.cells, component.first.clone());
                 let (pointer, stem) = (

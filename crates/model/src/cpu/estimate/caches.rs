@@ -51,8 +51,17 @@ impl Estimate {
 
     /// Whether the caches may keep much of the grid, if no other program needs them.
     pub fn nearly_fits(&self) -> bool {
+        Bytes(self.cells * self.held) <= self.all_caches() * NEARLY
+    }
+
+    /// Whether they may keep all of it.
+    pub fn may_fit(&self) -> bool {
+        Bytes(self.cells * self.held) <= self.all_caches()
+    }
+
+    fn all_caches(&self) -> Bytes {
         let own = self.processor.core.core_cache_bytes as f64 * self.processor.threads as f64;
-        Bytes(self.cells * self.held) <= (Bytes(own) + self.processor.shared_cache) * NEARLY
+        Bytes(own) + self.processor.shared_cache
     }
 
     /// The room that `cells` of one plane take. Planes a large power of two apart use the same sets.
