@@ -36,7 +36,7 @@ pub(super) struct Turns {
 /// How a call's bytes move at the rates of the turns.
 pub(super) struct PlainCopy {
     pub time: Seconds,
-    /// The share of the ceilings' time that the fastest round took, if that beat them, and else 1.
+    /// The share of the ceilings' time that the copy took at best, if that beat them, and else 1.
     pub share_of_ceilings: f64,
 }
 
@@ -87,7 +87,7 @@ impl Turns {
         let own = transfers(&self.work)?;
         Some(PlainCopy {
             time: self.usual * (transfers(work)? / own),
-            share_of_ceilings: (self.best / own).min(1.0),
+            share_of_ceilings: (self.best.min(self.usual) / own).min(1.0),
         })
     }
 }
