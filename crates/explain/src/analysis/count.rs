@@ -50,7 +50,9 @@ impl Counted {
         // SAFETY: the caller's promise.
         let listed = unsafe { inspect::scattered(executable, arguments) }?;
         with_sweeps(std::slice::from_ref(call), |sweeps| {
-            let scattered = sweeps.iter().find_map(scattered_array);
+            // No layout takes the parts of a complex number apart.
+            let scattered = (sweeps.iter().find_map(scattered_array))
+                .filter(|array| !kernel.arrays[array.0].is_complex);
             Self {
                 work: Work::of(sweeps).with_scattered(kernel, listed.iter().flatten()),
                 scattered: scattered.map(|array| kernel.arrays[array.0].name.clone()),
