@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import kernroof
 import kernroof.stencils as ps
-from rules import compiled, expected_lopsided, noise, scaling
+from rules import compiled, expected_lopsided, lopsided, noise, scaling
 
 
 def output_of(script, **environment):
@@ -75,6 +76,18 @@ def test_threads_share_a_kernel_from_its_first_call(device):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
+
+
+def test_a_thread_with_a_small_stack_runs_a_sweep_that_packs_its_input():
+    src, dst = noise((600, 600), "float32").T, np.zeros((600, 600), np.float32)
+    expected, before = expected_lopsided(src, dst), threading.stack_size(128 << 10)
+    try:
+        thread = threading.Thread(target=lopsided(2, "float32"), kwargs={"src": src, "dst": dst})
+        thread.start()
+    finally:
+        threading.stack_size(before)
+    thread.join()
+    assert_array_equal(dst, expected)
 
 
 def test_a_forked_child_runs_old_and_new_kernels_on_threads():

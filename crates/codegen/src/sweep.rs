@@ -1,5 +1,7 @@
 //! A placed nest with its loops put in the order that suits memory.
 
+use std::collections::HashMap;
+
 use kernroof_ir::{
     Access, Affine, ArrayId, Body, Dependences, Instruction, LoopId, Placement, Type, ValueId,
     Variable,
@@ -251,21 +253,21 @@ impl<'a> Sweep<'a> {
     /// Of each set of loads that differ only in their offsets, the one furthest ahead in memory.
     /// These meet new data; the others find it in a cache.
     pub(crate) fn leading_loads(&self) -> Vec<&'a Access> {
-        let mut leaders: Vec<&Access> = Vec::new();
-        for load in self.body().loads() {
-            match leaders.iter_mut().find(|leader| same_stream(leader, load)) {
-                Some(leader) if self.start(load) > self.start(leader) => *leader = load,
-                Some(_) => {}
-                None => leaders.push(load),
-            }
-        }
-        leaders
+        let streams = by_stream(self.body().loads(), Access::clone);
+        streams.iter().map(|stream| self.leader(stream)).collect()
+    }
+
+    /// The one of a `stream` that is furthest ahead in memory.
+    pub(crate) fn leader<'b>(&self, stream: &[&'b Access]) -> &'b Access {
+        let further =
+            |a: &'b Access, &b: &&'b Access| if self.start(b) > self.start(a) { b } else { a };
+        stream.iter().fold(stream[0], further)
     }
 
     /// For each loop, outermost first, how many passes lie between the first and the last load of
     /// an element.
     pub(crate) fn reuse_distances(&self) -> Vec<i64> {
-        let leaders = self.leading_loads();
+        let streams = by_stream(self.body().loads(), Access::clone);
         let distance = |&along: &LoopId| {
             let moves = |subscript: &&Affine| subscript.coefficient(Variable::Counter(along)) != 0;
             let offset = |load: &Access| {
@@ -274,9 +276,8 @@ impl<'a> Sweep<'a> {
                     .find(moves)
                     .map_or(0, Affine::constant)
             };
-            let spreads = leaders.iter().map(|leader| {
-                let stream = self.body().loads().filter(|load| same_stream(leader, load));
-                let offsets = Vec::from_iter(stream.map(offset));
+            let spreads = streams.iter().map(|stream| {
+                let offsets = Vec::from_iter(stream.iter().copied().map(offset));
                 offsets.iter().max().unwrap_or(&0) - offsets.iter().min().unwrap_or(&0)
             });
             spreads.max().unwrap_or(0) / self.placement.ranges()[along.0].step.abs()
@@ -312,6 +313,23 @@ fn anchor_of<'a>(placement: &Placement<'a>) -> Option<&'a Access> {
         strides.iter().filter(|&&stride| stride == 0).count()
     };
     (body.stores().next().map(|(store, _)| store)).or_else(|| body.loads().min_by_key(idle_loops))
+}
+
+/// The sets of `accesses` whose `cell`s differ only in their offsets, in the order of their first ones.
+pub(crate) fn by_stream<'a>(
+    accesses: impl IntoIterator<Item = &'a Access>,
+    cell: impl Fn(&Access) -> Access,
+) -> Vec<Vec<&'a Access>> {
+    let (mut streams, mut numbers) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for access in accesses {
+        let Access { array, subscripts } = cell(access);
+        let axis = |own: &Affine| (own.terms().to_vec(), own.as_constant());
+        let key = (array, Vec::from_iter(subscripts.iter().map(axis)));
+        let number = *numbers.entry(key).or_insert(streams.len());
+        streams.resize(streams.len().max(number + 1), Vec::new());
+        streams[number].push(access);
+    }
+    streams
 }
 
 /// Whether they differ only in their offsets.

@@ -18,6 +18,9 @@ use crate::{Arguments, Error, Target, reduce, threads};
 /// Less work than this is over within microseconds, on one thread.
 pub(crate) const BRIEF_SHARES: usize = 2;
 
+/// More than generated code keeps on the stack. A thread with less left gets another for the call.
+const STACK_BYTES: usize = 1536 << 10;
+
 type Entry = unsafe extern "C" fn(words: *const u64, block: *const i64);
 
 /// One kernel's compiled functions, by their source.
@@ -112,7 +115,8 @@ impl Code {
     /// As for [`Self::run`], with the [`Self::words`] of its arguments.
     pub unsafe fn run_words(&self, words: &[u64], block: &[i64]) {
         // SAFETY: the caller's promise.
-        unsafe { (self.entry)(words.as_ptr(), block.as_ptr()) }
+        let run = || unsafe { (self.entry)(words.as_ptr(), block.as_ptr()) };
+        stacker::maybe_grow(STACK_BYTES, 2 * STACK_BYTES, run);
     }
 }
 

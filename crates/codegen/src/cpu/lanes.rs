@@ -349,6 +349,20 @@ impl<'a> Lanes<'a> {
             Op::Convert(a) if ty.is_integer() && self.printer.body[*a].ty.is_float() => {
                 self.saturate(&name(a), self.printer.body[*a].ty, *ty)
             }
+            // gcc converts narrow integers lane by lane, but widens a list of them at once.
+            Op::Convert(a)
+                if self.printer.body[*a].ty.is_integer()
+                    && self.printer.body[*a].ty.size() < 4
+                    && ty.size() >= 4 =>
+            {
+                let lanes =
+                    list((0..self.vectors.lanes).map(|lane| format!("{}[{lane}]", name(a))));
+                let words = format!(
+                    "int __attribute__((vector_size({})))",
+                    4 * self.vectors.lanes
+                );
+                convert(&format!("(({words}){{{lanes}}})"), &vector)
+            }
             Op::Convert(a) if ty.is_float() || self.printer.body[*a].ty.is_integer() => {
                 convert(&name(a), &vector)
             }

@@ -11,7 +11,7 @@ use kernroof_ir::{Access, ValueId};
 
 use super::components::Component;
 use super::schedule::LINE_BYTES;
-use crate::sweep::{Sweep, same_stream};
+use crate::sweep::{Sweep, by_stream, same_stream};
 
 /// Addresses this far apart compete for the ways of one set.
 const WAY_BYTES: u64 = 4096;
@@ -202,14 +202,6 @@ impl Strand {
 
 /// Of each stream, the access that is furthest ahead in memory.
 fn leaders<'a>(sweep: &Sweep, accesses: Vec<&'a Access>) -> Vec<&'a Access> {
-    let mut leaders = Vec::<(Access, &Access)>::new();
-    for access in accesses {
-        let cell = Component::of(sweep, access).first;
-        match leaders.iter_mut().find(|(own, _)| same_stream(own, &cell)) {
-            Some((_, leader)) if sweep.start(access) > sweep.start(leader) => *leader = access,
-            Some(_) => {}
-            None => leaders.push((cell, access)),
-        }
-    }
-    leaders.into_iter().map(|(_, leader)| leader).collect()
+    let streams = by_stream(accesses, |access| Component::of(sweep, access).first);
+    streams.iter().map(|stream| sweep.leader(stream)).collect()
 }

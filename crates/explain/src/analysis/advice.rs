@@ -217,7 +217,8 @@ fn fits_barely(Evidence { ceilings, work, .. }: &Evidence, finding: &Finding) ->
     };
     let (resident, uncached) = (work.resident, all.time(ceilings)?);
     let could_fit = resident > capacity / 2.0 && resident < capacity * 2.0;
-    (could_fit && finding.roof_s? < uncached * NEAR).then(|| {
+    let matters = uncached / finding.time_s >= FAR;
+    (could_fit && matters && finding.roof_s? < uncached * NEAR).then(|| {
         format!(
             "the roof counts on caches that keep all they can of {resident}, which few do; through \
              memory it would be {uncached}. Smaller arrays would stay in cache."
