@@ -53,14 +53,13 @@ def test_a_staggered_kernel_writes_the_faces_of_the_inner_cells(device, faces, s
 
 
 @pytest.mark.parametrize(
-    ("stencil", "components"), [("D2Q5", ()), ("D2Q9", (2,)), ("D3Q15", ()), ("D3Q27", ())]
+    ("stencil", "components"), [("D2Q5", ()), ("D2Q9", (2,)), ("D3Q15", ()), ("D3Q19", ())]
 )
 def test_finite_volumes_are_exact_for_a_quadratic_and_any_constant_tensor(stencil, components):
     j = ps.StaggeredField("j", ps.Staggering[stencil], index_shape=components)
     rank = j.spatial_dimensions
     c = ps.Field.create_generic("c", rank, "float64", index_shape=components)
-    # Only the axes' faces resolve every tensor. Diagonals weigh in its trace.
-    tensor = sp.Matrix([[3, 1], [1, 2]]) if stencil == "D2Q5" else 3 * sp.eye(rank)
+    tensor = sp.Matrix([[3, 1, 0], [2, 2, 1], [1, 0, 4]])[:rank, :rank]
     gradients = sp.Matrix([[ps.fd.Diff(each, a) for each in c.center_vector] for a in range(rank)])
     volumes = ps.fd.FVM1stOrder(c, -tensor * gradients, [7] * len(c.center_vector))
     curvature = RANDOM.random((rank, rank))
@@ -69,7 +68,7 @@ def test_finite_volumes_are_exact_for_a_quadratic_and_any_constant_tensor(stenci
     after, faces = before.copy(), np.zeros(x.shape[:-1] + j.index_shape)
     ps.create_staggered_kernel(volumes.discrete_flux(j))(c=after, j=faces)
     ps.create_kernel(volumes.discrete_continuity(j), ghost_layers=1).compile()(c=after, j=faces)
-    rate = 2 * (np.array(tensor, float) * curvature).sum() + 7
+    rate = (np.array(tensor, float) * (curvature + curvature.T)).sum() + 7
     assert_allclose((after - before)[(slice(1, -1),) * rank], rate)
 
 
