@@ -244,6 +244,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             threads: 128,
             resident_blocks: Some(4),
             strip: UNLIMITED,
+            prefetch_ends: !sweep.is_in_place() && !rows_fill_sectors(sweep),
             wide_fetch: true,
             ..base
         },
@@ -347,6 +348,15 @@ fn choose_tile(sweep: &Sweep) -> Tile {
     }
     tile.band = band(sweep, tile);
     tile
+}
+
+/// Whether each row of the first result starts and ends where a sector does.
+fn rows_fill_sectors(sweep: &Sweep) -> bool {
+    let anchor = sweep.anchor();
+    let [plane, row, cell] = three(&sweep.strides(anchor), 0);
+    let [_, _, width] = three(&sweep.counts(), 1);
+    let bytes = [sweep.start(anchor) as i64, plane, row, width * cell];
+    bytes.iter().all(|bytes| bytes % SECTOR_BYTES == 0)
 }
 
 fn band(sweep: &Sweep, tile: Tile) -> i64 {
