@@ -137,13 +137,28 @@ fn a_small_grid_stays_with_its_threads_and_a_tiny_one_with_one() {
 
 #[test]
 fn the_model_overrules_the_rules_only_for_a_layout_that_strains_the_caches() {
-    let differs = |order: [usize; 3]| {
+    let (shape, kernel) = ([416; 3], sum(&[416; 3], 0));
+    let differs = |step: i64| {
+        let mut layouts = [1, 2].map(|array| Layout::row_major(array << 40, &shape, 8));
+        (layouts[0].strides.iter_mut()).for_each(|stride| *stride *= step);
+        let placement = Placement::new(&kernel, &kernel.nests[0], &layouts, &[]).unwrap();
+        let dependences = placement.dependences().unwrap();
+        let space = GpuSweep {
+            sweep: &Sweep::new(&placement, &dependences),
+        };
+        space.best(None) != space.usual()
+    };
+    assert_eq!([differs(1), differs(4)], [false, true]);
+}
+
+#[test]
+fn a_transposed_source_goes_through_shared_memory_and_a_dense_one_does_not() {
+    let shares = |order: [usize; 3]| {
         with_sweep(&sum(&[416; 3], 0), &[416; 3], &order, |sweep| {
-            let space = GpuSweep { sweep };
-            space.best(None) != space.usual()
+            GpuSweep { sweep }.best(None).shared_bytes(sweep) > 0
         })
     };
-    assert_eq!([differs([0, 1, 2]), differs([2, 1, 0])], [false, true]);
+    assert_eq!([shares([0, 1, 2]), shares([2, 1, 0])], [false, true]);
 }
 
 #[test]
