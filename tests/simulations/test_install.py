@@ -143,7 +143,7 @@ def test_analyze_routes_a_script_and_lists_what_fell_back(tmp_path):
     command = [sys.executable, "-m", "kernroof", "analyze", "script.py", "--json", "out.json"]
     done = subprocess.run([*command, "--pystencils"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("[2.0, 4.0, 6.0, 0.0]"), done.stderr
-    assert "guarded ran on pystencils" in done.stderr and "conditional accesses" in done.stderr
+    assert "guarded ran on pystencils" in done.stderr and "ConditionalFieldAccess" in done.stderr
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     assert [result["name"] for result in results] == ["twice"]
 
