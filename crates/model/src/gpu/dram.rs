@@ -101,6 +101,21 @@ pub(super) fn traffic(
     ]
 }
 
+/// The first pass after 0 and before `end` that `is_beyond` a block, whose passes lie together.
+fn first_pass(end: i64, is_beyond: impl Fn(i64) -> bool) -> Option<i64> {
+    let (mut inside, mut beyond) = (0, end);
+    while beyond - inside > 1 {
+        // Most blocks are thin.
+        let pass = (2 * inside + 1).min(inside.midpoint(beyond));
+        *(if is_beyond(pass) {
+            &mut beyond
+        } else {
+            &mut inside
+        }) = pass;
+    }
+    (beyond < end).then_some(beyond)
+}
+
 impl Walk {
     fn of(sweep: &Sweep, op: &Op, counts: &[i64]) -> Option<Self> {
         let access = op.access()?;
@@ -181,7 +196,7 @@ impl Line {
                 cell[axis] = pass;
                 mapping.block_of(&cell)
             };
-            let next = (1..counts[axis].min(1024)).find(|&pass| block_at(pass) != blocks[0]);
+            let next = first_pass(counts[axis].min(1024), |pass| block_at(pass) != blocks[0]);
             let later = |pass| block_at(pass).abs_diff(blocks[0]);
             let reread = |pass| (later(pass), (counts[axis] / pass) as f64);
             self.rereads.extend(next.map(reread));
