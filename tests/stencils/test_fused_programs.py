@@ -205,6 +205,28 @@ def test_a_run_that_is_stopped_leaves_every_field_at_a_whole_step(xp):
     assert_same_bits(xp, fused, looped)
 
 
+@pytest.mark.parametrize("stops", [False, True], ids=["to its end", "stopped"])
+def test_a_long_run_of_one_kernel_leaves_both_of_its_arrays_as_the_loop_does(xp, stops):
+    [kernel] = kernels_of([{mu.center: c.center + 0.2 * laplacian(c) + 1e-3}])
+    program, (fused, looped) = ps.Program([kernel], swap=("c", "mu")), twice(xp, ["c", "mu"])
+    # The pass is compiled here, so that no plain steps run ahead of it.
+    run_fused(program, 256, **{name: array.copy() for name, array in fused.items()})
+
+    def progress(done, total):
+        if stops:
+            raise KeyboardInterrupt
+
+    try:
+        steps = program.run(10**6 if stops else 30_001, progress=progress, **fused).steps
+    except KeyboardInterrupt as stop:
+        steps = stop.steps
+    turns = [kernel.bind(**looped), kernel.bind(c=looped["mu"], mu=looped["c"])]
+    for step in range(steps):
+        turns[step % 2]()
+    assert 1000 < steps < 10**6
+    assert_same_bits(xp, fused, looped)
+
+
 def test_a_run_is_ordered_on_its_stream(xp):
     kernels, (fused, looped) = kernels_of(CAHN_HILLIARD), twice(xp, ["c", "mu"])
     program = ps.Program(kernels)

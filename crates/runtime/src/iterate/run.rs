@@ -189,13 +189,22 @@ impl<'a> Run<'a> {
             self.taken,
         );
         pace.is_fixed = self.job.chain.is_some() && !self.job.watched_sums().is_empty();
+        let leaves_scratch = self.job.leaves_scratch;
         while self.taken < steps {
+            let segment = pace.segment(steps - self.taken);
+            // Renewing the scratch takes a plain step, which would leave a rest in every segment.
+            self.job.leaves_scratch = leaves_scratch || self.taken + segment < steps;
             // SAFETY: the caller's promise.
-            unsafe { self.segment(choice, pace.segment(steps - self.taken)) }?;
+            unsafe { self.segment(choice, segment) }?;
             if self.taken < steps && progress(pace.mark(self.taken)?).is_break() {
+                let has_scratch = !leaves_scratch && matches!(choice.runner, Runner::Gpu(_));
+                let turn = self.turns.len() as u64 * u64::from(has_scratch);
+                // SAFETY: the caller's promise.
+                unsafe { self.advance(&Runner::Plain, turn.min(steps - self.taken)) }?;
                 break;
             }
         }
+        self.job.leaves_scratch = leaves_scratch;
         self.graph = None;
         Ok(self.taken)
     }
