@@ -140,7 +140,7 @@ fn prefetch_ends(writer: &mut Writer, row: &Row) {
             Some(along) => format!(" + 2 * ({})", indexing::step(store, along)),
             None if row.vectors.planes > 1 => {
                 format!(
-                    " + ({})",
+                    " + 2 * ({})",
                     indexing::step(store, sweep.order[sweep.order.len() - 2])
                 )
             }
