@@ -9,7 +9,7 @@ from benchmarks.stencils.cases import Case
 
 def selected(cases: Sequence[Case]) -> list[Case]:
     """The cases whose label holds one of the command's arguments, or all if there are none."""
-    words = sys.argv[1:]
+    words = [word for word in sys.argv[1:] if not word.startswith("--")]
     return [case for case in cases if not words or any(word in case.label for word in words)]
 
 

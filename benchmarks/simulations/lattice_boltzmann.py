@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -76,14 +77,16 @@ def scenario(name: str, device: str, routes: str, result: str) -> None:
         force = (options.get("force", 0), *[0] * (stencil.D - 1))
         method = lbmpy.LBMConfig(stencil=stencil, relaxation_rate=1.6, force=force)
         flow = create(size, lbm_config=method, config=configured(device), **options)
-        flow.run(steps // 10)
-        wait()
-        steady = time.perf_counter()
-        flow.run(steps)
-        wait()
-    end = time.perf_counter()
+        # Variants are compiled and tried in some of the stretches, which the whole run counts.
+        stretches = []
+        for _ in range(11):
+            before = time.perf_counter()
+            flow.run(steps // 10)
+            wait()
+            stretches.append(time.perf_counter() - before)
+    whole, step = time.perf_counter() - start, statistics.median(stretches) / (steps // 10)
     np.save(result, flow.data_handling.gather_array(flow.velocity_data_name)[::4])
-    print(json.dumps([end - start, flow.number_of_cells * steps / (end - steady) / 1e6]))
+    print(json.dumps([whole, flow.number_of_cells / step / 1e6]))
 
 
 def in_fresh_process(*arguments: str) -> Any:
@@ -127,8 +130,27 @@ def links_into(stencil: Any, size: int, is_flat: bool) -> tuple[Any, Any]:
     return links[is_lid], links[leaves & ~is_lid]
 
 
+def with_walls(rule: Any, size: int, axes: range, speed: float) -> list[Any]:
+    """lbmpy's rule, where what would arrive from a wall is the cell's own population, sent back."""
+    stencil, place = rule.method.stencil, pystencils.DEFAULTS.spatial_counters
+    [src], arrivals, names = rule.free_fields, [], {}
+    for q, (direction, weight) in enumerate(zip(stencil, rule.method.weights, strict=True)):
+        ends = [sp.Eq(place[a], 1 if direction[a] > 0 else size) for a in axes if direction[a]]
+        back, pulled = src(stencil.inverse_index(direction)), src[tuple(-c for c in direction)](q)
+        if direction[1] < 0:
+            push = 6 * weight * direction[0] * speed
+            back += sp.Piecewise((push, sp.Eq(place[1], size)), (0, True))
+        names[pulled] = sp.Symbol(f"arriving{q}")
+        arrival = sp.Piecewise((back, sp.Or(*ends)), (pulled, True))
+        arrivals.append(pystencils.Assignment(names[pulled], arrival))
+    return arrivals + [own.xreplace(names) for own in rule.all_assignments]
+
+
 class Cavity:
-    """lbmpy's D3Q19 rules, computed in float32. A flat one is periodic along z, with one cell."""
+    """lbmpy's D3Q19 rules, computed in float32. A flat one is periodic along z, with one cell.
+
+    Its walls are lbmpy's "lists" of links, or are written into the "rule", or there are "none".
+    """
 
     SPEED = 0.1
 
@@ -140,17 +162,20 @@ class Cavity:
         config, stencil = configured(device, "float32"), lbmpy.LBStencil(lbmpy.Stencil.D3Q19)
         # The Reynolds number is 100.
         rate = 1 / (0.5 + 3 * self.SPEED * size / 100)
+        rule = lbmpy.create_lb_update_rule(
+            lbm_config=lbmpy.LBMConfig(stencil=stencil, relaxation_rate=rate),
+            lbm_optimisation=lbmpy.LBMOptimisation(
+                symbolic_field=src, symbolic_temporary_field=dst
+            ),
+        )
+        walled = with_walls(rule, size, range(2 if is_flat else 3), self.SPEED)
         with ps.install() as routing:
-            self.sweep = lbmpy.create_lb_function(
-                lbm_config=lbmpy.LBMConfig(stencil=stencil, relaxation_rate=rate),
-                lbm_optimisation=lbmpy.LBMOptimisation(
-                    symbolic_field=src, symbolic_temporary_field=dst
-                ),
-                config=config,
+            self.sweep, self.walled_sweep = (
+                pystencils.create_kernel(own, config).compile() for own in (rule, walled)
             )
             self.walls = [
                 create_lattice_boltzmann_boundary_kernel(
-                    src, links, self.sweep.method, boundary, target=config.target
+                    src, links, rule.method, boundary, target=config.target
                 ).compile()
                 for boundary in (UBB((self.SPEED, 0, 0), data_type="float32"), NoSlip())
             ]
@@ -163,16 +188,24 @@ class Cavity:
         self.arrays = [*(grid.cpu_arrays if device == "cpu" else grid.gpu_arrays).values()]
         self.is_flat, self.wait = is_flat, waiter(device)
 
-    def steps(self, count: int, has_walls: bool = True) -> None:
+    def steps(self, count: int, walls: str) -> None:
+        lists = [*zip(self.walls, self.lists, strict=True)] if walls == "lists" else []
         for _ in range(count):
             src, dst = self.arrays
             if self.is_flat:
                 src[:, :, ::2] = src[:, :, 1:2]
-            for wall, entries in zip(self.walls, self.lists, strict=True) if has_walls else ():
+            for wall, entries in lists:
                 wall(src=src, links=entries)
-            self.sweep(src=src, dst=dst)
+            (self.walled_sweep if walls == "rule" else self.sweep)(src=src, dst=dst)
             self.arrays.reverse()
         self.wait()
+
+    def from_rest(self, count: int, walls: str) -> Any:
+        """The centre line after so many steps."""
+        for array in self.arrays:
+            array[...] = 0
+        self.steps(count, walls)
+        return self.centre_line()
 
     def centre_line(self) -> Any:
         """The velocity along x from the bottom to the lid, as a share of the lid's."""
@@ -182,20 +215,29 @@ class Cavity:
 
     def check(self) -> None:
         """The cavity is closed, so its mass stays, while the lid sets it moving."""
-        self.steps(24)
-        fluid = self.arrays[0][1:-1, 1:-1, 1:-1]
-        assert abs(fluid.sum(dtype="float64")) < 1e-8 * fluid.size
-        assert 1 / 3 < self.centre_line()[-1] < 1
+        lines = []
+        for walls in ("lists", "rule"):
+            lines.append(self.from_rest(24, walls))
+            fluid = self.arrays[0][1:-1, 1:-1, 1:-1]
+            drift = abs(fluid.sum(dtype="float64")) / abs(fluid).sum(dtype="float64")
+            assert drift < (5e-4 if fluid.itemsize == 2 else 1e-6)
+            assert 1 / 3 < lines[-1][-1] < 1
+        np.testing.assert_allclose(*lines, atol=8 * np.finfo(fluid.dtype).eps)
 
 
 def boundaries(device: str) -> None:
     """A whole step of a cavity beside its sweep alone, with dense rows and with aligned ones."""
-    size, repeats = 256, 200 if device == "gpu" else 2
-    heading(f"{device}: D3Q19 cavity of {size}³, M cells/s", "sweep alone", "with walls")
+    size, repeats = 256, 100 if device == "gpu" else 2
+    kinds = {
+        "none": "sweep alone",
+        "lists": "with lists of links",
+        "rule": "with walls in the rule",
+    }
+    heading(f"{device}: D3Q19 cavity of {size}³, M cells/s", *kinds.values())
     for dtype, is_padded in itertools.product(("float32", "float16"), (False, True)):
         cavity = Cavity(device, dtype, size, is_padded)
         cavity.check()
-        calls = {str(walls): partial(cavity.steps, repeats, walls) for walls in (False, True)}
+        calls = {walls: partial(cavity.steps, repeats, walls) for walls in kinds}
         rates = (size**3 * repeats / seconds for seconds in host_seconds(calls, 1, 3).values())
         row(dtype + ", aligned rows" * is_padded, *(f"{rate / 1e6:.0f}" for rate in rates))
 
@@ -204,12 +246,13 @@ def profile(device: str) -> None:
     """What storage in 16 bits does to the steady flow."""
     size = 128 if device == "gpu" else 64
     heading(f"{device}: flat D3Q19 cavity of {size}²", "largest difference from Ghia's u / lid")
-    for dtype in ("float32", "float16"):
-        cavity = Cavity(device, dtype, size, is_padded=True, is_flat=True)
-        cavity.steps(200 * size)
-        found = np.interp(list(GHIA), (np.arange(size) + 0.5) / size, cavity.centre_line())
+    for dtype, walls in itertools.product(("float32", "float16"), ("lists", "rule")):
+        line = Cavity(device, dtype, size, is_padded=True, is_flat=True).from_rest(
+            200 * size, walls
+        )
+        found = np.interp(list(GHIA), (np.arange(size) + 0.5) / size, line)
         difference = abs(found - [*GHIA.values()]).max()
-        row(dtype, f"{difference:.4f}")
+        row(f"{dtype}, {walls}", f"{difference:.4f}")
         assert difference < 0.01
 
 

@@ -1,11 +1,13 @@
 """Stencils on a GPU beside pystencils and torch.compile, as a share of the device's copy rate.
 
-    python -m benchmarks.stencils.sweeps_gpu [PART OF A CASE'S NAME ...]
+    python -m benchmarks.stencils.sweeps_gpu [--alone] [PART OF A CASE'S NAME ...]
 
 Needs CuPy, PyTorch, pystencils, lbmpy and 12 GB of GPU memory. Times come from CUDA events around
-launches that run back to back, not from kernroof's own timer. Every result is checked.
+launches that run back to back, not from kernroof's own timer. Every result is checked. --alone
+leaves out the peers.
 """
 
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -144,7 +146,8 @@ def sweeps() -> None:
         "torch.compile",
         "torch.compile, new arrays",
     )
-    for case in selected(CASES):
+    is_alone = "--alone" in sys.argv
+    for case in [] if is_alone else selected(CASES):
         src, dst = case.arrays(cp)
         times = [
             checked_seconds(case, ps.create_kernel(case.rule(ps)).compile(), src, dst),
@@ -157,7 +160,7 @@ def sweeps() -> None:
         del src, dst
         cp.get_default_memory_pool().free_all_blocks()
         torch.cuda.empty_cache()
-    for case in selected(OTHER_DTYPES):
+    for case in selected(CASES * is_alone + OTHER_DTYPES):
         seconds = checked_seconds(case, ps.create_kernel(case.rule(ps)).compile(), *case.arrays(cp))
         row(case.label, f"{seconds * 1e6:.0f} µs", f"{case.bytes / seconds / rate:.1%}", *"----")
 
