@@ -51,6 +51,7 @@ EXPECTED_TO_FAIL = re.compile(r"mark\.xfail|^ {4}( {4})?pytest\.xfail\(.Staggere
 # Of a missing name, and of the extension's check of a call.
 REFUSAL = re.compile(r"from-pystencils\.md|the kernel would access")
 OUTCOMES = ("pass", "refused", "obscure")
+QUIET = ("--continue-on-collection-errors", "--tb=no", "-qq", "-rN", "--disable-warnings")
 
 
 class Redirect(ast.NodeTransformer):
@@ -232,9 +233,8 @@ def main() -> None:
         copy = copy_tutorials if options.tutorials else copy_tests
         count = Count(copy(options.checkout.resolve(), Path(name).resolve()))
         os.chdir(name)
-        quiet = ["--continue-on-collection-errors", "--tb=no", "-qq", "-rN", "--disable-warnings"]
         if count.chosen:
-            pytest.main([*count.chosen, *quiet, "-k", options.k], plugins=[count])
+            pytest.main([*count.chosen, *QUIET, "-k", options.k], plugins=[count])
     if not count.cases:
         sys.exit(f"found no tests to run in {options.checkout}")
     functions: dict[str, str] = {}

@@ -44,6 +44,11 @@ def test_bytes_and_flops_are_those_of_the_cells_that_are_touched(device, dtype, 
     assert compute["time_s"] == pytest.approx(result.flops / peak)
 
 
+def test_a_complex_field_has_the_callers_dtype_and_shape(device):
+    result = analyze(device, jacobi("complex64"), **arrays(dtype="complex64"), w=0.25)
+    assert (result.dtypes, result.shape) == (["complex64"], [20, 30])
+
+
 def test_the_roof_is_the_largest_bound_and_the_share_follows_from_it(device):
     result = analyze(device, jacobi().compile(), **arrays(), w=0.25)
     largest = max(result.bounds, key=lambda bound: bound["time_s"])

@@ -78,6 +78,25 @@ def test_vtk_gets_float32_or_two_parts(dtype, tmp_path):
         assert_array_equal(vtk_to_numpy(reader.GetOutput().GetCellData().GetArray(name)), expected)
 
 
-def test_complex_cells_have_no_maximum():
+def test_complex_cells_have_no_maximum_but_can_be_printed():
+    dh = filled(np.dtype("complex64"))
     with pytest.raises(ValueError, match="Reduce its Abs"):
-        filled(np.dtype("complex64")).max("u")
+        dh.max("u")
+    assert str(dh).split()[-5:] == ["u", "|", "complex", "|", "complex"]
+
+
+def test_no_imaginary_part_is_dropped():
+    with pytest.raises(ValueError, match="'u' is float16, but is given complex values"):
+        filled(np.dtype("float16")).fill("u", np.complex64(1j))
+    walls = BoundaryHandling(filled(np.dtype("complex64")), "u", [(1, 0), (-1, 0)])
+    wave = Dirichlet(lambda data: data.__setitem__("value", np.exp(1j * data.midpoints(1))))
+    walls.set_boundary(wave, ps.make_slice[0, :])
+    with pytest.raises(ValueError, match="'value' is float64, but is given complex values"):
+        walls()
+
+
+def test_a_field_equals_the_one_declared_for_its_array(dtype):
+    dh = ps.create_data_handling((3, 4), default_layout="fzyx")
+    found = dh.add_arrays("u, v(2)", dtype=dtype)
+    assert {*found} == {*ps.fields(f"u, v(2): {dtype}[5, 6]", layout="fzyx")}
+    assert not {*found} & {*ps.fields(f"u, v(2): {dtype}[5, 6]")}

@@ -165,6 +165,24 @@ def test_only_running_is_taken_over_and_all_is_given_back():
     assert_array_equal(result, [0, 27, 0, 3])
 
 
+def test_pystencils_shows_a_routed_kernel_and_function_as_its_own(monkeypatch):
+    a, b = real.fields("a, b: float64[1D]")
+    rule = [real.Assignment(a(), 2 * b[1])]
+    plain = real.create_kernel(rule)
+    with ps.install():
+        kernel = real.create_kernel(rule)
+    function = kernel.compile()
+    shown = []
+    monkeypatch.setattr(pytest.importorskip("IPython.display"), "display", shown.append)
+    for own in (kernel, function):
+        real.inspect(own)
+    assert [code.data for code in shown] == [plain.get_ir_code()] * 2
+    assert function.code == function.kernel.get_c_code() == plain.get_c_code()
+    assert function.kernel.get_ir_code() == plain.get_ir_code()
+    own = ps.create_kernel(rule, function_name=function.name).get_c_code()
+    assert ps.get_code_str(function) == own and own in ps.Program([function]).get_c_code()
+
+
 def test_without_pystencils_the_error_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "pystencils", None)
     with pytest.raises(ImportError, match="Install it, or import kernroof"):

@@ -95,6 +95,48 @@ def test_nothing_overflows_on_the_way_and_zeros_keep_their_side(device, dtype):
     assert_array_equal(tests, [[0, 0, 0, 1], [1, 1, 1, 0]])
 
 
+@COMPLEX
+def test_real_values_land_on_numpys_side_of_a_cut(device, dtype):
+    (a, _), k, t = cells(dtype), sp.Symbol("k"), sp.Symbol("t")
+    x = np.array(
+        [complex(real, zero) for real in (3, 0.5, -0.5, -3) for zero in (0.0, -0.0)], dtype
+    )
+    arguments = [
+        *(lambda z, k: 1 - z, lambda z, k: z - 1, lambda z, k: z + k, lambda z, k: -1 - z),
+        *(lambda z, k: -z, lambda z, k: k * z, lambda z, k: -3 * z),
+        *(lambda z, k: z**2 - 1, lambda z, k: 1 - z**2, lambda z, k: (1 - z) * (2 + z)),
+    ]
+    cases = {
+        function(argument(a, k), evaluate=False): same(argument(x, -2))
+        for argument in arguments
+        for function, same in ((sp.sqrt, np.sqrt), (sp.log, np.log), (sp.arg, np.angle))
+    }
+    results = evaluate(device, cases, dtype, a=x, k=-2)
+    for result, (expr, expected) in zip(results, cases.items(), strict=True):
+        assert_allclose(result, expected, atol=1e-6, err_msg=str(expr))
+    device.run(compiled([ps.Assignment(t, 1 - a), ps.Assignment(a, sp.sqrt(t))]), a=x)
+    assert_allclose(x[0], 2**0.5 * 1j, atol=1e-6)
+
+
+@COMPLEX
+def test_the_ends_of_the_range_have_roots_logarithms_and_signs(device, dtype):
+    (a, _), limits = cells(dtype), np.finfo(dtype)
+    x = np.array([limits.max * (0.9 - 0.9j), limits.smallest_subnormal * (-1 + 1j), 2j], dtype)
+    wide = x.astype(np.clongdouble)
+    cases = {
+        sp.sqrt(a): np.sqrt(wide),
+        sp.log(a): np.log(wide),
+        sp.sign(a): wide / abs(wide),
+        sp.Piecewise((1, ps.isfinite(a)), (0, True)): [1, 1, 1],
+    }
+    results = evaluate(device, cases, dtype, a=x)
+    assert_allclose(results, np.array([*cases.values()]), rtol=4 * limits.eps)
+    assert results[0, 2] == 1 + 1j
+    assert_allclose(evaluate(device, [a / sp.conjugate(a)], dtype, a=x[:1]), -1j, atol=1e-5)
+    vanishing = [1 / (1 + sp.exp(a)), sp.sech(a), sp.csch(a)]
+    assert_array_equal(evaluate(device, vanishing, dtype, a=np.array([800], dtype)), 0)
+
+
 def test_an_update_in_place_reads_both_old_parts(device):
     (a, b), t = cells("complex64"), sp.Symbol("t")
     rule = [(t, a * b), (t, t * sp.I + 1), (a, a * t)]

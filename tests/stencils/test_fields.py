@@ -15,6 +15,7 @@ cube = ps.fields("cube: [3D]")
     [
         ("a", "a: float64[2D]"),
         ("a(2)", "a(2): float64[2D]"),
+        ("a(2) b: int[1D]", "[a(2): int64[1D], b: int64[1D]]"),
         ("a: [3D]", "a: dyn[3D]"),
         ("a: dyn[1d]", "a: dyn[1D]"),
         ("a: double[2D]", "a: float64[2D]"),

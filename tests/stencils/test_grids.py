@@ -52,6 +52,29 @@ def test_ghost_layers_of_tensor_fields_admit_no_other_choice_of_cells():
         ps.create_kernel({f(): ps.fields("g")()})
 
 
+def test_a_tensor_field_has_no_absolute_access():
+    f = TensorField("f", 1, ghost_layers=1)
+    with pytest.raises(ps.KernelConstraintsError, match="is absolute"):
+        ps.create_kernel({f(): f.absolute_access((1,))})
+
+
+def test_the_values_of_a_patch_lose_nothing_that_a_call_would_keep():
+    patch = Patch("P", (1,), num_cells=(3,))
+    data = PatchData(patch, {x: 0.1}, default_dtype="float16")
+    assert (data[x], data.spacing[0]) == (np.float32(0.1), np.float32(1 / 3))
+    for symbol, value in ((y, np.complex128(1j)), (ps.TypedSymbol("n", "int32"), 2.5)):
+        with pytest.raises(ValueError, match="cannot hold"):
+            data[symbol] = value
+
+
+def test_a_config_takes_over_only_the_options_that_another_gives():
+    config, other = ps.CreateKernelConfig(ghost_layers=2), ps.CreateKernelConfig(function_name="f")
+    config.cpu.openmp.num_threads, other.cpu.openmp.enable = 3, False
+    config.override(other)
+    assert (config.ghost_layers, config.function_name) == (2, "f")
+    assert (config.cpu.openmp.num_threads, config.cpu.openmp.enable) == (3, False)
+
+
 def test_a_patch_gives_an_operator_its_geometry_arrays_and_results():
     cells, total = ps.symbols("cells", ps.index_t), ps.symbols("total", ps.numeric_t)
     patch = Patch("P", (-1, 0), (x, 2), num_cells=(cells, 5))

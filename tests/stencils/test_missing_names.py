@@ -86,7 +86,7 @@ def test_every_option_is_known(peer):
     "statement, message",
     [
         ("ps.Staggering.Edge2D", "no Staggering.Edge2D. Use Staggering.D2Q5"),
-        ("from kernroof.stencils import TimeLoop", "kernel.iterate"),
+        ("ps.TimeLoop.benchmark", "Use benchmark_run"),
         ("import kernroof.stencils.astnodes", "no syntax tree"),
         ("from kernroof.stencils.gpucuda.indexing import BlockIndexing", "arrays that are on"),
         ("from kernroof.stencils.typing import CastFunc", "Use tcast"),

@@ -108,7 +108,9 @@ def run(rule):
 REWRITES = [
     *(getattr(simp, n) for n in simp.__all__ if n.startswith(("insert_", "subexpression_"))),
     simp.sympy_cse,
+    simp.add_subexpressions_for_constants,
     simp.add_subexpressions_for_divisions,
+    simp.add_subexpressions_for_sums,
     lambda rule: simp.sympy_cse_on_assignment_list(rule.all_assignments),
     lambda rule: simp.sort_assignments_topologically(rule.all_assignments),
     lambda rule: rule.new_filtered(m.center_vector),
@@ -197,3 +199,23 @@ def test_a_strategy_applies_its_rules_in_order_and_reports_them():
 def test_a_collection_can_be_copied_and_pickled_after_cse():
     rule = simp.sympy_cse(example(ps))
     assert pickle.loads(pickle.dumps(rule)) == copy.deepcopy(rule) == rule
+
+
+def test_shared_terms_and_constant_factors_are_computed_once():
+    rule = AssignmentCollection({a: x / 3 - y / 3 + z**2, b: z**2 + 1})
+    third, square = sp.symbols("xi_0 xi_1")
+    named = simp.add_subexpressions_for_constants(rule)
+    assert named.subexpressions_dict == {third: sp.Rational(1, 3)}
+    assert named.main_assignments_dict[a] == third * (x - y) + z**2
+    named = simp.add_subexpressions_for_sums(rule.new_filtered([b]))
+    assert (named.subexpressions_dict, named.main_assignments_dict) == (
+        {square: z**2},
+        {b: square + 1},
+    )
+
+
+def test_a_dict_may_assign_to_vectors_and_a_pattern_finds_its_assignment():
+    rule, wild = AssignmentCollection({sp.Matrix([a, b]): sp.Matrix([1, sp.sin(x)])}), sp.Wild("w")
+    assert rule.main_assignments_dict == {a: 1, b: sp.sin(x)}
+    assert rule.match(Assignment(b, sp.sin(wild))) == {wild: x}
+    assert rule.match(Assignment(c, wild)) is None

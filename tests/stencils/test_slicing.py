@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import kernroof.stencils as ps
 from kernroof.stencils import slicing
 from kernroof.stencils.slicing import make_slice
 
@@ -57,3 +58,10 @@ def test_periodic_ghost_layers_are_numpys_wrapped_padding(layers):
     assert_array_equal(slicing.remove_ghost_layers(padded, 1, layers), inner)
     slicing.get_periodic_boundary_functor(itertools.product((-1, 0, 1), repeat=2), layers)(padded)
     assert_array_equal(padded, np.pad(inner, [(layers, layers)] * 2 + [(0, 0)], "wrap"))
+
+
+def test_a_getter_gathers_its_slice_without_the_axes_of_one_cell():
+    dh = ps.create_data_handling((4, 6))
+    dh.add_array("u")
+    values = dh.cpu_arrays["u"][1:-1, 1:-1] = np.arange(24).reshape(4, 6)
+    assert_array_equal(slicing.SlicedGetterDataHandling(dh, "u")[1:, 0.5], values[1:, 3])

@@ -1,5 +1,6 @@
 """Fields of faces, the kernels that visit them, and finite volumes."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -116,6 +117,38 @@ def test_vof_gives_each_neighbour_the_share_that_the_moved_cell_overlaps(device,
     device.run(fluxes, c=cells, v=wrapped(speed, rank), j=faces)
     device.run(update, c=cells, j=faces)
     assert_allclose(cells[(slice(1, -1),) * rank], expected, atol=1e-14)
+
+
+def test_the_source_of_each_component_sees_the_old_values_of_the_others():
+    u, j = ps.fields("u(2)"), ps.fields("j(2, 2)", field_type=FLUX)
+    update = ps.fd.FVM1stOrder(u, source=[u(1), -u(0)]).discrete_continuity(j)
+    cells = np.ones((3, 3, 2))
+    ps.create_kernel(update).compile()(u=cells, j=np.zeros((3, 3, 2, 2)))
+    assert cells[1, 1].tolist() == [2, 0]
+    with pytest.raises(ValueError, match="some would be new and some old"):
+        ps.fd.FVM1stOrder(u, source=[ps.fd.diff(u(0), 0, 0), 0]).discrete_continuity(j)
+
+
+def test_periodic_borders_need_a_kernel_without_the_further_face(device):
+    c, j = ps.fields("c"), ps.fields("j(2)", field_type=FLUX)
+    volumes = ps.fd.FVM1stOrder(c, -gradient(c) / 8)
+    rules = volumes.discrete_flux(j), volumes.discrete_continuity(j)
+    cells, faces = RANDOM.random((5, 6)), np.zeros((5, 6, 2))
+    fluxes, dh = ps.create_staggered_kernel(rules[0]), ps.create_data_handling((3, 4))
+    dh.add_array("c"), dh.add_array("j", 2)
+    for attempt in (
+        lambda: fluxes(c=cells, j=faces, borders=("fixed", "periodic")),
+        lambda: ps.Program([*copy.deepcopy(fluxes), rules[1]], borders="zero_gradient"),
+        lambda: dh.run_steps([*fluxes, rules[1]], 1, borders="periodic"),
+        lambda: dh.bind(fluxes, borders="periodic"),
+    ):
+        with pytest.raises(ValueError, match="one more face than there are cells"):
+            attempt()
+    expected = cells / 2 + sum(np.roll(cells, by, axis) for by in (1, -1) for axis in (0, 1)) / 8
+    step = ps.Program([ps.create_kernel(own, ghost_layers=0) for own in rules], borders="periodic")
+    with device.arrays(c=cells, j=faces) as arrays:
+        step.run(1, **arrays)
+    assert_allclose(cells, expected)
 
 
 def test_what_has_no_meaning_on_faces_is_refused():

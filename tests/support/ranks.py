@@ -220,7 +220,9 @@ def walls_and_custom_data(folder):
 def refusals():
     dh = ps.create_data_handling((8,), parallel=True, default_ghost_layers=0)
     a, b = dh.add_arrays("a, b")
+    buffer = ps.fields("buffer: [1D]", field_type=ps.FieldType.BUFFER)
     for rule, options, message in [
+        (ps.Assignment(buffer[0], a[0]), {}, "only its own cells' share"),
         (ps.Assignment(a[0], a[-1]), {}, "order of cells"),
         (ps.Assignment(b[1], a[0]), {}, "another rank's cell"),
         (ps.Assignment(b[0], a[2]), {}, "halo_depth=2"),

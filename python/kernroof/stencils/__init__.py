@@ -110,6 +110,7 @@ __all__ = [
     "SubReductionAssignment",
     "SymbolCreator",
     "Target",
+    "TimeLoop",
     "TypedSymbol",
     "assignment_from_stencil",
     "bit_conditional",
@@ -156,6 +157,7 @@ __all__ = [
     "symbols",
     "table",
     "tcast",
+    "to_dot",
     "typed_symbols",
     "x_",
     "x_staggered",
@@ -181,11 +183,13 @@ _LAZY = {
     "StaggeredField": "grids",
     "StaggeredFieldAccess": "grids",
     "Staggering": "grids",
+    "TimeLoop": "timeloop",
     "assignment_from_stencil": "stencil",
     "create_data_handling": "datahandling",
     "install": "_install",
     "kernel": "_decorator",
     "kernel_config": "_decorator",
+    "to_dot": "jupyter",
 }
 
 _missing.explain_attributes(
@@ -211,7 +215,9 @@ if TYPE_CHECKING:
     from kernroof.stencils._stages import Series
     from kernroof.stencils.datahandling import create_data_handling
     from kernroof.stencils.grids import StaggeredField, StaggeredFieldAccess, Staggering
+    from kernroof.stencils.jupyter import to_dot
     from kernroof.stencils.stencil import assignment_from_stencil
+    from kernroof.stencils.timeloop import TimeLoop
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     __getattr__ = _missing.explainer(globals(), _LAZY)

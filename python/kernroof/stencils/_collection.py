@@ -126,6 +126,11 @@ class AssignmentCollection:
     def find(self, query: Any) -> set[sp.Basic]:
         return {found for assignment in self for found in assignment.find(query)}
 
+    def match(self, pattern: Any) -> dict[sp.Basic, sp.Basic] | None:
+        """The values of the pattern's wildcards in the first assignment that it fits."""
+        matches = (assignment.match(pattern) for assignment in self)
+        return next((found for found in matches if found is not None), None)
+
     def dependent_symbols(self, symbols: Iterable[sp.Symbol]) -> set[sp.Symbol]:
         """These symbols, and all that their values depend on."""
         wanted = set(symbols)

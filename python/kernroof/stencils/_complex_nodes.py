@@ -35,6 +35,8 @@ class ComplexNodes(Nodes):
         super().__init__()
         self._parts: list[Parts] = []
         self._moduli: dict[Node, Node] = {}
+        # For a product with real factors, the product of its other factors.
+        self._unscaled: dict[Node, Node] = {}
 
     def complex(self, real: Node | None, imag: Node | None) -> Node:
         self._parts.append(Parts(real, imag))
@@ -110,12 +112,28 @@ class ComplexNodes(Nodes):
     def _negated(self, node: Node) -> Node:
         return self.apply("mul", self.integer(-1), node)
 
+    def _scaled(self, node: Node, power_of_two: int) -> Node:
+        return self.apply("mul", self.add("float", repr(2.0**power_of_two)), node)
+
     def _is_zero(self, node: Node) -> Node:
         return self.apply("eq", node, self.integer(0))
 
+    def _is_negated(self, node: Node | None) -> bool:
+        match {} if node is None else self.entries[node]:
+            case {"apply": ["mul", [first, *_]]}:
+                return self._is_negated(first)
+        return node is not None and (self._literal(node) or 0) < 0
+
     def _sum(self, *terms: Node) -> Node:
-        parts = zip(*map(self._split, terms), strict=True)
-        return self.complex(*(self._plus(*part) for part in parts))
+        """As in NumPy, a real term has the imaginary part +0, which counts unless it is subtracted.
+        So `1 - z` lies above the negative axis if `z` lies above the positive one."""
+        reals, imags = zip(*map(self._split, terms), strict=True)
+        real, imag = self._plus(*reals), self._plus(*imags)
+        is_subtracted = all(self._is_negated(term) for term in terms if not is_complex(term))
+        is_first = all(self._is_negated(part) for part in imags if part is not None)
+        if imag is not None and not all(map(is_complex, terms)) and (is_first or not is_subtracted):
+            imag = self.apply("add", imag, self.add("float", "0.0"))
+        return self.complex(real, imag)
 
     def _product(self, *factors: Node) -> Node:
         """The real factors come last, where a sum can fuse their multiplication."""
@@ -123,7 +141,19 @@ class ComplexNodes(Nodes):
         product = functools.reduce(self._product_of_two, filter(is_complex, factors))
         if not reals:
             return product
-        return self.complex(*(self._times(*reals, part) for part in self._split(product)))
+        scaled = self.complex(*(self._times(*reals, part) for part in self._split(product)))
+        if len(factors) > 2 or self._literal(reals[0]) != -1:
+            self._unscaled[scaled] = product
+        return scaled
+
+    def _beside_cut(self, z: Node) -> tuple[Node, Node]:
+        """The parts, for a function that tells the two sides of the negative axis apart. As in
+        NumPy, a real factor takes the positive axis to the upper side, and `-z` to the lower."""
+        (a, b), zero = self.both(z), self.integer(0)
+        if z not in self._unscaled:
+            return a, b
+        was_positive = self.apply("gt", self.both(self._unscaled[z])[0], zero)
+        return a, self.apply("select", self.apply("and", was_positive, self._is_zero(b)), zero, b)
 
     def _product_of_two(self, left: Node, right: Node) -> Node:
         (a, b), (c, d), times = self._split(left), self._split(right), self._times
@@ -144,34 +174,51 @@ class ComplexNodes(Nodes):
         """By Smith's method, which squares nothing that could overflow."""
         is_real, large, small = self._by_size(z)
         ratio = self.quotient(small, large)
-        scale = self.inverse(self.apply("add", large, self.apply("mul", small, ratio)))
+        halves = (self._scaled(own, -1) for own in (large, self.apply("mul", small, ratio)))
+        scale = self._scaled(self.inverse(self.apply("add", *halves)), -1)
         scaled = self.apply("mul", ratio, scale)
         imag = self._negated(self.apply("select", is_real, scaled, scale))
         return self.complex(self.apply("select", is_real, scale, scaled), imag)
 
-    def _modulus(self, z: Node) -> Node:
-        """The larger part is taken out, so that no square overflows or underflows."""
+    def _modulus_in_factors(self, z: Node) -> tuple[Node, Node]:
+        """The larger part's size, and a factor up to √2. No square overflows or underflows."""
         a, b = (self.apply("abs", part) for part in self.both(z))
         large, small, one = self.apply("max", a, b), self.apply("min", a, b), self.integer(1)
         # Two zeros have no quotient, and neither have two infinities.
         ratio = self.apply("select", self.apply("eq", a, b), one, self.quotient(small, large))
-        root = self.square_root(self.apply("add", one, self.apply("mul", ratio, ratio)))
-        modulus = self.apply("mul", large, root)
+        return large, self.square_root(self.apply("add", one, self.apply("mul", ratio, ratio)))
+
+    def _modulus(self, z: Node) -> Node:
+        modulus = self.apply("mul", *self._modulus_in_factors(z))
         self._moduli[modulus] = z
         return modulus
 
     def _argument(self, z: Node) -> Node:
-        return self.apply("atan2", *reversed(self.both(z)))
+        return self.apply("atan2", *reversed(self._beside_cut(z)))
 
     def _sign(self, z: Node) -> Node:
-        return self.apply("select", self._is_zero(z), z, self.quotient(z, self._modulus(z)))
+        large, rest = self._modulus_in_factors(z)
+        scaled = self.apply("select", self._is_zero(z), z, self.quotient(z, large))
+        return self.quotient(scaled, rest)
+
+    def _larger_part_of_root(self, z: Node) -> Node:
+        """The root of the mean of `|z|` and `|re z|`."""
+        (size, rest), width = self._modulus_in_factors(z), self.apply("abs", self.both(z)[0])
+        is_real = self.apply("eq", width, size)
+        share = self.apply("select", is_real, self.integer(1), self.quotient(width, size))
+        mean = self._scaled(self.apply("add", share, rest), -1)
+        # A power of four keeps the product among the normal numbers, and rounds nothing.
+        is_big = self.apply("gt", size, self.integer(1))
+        scaled = (self._scaled(size, power) for power in (-60, 60))
+        back = (self._scaled(self.integer(1), power) for power in (30, -30))
+        root = self.square_root(self.apply("mul", self.apply("select", is_big, *scaled), mean))
+        return self.apply("mul", self.apply("select", is_big, *back), root)
 
     def _root(self, z: Node) -> Node:
         """On the negative axis, the sign of the zero chooses the side."""
-        (a, b), zero, half = self.both(z), self.integer(0), self.add("rational", ["1", "2"])
-        halves = (self.apply("mul", half, own) for own in (self.apply("abs", a), self._modulus(z)))
-        large = self.square_root(self.apply("add", *halves))
-        small = self.apply("mul", half, self.quotient(b, large))
+        (a, b), zero = self._beside_cut(z), self.integer(0)
+        large = self._larger_part_of_root(z)
+        small = self.quotient(b, self.apply("add", large, large))
         small = self.apply("select", self._is_zero(large), b, small)
         is_below = self.apply("or", *(self.apply("lt", own, zero) for own in (b, self.inverse(b))))
         signed = self.apply("select", is_below, self._negated(large), large)
@@ -213,17 +260,22 @@ class ComplexNodes(Nodes):
         return self.apply("select", self._is_zero(exponent), one, power)
 
     def _exponential(self, z: Node) -> Node:
-        size = self._split(z).real
-        turn = self.complex(*(self.apply(name, self.both(z)[1]) for name in ("cos", "sin")))
-        return turn if size is None else self._product(self.apply("exp", size), turn)
+        if self._split(z).real is None:
+            return self.complex(*(self.apply(name, self.both(z)[1]) for name in ("cos", "sin")))
+        return self._turned(z, "exp", "exp")
 
     def _logarithm(self, z: Node) -> Node:
-        return self.complex(self.apply("log", self._modulus(z)), self._argument(z))
+        logarithms = (self.apply("log", factor) for factor in self._modulus_in_factors(z))
+        return self.complex(self.apply("add", *logarithms), self._argument(z))
 
-    def _hyperbolic(self, z: Node, first: str, second: str) -> Node:
+    def _turned(self, z: Node, first: str, second: str) -> Node:
+        """`first(a) cos(b) + i second(a) sin(b)`, which stays real on the real axis even where it
+        overflows, so that its reciprocal is zero."""
         a, b = self.both(z)
         real = self.apply("mul", self.apply(first, a), self.apply("cos", b))
-        return self.complex(real, self.apply("mul", self.apply(second, a), self.apply("sin", b)))
+        size = self.apply(second, a)
+        size = self.apply("select", self._is_zero(b), self.apply("sign", size), size)
+        return self.complex(real, self.apply("mul", size, self.apply("sin", b)))
 
     def _tanh(self, z: Node) -> Node:
         """By the formula for a sum, which has nothing that grows with the real part."""
@@ -237,6 +289,12 @@ class ComplexNodes(Nodes):
         unit = self.imaginary_unit()
         value = self.apply(hyperbolic, self._product(unit, z))
         return value if hyperbolic == "cosh" else self._product(self.integer(-1), unit, value)
+
+    def _is_finite(self, z: Node) -> Node:
+        infinity = self.add("float", "inf")
+        parts = self.both(z) if is_complex(z) else [z]
+        tests = [self.apply("lt", self.apply("abs", part), infinity) for part in parts]
+        return self.apply("and", *tests) if is_complex(z) else tests[0]
 
     def _partwise(self, function: str, shared: Sequence[Node], *values: Node) -> list[Node]:
         parts = zip(*map(self.both, values), strict=True)
@@ -253,6 +311,7 @@ _OF_ANY_NUMBER: dict[str, Callable[..., Node]] = {
     "conjugate": ComplexNodes._conjugate,
     "arg": ComplexNodes._argument,
     "pow": ComplexNodes._power,
+    "is_finite": ComplexNodes._is_finite,
 }
 
 _OF_COMPLEX_NUMBERS: dict[str, Callable[..., Node]] = {
@@ -262,8 +321,8 @@ _OF_COMPLEX_NUMBERS: dict[str, Callable[..., Node]] = {
     "sign": ComplexNodes._sign,
     "exp": ComplexNodes._exponential,
     "log": ComplexNodes._logarithm,
-    "sinh": lambda nodes, z: nodes._hyperbolic(z, "sinh", "cosh"),
-    "cosh": lambda nodes, z: nodes._hyperbolic(z, "cosh", "sinh"),
+    "sinh": lambda nodes, z: nodes._turned(z, "sinh", "cosh"),
+    "cosh": lambda nodes, z: nodes._turned(z, "cosh", "sinh"),
     "tanh": ComplexNodes._tanh,
     "sin": lambda nodes, z: nodes._circular(z, "sinh"),
     "cos": lambda nodes, z: nodes._circular(z, "cosh"),

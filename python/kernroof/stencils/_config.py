@@ -155,9 +155,22 @@ class CreateKernelConfig:
     def get_target(self) -> Any:
         return Target.CPU if self.target is None else self.target
 
+    def override(self, other: Any) -> None:
+        """Takes over the options that are given in `other`."""
+        _override(self, other)
+
     def copy(self) -> "CreateKernelConfig":
         """A copy that shares no options with this one."""
         return dataclasses.replace(self, cpu=copy.deepcopy(self.cpu), gpu=copy.deepcopy(self.gpu))
+
+
+def _override(options: Any, other: Any) -> None:
+    for name in (option.name for option in dataclasses.fields(options)):
+        own, given = getattr(options, name), getattr(other, name, None)
+        if isinstance(own, CpuOptions | GpuOptions | OpenMpOptions | VectorizationOptions):
+            _override(own, given)
+        elif given is not None:
+            setattr(options, name, given)
 
 
 _OPTIONS = tuple(option.name for option in dataclasses.fields(CreateKernelConfig))

@@ -56,6 +56,8 @@ def _from_text(
     description: str, layout: Layout, field_type: FieldType, arrays: dict[str, Any]
 ) -> list[Field]:
     names, colon, type_text = description.partition(":")
+    # A comma may be left out after components, where nothing else could be meant.
+    names = re.sub(r"\)\s+(?=\w)", "), ", names)
     kind = _TYPE.fullmatch(type_text if colon else "float64[2D]")
     if not kind or not _FIELD_LIST.fullmatch(names):
         raise ValueError(

@@ -153,3 +153,9 @@ def assumptions(dtype: Dtype) -> dict[str, bool]:
     if name not in _INTEGERS:
         return {"real": True}
     return {"integer": True, "nonnegative": True} if name[0] == "u" else {"integer": True}
+
+
+def refuse_complex(values: Any, dtype: np.dtype[Any], name: str) -> None:
+    """NumPy would drop their imaginary parts on the way into a real array, with only a warning."""
+    if dtype.kind != "c" and np.iscomplexobj(values):
+        raise ValueError(f"{name!r} is {dtype}, but is given complex values. Pass each part apart.")

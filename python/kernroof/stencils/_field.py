@@ -125,6 +125,8 @@ class Field(Faces):
 
     Access: type[_Access] = _Access
     region: tuple[slice, ...] | None = None
+    # A data handling's field takes any strides, but equals the one that has its array's.
+    _dense: "Field | None" = None
 
     # Without this, `__getitem__` makes SymPy take a field for a sequence.
     _iterable = False
@@ -317,10 +319,13 @@ class Field(Faces):
         return sp.Matrix(*(*shape, 1, 1)[:2], components)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Field) and self._identity == other._identity
+        return isinstance(other, Field) and self._compared() == other._compared()
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self._compared())
+
+    def _compared(self) -> str:
+        return (self._dense or self)._identity
 
     def __str__(self) -> str:
         return self.name

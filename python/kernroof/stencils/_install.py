@@ -123,6 +123,7 @@ def install(*, threads: int | None = None) -> Installation:
         )
     threads = Settings.of(None, {"cpu_openmp": threads}).threads
     if _current is None:
+        importlib.import_module("pystencils.jit").KernelWrapper.register(_RoutedFunction)
         _current = Installation(pystencils, threads)
         _replace(_current._original, _current._replacement)
         for owner, name, _, own in _current._methods:
@@ -160,6 +161,12 @@ class _RoutedKernel:
         is_gpu = kernel.target is not None and kernel.target.is_gpu()
         self.target = peer.Target.CUDA if is_gpu else peer.Target.CPU
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """For `isinstance`, by which pystencils' `inspect` and its like find their way."""
+        codegen = sys.modules["pystencils"].codegen
+        return codegen.GpuKernel if self.target.is_gpu() else codegen.Kernel
+
     def get_fields(self) -> set[Any]:
         return self.fields_accessed
 
@@ -172,6 +179,19 @@ class _RoutedKernel:
         return getattr(self._real(), name)
 
 
+class _KernelOfFunction(Kernel):
+    """A routed function's `kernel`. It serves a `Program`, and shows what pystencils would."""
+
+    def __init__(self, routed: _RoutedKernel) -> None:
+        vars(self).update(vars(routed._kernel), _routed=routed)
+
+    def get_c_code(self) -> str:
+        return str(self._routed.get_c_code())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._routed, name)
+
+
 class _RoutedFunction(CompiledKernel):
     """Stands where pystencils' compiled kernel would."""
 
@@ -180,7 +200,7 @@ class _RoutedFunction(CompiledKernel):
     @classmethod
     def of(cls, routed: _RoutedKernel) -> "_RoutedFunction":
         function = routed._kernel._compiled_as(cls)
-        function.routed = routed
+        function.routed, function.kernel = routed, _KernelOfFunction(routed)
         return function
 
     @property

@@ -163,7 +163,7 @@ def get_code_str(kernel: AnyKernel | SeveralKernels, **arguments: Any) -> str:
             "only a Program's code is shown for arguments. For a call, use "
             "kernel.compile().source(target, ...), and for steps ps.Program([kernel], swap=...)."
         )
-    return _kernel_of(kernel).get_c_code()
+    return _kernel_of(kernel).compile().code
 
 
 def show_code(kernel: AnyKernel | SeveralKernels, **arguments: Any) -> None:

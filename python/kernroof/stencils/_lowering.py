@@ -54,6 +54,11 @@ def _without_tensor_fields(
 
     def moved(access: Any) -> Any:
         field = access.field
+        if access.is_absolute_access:
+            raise KernelConstraintsError(
+                f"{access} is absolute, but a tensor field is accessed around the current cell. "
+                "Use a CUSTOM field."
+            )
         fewer = most - field.ghost_layers
         region = (slice(fewer, -fewer),) * field.spatial_dimensions if fewer else None
         offsets, index = ([renamed(p, names) for p in ps] for ps in (access.offsets, access.index))

@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+import sympy as sp
+
 from kernroof.stencils._pystencils_names import ALIASES, REMEDIES, explain
 
 _ROOT = "kernroof.stencils"
@@ -66,9 +68,12 @@ class _Finder:
     def exec_module(self, module: ModuleType) -> None:
         target = importlib.import_module(str(_target_of(module.__name__)))
         missing = explainer(vars(module))
+        # Scripts count on `import *` from these to bring SymPy.
+        extras = {"sp": sp} if target.__name__.endswith((".fd", ".simp")) else {}
         vars(module).update(
+            extras,
             __doc__=f"pystencils' path to names that are in {target.__name__}.",
-            __all__=target.__all__,
+            __all__=[*target.__all__, *extras],
             __getattr__=lambda n: getattr(target, n) if n in target.__all__ else missing(n),
         )
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import sympy as sp
 from sympy.codegen import cfunctions
-from sympy.core.function import AppliedUndef
 
 from kernroof._native import KernelConstraintsError
 
@@ -94,10 +93,6 @@ def _bit_conditional(
     return nodes.apply("select", is_set, then, zero if otherwise is None else otherwise)
 
 
-def _finite_flag(nodes: Nodes, operand: Node) -> Node:
-    return nodes.apply("lt", nodes.apply("abs", operand), nodes.add("float", "inf"))
-
-
 def _quotient_or_zero(nodes: Nodes, dividend: Node, divisor: Node) -> Node:
     """Dividing by infinity keeps a NaN."""
     is_zero = nodes.apply("eq", divisor, nodes.integer(0))
@@ -161,7 +156,7 @@ _OF_STENCILS: dict[str, Operation] = {
     "int_power_of_2": _power_of_2,
     "bit_conditional": _bit_conditional,
     "nan_flag": lambda nodes, operand: nodes.apply("ne", operand, operand),
-    "finite_flag": _finite_flag,
+    "finite_flag": "is_finite",
     "quotient_or_zero": _quotient_or_zero,
     "div_ceil": _div_ceil,
     "ceil_to_multiple": lambda nodes, a, b: nodes.apply("mul", _div_ceil(nodes, a, b), b),
@@ -226,7 +221,7 @@ def _refusal(expr: sp.Basic) -> KernelConstraintsError:
             "a kernel cannot compute pystencils' ConditionalFieldAccess. Use kernroof's, from "
             "kernroof.stencils.sympyextensions, or give the array ghost layers and use Piecewise."
         )
-    if isinstance(expr, AppliedUndef) and hasattr(expr, "state"):
+    if isinstance(expr, sp.Function) and hasattr(expr, "state"):
         return KernelConstraintsError(
             f"the random numbers {name} stand inside an expression. Keep the assignment that "
             "get_random_vector returns, and index its vector."

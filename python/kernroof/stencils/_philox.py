@@ -5,13 +5,13 @@ is multiplied. A round is then two widening products, two shifts and four exclus
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
-from sympy.core.function import AppliedUndef
 
 from kernroof._native import KernelConstraintsError
 from kernroof.stencils._assignments import Assignment
+from kernroof.stencils._dtypes import Dtype, create_type
 from kernroof.stencils._field import SHAPE_PREFIX
 from kernroof.stencils._functions import KernelFunction
 from kernroof.stencils._operations import Node, Nodes
@@ -32,22 +32,38 @@ class RandomNumber(KernelFunction):
 
     is_real = True
 
+
+class PhiloxState(NamedTuple):
+    """All that a draw depends on beside its counter, under pystencils' names."""
+
+    dtype: Dtype
+    seed: sp.Expr
+    invocation_key: sp.Expr
+    offsets: tuple[sp.Expr, ...]
+    periodicity: tuple[bool, ...]
+    num_cells: tuple[sp.Expr | None, ...]
+
+
+class Draw(KernelFunction):
+    """A vector of numbers: the counter, the name of their dtype and two words of key; then a tuple
+    of offsets, and one of periods or zeros."""
+
+    @property
+    def state(self) -> PhiloxState:
+        _, dtype, seed, key, offsets, periods = self.args
+        wraps = tuple(period != 0 for period in periods)
+        lengths = tuple(None if period == 0 else period for period in periods)
+        return PhiloxState(create_type(dtype.name), seed, key, tuple(offsets), wraps, lengths)
+
     def _sympystr(self, printer: Any) -> str:
-        place, _, *key_and_counter = map(printer.doprint, self.args[:5])
-        return f"philox({', '.join(key_and_counter)})[{place}]"
-
-
-def random_vector(
-    size: int, key: Sequence[Any], counter: Any, offsets: Sequence[Any], periods: Sequence[Any]
-) -> sp.Tuple:
-    axes = [value for values in (offsets, periods) for value in [*values, *[0] * _AXES][:_AXES]]
-    return sp.Tuple(*(RandomNumber(place, size, *key, counter, *axes) for place in range(size)))
+        counter, _, *key = map(printer.doprint, self.args[:4])
+        return f"philox({', '.join(key)}, {counter})"
 
 
 def with_own_numbers(assignment: Any) -> Any:
-    """The assignment, or its like from `random_vector` if it is a draw of pystencils' generator."""
+    """The assignment, or that of a table of `RandomNumber`s if it is a draw."""
     draw = assignment.rhs
-    if not isinstance(draw, AppliedUndef) or not hasattr(draw, "state"):
+    if not isinstance(draw, sp.Function) or not hasattr(draw, "state"):
         return assignment
     state = draw.state
     size = VECTOR_SIZES.get(str(state.dtype))
@@ -59,8 +75,9 @@ def with_own_numbers(assignment: Any) -> Any:
     periods = [
         state.num_cells[axis] if wraps else 0 for axis, wraps in enumerate(state.periodicity)
     ]
-    key = (state.seed, state.invocation_key)
-    vector = random_vector(size, key, draw.args[0], state.offsets, periods)
+    axes = [value for own in (state.offsets, periods) for value in [*own, *[0] * _AXES][:_AXES]]
+    shared = (size, state.seed, state.invocation_key, draw.args[0], *axes)
+    vector = sp.Tuple(*(RandomNumber(place, *shared) for place in range(size)))
     return Assignment(sp.Symbol(assignment.lhs.name), vector)
 
 

@@ -22,6 +22,7 @@ from kernroof.stencils._stages import (
     stage_of,
     with_names,
 )
+from kernroof.stencils._staggered_kernel import FaceSweep, refuse_borders
 from kernroof.stencils._symbols import step_
 from kernroof.stencils._temporaries import Temporaries, reset
 
@@ -78,6 +79,9 @@ class Program(SeveralKernels):
         self._arrays = Temporaries()
         self._last: tuple[object, Linked, dict[str, bool]] | None = None
         self._fixed_calls = [stage for stage in self._stages if isinstance(stage, Call)]
+        for call in self._fixed_calls:
+            if isinstance(call.kernel.kernel, FaceSweep):
+                refuse_borders(borders if call.borders is None else call.borders)
         known = with_names(self._fixed_calls, {})[0]
         linked, _ = self._linked(known)
         self._results = linked.results
@@ -140,7 +144,7 @@ class Program(SeveralKernels):
             with self._rehearsal(arguments) as (linked, steps, values, series):
                 return linked.source(steps, values, series)
         return "\n".join(
-            f"// Stage {number}\n{kernel.get_c_code()}"
+            f"// Stage {number}\n{kernel.compile().code}"
             for number, stage in enumerate(self._stages)
             for kernel in _kernels_of(stage)
         )

@@ -58,13 +58,12 @@ _NAMES = {
         astnodes node_collection transformations display_utils inspection Kernel.body
         Kernel.func_prefix Kernel.get_ir_code Kernel.metadata Kernel.required_headers""",
     "Use kernel.parameters.": "Kernel.fields_accessed Kernel.get_fields Kernel.get_parameters",
-    "Use sympy.dotprint for an expression, and show_code for a kernel.": "to_dot",
     "Use Target.CPU or Target.GPU (CUDA), or name no target to run where the arrays are.": """
         Backend enums opencl Target.OPENCL Target.default_vector_lanes Target.is_automatic""",
     "Use create_type, or name a dtype as text or as a NumPy type.": "types typing data_types",
     "Read or set the option as an attribute, or pass it to create_kernel as a keyword.": """
         config CreateKernelConfig.get_option
-        CreateKernelConfig.is_option_set CreateKernelConfig.override
+        CreateKernelConfig.is_option_set
         CreateKernelConfig.validate_default_dtype CreateKernelConfig.validate_index_field
         CreateKernelConfig.validate_index_type""",
     "Use x_, y_ and z_ for the coordinates, and default_dtype= for the type.": "defaults",
@@ -76,16 +75,13 @@ _NAMES = {
     "Use access.offsets, and stencil.offset_to_direction_string for a name.": """
         Access.required_ghost_layers Access.nr_of_coordinates Access.offset_name
         Access.indirect_addressing_fields Access.canonical Access.headers Access.reversed""",
-    "Use find, or the match of each assignment.": "AssignmentCollection.match",
     "Use numpy.empty or numpy.zeros. Kernels take arrays of any alignment.": "alignedarray",
     "Compiled code is cached in KERNROOF_CACHE_DIR, which may be deleted at any time. Use "
     "functools.cache for your own functions.": "cache clear_cache",
-    "Use a plain loop, or kernel.iterate for many steps at once.": """
-        timeloop TimeLoop BoundaryHandling.add_fixed_steps""",
+    "Use benchmark_run, or kernroof.measure.": "TimeLoop.benchmark",
     "Use kernroof.bench, which runs a function over axes of parameters.": "runhelper",
     "Use kernroof.analyze, or the command kernroof model.": "kerncraft_coupling",
-    "Use the animations of kernroof.stencils.plot, with IPython's HTML(animation.to_jshtml()).": """
-        jupyter""",
+    "Use the animations of kernroof.stencils.plot, with jupyter.display_animation.": "jupyter",
     "Use BoundaryHandling, or create_kernel with index_field= and a list from numpy.argwhere.": """
         boundaries BoundaryHandling.BoundaryInfo BoundaryHandling.IndexFieldBlockData""",
     "Use to_gpu, to_cpu and gpu_arrays, or CuPy itself.": "DataHandling.array_handler",

@@ -10,8 +10,26 @@ from kernroof._native import KernelConstraintsError
 from kernroof.stencils import _dataflow, _faces
 from kernroof.stencils._assignments import flatten_assignments
 from kernroof.stencils._config import Settings
-from kernroof.stencils._kernel import CompiledKernel, SeveralKernels, kernel_with_fields
+from kernroof.stencils._kernel import CompiledKernel, Kernel, SeveralKernels, kernel_with_fields
 from kernroof.stencils._space import is_automatic
+
+
+class FaceSweep(Kernel):
+    """The kernel of one direction."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FaceSweep, self._arguments
+
+
+def refuse_borders(borders: Any) -> None:
+    """A border would take the last face for one more cell."""
+    by_axis = borders if isinstance(borders, list | tuple) else [borders]
+    if any(border not in (None, "fixed") for border in by_axis):
+        raise ValueError(
+            "a staggered kernel visits one more face than there are cells, so its borders are "
+            "fixed. Fill the ghost cells by a synchronization or a BoundaryHandling. Where all "
+            "axes are periodic, make it with create_kernel, as the kernel of the cells."
+        )
 
 
 class StaggeredKernel(SeveralKernels):
@@ -29,6 +47,7 @@ class StaggeredKernel(SeveralKernels):
     @staticmethod
     def in_turn(sweeps: Sequence[Callable[..., None]]) -> Callable[..., None]:
         def run(**arguments: Any) -> None:
+            refuse_borders(arguments.get("borders"))
             for sweep in sweeps:
                 sweep(**arguments)
 
@@ -63,7 +82,7 @@ def create_staggered_kernel(
         needed = [ordered[position] for position in _dataflow.needed_for(ordered, stores)]
         ghost_layers = [(layers - (step > 0), layers - (step < 0)) for step in direction]
         own = dataclasses.replace(settings, ghost_layers=ghost_layers)
-        sweeps.append(kernel_with_fields(needed, own)[0].compile())
+        sweeps.append(FaceSweep(*kernel_with_fields(needed, own)[0]._arguments).compile())
     return StaggeredKernel(sweeps)
 
 

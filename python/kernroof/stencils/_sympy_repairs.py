@@ -1,7 +1,8 @@
 """Stops SymPy from rewriting an expression wrongly as it is built, before a kernel sees it.
 
 SymPy has no hook that leaves these unevaluated, so its own functions are wrapped. Each wrapper only
-declines to simplify.
+declines to simplify. Matrices also become hashable, as under pystencils, so that a dict can hold
+the assignments to a vector.
 """
 
 import functools
@@ -22,6 +23,7 @@ def apply() -> None:
     sp.Not.eval = classmethod(_unless(_tests_for_infinity, sp.Not.eval.__func__))
     relational.is_ge = _unless(_meets_infinity, relational.is_ge)
     relational.is_eq = _unless(_meets_infinity, _unless(_tests_for_nan, relational.is_eq))
+    sp.MutableDenseMatrix.__hash__ = lambda matrix: hash(matrix.as_immutable())
 
 
 def _unless(declines: Callable[..., bool], evaluate: Callable[..., Any]) -> Callable[..., Any]:

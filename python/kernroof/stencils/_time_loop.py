@@ -1,4 +1,4 @@
-"""Runs the `TimeLoop` of pystencils, as lbmpy's scenarios make it, as a `Program`.
+"""Runs a `TimeLoop`, kernroof's or one of pystencils as lbmpy's scenarios make it, as a `Program`.
 
 Such a loop repeats a *round* of calls with fixed arguments. If all are routed kernels, boundary
 handlings or periodic copies, they become the stages, and arrays are named after their memory. Any
@@ -53,43 +53,42 @@ class _Named(NamedTuple):
 def replacements() -> list[Replacement]:
     loop = importlib.import_module("pystencils.timeloop").TimeLoop
     handling = importlib.import_module("pystencils.datahandling").SerialDataHandling
-    found = []
-    for owner, own in ((loop, _run), (loop, _benchmark_run), (handling, _synchronization_function)):
-        name = own.__name__.removeprefix("_")
-        original = vars(owner)[name]
-        found.append(Replacement(owner, name, original, functools.partialmethod(own, original)))
-    return found
+    synchronization = vars(handling)["synchronization_function"]
+    methods = (
+        (loop, "run", run),
+        (loop, "benchmark_run", benchmark_run),
+        (handling, "synchronization_function", functools.partialmethod(_noting, synchronization)),
+    )
+    return [Replacement(owner, name, vars(owner)[name], own) for owner, name, own in methods]
 
 
-def _run(loop: Any, original: Any, time_steps: int = 1) -> None:
+def run(loop: Any, time_steps: int = 1) -> None:
+    """Takes whole rounds, and then single steps. Ctrl-C only ends the run."""
     rounds, rest = divmod(time_steps, loop.fixed_steps)
-    if rounds < _LEAST_ROUNDS:
-        original(loop, time_steps)
-        return
     loop.pre_run()
     try:
-        _take_rounds(loop, rounds)
+        take_rounds(loop, rounds)
         for _ in range(rest):
             for function in loop._single_step_functions:
                 function()
             loop.time_steps_run += 1
     except KeyboardInterrupt:
-        # As in pystencils, Ctrl-C only ends the run.
         pass
     loop.post_run()
 
 
-def _benchmark_run(loop: Any, _: Any, time_steps: int = 0, init_time_steps: int = 0) -> float:
+def benchmark_run(loop: Any, time_steps: int = 0, init_time_steps: int = 0) -> float:
+    """The seconds for each of `time_steps`, after others to warm up. Both go up to whole rounds."""
     loop.pre_run()
-    _take_rounds(loop, -(-init_time_steps // loop.fixed_steps))
+    take_rounds(loop, -(-init_time_steps // loop.fixed_steps))
     start = time.perf_counter()
-    _take_rounds(loop, -(-time_steps // loop.fixed_steps), waits=True)
+    take_rounds(loop, -(-time_steps // loop.fixed_steps), waits=True)
     seconds = time.perf_counter() - start
     loop.post_run()
     return seconds / time_steps
 
 
-def _synchronization_function(
+def _noting(
     handling: Any,
     original: Any,
     names: Any,
@@ -98,7 +97,7 @@ def _synchronization_function(
     functor: Any = None,
     **options: Any,
 ) -> Any:
-    """Notes on the function what it does."""
+    """A synchronization function, with a note on it of what it does."""
     function = original(handling, names, stencil, target, functor, **options)
     if functor is None:
         listed = [names] if isinstance(names, str) else list(names)
@@ -107,7 +106,7 @@ def _synchronization_function(
     return function
 
 
-def _take_rounds(loop: Any, rounds: int, waits: bool = False) -> None:
+def take_rounds(loop: Any, rounds: int, waits: bool = False) -> None:
     if rounds >= _LEAST_ROUNDS and _run_as_program(loop, rounds, waits):
         return
     for _ in range(rounds):

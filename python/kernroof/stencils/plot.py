@@ -54,7 +54,7 @@ def _vectors(array: Any) -> Any:
 
 
 def _magnitude(array: Any) -> Any:
-    squares = _vectors(array).astype(float) ** 2
+    squares = abs(_vectors(array)).astype(float) ** 2
     return np.sqrt(sum(squares[..., component] for component in range(squares.shape[2])))
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
+from sympy.core.symbol import Str
 
 from kernroof.stencils import _missing
 from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._dtypes import concrete_name, create_type
-from kernroof.stencils._philox import VECTOR_SIZES, random_vector
+from kernroof.stencils._philox import VECTOR_SIZES, Draw, PhiloxState
 
 __all__ = ["Philox"]
 
@@ -19,6 +20,8 @@ class Philox:
     `offsets` are added to the cell's coordinates. On each axis where `periodicity` is true, the
     position then wraps around at `num_cells`. All of these and `seed` may hold integer symbols.
     """
+
+    PhiloxState = PhiloxState
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class Philox:
         use of them. They change with `counter`, which is usually the time step."""
         key, counter = (self._seed, self._draws), _word("counter", counter)
         symbol = sp.Symbol(f"{self._name}_{self._draws}")
-        vector = random_vector(self.vector_size, key, counter, self._offsets, self._periods)
+        axes = (sp.Tuple(*self._offsets), sp.Tuple(*self._periods))
+        vector = Draw(counter, Str(str(self.dtype)), *key, *axes)
         self._draws += 1
         return sp.IndexedBase(symbol, shape=(self.vector_size,)), Assignment(symbol, vector)
 

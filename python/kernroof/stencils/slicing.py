@@ -13,6 +13,8 @@ from kernroof.stencils import _layout, _missing
 from kernroof.stencils._space import make_slice
 
 __all__ = [
+    "SlicedGetter",
+    "SlicedGetterDataHandling",
     "add_ghost_layers",
     "get_ghost_region_slice",
     "get_periodic_boundary_functor",
@@ -29,6 +31,27 @@ __all__ = [
 Slices = tuple[slice, ...]
 
 _SIDES = ("WE", "SN", "BT")
+
+
+class SlicedGetter:
+    """`getter[2:4, 0.5]` calls a function with that slice."""
+
+    def __init__(self, function_returning_array: Callable[[Any], Any]) -> None:
+        self._function = function_returning_array
+
+    def __getitem__(self, slice_obj: Any) -> Any:
+        return self._function(slice_obj)
+
+
+class SlicedGetterDataHandling(SlicedGetter):
+    """Gathers a slice of one array, without its axes of length 1. Other ranks get None."""
+
+    def __init__(self, data_handling: Any, name: str) -> None:
+        def gathered(slice_obj: Any) -> Any:
+            cells = data_handling.gather_array(name, slice_obj)
+            return None if cells is None else cells.squeeze()
+
+        super().__init__(gathered)
 
 
 def slice_from_direction(

@@ -1,5 +1,7 @@
 //! Gathers the evidence on one call.
 
+use std::collections::BTreeMap;
+
 use kernroof_ir::{ArrayId, Type};
 use kernroof_machine::{Machine, Topology};
 use kernroof_probe::{Reuse, probe_cpu, probe_gpu, survey_cpu_briefly, survey_gpu_briefly};
@@ -184,7 +186,8 @@ impl<'a> Call<'a> {
             },
             step: step.transpose()?,
             scattered: largest.scattered.clone(),
-            is_double: self.types().contains(&Type::Float64),
+            is_double: (self.executable.kernel().arrays.iter())
+                .any(|array| array.element == Type::Float64),
             check,
             timed,
             ceilings,
@@ -296,17 +299,6 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// The element types, each once.
-    fn types(&self) -> Vec<Type> {
-        let types = self
-            .executable
-            .kernel()
-            .arrays
-            .iter()
-            .map(|array| array.element);
-        Vec::from_iter(std::collections::BTreeSet::from_iter(types))
-    }
-
     /// The types, the borders, and the shape of the first array that is written, or a program's largest.
     fn stencil(&self) -> Stencil {
         let layouts = &self.arguments.layouts;
@@ -320,9 +312,17 @@ impl<'a> Call<'a> {
         let written = written.or_else(|| fields().next());
         let borders = self.calls().into_iter().map(|(kernel, _)| kernel.borders());
         let borders = borders.max_by_key(Vec::len).into_iter().flatten();
+        let arrays = &self.executable.kernel().arrays;
+        // The caller's complex array has no axis for its two parts.
+        let shape = |array: usize| {
+            let seen = &layouts[array].shape;
+            seen[..seen.len() - usize::from(arrays[array].is_complex)].to_vec()
+        };
+        let dtypes =
+            (arrays.iter()).map(|array| ((array.is_complex, array.element), array.dtype()));
         Stencil {
-            shape: written.map_or_else(Vec::new, |array| layouts[array].shape.clone()),
-            dtypes: self.types().iter().map(Type::to_string).collect(),
+            shape: written.map_or_else(Vec::new, shape),
+            dtypes: (BTreeMap::from_iter(dtypes).into_values().map(String::from)).collect(),
             borders: borders.map(|border| border.name().into()).collect(),
             ..Stencil::default()
         }

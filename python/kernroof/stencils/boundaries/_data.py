@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernroof.stencils._dtypes import refuse_complex
+
 _FIXED_MEMBERS = ("x", "y", "z", "dir")
 
 
@@ -32,6 +34,7 @@ class BoundaryDataSetter:
         return self.index_array[name]
 
     def __setitem__(self, name: str, values: Any) -> None:
+        refuse_complex(values, self[name].dtype, name)
         self[name][...] = values
 
     def link_offsets(self) -> NDArray[Any]:

@@ -173,6 +173,12 @@ class BoundaryHandling(Stage):
         if self._on_gpu:
             self.data_handling._note_written(True, [self._field_name])
 
+    def add_fixed_steps(self, fixed_loop: Any, **kwargs: Any) -> None:
+        """Adds the boundaries as they are now to a `TimeLoop`, on the arrays as they are now."""
+        for call in self._calls(kwargs, range(1)):
+            arguments = self.data_handling.get_kernel_kwargs(call.kernel, **call.own, **kwargs)
+            fixed_loop.add_call(call.kernel, arguments)
+
     def trigger_reinitialization_of_boundary_data(self, **kwargs: Any) -> None:
         """Calls the boundaries' callbacks again, with these keywords."""
         self.prepare()

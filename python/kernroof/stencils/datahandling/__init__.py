@@ -74,6 +74,9 @@ class DataHandling(Runs, Output):
         """The range of each array's values in this rank's block."""
         rows = [("Name", "Inner (min/max)", "With ghost layers (min/max)")]
         for name in sorted(self.array_names):
+            if self._declared[name].dtype.kind == "c":
+                rows.append((name, "complex", "complex"))
+                continue
             ranges = (
                 [f(name, ghost_layers=ghost, reduce=False) for f in (self.min, self.max)]
                 for ghost in (False, True)

@@ -164,6 +164,10 @@ class NamedArrays:
         shape = self._grid.domain.grown(ghost).shape + generic.index_shape
         field = Field(name, field_type, dtype, generic.layout, shape, generic.strides)
         field.latex_name = latex_name
+        order = layout if generic.index_shape else generic.layout
+        field._dense = Field.create_fixed_size(
+            name, shape, generic.index_dimensions, dtype, order, field_type=field_type
+        )
         declared = Declaration(field, generic.dtype.numpy_dtype, ghost, layout, _bytes(alignment))
         if gpu:
             self._store(True).add(declared, touch=False)

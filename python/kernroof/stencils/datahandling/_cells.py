@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernroof.stencils._dtypes import refuse_complex
 from kernroof.stencils.datahandling._arrays import NamedArrays, count
 from kernroof.stencils.datahandling._grid import Box
 from kernroof.stencils.datahandling._store import Declaration, Store
@@ -132,6 +133,7 @@ class Cells(NamedArrays):
                 f"fill takes a number, or one for each component, but got the shape "
                 f"{np.shape(val)} for {declared.field!r}. Set arrays through the blocks of iterate."
             )
+        refuse_complex(val, declared.dtype, name)
         values[...] = val
         store.memory.fill(view, values)
         store.changed(declared.field.name)

@@ -8,7 +8,7 @@ from kernroof._native import BoundKernel, Stage
 from kernroof.stencils._config import Target, _target
 from kernroof.stencils._field import Field
 from kernroof.stencils._kernel import CompiledKernel, Kernel, _kernel_of
-from kernroof.stencils._staggered_kernel import StaggeredKernel
+from kernroof.stencils._staggered_kernel import StaggeredKernel, refuse_borders
 from kernroof.stencils.datahandling._arrays import NamedArrays
 from kernroof.stencils.datahandling._exchange import Synchronization
 from kernroof.stencils.datahandling._ranks import RankKernel
@@ -31,6 +31,7 @@ class Kernels(NamedArrays):
         """`run_kernel` with these arguments fixed, which is quicker to call. It follows swaps."""
         kernel = kernel_function
         if isinstance(kernel, StaggeredKernel):
+            refuse_borders(fixed.get("borders"))
             return StaggeredKernel.in_turn([self.bind(sweep, **fixed) for sweep in kernel])
         run: Callable[..., None]
         store, names = self._arrays_of(kernel, fixed)

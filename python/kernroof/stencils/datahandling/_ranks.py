@@ -53,6 +53,12 @@ class RankKernel:
         self._store, self._world, self._declared = store, world, declared
         self._fields, self._deciding = stage.fields, stage.deciding
         self._written = [*kernel.compile()._written.intersection(self._fields)]
+        results = {name for name, *_ in stage.reductions}
+        for name in sorted(kernel.compile()._written - {*self._fields} - results):
+            raise ValueError(
+                f"the kernel writes {name!r}, of which each rank would get only its own cells' "
+                "share. Write to an array of add_array, and read it with gather_array."
+            )
         self._needed = {parameter.name for parameter in kernel.parameters} - {*self._fields}
         self._totals = Totals(kernel.compile(), stage.reductions, store, world)
         self._is_small = not store.memory.is_gpu and store.grid.owned().size < _OVERLAPPED_CELLS

@@ -120,7 +120,7 @@ def _components(cell: Any, dim: int) -> list[Any]:
 def _component(scalar: Any, idx: int | None) -> Any:
     access = as_expression(scalar)
     if not hasattr(access, "field"):
-        raise TypeError(f"expected a field or an access such as f.center, got {scalar!r}")
+        raise ValueError(f"expected a field or an access such as f.center, got {scalar!r}")
     if idx is not None:
         return access.at_index(idx)
     if access is not scalar and access.field.values_per_cell() != 1:

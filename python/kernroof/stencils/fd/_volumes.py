@@ -59,12 +59,25 @@ class FVM1stOrder:
         """The assignments that add the source to each cell, and take away what flows out."""
         stored = _directions(flux_field, self._field)
         faces = [*stored, *map(_inverse, stored)]
-        assignments = [
+        sources = [each.rhs for each in self.discrete_source()]
+        read = {symbol for source in sources for symbol in source.free_symbols if is_access(symbol)}
+        for access in sp.ordered(read - {*self._cells}):
+            if access.field == self._field:
+                raise ValueError(
+                    f"the source reads {access}, but the cells are updated in place, so some would "
+                    "be new and some old. Write that term as a flux, or store discrete_source() "
+                    "in a second field and make that the source."
+                )
+        assignments = []
+        # The source of one component must see the old values of the others.
+        if len(self._cells) > 1 and read & {*self._cells}:
+            kept = [sp.Dummy("source") for _ in sources]
+            assignments, sources = [*Assignment(kept, sources)], kept
+        assignments += [
             Assignment(
-                each.lhs,
-                each.lhs + each.rhs - sum(_outflow(flux_field, face, each.lhs) for face in faces),
+                cell, cell + source - sum(_outflow(flux_field, face, cell) for face in faces)
             )
-            for each in self.discrete_source()
+            for cell, source in zip(self._cells, sources, strict=True)
         ]
         return _as_taken_by(flux_field, assignments)
 

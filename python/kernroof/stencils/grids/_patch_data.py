@@ -8,7 +8,13 @@ import numpy as np
 import sympy as sp
 
 from kernroof.stencils._config import Target, _target
-from kernroof.stencils._dtypes import DynamicType, concrete_name, create_type
+from kernroof.stencils._dtypes import (
+    DynamicType,
+    computed_name,
+    concrete_name,
+    create_type,
+    numpy_dtype,
+)
 from kernroof.stencils._reductions import neutral
 from kernroof.stencils._symbols import TypedSymbol
 from kernroof.stencils.grids._patch import Patch
@@ -31,7 +37,9 @@ class PatchData:
         self.patch, self.dimensionality = patch, patch.dimensionality
         self.target = _target(target) or Target.CPU
         self.array_module: Any = importlib.import_module("cupy") if self.target.is_gpu() else np
-        self.default_dtype = np.dtype(concrete_name(create_type(default_dtype)))
+        name = concrete_name(create_type(default_dtype)) or "float64"
+        # As in a kernel, only fields are of 16 bits by default.
+        self.default_dtype, self._number_dtype = numpy_dtype(name), np.dtype(computed_name(name))
         self._index_dtype = np.dtype(concrete_name(create_type(index_dtype)))
         if self._index_dtype.kind not in "iu":
             raise ValueError(f"index_dtype is an integer type, got {index_dtype}")
@@ -56,19 +64,19 @@ class PatchData:
 
     @property
     def x_min(self) -> Any:
-        return self._evaluated(self.patch.x_min, self.default_dtype)
+        return self._evaluated(self.patch.x_min, self._number_dtype)
 
     @property
     def x_max(self) -> Any:
-        return self._evaluated(self.patch.x_max, self.default_dtype)
+        return self._evaluated(self.patch.x_max, self._number_dtype)
 
     @property
     def extents(self) -> Any:
-        return self._evaluated(self.patch.extents, self.default_dtype)
+        return self._evaluated(self.patch.extents, self._number_dtype)
 
     @property
     def spacing(self) -> Any:
-        return self._evaluated(self.patch.spacing, self.default_dtype)
+        return self._evaluated(self.patch.spacing, self._number_dtype)
 
     def add_field(self, field: TensorField) -> None:
         """Allocates zeros for a field on the patch's vertices or cells."""
@@ -101,7 +109,10 @@ class PatchData:
         elif isinstance(key, TensorField):
             self.data[key] = value
         elif isinstance(key, sp.Symbol):
-            self.data[key] = self._dtype_of(key).type(value)
+            dtype, number = self._dtype_of(key), complex(value)
+            if (number.imag and dtype.kind != "c") or (number.real % 1 and dtype.kind in "iu"):
+                raise ValueError(f"{key} is {dtype}, which cannot hold {value}. Give it a dtype.")
+            self.data[key] = dtype.type(value)
         else:
             raise ValueError(f"a key of PatchData is a symbol or a TensorField, got {key!r}")
 
@@ -111,7 +122,7 @@ class PatchData:
         dtype = getattr(symbol, "dtype", DynamicType.NUMERIC_TYPE)
         if dtype is DynamicType.INDEX_TYPE:
             return self._index_dtype
-        return np.dtype(concrete_name(dtype) or self.default_dtype)
+        return numpy_dtype(concrete_name(dtype) or self._number_dtype.name)
 
     def _evaluated(self, terms: Iterable[sp.Expr], dtype: Any) -> Any:
         known = sp.Tuple(*terms)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from kernroof.stencils._dtypes import DynamicType, concrete_name
+from kernroof.stencils._dtypes import DynamicType, concrete_name, numpy_dtype
 from kernroof.stencils._field import Access, Field, FieldType
 from kernroof.stencils.grids._patch import PatchGrid
 
@@ -86,7 +86,8 @@ class TensorField(Field):
         if self.layout is MemoryLayout.LEFTMOST:
             order = sorted(order, reverse=True)
         in_order = [shape[axis] for axis in order]
-        zeros = array_module.zeros(in_order, concrete_name(self.dtype) or dtype)
+        name = concrete_name(self.dtype)
+        zeros = array_module.zeros(in_order, numpy_dtype(name) if name else dtype)
         return zeros.transpose(np.argsort(order).tolist())
 
     def view_ndarray(self, array: Any) -> Any:

@@ -7,8 +7,10 @@ from kernroof.stencils._collection import AssignmentCollection
 from kernroof.stencils._dataflow import NumberedSymbols as SymbolGen
 from kernroof.stencils._dataflow import sort_topologically as sort_assignments_topologically
 from kernroof.stencils.simp._extract import (
+    add_subexpressions_for_constants,
     add_subexpressions_for_divisions,
     add_subexpressions_for_field_reads,
+    add_subexpressions_for_sums,
     subexpression_substitution_in_existing_subexpressions,
     subexpression_substitution_in_main_assignments,
     sympy_cse,
@@ -34,8 +36,10 @@ __all__ = [
     "AssignmentCollection",
     "SimplificationStrategy",
     "SymbolGen",
+    "add_subexpressions_for_constants",
     "add_subexpressions_for_divisions",
     "add_subexpressions_for_field_reads",
+    "add_subexpressions_for_sums",
     "apply_on_all_subexpressions",
     "apply_to_all_assignments",
     "insert_aliases",

@@ -127,6 +127,44 @@ def add_subexpressions_for_divisions(ac: Any) -> Any:
     return values.rebuilt(definitions, [side.xreplace(names) for side in values.sides])
 
 
+def add_subexpressions_for_sums(ac: Any) -> Any:
+    """The collection with a subexpression for each term of a sum that holds no sum itself."""
+    values = _Values(_as_collection(ac))
+    integers = {stand_in for stand_in, expr in values.originals.items() if expr.is_integer}
+    terms = {term for side in values.sides for total in side.atoms(sp.Add) for term in total.args}
+    chosen = [t for t in sp.ordered(terms) if t.args and not t.has(sp.Add, *integers)]
+    names = dict(zip(chosen, fresh_symbols(values.collection), strict=False))
+    definitions = [(name, term) for term, name in names.items()]
+    return values.rebuilt(definitions, [side.xreplace(names) for side in values.sides])
+
+
+def add_subexpressions_for_constants(ac: Any) -> Any:
+    """The collection with a subexpression for each constant factor that is no integer. The terms of
+    a sum that share one, whatever its sign, are multiplied by it together."""
+    values = _Values(_as_collection(ac))
+    fresh = fresh_symbols(values.collection)
+    names: dict[sp.Expr, sp.Symbol] = {}
+
+    def named(factor: sp.Expr) -> sp.Expr:
+        if not factor.is_number or factor.is_Integer:
+            return factor
+        sign = -1 if factor.is_negative else 1
+        if sign * factor not in names:
+            names[sign * factor] = next(fresh)
+        return sign * names[sign * factor]
+
+    def rewritten(expr: sp.Basic) -> sp.Basic:
+        if not expr.free_symbols or not expr.args:
+            return expr
+        parts = [*map(rewritten, expr.args)]
+        if expr.is_Add:
+            return sp.Add(*parts).collect([*names.values()])
+        return expr.func(*map(named, parts) if expr.is_Mul else parts)
+
+    sides = [*map(rewritten, values.sides)]
+    return values.rebuilt([(name, constant) for constant, name in names.items()], sides)
+
+
 def add_subexpressions_for_field_reads(
     ac: Any, subexpressions: bool = True, main_assignments: bool = True, data_type: Any = None
 ) -> Any:
