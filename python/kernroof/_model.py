@@ -20,7 +20,7 @@ _COMMON: dict[str, Any] = {
     "streaming_stores": False,
     "cold": False,
 }
-_FOR_SOURCE = ("function", "compiler", "compiler_flags", "incore_model")
+_FOR_SOURCE = ("function", "line", "include", "macros", "compiler", "compiler_flags", "incore_model")
 _FOR_KERNEL = ("shape", "target")
 
 
@@ -53,8 +53,9 @@ def model(
 
     A kernel takes the arrays of a call, or else `shape=(512, 512)`, and then nothing is allocated.
     Floating-point scalars may be left out. `target="cpu"` or `"gpu"` overrides where the arrays
-    are. C takes its sizes, as in `N=500`, and the options `function`, `compiler`, `compiler_flags`
-    and `incore_model`. For this computer's CPU, a kernel is modelled as it runs: with kernroof's
+    are. C takes its sizes, as in `N=500`, and the options `function`, `line`, `include`
+    (folders of headers), `macros` (as in `{"REAL": "float"}`), `compiler`, `compiler_flags` and
+    `incore_model`. For this computer's CPU, a kernel is modelled as it runs: with kernroof's
     blocks, stores, threads and compiled loop.
 
     Both take `machine` (a file of `kernroof probe` or of kerncraft; by default this computer, which
@@ -127,6 +128,11 @@ def _request(keywords: dict[str, Any], own: tuple[str, ...]) -> dict[str, Any]:
     request = {**_COMMON, **dict.fromkeys(_FOR_SOURCE + _FOR_KERNEL), **keywords}
     if isinstance(request["models"], str):
         request["models"] = [request["models"]]
+    folders = request["include"] or ()
+    request["include"] = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
+    request["macros"] = [(name, str(text)) for name, text in dict(request["macros"] or {}).items()]
+    if request["line"] is not None:
+        request["line"] = max(_whole("line", request["line"]), 0)
     if isinstance(request["shape"], int):
         request["shape"] = [request["shape"]]
     request["target"] = getattr(request["target"], "value", request["target"])

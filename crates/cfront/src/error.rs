@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// A byte offset into the decoded file.
+/// A byte offset into the decoded file and its headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position(pub usize);
 
@@ -27,11 +27,10 @@ pub(crate) enum Reason {
     NoLoop(&'static str),
     #[error("there is no function '{name}' with a loop; {choices}")]
     NoSuchFunction { name: String, choices: String },
-    #[error("'{0}' is not declared; declare it in this file, or in a header beside it")]
+    #[error("'{0}' is not declared; declare it in this file or in a header")]
     Undeclared(String),
     #[error(
-        "the type '{0}' is not known; add a typedef or #define for it to this file, or put its \
-         header beside the file"
+        "the type '{0}' is not known; add a typedef or #define for it to this file or to a header"
     )]
     UnknownType(String),
     #[error(
@@ -39,15 +38,33 @@ pub(crate) enum Reason {
     )]
     UnknownCall(String),
     #[error(
-        "{header} is not beside this file, and the loops depend on whether it defines {name}; put \
-         the header there, give -D {name} VALUE, or write #undef {name} before this line"
+        "{header} was not found, and the loops depend on whether it defines {name}; give its \
+         folder with -I, or give -D {name} VALUE, or write #undef {name} before this line"
     )]
     MissingHeader { header: String, name: String },
+    #[error("{0}")]
+    Preprocessor(String),
     #[error(
-        "the loops depend on whether the compiler or the system defines {0}; give -D {0} VALUE, or \
-         write #undef {0} before this line"
+        "{0} is a variable, which a macro would replace; give -D {0} VALUE, with a whole number"
     )]
-    OfTheBuild(String),
+    MacroForVariable(String),
+    #[error("there is no loop at line {line}; {choices}")]
+    NoSuchLine { line: usize, choices: String },
+    #[error(
+        "this is Fortran, and kernroof reads C; write the loops in C, with the subscripts of each \
+         array in reverse order"
+    )]
+    Fortran,
+    #[error(
+        "this is CUDA, and kernroof reads C for a CPU; build the program, and run kernroof analyze \
+         ./PROGRAM to have its kernels measured. --function takes a function of plain C from it"
+    )]
+    Cuda,
+    #[error(
+        "this is C++, of which kernroof reads only what is also C; move the loops into a function \
+         that takes pointers and sizes, and name it with --function"
+    )]
+    Cpp,
     #[error("this jump cannot be followed; {0}")]
     Jump(&'static str),
     #[error("{what} cannot be modelled; {fix}")]
@@ -131,6 +148,8 @@ pub struct Error {
     pub(crate) column: usize,
     pub(crate) text: String,
     pub(crate) reason: Box<Reason>,
+    /// Further lines: the function that was being read, and what else may be the cause.
+    pub(crate) context: Vec<String>,
 }
 
 impl Error {
@@ -151,15 +170,24 @@ impl fmt::Display for Error {
         let Self { line, column, .. } = self;
         let (file, reason) = (printable(&self.file), printable(&self.reason.to_string()));
         write!(f, "{file}:{line}:{column}: {reason}")?;
-        if self.text.trim().is_empty() {
-            return Ok(());
+        if !self.text.trim().is_empty() {
+            let skipped = column.saturating_sub(SHOWN * 3 / 4);
+            let text = String::from_iter(self.text.chars().skip(skipped).take(SHOWN));
+            let (margin, caret) = (line.to_string().len(), column - skipped);
+            write!(f, "\n  {line} | {}", printable(&text).trim_end())?;
+            write!(f, "\n  {:margin$} | {:>caret$}", "", "^")?;
         }
-        let skipped = column.saturating_sub(SHOWN * 3 / 4);
-        let text = String::from_iter(self.text.chars().skip(skipped).take(SHOWN));
-        let (margin, caret) = (line.to_string().len(), column - skipped);
-        write!(f, "\n  {line} | {}", printable(&text).trim_end())?;
-        write!(f, "\n  {:margin$} | {:>caret$}", "", "^")
+        (self.context.iter()).try_for_each(|line| write!(f, "\n  {}", printable(line)))
     }
 }
 
 impl std::error::Error for Error {}
+
+/// The first few, with commas between them.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter().map(|item| item.to_string());
+    let mut shown = Vec::from_iter(items.by_ref().take(SHOWN));
+    shown.extend(items.next().map(|_| "...".to_owned()));
+    shown.join(", ")
+}

@@ -1,7 +1,7 @@
 //! Reads loops from C source: for the models, for running them as written, and for compiling them.
 //!
-//! `text` preprocesses a file and parses the function that matters. `read` runs that function once
-//! with symbolic counters, which gives a `routine` and, through `prove`, a proof that C defines it.
+//! `text` has the compiler preprocess a file, and parses the function that matters. `read` runs that
+//! once with symbolic counters, which gives a `routine` and, through `prove`, a proof that C defines it.
 //! From the routine come the `outline` and the `kernel`; `emit` writes the C that runs it.
 
 mod emit;
@@ -19,7 +19,7 @@ mod text;
 mod unit;
 mod unroll;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -29,19 +29,18 @@ use kernroof_ir::outline::Outline;
 pub use error::Error;
 pub use kernel::Compiled;
 pub use spelling::{c_literal, c_type};
+pub use text::Options;
 pub use unit::{ArrayArgument, AsWritten, ScalarArgument};
 
-use error::{Reason, within};
+use error::{Position, Reason, Refusal, listed};
 use limits::with_deep_stack;
 use routine::Routine;
-use text::{Choice, File, Preprocessed, Syntax, Token};
+use text::{Choice, File, Language, Preprocessed, Preprocessor, Purpose, Syntax};
 
 /// A C file: whole functions, or bare declarations and loops.
 #[derive(Clone, Debug)]
 pub struct Source {
-    file: Arc<File>,
-    tokens: Vec<Token>,
-    function: Option<String>,
+    preprocessor: Arc<Preprocessor>,
     sizes: OnceLock<Vec<String>>,
 }
 
@@ -54,15 +53,32 @@ impl Source {
 
     /// The same, taking the loops from the function that `--function` names.
     pub fn parse_function(name: &str, bytes: &[u8], function: Option<&str>) -> Result<Self, Error> {
+        let options = Options {
+            function: function.map(str::to_owned),
+            ..Options::default()
+        };
+        Self::parse_with(name, bytes, &options)
+    }
+
+    /// The same with all options. A `compile_commands.json` near the file adds to them.
+    pub fn parse_with(name: &str, bytes: &[u8], options: &Options) -> Result<Self, Error> {
         let unread = File::new(name, String::new());
         let text = File::decode(bytes).map_err(|refusal| unread.error(refusal))?;
         let file = File::new(name, text);
+        let is_chosen = options.function.is_some() || options.line.is_some();
+        if let Some(reason) = Language::of(name.as_ref()).and_then(|own| own.refusal(is_chosen)) {
+            return Err(unread.error(reason.at(Position(0))));
+        }
+        let preprocessor = Preprocessor::new(file.clone(), options);
         Ok(Self {
-            tokens: text::lex(&file.text).map_err(|refusal| file.error(refusal))?,
-            file: file.into(),
-            function: function.map(str::to_owned),
+            preprocessor: preprocessor.map_err(|refusal| file.error(refusal))?.into(),
             sizes: OnceLock::new(),
         })
+    }
+
+    /// Whether a file's name is that of source code in C, or in a language that is taken for it.
+    pub fn is_named_like(path: &Path) -> bool {
+        Language::of(path).is_some()
     }
 
     /// The names that need a `-D`, in alphabetical order.
@@ -76,77 +92,142 @@ impl Source {
 
     /// The loops for these sizes, which also replace `#define`s and the initialisers of scalars.
     pub fn with(&self, sizes: &BTreeMap<String, i64>) -> Result<Loops, Error> {
-        with_deep_stack(|| self.read(sizes)).map_err(|refusal| self.file.error(refusal))
+        with_deep_stack(|| self.read(sizes))
     }
 
     /// The outline of [`Self::with`], for trying many sizes of loops that have been read once. It takes
     /// little effort over proofs, so an array whose length is not declared may come out longer.
     pub fn sketch(&self, sizes: &BTreeMap<String, i64>) -> Option<Outline> {
         with_deep_stack(|| {
-            let file =
-                text::preprocess(&self.tokens, Path::new(&self.file.name), sizes, None).ok()?;
-            let choice = text::choose(&file, self.function.as_deref(), sizes).ok()?;
+            let file = self.preprocessor.run(sizes, Purpose::Sketch);
+            let choice = self.choose(&file, sizes).ok()?;
             let loops = self.chosen(&file, choice, sizes, limits::SKETCHING).ok()?;
             Some(loops.outline)
         })
     }
 
-    fn read(&self, sizes: &BTreeMap<String, i64>) -> error::Result<Loops> {
-        let (path, function) = (Path::new(&self.file.name), self.function.as_deref());
-        let preprocess = |reversed| text::preprocess(&self.tokens, path, sizes, reversed);
-        let file = preprocess(None)?;
-        let choice = text::choose(&file, function, sizes)?;
-        let loops = self.chosen(&file, choice.clone(), sizes, limits::PROVING)?;
-        for (number, refusal) in file.undecided.iter().enumerate() {
-            let what = "#if lines that a missing header may decide";
-            within(number, limits::UNDECIDED, what, refusal.at)?;
-            // What ends in an `#error` is not what the header does.
-            let Ok(other) = preprocess(Some(number)) else {
-                continue;
-            };
+    fn read(&self, sizes: &BTreeMap<String, i64>) -> Result<Loops, Error> {
+        let file = self.preprocessor.run(sizes, Purpose::Reading);
+        let choice = self.choose(&file, sizes);
+        let choice = choice.map_err(|refusal| self.error(refusal, &file, None))?;
+        let loops = self.chosen(&file, choice.clone(), sizes, limits::PROVING);
+        let check = |loops| self.check_guesses(&file, &choice, loops, sizes);
+        (loops.and_then(check)).map_err(|refusal| self.error(refusal, &file, Some(&choice)))
+    }
+
+    fn choose(&self, file: &Preprocessed, sizes: &BTreeMap<String, i64>) -> error::Result<Choice> {
+        file.failure.clone().map_or(Ok(()), Err)?;
+        let Preprocessor {
+            sources, options, ..
+        } = &*self.preprocessor;
+        text::choose(&sources.file, file, options, sizes)
+    }
+
+    /// Refuses loops that would be others if a missing header defined what an `#if` asks for.
+    fn check_guesses(
+        &self,
+        file: &Preprocessed,
+        choice: &Choice,
+        loops: Loops,
+        sizes: &BTreeMap<String, i64>,
+    ) -> error::Result<Loops> {
+        for guess in text::guesses(&self.preprocessor.sources, file)? {
+            let other = self
+                .preprocessor
+                .run(sizes, Purpose::Guess(&guess.directives));
             let does_same = |changed| {
                 let read = self.chosen(&other, changed, sizes, limits::PROVING);
                 read.is_ok_and(|other| other.do_what(&loops))
             };
-            let changed = text::choose(&other, function, sizes);
-            let is_same = changed.is_ok_and(|code| code.has_code_of(&choice) || does_same(code));
-            if !is_same {
-                return Err(refusal.clone());
+            let is_same = |code: Choice| code.has_code_of(choice) || does_same(code);
+            // What ends in an `#error` is not what the header does.
+            if other.failure.is_none() && !self.choose(&other, sizes).is_ok_and(is_same) {
+                return Err(guess.refusal);
             }
         }
         Ok(loops)
     }
 
+    /// With the deeper cause in place of bad syntax, and with what the user can do about it.
+    fn error(&self, mut refusal: Refusal, file: &Preprocessed, choice: Option<&Choice>) -> Error {
+        let text = &self.preprocessor.sources.file;
+        let language = Language::of(text.name.as_ref()).unwrap_or(Language::C);
+        let tokens = choice.map_or(&file.tokens, |choice| &choice.tokens);
+        let for_variable = (self.preprocessor.macro_for_variable())
+            .filter(|_| matches!(*refusal.reason, Reason::Syntax(_)));
+        if let Some(cause) = for_variable.or_else(|| language.cause_of(&refusal, tokens)) {
+            *refusal.reason = cause;
+        }
+        let mut error = text.error(refusal);
+        if let Some(Choice {
+            function: Some(function),
+            others,
+            ..
+        }) = choice
+        {
+            let others = match &others[..] {
+                [] => String::new(),
+                _ => format!(", as in {}", listed(others)),
+            };
+            error.context.push(format!(
+                "While reading {function}(); --function or --line chooses other loops{others}."
+            ));
+        }
+        if !matches!(*error.reason, Reason::MissingHeader { .. }) {
+            error.context.extend(self.about_headers(file));
+        }
+        error
+    }
+
+    fn about_headers(&self, file: &Preprocessed) -> impl Iterator<Item = String> {
+        let missing = (!file.missing.is_empty()).then(|| {
+            let headers = error::printable(&listed(&file.missing));
+            format!("Not found, and left out: {headers}; -I gives the folder of a header.")
+        });
+        let recorded = self
+            .preprocessor
+            .flags
+            .note
+            .as_deref()
+            .map(error::printable);
+        missing.into_iter().chain(recorded)
+    }
+
     fn chosen(
         &self,
         file: &Preprocessed,
-        mut choice: Choice,
+        choice: Choice,
         sizes: &BTreeMap<String, i64>,
         proving: usize,
     ) -> error::Result<Loops> {
-        let syntax = Syntax::parse(std::mem::take(&mut choice.tokens))?;
+        text::check_words(&choice.tokens)?;
+        let starts = choice.tokens.iter().filter(|token| token.is("for"));
+        let text = (self.preprocessor.sources.file).at_home_with(starts.map(|token| token.at));
+        let syntax = Syntax::parse(choice.tokens.clone())?;
         let mut reading = read::read(&syntax, sizes, proving)?;
         unroll::unroll(&mut reading.routine.body);
         results::remove_unread_integers(&mut reading.routine);
         let results = results::results(&reading.routine);
-        let stem = Path::new(&self.file.name).file_stem().unwrap_or_default();
+        let stem = Path::new(&text.name).file_stem().unwrap_or_default();
         let function = choice.function.clone().filter(|name| name != "main");
         let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
-        let mut open_names = file.mentioned.clone();
+        let mentioned = &self.preprocessor.names.mentioned;
         let unknown = Vec::from_iter(
             sizes
                 .keys()
-                .filter(|name| !open_names.remove(name.as_str())),
+                .filter(|name| !mentioned.contains(name.as_str())),
         );
+        let mut notes = notes::notes(&text, &choice, &reading, &unknown);
+        notes.extend(self.about_headers(file));
         Ok(Loops {
-            outline: outline::outline(name, &self.file, &reading.routine),
-            as_written: emit::as_written(&self.file, &syntax, &reading, &results)?,
-            notes: notes::notes(&self.file, &choice, &reading, &unknown),
-            open_names,
-            undefined: reading.undefined.map(|refusal| self.file.error(refusal)),
+            outline: outline::outline(name, &text, &reading.routine),
+            as_written: emit::as_written(&text, &syntax, &reading, &results)?,
+            notes,
+            recorded_flags: self.preprocessor.flags.recorded.clone(),
+            undefined: (reading.undefined).map(|refusal| self.error(refusal, file, Some(&choice))),
             routine: reading.routine.into(),
             results,
-            file: self.file.clone(),
+            file: text.into(),
         })
     }
 }
@@ -160,8 +241,7 @@ pub struct Loops {
     outline: Outline,
     as_written: AsWritten,
     notes: Vec<String>,
-    /// Those of the file and its headers that no `-D` has given.
-    open_names: HashSet<Arc<str>>,
+    recorded_flags: Option<String>,
     undefined: Option<Error>,
 }
 
@@ -182,9 +262,10 @@ impl Loops {
         &self.notes
     }
 
-    /// Whether defining this macro may change them. Their C has been preprocessed without it.
-    pub fn may_depend_on(&self, name: &str) -> bool {
-        self.open_names.contains(name)
+    /// The flags for speed that the project's `compile_commands.json` has for them, unless the
+    /// options have some.
+    pub fn recorded_flags(&self) -> Option<&str> {
+        self.recorded_flags.as_deref()
     }
 
     /// C that runs them. A division by data may trap, whatever [`Self::check_bounds`] says.

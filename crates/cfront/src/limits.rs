@@ -4,13 +4,17 @@ use std::cell::Cell;
 
 /// Bytes in a file.
 pub const FILE_BYTES: usize = 4 << 20;
-/// Tokens that macro expansion handles.
-pub(crate) const EXPANDED_TOKENS: usize = 2_000_000;
-/// Conditions that a missing header may decide. The file is read again for each.
-pub(crate) const UNDECIDED: usize = 256;
+/// Bytes in a `compile_commands.json`.
+pub(crate) const DATABASE_BYTES: u64 = 256 << 20;
+/// Bytes that the compiler makes of a file and all its headers.
+pub(crate) const PREPROCESSED_BYTES: usize = 16 << 20;
+/// Tokens in the user's headers; also in a file after preprocessing, without the system's headers.
+pub(crate) const TOKENS: usize = 2_000_000;
+/// Guesses at what a missing header defines. The file is read again for each.
+pub(crate) const GUESSES: usize = 512;
 /// Characters in one token.
 pub(crate) const TOKEN_LENGTH: usize = 1024;
-/// Brackets inside each other; also macro calls, prefix operators and assignments.
+/// Brackets inside each other; also prefix operators and assignments.
 pub(crate) const NESTING: usize = 64;
 /// Type names inside each other. The parser tries each level twice.
 pub(crate) const TYPE_NESTING: usize = 4;

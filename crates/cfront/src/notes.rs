@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::error::printable;
+use crate::error::{Position, listed, printable};
 use crate::read::{Finding, Note, Reading};
 use crate::text::{Choice, File};
 
 /// `unknown` has the names of `-D` that the file lacks.
 pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String]) -> Vec<String> {
     let mut notes = Vec::new();
-    if let (Some(function), [_, ..]) = (&choice.function, &choice.others[..]) {
-        let others = listed(choice.others.iter().cloned());
+    if let (Some(function), [_, ..], false) =
+        (&choice.function, &choice.others[..], choice.is_by_line)
+    {
+        let others = listed(&choice.others);
         notes.push(format!(
             "Took the loops of {function}(); --function chooses another: {others}."
         ));
     }
-    notes.extend(about_lines(file, &reading.log));
+    let of_header = |name| format!("The lines that are cited are those of {}.", printable(name));
+    notes.extend(file.cited_header().map(of_header));
+    notes.extend(about_lines(file, &reading.log, choice));
     for (array, declared) in reading.routine.arrays.iter().zip(&reading.pointers) {
         if let (name, [length], true) = (&array.name, &array.shape[..], array.is_guessed)
             && declared.ty.axes[0].length().is_none()
@@ -28,32 +32,32 @@ pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String
     notes
 }
 
-/// One for each kind of note. What comes before the nest that is taken from `main` needs none.
-fn about_lines(file: &File, log: &[Finding]) -> Vec<String> {
-    let mut lines = BTreeMap::<Note, BTreeSet<usize>>::new();
-    for finding in log {
+/// One for each kind of note. What comes before the one nest that is taken needs none.
+fn about_lines(file: &File, log: &[Finding], choice: &Choice) -> Vec<String> {
+    let is_nest = |finding: &Finding| matches!(finding, Finding::Note(Note::OnlyThisNest, _));
+    let mut places = BTreeMap::<Note, BTreeSet<Position>>::new();
+    for finding in &log[log.iter().position(is_nest).unwrap_or(0)..] {
         if let Finding::Note(note, at) = *finding {
-            lines.entry(note).or_default().insert(file.line(at));
+            places.entry(note).or_default().insert(at);
         }
     }
-    let first = lines.get(&Note::OnlyThisNest).and_then(BTreeSet::first);
-    let about = |(&note, lines): (_, &BTreeSet<_>)| {
-        let lines = Vec::from_iter(lines.range(first.unwrap_or(&0)..).map(usize::to_string));
-        match &lines[..] {
-            [] => None,
-            [line] => Some(wording(note, &format!("line {line}"))),
-            _ => Some(wording(
-                note,
-                &format!("lines {}", listed(lines.into_iter())),
-            )),
-        }
+    let about = |(&note, places): (_, &BTreeSet<_>)| {
+        let mut lines = Vec::from_iter(places.iter().map(|&at| printable(&file.place(at))));
+        lines.dedup();
+        let word = if lines.len() == 1 { "line" } else { "lines" };
+        wording(note, &format!("{word} {}", listed(lines)), choice)
     };
-    lines.iter().filter_map(about).collect()
+    places.iter().map(about).collect()
 }
 
-fn wording(note: Note, lines: &str) -> String {
+fn wording(note: Note, lines: &str, choice: &Choice) -> String {
     match note {
-        Note::OnlyThisNest => format!("Of main(), only the nest at {lines} is taken."),
+        Note::OnlyThisNest if choice.is_by_line => {
+            format!("Only the loop at {lines} is taken, as it first runs.")
+        }
+        Note::OnlyThisNest => {
+            format!("Of main(), only the nest at {lines} is taken; --line chooses another.")
+        }
         Note::LeftOut => format!("Left out, as it is no arithmetic on arrays: {lines}."),
         Note::NoEarlyExit => format!(
             "The early exit at {lines} is ignored, since it depends on data: the loop makes all its passes."
@@ -66,10 +70,4 @@ fn wording(note: Note, lines: &str) -> String {
         }
         Note::OnePass => format!("The loop at {lines} has no count, so one pass is taken."),
     }
-}
-
-fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
-    const SHOWN: usize = 8;
-    let more = (items.len() > SHOWN).then(|| "...".to_owned());
-    Vec::from_iter(items.take(SHOWN).chain(more)).join(", ")
 }

@@ -157,7 +157,9 @@ fn dispatch(
     // What follows a script is the script's own.
     let names = |end: &str| (arguments.iter()).any(|word| word.to_string_lossy().ends_with(end));
     let job = arguments.first().and_then(|word| word.to_str());
-    if job == Some("model") || job == Some("analyze") && names(".c") && !names(".py") {
+    let mut own = arguments.iter().take_while(|word| *word != "--");
+    let names_source = own.any(|word| kernroof_cfront::Source::is_named_like(word.as_ref()));
+    if job == Some("model") || job == Some("analyze") && names_source && !names(".py") {
         arguments = model::sizes::split_definitions(arguments);
     }
     let outcome = match Command::try_parse_from(["kernroof".into()].into_iter().chain(arguments)) {

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kernroof_explain::model;
-pub use kernroof_explain::model::{Error, Machine, Options, arguments_of_shape};
+pub use kernroof_explain::model::{Error, Machine, Options, SourceOptions, arguments_of_shape};
 use kernroof_report::text;
 use kernroof_results::Document;
 pub use kernroof_results::prediction::{Link, Model, Prediction, Predictor, Unit};
@@ -36,12 +36,22 @@ pub struct CSource(model::CSource);
 impl CSource {
     /// Reads a file. `function` chooses among several that have loops.
     pub fn read(path: &Path, function: Option<&str>) -> Result<Self, Error> {
-        model::CSource::read(path, function).map(Self)
+        Self::read_with(path, &of_function(function))
+    }
+
+    /// The same with folders of headers, macros, the line of a loop or another compiler.
+    pub fn read_with(path: &Path, options: &SourceOptions) -> Result<Self, Error> {
+        model::CSource::read(path, options).map(Self)
     }
 
     /// Reads a file's contents. `name` is for reports.
     pub fn parse(name: &str, bytes: &[u8], function: Option<&str>) -> Result<Self, Error> {
-        model::CSource::parse(name, bytes, function).map(Self)
+        Self::parse_with(name, bytes, &of_function(function))
+    }
+
+    /// The same with the options of [`Self::read_with`].
+    pub fn parse_with(name: &str, bytes: &[u8], options: &SourceOptions) -> Result<Self, Error> {
+        model::CSource::parse(name, bytes, options).map(Self)
     }
 
     /// The names that need a value.
@@ -60,6 +70,12 @@ impl CSource {
         let prediction = self.0.model(sizes, machine, options, interrupted)?;
         Ok(report(prediction, options))
     }
+}
+
+fn of_function(function: Option<&str>) -> SourceOptions {
+    let mut options = SourceOptions::default();
+    options.function = function.map(str::to_owned);
+    options
 }
 
 /// Predicts one call, on `target` or else where the arrays are. No array is read.

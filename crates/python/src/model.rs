@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use kernroof::machine::{Device, Progress, ReadError};
-use kernroof::model::{self, CSource, Error, Machine, Options, Report};
+use kernroof::model::{self, CSource, Error, Machine, Options, Report, SourceOptions};
 use kernroof::{Place, Target};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -33,6 +33,9 @@ struct Request {
     streaming_stores: bool,
     cold: bool,
     function: Option<String>,
+    line: Option<usize>,
+    include: Vec<PathBuf>,
+    macros: Vec<(String, String)>,
     compiler: Option<String>,
     compiler_flags: Option<String>,
     incore_model: Option<String>,
@@ -65,6 +68,17 @@ impl Request {
         Ok(options)
     }
 
+    fn source_options(&self) -> SourceOptions {
+        let mut options = SourceOptions::default();
+        options.function = self.function.clone();
+        options.line = self.line;
+        options.include = self.include.clone();
+        options.macros = self.macros.clone();
+        options.compiler = self.compiler.clone();
+        options.compiler_flags = self.compiler_flags.clone();
+        options
+    }
+
     fn machine(&self, device: Device, signals: &Signals) -> Result<Machine, Error> {
         match &self.machine {
             Some(path) => Machine::read(path),
@@ -83,11 +97,11 @@ fn model_source(
     sizes: BTreeMap<String, i64>,
     request: Request,
 ) -> PyResult<(String, String)> {
-    let (options, function) = (request.options()?, request.function.as_deref());
+    let (options, reading) = (request.options()?, request.source_options());
     detached(py, |signals| {
         let source = match text {
-            Some(text) => CSource::parse(&name.to_string_lossy(), text.as_bytes(), function)?,
-            None => CSource::read(&name, function)?,
+            Some(text) => CSource::parse_with(&name.to_string_lossy(), text.as_bytes(), &reading)?,
+            None => CSource::read_with(&name, &reading)?,
         };
         let machine = request.machine(Device::Cpu, signals)?;
         source.model(&sizes, &machine, &options, &mut || signals.interrupted())

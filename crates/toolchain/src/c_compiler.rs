@@ -61,6 +61,15 @@ fn around<'a>(flags: &'a [String], last: &[&'a str]) -> Vec<&'a str> {
 
 const LIBRARIES: [&str; 2] = ["-lm", "-lgcc"];
 
+/// What the preprocessor has made of a file.
+#[derive(Clone, Debug)]
+pub struct Preprocessing {
+    /// With line markers.
+    pub text: String,
+    /// What the compiler said, if it stopped before the end.
+    pub errors: Option<String>,
+}
+
 /// The command that compiles C.
 #[derive(Clone, Debug)]
 pub struct CCompiler {
@@ -178,6 +187,47 @@ impl CCompiler {
     ) -> Result<Vec<u8>> {
         let libraries = Vec::from_iter(libraries.iter().map(String::as_str).chain(["-lm"]));
         self.build(source, &around(flags, &[]), &libraries, cache)
+    }
+
+    /// Preprocesses the first of `files`, which are names and texts, in a folder that has them all.
+    /// Macros can expand without end, so the compiler is stopped after `most_bytes`, 4 GiB of memory
+    /// or a minute of work.
+    pub fn preprocess(
+        &self,
+        files: &[(String, String)],
+        flags: &[String],
+        most_bytes: usize,
+    ) -> Result<Preprocessing> {
+        let no_space = |error: io::Error| Error::NoScratchSpace {
+            reason: error.to_string(),
+        };
+        let folder = scratch_with("", &env::temp_dir())
+            .or_else(|_| scratch_with("", Cache::open().scratch_folder()?))
+            .map_err(no_space)?;
+        let path = |name: &str| folder.path().join(name);
+        (files
+            .iter()
+            .try_for_each(|(name, text)| fs::write(path(name), text)))
+        .map_err(no_space)?;
+        let blocks = most_bytes.div_ceil(512);
+        let script = format!(
+            r#"{{ ulimit -c 0; ulimit -t 60; ulimit -v 4194304; ulimit -f {blocks}; }} 2>&-; exec "$@" >"$0""#
+        );
+        let mut child = Child::new("/bin/sh");
+        (child.command.args(["-c", &script]).arg(path("output")))
+            .arg(&self.program)
+            .args(&self.arguments)
+            .args(["-E", "-xc", "-std=gnu11", "-w", "-Wfatal-errors"])
+            .args(flags)
+            .args(files.first().map(|(name, _)| path(name)))
+            .env("TMPDIR", folder.path())
+            .env("LC_ALL", "C");
+        let done = (child.output()).map_err(|error| self.unusable(error.to_string()))?;
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ok(Preprocessing {
+            text: text(&fs::read(path("output")).map_err(no_space)?),
+            errors: (!done.status.success()).then(|| text(&done.stderr)),
+        })
     }
 
     /// What `read` makes of the compiler's output, from the cache if that is good.

@@ -14,7 +14,7 @@ mod programs;
 mod shared_library;
 
 pub use bounded_file::read_at_most;
-pub use c_compiler::{CCompiler, compile_c};
+pub use c_compiler::{CCompiler, Preprocessing, compile_c};
 pub use cache::{Cache, Key, cache_directory};
 pub use cubin::{Cubin, compile_cuda, load_cuda};
 pub use error::{Error, Result};

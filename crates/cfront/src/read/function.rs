@@ -7,16 +7,18 @@ use kernroof_ir::Type;
 use lang_c::ast::{self, BlockItem, ExternalDeclaration, FunctionDefinition, Statement as S};
 use lang_c::span::Node;
 
+use super::changes::Changes;
 use super::declarations::Site;
 use super::findings::{Finding, Note};
-use super::names::{Declared, Outer};
+use super::names::{Declared, Meaning, Outer};
 use super::reader::Reader;
 use super::state::Tail;
 use super::tree::{function_name, label_of, parameters, type_specifiers};
+use super::values::Known;
 use crate::error::{Position, Reason, Refusal, Result};
 use crate::limits;
 use crate::routine::{Routine, Statement, Uses, arrays};
-use crate::text::{Syntax, Workload, has_loop};
+use crate::text::{CHOSEN, Syntax, Token, Workload, has_loop};
 
 pub struct Reading {
     pub routine: Routine,
@@ -131,9 +133,14 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Of `main`, which also sets up and checks, only the heaviest nest counts.
+    /// Of `main`, which also sets up and checks, only the heaviest nest counts, unless one is chosen.
     fn top(&mut self, items: &'a [Node<BlockItem>], is_main: bool) -> Result<()> {
-        let only = is_main.then(|| self.heaviest_nest(items)).flatten();
+        let first = |item: &Node<BlockItem>| self.syntax.tokens(item.span).first();
+        let is_chosen = |token: &Token| token.pragmas().iter().any(|line| line == CHOSEN);
+        let chosen = items
+            .iter()
+            .position(|item| first(item).is_some_and(is_chosen));
+        let only = chosen.or_else(|| is_main.then(|| self.heaviest_nest(items)).flatten());
         self.expect_labels(items);
         for (index, item) in items.iter().enumerate() {
             self.arrive_at(item);
@@ -193,6 +200,21 @@ impl<'a> Reader<'a> {
         if !is_read || !self.state.jumps.is_empty() || uses_arrays {
             self.undo(mark);
             self.edit(node.span, "");
+            // What comes from a call, as an option does, keeps its default.
+            if !self.calls_outside(node.span) {
+                self.forget_what_changes_in(node);
+            }
+        }
+    }
+
+    fn forget_what_changes_in(&mut self, node: &'a Node<S>) {
+        for name in Changes::of(std::iter::empty(), node).names.into_keys() {
+            if let Some(&Meaning::Variable(number)) = self.meaning(name)
+                && let ty = self.variables[number].ty
+                && !(ty.is_float() || self.given.contains_key(name))
+            {
+                self.state.integers[number] = Some(Known::missing(number, ty.part));
+            }
         }
     }
 }

@@ -3,13 +3,19 @@
 //! This works on tokens. The rest of a file is never parsed, so it may use whatever its headers
 //! declare. A fragment, whose loops stand outside any function, is wrapped in one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::file::File;
+use super::flags::Options;
 use super::items::{Item, split, used_by};
 use super::lexer::{Token, has_loop};
-use super::preprocess::Preprocessed;
+use super::nest;
+use super::output::Preprocessed;
 use super::work::Workload;
-use crate::error::{Position, Reason, Result};
+use crate::error::{Position, Reason, Result, listed};
+
+/// The loops in what starts like this are those of methods, and make no fragment.
+const CLASSES: [&str; 3] = ["class", "struct", "template"];
 
 #[derive(Clone)]
 pub struct Choice {
@@ -19,6 +25,8 @@ pub struct Choice {
     pub function: Option<String>,
     /// The other functions that have loops.
     pub others: Vec<String>,
+    /// Whether only one loop of the function is left.
+    pub is_by_line: bool,
 }
 
 impl Choice {
@@ -30,12 +38,34 @@ impl Choice {
 }
 
 pub fn choose(
+    text: &File,
+    file: &Preprocessed,
+    options: &Options,
+    given: &BTreeMap<String, i64>,
+) -> Result<Choice> {
+    let Some(line) = options.line else {
+        return function(file, options.function.as_deref(), given);
+    };
+    let span = text.parts[0].span_of(line);
+    let items = split(&file.tokens)?;
+    let reaches = |item: &&Item| {
+        let end = item.tokens[item.tokens.len() - 1].at;
+        file.is_own(end) && span.start <= end
+    };
+    let around = items.iter().find(reaches).and_then(|item| item.function);
+    let mut choice = function(file, options.function.as_deref().or(around), given)?;
+    choice.tokens = nest::only_loop_at(&choice.tokens, line, text)?;
+    choice.is_by_line = true;
+    Ok(choice)
+}
+
+fn function(
     file: &Preprocessed,
     wanted: Option<&str>,
     given: &BTreeMap<String, i64>,
 ) -> Result<Choice> {
     let (items, workload) = (split(&file.tokens)?, Workload::new(&file.tokens, given));
-    let candidates = with_loops(file, &items, &workload);
+    let candidates = with_loops(file, &items);
     let names = Vec::from_iter(candidates.iter().filter_map(|item| item.function));
     let chosen = match wanted {
         Some(name) => named(&items, name, &names),
@@ -52,21 +82,27 @@ pub fn choose(
         tokens: [&used_by(chosen.tokens, &rest), chosen.tokens].concat(),
         function: chosen.function.map(str::to_owned),
         others: others.map(str::to_owned).collect(),
+        is_by_line: false,
     })
 }
 
-/// What a header defines counts only if it is used, or if there is nothing else.
-fn with_loops<'a>(
-    file: &Preprocessed,
-    items: &'a [Item],
-    workload: &Workload,
-) -> Vec<&'a Item<'a>> {
-    let all = Vec::from_iter(items.iter().filter(|item| has_loop(item.tokens)));
+/// What a header defines counts only if the file leads to it, or if there is nothing else.
+fn with_loops<'a>(file: &Preprocessed, items: &'a [Item]) -> Vec<&'a Item<'a>> {
+    let is_own = |item: &&Item| file.is_own(item.tokens[item.tokens.len() - 1].at);
+    let functions = items.iter().filter_map(|item| Some((item.function?, item)));
+    let (mut uncalled, mut called) = (HashMap::<_, _>::from_iter(functions), HashSet::new());
+    let mut unread = Vec::from_iter(items.iter().filter(is_own));
+    while let Some(item) = unread.pop() {
+        for callee in (item.tokens.iter()).filter_map(|token| uncalled.remove(&*token.text)) {
+            called.insert(callee.function);
+            unread.push(callee);
+        }
+    }
+    let is_class = |item: &Item| item.function.is_none() && item.tokens[0].is_any(&CLASSES);
+    let has_loops = |item: &&Item| has_loop(item.tokens) && !is_class(item);
+    let all = Vec::from_iter(items.iter().filter(has_loops));
     let mut own = all.clone();
-    own.retain(|item| {
-        let end = item.tokens[item.tokens.len() - 1].at;
-        !file.includes.contains(&end) || item.function.is_some_and(|name| workload.is_used(name))
-    });
+    own.retain(|item| is_own(item) || called.contains(&item.function));
     if own.is_empty() { all } else { own }
 }
 
@@ -77,7 +113,7 @@ fn named<'a>(
 ) -> std::result::Result<&'a Item<'a>, Reason> {
     let choices = match names {
         [] => "leave out --function".to_owned(),
-        _ => format!("choose one of {}", names.join(", ")),
+        _ => format!("choose one of {}", listed(names)),
     };
     let found = items.iter().find(|item| item.function == Some(name));
     let name = name.to_owned();
@@ -87,7 +123,7 @@ fn named<'a>(
 /// For a file that has a loop outside its functions.
 fn fragment(file: &Preprocessed, items: &[Item], functions: &[&str]) -> Choice {
     let (pieces, rest): (Vec<_>, Vec<_>) = items.iter().partition(|item| {
-        let is_of_header = file.includes.contains(&item.tokens[0].at) && !has_loop(item.tokens);
+        let is_of_header = !file.is_own(item.tokens[0].at) && !has_loop(item.tokens);
         item.function.is_none() && !item.stands_alone() && !is_of_header
     });
     let [start, end] = [0, file.tokens.len() - 1].map(|at| file.tokens[at].at);
@@ -98,6 +134,7 @@ fn fragment(file: &Preprocessed, items: &[Item], functions: &[&str]) -> Choice {
         tokens: [used_by(&body, &rest), body].concat(),
         function: None,
         others: functions.iter().map(ToString::to_string).collect(),
+        is_by_line: false,
     }
 }
 

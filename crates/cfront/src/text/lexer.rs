@@ -32,8 +32,6 @@ pub struct Token {
     pub at: Position,
     pub starts_line: bool,
     pub follows_space: bool,
-    /// A macro's name that was found within its own expansion, and so stays as it is.
-    pub is_final: bool,
     /// The words of the `#pragma` lines before it.
     pub pragmas: Option<Arc<[String]>>,
 }
@@ -46,7 +44,6 @@ impl Token {
             at,
             starts_line: false,
             follows_space: true,
-            is_final: false,
             pragmas: None,
         }
     }
@@ -109,18 +106,19 @@ pub fn closing(tokens: &[Token], open: usize) -> Option<usize> {
     })
 }
 
-pub fn lex(text: &str) -> Result<Vec<Token>> {
+/// The text has the position `start`.
+pub fn lex(text: &str, start: usize) -> Result<Vec<Token>> {
     let (text, offsets) = join_lines(text);
     let (mut tokens, mut done) = (Vec::new(), 0);
     let (mut starts_line, mut follows_space) = (true, true);
     while let Some(first) = text[done..].chars().next() {
-        let (rest, at) = (&text[done..], Position(offsets[done] as usize));
+        let (rest, at) = (&text[done..], Position(start + offsets[done] as usize));
         let blank = if rest.starts_with("//") {
             rest.find('\n').unwrap_or(rest.len())
         } else if let Some(comment) = rest.strip_prefix("/*") {
             let unclosed = || Reason::Syntax("this comment has no closing */".into()).at(at);
             comment.find("*/").ok_or_else(unclosed)? + 4
-        } else if first.is_whitespace() || matches!(first, '\u{feff}' | '\u{200b}' | '\u{1a}') {
+        } else if first.is_whitespace() {
             starts_line |= first == '\n';
             first.len_utf8()
         } else {

@@ -1,20 +1,33 @@
 //! From a file's bytes to the syntax tree of the part that matters, with every token's place kept.
+//!
+//! `sources` finds the user's headers, with the `flags` of the command and of the project's build.
+//! `preprocess` has the compiler work on copies of them, and `output` follows its line markers back.
+//! `dialects` makes plain C of that, of which `choice` and `nest` take the loops for `syntax` to parse.
 
 mod choice;
 mod condition;
+mod dialects;
 mod file;
-mod headers;
+mod flags;
+mod guesses;
 mod items;
 mod lexer;
-mod macros;
+mod nest;
+mod output;
 mod preprocess;
+mod sources;
 mod syntax;
 mod work;
 
 pub use choice::{Choice, choose};
 pub use condition::integer_value;
+pub use dialects::{Language, check_words};
 pub use file::File;
-pub use lexer::{Token, has_loop, lex, spelled};
-pub use preprocess::{Preprocessed, preprocess};
+pub use flags::Options;
+pub use guesses::guesses;
+pub use lexer::{Token, has_loop, spelled};
+pub use nest::CHOSEN;
+pub use output::Preprocessed;
+pub use preprocess::{Preprocessor, Purpose};
 pub use syntax::Syntax;
 pub use work::Workload;

@@ -1,19 +1,5 @@
-/* What loops commonly take from the system's headers, which are never opened. A file's own definitions win. */
-#define __STDC__ 1
-#define __STDC_VERSION__ 201112L
-#define __GNUC__ 12
-#define __linux__ 1
-#define __unix__ 1
-#define _OPENMP 201511
+/* These also replace the system's own, which use extensions of the compiler. */
 #define NULL 0
-#define bool _Bool
-#define true 1
-#define false 0
-#define INT_MAX 2147483647
-#define INT_MIN (-2147483647 - 1)
-#define UINT_MAX 4294967295u
-#define LONG_MAX 9223372036854775807L
-#define RAND_MAX 2147483647
 #define FLT_MAX 3.40282347e+38f
 #define FLT_MIN 1.17549435e-38f
 #define FLT_EPSILON 1.19209290e-7f
@@ -22,6 +8,19 @@
 #define DBL_EPSILON 2.2204460492503131e-16
 #define INFINITY (1.0f / 0.0f)
 #define HUGE_VAL (1.0 / 0.0)
+#define assert(...)
+#define static_assert(...)
+#define _Complex_I 1.0fi
+
+/* What loops commonly use without a header. A file's own definitions win. */
+#define bool _Bool
+#define true 1
+#define false 0
+#define INT_MAX 2147483647
+#define INT_MIN (-2147483647 - 1)
+#define UINT_MAX 4294967295u
+#define LONG_MAX 9223372036854775807L
+#define RAND_MAX 2147483647
 #define M_E 2.7182818284590452354
 #define M_PI 3.14159265358979323846
 #define M_PI_2 1.57079632679489661923
@@ -38,15 +37,12 @@
 #define __inline__ inline
 #define __forceinline inline
 #define __extension__
-#define __attribute__(...)
 #define __declspec(...)
 #define _Alignas(...)
 #define alignas(...)
 #define __builtin_assume_aligned(pointer, ...) (pointer)
 #define __builtin_expect(value, expected) (value)
 #define __assume_aligned(...)
-#define assert(...)
-#define static_assert(...)
 #define _Static_assert(...)
 #define LIKWID_MARKER_START(...)
 #define LIKWID_MARKER_STOP(...)

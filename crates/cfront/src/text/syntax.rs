@@ -14,7 +14,7 @@ use crate::error::{Position, Reason, Result, within};
 use crate::limits;
 
 /// The integer types of the standard headers, on a 64-bit system.
-const STANDARD_TYPES: [(&str, &str); 8] = [
+pub const STANDARD_TYPES: [(&str, &str); 8] = [
     ("signed char", "int8_t"),
     ("unsigned char", "uint8_t"),
     ("short", "int16_t"),
@@ -98,7 +98,7 @@ fn unexpected(tokens: &[Token], found: usize, expected: &HashSet<&str>) -> crate
         (format!("expected ; after '{}'", before.text), before)
     } else {
         let why = format!(
-            "this is not valid C at '{}'; a macro that it needs must be defined in this file or in a header beside it",
+            "this is not valid C at '{}'; a macro that it needs must be defined in this file or in a header",
             token.text
         );
         (why, token)
@@ -126,7 +126,10 @@ fn missing_types(tokens: &[Token]) -> Vec<Token> {
         };
         let in_for =
             at >= 2 && tokens[at - 2].is("for") && after.first().is_some_and(Token::is_name);
-        if token.is_name() && (starts || in_for) && declares {
+        // The system's macros name its types, which start with two underscores.
+        let may_be_type =
+            token.is_name() || token.text.starts_with("__") && token.text.ends_with("_t");
+        if may_be_type && ((starts || in_for) && declares || is_cast(tokens, at)) {
             unknown.insert(&*token.text);
         }
     }
@@ -141,6 +144,22 @@ fn missing_types(tokens: &[Token]) -> Vec<Token> {
         text += &format!("typedef struct {name} {name} ; ");
     }
     Token::words(&text, tokens.first().map_or(Position(0), |first| first.at)).collect()
+}
+
+/// Whether the word can only be a type in parentheses, as in `(FILE *)` or `/ (clock_t) 1000`.
+fn is_cast(tokens: &[Token], at: usize) -> bool {
+    let is_operand = |next: &Token| next.is_name() || next.text.starts_with(char::is_numeric);
+    match &tokens[at.saturating_sub(2)..] {
+        _ if at < 2 => false,
+        [_, open, _, star, rest @ ..] if open.is("(") && star.is("*") => {
+            let end = rest.iter().take(4).find(|token| !token.is("*"));
+            end.is_some_and(|end| end.is(")"))
+        }
+        [before, open, _, end, next, ..] if open.is("(") && end.is(")") => {
+            (!before.is_word() || before.is("return")) && is_operand(next)
+        }
+        _ => false,
+    }
 }
 
 fn check_size(tokens: &[Token]) -> Result<()> {

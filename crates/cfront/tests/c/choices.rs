@@ -1,116 +1,9 @@
-//! Which text and which loops are taken: headers, pragmas and the choice of a function.
+//! Which loops are taken: the choice of a function or a line, and of a language.
 
-use kernroof_cfront::{Error, Loops, Source};
+use kernroof_cfront::{Error, Loops, Options, Source};
 
-use crate::{loops, read, sizes};
-
-const TYPED: &str =
-    "#include \"config.h\"\n#ifdef SINGLE\ntypedef float real;\n#else\ntypedef double real;\n#endif
-void f(int n, real *a) { for (int i = 0; i < n; i++) a[i] *= 2; }";
-
-fn with_headers(text: &str, headers: &[(&str, &str)]) -> Result<Loops, Error> {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::create_dir(folder.path().join("inner")).unwrap();
-    for (name, text) in headers {
-        std::fs::write(folder.path().join(name), text).unwrap();
-    }
-    let path = folder.path().join("loop.c");
-    Source::parse(path.to_str().unwrap(), text.as_bytes())?.with(&sizes())
-}
-
-#[test]
-fn a_header_beside_the_file_decides_a_branch() {
-    for (config, element) in [
-        ("#define SINGLE", "float32"),
-        ("", "float64"),
-        (
-            "#pragma once\n#include <stdio.h>\n#include \"config.h\"\n#include \"inner/a.h\"",
-            "float32",
-        ),
-        (
-            "#if __has_include(\"inner/b.h\") && !__has_include(<gone.h>)\n#define SINGLE\n#endif",
-            "float32",
-        ),
-    ] {
-        let headers = [
-            ("config.h", config),
-            ("inner/a.h", "#include \"b.h\""),
-            ("inner/b.h", "#define SINGLE 1"),
-        ];
-        let loops = with_headers(TYPED, &headers).unwrap();
-        assert_eq!(loops.outline().arrays[0].element, element, "{config}");
-    }
-    for (config, reason) in [
-        ("#include \"config.h\"", "nested headers"),
-        ("/* open", "config.h: this comment"),
-    ] {
-        let error = with_headers(TYPED, &[("config.h", config)]).unwrap_err();
-        assert!(
-            error.to_string().contains(reason) && error.line() == 1,
-            "{error}"
-        );
-    }
-}
-
-#[test]
-fn a_missing_header_is_refused_only_where_it_can_change_the_loops() {
-    let error = with_headers(TYPED, &[]).unwrap_err();
-    assert!(
-        error.to_string().contains("give -D SINGLE VALUE") && error.line() == 2,
-        "{error}"
-    );
-    let after = |lines: &str| {
-        let text = "void f(int n, double *a) {\n#ifdef DEBUG\nputs(\"f\");\n#endif\nfor (int i = 0; i < L; i++) a[i] *= PI; }";
-        with_headers(
-            &format!("#include <gone.h>\n#ifndef PI\n#define PI 3.14\n#endif\n{lines}\n{text}"),
-            &[],
-        )
-    };
-    for lines in [
-        "#define L 9",
-        "#undef BIG\n#ifdef BIG\n#define L 99\n#else\n#define L 9\n#endif",
-        "#if defined(n) || BIG > 2\n#define L 9\n#endif",
-        "#ifndef ONCE\n#define ONCE\n#define L 9\n#endif",
-        "#ifdef _WIN32\n#define L 99\n#else\n#define L 9\n#endif",
-    ] {
-        assert_eq!(
-            after(lines).unwrap().outline().arrays[0].shape,
-            [9],
-            "{lines}"
-        );
-    }
-    for lines in [
-        "#ifndef L\n#define L 9\n#endif",
-        "#if defined A && B == 7\n#define L 99\n#else\n#define L 9\n#endif",
-    ] {
-        assert!(
-            after(lines)
-                .unwrap_err()
-                .to_string()
-                .contains("gone.h is not beside"),
-            "{lines}"
-        );
-    }
-}
-
-#[test]
-fn every_spelling_of_a_pragma_shares_the_loop() {
-    for pragma in [
-        "_Pragma(\"omp parallel for schedule(static,4)\")",
-        "#define DO(x) _Pragma(#x)\nDO(omp parallel for schedule(static, 4))",
-        "#define TEXT(x) #x\n#define FOR _Pragma(TEXT(omp parallel for schedule(static, 4)))\nFOR",
-        "#ifdef _OPENMP\n#pragma omp parallel for schedule(static, 4)\n#endif",
-    ] {
-        let text = format!(
-            "void f(int n, double *x) {{\n{pragma}\nfor (int i = 0; i < n; i++) x[i] *= 2; }}"
-        );
-        let written = loops(&text).as_written().text;
-        assert!(
-            written.contains("#pragma omp parallel for schedule(static, 4)\n"),
-            "{written}"
-        );
-    }
-}
+use crate::headers::with_headers;
+use crate::{accesses, loops, read, sizes};
 
 #[test]
 fn the_function_that_works_most_is_taken() {
@@ -173,25 +66,6 @@ fn the_function_that_works_most_is_taken() {
 }
 
 #[test]
-fn macros_of_the_system_and_the_build_decide_as_for_a_compiler_or_are_refused() {
-    let length = |header: &str, name: &str| {
-        let loops = read(&format!(
-            "#include <{header}.h>\n#ifdef {name}\n#define L 99\n#else\n#define L 9\n#endif\n\
-             void f(double *a) {{ for (int i = 0; i < L; i++) a[i] *= 2; }}"
-        ));
-        loops.map(|loops| loops.outline().arrays[0].shape[0])
-    };
-    assert_eq!(length("float", "FLT_MAX"), Ok(99));
-    assert_eq!(length("math", "FLT_MAX"), Ok(9));
-    assert_eq!(length("math", "M_PI"), Ok(99));
-    assert_eq!(length("math", "__GNUC__"), Ok(99));
-    for (header, name) in [("math", "__AVX2__"), ("math", "FP_FAST_FMA")] {
-        let refusal = length(header, name).unwrap_err().to_string();
-        assert!(refusal.contains(&format!("-D {name}")), "{refusal}");
-    }
-}
-
-#[test]
 fn given_sizes_decide_which_function_is_the_heaviest() {
     let text = "void f(int n, double *a) { for (int i = 0; i < n; i++) a[i] *= 2; }
                 void g(int m, double *a) { for (int i = 0; i < m; i++) a[i] *= 2; }";
@@ -201,5 +75,147 @@ fn given_sizes_decide_which_function_is_the_heaviest() {
             .unwrap()
             .with(&sizes);
         assert_eq!(loops.unwrap().outline().name, heaviest);
+    }
+}
+
+const STEPS: &str = r#"double a[40], b[40], g[40][40];
+void light(void) { for (int i = 0; i < 2; i++) a[i] = 0; }
+int main(void) {
+    int i, j, length = 8, used = 0;
+    for (int step = 3; step < 9; step++) {
+        int half = length / 2;
+        tick();
+#pragma omp parallel for
+        for (i = 0; i < half; i++)
+            a[i + step] = 1;
+        if (rand()) do { tick(); } while (0); else {
+            for (j = 0; j < 2; j++)
+                for (i = 0; i < 3; i++)
+                    g[j][i] = 2;
+        }
+    }
+    for (i = 0; i < 5; i++) used++;
+    for (i = 0; i < used; i++) b[i] = 3;
+}"#;
+
+fn at_line(text: &str, line: usize) -> Result<Loops, Error> {
+    let mut options = Options::default();
+    options.line = Some(line);
+    Source::parse_with("loop.c", text.as_bytes(), &options)?.with(&sizes())
+}
+
+#[test]
+fn a_line_chooses_its_loop_or_the_nest_around_it() {
+    let stores = |text, line| {
+        let loops = at_line(text, line).unwrap_or_else(|error| panic!("{error}"));
+        Vec::from_iter(accesses(loops.outline()).iter().map(|&(_, place, _)| place))
+    };
+    assert_eq!(stores(STEPS, 2), [0, 1]);
+    for line in 8..=10 {
+        assert_eq!(stores(STEPS, line), [3, 4, 5, 6]);
+        let written = at_line(STEPS, line).unwrap().as_written().text;
+        assert!(written.contains("#pragma omp parallel for"), "{written}");
+    }
+    for line in [12, 14] {
+        assert_eq!(stores(STEPS, line), [0, 1, 2, 40, 41, 42]);
+    }
+    assert_eq!(stores(STEPS, 13), [0, 1, 2]);
+    let fragment = "double a[9];\nfor (int i = 0; i < 9; i++) a[i] = 0;\nint k = 7;\ndo { a[k] = 1; k++; } while (k < 9);";
+    assert_eq!(stores(fragment, 4), [7, 8]);
+}
+
+#[test]
+fn a_line_needs_a_loop_and_what_the_loops_before_it_would_leave() {
+    for (line, reason) in [
+        (4, "no loop at line 4; the nearest start at 5, 9"),
+        (99, "no loop at line 99"),
+        (18, "add -D used VALUE"),
+    ] {
+        let error = at_line(STEPS, line).unwrap_err().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn a_refusal_names_the_function_that_was_read() {
+    let text = "void init(double *a) { for (int i = 0; i < 9; i++) a[i] = 0; }
+                void solve(double *a) { for (int i = 0; i < 99; i++) a[i] = foo(i); }";
+    let error = read(text).unwrap_err().to_string();
+    let expected = "While reading solve(); --function or --line chooses other loops, as in init.";
+    assert!(error.ends_with(expected), "{error}");
+}
+
+#[test]
+fn other_languages_are_named_and_the_c_in_them_is_read() {
+    const LOOP: &str = "for (int i = 0; i < n; i++) a[i] *= 2;";
+    let named = |name, text: &str, function| {
+        Source::parse_function(name, text.as_bytes(), function)?.with(&sizes())
+    };
+    let kernel = format!("__global__ void g(int n, float *a) {{ {LOOP} }}\n");
+    let plain = format!("void f(int n, double *a) {{ {LOOP} }}\n");
+    let method = format!("class Grid {{ public: void scale() {{ {LOOP} }} }};\n");
+    let vector = format!("#include <vector>\nvoid f(std::vector<double> &a) {{ {LOOP} }}");
+    for (name, text, function, language) in [
+        ("a.F90", "do i = 1, n\nend do", None, "Fortran"),
+        ("a.cu", &(kernel.clone() + &plain), None, "CUDA"),
+        ("a.cu", &kernel, Some("g"), "CUDA"),
+        ("a.c", &kernel, None, "CUDA"),
+        ("a.cpp", &vector, None, "C++"),
+        ("a.h", &vector, None, "C++"),
+        ("a.cc", &method, None, "C++"),
+        (
+            "a.cc",
+            &format!("template <class T> void f(T *a) {{ {LOOP} }}"),
+            None,
+            "C++",
+        ),
+        (
+            "a.cc",
+            &format!(
+                "double h(double x) {{ return x; }} float h(float x) {{ return x * x; }} void f(double *a) {{ for (int i = 0; i < 9; i++) a[i] = h(a[i]); }}"
+            ),
+            None,
+            "C++",
+        ),
+    ] {
+        let error = named(name, text, function).unwrap_err().to_string();
+        assert!(error.contains(&format!("this is {language}")), "{error}");
+    }
+    for (name, text, function) in [
+        ("a.cu", kernel + &plain, Some("f")),
+        (
+            "a.cpp",
+            format!("#include <cmath>\nusing namespace std;\n{method}{plain}"),
+            None,
+        ),
+        (
+            "a.cpp",
+            format!("namespace solver {{ extern \"C\" {{ {plain} }} }}"),
+            None,
+        ),
+        ("a.cpp", format!("extern \"C\" {plain}"), None),
+        (
+            "a.c",
+            format!("f(n, s, a) double s, *a; {{ {LOOP} }}"),
+            None,
+        ),
+        ("a.c", format!("__attribute__((hot)) {plain}"), None),
+    ] {
+        let found = named(name, &text, function).unwrap_or_else(|error| panic!("{error}"));
+        assert_eq!(accesses(found.outline()), accesses(loops(&plain).outline()));
+        assert_eq!(found.outline().arrays[0].element, "float64");
+    }
+}
+
+#[test]
+fn a_vector_type_is_not_taken_for_its_element() {
+    for ty in [
+        "typedef double four __attribute__((vector_size(32)));",
+        "typedef double __attribute__((__vector_size__(32))) four;",
+        "#include <immintrin.h>\n#define four __m256d\n",
+    ] {
+        let text = format!("{ty} void f(four *a) {{ for (int i = 0; i < 9; i++) a[i] *= 2; }}");
+        let error = read(&text).unwrap_err().to_string();
+        assert!(error.contains("a vector type"), "{error}");
     }
 }

@@ -5,6 +5,7 @@ mod choices;
 mod counters;
 mod counts;
 mod fuzz;
+mod headers;
 mod random;
 mod refusals;
 mod spellings;

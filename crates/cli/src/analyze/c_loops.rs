@@ -17,6 +17,7 @@ use kernroof_results::profile::Analyses;
 use kernroof_units::text::printable;
 
 use crate::console::Console;
+use crate::model::reading::Reading;
 use crate::outputs::Outputs;
 use crate::status::{Outcome, Status};
 
@@ -24,19 +25,18 @@ use crate::status::{Outcome, Status};
 #[group(skip)]
 #[command(next_help_heading = "For C loops")]
 pub(super) struct Flags {
-    /// The value of a size; it also replaces a #define
+    /// The value of a size; it also replaces a #define. -DNAME and -DNAME=TEXT define a macro
     #[arg(short = 'D', long = "define", num_args = 2, value_names = ["NAME", "VALUE"], allow_negative_numbers = true)]
     sizes: Vec<String>,
 
-    /// Take the loops of this function [default: the one that computes most]
-    #[arg(long, value_name = "NAME")]
-    function: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
 
     /// The compiler for the loops as written [default: CC, or else the system's]
     #[arg(short = 'C', long, value_name = "COMPILER")]
     compiler: Option<String>,
 
-    /// Its flags [default: -O3 for this CPU]
+    /// Its flags [default: those of compile_commands.json, or -O3 for this CPU]
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     compiler_flags: Option<String>,
 }
@@ -52,15 +52,15 @@ pub(super) struct Job<'a> {
 fn read(flags: &Flags, path: &Path) -> Outcome<Loops> {
     let bytes = kernroof_explain::machine::read_bounded(path)
         .map_err(|reason| model::Error::Unreadable(path.into(), reason))?;
-    let source =
-        Source::parse_function(&path.to_string_lossy(), &bytes, flags.function.as_deref())?;
+    let options =
+        (flags.reading).options(flags.compiler.as_deref(), flags.compiler_flags.as_deref());
+    let source = Source::parse_with(&path.to_string_lossy(), &bytes, &options)?;
     let cases = crate::model::sizes::cases(&flags.sizes, source.sizes())?;
     let [sizes]: [BTreeMap<_, _>; 1] = cases
         .try_into()
         .map_err(|_| "analyze takes one value for each -D; kernroof model takes ranges")?;
     let loops = source.with(&sizes)?;
     loops.check_bounds()?;
-    Build::check_macros(flags.compiler_flags.as_deref(), &loops)?;
     Ok(loops)
 }
 
@@ -73,7 +73,7 @@ pub(super) fn run(
     let loops = read(flags, job.source)?;
     let build = Build::choose(
         flags.compiler.as_deref(),
-        flags.compiler_flags.as_deref(),
+        flags.compiler_flags.as_deref().or(loops.recorded_flags()),
         &[],
     )?;
     for note in loops.notes() {

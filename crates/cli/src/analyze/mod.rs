@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use kernroof_cfront::Source;
 use kernroof_explain::analysis::Options;
 use kernroof_explain::machine;
 use kernroof_explain::profile::own_library;
@@ -90,7 +91,7 @@ impl Flags {
         self.script.as_deref().filter(|path| {
             let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
             match extension.to_str() {
-                Some("c" | "h" | "i" | "cc" | "cpp" | "cxx") => true,
+                _ if Source::is_named_like(path) => true,
                 Some("py") => false,
                 _ => self.c != Default::default(),
             }
@@ -194,7 +195,7 @@ pub(super) fn run_script(
     }
     let outputs = flags.outputs()?;
     if flags.c != Default::default() {
-        return Err("-D, --function, -C and --compiler-flags are for C files: give a script its own after --".into());
+        return Err("-D, -I, --function, --line, -C and --compiler-flags are for C files: give a script its own after --".into());
     }
     let mut options = flags.options();
     options.machines = flags.machine()?.map(machine::read).transpose()?;

@@ -6,9 +6,12 @@ use clap::{ArgAction, Args};
 use kernroof_explain::model::Options;
 use kernroof_results::prediction::{Model, Predictor, Unit};
 
+use super::reading::Reading;
+
 const EXAMPLES: &str = "\
 Examples:
   kernroof model loop.c -D N 5000 -D M 5000
+  kernroof model src/solver.c -I include --line 120 -D n 512
   kernroof model loop.c -p LC -m SandyBridgeEP_E5-2680.yml -D . 5000
   kernroof model loop.c -p ECM -p Benchmark -D M 1000 -D N 100-100000:7log --html sweep.html";
 
@@ -32,13 +35,12 @@ pub(crate) struct Flags {
     #[arg(short, long, value_name = "FILE")]
     pub(super) machine: Option<PathBuf>,
 
-    /// A size, or a range START-STOP[:COUNT[log]]; the name . stands for all other sizes
+    /// A size, or a range START-STOP[:COUNT[log]]; the name . stands for all other sizes. -DNAME and -DNAME=TEXT define a macro
     #[arg(short = 'D', long = "define", num_args = 2, value_names = ["NAME", "VALUE"], allow_negative_numbers = true)]
     pub(super) sizes: Vec<String>,
 
-    /// The function whose loops to take
-    #[arg(long, value_name = "NAME")]
-    pub(super) function: Option<String>,
+    #[command(flatten)]
+    pub(super) reading: Reading,
 
     /// LC or SIM [default: SIM, and LC for -p LC]
     #[arg(short = 'P', long, value_name = "NAME")]

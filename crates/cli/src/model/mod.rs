@@ -3,6 +3,7 @@
 //! Rows and files are written as a sweep goes, and a case that fails does not stop the next.
 
 mod flags;
+pub(super) mod reading;
 pub(super) mod sizes;
 
 use std::collections::{BTreeMap, HashSet};
@@ -29,7 +30,11 @@ type Sizes = BTreeMap<String, i64>;
 
 pub(super) fn run(flags: &Flags, interrupted: &dyn Fn() -> bool, console: &mut Console) -> Outcome {
     let mut options = flags.options()?;
-    let source = CSource::read(&flags.source, flags.function.as_deref())?;
+    let (compiler, its_flags) = (
+        options.compiler.as_deref(),
+        options.compiler_flags.as_deref(),
+    );
+    let source = CSource::read(&flags.source, &flags.reading.options(compiler, its_flags))?;
     let cases = sizes::cases(&flags.sizes, source.sizes())?;
     let outputs = outputs(flags, cases.len())?;
     // Mistakes show before a probe takes its seconds.

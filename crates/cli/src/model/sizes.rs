@@ -21,26 +21,40 @@ pub(crate) enum SizeError {
     TooMany,
 }
 
-/// A command line in which a compiler's `-DN=500` and `-D N=500` have become `-D N 500`.
+/// A command line in which a compiler's `-DN=500` and `-D N=500` have become `-D N 500`, and what
+/// gives no size, as `-DFAST` and `-DREAL=float`, has become `--macro FAST 1` and `--macro REAL float`.
 pub(crate) fn split_definitions(words: Vec<OsString>) -> Vec<OsString> {
-    let mut split: Vec<OsString> = Vec::new();
-    for word in words {
+    let (mut split, mut words) = (Vec::<OsString>::new(), words.into_iter().peekable());
+    while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
         let previous = split.last().and_then(|word| word.to_str());
-        let attached = (text.strip_prefix("-D"))
-            .filter(|rest| !rest.is_empty() && previous != Some("--compiler-flags"));
         let definition = match previous {
-            Some("-D" | "--define") => text,
-            _ => attached.unwrap_or_default(),
+            Some("-D" | "--define") if text.contains('=') => split.pop().map(|_| text),
+            Some("--compiler-flags") => None,
+            _ => text.strip_prefix("-D").filter(|rest| !rest.is_empty()),
         };
-        if definition.is_empty() {
+        let Some(definition) = definition else {
             split.push(word);
             continue;
-        }
-        split.extend(attached.map(|_| "-D".into()));
-        split.extend(definition.splitn(2, '=').map(OsString::from));
+        };
+        let is_size = |value: &str| !matches!(values(value), Err(SizeError::Value(_)));
+        let has_value = words
+            .peek()
+            .and_then(|next| next.to_str())
+            .is_some_and(is_size);
+        let parts: &[&str] = match definition.split_once('=') {
+            Some((name, value)) if is_size(value) || !is_word(name) => &["-D", name, value],
+            Some((name, text)) => &["--macro", name, text],
+            None if has_value || !is_word(definition) => &["-D", definition],
+            None => &["--macro", definition, "1"],
+        };
+        split.extend(parts.iter().map(OsString::from));
     }
     split
+}
+
+fn is_word(name: &str) -> bool {
+    !name.is_empty() && (name.chars()).all(|letter| letter.is_alphanumeric() || letter == '_')
 }
 
 /// Every combination, with the last name changing fastest. `words` are names and values in turn, a
@@ -176,11 +190,11 @@ mod tests {
 
     #[test]
     fn a_compilers_definitions_are_taken_too() {
-        let given = "-DN=5 -D M=1-3 -DK 7 -D L 8 --compiler-flags -DX=1 a=b.c";
+        let given = "-DN=5 -D M=1-3 -DK 7 -D L 8 -D T=float --compiler-flags -DX=1 -DF a=b.c";
         let split = split_definitions(given.split(' ').map(OsString::from).collect());
         assert_eq!(
             split.join(" ".as_ref()),
-            "-D N 5 -D M 1-3 -D K 7 -D L 8 --compiler-flags -DX=1 a=b.c"
+            "-D N 5 -D M 1-3 -D K 7 -D L 8 --macro T float --compiler-flags -DX=1 --macro F 1 a=b.c"
         );
     }
 

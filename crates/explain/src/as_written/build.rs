@@ -1,6 +1,5 @@
 //! The compiler and the flags for a user's loops.
 
-use kernroof_cfront::Loops;
 use kernroof_toolchain::CCompiler;
 
 use super::Error;
@@ -51,17 +50,6 @@ impl Build {
             are_flags_given: flags.is_some(),
             notes,
         })
-    }
-
-    /// Refuses a `-D` among the user's `flags` that would have changed the loops.
-    pub fn check_macros(flags: Option<&str>, loops: &Loops) -> Result<(), Error> {
-        let flags = flags.unwrap_or_default().replace("-D ", "-D");
-        let definitions = flags
-            .split_whitespace()
-            .filter_map(|flag| flag.strip_prefix("-D"));
-        let mut names = definitions.filter_map(|definition| definition.split('=').next());
-        let late = names.find(|name| !name.starts_with('_') && loops.may_depend_on(name));
-        late.map_or(Ok(()), |name| Err(Error::LateMacro(name.into())))
     }
 
     /// The same compiler, made to round every operation as the source has it.

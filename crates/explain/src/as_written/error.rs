@@ -11,10 +11,6 @@ use kernroof_units::Bytes;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
-    #[error(
-        "the compiler's flags define {0}, but the loops are read before it runs: give -D {0} VALUE to kernroof itself, or #define it in the file"
-    )]
-    LateMacro(String),
     #[error("--compiler-flags {0:?} has a quote that is not closed: close it")]
     OpenQuote(String),
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kernroof_cfront::{Loops, Source};
+use kernroof_cfront::{Loops, Options as SourceOptions, Source};
 use kernroof_ir::Constant;
 use kernroof_ir::outline::{Node, Outline};
 use kernroof_model::cpu::{Hierarchy, Reordering};
@@ -29,17 +29,17 @@ pub struct CSource {
 }
 
 impl CSource {
-    /// Reads a file. `function` chooses among several that have loops.
-    pub fn read(path: &Path, function: Option<&str>) -> Result<Self, Error> {
+    /// Reads a file.
+    pub fn read(path: &Path, options: &SourceOptions) -> Result<Self, Error> {
         let bytes = crate::machine::read_bounded(path);
         let bytes = bytes.map_err(|reason| Error::Unreadable(path.into(), reason))?;
-        Self::parse(&path.to_string_lossy(), &bytes, function)
+        Self::parse(&path.to_string_lossy(), &bytes, options)
     }
 
     /// Reads a file's contents. `name` is for reports.
-    pub fn parse(name: &str, bytes: &[u8], function: Option<&str>) -> Result<Self, Error> {
+    pub fn parse(name: &str, bytes: &[u8], options: &SourceOptions) -> Result<Self, Error> {
         Ok(Self {
-            source: Source::parse_function(name, bytes, function)?,
+            source: Source::parse_with(name, bytes, options)?,
         })
     }
 
@@ -63,7 +63,6 @@ impl CSource {
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Prediction, Error> {
         let loops = &self.source.with(sizes)?;
-        Build::check_macros(options.compiler_flags.as_deref(), loops)?;
         let mut prediction = if machine.has_cpu() {
             let on_cpu = OnCpu {
                 loops,
@@ -130,11 +129,10 @@ impl OnCpu<'_> {
 
     fn build(&self) -> Result<Build, as_written::Error> {
         let (compiler, flags) = (&self.options.compiler, &self.options.compiler_flags);
-        Build::choose(
-            compiler.as_deref(),
-            flags.as_deref(),
-            &self.machine.compilers,
-        )
+        // A machine file that lists flags is for another computer than the project's build.
+        let listed = &self.machine.compilers;
+        let recorded = self.loops.recorded_flags().filter(|_| listed.is_empty());
+        Build::choose(compiler.as_deref(), flags.as_deref().or(recorded), listed)
     }
 
     /// A compiler that fails is reported by the in-core analysis.

@@ -14,5 +14,6 @@ mod study;
 pub use c_source::CSource;
 pub use error::Error;
 pub use kernel::{arguments_of_shape, of_kernel};
+pub use kernroof_cfront::Options as SourceOptions;
 pub use machine::Machine;
 pub use options::Options;
