@@ -57,6 +57,16 @@ def test_poisson_finds_the_solution_of_the_linear_system(run, capsys):
     )
 
 
+def test_multigrid_gains_a_digit_in_each_cycle_at_any_size_and_converges_at_second_order(run):
+    errors = []
+    for size in (32, 128):
+        result, names = run("multigrid", f"--size {size} --steps 7")
+        assert (np.divide(names["norms"][1:], names["norms"][:-1]) < 0.1).all()
+        x = np.linspace(0, 1, size + 1)
+        errors.append(abs(result - np.outer(x * (1 - x), np.sin(np.pi * x))).max())
+    assert math.log(errors[0] / errors[1], 4) == pytest.approx(2, abs=0.05)
+
+
 def test_the_wave_is_the_one_that_a_fourier_transform_propagates(run):
     size, steps = 48, 40
     result, _ = run("acoustic_wave", f"--size {size} --steps {steps}")

@@ -229,6 +229,7 @@ def refusals():
         (ps.Assignment(b[0], a[1]), {"ghost_layers": 0}, "outside the array"),
         (ps.Assignment(b[0], ps.fields("c: [1D]")[0]), {}, "'c' is not one"),
         (ps.Assignment(ps.fields("c: [1D]", region=S[-2:])[0], a[0]), {}, "only a region"),
+        (ps.Assignment(b[0], ps.fields("c: [1D]", faces=0)[0]), {}, "ranks cannot share it"),
     ]:
         with pytest.raises(ValueError, match=message):
             dh.run_kernel(ps.create_kernel(rule, **options))
@@ -242,6 +243,23 @@ def refusals():
         dh.run_steps(scale, 2, w=1)
     with pytest.raises(ValueError, match="each rank's block"):
         dh.run_kernel(scale, w=1, borders="periodic")
+
+
+def profiles():
+    dh = ps.create_data_handling((12, 5), periodicity=True, parallel=True, process_grid=(SIZE, 1))
+    a, b = dh.add_arrays("a, b")
+    whole, split = (ps.fields("k: [1D]", axes=axis) for axis in "yx")
+    values, expected = np.arange(7.0) ** 2, np.zeros((12, 5))
+    dh.run_kernel(ps.create_kernel(ps.Assignment(a(), ps.x_ * whole[1])), k=values)
+    expected += np.outer(np.arange(1, 13), values[2:])
+    step = ps.create_kernel(ps.Assignment(b(), a[1, 0] + whole[1]))
+    dh.run_steps(step, 4, swap=("a", "b"), k=values)
+    expected = np.roll(expected, -4, 0) + 4 * np.roll(values[1:-1], -1)
+    np.testing.assert_array_equal(dh.gather_array("a", all_gather=True), expected)
+    with pytest.raises(ValueError, match="process_grid"):
+        dh.run_kernel(ps.create_kernel(ps.Assignment(b(), a() + split())), k=np.zeros(14))
+    with pytest.raises(ValueError, match="ranks cannot share it"):
+        dh.run_kernel(ps.create_kernel(ps.AddReductionAssignment(whole(), a())), k=values)
 
 
 def zeros_and_custom_data():
@@ -281,6 +299,7 @@ def main(case, folder, seeds="4"):
         zeros_and_custom_data()
         if SIZE > 1:
             refusals()
+            profiles()
             other_dtypes()
     if case == "stand-in":
         sys.modules["cupy"] = fake_cupy

@@ -11,6 +11,7 @@
 //! The order in which a reduction's terms are combined follows from the nest, shapes and strides,
 //! and never from an address.
 
+mod axis_passes;
 pub mod cpu;
 mod expression;
 pub mod gpu;
@@ -27,6 +28,7 @@ mod touch;
 mod walk;
 mod writer;
 
+pub use axis_passes::AxisPasses;
 pub use expression::Generated;
 pub use rule::{Rule, Stream};
 pub use shell::{Block, Shell};

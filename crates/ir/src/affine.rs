@@ -22,6 +22,12 @@ pub struct Affine {
 }
 
 impl Affine {
+    /// `factor * variable`.
+    pub(crate) fn multiple(factor: i64, variable: Variable) -> Self {
+        let terms = Vec::from_iter((factor != 0).then_some((variable, factor)));
+        Self { terms, constant: 0 }
+    }
+
     /// The part that depends on no variable.
     pub fn constant(&self) -> i64 {
         self.constant

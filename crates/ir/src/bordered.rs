@@ -66,6 +66,14 @@ pub enum BorderError {
         region: String,
         axis: usize,
     },
+    #[error(
+        "the kernel reads neighbours along axis {axis} of '{array}', where its fields differ in faces or refinement, so they have no common border; give that axis a fixed border and ghost layers or, if it is periodic, as many faces as cells"
+    )]
+    OtherCells { array: String, axis: usize },
+    #[error(
+        "the reduction into '{0}' runs along axes, so it cannot read across a border; give it fixed borders, or store its terms in a stage before it"
+    )]
+    AxisReduction(String),
 }
 
 /// A nest with its arguments, and borders that have a meaning for it.

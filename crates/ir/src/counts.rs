@@ -56,8 +56,12 @@ impl Body {
                 Op::Scatter(..) => (&mut counts.stores, 0),
                 Op::Store(..) => (&mut counts.stores, 0),
                 _ if !instruction.ty.is_float() => (&mut counts.others, 0),
-                Op::Reduce(Reduction::Sum, ..) => (&mut counts.additions, 1),
-                Op::Reduce(Reduction::Product, ..) => (&mut counts.multiplications, 1),
+                Op::Reduce(Reduction::Sum, ..) | Op::Combine(Reduction::Sum, ..) => {
+                    (&mut counts.additions, 1)
+                }
+                Op::Reduce(Reduction::Product, ..) | Op::Combine(Reduction::Product, ..) => {
+                    (&mut counts.multiplications, 1)
+                }
                 Op::Binary(Binary::Multiply, ..) => (&mut counts.multiplications, 1),
                 Op::Binary(Binary::Divide, ..) => (&mut counts.divisions, 1),
                 Op::Binary(..) => (&mut counts.additions, 1),

@@ -11,7 +11,7 @@ pub(crate) fn evaluate(
 ) -> Option<Constant> {
     Some(match *op {
         Op::Variable(_) | Op::Load(_) | Op::Store(..) => return None,
-        Op::Reduce(..) | Op::Gather(_) | Op::Scatter(..) => return None,
+        Op::Reduce(..) | Op::Combine(..) | Op::Gather(_) | Op::Scatter(..) => return None,
         Op::Lookup(ref table, a) => *table.get(usize::try_from(value(a)?.to_integer()).ok()?)?,
         Op::Constant(constant) => constant,
         Op::Unary(op, a) => unary(op, value(a)?),

@@ -5,7 +5,7 @@
 use crate::evaluate::evaluate;
 use crate::{
     Access, Affine, ArrayId, Border, BorderError, BorderRule, Bordered, BoundsError, Constant,
-    Layout, LoopId, Meaning, Op, Placement, Program, Site, Stage, Type, Variable,
+    Layout, LoopId, Meaning, Op, Placement, Program, Reduce, Site, Stage, Type, Variable,
 };
 
 /// A stage cannot run on the arrays that it is given.
@@ -83,6 +83,9 @@ fn fill_ghost_cells(rule: &BorderRule, layout: &Layout, size: usize, memory: &mu
 }
 
 fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Tolerances {
+    if placement.nest().body.reduces_along_axes() {
+        return reduce_along_axes(placement, memory);
+    }
     let reductions = placement.nest().body.reductions();
     let mut reductions = Vec::from_iter(reductions.map(|reduce| (reduce, Vec::new())));
     let mut values = Vec::with_capacity(placement.nest().body.len());
@@ -167,6 +170,70 @@ fn run_cell(
                 .expect("a well-typed operation on known operands has a value"),
         };
         values.push(value);
+    }
+}
+
+/// The order of the terms is fixed, so there is no tolerance.
+fn reduce_along_axes(placement: &Placement, memory: &mut [u8]) -> Tolerances {
+    let (nest, ranges) = (placement.nest(), placement.ranges());
+    let (terms, reduced) = (nest.terms(), nest.reduced_loops());
+    let kept = Vec::from_iter((0..ranges.len()).filter(|&at| !reduced.contains(&LoopId(at))));
+    let mut tree = Tree {
+        terms: placement.with_nest(&terms),
+        reductions: terms.body.reductions().collect(),
+        counters: vec![0; ranges.len()],
+        memory,
+    };
+    let elements: i64 = kept.iter().map(|&at| ranges[at].count).product();
+    for mut rest in (0..elements).filter(|_| placement.cells() > 0) {
+        for &at in kept.iter().rev() {
+            tree.counters[at] = ranges[at].first + rest % ranges[at].count * ranges[at].step;
+            rest /= ranges[at].count;
+        }
+        let totals = tree.totals(&reduced);
+        for ((result, reduce), total) in nest.body.axis_results().zip(&tree.reductions).zip(totals)
+        {
+            let index = |subscript| placement.evaluate(subscript, |at| tree.counters[at.0]) as i64;
+            let index = Vec::from_iter(result.subscripts.iter().map(index));
+            let element = &mut tree.memory[placement.layout(result.array).address_of(&index)..];
+            let old = Constant::read(reduce.ty, element);
+            reduce.kind.combine(old, total).write(element);
+        }
+    }
+    Tolerances::new()
+}
+
+/// The terms of one element of each result.
+struct Tree<'a> {
+    terms: Placement<'a>,
+    reductions: Vec<Reduce>,
+    counters: Vec<i64>,
+    memory: &'a mut [u8],
+}
+
+impl Tree<'_> {
+    /// By result, over all passes of these `loops`.
+    fn totals(&mut self, loops: &[LoopId]) -> Vec<Constant> {
+        if let Some(along) = loops.first() {
+            return self.pairwise(loops, 0, self.terms.ranges()[along.0].count);
+        }
+        let mut values = Vec::new();
+        run_cell(&self.terms, &[], &self.counters, self.memory, &mut values);
+        Vec::from_iter(self.reductions.iter().map(|own| values[own.term.0]))
+    }
+
+    /// The same over `count` passes of the outermost loop, from the `first` on.
+    fn pairwise(&mut self, loops: &[LoopId], first: i64, count: i64) -> Vec<Constant> {
+        if count == 1 {
+            let range = self.terms.ranges()[loops[0].0];
+            self.counters[loops[0].0] = range.first + first * range.step;
+            return self.totals(&loops[1..]);
+        }
+        let half = 1 << (count - 1).ilog2();
+        let low = self.pairwise(loops, first, half);
+        let high = self.pairwise(loops, first + half, count - half);
+        let pairs = self.reductions.iter().zip(low).zip(high);
+        Vec::from_iter(pairs.map(|((own, low), high)| own.kind.combine(low, high)))
     }
 }
 

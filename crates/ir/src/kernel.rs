@@ -56,6 +56,39 @@ pub enum Extent {
     Like(ArrayId),
     /// The length of this span of that array's same axis.
     Part(ArrayId, Span),
+    /// A length that follows from that of any axis of another array.
+    Scaled(Scaled),
+}
+
+/// So many `times` the length of an `axis` of an `array`, `plus` a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the type documents the fields")]
+pub struct Scaled {
+    pub array: ArrayId,
+    pub axis: usize,
+    pub times: i64,
+    pub plus: i64,
+}
+
+impl Scaled {
+    /// If the other array has this `length`.
+    pub fn length(self, length: i64) -> i64 {
+        self.times.saturating_mul(length).saturating_add(self.plus)
+    }
+
+    /// In words, for the other array's `name`.
+    pub fn rule(self, name: &str) -> String {
+        let other = format!("{name}.shape[{}]", self.axis);
+        let multiple = match self.times {
+            1 => other,
+            times => format!("{times} * {other}"),
+        };
+        match self.plus {
+            0 => multiple,
+            plus @ 1.. => format!("{multiple} + {plus}"),
+            minus => format!("{multiple} - {}", -minus),
+        }
+    }
 }
 
 /// A scalar argument.

@@ -85,6 +85,19 @@ pub(crate) fn gcd(a: i128, b: i128) -> i128 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
+/// Each way to pick one item from every list, with the last list fastest.
+pub(crate) fn combinations<T: Clone>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<Vec<T>> {
+    lists.into_iter().fold(vec![Vec::new()], |starts, list| {
+        let longer = |start: &Vec<T>| {
+            Vec::from_iter(
+                list.iter()
+                    .map(|item| [start, std::slice::from_ref(item)].concat()),
+            )
+        };
+        starts.iter().flat_map(longer).collect()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,7 @@
 //! what each rank does of a program whose cells are cut into blocks.
 
 mod affine;
+mod axis_reduction;
 mod bordered;
 mod builder;
 mod complex;
@@ -45,7 +46,7 @@ pub use indirect::{Guard, Limit, Site, Table, Touch};
 pub use interpreter::{StageError, Tolerances};
 pub use interval::Interval;
 pub use kernel::{
-    Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Meaning, Nest, Scalar, ScalarId,
+    Access, Array, ArrayId, Extent, Kernel, Loop, LoopId, Meaning, Nest, Scalar, ScalarId, Scaled,
 };
 pub use layout::Layout;
 pub use op::{Binary, Body, Comparison, Instruction, Math, Op, Unary, ValueId};

@@ -25,6 +25,9 @@ pub enum Op {
     Store(Access, ValueId),
     /// Combines a value into an array of rank zero, by the time that the nest ends.
     Reduce(Reduction, ArrayId, ValueId),
+    /// The old value of an element that several cells store to, and the cell's term for it. It is only
+    /// stored there, and `axis_reduction.rs` gives the order of the terms.
+    Combine(Reduction, ValueId, ValueId),
     /// Reads an element whose subscripts depend on data.
     Gather(Site),
     /// Writes such an element.
@@ -161,6 +164,7 @@ impl Op {
             Self::Constant(_) | Self::Variable(_) | Self::Load(_) => self.clone(),
             Self::Store(ref access, a) => Self::Store(access.clone(), map(a)),
             Self::Reduce(kind, result, a) => Self::Reduce(kind, result, map(a)),
+            Self::Combine(kind, a, b) => Self::Combine(kind, map(a), map(b)),
             Self::Unary(unary, a) => Self::Unary(unary, map(a)),
             Self::Binary(binary, a, b) => Self::Binary(binary, map(a), map(b)),
             Self::MultiplyAdd(a, b, c) => Self::MultiplyAdd(map(a), map(b), map(c)),

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use crate::{Access, Affine, Array, Border, BorderError, Extent, Kernel, Nest, Variable};
+use crate::{Access, Affine, Array, Border, BorderError, Extent, Kernel, LoopId, Nest, Variable};
 
 /// `start:stop` on one axis of the grid. Negative bounds count from the end, as in Python.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -79,29 +79,47 @@ impl Array {
         start
     }
 
-    /// Whether its region leaves out some of `axis`.
+    /// Whether its region leaves out some of `axis`, or it has other cells along it than the grid.
     pub(crate) fn is_cut(&self, axis: usize) -> bool {
-        matches!(self.shape[axis], Extent::Part(_, span) if span != Span::default())
+        match self.shape[axis] {
+            Extent::Part(_, span) => span != Span::default(),
+            Extent::Scaled(scaled) => (scaled.times, scaled.plus) != (1, 0),
+            _ => false,
+        }
     }
 
     /// Refuses a border along an axis that [is cut](Self::is_cut).
     pub(crate) fn no_border(&self, axis: usize) -> BorderError {
-        BorderError::Region {
-            array: self.name.clone(),
-            region: self.region().unwrap_or_default(),
-            axis,
+        let array = self.name.clone();
+        match self.region() {
+            Some(region) => BorderError::Region {
+                array,
+                region,
+                axis,
+            },
+            None => BorderError::OtherCells { array, axis },
         }
     }
 }
 
 impl Kernel {
-    /// Fixes the borders of the loops that a region cuts short, since its ends are not the grid's.
+    /// Fixes the borders of the loops that a region cuts short, since its ends are not the grid's, and
+    /// all those of a reduction along axes.
     /// That changes nothing for a `nest` that reads no neighbours along them, and others are refused.
     pub fn fix_borders_at_regions(
         &self,
         nest: &Nest,
         by_loop: &mut [Border],
     ) -> Result<(), BorderError> {
+        if let Some(result) = nest.body.axis_results().next() {
+            for (along, border) in (0..).map(LoopId).zip(by_loop.iter_mut()) {
+                let leaves_cell = |other| self.leaves_cell(other, Variable::Counter(along));
+                if std::mem::take(border) != Border::Fixed && nest.body.loads().any(leaves_cell) {
+                    let result = self.arrays[result.array.0].name.clone();
+                    return Err(BorderError::AxisReduction(result));
+                }
+            }
+        }
         for access in nest.body.accesses() {
             let array = &self.arrays[access.array.0];
             for (axis, subscript) in access.subscripts.iter().enumerate() {

@@ -106,6 +106,19 @@ impl Arguments {
                         found: layout.shape.clone(),
                     });
                 }
+                if let Extent::Scaled(scaled) = *extent {
+                    let other = &kernel.arrays[scaled.array.0].name;
+                    let expected = scaled.length(self.layouts[scaled.array.0].shape[scaled.axis]);
+                    if expected != layout.shape[axis] {
+                        return Err(ArgumentError::UnfitLength {
+                            field: array.name.clone(),
+                            axis,
+                            rule: scaled.rule(other),
+                            expected,
+                            found: layout.shape.clone(),
+                        });
+                    }
+                }
             }
         }
         arrays().try_for_each(|(array, layout)| self.check_region(kernel, array, layout))

@@ -60,6 +60,15 @@ impl Backend {
 
     /// Compiles any code for `sweep`.
     pub fn load(&self, sweep: &Sweep, code: Generated) -> Result<Code, Error> {
+        let results = reduce::results(sweep.body());
+        Ok(Code {
+            results,
+            ..self.load_alone(code)?
+        })
+    }
+
+    /// Compiles code whose blocks share no result.
+    pub fn load_alone(&self, code: Generated) -> Result<Code, Error> {
         let (entry, _library) = self.0.get_or_make(code.source.clone(), || {
             let library = compile_c(&code.source)?;
             // SAFETY: this is the type of every generated CPU function.
@@ -70,7 +79,7 @@ impl Backend {
             entry,
             schedule: Schedule::Plain,
             layout_words: code.layout_words,
-            results: reduce::results(sweep.body()),
+            results: Vec::new(),
             source: code.source.into(),
             _library,
         })

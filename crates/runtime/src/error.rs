@@ -70,6 +70,17 @@ pub enum ArgumentError {
         found: Vec<i64>,
     },
     #[error(
+        "field '{field}' expected length {expected} on axis {axis}, which is {rule}, but got shape {}; pass such an array, or correct the fields' axes=, faces=, refinement= and ghost_layers=",
+        tuple(found)
+    )]
+    UnfitLength {
+        field: String,
+        axis: usize,
+        rule: String,
+        expected: i64,
+        found: Vec<i64>,
+    },
+    #[error(
         "field '{field}' covers the region {region}, so it expected shape {}, but got {}",
         tuple(expected),
         tuple(found)

@@ -130,7 +130,8 @@ impl Backend {
         Ok(launch)
     }
 
-    fn load_alone(&self, code: Generated, grid: Grid, device: Device) -> Result<Launch, Error> {
+    /// Compiles code that needs nothing to follow it.
+    pub fn load_alone(&self, code: Generated, grid: Grid, device: Device) -> Result<Launch, Error> {
         let capability = device.compute_capability()?;
         let compiled = (self.functions).get_or_make((code.source.clone(), capability), || {
             let cubin = compile_cuda(&code.source, capability)?;

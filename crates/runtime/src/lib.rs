@@ -3,6 +3,7 @@
 //! All that follows from the arguments' layouts is worked out once and kept as a [`Plan`], so a
 //! repeated call costs a look-up. Plans are keyed on what the arrays are, never on which they are.
 
+mod along_axes;
 mod arguments;
 mod backends;
 mod blocks;

@@ -2,6 +2,7 @@
 
 use kernroof_codegen::indirect::SCHEDULE;
 
+use crate::along_axes::AxisReduction;
 use crate::backends::Backends;
 use crate::borders::BorderedSweep;
 use crate::stage::StageCall;
@@ -18,6 +19,7 @@ pub(crate) enum PlannedStage {
     Direct(PlannedSweep),
     Bordered(Box<BorderedSweep>),
     Indirect(Box<indirect::Stage>),
+    AlongAxes(AxisReduction),
 }
 
 impl Plan {
@@ -39,6 +41,7 @@ impl Plan {
             }
             PlannedStage::Bordered(split) => split.threads() == 1 && is_brief(&split.inner),
             PlannedStage::Indirect(list) => list.is_brief(),
+            PlannedStage::AlongAxes(_) => false,
         })
     }
 }
@@ -47,6 +50,9 @@ impl PlannedStage {
     pub fn new(backends: Backends, call: StageCall) -> Result<Self, Error> {
         Ok(if !call.borders.is_empty() {
             Self::Bordered(BorderedSweep::new(backends, call)?.into())
+        } else if call.nest.body.reduces_along_axes() {
+            let reduction = AxisReduction::new(backends, call)?;
+            reduction.map_or(Self::Direct(PlannedSweep::Nothing), Self::AlongAxes)
         } else if call.nest.body.is_indirect() {
             let list = indirect::Stage::new(backends, call)?;
             list.map_or(Self::Direct(PlannedSweep::Nothing), |list| {
@@ -62,7 +68,7 @@ impl PlannedStage {
         match self {
             Self::Direct(sweep) => sweep,
             Self::Bordered(split) => &split.inner,
-            Self::Indirect(_) => &PlannedSweep::Nothing,
+            Self::Indirect(_) | Self::AlongAxes(_) => &PlannedSweep::Nothing,
         }
     }
 
@@ -84,6 +90,7 @@ impl PlannedStage {
                 Self::Direct(sweep) => sweep.run(backends, call),
                 Self::Bordered(split) => split.run(backends, call),
                 Self::Indirect(list) => list.run(backends, call),
+                Self::AlongAxes(reduction) => reduction.run(call.arguments),
             }
         }
     }
@@ -92,6 +99,7 @@ impl PlannedStage {
         match self {
             Self::Direct(sweep) => sweep.describe(),
             Self::Bordered(split) => split.describe(),
+            Self::AlongAxes(reduction) => reduction.describe(),
             Self::Indirect(list) => {
                 let (threads, schedule) = match list.surveyed().map(PlannedSweep::describe) {
                     Some(Description { threads, schedule }) => {

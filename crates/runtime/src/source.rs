@@ -5,7 +5,7 @@ use kernroof_ir::{Array, Constant, Extent, Kernel, Layout};
 
 use crate::stage::StageCall;
 use crate::sweep::PlannedSweep;
-use crate::{ArgumentError, Arguments, Error, Executable, Place, Target};
+use crate::{ArgumentError, Arguments, Error, Executable, Place, Target, along_axes};
 
 impl Executable {
     /// The code for `target`, for arrays like those of `arguments`, wherever they are. If there have
@@ -59,6 +59,8 @@ impl Executable {
     ) -> Result<String, Error> {
         if call.nest.body.is_indirect() {
             return indirect_source(call, target);
+        } else if call.nest.body.reduces_along_axes() {
+            return Ok(along_axes::source(call, target)?);
         }
         call.with_sweep(target, |sweep| {
             let code = match (target, planned) {
@@ -98,6 +100,10 @@ fn typical_arguments(kernel: &Kernel) -> Arguments {
                 Extent::Like(other) => whole(kernel.arrays[other.0].shape[axis]),
                 Extent::Part(other, span) => {
                     (span.cells(whole(kernel.arrays[other.0].shape[axis]))).unwrap_or(1)
+                }
+                Extent::Scaled(scaled) => {
+                    let other = kernel.arrays[scaled.array.0].shape[scaled.axis];
+                    scaled.length(whole(other)).max(0)
                 }
                 _ => whole(extent),
             }

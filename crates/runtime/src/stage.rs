@@ -25,7 +25,8 @@ impl<'a> StageCall<'a> {
         }
     }
 
-    /// Checks bounds and dependences as if the borders were fixed, and calls `then` with the sweep.
+    /// Checks bounds and dependences as if the borders were fixed, and calls `then` with the sweep. For
+    /// a reduction along axes that is the sweep of its terms, which costs as much, and is not to be run.
     pub fn with_sweep<T>(
         self,
         target: Target,
@@ -34,6 +35,9 @@ impl<'a> StageCall<'a> {
         if self.nest.body.is_indirect() {
             let consequence = "its traffic can only be counted in a call, and not predicted";
             return Err(ArgumentError::Indirect(consequence).into());
+        }
+        if self.nest.body.reduces_along_axes() {
+            return self.with_nest(&self.nest.terms()).with_sweep(target, then);
         }
         let (placement, dependences) = self.checked(target)?;
         then(&Sweep::new(&placement, &dependences))
@@ -61,12 +65,15 @@ impl<'a> StageCall<'a> {
     }
 
     /// Calls `then` with the CPU's sweep of the cells that reach no border and, if there are borders,
-    /// with what [`Self::with_shell`] gives. `None` if the two would walk their loops differently.
+    /// with what [`Self::with_shell`] gives. `None` if the two would walk their loops differently, or
+    /// if it reduces along axes.
     pub fn with_inner_sweep<T>(
         self,
         then: impl FnOnce(&Sweep, Option<(Shell, &[[i64; 2]])>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
-        if self.borders.is_empty() {
+        if self.nest.body.reduces_along_axes() {
+            return Ok(None);
+        } else if self.borders.is_empty() {
             return self.with_sweep(Target::Cpu, |sweep| then(sweep, None).map(Some));
         }
         self.with_shell(Target::Cpu, |shell, margins| {
@@ -90,6 +97,15 @@ impl<'a> StageCall<'a> {
         let dependences = placement.dependences()?;
         self.check_target(dependences.ordered_by, target)?;
         Ok((placement, dependences))
+    }
+
+    /// Checks the bounds of a reduction along axes, and that its results share no memory.
+    pub fn checked_along_axes(self) -> Result<Placement<'a>, ArgumentError> {
+        let (layouts, scalars) = (&self.arguments.layouts, &self.arguments.scalars);
+        let placement = Placement::new(self.kernel, self.nest, layouts, scalars)?;
+        self.check_length(self.arguments.place.target())?;
+        placement.check_axis_results()?;
+        Ok(placement)
     }
 
     /// The nest without the offsets that the borders map. It touches the same elements.
@@ -129,6 +145,7 @@ impl<'a> StageCall<'a> {
         let place = match target {
             Target::Gpu => "for a GPU",
             Target::Cpu if self.nest.body.is_indirect() => "with subscripts that depend on data",
+            Target::Cpu if self.nest.body.reduces_along_axes() => "as a reduction along axes",
             Target::Cpu => return Ok(()),
         };
         let (weight, limit) = (self.nest.body.weight(), MOST_WEIGHT);

@@ -43,6 +43,8 @@ impl Executable {
             }
             if let PlannedStage::Bordered(_) = planned {
                 verdict = self.verify_borders(call)?;
+            } else if let PlannedStage::AlongAxes(_) = planned {
+                verdict = self.verify_along_axes(call)?;
             }
             let (planned, call) = (planned.inner(), planned.inner_call(call));
             if matches!(planned, PlannedSweep::Nothing) || matches!(verdict, Verdict::Different(_))
@@ -95,6 +97,20 @@ impl Executable {
             }
         }
         Ok(verdict)
+    }
+
+    fn verify_along_axes(&self, call: StageCall) -> Result<Verdict, Error> {
+        let arguments = call.arguments;
+        let miniature = call.with_sweep(arguments.place.target(), |terms| {
+            Ok(Miniature::of(terms, call.nest, arguments)?)
+        })?;
+        if miniature.bytes > MAX_BYTES {
+            return Ok(too_large());
+        }
+        MiniatureRun::new(&miniature, &[], arguments)?.run_stage(|small| {
+            // SAFETY: the arguments lie in the trial's buffer, and the plan is for them.
+            unsafe { PlannedStage::new(self.backends(), small)?.run(self.backends(), small) }
+        })
     }
 
     /// Runs a whole nest under its borders on a small grid.

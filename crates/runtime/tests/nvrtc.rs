@@ -13,6 +13,7 @@ fn weighted_sum(ty: Type, offsets: &[[i128; 3]], components: i64) -> Executable 
         role: Default::default(),
         region: Vec::new(),
         dtype: Some(ty),
+        axes: Vec::new(),
         spatial_dimensions: 3,
         shape: vec![None, None, None, Some(components)],
         strides: None,

@@ -56,6 +56,7 @@ from kernroof.stencils._reductions import (
     SubReductionAssignment,
     reduction_assignment,
 )
+from kernroof.stencils._shapes import interpolate
 from kernroof.stencils._space import AUTO, make_slice
 from kernroof.stencils._staggered_kernel import create_staggered_kernel
 from kernroof.stencils._symbols import (
@@ -139,6 +140,7 @@ __all__ = [
     "int_div",
     "int_power_of_2",
     "int_rem",
+    "interpolate",
     "isfinite",
     "isnan",
     "kernel",

@@ -6,12 +6,12 @@ from typing import Any
 import sympy as sp
 
 from kernroof._native import KernelConstraintsError
-from kernroof.stencils import _region
+from kernroof.stencils import _region, _shapes
 from kernroof.stencils._config import Settings
 from kernroof.stencils._dtypes import StructType, concrete_name, create_type
 
 _ROLE_OF_FIELD_TYPE = {"INDEXED": "list", "CUSTOM": "free"}
-ON_THE_GRID = ("grid", "region")
+ON_THE_GRID = ("grid", "region", "shaped")
 """The roles of the fields whose elements belong to cells."""
 
 # A field's name, and a member or else "".
@@ -34,6 +34,7 @@ class Arrays:
             for access in accesses
         }
         grid = [field for field, _ in used.values() if self._role(field) in ON_THE_GRID]
+        self.grid = _shapes.Grid(grid)
         axes = max(1, axes, *(field.spatial_dimensions for field in grid))
         coordinates = _coordinates(settings, axes) if settings.index_fields else []
         self.axes = axes
@@ -81,10 +82,11 @@ class Arrays:
                 f"the index list {field.name!r} must have one spatial dimension, "
                 f"but has {field.spatial_dimensions}"
             )
+        axes = self.grid.described(field) if role == "grid" else []
         return {
             "name": field.name,
             "member": member or None,
-            "role": role,
+            **({"role": "shaped", "axes": axes} if axes else {"role": role}),
             **({"region": _region.described(field.region)} if role == "region" else {}),
             "dtype": concrete_name(dtype),
             "spatial_dimensions": field.spatial_dimensions,

@@ -53,13 +53,19 @@ class ComplexNames:
         nodes, result = self._nodes, self._symbols[position]
         if result["dtype"] not in PART_OF:
             return nodes.add("reduction", [kind, position])
-        if kind != "sum":
-            raise KernelConstraintsError(
-                f"{result['name']} is complex, so it can be a sum but no {kind}. "
-                "Reduce the terms' Abs, or add their logarithms."
-            )
+        _require_sum(result["name"], kind)
         parts = (position, self._twin(position))
         return nodes.complex(*(nodes.add("reduction", [kind, part]) for part in parts))
+
+    def along_axes(self, kind: str, lhs: sp.Symbol, target: Node, term: Node) -> list[Entry]:
+        """The assignments of a reduction into the element `target`."""
+        if is_complex(target):
+            _require_sum(str(lhs), kind)
+        parts, entries = self.assignments(lhs, target, term), self._nodes.entries
+        for part in parts:
+            if "access" in entries[part["target"]]:
+                part["target"] = self._nodes.add("axis_reduction", [kind, part["target"]])
+        return parts
 
     def assignments(self, lhs: sp.Symbol, target: Node, value: Node) -> list[dict[str, Node]]:
         if not is_complex(target):
@@ -115,6 +121,14 @@ class ComplexNames:
 
     def _part_dtype(self, target: Node) -> str | None:
         return PART_OF.get(self._owner(target)["dtype"])
+
+
+def _require_sum(name: str, kind: str) -> None:
+    if kind != "sum":
+        raise KernelConstraintsError(
+            f"{name} is complex, so it can be a sum but no {kind}. "
+            "Reduce the terms' Abs, or add their logarithms."
+        )
 
 
 def _with_parts(field: Entry) -> Entry:

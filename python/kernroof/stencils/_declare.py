@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from kernroof.stencils import _shapes
 from kernroof.stencils._dtypes import DynamicType
 from kernroof.stencils._field import Field, FieldType
 from kernroof.stencils._layout import Layout
@@ -30,11 +31,16 @@ def fields(
     `float64[2D]`. An array under a field's name fixes its dtype, shape and strides, and
     `fields(f=array)` needs no description: the last `index_dimensions` axes are components.
     With `region=make_slice[-20:, :]` the fields have only that part of the grid.
+
+    `axes="z"` says which axes of the grid a field of fewer has. `faces="x"` gives it one more
+    element along x, and `refinement=2` two for each cell, apart from so many `ghost_layers`.
     """
     if description is None and isinstance(arrays.get("description"), str):
         description = arrays.pop("description")
-    # A field may have this name too.
-    region = None if getattr(arrays.get("region"), "shape", ()) else arrays.pop("region", None)
+    # A field may have one of these names too.
+    options = [key for key in ("region", *_shapes.KEYWORDS) if key in arrays]
+    shaping = {key: arrays.pop(key) for key in options if not getattr(arrays[key], "shape", ())}
+    region = shaping.pop("region", None)
     if description is not None:
         declared = _from_text(description, layout or "numpy", field_type, arrays)
     elif layout is not None or not arrays:
@@ -44,12 +50,14 @@ def fields(
             Field.create_from_numpy_array(name, array, index_dimensions, field_type)
             for name, array in arrays.items()
         ]
-    if region is not None:
-        declared = [
-            Field(f.name, f.field_type, f.dtype, f.layout, f.shape, f.strides, region)
-            for f in declared
-        ]
+    declared = [_placed(field, region, shaping) for field in declared]
     return declared[0] if len(declared) == 1 else declared
+
+
+def _placed(field: Field, region: Any, keywords: dict[str, Any]) -> Field:
+    shaping = _shapes.declared(field.name, field.spatial_dimensions, **keywords)
+    memory = (field.layout, field.shape, field.strides)
+    return Field(field.name, field.field_type, field.dtype, *memory, region, shaping)
 
 
 def _from_text(

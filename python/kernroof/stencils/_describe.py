@@ -75,6 +75,7 @@ def describe(assignments: Sequence[Any], settings: Settings) -> tuple[str, dict[
             "limits_invalid_values": any(map(_is_of_pystencils, arrays.fields.values())),
             "counters": _counters(assignments, walk, translator.symbols),
             "positions": [],
+            "unrefined_layers": arrays.grid.unrefined_layers,
         }
     )
     return text, arrays.fields
@@ -93,8 +94,9 @@ def _is_of_pystencils(field: Any) -> bool:
 
 
 def _sides(assignment: Any) -> list[sp.Basic]:
-    """The result of a reduction is no value in a cell."""
-    return [assignment.rhs] if is_reduction(assignment) else [assignment.rhs, assignment.lhs]
+    """The result of a reduction over all cells is no value in a cell."""
+    is_total = is_reduction(assignment) and not _is_access(assignment.lhs)
+    return [assignment.rhs] if is_total else [assignment.rhs, assignment.lhs]
 
 
 def _walk(roots: Sequence[sp.Basic], tables: Tables) -> Walk:
@@ -178,6 +180,9 @@ class _Translator:
             self._translated[key] = (expr, node)
 
     def assignments(self, assignment: Any) -> list[dict[str, Node]]:
+        if is_reduction(assignment) and _is_access(assignment.lhs):
+            target, term = self._node(assignment.lhs), self._node(assignment.rhs)
+            return self.complex.along_axes(kind_of(assignment), assignment.lhs, target, term)
         if is_reduction(assignment):
             kind, position = kind_of(assignment), self._symbol_position(assignment.lhs)
             target = self.complex.reduction(kind, position)
@@ -203,7 +208,7 @@ class _Translator:
         grid = [field for field in self.fields if field["role"] in ON_THE_GRID]
         if _space.is_automatic(settings.ghost_layers) or not grid:
             return "auto"
-        rank = grid[0]["spatial_dimensions"]
+        rank = max(field["spatial_dimensions"] for field in grid)
         return {"ghost_layers": _space.ghost_layer_pairs(settings.ghost_layers, rank)}
 
     def _slice(self, axis: Any) -> dict[str, Any]:
@@ -270,7 +275,8 @@ class _Translator:
 
     def _named(self, symbol: sp.Symbol) -> Node:
         if symbol.name in _AXIS_OF_COORDINATE:
-            return self.nodes.add("coordinate", _AXIS_OF_COORDINATE[symbol.name])
+            axis = self._arrays.grid.number_of(_AXIS_OF_COORDINATE[symbol.name])
+            return self.nodes.add("coordinate", axis)
         if self._tables.is_named(symbol):
             raise KernelConstraintsError(
                 f"{symbol.name!r} is a table, so it needs an index: IndexedBase({symbol.name})[i]"

@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy as sp
 
-from kernroof.stencils import _layout, _region
+from kernroof.stencils import _layout, _region, _shapes
 from kernroof.stencils._dtypes import DynamicType, StructType, assumptions, create_type
 from kernroof.stencils._faces import Faces
 from kernroof.stencils._layout import Layout
@@ -121,12 +121,14 @@ class Field(Faces):
     `shape` and `strides` (in elements) hold an integer where the array must have that value, and
     a symbol where it may have any. `layout` lists the spatial axes from slowest to fastest.
     `region` has a slice for each spatial axis if the array covers only that part of the grid.
+    `shaping` says how it lies on the grid if it was given `axes`, `faces` or a `refinement`.
     """
 
     Access: type[_Access] = _Access
     region: tuple[slice, ...] | None = None
     # A data handling's field takes any strides, but equals the one that has its array's.
     _dense: "Field | None" = None
+    shaping: _shapes.Shaping | None = None
 
     # Without this, `__getitem__` makes SymPy take a field for a sequence.
     _iterable = False
@@ -140,6 +142,7 @@ class Field(Faces):
         shape: Sequence[Any],
         strides: Sequence[Any],
         region: Any = None,
+        shaping: _shapes.Shaping | None = None,
     ) -> None:
         if not isinstance(field_name, str) or not field_name:
             raise ValueError(f"a field's name is a string that is not empty, got {field_name!r}")
@@ -161,6 +164,11 @@ class Field(Faces):
         if region is not None:
             self.region = _region.checked(self, region)
             self._identity += _region.text(self.region)
+        if shaping is not None:
+            if region is not None or self.field_type.name in ("INDEXED", "BUFFER", "CUSTOM"):
+                raise ValueError(f"{self!r} is not of the whole grid, so it cannot lie {shaping}")
+            self.shaping = shaping
+            self._identity += str(shaping)
 
     @staticmethod
     def create_generic(
@@ -172,10 +180,12 @@ class Field(Faces):
         index_shape: Sequence[int] | None = None,
         field_type: FieldType = FieldType.GENERIC,
         region: Any = None,
+        **shaping: Any,
     ) -> "Field":
         """A field that takes arrays of any spatial shape and any strides.
 
         With a `region`, such as `make_slice[-20:, :]`, the array has only that part of the grid.
+        `axes`, `faces`, `refinement` and `ghost_layers` are those of `fields`.
         """
         if index_shape is not None and index_dimensions not in (0, len(index_shape)):
             raise ValueError(
@@ -186,7 +196,8 @@ class Field(Faces):
         shape = (*_symbols(SHAPE_PREFIX, field_name, open_axes), *(index_shape or ()))
         strides = _symbols(STRIDE_PREFIX, field_name, len(shape))
         order = _layout.spatial_order(layout, spatial_dimensions)
-        return Field(field_name, field_type, dtype, order, shape, strides, region)
+        own = _shapes.declared(field_name, spatial_dimensions, **shaping)
+        return Field(field_name, field_type, dtype, order, shape, strides, region, own)
 
     @staticmethod
     def create_fixed_size(
@@ -230,7 +241,7 @@ class Field(Faces):
     def new_field_with_different_name(self, new_name: str) -> "Field":
         """A field like this one, such as the destination that goes with a source."""
         memory = (self.layout, self.shape, self.strides)
-        return Field(new_name, self.field_type, self.dtype, *memory, self.region)
+        return Field(new_name, self.field_type, self.dtype, *memory, self.region, self.shaping)
 
     @property
     def ndim(self) -> int:
@@ -337,7 +348,9 @@ class Field(Faces):
         if not self.has_fixed_shape:
             cells = f"{self.spatial_dimensions}D"
         region = f" on {_region.text(self.region)}" if self.region else ""
-        return f"{self.name}{components}: {self.dtype}[{cells}]{region}"
+        return (
+            f"{self.name}{components}: {self.dtype}[{cells}]{region} {self.shaping or ''}".rstrip()
+        )
 
 
 def _symbols(prefix: str, field_name: str, count: int) -> tuple[TypedSymbol, ...]:

@@ -68,7 +68,8 @@ class Kernel:
     def _fields(self) -> list[dict[str, Any]]:
         """As the description has them."""
         description = json.loads(self._arguments[0])
-        return as_declared(description["fields"], description.get("complex_fields", ()))
+        fields = as_declared(description["fields"], description.get("complex_fields", ()))
+        return [field | {"unrefined": description.get("unrefined_layers", 0)} for field in fields]
 
     def compile(self) -> "CompiledKernel":
         """The callable. Machine code is made at the first call, to suit its arrays."""

@@ -12,7 +12,7 @@ from typing import Any
 import sympy as sp
 
 from kernroof._native import KernelConstraintsError
-from kernroof.stencils import _space
+from kernroof.stencils import _shapes, _space
 from kernroof.stencils._config import Settings
 from kernroof.stencils._dataflow import renamed
 from kernroof.stencils._field import Field, FieldType
@@ -35,9 +35,16 @@ def _is_on_grid(field: Any) -> bool:
     return field.field_type.name not in ("BUFFER", "INDEXED", "CUSTOM")
 
 
-def _plain(field: Any, field_type: FieldType, region: Any = None) -> Field:
-    layout = getattr(field, "loop_order", field.layout)
-    return Field(field.name, field_type, field.dtype, layout, field.shape, field.strides, region)
+def _plain(field: Any, field_type: FieldType, region: Any = None, faces: Any = None) -> Field:
+    memory = (getattr(field, "loop_order", field.layout), field.shape, field.strides)
+    shaping = _shapes.declared(field.name, field.spatial_dimensions, faces=faces)
+    return Field(field.name, field_type, field.dtype, *memory, region, shaping)
+
+
+def _placement(field: Any) -> str | None:
+    """Whether a tensor field lies on the "VERTICES" or the "CELLS" of a patch."""
+    grid = getattr(field, "grid", None)
+    return grid.placement.name if grid else None
 
 
 def _without_tensor_fields(
@@ -49,6 +56,11 @@ def _without_tensor_fields(
         _check_ghost_layers_decide(fields, settings)
         inner = (slice(most, -most),) * next(iter(fields)).spatial_dimensions
         settings = dataclasses.replace(settings, ghost_layers=None, iteration_slice=inner)
+    has_both = {"VERTICES", "CELLS"} <= set(map(_placement, fields))
+    if has_both and any(field.ghost_layers != most for field in fields):
+        raise KernelConstraintsError(
+            "fields on vertices and on cells need the same ghost_layers in one kernel"
+        )
     # Coordinates count from the first inner cell.
     names = {coordinate: coordinate - most for coordinate in COORDINATES} if most else {}
 
@@ -62,7 +74,8 @@ def _without_tensor_fields(
         fewer = most - field.ghost_layers
         region = (slice(fewer, -fewer),) * field.spatial_dimensions if fewer else None
         offsets, index = ([renamed(p, names) for p in ps] for ps in (access.offsets, access.index))
-        return _plain(field, FieldType.GENERIC, region)[offsets].at_index(*index)
+        faces = (has_both and _placement(field) == "VERTICES") or None
+        return _plain(field, FieldType.GENERIC, region, faces)[offsets].at_index(*index)
 
     # An access in a subscript comes before the access that it steers.
     for access in accesses:
@@ -107,10 +120,12 @@ def _without_buffers(
         names = {each: _plain(each.field, FieldType.INDEXED)(*each.index) for each in buffers}
         return [renamed(assignment, names) for assignment in assignments], settings
     on_grid = [access for access in accesses if _is_on_grid(access.field)]
-    if not on_grid or any(getattr(access.field, "region", None) for access in on_grid):
+    others = (getattr(each.field, key, None) for each in on_grid for key in ("region", "shaping"))
+    if not on_grid or any(others):
         raise KernelConstraintsError(
             f"the buffer {buffers[0].field.name!r} has an element for each visited cell, so the "
-            "kernel needs an ordinary field, and none with a region. Use iteration_slice."
+            "kernel needs an ordinary field, and none with a region or another shape. Use "
+            "iteration_slice."
         )
     if settings.iteration_slice is None and _space.is_automatic(settings.ghost_layers):
         settings = dataclasses.replace(settings, ghost_layers=_reach(on_grid))

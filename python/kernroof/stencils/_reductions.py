@@ -1,4 +1,4 @@
-"""Assignments that combine a term of every cell into one number."""
+"""Assignments that combine a term of every cell into one number, or into a field of fewer axes."""
 
 from enum import Enum
 from typing import Any, ClassVar
@@ -26,16 +26,21 @@ _KINDS = {"+": "sum", "*": "product", "min": "min", "max": "max"}
 
 
 class ReductionAssignment(ast.AssignmentBase):
-    """A call combines `rhs` of every cell into the array of one element that is named as `lhs`."""
+    """A call combines `rhs` of every cell into the array of one element that is named as `lhs`.
+
+    If `lhs` is the centre of a field with `axes=`, the terms are combined along its missing axes.
+    """
 
     reduction_op: ClassVar[ReductionOp]
 
     @classmethod
     def _check_args(cls, lhs: Any, rhs: Any) -> None:
-        if not isinstance(lhs, sp.Symbol) or hasattr(lhs, "field"):
+        is_shaped = getattr(getattr(lhs, "field", None), "shaping", None)
+        if not isinstance(lhs, sp.Symbol) or (hasattr(lhs, "field") and not is_shaped):
             raise TypeError(
                 f"the result of a reduction must be a symbol, but got {lhs}. "
-                'Use TypedSymbol("total", "float64"), and pass an array of one element for it.'
+                'Use TypedSymbol("total", "float64"), and pass an array of one element for it. '
+                "To reduce along some axes, declare a field with the others as its axes=."
             )
         super()._check_args(lhs, rhs)
 
@@ -114,10 +119,10 @@ def is_reduction(assignment: Any) -> bool:
 def kind_of(reduction: Any) -> str:
     """Its name in a kernel's description."""
     result, operator = reduction.lhs, reduction.reduction_op.value
-    if hasattr(result, "field") or any(result.name == axis.name for axis in COORDINATES):
+    if any(result.name == axis.name for axis in COORDINATES):
         raise KernelConstraintsError(
-            f"{result} is a coordinate or an element of a field, and cannot be the result of a "
-            "reduction. Use a symbol of another name."
+            f"{result} is a coordinate, and cannot be the result of a reduction. "
+            "Use a symbol of another name."
         )
     if operator not in _KINDS:
         raise KernelConstraintsError(

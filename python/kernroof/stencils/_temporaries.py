@@ -26,6 +26,17 @@ class _Needed(NamedTuple):
     device: Any
 
 
+class _Cells(NamedTuple):
+    """The spatial axes of an array."""
+
+    lengths: tuple[int, ...]
+    order: Sequence[int] | None
+    """From the slowest to the fastest, if another array has one to follow."""
+
+
+_Entry = Mapping[str, Any]
+
+
 class Temporaries:
     """Fresh memory would cost a short run more than its steps do."""
 
@@ -93,11 +104,11 @@ def _needed(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> _
         return _Needed((1,), (1,), dtype, device)
     field = min(declared, key=lambda each: each["shape"].count(None))
     axes, shape, order = field["spatial_dimensions"], field["shape"], field["layout"]
-    grid, cells = _cells_beside(field, calls, arguments)
-    if len(cells) >= axes:
-        sizes = zip(shape[:axes], cells, strict=False)
+    cells = _cells_of_fields(calls, arguments).get(name)
+    if cells:
+        sizes = zip(shape[:axes], cells.lengths, strict=False)
         shape = [fixed or size for fixed, size in sizes] + shape[axes:]
-        order = _layout.order_of_strides(_layout.strides_of(grid)[:axes])
+        order = cells.order or order
     if None in shape:
         raise ValueError(
             f"the shape of the temporary {name!r} does not follow from its declaration and the "
@@ -111,21 +122,46 @@ def _fields(call: Call) -> list[dict[str, Any]]:
     return [{**field, "name": call.name_of(field["name"])} for field in call.kernel.kernel._fields]
 
 
-def _cells_beside(
-    field: Mapping[str, Any], calls: Sequence[Call], arguments: Mapping[str, Any]
-) -> tuple[Any, Sequence[int]]:
-    """An array that must lie on the same grid, through one stage or several, and the lengths that
-    it gives the field."""
+def _cells_of_fields(calls: Sequence[Call], arguments: Mapping[str, Any]) -> dict[str, _Cells]:
+    """Those that follow from the arrays that are passed, through one stage or several."""
     grids = [[f for f in _fields(call) if f["role"] in ON_THE_GRID] for call in calls]
-    alike, region = [field], field.get("region")
-    for known in alike:
-        array: Any = arguments.get(known["name"])
-        if hasattr(array, "shape") and known.get("region") == region:
-            return array, array.shape
-        if hasattr(array, "shape") and region and "region" not in known:
-            spans = zip(region, array.shape, strict=False)
-            return array, [len(range(n)[span["start"] : span["stop"]]) for span, n in spans]
-        for grid in grids:
-            if any(other["name"] == known["name"] for other in grid):
-                alike += [other for other in grid if other not in alike]
-    return None, ()
+    known = {}
+    for field in (field for grid in grids for field in grid):
+        array, axes = arguments.get(field["name"]), field["spatial_dimensions"]
+        if len(getattr(array, "shape", ())) >= axes:
+            order = _layout.order_of_strides(_layout.strides_of(array)[:axes])
+            known[field["name"]] = _Cells(tuple(array.shape[:axes]), order)  # type: ignore[union-attr]
+    before = None
+    while before != len(known):
+        before = len(known)
+        for grid, field in ((grid, field) for grid in grids for field in grid):
+            if field["name"] not in known and (cells := _cells_beside(field, grid, known)):
+                known[field["name"]] = cells
+    return known
+
+
+def _cells_beside(field: _Entry, grid: Sequence[_Entry], known: dict[str, _Cells]) -> _Cells | None:
+    """Those that the `known` fields of its stage give a field, if they have all its axes."""
+    region = field.get("region")
+    others = [f for f in grid if f["name"] in known and f.get("region") in (None, region)]
+    lengths = {}
+    for other in reversed(others):
+        for axis, length in zip(_axes(other), known[other["name"]].lengths, strict=False):
+            cells = (length - axis["faces"] - 2 * field["unrefined"]) // axis["refinement"]
+            if region and "region" not in other and axis["along"] < len(region):
+                span = region[axis["along"]]
+                cells = len(range(cells)[span["start"] : span["stop"]])
+            lengths[axis["along"]] = cells
+    if any(axis["along"] not in lengths for axis in _axes(field)):
+        return None
+    own = [
+        max(0, lengths[axis["along"]] * axis["refinement"] + axis["faces"] + 2 * field["unrefined"])
+        for axis in _axes(field)
+    ]
+    alike = (f for f in others if f["spatial_dimensions"] == field["spatial_dimensions"])
+    return _Cells(tuple(own), next((known[f["name"]].order for f in alike), None))
+
+
+def _axes(field: _Entry) -> list[dict[str, int]]:
+    plain = range(field["spatial_dimensions"])
+    return field.get("axes") or [{"along": axis, "refinement": 1, "faces": 0} for axis in plain]

@@ -36,23 +36,33 @@ impl Sweep<'_> {
 }
 
 impl Vectors {
-    /// The simplest, if the sweep has vectors at all.
-    fn direct(sweep: &Sweep, cpu: Cpu) -> Option<Self> {
+    /// As wide as the sweep's types allow, and nothing else.
+    pub(super) fn simplest(sweep: &Sweep, cpu: Cpu) -> Self {
         let widest = sweep.varying().map(|(_, value)| value.ty.size()).max();
         let lanes = (cpu.vector_bytes / widest.unwrap_or(8).max(4)) as i64;
-        let width = sweep.counts().last().copied().unwrap_or(0);
-        (sweep.vectorisable && width >= lanes).then(|| Self {
+        Self {
             lanes,
             group: lanes,
             stores: Stores::Cached,
             prefetch: false,
             one_layout: false,
-            windows: cpu.vector_bytes as i64 == LINE_BYTES && !sweep.is_in_place(),
+            windows: false,
             planes: 1,
             parts_outputs: false,
-            by_pairs: sweep.has_only_pairs(lanes),
+            by_pairs: false,
             packed_bytes: 0,
             minds_aliases: false,
+        }
+    }
+
+    /// Those that go straight to the arrays, if the sweep has vectors at all.
+    fn direct(sweep: &Sweep, cpu: Cpu) -> Option<Self> {
+        let simplest = Self::simplest(sweep, cpu);
+        let width = sweep.counts().last().copied().unwrap_or(0);
+        (sweep.vectorisable && width >= simplest.lanes).then(|| Self {
+            windows: cpu.vector_bytes as i64 == LINE_BYTES && !sweep.is_in_place(),
+            by_pairs: sweep.has_only_pairs(simplest.lanes),
+            ..simplest
         })
     }
 

@@ -233,6 +233,22 @@ impl<'a> Lanes<'a> {
         );
     }
 
+    /// Stores the lanes of two vectors in turns, from `pointer` on.
+    pub fn store_in_turns(&self, writer: &mut Writer, ty: Type, [a, b]: [&str; 2], pointer: &str) {
+        let (lanes, vector, mask) = (self.vectors.lanes, self.vector(ty), self.bits(ty));
+        for first in [0, lanes] {
+            let order = list((first..first + lanes).map(|at| at / 2 + at % 2 * lanes));
+            let (stored, to) = (
+                self.stored_vector(ty),
+                plus(pointer, first * ty.size() as i64),
+            );
+            emit!(
+                writer,
+                "*({stored}*)({to}) = SHUFFLE(({vector}){a}, ({vector}){b}, {mask}, {order});"
+            );
+        }
+    }
+
     /// Defines `value` from an expression for its lane `l`.
     pub fn define_by_lane(&self, writer: &mut Writer, value: ValueId, lane: &str) {
         let (Instruction { op, ty, .. }, name) = (&self.printer.body[value], self.name(value));

@@ -5,6 +5,7 @@
 //! Threads and cache blocking are a matter of which blocks the caller hands out. Reductions are
 //! combined into their results at the end of the block.
 
+mod axis_pass;
 mod cached;
 mod candidates;
 mod components;
@@ -26,6 +27,7 @@ pub(crate) mod terms;
 mod vector;
 mod windows;
 
+pub use axis_pass::{CpuPass, axis_passes};
 pub use candidates::FEW_PLANES;
 pub use diamonds::{Axis, Diamonds, Tiling, Visit};
 pub use schedule::{Cpu, Schedule, Vectors};

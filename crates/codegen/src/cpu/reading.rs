@@ -13,7 +13,7 @@ use crate::expression::c_type;
 use crate::reduce::{combine, distinct, identity};
 use crate::writer::{Writer, emit, linear};
 
-fn combine_vectors(reduce: Reduce) -> String {
+pub(super) fn combine_vectors(reduce: Reduce) -> String {
     format!("{}_lanes", combine(reduce))
 }
 

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use kernroof_ir::{Access, LoopId, Op, Type, ValueId, Variable};
+use kernroof_ir::{Access, Affine, LoopId, Op, Type, ValueId, Variable};
 
 use super::components::{Component, Pieces};
 use super::function::open_loops;
@@ -227,10 +227,33 @@ impl<'a> Row<'a> {
                     let cell = Vec::from_iter(cell.into_iter().map(|at| &*vectors[at]));
                     pieces.join(writer, &cell, &place(store));
                 }
+            } else if let Some([first, second]) = self.pair_of(store) {
+                if self.stores().nth(first).is_some_and(|own| own.0 == store) {
+                    let pair = [&*vectors[first], &*vectors[second]];
+                    (self.lanes).store_in_turns(writer, ty, pair, &self.pointer(store, x));
+                }
             } else {
                 (self.lanes).for_each_lane(writer, &self.store_lane(store, ty, x, vector));
             }
         }
+    }
+
+    /// The places among the stores of `store` and another, if together they leave no gaps along the row,
+    /// as those of a field that is twice as fine do.
+    fn pair_of(&self, store: &Access) -> Option<[usize; 2]> {
+        let (sweep, inner) = (self.sweep, Variable::Counter(self.inner));
+        let is_fine = |own: &Affine| own.coefficient(inner) == 2;
+        let axis =
+            (store.subscripts.iter().position(is_fine)).filter(|_| sweep.skips_one(store))?;
+        let place = |distance: i64| {
+            let (mut other, own) = (store.clone(), &store.subscripts[axis]);
+            other.subscripts[axis] = own.with_constant(own.constant() + distance);
+            let apart = sweep.start(&other).wrapping_sub(sweep.start(store)) as i64;
+            (self.stores().position(|(own, ..)| *own == other))
+                .filter(|_| apart == distance * sweep.size(store))
+        };
+        let pair = |first| Some([place(first)?, place(first + 1)?]);
+        pair(0).or_else(|| pair(-1))
     }
 
     /// What one `part` of a pass has for each store.

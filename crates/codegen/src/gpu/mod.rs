@@ -1,5 +1,6 @@
 //! CUDA C for NVRTC. Each array and scalar is a parameter; the layout words, if any, are one more.
 
+mod axis_pass;
 mod bricks;
 pub mod fused;
 mod geometry;
@@ -15,6 +16,7 @@ mod strands;
 mod thread;
 mod tiled;
 
+pub use axis_pass::axis_passes;
 pub use bricks::{Brick, BrickCost};
 pub use launch::Grid;
 pub use mapping::{Mapping, Transfer};

@@ -14,7 +14,7 @@ use crate::shell::{Block, Mapped, Shell};
 use crate::writer::{Writer, emit};
 
 /// Those of a block.
-const THREADS: u32 = 256;
+pub(super) const THREADS: u32 = 256;
 
 const UNALIGNED: &str = "\
     template <class T> __device__ T read_bytes(const char* from) {
@@ -129,7 +129,7 @@ fn open_numbered(
     (layout_words, Grid::linear(blocks as i64, THREADS.into()))
 }
 
-/// Opens a kernel whose words are the layout's, its `own`, and those that come `later`.
+/// The same as [`open_with_words`], with what reductions need around it.
 fn open_generic(
     writer: &mut Writer,
     printer: Printer,
@@ -137,19 +137,31 @@ fn open_generic(
     later: &[&str],
 ) -> Vec<i64> {
     partials::prelude(writer, printer);
+    let partials = printer.sweep.reduces().then_some("partials");
+    let later = Vec::from_iter(later.iter().copied().chain(partials));
+    let layout_words = open_with_words(writer, printer, own, &later);
+    partials::open(writer, printer);
+    layout_words
+}
+
+/// Opens a kernel whose words are the layout's, its `own`, and those that come `later`.
+pub(super) fn open_with_words(
+    writer: &mut Writer,
+    printer: Printer,
+    own: Vec<(String, i64)>,
+    later: &[&str],
+) -> Vec<i64> {
     if !printer.sweep.is_aligned() {
         writer.lines(UNALIGNED);
     }
     let known = indexing::layout_words(printer.sweep).into_iter().chain(own);
     let (mut names, layout_words): (Vec<_>, _) = known.unzip();
     names.extend(later.iter().map(|&name| name.into()));
-    names.extend(printer.sweep.reduces().then(|| "partials".into()));
     open_kernel(writer, printer, &THREADS.to_string(), names.len());
     for (at, name) in names.iter().enumerate() {
         emit!(writer, "const long long {name} = layout.words[{at}];");
     }
     printer.invariants(writer, false);
-    partials::open(writer, printer);
     layout_words
 }
 

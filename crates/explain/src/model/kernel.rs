@@ -2,7 +2,7 @@
 
 use kernroof_codegen::Sweep;
 use kernroof_ir::outline::Outline;
-use kernroof_ir::{Constant, Extent, Kernel, Layout, Placement};
+use kernroof_ir::{Constant, Extent, Kernel, Layout, Nest, Placement};
 use kernroof_machine::Topology;
 use kernroof_model::cpu::Hierarchy;
 use kernroof_model::in_core::analytic;
@@ -45,8 +45,18 @@ pub fn of_kernel(
         return Err(Error::Arguments(format!("the kernel takes {axes}")));
     }
     let refuse = |error: &dyn ToString| Error::Arguments(error.to_string());
-    let mut placed = Vec::new();
-    for nest in &kernel.nests {
+    let modelled = |nest: &Nest| {
+        if nest.body.reduces_along_axes() {
+            nest.terms()
+        } else {
+            nest.clone()
+        }
+    };
+    let (nests, mut placed) = (
+        Vec::from_iter(kernel.nests.iter().map(modelled)),
+        Vec::new(),
+    );
+    for nest in &nests {
         if nest.body.is_indirect() {
             let consequence = "its traffic can only be counted in a call, and not predicted";
             return Err(refuse(&ArgumentError::Indirect(consequence)));
@@ -157,6 +167,7 @@ pub fn arguments_of_shape(
         let length = |(axis, extent): (usize, &Extent)| match *extent {
             Extent::Fixed(length) => Some(length),
             Extent::Part(_, span) => span.cells(*shape.get(axis)?),
+            Extent::Scaled(scaled) => Some(scaled.length(*shape.get(scaled.axis)?)),
             _ => shape
                 .get(axis)
                 .copied()

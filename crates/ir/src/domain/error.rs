@@ -21,6 +21,14 @@ pub enum DomainError {
         "'{0}' covers only a region, which cannot be shared among ranks. Add it with add_array, and keep the kernel on the region with iteration_slice."
     )]
     Region(String),
+    #[error(
+        "'{0}' lies on faces or on another grid, or is written and lacks an axis, so ranks cannot share it. Use arrays of add_array, or one process."
+    )]
+    OtherShape(String),
+    #[error(
+        "'{field}' lacks an axis and varies along axis {axis}, which ranks share. Choose a process_grid that leaves that axis whole, or add it with add_array."
+    )]
+    SplitAxis { field: String, axis: usize },
     #[error("the kernel's field '{field}' does not fit an array of shape {shape:?}")]
     Shape { field: String, shape: Vec<i64> },
     #[error("'{field}' and '{other}' need the same ghost layers in one kernel")]

@@ -23,6 +23,7 @@ pub use reach::{Contact, GridKernel, Reach};
 pub use share::{Cells, Share};
 
 use crate::Border;
+use crate::lattice::combinations;
 
 /// A range of cells on each axis.
 pub type Region = Vec<Range<i64>>;
@@ -127,17 +128,4 @@ impl Domain {
 
 fn grown(cells: Range<i64>, layers: i64) -> Range<i64> {
     cells.start - layers..cells.end + layers
-}
-
-/// Each way to pick one item from every list, with the last list fastest.
-fn combinations<T: Clone>(lists: impl IntoIterator<Item = Vec<T>>) -> Vec<Vec<T>> {
-    lists.into_iter().fold(vec![Vec::new()], |starts, list| {
-        let longer = |start: &Vec<T>| {
-            Vec::from_iter(
-                list.iter()
-                    .map(|item| [start, std::slice::from_ref(item)].concat()),
-            )
-        };
-        starts.iter().flat_map(longer).collect()
-    })
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Domain, DomainError, combinations};
 use crate::evaluate::evaluate;
-use crate::stencil::{Node, Role, Space, Stencil};
+use crate::stencil::{Node, Role, Sampling, Space, Stencil};
 use crate::{
     Access, Affine, ArrayId, Binary, Body, Constant, Extent, Kernel, Layout, LoopId, Op, Range,
     ScalarId, Type, ValueId, Variable,
@@ -87,6 +87,7 @@ impl GridKernel {
         if let Some((array, _)) = self.stencil.on_regions().next() {
             return Err(DomainError::Region(self.name(array)));
         }
+        self.check_shaped_fields(domain)?;
         let spatial = Vec::from_iter(
             domain
                 .axes
@@ -112,6 +113,22 @@ impl GridKernel {
                     .next()
                     .map_or_else(String::new, |first| self.name(first));
                 return Err(DomainError::GhostLayers { field, other });
+            }
+        }
+        Ok(())
+    }
+
+    /// Every rank can read the whole of a field that lacks the axes that are split.
+    fn check_shaped_fields(&self, domain: &Domain) -> Result<(), DomainError> {
+        for array in self.stencil.shaped().map(ArrayId) {
+            let (field, axes) = (self.name(array), &self.stencil.fields[array.0].axes);
+            let is_other = |own: &Sampling| *own != Sampling::plain(own.along);
+            if axes.iter().any(is_other) || self.kernel.writes(array) {
+                return Err(DomainError::OtherShape(field));
+            }
+            let is_split = |&axis: &usize| domain.axes.get(axis).is_some_and(|own| own.is_split());
+            if let Some(axis) = axes.iter().map(|own| own.along).find(is_split) {
+                return Err(DomainError::SplitAxis { field, axis });
             }
         }
         Ok(())

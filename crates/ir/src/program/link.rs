@@ -2,7 +2,7 @@
 
 use super::{Program, Rotation};
 use crate::rewrite::Renaming;
-use crate::{Array, ArrayId, Extent, Kernel, Meaning, Scalar, ScalarId};
+use crate::{Array, ArrayId, Extent, Kernel, Meaning, Scalar, ScalarId, Scaled};
 
 /// Two stages disagree about a name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,7 +131,10 @@ fn declare_fields(fields: &mut Vec<Array>, kernel: &Kernel) -> Result<Vec<ArrayI
         places.push(ArrayId(at));
     }
     for extent in fields[known..].iter_mut().flat_map(|new| &mut new.shape) {
-        if let Extent::Like(other) | Extent::Part(other, _) = extent {
+        if let Extent::Like(other)
+        | Extent::Part(other, _)
+        | Extent::Scaled(Scaled { array: other, .. }) = extent
+        {
             *other = places[other.0];
         }
     }

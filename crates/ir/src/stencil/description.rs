@@ -41,6 +41,8 @@ pub struct Stencil {
     pub complex_fields: Vec<usize>,
     /// The real and the imaginary part of each complex symbol. Both have its name.
     pub complex_symbols: Vec<[usize; 2]>,
+    /// The ghost layers that fields of different [refinements](Sampling::refinement) all have.
+    pub unrefined_layers: i64,
 }
 
 /// An array with spatial axes followed by component axes.
@@ -58,6 +60,9 @@ pub struct Field {
     /// What it covers of each spatial axis, if its role is [`Role::Region`].
     #[serde(default)]
     pub region: Vec<Span>,
+    /// How each spatial axis lies on the grid, if its role is [`Role::Shaped`].
+    #[serde(default)]
+    pub axes: Vec<Sampling>,
     /// The type of its elements, or the default type.
     pub dtype: Option<Type>,
     /// 1, 2 or 3.
@@ -70,6 +75,29 @@ pub struct Field {
     pub layout: Vec<usize>,
 }
 
+/// The elements of a field along one of its axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sampling {
+    /// The axis of the grid that they lie along.
+    pub along: usize,
+    /// How many there are for each cell of the stencil's coarsest field.
+    pub refinement: i64,
+    /// Whether there is one more, as they lie on the faces.
+    pub faces: bool,
+}
+
+impl Sampling {
+    /// One for each cell.
+    pub fn plain(along: usize) -> Self {
+        Self {
+            along,
+            refinement: 1,
+            faces: false,
+        }
+    }
+}
+
 /// How a field's shape relates to the cells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -80,6 +108,8 @@ pub enum Role {
     Grid,
     /// It has the shape of a part of the grid.
     Region,
+    /// It lacks axes of the grid, lies on its faces or is finer.
+    Shaped,
     /// It has an element for each entry of the index list.
     List,
     /// It has a shape of its own.
@@ -122,6 +152,8 @@ pub enum Node {
     Access(FieldAccess),
     /// Only as a target: the value is combined, over all cells, into this of [`Stencil::symbols`].
     Reduction(Reduction, usize),
+    /// Only as a target: the value is combined into this access, along the axes that its field lacks.
+    AxisReduction(Reduction, NodeId),
     /// An index, and the entries of the table that it picks from.
     Lookup(NodeId, Vec<NodeId>),
     /// An explicit conversion.
@@ -235,13 +267,20 @@ impl Stencil {
     }
 }
 
+impl Field {
+    /// How one of its spatial axes lies on the grid.
+    pub(super) fn sampling(&self, axis: usize) -> Sampling {
+        (self.axes.get(axis).copied()).unwrap_or(Sampling::plain(axis))
+    }
+}
+
 impl Node {
     /// The nodes that it refers to.
     pub(super) fn children(&self) -> Vec<NodeId> {
         match self {
             Self::Access(access) => [&access.offsets[..], &access.components].concat(),
             Self::Lookup(index, entries) => [&[*index][..], entries].concat(),
-            Self::Cast(operand, _) => vec![*operand],
+            Self::Cast(operand, _) | Self::AxisReduction(_, operand) => vec![*operand],
             Self::Apply(_, operands) => operands.clone(),
             _ => Vec::new(),
         }

@@ -55,7 +55,7 @@ pub enum StencilError {
     #[error("field '{field}' has {found} spatial dimensions; kernels have 1, 2 or 3")]
     Dimensions { field: String, found: usize },
     #[error(
-        "field '{field}' has {found} spatial dimensions, but '{other}' has {expected}; all fields of a kernel must have the same number"
+        "field '{field}' has {found} spatial dimensions, but '{other}' has {expected}; all fields of a kernel must have the same number, unless axes= says which axes of the grid the smaller one has"
     )]
     MixedDimensions {
         field: String,
@@ -64,7 +64,7 @@ pub enum StencilError {
         expected: usize,
     },
     #[error(
-        "field '{field}' has length {found} on axis {axis}, but '{other}' has {expected}; all fields of a kernel must have the same spatial shape"
+        "field '{field}' has length {found} on axis {axis}, but '{other}' has {expected}; all fields of a kernel must have the same spatial shape, unless they are declared with faces= or refinement="
     )]
     MixedShapes {
         field: String,
@@ -73,6 +73,54 @@ pub enum StencilError {
         other: String,
         expected: i64,
     },
+    #[error(
+        "field '{field}' has length {found} on axis {axis}, but by its axes=, faces= and refinement= that must be {rule}"
+    )]
+    UnfitLength {
+        field: String,
+        axis: usize,
+        found: i64,
+        rule: String,
+    },
+    #[error(
+        "field '{field}' lies along axis {axis}, but no field has all axes of the grid, and '{other}' has only {dimensions}; give each field that lacks an axis its axes=, and access one that has all"
+    )]
+    LacksAxis {
+        field: String,
+        axis: usize,
+        other: String,
+        dimensions: usize,
+    },
+    #[error(
+        "the kernel writes '{0}' and '{1}', which differ in faces or refinement, so it is not clear which cells it visits; make a kernel for each or, for faces, choose cells with ghost_layers or iteration_slice"
+    )]
+    MixedCells(String, String),
+    #[error(
+        "'{field}' lacks axis {axis}, so all cells along that would assign to one element; combine them with AddReductionAssignment or the like, or choose one layer with an index in iteration_slice"
+    )]
+    WritesAlongAxis { field: String, axis: usize },
+    #[error("the reduction along axes into '{0}' {1}")]
+    AxisResult(String, &'static str),
+    #[error(
+        "the kernel visits each element of '{0}', which is finer than another field, so it can access '{0}' only at that element; assign to its centre alone, and use x_ % 2 and the like to tell the elements of a coarse cell apart"
+    )]
+    RefinedNeighbour(String),
+    #[error(
+        "the kernel visits a field that is finer than another, so iteration_slice must have constant bounds and no step"
+    )]
+    RefinedSlice,
+    #[error(
+        "the kernel visits {0} fine cells in each coarse one, and the limit is {1}; refine in several steps"
+    )]
+    TooManyPhases(i64, i64),
+    #[error(
+        "'{0}' is finer than another field, so the coordinates of an index list cannot count in both; use a CUSTOM field and absolute_access"
+    )]
+    RefinedList(String),
+    #[error(
+        "'{0}' has faces or a refinement, so regions cannot be placed beside it; give the fields the grid's shape, or pass slices of all arrays in place of the regions"
+    )]
+    RegionBesideOtherCells(String),
     #[error(
         "field '{field}' has {expected} component axes, but is accessed with {found} component indices; write one for each, as in f[0, 0](1)"
     )]

@@ -10,22 +10,22 @@ use super::{
 };
 use crate::{Access, Affine, ArrayId, Binary, Body, Loop, LoopId, Op, ValueId, Variable};
 
-/// `None` if a subscript is not affine in the counters.
+/// `None` if a subscript is not affine in the counters. The values of some nodes are `known`.
 pub(super) fn access(
     stencil: &Stencil,
     signature: &Signature,
     access: &FieldAccess,
+    mut known: HashMap<NodeId, Affine>,
 ) -> Result<Option<Access>, StencilError> {
     let field = &stencil.fields[access.field];
-    let affine = |node| affine(stencil, signature, node, &mut HashMap::new());
+    let mut affine = |node| affine(stencil, signature, node, &mut known);
     let mut subscripts = Vec::new();
     for (axis, &offset) in access.offsets.iter().enumerate() {
         let origin = match (&stencil.space, field.role) {
             _ if access.absolute => Some(0.into()),
             (_, Role::List) => Some(Variable::Counter(LoopId(0)).into()),
             (Space::List(_), _) => None,
-            _ => Affine::from(signature.coordinate(axis)?)
-                .plus(-1, &stencil.origin_of(access.field, axis)),
+            _ => (signature.element(field, axis)?).plus(-1, &stencil.origin_of(access.field, axis)),
         };
         subscripts.push(origin.and_then(|origin: Affine| origin.plus(1, &affine(offset)?)));
     }
@@ -55,7 +55,10 @@ pub(super) fn loops(
     body: &Body,
 ) -> Result<Vec<Loop>, StencilError> {
     let dimensions = signature.loop_axes.len();
-    let extent = |axis| Affine::from(Variable::Extent(signature.grid, axis));
+    let extent = |axis: usize| match signature.axes.get(axis) {
+        Some(own) if !matches!(stencil.space, Space::List(_)) => own.length(),
+        _ => Variable::Extent(signature.grid, axis).into(),
+    };
     let inside = |axis, [low, high]: [i64; 2]| match [low, high]
         .into_iter()
         .find(|layers| !(0..=MAX_INDEX).contains(layers))
@@ -63,7 +66,7 @@ pub(super) fn loops(
         Some(layers) => Err(StencilError::GhostLayers(layers)),
         None => Ok(Loop {
             start: low.into(),
-            stop: extent(axis).with_constant(-high),
+            stop: extent(axis).with_constant(extent(axis).constant() - high),
             step: 1,
         }),
     };
@@ -73,6 +76,12 @@ pub(super) fn loops(
         Space::Auto if has_region => {
             let offsets = (0..dimensions).map(|axis| offsets(stencil, signature, body, axis));
             regions::with_neighbours(stencil, &offsets.collect::<Result<Vec<_>, _>>()?)
+        }
+        Space::Auto if stencil.has_other_cells() => {
+            let offsets = |axis| offsets(stencil, signature, body, axis);
+            let axes = signature.axes.iter().enumerate();
+            axes.map(|(axis, own)| Ok(own.with_neighbours(stencil, &offsets(axis)?)))
+                .collect()
         }
         Space::Auto => {
             let layers = reach(stencil, signature, body)?;
@@ -120,7 +129,7 @@ fn reach(stencil: &Stencil, signature: &Signature, body: &Body) -> Result<i64, S
     Ok(reach)
 }
 
-/// How far from the cell each access to the grid or to a region lies along `axis`.
+/// How far from the counter's element each access to a field on the grid lies along `axis`.
 fn offsets(
     stencil: &Stencil,
     signature: &Signature,
@@ -128,24 +137,25 @@ fn offsets(
     axis: usize,
 ) -> Result<Vec<Neighbour>, StencilError> {
     let counter = signature.coordinate(axis)?;
-    let is_placed =
-        |array: ArrayId| matches!(stencil.fields[array.0].role, Role::Grid | Role::Region);
     let sites = body
         .iter()
         .filter_map(|(_, instruction)| instruction.op.site());
-    let of_sites = sites.filter(|site| is_placed(site.array)).map(|site| {
-        let mut index = site.subscripts[axis];
-        if stencil.origin_of(site.array.0, axis) != 0.into()
+    let of_sites = sites.filter_map(|site| {
+        let (own, sampling) = stencil.axis_along(site.array.0, axis)?;
+        let mut index = site.subscripts[own];
+        if stencil.origin_of(site.array.0, own) != 0.into()
             && let Op::Binary(Binary::Subtract, on_grid, _) = body[index].op
         {
             index = on_grid;
         }
-        (site.array, constant_offset(body, index, counter))
+        let offset = constant_offset(body, index, counter);
+        Some((site.array, offset.filter(|_| sampling.refinement == 1)))
     });
-    let of_accesses = (body.accesses().filter(|access| is_placed(access.array))).map(|access| {
-        let on_grid = access.subscripts[axis].plus(1, &stencil.origin_of(access.array.0, axis));
-        let on_grid = on_grid.filter(|index| index.terms() == [(counter, 1)]);
-        (access.array, on_grid.map(|index| index.constant()))
+    let of_accesses = body.accesses().filter_map(|access| {
+        let (own, sampling) = stencil.axis_along(access.array.0, axis)?;
+        let on_grid = access.subscripts[own].plus(1, &stencil.origin_of(access.array.0, own));
+        let on_grid = on_grid.filter(|index| index.terms() == [(counter, sampling.refinement)]);
+        Some((access.array, on_grid.map(|index| index.constant())))
     });
     let neighbour = |(array, offset): (ArrayId, Option<i64>)| {
         let unknown = || StencilError::UnknownReach(stencil.fields[array.0].name.clone());
@@ -178,7 +188,7 @@ fn slice(
             .filter(|bound| bound.counters().next().is_none())
             .ok_or_else(|| StencilError::NotAffine("each bound of iteration_slice".into()))?;
         Ok(match bound.as_constant() {
-            Some(from_end @ ..0) => extent.with_constant(from_end),
+            Some(from_end @ ..0) => extent.with_constant(extent.constant() + from_end),
             _ => bound,
         })
     };
@@ -202,7 +212,7 @@ fn slice(
     }
 }
 
-fn affine(
+pub(super) fn affine(
     stencil: &Stencil,
     signature: &Signature,
     node: NodeId,
@@ -215,7 +225,7 @@ fn affine(
     let result = match stencil.nodes[node] {
         Node::Integer(value) => i64::try_from(value).ok()?.into(),
         Node::Coordinate(_) if matches!(stencil.space, Space::List(_)) => return None,
-        Node::Coordinate(axis) => signature.coordinate(axis).ok()?.into(),
+        Node::Coordinate(axis) => signature.cell(axis).ok()?,
         Node::Extent(field, axis) => Variable::Extent(ArrayId(field), axis).into(),
         Node::Symbol(symbol) => {
             let scalar = signature.parameters[symbol]?;

@@ -22,7 +22,9 @@ impl Lowering<'_> {
                 Inferred::untyped(Kind::Integer).held_as(Type::Int64)
             }
             Node::Access(ref access) => Inferred::of(self.signature.arrays[access.field].element),
-            Node::Reduction(..) => return Err(StencilError::ResultInUse(self.target.to_owned())),
+            Node::Reduction(..) | Node::AxisReduction(..) => {
+                return Err(StencilError::ResultInUse(self.target.to_owned()));
+            }
             Node::Lookup(_, ref entries) => match self.joined(entries)? {
                 joined if joined.kind == Kind::Fraction => joined.at_least(Kind::Real),
                 joined => joined,

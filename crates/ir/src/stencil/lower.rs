@@ -5,73 +5,101 @@ use std::collections::HashSet;
 use super::signature::Signature;
 use super::state::{Binding, Context, Lowered, Lowering, Memo};
 use super::typing::{Inferred, Kind};
+use super::validate::validate_body;
 use super::{Assignment, Function, Node, NodeId, Reciprocals, Stencil, StencilError, parameters};
 use crate::{
     ArrayId, Binary, Body, Builder, Constant, Meaning, Op, Scalar, Type, Unary, ValueId, Variable,
 };
 
-/// What each cell does, and the scalars that it takes.
-pub(super) struct Cell {
-    pub body: Body,
+/// What the cells of each nest do, and the scalars that they take.
+pub(super) struct Cells {
+    pub bodies: Vec<Body>,
     pub scalars: Vec<Scalar>,
     pub reciprocals: Option<Reciprocals>,
 }
 
-pub(super) fn cell(
+/// Each of the `nests` has a signature for each of its phases. The first has all that the others have.
+pub(super) fn cells(
     stencil: &Stencil,
-    signature: &Signature,
+    nests: &[&[Signature]],
     use_reciprocals: bool,
-) -> Result<Cell, StencilError> {
-    let mut lowering = Lowering {
-        stencil,
-        signature,
-        builder: Builder::default(),
-        listed: Vec::new(),
-        bindings: vec![None; stencil.symbols.len()],
-        scalars: signature.scalars.clone(),
-        use_reciprocals,
-        reciprocals: Vec::new(),
-        memo: Memo::default(),
-        planes: Default::default(),
-        target: "",
-    };
-    lowering.read_coordinates();
-    let mut written = HashSet::new();
-    for &Assignment { target, value } in &stencil.assignments {
-        lowering.memo = Memo::default();
-        match &stencil.nodes[target] {
-            Node::Symbol(symbol) => lowering.assign_symbol(*symbol, value)?,
-            Node::Access(access) => {
-                let array = &signature.arrays[access.field];
-                lowering.target = &array.name;
-                let place = lowering.place(access)?;
-                if !written.insert(place.clone()) && !stencil.allow_double_writes {
-                    return Err(StencilError::DoubleWrite(array.name.clone()));
-                }
-                let value = lowering.assigned(value, array.element)?;
-                lowering.builder.add(place.store(value), array.element);
-            }
-            &Node::Reduction(kind, symbol) => {
-                let result = signature.results[symbol].expect("each result has been declared");
-                let array = &signature.arrays[result.0];
-                lowering.target = &array.name;
-                let term = lowering.assigned(value, array.element)?;
-                (lowering.builder).add(Op::Reduce(kind, result, term), array.element);
-            }
-            _ => unreachable!("targets have been validated"),
+) -> Result<Cells, StencilError> {
+    let (declared, mut bodies, mut reciprocals) = (&nests[0][0].scalars, Vec::new(), None);
+    let mut scalars = declared.clone();
+    for phases in nests {
+        let mut lowering = Lowering {
+            stencil,
+            signature: &phases[0],
+            builder: Builder::default(),
+            listed: Vec::new(),
+            bindings: Vec::new(),
+            scalars,
+            use_reciprocals,
+            reciprocals: Vec::new(),
+            memo: Memo::default(),
+            planes: Default::default(),
+            target: "",
+        };
+        lowering.read_coordinates();
+        for signature in *phases {
+            lowering.signature = signature;
+            lowering.cell()?;
         }
+        if bodies.is_empty() {
+            reciprocals = Reciprocals::of(&mut lowering.builder, &lowering.reciprocals);
+        }
+        let body = lowering.builder.finish().with_narrow_indices();
+        validate_body(&body, &phases[0].arrays)?;
+        bodies.push(body);
+        scalars = lowering.scalars;
     }
-    let reciprocals = Reciprocals::of(&mut lowering.builder, &lowering.reciprocals);
-    let mut body = lowering.builder.finish().with_narrow_indices();
-    let scalars = parameters::in_use(&lowering.scalars, signature.scalars.len(), &mut body);
-    Ok(Cell {
-        body,
-        scalars,
+    Ok(Cells {
+        scalars: parameters::in_use(&scalars, declared.len(), &mut bodies),
+        bodies,
         reciprocals,
     })
 }
 
 impl Lowering<'_> {
+    fn cell(&mut self) -> Result<(), StencilError> {
+        let (stencil, signature, mut written) = (self.stencil, self.signature, HashSet::new());
+        self.bindings = vec![None; stencil.symbols.len()];
+        for &Assignment { target, value } in &stencil.assignments {
+            self.memo = Memo::default();
+            match &stencil.nodes[target] {
+                Node::Symbol(symbol) => self.assign_symbol(*symbol, value)?,
+                Node::Access(access) => {
+                    let array = &signature.arrays[access.field];
+                    self.target = &array.name;
+                    let place = self.place(access)?;
+                    if !written.insert(place.clone()) && !stencil.allow_double_writes {
+                        return Err(StencilError::DoubleWrite(array.name.clone()));
+                    }
+                    let value = self.assigned(value, array.element)?;
+                    self.builder.add(place.store(value), array.element);
+                }
+                &Node::Reduction(kind, symbol) => {
+                    let result = signature.results[symbol].expect("each result has been declared");
+                    let array = &signature.arrays[result.0];
+                    self.target = &array.name;
+                    let term = self.assigned(value, array.element)?;
+                    (self.builder).add(Op::Reduce(kind, result, term), array.element);
+                }
+                &Node::AxisReduction(kind, element) => {
+                    let Node::Access(result) = &stencil.nodes[element] else {
+                        unreachable!("targets have been validated")
+                    };
+                    let array = &signature.arrays[result.field];
+                    self.target = &array.name;
+                    let term = self.assigned(value, array.element)?;
+                    self.reduce_along_axes(kind, result, term)?;
+                }
+                _ => unreachable!("targets have been validated"),
+            }
+        }
+        Ok(())
+    }
+
     fn assign_symbol(&mut self, symbol: usize, node: NodeId) -> Result<(), StencilError> {
         let declared = &self.stencil.symbols[symbol];
         self.target = &declared.name;
@@ -208,7 +236,9 @@ impl Lowering<'_> {
                 let place = self.place(access)?;
                 self.builder.add(place.load(), element)
             }
-            Node::Reduction(..) => return Err(StencilError::ResultInUse(self.target.to_owned())),
+            Node::Reduction(..) | Node::AxisReduction(..) => {
+                return Err(StencilError::ResultInUse(self.target.to_owned()));
+            }
             Node::Lookup(index, ref entries) => self.lookup(index, entries, context)?,
             Node::Cast(operand, ty) => self.cast(operand, ty)?,
             Node::Apply(function, ref operands) if function.is_logical() => {
@@ -283,6 +313,11 @@ impl Lowering<'_> {
         use Function::*;
         let inferred = self.infer(node)?;
         let is_whole = inferred.kind == Kind::Integer;
+        if function == Mod
+            && let Some(rest) = self.remainder_of_phase(operands)
+        {
+            return Ok(self.builder.integer(context.ty, rest.into()));
+        }
         if function == Mod && is_whole && self.wraps_to_64_bits(operands) {
             return self.cast(operands[0], Type::UInt64);
         }

@@ -4,6 +4,7 @@
 //! of operands. [`Stencil::lower`] decides both, once, for every back end.
 
 mod arithmetic;
+mod axis_results;
 mod comparisons;
 mod description;
 mod error;
@@ -13,12 +14,14 @@ mod inference;
 mod limits;
 mod lower;
 mod parameters;
+mod phases;
 mod places;
 mod planes;
 mod reciprocals;
 mod regions;
 mod remainder;
 mod results;
+mod shapes;
 mod signature;
 mod signs;
 mod stages;
@@ -27,7 +30,8 @@ mod typing;
 mod validate;
 
 pub use description::{
-    Assignment, Field, FieldAccess, Function, Node, NodeId, Role, Slice, Space, Stencil, Symbol,
+    Assignment, Field, FieldAccess, Function, Node, NodeId, Role, Sampling, Slice, Space, Stencil,
+    Symbol,
 };
 pub use error::StencilError;
 pub use reciprocals::Reciprocals;
@@ -38,7 +42,7 @@ use crate::{Kernel, Nest};
 const STACK_BYTES: usize = 256 << 20;
 
 impl Stencil {
-    /// Checks the stencil and turns it into a kernel of one nest.
+    /// Checks the stencil and turns it into a kernel, which has one nest unless it writes a finer field.
     pub fn lower(&self) -> Result<Kernel, StencilError> {
         self.lowered(false).map(|(kernel, _)| kernel)
     }
@@ -51,6 +55,7 @@ impl Stencil {
 
     fn lowered(&self, reciprocals: bool) -> Result<(Kernel, Option<Reciprocals>), StencilError> {
         let depth = validate::validate(self)?;
+        shapes::validate(self)?;
         if depth < 64 {
             return self.lower_validated(reciprocals);
         }
@@ -67,28 +72,21 @@ impl Stencil {
         reciprocals: bool,
     ) -> Result<(Kernel, Option<Reciprocals>), StencilError> {
         let signature = signature::Signature::of(self)?;
-        let lower::Cell {
-            body,
-            scalars,
-            reciprocals,
-        } = lower::cell(self, &signature, reciprocals)?;
-        validate::validate_body(&body)?;
-        if let Some(array) = (body.steering_arrays().into_iter()).find(|&array| body.writes(array))
-        {
-            let name = signature.arrays[array.0].name.clone();
-            return Err(StencilError::WritesItsIndices(name));
-        }
-        let loops = indices::loops(self, &signature, &body)?;
-        let nest = Nest { loops, body };
-        if !self.skip_independence_check {
-            stages::check(&nest, &signature.arrays)?;
+        let (cells, loops) = phases::nests(self, &signature, reciprocals)?;
+        let nests = loops.into_iter().zip(cells.bodies);
+        let nests = Vec::from_iter(nests.map(|(loops, body)| Nest { loops, body }));
+        for nest in &nests {
+            axis_results::check(self, nest, &signature.arrays)?;
+            if !self.skip_independence_check {
+                stages::check(nest, &signature.arrays)?;
+            }
         }
         let kernel = Kernel {
             name: self.name.clone(),
             arrays: signature.arrays,
-            scalars,
-            nests: vec![nest],
+            scalars: cells.scalars,
+            nests,
         };
-        Ok((kernel, reciprocals))
+        Ok((kernel, cells.reciprocals))
     }
 }

@@ -26,16 +26,15 @@ impl Lowering<'_> {
     }
 }
 
-/// The first `declared` of `scalars`, and those of the others that `body` reads, which it renumbers.
-pub(super) fn in_use(scalars: &[Scalar], declared: usize, body: &mut Body) -> Vec<Scalar> {
-    let mut kept = scalars[..declared].to_vec();
-    for instruction in &mut body.0 {
-        if let Op::Variable(Variable::Scalar(id)) = &mut instruction.op
-            && id.0 >= declared
-        {
-            kept.push(scalars[id.0].clone());
-            *id = ScalarId(kept.len() - 1);
+/// The first `declared` of `scalars`, and those of the others that the `bodies` read, which it renumbers.
+pub(super) fn in_use(scalars: &[Scalar], declared: usize, bodies: &mut [Body]) -> Vec<Scalar> {
+    let mut kept = Vec::from_iter(0..declared);
+    for instruction in bodies.iter_mut().flat_map(|body| &mut body.0) {
+        if let Op::Variable(Variable::Scalar(id)) = &mut instruction.op {
+            let known = kept.iter().position(|&own| own == id.0);
+            kept.extend(known.is_none().then_some(id.0));
+            *id = ScalarId(known.unwrap_or(kept.len() - 1));
         }
     }
-    kept
+    kept.into_iter().map(|at| scalars[at].clone()).collect()
 }

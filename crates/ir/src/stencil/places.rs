@@ -1,10 +1,14 @@
 //! Lowers field accesses and look-ups: to affine subscripts where there are any, and else to values.
 
+use std::collections::HashMap;
+
 use super::state::{Context, Lowered, Lowering};
 use super::typing::Kind;
+use super::validate::MAX_INDEX;
 use super::{FieldAccess, NodeId, Role, Space, StencilError, indices};
 use crate::{
-    Access, ArrayId, Binary, Comparison, Constant, LoopId, Op, Site, Type, ValueId, Variable,
+    Access, Affine, ArrayId, Binary, Comparison, Constant, LoopId, Op, Site, Type, ValueId,
+    Variable,
 };
 
 const INDEX: Context = Context::exact(Type::Int64);
@@ -57,12 +61,69 @@ impl Lowering<'_> {
             let listed = self.listed.get(axis).copied();
             return listed.ok_or(StencilError::NoSuchAxis { axis, dimensions });
         }
-        let counter = self.signature.coordinate(axis)?;
-        Ok(self.builder.add(Op::Variable(counter), Type::Int64))
+        let position = self.signature.cell(axis)?;
+        Ok(self.value_of(&position))
+    }
+
+    /// That of a `position`, which is a multiple of a counter plus a constant.
+    fn value_of(&mut self, position: &Affine) -> ValueId {
+        let (counter, factor) = position.terms()[0];
+        let mut value = self.builder.add(Op::Variable(counter), Type::Int64);
+        let steps = [
+            (Binary::Multiply, factor, 1),
+            (Binary::Add, position.constant(), 0),
+        ];
+        for (op, operand, neutral) in steps {
+            if operand != neutral {
+                let operand = self.builder.integer(Type::Int64, operand.into());
+                value = self.builder.binary(op, value, operand);
+            }
+        }
+        value
+    }
+
+    /// The index of the element in which the cell starts, along one of a field's own axes.
+    fn own_element(&mut self, field: usize, axis: usize) -> Lowered {
+        let field = &self.stencil.fields[field];
+        if matches!(self.stencil.space, Space::List(_)) {
+            return self.coordinate(field.sampling(axis).along);
+        }
+        let position = self.signature.element(field, axis)?;
+        Ok(self.value_of(&position))
+    }
+
+    /// `Mod(operands)`, if the phase decides it, as it does `x % 2` in a field that is twice as fine.
+    pub fn remainder_of_phase(&self, operands: &[NodeId]) -> Option<i64> {
+        let (stencil, signature) = (self.stencil, self.signature);
+        let affine = |node| indices::affine(stencil, signature, node, &mut HashMap::new());
+        signature.has_phases().then_some(())?;
+        let modulus = affine(operands[1])?.as_constant().filter(|&own| own > 0)?;
+        let dividend = affine(operands[0])?;
+        let is_decided = dividend
+            .terms()
+            .iter()
+            .all(|&(_, factor)| factor % modulus == 0);
+        is_decided.then(|| dividend.constant().rem_euclid(modulus))
+    }
+
+    /// The offsets of `access` that the phase makes constants.
+    fn offsets_of_phase(&mut self, access: &FieldAccess) -> HashMap<NodeId, Affine> {
+        let offsets = access
+            .offsets
+            .iter()
+            .filter(|_| self.signature.has_phases());
+        let offsets = Vec::from_iter(offsets.copied());
+        let constant = |node| {
+            let value = self.index(node, String::new).ok()?;
+            let offset = self.builder.as_constant(value)?.to_integer();
+            (offset.abs() <= MAX_INDEX.into()).then(|| (node, (offset as i64).into()))
+        };
+        offsets.into_iter().filter_map(constant).collect()
     }
 
     pub fn place(&mut self, access: &FieldAccess) -> Result<Place, StencilError> {
-        if let Some(affine) = indices::access(self.stencil, self.signature, access)? {
+        let known = self.offsets_of_phase(access);
+        if let Some(affine) = indices::access(self.stencil, self.signature, access, known)? {
             return Ok(Place::Affine(affine));
         }
         let field = &self.stencil.fields[access.field];
@@ -75,7 +136,7 @@ impl Lowering<'_> {
                     Role::List => {
                         (self.builder).add(Op::Variable(Variable::Counter(LoopId(0))), Type::Int64)
                     }
-                    _ => self.coordinate(axis)?,
+                    _ => self.own_element(access.field, axis)?,
                 };
                 index = match self.builder.as_constant(index).map(Constant::bits) {
                     Some(0) => origin,

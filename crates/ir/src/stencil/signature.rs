@@ -1,10 +1,15 @@
 //! Works out a stencil's arguments: their types, and what is required of their shapes.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::{Node, Role, Space, Stencil, StencilError};
-use crate::{Array, ArrayId, Extent, LoopId, Meaning, Part, Scalar, ScalarId, Type, Variable};
+use super::shapes::{self, GridAxis};
+use super::{Field, Node, Role, Sampling, Space, Stencil, StencilError};
+use crate::{
+    Affine, Array, ArrayId, Extent, LoopId, Meaning, Part, Scalar, ScalarId, Type, Variable,
+};
 
+#[derive(Clone)]
 pub(super) struct Signature {
     /// One for each field, and then one for each result of a reduction.
     pub arrays: Vec<Array>,
@@ -19,6 +24,8 @@ pub(super) struct Signature {
     pub grid: ArrayId,
     /// The spatial axes, outermost loop first.
     pub loop_axes: Vec<usize>,
+    /// Those of the fields on the grid.
+    pub axes: Vec<GridAxis>,
 }
 
 impl Signature {
@@ -34,6 +41,8 @@ impl Signature {
         let default_float = default_float.or(named_float).unwrap_or(Type::Float64);
         let grid = stencil.grid().ok_or(StencilError::NoGrid)?;
         let mut arrays = arrays(stencil, stencil.default_dtype.unwrap_or(default_float))?;
+        let axes = shapes::axes(stencil, stencil.frame().unwrap_or(grid))?;
+        shapes::require_lengths(stencil, &axes, &mut arrays)?;
         let default_float = default_float.computed();
 
         // A float64 holds every 32-bit integer, but would spoil arithmetic on wider ones.
@@ -77,10 +86,35 @@ impl Signature {
             default_float,
             grid,
             loop_axes: stencil.loop_axes().to_vec(),
+            axes,
         })
     }
 
+    /// Whether a pass of the loops has several cells.
+    pub fn has_phases(&self) -> bool {
+        self.axes.iter().any(|axis| axis.visited.refinement > 1)
+    }
+
+    /// The index of the element in which the cell starts, along one of a `field`'s own axes.
+    pub fn element(&self, field: &Field, axis: usize) -> Result<Affine, StencilError> {
+        match field.role {
+            Role::Free => self.cell(axis),
+            _ => self.position(field.sampling(axis)),
+        }
+    }
+
+    fn position(&self, own: Sampling) -> Result<Affine, StencilError> {
+        let counter = self.coordinate(own.along)?;
+        Ok(self.axes[own.along].position(counter, own.refinement))
+    }
+
     /// The cell's index along a spatial axis.
+    pub fn cell(&self, axis: usize) -> Result<Affine, StencilError> {
+        let visited = self.axes.get(axis).map(|own| own.visited);
+        self.position(visited.unwrap_or(Sampling::plain(axis)))
+    }
+
+    /// The counter of the loop along a spatial axis.
     pub fn coordinate(&self, axis: usize) -> Result<Variable, StencilError> {
         let dimensions = self.loop_axes.len();
         let position = self.loop_axes.iter().position(|&own| own == axis);
@@ -96,7 +130,8 @@ impl Stencil {
             self.first_written().unwrap_or(0),
             self.grid().map_or(0, |grid| grid.0),
         );
-        let leads = self.fields[written].role == self.fields[grid].role;
+        let kind = |field: usize| (self.fields[field].role, self.fields[field].layout.len());
+        let leads = kind(written) == kind(grid);
         &self.fields[if leads { written } else { grid }].layout
     }
 
@@ -107,16 +142,15 @@ impl Stencil {
         }
     }
 
-    /// The field that regions are placed on. It is one of theirs only if there is no ordinary one.
+    /// The field that the others are placed on. It is an ordinary one if there is any.
     pub(super) fn frame(&self) -> Option<ArrayId> {
-        reference(self, Role::Grid).or_else(|| reference(self, Role::Region))
+        let fewer_axes = |&field: &usize| Reverse(self.fields[field].spatial_dimensions);
+        (reference(self, Role::Grid).or_else(|| reference(self, Role::Region)))
+            .or_else(|| self.shaped().min_by_key(fewer_axes).map(ArrayId))
     }
 
     fn first_written(&self) -> Option<usize> {
-        (self.assignments.iter()).find_map(|assignment| match &self.nodes[assignment.target] {
-            Node::Access(access) => Some(access.field),
-            _ => None,
-        })
+        self.written().next().map(|access| access.field)
     }
 }
 
@@ -146,7 +180,7 @@ fn arrays(stencil: &Stencil, default: Type) -> Result<Vec<Array>, StencilError> 
     let mut arrays = Vec::new();
     for (at, field) in stencil.fields.iter().enumerate() {
         let grid = match field.role {
-            Role::Free => None,
+            Role::Free | Role::Shaped => None,
             Role::Region => stencil.frame(),
             role => reference(stencil, role),
         };

@@ -1,7 +1,7 @@
 //! Checks that a description is well formed and within limits, so that later passes can index.
 
 use super::{Field, Node, Role, Space, Stencil, StencilError};
-use crate::{Body, Span, Type};
+use crate::{Array, Body, Span, Type};
 
 /// A D3Q27 cumulant rule has about a thousand nodes.
 const MAX_NODES: usize = 200_000;
@@ -39,10 +39,15 @@ pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
     }
     for assignment in &stencil.assignments {
         let target = stencil.nodes.get(assignment.target);
-        let assignable = matches!(
-            target,
-            Some(Node::Symbol(_) | Node::Access(_) | Node::Reduction(..))
-        );
+        let assignable = match target {
+            Some(&Node::AxisReduction(_, result)) => {
+                matches!(stencil.nodes[result], Node::Access(_))
+            }
+            _ => matches!(
+                target,
+                Some(Node::Symbol(_) | Node::Access(_) | Node::Reduction(..))
+            ),
+        };
         require(
             assignable,
             "only a symbol or a field access can be assigned to",
@@ -59,10 +64,14 @@ pub(super) fn validate(stencil: &Stencil) -> Result<usize, StencilError> {
     }
 }
 
-/// Checks the size of what the stencil was lowered to.
-pub(super) fn validate_body(body: &Body) -> Result<(), StencilError> {
+/// Checks what the stencil was lowered to.
+pub(super) fn validate_body(body: &Body, arrays: &[Array]) -> Result<(), StencilError> {
     at_most(MAX_STORES, body.stores().count(), "stores in a cell")?;
-    at_most(MAX_LOADS, body.loads().count(), "loads in a cell")
+    at_most(MAX_LOADS, body.loads().count(), "loads in a cell")?;
+    let written = (body.steering_arrays().into_iter()).find(|&array| body.writes(array));
+    written.map_or(Ok(()), |array| {
+        Err(StencilError::WritesItsIndices(arrays[array.0].name.clone()))
+    })
 }
 
 fn at_most(limit: usize, count: usize, what: &'static str) -> Result<(), StencilError> {
@@ -125,6 +134,7 @@ fn validate_regions(stencil: &Stencil) -> Result<(), StencilError> {
         Space::Slices(_) | Space::List(_) => true,
     };
     let needs_grid = chooses_cells
+        || stencil.shaped().next().is_some()
         || stencil.nodes.iter().any(is_coordinate)
         || (stencil.on_regions()).any(|(_, field)| field.region != first.region);
     if needs_grid && stencil.fields.iter().all(|field| field.role != Role::Grid) {
@@ -194,7 +204,7 @@ fn validate_node(stencil: &Stencil, node: &Node) -> Result<(), StencilError> {
     }
 }
 
-fn require(holds: bool, problem: &str) -> Result<(), StencilError> {
+pub(super) fn require(holds: bool, problem: &str) -> Result<(), StencilError> {
     holds
         .then_some(())
         .ok_or_else(|| StencilError::Malformed(problem.to_owned()))

@@ -174,6 +174,7 @@ impl<'a> Step<'a> {
             return Err(Hindrance::SeveralNests);
         };
         let body = &call.nest.body;
+        Hindrance::Reduction.unless(!body.reduces_along_axes())?;
         let may_reduce = !body.is_indirect();
         let is_free = |own: Reduce| {
             own.is_exact() || self.watched_sums.contains(&linked.arrays[own.result.0])

@@ -63,6 +63,7 @@ template <class T> T shuffle(T value, int distance) {
     return own % 32 + distance < 32 ? from_bits<T>(offered[turn][own + distance]) : value;
 }
 #define __shfl_up_sync(mask, value, distance) shuffle(value, -(distance))
+#define __shfl_xor_sync(mask, value, bit) shuffle(value, int(threadIdx.x ^ bit) - int(threadIdx.x))
 #define __shfl_down_sync(mask, value, distance) shuffle(value, distance)
 
 void run_together(void (*thread)()) {

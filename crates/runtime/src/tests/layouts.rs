@@ -42,6 +42,7 @@ fn draw_rule(random: &mut Rng, dimensions: usize, components: i64) -> Stencil {
             role: Default::default(),
             region: Vec::new(),
             dtype: Some(if at == 2 { other } else { common }),
+            axes: Vec::new(),
             spatial_dimensions: dimensions,
             shape: [vec![None; dimensions], vec![Some(components)]].concat(),
             strides: None,

@@ -2,6 +2,7 @@
 //!
 //! `KERNROOF_TEST_EFFORT=20` draws twenty times as many cases.
 
+mod along_axes;
 mod author;
 mod cases;
 #[cfg(target_arch = "x86_64")]
