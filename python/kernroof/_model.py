@@ -20,7 +20,15 @@ _COMMON: dict[str, Any] = {
     "streaming_stores": False,
     "cold": False,
 }
-_FOR_SOURCE = ("function", "line", "include", "macros", "compiler", "compiler_flags", "incore_model")
+_FOR_SOURCE = (
+    "function",
+    "line",
+    "include",
+    "macros",
+    "compiler",
+    "compiler_flags",
+    "incore_model",
+)
 _FOR_KERNEL = ("shape", "target")
 
 

@@ -205,13 +205,10 @@ def test_a_rule_that_depends_on_order_wraps_to_what_is_there_by_then(device):
     u = ps.fields("u: int64[1D]")
     kernel = compiled({u.center: u[-1] + u[1]})
     array, expected = np.arange(9), list(range(1, 8))
-    if device.name == "gpu":
-        with pytest.raises(ValueError, match="order of cells"):
-            device.run(kernel, u=array, borders="periodic")
-        return
     for at in [*range(7)] * 3:
         expected[at] = expected[at - 1] + expected[(at + 1) % 7]
-    assert kernel.iterate(3, u=array, borders="periodic") is array
+    with device.arrays(u=array) as moved:
+        assert kernel.iterate(3, borders="periodic", **moved) is moved["u"]
     assert list(array) == [0, *expected, 8]
 
 

@@ -25,6 +25,9 @@ s_ = ps.make_slice
         ({"ghost_layers": 40}, s_[:0, :0]),
         ({"iteration_slice": s_[1:-1, ::2]}, s_[1:-1, ::2]),
         ({"iteration_slice": s_[-3:, 2:-1:3]}, s_[-3:, 2:-1:3]),
+        ({"iteration_slice": s_[::-2, -2:3:-5]}, s_[::-2, -2:3:-5]),
+        ({"iteration_slice": s_[n::-1, :n:-3]}, s_[3::-1, :3:-3]),
+        ({"iteration_slice": s_[2:4:-1, :]}, s_[2:4:-1, :]),
         ({"iteration_slice": s_[2, :]}, s_[2, :]),
         ({"iteration_slice": s_[:, -1]}, s_[:, -1]),
         ({"iteration_slice": s_[4:2, :]}, s_[4:2, :]),
@@ -61,7 +64,7 @@ def test_a_store_may_have_an_offset(device):
         ({"ghost_layers": [1]}, "2 axes"),
         ({"ghost_layers": [(1, 2, 3), 1]}, "ghost_layers"),
         ({"iteration_slice": s_[1:]}, "iteration_slice has 1 entries"),
-        ({"iteration_slice": s_[::-1, :]}, "step"),
+        ({"iteration_slice": s_[::0, :]}, "step"),
         ({"iteration_slice": s_[::n, :]}, "step"),
         ({"iteration_slice": s_[0.25:0.5, :]}, "integers"),
         ({"iteration_slice": s_[n * n :, :]}, "iteration_slice"),
@@ -121,12 +124,12 @@ def test_the_order_is_that_of_the_fields_layout_and_not_the_arrays(layout, memor
 
 
 @pytest.mark.gpu
-def test_a_rule_that_depends_on_order_is_refused_on_the_gpu():
+def test_a_rule_that_is_ordered_along_two_axes_is_refused_on_the_gpu():
     import cupy
 
-    values = cupy.ones(100)
-    with pytest.raises(ValueError, match=r"(?s)(?=.*'line')(?=.*order)"):
-        compiled(ps.Assignment(line[0], line[0] + line[-1]))(line=values)
+    values = cupy.ones((10, 10))
+    with pytest.raises(ValueError, match=r"(?s)(?=.*'f')(?=.*order)"):
+        compiled(ps.Assignment(f(), f[-1, 0] + f[0, -1]))(f=values)
     assert_array_equal(values.get(), 1)
 
 

@@ -180,6 +180,33 @@ def other_dtypes():
         np.testing.assert_equal(*found)
 
 
+def columns():
+    """Sweeps up and down an axis that is whole, which read another field across the ranks."""
+    u, k = ps.fields("u, k: float64[2D]")
+    up = ps.Assignment(u[0, 0], u[0, -1] / 2 + k[1, 0])
+    down = ps.Assignment(k[0, 0], k[0, 2] / 3 - u[-1, 0])
+    sweeps = [
+        ps.create_kernel(up, iteration_slice=S[1:-1, 2:-1]),
+        ps.create_kernel(down, iteration_slice=S[-2:0:-1, -3::-2]),
+    ]
+    found = []
+    for options in ({}, {"parallel": True, "process_grid": (SIZE, 1), "halo_depth": 4}):
+        dh = ps.create_data_handling((23, 9), default_ghost_layers=1, **options)
+        dh.add_arrays("u, k")
+        dh.fill("u", 0, ghost_layers=True)
+        dh.fill("k", 1, ghost_layers=True)
+        dh.fill("k", 3, slice_obj=S[9:14, 2])
+        for sweep in sweeps:
+            dh.run_kernel(sweep)
+        dh.run_steps(sweeps, 5)
+        found.append([dh.gather_array(name, all_gather=True) for name in "uk"])
+    np.testing.assert_equal(*found)
+    dh = ps.create_data_handling((23, 9), parallel=True, process_grid=(1, SIZE))
+    dh.add_arrays("u, k")
+    with pytest.raises(ValueError, match=r"axis 1, which is split.*process_grid"):
+        dh.run_kernel(sweeps[0])
+
+
 def files(folder):
     """Opens the checkpoint of one process, and writes its own for that process to open."""
     dh = ps.create_data_handling((7, 5), parallel=True)
@@ -301,6 +328,7 @@ def main(case, folder, seeds="4"):
             refusals()
             profiles()
             other_dtypes()
+            columns()
     if case == "stand-in":
         sys.modules["cupy"] = fake_cupy
         agree(seeds[:1], "gpu")

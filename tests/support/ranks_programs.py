@@ -131,7 +131,7 @@ def all_refuse_before_the_first_step():
         ([], {"u": np.zeros((42, 8))}, "cannot be passed"),
         ([kernel("divergence", 1)], {"flux": np.zeros((42, 8))}, "'flux' is not one"),
         ([kernel("flux", 1), kernel("divergence", 1)], {"temporaries": ["flux"]}, "before a stage"),
-        ([ps.Assignment(u[0, 0], u[-1, 0])], {}, "order of cells"),
+        ([ps.Assignment(u[0, 0], u[-1, 0] + u[0, -1])], {}, "order of cells"),
         ([clamped], {"most": np.zeros(1)}, "zero_gradient border on axis 0"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

@@ -6,12 +6,13 @@
 //! time; placements that give the same text share one compiled function.
 //!
 //! Each device has a *plain* schedule, which runs any nest exactly as it is written, and a fast one
-//! for nests whose cells are independent.
+//! for nests whose cells or columns are independent.
 //!
 //! The order in which a reduction's terms are combined follows from the nest, shapes and strides,
 //! and never from an address.
 
 mod axis_passes;
+mod carried;
 pub mod cpu;
 mod expression;
 pub mod gpu;

@@ -21,47 +21,65 @@ pub struct Sweep<'a> {
     pub(crate) independent: bool,
     /// Cells are independent, and each loads before it stores.
     pub(crate) vectorisable: bool,
+    /// Otherwise, if only one loop must keep its order.
+    pub(crate) column: Option<Column>,
+}
+
+/// The one loop along which cells depend on each other.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Column {
+    pub along: LoopId,
+    /// Whether each cell loads before it stores, and cells meet only at fixed distances.
+    pub loads_first: bool,
 }
 
 impl<'a> Sweep<'a> {
-    /// Independent cells are visited in the order in which the anchor's elements lie in
+    /// Independent cells and columns are visited in the order in which the anchor's elements lie in
     /// memory; others in the nest's own order.
     pub fn new(placement: &Placement<'a>, dependences: &'a Dependences) -> Self {
         let nest = dependences.reordered.as_ref().unwrap_or(placement.nest());
         let independent = dependences.ordered_by.is_none();
         let loads_first = dependences.reordered.is_some() && nest.body.weight() <= LONG_BODY;
-        Self::arranged(placement.with_nest(nest), independent, loads_first)
+        let column = (dependences.column).map(|along| Column { along, loads_first });
+        Self::arranged(placement.with_nest(nest), independent, loads_first, column)
     }
 
     /// For cells that are independent, and whose loads find nothing that they have stored to memory.
     pub(crate) fn loading_first(placement: Placement<'a>) -> Self {
-        Self::arranged(placement, true, true)
+        Self::arranged(placement, true, true, None)
     }
 
     /// For a nest that runs as it is written.
     pub(crate) fn in_order(placement: Placement<'a>) -> Self {
-        Self::arranged(placement, false, false)
+        Self::arranged(placement, false, false, None)
     }
 
-    fn arranged(mut placement: Placement<'a>, independent: bool, loads_first: bool) -> Self {
+    fn arranged(
+        mut placement: Placement<'a>,
+        independent: bool,
+        loads_first: bool,
+        column: Option<Column>,
+    ) -> Self {
         let mut order: Vec<_> = (0..placement.nest().loops.len()).map(LoopId).collect();
-        let anchor = anchor_of(&placement).filter(|_| independent);
+        let anchor = anchor_of(&placement).filter(|_| independent || column.is_some());
         if let Some(access) = anchor {
             let strides = placement.address(access).strides;
             // A loop that runs once has stride zero, and goes outside.
             order.sort_by_key(|counter| {
                 std::cmp::Reverse(strides[counter.0].unsigned_abs().wrapping_sub(1))
             });
-            for &falling in order.iter().filter(|along| strides[along.0] < 0) {
+            let may_turn = |along: &&LoopId| column.is_none_or(|own| own.along != **along);
+            for &falling in (order.iter().filter(may_turn)).filter(|along| strides[along.0] < 0) {
                 placement = placement.reversed(falling);
             }
         }
-        let vectorisable = loads_first && anchor.is_some() && !order.is_empty();
+        let vectorisable = independent && loads_first && anchor.is_some() && !order.is_empty();
         let mut sweep = Self {
             placement,
             order,
             independent,
             vectorisable,
+            column,
         };
         if independent {
             sweep.bring_transposed_loop_inward();
@@ -128,6 +146,21 @@ impl<'a> Sweep<'a> {
     /// Whether they may, and each loads before it stores.
     pub fn is_vectorisable(&self) -> bool {
         self.vectorisable
+    }
+
+    /// If cells must keep their order along just one loop: its place in [`Self::order`].
+    pub fn column_depth(&self) -> Option<usize> {
+        let along = self.column?.along;
+        self.order.iter().position(|&own| own == along)
+    }
+
+    /// The cells or columns that may run at the same time.
+    pub fn independent_parts(&self) -> u64 {
+        match self.column_depth() {
+            Some(depth) => self.placement.cells() / self.counts()[depth].max(1) as u64,
+            None if self.independent => self.placement.cells(),
+            None => 1,
+        }
     }
 
     /// The number of passes of each loop, outermost first.
@@ -253,8 +286,14 @@ impl<'a> Sweep<'a> {
     /// Of each set of loads that differ only in their offsets, the one furthest ahead in memory.
     /// These meet new data; the others find it in a cache.
     pub(crate) fn leading_loads(&self) -> Vec<&'a Access> {
-        let streams = by_stream(self.body().loads(), Access::clone);
+        let is_new = |load: &&Access| !self.is_carried(load);
+        let streams = by_stream(self.body().loads().filter(is_new), Access::clone);
         streams.iter().map(|stream| self.leader(stream)).collect()
+    }
+
+    /// Whether `load` finds what an earlier cell of its column has stored.
+    pub fn is_carried(&self, load: &Access) -> bool {
+        self.column.is_some() && self.placement.lag_behind_store(load).is_some()
     }
 
     /// The one of a `stream` that is furthest ahead in memory.

@@ -4,7 +4,7 @@
 //! and dependences are judged on the *centred* nest, which has no offsets along those loops.
 
 use crate::{
-    Access, Affine, ArrayId, Body, BoundsError, Constant, Kernel, Layout, LoopId, Nest, Op,
+    Access, Affine, Body, BoundsError, Constant, Dependences, Kernel, Layout, LoopId, Nest, Op,
     Placement, Race, Variable,
 };
 
@@ -82,8 +82,8 @@ pub struct Bordered<'a> {
     layouts: &'a [Layout],
     scalars: &'a [Constant],
     centred: Nest,
-    /// The centred form of each load that had an offset.
-    moved: Vec<Access>,
+    /// The centred form of each load that had an offset, with each loop along which it had one.
+    moved: Vec<(Access, LoopId)>,
     margins: Vec<[i64; 2]>,
 }
 
@@ -108,7 +108,7 @@ impl<'a> Bordered<'a> {
             let (Op::Load(access) | Op::Store(access, _)) = &mut instruction.op else {
                 continue;
             };
-            let (declared, mut has_moved) = (&kernel.arrays[access.array.0], false);
+            let (declared, mut loops_moved) = (&kernel.arrays[access.array.0], Vec::new());
             for (axis, subscript) in access.subscripts.iter_mut().enumerate() {
                 let counters = Vec::from_iter(subscript.counters());
                 let border = |along: LoopId| borders.get(along.0).copied().unwrap_or_default();
@@ -127,14 +127,14 @@ impl<'a> Bordered<'a> {
                     0 => continue,
                     _ if declared.is_cut(axis) => return Err(declared.no_border(axis)),
                     _ if is_store => return Err(BorderError::Store { array, axis }),
-                    _ if range.step != 1 => return Err(BorderError::Skips { array, axis }),
-                    _ => has_moved = true,
+                    _ if range.step.abs() != 1 => return Err(BorderError::Skips { array, axis }),
+                    _ => loops_moved.push(along),
                 }
                 let margin = &mut margins[along.0][usize::from(offset > 0)];
                 *margin = (*margin).max(offset.abs().min(range.count.into()) as i64);
                 *subscript = Affine::from(Variable::Counter(along));
             }
-            moved.extend(has_moved.then(|| access.clone()));
+            moved.extend(loops_moved.into_iter().map(|along| (access.clone(), along)));
         }
         Ok(Self {
             kernel,
@@ -161,27 +161,19 @@ impl<'a> Bordered<'a> {
         Placement::new(self.kernel, &self.centred, self.layouts, self.scalars)
     }
 
-    /// As [`crate::Dependences::ordered_by`], from [`Self::placement`].
-    pub fn ordered_by(&self, placement: &Placement) -> Result<Option<ArrayId>, Race> {
-        let mut ordered_by = placement.dependences()?.ordered_by;
-        // A centred load of the cell's own result stands for a load of another cell's.
-        let bytes = |access: &Access| {
-            let address = placement.address(access);
-            let start = self.layouts[access.array.0].address;
-            let start = start.wrapping_add_signed(address.offset);
-            let end = start + placement.element_size(access.array) as u64;
-            (start..end, address.strides)
-        };
+    /// Those of the nest as it is written, from [`Self::placement`].
+    pub fn dependences(&self, placement: &Placement) -> Result<Dependences, Race> {
+        let mut meetings = placement.meetings()?;
+        // A centred load of any cell's result stands for a load of another cell's.
         for (store, _) in (self.centred.body.stores()).filter(|_| placement.cells() > 0) {
-            let overlaps = |load: &&Access| placement.spans_overlap(store.array, load.array);
-            for load in self.moved.iter().filter(overlaps) {
-                let ((written, own), (read, other)) = (bytes(store), bytes(load));
-                if own != other || (written.start < read.end && read.start < written.end) {
+            for (load, along) in self.moved.iter() {
+                if placement.meet(store, load) {
                     placement.check_one_field(store.array, load.array)?;
-                    ordered_by = Some(store.array);
+                    meetings.field = Some(store.array);
+                    meetings.loops.insert(*along);
                 }
             }
         }
-        Ok(ordered_by)
+        Ok(meetings.as_written())
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Access, Layout, Placement};
+use crate::{Access, Layout, LoopId, Placement, Variable};
 
 /// Distinct bytes touched by a sweep.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
-    /// Bytes read.
+    /// Bytes read, without those that an earlier cell has written.
     pub loaded: u64,
     /// Bytes written.
     pub stored: u64,
@@ -28,11 +28,33 @@ impl Placement<'_> {
             elements.add(self, accesses);
             elements.bytes()
         };
+        let mut loaded = Elements::default();
+        loaded.add_inputs(self);
         Footprint {
-            loaded: distinct(&mut body.inputs()),
+            loaded: loaded.bytes(),
             stored: distinct(&mut body.stores().map(|(store, _)| store)),
             resident: distinct(&mut body.accesses()),
         }
+    }
+
+    /// If `load` finds what an earlier pass of one loop has stored: that loop, and how many passes earlier.
+    pub fn lag_behind_store(&self, load: &Access) -> Option<(LoopId, i64)> {
+        let lag = |(store, _): (&Access, _)| {
+            (store.array == load.array).then_some(())?;
+            let axes = store.subscripts.iter().zip(&load.subscripts);
+            let [(written, read)] = Vec::from_iter(axes.filter(|(a, b)| a != b))[..] else {
+                return None;
+            };
+            let (along, slope) = written.counters().next()?;
+            let moved = (load.subscripts.iter())
+                .filter(|own| own.coefficient(Variable::Counter(along)) != 0);
+            let ahead = written.plus(-1, read)?.as_constant()?;
+            let pace = slope.checked_mul(self.ranges()[along.0].step)?;
+            (moved.count() == 1 && ahead % pace == 0 && ahead / pace > 0)
+                .then_some((along, ahead / pace))
+        };
+        let lags = self.nest().body.stores().filter_map(lag);
+        lags.min_by_key(|&(_, passes)| passes)
     }
 }
 
@@ -46,7 +68,9 @@ impl Footprint {
             let body = &sweep.nest().body;
             let stores = || body.stores().map(|(store, _)| store);
             let stays = |store: &&Access| !turning.contains(&sweep.layout(store.array));
-            loaded += touched.new_bytes(sweep, body.inputs());
+            let before = touched.bytes();
+            touched.add_inputs(sweep);
+            loaded += touched.bytes() - before;
             passing += touched.new_bytes(sweep, stores().filter(stays));
             touched.add(sweep, stores());
             written.add(sweep, stores());
@@ -94,6 +118,18 @@ impl<'a> Elements<'a> {
             let view = self.view(layout, sweep.element_size(access.array));
             view.lattices.entry(lattice).or_default().insert(block);
         }
+    }
+
+    /// Adds those in which a sweep finds what was there before it.
+    fn add_inputs(&mut self, sweep: &Placement<'a>) {
+        let mut others = Vec::new();
+        for load in sweep.nest().body.inputs() {
+            match sweep.lag_behind_store(load) {
+                Some((along, lag)) => self.add(&sweep.shortened(along, lag), [load].into_iter()),
+                None => others.push(load),
+            }
+        }
+        self.add(sweep, others.into_iter());
     }
 
     /// Adds them, and gives the bytes of those that it did not have.

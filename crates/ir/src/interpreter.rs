@@ -121,6 +121,7 @@ fn run_cell(
         let mut index = placement.evaluate(subscript, |along| counters[along.0]);
         for (at, (border, range)) in borders.iter().zip(placement.ranges()).enumerate() {
             if subscript.coefficient(Variable::Counter(LoopId(at))) != 0 {
+                let range = range.rising();
                 index = border.source(index, range.first.into()..i128::from(range.last()) + 1);
             }
         }

@@ -129,14 +129,15 @@ pub struct Nest {
     pub body: Body,
 }
 
-/// `for (i = start; i < stop; i += step)`. The bounds use no counter.
+/// `for (i = start; i < stop; i += step)` or, with a negative step,
+/// `for (i = stop - 1; i >= start; i += step)`. The bounds use no counter.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loop {
-    /// The counter's first value.
+    /// The counter is never below this.
     pub start: Affine,
     /// The counter stays below this.
     pub stop: Affine,
-    /// Positive.
+    /// Not zero.
     pub step: i64,
 }
 

@@ -23,6 +23,20 @@ impl Range {
         Self { first, count, step }
     }
 
+    /// Those of a [`crate::Loop`] with these bounds.
+    pub(crate) fn of_loop(start: i64, stop: i64, step: i64) -> Self {
+        Self {
+            first: if step < 0 { stop - 1 } else { start },
+            step,
+            ..Self::up_to(start, stop, step.abs())
+        }
+    }
+
+    /// The same values from the lowest to the highest.
+    pub fn rising(self) -> Self {
+        if self.step < 0 { self.reversed() } else { self }
+    }
+
     /// Keeps a value that is beyond any array small enough for sums of bounds not to overflow.
     pub(crate) fn bound(value: i128) -> i64 {
         value.clamp(-1 << 61, 1 << 61) as i64
@@ -113,7 +127,7 @@ impl<'a> Placement<'a> {
         };
         for along in &nest.loops {
             let bound = |affine| Range::bound(placement.evaluate(affine, |_| 0));
-            let range = Range::up_to(bound(&along.start), bound(&along.stop), along.step);
+            let range = Range::of_loop(bound(&along.start), bound(&along.stop), along.step);
             placement.ranges.push(range);
         }
         if placement.cells() > 0 {
@@ -205,6 +219,13 @@ impl<'a> Placement<'a> {
     pub fn reversed(mut self, along: LoopId) -> Self {
         self.ranges[along.0] = self.ranges[along.0].reversed();
         self
+    }
+
+    /// The cells in the first `passes` of one loop.
+    pub(crate) fn shortened(&self, along: LoopId, passes: i64) -> Self {
+        let mut shortened = self.clone();
+        shortened.ranges[along.0].count = passes.min(self.ranges[along.0].count);
+        shortened
     }
 
     /// The same cells with a body that touches no further elements, such as

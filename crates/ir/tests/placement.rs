@@ -130,12 +130,20 @@ fn cells_are_called_independent_only_if_none_touches_what_another_writes() {
         let pairs = cells(nest)
             .into_iter()
             .flat_map(|a| cells(nest).into_iter().map(move |b| (a, b)));
-        let meet = pairs.filter(|(a, b)| a != b).any(|(a, b)| {
+        let meetings = Vec::from_iter(pairs.filter(|(a, b)| a != b).filter(|&(a, b)| {
             let written = bytes(&layouts, store, a);
             nest.body
                 .accesses()
                 .any(|access| bytes(&layouts, access, b).any(|byte| written.contains(&byte)))
-        });
+        }));
+        let meet = !meetings.is_empty();
+        if let Some(along) = placement.dependences().ok().and_then(|found| found.column) {
+            let across = 1 - along.0;
+            assert!(
+                meetings.iter().all(|(a, b)| a[across] == b[across]),
+                "{nest:?} {layouts:?}"
+            );
+        }
         let independent = placement
             .dependences()
             .is_ok_and(|found| found.ordered_by.is_none());
@@ -175,9 +183,15 @@ fn a_footprint_counts_each_byte_once() {
                 .len() as u64
         };
         let footprint = placement.footprint();
-        assert_eq!(
-            footprint.loaded,
-            distinct(nest.body.loads().collect()),
+        let all = distinct(nest.body.loads().collect());
+        let (mut written, mut old) = (BTreeSet::new(), BTreeSet::new());
+        for cell in cells(nest) {
+            let loaded = (nest.body.loads()).flat_map(|load| bytes(&layouts, load, cell));
+            old.extend(loaded.filter(|byte| !written.contains(byte)));
+            written.extend((nest.body.stores()).flat_map(|(own, _)| bytes(&layouts, own, cell)));
+        }
+        assert!(
+            (old.len() as u64..=all).contains(&footprint.loaded),
             "{nest:?} {layouts:?}"
         );
         assert_eq!(

@@ -35,13 +35,24 @@ struct Next(AtomicI64);
 impl Blocks {
     /// Blocks of at most `shape`, with at least `narrowest` passes of the innermost loop.
     pub fn new(counts: &[i64], shape: &[i64], narrowest: i64, threads: usize) -> Self {
+        Self::cut(counts, shape, narrowest, Self::wanted_by(threads), None).shared_by(threads)
+    }
+
+    /// The same for a sweep, none of whose columns is cut.
+    pub fn of(sweep: &Sweep, shape: &[i64], narrowest: i64, threads: usize) -> Self {
+        let (wanted, column) = (Self::wanted_by(threads), sweep.column_depth());
+        Self::cut(&sweep.counts(), shape, narrowest, wanted, column).shared_by(threads)
+    }
+
+    /// The blocks and the slabs that suit so many threads.
+    fn wanted_by(threads: usize) -> [i64; 2] {
         let wanted = if threads > 1 {
             threads as i64 * BLOCKS_PER_THREAD
         } else {
             1
         };
         // The outermost loop is cut evenly among the threads, whose runs are then slabs.
-        Self::cut(counts, shape, narrowest, [wanted, threads as i64]).shared_by(threads)
+        [wanted, threads as i64]
     }
 
     /// Blocks for so many passes of the loops of a sweep with reductions. They decide the order of its
@@ -53,18 +64,35 @@ impl Blocks {
             .iter()
             .fold(cell, |all, &count| all.saturating_mul(count));
         let wanted = (work / FIXED_INSTRUCTIONS).clamp(1, FIXED_BLOCKS);
-        Self::cut(counts, shape, NARROWEST_REDUCED_BLOCK, [wanted, 1]).shared_by(threads)
+        Self::cut(
+            counts,
+            shape,
+            NARROWEST_REDUCED_BLOCK,
+            [wanted, 1],
+            sweep.column_depth(),
+        )
+        .shared_by(threads)
     }
 
-    /// At least `wanted` blocks if it can be, with the outermost loop in a multiple of `slabs` parts.
-    fn cut(counts: &[i64], shape: &[i64], narrowest: i64, [wanted, slabs]: [i64; 2]) -> Self {
+    /// At least `wanted` blocks if it can be, with the outermost loop in a multiple of `slabs` parts. The
+    /// loop at the depth that stays `whole` is not cut.
+    fn cut(
+        counts: &[i64],
+        shape: &[i64],
+        narrowest: i64,
+        [wanted, slabs]: [i64; 2],
+        whole: Option<usize>,
+    ) -> Self {
         let parts = |count: i64, size: i64| (count + size - 1) / size.max(1);
         let mut axes: Vec<_> = counts
             .iter()
             .zip(shape)
             .map(|(&count, &size)| (count, parts(count, size)))
             .collect();
-        for at in 0..axes.len() {
+        if let Some(whole) = whole {
+            axes[whole].1 = 1;
+        }
+        for at in (0..axes.len()).filter(|&at| Some(at) != whole) {
             let others = axes.iter().map(|axis| axis.1).product::<i64>() / axes[at].1;
             let (count, cuts) = axes[at];
             let most = if at + 1 == axes.len() {

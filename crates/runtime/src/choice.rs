@@ -1,5 +1,6 @@
 //! What an executable keeps of the way chosen to take its steps: the code, and the time of a step.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -77,6 +78,12 @@ pub(crate) struct PatchCode {
     pub table: Buffer,
     /// The address of the flags that the core reads in it.
     pub flags: Option<u64>,
+}
+
+/// Ordered stages of a step that share a launch.
+pub(crate) struct ColumnLaunch {
+    pub parts: Range<usize>,
+    pub launch: Launch,
 }
 
 impl PassCode {

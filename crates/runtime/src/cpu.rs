@@ -6,7 +6,7 @@ use std::time::Instant;
 use kernroof_codegen::cpu::{Schedule, generate, generate_shell};
 use kernroof_codegen::{Generated, Shell, Sweep};
 use kernroof_ir::Reduce;
-use kernroof_schedule::{OnlineTuner, Variant, shares};
+use kernroof_schedule::{OnlineTuner, Variant, parallel_shares, shares};
 use kernroof_toolchain::{Error::Compilation, SharedLibrary, compile_c};
 
 use crate::arguments::Words;
@@ -228,20 +228,13 @@ pub(crate) fn blocks(sweep: &Sweep, shape: &[i64], narrowest: i64, threads: usiz
     if sweep.reduces() {
         Blocks::fixed(sweep, &sweep.counts(), shape, threads)
     } else {
-        Blocks::new(&sweep.counts(), shape, narrowest, threads)
+        Blocks::of(sweep, shape, narrowest, threads)
     }
 }
 
 /// The threads that a sweep has work for.
 pub(crate) fn threads_for(sweep: &Sweep, limit: Option<usize>) -> usize {
-    team(
-        if sweep.is_independent() {
-            shares(sweep)
-        } else {
-            1
-        },
-        limit,
-    )
+    team(parallel_shares(sweep), limit)
 }
 
 /// The threads for so many [`shares`] of independent work.

@@ -133,7 +133,7 @@ pub enum ArgumentError {
         found: String,
     },
     #[error(
-        "one cell writes an element of '{field}' that another cell uses, so the result depends on the order of cells, and a GPU has none; write to a second field, or run on the CPU"
+        "one cell writes an element of '{field}' that another cell uses, so the result depends on the order of cells, which a GPU keeps only along a single axis of a grid; write to a second field, or run on the CPU"
     )]
     OrderDependent { field: String },
     #[error(

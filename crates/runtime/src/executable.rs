@@ -8,7 +8,7 @@ use kernroof_schedule::Winners;
 use smallvec::SmallVec;
 
 use crate::backends::{Backends, Options};
-use crate::choice::Choice;
+use crate::choice::{Choice, ColumnLaunch};
 use crate::memo::Memo;
 use crate::plan::{Plan, PlannedStage};
 use crate::stage::StageCall;
@@ -33,6 +33,8 @@ pub struct Executable {
     bordered: Memo<Vec<Border>, Arc<Executable>>,
     /// By the plan's key, the rotation and the number of steps, rounded down.
     pub(crate) choices: Memo<(Key, Rotation, u64), Arc<Choice>>,
+    /// By the plan's key with the stages' kernels, and the rotation.
+    pub(crate) column_launches: Memo<(Key, Rotation), Arc<[ColumnLaunch]>>,
     pub(crate) winners: Winners,
     tunings: AtomicU64,
     pub(crate) cpu: cpu::Backend,
@@ -58,6 +60,7 @@ impl Executable {
             plans: Memo::new(MAX_PLANS),
             bordered: Memo::new(64),
             choices: Memo::new(MAX_PLANS),
+            column_launches: Memo::new(MAX_PLANS),
             winners: Winners::default(),
             tunings: AtomicU64::new(0),
             cpu: cpu::Backend::new(),

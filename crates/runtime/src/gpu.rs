@@ -292,6 +292,7 @@ impl Stage {
 
 /// The schedule to try next, if this one spills too much.
 pub(crate) fn fallback(sweep: &Sweep, schedule: Schedule, spilled_bytes: u32) -> Option<Schedule> {
-    let may_shrink = matches!(schedule, Schedule::Tiled(_)) && !sweep.reduces();
+    let may_shrink =
+        matches!(schedule, Schedule::Tiled(_) | Schedule::Columns(_)) && !sweep.reduces();
     (schedule.roomier()).filter(|_| spilled_bytes > HARMLESS_SPILL_BYTES && may_shrink)
 }

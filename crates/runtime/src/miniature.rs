@@ -33,11 +33,11 @@ impl Miniature {
             } else {
                 *PASSES.get(depth).unwrap_or(&2)
             };
-            let stop = start + range.count.min(most) * step;
+            let stop = start + (range.count.min(most) - 1) * step + 1;
             loops[along.0] = Loop {
                 start: start.into(),
                 stop: stop.into(),
-                step,
+                step: nest.loops[along.0].step,
             };
         }
         let nests = vec![Nest {

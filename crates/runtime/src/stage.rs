@@ -1,7 +1,7 @@
 //! One stage of one call, and the checks from which its sweep follows when code is needed.
 
 use kernroof_codegen::{Shell, Sweep};
-use kernroof_ir::{ArrayId, Border, Bordered, Dependences, Kernel, Nest, Placement};
+use kernroof_ir::{Border, Bordered, Dependences, Kernel, Nest, Placement};
 
 use crate::{ArgumentError, Arguments, Error, Target};
 
@@ -52,14 +52,10 @@ impl<'a> StageCall<'a> {
     ) -> Result<T, Error> {
         let (bordered, borders) = (self.bordered()?, self.borders);
         let placement = bordered.placement().map_err(ArgumentError::from)?;
-        let ordered_by = bordered
-            .ordered_by(&placement)
+        let dependences = bordered
+            .dependences(&placement)
             .map_err(ArgumentError::from)?;
-        self.check_target(ordered_by, target)?;
-        let dependences = Dependences {
-            ordered_by,
-            reordered: None,
-        };
+        self.check_target(&dependences, target)?;
         let sweep = &Sweep::new(&placement.with_nest(self.nest), &dependences);
         then(Shell { sweep, borders }, bordered.margins())
     }
@@ -95,7 +91,7 @@ impl<'a> StageCall<'a> {
         let (layouts, scalars) = (&self.arguments.layouts, &self.arguments.scalars);
         let placement = Placement::new(self.kernel, self.nest, layouts, scalars)?;
         let dependences = placement.dependences()?;
-        self.check_target(dependences.ordered_by, target)?;
+        self.check_target(&dependences, target)?;
         Ok((placement, dependences))
     }
 
@@ -124,13 +120,10 @@ impl<'a> StageCall<'a> {
         )?)
     }
 
-    fn check_target(
-        self,
-        ordered_by: Option<ArrayId>,
-        target: Target,
-    ) -> Result<(), ArgumentError> {
+    fn check_target(self, dependences: &Dependences, target: Target) -> Result<(), ArgumentError> {
         self.check_length(target)?;
-        let Some(array) = ordered_by.filter(|_| target == Target::Gpu) else {
+        let needs_one_thread = target == Target::Gpu && dependences.column.is_none();
+        let Some(array) = dependences.ordered_by.filter(|_| needs_one_thread) else {
             return Ok(());
         };
         let field = self.kernel.arrays[array.0].name.clone();

@@ -73,13 +73,8 @@ impl Executable {
                 (PlannedSweep::Cpu(planned), _) => (planned.schedules())
                     .map(|schedule| {
                         trial.run(|sweep, arguments| {
-                            let counts = sweep.counts();
-                            let blocks = Blocks::new(
-                                &counts,
-                                &counts,
-                                schedule.narrowest_block(),
-                                planned.threads(),
-                            );
+                            let (counts, narrowest) = (sweep.counts(), schedule.narrowest_block());
+                            let blocks = Blocks::of(sweep, &counts, narrowest, planned.threads());
                             // SAFETY: as above.
                             unsafe { self.cpu.compile(sweep, schedule)?.run(arguments, &blocks) };
                             Ok(())
@@ -193,7 +188,7 @@ impl<'a> MiniatureRun<'a> {
         self.run_stage(|call| call.with_sweep(target, |sweep| run(sweep, call.arguments)))
     }
 
-    fn run_stage(
+    pub fn run_stage(
         &mut self,
         run: impl FnOnce(StageCall) -> Result<(), Error>,
     ) -> Result<Verdict, Error> {

@@ -26,6 +26,11 @@ pub fn shares(sweep: &Sweep) -> usize {
     (Estimate::of_sweep(sweep, Stated::new(this_cpu(), 1)).in_cache() / SHARE) as usize
 }
 
+/// Those of its [`shares`] that can run at the same time.
+pub fn parallel_shares(sweep: &Sweep) -> usize {
+    shares(sweep).min(sweep.independent_parts() as usize)
+}
+
 /// A sweep on this computer's CPU.
 pub struct CpuSweep<'a> {
     /// It has cells.

@@ -15,17 +15,20 @@ use crate::choice::{Candidate, Space, choose};
 
 /// A smaller sweep takes no longer than its launch, on any schedule.
 const SMALL_BYTES: u64 = 2 << 20;
+/// The plain schedule waits for memory in each cell of a column.
+const FEW_LEVELS: i64 = 16;
 
 /// A sweep on a GPU.
 pub struct GpuSweep<'a> {
-    /// Its cells are independent.
+    /// Its cells or columns are independent.
     pub sweep: &'a Sweep<'a>,
 }
 
 impl GpuSweep<'_> {
     /// Whether it takes no longer than its launch.
     pub fn is_small(&self) -> bool {
-        self.sweep.bytes() < SMALL_BYTES
+        let levels = self.sweep.column_depth().map(|at| self.sweep.counts()[at]);
+        self.sweep.bytes() < SMALL_BYTES && levels.is_none_or(|levels| levels <= FEW_LEVELS)
     }
 
     /// The schedule for a sweep that is run often. It is compiled later, and shrinks if it spills.

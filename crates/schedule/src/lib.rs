@@ -20,7 +20,7 @@ mod tuning;
 mod winners;
 
 pub use choice::{Candidate, Space, choose};
-pub use cpu_sweep::{CpuSchedule, CpuSweep, Variant, shares};
+pub use cpu_sweep::{CpuSchedule, CpuSweep, Variant, parallel_shares, shares};
 pub use gpu_sweep::GpuSweep;
 pub use host::this_cpu;
 pub use measure::{Bench, Compiled, tune};

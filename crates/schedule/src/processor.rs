@@ -6,7 +6,7 @@ use kernroof_model::cpu::{Estimate, Hierarchy, Stated};
 use kernroof_model::gpu::Device;
 use kernroof_units::Seconds;
 
-use crate::cpu_sweep::shares;
+use crate::cpu_sweep::parallel_shares;
 use crate::gpu_sweep::GpuSweep;
 use crate::host;
 
@@ -40,12 +40,8 @@ impl Processor {
         match self {
             _ if cells == 0 => Seconds(0.0),
             Self::Cpu(cpu) => {
-                let threads = if sweep.is_independent() {
-                    shares(sweep)
-                } else {
-                    1
-                };
-                Estimate::of_sweep(sweep, *cpu).plain(threads.clamp(1, cpu.threads))
+                let threads = parallel_shares(sweep).clamp(1, cpu.threads);
+                Estimate::of_sweep(sweep, *cpu).plain(threads)
             }
             // No model knows its traffic. This only paces the first steps, until they have been timed.
             Self::Gpu(_) if sweep.body().is_indirect() => LAUNCH + Seconds(1e-11 * cells as f64),

@@ -157,8 +157,10 @@ def _ranges(field: Any, settings: Settings) -> Iterator[slice]:
         return
     for size, axis in zip(sizes, _space.slice_axes(settings.iteration_slice), strict=False):
         if isinstance(axis, slice):
-            stop = size if axis.stop is None else _from_start(axis.stop, size)
-            yield slice(_from_start(axis.start or sp.S.Zero, size), stop, axis.step)
+            first, beyond = (sp.S.Zero, size) if axis.step > 0 else (size - 1, sp.S.NegativeOne)
+            start = first if axis.start is None else _from_start(axis.start, size)
+            stop = beyond if axis.stop is None else _from_start(axis.stop, size)
+            yield slice(start, stop, axis.step)
         else:
             yield slice(_from_start(axis, size), _from_start(axis, size) + 1, 1)
 

@@ -58,15 +58,15 @@ def ghost_layer_pairs(ghost_layers: Any, rank: int) -> list[list[int]]:
 
 def slice_axes(iteration_slice: Any) -> list[slice | sp.Expr]:
     """For each axis an index, or a slice whose bounds are expressions or None and whose step is
-    a positive integer."""
+    an integer other than zero."""
     axes = iteration_slice if isinstance(iteration_slice, tuple | list) else [iteration_slice]
     return [_range(axis) if isinstance(axis, slice) else _bound(axis) for axis in axes]
 
 
 def _range(axis: slice) -> slice:
     step = 1 if axis.step is None else axis.step
-    if not hasattr(step, "__index__") or step < 1:
-        raise KernelConstraintsError(f"a step of iteration_slice is a positive integer, got {step}")
+    if not hasattr(step, "__index__") or step == 0:
+        raise KernelConstraintsError(f"a step of iteration_slice is a nonzero integer, got {step}")
     start, stop = (None if bound is None else _bound(bound) for bound in (axis.start, axis.stop))
     return slice(start, stop, operator.index(step))
 

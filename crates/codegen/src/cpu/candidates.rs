@@ -9,6 +9,7 @@ use super::components::Component;
 use super::packing::Packing;
 use super::schedule::{Cpu, LINE_BYTES, Schedule, Stores, Vectors};
 use super::strands::Strand;
+use crate::carried::Carried;
 use crate::sweep::Sweep;
 
 /// A pointer for each of more rows than this no longer fits the registers.
@@ -57,9 +58,15 @@ impl Vectors {
 
     /// Those that go straight to the arrays, if the sweep has vectors at all.
     fn direct(sweep: &Sweep, cpu: Cpu) -> Option<Self> {
+        Self::along_rows(sweep, cpu).filter(|_| sweep.vectorisable)
+    }
+
+    /// The same, also if cells are ordered along one loop.
+    fn along_rows(sweep: &Sweep, cpu: Cpu) -> Option<Self> {
         let simplest = Self::simplest(sweep, cpu);
         let width = sweep.counts().last().copied().unwrap_or(0);
-        (sweep.vectorisable && width >= simplest.lanes).then(|| Self {
+        let has_vectors = sweep.vectorisable || sweep.column.is_some();
+        (has_vectors && width >= simplest.lanes).then(|| Self {
             windows: cpu.vector_bytes as i64 == LINE_BYTES && !sweep.is_in_place(),
             by_pairs: sweep.has_only_pairs(simplest.lanes),
             ..simplest
@@ -132,7 +139,7 @@ impl Schedule {
     /// number of threads and on the addresses which of them wins. The first has ordinary stores.
     pub fn candidates(sweep: &Sweep, cpu: Cpu, threads: usize) -> Vec<Self> {
         let Some(direct) = Vectors::direct(sweep, cpu) else {
-            return vec![Self::Plain];
+            return Self::for_columns(sweep, cpu, threads).unwrap_or_else(|| vec![Self::Plain]);
         };
         if !is_large(sweep, cpu, threads) {
             let packed = direct.packed(sweep, cpu, &direct.strands(sweep));
@@ -184,6 +191,29 @@ impl Schedule {
         found.into_iter().map(Self::Vectors).collect()
     }
 
+    /// Those of a sweep that is ordered along one loop. Unless that is the innermost, the cells of a row are
+    /// independent, and find those of the level before in a cache.
+    fn for_columns(sweep: &Sweep, cpu: Cpu, threads: usize) -> Option<Vec<Self>> {
+        let column = sweep
+            .column
+            .filter(|own| own.loads_first && !sweep.reduces())?;
+        if sweep.order.last() != Some(&column.along)
+            && let Some(direct) = Vectors::along_rows(sweep, cpu)
+        {
+            let may_prefetch = is_large(sweep, cpu, threads) && sweep.has_few_streams();
+            let ways = [true, false].into_iter().skip(usize::from(!may_prefetch));
+            let rows = |prefetch| Self::Vectors(Vectors { prefetch, ..direct });
+            return Some(ways.map(rows).collect());
+        }
+        let simplest = Vectors::simplest(sweep, cpu);
+        Carried::of(sweep)?.lane_loop(simplest.lanes)?;
+        let is_light = sweep.body().len() < HEAVY_STORE && (cpu.vector_bytes as i64) < LINE_BYTES;
+        Some(vec![Self::Columns(Vectors {
+            group: simplest.lanes * if is_light { 2 } else { 1 },
+            ..simplest
+        })])
+    }
+
     /// The schedule for the blocks of fused steps, whose data is in a cache. They have so many `planes`, or all
     /// if that is zero.
     pub fn within_caches(sweep: &Sweep, cpu: Cpu, planes: i64) -> Self {
@@ -203,7 +233,13 @@ impl Schedule {
 
     /// The cells that are computed at a time.
     pub fn lanes(sweep: &Sweep, cpu: Cpu) -> i64 {
-        Vectors::direct(sweep, cpu).map_or(1, |vectors| vectors.lanes)
+        let has_vectors =
+            Vectors::direct(sweep, cpu).is_some() || Self::for_columns(sweep, cpu, 1).is_some();
+        if has_vectors {
+            Vectors::simplest(sweep, cpu).lanes
+        } else {
+            1
+        }
     }
 
     /// The shapes of block that could be fastest: for the core's own cache, and for a share of the
@@ -212,6 +248,9 @@ impl Schedule {
         if sweep.reduces() {
             // Blocks decide the order of terms, so they are the same on every call and processor.
             return vec![block_shape(sweep, 1 << 20, 1)];
+        }
+        if let Some(depth) = sweep.column_depth() {
+            return vec![column_block_shape(sweep, depth, cpu.core_cache_bytes)];
         }
         let (mut own, mut planes) = (cpu.core_cache_bytes, 1);
         if let Self::Vectors(vectors) = self {
@@ -266,6 +305,17 @@ fn block_shape(sweep: &Sweep, cache_bytes: u64, planes: i64) -> Vec<i64> {
         };
         shape[at] = shape[at].min(cells.max(fewest));
         cells /= shape[at].max(1);
+    }
+    shape
+}
+
+/// Whole columns, which lie at this `depth`, and so few that two levels of them stay in a cache.
+fn column_block_shape(sweep: &Sweep, depth: usize, cache_bytes: u64) -> Vec<i64> {
+    let mut shape = sweep.counts();
+    let mut cells = (cache_bytes as i64 / 4 / sweep.bytes_per_cell().max(1)).max(2048);
+    for passes in shape[depth + 1..].iter_mut().rev() {
+        *passes = (*passes).min(cells.max(1));
+        cells /= (*passes).max(1);
     }
     shape
 }

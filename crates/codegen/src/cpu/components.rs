@@ -123,11 +123,14 @@ impl<'a> Pieces<'a> {
         }
         for ty in types {
             if let Some(pieces) = Pieces::new(lanes, ty) {
-                lanes
-                    .vector_type(ty)
-                    .define_pieces(writer, pieces.in_vector());
+                pieces.define(writer);
             }
         }
+    }
+
+    /// Declares what this type needs.
+    pub fn define(self, writer: &mut Writer) {
+        (self.lanes.vector_type(self.ty)).define_pieces(writer, self.in_vector());
     }
 
     /// The elements in a piece.

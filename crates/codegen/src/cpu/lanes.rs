@@ -113,7 +113,7 @@ impl<'a> Lanes<'a> {
                  #endif"
             );
         }
-        if self.vectors.windows || !sweep.is_dense() {
+        if self.vectors.windows || !sweep.is_dense() || sweep.column.is_some() {
             writer.lines(SHUFFLE);
         }
         self.vector_type(self.mask).define_once(writer);

@@ -8,6 +8,7 @@
 mod axis_pass;
 mod cached;
 mod candidates;
+mod columns;
 mod components;
 mod diamonds;
 pub(crate) mod function;
@@ -37,6 +38,7 @@ pub use terms::{NARROWEST_REDUCED_BLOCK, WITHOUT_FOLDS};
 use self::components::Pieces;
 use self::lanes::Lanes;
 use self::schedule::Stores;
+use crate::carried::Carried;
 use crate::expression::{Dialect, Generated, Printer};
 use crate::plain::PlainCell;
 use crate::shell::{Mapped, Shell};
@@ -46,8 +48,10 @@ use crate::writer::Writer;
 /// Generates `sweep` by a schedule that [`Schedule::candidates`] gave for it.
 pub fn generate(sweep: &Sweep, schedule: Schedule) -> Generated {
     let printer = Printer::new(Dialect::C, sweep);
-    let Schedule::Vectors(vectors) = schedule else {
-        return plain(printer, None);
+    let vectors = match schedule {
+        Schedule::Plain => return plain(printer, None),
+        Schedule::Columns(vectors) => return by_columns(printer, vectors),
+        Schedule::Vectors(vectors) => vectors,
     };
     let (mut text, lanes) = (start(printer, schedule), Lanes::new(printer, vectors));
     let writer = &mut text;
@@ -88,6 +92,27 @@ fn start(printer: Printer, schedule: Schedule) -> Writer {
     function::declarations(&mut writer, printer);
     terms::prelude(&mut writer, printer);
     writer
+}
+
+fn by_columns(printer: Printer, vectors: Vectors) -> Generated {
+    // A smaller copy of a sweep may have lost its dependences, or its columns.
+    let carried = Carried::of(printer.sweep);
+    let Some((across, carried)) =
+        carried.and_then(|own| Some((own.lane_loop(vectors.lanes)?, own)))
+    else {
+        return plain(printer, None);
+    };
+    let (mut text, lanes) = (
+        start(printer, Schedule::Columns(vectors)),
+        Lanes::new(printer, vectors),
+    );
+    let writer = &mut text;
+    lanes.prelude(writer);
+    columns::prelude(writer, lanes, &carried);
+    let layout_words = function::open(writer, printer, &[]);
+    lanes.broadcasts(writer);
+    columns::loops(writer, lanes, &carried, across);
+    printer.finish(text, layout_words)
 }
 
 fn plain(printer: Printer, shell: Option<Shell>) -> Generated {

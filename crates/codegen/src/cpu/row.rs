@@ -349,8 +349,9 @@ impl<'a> Row<'a> {
         }
         let few = self.strand.has_few_streams(sweep);
         let mut streams = self.strand.leading_loads(sweep);
-        streams.retain(|load| few && !packing.has(sweep, load));
-        if self.vectors.stores == Stores::Cached && !(few && sweep.is_in_place()) {
+        streams.retain(|load| few && !packing.has(sweep, load) && !sweep.is_carried(load));
+        let loads_its_results = sweep.is_in_place() && sweep.is_independent();
+        if self.vectors.stores == Stores::Cached && !(few && loads_its_results) {
             streams.extend(self.strand.leading_stores(sweep));
         }
         let mut ahead = packing.ahead("x");

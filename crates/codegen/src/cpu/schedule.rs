@@ -23,6 +23,8 @@ pub enum Schedule {
     Plain,
     /// A vector of cells at a time along the innermost loop.
     Vectors(Vectors),
+    /// A vector of columns at a time, for a sweep that is ordered along the innermost loop.
+    Columns(Vectors),
 }
 
 /// The parameters of [`Schedule::Vectors`].
@@ -30,7 +32,8 @@ pub enum Schedule {
 pub struct Vectors {
     /// The cells in a vector.
     pub(super) lanes: i64,
-    /// The cells in one pass of the innermost loop: a vector, or a line's worth if streaming.
+    /// The cells in one pass of the innermost loop: a vector, or a line's worth if streaming. Or
+    /// the columns that are computed together.
     pub(super) group: i64,
     pub(super) stores: Stores,
     pub(super) prefetch: bool,
@@ -66,7 +69,7 @@ impl Schedule {
     /// The same with all outputs in one loop, as a model of the core reads it.
     pub fn in_one_loop(self) -> Self {
         match self {
-            Self::Plain => self,
+            Self::Plain | Self::Columns(_) => self,
             Self::Vectors(vectors) => Self::Vectors(Vectors {
                 parts_outputs: false,
                 ..vectors
@@ -87,7 +90,7 @@ impl Schedule {
     /// The fewest passes that a block may have in the innermost loop.
     pub fn narrowest_block(self) -> i64 {
         match self {
-            Self::Plain => 1,
+            Self::Plain | Self::Columns(_) => 1,
             Self::Vectors(vectors) => vectors.group,
         }
     }
@@ -95,8 +98,10 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Vectors(vectors @ Vectors { lanes, stores, .. }) = self else {
-            return write!(f, "one cell at a time");
+        let vectors @ Vectors { lanes, stores, .. } = match self {
+            Self::Plain => return write!(f, "one cell at a time"),
+            Self::Columns(Vectors { group, .. }) => return write!(f, "{group} columns at a time"),
+            Self::Vectors(vectors) => vectors,
         };
         write!(f, "vectors of {lanes} cells")?;
         if vectors.packed_bytes > 0 {

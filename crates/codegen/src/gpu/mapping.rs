@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use kernroof_ir::{Access, Op, ValueId};
 
 use super::bricks::{Blocks, Brick, BrickCost, Plan};
+use super::columns::{self, Columns};
 use super::geometry::Geometry;
 use super::launch::Grid;
 use super::plain;
@@ -26,6 +27,18 @@ pub struct Transfer {
     pub bytes: u64,
     /// Whether it writes.
     pub is_store: bool,
+}
+
+impl Transfer {
+    /// That of one element.
+    fn of(sweep: &Sweep, access: &Access, is_store: bool) -> Self {
+        Self {
+            address: sweep.start(access),
+            strides: three(&sweep.strides(access), 0),
+            bytes: sweep.size(access) as u64,
+            is_store,
+        }
+    }
 }
 
 /// A sweep as a schedule spreads it over threads.
@@ -57,18 +70,26 @@ impl Mapping {
             Schedule::Plain => Self::plain(sweep),
             Schedule::Bricks(brick) => Self::bricks(sweep, brick),
             Schedule::Tiled(tile) => Self::tiled(sweep, tile),
+            Schedule::Columns(columns) => Self::columns(sweep, columns),
         }
+    }
+
+    /// Its warps move rows of elements as those of the plain schedule do, but each only once.
+    fn columns(sweep: &Sweep, schedule: Columns) -> Self {
+        let mut mapping = Self::plain(sweep);
+        if let Some(plan) = columns::Plan::new(sweep, schedule) {
+            let transfer = |(access, is_store)| Transfer::of(sweep, access, is_store);
+            mapping.transfers = plan.transfers().into_iter().map(transfer).collect();
+        }
+        mapping
     }
 
     fn plain(sweep: &Sweep) -> Self {
         let body = sweep.body();
         let transfer = |op: &Op| {
-            op.access().map(|access| Transfer {
-                address: sweep.start(access),
-                strides: three(&sweep.strides(access), 0),
-                bytes: sweep.size(access) as u64,
-                is_store: matches!(op, Op::Store(..)),
-            })
+            let is_store = matches!(op, Op::Store(..));
+            op.access()
+                .map(|access| Transfer::of(sweep, access, is_store))
         };
         let element = |access: &Access, _| {
             let start = sweep.start(access) as i64;

@@ -2,6 +2,7 @@
 
 mod axis_pass;
 mod bricks;
+mod columns;
 pub mod fused;
 mod geometry;
 mod interleave;
@@ -18,6 +19,7 @@ mod tiled;
 
 pub use axis_pass::axis_passes;
 pub use bricks::{Brick, BrickCost};
+pub use columns::{ColumnPass, Columns};
 pub use launch::Grid;
 pub use mapping::{Mapping, Transfer};
 pub use plain::generate_shell;
@@ -29,7 +31,7 @@ use crate::shell::Mapped;
 use crate::sweep::Sweep;
 use crate::writer::{Writer, emit};
 
-/// Generates `sweep`, whose cells must be independent, by a schedule that suits it.
+/// Generates `sweep`, whose cells or columns must be independent, by a schedule that suits it.
 pub fn generate(sweep: &Sweep, schedule: Schedule) -> (Generated, Grid) {
     let printer = Printer::new(Dialect::Cuda, sweep);
     let mut writer = printer.start(schedule);
@@ -38,6 +40,15 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> (Generated, Grid) {
             let launch = plain::open(&mut writer, printer, &[]);
             plain::cell(&mut writer, printer, &Mapped::none());
             launch
+        }
+        Schedule::Columns(columns) => {
+            // A smaller copy of a sweep may have lost its dependences.
+            let Some(plan) = columns::Plan::new(sweep, columns) else {
+                return generate(sweep, Schedule::Plain);
+            };
+            let grid = plan.grid();
+            columns::generate(&mut writer, printer, &[plan], &[]);
+            (Vec::new(), grid)
         }
         Schedule::Tiled(tile) => {
             tiled::open(&mut writer, printer, tile);

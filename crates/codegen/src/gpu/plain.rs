@@ -2,6 +2,7 @@
 //!
 //! The three innermost loops lie along the grid's axes. Cells are numbered along one axis instead if
 //! threads work together on a reduction, or if they lie in several blocks, as those near a border do.
+//! So are the columns of an ordered sweep, each of which has one thread.
 
 use kernroof_ir::LoopId;
 
@@ -26,7 +27,7 @@ const UNALIGNED: &str = "\
         memcpy(to, &value, sizeof value);
     }";
 
-/// Generates the cells of `blocks`, which must be independent. No block is empty.
+/// Generates the cells of `blocks`, whose cells or whole columns must be independent. No block is empty.
 pub fn generate_shell(shell: Shell, blocks: &[Block]) -> (Generated, Grid) {
     let printer = Printer::new(Dialect::Cuda, shell.sweep);
     let mut writer = printer.start("the cells near a border");
@@ -41,7 +42,7 @@ pub fn generate_shell(shell: Shell, blocks: &[Block]) -> (Generated, Grid) {
 /// of `later` after them.
 pub(crate) fn open(writer: &mut Writer, printer: Printer, later: &[&str]) -> (Vec<i64>, Grid) {
     let (sweep, counts) = (printer.sweep, printer.sweep.counts());
-    if sweep.reduces() {
+    if sweep.reduces() || sweep.column.is_some() {
         let all = counts.iter().map(|&count| 0..count).collect();
         return open_numbered(writer, printer, &[all], later);
     }
@@ -83,13 +84,19 @@ fn open_numbered(
     later: &[&str],
 ) -> (Vec<i64>, Grid) {
     let (order, mut words, mut cells) = (&printer.sweep.order, Vec::new(), 0);
+    let column = printer.sweep.column.map(|column| column.along);
+    let numbered = Vec::from_iter(order.iter().filter(|&&along| Some(along) != column));
     for (block, ranges) in blocks.iter().enumerate() {
         words.push((format!("before{block}"), cells));
-        for (LoopId(at), range) in order.iter().zip(ranges) {
+        let mut own = 1;
+        for (LoopId(at), range) in
+            (order.iter().zip(ranges)).filter(|(at, _)| numbered.contains(at))
+        {
+            own *= range.end - range.start;
             words.push((format!("begin{block}_{at}"), range.start));
             words.push((format!("length{block}_{at}"), range.end - range.start));
         }
-        cells += (ranges.iter().map(|range| range.end - range.start)).product::<i64>();
+        cells += own;
     }
     words.push(("cells".to_owned(), cells));
     let layout_words = open_generic(writer, printer, words, later);
@@ -111,7 +118,7 @@ fn open_numbered(
          if (thread < cells) {{
              {number} rest = thread - ({before});"
     );
-    for (depth, &LoopId(at)) in order.iter().enumerate().rev() {
+    for (depth, &&LoopId(at)) in numbered.iter().enumerate().rev() {
         let [begin, length] = ["begin", "length"].map(|name| of_own_block(name, &format!("_{at}")));
         if depth == 0 {
             emit!(writer, "const long long n{at} = ({begin}) + rest;");
@@ -124,6 +131,13 @@ fn open_numbered(
             );
         }
         writer.line(&indexing::counter(LoopId(at), &format!("n{at}")));
+    }
+    if let Some(along @ LoopId(at)) = column {
+        emit!(
+            writer,
+            "for (long long n{at} = 0; n{at} < count{at}; ++n{at}) {{"
+        );
+        writer.line(&indexing::counter(along, &format!("n{at}")));
     }
     let blocks = (cells as u64).div_ceil(THREADS.into());
     (layout_words, Grid::linear(blocks as i64, THREADS.into()))

@@ -10,6 +10,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::bricks::{self, Brick};
+use super::columns::{self, Columns};
 use super::strands::with_strands;
 use crate::sweep::{Sweep, three};
 
@@ -52,12 +53,14 @@ const SHAPES: [[i64; 2]; 8] = [
 /// How cells are given to threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Schedule {
-    /// A cell for each thread, with strides as arguments: one compilation serves every shape.
+    /// A cell or a column for each thread, with strides as arguments: one compilation serves every shape.
     Plain,
     /// A tile of cells for each thread, compiled for one layout.
     Tiled(Tile),
     /// A brick of cells for each block, in shared memory, compiled for one layout.
     Bricks(Brick),
+    /// A column of an ordered sweep for each thread, compiled for one layout.
+    Columns(Columns),
 }
 
 /// The parameters of [`Schedule::Tiled`]. Sizes beyond the sweep's are cut down to it.
@@ -97,6 +100,9 @@ pub struct Tile {
 impl Schedule {
     /// The fastest schedule for `sweep`, if it is worth compiling for its layout.
     pub fn specialised(sweep: &Sweep) -> Self {
+        if let Some(columns) = columns::Plan::usual(sweep) {
+            return Self::Columns(columns);
+        }
         let tileable = sweep.vectorisable && sweep.order.len() <= 3 && sweep.is_aligned();
         if !tileable || sweep.placement.cells() == 0 {
             return Self::Plain;
@@ -113,6 +119,10 @@ impl Schedule {
         with_strands(sweep, |strands| match usual {
             Self::Plain => Vec::new(),
             Self::Tiled(usual) => Self::tiles_like(usual, &strands[0]),
+            Self::Columns(usual) => {
+                let others = columns::Plan::alternatives(sweep, usual);
+                others.into_iter().map(Self::Columns).collect()
+            }
             Self::Bricks(_) => {
                 let best = bricks::candidates(strands).into_iter().take(SHAPES.len());
                 best.map(Self::Bricks).collect()
@@ -150,8 +160,13 @@ impl Schedule {
 
     /// What each block needs of shared memory.
     pub fn shared_bytes(self, sweep: &Sweep) -> i64 {
-        let Self::Bricks(brick) = self else { return 0 };
-        with_strands(sweep, |strands| bricks::shared_bytes(strands, brick))
+        match self {
+            Self::Bricks(brick) => with_strands(sweep, |own| bricks::shared_bytes(own, brick)),
+            Self::Columns(own) => {
+                columns::Plan::new(sweep, own).map_or(0, |plan| plan.shared_bytes())
+            }
+            _ => 0,
+        }
     }
 
     /// The schedule to take if a tile runs out of registers, or a brick out of shared memory.
@@ -160,6 +175,7 @@ impl Schedule {
             Self::Plain => None,
             Self::Tiled(tile) => tile.roomier().map(Self::Tiled),
             Self::Bricks(brick) => brick.smaller().map(Self::Bricks),
+            Self::Columns(columns) => columns.smaller().map(Self::Columns),
         }
     }
 }
@@ -375,6 +391,10 @@ impl fmt::Display for Schedule {
         let shape = |[planes, rows, lanes]: [i64; 3]| format!("{planes}×{rows}×{lanes}");
         match *self {
             Self::Plain => write!(f, "one cell per thread, for any shape"),
+            Self::Columns(Columns { columns, batch, .. }) => write!(
+                f,
+                "a column per thread, in batches of {batch}, {columns} columns per block"
+            ),
             Self::Tiled(tile) => {
                 let shape = shape([tile.planes, tile.rows, tile.lanes]);
                 write!(

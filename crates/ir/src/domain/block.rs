@@ -96,20 +96,24 @@ impl BlockStencil {
     }
 
     fn slice(&mut self, axis: usize, whole: &Space) -> Slice {
-        let [start, stop] = bound_names(axis).map(|name| {
-            let symbol = self.symbol(name);
-            Some(self.node(symbol))
-        });
-        if let Space::Slices(slices) = whole
+        let step = if let Space::Slices(slices) = whole
             && let Slice::Range { step, .. } = slices[axis]
         {
-            return Slice::Range { start, stop, step };
-        }
-        Slice::Range {
-            start,
-            stop,
-            step: 1,
-        }
+            step
+        } else {
+            1
+        };
+        let [low, high] = bound_names(axis).map(|name| {
+            let symbol = self.symbol(name);
+            self.node(symbol)
+        });
+        let bounds = if step < 0 {
+            [high, low].map(|bound| self.apply(Function::Add, bound, Node::Integer(-1)))
+        } else {
+            [low, high]
+        };
+        let [start, stop] = bounds.map(Some);
+        Slice::Range { start, stop, step }
     }
 
     fn constant(&mut self, name: String, value: i64) -> Node {

@@ -56,6 +56,10 @@ pub enum DomainError {
     )]
     Ordered(String),
     #[error(
+        "it updates '{field}' in place, and its result depends on the order of cells along axis {axis}, which is split among ranks. Create the data handling with a process_grid that has 1 for that axis."
+    )]
+    SplitColumns { field: String, axis: usize },
+    #[error(
         "it accesses '{field}' outside the array, along axis {axis}. Give it more ghost layers, or visit fewer cells."
     )]
     Outside { field: String, axis: usize },

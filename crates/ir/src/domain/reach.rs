@@ -179,7 +179,8 @@ impl GridKernel {
         let mut cells = vec![Range::up_to(0, 0, 1); loops.len()];
         for (along, &axis) in loops.iter().zip(self.stencil.loop_axes()) {
             let (start, stop) = (bound(&along.start)?, bound(&along.stop)?);
-            cells[axis] = Range::up_to(start - self.ghost, stop - self.ghost, along.step);
+            cells[axis] =
+                Range::of_loop(start - self.ghost, stop - self.ghost, along.step).rising();
         }
         Ok(Reach {
             known: self,

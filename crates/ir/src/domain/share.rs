@@ -10,7 +10,7 @@ use crate::{
     LoopId, Nest, Op, Range, Type, ValueId, Variable,
 };
 
-/// The cells that a sweep visits along each axis.
+/// The cells that a sweep visits along each axis, from the lowest on.
 pub type Cells = Vec<Range>;
 
 /// A rank's part of one sweep. It computes the core while the halos travel, and then the rim.
@@ -103,13 +103,17 @@ impl Reach<'_> {
         if deepest > domain.halo.max(self.known.ghost) {
             return Err(DomainError::ShallowHalo(deepest));
         }
-        self.check_on_whole_arrays(borders)?;
+        self.check_on_whole_arrays(domain, borders)?;
         let mut fields = Vec::from_iter(crossing().map(|contact| contact.field));
         fields.dedup();
         Ok(Exchange { fields, depths })
     }
 
-    fn check_on_whole_arrays(&self, borders: &[Border]) -> Result<(), DomainError> {
+    fn check_on_whole_arrays(
+        &self,
+        domain: &Domain,
+        borders: &[Border],
+    ) -> Result<(), DomainError> {
         let (kernel, nest, layouts) = (
             &self.known.kernel,
             self.contacts_as_nest(),
@@ -120,12 +124,17 @@ impl Reach<'_> {
             field: outside.array,
             axis: outside.axis,
         })?;
-        match bordered
-            .ordered_by(&placement)
-            .expect("whole arrays are dense, and lie apart")
-        {
-            Some(field) => Err(DomainError::Ordered(self.known.name(field))),
-            None => Ok(()),
+        let dependences = bordered.dependences(&placement);
+        let dependences = dependences.expect("whole arrays are dense, and lie apart");
+        let Some(field) = dependences.ordered_by.map(|field| self.known.name(field)) else {
+            return Ok(());
+        };
+        match dependences.column {
+            None => Err(DomainError::Ordered(field)),
+            Some(LoopId(axis)) if domain.axes[axis].is_split() => {
+                Err(DomainError::SplitColumns { field, axis })
+            }
+            Some(_) => Ok(()),
         }
     }
 

@@ -63,7 +63,13 @@ impl Program {
                         );
                     }
                     (Op::Load(access), Some(centred)) if !stored.contains(access) => {
-                        if let Some(index) = missing(&elements(&placement, centred)) {
+                        // A recurrence finds its own results, after its first passes.
+                        let lag = placement
+                            .lag_behind_store(centred)
+                            .filter(|_| access == centred);
+                        let first = lag.map(|(along, passes)| placement.shortened(along, passes));
+                        let cells = first.as_ref().unwrap_or(&placement);
+                        if let Some(index) = missing(&elements(cells, centred)) {
                             let field = name(array);
                             return Err(TemporaryError::Unwritten { field, index });
                         }

@@ -246,13 +246,13 @@ pub enum Space {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Slice {
-    /// Every `step`-th cell from `start` up to `stop`.
+    /// Every `step`-th cell from `start` on, which ends before `stop`.
     Range {
-        /// By default, zero.
+        /// By default, the end of the axis from which the steps lead away.
         start: Option<NodeId>,
-        /// By default, the length of the axis.
+        /// By default, just beyond the other end.
         stop: Option<NodeId>,
-        /// Positive.
+        /// Negative for a sweep that runs backwards.
         step: i64,
     },
     /// One layer.

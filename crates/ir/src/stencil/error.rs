@@ -215,6 +215,6 @@ pub enum StencilError {
     SpaceDimensions { found: usize, dimensions: usize },
     #[error("ghost_layers must be between 0 and 2**40, but got {0}")]
     GhostLayers(i64),
-    #[error("the step of iteration_slice must be between 1 and 2**40, but got {0}")]
+    #[error("the step of iteration_slice must be between 1 and 2**40 in size, but got {0}")]
     Step(i64),
 }

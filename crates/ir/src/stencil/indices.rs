@@ -201,8 +201,16 @@ fn slice(
                 step: 1,
             })
         }
-        Slice::Range { step, .. } if !(1..=MAX_INDEX).contains(&step) => {
+        Slice::Range { step, .. } if !(1..=MAX_INDEX).contains(&step.saturating_abs()) => {
             Err(StencilError::Step(step))
+        }
+        Slice::Range { start, stop, step } if step < 0 => {
+            let above = |node| bound(node).map(|at: Affine| at.with_constant(at.constant() + 1));
+            Ok(Loop {
+                start: stop.map_or(Ok(0.into()), above)?,
+                stop: start.map_or(Ok(extent.clone()), above)?,
+                step,
+            })
         }
         Slice::Range { start, stop, step } => Ok(Loop {
             start: start.map_or(Ok(0.into()), bound)?,

@@ -134,7 +134,7 @@ fn writer(nest: &Nest, written: &Access, read: &Access) -> Option<Writer> {
             Some(distance) if length.is_some_and(|cells| (distance / slope).abs() >= cells) => {
                 return None;
             }
-            Some(distance) => Some(distance / slope),
+            Some(distance) => Some(distance / slope * along.step.signum()),
             None => (length == Some(1)).then_some(0),
         };
     }

@@ -56,8 +56,9 @@ pub(super) fn traffic(
     prefetches: bool,
 ) -> [Bytes; 2] {
     let (counts, body) = (sweep.counts(), sweep.body());
+    let is_carried = |op: &Op| matches!(op, Op::Load(load) if sweep.is_carried(load));
     let walks = Vec::from_iter(
-        body.iter()
+        (body.iter().filter(|(_, own)| !is_carried(&own.op)))
             .filter_map(|(_, instruction)| Walk::of(sweep, &instruction.op, &counts)),
     );
     let rounds =

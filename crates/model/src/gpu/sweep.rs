@@ -117,7 +117,7 @@ impl Prediction {
     }
 }
 
-/// Predicts a sweep that has cells, all independent.
+/// Predicts a sweep that has cells, which are independent or in independent columns.
 pub fn predict(sweep: &Sweep, launch: Launch, device: &Device) -> Prediction {
     let data = Bytes(sweep.placement().footprint().resident as f64);
     let predict = |strand: &Sweep| predict_strand(strand, data, launch, device);

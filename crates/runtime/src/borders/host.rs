@@ -23,6 +23,8 @@ pub(crate) struct HostShell {
     /// Those that run after all inner cells.
     blocks: Vec<Block>,
     pub threads: usize,
+    /// The depth of the loop that threads must not share.
+    column: Option<usize>,
     ends: Option<RowEnds>,
     /// With reductions, in place of `blocks`: the first passes of each, and its fixed parts.
     reduced: Vec<(Vec<i64>, Blocks)>,
@@ -67,6 +69,7 @@ impl HostShell {
             code: backends.cpu.compile_shell(shell)?,
             blocks,
             threads,
+            column: sweep.column_depth(),
             ends: has_ends.then_some(RowEnds { inner: cells, row }),
         })
     }
@@ -82,7 +85,7 @@ impl HostShell {
         call: StageCall,
     ) -> Result<(), Error> {
         let words = self.code.words(call.arguments);
-        // SAFETY: the caller's promise; cells are independent unless they are one block on one thread.
+        // SAFETY: the caller's promise; cells or columns are independent unless they are one block on one thread.
         let shell = |block: &[i64]| unsafe { self.code.run_words(&words, block) };
         if let (Some(ends), PlannedSweep::Cpu(sweep)) = (&self.ends, inner) {
             sweep.run_by(backends.cpu, call, |code, blocks| {
@@ -106,7 +109,7 @@ impl HostShell {
         };
         threads::run(shares, &|thread| {
             (self.blocks.iter())
-                .for_each(|block| shell(&share(block, thread as i64, shares as i64)));
+                .for_each(|block| shell(&share(block, self.column, thread as i64, shares as i64)));
         });
         Ok(())
     }
@@ -141,11 +144,13 @@ impl RowEnds {
 }
 
 /// A thread's part of a block, cut along the outermost loop that is long enough, as the inner cells are.
-fn share(block: &Block, thread: i64, threads: i64) -> Passes {
-    let cut = (block.iter()).position(|passes| passes.end - passes.start >= threads);
+fn share(block: &Block, column: Option<usize>, thread: i64, threads: i64) -> Passes {
+    let loops = || (0..block.len()).filter(|&at| Some(at) != column);
+    let cut = loops().find(|&at| block[at].end - block[at].start >= threads);
+    let cut = cut.or(loops().next());
     let ends = block.iter().enumerate().flat_map(|(at, range)| {
         let part = |thread| range.start + (range.end - range.start) * thread / threads;
-        if at == cut.unwrap_or(0) {
+        if Some(at) == cut {
             [part(thread), part(thread + 1)]
         } else {
             [range.start, range.end]

@@ -2,7 +2,7 @@
 //!
 //! The usual schedule runs the *inner* cells, whose reads reach no border. The rest is the *shell*,
 //! which runs with mapped subscripts: in one more launch, or one more loop nest. The shell is the
-//! whole sweep if cells must run in order, or if a second launch would cost more than it saves.
+//! whole sweep if that would change the order of cells that need one, or if a second launch would cost more than it saves.
 
 mod host;
 
@@ -77,7 +77,10 @@ impl BorderedSweep {
             let (sweep, mut margins) = (shell.sweep, margins.to_vec());
             let crosses = margins.iter().any(|margin| *margin != [0; 2]);
             let is_small = place != Place::Host && kernroof_schedule::GpuSweep { sweep }.is_small();
-            if crosses && (is_small || !sweep.is_independent()) {
+            let keeps_columns = |depth: usize| margins[sweep.order()[depth].0] == [0; 2];
+            let can_split =
+                sweep.is_independent() || sweep.column_depth().is_some_and(keeps_columns);
+            if crosses && (is_small || !can_split) {
                 let outermost = sweep.order()[0];
                 margins[outermost.0] = [sweep.counts()[0]; 2];
             }

@@ -78,7 +78,7 @@ impl StageCall<'_> {
             .find(|touch| touch.is_store);
         let order = Dependences {
             ordered_by: dependences.ordered_by.or(scatters.map(|touch| touch.array)),
-            reordered: None,
+            ..Dependences::default()
         };
         then(
             &Sweep::new(&placement, &order),

@@ -3,11 +3,14 @@
 //! Running, tuning and analysing all start from [`Arrangement::of`], so they see the same job.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use kernroof_units::text::binary_size;
 
+use super::columns;
 use super::job::Job;
 use crate::chain::Chain;
+use crate::choice::ColumnLaunch;
 use crate::levels::{Levels, Passes};
 use crate::{Arguments, Error, Obstacle, Place};
 
@@ -35,6 +38,8 @@ pub(super) enum Arrangement {
     /// Runs of stages within each step, around an obstacle.
     Within(Vec<Levels>, Obstacle),
     Chain(Box<Chain>),
+    /// Runs of stages within each step that a GPU takes column by column. There is at least one.
+    Columns(Arc<[ColumnLaunch]>),
     Apart(Unfused),
 }
 
@@ -71,6 +76,8 @@ pub enum Unfused {
     ShortRun { least: u64 },
     #[error("the model predicts no clear gain from any pass that fits; tune() measures them")]
     NoGain,
+    #[error("stages that are ordered along an axis share a pass only within a step")]
+    Ordered,
     #[error("tune() has found plain steps to be fastest")]
     Tuned,
     #[error("there is no memory for the second arrays of a pass, or the run is shorter than two")]
@@ -105,7 +112,11 @@ impl Arrangement {
     /// As for [`Self::of`].
     unsafe fn of_stages(job: Job, steps: u64) -> Result<Self, Error> {
         let mut grid = changing_bytes(job);
-        if job.arguments.place != Place::Host {
+        if let Place::Gpu(gpu) = job.arguments.place {
+            let launches = columns::launches(job, gpu)?;
+            if !launches.is_empty() {
+                return Ok(Self::Columns(launches));
+            }
             grid = grid.max(LAUNCH_BYTES * job.parts.len() as u64);
         }
         if let Some(unfused) = too_little_work(job.arguments.place, grid, steps) {
@@ -143,6 +154,7 @@ impl Arrangement {
             Self::Levels(levels) => given.levels = Some(levels),
             Self::Within(all, _) => given.within = all,
             Self::Chain(chain) => given.chain = Some(chain),
+            Self::Columns(launches) => given.columns = launches,
         }
         given
     }
@@ -153,6 +165,7 @@ impl Arrangement {
             Self::Within(_, obstacle) => Some(Unfused::Obstacle(obstacle)),
             Self::Apart(unfused) => Some(unfused),
             Self::Chain(ref chain) => chain.obstacle.map(Unfused::Obstacle),
+            Self::Columns(_) => Some(Unfused::Ordered),
             _ => None,
         }
     }

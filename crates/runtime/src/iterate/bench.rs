@@ -256,6 +256,7 @@ impl<'a> Bench<'a> {
         if !self.expected.contains_key(&steps) {
             let apart = Job {
                 within: &[],
+                columns: &[],
                 ..self.job
             };
             let plain = self.digests(apart, &Runner::Plain, steps)?;

@@ -152,7 +152,12 @@ impl<'a> ArrangedRun<'a> {
         with_space(job, self.steps, |space| {
             Ok(StepSchedule {
                 description: within.iter().fold(
-                    space.describe(&choice.stepping),
+                    job.columns
+                        .iter()
+                        .fold(space.describe(&choice.stepping), |text, own| {
+                            let (first, last) = (own.parts.start, own.parts.end - 1);
+                            format!("{text}; stages {first} to {last} column by column")
+                        }),
                     |text, (own, choice)| {
                         let Range { start, end } = own.parts;
                         format!(
@@ -164,6 +169,7 @@ impl<'a> ArrangedRun<'a> {
                 ),
                 depth: depth(space),
                 within: (within.iter().map(|(own, _)| own.parts.clone()))
+                    .chain(job.columns.iter().map(|own| own.parts.clone()))
                     .chain(chained.map(|chain| chain.parts.clone()))
                     .collect(),
                 stride: choice.runner.stride(job),
@@ -248,8 +254,10 @@ impl<'a> ArrangedRun<'a> {
         }
         let (mut text, mut shown) = (heading, Vec::new());
         for (stage, (executable, own)) in job.calls(job.arguments).iter().enumerate() {
-            let source =
-                fused(stage).map_or_else(|| executable.source(own.place.target(), own), Ok)?;
+            let joined = job.columns.iter().find(|own| own.parts.contains(&stage));
+            let source = (joined.map(|own| own.launch.source.to_string()))
+                .or_else(|| fused(stage))
+                .map_or_else(|| executable.source(own.place.target(), own), Ok)?;
             text += &match shown.iter().position(|earlier| *earlier == source) {
                 Some(earlier) => format!("// Stage {stage} has the code of stage {earlier}\n"),
                 None => format!("// Stage {stage}\n{source}\n"),
@@ -290,7 +298,7 @@ impl<'a> ArrangedRun<'a> {
         // SAFETY: the arrays that change are scratch.
         if unsafe { runner.advance(job, bench.steps_to_check(runner)?) }? == 0 {
             bench.settle(job)?;
-            if choose_within(job)?.is_empty() {
+            if choose_within(job)?.is_empty() && job.columns.is_empty() {
                 return Ok(None);
             }
         }

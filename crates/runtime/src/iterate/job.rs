@@ -9,6 +9,7 @@ use kernroof_ir::{ArrayId, Program, Rotation, Series};
 use kernroof_schedule::Processor;
 
 use crate::chain::Chain;
+use crate::choice::ColumnLaunch;
 use crate::cpu::most_threads;
 use crate::levels::{Levels, Passes, Step};
 use crate::part::LinkedPart;
@@ -28,6 +29,8 @@ pub(crate) struct Job<'a> {
     pub within: &'a [Levels],
     /// Or how they lie, if a GPU can fuse them.
     pub chain: Option<&'a Chain>,
+    /// Or the runs of them that it takes column by column.
+    pub columns: &'a [ColumnLaunch],
     /// The arrays that a run need not leave any values in.
     pub temporaries: &'a [ArrayId],
     pub lender: Option<&'a dyn Lender>,
@@ -52,6 +55,7 @@ impl<'a> Job<'a> {
             levels: None,
             within: &[],
             chain: None,
+            columns: &[],
             temporaries: &[],
             lender: None,
             leaves_scratch: true,

@@ -5,7 +5,7 @@
 //! whatever is not fused, each a `call` for every kernel that `linked` has put into it. `race` lets those compete with
 //! fused ones, and `head_start` has them run while a pass compiles.
 //! `lean` leaves out of most steps what only the last ones need, and `omission` tells of it.
-//! `arrangement` finds how such kernels could share a pass. `tune` has schedules measured, of steps or
+//! `arrangement` finds how such kernels could share a pass, and `columns` how ordered ones can. `tune` has schedules measured, of steps or
 //! of single calls, and `inspect` shows an analysis what a run does.
 
 mod advance;
@@ -13,6 +13,7 @@ mod arrangement;
 mod bench;
 mod call;
 pub(crate) mod choose;
+mod columns;
 mod compilation;
 mod cpu;
 mod digest;

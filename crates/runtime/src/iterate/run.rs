@@ -174,6 +174,7 @@ impl<'a> Run<'a> {
             if choice.stepping == Stepping::Plain
                 && choice.speed.expected < GRAPH_STEP * self.turns[0].len() as f64
                 && !self.program.counts()
+                && self.job.columns.is_empty()
                 && (self.job.parts.iter()).all(|linked| self.job.has_steady_indices(linked))
             {
                 // SAFETY: the caller's promise.
@@ -278,6 +279,18 @@ impl<'a> Run<'a> {
         let (calls, scalars) = (&mut self.turns[turn as usize], &self.scalars);
         let (mut passes, mut at) = (self.passes.iter().peekable(), 0);
         while at < calls.len() {
+            if let Some(joined) = self.job.columns.iter().find(|own| own.parts.start == at)
+                && let Place::Gpu(gpu) = self.job.arguments.place
+            {
+                let mut arguments = self.job.arguments.clone();
+                self.job.rotation.rotate(&mut arguments.layouts, turn);
+                arguments.scalars.clone_from(scalars);
+                let _context = gpu.context.enter()?;
+                // SAFETY: the caller's promise; the code suits the arrays of every turn.
+                unsafe { joined.launch.run(&arguments, gpu) }?;
+                at = joined.parts.end;
+                continue;
+            }
             if let Some(pass) = passes.next_if(|pass| pass.levels.parts.start == at) {
                 let fused = &mut calls[pass.levels.parts.clone()];
                 // SAFETY: the caller's promise.

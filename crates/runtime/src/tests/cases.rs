@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use kernroof_ir::stencil::{Assignment, Field, FieldAccess, Node, Role, Stencil, Symbol};
-use kernroof_ir::{Constant, Extent, Layout, Reduction, Span, Type};
+use kernroof_ir::{Constant, Extent, Kernel, Layout, Reduction, Span, Type};
 
 use super::author::{Author, REACH};
 use crate::miniature::Miniature;
@@ -187,7 +187,18 @@ impl Case {
             cut_to_regions(random, &mut stencil, &grid);
             kernel = stencil.lower().unwrap();
         }
+        Self::on_grid(random, &stencil, kernel, &grid, &order)
+    }
 
+    /// Draws the arguments. Most arrays have their axes in this `order`.
+    pub fn on_grid(
+        random: &mut Rng,
+        stencil: &Stencil,
+        kernel: Kernel,
+        grid: &[i64],
+        order: &[usize],
+    ) -> Self {
+        let dimensions = grid.len();
         let (mut layouts, mut bytes) = (Vec::<Layout>::new(), 0);
         for (field, array) in stencil.fields.iter().zip(&kernel.arrays) {
             let span = |axis| field.region.get(axis).copied().unwrap_or_default();
@@ -203,7 +214,7 @@ impl Case {
                 layouts.push(twin.clone());
                 continue;
             }
-            let mut layout = draw_layout(random, shape, &order, array.element.size() as i64);
+            let mut layout = draw_layout(random, shape, order, array.element.size() as i64);
             bytes = place_after(bytes, &mut layout, array.element.size());
             layouts.push(layout);
         }
@@ -228,7 +239,7 @@ impl Case {
 }
 
 /// Moves `layout` past so many `bytes`, and gives its end.
-fn place_after(bytes: u64, layout: &mut Layout, size: usize) -> u64 {
+pub(super) fn place_after(bytes: u64, layout: &mut Layout, size: usize) -> u64 {
     let span = layout.span(size);
     layout.address += (bytes + 256 + span.start.unsigned_abs()).next_multiple_of(128);
     layout.address + span.end as u64

@@ -61,6 +61,7 @@ fn random_rules_compile_for_avx2_and_avx512() {
     on_all_cores(seeds(9 << 20, 12), |seed| {
         let random = &mut fastrand::Rng::with_seed(seed);
         (0..20).any(|_| match seed % 4 {
+            _ if seed % 6 == 5 => compiles(super::columns::draw(random, true), random),
             0 => compiles(Case::draw_reducing(random, true), random),
             1 => compiles(layouts::draw(random), random),
             _ => compiles(Case::draw(random, true), random),

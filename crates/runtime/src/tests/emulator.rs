@@ -18,17 +18,20 @@ use crate::Arguments;
 /// The arguments lie in one buffer, with room before the first, that nothing else is using.
 pub(super) fn run(sweep: &Sweep, schedule: Schedule, arguments: &Arguments) {
     let (program, grid) = generate(sweep, schedule);
-    let size = |array| sweep.placement().element_size(ArrayId(array));
-    let spans: Vec<_> = arguments
-        .layouts
-        .iter()
-        .zip(0..)
-        .map(|(layout, at)| layout.addresses(size(at)))
-        .collect();
     let calls = [(arguments.clone(), program.layout_words.clone())];
-    let shared_bytes =
-        matches!(schedule, Schedule::Bricks(_)).then(|| schedule.shared_bytes(sweep));
-    launch((&program, grid, shared_bytes), &spans, &calls);
+    let shared_bytes = Some(schedule.shared_bytes(sweep)).filter(|&bytes| bytes > 0);
+    launch(
+        (&program, grid, shared_bytes),
+        &spans(sweep, arguments),
+        &calls,
+    );
+}
+
+/// The addresses of each array.
+pub(super) fn spans(sweep: &Sweep, arguments: &Arguments) -> Vec<Range<u64>> {
+    let size = |array| sweep.placement().element_size(ArrayId(array));
+    let layouts = arguments.layouts.iter().zip(0..);
+    Vec::from_iter(layouts.map(|(layout, at)| layout.addresses(size(at))))
 }
 
 /// Launches the code of a `sweep`, and folds its partials, if it has any, in the `room`.

@@ -5,6 +5,8 @@
 mod along_axes;
 mod author;
 mod cases;
+mod column_passes;
+mod columns;
 #[cfg(target_arch = "x86_64")]
 mod compilers;
 mod driver;
@@ -63,14 +65,25 @@ fn for_each_case(
     place: Place,
     check: impl Fn(&mut MiniatureRun, &mut fastrand::Rng) -> Result<Verdict, Error> + Sync,
 ) {
+    let draws = [
+        Case::draw_on_regions,
+        Case::draw,
+        Case::draw_componentwise,
+        Case::draw,
+    ];
+    for_each_drawn(&draws, seeds, place, check);
+}
+
+/// The seeds take the `draws` in turn.
+fn for_each_drawn(
+    draws: &[fn(&mut fastrand::Rng, bool) -> Case],
+    seeds: std::ops::Range<u64>,
+    place: Place,
+    check: impl Fn(&mut MiniatureRun, &mut fastrand::Rng) -> Result<Verdict, Error> + Sync,
+) {
     on_all_cores(seeds, |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
-        let draw = [
-            Case::draw_on_regions,
-            Case::draw,
-            Case::draw_componentwise,
-            Case::draw,
-        ][seed as usize % 4];
+        let draw = draws[seed as usize % draws.len()];
         let Case { miniature, scalars } = draw(&mut random, place == Place::Host);
         let like = Arguments {
             layouts: Vec::new(),
@@ -126,6 +139,12 @@ fn random_gpu_schedule(
             turns: if sweep.reduces() { random.u32(1..4) } else { 1 },
             ..tile
         }),
+        (gpu::Schedule::Columns(_), 3..) => gpu::Schedule::Columns(gpu::Columns {
+            columns: 32,
+            threads: 32 << random.u32(0..2),
+            batch: random.i64(1..6),
+            stretch: random.i64(1..24),
+        }),
         (chosen, _) => chosen,
     }
 }
@@ -158,7 +177,7 @@ fn every_cpu_candidate(
             candidates.retain(|schedule| is_native || !schedule.streams());
             let schedule = candidates[next];
             (next, count) = (next + 1, candidates.len());
-            let threads = if sweep.is_independent() {
+            let threads = if sweep.independent_parts() > 1 {
                 random.usize(1..4)
             } else {
                 1
@@ -166,7 +185,7 @@ fn every_cpu_candidate(
             let mut shapes = schedule.block_shapes(sweep, machine);
             shapes.push(sweep.counts());
             let shape = random.choice(shapes).unwrap();
-            let blocks = Blocks::new(&sweep.counts(), &shape, schedule.narrowest_block(), threads);
+            let blocks = Blocks::of(sweep, &shape, schedule.narrowest_block(), threads);
             let code = crate::cpu::Backend::new().compile(sweep, schedule)?;
             assert_eq!(code.schedule, schedule, "the compiler failed");
             // SAFETY: the arguments lie in the trial's buffer.
@@ -200,36 +219,48 @@ fn a_table_of_orders_gives_the_interpreters_bits() {
 
 #[test]
 fn cuda_run_on_the_cpu_gives_the_interpreters_bits_and_stays_inside_its_arrays() {
-    for_each_case(seeds(1 << 20, 48), Place::Host, |trial, random| {
-        trial.run(|sweep, arguments| {
-            if !sweep.is_independent() {
-                return Err(ArgumentError::OrderDependent {
-                    field: String::new(),
-                }
-                .into());
-            }
-            emulator::run(sweep, random_gpu_schedule(sweep, random), arguments);
-            Ok(())
-        })
-    });
+    for_each_case(seeds(1 << 20, 48), Place::Host, any_emulated_schedule);
+}
+
+fn any_emulated_schedule(
+    trial: &mut MiniatureRun,
+    random: &mut fastrand::Rng,
+) -> Result<Verdict, Error> {
+    trial.run(|sweep, arguments| {
+        check_for_gpu(sweep)?;
+        emulator::run(sweep, random_gpu_schedule(sweep, random), arguments);
+        Ok(())
+    })
+}
+
+/// Refuses what a call on a GPU does.
+fn check_for_gpu(sweep: &kernroof_codegen::Sweep) -> Result<(), Error> {
+    if sweep.is_independent() || sweep.column_depth().is_some() {
+        return Ok(());
+    }
+    let field = String::new();
+    Err(ArgumentError::OrderDependent { field }.into())
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn every_gpu_schedule_gives_the_interpreters_bits_needing_gpu() {
+    let place = Place::Gpu(first_gpu());
+    for_each_case(seeds(2 << 20, 200), place, any_gpu_schedule);
+}
+
+fn any_gpu_schedule(
+    trial: &mut MiniatureRun,
+    random: &mut fastrand::Rng,
+) -> Result<Verdict, Error> {
     let gpu = first_gpu();
-    for_each_case(seeds(2 << 20, 200), Place::Gpu(gpu), |trial, random| {
-        trial.run(|sweep, arguments| {
-            let _context = gpu.context.enter()?;
-            let launch = crate::gpu::Backend::new().compile(
-                sweep,
-                random_gpu_schedule(sweep, random),
-                gpu.device,
-            )?;
-            // SAFETY: the arguments lie in the trial's buffer.
-            unsafe { launch.run(arguments, gpu) }
-        })
-    });
+    trial.run(|sweep, arguments| {
+        let _context = gpu.context.enter()?;
+        let schedule = random_gpu_schedule(sweep, random);
+        let launch = crate::gpu::Backend::new().compile(sweep, schedule, gpu.device)?;
+        // SAFETY: the arguments lie in the trial's buffer.
+        unsafe { launch.run(arguments, gpu) }
+    })
 }
 
 #[test]

@@ -175,10 +175,7 @@ fn emulated(
     let (mut found, scratch) = (None, case.miniature.bytes.next_multiple_of(8));
     case.miniature.bytes = scratch + SCRATCH_BYTES;
     check(case, Place::Host, |sweep, arguments| {
-        if !sweep.is_independent() {
-            let field = String::new();
-            return Err(ArgumentError::OrderDependent { field }.into());
-        }
+        super::check_for_gpu(sweep)?;
         let buffer = arguments.layouts[0].address - case.miniature.layouts[0].address;
         emulate(sweep, generate(sweep), arguments, buffer + scratch);
         found = Some(results(sweep, arguments));

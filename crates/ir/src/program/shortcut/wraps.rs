@@ -106,7 +106,7 @@ fn loops_that_read(step: PlacedStep, placement: &Placement, moves: &[Move]) -> V
                         && target.in_array(end.array).meets(&end)
                 })
             };
-            let cells = placement.ranges()[own.along.0];
+            let cells = placement.ranges()[own.along.0].rising();
             let mut ends = ends(Region::of(placement, load), own.axis, cells);
             if !wrapped.contains(&own) && ends.any(|(end, _)| is_copied(end)) {
                 wrapped.push(own);
@@ -130,7 +130,7 @@ fn pieces_beyond(
     }];
     let is_wrapped = |own: &WrappedLoop| wrapped.iter().any(|other| other.along == own.along);
     for WrappedLoop { along, axis } in loops_of(load).filter(is_wrapped) {
-        let cells = placement.ranges()[along.0];
+        let cells = placement.ranges()[along.0].rising();
         ((whole.first[axis] - cells.first).abs() <= cells.count).then_some(())?;
         let cut = |piece: Move| {
             let inside = piece.target.within(axis, cells.first, cells.last());
