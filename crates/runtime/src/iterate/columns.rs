@@ -115,6 +115,7 @@ fn steady_nest(
     };
     let mut meanings = (linked.scalars.iter()).map(|own| program.kernel.scalars[own.0].meaning);
     let is_steady = call.borders.is_empty()
+        && !call.nest.body.reduces_along_axes()
         && !linked.has_changing_divisor(program)
         && !meanings.any(|meaning| matches!(meaning, Meaning::Reduced(_)))
         && !(executable.index_scalars.iter()).any(|own| program.varies(linked.scalars[own.0]));
