@@ -264,6 +264,17 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             wide_fetch: true,
             ..base
         },
+        // Loads that a condition picks are only issued together if they have the registers.
+        _ if streams.len() / components > FEW_STREAMS && widest == 4 && 2 * loads > 3 * fields => {
+            Tile {
+                lanes: 1,
+                threads: 512,
+                resident_blocks: Some(2),
+                strip: UNLIMITED,
+                prefetch_ends: !sweep.is_in_place() && !rows_fill_sectors(sweep),
+                ..base
+            }
+        }
         // A large block keeps each of the many streams sequential for longer.
         _ if streams.len() / components > FEW_STREAMS => Tile {
             lanes: 1,
