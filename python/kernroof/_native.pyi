@@ -9,6 +9,8 @@ from typing_extensions import Never, Self, disjoint_base
 
 from kernroof._tuning import Tuning
 
+_Borders = str | float | Sequence[str | float]
+
 __all__ = [
     "JUMP",
     "PROBES",
@@ -42,6 +44,7 @@ __all__ = [
     "__version__",
     "analyze",
     "analyze_program",
+    "border_names",
     "copies",
     "current_observer",
     "draw",
@@ -57,6 +60,7 @@ __all__ = [
     "observe_calls",
     "probe",
     "profile",
+    "read_batch_axes",
     "read_suite",
     "repeat",
     "run_benchmarks",
@@ -112,8 +116,10 @@ class Linked:
         cls,
         stages: Sequence[object],
         swap: Any,
-        borders: str | Sequence[str] | None,
+        borders: _Borders | None,
         temporaries: Sequence[str],
+        batch_axes: int = 0,
+        values: dict[str, Any] | None = None,
     ) -> Self: ...
     def swaps(self, steps: int) -> list[list[str]]: ...
     def check(self, steps: int, arguments: dict[str, Any], series: dict[str, Any]) -> None: ...
@@ -147,11 +153,11 @@ class Stage:
     def share(self, arguments: dict[str, Any]) -> Share: ...
     def contacts(self, arguments: dict[str, Any]) -> list[tuple[str, list[int], int, bool]]: ...
     def deep_share(
-        self, arguments: dict[str, Any], borders: Sequence[str], depths: Sequence[int]
+        self, arguments: dict[str, Any], borders: _Borders, depths: Sequence[int]
     ) -> list[BoundKernel]: ...
     def on_block(self, wraps: bool) -> BoundKernel: ...
     def borders_of_steps(
-        self, steps: int, arguments: dict[str, Any], swap: Any, borders: str | Sequence[str] | None
+        self, steps: int, arguments: dict[str, Any], swap: Any, borders: _Borders | None
     ) -> list[str]: ...
     @property
     def fields(self) -> list[str]: ...
@@ -539,5 +545,7 @@ def read_suite(
 def run_command(
     arguments: Sequence[str], run_script: Callable[[str, list[str], Any, bool], str], /
 ) -> int: ...
+def border_names(given: _Borders) -> list[str]: ...
+def read_batch_axes(given: object) -> int: ...
 def observe_calls(observer: object, /) -> None: ...
 def current_observer() -> Any: ...

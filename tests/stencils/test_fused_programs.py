@@ -76,6 +76,7 @@ def assert_same_bits(xp, fused, looped):
         (CAHN_HILLIARD, [], "fixed", 61),
         (CAHN_HILLIARD, [], ("periodic", "fixed"), 48),
         (FDTD, [], "zero_gradient", 61),
+        (FDTD, [], ("mirror", 0.5), 61),
         (FDTD, [], "fixed", 61),
     ],
 )

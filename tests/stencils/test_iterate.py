@@ -222,9 +222,9 @@ def test_borders_without_a_meaning_are_refused():
         (push, arrays, ValueError, "writes 'dst' at an offset on axis 0"),
         (skipping, arrays, ValueError, "on axis 0, where iteration_slice skips"),
         (jacobi(), dict.fromkeys(PAIR, arrays["src"]), ValueError, "overlaps"),
-        (jacobi(), {**arrays, "borders": "wrap"}, ValueError, 'but got "wrap"'),
+        (jacobi(), {**arrays, "borders": "edge"}, ValueError, "but got 'edge'"),
         (jacobi(), {**arrays, "borders": ["fixed"] * 3}, ValueError, "2 spatial axes, but got 3"),
-        (jacobi(), {**arrays, "borders": 1}, TypeError, "borders expected"),
+        (jacobi(), {**arrays, "borders": 1j}, TypeError, "borders expected"),
         (jacobi(), {**arrays, "border": "fixed"}, TypeError, "the option is 'borders'"),
     ]:
         with pytest.raises(error, match=message):

@@ -36,7 +36,10 @@ def test_a_long_kernel_runs_from_a_table_on_any_layout(box, view):
     np.testing.assert_allclose(result[REACH:-REACH, REACH:-REACH], box_of(given), rtol=1e-13)
 
 
-@pytest.mark.parametrize(("borders", "mode"), [("periodic", "wrap"), ("zero_gradient", "edge")])
+@pytest.mark.parametrize(
+    ("borders", "mode"),
+    [("periodic", "wrap"), ("zero_gradient", "edge"), ("reflect", "symmetric"), (0, "constant")],
+)
 def test_a_long_kernel_obeys_borders_step_after_step(borders, mode):
     kernel = ps.create_kernel(ps.Assignment(dst.center, BOX), ghost_layers=0).compile()
     given = noise(9, 40)

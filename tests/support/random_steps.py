@@ -10,6 +10,7 @@ from boundary_rules import Gather, stencil_of
 from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet, Neumann
 
 FIELDS = ("u", "new", "k", "flux")
+OTHER_BORDERS = ["fixed", "fixed", "zero_gradient", "reflect", "mirror", "constant 0.5"]
 SWAP = ("u", "new")
 TOTAL, MOST = (ps.TypedSymbol(name, "float64") for name in ("total", "most"))
 
@@ -77,7 +78,7 @@ class Simulation:
         way = rng.choice(["before", "after", "borders"], p=[0.6, 0.2, 0.2])
         if way == "borders":
             reduces = "star and watch" in kinds
-            others = ["fixed"] if reduces else ["fixed", "zero_gradient"]
+            others = ["fixed"] if reduces else OTHER_BORDERS
             self.borders = [
                 "periodic" if wraps else str(rng.choice(others)) for wraps in self.periodic
             ]

@@ -20,6 +20,7 @@ import ranks_programs
 from boundary_rules import BounceBack, Gather, Mirror, stencil_of
 from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet, Neumann
 from kernroof.stencils.datahandling import CheckpointError, _exchange, _ranks
+from random_steps import OTHER_BORDERS
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 S = ps.make_slice
@@ -129,9 +130,7 @@ def simulate(seed, parallel, target):
     yield "extremes", [most, dh.min("u"), dh.max("f", (S[::3], *[-1] * (dim - 1)))]
     yield "slice", dh.gather_array("f", (S[1::2], *[0.5] * (dim - 1), 2), all_gather=True)
 
-    borders = [
-        "periodic" if wraps else str(rng.choice(["fixed", "zero_gradient"])) for wraps in periodic
-    ]
+    borders = ["periodic" if wraps else str(rng.choice(OTHER_BORDERS)) for wraps in periodic]
     swap = ("old", "u", "new") if seed % 3 else ("u", "new")
     steps, step = rng.integers(12), kernel("step", dim, ghost)
     dh.run_steps(step, steps, swap=swap, borders=borders, w=0.1, gain=0.1)

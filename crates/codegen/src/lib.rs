@@ -33,5 +33,5 @@ pub use axis_passes::AxisPasses;
 pub use expression::Generated;
 pub use rule::{Rule, Stream};
 pub use shell::{Block, Shell};
-pub use sweep::Sweep;
+pub use sweep::{Problems, Sweep};
 pub use touch::Use;

@@ -1,4 +1,4 @@
-//! The cells near a border, whose reads wrap around or stop at the end of the sweep.
+//! The cells near a border, whose reads wrap around, stop or turn back at the end of the sweep.
 //!
 //! The code is the plain schedule with mapped subscripts, and is right for any cell. It is slow only
 //! next to a vector schedule, which is left the cells that reach no border.
@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kernroof_ir::{Affine, Border, LoopId, ValueId, Variable};
+use kernroof_ir::{Affine, Border, LoopId, Nest, ValueId, Variable};
 
 use crate::expression::Dialect;
 use crate::sweep::Sweep;
@@ -60,6 +60,36 @@ impl<'a> Shell<'a> {
         blocks
     }
 
+    /// Calls `then` with the shell whose body chooses the values of constant borders itself.
+    pub(crate) fn with_constants<T>(&self, then: impl FnOnce(Shell) -> T) -> T {
+        let (placement, borders) = (&self.sweep.placement, self.borders);
+        let Nest { loops, body } = placement.nest();
+        let nest = Nest {
+            loops: loops.clone(),
+            body: body.with_constant_borders(placement.kernel(), loops, borders),
+        };
+        let sweep = &Sweep {
+            placement: placement.with_nest(&nest),
+            ..self.sweep.clone()
+        };
+        then(Shell { sweep, borders })
+    }
+
+    /// The mapping of a subscript across a `border`, unless that is fixed. Only one that `is_far` can
+    /// reach the end of the cells' image too.
+    pub(crate) fn mapping(border: Border, is_far: bool) -> Option<&'static str> {
+        Some(match (border, is_far) {
+            (Border::Fixed, _) => return None,
+            (Border::Periodic, false) => "wrapped",
+            (Border::Periodic, true) => "wrapped_often",
+            (Border::ZeroGradient | Border::Constant(_), _) => "clamped",
+            (Border::Reflect, false) => "reflected",
+            (Border::Reflect, true) => "reflected_often",
+            (Border::Mirror, false) => "mirrored",
+            (Border::Mirror, true) => "mirrored_often",
+        })
+    }
+
     /// Defines the mappings of a subscript.
     pub(crate) fn prelude(writer: &mut Writer, dialect: Dialect) {
         let (inline, parameters) = (
@@ -76,6 +106,18 @@ impl<'a> Shell<'a> {
              }}
              {inline} long long clamped({parameters}) {{
                  return index < low ? low : index < low + count ? index : low + count - 1;
+             }}
+             {inline} long long reflected({parameters}) {{
+                 return index < low ? 2 * low - 1 - index : index < low + count ? index : 2 * (low + count) - 1 - index;
+             }}
+             {inline} long long reflected_often({parameters}) {{
+                 return reflected(wrapped_often(index, low, 2 * count), low, count);
+             }}
+             {inline} long long mirrored({parameters}) {{
+                 return 2 * clamped(index, low, count) - index;
+             }}
+             {inline} long long mirrored_often({parameters}) {{
+                 return count > 1 ? mirrored(wrapped_often(index, low, 2 * count - 2), low, count) : low;
              }}"
         );
     }
@@ -90,13 +132,9 @@ impl<'a> Shell<'a> {
                 continue;
             };
             let offset = placement.evaluate(subscript, |_| 0);
-            let function = match self.borders[at] {
-                Border::Fixed => continue,
-                Border::Periodic if offset.abs() > placement.ranges()[at].count.into() => {
-                    "wrapped_often"
-                }
-                Border::Periodic => "wrapped",
-                Border::ZeroGradient => "clamped",
+            let is_far = offset.abs() >= placement.ranges()[at].count.into();
+            let Some(function) = Self::mapping(self.borders[at], is_far) else {
+                continue;
             };
             let name = format!("mapped{}", mapped.len());
             mapped.entry(subscript).or_insert_with(|| {

@@ -23,6 +23,17 @@ pub struct Sweep<'a> {
     pub(crate) vectorisable: bool,
     /// Otherwise, if only one loop must keep its order.
     pub(crate) column: Option<Column>,
+    /// Those that one launch of a GPU's shell takes, if this is the first of several.
+    pub(crate) problems: Option<&'a Problems>,
+}
+
+/// Independent sweeps that differ only in the addresses of their arrays.
+#[derive(Clone, Debug)]
+pub struct Problems {
+    /// Their number.
+    pub count: u16,
+    /// By array, the bytes from one's address to the next one's.
+    pub steps: Vec<i64>,
 }
 
 /// The one loop along which cells depend on each other.
@@ -80,6 +91,7 @@ impl<'a> Sweep<'a> {
             independent,
             vectorisable,
             column,
+            problems: None,
         };
         if independent {
             sweep.bring_transposed_loop_inward();
@@ -105,6 +117,20 @@ impl<'a> Sweep<'a> {
         {
             self.order[at..=middle].rotate_left(1);
         }
+    }
+
+    /// The same as the first of some `problems`.
+    pub fn first_of(&self, problems: &'a Problems) -> Self {
+        let problems = Some(problems);
+        Self {
+            problems,
+            ..self.clone()
+        }
+    }
+
+    /// The words that the layout's follow in a launch for several problems.
+    pub(crate) fn steps(&self) -> &'a [i64] {
+        self.problems.map_or(&[], |problems| &problems.steps)
     }
 
     /// The nest on its arrays.

@@ -1,46 +1,12 @@
-//! Checks a nest whose reads wrap around the ends of its loops, or stop there.
+//! Checks a nest whose reads wrap around the ends of its loops, stop there or turn back.
 //!
 //! Such a read lands on an element that the same read without its offset finds in some cell. So bounds
 //! and dependences are judged on the *centred* nest, which has no offsets along those loops.
 
 use crate::{
-    Access, Affine, Body, BoundsError, Constant, Dependences, Kernel, Layout, LoopId, Nest, Op,
-    Placement, Race, Variable,
+    Access, Affine, Body, Border, BoundsError, Constant, Dependences, Kernel, Layout, LoopId, Nest,
+    Op, Placement, Race, Type, Variable,
 };
-
-/// What an access finds beyond the ends of a loop.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Border {
-    /// The ghost cells of the array that it reads.
-    #[default]
-    Fixed,
-    /// The cells at the loop's other end.
-    Periodic,
-    /// The cell at that end.
-    ZeroGradient,
-}
-
-impl Border {
-    /// The cell that a read at `index` finds, if the border lies around `cells`.
-    pub fn source(self, index: i128, cells: std::ops::Range<i128>) -> i128 {
-        match self {
-            Self::Fixed => index,
-            Self::Periodic => {
-                cells.start + (index - cells.start).rem_euclid(cells.end - cells.start)
-            }
-            Self::ZeroGradient => index.clamp(cells.start, cells.end - 1),
-        }
-    }
-
-    /// Its name for users.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Fixed => "fixed",
-            Self::Periodic => "periodic",
-            Self::ZeroGradient => "zero_gradient",
-        }
-    }
-}
 
 /// A border has no meaning for a nest.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -74,6 +40,14 @@ pub enum BorderError {
         "the reduction into '{0}' runs along axes, so it cannot read across a border; give it fixed borders, or store its terms in a stage before it"
     )]
     AxisReduction(String),
+    #[error(
+        "'{array}' has dtype {element}, which cannot hold the value of the border \"{border}\"; choose one that it can"
+    )]
+    Value {
+        array: String,
+        element: Type,
+        border: Border,
+    },
 }
 
 /// A nest with its arguments, and borders that have a meaning for it.
@@ -128,6 +102,13 @@ impl<'a> Bordered<'a> {
                     _ if declared.is_cut(axis) => return Err(declared.no_border(axis)),
                     _ if is_store => return Err(BorderError::Store { array, axis }),
                     _ if range.step.abs() != 1 => return Err(BorderError::Skips { array, axis }),
+                    _ if !border(along).suits(declared) => {
+                        return Err(BorderError::Value {
+                            array,
+                            element: declared.element,
+                            border: border(along),
+                        });
+                    }
                     _ => loops_moved.push(along),
                 }
                 let margin = &mut margins[along.0][usize::from(offset > 0)];

@@ -223,7 +223,7 @@ impl Placement<'_> {
     }
 
     /// The members of one array of structs overlap in their spans, and yet share nothing.
-    fn share_bytes(&self, a: ArrayId, b: ArrayId) -> bool {
+    pub(crate) fn share_bytes(&self, a: ArrayId, b: ArrayId) -> bool {
         let terms = [(a, 1), (b, -1)].into_iter().flat_map(|(array, sign)| {
             let layout = self.layout(array);
             (layout.strides.iter().zip(&layout.shape)).map(move |(&stride, &length)| Term {

@@ -101,13 +101,24 @@ fn run_nest(placement: &Placement, borders: &[Border], memory: &mut [u8]) -> Tol
             terms.push(values[reduce.term.0]);
         }
     }
-    let tolerance = reductions.into_iter().map(|(reduce, mut terms)| {
-        let result = &mut memory[placement.layout(reduce.result).address as usize..];
-        terms.push(Constant::read(reduce.ty, result));
-        reduce.kind.fold(reduce.ty, &terms).write(result);
-        (reduce.result, reduce.kind.tolerance(reduce.ty, &terms))
-    });
-    tolerance.collect()
+    let mut tolerance = Tolerances::new();
+    for (reduce, terms) in reductions {
+        // The problems of a batch have come one after the other.
+        let results = Vec::from_iter(placement.layout(reduce.result).elements());
+        let (cells, mut widest) = (terms.len() / results.len().max(1), 0.0_f64);
+        for (problem, (_, address)) in results.into_iter().enumerate() {
+            let result = &mut memory[address..];
+            let terms = [
+                &terms[problem * cells..][..cells],
+                &[Constant::read(reduce.ty, result)],
+            ]
+            .concat();
+            reduce.kind.fold(reduce.ty, &terms).write(result);
+            widest = widest.max(reduce.kind.tolerance(reduce.ty, &terms));
+        }
+        tolerance.push((reduce.result, widest));
+    }
+    tolerance
 }
 
 fn run_cell(
@@ -117,15 +128,21 @@ fn run_cell(
     memory: &mut [u8],
     values: &mut Vec<Constant>,
 ) {
-    let index = |subscript: &Affine| {
-        let mut index = placement.evaluate(subscript, |along| counters[along.0]);
-        for (at, (border, range)) in borders.iter().zip(placement.ranges()).enumerate() {
-            if subscript.coefficient(Variable::Counter(LoopId(at))) != 0 {
-                let range = range.rising();
-                index = border.source(index, range.first.into()..i128::from(range.last()) + 1);
-            }
-        }
-        index
+    let unmapped = |subscript: &Affine| placement.evaluate(subscript, |along| counters[along.0]);
+    let crossed = |subscript: &Affine| {
+        subscript.counters().find_map(|(LoopId(at), _)| {
+            let (border, range) = (*borders.get(at)?, placement.ranges()[at].rising());
+            let cells = range.first.into()..i128::from(range.last()) + 1;
+            (!cells.contains(&unmapped(subscript))).then_some((border, cells))
+        })
+    };
+    let index = |subscript: &Affine| match crossed(subscript) {
+        Some((border, cells)) => border.source(unmapped(subscript), cells),
+        None => unmapped(subscript),
+    };
+    let constant = |load: &Access| {
+        let mut borders = load.subscripts.iter().rev().filter_map(crossed);
+        borders.find_map(|(border, _)| border.value_for(placement.kernel(), load))
     };
     let bytes_of = |access: &Access| {
         let layout = placement.layout(access.array);
@@ -156,7 +173,9 @@ fn run_cell(
                 let value = placement.evaluate(&variable.into(), |along| counters[along.0]);
                 Constant::from_integer(Type::Int64, value)
             }
-            Op::Load(ref access) => Constant::read(ty, &memory[bytes_of(access)]),
+            Op::Load(ref access) => {
+                constant(access).unwrap_or_else(|| Constant::read(ty, &memory[bytes_of(access)]))
+            }
             Op::Store(ref access, value) => {
                 values[value.0].write(&mut memory[bytes_of(access)]);
                 values[value.0]

@@ -41,7 +41,7 @@ pub struct Array {
     pub is_complex: bool,
     /// What is required of each axis.
     pub shape: Vec<Extent>,
-    /// The strides that it must have, in elements.
+    /// The strides that it must have, in elements, apart from those of a batch.
     pub strides: Option<Vec<i64>>,
 }
 
@@ -56,6 +56,8 @@ pub enum Extent {
     Like(ArrayId),
     /// The length of this span of that array's same axis.
     Part(ArrayId, Span),
+    /// The number of a [batch](crate::Batch)'s problems along this axis, which is alike in all arrays.
+    Batch,
     /// A length that follows from that of any axis of another array.
     Scaled(Scaled),
 }

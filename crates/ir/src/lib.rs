@@ -8,6 +8,8 @@
 
 mod affine;
 mod axis_reduction;
+mod batch;
+mod border;
 mod bordered;
 mod builder;
 mod complex;
@@ -36,7 +38,9 @@ pub mod stencil;
 mod types;
 
 pub use affine::{Affine, Variable};
-pub use bordered::{Border, BorderError, Bordered};
+pub use batch::{Batch, BatchError, ScalarArray, ScalarSource};
+pub use border::Border;
+pub use bordered::{BorderError, Bordered};
 pub use builder::Builder;
 pub use complex::Part;
 pub use counts::OperationCounts;

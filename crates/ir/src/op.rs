@@ -23,7 +23,8 @@ pub enum Op {
     Load(Access),
     /// Writes an element.
     Store(Access, ValueId),
-    /// Combines a value into an array of rank zero, by the time that the nest ends.
+    /// Combines a value into an array of rank zero, by the time that the nest ends. In a
+    /// [batch](crate::Batch), the array has an element for each problem.
     Reduce(Reduction, ArrayId, ValueId),
     /// The old value of an element that several cells store to, and the cell's term for it. It is only
     /// stored there, and `axis_reduction.rs` gives the order of the terms.

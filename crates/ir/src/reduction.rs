@@ -161,10 +161,14 @@ impl Placement<'_> {
     pub(crate) fn check_results(&self) -> Result<(), Race> {
         let arrays = &self.kernel().arrays;
         for Reduce { result, .. } in self.nest().body.reductions() {
+            self.check_one_field(result, result)?;
+            // The results of a batch may lie between other elements, as the parts of complex ones do.
+            let overlaps = |other: ArrayId| {
+                self.spans_overlap(result, other)
+                    && (arrays[result.0].shape.is_empty() || self.share_bytes(result, other))
+            };
             let mut others = (0..arrays.len()).map(ArrayId);
-            if let Some(other) =
-                others.find(|&other| other != result && self.spans_overlap(result, other))
-            {
+            if let Some(other) = others.find(|&other| other != result && overlaps(other)) {
                 let [written, other] = [result, other].map(|array| arrays[array.0].name.clone());
                 return Err(Race::Arrays { written, other });
             }

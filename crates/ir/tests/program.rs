@@ -364,7 +364,14 @@ fn a_border_rule_before_a_sweep_gives_what_the_sweeps_own_border_does() {
         if store.subscripts[0].constant() != 0 || case.kernel.reads(store.array) {
             continue;
         }
-        let borders = vec![[Border::Periodic, Border::ZeroGradient][seed as usize % 2]];
+        let borders = vec![
+            [
+                Border::Periodic,
+                Border::ZeroGradient,
+                Border::Reflect,
+                Border::Mirror,
+            ][seed as usize % 4],
+        ];
         let fields = Vec::from_iter(body.loads().map(|load| load.array));
         let mapped = case.program().with_borders(&borders);
         let mut filled = case.program();

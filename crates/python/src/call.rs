@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::arrays::{self, Loan, Ordering};
+use crate::batch::Batched;
 use crate::compiled::Compiled;
 use crate::errors::{from_cuda, from_runtime};
 use crate::keywords::Keywords;
@@ -23,7 +24,7 @@ use crate::{scalars, streams};
 pub struct Call<'a, 'py> {
     pub py: Python<'py>,
     kernel: &'a Compiled,
-    /// The kernel with the call's borders, if it names any, and with true quotients if it needs them.
+    /// The kernel with the call's borders and batch, if it names any, and with true quotients if it needs them.
     variant: Option<Arc<Executable>>,
     arguments: Arguments,
     /// The arrays whose owners allow no writing.
@@ -48,14 +49,24 @@ impl<'a, 'py> Call<'a, 'py> {
         kernel: &'a Compiled,
         keywords: Keywords<'_, 'py>,
     ) -> PyResult<Self> {
-        let (declared, parameters) = (kernel.executable.kernel(), &kernel.parameters);
-        let scalars = scalars::read_all(kernel, keywords)?;
+        let parameters = &kernel.parameters;
+        let has_options = keywords.count() > parameters.names.len();
+        let batched = has_options.then(|| Batched::of(py, kernel, keywords));
+        let batched = batched.transpose()?.flatten();
+        let executable = (batched.as_ref()).map_or(&kernel.executable, |own| &own.part.executable);
+        let declared = executable.kernel();
+        // A batch has some scalars among its arrays.
+        let require = |at: usize, name: &str| match batched {
+            Some(_) => keywords.require_named(name, parameters),
+            None => keywords.require(at, parameters),
+        };
+        let scalars = scalars::read_all(declared, require)?;
         let mut tensors = SmallVec::new();
         let mut reader = arrays::Reader::default();
         let (mut found, mut loans) = (SmallVec::<[_; 4]>::new(), SmallVec::new());
         let (mut owners, mut read_only) = (SmallVec::<[_; 4]>::new(), SmallVec::new());
         for (at, array) in declared.arrays.iter().enumerate() {
-            let object = keywords.require(at, parameters)?;
+            let object = require(at, &array.name)?;
             let view = match &array.member {
                 _ if array.is_complex => reader.read_complex(array, object)?,
                 Some(member) => reader.read_member(&array.name, member, object)?,
@@ -71,18 +82,27 @@ impl<'a, 'py> Call<'a, 'py> {
             found.push(view.array);
             loans.push(view.loan);
         }
-        let arguments = kernel.executable.arguments(found, scalars);
+        let arguments = executable.arguments(found, scalars);
         let mut arguments = arguments.map_err(|error| from_runtime(py, error))?;
 
-        let mut variant = kernel.with_true_quotients_for(&arguments);
-        if keywords.count() > parameters.names.len() {
+        if has_options {
             keywords.refuse_slips(parameters)?;
-            if let Some(borders) = keywords.option(parameters, "borders")? {
-                let plain = variant.as_ref().unwrap_or(&kernel.executable);
-                let bordered = plain.with_borders(&read_borders(&borders)?);
-                variant = Some(bordered.map_err(|error| from_runtime(py, error))?);
-            }
         }
+        let variant = match batched {
+            Some(batched) => {
+                let part = batched.finish(py, &mut arguments)?;
+                Some(part.executable_for(&arguments).clone())
+            }
+            None => {
+                let mut variant = kernel.with_true_quotients_for(&arguments);
+                if has_options && let Some(borders) = keywords.option(parameters, "borders")? {
+                    let plain = variant.as_ref().unwrap_or(&kernel.executable);
+                    let bordered = plain.with_borders(&read_borders(&borders)?);
+                    variant = Some(bordered.map_err(|error| from_runtime(py, error))?);
+                }
+                variant
+            }
+        };
 
         let mut joins = Joins::default();
         if let Place::Gpu(gpu) = &mut arguments.place {

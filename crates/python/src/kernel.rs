@@ -9,12 +9,14 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::batch::read_batch_axes;
 use crate::call::Call;
 use crate::compiled::{Compiled, invalid};
 use crate::errors::{class_of, from_runtime};
 use crate::iterate;
 use crate::keywords::Keywords;
 use crate::observer::{Event, current_observer, is_observed, notify, observe_calls};
+use crate::options::border_names;
 use crate::repeat::Repeat;
 
 type Dict<'py> = Bound<'py, PyDict>;
@@ -23,6 +25,8 @@ type Object<'py> = PyResult<Bound<'py, PyAny>>;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Kernel>()?;
     module.add_class::<BoundKernel>()?;
+    module.add_function(wrap_pyfunction!(border_names, module)?)?;
+    module.add_function(wrap_pyfunction!(read_batch_axes, module)?)?;
     module.add_function(wrap_pyfunction!(current_observer, module)?)?;
     module.add_function(wrap_pyfunction!(observe_calls, module)?)
 }
@@ -101,10 +105,16 @@ impl Kernel {
         let (executable, target) = (&self.executable, parse_target(target)?);
         let source = match arguments.filter(|given| !given.is_empty()) {
             None => executable.generic_source(target),
-            given => executable.source(
-                target,
-                Call::of(py, self, Keywords::given(given))?.arguments(),
-            ),
+            given => {
+                let call = Call::of(py, self, Keywords::given(given))?;
+                let is_batch = call.executable().kernel().batch_axes() > 0;
+                let executable = if is_batch {
+                    call.executable()
+                } else {
+                    executable
+                };
+                executable.source(target, call.arguments())
+            }
         };
         source.map_err(|error| from_runtime(py, error))
     }

@@ -5,10 +5,19 @@
 //! force, it is refused.
 
 use pyo3::exceptions::{PyKeyError, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 
-const OPTIONS: [&str; 6] = ["borders", "swap", "stream", "steps", "progress", "budget"];
+const OPTIONS: [&str; 7] = [
+    "batch_axes",
+    "borders",
+    "swap",
+    "stream",
+    "steps",
+    "progress",
+    "budget",
+];
 /// Those that change the result. They take names.
 const DECISIVE_OPTIONS: [&str; 2] = ["borders", "swap"];
 
@@ -17,6 +26,8 @@ pub struct Parameters {
     all: Vec<Parameter>,
     /// Their distinct names: the members of a struct share theirs, and so do readings of one scalar.
     pub names: Vec<String>,
+    /// For each of those, the number of the first that has it.
+    firsts: Vec<usize>,
     /// None is named `stream`.
     pub takes_stream: bool,
 }
@@ -40,7 +51,7 @@ impl Parameters {
         let arrays = kernel.arrays.iter().map(|array| &array.name);
         let declared =
             Vec::from_iter(arrays.chain(kernel.scalars.iter().map(|scalar| &scalar.name)));
-        let (mut all, mut names) = (Vec::new(), Vec::new());
+        let (mut all, mut names, mut firsts) = (Vec::new(), Vec::new(), Vec::new());
         for &name in &declared {
             let mut normalised = None;
             if !name.is_ascii() {
@@ -57,12 +68,14 @@ impl Parameters {
             });
             if !names.contains(name) {
                 names.push(name.clone());
+                firsts.push(all.len() - 1);
             }
         }
         let takes_stream = names.iter().all(|name| name != "stream");
         Ok(Self {
             all,
             names,
+            firsts,
             takes_stream,
         })
     }
@@ -139,6 +152,12 @@ impl<'a, 'py> Keywords<'a, 'py> {
         })
     }
 
+    /// The value of a parameter that has this name.
+    pub fn require_named(self, name: &str, parameters: &Parameters) -> PyResult<Bound<'py, PyAny>> {
+        let at = parameters.names.iter().position(|own| own == name);
+        self.require(at.map_or(0, |at| parameters.firsts[at]), parameters)
+    }
+
     /// All of them in a new dictionary, with each parameter under its own name.
     pub fn merged(self, py: Python<'py>, parameters: &Parameters) -> PyResult<Bound<'py, PyDict>> {
         let merged = PyDict::new(py);
@@ -161,7 +180,11 @@ impl<'a, 'py> Keywords<'a, 'py> {
             let takes_names = value.is_instance_of::<PyString>()
                 || value.is_instance_of::<PyTuple>()
                 || value.is_instance_of::<PyList>();
-            if !takes_names && self.fixed.is_none() {
+            // SciPy's option, and borders that are a number, would change the result too.
+            let is_decisive = takes_names
+                || key.eq(intern!(key.py(), "cval"))?
+                || key.eq(intern!(key.py(), "border"))?;
+            if !is_decisive && self.fixed.is_none() {
                 continue;
             }
             let name = key.cast::<PyString>()?.to_str()?;
@@ -175,7 +198,11 @@ impl<'a, 'py> Keywords<'a, 'py> {
             if is_known || value.is_none() {
                 continue;
             }
-            let remedy = if takes_names {
+            let remedy = if name == "cval" {
+                Some(format!(
+                    "a constant border is its value, as in borders={value}"
+                ))
+            } else if is_decisive {
                 let meant = DECISIVE_OPTIONS
                     .iter()
                     .find(|option| is_alike(name, option));

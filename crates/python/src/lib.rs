@@ -2,6 +2,7 @@
 
 mod analyze;
 mod arrays;
+mod batch;
 mod bench;
 mod call;
 mod command;

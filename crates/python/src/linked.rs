@@ -10,6 +10,7 @@ use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::batch::batch_of;
 use crate::call::Call;
 use crate::compiled::{Compiled, invalid};
 use crate::errors::from_runtime;
@@ -40,6 +41,8 @@ struct Stage<'py> {
     /// Its own.
     borders: Option<Bound<'py, PyAny>>,
     names: HashMap<String, String>,
+    /// Its kernel has the axes of the batch already.
+    covers_batch: bool,
 }
 
 /// That of the library which these arguments' arrays come from.
@@ -70,14 +73,18 @@ pub type Values<'py> = HashMap<String, Vec<Bound<'py, PyAny>>>;
 
 #[pymethods]
 impl Linked {
-    /// `borders` are for the sweeps that have none of their own.
+    /// `borders` are for the sweeps that have none of their own. In a batch, the `values` tell which
+    /// scalars differ between problems.
     #[new]
+    #[pyo3(signature = (stages, swap, borders, temporaries, batch_axes=0, values=None))]
     fn new(
         py: Python<'_>,
         stages: Vec<Stage<'_>>,
         swap: Option<&Bound<'_, PyAny>>,
         borders: Option<&Bound<'_, PyAny>>,
         temporaries: Vec<String>,
+        batch_axes: usize,
+        values: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
         let (common, mut parts) = (borders.map(read_borders).transpose()?, Vec::new());
         for stage in stages {
@@ -86,7 +93,14 @@ impl Linked {
             let common = common
                 .as_deref()
                 .filter(|_| !matches!(kernel.stencil.space, Space::List(_)));
-            let part = kernel.part(own.as_deref().or(common), stage.names);
+            let mut part = kernel.part(own.as_deref().or(common), stage.names.clone());
+            if batch_axes > 0 && !stage.covers_batch {
+                let batch = batch_of(kernel, batch_axes, |own| {
+                    let name = stage.names.get(own).map_or(own, String::as_str);
+                    values.map_or(Ok(None), |values| values.get_item(name))
+                })?;
+                part = part.and_then(|part| part.batched(&batch));
+            }
             parts.push(part.map_err(|error| from_runtime(py, error))?);
         }
         let linked = runtime::Linked::new(&name_of(&parts), parts).map_err(invalid)?;

@@ -126,7 +126,9 @@ fn model_kernel<'py>(
         }
         Some(shape) => {
             let (own, keywords) = unbind(kernel, Some(given))?;
-            let (declared, scalars) = (own.executable.kernel(), scalars::read_all(own, keywords)?);
+            let declared = own.executable.kernel();
+            let scalars =
+                scalars::read_all(declared, |at, _| keywords.require(at, &own.parameters))?;
             let orders = declared
                 .arrays
                 .iter()

@@ -1,31 +1,71 @@
 //! Reads the options of a call: `borders`, `swap` and the number of steps.
 
-use kernroof_ir::Border;
+use kernroof_ir::{Border, Constant, Type};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
 use crate::errors::class_of;
 
-/// One name, or one for each axis.
+/// One border, or one for each axis.
 pub fn read_borders(given: &Bound<'_, PyAny>) -> PyResult<Vec<Border>> {
-    let refuse = |found: String| {
-        format!(
-            "borders expected \"fixed\", \"periodic\" or \"zero_gradient\", or one of them for each axis, but got {found}"
-        )
+    if is_one_border(given) {
+        return Ok(vec![read_border(given)?]);
+    }
+    let all: Vec<Bound<'_, PyAny>> =
+        (given.extract()).map_err(|_| PyTypeError::new_err(no_border(given)))?;
+    all.iter().map(read_border).collect()
+}
+
+/// Those borders, each under the one name that reports give it.
+#[pyfunction]
+pub fn border_names(given: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    Ok(read_borders(given)?.iter().map(Border::to_string).collect())
+}
+
+/// Whether it is not one for each axis.
+pub fn is_one_border(given: &Bound<'_, PyAny>) -> bool {
+    given.is_instance_of::<PyString>() || given.len().is_err()
+}
+
+/// A name, also one of SciPy's, or the value of a constant border.
+fn read_border(given: &Bound<'_, PyAny>) -> PyResult<Border> {
+    let Ok(name) = given.extract::<String>() else {
+        let is_real = given.is_instance(&given.py().import("numbers")?.getattr("Real")?)?;
+        if !is_real || given.is_instance_of::<PyBool>() {
+            return Err(PyTypeError::new_err(no_border(given)));
+        }
+        let whole = given.extract().ok().and_then(whole_value);
+        return Ok(Border::Constant(
+            whole.unwrap_or(given.extract::<f64>()?.into()),
+        ));
     };
-    let names: Vec<String> = if given.is_instance_of::<PyString>() {
-        vec![given.extract()?]
-    } else {
-        (given.extract()).map_err(|_| PyTypeError::new_err(refuse(format!("{given:?}"))))?
+    let border = match name.to_ascii_lowercase().as_str() {
+        "fixed" => Some(Border::Fixed),
+        "periodic" | "wrap" => Some(Border::Periodic),
+        "zero_gradient" | "zero-gradient" | "nearest" => Some(Border::ZeroGradient),
+        "reflect" => Some(Border::Reflect),
+        "mirror" => Some(Border::Mirror),
+        "constant" => whole_value(0).map(Border::Constant),
+        other => other.strip_prefix("constant ").and_then(|text| {
+            let whole = text.parse().ok().and_then(whole_value);
+            (whole.or(text.parse::<f64>().ok().map(Constant::from))).map(Border::Constant)
+        }),
     };
-    let border = |name: &String| match name.to_ascii_lowercase().as_str() {
-        "fixed" => Ok(Border::Fixed),
-        "periodic" => Ok(Border::Periodic),
-        "zero_gradient" | "zero-gradient" => Ok(Border::ZeroGradient),
-        _ => Err(PyValueError::new_err(refuse(format!("{name:?}")))),
-    };
-    names.iter().map(border).collect()
+    border.ok_or_else(|| PyValueError::new_err(no_border(given)))
+}
+
+/// A `float64` would round a large one.
+fn whole_value(value: i128) -> Option<Constant> {
+    let mut types = [Type::Int64, Type::UInt64].into_iter();
+    let ty = types.find(|ty| ty.integer_range().contains(&value))?;
+    Some(Constant::from_integer(ty, value))
+}
+
+fn no_border(found: &Bound<'_, PyAny>) -> String {
+    format!(
+        "borders expected \"fixed\", \"periodic\", \"zero_gradient\", \"reflect\", \"mirror\" or a real number, or one of them for each axis, but got {found:?}"
+    )
 }
 
 /// The names in each swap, and whether there was a list of swaps. A field stands for its name.

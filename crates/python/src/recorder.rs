@@ -185,10 +185,11 @@ fn drop_stream(kernel: &Compiled, arguments: &Dict<'_>) -> PyResult<()> {
     Ok(())
 }
 
-/// A trail holds only real scalars. To it, a call with a complex one is work of the script's own.
+/// A trail holds only real scalars of single problems. To it, any other call is work of the script's own.
 fn is_followed(call: &Call) -> bool {
     let kernel = call.executable().kernel();
-    (kernel.scalars.iter()).all(|scalar| kernel.part_of(scalar).is_none())
+    kernel.batch_axes() == 0
+        && (kernel.scalars.iter()).all(|scalar| kernel.part_of(scalar).is_none())
 }
 
 /// The first member of a struct stands for all.

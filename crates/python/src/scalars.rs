@@ -1,22 +1,22 @@
 //! Casts Python numbers to a kernel's scalar types.
 
-use kernroof_ir::{Constant, Meaning, Part, Scalar};
+use kernroof_ir::{Constant, Kernel, Meaning, Part, Scalar};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt, PyString};
 
 use crate::arrays;
-use crate::compiled::Compiled;
 use crate::errors::{class_of, wrong_type};
-use crate::keywords::Keywords;
 
-/// The value of each of a kernel's scalars.
-pub fn read_all(kernel: &Compiled, keywords: Keywords<'_, '_>) -> PyResult<Vec<Constant>> {
-    let declared = kernel.executable.kernel();
-    let mut values = Vec::with_capacity(declared.scalars.len());
-    for (at, scalar) in (declared.arrays.len()..).zip(&declared.scalars) {
-        values.push(read(scalar, &keywords.require(at, &kernel.parameters)?)?);
+/// The value of each of a kernel's scalars. `require` finds a parameter by its number and name.
+pub fn read_all<'py>(
+    kernel: &Kernel,
+    require: impl Fn(usize, &str) -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<Vec<Constant>> {
+    let mut values = Vec::with_capacity(kernel.scalars.len());
+    for (at, scalar) in (kernel.arrays.len()..).zip(&kernel.scalars) {
+        values.push(read(scalar, &require(at, &scalar.name)?)?);
     }
     Ok(values)
 }

@@ -130,7 +130,7 @@ impl Arguments {
         array: &Array,
         layout: &Layout,
     ) -> Result<(), ArgumentError> {
-        let Some(&Extent::Part(ArrayId(grid), _)) = array.shape.first() else {
+        let Some(&Extent::Part(ArrayId(grid), _)) = array.shape.get(array.batch_axes()) else {
             return Ok(());
         };
         let whole = &self.layouts[grid].shape;
@@ -184,7 +184,8 @@ fn check_fixed(array: &Array, layout: &Layout) -> Result<(), ArgumentError> {
         return Ok(());
     };
     let in_bytes = |stride: &i64| stride.saturating_mul(array.element.size() as i64);
-    let expected: Vec<_> = strides.iter().map(in_bytes).collect();
+    let of_batch = layout.strides[..array.batch_axes()].iter().copied();
+    let expected: Vec<_> = of_batch.chain(strides.iter().map(in_bytes)).collect();
     // Libraries disagree about the stride of an axis of length one, and it is never used.
     if (0..expected.len())
         .any(|axis| layout.shape[axis] > 1 && layout.strides[axis] != expected[axis])
@@ -205,6 +206,29 @@ impl Place {
             Self::Host => None,
             Self::Gpu(gpu) => Some(gpu.device),
         }
+    }
+
+    /// Copies the `bytes` at an `address`, once the work that is queued has finished.
+    ///
+    /// # Safety
+    /// They can be read.
+    pub(crate) unsafe fn read(self, address: u64, bytes: &mut [u8]) -> kernroof_cuda::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                _ if bytes.is_empty() => {}
+                Self::Host => bytes.copy_from_slice(std::slice::from_raw_parts(
+                    address as *const u8,
+                    bytes.len(),
+                )),
+                Self::Gpu(gpu) => {
+                    let _context = gpu.context.enter()?;
+                    gpu.stream.synchronize()?;
+                    kernroof_cuda::download(bytes, address)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The kind of device.

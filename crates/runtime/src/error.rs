@@ -1,6 +1,6 @@
 //! Why a call did not run. Nothing has been written, unless it says so.
 
-use kernroof_ir::{BorderError, BoundsError, Race, StageError, TemporaryError, Type};
+use kernroof_ir::{BatchError, BorderError, BoundsError, Race, StageError, TemporaryError, Type};
 
 /// A call that failed.
 #[derive(Debug, thiserror::Error)]
@@ -247,6 +247,23 @@ pub enum ArgumentError {
         "'{field}' is an array of structs, which cannot take turns; use a field for each member"
     )]
     SwappedStruct { field: String },
+    #[error(
+        "every problem of the batch would write '{field}', which lacks the batch's axes; pass an array that has them first"
+    )]
+    SharedOutput { field: String },
+    #[error(
+        "'{field}' expected a batch of shape {}, as '{other}' has, but got {}; an array that all problems share has no such axes",
+        tuple(expected),
+        tuple(found)
+    )]
+    UnequalBatches {
+        field: String,
+        other: String,
+        expected: Vec<i64>,
+        found: Vec<i64>,
+    },
+    #[error(transparent)]
+    Batch(#[from] BatchError),
     #[error(transparent)]
     Border(#[from] BorderError),
     #[error(transparent)]

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kernroof_ir::{ArrayId, Border, Constant, Kernel, LoopId, Program, Rotation, ScalarId};
+use kernroof_ir::{ArrayId, Batch, Border, Constant, Kernel, LoopId, Program, Rotation, ScalarId};
 use kernroof_schedule::Winners;
 use smallvec::SmallVec;
 
 use crate::backends::{Backends, Options};
+use crate::batch::{Reducing, Single};
 use crate::choice::{Choice, ColumnLaunch};
 use crate::memo::Memo;
 use crate::plan::{Plan, PlannedStage};
 use crate::stage::StageCall;
 use crate::sweep::Description;
-use crate::{ArgumentError, Arguments, ArrayArgument, Error, Place, Target};
+use crate::{ArgumentError, Arguments, ArrayArgument, Error, Part, Place, Target};
 use crate::{borders, cpu, gpu};
 
 /// Schedules look at addresses only modulo this: a GPU's cache line.
@@ -31,6 +32,11 @@ pub struct Executable {
     plans: Memo<Key, Arc<Plan>>,
     /// The same kernel with other borders.
     bordered: Memo<Vec<Border>, Arc<Executable>>,
+    /// The same kernel for many problems.
+    pub(crate) batched: Memo<Batch, Part>,
+    pub(crate) batch_axes: usize,
+    /// That of one problem, if it is a batch that reduces.
+    pub(crate) single: Option<Arc<Single>>,
     /// By the plan's key, the rotation and the number of steps, rounded down.
     pub(crate) choices: Memo<(Key, Rotation, u64), Arc<Choice>>,
     /// By the plan's key with the stages' kernels, and the rotation.
@@ -59,6 +65,9 @@ impl Executable {
             index_scalars: kernel.index_scalars(),
             plans: Memo::new(MAX_PLANS),
             bordered: Memo::new(64),
+            batched: Memo::new(64),
+            batch_axes: kernel.batch_axes(),
+            single: None,
             choices: Memo::new(MAX_PLANS),
             column_launches: Memo::new(MAX_PLANS),
             winners: Winners::default(),
@@ -82,7 +91,7 @@ impl Executable {
     }
 
     /// The same kernel with other borders: one for all spatial axes of its arrays, or one for each.
-    /// Reads beyond the cells that it updates then wrap around or stop at the last of those, in every
+    /// Reads beyond the cells that it updates then find what its border says, in every
     /// array. Ghost cells on such axes are neither read nor written, and need not exist.
     pub fn with_borders(&self, borders: &[Border]) -> Result<Arc<Self>, ArgumentError> {
         self.bordered.get_or_make(borders.into(), || {
@@ -96,6 +105,7 @@ impl Executable {
     pub fn borders(&self) -> Vec<Border> {
         let by_axis = self.program.nests().flat_map(|(nest, by_loop)| {
             let loops = borders::loops_by_axis(nest).into_iter().flatten();
+            let loops = loops.skip(self.batch_axes);
             loops.filter_map(|LoopId(along)| by_loop.get(along).copied())
         });
         by_axis.collect()
@@ -143,6 +153,9 @@ impl Executable {
                 [] => crate::reduce::result_layout(array, given.layout)?,
                 _ => given.layout,
             });
+        }
+        if self.batch_axes > 0 {
+            self.share_among_problems(&mut layouts)?;
         }
         let place = destination.or(first).unwrap_or(Place::Host);
         Ok(Arguments {
@@ -196,8 +209,11 @@ impl Executable {
             self.check_target(arguments.place)?;
             arguments.check_layouts(self.kernel())?;
             let calls = self.stage_calls(arguments);
-            let stages = calls.map(|call| PlannedStage::new(self.backends(), call));
-            let stages = stages.collect::<Result<_, _>>()?;
+            let stages = match &self.single {
+                Some(single) => Reducing::stages(self.backends(), single, calls.collect())?,
+                None => (calls.map(|call| PlannedStage::new(self.backends(), call)))
+                    .collect::<Result<_, _>>()?,
+            };
             Ok(Arc::new(Plan { stages }))
         })
     }
@@ -255,6 +271,7 @@ impl Executable {
     pub fn held_to(&self, schedule: &impl serde::Serialize) -> Self {
         Self {
             winners: Winners::only(schedule),
+            single: self.single.clone(),
             ..Self::of(self.program.clone(), self.options)
         }
     }

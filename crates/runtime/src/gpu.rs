@@ -192,8 +192,17 @@ impl Launch {
         // SAFETY: the caller's promise; the scratch memory is freed behind these launches.
         unsafe {
             self.queue(self.grid, arguments, &words, gpu)?;
-            (folding.launches(scratch.address()))
-                .try_for_each(|(grid, words)| kernel.queue(grid, arguments, &words, gpu))
+            folding
+                .launches(scratch.address())
+                .try_for_each(|(grid, own)| {
+                    let words = kernel.layout_words.iter().copied().chain(own);
+                    kernel.queue(
+                        grid,
+                        arguments,
+                        &SmallVec::<[i64; 16]>::from_iter(words),
+                        gpu,
+                    )
+                })
         }
     }
 

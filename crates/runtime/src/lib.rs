@@ -6,6 +6,7 @@
 mod along_axes;
 mod arguments;
 mod backends;
+mod batch;
 mod blocks;
 mod borders;
 mod buffer;

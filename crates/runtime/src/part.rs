@@ -43,7 +43,7 @@ impl Part {
     }
 
     /// The kernel that a call with these arguments of its own runs.
-    pub(crate) fn executable_for(&self, own: &Arguments) -> &Executable {
+    pub fn executable_for(&self, own: &Arguments) -> &Arc<Executable> {
         match &self.true_quotients {
             Some((test, exact)) if !test.suit(&own.layouts, &own.scalars) => exact,
             _ => &self.executable,

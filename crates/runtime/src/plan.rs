@@ -4,6 +4,7 @@ use kernroof_codegen::indirect::SCHEDULE;
 
 use crate::along_axes::AxisReduction;
 use crate::backends::Backends;
+use crate::batch::Reducing;
 use crate::borders::BorderedSweep;
 use crate::stage::StageCall;
 use crate::sweep::{Description, PlannedSweep};
@@ -20,6 +21,8 @@ pub(crate) enum PlannedStage {
     Bordered(Box<BorderedSweep>),
     Indirect(Box<indirect::Stage>),
     AlongAxes(AxisReduction),
+    /// A batch that reduces.
+    Reducing(Box<Reducing>),
 }
 
 impl Plan {
@@ -41,8 +44,25 @@ impl Plan {
             }
             PlannedStage::Bordered(split) => split.threads() == 1 && is_brief(&split.inner),
             PlannedStage::Indirect(list) => list.is_brief(),
-            PlannedStage::AlongAxes(_) => false,
+            PlannedStage::AlongAxes(_) | PlannedStage::Reducing(_) => false,
         })
+    }
+
+    /// Whether a call reads values back from a GPU, which a graph cannot do.
+    pub(crate) fn reads_scalars(&self) -> bool {
+        self.stages.iter().any(|stage| {
+            matches!(stage, PlannedStage::Reducing(batch) if batch.is_in_turn() && batch.single.reads_scalars())
+        })
+    }
+
+    /// The most that a call runs on.
+    pub(crate) fn threads(&self) -> usize {
+        let threads = self.stages.iter().map(|stage| match stage {
+            PlannedStage::Direct(sweep) => sweep.threads(),
+            PlannedStage::Bordered(split) => split.threads().max(split.inner.threads()),
+            _ => stage.describe().threads,
+        });
+        threads.fold(1, usize::max)
     }
 }
 
@@ -68,7 +88,7 @@ impl PlannedStage {
         match self {
             Self::Direct(sweep) => sweep,
             Self::Bordered(split) => &split.inner,
-            Self::Indirect(_) | Self::AlongAxes(_) => &PlannedSweep::Nothing,
+            Self::Indirect(_) | Self::AlongAxes(_) | Self::Reducing(_) => &PlannedSweep::Nothing,
         }
     }
 
@@ -91,6 +111,7 @@ impl PlannedStage {
                 Self::Bordered(split) => split.run(backends, call),
                 Self::Indirect(list) => list.run(backends, call),
                 Self::AlongAxes(reduction) => reduction.run(call.arguments),
+                Self::Reducing(batch) => batch.run(call),
             }
         }
     }
@@ -100,6 +121,7 @@ impl PlannedStage {
             Self::Direct(sweep) => sweep.describe(),
             Self::Bordered(split) => split.describe(),
             Self::AlongAxes(reduction) => reduction.describe(),
+            Self::Reducing(batch) => batch.description.clone(),
             Self::Indirect(list) => {
                 let (threads, schedule) = match list.surveyed().map(PlannedSweep::describe) {
                     Some(Description { threads, schedule }) => {

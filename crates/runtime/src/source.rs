@@ -13,6 +13,9 @@ impl Executable {
     pub fn source(&self, target: Target, arguments: &Arguments) -> Result<String, Error> {
         self.check_signature(arguments)?;
         arguments.check_layouts(self.kernel())?;
+        if let Some((executable, own)) = self.single.as_ref().map(|own| own.typical(arguments)) {
+            return executable.source(target, &own);
+        }
         let plan = self.known_plan(arguments);
         let sources = self.stage_calls(arguments).enumerate().map(|(at, call)| {
             let planned = plan.as_ref().filter(|_| call.borders.is_empty());

@@ -63,12 +63,20 @@ impl PlannedSweep {
         }
     }
 
+    pub fn threads(&self) -> usize {
+        match self {
+            Self::Cpu(sweep) => sweep.threads(),
+            _ => 1,
+        }
+    }
+
     pub fn describe(&self) -> Description {
-        let (threads, schedule) = match self {
-            Self::Nothing => (1, "no cells".to_owned()),
-            Self::Cpu(sweep) => (sweep.threads(), sweep.schedule().to_string()),
-            Self::Gpu(sweep) => (1, sweep.schedule().to_string()),
+        let schedule = match self {
+            Self::Nothing => "no cells".to_owned(),
+            Self::Cpu(sweep) => sweep.schedule().to_string(),
+            Self::Gpu(sweep) => sweep.schedule().to_string(),
         };
+        let threads = self.threads();
         Description { threads, schedule }
     }
 }

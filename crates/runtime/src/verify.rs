@@ -37,6 +37,9 @@ impl Executable {
         let target = arguments.place.target();
         let mut verdict = Verdict::Unchecked("the sweep has no cells".to_owned());
         let plan = self.plan(arguments)?;
+        if let Some((executable, own)) = self.single.as_ref().map(|own| own.typical(arguments)) {
+            return executable.verify(&own);
+        }
         for (planned, call) in plan.stages.iter().zip(self.stage_calls(arguments)) {
             if let PlannedStage::Indirect(_) = planned {
                 return Ok(Verdict::Unchecked("its indices depend on data".to_owned()));

@@ -33,6 +33,10 @@ class _Form(NamedTuple):
     table: str
     """The array with a row for each step, and a column for each point."""
     is_between: bool
+    batch_axes: int = 0
+    """Those that the field has before its own."""
+    table_axes: int = 0
+    """Those of them that the table has, which is none if all problems share it."""
 
 
 class _Corners(NamedTuple):
@@ -42,9 +46,14 @@ class _Corners(NamedTuple):
     """By point, corner and axis."""
     weights: NDArray[np.float64]
     """By point and corner."""
+    columns: NDArray[np.int64]
+    """By point, that of the table."""
 
 
 class _AtPoints(Stage):
+    _may_share = False
+    """Whether the problems of a batch can have one table."""
+
     def __init__(self, field: Any, points: str, table: str) -> None:
         kind = type(self).__name__
         if not hasattr(field, "field") and not hasattr(field, "spatial_dimensions"):
@@ -79,27 +88,40 @@ class _AtPoints(Stage):
 
     def _calls(self, arguments: Mapping[str, Any], steps: range) -> list[Call]:
         array, table = (_array(arguments, name) for name in (self._field, self._table))
-        if len(array.shape) != self._axes + len(self._component):
+        batch = tuple(array.shape[: arguments.get("batch_axes", 0)])
+        rank = arguments.get("batch_axes", 0) + self._axes + len(self._component)
+        if len(array.shape) != rank:
             raise ValueError(
-                f"field {self._field!r} expected an array with {self._axes + len(self._component)} "
-                f"dimensions, but got shape {tuple(array.shape)}"
+                f"field {self._field!r} expected an array with {rank} dimensions, but got shape "
+                f"{tuple(array.shape)}"
             )
-        points = _points(self._points, _given(arguments, self._points), self._axes)
+        points = _points(self._points, _given(arguments, self._points), self._axes, batch)
+        problems = self._problems_of(tuple(table.shape), batch, steps, points.shape[-2])
         device, last = device_of(array), self._last
-        lying = (device, getattr(array, "dtype", None), tuple(array.shape))
-        key = (lying, points.dtype, points.tobytes())
+        lying = (device, getattr(array, "dtype", None), tuple(array.shape), problems)
+        key = (lying, points.dtype, points.shape, points.tobytes())
         if last is None or last[0] != key:
-            last = self._last = (key, self._lowered_on(array, points, device))
-        rows, shape = steps.stop if steps else 0, tuple(table.shape)
-        if len(shape) != 2 or shape[0] < rows or shape[1] != len(points):
-            raise ValueError(
-                f"{self._table!r} expected a row for each of {rows} steps from step 0 on, and a "
-                f"column for each of {len(points)} points, but has shape {shape}"
-            )
+            last = self._last = (key, self._lowered_on(array, points, len(problems), device))
         return last[1]
 
-    def _lowered_on(self, array: Any, points: NDArray[Any], device: Any) -> list[Call]:
-        _refuse_outside(self._points, points, array.shape[: self._axes])
+    def _problems_of(
+        self, table: tuple[int, ...], batch: tuple[int, ...], steps: range, points: int
+    ) -> tuple[int, ...]:
+        """The leading axes of a table of this shape, once that is checked."""
+        rows, allowed = steps.stop if steps else 0, {batch, ()} if self._may_share else {batch}
+        if len(table) < 2 or table[:-2] not in allowed or table[-2] < rows or table[-1] != points:
+            problems = f"the batch's axes {batch}, then " if batch else ""
+            raise ValueError(
+                f"{self._table!r} expected {problems}a row for each of {rows} steps from step 0 "
+                f"on, and a column for each of {points} points, but has shape {table}"
+            )
+        return table[:-2]
+
+    def _lowered_on(
+        self, array: Any, points: NDArray[Any], table_axes: int, device: Any
+    ) -> list[Call]:
+        batch_axes = points.ndim - 2
+        _refuse_outside(self._points, points, array.shape[batch_axes : batch_axes + self._axes])
         dtype = self._dtype or str(array.dtype).removeprefix("torch.")
         form = self._form(dtype, is_between=points.dtype.kind == "f")
         if form.is_between and np.dtype(computed_name(dtype)).kind != "f":
@@ -107,6 +129,7 @@ class _AtPoints(Stage):
                 f"{self._points!r} has floats, which lie between cells, but {self._field!r} is "
                 f"{dtype}. Pass integers."
             )
+        form = form._replace(batch_axes=batch_axes, table_axes=table_axes)
         return self._lowered(form, _corners(points), device)
 
 
@@ -117,6 +140,8 @@ class Inject(_AtPoints):
     indices into the array, and floats lie between cells, which get shares by linear weights.
     """
 
+    _may_share = True
+
     def __init__(self, field: Any, points: str, values: str) -> None:
         super().__init__(field, points, values)
 
@@ -125,7 +150,8 @@ class Inject(_AtPoints):
 
     def _lowered(self, form: _Form, corners: _Corners, device: Any) -> list[Call]:
         has_share = corners.weights != 0
-        entries = np.column_stack([corners.cells[has_share], np.nonzero(has_share)[0]])
+        columns = corners.columns[np.nonzero(has_share)[0]]
+        entries = np.column_stack([corners.cells[has_share], columns])
         weights = corners.weights[has_share].astype(computed_name(form.dtype))
         # The entries of one call must not meet, so the n-th for each cell goes into the n-th call.
         turns, calls = _repeats_before(entries[:, :-1]), []
@@ -133,7 +159,9 @@ class Inject(_AtPoints):
             own = {"entries_": upload(entries[turns == turn], device)}
             if form.is_between:
                 own["weights_"] = upload(weights[turns == turn], device)
-            calls.append(Call(_injection(form).compile(), borders="fixed", own=own))
+            calls.append(
+                Call(_injection(form).compile(), borders="fixed", own=own, covers_batch=True)
+            )
         return calls
 
 
@@ -152,11 +180,11 @@ class Record(_AtPoints):
 
     def _lowered(self, form: _Form, corners: _Corners, device: Any) -> list[Call]:
         count, around, axes = corners.cells.shape
-        entries = np.column_stack([corners.cells.reshape(count, around * axes), np.arange(count)])
+        entries = np.column_stack([corners.cells.reshape(count, around * axes), corners.columns])
         own = {"entries_": upload(entries, device)}
         if form.is_between:
             own["weights_"] = upload(corners.weights.astype(computed_name(form.dtype)), device)
-        return [Call(_recording(form).compile(), borders="fixed", own=own)]
+        return [Call(_recording(form).compile(), borders="fixed", own=own, covers_batch=True)]
 
 
 def _given(arguments: Mapping[str, Any], name: str) -> Any:
@@ -172,34 +200,45 @@ def _array(arguments: Mapping[str, Any], name: str) -> Any:
     return array
 
 
-def _points(name: str, given: Any, axes: int) -> NDArray[Any]:
+def _points(name: str, given: Any, axes: int, batch: tuple[int, ...]) -> NDArray[Any]:
+    """With the axes of the batch, also if its problems share them."""
     points = to_host(given)
-    if points.ndim != 2 or points.shape[1] != axes or points.dtype.kind not in "iuf":
+    fits = points.ndim >= 2 and points.shape[:-2] in (batch, ()) and points.shape[-1] == axes
+    if not fits or points.dtype.kind not in "iuf":
+        problems = f", or with the batch's axes {batch} before those" if batch else ""
         raise ValueError(
-            f"{name!r} expected integers or floats of shape (points, {axes}), but got "
+            f"{name!r} expected integers or floats of shape (points, {axes}){problems}, but got "
             f"{points.dtype} of shape {points.shape}"
         )
-    return points
+    return np.broadcast_to(points, batch + points.shape[-2:])
 
 
 def _refuse_outside(name: str, points: NDArray[Any], shape: tuple[int, ...]) -> None:
-    is_inside = ((points >= 0) & (points <= np.array(shape) - 1)).all(axis=1)
-    for number in np.flatnonzero(~is_inside):
+    is_inside = ((points >= 0) & (points <= np.array(shape) - 1)).all(axis=-1)
+    for *problem, number in np.argwhere(~is_inside).tolist():
+        whose = f"{name!r}{problem or ''}"
         raise ValueError(
-            f"point {number} of {name!r}, at {tuple(points[number].tolist())}, lies outside the "
-            f"array of shape {tuple(shape)}. Points count from its first element, as indices do."
+            f"point {number} of {whose}, at {tuple(points[(*problem, number)].tolist())}, lies "
+            f"outside the array of shape {tuple(shape)}. Points count from its first element, as "
+            "indices do."
         )
 
 
 def _corners(points: NDArray[Any]) -> _Corners:
-    """The last axis changes fastest. On a cell, a corner without weight is that cell again."""
-    if points.dtype.kind != "f":
-        return _Corners(points.astype(np.int64)[:, None], np.ones((len(points), 1)))
-    places = points.astype(np.float64)[:, None]
-    is_above = np.array(list(itertools.product((False, True), repeat=points.shape[1])))
-    below = np.floor(places)
-    cells = np.where(is_above, np.ceil(places), below).astype(np.int64)
-    return _Corners(cells, np.where(is_above, places - below, 1 - (places - below)).prod(axis=2))
+    """The last axis changes fastest. On a cell, a corner without weight is that cell again.
+
+    The points of a batch come problem by problem, and their cells start with its indices.
+    """
+    numbers = np.argwhere(np.ones(points.shape[:-1], bool))[:, None]
+    places = points.reshape(len(numbers), 1, points.shape[-1])
+    cells, weights = places.astype(np.int64), np.ones((len(places), 1))
+    if points.dtype.kind == "f":
+        is_above = np.array(list(itertools.product((False, True), repeat=points.shape[-1])))
+        below = np.floor(places.astype(np.float64))
+        cells = np.where(is_above, np.ceil(places), below).astype(np.int64)
+        weights = np.where(is_above, places - below, 1 - (places - below)).prod(axis=2)
+    problems = numbers[..., :-1].repeat(cells.shape[1], axis=1)
+    return _Corners(np.concatenate([problems, cells], axis=2), weights, numbers[:, 0, -1])
 
 
 def _repeats_before(cells: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -214,16 +253,23 @@ def _repeats_before(cells: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _accesses(form: _Form, corners: int) -> tuple[list[sp.Expr], sp.Expr]:
     """An entry's cells, and its element of the table."""
-    columns, custom = corners * form.axes + 1, FieldType.CUSTOM
-    entry = Field.create_generic("entries_", 1, "int64", index_shape=(columns,))
-    components = len(form.component)
-    field = Field.create_generic(form.field, form.axes, form.dtype, components, field_type=custom)
-    table = Field.create_generic(form.table, 2, form.dtype, field_type=custom)
+    axes = form.batch_axes + form.axes
+    entry = Field.create_generic("entries_", 1, "int64", index_shape=(corners * axes + 1,))
+    *indices, column = map(entry, range(corners * axes + 1))
     cells = [
-        field.absolute_access([entry(first + axis) for axis in range(form.axes)], form.component)
-        for first in range(0, columns - 1, form.axes)
+        _element(form.field, form.dtype, indices[first : first + axes], form.component)
+        for first in range(0, len(indices), axes)
     ]
-    return list(cells), table.absolute_access((step_, entry(columns - 1)))
+    return cells, _element(form.table, form.dtype, [*indices[: form.table_axes], step_, column], ())
+
+
+def _element(name: str, dtype: str, place: list[Any], component: tuple[int, ...]) -> sp.Expr:
+    """A field has at most three spatial axes, so any further ones count as components."""
+    spatial, others = place[:3], [*place[3:], *component]
+    field = Field.create_generic(
+        name, len(spatial), dtype, len(others), field_type=FieldType.CUSTOM
+    )
+    return field.absolute_access(spatial, others)
 
 
 @functools.lru_cache(256)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kernroof._native import Linked
+from kernroof._native import Linked, read_batch_axes
 from kernroof._tuning import Tuning
 from kernroof.stencils._kernel import Kernel, SeveralKernels
 from kernroof.stencils._progress import Progress
 from kernroof.stencils._stages import (
+    Borders,
     Call,
     Series,
     Stage,
@@ -65,7 +66,7 @@ class Program(SeveralKernels):
         *,
         swap: Any = None,
         temporaries: Sequence[Any] = (),
-        borders: str | Sequence[str] | None = None,
+        borders: Borders | None = None,
     ) -> None:
         if not isinstance(stages, list | tuple) or not stages:
             raise TypeError(f"a Program takes a list of one stage or more, but got {stages!r}")
@@ -83,10 +84,13 @@ class Program(SeveralKernels):
             if isinstance(call.kernel.kernel, FaceSweep):
                 refuse_borders(borders if call.borders is None else call.borders)
         known = with_names(self._fixed_calls, {})[0]
-        linked, _ = self._linked(known)
+        linked, _ = self._linked(known, {})
         self._results = linked.results
         self._turning = {name for cycle in linked.cycles for name in cycle}
-        for name in {name for call in known for name in call.parameters()} & {*_OPTIONS}:
+        for name in {name for call in known for name in call.parameters()} & {
+            *_OPTIONS,
+            "batch_axes",
+        }:
             raise ValueError(f"a stage has the parameter {name!r}, an option of run. Rename it.")
 
     def run(
@@ -106,6 +110,7 @@ class Program(SeveralKernels):
         Steps are numbered from `first_step`. Whenever the next one's number is a multiple of
         `every`, `callback` and then `until` are called with it and the arrays. The run ends if
         `until` is true. An exception that stops it has the `steps` taken, and their `result`.
+        With `batch_axes=`, so many leading axes of the arrays count independent problems.
         """
         first = _count("first_step", first_step)
         numbers, every = range(first, first + _count("steps", steps)), _count("every", every, 1)
@@ -198,6 +203,9 @@ class Program(SeveralKernels):
     ) -> Iterator[Callable[[], "_Run"]]:
         """A function that turns the stages into a run. Meanwhile the temporaries have arrays."""
         given = self._spelt_as_declared(arguments)
+        axes = given.pop("batch_axes", None)
+        if axes is not None and read_batch_axes(axes):
+            given["batch_axes"] = operator.index(axes)
         fixed_calls, bound, _ = with_names(self._fixed_calls, given)
         missing = [name for name in self._temporaries if name not in given and name not in bound]
         with self._arrays.lent(missing, fixed_calls, bound | given) as temporaries:
@@ -212,12 +220,13 @@ class Program(SeveralKernels):
     ) -> "_Run":
         known = {**bound, **given, **temporaries}
         results = [name for name in self._temporaries if name in self._results]
-        calls = [reset(known[name], *self._results[name]) for name in results]
+        axes = given.get("batch_axes", 0)
+        calls = [reset(known[name], *self._results[name], axes) for name in results]
         for stage in self._stages:
             calls += calls_of(stage, known, numbers)
         calls, brought, private = with_names(calls, given)
-        linked, parameters = self._linked(calls)
         values = {**brought, **given, **temporaries}
+        linked, parameters = self._linked(calls, values)
         if step_.name in linked.counters:
             if step_.name in values:
                 raise TypeError("a program numbers its steps itself. Pass first_step=, not step_=.")
@@ -241,14 +250,21 @@ class Program(SeveralKernels):
             waits=bool(temporaries) or bool(inputs),
         )
 
-    def _linked(self, calls: Sequence[Call]) -> tuple[Linked, Mapping[str, bool]]:
+    def _linked(
+        self, calls: Sequence[Call], values: Mapping[str, Any]
+    ) -> tuple[Linked, Mapping[str, bool]]:
         """With its parameters by name, and whether each is an array."""
-        key, last = [(call.kernel, call.borders, call.names) for call in calls], self._last
+        axes, last = values.get("batch_axes", 0), self._last
+        # A scalar may be an array with a value for each problem.
+        dtypes = {
+            name: str(own.dtype) for name, own in values.items() if axes and getattr(own, "ndim", 0)
+        }
+        key = ([(call.kernel, call.borders, call.names) for call in calls], axes, dtypes)
         if last is None or last[0] != key:
             parameters: dict[str, bool] = {}
             for name, is_array in (item for call in calls for item in call.parameters().items()):
                 parameters[name] = is_array or parameters.get(name, False)
-            linked = Linked(calls, self._swap, self._borders, self._temporaries)
+            linked = Linked(calls, self._swap, self._borders, self._temporaries, axes, dict(values))
             last = self._last = (key, linked, parameters)
         return last[1], last[2]
 
@@ -385,8 +401,12 @@ def _series(
 
 def _refuse_slips(unknown: set[str], bound: set[str]) -> None:
     """Other keywords are ignored, as in a call, since a data handling passes all that it has."""
-    for name in unknown - {"stream"}:
+    for name in unknown - {"stream", "batch_axes"}:
         if name in _OPTIONS_OF_PROGRAM:
             raise TypeError(f"{name}= belongs to the Program, and not to a run")
-        for meant in difflib.get_close_matches(name, [*_OPTIONS, "stream", *bound], 1, 0.85):
+        if name == "cval":
+            raise TypeError("a constant border is its value, as in Program(..., borders=1.0)")
+        for meant in difflib.get_close_matches(
+            name, [*_OPTIONS, "stream", "batch_axes", *bound], 1, 0.85
+        ):
             raise TypeError(f"the program has no parameter {name!r}. Did you mean {meant!r}?")

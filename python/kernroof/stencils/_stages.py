@@ -22,6 +22,9 @@ from kernroof.stencils._kernel import (
 
 _Method = TypeVar("_Method", bound=Callable[..., None])
 
+Borders = str | float | Sequence[str | float]
+"""One for all axes, or one for each. A number is the value of a constant border."""
+
 
 class Series:
     """A scalar that has the value `values[n]` in the step of number `n`."""
@@ -53,6 +56,8 @@ class Call:
     """The arguments that nobody else knows of."""
     names: Mapping[str, str] = field(default_factory=dict)
     """The program's names for those of its parameters that do not keep their own."""
+    covers_batch: bool = False
+    """Whether its kernel is for all problems of a batch, and not for one."""
 
     def name_of(self, parameter: str) -> str:
         return self.names.get(parameter, parameter)
@@ -68,7 +73,10 @@ class Stage(abc.ABC):
 
     @abc.abstractmethod
     def _calls(self, arguments: Mapping[str, Any], steps: range) -> list[Call]:
-        """For a run with these arguments, which takes the steps of these numbers."""
+        """For a run with these arguments, which takes the steps of these numbers.
+
+        Those of a batch have its `batch_axes`.
+        """
 
     @abc.abstractmethod
     def _kernels(self) -> list[Kernel]:
@@ -90,7 +98,7 @@ def calls_of(stage: Call | Stage, arguments: Mapping[str, Any], steps: range) ->
     calls = stage._calls(arguments, steps)
     for name, own in stage._own_arrays().items():
         shape = tuple(getattr(arguments.get(name), "shape", own.shape))
-        if shape != own.shape:
+        if shape[arguments.get("batch_axes", 0) :] != own.shape:
             raise ValueError(
                 f"a {type(stage).__name__} was made for {name!r} of shape {own.shape}, but got "
                 f"{shape}. Pass an array of its data handling, with the ghost layers."
@@ -172,7 +180,7 @@ def stage_of(given: Any) -> Call | Stage:
 def _call_of_bound(given: BoundKernel) -> Call:
     call, options = Call(_kernel_of(given).compile()), given._fixed
     bound = {name: options.pop(name) for name in call.parameters() if name in options}
-    for option, taker in (("swap", "the Program"), ("stream", "run")):
+    for option, taker in (("swap", "the Program"), ("stream", "run"), ("batch_axes", "run")):
         if options.get(option) is not None:
             raise TypeError(f"a stage cannot have a {option}= of its own. Give it to {taker}.")
     return dataclasses.replace(call, borders=options.get("borders"), bound=bound)

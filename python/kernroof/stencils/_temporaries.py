@@ -69,7 +69,7 @@ class Temporaries:
             return {}
         passed = {own: arguments.get(own) for call in calls for own in call.parameters()}
         forms = [(own, _form(array)) for own, array in passed.items() if hasattr(array, "shape")]
-        key, last = (names, forms), self._last
+        key, last = (names, forms, arguments.get("batch_axes")), self._last
         if last[0] != key:
             last = self._last = (key, {name: _needed(name, calls, arguments) for name in names})
         return last[1]
@@ -80,8 +80,14 @@ def _form(array: Any) -> tuple[Any, ...]:
     return tuple(array.shape), strides, device_of(array)
 
 
-def reset(result: Any, dtype: str, identity: float) -> Call:
+def reset(result: Any, dtype: str, identity: float, batch_axes: int) -> Call:
     """Makes a reduction start afresh."""
+    if batch_axes:
+        if getattr(result, "ndim", None) != batch_axes:
+            raise ValueError(
+                f"the result of a reduction is an array with the batch's shape, got {result!r}"
+            )
+        return Call(_reset(dtype), "fixed", own={"result": result[..., None], "identity": identity})
     if not hasattr(result, "reshape") or any(size != 1 for size in result.shape):
         raise ValueError(f"the result of a reduction is an array of one element, got {result!r}")
     return Call(_reset(dtype), "fixed", own={"result": result.reshape(1), "identity": identity})
@@ -100,8 +106,10 @@ def _needed(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> _
     arrays = [arguments[own] for own in passed if hasattr(arguments.get(own), "shape")]
     device = device_of(arrays[0]) if arrays else None
     declared = [field for call in calls for field in _fields(call) if field["name"] == name]
+    batch = _batch_shape(calls, arguments)
     if not declared:
-        return _Needed((1,), (1,), dtype, device)
+        results = batch or (1,)
+        return _Needed(results, _layout.dense_strides(results, range(len(results))), dtype, device)
     field = min(declared, key=lambda each: each["shape"].count(None))
     axes, shape, order = field["spatial_dimensions"], field["shape"], field["layout"]
     cells = _cells_of_fields(calls, arguments).get(name)
@@ -115,7 +123,24 @@ def _needed(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> _
             "fields that share its stages. Pass an array for it."
         )
     strides = field["strides"] or _layout.dense_strides(shape, [*range(axes, len(shape)), *order])
-    return _Needed(tuple(shape), tuple(strides), dtype, device)
+    span = max(size * abs(stride) for size, stride in zip(shape, strides, strict=True))
+    outer = _layout.dense_strides([*batch, span], range(len(batch) + 1))[:-1]
+    return _Needed((*batch, *shape), (*outer, *strides), dtype, device)
+
+
+def _batch_shape(calls: Sequence[Call], arguments: Mapping[str, Any]) -> tuple[int, ...]:
+    """That of the first field that has the batch's axes."""
+    axes = arguments.get("batch_axes", 0)
+    for field in (field for call in calls for field in _fields(call) if axes):
+        shape = tuple(getattr(arguments.get(field["name"]), "shape", ()))
+        if len(shape) == axes + len(field["shape"]):
+            return shape[:axes]
+    if axes:
+        raise ValueError(
+            "no field has the axes of the batch, so the shapes of the temporaries are unknown. "
+            "Pass arrays for them."
+        )
+    return ()
 
 
 def _fields(call: Call) -> list[dict[str, Any]]:
@@ -129,8 +154,11 @@ def _cells_of_fields(calls: Sequence[Call], arguments: Mapping[str, Any]) -> dic
     for field in (field for grid in grids for field in grid):
         array, axes = arguments.get(field["name"]), field["spatial_dimensions"]
         if len(getattr(array, "shape", ())) >= axes:
-            order = _layout.order_of_strides(_layout.strides_of(array)[:axes])
-            known[field["name"]] = _Cells(tuple(array.shape[:axes]), order)  # type: ignore[union-attr]
+            shape = tuple(array.shape)  # type: ignore[union-attr]
+            # The axes of a batch come first.
+            first = max(0, len(shape) - len(field["shape"])) if "batch_axes" in arguments else 0
+            order = _layout.order_of_strides(_layout.strides_of(array)[first : first + axes])
+            known[field["name"]] = _Cells(shape[first : first + axes], order)
     before = None
     while before != len(known):
         before = len(known)

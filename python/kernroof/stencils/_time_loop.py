@@ -149,7 +149,7 @@ def _program(stages: tuple[_Named, ...], swap: Any) -> Program:
     """A scenario makes a new loop for each run, and this keeps its compiled passes."""
     calls = [Call(kernel, names=dict(names)) for kernel, names in stages]
     program = Program(calls, swap=swap and [*swap])
-    if program._linked(calls)[0].counters:
+    if program._linked(calls, {})[0].counters:
         raise _Unknown("a program would count up what the loop passes unchanged")
     return program
 
@@ -231,7 +231,7 @@ def _named(calls: Sequence[_Bound]) -> tuple[list[_Named], dict[str, Any]]:
     for number, (kernel, arguments) in enumerate(calls):
         names: dict[str, str] = {}
         parameters = Call(kernel).parameters()
-        options = arguments.keys() & {"stream", "borders"} - parameters.keys()
+        options = arguments.keys() & {"stream", "borders", "batch_axes"} - parameters.keys()
         if options or parameters.keys() - arguments.keys():
             raise _Unknown(kernel)
         for own, is_array in parameters.items():

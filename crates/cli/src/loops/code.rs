@@ -188,7 +188,7 @@ impl<'a> Writer<'a> {
         {
             keywords.push(format!(
                 "borders={}",
-                tuple(self.borders[case].iter().map(|border| border.name()))
+                tuple(self.borders[case].iter().map(Border::to_string))
             ));
         }
         let callee = self.callee(self.time_loop.turns[number]);

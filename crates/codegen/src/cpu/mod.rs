@@ -84,7 +84,7 @@ pub fn generate(sweep: &Sweep, schedule: Schedule) -> Generated {
 
 /// Generates the plain schedule with subscripts that obey the borders. It runs any block.
 pub fn generate_shell(shell: Shell) -> Generated {
-    plain(Printer::new(Dialect::C, shell.sweep), Some(shell))
+    shell.with_constants(|shell| plain(Printer::new(Dialect::C, shell.sweep), Some(shell)))
 }
 
 fn start(printer: Printer, schedule: Schedule) -> Writer {

@@ -2,6 +2,7 @@
 //!
 //! Loops are called z, y and x, outermost first, and are counted in passes from zero. A thread has
 //! a corner `(z, y, x)` and computes `lanes` cells in each of `planes × rows` rows.
+//! Any loops outside those three, as a batch has, are *outer* ones. A block has one pass of each.
 //!
 //! Vectors are aligned in the first store's array, whatever its row length. So `x` starts below
 //! zero, by a *lead* that depends on the row, and each further row of the tile starts a constant
@@ -21,6 +22,8 @@ pub(super) struct Geometry {
     pub tile: [i64; 3],
     /// The lead is `(lead[0] * z + lead[1] * y + lead[2]) % granule`.
     pub lead: [i64; 3],
+    /// Outermost first.
+    pub outer: Vec<Outer>,
     /// Warps start at a multiple of so many cells in memory, and so write whole sectors.
     pub granule: i64,
     /// Threads side by side in a strip.
@@ -30,6 +33,19 @@ pub(super) struct Geometry {
     pub band_blocks: i64,
     pub bands: i64,
     pub threads: i64,
+}
+
+/// A loop outside z.
+#[derive(Clone, Copy)]
+pub(super) struct Outer {
+    pub count: i64,
+    /// What each pass adds to the lead.
+    pub lead: i64,
+}
+
+/// Those of `values` by loop that are of outer loops.
+pub(super) fn of_outer(values: &[i64]) -> &[i64] {
+    &values[..values.len().saturating_sub(3)]
 }
 
 /// The lowest and highest `strides · position` in a box with these ends.
@@ -62,8 +78,19 @@ impl Geometry {
         if is_packed {
             phases = [plane, row, start].map(|bytes| bytes.div_euclid(size));
         }
+        let outer = |granule: i64| {
+            let loops = sweep
+                .counts()
+                .into_iter()
+                .zip(of_outer(&sweep.strides(anchor)).to_vec());
+            Vec::from_iter(loops.map(|(count, bytes)| Outer {
+                count,
+                lead: i64::from(is_packed) * bytes.div_euclid(size).rem_euclid(granule),
+            }))
+        };
         let with_granule = |granule: i64| Self {
             counts,
+            outer: outer(granule),
             tile: [
                 tile.planes.min(counts[0]),
                 tile.rows.min(counts[1]),
@@ -123,8 +150,14 @@ impl Geometry {
 
     /// The largest lead of any row, modulo a power of two up to the granule.
     fn largest_lead(&self, modulus: i64) -> i64 {
-        let spacing = common_power_of_two(modulus, [self.lead[0], self.lead[1]]);
+        let spacing = self.spacing(modulus);
         modulus - spacing + self.lead[2] % spacing
+    }
+
+    /// The leads of all rows differ by multiples of this, modulo a power of two.
+    fn spacing(&self, modulus: i64) -> i64 {
+        let outer = self.outer.iter().map(|outer| outer.lead);
+        common_power_of_two(modulus, outer.chain([self.lead[0], self.lead[1]]))
     }
 
     fn row_threads(&self) -> i64 {
@@ -135,7 +168,7 @@ impl Geometry {
     /// The lowest and highest `x` of a thread that has a cell to store.
     pub fn x_range(&self) -> [i64; 2] {
         let lanes = self.tile[2];
-        let spacing = common_power_of_two(lanes, [self.lead[0], self.lead[1]]);
+        let spacing = self.spacing(lanes);
         let last = self.counts[2] - 1 + self.largest_skew();
         [
             -self.largest_lead(lanes),
@@ -143,44 +176,52 @@ impl Geometry {
         ]
     }
 
-    /// The lowest and highest `strides · corner` of any thread.
-    pub fn offset_range(&self, strides: [i64; 3]) -> [i64; 2] {
+    /// The lowest and highest `strides · corner` of any thread, with the `outer` strides too.
+    pub fn offset_range(&self, outer: &[i64], strides: [i64; 3]) -> [i64; 2] {
         let corners = [
             [0, self.counts[0] - self.tile[0]],
             [0, self.counts[1] - self.tile[1]],
             self.x_range(),
         ];
-        extremes(corners, strides)
+        let [mut low, mut high] = extremes(corners, strides);
+        for (Outer { count, .. }, stride) in self.outer.iter().zip(outer) {
+            low += ((count - 1) * stride).min(0);
+            high += ((count - 1) * stride).max(0);
+        }
+        [low, high]
     }
 
     /// `strides · corner` is the same in every thread modulo some power of two. Returns that
     /// modulus, up to `limit`, and the remainder.
-    pub fn alignment(&self, [plane, row, cell]: [i64; 3], limit: i64) -> (i64, i64) {
+    pub fn alignment(&self, outer: &[i64], [plane, row, cell]: [i64; 3], limit: i64) -> (i64, i64) {
         let moves = [
             plane - self.lead[0] * cell,
             row - self.lead[1] * cell,
             self.tile[2] * cell,
         ];
-        let modulus = common_power_of_two(limit, moves);
+        let outer = (self.outer.iter().zip(outer)).map(|(own, stride)| stride - own.lead * cell);
+        let modulus = common_power_of_two(limit, outer.chain(moves));
         (modulus, (-self.lead[2] * cell).rem_euclid(modulus))
     }
 
     /// Whether thread numbers and the corners' offsets in bytes fit 32 bits.
     pub fn is_small(&self, sweep: &Sweep) -> bool {
         let reach = |access: &Access| {
-            let strides = three(&sweep.strides(access), 0);
-            let along = |axis: usize| strides[axis].abs().saturating_mul(self.counts[axis] + 64);
-            (0..3).map(along).fold(0, i64::saturating_add)
+            let loops = sweep.strides(access).into_iter().zip(sweep.counts());
+            let along = loops.map(|(stride, count)| stride.abs().saturating_mul(count + 64));
+            along.fold(0, i64::saturating_add)
         };
         let threads =
             self.bands * self.band_blocks * self.threads + self.strips * self.strip * self.tile[2];
-        let leads = self.granule * (self.counts[0] + self.counts[1] + 1);
+        let leads = self.granule * (self.counts[0] + self.counts[1] + self.outer_passes());
         let reaches = sweep.body().accesses().map(reach);
         reaches.fold(threads.max(leads), i64::max) < i32::MAX.into()
     }
 
-    /// What the kernel's first lines compute: the corner of a thread, unless it has no cell.
+    /// What the kernel's first lines compute: the corner of a thread, unless it has no cell. It is as
+    /// in the first pass of the outer loops.
     pub fn corner(&self, block: i64, thread: i64) -> Option<[i64; 3]> {
+        let block = block % self.inner_blocks();
         let (strip, rest) = (block % self.strips, block / self.strips);
         let (in_band, rest) = (rest % self.band_blocks, rest / self.band_blocks);
         let (layer, band) = (rest % self.tiles(0), rest / self.tiles(0));
@@ -192,8 +233,14 @@ impl Geometry {
         (own[1] < self.tiles(1) && (low..=high).contains(&x)).then_some([z, y, x])
     }
 
-    /// The block that stores a cell.
-    pub fn block_of(&self, cell: [i64; 3]) -> i64 {
+    /// The block that stores a cell, given by its pass of each loop.
+    pub fn block_of(&self, cell: &[i64]) -> i64 {
+        let passes = self.outer.iter().zip(cell);
+        let outer = passes.fold(0, |before, (own, pass)| before * own.count + pass);
+        outer * self.inner_blocks() + self.inner_block_of(three(cell, 0))
+    }
+
+    fn inner_block_of(&self, cell: [i64; 3]) -> i64 {
         let own = [0, 1].map(|axis| cell[axis] / self.tile[axis]);
         let [z, y] = self.inside(own);
         let skew = self.skew([cell[0] - z, cell[1] - y]);
@@ -213,8 +260,16 @@ impl Geometry {
         (self.lead[0] * z + self.lead[1] * y + self.lead[2]) % self.granule
     }
 
+    /// Those for one pass of the outer loops.
+    pub fn inner_blocks(&self) -> i64 {
+        self.strips * self.band_blocks * self.tiles(0) * self.bands
+    }
+
+    fn outer_passes(&self) -> i64 {
+        self.outer.iter().map(|outer| outer.count).product()
+    }
+
     pub fn grid(&self) -> Grid {
-        let blocks = self.strips * self.band_blocks * self.tiles(0) * self.bands;
-        Grid::linear(blocks, self.threads)
+        Grid::linear(self.outer_passes() * self.inner_blocks(), self.threads)
     }
 }

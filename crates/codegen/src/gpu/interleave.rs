@@ -10,10 +10,10 @@ use crate::expression::Printer;
 use crate::sweep::Sweep;
 use crate::writer::{Writer, linear};
 
-/// Which of z, y and x a loop is.
-fn axis_of(sweep: &Sweep, counter: LoopId) -> usize {
+/// Which of z, y and x a loop is, unless it is an outer one.
+fn axis_of(sweep: &Sweep, counter: LoopId) -> Option<usize> {
     let outward = sweep.order.iter().rev();
-    2 - outward.take_while(|&&other| other != counter).count()
+    2_usize.checked_sub(outward.take_while(|&&other| other != counter).count())
 }
 
 /// Each varying value of each of the `cells`, by its number among them, after all its operands.
@@ -23,10 +23,13 @@ pub(super) fn in_load_order(sweep: &Sweep, cells: &[[i64; 3]]) -> Vec<(usize, Va
     body.loads().for_each(|load| loads[load.array.0] += 1);
     let mut order = Vec::new();
     for (number, cell) in cells.iter().enumerate() {
-        let counter =
-            |along: LoopId| placement.ranges()[along.0].step * cell[axis_of(sweep, along)];
+        let counter = |along: LoopId| {
+            placement.ranges()[along.0].step * axis_of(sweep, along).map_or(0, |axis| cell[axis])
+        };
+        // A batch's loops come first, and no load has an offset along them.
+        let first = sweep.order.len().saturating_sub(3);
         let subscripts = |load: &Access| {
-            [0, 1, 2].map(|along| {
+            [first, first + 1, first + 2].map(|along| {
                 let moves = |own: &&Affine| own.coefficient(Variable::Counter(LoopId(along))) != 0;
                 let own = load.subscripts.iter().find(moves);
                 own.map_or(0, |own| placement.evaluate(own, counter))
@@ -69,12 +72,17 @@ pub(super) fn define_counter(
     distance: [i64; 3],
     suffix: &str,
 ) {
-    let axis = axis_of(printer.sweep, counter);
-    let range = printer.sweep.placement.ranges()[counter.0];
-    let pass = format!("(long long){}", ["z", "y", "x"][axis]);
-    let text = linear(
-        [(pass, range.step)],
-        range.first + range.step * distance[axis],
-    );
+    let (sweep, range) = (printer.sweep, printer.sweep.placement.ranges()[counter.0]);
+    let depth = sweep
+        .order
+        .iter()
+        .take_while(|&&own| own != counter)
+        .count();
+    let (pass, distance) = match axis_of(sweep, counter) {
+        Some(axis) => (["z", "y", "x"][axis].into(), distance[axis]),
+        None => (format!("w{depth}"), 0),
+    };
+    let pass = format!("(long long){pass}");
+    let text = linear([(pass, range.step)], range.first + range.step * distance);
     printer.define(writer, value, suffix, &text);
 }

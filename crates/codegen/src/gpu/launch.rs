@@ -25,12 +25,22 @@ impl Grid {
 }
 
 /// Opens a kernel with these launch `bounds`, which takes the arrays, the scalars and so many `words`.
-/// Those are one parameter, as the driver takes time to copy each.
+/// Those are one parameter, as the driver takes time to copy each. Of several problems, each has the
+/// blocks at one y of the grid.
 pub(super) fn open_kernel(writer: &mut Writer, printer: Printer, bounds: &str, words: usize) {
     let declared = |Parameter { ty, name }| format!("    {ty} {name}");
     let mut parameters = Vec::from_iter(data_parameters(printer.sweep).into_iter().map(declared));
+    let steps = printer.sweep.steps().len();
     if words > 0 {
-        emit!(writer, "struct Layout {{ long long words[{words}]; }};");
+        let steps = if steps > 0 {
+            format!("steps[{steps}], ")
+        } else {
+            String::new()
+        };
+        emit!(
+            writer,
+            "struct Layout {{ long long {steps}words[{words}]; }};"
+        );
         parameters.push("    const Layout layout".into());
     }
     let head = format!(
@@ -40,4 +50,8 @@ pub(super) fn open_kernel(writer: &mut Writer, printer: Printer, bounds: &str, w
     emit!(writer, "\nextern \"C\" __global__ void {head}(");
     writer.line(&parameters.join(",\n"));
     writer.line(") {");
+    for array in printer.sweep.arrays().take(steps) {
+        let name = names::array(printer.kernel, array);
+        emit!(writer, "{name} += blockIdx.y * layout.steps[{}];", array.0);
+    }
 }

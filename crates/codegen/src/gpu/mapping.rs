@@ -202,7 +202,7 @@ impl Mapping {
     /// The block that computes a cell, given by its pass of each loop. Blocks start in order.
     pub fn block_of(&self, cell: &[i64]) -> u64 {
         match &self.spread {
-            Spread::Tiles(geometry) => geometry.block_of(three(cell, 0)) as u64,
+            Spread::Tiles(geometry) => geometry.block_of(cell) as u64,
             Spread::Bricks(blocks) => blocks.of(three(cell, 0)) as u64,
             Spread::Plain => (self.plain_axes().rev().zip(cell))
                 .fold(0, |block, ((count, size), &pass)| {

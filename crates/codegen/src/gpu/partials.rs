@@ -3,7 +3,7 @@
 //! Each thread combines the terms of its cells, and each block those of its threads as a tree. The
 //! block's *partial* goes to scratch memory, whose address follows the kernel's other layout words. A
 //! second kernel folds the partials in the same way, until one block is left, which updates the
-//! results.
+//! results. Several problems do all that side by side, each in the blocks at one y of the grids.
 
 use std::ops::Range;
 
@@ -23,7 +23,9 @@ const SLOTS_PER_THREAD: u64 = 16;
 
 /// The launches that take the partials of a sweep to its results.
 pub struct Folding {
+    /// Those of one partial of each reduction, in all problems.
     slot_bytes: u64,
+    problems: u32,
     /// The threads of a block: a multiple of 32.
     threads: u32,
     /// The partials that each launch reads.
@@ -37,7 +39,8 @@ impl Folding {
             Some(count.div_ceil(SLOTS_PER_THREAD * u64::from(threads))).filter(|&more| more > 1)
         };
         Self {
-            slot_bytes: SLOT_BYTES * body.reductions().count() as u64,
+            slot_bytes: SLOT_BYTES * body.reductions().count() as u64 * u64::from(grid.blocks[1]),
+            problems: grid.blocks[1],
             threads,
             counts: std::iter::successors(Some(grid.blocks[0].into()), next).collect(),
         }
@@ -48,13 +51,14 @@ impl Folding {
         self.slot_bytes * self.counts.iter().sum::<u64>()
     }
 
-    /// The grid and layout words of each launch of [`generate_fold`].
+    /// The grid of each launch of [`generate_fold`], and the layout words that follow its own.
     pub fn launches(&self, scratch: u64) -> impl Iterator<Item = (Grid, [i64; 3])> {
         let mut from = scratch;
         self.counts.iter().enumerate().map(move |(at, &count)| {
             let to = from + self.slot_bytes * count;
             let blocks = self.counts.get(at + 1).map_or(1, |&next| next as i64);
-            let grid = Grid::linear(blocks, self.threads.into());
+            let mut grid = Grid::linear(blocks, self.threads.into());
+            grid.blocks[1] = self.problems;
             let words = [std::mem::replace(&mut from, to), count, to];
             (grid, words.map(|word| word as i64))
         })
@@ -93,7 +97,10 @@ pub fn generate_fold(sweep: &Sweep) -> Generated {
     );
     open(writer, printer);
     for own @ Spelled { at, ty, .. } in spelled(printer) {
-        let partial = format!("*(const {ty}*)(from + {SLOT_BYTES} * ({at} * count + slot))");
+        let partial = format!(
+            "*(const {ty}*)(from + {SLOT_BYTES} * ({} * count + slot))",
+            row(printer, at)
+        );
         let term = format!("slot < count ? {partial} : {}", own.neutral);
         emit!(
             writer,
@@ -121,7 +128,7 @@ pub fn generate_fold(sweep: &Sweep) -> Generated {
              memcpy({array}, &result{at}, sizeof result{at});"
         );
     }
-    printer.finish(text, Vec::new())
+    printer.finish(text, sweep.steps().to_vec())
 }
 
 /// The most shared memory that a block takes for the reductions of `body`.
@@ -245,9 +252,20 @@ fn fold_warp(writer: &mut Writer, printer: Printer) {
     writer.close(1);
 }
 
+/// The number of the row of partials that belongs to the reduction `at`, in a block's problem.
+fn row(printer: Printer, at: usize) -> String {
+    match printer.sweep.problems {
+        Some(_) => format!("({at}LL * gridDim.y + blockIdx.y)"),
+        None => format!("{at}LL"),
+    }
+}
+
 fn store_partials(writer: &mut Writer, printer: Printer) {
     for Spelled { at, ty, .. } in spelled(printer) {
-        let offset = format!("{SLOT_BYTES} * ({at}LL * gridDim.x + blockIdx.x)");
+        let offset = format!(
+            "{SLOT_BYTES} * ({} * gridDim.x + blockIdx.x)",
+            row(printer, at)
+        );
         emit!(writer, "*({ty}*)(partials + {offset}) = total{at};");
     }
 }

@@ -1,7 +1,7 @@
 //! A thread for each cell, with strides and ranges as arguments.
 //!
-//! The three innermost loops lie along the grid's axes. Cells are numbered along one axis instead if
-//! threads work together on a reduction, or if they lie in several blocks, as those near a border do.
+//! Up to three loops lie along the grid's axes. Cells are numbered along one axis instead if there are
+//! more, if threads work together on a reduction, or if they lie in several blocks, as those near a border do.
 //! So are the columns of an ordered sweep, each of which has one thread.
 
 use kernroof_ir::LoopId;
@@ -29,20 +29,24 @@ const UNALIGNED: &str = "\
 
 /// Generates the cells of `blocks`, whose cells or whole columns must be independent. No block is empty.
 pub fn generate_shell(shell: Shell, blocks: &[Block]) -> (Generated, Grid) {
-    let printer = Printer::new(Dialect::Cuda, shell.sweep);
-    let mut writer = printer.start("the cells near a border");
-    Shell::prelude(&mut writer, Dialect::Cuda);
-    let (layout_words, grid) = open_numbered(&mut writer, printer, blocks, &[]);
-    let mapped = shell.map(&mut writer);
-    cell(&mut writer, printer, &mapped);
-    (printer.finish(writer, layout_words), grid)
+    shell.with_constants(|shell| {
+        let printer = Printer::new(Dialect::Cuda, shell.sweep);
+        let mut writer = printer.start("the cells near a border");
+        Shell::prelude(&mut writer, Dialect::Cuda);
+        let (layout_words, mut grid) = open_numbered(&mut writer, printer, blocks, &[]);
+        grid.blocks[1] = shell.sweep.problems.map_or(1, |all| all.count.into());
+        let layout_words = [shell.sweep.steps(), &layout_words].concat();
+        let mapped = shell.map(&mut writer);
+        cell(&mut writer, printer, &mapped);
+        (printer.finish(writer, layout_words), grid)
+    })
 }
 
 /// Opens the kernel as far as the scope of a cell, and gives its layout words. The caller passes those
 /// of `later` after them.
 pub(crate) fn open(writer: &mut Writer, printer: Printer, later: &[&str]) -> (Vec<i64>, Grid) {
     let (sweep, counts) = (printer.sweep, printer.sweep.counts());
-    if sweep.reduces() || sweep.column.is_some() {
+    if sweep.reduces() || sweep.column.is_some() || counts.len() > 3 {
         let all = counts.iter().map(|&count| 0..count).collect();
         return open_numbered(writer, printer, &[all], later);
     }
@@ -52,14 +56,11 @@ pub(crate) fn open(writer: &mut Writer, printer: Printer, later: &[&str]) -> (Ve
     );
     for (depth, &LoopId(at)) in sweep.order.iter().enumerate() {
         let axis = counts.len() - 1 - depth;
-        let (first, step, is_covered) = match ["x", "y", "z"].get(axis) {
-            Some(name) => (
-                format!("(long long)blockIdx.{name} * blockDim.{name} + threadIdx.{name}"),
-                format!("(long long)gridDim.{name} * blockDim.{name}"),
-                i64::from(grid.blocks[axis]) * i64::from(grid.threads[axis]) >= counts[depth],
-            ),
-            None => ("0".to_owned(), "1".to_owned(), false),
-        };
+        let name = ["x", "y", "z"][axis];
+        let first = format!("(long long)blockIdx.{name} * blockDim.{name} + threadIdx.{name}");
+        let step = format!("(long long)gridDim.{name} * blockDim.{name}");
+        let is_covered =
+            i64::from(grid.blocks[axis]) * i64::from(grid.threads[axis]) >= counts[depth];
         // A loop costs registers, so there is one only where the grid is too small.
         if is_covered {
             emit!(writer, "const long long n{at} = {first};");

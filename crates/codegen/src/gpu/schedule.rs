@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::bricks::{self, Brick};
 use super::columns::{self, Columns};
 use super::strands::with_strands;
-use crate::sweep::{Sweep, three};
+use crate::sweep::{Sweep, divide_up, three};
 
 /// The widest load or store of one thread.
 pub(super) const VECTOR_BYTES: i64 = 16;
@@ -34,6 +34,7 @@ const MAX_INSTRUCTIONS: i64 = 4096;
 /// What the planes in use may take of the L2 cache, and the size from which they need bands.
 const BAND_BYTES: i64 = 8 << 20;
 const UNBANDED_BYTES: i64 = 20 << 20;
+const FEWEST_THREADS: i64 = 32;
 const MOST_TURNS: u64 = 8;
 /// Turns must leave enough blocks for several waves on a large GPU.
 const FEWEST_BLOCKS: u64 = 4096;
@@ -103,7 +104,8 @@ impl Schedule {
         if let Some(columns) = columns::Plan::usual(sweep) {
             return Self::Columns(columns);
         }
-        let tileable = sweep.vectorisable && sweep.order.len() <= 3 && sweep.is_aligned();
+        let has_outer = sweep.order.len() > 3;
+        let tileable = sweep.vectorisable && !(has_outer && sweep.reduces()) && sweep.is_aligned();
         if !tileable || sweep.placement.cells() == 0 {
             return Self::Plain;
         }
@@ -372,6 +374,16 @@ fn choose_tile(sweep: &Sweep) -> Tile {
             Some(smaller) => tile = smaller,
             None => break,
         }
+    }
+    // A block has only one layer of tiles, which the small problems of a batch would not fill.
+    let [_, rows, _] = three(&sweep.counts(), 1);
+    let layer = divide_up(rows, tile.rows) * (divide_up(width, tile.lanes) + 1);
+    while planes > 1
+        && !sweep.reduces()
+        && tile.threads > FEWEST_THREADS
+        && 2 * layer <= tile.threads
+    {
+        tile.threads /= 2;
     }
     tile.band = band(sweep, tile);
     tile

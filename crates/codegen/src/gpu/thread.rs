@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use kernroof_ir::{Access, ArrayId, Type, ValueId};
 
-use super::geometry::Geometry;
+use super::geometry::{Geometry, of_outer};
 use super::interleave::in_load_order;
 use super::packs::{Alignment, Elements};
 use super::schedule::{Tile, VECTOR_BYTES};
@@ -16,6 +16,8 @@ pub(super) struct Stream {
     pub array: ArrayId,
     pub ty: Type,
     pub strides: [i64; 3],
+    /// Those of the outer loops.
+    pub outer: Vec<i64>,
     alignment: Alignment,
     /// The offsets of all elements that the tile loads.
     loaded: BTreeSet<i64>,
@@ -91,15 +93,18 @@ impl<'a> Thread<'a> {
     /// It is added if it is new.
     fn stream_of(&mut self, access: &Access) -> usize {
         let (array, strides) = (access.array, three(&self.sweep.strides(access), 0));
-        let is_same = |stream: &Stream| stream.array == array && stream.strides == strides;
+        let outer = of_outer(&self.sweep.strides(access)).to_vec();
+        let is_same =
+            |own: &Stream| own.array == array && own.strides == strides && own.outer == outer;
         self.streams.iter().position(is_same).unwrap_or_else(|| {
             let placement = &self.sweep.placement;
-            let (modulus, corner) = self.geometry.alignment(strides, VECTOR_BYTES);
+            let (modulus, corner) = self.geometry.alignment(&outer, strides, VECTOR_BYTES);
             let remainder = (placement.layout(array).address % modulus as u64) as i64 + corner;
             self.streams.push(Stream {
                 array,
                 ty: placement.kernel().arrays[array.0].element,
                 strides,
+                outer,
                 alignment: Alignment { modulus, remainder },
                 loaded: BTreeSet::new(),
             });

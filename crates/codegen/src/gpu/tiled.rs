@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use kernroof_ir::{Access, LoopId, ValueId};
 
-use super::geometry::Geometry;
+use super::geometry::{Geometry, Outer};
 use super::interleave::define_counter;
 use super::launch::{Grid, open_kernel};
 use super::partials;
@@ -130,6 +130,9 @@ impl Thread<'_> {
         };
         let ([planes, rows, lanes], layers) = (tile, geometry.tiles(0));
         let (per_layer, per_band) = (strips * band_blocks, strips * band_blocks * layers);
+        let block = self.find_outer_passes(writer, block, index);
+        let passes = (0..geometry.outer.len()).map(|depth| format!("w{depth}"));
+        let passes = Vec::from_iter(passes.chain(["z", "y", "x"].map(String::from)));
         emit!(
             writer,
             "const unsigned strip = {block} % {strips}, in_band = {block} / {strips} % {band_blocks};
@@ -144,7 +147,8 @@ impl Thread<'_> {
             };
             emit!(writer, "const {index} {name} = {inside};");
         }
-        let lead = linear([("z", lead[0]), ("y", lead[1])], lead[2]);
+        let leads = geometry.outer.iter().map(|outer| outer.lead);
+        let lead = linear(passes.iter().zip(leads.chain([lead[0], lead[1]])), lead[2]);
         let (mask, height, [low, high]) = (geometry.granule - 1, counts[1], geometry.x_range());
         emit!(
             writer,
@@ -152,11 +156,31 @@ impl Thread<'_> {
              if (own_y >= {height} || x < {low} || x > {high}) {leave};"
         );
         for (at, stream) in self.streams.iter().enumerate() {
-            let offset = linear(["z", "y", "x"].into_iter().zip(stream.strides), 0);
+            let strides = stream.outer.iter().copied().chain(stream.strides);
+            let offset = linear(passes.iter().zip(strides), 0);
             let array = names::array(self.sweep.placement.kernel(), stream.array);
             emit!(writer, "const {index} at{at} = {offset};");
             emit!(writer, "const auto p{at} = {array} + at{at};");
         }
+    }
+
+    /// Defines those of `block`, and gives its number among the blocks that share them. Each strand has as
+    /// many blocks as the one that needs most, so some may be left over.
+    fn find_outer_passes(&self, writer: &mut Writer, block: &str, index: &str) -> String {
+        let (outer, inner) = (&self.geometry.outer, self.geometry.inner_blocks());
+        if outer.is_empty() {
+            return block.into();
+        }
+        let mut blocks = inner;
+        for (depth, Outer { count, .. }) in outer.iter().enumerate().rev() {
+            emit!(
+                writer,
+                "const {index} w{depth} = {block} / {blocks} % {count};"
+            );
+            blocks *= count;
+        }
+        emit!(writer, "if ({block} >= {blocks}u) return;");
+        format!("({block} % {inner})")
     }
 
     fn prefetch_ends(&self, writer: &mut Writer) {
@@ -207,7 +231,7 @@ impl Thread<'_> {
         let (stream, placement) = (&self.streams[pack.stream], &self.sweep.placement);
         let (start, end, shape) = (pack.bytes.start, pack.bytes.end, self.shape(pack));
         let span = placement.layout(stream.array).span(stream.ty.size());
-        let [low, high] = self.geometry.offset_range(stream.strides);
+        let [low, high] = self.geometry.offset_range(&stream.outer, stream.strides);
         let has_wide_form = match stream.ty {
             ty if ty.is_half() => matches!(end - start, 4 | 8),
             ty => ty.is_float() && end - start == ty.size() as i64,

@@ -60,6 +60,12 @@ pub(crate) struct Read {
     pub offset: [i64; 3],
 }
 
+/// Where a border leads the read of one cell, along one axis.
+pub(crate) struct Detour {
+    pub position: i64,
+    pub offset: i64,
+}
+
 /// What one stage of a step computes.
 #[derive(Default)]
 pub(crate) struct Level<'a> {
@@ -281,6 +287,22 @@ impl<'a> Rule<'a> {
         }
     }
 
+    /// Each position along an axis from which a read at `offset` is led to a nearby cell, with the
+    /// offset of that.
+    pub(crate) fn detours(&self, axis: usize, offset: i64) -> Vec<Detour> {
+        let (border, count) = (self.borders[axis], self.counts[axis]);
+        let positions = match offset {
+            _ if !border.is_closed() || matches!(border, Border::Constant(_)) => 0..0,
+            ..0 => 0..count.min(-offset),
+            _ => (count - offset).max(0)..count,
+        };
+        let detour = |position: i64| Detour {
+            position,
+            offset: border.source((position + offset).into(), 0..count.into()) as i64 - position,
+        };
+        positions.map(detour).collect()
+    }
+
     /// How far below and above a cell it reads values that change from step to step.
     pub fn changing_reach(&self, axis: usize) -> [i64; 2] {
         let ([below, above], [lower, higher]) = (self.halo(axis, 1), self.halo(axis, 2));
@@ -299,7 +321,9 @@ impl<'a> Rule<'a> {
                         0 => 0,
                         back => (time - back.min(self.stages())).max(0) as usize,
                     };
-                    let reach = needed[time as usize] + (side * read.offset[axis]).max(0);
+                    let landings = self.borders[axis].landings([read.offset[axis]; 2]);
+                    let furthest = side * landings[usize::from(side > 0)];
+                    let reach = needed[time as usize] + furthest.max(0);
                     needed[source] = needed[source].max(reach);
                 }
             }

@@ -303,7 +303,8 @@ impl<'a> Call<'a> {
     fn stencil(&self) -> Stencil {
         let layouts = &self.arguments.layouts;
         // The results of reductions have no shape.
-        let fields = || (0..layouts.len()).filter(|&array| !layouts[array].shape.is_empty());
+        let arrays = &self.executable.kernel().arrays;
+        let fields = || (0..layouts.len()).filter(|&array| !arrays[array].is_single());
         let mut written = fields().filter(|&array| self.executable.kernel().writes(ArrayId(array)));
         let written = match self.program() {
             Some(_) => written.max_by_key(|&array| layouts[array].shape.iter().product::<i64>()),
@@ -312,7 +313,6 @@ impl<'a> Call<'a> {
         let written = written.or_else(|| fields().next());
         let borders = self.calls().into_iter().map(|(kernel, _)| kernel.borders());
         let borders = borders.max_by_key(Vec::len).into_iter().flatten();
-        let arrays = &self.executable.kernel().arrays;
         // The caller's complex array has no axis for its two parts.
         let shape = |array: usize| {
             let seen = &layouts[array].shape;
@@ -323,7 +323,7 @@ impl<'a> Call<'a> {
         Stencil {
             shape: written.map_or_else(Vec::new, shape),
             dtypes: (BTreeMap::from_iter(dtypes).into_values().map(String::from)).collect(),
-            borders: borders.map(|border| border.name().into()).collect(),
+            borders: borders.map(|border| border.to_string()).collect(),
             ..Stencil::default()
         }
     }

@@ -1,16 +1,16 @@
 //! Why a program cannot run on a domain.
 
-use crate::BorderError;
+use crate::{Border, BorderError};
 
 /// What a data handling refuses. Each is about one kernel, or one run of it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum DomainError {
     #[error(
-        "the borders {found:?} do not fit the periodicity {periodic:?}. A periodic axis is \"periodic\", and any other \"fixed\" or \"zero_gradient\"."
+        "the borders {found:?} do not fit the periodicity {periodic:?}. A periodic axis is \"periodic\", and no other is."
     )]
     Borders {
-        found: Vec<&'static str>,
+        found: Vec<String>,
         periodic: Vec<bool>,
     },
     #[error(
@@ -68,9 +68,9 @@ pub enum DomainError {
     )]
     Unwrapped { axis: usize, ghost: i64 },
     #[error(
-        "it reduces, and has a zero_gradient border on axis {0}, which ranks share. Give that axis a fixed border and a Neumann boundary, or reduce in a stage of its own that reads no neighbours."
+        "it reduces, and has a {border} border on axis {axis}, which ranks share. Give that axis a fixed border and a Neumann boundary, or reduce in a stage of its own that reads no neighbours."
     )]
-    ClampedReduction(usize),
+    ClosedReduction { border: Border, axis: usize },
     #[error(transparent)]
     Border(#[from] BorderError),
 }

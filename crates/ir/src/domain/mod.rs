@@ -120,7 +120,7 @@ impl Domain {
             return Ok(());
         }
         Err(DomainError::Borders {
-            found: borders.iter().map(|border| border.name()).collect(),
+            found: borders.iter().map(Border::to_string).collect(),
             periodic: own.iter().map(wraps).collect(),
         })
     }

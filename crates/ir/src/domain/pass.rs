@@ -126,11 +126,11 @@ impl Reach<'_> {
             (Border::Fixed, Border::Fixed) => {
                 Ok(vec![cells.within(&grown(axis.owned(ghost), depth - reach))])
             }
-            (Border::ZeroGradient, _) if self.known.body().reduces() => {
-                Err(DomainError::ClampedReduction(at))
+            (own, _) if own.is_closed() && self.known.body().reduces() => {
+                Err(DomainError::ClosedReduction { border, axis: at })
             }
-            // The outermost layers are clamped too, in place of being left out.
-            (Border::ZeroGradient, Border::Fixed) => {
+            // The outermost layers get the border too, in place of being left out.
+            (own, Border::Fixed) if own.is_closed() => {
                 Ok(vec![cells.within(&grown(axis.owned(ghost), depth))])
             }
             (own, Border::Periodic) if is_inner && (own == Border::Periodic || reach == 0) => {

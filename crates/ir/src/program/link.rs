@@ -128,6 +128,8 @@ fn declare_fields(fields: &mut Vec<Array>, kernel: &Kernel) -> Result<Vec<ArrayI
             let (field, kernel) = (array.name.clone(), kernel.name.clone());
             return Err(LinkError::Field { field, kernel });
         }
+        // A list of points knows the axes of a batch only as axes like any other.
+        fields[at].shape[..array.batch_axes()].fill(Extent::Batch);
         places.push(ArrayId(at));
     }
     for extent in fields[known..].iter_mut().flat_map(|new| &mut new.shape) {

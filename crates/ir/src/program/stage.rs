@@ -29,7 +29,7 @@ pub struct BorderRule {
     pub fields: Vec<ArrayId>,
     /// The layers around the inner cells.
     pub ghost: i64,
-    /// By spatial axis.
+    /// By spatial axis. None is constant.
     pub borders: Vec<Border>,
     /// Whether that includes the cells that also lie beyond a fixed border. pystencils leaves them.
     pub fills_walls: bool,

@@ -51,7 +51,10 @@ impl Reader {
         if let Some(part) = declared.part() {
             array.element = Ok(ty);
             array.layout.address += part as u64 * ty.size() as u64;
-        } else if array.layout.shape.len() + 1 == declared.shape.len() {
+        } else if [1, 1 + declared.batch_axes()]
+            .map(|more| array.layout.shape.len() + more)
+            .contains(&declared.shape.len())
+        {
             view.array = split(view.array);
         } else {
             let (expected, shape) = (declared.shape.len().saturating_sub(1), &array.layout.shape);

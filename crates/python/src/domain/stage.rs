@@ -7,14 +7,14 @@ use kernroof_ir::{ArrayId, Border};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyDict, PyString};
+use pyo3::types::{IntoPyDict, PyDict};
 
 use super::Grid;
 use crate::compiled::Compiled;
 use crate::errors::from_runtime;
 use crate::kernel::{BoundKernel, Kernel};
 use crate::keywords::Keywords;
-use crate::options::{read_borders, read_swap};
+use crate::options::{is_one_border, read_borders, read_swap};
 use crate::scalars;
 
 /// A field, an offset, the number of a component, and whether that element is written.
@@ -157,13 +157,11 @@ impl Stage {
         arguments: &Bound<'_, PyDict>,
         swap: Option<&Bound<'_, PyAny>>,
         borders: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Vec<&'static str>> {
+    ) -> PyResult<Vec<String>> {
         let known = self.with_scalars(arguments)?;
         let borders = match borders {
             None => self.domain.borders(Border::Fixed),
-            Some(name) if name.is_instance_of::<PyString>() => {
-                self.domain.borders(read_borders(name)?[0])
-            }
+            Some(one) if is_one_border(one) => self.domain.borders(read_borders(one)?[0]),
             Some(names) => read_borders(names)?,
         };
         self.checked(self.domain.check_borders(&borders))?;
@@ -177,7 +175,7 @@ impl Stage {
         if is_in_place {
             executable.check_in_place(steps).map_err(raise)?;
         }
-        Ok(borders.iter().map(|border| border.name()).collect())
+        Ok(borders.iter().map(Border::to_string).collect())
     }
 }
 

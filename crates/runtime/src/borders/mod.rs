@@ -1,4 +1,4 @@
-//! A sweep whose reads wrap around its ends, or stop there.
+//! A sweep whose reads wrap around its ends, stop there or turn back.
 //!
 //! The usual schedule runs the *inner* cells, whose reads reach no border. The rest is the *shell*,
 //! which runs with mapped subscripts: in one more launch, or one more loop nest. The shell is the

@@ -19,7 +19,7 @@ impl Executable {
         is_same: impl Fn(usize, usize) -> bool,
     ) -> Result<(), ArgumentError> {
         let (kernel, all) = (self.kernel(), 0..self.written().len());
-        let is_field = |&at: &usize| self.written()[at] && !kernel.arrays[at].shape.is_empty();
+        let is_field = |&at: &usize| self.written()[at] && !kernel.arrays[at].is_single();
         let is_reread =
             |at| (all.clone()).any(|other| is_same(at, other) && kernel.reads(ArrayId(other)));
         let changes = |array: ArrayId| {

@@ -99,7 +99,7 @@ impl<'a> Call<'a> {
                 }
             };
         }
-        let suitable = self.part.map(|part| part.executable_for(&self.arguments));
+        let suitable = (self.part).map(|part| &**part.executable_for(&self.arguments));
         let suitable = suitable.unwrap_or(self.executable);
         if self.moves || !std::ptr::eq(suitable, self.executable) {
             (self.plan, self.executable) = (suitable.plan(&self.arguments)?, suitable);
@@ -151,15 +151,7 @@ pub(super) unsafe fn current_value(
 /// It can be read, and a GPU's context is current.
 unsafe fn read(ty: Type, address: u64, place: Place) -> Result<Constant, Error> {
     let mut word = [0; 8];
-    let bytes = &mut word[..ty.size()];
     // SAFETY: the caller's promise.
-    unsafe {
-        if let Place::Gpu(gpu) = place {
-            gpu.stream.synchronize()?;
-            kernroof_cuda::download(bytes, address)?;
-        } else {
-            bytes.copy_from_slice(std::slice::from_raw_parts(address as *const u8, ty.size()));
-        }
-    }
-    Ok(Constant::read(ty, bytes))
+    unsafe { place.read(address, &mut word[..ty.size()]) }?;
+    Ok(Constant::read(ty, &word))
 }

@@ -221,6 +221,11 @@ fn time_of_sweeps(
     let time = |sweep: &Sweep| Ok(processor.sweep_time(sweep));
     let stages = plan.stages.iter().zip(executable.stage_calls(arguments));
     let times = stages.map(|(stage, call)| match (stage, direct(stage, call)) {
+        (PlannedStage::Reducing(batch), _) if batch.is_in_turn() => {
+            let (executable, own) = batch.single.typical(arguments);
+            Ok(time_of_sweeps(executable, &own, processor)? * batch.single.count(arguments) as f64)
+        }
+        (PlannedStage::Reducing(_), _) => call.with_shell(target, |shell, _| time(shell.sweep)),
         (PlannedStage::Bordered(_), _) if place == Place::Host => {
             call.with_shell(target, |shell, _| time(shell.sweep))
         }
@@ -236,6 +241,7 @@ fn time_of_sweeps(
 fn direct<'a>(stage: &'a PlannedStage, call: StageCall<'a>) -> Option<StageCall<'a>> {
     match stage {
         PlannedStage::Indirect(stage) => (stage.surveyed_nest()).map(|nest| call.with_nest(nest)),
+        PlannedStage::Reducing(_) => None,
         _ if call.nest.body.is_indirect() => None,
         _ => Some(stage.inner_call(call)),
     }

@@ -190,7 +190,8 @@ impl<'a> Job<'a> {
     ) -> Result<Option<T>, Error> {
         let program = &self.program();
         let first = self.executable.stage_calls(self.arguments).next();
-        let Some(mut call) = first.filter(|_| !program.counts() && self.parts.is_empty()) else {
+        let is_one_sweep = self.parts.is_empty() && self.executable.single.is_none();
+        let Some(mut call) = first.filter(|_| !program.counts() && is_one_sweep) else {
             return Ok(None);
         };
         let clamped;

@@ -71,7 +71,9 @@ impl LeanRun {
             span.end.abs_diff(span.start)
         });
         let bytes = spans.sum::<u64>().saturating_mul(steps);
-        if steps < 3 || bytes < LEAST_RUN_BYTES {
+        // A shortcut knows only results of one element.
+        let is_reducing_batch = |linked: &LinkedPart| linked.part.executable.single.is_some();
+        if steps < 3 || bytes < LEAST_RUN_BYTES || real.parts.iter().any(is_reducing_batch) {
             return Ok(None);
         }
         let most_touches = match job.arguments.place {

@@ -247,7 +247,7 @@ fn check_progress(job: Job) -> Result<(), ArgumentError> {
                 return Ok(());
             }
             let field = &kernel.arrays[array.0];
-            last_written = (!field.shape.is_empty()).then_some(field).or(last_written);
+            last_written = (!field.is_single()).then_some(field).or(last_written);
         }
     }
     last_written.map_or(Ok(()), |field| {

@@ -175,6 +175,7 @@ impl<'a> Run<'a> {
                 && choice.speed.expected < GRAPH_STEP * self.turns[0].len() as f64
                 && !self.program.counts()
                 && self.job.columns.is_empty()
+                && !self.turns[0].iter().any(|call| call.plan.reads_scalars())
                 && (self.job.parts.iter()).all(|linked| self.job.has_steady_indices(linked))
             {
                 // SAFETY: the caller's promise.
@@ -347,6 +348,12 @@ impl<'a> Run<'a> {
 fn check_distinct(job: Job) -> Result<(), ArgumentError> {
     let layouts = &job.arguments.layouts;
     for (at, a) in job.rotation.arrays().enumerate() {
+        let is_shared =
+            |axis| layouts[a].strides.get(axis) == Some(&0) && layouts[a].shape[axis] > 1;
+        if (0..job.executable.batch_axes).any(is_shared) && !layouts[a].shape.contains(&0) {
+            let field = job.executable.kernel().arrays[a].name.clone();
+            return Err(ArgumentError::SharedOutput { field });
+        }
         let is_same = |&b: &usize| layouts[a] == layouts[b] && !layouts[a].shape.contains(&0);
         if let Some(b) = job.rotation.arrays().take(at).find(is_same) {
             let [field, other] =

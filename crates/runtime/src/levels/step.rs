@@ -175,7 +175,7 @@ impl<'a> Step<'a> {
         };
         let body = &call.nest.body;
         Hindrance::Reduction.unless(!body.reduces_along_axes())?;
-        let may_reduce = !body.is_indirect();
+        let may_reduce = !body.is_indirect() && executable.batch_axes == 0;
         let is_free = |own: Reduce| {
             own.is_exact() || self.watched_sums.contains(&linked.arrays[own.result.0])
         };

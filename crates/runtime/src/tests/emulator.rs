@@ -56,7 +56,11 @@ pub(super) fn launch_and_fold(
         &call([words, vec![room.start as i64]].concat()),
     );
     for (grid, words) in folding.launches(room.start) {
-        launch((&fold, grid, Some(0)), spans, &call(words.into()));
+        launch(
+            (&fold, grid, Some(0)),
+            spans,
+            &call([&fold.layout_words[..], &words].concat()),
+        );
     }
 }
 

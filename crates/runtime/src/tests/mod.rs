@@ -4,6 +4,7 @@
 
 mod along_axes;
 mod author;
+mod batches;
 mod cases;
 mod column_passes;
 mod columns;
@@ -26,6 +27,7 @@ mod watched_sums;
 
 use kernroof_codegen::{cpu, gpu};
 use kernroof_cuda::{Device, Stream};
+use kernroof_ir::Border;
 
 use crate::blocks::Blocks;
 use crate::verify::MiniatureRun;
@@ -35,6 +37,17 @@ use cases::Case;
 fn seeds(first: u64, count: u64) -> std::ops::Range<u64> {
     let effort = std::env::var("KERNROOF_TEST_EFFORT").map_or(1, |effort| effort.parse().unwrap());
     first..first + count * effort
+}
+
+/// Any that keeps reads at their own end.
+fn closed_border(random: &mut fastrand::Rng) -> Border {
+    let constant = Border::Constant(f64::from(random.u8(..100)).into());
+    [
+        Border::ZeroGradient,
+        Border::Reflect,
+        Border::Mirror,
+        constant,
+    ][random.usize(..4)]
 }
 
 /// Calls `check` for each seed, and fails if it says of most that they were refused.
@@ -70,6 +83,7 @@ fn for_each_case(
         Case::draw,
         Case::draw_componentwise,
         Case::draw,
+        Case::draw_batch,
     ];
     for_each_drawn(&draws, seeds, place, check);
 }
@@ -120,7 +134,9 @@ fn random_gpu_schedule(
     match (gpu::Schedule::specialised(sweep), random.u8(0..9)) {
         (_, 0) => gpu::Schedule::Plain,
         (gpu::Schedule::Tiled(_) | gpu::Schedule::Bricks(_), 6..)
-            if !sweep.reduces() && bricks.shared_bytes(sweep) < 48 << 10 =>
+            if !sweep.reduces()
+                && sweep.order().len() <= 3
+                && bricks.shared_bytes(sweep) < 48 << 10 =>
         {
             bricks
         }

@@ -148,8 +148,9 @@ impl Case {
                 Border::Fixed,
                 Border::Fixed,
                 Border::Periodic,
-                Border::ZeroGradient,
-            ][random.usize(..4)]
+                super::closed_border(random),
+                super::closed_border(random),
+            ][random.usize(..5)]
         };
         let borders = Vec::from_iter(shape.iter().map(border));
         let stage = |number| {

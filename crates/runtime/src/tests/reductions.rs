@@ -15,10 +15,10 @@ use crate::verify::MiniatureRun;
 use crate::{ArgumentError, Arguments, Error, Place, Verdict};
 
 /// The room for partials behind a case's arrays.
-const SCRATCH_BYTES: u64 = 1 << 16;
+pub(super) const SCRATCH_BYTES: u64 = 1 << 16;
 
 /// Whether `run` could run the case, which it then did rightly.
-fn check(
+pub(super) fn check(
     case: &Case,
     place: Place,
     run: impl FnOnce(&Sweep, &Arguments) -> Result<(), Error>,
@@ -141,7 +141,7 @@ fn products_of_low_halves_are_exact_at_every_vector_width() {
 }
 
 /// Runs both kernels on the CPU, with the memory at `scratch` for the partials.
-fn emulate(
+pub(super) fn emulate(
     sweep: &Sweep,
     (program, grid): (Generated, gpu::Grid),
     arguments: &Arguments,

@@ -24,6 +24,24 @@ enum Role {
     Components(i64),
 }
 
+/// What a ghost cell is filled with.
+enum Source {
+    Element(usize),
+    Value(Constant),
+}
+
+/// Where `index` ends after turning back at the ends of `count` cells, each of which has `repeats`.
+fn bounced(mut index: i64, count: i64, repeats: i64) -> i64 {
+    while count > 1 && !(0..count).contains(&index) {
+        index = if index < 0 {
+            -repeats - index
+        } else {
+            2 * (count - 1) + repeats - index
+        };
+    }
+    index.clamp(0, count - 1)
+}
+
 impl Problem {
     /// `longest` bounds the passes of each loop, by the number of loops.
     pub fn draw(random: &mut Rng, longest: [&[i64]; 3]) -> Self {
@@ -54,7 +72,8 @@ impl Problem {
             Border::Fixed,
             Border::Fixed,
             Border::Periodic,
-            Border::ZeroGradient,
+            super::closed_border(random),
+            super::closed_border(random),
         ];
         let mut problem = Self {
             kernel: Kernel {
@@ -239,31 +258,43 @@ impl Problem {
         layouts
     }
 
-    /// Calls `visit` with the offset of each element, that of the one it stands for under the
-    /// borders, and whether it is an inner cell.
-    fn elements(&self, array: usize, layout: &Layout, mut visit: impl FnMut(usize, usize, bool)) {
+    /// Calls `visit` with the offset of each element, what it stands for under the borders, and whether
+    /// it is an inner cell.
+    fn elements(&self, array: usize, layout: &Layout, mut visit: impl FnMut(usize, Source, bool)) {
         let loops = self.loops(array);
         for mut number in 0..layout.shape.iter().product() {
             let (mut own, mut source, mut is_inner) =
                 (layout.address as i64, layout.address as i64, true);
+            let mut constant = None;
             for ((&extent, stride), along) in layout.shape.iter().zip(&layout.strides).zip(&loops) {
                 let (index, (ghosts, count)) = (
                     number % extent,
                     along.map_or((0, extent), |own| self.axes[own]),
                 );
+                let is_inside = (ghosts..ghosts + count).contains(&index);
                 let mapped = match along.map(|own| self.borders[own]) {
                     Some(Border::Periodic) => ghosts + (index - ghosts).rem_euclid(count),
                     Some(Border::ZeroGradient) => index.clamp(ghosts, ghosts + count - 1),
+                    Some(Border::Reflect) => ghosts + bounced(index - ghosts, count, 1),
+                    Some(Border::Mirror) => ghosts + bounced(index - ghosts, count, 0),
+                    Some(Border::Constant(value)) if !is_inside => {
+                        constant = Some(Source::Value(value));
+                        index
+                    }
                     _ => index,
                 };
-                is_inner &= (ghosts..ghosts + count).contains(&index);
+                is_inner &= is_inside;
                 (own, source, number) = (
                     own + index * stride,
                     source + mapped * stride,
                     number / extent,
                 );
             }
-            visit(own as usize, source as usize, is_inner);
+            visit(
+                own as usize,
+                constant.unwrap_or(Source::Element(source as usize)),
+                is_inner,
+            );
         }
     }
 
@@ -274,8 +305,13 @@ impl Problem {
         for _ in 0..steps {
             let mut copy = memory.clone();
             for (array, layout) in layouts.iter().enumerate() {
+                let ty = self.kernel.arrays[array].element;
                 self.elements(array, layout, |own, source, _| {
-                    copy[own..][..size(array)].copy_from_slice(&memory[source..][..size(array)])
+                    let value = match source {
+                        Source::Element(at) => Constant::read(ty, &memory[at..]),
+                        Source::Value(value) => value.convert(ty),
+                    };
+                    value.write(&mut copy[own..]);
                 });
             }
             Program::of(self.kernel.clone())

@@ -94,7 +94,7 @@ impl Grid {
     fn with_own_borders(&self, random: &mut Rng, kind: u8) -> Self {
         let own = |&border: &Border| match (border, random.u8(..4)) {
             (_, 1..) if kind == 3 => Border::Fixed,
-            (Border::Periodic, 0) => Border::ZeroGradient,
+            (Border::Periodic, 0) => super::closed_border(random),
             _ => border,
         };
         Self {
@@ -183,7 +183,7 @@ pub(super) fn draw(random: &mut Rng) -> Case {
         Border::Fixed,
         Border::Fixed,
         Border::Periodic,
-        Border::ZeroGradient,
+        super::closed_border(random),
     ];
     let has_borders = random.bool();
     let grid = Grid {

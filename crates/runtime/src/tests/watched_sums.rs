@@ -38,7 +38,11 @@ fn summing(random: &mut Rng, shape: &[i64], borders: &[Border]) -> Kernel {
 /// With the bytes of the sum, which starts at zero.
 fn draw(random: &mut Rng) -> (Case, std::ops::Range<usize>) {
     let shape = [&[44, 100][..], &[24, 26, 40]][random.usize(..2)];
-    let kinds = [Border::Fixed, Border::Periodic, Border::ZeroGradient];
+    let kinds = [
+        Border::Fixed,
+        Border::Periodic,
+        super::closed_border(random),
+    ];
     let borders = Vec::from_iter(shape.iter().map(|_| kinds[random.usize(..3)]));
     let stage = |number: usize| {
         let kernel = if number == 0 {

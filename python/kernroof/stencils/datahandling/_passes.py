@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kernroof._native import BoundKernel, Linked, Stage, WholeStep
+from kernroof._native import BoundKernel, Linked, Stage, WholeStep, border_names
 from kernroof.stencils._stages import Call, with_names
 from kernroof.stencils.datahandling._entries import Contact, SplitCall
 from kernroof.stencils.datahandling._exchange import Exchange, Wrap
@@ -84,8 +84,8 @@ class Part:
         self.written = {call.name_of(own) for own in call.kernel._written}
         self.scalars = {name for name, is_array in call.parameters().items() if not is_array}
         self.ghost = block.declared[self.fields[0]].ghost if self.fields else 0
-        given = ("fixed" if self.entries else call.borders or borders) or "fixed"
-        names = (given,) if isinstance(given, str) else tuple(given)
+        given = borders if call.borders is None else call.borders
+        names = ("fixed",) if self.entries or given is None else tuple(border_names(given))
         self.borders: Borders = names * (block.store.grid.dim // len(names))
         self._stages: dict[Grid, Stage] = {}
         self.deciding = [] if self.entries else [*map(call.name_of, self.stage().deciding)]
@@ -111,6 +111,13 @@ class Part:
         if self.entries:
             return self.entries.patterns
         contacts = self.stage().contacts(self.own_arguments(arguments))
+        # A read that turns back at a border reaches as far the other way.
+        signs = [-1 if border in ("reflect", "mirror") else 1 for border in self.borders]
+        contacts += [
+            (own, [sign * by for sign, by in zip(signs, offset, strict=True)], at, writes)
+            for own, offset, at, writes in contacts
+            if -1 in signs and not writes
+        ]
         return [[(self._fields[own], offset, at, writes) for own, offset, at, writes in contacts]]
 
     def wraps(self, borders: Borders, arguments: Arguments) -> list[bool]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernroof.stencils._program import Arrays, Program, Watcher
-from kernroof.stencils._stages import Call, Stage
+from kernroof.stencils._stages import Borders, Call, Stage
 from kernroof.stencils.datahandling._exchange import Synchronization
 from kernroof.stencils.datahandling._kernels import OWN_KERNELS, Kernels
 from kernroof.stencils.datahandling._passes import Block
@@ -20,7 +20,7 @@ class Programs(Kernels):
         stages: Sequence[Any],
         steps: int,
         swap: Any,
-        borders: str | Sequence[str] | None,
+        borders: Borders | None,
         boundaries: Sequence[Any] | None,
         progress: Any,
         given: Mapping[str, Any],
@@ -55,7 +55,7 @@ class Programs(Kernels):
         program: Program,
         stages: Sequence[Any],
         steps: int,
-        borders: str | Sequence[str] | None,
+        borders: Borders | None,
         boundaries: Sequence[Any] | None,
         given: Mapping[str, Any],
     ) -> None:
@@ -64,6 +64,8 @@ class Programs(Kernels):
                 "stream= would not apply to what the data handling does before and after the "
                 "steps. Make it CuPy's current stream."
             )
+        if given.get("batch_axes"):
+            raise ValueError("batch_axes= has no meaning for a domain's arrays. Use a Program.")
         store, names = self._store_of(program, stages, given)
         _refuse_foreign(stages, store, names)
         self._refuse_omissions(stages, store, names, borders, boundaries)
@@ -129,7 +131,7 @@ class Programs(Kernels):
         stages: Sequence[Any],
         store: Store,
         names: set[str],
-        borders: str | Sequence[str] | None,
+        borders: Borders | None,
         boundaries: Sequence[Any] | None,
     ) -> None:
         """The steps of one kernel get these by themselves, so a list must not lose them unasked."""

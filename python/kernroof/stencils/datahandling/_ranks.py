@@ -24,6 +24,7 @@ _OVERLAPPED_CELLS = 1 << 16
 # Options of a kernel's call that would not hold for the whole of what a data handling does.
 _REMEDY_FOR_OPTION = {
     "borders": "would apply to each rank's block. Use run_steps, or ghost layers",
+    "batch_axes": "has no meaning for a domain's arrays. Call the kernel itself, or use a Program",
     "stream": "would not apply to ghost layers and halos. Make it CuPy's current stream",
 }
 

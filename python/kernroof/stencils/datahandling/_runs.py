@@ -10,7 +10,7 @@ from typing import Any
 from kernroof._native import BoundKernel, Linked
 from kernroof.stencils._kernel import _kernel_of
 from kernroof.stencils._program import Program
-from kernroof.stencils._stages import Call
+from kernroof.stencils._stages import Borders, Call
 from kernroof.stencils._symbols import step_
 from kernroof.stencils.datahandling._arrays import count
 from kernroof.stencils.datahandling._exchange import Exchange, Wrap
@@ -32,7 +32,7 @@ class Runs(Programs):
         /,
         *,
         swap: Any = None,
-        borders: str | Sequence[str] | None = None,
+        borders: Borders | None = None,
         boundaries: Sequence[Walls] | None = None,
         progress: bool | Callable[[int, int], object] = False,
         **kwargs: Any,

@@ -57,8 +57,10 @@ class SplitProgram(Program):
     def _ask_all(self, watcher: Watcher, step: int, arrays: Arrays) -> bool:
         return self._votes.agree(lambda: watcher(step, arrays))
 
-    def _linked(self, calls: Sequence[Call]) -> tuple[Any, Mapping[str, bool]]:
-        whole, parameters = super()._linked(calls)
+    def _linked(
+        self, calls: Sequence[Call], values: Mapping[str, Any]
+    ) -> tuple[Any, Mapping[str, bool]]:
+        whole, parameters = super()._linked(calls, values)
         if self._block is None:
             return whole, parameters
         key = [whole, *(getattr(call, "entries", None) for call in calls)]

@@ -28,7 +28,7 @@ const SECTORS_PER_INSTRUCTION: f64 = 0.125;
 /// Those that suit all `strands` if the first one's layout needs bricks, the most promising first.
 pub(in crate::gpu) fn candidates(strands: &[Sweep]) -> Vec<Brick> {
     let (sweep, mut bricks) = (&strands[0], Vec::new());
-    if !is_awkward(sweep) || sweep.reduces() {
+    if !is_awkward(sweep) || sweep.reduces() || sweep.order.len() > 3 {
         return bricks;
     }
     let [planes, all_rows, all_cells] = three(&sweep.counts(), 1);

@@ -7,7 +7,7 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use kernroof_ir::{ArrayId, Border, Op};
+use kernroof_ir::{ArrayId, Op};
 
 use super::leads::Leads;
 use super::pipeline::{Demand, Pipeline};
@@ -143,9 +143,9 @@ impl Flow {
                 _ => self.gap(time, &read) - delay(rule, read),
             };
             let leads = Leads::new(body, level, ready);
-            let clamped = |(read, lead)| with_clamped(rule, read).map(move |own| (own, lead));
+            let detoured = |(read, lead)| with_detours(rule, read).map(move |own| (own, lead));
             let reads = leads.reads(body, level).into_iter();
-            all.push(reads.flat_map(clamped).collect());
+            all.push(reads.flat_map(detoured).collect());
             self.leads.push(leads);
         }
         all
@@ -329,7 +329,7 @@ fn words(bytes: i64) -> i64 {
 
 /// The rounds from when the plane of a cell is new until a thread has all that `read` may find for it.
 fn delay(rule: &Rule, read: Read) -> i64 {
-    let delays = with_clamped(rule, read).map(|own| own.offset[0] + i64::from(own.offset[1] != 0));
+    let delays = with_detours(rule, read).map(|own| own.offset[0] + i64::from(own.offset[1] != 0));
     delays.max().unwrap_or(0)
 }
 
@@ -382,17 +382,17 @@ pub(super) fn results<'a>(rule: &'a Rule, pipeline: Pipeline) -> impl Iterator<I
     })
 }
 
-/// `read`, and the nearer ones that stand in for it at a zero-gradient border.
-fn with_clamped(rule: &Rule, read: Read) -> impl Iterator<Item = Read> {
-    let [z, y, x] = [0, 1, 2].map(|axis| match (rule.borders[axis], read.offset[axis]) {
-        (Border::ZeroGradient, offset) => offset.min(0)..=offset.max(0),
-        (_, offset) => offset..=offset,
-    });
-    let rows = z.flat_map(move |z| y.clone().map(move |y| (z, y)));
-    rows.flat_map(move |(z, y)| {
-        x.clone().map(move |x| Read {
-            offset: [z, y, x],
-            ..read
-        })
-    })
+/// `read`, and those that stand in for it at a border.
+fn with_detours(rule: &Rule, read: Read) -> impl Iterator<Item = Read> {
+    let mut reads = vec![read];
+    for axis in 0..3 {
+        let direct = reads.clone();
+        for detour in rule.detours(axis, read.offset[axis]) {
+            reads.extend(direct.iter().copied().map(|mut own| {
+                own.offset[axis] = detour.offset;
+                own
+            }));
+        }
+    }
+    reads.into_iter()
 }

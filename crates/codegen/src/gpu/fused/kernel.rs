@@ -7,6 +7,7 @@ use kernroof_ir::{ArrayId, Border};
 use super::pass::Pass;
 use super::pipeline::Pipeline;
 use super::registers::{Round, Zone};
+use super::tiling::Tiling;
 use crate::expression::{Dialect, Generated, Printer, c_type};
 use crate::gpu::launch::open_kernel;
 use crate::gpu::partials;
@@ -66,10 +67,19 @@ impl Pass<'_> {
     }
 }
 
+/// The prelude's name for a border.
+fn kind(border: Border) -> &'static str {
+    match border {
+        Border::Fixed => "Fixed",
+        Border::Periodic => "Periodic",
+        _ => "Closed",
+    }
+}
+
 fn types(writer: &mut Writer, pass: &Pass) {
     let (rule, Pipeline { lanes, threads, .. }) = (pass.rule, pass.pipeline);
     for (axis, name) in ["Z", "Y", "X"].into_iter().enumerate() {
-        let swept = format!("{:?}, {}", rule.borders[axis], rule.counts[axis]);
+        let swept = format!("{}, {}", kind(rule.borders[axis]), rule.counts[axis]);
         emit!(writer, "using {name} = Axis<{swept}>;");
         for (at, field) in rule.fields.iter().enumerate() {
             let [low, high] = field.bounds[axis];
@@ -90,11 +100,14 @@ fn types(writer: &mut Writer, pass: &Pass) {
              using Slot{at} = Slot<{ty}, {lanes}, {threads}>;"
         );
         if rule.core.is_some() {
-            let (border, count, ends) =
-                (rule.borders[2], rule.counts[2], field.lanes_within(lanes));
+            let (border, count, ends) = (
+                kind(rule.borders[2]),
+                rule.counts[2],
+                field.lanes_within(lanes),
+            );
             emit!(
                 writer,
-                "using Lanes{at} = Axis<{border:?}, {count}, {}>;",
+                "using Lanes{at} = Axis<{border}, {count}, {}>;",
                 list(ends)
             );
         }
@@ -198,12 +211,18 @@ fn find_place(writer: &mut Writer, pass: &Pass) {
 
 /// Defines whether the tile and the thread lie inside the sweep, and whether that reads any of the thread's cells.
 fn find_borders(writer: &mut Writer, pass: &Pass) {
-    let [last_y, last_x] = pass.tiling.size.map(|size| size - 1);
+    let last_x = pass.tiling.size[1] - 1;
+    let [clear_y, clear_x] = [(0, "Y", "tile_y"), (1, "X", "tile_x")].map(|(axis, name, tile)| {
+        let clearance = Tiling::clearance(pass.rule, axis);
+        let [first, last] =
+            [-clearance, pass.tiling.size[axis] - 1 + clearance].map(|by| plus(tile, by));
+        format!("{name}::has({first}) && {name}::has({last})")
+    });
     let [end_y, end_x] = [1, 2].map(|axis| pass.rule.counts[axis] + pass.rule.halo(axis, 1)[1]);
     emit!(
         writer,
         "const bool is_inside_x = X::has(tile_x) && X::has(tile_x + {last_x});
-         const bool is_inside = is_inside_x && Y::has(tile_y) && Y::has(tile_y + {last_y});
+         const bool is_inside = {clear_x} && {clear_y};
          const bool is_read = y < {end_y} && x < {end_x};
          const bool has_all_lanes = X::has(x) && X::has({});",
         plus("x", pass.pipeline.lanes - 1)
@@ -216,7 +235,7 @@ fn along_z(writer: &mut Writer, edge: Round) {
     edge.load_ahead(writer);
     // Every plane that the rounds of one pass through an unrolled loop load, ask for or read.
     let (mut lowest, mut earliest) = (flow.lag(flow.last), 0);
-    let clamps = i64::from(pass.rule.borders[0] == Border::ZeroGradient);
+    let clamps = i64::from(pass.rule.borders[0].is_closed());
     for (&(stage, _), [_, last_age]) in &flow.ages {
         lowest = lowest.max(flow.behind(stage) + last_age * clamps);
         earliest = earliest.min(flow.behind(stage));

@@ -13,7 +13,7 @@ template <class T> __device__ T whole(T offset) {
     return offset;
 }
 
-enum Border { Fixed, Periodic, ZeroGradient };
+enum Border { Fixed, Periodic, Closed };
 
 // The sweep has the positions 0..COUNT of an axis, and an array has LOW..=HIGH.
 template <Border BORDER, int COUNT, int LOW = 0, int HIGH = 0> struct Axis {

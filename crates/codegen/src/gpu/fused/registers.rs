@@ -11,7 +11,7 @@ use crate::writer::{Writer, emit, linear, list, plus};
 pub(super) enum Zone {
     /// Far from every border.
     Inner,
-    /// Far from the ends of z, in a tile that sticks out over fixed borders. Its loads are those of
+    /// Far from the ends of z, in a tile that meets borders which do not wrap. Its loads are those of
     /// an inner round: they run on into the next row or plane, whose values are never used.
     Rim,
     /// Anywhere.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use kernroof_ir::{Access, Border, LoopId, ValueId};
+use kernroof_ir::{Access, Affine, Border, LoopId, ValueId};
 
 use super::flow::{AgedRow, Cell, Stage, cells};
 use super::pass::Pass;
 use super::registers::{Round, Zone, name, signed, stage_name, suffix};
 use crate::gpu::partials;
-use crate::rule::Read;
+use crate::rule::{Detour, Read};
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear, list, plus};
 
@@ -176,7 +176,8 @@ impl Hooks for StageCell<'_> {
     }
 
     fn load(&mut self, writer: &mut Writer, value: ValueId, access: &Access) {
-        let element = self.element(self.round.pass.rule.level(self.time).reads[access], 0);
+        let read = self.round.pass.rule.level(self.time).reads[access];
+        let element = self.unless_beyond(self.element(read, 0), read, access);
         (self.round.printer).define(writer, value, &self.suffix, &element);
     }
 
@@ -186,28 +187,47 @@ impl Hooks for StageCell<'_> {
 }
 
 impl StageCell<'_> {
-    /// What a load finds. At a zero-gradient border it is the nearest cell inside, which is looked
-    /// for on the axes from `axis` on.
+    /// Whether a cell of this zone can read across the border of an axis.
+    fn meets_border(&self, axis: usize) -> bool {
+        self.round.zone == Zone::Edge || (self.round.zone == Zone::Rim && axis > 0)
+    }
+
+    /// What a load finds. A border may lead it to another cell, on the axes from `axis` on.
     fn element(&self, read: Read, axis: usize) -> String {
         let Pass { flow, rule, .. } = self.round.pass;
-        let stage = Stage::read(&read, self.time);
-        let is_clamped = |&axis: &usize| {
-            self.round.zone == Zone::Edge
-                && rule.borders[axis] == Border::ZeroGradient
-                && read.offset[axis] != 0
-        };
-        let Some(axis) = (axis..3).find(is_clamped) else {
+        if axis == 3 {
+            let stage = Stage::read(&read, self.time);
             let age = flow.lag(self.time) - self.lead - read.offset[0] - flow.behind(stage);
             let [row, lane] = self.cell;
             return name(stage, [row + read.offset[1], lane + read.offset[2]], age);
-        };
-        let mut nearer = read;
-        nearer.offset[axis] -= read.offset[axis].signum();
-        let (name, wanted) = (
-            ["Z", "Y", "X"][axis],
-            plus(&self.position[axis], read.offset[axis]),
-        );
-        let (inside, nearest) = (self.element(read, axis + 1), self.element(nearer, axis));
-        format!("({name}::has({wanted}) ? {inside} : {nearest})")
+        }
+        let mut element = self.element(read, axis + 1);
+        let detours = self
+            .meets_border(axis)
+            .then(|| rule.detours(axis, read.offset[axis]));
+        for Detour { position, offset } in detours.into_iter().flatten() {
+            let mut other = read;
+            other.offset[axis] = offset;
+            let (own, other) = (&self.position[axis], self.element(other, axis + 1));
+            element = format!("({own} == {position} ? {other} : {element})");
+        }
+        element
+    }
+
+    /// The `element` of a `load`, or else the value of the constant border that it reads across.
+    fn unless_beyond(&self, mut element: String, read: Read, load: &Access) -> String {
+        let (rule, printer) = (self.round.pass.rule, self.round.printer);
+        for (along, _) in load.subscripts.iter().flat_map(Affine::counters) {
+            if let Some(axis) = rule.loops.iter().position(|&own| own == Some(along))
+                && let Some(value) = rule.borders[axis].value_for(printer.kernel, load)
+                && self.meets_border(axis)
+                && read.offset[axis] != 0
+            {
+                let wanted = plus(&self.position[axis], read.offset[axis]);
+                let (name, value) = (["Z", "Y", "X"][axis], printer.literal(value));
+                element = format!("({name}::has({wanted}) ? {element} : {value})");
+            }
+        }
+        element
     }
 }

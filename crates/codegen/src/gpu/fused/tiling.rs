@@ -71,17 +71,18 @@ impl Tiling {
             start: [-halo[0][0], -halo[1][0] - lead],
         };
         for (axis, unit) in [(0, 1), (1, unit)] {
-            if !rule.is_core() && rule.borders[axis + 1] == Border::Fixed {
+            if !rule.is_core() && rule.borders[axis + 1] != Border::Periodic {
                 tiling.fit_between_ghosts(rule, axis, unit);
             }
         }
         Some(tiling)
     }
 
-    /// No step spoils a tile's rim at a fixed border, so the outer tiles need only hold the ghost cells.
+    /// No step spoils a tile's rim at a border that does not wrap, so the outer tiles need only hold any ghost cells.
     /// The tiles move by whole `unit`s, if that saves one.
     fn fit_between_ghosts(&mut self, rule: &Rule, axis: usize, unit: i64) {
-        let [below, above] = rule.halo(axis + 1, 1);
+        let has_ghosts = rule.borders[axis + 1] == Border::Fixed;
+        let [below, above] = (rule.halo(axis + 1, 1)).map(|layers| layers * i64::from(has_ghosts));
         let tiles = |start: i64| {
             let rest = rule.counts[axis + 1] + above - start - self.size[axis];
             1 + divide_up(rest.max(0), self.stored[axis])
@@ -119,21 +120,27 @@ impl Tiling {
         (x - self.start[1]).rem_euclid(lanes)
     }
 
+    /// The cells that the sweep must have on both sides of a tile along y or x, for that to be an inner one.
+    /// An outer tile may end just where a closed border lies.
+    pub(super) fn clearance(rule: &Rule, axis: usize) -> i64 {
+        rule.borders[axis + 1].is_closed().into()
+    }
+
     /// The tiles along y or x that lie wholly inside the sweep.
     pub fn inner(&self, rule: &Rule, axis: usize) -> Range<i64> {
-        let before = -self.start[axis];
-        let first = divide_up(before, self.stored[axis]).min(self.tiles[axis]);
-        let end =
-            (rule.counts[axis + 1] + before - self.size[axis]).div_euclid(self.stored[axis]) + 1;
+        let (before, clearance) = (-self.start[axis], Self::clearance(rule, axis));
+        let first = divide_up(before + clearance, self.stored[axis]).min(self.tiles[axis]);
+        let room = rule.counts[axis + 1] + before - self.size[axis] - clearance;
+        let end = room.div_euclid(self.stored[axis]) + 1;
         first..end.clamp(first, self.tiles[axis])
     }
 
     /// How far from the ends of z every tile can be loaded whole without leaving any array's span.
-    /// `None` if that is far, or if tiles that stick out meet borders that are not fixed, or if a thread's `rows` can
+    /// `None` if that is far, or if tiles that stick out meet borders that wrap, or if a thread's `rows` can
     /// meet both borders.
     pub fn rim_margin(&self, rule: &Rule, rows: i64) -> Option<i64> {
-        let is_fixed =
-            |axis: usize| rule.borders[axis] == Border::Fixed || rule.halo(axis, 1) == [0, 0];
+        let has_ends =
+            |axis: usize| rule.borders[axis] != Border::Periodic || rule.halo(axis, 1) == [0, 0];
         let covered = |axis: usize| {
             let first = self.start[axis];
             let last_tile = first + (self.tiles[axis] - 1) * self.stored[axis];
@@ -151,7 +158,7 @@ impl Tiling {
                 span.start <= field.origin + low && field.origin + high + size as i64 <= span.end
             })
         };
-        (rule.loops[0].is_some() && is_fixed(1) && is_fixed(2) && rule.counts[1] >= rows)
+        (rule.loops[0].is_some() && has_ends(1) && has_ends(2) && rule.counts[1] >= rows)
             .then(|| (0..8).find(fits))?
     }
 

@@ -60,7 +60,7 @@ impl Passes {
         let (empty, mut starts) = (Nest { loops, body }, vec![0]);
         let mut all = empty.clone();
         for stage in &step.stages {
-            all.body.append(&stage.body);
+            all.body.append(&stage.body_at_borders(&step.kernel));
             starts.push(all.body.len());
         }
         let placement = Placement::new(&step.kernel, &empty, &step.layouts, &step.scalars);
@@ -297,12 +297,13 @@ impl StageCode<'_> {
         let Some((LoopId(axis), _)) = subscript.counters().next().filter(|_| offset != 0) else {
             return index;
         };
-        let function = match self.stage.border(axis) {
-            Border::Periodic if !is_framed => "wrapped_often",
-            Border::ZeroGradient => "clamped",
-            _ => return index,
-        };
-        let [first, end] = self.stage.bounds().0[axis];
-        format!("{function}({index}, {first}, {})", end - first)
+        let (border, [first, end]) = (self.stage.border(axis), self.stage.bounds().0[axis]);
+        let is_far = border == Border::Periodic || offset.abs() >= end - first;
+        match Shell::mapping(border, is_far) {
+            Some(function) if border.is_closed() || !is_framed => {
+                format!("{function}({index}, {first}, {})", end - first)
+            }
+            _ => index,
+        }
     }
 }

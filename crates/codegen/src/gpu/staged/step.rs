@@ -1,8 +1,8 @@
 //! A time step whose stages lie on one grid.
 
 use kernroof_ir::{
-    Access, Affine, ArrayId, Body, Border, Constant, Kernel, Layout, LoopId, Op, Range, Rotation,
-    ScalarId, Variable,
+    Access, Affine, ArrayId, Body, Border, Constant, Kernel, Layout, Loop, LoopId, Op, Range,
+    Rotation, ScalarId, Variable,
 };
 
 use super::cuboid::{Cuboid, Offsets, Position, hull};
@@ -257,6 +257,17 @@ impl Stage {
         }
     }
 
+    /// Its body, with the values of constant borders.
+    pub(super) fn body_at_borders(&self, kernel: &Kernel) -> Body {
+        let loops = self.bounds().0.map(|[first, end]| Loop {
+            start: first.into(),
+            stop: end.into(),
+            step: 1,
+        });
+        let borders = [0, 1, 2].map(|axis| self.border(axis));
+        self.body.with_constant_borders(kernel, &loops, &borders)
+    }
+
     /// Whether it is a sweep that skips no cell.
     pub(super) fn is_solid(&self) -> bool {
         matches!(self.cells, Cells::Swept { .. }) && self.steps() == [1; 3]
@@ -274,16 +285,11 @@ impl Stage {
         (self.uses.iter()).any(|used| used.array == array && used.is_store)
     }
 
-    /// Where it reads an array on the grid. A zero-gradient border can bring a read back to the cell.
+    /// Where it reads an array on the grid. A border can bring a read back to the cell, or beyond it.
     pub(super) fn reads(&self, array: ArrayId) -> Option<Offsets> {
         let reads = self.uses.iter();
         let reads = reads.filter(|used| used.array == array && !used.is_store);
-        let mut offsets = reads.map(|used| used.offsets).reduce(hull)?;
-        for (axis, [low, high]) in offsets.iter_mut().enumerate() {
-            if self.border(axis) == Border::ZeroGradient {
-                (*low, *high) = (0.min(*low), 0.max(*high));
-            }
-        }
-        Some(offsets)
+        let offsets = reads.map(|used| used.offsets).reduce(hull)?;
+        Some([0, 1, 2].map(|axis| self.border(axis).landings(offsets[axis])))
     }
 }
