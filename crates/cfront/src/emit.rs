@@ -1,7 +1,7 @@
 //! Writes the user's statements out again, inside a function that takes all they need.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use kernroof_ir::{Constant, Type};
 
@@ -11,7 +11,7 @@ use crate::results::inputs;
 use crate::routine::{Array, Variable};
 use crate::spelling::c_literal;
 use crate::text::{File, Syntax};
-use crate::unit::{ArrayArgument, AsWritten, ScalarArgument};
+use crate::unit::{ArrayArgument, ArrayMember, AsWritten, ScalarArgument};
 
 /// What reading has found out about the text.
 #[derive(Default)]
@@ -20,6 +20,8 @@ struct Needs<'a> {
     prototypes: BTreeSet<&'a str>,
     /// The tokens of each function that is called.
     called: Vec<&'a Range<usize>>,
+    /// The outer names that called functions use.
+    shared: BTreeSet<usize>,
     repointed: BTreeSet<usize>,
     has_keepers: bool,
     /// By its first token: where an edit ends, and its text.
@@ -37,6 +39,8 @@ struct Unit {
     /// Declarations, each with its argument. Scalars come first, as arrays' types name them.
     scalar_parameters: Vec<(String, String)>,
     array_parameters: Vec<(String, String)>,
+    /// The declarations of what called functions use.
+    globals: Vec<String>,
     locals: String,
     write_back: String,
     before_call: String,
@@ -53,21 +57,32 @@ pub fn as_written(
     let (mut unit, inputs) = (Unit::default(), inputs(&reading.routine.body));
     let mut text = String::from("#undef linux\n#undef unix\n");
     text.extend(needs.prototypes.iter().flat_map(|line| [line, "\n"]));
-    let used = needs
-        .outer
-        .iter()
-        .map(|&outer| &reading.outer[outer].provided);
-    let returned = variables.iter().position(|variable| variable.is_returned);
-    for provided in used.chain(&returned.map(Provided::Scalar)) {
-        match provided {
-            Provided::Definition(definition) => text.extend([definition.trim_end(), "\n"]),
-            Provided::Scalar(number) => {
-                let (is_read, is_result) = (inputs.contains(number), results.contains(number));
-                unit.scalar(&variables[*number], is_read, is_result);
+    text += &reading.structs;
+    for outer in &needs.outer {
+        let is_shared = needs.shared.contains(outer);
+        match reading.outer[*outer].provided {
+            Provided::Definition(ref definition) => text.extend([definition.trim_end(), "\n"]),
+            Provided::Scalar(own) => {
+                let (is_read, is_result) = (inputs.contains(&own), results.contains(&own));
+                unit.scalar(&variables[own], is_read, is_result, is_shared);
             }
-            &Provided::Pointer(own) => unit.pointer(reading, own, needs.repointed.contains(&own)),
+            Provided::Pointer(own) => {
+                unit.pointer(reading, own, needs.repointed.contains(&own), is_shared);
+            }
         }
     }
+    if let Some(returned) = variables.iter().position(|variable| variable.is_returned) {
+        unit.scalar(
+            &variables[returned],
+            false,
+            results.contains(&returned),
+            false,
+        );
+    }
+    // Loops that share no work run on several cores as copies, each with its own data.
+    let is_team = needs.pragmas.values().any(|line| line.contains("parallel"));
+    let storage = if is_team { "static" } else { "static __thread" };
+    text.extend(unit.globals.iter().map(|own| format!("{storage} {own};\n")));
     // Only an array whose address has been handed out can be touched by what the compiler cannot see.
     for array in unit.arrays.iter().filter(|_| needs.has_keepers) {
         unit.locals += &format!("    {}\n", keeper(&array.name).trim_end());
@@ -93,7 +108,11 @@ impl<'a> Needs<'a> {
                 &Finding::Uses { outer, is_called } => {
                     let own = &reading.outer[outer];
                     needs.outer.insert(outer);
-                    if !is_called && *names.entry(&own.name).or_insert(outer) != outer {
+                    let is_global = is_called && !matches!(own.provided, Provided::Definition(_));
+                    needs.shared.extend(is_global.then_some(outer));
+                    if (!is_called || is_global)
+                        && *names.entry(&own.name).or_insert(outer) != outer
+                    {
                         let why = "this hides another variable that the function uses; rename one";
                         return Err(Reason::Invalid(why).at(own.at));
                     }
@@ -151,8 +170,22 @@ impl<'a> Needs<'a> {
 }
 
 impl Unit {
+    /// Gives a name its first value. A member or an element needs no declaration, and that of a name
+    /// that `is_shared` with called functions stands outside.
+    fn define(&mut self, name: &str, declaration: &str, value: &str, is_shared: bool) {
+        let is_part = is_part(name);
+        self.globals
+            .extend((is_shared && !is_part).then(|| declaration.to_owned()));
+        let left = if is_shared || is_part {
+            name
+        } else {
+            declaration
+        };
+        self.locals += &format!("    {left} = {value};\n");
+    }
+
     /// It `is_read` if its first value counts.
-    fn scalar(&mut self, variable: &Variable, is_read: bool, is_result: bool) {
+    fn scalar(&mut self, variable: &Variable, is_read: bool, is_result: bool, is_shared: bool) {
         let (name, ty) = (&variable.name, variable.ty.c_name());
         let slot = format!("*({ty} *)kernroof_scalars[{}]", self.scalars.len());
         // What is written back cannot also hand in a fixed value.
@@ -161,12 +194,17 @@ impl Unit {
         if is_result {
             self.write_back += &format!("    {slot} = {name};\n");
         }
-        if is_parameter {
-            self.scalar_parameters.push((format!("{ty} {name}"), slot));
+        let declaration = format!("{ty} {name}");
+        if is_parameter && !is_shared && !is_part(name) {
+            self.scalar_parameters.push((declaration, slot));
         } else {
             let fixed = variable.value.filter(|_| is_result);
-            let first = fixed.map_or("0".to_owned(), c_literal);
-            self.locals += &format!("    {ty} {name} = {first};\n");
+            let first = if is_parameter {
+                slot
+            } else {
+                fixed.map_or("0".to_owned(), c_literal)
+            };
+            self.define(name, &declaration, &first, is_shared);
         }
         if is_parameter || is_result {
             self.scalars.push(ScalarArgument {
@@ -187,47 +225,70 @@ impl Unit {
             let mut length = Variable::new(&format!("kernroof_length{next}"), Type::Int64.into());
             length.is_input = true;
             length.value = Some(Constant::from_integer(Type::Int64, value.into()));
-            self.scalar(&length, true, false);
+            self.scalar(&length, true, false, false);
         }
         number
     }
 
-    fn pointer(&mut self, reading: &Reading, pointer: usize, is_repointed: bool) {
+    fn pointer(&mut self, reading: &Reading, pointer: usize, is_repointed: bool, is_shared: bool) {
         let (declared, array) = (&reading.pointers[pointer], &reading.routine.arrays[pointer]);
-        let (mut ty, mut name) = (declared.ty.clone(), array.name.clone());
-        ty.axes[0] = Axis::Pointer;
-        if declared.is_restricted && !is_repointed {
-            name.insert_str(0, "__restrict__ ");
-        }
-        let text = ty.declare(&name, |extent| match &extent.formula {
-            Some(formula) => format!("kernroof_length{}", self.length(formula, extent.length)),
-            None => extent.length.to_string(),
-        });
+        let (mut ty, name) = (declared.ty.clone(), &array.name);
+        let element = ty.element.c_name();
+        let Some(first) = ty.axes.first_mut() else {
+            let zero = format!("({element}){{0}}");
+            return self.define(name, &format!("{element} {name}"), &zero, is_shared);
+        };
+        *first = Axis::Pointer;
+        let is_restricted = declared.is_restricted && !is_repointed;
+        let restrict = if is_restricted { "__restrict__ " } else { "" };
+        let is_copied = is_shared || is_part(name);
+        let mut declare = |name: &str| {
+            ty.declare(&format!("{restrict}{name}"), |extent| {
+                match &extent.formula {
+                    Some(formula) if !is_copied => {
+                        format!("kernroof_length{}", self.length(formula, extent.length))
+                    }
+                    _ => extent.length.to_string(),
+                }
+            })
+        };
+        let parameter = format!("kernroof_array{pointer}");
+        let [own, copied] = [name, &parameter].map(|name| declare(name));
         let Some(public) = array.public else {
-            self.locals += &format!("    {text} = 0;\n");
-            return;
+            // The compiler must not see where it points, as it does not in the user's program.
+            let hidden = declared.storage.map(|count| {
+                self.locals += &format!("    {element} {parameter}[{count}];\n");
+                format!("({{ void *own = {parameter}; __asm__ (\"\" : \"+r\"(own)); own; }})")
+            });
+            return self.define(name, &own, hidden.as_deref().unwrap_or("0"), is_shared);
         };
         let mut argument = format!("kernroof_arrays[{public}]");
         if let [_, Axis::Pointer, ..] = ty.axes[..] {
             argument = self.row_pointers(public, array, argument);
         }
-        self.array_parameters.push((text, argument));
+        if is_copied {
+            self.define(name, &own, &parameter, is_shared);
+        }
+        self.array_parameters
+            .push((if is_copied { copied } else { own }, argument));
         self.arrays.push(ArrayArgument {
             name: array.name.clone(),
             element: array.element.part,
             is_complex: array.element.is_complex,
             is_written: array.is_written,
-            index_range: array.contents.map(|all| all.low as i64..=all.high as i64),
+            index_range: index_range(array),
+            members: members(&reading.routine.arrays, pointer),
         });
     }
 
     /// Builds the tables of a `double **` over the dense array, and gives the outermost.
     fn row_pointers(&mut self, public: usize, array: &Array, mut rows: String) -> String {
-        let lengths = Vec::from_iter(array.shape.iter().enumerate().map(|(axis, &length)| {
+        let axes = &array.shape[..array.shape.len() - usize::from(array.width.is_some())];
+        let lengths = Vec::from_iter(axes.iter().enumerate().map(|(axis, &length)| {
             let number = self.length(&format!("{public}:{axis}"), length);
             format!("*(long *)kernroof_scalars[{number}]")
         }));
-        let mut size = array.element.size();
+        let mut size = array.element.size() * array.width.unwrap_or(1) as usize;
         for axis in (1..lengths.len()).rev() {
             let table = format!("kernroof_rows{public}_{axis}");
             let (count, length) = (lengths[..axis].join(" * "), &lengths[axis]);
@@ -264,6 +325,45 @@ impl Unit {
              {{\n{before}    {function}({arguments}\n        kernroof_scalars);\n{after}}}\n"
         )
     }
+}
+
+/// Whether a name is that of a member or an element, such as `grid->nx`.
+fn is_part(name: &str) -> bool {
+    name.contains(['.', '>', '[', '*'])
+}
+
+fn index_range(array: &Array) -> Option<RangeInclusive<i64>> {
+    array.contents.map(|all| all.low as i64..=all.high as i64)
+}
+
+/// The numbers in an array that need other values than its elements get.
+fn members(arrays: &[Array], home: usize) -> Vec<ArrayMember> {
+    let whole = &arrays[home];
+    let stride = whole.element.size() * whole.width.unwrap_or(1) as usize;
+    let member = |offset, ty, own: Option<&Array>| ArrayMember {
+        offset,
+        stride,
+        ty,
+        index_range: own.and_then(index_range),
+        row_starts: own.and_then(|own| own.row_starts),
+    };
+    let mut all = vec![member(
+        0,
+        whole.element.part,
+        Some(whole).filter(|own| own.row_starts.is_some()),
+    )];
+    for leaf in &whole.leaves {
+        let name = format!("{}[]{}", whole.name, leaf.path);
+        let own = arrays
+            .iter()
+            .find(|own| own.home == Some(home) && own.name == name);
+        let parts = (0..leaf.ty.size()).step_by(leaf.ty.part.size());
+        all.extend(parts.map(|part| member(leaf.offset as usize + part, leaf.ty.part, own)));
+    }
+    all.retain(|own| {
+        own.ty != whole.element.part || own.index_range.is_some() || own.row_starts.is_some()
+    });
+    all
 }
 
 /// Whether a pragma only tells the compiler how to arrange one loop.

@@ -65,6 +65,8 @@ pub(crate) enum Reason {
          that takes pointers and sizes, and name it with --function"
     )]
     Cpp,
+    #[error("void or a pointer to it cannot be modelled; give it its elements' type")]
+    Untyped,
     #[error("this jump cannot be followed; {0}")]
     Jump(&'static str),
     #[error("{what} cannot be modelled; {fix}")]
@@ -104,11 +106,23 @@ pub(crate) enum Reason {
 }
 
 fn missing(names: &[String]) -> String {
-    let flags = Vec::from_iter(names.iter().map(|name| format!("-D {name} VALUE"))).join(" ");
-    match names {
+    let flag = |name: &String| {
+        let is_plain = |letter: char| letter.is_alphanumeric() || "_.".contains(letter);
+        let quote = if name.chars().all(is_plain) { "" } else { "'" };
+        format!("-D {quote}{name}{quote} VALUE")
+    };
+    let flags = Vec::from_iter(names.iter().map(flag)).join(" ");
+    let mut text = match names {
         [name] => format!("the size {name} has no value; add {flags}"),
         _ => format!("the sizes {} have no values; add {flags}", names.join(", ")),
+    };
+    if names.iter().any(|name| name == "nnz") {
+        text += " (nnz is the number of non-zeros of the sparse matrix)";
     }
+    if names.iter().any(|name| name.contains("[]")) {
+        text += " (a name with [] sets every element)";
+    }
+    text
 }
 
 impl Reason {

@@ -30,7 +30,7 @@ pub use error::Error;
 pub use kernel::Compiled;
 pub use spelling::{c_literal, c_type};
 pub use text::Options;
-pub use unit::{ArrayArgument, AsWritten, ScalarArgument};
+pub use unit::{ArrayArgument, ArrayMember, AsWritten, RowStarts, ScalarArgument};
 
 use error::{Position, Reason, Refusal, listed};
 use limits::with_deep_stack;
@@ -211,12 +211,15 @@ impl Source {
         let stem = Path::new(&text.name).file_stem().unwrap_or_default();
         let function = choice.function.clone().filter(|name| name != "main");
         let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
-        let mentioned = &self.preprocessor.names.mentioned;
-        let unknown = Vec::from_iter(
-            sizes
-                .keys()
-                .filter(|name| !mentioned.contains(name.as_str())),
-        );
+        let is_mentioned = |word: &str| {
+            word.chars().all(char::is_numeric) || self.preprocessor.names.mentioned.contains(word)
+        };
+        let is_known = |name: &str| {
+            let mut words = name.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+            words.all(is_mentioned)
+                || (reading.routine.variables.iter()).any(|own| own.name == name)
+        };
+        let unknown = Vec::from_iter(sizes.keys().filter(|name| !is_known(name)));
         let mut notes = notes::notes(&text, &choice, &reading, &unknown);
         notes.extend(self.about_headers(file));
         Ok(Loops {

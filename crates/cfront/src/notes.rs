@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Position, listed, printable};
-use crate::read::{Finding, Note, Reading};
+use crate::read::{Finding, Note, Provided, Reading};
 use crate::text::{Choice, File};
+use crate::unit::RowStarts;
 
 /// `unknown` has the names of `-D` that the file lacks.
 pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String]) -> Vec<String> {
@@ -20,16 +21,45 @@ pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String
     let of_header = |name| format!("The lines that are cited are those of {}.", printable(name));
     notes.extend(file.cited_header().map(of_header));
     notes.extend(about_lines(file, &reading.log, choice));
+    let is_sparse = reading
+        .routine
+        .arrays
+        .iter()
+        .any(|own| own.row_starts.is_some());
+    let each = if is_sparse { "row" } else { "index" };
     for (array, declared) in reading.routine.arrays.iter().zip(&reading.pointers) {
         if let (name, [length], true) = (&array.name, &array.shape[..], array.is_guessed)
             && declared.ty.axes[0].length().is_none()
         {
-            notes.push(format!("{name} is taken to have {length} elements, one for each index; declare it as {name}[SIZE] to change that."));
+            notes.push(format!("{name} is taken to have {length} elements, one for each {each}; declare it as {name}[SIZE] to change that."));
         }
+        notes.extend(array.row_starts.map(|RowStarts { rows, entries, .. }| {
+            let name = &array.name;
+            format!("{name} is taken to share {entries} non-zeros evenly among {rows} rows.")
+        }));
     }
+    notes.extend(sizes_from(file, reading));
     let no_effect = |name| format!("-D {name} has no effect: the file has no such name.");
     notes.extend(unknown.iter().map(|name| no_effect(printable(name))));
     notes
+}
+
+/// The integers that the loops use, and that get their values elsewhere in the file.
+fn sizes_from(file: &File, reading: &Reading) -> Option<String> {
+    let used = reading.log.iter().filter_map(|finding| match *finding {
+        Finding::Uses { outer, .. } => Some(outer),
+        _ => None,
+    });
+    let size = |outer: usize| {
+        let Provided::Scalar(variable) = reading.outer[outer].provided else {
+            return None;
+        };
+        let own = &reading.routine.variables[variable];
+        let (value, line) = (own.value?, printable(&file.place(own.fixed_at?)));
+        (!own.ty.is_float()).then(|| format!("{} = {value} (line {line})", own.name))
+    };
+    let sizes = Vec::from_iter(BTreeSet::from_iter(used).into_iter().filter_map(size)).join(", ");
+    (!sizes.is_empty()).then(|| format!("Sizes from the file: {sizes}; -D gives others."))
 }
 
 /// One for each kind of note. What comes before the one nest that is taken needs none.

@@ -15,6 +15,7 @@ use crate::routine::Array;
 
 const MAX_CASES: usize = 128;
 const MAX_INEQUALITIES: usize = 128;
+const MAX_POINTS: i128 = 1 << 17;
 
 /// A loop: its counter takes `first`, `first + step` and so on, and does not pass `last`.
 #[derive(Clone, Debug)]
@@ -135,7 +136,57 @@ impl Prover<'_> {
             enough,
         };
         let found = self.cases(self.facts(term), Vec::new(), Vec::new(), &mut search)?;
-        Some(found.meet(rough)).filter(|range| !range.is_empty())
+        let mut found = found.meet(rough);
+        if enough.is_some() && !search.is_content_with(found) {
+            found = self.tried(term).map_or(found, |all| all.meet(found));
+        }
+        Some(found).filter(|range| !range.is_empty())
+    }
+
+    /// For a product of counters, which inequalities cannot follow: its range from trying all their
+    /// values, if those are few.
+    fn tried(&self, term: &Term) -> Option<Interval> {
+        let (levels, mut has_product) = (&self.context.levels, false);
+        term.visit(&mut |atom| {
+            has_product |=
+                matches!(atom, Atom::Compound(own, _) if matches!(**own, Compound::Product(..)));
+        });
+        let (mut terms, mut depths, mut points) = (vec![term], Vec::new(), 1_i128);
+        for (depth, level) in levels.iter().enumerate().rev() {
+            if terms.iter().any(|own| own.uses_counter(depth)) {
+                terms.extend(level.ends());
+                depths.insert(0, depth);
+                points = points.saturating_mul(
+                    level
+                        .span
+                        .high
+                        .saturating_sub(level.span.low)
+                        .saturating_add(1),
+                );
+            }
+        }
+        // Values wrap around where they leave 64 bits.
+        let fits = self
+            .interval(term)
+            .outside(Interval::new(-1_i64 << 48, 1_i64 << 48))
+            .is_none();
+        let is_worth = has_product && fits && term.loads().is_empty() && points <= MAX_POINTS;
+        (is_worth && self.effort.spend(points as usize))
+            .then(|| self.hull(term, &depths, &mut vec![0; levels.len()]))?
+    }
+
+    fn hull(&self, term: &Term, depths: &[usize], counters: &mut [i64]) -> Option<Interval> {
+        let Some((&depth, inner)) = depths.split_first() else {
+            return Some(Interval::point(term.value(counters)));
+        };
+        let [low, high] = self.context.levels[depth]
+            .ends()
+            .map(|end| end.value(counters));
+        let at = |value| {
+            counters[depth] = value;
+            self.hull(term, inner, counters)
+        };
+        (low..=high).filter_map(at).reduce(Interval::hull)
     }
 
     fn facts(&self, goal: &Term) -> Vec<Condition> {

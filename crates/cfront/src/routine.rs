@@ -8,6 +8,7 @@ use kernroof_ir::{Binary, Comparison, Constant, Interval, Math, Type, Unary};
 
 use crate::error::Position;
 use crate::spelling::c_type;
+use crate::unit::RowStarts;
 
 /// An arithmetic type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +62,34 @@ pub struct Routine {
     pub body: Vec<Statement>,
 }
 
+impl Routine {
+    /// The place in the outline of an array that is used, or of the one that it is a member of.
+    pub fn public(&self, array: usize) -> usize {
+        let home = self.arrays[array].home.unwrap_or(array);
+        self.arrays[home].public.unwrap_or(0)
+    }
+}
+
+/// The array that stands for the outcomes of tests of data: 0 where one holds, and -1 where not.
+pub const BY_DATA: usize = 0;
+
+/// The tests of data that choose among these subscripts' values, each as an element of [`BY_DATA`].
+pub fn decisions(subscripts: &[Term]) -> BTreeSet<&[Term]> {
+    let loads = subscripts.iter().flat_map(Term::loads);
+    loads
+        .filter_map(|(array, at)| (array == BY_DATA).then_some(at))
+        .collect()
+}
+
+/// A number in a struct.
+pub struct Leaf {
+    /// Such as `.position.x`.
+    pub path: String,
+    /// In bytes.
+    pub offset: i64,
+    pub ty: Numeric,
+}
+
 pub struct Array {
     pub name: String,
     pub element: Numeric,
@@ -73,6 +102,12 @@ pub struct Array {
     pub is_guessed: bool,
     /// The values that it is given, if it holds subscripts or divisors.
     pub contents: Option<Interval>,
+    pub row_starts: Option<RowStarts>,
+    /// Of an array of structs: the elements that one struct covers, which are its last axis.
+    pub width: Option<i64>,
+    pub leaves: Vec<Leaf>,
+    /// The array of structs of which this is one member. It has that one's subscripts.
+    pub home: Option<usize>,
 }
 
 impl Array {
@@ -85,6 +120,10 @@ impl Array {
             is_written: false,
             is_guessed: false,
             contents: None,
+            row_starts: None,
+            width: None,
+            leaves: Vec::new(),
+            home: None,
         }
     }
 
@@ -103,8 +142,10 @@ pub struct Variable {
     pub is_outer: bool,
     /// Whether it starts with the caller's value.
     pub is_input: bool,
-    /// The value that a `-D` or a global's initialiser gives it.
+    /// The value that a `-D` or the file gives it.
     pub value: Option<Constant>,
+    /// Where the file does.
+    pub fixed_at: Option<Position>,
     pub is_returned: bool,
 }
 
@@ -116,6 +157,7 @@ impl Variable {
             is_outer: false,
             is_input: false,
             value: None,
+            fixed_at: None,
             is_returned: false,
         }
     }

@@ -38,6 +38,43 @@ pub struct ArrayArgument {
     /// If its values are used as subscripts or divisors: the proof of the bounds assumes that all
     /// of them lie in this range.
     pub index_range: Option<RangeInclusive<i64>>,
+    /// What lies in it besides, to be filled in afterwards.
+    pub members: Vec<ArrayMember>,
+}
+
+/// Numbers at equal distances in an array: a member of its structs, or the starts of rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArrayMember {
+    /// The bytes before the first.
+    pub offset: usize,
+    /// The bytes from one to the next.
+    pub stride: usize,
+    /// Their type.
+    pub ty: Type,
+    /// As for a whole array.
+    pub index_range: Option<RangeInclusive<i64>>,
+    /// The values that they must have, if they are the starts of rows.
+    pub row_starts: Option<RowStarts>,
+}
+
+/// Where the rows of a sparse matrix start. They differ in length by one at most, the longer first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RowStarts {
+    /// The number of the first row, and of its first entry.
+    pub first: i64,
+    /// At least one.
+    pub rows: i64,
+    /// Of all rows.
+    pub entries: i64,
+}
+
+impl RowStarts {
+    /// The number of a row's first entry.
+    pub fn of(self, row: i64) -> i64 {
+        let (before, longer) = (row - self.first, self.entries % self.rows);
+        let more = if longer > 0 { before.min(longer) } else { 0 };
+        self.first + before * (self.entries / self.rows) + more
+    }
 }
 
 /// A scalar that the entry reads through a pointer.

@@ -211,6 +211,12 @@ impl<'a, 'b> Cell<'a, 'b> {
         if array.element.is_complex {
             return refuse(COMPLEX, access.at);
         }
+        let routine = self.lowering.routine;
+        let home = &routine.arrays[array.home.unwrap_or(access.array)];
+        if home.leaves.iter().any(|leaf| leaf.ty != home.element) {
+            let why = "kernroof compiles arrays of structs only if their members have one type";
+            return refuse(why, access.at);
+        }
         self.spend(access.subscripts.iter().map(Term::size).sum())?;
         match access
             .subscripts
@@ -219,7 +225,7 @@ impl<'a, 'b> Cell<'a, 'b> {
             .collect()
         {
             Some(subscripts) => Ok(ir::Access {
-                array: ArrayId(array.public.unwrap_or(0)),
+                array: ArrayId(routine.public(access.array)),
                 subscripts,
             }),
             None => refuse(
@@ -295,7 +301,7 @@ impl<'a, 'b> Cell<'a, 'b> {
                 value.map_or_else(
                     || {
                         refuse(
-                            "this statement uses a function that kernroof's kernels lack",
+                            "this statement uses a function or a jump that kernroof's kernels lack",
                             self.at,
                         )
                     },

@@ -1,11 +1,12 @@
 //! The conditions on counters under which statements run.
 
+use std::collections::BTreeSet;
 use std::convert::identity;
 
-use kernroof_ir::outline::{Condition, Guard, Term};
+use kernroof_ir::outline::{Atom, Compound, Condition, Guard, Term};
 use kernroof_ir::{Binary, Comparison, Type, Unary};
 
-use crate::routine::{Expression, Operator, Routine, Statement, compared};
+use crate::routine::{BY_DATA, Expression, Operator, Routine, Statement, compared, decisions};
 
 /// A statement, with the branches on counters that lie between it and the loop around it.
 pub struct Guarded<'a> {
@@ -78,8 +79,35 @@ pub fn guard(routine: &Routine, condition: &Condition, share: f64) -> Option<Gua
 
 /// `term` with its arrays numbered as the outline has them.
 pub fn renumbered(routine: &Routine, term: &Term) -> Term {
-    let public = |array: usize| routine.arrays[array].public.unwrap_or(0);
     let mut term = term.clone();
-    term.renumber(&identity, &public);
+    term.renumber(&identity, &|array| routine.public(array));
     term
+}
+
+/// The subscripts for each way in which data can decide the tests in them.
+pub fn alternatives(subscripts: &[Term]) -> BTreeSet<Vec<Term>> {
+    let mut all = BTreeSet::from([subscripts.to_vec()]);
+    for test in decisions(subscripts) {
+        let both = |own: &Vec<Term>| {
+            [0, -1].map(|outcome| {
+                Option::from_iter(own.iter().map(|term| decided(term, test, outcome)))
+            })
+        };
+        all = all.iter().flat_map(both).flatten().collect();
+    }
+    all
+}
+
+fn decided(term: &Term, test: &[Term], outcome: i64) -> Option<Term> {
+    let add = |sum: Term, (atom, factor): &(Atom, i64)| {
+        let value = match atom {
+            Atom::Compound(compound, _) => match &**compound {
+                Compound::Loaded(BY_DATA, own) if own == test => outcome.into(),
+                other => other.with_terms(|part| decided(part, test, outcome))?,
+            },
+            other => other.clone().into(),
+        };
+        sum.plus(*factor, &value)
+    };
+    term.parts.iter().try_fold(term.constant.into(), add)
 }

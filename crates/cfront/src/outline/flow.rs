@@ -11,10 +11,11 @@ use std::rc::Rc;
 use kernroof_ir::outline::{Block, Condition, Occasional, Term, Touch};
 use kernroof_ir::{Binary, Constant, Math, OperationCounts, Type, Unary};
 
-use super::branches::{Guarded, cases, guard, renumbered};
+use super::branches::{Guarded, alternatives, cases, guard, renumbered};
 use crate::read::fold;
 use crate::routine::{
-    Access, Expression, Loop, Numeric, Operator, Place, Routine, Statement, Uses, variables,
+    Access, BY_DATA, Expression, Loop, Numeric, Operator, Place, Routine, Statement, Uses,
+    variables,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -164,14 +165,20 @@ impl<'a> Flow<'a> {
                 counts.loads += u64::from(!is_store);
                 counts.stores += u64::from(is_store);
             });
-            let subscripts = cell.subscripts.iter();
-            block.touches.extend((share > 0.0).then(|| Touch {
-                array: self.routine.arrays[cell.array].public.unwrap_or(0),
-                subscripts: Vec::from_iter(subscripts.map(|term| renumbered(self.routine, term))),
-                is_store,
-                is_conditional: !all.is_sure,
-                guard: guard(self.routine, &when, share),
-            }));
+            let places = alternatives(cell.subscripts);
+            for subscripts in places.iter().filter(|_| share > 0.0) {
+                let subscripts = subscripts.iter().map(|term| renumbered(self.routine, term));
+                let touch = Touch {
+                    array: self.routine.public(cell.array),
+                    subscripts: subscripts.collect(),
+                    is_store,
+                    is_conditional: !all.is_sure || places.len() > 1,
+                    guard: guard(self.routine, &when, share),
+                };
+                if places.len() == 1 || !block.touches.contains(&touch) {
+                    block.touches.push(touch);
+                }
+            }
         }
         let counts = |part: &Occasional| part.share > 0.0 && part.operations != Default::default();
         block.occasional = parts.into_values().filter(counts).collect();
@@ -188,6 +195,7 @@ impl<'a> Flow<'a> {
     /// Adds an access, after the loads in its subscripts.
     fn touch(&mut self, access: &'a Access, is_store: bool) {
         let indices = access.subscripts.iter().flat_map(Term::loads);
+        let indices = indices.filter(|&(array, _)| array != BY_DATA);
         let loads = indices.map(|(array, subscripts)| (false, Cell { array, subscripts }));
         for key in loads.chain([(is_store, access.into())]) {
             let order = self.touches.len();

@@ -29,9 +29,11 @@ fn storage(array: &Array) -> Storage {
         .element
         .is_complex
         .then(|| format!("complex{}", 8 * size));
+    let is_mixed = array.leaves.iter().any(|leaf| leaf.ty != array.element);
+    let mixed = is_mixed.then(|| "struct".to_owned());
     Storage {
         name: array.name.clone(),
-        element: complex.unwrap_or_else(|| array.element.part.to_string()),
+        element: (complex.or(mixed)).unwrap_or_else(|| array.element.part.to_string()),
         element_size: size,
         shape: array.shape.clone(),
         strides: Layout::row_major(0, &array.shape, size).strides,

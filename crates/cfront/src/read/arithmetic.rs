@@ -9,7 +9,7 @@ use super::findings::Rule;
 use super::reader::Reader;
 use super::values::{Known, Number, Test, joined};
 use crate::error::{Reason, Result};
-use crate::routine::{Numeric, Operator, compared};
+use crate::routine::{BY_DATA, Numeric, Operator, compared};
 
 pub fn int(value: i128) -> Number {
     Constant::from_integer(Type::Int32, value).into()
@@ -127,6 +127,16 @@ impl Reader<'_> {
         }
     }
 
+    /// A test that data decide. It stands for an unknown element, so that all that it chooses is
+    /// known to be one of two, and to be chosen together.
+    fn by_data(&mut self) -> Test {
+        self.decisions += 1;
+        let outcome = Compound::Loaded(BY_DATA, vec![self.decisions.into()]).term();
+        outcome
+            .map_or(Condition::Unknown, Condition::NotNegative)
+            .into()
+    }
+
     /// Whether it is not zero.
     pub(super) fn truth(&mut self, number: Number, span: Span) -> Number {
         let mut number = self.settled(number, span);
@@ -134,7 +144,7 @@ impl Reader<'_> {
             let condition = compared(Comparison::NotEqual, &term, &0.into());
             number.test = Some(Test { condition, doubts });
         }
-        let test = number.test();
+        let test = number.test.clone().unwrap_or_else(|| self.by_data());
         if number.ty.part == Type::Bool {
             number.test = Some(test);
             return number;
@@ -279,7 +289,7 @@ impl Reader<'_> {
                 condition: compared(kind, &a.term, &b.term),
                 doubts: joined(&a.doubts, &b.doubts),
             },
-            _ => Condition::Unknown.into(),
+            _ => self.by_data(),
         };
         Ok(tested(Operator::Compare(kind), operands.into(), test))
     }

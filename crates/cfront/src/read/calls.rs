@@ -1,5 +1,7 @@
 //! Calls of the maths library, and of the file's own functions, which are read in place.
 
+use std::collections::HashSet;
+
 use kernroof_ir::{Math, Type, Unary};
 use lang_c::ast::{self, BinaryOperator, Expression, FunctionDefinition};
 use lang_c::span::{Node, Span};
@@ -10,12 +12,14 @@ use super::findings::Finding;
 use super::names::Meaning;
 use super::reader::Reader;
 use super::state::{Destination, Frame, Tail};
-use super::tree::{parameters, type_specifiers};
-use super::values::{Number, Value};
+use super::tree::type_specifiers;
+use super::values::{Number, Pointer, Value};
 use crate::error::{Reason, Result, within};
 use crate::limits;
 use crate::routine::{Numeric, Operator, Place};
-use crate::text::has_loop;
+use crate::text::{Token, has_loop};
+
+const NO_VALUE: &str = "this is given a string or nothing; expected a number, an array or a struct";
 
 /// A library function.
 struct Signature {
@@ -106,6 +110,27 @@ impl<'a> Reader<'a> {
         self.called(span).any(is_outside) && !self.calls_loops(span)
     }
 
+    /// Whether all that it does is to call functions that print, and assign only their own scalars.
+    pub(super) fn only_reports(&self, span: Span) -> bool {
+        const OUTPUT: [&str; 5] = ["printf", "fprintf", "puts", "fputs", "fwrite"];
+        const CHANGES: [&str; 7] = ["=", "+=", "-=", "*=", "/=", "++", "--"];
+        let (mut unread, mut seen, mut prints) = (vec![span], HashSet::new(), false);
+        while let Some(part) = unread.pop() {
+            let stores = |words: &[Token]| {
+                let is_scalar = words[1].is_name() && !words[0].is_any(&["*", ".", "->"]);
+                words[2].is_any(&CHANGES) && !is_scalar && !words[1].is(";")
+            };
+            if self.syntax.tokens(part).windows(3).any(stores) {
+                return false;
+            }
+            prints |= self.mentions(part, &OUTPUT);
+            let new = self.called(part).filter(|name| seen.insert(*name));
+            unread
+                .extend(new.filter_map(|name| Some(self.functions.get(name)?.node.statement.span)));
+        }
+        prints && !self.mentions(span, &CHANGES) && !self.may_leave(span)
+    }
+
     pub(super) fn call(&mut self, call: &'a Node<ast::CallExpression>) -> Result<Value> {
         let (span, at, arguments) = (call.span, self.at(call.span), &call.node.arguments);
         let Expression::Identifier(name) = &call.node.callee.node else {
@@ -121,7 +146,7 @@ impl<'a> Reader<'a> {
         if !matches!(self.meaning(name), None | Some(Meaning::Undeclared(_))) {
             unknown
         } else if let Some(&function) = self.functions.get(name) {
-            expect(parameters(&function.node).len())?;
+            expect(self.parameter_entries(&function.node, Site::Inner).len())?;
             self.inline(function, arguments, span)
         } else if let Some(ty) = absolute_value_type(name) {
             expect(1)?;
@@ -169,10 +194,14 @@ impl<'a> Reader<'a> {
         within(calls, limits::DEPTH, "nested or recursive calls", at)?;
         let tokens = self.syntax.range(function.span);
         self.spend(tokens.len(), span)?;
-        let values = Result::from_iter(arguments.iter().map(|argument| self.value(argument)))?;
+        let values = Result::from_iter(arguments.iter().map(|argument| match argument.node {
+            Expression::StringLiteral(_) => Ok(Value::Nothing),
+            _ => self.value(argument),
+        }))?;
         self.frame = Frame {
             first_scope: self.scopes.len(),
             calls,
+            is_outside: self.may_leave_out() && self.has_loops(function.span),
             is_conditional: caller.is_conditional,
             first_level: self.context.levels.len(),
             ..Frame::default()
@@ -180,11 +209,15 @@ impl<'a> Reader<'a> {
         let labels = std::mem::take(&mut self.state.labels);
         let outcome = self.scoped(|reader| reader.called_body(&function.node, values, span));
         let result = self.frame.result.map(Place::Variable);
+        let object = self.frame.struct_result.map(Pointer::start);
         self.land(&Destination::End);
         (self.frame, self.state.labels) = (caller, labels);
         self.log.push(Finding::Calls(tokens));
         outcome?;
-        Ok(result.map_or(Value::Nothing, |place| Value::Number(self.read(place))))
+        let number = result.map(|place| Value::Number(self.read(place)));
+        Ok(number
+            .or(object.map(Value::Struct))
+            .unwrap_or(Value::Nothing))
     }
 
     fn called_body(
@@ -199,14 +232,30 @@ impl<'a> Reader<'a> {
         {
             return self.unsupported("a function that returns a pointer", "use a macro", span);
         }
-        if let Some(ty) = returned {
-            self.frame.result = Some(self.new_variable("result", ty.element, self.at(span))?);
+        match returned.map(|ty| (ty.as_number(), ty)) {
+            Some((Some(ty), _)) => {
+                self.frame.result = Some(self.new_variable("result", ty, self.at(span))?);
+            }
+            Some((_, ty)) => {
+                self.frame.struct_result = Some(self.temporary_struct(ty, span)?.array)
+            }
+            None => {}
         }
-        for (parameter, value) in parameters(function).into_iter().zip(values) {
-            if let Some(entry) = self.parameter_entry(parameter, Site::Inner) {
-                let ty = self.declared_type(&entry)?;
-                let target = self.define_variable(&entry, ty, true)?;
-                self.assign(target, value, span)?;
+        let entries = self.parameter_entries(function, Site::Inner);
+        for (entry, value) in entries.into_iter().zip(values) {
+            let ty = match self.declared_type(&entry) {
+                // Such as a label for output, which does no harm until it is used.
+                _ if matches!(value, Value::Nothing) => {
+                    Err(Reason::Invalid(NO_VALUE).at(self.at(entry.span)))
+                }
+                ty => ty,
+            };
+            match ty {
+                Ok(ty) => {
+                    let target = self.define_variable(&entry, ty, true)?;
+                    self.assign(target, value, span)?;
+                }
+                Err(refusal) => self.bind_unusable(entry.name, refusal),
             }
         }
         self.statement(&function.statement, Tail::Function)

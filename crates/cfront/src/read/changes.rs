@@ -1,10 +1,13 @@
 //! Finds the names that a loop assigns, and guesses which of them move by a fixed step.
 //!
-//! Every assignment is found. A guess is checked once the body has been read.
+//! A guess is checked once the body has been read, which also shows the assignments that name no
+//! variable: those to members, through pointers, and in called functions.
 
 use std::collections::BTreeMap;
 
-use lang_c::ast::{BinaryOperator as B, Expression as E, Statement as S};
+use lang_c::ast::{
+    BinaryOperator as B, Expression as E, MemberOperator, Statement as S, UnaryOperator,
+};
 use lang_c::span::{Node, Span};
 use lang_c::visit::{self, Visit};
 
@@ -22,6 +25,8 @@ pub struct Changes<'a> {
     pub names: BTreeMap<&'a str, Option<Vec<Increment<'a>>>>,
     /// The names whose elements are assigned.
     pub subscripted: Vec<&'a str>,
+    /// Those whose address is taken.
+    pub addressed: Vec<&'a str>,
     /// The branches and inner loops around the current place.
     depth: usize,
     /// Whether a `continue` may have skipped it.
@@ -72,6 +77,12 @@ impl<'a> Changes<'a> {
                 (all, _) => *all = None,
             }
         }
+        while let E::Member(member) = &target.node
+            && member.node.operator.node == MemberOperator::Direct
+        {
+            target = &member.node.expression;
+            self.names.extend(name(target).map(|whole| (whole, None)));
+        }
         while let Some((B::Index, base, _)) = infix(target) {
             self.subscripted.extend(name(base));
             target = base;
@@ -84,6 +95,10 @@ impl<'a> Visit<'a> for Changes<'a> {
         let mut branches = matches!(expression, E::Conditional(_));
         if let Some((operator, target)) = incremented(expression) {
             self.record(target, increment(&operator, None));
+        } else if let E::UnaryOperator(unary) = expression
+            && unary.node.operator.node == UnaryOperator::Address
+        {
+            self.addressed.extend(name(&unary.node.operand));
         } else if let E::BinaryOperator(both) = expression {
             let (target, value) = (&both.node.lhs, &*both.node.rhs);
             let operator = &both.node.operator.node;

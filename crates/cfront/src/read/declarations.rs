@@ -5,16 +5,16 @@ use kernroof_ir::{Constant, Type};
 use lang_c::ast::*;
 use lang_c::span::{Node, Span};
 
-use super::ctype::{Axis, CType};
+use super::ctype::{Axis, Base, CType};
 use super::findings::Note;
-use super::names::{Declared, Meaning, Provided};
+use super::names::{Meaning, Provided};
 use super::places::Target;
 use super::reader::Reader;
-use super::tree::{declared_name, type_specifiers};
+use super::tree::{declared_name, parameters, type_specifiers};
 use super::values::{Pointer, Value, fold};
 use crate::error::{Reason, Result, within};
 use crate::limits;
-use crate::routine::{Array, Numeric, Place};
+use crate::routine::{Numeric, Place};
 use crate::spelling::c_literal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,8 +60,11 @@ impl<'a> Reader<'a> {
     pub(super) fn declaration(&mut self, node: &'a Node<Declaration>, site: Site) -> Result<()> {
         let mut text = String::new();
         for specifier in type_specifiers(&node.node.specifiers) {
-            if let TypeSpecifier::Enum(enumeration) = &specifier.node {
-                text += &self.enumeration(&enumeration.node, site)?;
+            match &specifier.node {
+                TypeSpecifier::Enum(own) => text += &self.enumeration(&own.node, site)?,
+                // A refusal comes again where the type is used.
+                TypeSpecifier::Struct(ty) => _ = self.struct_type(ty),
+                _ => {}
             }
         }
         for Node { node: one, span } in &node.node.declarators {
@@ -73,14 +76,7 @@ impl<'a> Reader<'a> {
             match self.attempt(|reader| reader.define(&entry)) {
                 Ok(more) => text += &more,
                 Err(refusal) if site == Site::Inner => return Err(refusal),
-                Err(mut refusal) => {
-                    // The typedef that stands in for a header's.
-                    let stand_in = format!("typedef struct {0} {0}", entry.name);
-                    if self.spell(node.span).starts_with(&stand_in) {
-                        *refusal.reason = Reason::UnknownType(entry.name.into());
-                    }
-                    self.bind_unusable(entry.name, refusal);
-                }
+                Err(refusal) => self.bind_unusable(entry.name, refusal),
             }
         }
         if site == Site::Top {
@@ -107,14 +103,17 @@ impl<'a> Reader<'a> {
         Err(refusal)
     }
 
-    pub(super) fn parameter_entry(
+    pub(super) fn parameter_entries(
         &self,
-        node: &'a Node<ParameterDeclaration>,
+        function: &'a FunctionDefinition,
         site: Site,
-    ) -> Option<Entry<'a>> {
-        let mut entry = Entry::new(&node.node.specifiers, node.node.declarator.as_ref()?, site)?;
-        entry.is_restricted = self.mentions(node.span, &["restrict"]);
-        Some(entry)
+    ) -> Vec<Entry<'a>> {
+        let entry = |Node { node, span }: &'a Node<ParameterDeclaration>| {
+            let mut entry = Entry::new(&node.specifiers, node.declarator.as_ref()?, site)?;
+            entry.is_restricted = self.mentions(*span, &["restrict"]);
+            Some(entry)
+        };
+        parameters(function).into_iter().filter_map(entry).collect()
     }
 
     /// Whether a specifier starts with one of the words.
@@ -177,7 +176,9 @@ impl<'a> Reader<'a> {
         }
         let is_array = !matches!(ty.axes.first(), None | Some(Axis::Pointer));
         let is_array = is_array && entry.site != Site::Parameter;
+        let is_struct = ty.axes.is_empty() && ty.as_number().is_none();
         let value = match entry.initializer.map(|initializer| &initializer.node) {
+            Some(Initializer::List(_)) if is_struct => None,
             Some(Initializer::List(list)) if is_array => {
                 // `= {0}` clears an array of data.
                 let clears =
@@ -199,14 +200,29 @@ impl<'a> Reader<'a> {
             let fix = "declare it before the loops";
             return self.unsupported("a static variable in here", fix, entry.span);
         }
-        if entry.site == Site::File && ty.axes.is_empty() {
-            return self.define_global(entry, ty.element, value);
+        if let (Site::File, Some(number)) = (entry.site, ty.as_number()) {
+            return self.define_global(entry, number, value);
         }
         let target = self.define_variable(entry, ty, !is_array)?;
-        match value.filter(|_| entry.site != Site::File) {
-            Some(value) => self.initialize(entry, target, value),
-            None => Ok(String::new()),
+        if entry.initializer.is_none() || is_array {
+            return Ok(String::new());
         }
+        let mark = self.log.len();
+        self.look_up(entry.name, entry.span)?;
+        let text = match (&target, entry.initializer.map(|own| &own.node), value) {
+            (Target::Value(Value::Struct(whole)), Some(Initializer::List(list)), _) => {
+                self.initialize_struct(whole, list, entry.site, entry.span)?
+            }
+            (.., Some(value)) if entry.site != Site::File => {
+                self.initialize(entry.name, entry.site, target, value)?
+            }
+            _ => String::new(),
+        };
+        // What is not assigned in the text need not be provided.
+        if text.is_empty() && !is_inner {
+            self.log.truncate(mark);
+        }
+        Ok(text)
     }
 
     fn define_global(
@@ -227,7 +243,11 @@ impl<'a> Reader<'a> {
                 );
                 Ok(self.keep(entry, Meaning::Constant(value), text))
             }
-            _ => self.new_input(name, ty, value, at).map(|_| String::new()),
+            _ => {
+                let input = self.bind_input(name, ty, value, at)?;
+                self.take_from_file(input, self.fixed(entry.span));
+                Ok(String::new())
+            }
         }
     }
 
@@ -239,59 +259,86 @@ impl<'a> Reader<'a> {
         is_assignable: bool,
     ) -> Result<Target> {
         let (name, at, is_outer) = (entry.name, self.at(entry.span), entry.site != Site::Inner);
-        if ty.axes.is_empty() && is_outer {
-            let variable = self.new_input(name, ty.element, None, at)?;
-            return Ok(Target::Place(Place::Variable(variable)));
-        } else if ty.axes.is_empty() {
-            let variable = self.new_variable(name, ty.element, at)?;
-            self.bind(name, Meaning::Variable(variable), None, at);
-            return Ok(Target::Place(Place::Variable(variable)));
+        match ty.as_number() {
+            Some(number) if is_outer => {
+                let input = self.bind_input(name, number, None, at)?;
+                self.take_from_file(input, self.fixed(entry.span));
+            }
+            Some(number) => {
+                let variable = self.new_variable(name, number, at)?;
+                self.bind(name, Meaning::Variable(variable), None, at);
+            }
+            None => {
+                let pointer = self.new_pointer(name, ty, entry.site, entry.span)?;
+                let is_global_pointer = entry.site == Site::File && is_assignable;
+                self.pointers[pointer].is_restricted = entry.is_restricted && !is_global_pointer;
+                self.pointers[pointer].is_assignable = is_assignable;
+                let provided = is_outer.then_some(Provided::Pointer(pointer));
+                self.bind(name, Meaning::Pointer(pointer), provided, at);
+                self.define_object(pointer, entry.site, entry.span)?;
+            }
         }
-        let pointer = self.pointers.len();
-        within(pointer, limits::VARIABLES, "pointers", at)?;
-        if !is_outer {
-            self.rely_on_extents(&ty.axes)?;
+        match self.meaning(name).cloned() {
+            Some(Meaning::Unusable(refusal)) => Err(refusal),
+            meaning => self.meant(
+                meaning.unwrap_or(Meaning::Constant(false.into())),
+                entry.span,
+            ),
         }
-        self.arrays.push(Array::new(name, ty.element));
-        let is_global_pointer = entry.site == Site::File && is_assignable;
-        self.pointers.push(Declared {
-            ty,
-            is_restricted: entry.is_restricted && !is_global_pointer,
-            is_assignable,
-            at,
-        });
-        (self.state.pointers).push(is_outer.then(|| Pointer::start(pointer)));
-        let provided = is_outer.then_some(Provided::Pointer(pointer));
-        self.bind(name, Meaning::Pointer(pointer), provided, at);
-        Ok(Target::Pointer(pointer))
     }
 
-    /// At the top of a function, a value that comes from outside, as from `malloc` or `atoi`,
-    /// leaves the variable an input.
-    fn initialize(
+    /// A pointer, an array or a struct. One from outside the loops starts at an array of its own.
+    pub(super) fn new_pointer(
         &mut self,
-        entry: &Entry<'a>,
+        name: &str,
+        ty: CType,
+        site: Site,
+        span: Span,
+    ) -> Result<usize> {
+        within(
+            self.pointers.len(),
+            limits::VARIABLES,
+            "pointers",
+            self.at(span),
+        )?;
+        if site == Site::Inner {
+            self.rely_on_extents(&ty.axes)?;
+        }
+        if let Base::Struct(tag) = &ty.element {
+            self.record(tag, span)?;
+        }
+        let pointer = self.new_array(name, ty, self.at(span));
+        self.state.pointers[pointer] = (site != Site::Inner).then(|| Pointer::start(pointer));
+        Ok(pointer)
+    }
+
+    /// At the top of a function, a value that comes from outside, as from `malloc`, `atoi` or a
+    /// pointer to `void`, leaves the variable an input.
+    pub(super) fn initialize(
+        &mut self,
+        name: &str,
+        site: Site,
         target: Target,
         value: &'a Node<Expression>,
     ) -> Result<String> {
-        let (is_top, span) = (entry.site == Site::Top, value.span);
+        let (is_top, span) = (site == Site::Top, value.span);
         let is_pointer = matches!(target, Target::Pointer(_));
-        let is_null = is_pointer && self.spell(span) == "0";
-        if is_top && (is_null || self.given.contains_key(entry.name)) {
+        let is_null = is_pointer && self.is_null(span);
+        if (is_top && self.is_given(name)) || is_null {
             return Ok(String::new());
         }
         let assigned = self.attempt(|reader| {
-            reader.look_up(entry.name, entry.span)?;
             let value = reader.value(value)?;
-            reader.assign(target.clone(), value, entry.span)
+            reader.assign(target.clone(), value, span)
         });
         let Err(refusal) = assigned else {
             if let Target::Place(Place::Variable(variable)) = target {
-                self.variables[variable].is_input = self.mentions(span, &[entry.name]);
+                self.variables[variable].is_input = self.mentions(span, &[name]);
             }
-            return Ok(format!("{} = {}; ", entry.name, self.spell(span)));
+            return Ok(format!("{name} = {}; ", self.spell(span)));
         };
-        if is_top && (!is_pointer || self.calls_outside(span) || self.calls_loops(span)) {
+        let is_foreign = *refusal.reason == Reason::Untyped || self.calls_outside(span);
+        if is_top && (!is_pointer || is_foreign || self.calls_loops(span)) {
             return Ok(String::new());
         }
         if is_pointer || !self.may_leave_out() || !self.calls_outside(span) {
@@ -300,7 +347,11 @@ impl<'a> Reader<'a> {
         self.replace_expression(span, 1);
         self.note(Note::LeftOut, span);
         let one = Value::Number(Constant::from(1.0).into());
-        self.assign(target, one, entry.span).map(|_| String::new())
+        self.assign(target, one, span).map(|_| String::new())
+    }
+
+    fn is_null(&self, span: Span) -> bool {
+        ["0", "( void * ) 0"].contains(&&*self.spell(span))
     }
 }
 

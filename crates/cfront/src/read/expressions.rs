@@ -5,6 +5,7 @@ use lang_c::ast::{self, BinaryOperator as B, Expression as E, UnaryOperator as U
 use lang_c::span::{Node, Span};
 
 use super::arithmetic::{common, comparison, connected, int, tested};
+use super::declarations::Site;
 use super::places::Target;
 use super::reader::Reader;
 use super::tree::{applied, incremented};
@@ -68,17 +69,26 @@ impl<'a> Reader<'a> {
             E::Cast(cast) => {
                 let value = self.value(&cast.node.expression)?;
                 let ty = self.type_name(&cast.node.type_name)?;
-                match value {
-                    Value::Pointer(pointer) => self.retyped(pointer, &ty, span).map(Value::Pointer),
-                    Value::Number(number) if ty.axes.is_empty() => {
-                        Ok(Value::Number(self.convert(number, ty.element, span)))
+                match (value, ty.as_number()) {
+                    (Value::Pointer(own), _) => self.retyped(own, &ty, span).map(Value::Pointer),
+                    (Value::Number(number), Some(ty)) => {
+                        Ok(Value::Number(self.convert(number, ty, span)))
                     }
                     _ => self.unsupported("this cast", "cast numbers to numbers", span),
                 }
             }
-            E::SizeOfTy(size) => match self.type_name(&size.node.0)? {
-                ty if ty.axes.is_empty() => {
-                    let size = Constant::from_integer(Type::UInt64, ty.element.size() as i128);
+            E::CompoundLiteral(literal) => match self.type_name(&literal.node.type_name)? {
+                ty if ty.axes.is_empty() && ty.as_number().is_none() => {
+                    let whole = self.temporary_struct(ty, span)?;
+                    let list = &literal.node.initializer_list;
+                    self.initialize_struct(&whole, list, Site::Inner, span)?;
+                    Ok(Value::Struct(whole))
+                }
+                _ => self.unsupported("this literal", "declare it as a table", span),
+            },
+            E::SizeOfTy(size) => match self.type_name(&size.node.0)?.as_number() {
+                Some(ty) => {
+                    let size = Constant::from_integer(Type::UInt64, ty.size() as i128);
                     Ok(Value::Number(size.into()))
                 }
                 _ => self.unsupported("the size of this type", "write the number", span),
@@ -103,7 +113,12 @@ impl<'a> Reader<'a> {
             U::PostDecrement => return self.update(operand, &B::Minus, one, true),
             U::Address | U::Indirection => {
                 return match self.target(operand)? {
-                    Target::Pointee(pointer) => Ok(Value::Pointer(pointer)),
+                    Target::Pointee(pointer) | Target::Value(Value::Struct(pointer)) => {
+                        Ok(Value::Pointer(pointer))
+                    }
+                    Target::Place(Place::Variable(variable)) => {
+                        Ok(Value::Pointer(self.address_of(variable, span)))
+                    }
                     _ => self.unsupported("this address", "take that of an array's element", span),
                 };
             }

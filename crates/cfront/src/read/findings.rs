@@ -38,6 +38,10 @@ pub enum Finding {
     },
     /// A pointer variable is given another array than its own.
     Repoints(usize),
+    /// A pointer variable is assigned.
+    Moves(usize),
+    /// The figures rest on the values that this array is made up to have.
+    MakesUp(usize, Position),
     /// Two arrays take each other's place from pass to pass.
     Swaps([usize; 2], Position),
 }

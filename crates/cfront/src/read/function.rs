@@ -13,7 +13,7 @@ use super::findings::{Finding, Note};
 use super::names::{Declared, Meaning, Outer};
 use super::reader::Reader;
 use super::state::Tail;
-use super::tree::{function_name, label_of, parameters, type_specifiers};
+use super::tree::{function_name, infix, label_of, type_specifiers};
 use super::values::Known;
 use crate::error::{Position, Reason, Refusal, Result};
 use crate::limits;
@@ -24,6 +24,8 @@ pub struct Reading {
     pub routine: Routine,
     pub outer: Vec<Outer>,
     pub pointers: Vec<Declared>,
+    /// Their definitions, as text.
+    pub structs: String,
     pub log: Vec<Finding>,
     /// Why C may leave what the loops do undefined.
     pub undefined: Option<Refusal>,
@@ -34,15 +36,26 @@ pub struct Reading {
 /// `proving` is the effort for all proofs.
 pub fn read(syntax: &Syntax, given: &BTreeMap<String, i64>, proving: usize) -> Result<Reading> {
     let mut reader = Reader::new(syntax, given, proving);
-    let function = reader.list_functions()?;
-    let outcome = reader.unit(function);
-    reader.check_sizes(outcome)?;
+    let function = loop {
+        let function = reader.list_functions()?;
+        let outcome = reader.unit(function);
+        if !std::mem::take(&mut reader.roles.are_new) {
+            reader.check_sizes(outcome)?;
+            break function;
+        }
+        let (roles, work) = (reader.roles, reader.work);
+        reader = Reader::new(syntax, given, proving);
+        (reader.roles, reader.work) = (roles, work);
+    };
     if !reader.block.iter().any(Statement::has_loop) {
         let place = "this code, or none that runs with these sizes";
         return reader.refuse(Reason::NoLoop(place), function.declarator.span);
     }
+    reader.check_structs()?;
     let undefined = reader.shape_and_prove()?;
+    reader.check_made_up()?;
     Ok(Reading {
+        structs: reader.struct_definitions(),
         routine: Routine {
             arrays: reader.arrays,
             variables: reader.variables,
@@ -105,15 +118,13 @@ impl<'a> Reader<'a> {
             }
         }
         self.scopes.push(HashMap::new());
-        for parameter in parameters(function) {
-            if let Some(entry) = self.parameter_entry(parameter, Site::Parameter)
-                && let Err(refusal) = self.define(&entry)
-            {
+        for entry in self.parameter_entries(function, Site::Parameter) {
+            if let Err(refusal) = self.define(&entry) {
                 self.bind_unusable(entry.name, refusal);
             }
         }
         let returned = self.base_type(&type_specifiers(&function.specifiers));
-        self.frame.returns = returned.ok().flatten().map(|ty| ty.element);
+        self.frame.returns = returned.ok().flatten().and_then(|ty| ty.as_number());
         match &function.statement.node {
             S::Compound(items) => self.top(items, function_name(function) == "main"),
             _ => Ok(()),
@@ -128,7 +139,7 @@ impl<'a> Reader<'a> {
                 Some(&value) if i32::try_from(value).is_err() => Type::Int64,
                 _ => Type::Int32,
             };
-            self.new_input(&token.text, ty.into(), None, token.at)?;
+            self.bind_input(&token.text, ty.into(), None, token.at)?;
         }
         Ok(())
     }
@@ -182,11 +193,10 @@ impl<'a> Reader<'a> {
     /// Whether it is `n = ...;` for a size that `-D` gives.
     fn sets_given(&self, statement: &Node<S>) -> bool {
         if let S::Expression(Some(expression)) = &statement.node
-            && let ast::Expression::BinaryOperator(_) = expression.node
-            && let [name, equals, rest @ ..] = self.syntax.tokens(expression.span)
+            && let Some((ast::BinaryOperator::Assign, target, value)) = infix(expression)
         {
-            let reads_itself = rest.iter().any(|token| token.text == name.text);
-            return equals.is("=") && self.given.contains_key(&*name.text) && !reads_itself;
+            let name = self.spell(target.span);
+            return self.is_given(&name) && !self.mentions(value.span, &[&name]);
         }
         false
     }
@@ -197,7 +207,9 @@ impl<'a> Reader<'a> {
         let is_read = !self.has_loops(node.span) && self.statement(node, Tail::Nothing).is_ok();
         let Uses { reads, writes, .. } = Uses::of(&self.block[mark.block..]);
         let uses_arrays = !arrays(&[reads, writes].concat()).is_empty();
-        if !is_read || !self.state.jumps.is_empty() || uses_arrays {
+        // A check of the arguments has passed, if the loops are reached.
+        let is_check = self.may_leave(node.span) && self.lacks_size(mark.log);
+        if !is_read || !self.state.jumps.is_empty() || uses_arrays || is_check {
             self.undo(mark);
             self.edit(node.span, "");
             // What comes from a call, as an option does, keeps its default.

@@ -73,8 +73,7 @@ impl<'a> Reader<'a> {
                 continue;
             }
             if !(header.first.loads().is_empty() && header.last.loads().is_empty()) {
-                let why = "a bound is read from memory; for a sparse matrix, give each row the same length";
-                return self.refuse(Reason::NotCounted(why), span);
+                return self.bounded_by_memory([&header.first, &header.last], span);
             }
             self.rely_on(&induction.doubts, span);
             header.last = reached(&header).unwrap_or(header.last);

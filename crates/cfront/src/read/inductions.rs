@@ -1,9 +1,10 @@
 //! The values of what a loop assigns, in a pass and after the last.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kernroof_ir::Interval;
-use kernroof_ir::outline::{Compound, Term};
+use kernroof_ir::outline::{Compound, Condition, Term};
 use lang_c::span::Span;
 
 use super::changes::{Changes, Increment};
@@ -21,10 +22,73 @@ pub struct Induction<'a> {
     /// For a pointer, its offset.
     pub start: Term,
     pub step: i64,
+    /// It takes the place of a step.
+    pub course: Option<Course>,
     pub doubts: Vec<Doubt>,
 }
 
-#[derive(Clone)]
+/// What pass `p` adds: `first + growth * p`.
+pub struct Course {
+    pub first: Term,
+    pub growth: i64,
+    /// Whether the pass assigns that instead.
+    pub lags: bool,
+}
+
+/// The integers and pointers that a loop assigns.
+#[derive(Clone, Default)]
+pub struct Assigned {
+    pub variables: BTreeSet<usize>,
+    /// With whether one may trade whole arrays.
+    pub pointers: BTreeMap<usize, bool>,
+}
+
+impl<'a> Induction<'a> {
+    /// With no step yet, if its value on `entry` is known.
+    pub fn at_rest(name: &'a str, slot: Slot, entry: &State) -> Option<Self> {
+        let Known { term, doubts } = match &slot {
+            Slot::Variable(variable) => entry.integers[*variable].clone()?,
+            Slot::Pointer(_, value) => value.known_offset(),
+        };
+        Some(Self {
+            name,
+            slot,
+            start: term,
+            step: 0,
+            course: None,
+            doubts,
+        })
+    }
+
+    pub fn after(&self, passes: &Term) -> Option<Term> {
+        let Some(course) = &self.course else {
+            return self.start.plus(self.step, passes);
+        };
+        let earlier = passes.offset(-1)?;
+        if course.lags {
+            let assigned = course.first.plus(course.growth, &earlier)?;
+            return Term::choice(&Condition::NotNegative(earlier), &assigned, &self.start);
+        }
+        // With factors that are never negative, for the sake of the proofs.
+        let twice = Compound::Product(passes.clone(), passes.offset(1)?).term()?;
+        let pairs = Compound::Quotient(twice, 2.into())
+            .term()?
+            .plus(-1, passes)?;
+        let steady = Compound::Product(passes.clone(), course.first.clone()).term()?;
+        self.start.plus(1, &steady)?.plus(course.growth, &pairs)
+    }
+
+    /// At the end of a pass that it starts with `value`.
+    fn next(&self, value: &Term, passes: &Term) -> Option<Term> {
+        let Some(course) = &self.course else {
+            return value.offset(self.step);
+        };
+        let change = course.first.plus(course.growth, passes)?;
+        change.plus((!course.lags).into(), value)
+    }
+}
+
+#[derive(Clone, PartialEq)]
 pub enum Slot {
     Variable(usize),
     /// With its value before the loop.
@@ -39,29 +103,40 @@ pub struct Trade {
 }
 
 impl<'a> Reader<'a> {
-    /// Forgets what a loop assigns, except for the pointers that may trade whole arrays.
-    pub(super) fn forget(&mut self, changes: &Changes) -> Vec<Trade> {
+    /// Adds what the names in `changes` stand for.
+    pub(super) fn add_assigned(&self, changes: &Changes, assigned: &mut Assigned) {
         for name in &changes.subscripted {
             if let Some(Meaning::Table(table)) = self.meaning(name) {
-                let elements = table.start.variables.clone();
-                self.work += elements.len();
-                self.state.integers[elements].fill(None);
+                assigned.variables.extend(table.start.variables.clone());
             }
         }
-        let mut trades = Vec::new();
         for (name, increments) in &changes.names {
             match self.meaning(name) {
                 Some(&(Meaning::Variable(variable) | Meaning::Undeclared(variable))) => {
-                    self.state.integers[variable] = None;
+                    assigned.variables.insert(variable);
                 }
-                Some(&Meaning::Pointer(pointer)) => match &self.state.pointers[pointer] {
-                    Some(value) if value.is_start() && increments.is_none() => {
-                        let array = value.array;
-                        trades.push(Trade { pointer, array });
-                    }
-                    _ => self.state.pointers[pointer] = None,
-                },
+                Some(&Meaning::Pointer(own)) => {
+                    _ = assigned.pointers.insert(own, increments.is_none())
+                }
                 _ => {}
+            }
+        }
+    }
+
+    /// Forgets what a loop assigns, except for the pointers that may trade whole arrays.
+    pub(super) fn forget(&mut self, assigned: &Assigned) -> Vec<Trade> {
+        self.work += assigned.variables.len();
+        for &variable in &assigned.variables {
+            self.state.integers[variable] = None;
+        }
+        let mut trades = Vec::new();
+        for (&pointer, &may_trade) in &assigned.pointers {
+            match &self.state.pointers[pointer] {
+                Some(value @ Pointer { array, .. }) if value.is_start() && may_trade => {
+                    let array = *array;
+                    trades.push(Trade { pointer, array });
+                }
+                _ => self.state.pointers[pointer] = None,
             }
         }
         trades
@@ -85,18 +160,15 @@ impl<'a> Reader<'a> {
         all: &[Increment<'a>],
         entry: &State,
     ) -> Option<Induction<'a>> {
-        let (slot, stride, start, mut doubts) = match *self.meaning(name)? {
-            Meaning::Variable(variable) | Meaning::Undeclared(variable) => {
-                let Known { term, doubts } = entry.integers[variable].clone()?;
-                (Slot::Variable(variable), 1, term, doubts)
-            }
+        let (slot, stride) = match *self.meaning(name)? {
+            Meaning::Variable(own) | Meaning::Undeclared(own) => (Slot::Variable(own), 1),
             Meaning::Pointer(pointer) => {
                 let value = entry.pointers[pointer].clone()?;
-                let slot = Slot::Pointer(pointer, value.clone());
-                (slot, value.stride()?, value.offset().clone(), value.doubts)
+                (Slot::Pointer(pointer, value.clone()), value.stride()?)
             }
             _ => return None,
         };
+        let mut own = Induction::at_rest(name, slot, entry)?;
         let mut sum = Term::from(0);
         for increment in all {
             let mut size = Known::from(Term::from(1));
@@ -105,15 +177,10 @@ impl<'a> Reader<'a> {
                 size = self.settled(number, node.span).known?;
             }
             sum = sum.plus(increment.sign, &size.term)?;
-            doubts = joined(&doubts, &size.doubts);
+            own.doubts = joined(&own.doubts, &size.doubts);
         }
-        Some(Induction {
-            name,
-            slot,
-            start,
-            step: sum.times(stride)?.as_constant().filter(|&step| step != 0)?,
-            doubts,
-        })
+        own.step = sum.times(stride)?.as_constant().filter(|&step| step != 0)?;
+        Some(own)
     }
 
     /// Opens a loop for the proofs.
@@ -131,7 +198,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Gives the induction variables their values in a pass of the innermost open loop, which one of
-    /// them may count.
+    /// them may count. Gives the values with which they must end it.
     pub(super) fn advance(
         &mut self,
         all: &[Induction],
@@ -141,13 +208,13 @@ impl<'a> Reader<'a> {
         let own = Term::counter(self.context.levels.len() - 1);
         let (first, step) =
             counter.map_or((0.into(), 1), |at| (all[at].start.clone(), all[at].step));
-        let value = |induction: &Induction| {
-            let moved = own.plus(-1, &first)?;
-            if induction.step % step == 0 {
-                return induction.start.plus(induction.step / step, &moved);
-            }
-            let passes = Compound::Quotient(moved.times(step.signum())?, step.abs().into());
-            induction.start.plus(induction.step, &passes.term()?)
+        let moved = own.plus(-1, &first);
+        let passes = moved.as_ref().and_then(|moved| {
+            Compound::Quotient(moved.times(step.signum())?, step.abs().into()).term()
+        });
+        let value = |own: &Induction| match own.course {
+            None if own.step % step == 0 => own.start.plus(own.step / step, moved.as_ref()?),
+            _ => own.after(passes.as_ref()?),
         };
         let values = Vec::from_iter(all.iter().map(value));
         for (at, induction) in all.iter().enumerate() {
@@ -159,7 +226,8 @@ impl<'a> Reader<'a> {
                 _ => self.set_induction(induction, values[at].clone(), span),
             }
         }
-        values
+        let next = |(own, value): (&Induction, Option<Term>)| own.next(&value?, passes.as_ref()?);
+        all.iter().zip(values).map(next).collect()
     }
 
     pub(super) fn set_induction(&mut self, induction: &Induction, term: Option<Term>, span: Span) {
@@ -179,12 +247,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(super) fn value_of(&self, induction: &Induction) -> Option<Term> {
+    pub(super) fn value_of(&self, induction: &Induction) -> Option<Known> {
         match &induction.slot {
-            Slot::Variable(variable) => Some(self.state.integers[*variable].clone()?.term),
+            Slot::Variable(variable) => self.state.integers[*variable].clone(),
             Slot::Pointer(pointer, start) => {
                 let now = self.state.pointers[*pointer].as_ref()?;
-                now.has_row_of(start).then(|| now.offset().clone())
+                now.has_row_of(start).then(|| now.known_offset())
             }
         }
     }

@@ -1,8 +1,9 @@
 //! `break`, `continue`, `return`, `goto` and `exit`.
 //!
 //! A jump that counters decide is followed exactly. It is handed outward with the condition under
-//! which it is made, and what it passes over is read under the opposite. One that data decide is
-//! taken out of an outer loop, which then makes all its passes, and is refused elsewhere.
+//! which it is made, and what it passes over is read under the opposite. So is one that data decide,
+//! if it leaves no loop. Otherwise it is taken out of an outer loop, which then makes all its passes,
+//! and is refused in an innermost one.
 
 use kernroof_ir::outline::Condition;
 use kernroof_ir::{Binary, Comparison, Type};
@@ -15,7 +16,7 @@ use super::places::Target;
 use super::reader::Reader;
 use super::state::{Destination, Jump, Tail};
 use super::tree::{label_of, last_of, operands};
-use super::values::{Doubt, Number};
+use super::values::{Doubt, Number, Pointer, Value};
 use crate::error::{Reason, Result};
 use crate::routine::{Expression, Operator, Place};
 
@@ -25,7 +26,7 @@ const RESULT: &str = "kernroof_result";
 pub const END: &str = "kernroof_end";
 const EXITS: [&str; 4] = ["exit", "_Exit", "_exit", "abort"];
 
-/// The expression for a condition that has no unknown part.
+/// The expression for a condition. What data decide has been computed where the jump is.
 fn computing(condition: &Condition) -> Expression {
     let truth = |operator, operands| Expression::Operation(operator, Type::Bool.into(), operands);
     let join = |parts: &[Condition], join| {
@@ -34,14 +35,14 @@ fn computing(condition: &Condition) -> Expression {
     };
     let computed = match condition {
         _ if condition.as_constant().is_some() => None,
-        Condition::NotNegative(term) => {
+        Condition::NotNegative(term) if term.loads().is_empty() => {
             let sides = [0.into(), term.clone()].map(|side| Expression::Index(side, Type::Int64));
             let at_most = Operator::Compare(Comparison::LessOrEqual);
             Some(truth(at_most, sides.into()))
         }
         Condition::All(parts) => join(parts, Binary::And),
         Condition::Any(parts) => join(parts, Binary::Or),
-        Condition::Unknown => None,
+        _ => Some(truth(Operator::OtherInstruction, Vec::new())),
     };
     computed.unwrap_or_else(|| Expression::Constant(condition.holds(&[]).into()))
 }
@@ -57,7 +58,8 @@ impl<'a> Reader<'a> {
         let (open, levels) = (self.context.levels.len(), self.levels_at(&to, span)?);
         let innermost = levels + usize::from(to == Destination::AfterLoop);
         let branch = self.frame.data_branch;
-        let Some(branch) = branch.filter(|branch| branch.levels >= innermost) else {
+        let is_near = levels == open && (open > 0 || self.frame.calls > 0);
+        let Some(branch) = branch.filter(|branch| branch.levels >= innermost && !is_near) else {
             let when = true.into();
             self.state.jumps.push(Jump { to, levels, when });
             return Ok(());
@@ -67,7 +69,8 @@ impl<'a> Reader<'a> {
             return self.refuse(Reason::Jump(fix), span);
         }
         if levels == open || self.frame.in_outer_loop != Some(true) {
-            let fix = "data decide it, so put what it skips under an if";
+            let fix =
+                "data decide in which pass it ends this loop, so put what it skips under an if";
             return self.unsupported("this jump", fix, span);
         }
         self.replace_statement(span);
@@ -116,7 +119,13 @@ impl<'a> Reader<'a> {
                 let (result, value) = (Place::Variable(variable), reader.value(value)?);
                 reader.assign(Target::Place(result), value, span).map(drop)
             }
-            (Some(value), None) => reader.effect(value),
+            (Some(value), None) => match reader.frame.struct_result.map(Pointer::start) {
+                Some(result) => {
+                    let (result, value) = (Value::Struct(result), reader.value(value)?);
+                    reader.assign(Target::Value(result), value, span).map(drop)
+                }
+                None => reader.effect(value),
+            },
             (None, _) => Ok(()),
         })
     }
@@ -212,7 +221,12 @@ impl<'a> Reader<'a> {
         // A size's stand-in must not hide the loops, and with them the other missing sizes.
         let is_guess = self.context.levels.is_empty() && doubts.iter().any(Doubt::is_missing);
         for jump in &mut jumps {
-            jump.when = Condition::all([condition.clone(), jump.when.clone()]);
+            let condition = if jump.levels < self.context.levels.len() {
+                condition.without_loads()
+            } else {
+                condition.clone()
+            };
+            jump.when = Condition::all([condition, jump.when.clone()]);
         }
         jumps.retain(|jump| !is_guess && jump.when.as_constant() != Some(false));
         jumps

@@ -36,6 +36,9 @@ impl Reader<'_> {
                     vec![format!("__real__ {name}"), format!("__imag__ {name}")]
                 }
                 Meaning::Variable(_) | Meaning::Table(_) => vec![name.to_owned()],
+                Meaning::Pointer(object) if self.pointers[object].ty.axes.is_empty() => {
+                    vec![format!("&{name}")]
+                }
                 _ => continue,
             };
             // The text declares only what the loops use, and none of it for a called function.

@@ -3,7 +3,8 @@
 
 use std::mem::take;
 
-use kernroof_ir::outline::Term;
+use kernroof_ir::Interval;
+use kernroof_ir::outline::{Compound, Term};
 use lang_c::ast::{Expression as E, ForInitializer, Statement as S};
 use lang_c::span::{Node, Span};
 
@@ -11,24 +12,27 @@ use super::changes::Changes;
 use super::declarations::Site;
 use super::findings::{Finding, Note, Rule};
 use super::header::Header;
-use super::inductions::{Induction, Trade};
+use super::inductions::{Assigned, Induction, Slot, Trade};
 use super::reader::Reader;
 use super::state::{Destination, Jump, State, Tail};
-use crate::error::{Reason, Result, within};
+use crate::error::{Reason, Refusal, Result, within};
 use crate::limits;
-use crate::routine::{Loop, Statement, distance};
+use crate::routine::{Loop, Statement, Uses, distance};
 
 /// A loop of any of the three kinds, after its initialiser.
-struct Open<'a> {
-    node: &'a Node<S>,
-    condition: Option<&'a Node<E>>,
+pub struct Open<'a> {
+    pub node: &'a Node<S>,
+    pub condition: Option<&'a Node<E>>,
     step: Option<&'a Node<E>>,
     body: &'a Node<S>,
     /// Whether it holds further loops.
     is_outer: bool,
-    on_entry: State,
+    pub on_entry: State,
     changes: Changes<'a>,
-    inductions: Vec<Induction<'a>>,
+    pub assigned: Assigned,
+    /// Whether it assigns integers or pointers that it does not name.
+    has_hidden: bool,
+    pub inductions: Vec<Induction<'a>>,
     trades: Vec<Trade>,
 }
 
@@ -40,32 +44,102 @@ impl Open<'_> {
 
 impl<'a> Reader<'a> {
     pub(super) fn repeat(&mut self, node: &'a Node<S>) -> Result<()> {
-        let Some(open) = self.open_loop(node)? else {
+        let Some(mut open) = self.open_loop(node)? else {
             return Ok(());
         };
+        loop {
+            let mark = self.mark();
+            let (before, logged) = (self.block.len(), self.log.len());
+            self.start_passes(&mut open);
+            match self.passes(&open) {
+                Err(refusal) if may_come_from_running(&refusal) => {
+                    let log = self.log.split_off(logged);
+                    self.undo(mark.clone());
+                    self.passes_with_running(&mut open, refusal)
+                        .inspect_err(|_| self.log.extend(log))?;
+                }
+                outcome => outcome?,
+            }
+            if !self.add_hidden(&mut open, before, logged) {
+                return Ok(());
+            }
+            self.undo(mark);
+        }
+    }
+
+    /// Forgets what the passes assign, and finds what moves by a step.
+    fn start_passes(&mut self, open: &mut Open<'a>) {
+        open.trades = self.forget(&open.assigned);
+        open.inductions = self.inductions(&open.changes, &open.on_entry);
+    }
+
+    /// Reads a loop again that has been refused, if there are more induction variables to be found.
+    fn passes_with_running(&mut self, open: &mut Open<'a>, refusal: Refusal) -> Result<()> {
+        self.start_passes(open);
+        let running = match self.running(open) {
+            Ok(running) if !running.is_empty() => running,
+            Err(other) if !matches!(*other.reason, Reason::TooLarge { .. }) => return Err(other),
+            _ => return Err(refusal),
+        };
+        let runs = |trade: &Trade| {
+            let mut slots = running.iter().map(|own| &own.slot);
+            slots.any(|slot| matches!(*slot, Slot::Pointer(own, _) if own == trade.pointer))
+        };
+        open.trades.retain(|trade| !runs(trade));
+        open.inductions.extend(running);
+        self.passes(open)
+    }
+
+    /// Adds what the loop has turned out to assign besides, and gives whether there is any. Its
+    /// statements start at `before`, and its findings at `logged`.
+    fn add_hidden(&mut self, open: &mut Open, before: usize, logged: usize) -> bool {
+        let Assigned {
+            variables,
+            pointers,
+        } = &mut open.assigned;
+        let known = variables.len() + pointers.len();
+        let written = crate::routine::variables(&Uses::of(&self.block[before..]).writes);
+        let outer = written.range(..open.on_entry.integers.len());
+        variables.extend(outer.filter(|&&own| !self.variables[own].ty.is_float()));
+        for finding in &self.log[logged..] {
+            if let Finding::Moves(pointer) = *finding
+                && pointer < open.on_entry.pointers.len()
+            {
+                pointers.entry(pointer).or_insert(true);
+            }
+        }
+        self.work += (self.log.len() - logged) / 16;
+        let has_more = variables.len() + pointers.len() > known;
+        open.has_hidden |= has_more;
+        has_more
+    }
+
+    fn passes(&mut self, open: &Open<'a>) -> Result<()> {
+        let node = open.node;
         let mut header = self.header(open.condition, &open.inductions)?;
-        let onward = self.end_at_jumps(&open, &mut header)?;
+        let onward = self.end_at_jumps(open, &mut header)?;
         let logged = self.log.len();
         match &mut header {
-            Some(header) => self.check_count(&open, header)?,
-            None => self.take_one_pass(&open)?,
+            Some(header) => self.check_count(open, header)?,
+            None => self.take_one_pass(open)?,
         }
-        let made = self.loop_body(&open, header.as_ref())?;
+        let made = self.loop_body(open, header.as_ref())?;
         self.leave_loop(onward, header.is_some(), node.span)?;
 
         let is_plain = header.as_ref().is_some_and(Header::is_plain);
-        let is_plain = is_plain && open.inductions.len() == 1 && made.swaps.is_empty();
+        let is_plain =
+            is_plain && open.inductions.len() == 1 && made.swaps.is_empty() && !open.has_hidden;
         let is_shared = self.share(node.span, &open.changes, is_plain, logged)?;
         if open.is_outer && header.is_some() && !is_shared {
             self.keep_passes_apart(&made, open.body.span, &open.changes, logged);
         }
         let ends_early = header.is_some_and(|header| header.has_effects || header.is_cut);
-        self.close_loop(&open, made.passes().filter(|_| !ends_early && !is_shared));
+        self.close_loop(open, Some(&made).filter(|_| !ends_early && !is_shared));
         self.block.push(Statement::Loop(made));
         Ok(())
     }
 
-    /// Runs the initialiser, and forgets what the passes assign.
+    /// Runs the initialiser.
     fn open_loop(&mut self, node: &'a Node<S>) -> Result<Option<Open<'a>>> {
         let (condition, step, body) = match &node.node {
             S::For(Node { node, .. }) => {
@@ -85,18 +159,20 @@ impl<'a> Reader<'a> {
         within(depth, limits::DEPTH, "nested loops", self.at(node.span))?;
         self.spend(self.syntax.range(node.span).len(), node.span)?;
         let changes = Changes::of(condition.into_iter().chain(step), body);
-        let on_entry = self.state.clone();
-        let trades = self.forget(&changes);
+        let mut assigned = Assigned::default();
+        self.add_assigned(&changes, &mut assigned);
         Ok(Some(Open {
             node,
             condition,
             step,
             body,
             is_outer: self.has_loops(body.span),
-            inductions: self.inductions(&changes, &on_entry),
-            on_entry,
+            on_entry: self.state.clone(),
             changes,
-            trades,
+            assigned,
+            has_hidden: false,
+            inductions: Vec::new(),
+            trades: Vec::new(),
         }))
     }
 
@@ -203,10 +279,9 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Reads a pass, and checks that each induction variable has moved by its step.
-    fn loop_body(&mut self, open: &Open<'a>, header: Option<&Header<'a>>) -> Result<Loop> {
-        let (span, logged) = (open.node.span, self.log.len());
-        let around = (self.context.clone(), self.frame);
+    /// Reads a pass, checks that each induction variable has moved as it should, and stays in the loop.
+    pub(super) fn pass(&mut self, open: &Open<'a>, header: Option<&Header<'a>>) -> Result<Loop> {
+        let span = open.node.span;
         let (first, last, step) = match header {
             Some(header) => (header.first.clone(), header.last.clone(), header.step),
             None => (Term::from(0), Term::from(0), 1),
@@ -214,7 +289,7 @@ impl<'a> Reader<'a> {
         let counter = header.map(|header| header.counter);
         self.enter(&first, &last, step);
         self.frame.in_outer_loop = Some(open.is_outer);
-        let values = self.advance(&open.inductions, counter, span);
+        let ends = self.advance(&open.inductions, counter, span);
         let (outcome, body) = self.collect(|reader| {
             if let Some(header) = header.filter(|header| header.has_effects) {
                 reader.condition(header.bounds[0])?;
@@ -224,54 +299,34 @@ impl<'a> Reader<'a> {
             reader.without_jumps(|reader| open.step.map_or(Ok(()), |step| reader.effect(step)))
         });
         outcome?;
-        for (induction, value) in open.inductions.iter().zip(values) {
-            if self.value_of(induction) != value.and_then(|value| value.offset(induction.step)) {
+        for (induction, end) in open.inductions.iter().zip(ends) {
+            let value = self.value_of(induction);
+            if value.as_ref().map(|value| &value.term) != end.as_ref() {
                 return self.uncounted(open.condition, span);
             }
+            // One that was found by a rehearsal may have been through any arithmetic.
+            if let Some(mut value) = value.filter(|_| induction.name.is_empty()) {
+                value.doubts.retain(|doubt| !doubt.is_missing());
+                self.rely_on(&value.doubts, span);
+            }
         }
-        let swaps = self.swaps(&open.trades, logged, span)?;
-        (self.context, self.frame) = around;
         Ok(Loop {
             counter: counter.map_or("pass", |at| open.inductions[at].name).into(),
             first,
             last,
             step,
             body,
-            swaps,
+            swaps: Vec::new(),
             at: self.at(span),
         })
     }
 
-    /// A pointer that kept its value for the body must end the pass at the start of an array of the
-    /// same kind, unless the body never used that value.
-    fn swaps(
-        &mut self,
-        trades: &[Trade],
-        logged: usize,
-        span: Span,
-    ) -> Result<Vec<(usize, usize)>> {
-        let mut swaps = Vec::new();
-        for trade in trades {
-            self.spend((self.log.len() - logged) / 16, span)?;
-            let is_used = self.log[logged..].iter().any(|finding| {
-                matches!(*finding, Finding::Follows { pointer, array } if *trade == Trade { pointer, array })
-            });
-            match &self.state.pointers[trade.pointer] {
-                _ if !is_used => self.state.pointers[trade.pointer] = None,
-                Some(after) if after.is_start() => {
-                    let pair = [trade.array, after.array];
-                    self.log.push(Finding::Swaps(pair, self.at(span)));
-                    swaps.push(pair.into());
-                }
-                _ => {
-                    let what =
-                        "a pointer that moves from pass to pass of this loop by no fixed step";
-                    let fix = "compute it from an array and the counters in each pass";
-                    return self.unsupported(what, fix, span);
-                }
-            }
-        }
-        Ok(swaps)
+    fn loop_body(&mut self, open: &Open<'a>, header: Option<&Header<'a>>) -> Result<Loop> {
+        let (around, logged) = ((self.context.clone(), self.frame), self.log.len());
+        let mut made = self.pass(open, header)?;
+        made.swaps = self.swaps(&open.trades, &made.body, logged, open.node.span)?;
+        (self.context, self.frame) = around;
+        Ok(made)
     }
 
     /// Replaces the jumps of the loop's body by those that go on after it.
@@ -292,13 +347,38 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Leaves the induction variables where so many passes take them, and forgets the rest.
-    fn close_loop(&mut self, open: &Open<'a>, passes: Option<i64>) {
-        self.forget(&open.changes);
+    /// Leaves the induction variables where the passes of `made` take them, and forgets the rest.
+    fn close_loop(&mut self, open: &Open<'a>, made: Option<&Loop>) {
+        self.forget(&open.assigned);
+        let passes = made.and_then(|made| self.count(made));
         for induction in &open.inductions {
-            let end =
-                passes.and_then(|passes| induction.start.plus(passes, &induction.step.into()));
+            let end = passes.as_ref().and_then(|passes| induction.after(passes));
             self.set_induction(induction, end, open.node.span);
         }
     }
+
+    /// The passes of a loop, which may depend on the counters around it.
+    fn count(&self, made: &Loop) -> Option<Term> {
+        if let Some(passes) = made.passes() {
+            return Some(passes.into());
+        }
+        let mut reach = distance(&made.first, &made.last, made.step)?.offset(made.step.abs())?;
+        if self
+            .prover()
+            .escape(&reach, Interval::new(0, i64::MAX))
+            .is_some()
+        {
+            reach = Compound::Maximum(reach, 0.into()).term()?;
+        }
+        Compound::Quotient(reach, made.step.abs().into()).term()
+    }
+}
+
+/// Whether a value that is not known in a loop may be the cause.
+fn may_come_from_running(refusal: &Refusal) -> bool {
+    use Reason::{NotCounted, NotFollowed, Unsupported};
+    matches!(
+        *refusal.reason,
+        NotFollowed(_) | NotCounted(_) | Unsupported { .. }
+    )
 }

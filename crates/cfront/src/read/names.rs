@@ -13,12 +13,20 @@ pub struct Binding {
     pub outer: Option<usize>,
 }
 
+impl From<Meaning> for Binding {
+    fn from(meaning: Meaning) -> Self {
+        let outer = None;
+        Self { meaning, outer }
+    }
+}
+
 #[derive(Clone)]
 pub enum Meaning {
     Variable(usize),
     /// A size or a counter that nothing declares.
     Undeclared(usize),
     Constant(Constant),
+    /// A pointer, an array or a struct.
     Pointer(usize),
     Table(Table),
     Type(CType),
@@ -49,11 +57,13 @@ pub enum Provided {
     Definition(String),
 }
 
-/// A pointer or array variable.
+/// A pointer, array or struct variable.
 pub struct Declared {
     pub ty: CType,
     /// Whether the compiler may assume that nothing else reaches its elements.
     pub is_restricted: bool,
     pub is_assignable: bool,
+    /// If it holds only one struct or some scalars: the elements that the text gives it itself.
+    pub storage: Option<i64>,
     pub at: Position,
 }

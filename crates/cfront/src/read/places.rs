@@ -4,15 +4,15 @@ use kernroof_ir::outline::{Compound, Condition};
 use lang_c::ast::{self, BinaryOperator, UnaryOperator};
 use lang_c::span::{Node, Span};
 
-use super::ctype::{Axis, CType};
+use super::ctype::{Axis, Base, CType};
 use super::findings::{Finding, Rule};
 use super::names::{Meaning, Table};
 use super::reader::Reader;
 use super::tree::infix;
-use super::types::STRUCTS;
 use super::values::{Known, Number, Pointer, Test, Value, joined};
 use crate::error::{Reason, Result};
-use crate::routine::{Access, Element, Expression, Numeric, Place, Statement};
+use crate::limits;
+use crate::routine::{Access, Element, Expression, Numeric, Place, Statement, decisions};
 
 #[derive(Clone)]
 pub enum Target {
@@ -24,7 +24,7 @@ pub enum Target {
     /// An element whose address may be all that is wanted.
     Pointee(Pointer),
     Table(Table),
-    /// It cannot be assigned.
+    /// It cannot be assigned, unless it is a struct.
     Value(Value),
 }
 
@@ -43,7 +43,10 @@ impl<'a> Reader<'a> {
             return Ok(self.pointee(moved));
         }
         match &node.node {
-            ast::Expression::Identifier(name) => self.named(&name.node.name, span),
+            ast::Expression::Identifier(name) => {
+                let meaning = self.look_up(&name.node.name, span)?;
+                self.meant(meaning, span)
+            }
             ast::Expression::UnaryOperator(unary)
                 if unary.node.operator.node == UnaryOperator::Indirection =>
             {
@@ -51,13 +54,16 @@ impl<'a> Reader<'a> {
                 let pointer = self.pointer_in(base, unary.node.operand.span)?;
                 Ok(self.pointee(pointer))
             }
-            ast::Expression::Member(_) => self.unsupported("a member of a struct", STRUCTS, span),
+            ast::Expression::Member(member) => self.member_expression(&member.node),
             _ => Ok(Target::Value(self.computed(node)?)),
         }
     }
 
-    fn named(&mut self, name: &str, span: Span) -> Result<Target> {
-        Ok(match self.look_up(name, span)? {
+    pub(super) fn meant(&self, meaning: Meaning, span: Span) -> Result<Target> {
+        Ok(match meaning {
+            Meaning::Pointer(object) if self.pointers[object].ty.axes.is_empty() => {
+                Target::Value(Value::Struct(Pointer::start(object)))
+            }
             Meaning::Variable(variable) => Target::Place(Place::Variable(variable)),
             Meaning::Undeclared(variable) => Target::Undeclared(variable),
             Meaning::Constant(value) => Target::Value(Value::Number(value.into())),
@@ -72,7 +78,7 @@ impl<'a> Reader<'a> {
         self.refuse(Reason::Undeclared(name), span)
     }
 
-    fn pointer_in(&mut self, target: Target, span: Span) -> Result<Pointer> {
+    pub(super) fn pointer_in(&mut self, target: Target, span: Span) -> Result<Pointer> {
         if let Target::Undeclared(variable) = target {
             return self.undeclared(variable, span);
         }
@@ -101,11 +107,15 @@ impl<'a> Reader<'a> {
         Ok(from.with_offset(self.followed(offset, "subscript", span)?))
     }
 
-    fn pointee(&self, mut pointer: Pointer) -> Target {
+    pub(super) fn pointee(&self, mut pointer: Pointer) -> Target {
         if !pointer.rows.is_empty() {
             pointer.rows.remove(0);
         } else if pointer.subscripts.len() < self.pointers[pointer.array].ty.axes.len() {
             pointer.subscripts.push(0.into());
+        } else if let Base::Struct(_) = self.base_of(&pointer) {
+            return Target::Value(Value::Struct(pointer));
+        } else if let Some(variable) = self.addressed(&pointer) {
+            return Target::Place(Place::Variable(variable));
         } else {
             return Target::Pointee(pointer);
         }
@@ -135,11 +145,20 @@ impl<'a> Reader<'a> {
                 self.unsupported(what, "subscript it", span)
             }
             Target::Pointee(pointer @ Pointer { array, .. }) => {
+                let is_varied = decisions(&pointer.subscripts).len() > limits::DECISIONS;
+                if is_varied || self.objects.contains_key(&array) {
+                    return self.followed(None, "subscript", span);
+                }
+                self.treat_as_memory(array);
                 self.rely_on(&pointer.doubts, span);
                 for (axis, subscript) in pointer.subscripts.iter().enumerate() {
                     self.work += subscript.size();
                     self.require(subscript, Rule::Subscript { array, axis }, span);
                 }
+                let array = match (&pointer.inside, self.base_of(&pointer)) {
+                    (Some(inside), Base::Number(ty)) => self.member_array(array, &inside.path, ty),
+                    _ => array,
+                };
                 Ok(Place::Memory(Access {
                     array,
                     subscripts: pointer.subscripts,
@@ -170,10 +189,16 @@ impl<'a> Reader<'a> {
                     self.rely_on(&size.doubts, span);
                 }
             }
+            Target::Pointee(ref pointer) => {
+                if let Some(scalar) = self.scalar_at(pointer, span)? {
+                    return Ok(Value::Number(scalar));
+                }
+            }
             _ => {}
         }
         let place = self.place(target, span)?;
-        Ok(Value::Number(self.read(place)))
+        let number = self.read(place);
+        self.made_up(number, span).map(Value::Number)
     }
 
     pub(super) fn read(&mut self, place: Place) -> Number {
@@ -201,7 +226,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn follow(&mut self, pointer: usize, span: Span) -> Result<Pointer> {
+    pub(super) fn follow(&mut self, pointer: usize, span: Span) -> Result<Pointer> {
         let Some(value @ Pointer { array, .. }) = self.state.pointers[pointer].clone() else {
             let fix = "compute it from an array and the counters in each pass";
             return self.unsupported("a pointer whose target is not known here", fix, span);
@@ -214,13 +239,14 @@ impl<'a> Reader<'a> {
     /// The pointer as a `ty`, which may give rows to a flat array.
     pub(super) fn retyped(&self, pointer: Pointer, ty: &CType, span: Span) -> Result<Pointer> {
         let array = &self.arrays[pointer.array];
-        let own = &self.pointers[pointer.array].ty.axes[pointer.subscripts.len()..];
+        let axes = &self.pointers[pointer.array].ty.axes;
+        let own = axes.get(pointer.subscripts.len()..).unwrap_or_default();
         let wanted = ty.axes.iter().skip(1).map(Axis::length);
         let rows = match own {
             [] => wanted.collect(),
             _ => own.iter().map(Axis::length).eq(wanted).then(Vec::new),
         };
-        match rows.filter(|_| ty.element == array.element && !ty.axes.is_empty()) {
+        match rows.filter(|_| ty.element == self.base_of(&pointer) && !ty.axes.is_empty()) {
             Some(rows) => Ok(Pointer { rows, ..pointer }),
             None => self.refuse(Reason::PointerType(array.name.clone()), span),
         }
@@ -235,8 +261,13 @@ impl<'a> Reader<'a> {
                 let value = self.retyped(value, &ty, span)?;
                 self.log
                     .extend((value.array != own).then_some(Finding::Repoints(own)));
+                self.log.push(Finding::Moves(own));
                 self.state.pointers[own] = Some(value.clone());
                 Ok(Value::Pointer(value))
+            }
+            (Target::Value(Value::Struct(to)), Value::Struct(from)) => {
+                self.copy_struct(to, &from, span)?;
+                Ok(Value::Struct(to.clone()))
             }
             (&Target::Undeclared(variable), Value::Number(Number { known: None, .. })) => {
                 self.undeclared(variable, span)
@@ -246,7 +277,7 @@ impl<'a> Reader<'a> {
                 self.unsupported("a store to a static table", fix, span)
             }
             (Target::Pointer(_) | Target::Value(_), _)
-            | (_, Value::Pointer(_) | Value::Nothing) => {
+            | (_, Value::Pointer(_) | Value::Struct(_) | Value::Nothing) => {
                 let fix = "assign a number to an element or a variable, or an array to a pointer";
                 self.unsupported("this assignment", fix, span)
             }

@@ -11,6 +11,7 @@ use super::findings::{Finding, Requirement, Rule};
 use super::reader::Reader;
 use crate::error::{Reason, Refusal, Result};
 use crate::prove::{Context, Prover};
+use crate::routine::{Array, BY_DATA};
 use crate::spelling::{c_axes, c_type};
 
 const MAX_BYTES: i128 = 1 << 56;
@@ -73,14 +74,19 @@ impl Reader<'_> {
         let mut requirements = Vec::new();
         for finding in &self.log {
             match *finding {
-                Finding::Follows { array, .. } => {
+                Finding::Follows { array, .. } if self.pointers[array].storage.is_none() => {
                     let axes = self.pointers[array].ty.axes.iter();
-                    self.arrays[array].shape =
-                        axes.map(|axis| axis.length().unwrap_or(0)).collect();
+                    let lengths = axes.map(|axis| axis.length().unwrap_or(0));
+                    self.arrays[array].shape = lengths.chain(self.arrays[array].width).collect();
                 }
-                Finding::Stores(array) => self.arrays[array].is_written = true,
+                Finding::Stores(array) => {
+                    let home = self.arrays[array].home.unwrap_or(array);
+                    self.arrays[array].is_written = true;
+                    self.arrays[home].is_written = true;
+                }
                 Finding::Requires(ref requirement) => {
-                    for (array, _) in requirement.term.loads() {
+                    let loads = requirement.term.loads().into_iter();
+                    for (array, _) in loads.filter(|&(array, _)| array != BY_DATA) {
                         let any = Interval::of_type(self.arrays[array].element.part);
                         self.arrays[array].contents = Some(any.meet(Interval::new(0, i32::MAX)));
                     }
@@ -100,7 +106,8 @@ impl Reader<'_> {
     }
 
     fn is_open(&self, array: usize, axis: usize) -> bool {
-        self.pointers[array].ty.axes[axis].length().is_none()
+        let declared = self.pointers[array].ty.axes.get(axis);
+        declared.is_some_and(|axis| axis.length().is_none())
     }
 
     fn grow(&mut self, array: usize, axis: usize, last: i128) {
@@ -120,7 +127,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Where nothing else says how far indices go, there is an element for each of them.
+    /// Where nothing else says how far indices go, there is an element for each of them. A sparse
+    /// matrix is taken to be square.
     fn grow_to_indirect(&mut self, access: &Requirement) {
         let Rule::Subscript { array, axis } = access.rule else {
             return;
@@ -131,7 +139,12 @@ impl Reader<'_> {
         let gather = gather(&access.term);
         let last = match &gather {
             Some(gather) if is_free => {
-                let count = product(&self.arrays[gather.indices].shape).clamp(1, MAX_BYTES);
+                let indices =
+                    &self.arrays[self.arrays[gather.indices].home.unwrap_or(gather.indices)];
+                let count = product(&indices.shape) / i128::from(indices.width.unwrap_or(1));
+                let starts = self.arrays.iter().find_map(|array| array.row_starts);
+                let rows = starts.map(|starts| (starts.first + starts.rows).into());
+                let count = rows.unwrap_or(count).clamp(1, MAX_BYTES);
                 high(&access.term).min(gather.factor * (count - 1) + high(&gather.rest))
             }
             Some(gather) => high(&gather.rest),
@@ -152,7 +165,11 @@ impl Reader<'_> {
             for axis in 0..self.arrays[a].shape.len().min(self.arrays[b].shape.len()) {
                 self.grow(b, axis, (self.arrays[a].shape[axis] - 1).max(0).into());
             }
-            let loses_indices = self.arrays[a].contents.is_some() && a != b;
+            let has_values = |own: &Array| own.contents.is_some() || own.row_starts.is_some();
+            let loses_indices = has_values(&self.arrays[a]) && a != b;
+            for member in self.arrays.iter_mut().filter(|own| own.home == Some(a)) {
+                member.is_written = true;
+            }
             self.arrays[b].is_written |= self.arrays[a].is_written || loses_indices;
         }
         for ([a, b], at) in swaps {

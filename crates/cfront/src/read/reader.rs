@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use kernroof_ir::outline::Term;
-use kernroof_ir::{Constant, Interval};
+use kernroof_ir::{Constant, Interval, Type};
 use lang_c::ast::FunctionDefinition;
 use lang_c::span::{Node, Span};
 
+use super::ctype::{Base, CType, Record};
 use super::findings::{Finding, Note, Requirement, Rule};
 use super::names::{Binding, Declared, Meaning, Outer, Provided};
+use super::sizes::{Roles, plain_name};
 use super::state::{Frame, State};
 use super::values::{Doubt, Known};
 use crate::error::{Position, Reason, Refusal, Result, within};
 use crate::limits::{self, Effort};
 use crate::prove::{Context, Prover};
-use crate::routine::{Array, Numeric, Statement, Variable};
-use crate::text::{Syntax, spelled};
+use crate::routine::{Array, BY_DATA, Numeric, Statement, Variable};
+use crate::text::{Fixed, Syntax, spelled};
 
 /// The scopes that are always open: undeclared names, and the file's declarations.
 const UNDECLARED: usize = 0;
@@ -26,6 +28,21 @@ pub struct Reader<'a> {
     pub syntax: &'a Syntax,
     /// The values of `-D`.
     pub given: &'a BTreeMap<String, i64>,
+    /// The same by their plain names.
+    plainly_given: HashMap<String, i64>,
+    pub roles: Roles,
+    pub records: Vec<Record>,
+    /// The structs that need their layout in the text, and those whose arrays lie apart from them.
+    pub laid_out: HashSet<Arc<str>>,
+    pub taken_apart: Vec<(Arc<str>, Span)>,
+    /// By its array: the members of a struct that stands alone.
+    pub objects: HashMap<usize, BTreeMap<String, Binding>>,
+    /// The sizes that are no variables of the source, by their plain names.
+    pub unnamed: HashMap<String, Binding>,
+    /// By where it starts: whether a side of a branch in a called function stays in the text.
+    pub sides: HashMap<usize, bool>,
+    /// How many tests of data have been read.
+    pub decisions: i64,
     pub functions: HashMap<&'a str, &'a Node<FunctionDefinition>>,
     /// The functions that have loops, or call one that has.
     pub with_loops: HashSet<&'a str>,
@@ -49,6 +66,7 @@ pub struct Reader<'a> {
 }
 
 /// A place to come back to, with the lengths that the lists had there.
+#[derive(Clone)]
 pub struct Mark {
     pub state: State,
     pub context: Arc<Context>,
@@ -60,9 +78,19 @@ pub struct Mark {
 
 impl<'a> Reader<'a> {
     pub fn new(syntax: &'a Syntax, given: &'a BTreeMap<String, i64>, proving: usize) -> Self {
-        Self {
+        let plain = given.iter().map(|(name, &value)| (plain_name(name), value));
+        let mut reader = Self {
             syntax,
             given,
+            plainly_given: plain.collect(),
+            roles: Roles::default(),
+            records: Vec::new(),
+            laid_out: HashSet::new(),
+            taken_apart: Vec::new(),
+            objects: HashMap::new(),
+            unnamed: HashMap::new(),
+            sides: HashMap::new(),
+            decisions: 0,
             functions: HashMap::new(),
             with_loops: HashSet::new(),
             scopes: vec![HashMap::new()],
@@ -81,7 +109,10 @@ impl<'a> Reader<'a> {
             unproved: Vec::new(),
             effort: Effort::new(proving),
             work: 0,
-        }
+        };
+        reader.new_array("", Numeric::from(Type::Int32).into(), Position::default());
+        reader.arrays[BY_DATA].contents = Some(Interval::new(-1, 0));
+        reader
     }
 
     pub fn at(&self, span: Span) -> Position {
@@ -200,21 +231,25 @@ impl<'a> Reader<'a> {
 
     /// The meaning of a name that the text uses.
     pub fn look_up(&mut self, name: &str, span: Span) -> Result<Meaning> {
-        let Some(Binding { meaning, outer }) = self.find(name).cloned() else {
-            return self.refuse(Reason::Undeclared(name.into()), span);
-        };
+        match self.find(name).cloned() {
+            Some(binding) => self.used(binding),
+            None => self.refuse(Reason::Undeclared(name.into()), span),
+        }
+    }
+
+    pub fn used(&mut self, Binding { meaning, outer }: Binding) -> Result<Meaning> {
         if let Meaning::Unusable(refusal) = meaning {
             return Err(refusal);
         }
-        if let Some(outer) = outer {
-            let is_called = self.frame.calls > 0;
-            if is_called && !matches!(self.outer[outer].provided, Provided::Definition(_)) {
-                let fix = "pass it as a parameter, or make it const";
-                return self.unsupported("a global variable in a called function", fix, span);
-            }
-            self.log.push(Finding::Uses { outer, is_called });
-        }
+        let is_called = self.frame.calls > 0;
+        (self.log).extend(outer.map(|outer| Finding::Uses { outer, is_called }));
         Ok(meaning)
+    }
+
+    /// Whether the log asks for a size from `start` on.
+    pub fn lacks_size(&self, start: usize) -> bool {
+        let mut findings = self.log[start..].iter();
+        findings.any(|finding| matches!(finding, Finding::Missing(..)))
     }
 
     /// Whether an outer name is used in the log from `start` on.
@@ -223,13 +258,23 @@ impl<'a> Reader<'a> {
         findings.any(|finding| matches!(*finding, Finding::Uses { outer, .. } if outer == wanted))
     }
 
-    pub fn bind(&mut self, name: &'a str, meaning: Meaning, how: Option<Provided>, at: Position) {
+    pub fn binding(
+        &mut self,
+        name: &str,
+        meaning: Meaning,
+        how: Option<Provided>,
+        at: Position,
+    ) -> Binding {
         let outer = how.map(|provided| {
             let name = name.to_owned();
             self.outer.push(Outer { name, provided, at });
             self.outer.len() - 1
         });
-        let mut binding = Binding { meaning, outer };
+        Binding { meaning, outer }
+    }
+
+    pub fn bind(&mut self, name: &'a str, meaning: Meaning, how: Option<Provided>, at: Position) {
+        let mut binding = self.binding(name, meaning, how, at);
         if name.starts_with("kernroof_") || name.starts_with("__") {
             let reserved = Reason::Invalid("this name is reserved; rename it");
             binding.meaning = Meaning::Unusable(reserved.at(at));
@@ -251,23 +296,89 @@ impl<'a> Reader<'a> {
         Ok(self.variables.len() - 1)
     }
 
-    /// Declares a variable whose value comes from `-D`, or else is `initial`, or else the caller's.
+    /// An array, and the variable of the same number, which has no value yet.
+    pub fn new_array(&mut self, name: &str, ty: CType, at: Position) -> usize {
+        let element = match ty.element {
+            Base::Number(number) => number,
+            Base::Struct(_) => Type::UInt8.into(),
+        };
+        self.arrays.push(Array::new(name, element));
+        self.pointers.push(Declared {
+            ty,
+            is_restricted: false,
+            is_assignable: false,
+            storage: None,
+            at,
+        });
+        self.state.pointers.push(None);
+        self.arrays.len() - 1
+    }
+
+    /// A variable whose value comes from `-D`, or else is `initial`, or else the caller's.
     pub fn new_input(
+        &mut self,
+        name: &str,
+        ty: Numeric,
+        initial: Option<Constant>,
+        at: Position,
+    ) -> Result<usize> {
+        let number = self.new_variable(name, ty, at)?;
+        let value = self.given_value(name, ty, at)?;
+        let variable = &mut self.variables[number];
+        (variable.is_outer, variable.is_input, variable.value) = (true, true, value);
+        self.state.integers[number] = self.first_value(number);
+        if let (None, Some(initial)) = (value, initial) {
+            self.fix(number, initial, at);
+        }
+        Ok(number)
+    }
+
+    /// Gives an input the value that the file has for it at this place.
+    pub fn fix(&mut self, variable: usize, value: Constant, at: Position) {
+        self.variables[variable].value = Some(value);
+        self.variables[variable].fixed_at = Some(at);
+        self.state.integers[variable] = self.first_value(variable);
+    }
+
+    /// Gives an input what the file has for its name, unless a `-D` has been given.
+    pub fn take_from_file(&mut self, input: usize, fixed: Fixed) {
+        let Variable { ty, ref name, .. } = self.variables[input];
+        match fixed {
+            _ if ty.is_float() || self.is_given(name) => {}
+            Fixed::To(value, at) if ty.part.integer_range().contains(&value.into()) => {
+                self.fix(input, Constant::from_integer(ty.part, value.into()), at);
+            }
+            Fixed::Changed => {
+                self.variables[input].value = None;
+                self.state.integers[input] = self.first_value(input);
+            }
+            _ => {}
+        }
+    }
+
+    /// For the name that is declared here.
+    pub fn fixed(&self, span: Span) -> Fixed {
+        (self.syntax.tokens(span).first()).map_or(Fixed::No, |name| name.fixed)
+    }
+
+    pub fn first_value(&self, input: usize) -> Option<Known> {
+        let Variable { ty, value, .. } = self.variables[input];
+        match value {
+            _ if ty.is_float() => None,
+            Some(value) => Known::constant(value),
+            None => Some(Known::missing(input, ty.part)),
+        }
+    }
+
+    /// A new input with a name in the innermost scope.
+    pub fn bind_input(
         &mut self,
         name: &'a str,
         ty: Numeric,
         initial: Option<Constant>,
         at: Position,
     ) -> Result<usize> {
-        let number = self.new_variable(name, ty, at)?;
-        let value = self.given_value(name, ty, at)?.or(initial);
-        let variable = &mut self.variables[number];
-        (variable.is_outer, variable.is_input, variable.value) = (true, true, value);
-        self.state.integers[number] = match value {
-            _ if ty.is_float() => None,
-            Some(value) => Known::constant(value),
-            None => Some(Known::missing(number, ty.part)),
-        };
+        let number = self.new_input(name, ty, initial, at)?;
         let meaning = match self.scopes.len() - 1 {
             UNDECLARED => Meaning::Undeclared(number),
             _ => Meaning::Variable(number),
@@ -276,8 +387,12 @@ impl<'a> Reader<'a> {
         Ok(number)
     }
 
+    pub fn is_given(&self, name: &str) -> bool {
+        self.plainly_given.contains_key(&plain_name(name))
+    }
+
     pub fn given_value(&self, name: &str, ty: Numeric, at: Position) -> Result<Option<Constant>> {
-        let Some(&value) = self.given.get(name) else {
+        let Some(&value) = self.plainly_given.get(&plain_name(name)) else {
             return Ok(None);
         };
         if ty.is_complex || !(ty.is_float() || ty.part.integer_range().contains(&value.into())) {

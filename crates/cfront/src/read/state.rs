@@ -23,6 +23,10 @@ pub struct Frame {
     pub calls: usize,
     /// The variable that takes what a called function returns.
     pub result: Option<usize>,
+    /// The object that takes it, if it is a struct.
+    pub struct_result: Option<usize>,
+    /// Whether this function has loops, and is called from no innermost one.
+    pub is_outside: bool,
     /// Of this function's innermost open loop: whether it holds further loops.
     pub in_outer_loop: Option<bool>,
     /// Whether data decide if the current place is reached.

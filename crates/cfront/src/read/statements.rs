@@ -43,16 +43,23 @@ impl<'a> Reader<'a> {
     /// Whether what is not arithmetic, such as output, can be left out here. In an innermost loop
     /// it would be the main cost.
     pub(super) fn may_leave_out(&self) -> bool {
-        self.frame.in_outer_loop.unwrap_or(self.frame.calls == 0)
+        self.frame
+            .in_outer_loop
+            .unwrap_or(self.frame.calls == 0 || self.frame.is_outside)
     }
 
     pub(super) fn statement(&mut self, node: &'a Node<S>, tail: Tail) -> Result<()> {
         self.spend(1 + self.syntax.range(node.span).len() / 16, node.span)?;
-        if !self.may_leave_out() || self.has_loops(node.span) {
+        let has_loops = self.has_loops(node.span);
+        if !self.may_leave_out() || (has_loops && !self.only_reports(node.span)) {
             return self.understood(node, tail);
         }
         let mark = self.mark();
-        match self.understood(node, tail) {
+        let outcome = self.understood(node, tail);
+        match outcome {
+            Ok(()) if has_loops && matches!(node.node, S::If(_)) && self.lacks_size(mark.log) => {}
+            Err(refusal) if has_loops && matches!(*refusal.reason, Reason::UnknownCall(_)) => {}
+            outcome if has_loops => return outcome,
             Err(refusal) if self.is_foreign(node.span, &refusal) => {}
             Ok(()) if self.only_guards_a_call(node, &mark) => {}
             outcome => return outcome,
@@ -67,8 +74,10 @@ impl<'a> Reader<'a> {
     fn is_foreign(&self, span: Span, refusal: &Refusal) -> bool {
         match *refusal.reason {
             Reason::TooLarge { .. } | Reason::SizeOutOfRange { .. } | Reason::Jump(_) => false,
+            _ if self.frame.calls > 0 && self.mentions(span, &["return"]) => false,
             Reason::UnknownType(_) => true,
-            _ => self.frame.in_outer_loop.is_none() || self.calls_outside(span),
+            _ if self.frame.calls == 0 && self.frame.in_outer_loop.is_none() => true,
+            _ => self.calls_outside(span),
         }
     }
 
@@ -92,10 +101,7 @@ impl<'a> Reader<'a> {
                 self.expect_labels(items);
                 self.scoped(|reader| reader.sequence(items, tail))
             }
-            S::If(Node { node, .. }) => self.branch(node, tail, span, |reader| {
-                let other = node.else_statement.as_ref();
-                other.map_or(Ok(()), |other| reader.statement(other, tail))
-            }),
+            S::If(Node { node, .. }) => self.branch(node, tail, span, |_| Ok(())),
             S::DoWhile(Node { node, .. }) if self.spell(node.expression.span) == "0" => {
                 self.once(&node.statement)
             }
@@ -158,15 +164,55 @@ impl<'a> Reader<'a> {
         otherwise: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let condition = self.condition_of(node)?;
-        let first_local = self.variables.len();
-        let sides = self.fork(&condition.test(), node.condition.span, |reader, holds| {
-            if holds {
-                reader.statement(&node.then_statement, tail)
-            } else {
-                otherwise(reader)
+        let (first_local, test) = (self.variables.len(), condition.test());
+        let sides = self.fork(&test, node.condition.span, |reader, holds| {
+            match (holds, &node.else_statement) {
+                (true, _) => reader.side(&node.then_statement, tail, &test, holds),
+                (false, Some(other)) => reader.side(other, tail, &test, holds),
+                (false, None) => otherwise(reader),
             }
         })?;
         self.push_branch(condition.expression, sides, first_local, span);
+        Ok(())
+    }
+
+    /// The side that is taken if the outcome of `test` is `holds`. One that is switched off need not
+    /// be understood.
+    fn side(&mut self, node: &'a Node<S>, tail: Tail, test: &Test, holds: bool) -> Result<()> {
+        let (span, is_called) = (node.span, self.frame.calls > 0);
+        let is_off = test.outcome() == Some(!holds);
+        let lacks_size = test.condition.as_constant().is_some()
+            && test.doubts.iter().any(|doubt| doubt.is_missing());
+        if !is_off && !lacks_size {
+            self.statement(node, tail)?;
+            return self.keep_side(true, span);
+        }
+        let has_loops = self.has_loops(span);
+        if is_off && has_loops && !is_called {
+            self.edit(span, "{ }");
+            return Ok(());
+        }
+        match self.attempt(|reader| reader.statement(node, tail)) {
+            Err(refusal) if matches!(*refusal.reason, Reason::TooLarge { .. }) => Err(refusal),
+            Err(_) if is_off => {
+                self.edit(span, "{ }");
+                self.keep_side(false, span)
+            }
+            // The size that may switch it off is asked for first.
+            Err(refusal) if has_loops || matches!(*refusal.reason, Reason::UnknownCall(_)) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// All calls of a function share its text.
+    fn keep_side(&mut self, stays: bool, span: Span) -> Result<()> {
+        if self.frame.calls > 0 && *self.sides.entry(span.start).or_insert(stays) != stays {
+            let what =
+                "output that one call of this function makes, and another in a loop does not,";
+            return self.unsupported(what, "move it to the caller", span);
+        }
         Ok(())
     }
 
@@ -204,15 +250,15 @@ impl<'a> Reader<'a> {
         }
         let (before, mut jumps) = (self.mark(), Vec::new());
         let mut read = |reader: &mut Self, holds, condition: Condition| {
-            reader.enter_side(&condition, test.doubts.is_empty());
+            reader.enter_side(&condition.without_loads(), test.doubts.is_empty());
             let (value, statements) = reader.collect(|reader| side(reader, holds));
             (reader.context, reader.frame) = (before.context.clone(), before.frame);
             jumps.extend(reader.jumps_under(&condition, &test.doubts, span));
             value.map(|value| Side { value, statements })
         };
-        let first = read(self, true, of_counters.clone())?;
+        let first = read(self, true, test.condition.clone())?;
         let taken = self.restore(before.state.clone());
-        let second = read(self, false, of_counters.opposite())?;
+        let second = read(self, false, test.condition.opposite())?;
         self.state.jumps = jumps;
         self.merge(test, taken);
         Ok([first, second])

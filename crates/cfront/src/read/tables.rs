@@ -4,7 +4,7 @@ use kernroof_ir::Constant;
 use lang_c::ast::{Expression, Initializer, InitializerListItem};
 use lang_c::span::{Node, Span};
 
-use super::ctype::{Axis, CType};
+use super::ctype::{Axis, Base, CType};
 use super::declarations::{Entry, Site};
 use super::names::{Meaning, Table};
 use super::reader::Reader;
@@ -21,19 +21,23 @@ impl<'a> Reader<'a> {
         ty: CType,
         list: &'a [Node<InitializerListItem>],
     ) -> Result<String> {
-        let shape = self.table_shape(&ty, list.len(), entry.span)?;
-        let first = self.variables.len();
-        for _ in 0..shape.iter().product() {
-            self.new_variable(entry.name, ty.element, self.at(entry.span))?;
-        }
-        let (variables, index) = (first..self.variables.len(), 0.into());
+        let mut table = self.new_table(entry.name, &ty, list.len(), entry.span)?;
+        table.is_static = self.is_static(entry);
+        let (variables, shape) = (table.start.variables.clone(), table.shape.clone());
         let (mut values, mut literals) = (Vec::new(), Vec::new());
         if entry.initializer.is_some() {
             self.flatten(list, &shape, &mut values)?;
         }
-        let (is_global, part) = (entry.site == Site::File, ty.element.part);
-        for (variable, value) in variables.clone().zip(values) {
+        let (is_global, element) = (entry.site == Site::File, self.variables[variables.start].ty);
+        let part = element.part;
+        for (index, (variable, value)) in variables.zip(values).enumerate() {
+            let name = format!("{}[{index}]", entry.name);
+            let given = self.given_value(&name, element, self.at(entry.span))?;
+            if given.is_some() && !(is_global && shape.len() == 1) {
+                return self.unsupported("a -D for this table", "change its values", entry.span);
+            }
             let number = match value {
+                _ if given.is_some() => given.unwrap_or(false.into()).into(),
                 Some(value) if is_global => self.constant(value, part)?.into(),
                 Some(value) => self.number(value)?,
                 None => Constant::from_integer(part, 0).into(),
@@ -47,12 +51,30 @@ impl<'a> Reader<'a> {
             Some(initializer) => format!("{head} {}; ", self.spell(initializer.span)),
             None => format!("static const {head} = {{{}}}; ", literals.join(", ")),
         };
-        let table = Table {
+        Ok(self.keep(entry, Meaning::Table(table), text))
+    }
+
+    pub(super) fn new_table(
+        &mut self,
+        name: &str,
+        ty: &CType,
+        rows: usize,
+        span: Span,
+    ) -> Result<Table> {
+        let Base::Number(element) = ty.element else {
+            let fix = "declare it at the top of the function, without values";
+            return self.unsupported("a table or local array of structs", fix, span);
+        };
+        let (shape, first) = (self.table_shape(ty, rows, span)?, self.variables.len());
+        for _ in 0..shape.iter().product() {
+            self.new_variable(name, element, self.at(span))?;
+        }
+        let (variables, index) = (first..self.variables.len(), 0.into());
+        Ok(Table {
             start: Element { variables, index },
             shape,
-            is_static: self.is_static(entry),
-        };
-        Ok(self.keep(entry, Meaning::Table(table), text))
+            is_static: false,
+        })
     }
 
     /// A first axis without a length has one for each of the `rows`.

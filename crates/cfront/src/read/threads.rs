@@ -3,11 +3,13 @@
 //! A pragma is written anew, with all that the loop assigns made private or reduced. So no race on
 //! a counter changes which elements are touched, and no clause names what has been left out.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU16;
 
 use lang_c::span::Span;
 
 use super::changes::Changes;
+use super::ctype::Axis;
 use super::findings::{Finding, Note};
 use super::names::Meaning;
 use super::reader::Reader;
@@ -65,13 +67,23 @@ impl Reader<'_> {
         };
         self.check_no_waiting(span)?;
         let is_table = |name: &&str| matches!(self.meaning(name), Some(Meaning::Table(_)));
-        if !is_plain || changes.subscripted.iter().any(is_table) {
+        let is_array = |name: &&str| match self.meaning(name) {
+            Some(&Meaning::Pointer(own)) => {
+                matches!(self.pointers[own].ty.axes[..], [Axis::Array(_), ..])
+            }
+            _ => false,
+        };
+        let own_arrays = clauses(&words, "private").flatten().any(is_array);
+        if !is_plain || own_arrays || changes.subscripted.iter().any(is_table) {
             self.note(Note::NoThreads, span);
             return Ok(false);
         }
         let mut pairs = self.syntax.tokens(span).windows(2);
         let counter = pairs.find_map(|pair| pair[1].is("=").then_some(&*pair[0].text));
-        let assigned = changes.names.keys().filter(|&&name| Some(name) != counter);
+        let private = clauses(&words, "private").flatten();
+        let addressed = private.filter(|name| changes.addressed.contains(name));
+        let assigned = BTreeSet::from_iter(changes.names.keys().chain(addressed));
+        let assigned = assigned.into_iter().filter(|&&name| Some(name) != counter);
         let data =
             String::from_iter(assigned.filter_map(|name| self.data_clause(name, &words, logged)));
         let text = format!("{directive}{data}{}", distribution(&words));
@@ -105,6 +117,9 @@ impl Reader<'_> {
             }
             (Meaning::Variable(_), Some([operator, ..])) if REDUCTIONS.contains(operator) => {
                 Some(format!(" reduction({operator}:{name})"))
+            }
+            (&Meaning::Pointer(object), _) if self.pointers[object].ty.axes.is_empty() => {
+                Some(format!(" firstprivate({name})"))
             }
             (Meaning::Variable(_) | Meaning::Undeclared(_) | Meaning::Pointer(_), _) => {
                 Some(format!(" private({name})"))

@@ -31,6 +31,13 @@ pub fn type_specifiers(all: &[Node<DeclarationSpecifier>]) -> Vec<&Node<TypeSpec
     }))
 }
 
+pub fn member_specifiers(all: &[Node<SpecifierQualifier>]) -> Vec<&Node<TypeSpecifier>> {
+    Vec::from_iter(all.iter().filter_map(|specifier| match &specifier.node {
+        SpecifierQualifier::TypeSpecifier(ty) => Some(ty),
+        _ => None,
+    }))
+}
+
 pub fn label_of(item: &Node<BlockItem>) -> Option<&str> {
     if let BlockItem::Statement(statement) = &item.node
         && let S::Labeled(labeled) = &statement.node

@@ -4,15 +4,14 @@ use kernroof_ir::Type;
 use lang_c::ast::*;
 use lang_c::span::{Node, Span};
 
-use super::ctype::{Axis, CType, Extent};
+use super::ctype::{Axis, Base, CType, Extent};
 use super::names::Meaning;
 use super::reader::Reader;
+use super::tree::member_specifiers;
 use crate::error::{Reason, Result, within};
 use crate::limits;
 use crate::routine::Numeric;
 use crate::text::Token;
-
-pub const STRUCTS: &str = "give the loops its members as arrays and scalars of their own";
 
 impl<'a> Reader<'a> {
     /// `None` is `void`.
@@ -23,7 +22,10 @@ impl<'a> Reader<'a> {
             match node {
                 S::Void => return Ok(None),
                 S::TypedefName(name) => return self.named_type(name).map(Some),
-                S::Struct(_) => return self.unsupported("a struct", STRUCTS, span),
+                S::Struct(ty) => {
+                    let (element, axes) = (Base::Struct(self.struct_type(ty)?), Vec::new());
+                    return Ok(Some(CType { element, axes }));
+                }
                 S::Double if has(S::Long) => {
                     return self.unsupported("long double", "use double", span);
                 }
@@ -44,15 +46,19 @@ impl<'a> Reader<'a> {
             () if has(S::Long) => integer(Type::Int64, Type::UInt64),
             () => integer(Type::Int32, Type::UInt32),
         };
-        let (is_complex, axes) = (has(S::Complex), Vec::new());
-        let element = Numeric { part, is_complex };
-        Ok(Some(CType { element, axes }))
+        let is_complex = has(S::Complex);
+        Ok(Some(Numeric { part, is_complex }.into()))
     }
 
     fn named_type(&mut self, name: &Node<Identifier>) -> Result<CType> {
         match self.look_up(&name.node.name, name.span) {
             Ok(Meaning::Type(ty)) => Ok(ty),
-            Err(refusal) if matches!(*refusal.reason, Reason::Unsupported { .. }) => {
+            Err(refusal)
+                if matches!(
+                    *refusal.reason,
+                    Reason::Unsupported { .. } | Reason::Untyped
+                ) =>
+            {
                 self.refuse(*refusal.reason, name.span)
             }
             _ => self.refuse(Reason::UnknownType(name.node.name.clone()), name.span),
@@ -66,11 +72,7 @@ impl<'a> Reader<'a> {
         span: Span,
     ) -> Result<CType> {
         let Some(mut ty) = self.base_type(specifiers)? else {
-            return self.unsupported(
-                "void or a pointer to it",
-                "give it its elements' type",
-                span,
-            );
+            return self.refuse(Reason::Untyped, span);
         };
         if let Some(declarator) = declarator {
             ty.axes.splice(..0, self.axes(&declarator.node)?);
@@ -86,11 +88,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn type_name(&mut self, name: &'a Node<TypeName>) -> Result<CType> {
-        let words = name.node.specifiers.iter();
-        let specifiers = Vec::from_iter(words.filter_map(|word| match &word.node {
-            SpecifierQualifier::TypeSpecifier(specifier) => Some(specifier),
-            _ => None,
-        }));
+        let specifiers = member_specifiers(&name.node.specifiers);
         let ty = self.full_type(&specifiers, name.node.declarator.as_ref(), name.span)?;
         self.rely_on_extents(&ty.axes)?;
         Ok(ty)

@@ -3,6 +3,7 @@
 use kernroof_ir::outline::{Condition, Term};
 use kernroof_ir::{Builder, Constant, Type};
 
+use super::ctype::Base;
 use crate::routine::{Expression, Numeric, Operator};
 
 /// Why a term may differ from what C computes. It matters only if something relies on the term.
@@ -170,8 +171,19 @@ pub struct Pointer {
     /// It moves along the last of these.
     pub subscripts: Vec<Term>,
     pub doubts: Vec<Doubt>,
-    /// The rows that a cast has given a flat array.
+    /// The rows that a cast has given a flat array, or those of an array in a struct.
     pub rows: Vec<i64>,
+    pub inside: Option<Inside>,
+}
+
+/// A member of an array's struct.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inside {
+    pub element: Base,
+    /// Such as `.position.x`.
+    pub path: String,
+    /// How many of the array's elements one of its own covers.
+    pub grains: i64,
 }
 
 impl Pointer {
@@ -181,6 +193,7 @@ impl Pointer {
             subscripts: vec![0.into()],
             doubts: Vec::new(),
             rows: Vec::new(),
+            inside: None,
         }
     }
 
@@ -190,6 +203,11 @@ impl Pointer {
 
     pub fn offset(&self) -> &Term {
         &self.subscripts[self.subscripts.len() - 1]
+    }
+
+    pub fn known_offset(&self) -> Known {
+        let (term, doubts) = (self.offset().clone(), self.doubts.clone());
+        Known { term, doubts }
     }
 
     pub fn with_offset(mut self, offset: Term) -> Self {
@@ -206,7 +224,8 @@ impl Pointer {
 
     /// What adding one adds to the offset.
     pub fn stride(&self) -> Option<i64> {
-        self.rows.iter().copied().try_fold(1, i64::checked_mul)
+        let grains = self.inside.as_ref().map_or(1, |inside| inside.grains);
+        self.rows.iter().copied().try_fold(grains, i64::checked_mul)
     }
 }
 
@@ -214,6 +233,8 @@ impl Pointer {
 pub enum Value {
     Number(Number),
     Pointer(Pointer),
+    /// Where it lies.
+    Struct(Pointer),
     /// What a function without a result gives.
     Nothing,
 }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::file::File;
+use super::fixed::Values;
 use super::flags::Options;
 use super::items::{Item, split, used_by};
 use super::lexer::{Token, has_loop};
@@ -31,7 +32,9 @@ pub struct Choice {
 
 impl Choice {
     pub fn has_code_of(&self, other: &Self) -> bool {
-        let are_same = |(a, b): (&Token, &Token)| a.text == b.text && a.pragmas == b.pragmas;
+        let are_same = |(a, b): (&Token, &Token)| {
+            a.text == b.text && a.pragmas == b.pragmas && a.fixed == b.fixed
+        };
         self.tokens.len() == other.tokens.len()
             && self.tokens.iter().zip(&other.tokens).all(are_same)
     }
@@ -78,8 +81,10 @@ fn function(
     let others = names
         .into_iter()
         .filter(|&name| Some(name) != chosen.function);
+    let mut tokens = [&used_by(chosen.tokens, &rest), chosen.tokens].concat();
+    Values::new(&file.tokens, given).mark(&mut tokens, chosen.function.unwrap_or_default());
     Ok(Choice {
-        tokens: [&used_by(chosen.tokens, &rest), chosen.tokens].concat(),
+        tokens,
         function: chosen.function.map(str::to_owned),
         others: others.map(str::to_owned).collect(),
         is_by_line: false,

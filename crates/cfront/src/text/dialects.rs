@@ -9,6 +9,8 @@ use crate::error::{Reason, Refusal, Result};
 
 /// Marks a declaration whose attribute changes its type.
 const VECTOR: &str = "__vector";
+/// The pragma of a token beside which the layout of a struct may be changed.
+pub const LAYOUT: &str = "kernroof layout";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
@@ -93,6 +95,13 @@ pub fn plain_c(tokens: &[Token]) -> Vec<Token> {
                     Token::new(VECTOR, token.at),
                 );
             }
+            let moves = |own: &Token| ["packed", "aligned"].contains(&own.text.trim_matches('_'));
+            if let Some(last) = plain
+                .last_mut()
+                .filter(|_| tokens[at..end].iter().any(moves))
+            {
+                mark_layout(last);
+            }
             at = end + 1;
         } else if is_outside && token.is("namespace") && (next_is(1, "{") || next_is(2, "{")) {
             (at, wrappers) = (at + 2 + usize::from(!next_is(1, "{")), wrappers + 1);
@@ -111,7 +120,24 @@ pub fn plain_c(tokens: &[Token]) -> Vec<Token> {
             (at, depth) = (at + 1, depth + token.nesting());
         }
     }
+    let mut is_packing = false;
+    for token in &mut plain {
+        for line in token
+            .pragmas()
+            .iter()
+            .filter(|line| line.starts_with("pack "))
+        {
+            is_packing = !line.contains("pop") && line != "pack ( )";
+        }
+        if is_packing && token.is("struct") {
+            mark_layout(token);
+        }
+    }
     plain
+}
+
+fn mark_layout(token: &mut Token) {
+    token.pragmas = Some([token.pragmas(), &[LAYOUT.to_owned()]].concat().into());
 }
 
 fn changes_type(word: &Token) -> bool {

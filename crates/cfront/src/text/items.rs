@@ -110,7 +110,10 @@ impl Item<'_> {
             in_value = pair[0].is("=") || (in_value && !(pair[0].is(",") && depth == 0));
             let ends_name = pair[1].is_any(&[";", ",", "=", "[", ")", "}"]);
             let is_outside = depth == 0 || (depth == 1 && pair[1].is(")"));
-            if pair[0].is_name() && ends_name && (is_enum || (is_outside && !in_value)) {
+            let is_tag = pair[1].is("{");
+            if pair[0].is_name()
+                && (is_tag || (ends_name && (is_enum || (is_outside && !in_value))))
+            {
                 names.push(&*pair[0].text);
             }
         }

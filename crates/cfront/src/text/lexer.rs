@@ -34,6 +34,18 @@ pub struct Token {
     pub follows_space: bool,
     /// The words of the `#pragma` lines before it.
     pub pragmas: Option<Arc<[String]>>,
+    /// Of a name that is declared here.
+    pub fixed: Fixed,
+}
+
+/// What the rest of a file says of an integer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fixed {
+    No,
+    /// With the place that gives the value.
+    To(i64, Position),
+    /// Its initialiser is overwritten.
+    Changed,
 }
 
 impl Token {
@@ -45,6 +57,7 @@ impl Token {
             starts_line: false,
             follows_space: true,
             pragmas: None,
+            fixed: Fixed::No,
         }
     }
 

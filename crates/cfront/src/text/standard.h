@@ -38,8 +38,8 @@
 #define __forceinline inline
 #define __extension__
 #define __declspec(...)
-#define _Alignas(...)
-#define alignas(...)
+#define _Alignas(...) __attribute__((aligned))
+#define alignas(...) __attribute__((aligned))
 #define __builtin_assume_aligned(pointer, ...) (pointer)
 #define __builtin_expect(value, expected) (value)
 #define __assume_aligned(...)

@@ -1,23 +1,17 @@
 //! Guesses from tokens how much a function or a nest computes, so that the heaviest can be chosen.
 //!
-//! Only the chosen code is parsed. A loop's passes are known here if its header is made of
-//! literals, of names that are given or set once, and of parameters to which every call gives such values.
+//! Only the chosen code is parsed. A loop's passes are known here if `fixed` finds its bounds.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::condition::value;
-use super::items::split;
+use super::fixed::Values;
 use super::lexer::{Token, closing};
-use crate::limits::{self, Effort};
 
 /// The passes of a loop of which nothing is known.
 const USUAL_PASSES: f64 = 1000.0;
 const OPERATIONS: [&str; 8] = ["[", "*", "+", "-", "+=", "-=", "*=", "("];
-const CHANGES: [&str; 9] = ["++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>="];
-/// How many names lead to a value at most.
-const DEEPEST: usize = 6;
 
 /// What all passes evaluate.
 #[derive(Clone, Copy, Default)]
@@ -31,52 +25,26 @@ pub struct Work {
     pub is_guessed: bool,
 }
 
-struct Function<'a> {
-    name: &'a str,
-    tokens: Range<usize>,
-}
-
 /// The functions of a file.
 pub struct Workload<'a> {
     tokens: &'a [Token],
-    /// The values of `-D`.
-    given: &'a BTreeMap<String, i64>,
-    functions: Vec<Function<'a>>,
-    /// Where each name stands.
-    places: HashMap<&'a str, Vec<usize>>,
+    values: Values<'a>,
     /// The operations of each function with all that it calls, once they are known.
     totals: RefCell<HashMap<&'a str, f64>>,
-    /// When it is spent, no more values are sought.
-    effort: Effort,
 }
 
 impl<'a> Workload<'a> {
     pub fn new(tokens: &'a [Token], given: &'a BTreeMap<String, i64>) -> Self {
-        let items = split(tokens).unwrap_or_default();
-        let functions = items.iter().filter_map(|item| {
-            let (name, tokens) = (item.function?, item.range());
-            Some(Function { name, tokens })
-        });
-        let mut places = HashMap::<_, Vec<_>>::new();
-        let numbered = tokens.iter().enumerate();
-        for (at, token) in numbered.filter(|(_, token)| token.is_name()) {
-            places.entry(&*token.text).or_default().push(at);
-        }
         Self {
             tokens,
-            given,
-            functions: functions.collect(),
-            places,
+            values: Values::new(tokens, given),
             totals: RefCell::default(),
-            effort: Effort::new(limits::READING),
         }
     }
 
     /// Whether another function names it.
     pub fn is_used(&self, function: &str) -> bool {
-        let places = self.places(function).iter();
-        let mut users = places.filter_map(|&at| self.function_at(at));
-        users.any(|user| user.name != function)
+        !self.values.uses(function).is_empty()
     }
 
     /// Without what it calls.
@@ -92,7 +60,11 @@ impl<'a> Workload<'a> {
     /// The operations, with those of the functions that it calls.
     pub fn with_calls(&self, range: Range<usize>) -> f64 {
         let of_callee = |name: &'a str| {
-            let Some(function) = self.functions.iter().find(|function| function.name == name)
+            let Some(function) = self
+                .values
+                .functions
+                .iter()
+                .find(|function| function.name == name)
             else {
                 return 0.0;
             };
@@ -147,96 +119,12 @@ impl<'a> Workload<'a> {
     /// From what stands in a loop's parentheses.
     fn passes(&self, header: Range<usize>) -> Option<f64> {
         let after = |texts: &[&str]| header.clone().find(|&at| self.tokens[at].is_any(texts));
-        let number = |operator: usize| self.number(operator + 1, 0);
+        let number = |operator: usize| Some(self.values.bound(operator + 1)? as f64);
         let comparison = after(&["<", "<=", ">", ">=", "!="])?;
         let start = after(&["="]).filter(|&at| at < comparison).and_then(number);
         let counts_up = self.tokens[comparison].is_any(&["<", "<="]);
         let distance = number(comparison)? - start.or(counts_up.then_some(0.0))?;
         let step = after(&["+=", "-="]).and_then(number).unwrap_or(1.0);
         Some((distance / step.abs().max(1.0)).abs().max(1.0))
-    }
-
-    /// The expression that starts here, and ends with its statement, operand or argument.
-    fn expression(&self, start: usize) -> &'a [Token] {
-        let mut depth = 0;
-        let goes_on = |token: &&Token| {
-            depth += token.nesting();
-            depth > 0 || (depth == 0 && !token.is_any(&[";", ",", "&&"]))
-        };
-        let rest = self.tokens.get(start..).unwrap_or_default();
-        &rest[..rest.iter().take(256).take_while(goes_on).count()]
-    }
-
-    fn number(&self, start: usize, depth: usize) -> Option<f64> {
-        let expression = self.expression(start);
-        if !self.effort.spend(64 + expression.len()) || depth >= DEEPEST {
-            return None;
-        }
-        let literal = |(offset, token): (usize, &Token)| {
-            if !token.is_name() {
-                return Some(token.clone());
-            }
-            let value = self.named(start + offset, depth + 1)?;
-            Some(Token::new(&format!("{}", value as i64), token.at))
-        };
-        let literals = Option::<Vec<_>>::from_iter(expression.iter().enumerate().map(literal))?;
-        Some(value(literals)? as f64)
-    }
-
-    /// The value of the name at this place: the largest, if it is a parameter.
-    fn named(&self, at: usize, depth: usize) -> Option<f64> {
-        let (name, function) = (&self.tokens[at].text, self.function_at(at));
-        let given = self.given.get(&**name).map(|&value| value as f64);
-        let is_change = |&at: &usize| {
-            let (before, after) = (&self.tokens[at.max(1) - 1], self.tokens.get(at + 1));
-            before.is_any(&["&", "++", "--"])
-                || after.is_some_and(|next| next.is("=") || next.is_any(&CHANGES))
-        };
-        self.effort.spend(self.places(name).len()).then_some(())?;
-        let changes = self.places(name).iter().copied().filter(is_change);
-        let is_own = |at: &usize| function.is_some_and(|function| function.tokens.contains(at));
-        let (own, others): (Vec<_>, Vec<_>) = changes.partition(is_own);
-        let parameter =
-            function.and_then(|function| Some((function, self.parameter(function, name)?)));
-        match (&own[..], &others[..], parameter) {
-            ([], _, Some((function, number))) => {
-                let is_outside = |caller: &Function| caller.name != function.name;
-                let places = self.places(function.name).iter();
-                let calls = places.filter(|&&at| self.function_at(at).is_some_and(is_outside));
-                let argument = |&at: &usize| self.number(*self.arguments(at).get(number)?, depth);
-                let values = Option::<Vec<_>>::from_iter(calls.map(argument))?;
-                values.into_iter().chain(given).reduce(f64::max)
-            }
-            _ if given.is_some() => given,
-            (&[only], _, None) | ([], &[only], None) if self.tokens.get(only + 1)?.is("=") => {
-                self.number(only + 2, depth)
-            }
-            _ => None,
-        }
-    }
-
-    /// Where each argument or parameter starts that follows the name of a function at this place.
-    fn arguments(&self, at: usize) -> Vec<usize> {
-        let follows = |at: usize, text| self.tokens.get(at)?.is(text).then_some(at + 1);
-        let next = |&start: &usize| follows(start + self.expression(start).len(), ",");
-        std::iter::successors(follows(at + 1, "("), next).collect()
-    }
-
-    fn parameter(&self, function: &Function, name: &str) -> Option<usize> {
-        let mut places = self.places(function.name).iter().copied();
-        let head = places.find(|at| function.tokens.contains(at))?;
-        let last = |start| self.expression(start).last();
-        let declares = |&start: &usize| last(start).is_some_and(|token| token.is(name));
-        self.arguments(head).iter().position(declares)
-    }
-
-    fn places(&self, name: &str) -> &[usize] {
-        self.places.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    fn function_at(&self, at: usize) -> Option<&Function<'a>> {
-        let next = (self.functions).partition_point(|function| function.tokens.end <= at);
-        let function = self.functions.get(next)?;
-        function.tokens.contains(&at).then_some(function)
     }
 }

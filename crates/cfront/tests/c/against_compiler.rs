@@ -10,7 +10,8 @@ use crate::random::Generator;
 use crate::{accesses, cc, effort, read};
 
 const SIDE: usize = 24;
-const DATA: &str = "double a[24][24], b[24][24]; float f[24]; int k[24]; double s; float t;\n";
+const DATA: &str = "double a[24][24], b[24][24]; float f[24]; int k[24]; double s; float t;
+    static void move(int *count) { *count += 2; }\n";
 const PLAIN: &str =
     "#define A(j, i) a[j][i]\n#define B(j, i) b[j][i]\n#define F(i) f[i]\n#define K(i) k[i]
 #define SET_A A\n#define SET_B B\n#define SET_F F\n#define SET_K K\n";
@@ -45,9 +46,14 @@ fn first_value(name: &str, ty: Type, at: usize) -> Constant {
     )
 }
 
+/// Integers that are only read at fixed places become scalars.
+fn element_of_k(scalar: &str) -> Option<usize> {
+    scalar.strip_prefix("k[")?.strip_suffix(']')?.parse().ok()
+}
+
 #[derive(Default)]
 pub struct Trace {
-    is_outside: bool,
+    pub is_outside: bool,
     touched: BTreeSet<(String, i64)>,
     pub stores: Vec<(String, i64)>,
     finals: HashMap<String, Vec<f64>>,
@@ -123,7 +129,7 @@ pub fn check_kernel(loops: &Loops, compiled: &Compiled, trace: &Trace, body: &st
         kernel
             .scalars
             .iter()
-            .map(|scalar| first_value(&scalar.name, scalar.ty, 0)),
+            .map(|own| first_value(&own.name, own.ty, element_of_k(&own.name).unwrap_or(0))),
     );
     compiled
         .program()
@@ -176,8 +182,13 @@ fn random_nests_are_outlined_proved_and_compiled_as_the_compiler_runs_them() {
             }
             assert!(!trace.is_outside, "{body}");
             let all = accesses(loops.outline());
-            let touched =
+            let mut touched =
                 BTreeSet::from_iter(all.iter().map(|&(name, at, _)| (name.to_owned(), at)));
+            let scalars = loops.as_written().scalars;
+            let elements = scalars
+                .iter()
+                .filter_map(|scalar| element_of_k(&scalar.name));
+            touched.extend(elements.map(|at| ("k".to_owned(), at as i64)));
             assert!(touched.is_superset(&trace.touched), "{body}");
             if !generator.branches {
                 // A block lists an element that it stores twice only once.

@@ -6,6 +6,7 @@ mod counters;
 mod counts;
 mod fuzz;
 mod headers;
+mod idioms;
 mod random;
 mod refusals;
 mod spellings;

@@ -62,7 +62,7 @@ fn what_cannot_be_modelled_is_refused() {
             "this jump",
         ),
         (
-            "for (int j = 1; j < N; j++) for (int i = k[j-1]; i < k[j]; i++) s += a[i];",
+            "for (int j = 1; j < N; j++) for (int i = k[j-1]; i < 2 * N; i++) s += a[i];",
             "read from memory",
         ),
         (
@@ -78,8 +78,8 @@ fn what_cannot_be_modelled_is_refused() {
             "at most 1024",
         ),
         (
-            "struct p { double x; } q[N]; for (int i = 0; i < N; i++) q[i].x = 0;",
-            "struct",
+            "union p { double x; } q[N]; for (int i = 0; i < N; i++) q[i].x = 0;",
+            "union",
         ),
         (
             "real r[N]; for (int i = 0; i < N; i++) r[i] = 0;",

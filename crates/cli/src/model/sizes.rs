@@ -71,7 +71,7 @@ pub(crate) fn cases(
             && (name.is_empty()
                 || !name
                     .chars()
-                    .all(|letter| letter.is_alphanumeric() || letter == '_'))
+                    .all(|letter| letter.is_alphanumeric() || "_.->[]*()".contains(letter)))
         {
             return Err(SizeError::Name(name.clone()));
         }

@@ -163,6 +163,12 @@ impl Data {
             let slab = unsafe { std::slice::from_raw_parts_mut(start, (end - first) * size) };
             repeat(slab, size, period, |at| value(first as u64 + at));
         });
+        for member in &array.members {
+            let structs = self.memory[self.arrays[number].clone()].chunks_mut(member.stride);
+            for (at, bytes) in (0..).zip(structs) {
+                (self.values.of_member(member, number, at)).write(&mut bytes[member.offset..]);
+            }
+        }
     }
 
     /// Calls the loops' entry. Sums start afresh.

@@ -1,10 +1,12 @@
 //! A benchmark of the loops as one C file and its program, for other tools and other computers.
 
 use std::env;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use kernroof_cfront::{Loops, c_literal, c_type};
+use kernroof_cfront::{Loops, RowStarts, c_literal, c_type};
 use kernroof_host::{Files, Kind, Output};
+use kernroof_ir::Type;
 use kernroof_toolchain::{CCompiler, Cache};
 
 use super::data::lay_out;
@@ -83,6 +85,23 @@ pub fn standalone(
     Ok(source_of(program))
 }
 
+/// The C for number `at` of array number `array`.
+fn value_at(
+    ty: Type,
+    indices: Option<&RangeInclusive<i64>>,
+    array: usize,
+    values: Values,
+) -> String {
+    let phase = format!("((at % {PERIOD} * 37 + {}) % {PERIOD})", array * 101);
+    match indices.map(|range| index_cycle(ty, range)) {
+        Some((first, cycle)) => format!("{first} + at % {cycle}"),
+        None if ty.is_float() => {
+            format!("{:?} + {:?} * {phase} / 256", values.lowest, values.spread)
+        }
+        None => format!("1 + {phase} % 7"),
+    }
+}
+
 /// The C that holds, fills, passes and checks the data. It has none of the user's names.
 fn data(loops: &Loops, values: Values) -> String {
     let (unit, (places, size)) = (loops.as_written(), lay_out(loops.outline()));
@@ -93,19 +112,29 @@ fn data(loops: &Loops, values: Values) -> String {
         let count = bytes.len() / size;
         let each = format!("for (long long at = 0; at < {count}; at++)\n       ");
         let element = format!("(({} *)(kernroof_memory + {start}))[at]", c_type(ty));
-        let phase = format!("((at % {PERIOD} * 37 + {}) % {PERIOD})", number * 101);
-        let value = match array
-            .index_range
-            .as_ref()
-            .map(|range| index_cycle(ty, range))
-        {
-            Some((first, cycle)) => format!("{first} + at % {cycle}"),
-            None if ty.is_float() => {
-                format!("{:?} + {:?} * {phase} / 256", values.lowest, values.spread)
-            }
-            None => format!("1 + {phase} % 7"),
-        };
+        let value = value_at(ty, array.index_range.as_ref(), number, values);
         fill += &format!("    KERNROOF_SHARED\n    {each} {element} = {value};\n");
+        for member in &array.members {
+            let (count, stride, ty) = (bytes.len() / member.stride, member.stride, member.ty);
+            let usual = || {
+                value_at(
+                    ty,
+                    member.index_range.as_ref(),
+                    number + member.offset,
+                    values,
+                )
+            };
+            let value = member.row_starts.map_or_else(usual, |RowStarts { first, rows, entries }| {
+                let (length, longer, before) = (entries / rows, entries % rows, format!("(at - {first})"));
+                format!("{first} + {before} * {length} + ({longer} && {before} < {longer} ? {before} : {longer})")
+            });
+            fill += &format!(
+                "    for (long long at = 0; at < {count}; at++)\n        \
+                 *({} *)(kernroof_memory + {} + at * {stride}) = {value};\n",
+                c_type(ty),
+                start + member.offset
+            );
+        }
         if array.is_written && ty.is_float() {
             check += &format!("    {each} odd |= kernroof_is_odd(&{element}, {size});\n");
         }

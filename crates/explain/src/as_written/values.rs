@@ -6,7 +6,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use kernroof_cfront::ScalarArgument;
+use kernroof_cfront::{ArrayMember, ScalarArgument};
 use kernroof_ir::{Constant, Type};
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +54,20 @@ impl Values {
             Type::Bool => Constant::from_integer(ty, 1),
             _ => Constant::from_integer(ty, i128::from(1 + phase % 7)),
         }
+    }
+
+    /// Number `at` of those that a member of array number `array` has.
+    pub(super) fn of_member(self, member: &ArrayMember, array: usize, at: u64) -> Constant {
+        let indices = member.index_range.as_ref();
+        let value = match (
+            member.row_starts,
+            indices.map(|all| index_cycle(member.ty, all)),
+        ) {
+            (Some(starts), _) => starts.of(at as i64).into(),
+            (_, Some((lowest, cycle))) => lowest + i128::from(at % cycle),
+            _ => return self.element(member.ty, array + member.offset, at),
+        };
+        Constant::from_integer(member.ty, value)
     }
 
     /// The real and the imaginary part that a scalar starts with.

@@ -1,0 +1,413 @@
+//! Finds from tokens the values that a file gives its integers.
+//!
+//! A variable has one if all its assignments agree, and a parameter if all calls do. Whatever else may
+//! change a name, such as `n++` or `&n`, leaves it open.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use super::condition::value;
+use super::items::split;
+use super::lexer::{Fixed, Token, closing};
+use crate::error::Position;
+use crate::limits::{self, Effort};
+
+const CHANGES: [&str; 13] = [
+    "=", "++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "^=",
+];
+const WIDE_INTEGERS: [&str; 6] = ["int", "long", "unsigned", "size_t", "int64_t", "uint64_t"];
+const SELECTORS: [&str; 2] = [".", "->"];
+/// How many names lead to a value at most.
+const DEEPEST: usize = 12;
+
+pub struct Function<'a> {
+    pub name: &'a str,
+    pub tokens: Range<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Found {
+    /// The largest, if there are several.
+    value: i64,
+    /// Where it is written out.
+    at: Position,
+    /// Whether it is the only one.
+    is_sure: bool,
+}
+
+/// The functions and names of a file.
+pub struct Values<'a> {
+    tokens: &'a [Token],
+    /// The values of `-D`.
+    given: &'a BTreeMap<String, i64>,
+    pub functions: Vec<Function<'a>>,
+    /// Where each name stands.
+    places: HashMap<&'a str, Vec<usize>>,
+    /// When it is spent, no more values are sought.
+    effort: Effort,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(tokens: &'a [Token], given: &'a BTreeMap<String, i64>) -> Self {
+        let items = split(tokens).unwrap_or_default();
+        let functions = items.iter().filter_map(|item| {
+            let (name, tokens) = (item.function?, item.range());
+            Some(Function { name, tokens })
+        });
+        let mut places = HashMap::<_, Vec<_>>::new();
+        let numbered = tokens.iter().enumerate();
+        for (at, token) in numbered.filter(|(_, token)| token.is_name()) {
+            places.entry(&*token.text).or_default().push(at);
+        }
+        Self {
+            tokens,
+            given,
+            functions: functions.collect(),
+            places,
+            effort: Effort::new(limits::READING),
+        }
+    }
+
+    /// Where other functions name it.
+    pub fn uses(&self, function: &str) -> Vec<usize> {
+        let is_other = |at: &usize| {
+            self.function_at(*at)
+                .is_some_and(|own| own.name != function)
+        };
+        self.places(function)
+            .iter()
+            .copied()
+            .filter(is_other)
+            .collect()
+    }
+
+    /// Tells the names that `unit` declares what they are when its last function starts: that one's
+    /// parameters, the globals, and the members of structs.
+    pub fn mark(&self, unit: &mut [Token], function: &str) {
+        let Some(own) = self.functions.iter().find(|own| own.name == function) else {
+            return;
+        };
+        let items = split(unit).unwrap_or_default();
+        let last = items.last().map_or(0, |item| item.range().start);
+        let globals = items.iter().find(|item| item.function.is_some());
+        let (globals, mut braces) = (globals.map_or(0, |item| item.range().start), 0);
+        let head = unit[last..]
+            .iter()
+            .take_while(|token| !token.is("{"))
+            .count();
+        for at in (0..globals).chain(last..last + head) {
+            let (name, is_parameter) = (&*unit[at].text, at >= last);
+            braces += isize::from(name == "{") - isize::from(name == "}");
+            let is_declared = unit
+                .get(at + 1)
+                .is_some_and(|next| next.is_any(&[";", ",", "=", ")"]));
+            let found = match braces {
+                _ if !is_declared || !unit[at].is_name() => continue,
+                _ if is_parameter => self.passed(own, name, 0),
+                0 => self.global(name, Some(own), 0),
+                _ => self.member(name, Some(own), 0),
+            };
+            unit[at].fixed = match found {
+                Some(Found {
+                    value,
+                    at,
+                    is_sure: true,
+                }) => Fixed::To(value, at),
+                _ if braces == 0 && !is_parameter && self.is_overwritten(name, own) => {
+                    Fixed::Changed
+                }
+                _ => Fixed::No,
+            };
+        }
+    }
+
+    /// The largest value of the operand of a loop's header that starts here.
+    pub fn bound(&self, start: usize) -> Option<i64> {
+        let length = self
+            .expression(start)
+            .iter()
+            .take_while(|own| !own.is("&&"))
+            .count();
+        Some(
+            self.evaluate(start, &self.tokens[start..start + length], 0)?
+                .value,
+        )
+    }
+
+    /// The value of the expression that starts here.
+    fn number(&self, mut start: usize, depth: usize) -> Option<Found> {
+        while self.is(start + 1, &["="]) {
+            start += 2;
+        }
+        self.evaluate(start, self.expression(start), depth)
+    }
+
+    fn evaluate(&self, start: usize, expression: &[Token], depth: usize) -> Option<Found> {
+        if !self.effort.spend(64 + expression.len()) || depth >= DEEPEST {
+            return None;
+        }
+        let (mut literals, mut parts, mut at) = (Vec::new(), Vec::new(), start);
+        while at < start + expression.len() {
+            let token = &self.tokens[at];
+            if token.is("(") && self.is(at + 1, &WIDE_INTEGERS) {
+                at = closing(self.tokens, at)?;
+            } else if token.is_name() && self.is(at + 1, &SELECTORS) {
+                at += 1;
+            } else if token.is_name() {
+                let part = self.named(at, depth + 1)?;
+                literals.push(Token::new(&part.value.to_string(), token.at));
+                parts.push(part);
+            } else {
+                literals.push(token.clone());
+            }
+            at += 1;
+        }
+        let whole = |only: &Token| {
+            only.text
+                .parse()
+                .ok()
+                .filter(|own: &f64| own.fract() == 0.0)
+        };
+        let value = match &literals[..] {
+            [only] if only.text.contains('e') && whole(only).is_some() => whole(only)? as i128,
+            _ => value(literals)?,
+        };
+        Some(Found {
+            value: value.try_into().ok()?,
+            at: match (expression, &parts[..]) {
+                ([_] | [_, _, _], [only]) if i128::from(only.value) == value => only.at,
+                _ => self.tokens[start].at,
+            },
+            is_sure: parts.iter().all(|part| part.is_sure),
+        })
+    }
+
+    /// The value of the name at this place.
+    fn named(&self, at: usize, depth: usize) -> Option<Found> {
+        let name = &*self.tokens[at].text;
+        if self.is_member(at) {
+            return self.member(name, None, depth);
+        }
+        let (place, is_sure) = (self.tokens[at].at, true);
+        let given = self.given.get(name).map(|&value| Found {
+            value,
+            at: place,
+            is_sure,
+        });
+        let Some(declaration) = self.declaration(at) else {
+            return given.or_else(|| self.global(name, None, depth));
+        };
+        let (function, changes) = (
+            self.function_at(at)?,
+            self.changes(name, Some(declaration))?,
+        );
+        let head = &self.tokens[function.tokens.start..declaration];
+        match (head.iter().any(|token| token.is("{")), &changes[..]) {
+            _ if self.is(declaration - 1, &["float", "double", "char", "short"]) => None,
+            (true, _) => given.or_else(|| self.assigned(&changes, depth)),
+            (false, []) if !self.uses(function.name).is_empty() => {
+                let passed = self.passed(function, name, depth);
+                agreed(std::iter::once(passed).chain(given.map(Some)))
+            }
+            (false, _) => given,
+        }
+    }
+
+    /// What the calls of a function give its parameter.
+    fn passed(&self, function: &Function, name: &str, depth: usize) -> Option<Found> {
+        let mut places = self.places(function.name).iter().copied();
+        let head = places.find(|at| function.tokens.contains(at))?;
+        let declares = |&start: &usize| {
+            self.expression(start)
+                .last()
+                .is_some_and(|own| own.is(name))
+        };
+        let number = self.arguments(head).iter().position(declares)?;
+        let argument = |at: usize| self.number(*self.arguments(at).get(number)?, depth);
+        let mut found = agreed(self.uses(function.name).into_iter().map(argument))?;
+        // A recursion, or a table of functions, may bring other values.
+        let is_plain =
+            |&at: &usize| at == head || (self.is(at + 1, &["("]) && !function.tokens.contains(&at));
+        found.is_sure &= self.places(function.name).iter().all(is_plain);
+        Some(found)
+    }
+
+    /// With the `reader` of a global, what that assigns itself is left to it.
+    fn global(&self, name: &str, reader: Option<&Function>, depth: usize) -> Option<Found> {
+        let mut changes = self.changes(name, None)?;
+        if reader.is_some_and(|own| changes.iter().any(|at| own.tokens.contains(at))) {
+            return None;
+        }
+        let clears = |&at: &usize| {
+            self.function_at(at).is_none()
+                && self.is(at + 2, &["0"])
+                && self.is(at + 3, &[";", ","])
+        };
+        if changes.len() > 1 {
+            changes.retain(|at| !clears(at));
+        }
+        let mut found = self.assigned(&changes, depth)?;
+        found.is_sure &= changes.iter().any(|&at| self.is_always_run(at));
+        Some(found)
+    }
+
+    /// Whether another function is sure to assign a global, so that its initialiser says nothing.
+    fn is_overwritten(&self, name: &str, reader: &Function) -> bool {
+        let is_other = |at| {
+            self.function_at(at)
+                .is_some_and(|own| own.name != reader.name)
+        };
+        let assigns = |at: usize| is_other(at) && self.is(at + 1, &["="]) && self.is_always_run(at);
+        self.changes(name, None).into_iter().flatten().any(assigns)
+    }
+
+    /// The value that a member has in every struct that the file fills.
+    fn member(&self, name: &str, reader: Option<&Function>, depth: usize) -> Option<Found> {
+        let places = self.places(name).iter().copied();
+        let is_field = |&at: &usize| self.function_at(at).is_none() && self.is(at + 1, &[";", ","]);
+        let changes = places
+            .clone()
+            .filter(|&at| self.is_member(at) && self.is_change(at));
+        let changes = Vec::from_iter(changes);
+        let is_called = |own: &Function| {
+            !self.uses(own.name).is_empty() && !changes.iter().any(|at| own.tokens.contains(at))
+        };
+        let mut found = self.assigned(&changes, depth)?;
+        found.is_sure &= self.effort.spend(self.tokens.len() / 16)
+            && reader.is_none_or(is_called)
+            && places.filter(is_field).count() == 1
+            && !self.tokens.windows(5).any(may_list_members);
+        Some(found)
+    }
+
+    fn assigned(&self, changes: &[usize], depth: usize) -> Option<Found> {
+        let value = |&at: &usize| {
+            self.is(at + 1, &["="])
+                .then(|| self.number(at + 2, depth))?
+        };
+        agreed(changes.iter().map(value))
+    }
+
+    /// Where the variable is changed that has this declaration in a function, or is global.
+    fn changes(&self, name: &str, declaration: Option<usize>) -> Option<Vec<usize>> {
+        let places = self.places(name).iter().copied();
+        let changes = places.filter(|&at| !self.is_member(at) && self.is_change(at));
+        let changes = changes.filter(|&at| self.declaration(at) == declaration);
+        Some(changes.collect()).filter(|_| self.effort.spend(self.places(name).len()))
+    }
+
+    fn is_change(&self, at: usize) -> bool {
+        let mut start = at;
+        while start >= 2 && self.is_member(start) {
+            start -= 2;
+        }
+        self.is(at + 1, &CHANGES) || self.is(start.wrapping_sub(1), &["&", "++", "--"])
+    }
+
+    fn is_member(&self, at: usize) -> bool {
+        self.is(at.wrapping_sub(1), &SELECTORS)
+    }
+
+    /// Whether an assignment is an initialiser, or under no loop or branch of a function that is used.
+    fn is_always_run(&self, mut at: usize) -> bool {
+        let Some(function) = self.function_at(at) else {
+            return true;
+        };
+        while at >= 2 && self.is(at - 1, &["="]) {
+            at -= 2;
+        }
+        let before = &self.tokens[function.tokens.start..at];
+        self.effort.spend(before.len() / 16)
+            && before.iter().map(Token::nesting).sum::<isize>() == 1
+            && self.is(at - 1, &[";", "{", "}"])
+            && (function.name == "main" || !self.uses(function.name).is_empty())
+    }
+
+    /// Where its function declares the name at this place, if it does.
+    fn declaration(&self, at: usize) -> Option<usize> {
+        let function = self.function_at(at)?;
+        let places = self.places(&self.tokens[at].text);
+        let index = |place| places.partition_point(|&own| own < place);
+        let is_open = |start: usize| {
+            let mut braces = 0;
+            self.effort.spend((at - start) / 16);
+            self.tokens[start..at].iter().all(|token| {
+                braces += isize::from(token.is("{")) - isize::from(token.is("}"));
+                braces >= 0
+            })
+        };
+        let mut earlier = places[index(function.tokens.start)..=index(at)]
+            .iter()
+            .copied();
+        earlier.rfind(|&own| self.effort.spend(1) && self.declares(own) && is_open(own))
+    }
+
+    /// Whether the name follows a type, or a comma in a statement that starts with one.
+    fn declares(&self, mut at: usize) -> bool {
+        if self.is(at.wrapping_sub(1), &[","]) {
+            let mut depth = 0;
+            let start = self.tokens[..at].iter().rev().take(256).position(|token| {
+                depth += token.nesting();
+                depth > 0 || token.is(";") || (depth == -1 && token.is("}"))
+            });
+            at = at + 1 - start.unwrap_or(0);
+        }
+        let is_word = |at: usize| self.tokens.get(at).is_some_and(Token::is_word);
+        let before = at.wrapping_sub(1);
+        is_word(before)
+            && is_word(at)
+            && !self.is(before, &["return", "else", "do", "case", "sizeof"])
+    }
+
+    /// The expression that starts here, and ends with its statement or argument.
+    fn expression(&self, start: usize) -> &'a [Token] {
+        let mut depth = 0;
+        let goes_on = |token: &&Token| {
+            depth += token.nesting();
+            depth > 0 || (depth == 0 && !token.is_any(&[";", ","]))
+        };
+        let rest = self.tokens.get(start..).unwrap_or_default();
+        &rest[..rest.iter().take(256).take_while(goes_on).count()]
+    }
+
+    /// Where each argument or parameter starts that follows the name of a function at this place.
+    fn arguments(&self, at: usize) -> Vec<usize> {
+        let follows = |at: usize, text| self.is(at, &[text]).then_some(at + 1);
+        let next = |&start: &usize| follows(start + self.expression(start).len(), ",");
+        std::iter::successors(follows(at + 1, "("), next).collect()
+    }
+
+    fn is(&self, at: usize, texts: &[&str]) -> bool {
+        self.tokens.get(at).is_some_and(|token| token.is_any(texts))
+    }
+
+    fn places(&self, name: &str) -> &[usize] {
+        self.places.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    fn function_at(&self, at: usize) -> Option<&Function<'a>> {
+        let next = (self.functions).partition_point(|function| function.tokens.end <= at);
+        let function = self.functions.get(next)?;
+        function.tokens.contains(&at).then_some(function)
+    }
+}
+
+/// `None` unless there are some, and all are known.
+fn agreed(all: impl Iterator<Item = Option<Found>>) -> Option<Found> {
+    let both = |a: Found, b: Found| Found {
+        value: a.value.max(b.value),
+        is_sure: a.is_sure && b.is_sure && a.value == b.value,
+        ..a
+    };
+    Option::<Vec<_>>::from_iter(all)?.into_iter().reduce(both)
+}
+
+/// Whether these tokens may start a struct's values in order, which name no member.
+fn may_list_members(words: &[Token]) -> bool {
+    let [before, opening, brace, first, next] = words else {
+        return false;
+    };
+    let is_initializer = opening.is("=") && (!before.is("]") || first.is("{"));
+    let is_literal = opening.is(")") && (next.is(",") || !first.is_word());
+    brace.is("{") && !first.is_any(&[".", "}"]) && (is_initializer || is_literal)
+}
