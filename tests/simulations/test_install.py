@@ -183,6 +183,33 @@ def test_pystencils_shows_a_routed_kernel_and_function_as_its_own(monkeypatch):
     assert ps.get_code_str(function) == own and own in ps.Program([function]).get_c_code()
 
 
+def test_a_kernel_that_indexes_components_as_one_axis_stays_with_pystencils():
+    cells = real.fields("cells(2): float64[1D]", field_type=real.FieldType.CUSTOM)
+    place, out = real.fields("place: int64[1D]"), real.fields("out: float64[1D]")
+    values, found = np.arange(6.0).reshape(2, 3).T, np.zeros(2)
+    with ps.install() as routing:
+        for component, places, expected in (((), [5, 1], [5, 1]), ((1,), [2, 0], [5, 3])):
+            rule = real.Assignment(out(), cells.absolute_access((place(),), component))
+            kernel = real.create_kernel(rule, ghost_layers=0).compile()
+            kernel(cells=values, place=np.array(places), out=found)
+            assert found.tolist() == expected
+    assert len(routing.routed) == 1 and "as one axis" in routing.fell_back[0].reason
+
+
+def test_the_value_of_a_scalar_field_may_be_called_its_first_component():
+    a, values = real.fields("a: float64[1D]"), np.ones(3)
+    rule = real.Assignment(a.center.at_index(0), 2 * a.center)
+    ps.create_kernel(rule).compile()(a=values)
+    assert_array_equal(values, 2)
+
+
+def test_a_field_written_at_two_offsets_still_gets_pystencils_error():
+    a = real.fields("a: float64[1D]")
+    rule = [real.Assignment(a[0], 1), real.Assignment(a[1], 2)]
+    with ps.install(), pytest.raises(real.KernelConstraintsError):
+        real.create_kernel(rule)
+
+
 def test_without_pystencils_the_error_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "pystencils", None)
     with pytest.raises(ImportError, match="Install it, or import kernroof"):

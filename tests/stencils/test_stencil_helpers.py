@@ -112,6 +112,9 @@ def test_the_other_field_plots_show_the_values(plt):
     plt.figure()
     plt.multiple_scalar_fields(np.dstack([ramp, -ramp]))
     assert [i.get_array().sum() for axes in plt.gcf().axes for i in axes.images] == [15, -15]
+    plt.figure()
+    plt.phase_plot(np.dstack([ramp / 5, 1 - ramp / 5]))
+    assert_allclose([i.get_array()[..., 3] for i in plt.gca().images], [ramp.T / 5, 1 - ramp.T / 5])
     with pytest.raises(ValueError, match="Take a slice"):
         plt.scalar_field(np.zeros((3, 3, 3)))
 

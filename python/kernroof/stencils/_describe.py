@@ -129,7 +129,9 @@ def _is_cast(expr: sp.Basic) -> bool:
 def _operands(expr: sp.Basic) -> Sequence[sp.Basic]:
     """Refuses what is unsupported on the way down, so that an error names the outermost cause."""
     if _is_access(expr):
-        components = () if member_of(expr) else expr.index
+        # pystencils lets the one value of a cell be its component 0.
+        is_whole = member_of(expr) or (expr.index == (0,) and not expr.field.index_dimensions)
+        components = () if is_whole else expr.index
         return [sp.sympify(part, strict=True) for part in (*expr.offsets, *components)]
     if isinstance(expr, sp.Piecewise):
         if expr.args[-1].cond is not sp.true:

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 from kernroof._native import KernelConstraintsError
 from kernroof.stencils import _time_loop
+from kernroof.stencils._assignments import flatten_assignments
 from kernroof.stencils._config import Settings
+from kernroof.stencils._dataflow import is_access
 from kernroof.stencils._kernel import CompiledKernel, Kernel, Parameter, kernel_with_fields
 
 
@@ -78,7 +80,11 @@ class Installation:
         name = options.get("function_name") or getattr(config, "function_name", None)
         name = name or (caller if caller.isidentifier() else "kernel")
         try:
-            kernel, fields = kernel_with_fields(assignments, self._settings(config, options, name))
+            settings = self._settings(config, options, name)
+            kernel, fields = kernel_with_fields(assignments, settings)
+            _refuse_flat_indices(assignments, fields)
+            if not (settings.allow_double_writes or settings.skip_independence_check):
+                _refuse_double_writes(assignments)
         except (KernelConstraintsError, TypeError) as refusal:
             reason = str(refusal)
         else:
@@ -137,6 +143,28 @@ def _replace(old: object, new: object) -> None:
     for module in list(sys.modules.values()):
         names = vars(module) if type(module) is type(sys) else {}
         names.update({name: new for name, value in list(names.items()) if value is old})
+
+
+def _refuse_flat_indices(assignments: Any, fields: dict[str, Any]) -> None:
+    """lbmpy's sparse lattices reach every component from the first, past the end of the axis."""
+    for name, field in fields.items():
+        if field.field_type.name != "CUSTOM" or not field.index_dimensions:
+            continue
+        symbols = {symbol for own in flatten_assignments(assignments) for symbol in own.atoms()}
+        absolute = (symbol for symbol in symbols if getattr(symbol, "is_absolute_access", False))
+        if {any(access.index) for access in absolute if access.field.name == name} == {False}:
+            raise KernelConstraintsError(
+                f"absolute accesses to {name!r} name only its first component, so they may index "
+                "its memory as one axis, which kernroof would refuse as out of range"
+            )
+
+
+def _refuse_double_writes(assignments: Any) -> None:
+    """kernroof would run them in the order of cells, but a script counts on pystencils' error."""
+    offsets: dict[tuple[str, Any], Any] = {}
+    for target in (own.lhs for own in flatten_assignments(assignments) if is_access(own.lhs)):
+        if offsets.setdefault((target.field.name, target.index), target.offsets) != target.offsets:
+            raise KernelConstraintsError(f"{target.field.name!r} is written at two offsets")
 
 
 def _parameter(peer: Any, own: Parameter, fields: dict[str, Any]) -> Any:

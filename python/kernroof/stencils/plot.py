@@ -15,6 +15,7 @@ from kernroof.stencils._matplotlib import animation, colors, pyplot
 
 __all__ = [
     "multiple_scalar_fields",
+    "phase_plot",
     "scalar_field",
     "scalar_field_alpha_value",
     "scalar_field_animation",
@@ -97,6 +98,15 @@ def multiple_scalar_fields(array: Any, **kwargs: Any) -> None:
     for component in range(array.shape[-1]):
         pyplot.subplot(1, array.shape[-1], component + 1, title=str(component))
         pyplot.colorbar(scalar_field(array[..., component], **kwargs), location="bottom")
+
+
+def phase_plot(phase_field: Any, linewidth: float = 1.0, clip: bool = True) -> None:
+    """Draws each component as the opacity of a colour of its own, with a line where it is 1/2."""
+    phases = _vectors(phase_field)
+    for phase in range(phases.shape[2]):
+        scalar_field_alpha_value(phases[..., phase], f"C{phase}", clip)
+        if linewidth:
+            pyplot.contour(_scalars(phases[..., phase]), [0.5], colors="k", linewidths=linewidth)
 
 
 def vector_field(array: Any, step: int = 2, **kwargs: Any) -> Any:
