@@ -1,8 +1,8 @@
 """The ECM prediction against measurement, on one core of this computer.
 
 It probes the CPU, and then runs each loop of a set in loops/ at a size for each cache and for
-memory. The model was developed on one set, and the other was held out. It takes about
-a minute, and needs the computer to itself.
+memory. The model was developed on one set, another was held out, and a third leaps through memory.
+It takes about a minute, and needs the computer to itself.
 """
 
 import argparse
@@ -134,7 +134,7 @@ def report(cases: list[Case], predictions: list[Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "set", nargs="?", default="development", choices=["development", "held_out"]
+        "set", nargs="?", default="development", choices=["development", "held_out", "columns"]
     )
     parser.add_argument("--machine", type=Path, help="an earlier probe of this computer")
     parser.add_argument("--incore-model", help="passed to kernroof model")

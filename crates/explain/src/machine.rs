@@ -58,9 +58,9 @@ pub fn probe(
     }
 }
 
-/// The CPU as a prediction needs it: the last full probe, or else a brief one that is kept.
+/// The CPU as a prediction needs it: the last full probe, or else the best of some brief ones.
 pub fn probe_briefly() -> Result<Machine, Error> {
-    kernroof_probe::survey_cpu_briefly()
+    kernroof_probe::survey_cpu_briefly(kernroof_probe::Reuse::Any)
 }
 
 /// A machine file that cannot be used.

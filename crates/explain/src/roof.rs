@@ -96,8 +96,18 @@ pub(crate) fn bounds(
             };
             Some(bound(unit, time?, None))
         });
-    let overhead = bound(Limiter::Overhead, machine.overhead, None);
+    let overhead = bound(Limiter::Overhead, least_overhead(machine), None);
     longest_first(moving.chain(computing).chain([overhead]).collect())
+}
+
+/// A team's overhead is no bound: it is mostly a wait for the other threads, which is a thousand times
+/// as long on a busy computer, and which a call on one thread is spared. No call is as quick as a
+/// nanosecond, though.
+fn least_overhead(machine: &Machine) -> Seconds {
+    match machine.processor {
+        Processor::Cpu { threads: 2.. } => machine.overhead.min(Seconds(1e-9)),
+        _ => machine.overhead,
+    }
 }
 
 /// As [`bounds`], at rates that nothing can beat: the nominal ones, or else more than the measured ones.

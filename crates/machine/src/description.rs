@@ -6,7 +6,7 @@
 use kernroof_units::{Bytes, BytesPerSecond, Seconds};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bandwidths, Details, Peaks, Team, TeamCache};
+use crate::{Bandwidths, Core, Details, Peaks, Team, TeamCache};
 
 /// A GPU, or a CPU as a given number of threads see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +90,19 @@ impl Machine {
         for cache in self.caches.iter_mut().rev() {
             cache.bandwidths = cache.bandwidths.at_least(&further_out);
             further_out = cache.bandwidths;
+        }
+    }
+
+    /// The plain loops of a CPU, if they were measured.
+    pub fn core(&self) -> Option<&Core> {
+        self.details.as_ref()?.cpu.as_ref()?.core.as_ref()
+    }
+
+    /// Takes over the plain loops that `other`, a measurement of the same device, found faster.
+    pub fn keep_best_core_of(&mut self, other: &Self) {
+        let cpu = (self.details.as_mut()).and_then(|details| details.cpu.as_mut());
+        if let Some((own, other)) = cpu.and_then(|cpu| cpu.core.as_mut()).zip(other.core()) {
+            own.keep_best_of(other);
         }
     }
 

@@ -22,7 +22,8 @@ pub use gpu_costs::{GpuCosts, InFlight, SlowOperation};
 pub use kernroof_host::{CacheDesign, CacheGeometry, Layout, Node, Topology};
 pub use nominal::{nominal_peaks, nominal_tensor_peak};
 pub use plain::{
-    Blend, CallCost, Core, Cost, InstructionCosts, Mix, NearWork, PlainLevel, WidthCosts,
+    Blend, CallCost, ColumnWalk, ColumnWalks, Core, Cost, InstructionCosts, Mix, NearWork,
+    PlainLevel, WidthCosts,
 };
 pub use rates::{Bandwidths, Peaks};
 pub use shipped::{shipped, shipped_names};

@@ -18,6 +18,31 @@ pub struct Core {
     pub instructions: InstructionCosts,
     /// Each cache from L1 outward, and then memory.
     pub levels: Vec<PlainLevel>,
+    /// Loops that walk down columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<ColumnWalks>,
+}
+
+/// Loops whose accesses lie pages apart, so that no prefetcher follows them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColumnWalks {
+    /// The size of an ordinary page.
+    pub page_bytes: usize,
+    /// One through memory, in which every access has a new line.
+    pub memory: ColumnWalk,
+    /// The same cached column again and again, by rising length. Long ones miss the TLB.
+    pub cached: Vec<ColumnWalk>,
+}
+
+/// The time of one access of a walk.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColumnWalk {
+    /// The length of a column. Each row is in a page of its own.
+    pub rows: usize,
+    /// If it loads.
+    pub read: Cycles,
+    /// If it stores.
+    pub write: Cycles,
 }
 
 /// The costs of instructions whose data is in L1.
@@ -145,7 +170,54 @@ pub enum NearWork {
     Transfers,
 }
 
+impl Core {
+    /// Takes over the parts that `other`, a measurement of the same core, found faster. The figures of
+    /// a level stay together, since the model rests on their differences.
+    pub fn keep_best_of(&mut self, other: &Self) {
+        /// Two undisturbed measurements differ by less.
+        const DISTURBED: f64 = 1.03;
+        // Cycles of different clocks do not mix.
+        if other.clock / self.clock > DISTURBED {
+            *self = other.clone();
+        }
+        if self.clock / other.clock > DISTURBED || self.levels.len() != other.levels.len() {
+            return;
+        }
+        for (at, (own, level)) in self.levels.iter_mut().zip(&other.levels).enumerate() {
+            let blends = own.streamed.into_iter().chain(level.streamed);
+            let streamed = blends.min_by(|a, b| a.far.0.total_cmp(&b.far.0));
+            if own.typical_mix() / level.typical_mix() > DISTURBED {
+                *own = level.clone();
+                if at == 0 {
+                    self.instructions = other.instructions.with_widths_of(&self.instructions);
+                }
+                if own.level.is_none() {
+                    self.columns.clone_from(&other.columns);
+                }
+            }
+            own.streamed = streamed;
+        }
+    }
+}
+
+impl PlainLevel {
+    /// The geometric mean.
+    pub fn typical_mix(&self) -> Cycles {
+        let logarithms = self.mixes.iter().map(|mix| mix.cycles.0.ln());
+        Cycles((logarithms.sum::<f64>() / self.mixes.len() as f64).exp())
+    }
+}
+
 impl InstructionCosts {
+    /// These, and those of `other` for the widths that these lack, as those of a brief probe do.
+    fn with_widths_of(&self, other: &Self) -> Self {
+        let mut all = self.clone();
+        all.widths.extend(&other.widths);
+        all.widths.sort_by_key(|width| width.bytes);
+        all.widths.dedup_by_key(|width| width.bytes);
+        all
+    }
+
     /// The costs for operands of so many bytes: those of the narrowest width that holds them.
     pub fn width(&self, bytes: usize) -> Option<&WidthCosts> {
         (self.widths.iter().find(|width| width.bytes >= bytes)).or(self.widths.last())

@@ -1,8 +1,9 @@
 //! Keeping ceilings, so that a device is measured once.
 //!
-//! An entry is the time of the measurement in seconds since 1970, a newline and the machine. One
-//! that is damaged or of another format is a miss. A doubtful one is used for a few minutes, and
-//! then measured again. A new measurement never lowers a ceiling that was reached before.
+//! An entry is the time of the measurement in seconds since 1970, how many there have been, a
+//! newline and the machine. One that is damaged or of another format is a miss. A doubtful one is used for a few minutes, and
+//! then measured again. A new measurement never lowers a ceiling that was reached before, and never
+//! replaces plain loops that were faster.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
@@ -16,13 +17,16 @@ use crate::error::{Error, Result};
 
 const DOUBTFUL_FOR_SECONDS: u64 = 600;
 const RECENT_FOR_SECONDS: u64 = 60;
+/// How long a first brief survey is trusted, and by what factor each further one extends that.
+const FIRST_TRUST_SECONDS: u64 = 10;
+const TRUST_GROWTH: u64 = 4;
 
 /// Which earlier measurement will do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reuse {
     /// Any that is sound.
     Any,
-    /// Only one of the last minute, since there is reason to think that the ceilings are too low.
+    /// Only a recent one, since there is reason to think that its rates are too low.
     Recent,
 }
 
@@ -38,21 +42,25 @@ pub(crate) struct Store<'a> {
 #[derive(Clone)]
 struct Entry {
     measured_at: u64,
+    /// How many it is the best of.
+    measurements: u32,
     machine: Machine,
 }
 
 impl Entry {
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let (time, machine) = str::from_utf8(bytes).ok()?.split_once('\n')?;
+        let (head, machine) = str::from_utf8(bytes).ok()?.split_once('\n')?;
+        let (time, measurements) = head.split_once(' ')?;
         Some(Self {
             measured_at: time.parse().ok()?,
+            measurements: measurements.parse().ok()?,
             machine: from_json(machine).ok()?.pop()?,
         })
     }
 
     fn encode(&self) -> String {
         let file = to_json(std::slice::from_ref(&self.machine));
-        format!("{}\n{file}", self.measured_at)
+        format!("{} {}\n{file}", self.measured_at, self.measurements)
     }
 
     fn serves(&self, reuse: Reuse, now: u64) -> bool {
@@ -61,6 +69,15 @@ impl Entry {
             Reuse::Any => self.machine.doubt.is_none() || age < DOUBTFUL_FOR_SECONDS,
             Reuse::Recent => age < RECENT_FOR_SECONDS,
         }
+    }
+
+    fn is_trusted(&self, reuse: Reuse, now: u64) -> bool {
+        let steps = match reuse {
+            Reuse::Any => self.measurements.checked_sub(1),
+            Reuse::Recent => self.measurements.checked_sub(3),
+        };
+        let growth = steps.map_or(0, |steps| TRUST_GROWTH.saturating_pow(steps));
+        now.abs_diff(self.measured_at) < growth.saturating_mul(FIRST_TRUST_SECONDS)
     }
 }
 
@@ -122,6 +139,19 @@ impl Store<'_> {
         }
     }
 
+    /// The best of some brief surveys. Other work can slow all of one and go unnoticed, so they are
+    /// repeated at growing intervals: no spell of load lasts through all, and they soon become rare.
+    pub fn best_survey(
+        &self,
+        reuse: Reuse,
+        measure: impl FnOnce() -> Result<Machine>,
+    ) -> Result<Machine> {
+        match self.find() {
+            Some(entry) if entry.is_trusted(reuse, self.now) => Ok(entry.machine),
+            earlier => self.keep(measure()?, earlier),
+        }
+    }
+
     /// The last survey, however long ago, if it has what is needed.
     pub fn earlier(&self, suffices: impl FnOnce(&Details) -> bool) -> Option<Machine> {
         let machine = self.find()?.machine;
@@ -135,18 +165,22 @@ impl Store<'_> {
             .disk
             .get(&self.key)
             .and_then(|bytes| Entry::decode(&bytes));
-        (remembered().into_iter().chain(stored)).max_by_key(|entry| entry.measured_at)
+        (remembered().into_iter().chain(stored))
+            .max_by_key(|entry| (entry.measured_at, entry.measurements))
     }
 
     fn keep(&self, mut machine: Machine, earlier: Option<Entry>) -> Result<Machine> {
         if !machine.is_plausible() {
             return Err(Error::StoppedClock);
         }
+        let mut measurements = 1;
         if let Some(earlier) = earlier {
+            measurements = earlier.measurements.saturating_add(1);
             machine = combine(machine, earlier.machine);
         }
         let entry = Entry {
             measured_at: self.now,
+            measurements,
             machine: machine.clone(),
         };
         let _ = self.disk.put(&self.key, entry.encode().as_bytes());
@@ -158,13 +192,14 @@ impl Store<'_> {
 }
 
 /// The less doubtful of two measurements, raised to the other wherever that is higher.
-fn combine(new: Machine, earlier: Machine) -> Machine {
+fn combine(mut new: Machine, earlier: Machine) -> Machine {
     let rank = |machine: &Machine| match machine.doubt {
         None => 0,
         Some(Doubt::Busy) => 1,
         Some(Doubt::LittleMemory) => 2,
         Some(Doubt::NominalMemory) => 3,
     };
+    new.keep_best_core_of(&earlier);
     let details = new.details.clone().or_else(|| earlier.details.clone());
     let (mut better, other) = if rank(&new) <= rank(&earlier) {
         (new, earlier)
@@ -246,7 +281,7 @@ mod tests {
     #[test]
     fn a_damaged_or_older_entry_is_measured_again() {
         let older = to_json(&[machine(2.0, None)]).replace("\"format\": 1", "\"format\": 0");
-        for entry in [String::new(), "0\n{".into(), format!("0\n{older}")] {
+        for entry in [String::new(), "0 1\n{".into(), format!("0 1\n{older}")] {
             let folder = tempfile::tempdir().unwrap();
             let disk = Cache::at(&folder);
             disk.put(&key(), entry.as_bytes()).unwrap();
@@ -276,6 +311,55 @@ mod tests {
         assert_eq!(survey(false, 2, 4.0), 4.0);
         assert_eq!(ask(&disk, Reuse::Recent, 100, machine(2.0, None)), 8.0);
         assert_eq!(survey(true, 101, 16.0), 8.0);
+    }
+
+    /// A CPU whose plain loops were slowed by so much in L1, and in memory.
+    fn slowed(factors: [f64; 2]) -> Machine {
+        let mut machine = kernroof_machine::shipped("epyc-zen5").unwrap();
+        let cpu = machine.details.as_mut().unwrap().cpu.as_mut().unwrap();
+        let levels = &mut cpu.core.as_mut().unwrap().levels;
+        for (level, factor) in [0, 3].into_iter().zip(factors) {
+            (levels[level].mixes.iter_mut()).for_each(|mix| mix.cycles = mix.cycles * factor);
+        }
+        machine
+    }
+
+    #[test]
+    fn a_brief_survey_under_load_gives_way_to_a_faster_one_and_never_the_reverse() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Cache::at(&folder);
+        let assert_kept = |reuse, now, found, kept| {
+            let memory = Mutex::default();
+            let best = store(&disk, &memory, now).best_survey(reuse, || Ok(slowed(found)));
+            let mixes = |machine: Machine| {
+                let levels = machine.core().unwrap().levels.iter();
+                Vec::from_iter(levels.map(|level| (level.typical_mix().0 * 1e6).round()))
+            };
+            assert_eq!(mixes(best.unwrap()), mixes(slowed(kept)), "after {now} s");
+        };
+        assert_kept(Reuse::Any, 0, [1.5, 1.5], [1.5, 1.5]);
+        assert_kept(Reuse::Any, 5, [1.0, 1.0], [1.5, 1.5]);
+        assert_kept(Reuse::Recent, 5, [1.25, 1.0], [1.25, 1.0]);
+        assert_kept(Reuse::Any, 100, [1.0, 2.0], [1.0, 1.0]);
+        assert_kept(Reuse::Any, 1000, [2.0, 2.0], [1.0, 1.0]);
+    }
+
+    #[test]
+    fn brief_surveys_become_rare_even_if_every_analysis_doubts_them() {
+        let (file, machine) = (tempfile::NamedTempFile::new().unwrap(), slowed([1.0; 2]));
+        let surveys_in_a_day = |reuse| {
+            let (memory, mut surveys) = (Mutex::default(), 0);
+            for minute in 0..24 * 60 {
+                let store = store(&Cache::at(file.path()), &memory, 60 * minute);
+                let measure = || {
+                    surveys += 1;
+                    Ok(machine.clone())
+                };
+                store.best_survey(reuse, measure).unwrap();
+            }
+            surveys
+        };
+        assert_eq!([Reuse::Any, Reuse::Recent].map(surveys_in_a_day), [8, 10]);
     }
 
     #[test]

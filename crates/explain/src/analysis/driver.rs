@@ -21,6 +21,9 @@ use crate::ceilings::{NoCeilings, choose};
 use crate::roof::CEILING_ERROR;
 use crate::work::Work;
 
+/// A kernel that beats its model by this factor casts doubt on the probe.
+const MODEL_ERROR: f64 = 1.25;
+
 /// What a run is predicted to make of a loop of calls.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gain {
@@ -119,6 +122,11 @@ fn beats_its_ceilings(finding: &Finding) -> bool {
         && finding.limiter != Some(Limiter::Overhead)
 }
 
+fn beats_its_model(finding: &Finding) -> bool {
+    let predicted = finding.prediction.as_ref();
+    predicted.is_some_and(|predicted| predicted.time_s > finding.time_s * MODEL_ERROR)
+}
+
 /// The lists of a program go unchecked, if it has sweeps.
 fn gravest(verdicts: Vec<Verdict>) -> Verdict {
     let gravity = |verdict: &Verdict| match verdict {
@@ -168,7 +176,11 @@ impl<'a> Call<'a> {
         let timed = unsafe { self.time(largest) }?;
         // The scratch copies are gone by now, which leaves their memory to the probe.
         let device = self.device()?;
-        let (ceilings, described) = self.machine(&device, timed.finding.threads)?;
+        let (mut ceilings, described) = self.machine(&device, timed.finding.threads)?;
+        if self.options.machines.is_none() && timed.finding.threads > Some(1) {
+            let earlier = described.as_ref().map(|machine| machine.overhead);
+            ceilings.overhead = timed.credible_overhead(ceilings.overhead, earlier.ok());
+        }
         let predicted = described.and_then(|described| self.predict(&timed, &ceilings, described));
         if (self.interrupted)() {
             return Err(Error::Interrupted);
@@ -194,11 +206,26 @@ impl<'a> Call<'a> {
             is_from_file: self.options.machines.is_some(),
             predicted: predicted.map_err(|reason| reason.to_string()),
         };
-        // Ceilings that a kernel beats were measured on a bad day.
-        if !evidence.is_from_file && beats_its_ceilings(&evidence.finding()) {
-            evidence.ceilings = self.probe(evidence.timed.finding.threads, Reuse::Recent)?;
+        if !evidence.is_from_file {
+            self.probe_again_if_beaten(&mut evidence)?;
         }
         Ok(conclude(&evidence))
+    }
+
+    /// Ceilings that a kernel beats were measured on a bad day, and so may the model's costs have been.
+    fn probe_again_if_beaten(&self, evidence: &mut Evidence) -> Result<(), NoCeilings> {
+        let finding = evidence.finding();
+        if beats_its_ceilings(&finding) {
+            evidence.ceilings = self.probe(finding.threads, Reuse::Recent)?;
+        }
+        if self.arguments.place == Place::Host
+            && beats_its_model(&finding)
+            && let Ok(described) = survey_cpu_briefly(Reuse::Recent)
+            && let Ok(predicted) = self.predict(&evidence.timed, &evidence.ceilings, described)
+        {
+            evidence.predicted = Ok(predicted);
+        }
+        Ok(())
     }
 
     fn program(&self) -> Option<&'a ArrangedRun<'a>> {
@@ -255,7 +282,7 @@ impl<'a> Call<'a> {
         }
         let ceilings = self.probe(threads, Reuse::Any)?;
         let described = match self.arguments.place {
-            Place::Host => survey_cpu_briefly(),
+            Place::Host => survey_cpu_briefly(Reuse::Any),
             Place::Gpu(gpu) => {
                 let operations = kernroof_model::gpu::slow_operations(self.executable.kernel());
                 survey_gpu_briefly(gpu.context, self.options.other_profiler, &operations)

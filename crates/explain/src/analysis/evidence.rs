@@ -84,23 +84,24 @@ impl Evidence {
         self.timed.turns?.copy(&self.work, &self.ceilings)
     }
 
-    /// The model's cores are undisturbed, and share their links at the best rates. So several threads
-    /// are held to what they gave in the turns: as a team, and in the copy.
+    /// What a team gets from its cores and from memory changes from minute to minute on a shared host.
+    /// So several threads are given what they had in the turns, be it more or less than in the probe.
     fn prediction(&self) -> Option<finding::Predicted> {
         let predicted = self.predicted.as_ref().ok()?;
-        let mut time_s = predicted.time;
-        if let Some(turns) = self
-            .timed
-            .turns
-            .filter(|_| self.timed.finding.threads > Some(1))
+        let (mut time_s, mut parts) = (predicted.time, predicted.parts.clone());
+        if let Some((turns, copy)) = self.timed.turns.zip(self.copy())
+            && self.timed.finding.threads > Some(1)
         {
-            let shared = predicted.on_one_core / turns.cores + self.ceilings.overhead;
-            time_s =
-                (self.copy().iter()).fold(time_s.max(shared), |time, copy| time.max(copy.time));
+            let computing = predicted.on_one_core / turns.cores + self.ceilings.overhead;
+            let moving = copy.time * (predicted.memory_bytes / self.work.bytes()).max(1.0);
+            time_s = predicted.short_of_memory.max(computing).max(moving);
+            for part in &mut parts {
+                part.time_s = part.time_s.min(time_s);
+            }
         }
         Some(finding::Predicted {
             time_s,
-            parts: predicted.parts.clone(),
+            parts,
             worst_time_s: None,
             plain_step_s: predicted.plain_step,
         })

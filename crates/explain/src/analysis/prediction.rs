@@ -8,7 +8,7 @@ use kernroof_model::gpu::{self, Device, Launch};
 use kernroof_results::finding::Part;
 use kernroof_runtime::{Arguments, Executable, Target, inspect};
 use kernroof_timing::Cache;
-use kernroof_units::Seconds;
+use kernroof_units::{Bytes, Cycles, Seconds};
 
 use crate::model::as_run;
 
@@ -23,6 +23,10 @@ pub(crate) struct Predicted {
     pub parts: Vec<Part>,
     /// For a call on a CPU, the time if one of its cores did all the work.
     pub on_one_core: Seconds,
+    /// For a call on a CPU, the time if memory kept up with all of its cores.
+    pub short_of_memory: Seconds,
+    /// What a call on a CPU moves to and from memory.
+    pub memory_bytes: Bytes,
     /// What takes the most time in the longest nest, in words.
     pub limit: Option<String>,
     /// Whether a loop leaps through memory, and so waits for longer than the model knows.
@@ -101,6 +105,8 @@ impl Predicted {
                 self.limit
             },
             on_one_core: self.on_one_core + next.on_one_core,
+            short_of_memory: self.short_of_memory + next.short_of_memory,
+            memory_bytes: self.memory_bytes + next.memory_bytes,
             leaps: self.leaps || next.leaps,
             time,
             if_simple,
@@ -162,8 +168,13 @@ fn on_cpu(
     };
     let prediction = cpu::predict(&outline, hierarchy, &core, &options, &mut || interrupted())?;
     let (overhead, limit) = (machine.overhead, limit(&prediction, hierarchy, run.threads));
-    let by_cores = [1, run.threads].map(|cores| prediction.per_line(|ecm| ecm.on(cores)));
-    let on_one_core = prediction.time * (by_cores[0] / by_cores[1]);
+    let time_if = |of: &dyn Fn(&cpu::Ecm) -> Cycles| {
+        prediction.time * (prediction.per_line(of) / prediction.per_line(|ecm| ecm.on(run.threads)))
+    };
+    let on_one_core = time_if(&cpu::Ecm::single);
+    let short_of_memory = time_if(&|ecm| ecm.short_of_memory(run.threads)) + overhead;
+    let (traffic, last) = (&prediction.traffic, hierarchy.links.len() - 1);
+    let lines = traffic.mean(|stage| traffic.loops[stage].flows[last].lines()) * traffic.passes();
     let parts = prediction
         .parts
         .into_iter()
@@ -181,6 +192,8 @@ fn on_cpu(
         time: prediction.time + overhead,
         parts: parts.map(|(name, time_s)| Part { name, time_s }).collect(),
         on_one_core,
+        short_of_memory,
+        memory_bytes: Bytes(lines * hierarchy.line as f64),
         limit: Some(limit),
         leaps: prediction.traffic.caveats.contains(&Caveat::Leaps),
         plain_step: None,
@@ -193,6 +206,9 @@ fn on_cpu(
 /// The core's busiest unit or the busiest link, whichever takes longer.
 fn limit(prediction: &cpu::Prediction, machine: &Hierarchy, threads: usize) -> String {
     let ecm = &prediction.loops[prediction.slowest_loop(threads)];
+    if ecm.is_held_by_leaps() {
+        return cpu::Limiter::Leaps.to_string();
+    }
     let time = |&link: &usize| ecm.on_link(link, threads).0;
     let busiest = (0..ecm.transfers.len()).max_by(|a, b| time(a).total_cmp(&time(b)));
     match busiest.filter(|link| time(link) > ecm.by_level[0].0 / threads as f64) {

@@ -161,19 +161,54 @@ fn a_kernel_as_fast_as_the_copy_is_limited_by_memory_but_keeps_its_roof() {
 }
 
 #[test]
-fn a_team_is_predicted_to_be_no_faster_than_its_cores_or_its_copy_were() {
-    let finding = |cores, copy| {
+fn a_team_is_predicted_to_get_what_its_cores_and_its_copy_got() {
+    let finding = |cores, copy, memory_bytes| {
         let mut evidence = beside_copy(20000.0, copy, copy);
         evidence.timed.finding.threads = Some(2);
         evidence.timed.turns.as_mut().unwrap().cores = cores;
-        let predicted = evidence.predicted.as_mut().unwrap();
-        (predicted.time, predicted.on_one_core) = (Seconds(10000.25), Seconds(20000.0));
+        evidence.predicted = Ok(Predicted {
+            // The probe met memory on a bad day.
+            time: Seconds(30000.0),
+            on_one_core: Seconds(20000.0),
+            short_of_memory: Seconds(10000.25),
+            memory_bytes: Bytes(memory_bytes),
+            ..Predicted::default()
+        });
         let finding = conclude(&evidence);
         (finding.prediction.unwrap().time_s.0, finding.warnings.len())
     };
-    assert_eq!(finding(2.0, 4000.0), (10000.25, 0));
-    assert_eq!(finding(1.25, 4000.0), (16000.25, 1));
-    assert_eq!(finding(2.0, 6000.0), (12000.0, 0));
+    assert_eq!(finding(2.0, 4000.0, 16000.0), (10000.25, 0));
+    assert_eq!(finding(1.25, 4000.0, 16000.0), (16000.25, 1));
+    assert_eq!(finding(2.0, 6000.0, 0.0), (12000.0, 0));
+    assert_eq!(finding(2.0, 6000.0, 24000.0), (18000.0, 0));
+}
+
+#[test]
+fn a_long_wait_for_a_teams_threads_does_not_tighten_the_bound() {
+    let mut evidence = example(15000.0);
+    evidence.timed.finding.threads = Some(2);
+    evidence.ceilings.processor = Processor::Cpu { threads: 2 };
+    evidence.ceilings.overhead = Seconds(14000.0);
+    let finding = conclude(&evidence);
+    assert_eq!(finding.roof_s, Some(Seconds(8000.0)));
+    assert!(
+        finding.verdict.contains("at most 1.9×"),
+        "{}",
+        finding.verdict
+    );
+}
+
+#[test]
+fn an_overhead_that_is_longer_than_the_whole_call_is_not_believed() {
+    let timed = example(10.0).timed;
+    let believed = |now, earlier| {
+        timed
+            .credible_overhead(Seconds(now), Some(Seconds(earlier)))
+            .0
+    };
+    assert_eq!(believed(2.0, 1.0), 2.0);
+    assert_eq!(believed(1400.0, 1.0), 1.0);
+    assert_eq!(believed(1400.0, 900.0), 10.0);
 }
 
 #[test]

@@ -54,6 +54,14 @@ impl Timed {
         passes.map(|pass| pass.steps).max().unwrap_or(1)
     }
 
+    /// A team's overhead as measured `now`, unless that is longer than a whole call was. Then other work
+    /// had the cores in that moment, and an `earlier` figure is better.
+    pub fn credible_overhead(&self, now: Seconds, earlier: Option<Seconds>) -> Seconds {
+        let call = self.finding.time_s * self.steps_per_call(1);
+        let mut known = [now].into_iter().chain(earlier);
+        known.find(|&overhead| overhead < call).unwrap_or(call)
+    }
+
     /// The steps that share the overhead of one call on the CPU, or of a GPU's launch of that `depth`.
     pub fn steps_per_call(&self, depth: u64) -> f64 {
         let on_cpu = self.finding.threads.and(self.run.as_ref());

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use kernroof_cfront::{Loops, Source};
-use kernroof_model::cpu::Hierarchy;
+use kernroof_model::cpu::{self, Hierarchy};
 use kernroof_model::in_core::{InCore, assumed_costs};
 
 use super::*;
@@ -80,6 +80,39 @@ fn the_vector_body_is_found_among_remainders_and_copies_for_overlapping_arrays()
         );
         // A store, or two loads, in a cycle for four elements, however the loop is unrolled.
         assert!((found.non_overlapping.0 - 0.25).abs() < 1e-9, "{found:?}");
+    }
+}
+
+#[test]
+fn sums_of_columns_are_not_mistaken_for_the_loop_that_clears_them() {
+    let text = "double a[M][N], y[N];\nfor (long i = 0; i < N; i++) {\n double sum = 0;\n\
+                for (long j = 0; j < M; j++)\n  sum += a[j][i];\n y[i] = sum;\n}";
+    for build in haswell_builds() {
+        let found = bound(text, &build).remove(0);
+        assert!(
+            found.assembly.as_ref().unwrap().contains("vadd"),
+            "{found:?}"
+        );
+    }
+}
+
+#[test]
+fn vectors_across_columns_are_passes_of_the_outer_loop() {
+    let text = "double a[M][N], b[M][N];\nfor (long i = 1; i < N - 1; i++)\n\
+                for (long j = 1; j < M - 1; j++)\n\
+                b[j][i] = a[j - 1][i] + a[j + 1][i] + a[j][i - 1] + a[j][i + 1];";
+    let loops = loops(text, 3001);
+    for build in haswell_builds() {
+        let is_vectorised = bound(text, &build)
+            .remove(0)
+            .assembly
+            .unwrap()
+            .contains("vaddpd");
+        let found = reorderings(&loops.as_written().text, loops.outline(), &build, &HOST);
+        let is_merged = |change: &cpu::Reordering| change.to_string().contains("passes of loop i");
+        // The vectors of clang are in a copy for rows of one element.
+        let is_across = is_vectorised && build.command().starts_with("gcc");
+        assert_eq!(found.unwrap().iter().any(is_merged), is_across);
     }
 }
 
@@ -249,9 +282,13 @@ fn a_machine_file_chooses_among_compilers_but_cannot_run_other_programs() {
 }
 
 #[test]
-fn a_walk_down_columns_in_memory_is_flagged() {
+fn a_walk_down_columns_in_memory_is_flagged_if_the_probe_has_no_costs_for_it() {
     use kernroof_model::cpu::{Caveat, Options, Predictor, traffic};
-    let is_flagged = |read: &str, size| {
+    let of_release = Hierarchy {
+        leaps: None,
+        ..HOST.clone()
+    };
+    let is_flagged_on = |machine, read: &str, size| {
         let nest =
             "double a[N][N], b[N][N];\nfor (int j = 0; j < N; j++) for (int i = 0; i < N; i++)";
         let loops = loops(&format!("{nest} a[j][i] = {read};"), size);
@@ -259,9 +296,11 @@ fn a_walk_down_columns_in_memory_is_flagged() {
             predictor: Predictor::LayerConditions,
             ..Options::default()
         };
-        let found = traffic(loops.outline(), &HOST, &options, &mut || false).unwrap();
+        let found = traffic(loops.outline(), machine, &options, &mut || false).unwrap();
         found.caveats.contains(&Caveat::Leaps)
     };
+    assert!(!is_flagged_on(&HOST, "b[i][j]", 20_001));
+    let is_flagged = |read, size| is_flagged_on(&of_release, read, size);
     assert!(is_flagged("b[i][j]", 20_001));
     assert!(!is_flagged("b[j][i]", 20_001) && !is_flagged("b[i][j]", 30));
 }

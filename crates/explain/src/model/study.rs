@@ -245,6 +245,7 @@ impl<'a> Study<'a> {
                 .iter()
                 .map(|link| per_line(link.cycles + link.penalty)))
             .collect(),
+            leap_cycles: Some(per_line(inner.leaps)).filter(|&cycles| cycles > 0.0),
             cycles: per_line(inner.single()),
         });
         result::Ecm {

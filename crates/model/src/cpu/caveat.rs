@@ -35,7 +35,7 @@ pub enum Caveat {
     Rough,
     /// Both sides of a branch on data were counted.
     Conditional,
-    /// A loop leaps through memory, where a probed machine's costs are those of streams.
+    /// A loop leaps through memory, and only the costs of streams could be counted.
     Leaps,
 }
 

@@ -3,7 +3,9 @@
 
 use kernroof_units::{BytesPerSecond, Cycles};
 
-use super::{Benchmark, Error, Flow, Hierarchy, Missing, Throughput, overlap};
+use super::{
+    Benchmark, Error, Flow, Hierarchy, LeapCosts, LoopTraffic, Missing, Throughput, overlap,
+};
 use crate::in_core::InCore;
 
 /// What a pass asks of one link.
@@ -77,7 +79,10 @@ pub struct Ecm {
     pub in_core: InCore,
     /// By link.
     pub transfers: Vec<Transfer>,
-    /// On one core, counting the links up to each level. The last is the prediction for one core.
+    /// What leaping accesses add on one core.
+    pub leaps: Cycles,
+    /// On one core, counting the links up to each level. The last has the leaps too, and is the
+    /// prediction for one core.
     pub by_level: Vec<Cycles>,
     /// On 1, 2, ... cores together, up to all.
     pub scaling: Vec<Cycles>,
@@ -92,7 +97,12 @@ const MOST_CORES: usize = 1 << 14;
 
 impl Ecm {
     /// Puts the parts together.
-    pub fn new(in_core: &InCore, flows: &[Flow], machine: &Hierarchy) -> Result<Self, Error> {
+    pub fn new(
+        in_core: &InCore,
+        traffic: &LoopTraffic,
+        machine: &Hierarchy,
+    ) -> Result<Self, Error> {
+        let flows = &traffic.flows;
         let transfers = transfers(flows, machine)?;
         let mut longest = in_core.overlapping.max(in_core.non_overlapping);
         let mut serial = if machine.registers_overlap.clone()? {
@@ -121,9 +131,14 @@ impl Ecm {
             let times = Vec::from_iter(transfers.iter().map(Transfer::time));
             by_level = overlap::by_level(in_core, &times, overlap);
         }
+        let streaming = by_level[transfers.len()];
+        let delay = |costs: &LeapCosts| costs.delay(&traffic.leaps, streaming);
+        let leaps = machine.leaps.as_ref().map(delay).unwrap_or_default();
+        by_level[transfers.len()] = streaming + leaps;
         let mut ecm = Self {
             in_core: in_core.clone(),
             transfers,
+            leaps,
             by_level,
             scaling: Vec::new(),
             saturation: None,
@@ -150,6 +165,17 @@ impl Ecm {
     /// On so many cores together.
     pub fn on(&self, cores: usize) -> Cycles {
         self.scaling[cores.clamp(1, self.scaling.len()) - 1]
+    }
+
+    /// On so many cores together, if memory kept up with them.
+    pub fn short_of_memory(&self, cores: usize) -> Cycles {
+        let caches = (0..self.transfers.len() - 1).map(|link| self.on_link(link, cores));
+        caches.fold(self.single() / cores as f64, Cycles::max)
+    }
+
+    /// Whether leaps take longer than all the rest of a pass does on one core.
+    pub fn is_held_by_leaps(&self) -> bool {
+        self.leaps > self.single() / 2.0
     }
 
     /// How long a link is busy when so many cores work together. A shared one gains little from them.

@@ -6,7 +6,8 @@
 use kernroof_machine::InstructionCosts;
 use kernroof_units::{BytesPerSecond, Cycles, Hertz};
 
-use super::{Flow, Overlap};
+use super::leaps::Reach;
+use super::{Flow, LeapCosts, Overlap};
 
 /// A part of the description that the machine file may lack.
 pub type Known<T> = Result<T, Missing>;
@@ -56,6 +57,8 @@ pub struct Hierarchy {
     pub overlap: Option<Vec<Overlap>>,
     /// The last link and its overlap for loops that prefetch and stream, if those were measured.
     pub prefetched: Option<(Link, Overlap)>,
+    /// What accesses cost that no prefetcher follows, if that was measured.
+    pub leaps: Option<LeapCosts>,
 }
 
 /// One instance of a cache.
@@ -170,6 +173,24 @@ impl Hierarchy {
             ..cache.clone()
         };
         self.caches.iter().map(part).collect()
+    }
+
+    /// The same with the TLB's reaches for caches, and pages for lines.
+    pub(super) fn of_pages(&self) -> Option<Self> {
+        let costs = self.leaps.as_ref()?;
+        let cache = |reach: &Reach| CacheLevel {
+            name: "TLB".into(),
+            sets: 1,
+            ways: reach.pages,
+            sharers: 1,
+            fill: Fill::OnLoad,
+            write_allocate: true,
+        };
+        Some(Self {
+            line: costs.page,
+            caches: costs.reaches.iter().map(cache).collect(),
+            ..self.clone()
+        })
     }
 
     /// The bytes that one of `cores` busy cores can keep at or inside each level. A victim cache

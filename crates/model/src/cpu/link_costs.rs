@@ -106,7 +106,8 @@ pub(super) fn prefetched(
     let overlap = Overlap {
         loads,
         arithmetic: plain.arithmetic.min(loads),
-        transfers: plain.transfers.min(loads),
+        // No prefetch runs ahead of the lines that come back from the caches further in.
+        transfers: plain.transfers,
     };
     let inner = super::overlap::transfers(costs.iter().map(|link| link.load).zip(inner));
     let transfers = without(blend.far, issue(core, &BLENDED), overlap.loads);
@@ -148,6 +149,7 @@ mod tests {
             vector_bytes: 64,
             instructions: assumed_costs(16.0, 16.0, 32.0),
             levels: vec![],
+            columns: None,
         };
         for depth in 0..3 {
             let data = |mix: &Mix, depth| {
@@ -205,11 +207,9 @@ mod tests {
             together: Cycles(10.0),
         };
         let (link, overlap) = prefetched(&core, blend, &costs, &overlaps).unwrap();
-        assert!(
-            ((link.load + link.stream).0 - 10.0).abs() < 0.01,
-            "{link:?}"
-        );
-        assert!(overlap.loads < 0.05 && overlap.transfers < 0.05);
+        // Two of its ten cycles are those of the first link.
+        assert!(((link.load + link.stream).0 - 8.0).abs() < 0.01, "{link:?}");
+        assert!(overlap.loads < 0.05 && overlap.transfers == overlaps[1].transfers);
     }
 
     #[test]

@@ -15,6 +15,7 @@ mod flow;
 mod hierarchy;
 mod kerncraft;
 mod layers;
+mod leaps;
 mod link_costs;
 mod nest;
 mod options;
@@ -39,6 +40,7 @@ pub use flow::Flow;
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,
 };
+pub use leaps::{LeapCosts, Leaps};
 pub use options::{Indirect, Options, Predictor};
 pub use order::Reordering;
 pub use overlap::Overlap;

@@ -16,6 +16,8 @@ pub enum Limiter {
     Link(String),
     /// The bandwidth that the cores share.
     Bandwidth,
+    /// Accesses that no prefetcher follows.
+    Leaps,
 }
 
 impl fmt::Display for Limiter {
@@ -24,6 +26,10 @@ impl fmt::Display for Limiter {
             Self::Core(reason) => write!(f, "the core: {reason}"),
             Self::Link(name) => write!(f, "data transfers, most of all {name}"),
             Self::Bandwidth => write!(f, "the bandwidth that the cores share"),
+            Self::Leaps => write!(
+                f,
+                "leaps through memory, which miss the prefetchers and the TLB"
+            ),
         }
     }
 }
@@ -35,8 +41,8 @@ pub struct Prediction {
     pub time: Seconds,
     /// With random index arrays, if there are any.
     pub worst_time: Option<Seconds>,
-    /// What one core spends in one run on arithmetic, on loads and stores, and on each link. Parts
-    /// overlap, so they may add up to more than the time.
+    /// What one core spends in one run on arithmetic, on loads and stores, on each link and on any leaps.
+    /// Parts overlap, so they may add up to more than the time.
     pub parts: Vec<(String, Seconds)>,
     /// The same if one core did all the work.
     pub parts_on_one_core: Vec<(String, Seconds)>,
@@ -64,8 +70,8 @@ impl Prediction {
                 loops: traffic.loops.len(),
             });
         }
-        let models = (traffic.loops.iter().zip(in_core))
-            .map(|(stage, core)| Ecm::new(core, &stage.flows, machine));
+        let models =
+            (traffic.loops.iter().zip(in_core)).map(|(stage, core)| Ecm::new(core, stage, machine));
         let loops: Vec<Ecm> = models.collect::<Result<_, _>>()?;
         let clock = machine.clock.clone()?;
         let total = |of: &dyn Fn(&Ecm) -> Cycles| {
@@ -82,6 +88,9 @@ impl Prediction {
             for link in 0..machine.links.len() {
                 let time = total(&|ecm| ecm.on_link(link, cores));
                 parts.push((machine.link_name(link), time));
+            }
+            if loops.iter().any(|ecm| ecm.leaps.0 > 0.0) {
+                parts.push(own("leaps", &|ecm| ecm.leaps));
             }
             parts
         };
@@ -119,6 +128,8 @@ fn limiter(ecm: &Ecm, machine: &Hierarchy, cores: usize) -> Limiter {
         || ecm.on(cores) * cores as f64 > ecm.single() * 1.3
     {
         return Limiter::Bandwidth;
+    } else if ecm.is_held_by_leaps() {
+        return Limiter::Leaps;
     }
     let time = |&link: &usize| ecm.transfers[link].time().0;
     let link = (0..ecm.transfers.len()).max_by(|a, b| time(a).total_cmp(&time(b)));

@@ -10,7 +10,9 @@ use kernroof_machine::{
 use kernroof_units::{BytesPerSecond, Cycles};
 
 use super::link_costs::{PROBED_LINE, add_streaming, link_costs, prefetched};
-use super::{Benchmark, CacheLevel, Fill, Hierarchy, LineCosts, Link, Missing, Throughput};
+use super::{
+    Benchmark, CacheLevel, Fill, Hierarchy, LeapCosts, LineCosts, Link, Missing, Throughput,
+};
 
 impl Hierarchy {
     /// From a full or a brief probe of a CPU.
@@ -80,6 +82,7 @@ impl Hierarchy {
             .collect(),
             links: costs.into_iter().map(link).map(Ok).collect(),
             prefetched: prefetched.map(|(costs, overlap)| (link(costs), overlap)),
+            leaps: LeapCosts::of(core),
             registers_overlap: Ok(false),
             benchmarks: numbers
                 .iter()

@@ -5,9 +5,9 @@ use std::ops::Add;
 
 use kernroof_ir::outline::{Guard, Outline};
 
-use super::nest::{Nest, is_indirect, middle};
+use super::nest::{Nest, Stage, is_indirect, middle};
 use super::options::{Options, Predictor};
-use super::{Caveat, Condition, Error, Flow, Hierarchy, layers, rewrite, simulator};
+use super::{Caveat, Condition, Error, Flow, Hierarchy, Leaps, layers, rewrite, simulator};
 
 /// An innermost loop, with the statements beside it.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,8 @@ pub struct LoopTraffic {
     pub register_bytes: f64,
     /// By link, for each pass.
     pub flows: Vec<Flow>,
+    /// For each pass. There are none if the machine's description has no costs for them.
+    pub leaps: Leaps,
 }
 
 /// The traffic of an outline.
@@ -81,16 +83,31 @@ impl Traffic {
 
     fn set_flows(&mut self, nest: &Nest, cached: Vec<Vec<Flow>>) {
         for ((own, cached), stage) in self.loops.iter_mut().zip(cached).zip(&nest.stages) {
-            let repeats = stage.loops.iter().map(|own| own.repeat);
-            let together: f64 = repeats.map(|repeat| repeat.together as f64).product();
             for (flow, cached) in own.flows.iter_mut().zip(cached) {
                 *flow = Flow {
                     streamed: flow.streamed,
-                    ..cached * together.recip()
+                    ..cached * share_of_sweep(stage)
                 };
             }
         }
     }
+
+    /// `lines` are those of leaping accesses by stage and link, and `pages` by stage and reach.
+    fn set_leaps(&mut self, nest: &Nest, lines: &[Vec<Flow>], pages: &[Vec<Flow>]) {
+        for (at, own) in self.loops.iter_mut().enumerate() {
+            let scaled = |&flow: &Flow| flow * share_of_sweep(&nest.stages[at]);
+            own.leaps = Leaps {
+                lines: lines[at].last().map(scaled).unwrap_or_default(),
+                pages: pages[at].iter().map(scaled).collect(),
+            };
+        }
+    }
+}
+
+/// Passes that the compiler makes in one sweep share its traffic.
+fn share_of_sweep(stage: &Stage) -> f64 {
+    let together = stage.loops.iter().map(|own| own.repeat.together as f64);
+    together.product::<f64>().recip()
 }
 
 /// Finds the traffic. `interrupted` is asked now and then.
@@ -133,7 +150,14 @@ pub fn traffic(
     } else {
         let classical = layers::analyse(&nest, machine, options, false);
         traffic.conditions = classical.conditions;
-        traffic.set_flows(&nest, layers::analyse(&nest, machine, options, true).flows);
+        let exact = layers::analyse(&nest, machine, options, true);
+        traffic.set_flows(&nest, exact.flows);
+        if let Some(lines) = exact.leaping
+            && let Some(tlb) = machine.of_pages()
+        {
+            let pages = layers::analyse(&nest, &tlb, options, true).flows;
+            traffic.set_leaps(&nest, &lines, &pages);
+        }
         with_margins = Some(traffic.clone());
         if options.predictor != Predictor::Simulator {
             traffic.caveats.extend(classical.caveats);
@@ -149,10 +173,12 @@ pub fn traffic(
             .caveats
             .extend(simulation.is_rough.then_some(Caveat::Rough));
     }
+    let has_leap_costs = machine.leaps.is_some() && with_margins.is_some();
     let difference = with_margins.and_then(|other| difference(&traffic, &other, machine));
     traffic.caveats.extend(difference);
     let is_probed = machine.overlap.is_some();
     if is_probed
+        && !has_leap_costs
         && (0..whole.stages.len()).any(|stage| leaps(&whole, stage, &traffic.loops[stage], machine))
     {
         traffic.caveats.push(Caveat::Leaps);
@@ -248,5 +274,6 @@ fn describe(nest: &Nest, at: usize, machine: &Hierarchy, streamed: &[usize]) -> 
         float64_flops: flops(|counts| counts.float64_flops),
         register_bytes: (elements.values().sum::<f64>() + 0.0) / unit.ceil(),
         flows,
+        leaps: Leaps::default(),
     }
 }

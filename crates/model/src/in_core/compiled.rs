@@ -186,6 +186,21 @@ fn stored_bytes(site: &Site, code: &AssemblyLoop) -> [f64; 2] {
     [compiled as f64, source as f64]
 }
 
+/// Whether `code` stores vectors where `site` goes down columns, so that their lanes are passes of the
+/// loop around it.
+fn has_vectors_of_columns(site: &Site, code: &AssemblyLoop) -> bool {
+    let accesses = movements(&code.body).into_iter();
+    let stores = accesses.filter(|(access, moves)| access.is_store && *moves != Some(0));
+    let widest = stores.map(|(store, _)| store.bytes).fold(0, usize::max);
+    let is_within_a_row = |store| {
+        let leaps = |stride: i64| stride.unsigned_abs() > 64;
+        widest > site.element_size(store) && site.stride(store).is_some_and(leaps)
+    };
+    // A loop with a constant step may be a copy for rows of one element, which never runs.
+    let steps_by_rows = site.is_nested() && increment(code).is_none();
+    steps_by_rows && site.stores().count() == 1 && site.stores().all(is_within_a_row)
+}
+
 impl<'a> Compiled<'a> {
     fn new(site: &'a Site<'a>, code: &'a AssemblyLoop, given: Option<u64>) -> Self {
         let strides = site.touches().filter_map(|touch| site.stride(touch));
@@ -208,6 +223,7 @@ impl<'a> Compiled<'a> {
         let along = (unrolled
             .or(by_pointers)
             .filter(whole)
+            .or(has_vectors_of_columns(site, code).then_some(1.0))
             .or(by_stores.filter(whole)))
         .or(by_flops.map(f64::round).filter(whole))
         .unwrap_or(1.0);
@@ -229,7 +245,9 @@ impl<'a> Compiled<'a> {
         let fits = self.along <= self.site.length() || self.is_outer();
         let runs = fits && !self.site.forbids_vectors(self.stored_lanes());
         let brevity = Reverse(self.code.body.len());
-        (runs, self.does_its_work(), self.passes(), brevity)
+        // Where the source's loop has no passes, the one around it may only store the initial sums.
+        let computes = flops(self.code) > 0.0 || source_flops(self.site) == 0.0;
+        (runs, self.does_its_work(), computes, self.passes(), brevity)
     }
 
     /// What the source asks of one pass.

@@ -2,6 +2,7 @@
 
 mod advice;
 mod layers;
+mod leaps;
 mod machine_files;
 mod notation;
 mod reference;

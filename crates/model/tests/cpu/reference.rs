@@ -138,7 +138,7 @@ fn the_simulator_is_within_seven_percent_needing_data() {
 fn scaling_follows_the_published_curve_needing_data() {
     for (_, loops, machine) in cases().into_iter().skip(2).take(1) {
         let found = find(&loops, &machine, by(LayerConditions));
-        let ecm = Ecm::new(&in_core(10.0, 8.0), &found.loops[0].flows, &machine).unwrap();
+        let ecm = Ecm::new(&in_core(10.0, 8.0), &found.loops[0], &machine).unwrap();
         let curve = Vec::from_iter(
             ecm.scaling[..5]
                 .iter()

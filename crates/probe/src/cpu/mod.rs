@@ -11,7 +11,7 @@ mod working_sets;
 mod workspace;
 
 use kernroof_host::{System, Topology};
-use kernroof_machine::Machine;
+use kernroof_machine::{Details, Machine};
 use kernroof_runtime::threads::{MAX_THREADS, available};
 use kernroof_toolchain::Key;
 
@@ -39,14 +39,11 @@ pub fn survey_cpu(cached: bool, observer: Observer) -> Result<Machine> {
 }
 
 /// Enough of the CPU to predict a loop on one core: an earlier survey if there is one, and else the
-/// ceilings of all threads with a brief measurement of plain loops.
-pub fn survey_cpu_briefly() -> Result<Machine> {
+/// ceilings of all threads. Its plain loops are the fastest of that survey and of some brief ones.
+pub fn survey_cpu_briefly(reuse: Reuse) -> Result<Machine> {
     let (topology, threads) = (Topology::detect(), available().min(MAX_THREADS));
     let store = store(&topology, threads);
-    if let Some(whole) = store.earlier(|details| details.cpu.iter().any(|cpu| cpu.core.is_some())) {
-        return Ok(whole);
-    }
-    store.partial("brief").survey(true, || {
+    let brief = store.partial("brief").best_survey(reuse, || {
         std::thread::scope(|scope| {
             scope.spawn(plain::compile_ahead);
             kernels::Kernels::compile().map(drop)
@@ -54,7 +51,15 @@ pub fn survey_cpu_briefly() -> Result<Machine> {
         let mut machine = probe_cpu(threads, Reuse::Any)?;
         machine.details = Some(details::survey_one_core(&topology)?);
         Ok(machine)
-    })
+    });
+    let has_core = |details: &Details| details.cpu.iter().any(|cpu| cpu.core.is_some());
+    let Some(mut whole) = store.earlier(has_core) else {
+        return brief;
+    };
+    if let Ok(brief) = &brief {
+        whole.keep_best_core_of(brief);
+    }
+    Ok(whole)
 }
 
 fn store(topology: &Topology, threads: usize) -> Store<'static> {

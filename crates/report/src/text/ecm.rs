@@ -144,9 +144,11 @@ impl InUnit<'_> {
                 terms.link_cycles.iter().map(|&cycles| self.term(cycles)),
                 " | ",
             );
+            let leaps = terms.leap_cycles.map(|cycles| self.term(cycles));
+            let leaps = said(" + ", leaps, " for leaps");
             let name = said(" in ", (ecm.loops.len() > 1).then(|| loop_name(core)), "");
             lines.push(format!(
-                "  {{{own} || {accesses} | {links}}} gives {all} {unit} on one core{name}"
+                "  {{{own} || {accesses} | {links}}}{leaps} gives {all} {unit} on one core{name}"
             ));
         }
         let used = self.of.cores.unwrap_or(1);

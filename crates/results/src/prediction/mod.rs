@@ -224,6 +224,9 @@ pub struct EcmTerms {
     pub overlapping_cycles: f64,
     pub non_overlapping_cycles: f64,
     pub link_cycles: Vec<f64>,
+    /// What accesses add that leap through memory, if any do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leap_cycles: Option<f64>,
     pub cycles: f64,
 }
 

@@ -56,6 +56,7 @@ impl Hierarchy {
             instructions: assumed_costs(rate("ADD", 4.0), rate("MUL", 4.0), rate("FMA", 0.0)),
             overlap: None,
             prefetched: None,
+            leaps: None,
         })
     }
 }

@@ -27,6 +27,8 @@ const GOLDEN: f64 = 0.618_033_988_749_895;
 pub(super) struct Layers {
     /// By stage and link, for one pass of the stage.
     pub flows: Vec<Vec<Flow>>,
+    /// The part of those that leaping accesses cause, if there are any.
+    pub leaping: Option<Vec<Vec<Flow>>>,
     pub conditions: Vec<Condition>,
     pub caveats: Vec<Caveat>,
 }
@@ -97,13 +99,15 @@ pub(super) fn analyse(nest: &Nest, machine: &Hierarchy, options: &Options, edges
     let at_point = |point| profile(&lattice(point, points, depth, branches), false);
     let profiles = Vec::from_iter((0..points).map(at_point));
     let rare = branches.then(|| profile(&vec![0.5; depth], true));
+    let none = vec![vec![[0.0; 3]; machine.caches.len()]; nest.sites.len()];
     let mut misses = Misses {
         nest,
         line,
         capacities: machine.capacities(options.cores),
         total: profiles.iter().map(Profile::total).sum::<f64>() / points as f64 * line,
         cold: options.cold,
-        by_site: vec![vec![[0.0; 3]; machine.caches.len()]; nest.sites.len()],
+        by_site: none.clone(),
+        leaping: none,
         weights,
         conditions: Vec::new(),
         caveats: Vec::new(),
@@ -119,8 +123,10 @@ pub(super) fn analyse(nest: &Nest, machine: &Hierarchy, options: &Options, edges
     ];
     (misses.conditions).sort_by(|a, b| a.need.0.total_cmp(&b.need.0));
     misses.caveats.extend(caveats.into_iter().flatten());
+    let mut streams = profiles.iter().flat_map(|profile| &profile.streams);
     Layers {
-        flows: misses.flows(machine),
+        flows: misses.flows(&misses.by_site, machine),
+        leaping: (streams.any(Stream::leaps)).then(|| misses.flows(&misses.leaping, machine)),
         conditions: misses.conditions,
         caveats: misses.caveats,
     }
@@ -151,6 +157,8 @@ struct Misses<'a> {
     cold: bool,
     /// By site and cache: the misses of all accesses, of the loads alone and of the stores alone.
     by_site: Vec<Vec<[f64; 3]>>,
+    /// The same for the streams that leap.
+    leaping: Vec<Vec<[f64; 3]>>,
     /// By site: the passes that those are for.
     weights: Vec<f64>,
     conditions: Vec<Condition>,
@@ -170,6 +178,7 @@ impl Misses<'_> {
             for reuse in &profile.reuses {
                 let stream = &profile.streams[reuse.stream];
                 let [least, need] = self.need(all, profile, reuse);
+                let leaps = stream.leaps();
                 let too_small = (self.capacities.iter())
                     .take_while(|&capacity| need > capacity * (1.0 + 1e-12));
                 for (level, &capacity) in too_small.enumerate() {
@@ -180,7 +189,7 @@ impl Misses<'_> {
                     };
                     let lines = reuse.rate * stream.passes(0) * share;
                     by_array[stream.array][level][kind] += lines;
-                    misses.push((stream.site, stream.array, level, kind, lines));
+                    misses.push((stream.site, stream.array, leaps, level, kind, lines));
                 }
                 if kind == ALL {
                     self.explain(all, reuse, need);
@@ -188,9 +197,13 @@ impl Misses<'_> {
             }
         }
         // Accesses of the other kind can keep a line in the cache, where it causes no traffic.
-        for (site, array, level, kind, lines) in misses {
+        for (site, array, leaps, level, kind, lines) in misses {
             let totals = by_array[array][level];
-            self.by_site[site][level][kind] += lines * (totals[ALL] / totals[kind]).min(1.0);
+            let lines = lines * (totals[ALL] / totals[kind]).min(1.0);
+            self.by_site[site][level][kind] += lines;
+            if leaps {
+                self.leaping[site][level][kind] += lines;
+            }
         }
     }
 
@@ -269,7 +282,7 @@ impl Misses<'_> {
         }
     }
 
-    fn flows(&self, machine: &Hierarchy) -> Vec<Vec<Flow>> {
+    fn flows(&self, by_site: &[Vec<[f64; 3]>], machine: &Hierarchy) -> Vec<Vec<Flow>> {
         let mut flows = vec![vec![Flow::default(); machine.caches.len()]; self.nest.stages.len()];
         for (at, site) in self.nest.sites.iter().enumerate() {
             let stage = self.nest.stages[site.stage].passes;
@@ -277,7 +290,7 @@ impl Misses<'_> {
                 continue;
             }
             let beyond = |level: usize| {
-                let [all, loads, stored] = self.by_site[at][level];
+                let [all, loads, stored] = by_site[at][level];
                 let allocated = (all - loads).max(0.0);
                 let claimed = if machine.caches[0].write_allocate {
                     0.0
@@ -296,7 +309,7 @@ impl Misses<'_> {
                 if let Some(Fill::Victims { bypassed }) =
                     machine.caches.get(link + 1).map(|cache| cache.fill)
                 {
-                    flow.stored = self.by_site[at][link][ALL];
+                    flow.stored = by_site[at][link][ALL];
                     if bypassed {
                         flow.loaded -= beyond(link + 1).loaded;
                         flow.allocated = (flow.allocated - beyond(link + 1).allocated).max(0.0);

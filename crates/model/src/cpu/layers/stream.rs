@@ -267,6 +267,28 @@ impl Stream {
         }
     }
 
+    /// Whether it leaves each place after a few lines, and for more others than prefetchers keep track of.
+    pub fn leaps(&self) -> bool {
+        const TRACKED_STREAMS: f64 = 32.0;
+        const SHORT_RUN_LINES: f64 = 4.0;
+        let gap = 2.0 * self.line;
+        let apart = |a: &Reference, b: &Reference| a.address.abs_diff(b.address) as f64;
+        let groups = self.references.chunk_by(|a, b| apart(a, b) <= gap);
+        let widths = groups.map(|group| apart(&group[0], &group[group.len() - 1]));
+        let (mut run, mut places) = (widths.fold(0.0, f64::max) + self.element, 1.0);
+        for motion in self.motions.iter().rev() {
+            if motion.bytes() <= run + gap {
+                run += motion.bytes() * (motion.trips - 1.0);
+            } else {
+                places *= motion.trips;
+            }
+            if places > TRACKED_STREAMS {
+                return run <= SHORT_RUN_LINES * self.line;
+            }
+        }
+        false
+    }
+
     /// The same stream with only some references, if any is left.
     pub fn only(&self, keep: impl Fn(&Reference) -> bool) -> Option<Self> {
         let mut part = self.clone();

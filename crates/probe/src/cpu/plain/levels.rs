@@ -6,10 +6,11 @@
 
 use std::time::Instant;
 
-use kernroof_machine::{Blend, Mix, NearWork, PlainLevel};
+use kernroof_machine::{Blend, ColumnWalks, Mix, NearWork, PlainLevel};
 use kernroof_toolchain::{CCompiler, SharedLibrary};
 use kernroof_units::{Bytes, Cycles, Seconds};
 
+use super::columns::Columns;
 use super::compile::compile;
 use super::samples::{Depth, Samples};
 use super::shapes::{BLENDED, Case, MIXES, Shape, shapes, source};
@@ -51,6 +52,7 @@ pub(super) struct Levels {
     functions: Vec<(Shape, Function)>,
     workspace: Workspace,
     near: Workspace,
+    columns: Columns,
     _library: SharedLibrary,
 }
 
@@ -82,6 +84,7 @@ impl Levels {
             functions,
             workspace: Workspace::new(sets.memory, 0)?,
             near: Workspace::new(largest_cache.unwrap_or(0), 1)?,
+            columns: Columns::new(&library, sets.memory)?,
             _library: library,
         })
     }
@@ -105,6 +108,8 @@ impl Levels {
                 inner.extend(mixes.into_iter().chain(cases));
             }
         }
+        // SAFETY: the library is kept.
+        unsafe { self.columns.sample(&mut self.workspace, samples) };
     }
 
     /// Takes the `cases`, with all of `inner` after every other one in memory.
@@ -132,16 +137,16 @@ impl Levels {
         kinds.extend((at > 1).then(|| (NearWork::Transfers, self.levels[1].working_set, copy)));
         if self.levels[at].number.is_none() {
             self.take(copy.streamed().on(bytes), samples);
-            kinds.push((NearWork::Loads, innermost / 2, copy.streamed()));
+            kinds.push((NearWork::Loads, 0, copy.streamed()));
         }
         let choose = |(work, near_bytes, copy): (NearWork, usize, Shape)| {
             let (far, is_streamed) = (copy.on(bytes), copy.is_streamed);
             let far_time = samples.typical(&far.name()).unwrap_or_default();
-            let tried = Shape::blends(work).map(|shape| {
+            let tried = copy.blends(work).map(|shape| {
                 // The loop has to be long enough to go through all that is near.
                 let near = Case {
                     near_bytes,
-                    ..shape.on((innermost / 2).max(near_bytes))
+                    ..shape.cached().on((innermost / 2).max(near_bytes))
                 };
                 self.take(near, samples);
                 let ratio = samples.typical(&near.name()).unwrap_or(far_time) / far_time;
@@ -230,6 +235,10 @@ impl Levels {
             &case.name(),
             Seconds::from(start.elapsed()) / ((length - lead) / LINE) as f64,
         );
+    }
+
+    pub fn column_walks(&self, cycles: &dyn Fn(&str) -> Option<Cycles>) -> Option<ColumnWalks> {
+        self.columns.figures(cycles)
     }
 
     pub fn figures(&self, cycles: &dyn Fn(&str) -> Option<Cycles>) -> Vec<PlainLevel> {

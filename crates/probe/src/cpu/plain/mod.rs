@@ -8,6 +8,7 @@
 //! close to the median. On a shared one it is the time while the core's other thread is idle, where a
 //! median would jump between the two states.
 
+mod columns;
 mod compile;
 mod instructions;
 mod levels;
@@ -67,6 +68,7 @@ pub(super) fn measure(
         vector_bytes,
         instructions: instructions.costs(&cycles),
         levels: levels.figures(&cycles),
+        columns: levels.column_walks(&cycles),
     };
     slow_to_plain_loops(&mut core);
     Ok(core)

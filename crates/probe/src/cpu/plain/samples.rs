@@ -26,7 +26,7 @@ impl Depth {
 
     pub fn turns(self) -> usize {
         match self {
-            Self::Brief => 1,
+            Self::Brief => 2,
             Self::Full => 12,
         }
     }

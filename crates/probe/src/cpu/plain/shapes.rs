@@ -26,6 +26,8 @@ const OPERATIONS: [u8; 5] = [4, 8, 16, 32, 64];
 #[derive(Clone, Copy, Debug, PartialEq, Default)]
 pub(super) struct Shape {
     pub mix: [u8; 3],
+    /// Loads of the elements that follow in the first array.
+    pub neighbours: u8,
     pub near_loads: u8,
     pub operations: u8,
     /// Whether it prefetches, and has streaming stores.
@@ -48,23 +50,26 @@ impl Shape {
         }
     }
 
-    pub fn blends(work: NearWork) -> [Self; 5] {
-        let plain = Self::of(BLENDED);
+    /// This copy with ever more `work`. Streaming stores wait long enough to hold up loads from other
+    /// arrays at the same place in a page, so such a copy loads its own neighbours, as a stencil does.
+    pub fn blends(self, work: NearWork) -> [Self; 5] {
         match work {
-            NearWork::Arithmetic => OPERATIONS.map(|operations| Self {
-                operations,
-                ..plain
-            }),
-            NearWork::Loads | NearWork::Transfers => NEAR_LOADS.map(|near_loads| Self {
-                near_loads,
-                ..plain
-            }),
+            NearWork::Arithmetic => OPERATIONS.map(|operations| Self { operations, ..self }),
+            _ if self.is_streamed => NEAR_LOADS.map(|neighbours| Self { neighbours, ..self }),
+            _ => NEAR_LOADS.map(|near_loads| Self { near_loads, ..self }),
         }
     }
 
     pub fn streamed(self) -> Self {
         Self {
             is_streamed: true,
+            ..self
+        }
+    }
+
+    pub fn cached(self) -> Self {
+        Self {
+            is_streamed: false,
             ..self
         }
     }
@@ -85,23 +90,26 @@ impl Case {
 }
 
 pub(super) fn shapes() -> Vec<Shape> {
-    let blends = [NearWork::Arithmetic, NearWork::Loads]
-        .into_iter()
-        .flat_map(Shape::blends);
-    let streamed = [Shape::of(BLENDED)]
-        .into_iter()
-        .chain(Shape::blends(NearWork::Loads));
-    let plain = MIXES.map(Shape::of).into_iter().chain(blends);
-    plain.chain(streamed.map(Shape::streamed)).collect()
+    let copy = Shape::of(BLENDED);
+    let streamed = copy.streamed().blends(NearWork::Loads);
+    let blends = [
+        copy.blends(NearWork::Arithmetic),
+        copy.blends(NearWork::Loads),
+        streamed,
+        streamed.map(Shape::cached),
+    ];
+    let alone = MIXES.map(Shape::of).into_iter().chain([copy.streamed()]);
+    alone.chain(blends.into_iter().flatten()).collect()
 }
 
 pub(super) fn source() -> String {
     let define = |(at, shape): (usize, Shape)| {
         let ([read, updated, written], loads, operations) =
             (shape.mix, shape.near_loads, shape.operations);
-        let streamed = u8::from(shape.is_streamed);
+        let (neighbours, streamed) = (shape.neighbours, u8::from(shape.is_streamed));
         format!(
-            "STREAMS(loop{at}, {read}, {updated}, {written}, {loads}, {operations}, {streamed})\n"
+            "STREAMS(loop{at}, {read}, {updated}, {written}, \
+             {neighbours}, {loads}, {operations}, {streamed})\n"
         )
     };
     SOURCES[1].to_owned() + &String::from_iter(shapes().into_iter().enumerate().map(define))

@@ -21,11 +21,11 @@ typedef double reals __attribute__((vector_size(WIDTH)));
 #endif
 #define PREFETCH_BYTES 4096
 
-/* Beside each vector, it loads `near_loads` from parts of `near` that wrap round at `mask`, and
-   takes what it read through `operations` multiplications, in chains of four. What it stores
-   waits for all of that, as in real code. With `streamed` it prefetches and has streaming
-   stores, as kernroof's own large sweeps do. */
-#define STREAMS(name, read, updated, written, near_loads, operations, streamed) \
+/* Beside each vector, it loads `neighbours` that follow it an element apart, and `near_loads` from
+   parts of `near` that wrap round at `mask`. It takes what it read through `operations`
+   multiplications, in chains of four. What it stores waits for all of that, as in real code. With
+   `streamed` it prefetches and has streaming stores, as kernroof's own large sweeps do. */
+#define STREAMS(name, read, updated, written, neighbours, near_loads, operations, streamed) \
     void name(char *data, long gap, long bytes, long passes, const char *near, long mask) { \
         reals one = (reals){0} + 1; \
         __asm__ volatile("" : "+" REGISTER(one)); \
@@ -36,6 +36,10 @@ typedef double reals __attribute__((vector_size(WIDTH)));
                 words value = read ? *(words *)(data + at) : (words){0} + 0x5a5a5a5a5a5a1111; \
                 UNROLLED (int array = 1; array < read; array++) \
                     value |= *(words *)(data + array * gap + at); \
+                UNROLLED (int next = 1; next <= neighbours; next++) { \
+                    value |= *(loose *)(data + at + 8 * next); \
+                    __asm__ volatile("" : "+" REGISTER(value)); \
+                } \
                 UNROLLED (int part = 0; part < near_loads; part++) { \
                     value |= *(loose *)(near + part * (mask + 1 + 192) + (at & mask)); \
                     __asm__ volatile("" : "+" REGISTER(value)); \
@@ -59,3 +63,17 @@ typedef double reals __attribute__((vector_size(WIDTH)));
                 __asm__ volatile("" : : REGISTER(value) : "memory"); \
             } \
     }
+
+/* Goes down each of `columns`, which lie `step` bytes apart, with one word in each row. */
+#define WALK(name, access) \
+    void name(char *data, long stride, long rows, long step, long columns) { \
+        unsigned long long value = 0x5a5a5a5a5a5a1111; \
+        for (long column = 0; column < columns; column++) \
+            for (long row = 0; row < rows; row++) { \
+                unsigned long long *word = (void *)(data + column * step + row * stride); \
+                access; \
+                __asm__ volatile("" : "+r"(value) : : "memory"); \
+            } \
+    }
+WALK(walk_reading, value |= *word)
+WALK(walk_writing, *word = value)
