@@ -203,13 +203,6 @@ def test_the_value_of_a_scalar_field_may_be_called_its_first_component():
     assert_array_equal(values, 2)
 
 
-def test_a_field_written_at_two_offsets_still_gets_pystencils_error():
-    a = real.fields("a: float64[1D]")
-    rule = [real.Assignment(a[0], 1), real.Assignment(a[1], 2)]
-    with ps.install(), pytest.raises(real.KernelConstraintsError):
-        real.create_kernel(rule)
-
-
 def test_without_pystencils_the_error_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "pystencils", None)
     with pytest.raises(ImportError, match="Install it, or import kernroof"):

@@ -52,6 +52,18 @@ def test_ghost_layers_of_tensor_fields_admit_no_other_choice_of_cells():
         ps.create_kernel({f(): ps.fields("g")()})
 
 
+def test_a_block_takes_names_for_its_symbols_and_slices_for_typed_ones():
+    f, total = ps.fields("f: float64[1D]"), np.zeros(1, "int32")
+
+    @ps.flow.operator
+    def count(eq):
+        eq.let["x", "n":"int32"] = (2 * f(), x)
+        eq.reduce["total":"int32", "+"] = ps.TypedSymbol("n", "int32")
+
+    count(f=np.array([0.75, 1.25]), total=total)
+    assert total == 1 + 2
+
+
 def test_a_tensor_field_has_no_absolute_access():
     f = TensorField("f", 1, ghost_layers=1)
     with pytest.raises(ps.KernelConstraintsError, match="is absolute"):

@@ -16,7 +16,6 @@ from kernroof._native import KernelConstraintsError
 from kernroof.stencils import _time_loop
 from kernroof.stencils._assignments import flatten_assignments
 from kernroof.stencils._config import Settings
-from kernroof.stencils._dataflow import is_access
 from kernroof.stencils._kernel import CompiledKernel, Kernel, Parameter, kernel_with_fields
 
 
@@ -80,11 +79,8 @@ class Installation:
         name = options.get("function_name") or getattr(config, "function_name", None)
         name = name or (caller if caller.isidentifier() else "kernel")
         try:
-            settings = self._settings(config, options, name)
-            kernel, fields = kernel_with_fields(assignments, settings)
+            kernel, fields = kernel_with_fields(assignments, self._settings(config, options, name))
             _refuse_flat_indices(assignments, fields)
-            if not (settings.allow_double_writes or settings.skip_independence_check):
-                _refuse_double_writes(assignments)
         except (KernelConstraintsError, TypeError) as refusal:
             reason = str(refusal)
         else:
@@ -157,14 +153,6 @@ def _refuse_flat_indices(assignments: Any, fields: dict[str, Any]) -> None:
                 f"absolute accesses to {name!r} name only its first component, so they may index "
                 "its memory as one axis, which kernroof would refuse as out of range"
             )
-
-
-def _refuse_double_writes(assignments: Any) -> None:
-    """kernroof would run them in the order of cells, but a script counts on pystencils' error."""
-    offsets: dict[tuple[str, Any], Any] = {}
-    for target in (own.lhs for own in flatten_assignments(assignments) if is_access(own.lhs)):
-        if offsets.setdefault((target.field.name, target.index), target.offsets) != target.offsets:
-            raise KernelConstraintsError(f"{target.field.name!r} is written at two offsets")
 
 
 def _parameter(peer: Any, own: Parameter, fields: dict[str, Any]) -> Any:

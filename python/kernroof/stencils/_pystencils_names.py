@@ -40,6 +40,7 @@ _NAMES = {
     "Use a field access, or a look-up table.": "pointers mem_acc AddressOf",
     "Use kernroof.__version__, which does not follow pystencils' numbers.": "__version__",
     "Substitute in the expressions before they go into the block.": "EquationsBlock.subs",
+    "Print the block, or its all_assignments.": "flow.to_dot",
     "Use tcast.": "CastFunc cast_func",
     "Use create_kernel, with index_field= for a list of cells.": """
         create_indexed_kernel create_domain_kernel""",

@@ -15,6 +15,7 @@ from kernroof.stencils import _config, _dataflow, _missing
 from kernroof.stencils._assignments import Assignment, flatten_assignments
 from kernroof.stencils._kernel import CompiledKernel, Kernel, create_kernel
 from kernroof.stencils._reductions import REDUCTIONS, is_reduction, neutral
+from kernroof.stencils._symbols import TypedSymbol
 
 __all__ = [
     "EquationsBlock",
@@ -30,6 +31,15 @@ __all__ = [
 
 def _has_effect(assignment: Any) -> bool:
     return is_reduction(assignment) or _dataflow.is_access(assignment.lhs)
+
+
+def _symbols(key: Any) -> Any:
+    """A name stands for its symbol, and `"name":dtype` for a typed one."""
+    if isinstance(key, tuple):
+        return tuple(map(_symbols, key))
+    if isinstance(key, slice):
+        return TypedSymbol(str(key.start), key.stop)
+    return sp.Symbol(key) if isinstance(key, str) else key
 
 
 class _Subscript:
@@ -68,7 +78,7 @@ class _Builder:
         return exports
 
     def _let(self, lhs: Any, rhs: Any) -> None:
-        for assignment in flatten_assignments(Assignment(lhs, rhs)):
+        for assignment in flatten_assignments(Assignment(_symbols(lhs), rhs)):
             if _dataflow.is_access(assignment.lhs):
                 raise TypeError(f"let and export define symbols. Use store for {assignment.lhs}.")
             if assignment.lhs in self.defined:
@@ -90,7 +100,7 @@ class _Builder:
     def _reduce(self, key: Any, rhs: Any) -> None:
         if not isinstance(key, tuple) or len(key) != 2 or key[1] not in REDUCTIONS:
             raise ValueError(f"write reduce[symbol, op], with op one of {list(REDUCTIONS)}")
-        self.assignments.append(REDUCTIONS[key[1]](key[0], rhs))
+        self.assignments.append(REDUCTIONS[key[1]](_symbols(key[0]), rhs))
 
 
 class EquationsBlock:
