@@ -28,6 +28,8 @@ pub(crate) const BRANCHES: usize = 1000;
 pub(crate) const DEPTH: usize = 16;
 /// Elements of a table, or of an array that is declared inside a loop.
 pub(crate) const LOCAL_ELEMENTS: i64 = 1024;
+/// Passes of a loop without a counter that are read one by one.
+pub(crate) const PASSES_IN_TURN: usize = 32;
 /// Tests of data that choose one subscript.
 pub(crate) const DECISIONS: usize = 6;
 /// Scalars, counting those elements.

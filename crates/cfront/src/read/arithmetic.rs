@@ -248,7 +248,10 @@ impl Reader<'_> {
             self.doubt(&mut a, Rule::not_negative(otherwise), span);
         }
         let doubts = joined(&a.doubts, &b.doubts);
+        let is_guess = b.lacks_size();
         let (a, b) = (a.term, b.term);
+        // A stand-in is too large for a shift.
+        let power = power.or(is_guess.then_some(1));
         let term = match (kind, a.as_constant().zip(right)) {
             (Binary::Add, _) => a.plus(1, &b),
             (Binary::Subtract, _) => a.plus(-1, &b),

@@ -202,6 +202,7 @@ impl<'a> Reader<'a> {
             first_scope: self.scopes.len(),
             calls,
             is_outside: self.may_leave_out() && self.has_loops(function.span),
+            is_repeated: true,
             is_conditional: caller.is_conditional,
             first_level: self.context.levels.len(),
             ..Frame::default()

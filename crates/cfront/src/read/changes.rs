@@ -131,6 +131,11 @@ impl<'a> Visit<'a> for Changes<'a> {
                 self.depth -= 1;
                 self.is_skippable = was_skippable;
             }
+            S::Switch(_) => {
+                self.depth += 1;
+                visit::visit_statement(self, statement, span);
+                self.depth -= 1;
+            }
             S::Continue => self.is_skippable = true,
             _ => visit::visit_statement(self, statement, span),
         }

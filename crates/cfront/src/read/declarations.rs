@@ -6,7 +6,7 @@ use lang_c::ast::*;
 use lang_c::span::{Node, Span};
 
 use super::ctype::{Axis, Base, CType};
-use super::findings::Note;
+use super::findings::{Finding, Note};
 use super::names::{Meaning, Provided};
 use super::places::Target;
 use super::reader::Reader;
@@ -220,7 +220,9 @@ impl<'a> Reader<'a> {
         };
         // What is not assigned in the text need not be provided.
         if text.is_empty() && !is_inner {
-            self.log.truncate(mark);
+            let notes = self.log.split_off(mark).into_iter();
+            self.log
+                .extend(notes.filter(|own| matches!(own, Finding::Note(..))));
         }
         Ok(text)
     }
@@ -334,11 +336,17 @@ impl<'a> Reader<'a> {
         let Err(refusal) = assigned else {
             if let Target::Place(Place::Variable(variable)) = target {
                 self.variables[variable].is_input = self.mentions(span, &[name]);
+                if is_top && !self.calls_loops(span) {
+                    self.ask_if_unknown(variable);
+                }
             }
             return Ok(format!("{name} = {}; ", self.spell(span)));
         };
         let is_foreign = *refusal.reason == Reason::Untyped || self.calls_outside(span);
         if is_top && (!is_pointer || is_foreign || self.calls_loops(span)) {
+            if self.calls_loops(span) {
+                self.note(Note::LeftOut, span);
+            }
             return Ok(String::new());
         }
         if is_pointer || !self.may_leave_out() || !self.calls_outside(span) {

@@ -165,12 +165,18 @@ impl<'a> Reader<'a> {
                 }
                 _ if is_skipped => self.drop_item(item),
                 BlockItem::Statement(statement) if !self.sets_given(statement) => match only {
-                    Some(nest) if index < nest => self.preparation(statement),
+                    Some(nest) if index < nest => {
+                        self.preparation(statement);
+                        self.ask_for_target(statement);
+                    }
                     Some(_) => {
                         self.note(Note::OnlyThisNest, statement.span);
                         self.statement(statement, Tail::Nothing)?;
                     }
-                    None => self.statement(statement, Tail::Nothing)?,
+                    None => {
+                        self.statement(statement, Tail::Nothing)?;
+                        self.ask_for_target(statement);
+                    }
                 },
                 _ => self.edit(item.span, ""),
             }
@@ -190,15 +196,31 @@ impl<'a> Reader<'a> {
         self.edit(item.span, &label.unwrap_or_default());
     }
 
-    /// Whether it is `n = ...;` for a size that `-D` gives.
+    /// The `n` of `n = ...;`, unless the value has it too.
+    fn target_of(&self, statement: &Node<S>) -> Option<String> {
+        let S::Expression(Some(expression)) = &statement.node else {
+            return None;
+        };
+        let (operator, target, value) = infix(expression)?;
+        let name = self.spell(target.span);
+        (*operator == ast::BinaryOperator::Assign && !self.mentions(value.span, &[&name]))
+            .then_some(name)
+    }
+
     fn sets_given(&self, statement: &Node<S>) -> bool {
-        if let S::Expression(Some(expression)) = &statement.node
-            && let Some((ast::BinaryOperator::Assign, target, value)) = infix(expression)
+        self.target_of(statement)
+            .is_some_and(|name| self.is_given(&name))
+    }
+
+    fn ask_for_target(&mut self, statement: &Node<S>) {
+        let meaning = self
+            .target_of(statement)
+            .and_then(|name| self.meaning(&name));
+        if let Some(&Meaning::Variable(variable)) = meaning
+            && !self.calls_loops(statement.span)
         {
-            let name = self.spell(target.span);
-            return self.is_given(&name) && !self.mentions(value.span, &[&name]);
+            self.ask_if_unknown(variable);
         }
-        false
     }
 
     /// Keeps a statement only if it merely sets scalars or pointers.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use kernroof_ir::Interval;
 use kernroof_ir::outline::{Compound, Condition, Term};
-use lang_c::span::Span;
+use lang_c::ast::{Expression as E, Statement as S};
+use lang_c::span::{Node, Span};
 
 use super::changes::{Changes, Increment};
 use super::findings::Rule;
@@ -100,6 +101,29 @@ pub enum Slot {
 pub struct Trade {
     pub pointer: usize,
     pub array: usize,
+}
+
+/// A loop of any of the three kinds, after its initialiser.
+pub struct Open<'a> {
+    pub node: &'a Node<S>,
+    pub condition: Option<&'a Node<E>>,
+    pub step: Option<&'a Node<E>>,
+    pub body: &'a Node<S>,
+    /// Whether it holds further loops.
+    pub is_outer: bool,
+    pub on_entry: State,
+    pub changes: Changes<'a>,
+    pub assigned: Assigned,
+    /// Whether it assigns integers or pointers that it does not name.
+    pub has_hidden: bool,
+    pub inductions: Vec<Induction<'a>>,
+    pub trades: Vec<Trade>,
+}
+
+impl Open<'_> {
+    pub fn is_do(&self) -> bool {
+        matches!(self.node.node, S::DoWhile(_))
+    }
 }
 
 impl<'a> Reader<'a> {

@@ -58,7 +58,8 @@ impl<'a> Reader<'a> {
         let (open, levels) = (self.context.levels.len(), self.levels_at(&to, span)?);
         let innermost = levels + usize::from(to == Destination::AfterLoop);
         let branch = self.frame.data_branch;
-        let is_near = levels == open && (open > 0 || self.frame.calls > 0);
+        let is_near = levels == open
+            && (open > 0 || self.frame.calls > 0 || matches!(to, Destination::Place(_)));
         let Some(branch) = branch.filter(|branch| branch.levels >= innermost && !is_near) else {
             let when = true.into();
             self.state.jumps.push(Jump { to, levels, when });
@@ -85,7 +86,7 @@ impl<'a> Reader<'a> {
             Destination::NextPass | Destination::AfterLoop if open == self.frame.first_level => {
                 self.refuse(Reason::Jump("it is in no loop"), span)
             }
-            Destination::NextPass => Ok(open),
+            Destination::NextPass | Destination::Place(_) => Ok(open),
             Destination::AfterLoop => Ok(open - 1),
             Destination::End => Ok(self.frame.first_level),
             Destination::Label(name) => {
@@ -184,7 +185,8 @@ impl<'a> Reader<'a> {
             last.node,
             S::Break | S::Return(_) | S::Goto(_) | S::Expression(_)
         );
-        let leaves = is_simple && self.may_leave(last.span);
+        let stays = last.node == S::Break && self.after_break() != Destination::AfterLoop;
+        let leaves = is_simple && !stays && self.may_leave(last.span);
         if !leaves || self.frame.in_outer_loop != Some(true) || self.has_loops(whole.span) {
             return self.condition(whole);
         }
@@ -241,6 +243,7 @@ impl<'a> Reader<'a> {
 
     /// Ends the jumps to the label of `item`, if it has one.
     pub(super) fn arrive_at(&mut self, item: &Node<BlockItem>) {
+        self.land(&Destination::Place(item.span.start));
         if let Some(name) = label_of(item) {
             self.state.labels.retain(|(label, _)| label != name);
             self.land(&Destination::Label(name.to_owned()));

@@ -12,41 +12,21 @@ use super::changes::Changes;
 use super::declarations::Site;
 use super::findings::{Finding, Note, Rule};
 use super::header::Header;
-use super::inductions::{Assigned, Induction, Slot, Trade};
+use super::inductions::{Assigned, Open, Slot, Trade};
 use super::reader::Reader;
-use super::state::{Destination, Jump, State, Tail};
+use super::state::{Destination, Jump, Tail};
 use crate::error::{Reason, Refusal, Result, within};
 use crate::limits;
 use crate::routine::{Loop, Statement, Uses, distance};
-
-/// A loop of any of the three kinds, after its initialiser.
-pub struct Open<'a> {
-    pub node: &'a Node<S>,
-    pub condition: Option<&'a Node<E>>,
-    step: Option<&'a Node<E>>,
-    body: &'a Node<S>,
-    /// Whether it holds further loops.
-    is_outer: bool,
-    pub on_entry: State,
-    changes: Changes<'a>,
-    pub assigned: Assigned,
-    /// Whether it assigns integers or pointers that it does not name.
-    has_hidden: bool,
-    pub inductions: Vec<Induction<'a>>,
-    trades: Vec<Trade>,
-}
-
-impl Open<'_> {
-    fn is_do(&self) -> bool {
-        matches!(self.node.node, S::DoWhile(_))
-    }
-}
 
 impl<'a> Reader<'a> {
     pub(super) fn repeat(&mut self, node: &'a Node<S>) -> Result<()> {
         let Some(mut open) = self.open_loop(node)? else {
             return Ok(());
         };
+        if self.read_each_pass(&mut open)? {
+            return Ok(());
+        }
         loop {
             let mark = self.mark();
             let (before, logged) = (self.block.len(), self.log.len());
@@ -65,6 +45,45 @@ impl<'a> Reader<'a> {
             }
             self.undo(mark);
         }
+    }
+
+    /// Reads the few passes of an outer loop in turn, if sizes decide them and yet it has no counter,
+    /// as when a width is halved. Gives whether it is one.
+    fn read_each_pass(&mut self, open: &mut Open<'a>) -> Result<bool> {
+        let (body, mark) = (open.body, self.mark());
+        let is_straight = !self.may_leave(body.span) && !self.mentions(body.span, &["continue"]);
+        let Some(condition) = open.condition.filter(|_| open.is_outer && is_straight) else {
+            return Ok(false);
+        };
+        self.start_passes(open);
+        let has_counter = !matches!(self.header(open.condition, &open.inductions), Ok(None));
+        self.undo(mark.clone());
+        (self.frame.in_outer_loop, self.frame.is_repeated) = (Some(true), true);
+        for pass in (0..=limits::PASSES_IN_TURN).take_while(|_| !has_counter) {
+            if pass > 0 || !open.is_do() {
+                let Ok(test) = self.condition(condition).map(|truth| truth.test()) else {
+                    break;
+                };
+                self.rely_on(&test.doubts, condition.span);
+                match test.condition.as_constant() {
+                    Some(true) => {}
+                    Some(false) => {
+                        self.frame = mark.frame;
+                        return Ok(true);
+                    }
+                    None => break,
+                }
+            }
+            if pass == limits::PASSES_IN_TURN
+                && self.mentions(condition.span, &["<", "<=", ">", ">="])
+            {
+                return self.uncounted(open.condition, condition.span);
+            }
+            self.statement(body, Tail::Loop)?;
+            open.step.map_or(Ok(()), |step| self.effect(step))?;
+        }
+        self.undo(mark);
+        Ok(false)
     }
 
     /// Forgets what the passes assign, and finds what moves by a step.

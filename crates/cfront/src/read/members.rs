@@ -21,6 +21,7 @@ use super::records::grain;
 use super::values::{Inside, Pointer, Value};
 use crate::error::{Reason, Result};
 use crate::routine::{Array, Numeric, Place};
+use crate::text::Fixed;
 
 /// How many pointers lead to an object at most.
 const DEEPEST: usize = 3;
@@ -263,6 +264,7 @@ impl<'a> Reader<'a> {
         }
         let mut text = String::new();
         for (member, value) in members.iter().zip(values) {
+            let value = value.filter(|_| site != Site::File || member.fixed != Fixed::Changed);
             if value.is_some() || (site == Site::Inner && member.ty.is_ok()) {
                 let target = self.member(whole.clone(), &member.name, span)?;
                 text += &self.initialize_member(target, value, site, span)?;

@@ -1,6 +1,8 @@
 //! What the names in the source stand for.
 
-use kernroof_ir::Constant;
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernroof_ir::{Constant, Interval};
 
 use super::ctype::CType;
 use crate::error::{Position, Refusal};
@@ -66,4 +68,26 @@ pub struct Declared {
     /// If it holds only one struct or some scalars: the elements that the text gives it itself.
     pub storage: Option<i64>,
     pub at: Position,
+}
+
+/// What arrays have turned out to be, by their names.
+#[derive(Clone, Default)]
+pub struct Roles {
+    /// Neither one struct nor a few scalars.
+    pub in_memory: BTreeSet<String>,
+    /// With the subscripts of the first and the last row.
+    pub row_starts: BTreeMap<String, Interval>,
+    pub lengths: BTreeSet<String>,
+    /// Whether what has been read so far took one for something else.
+    pub are_new: bool,
+}
+
+/// The same for all spellings of a size: `p.n` for `p->n`, and `n[0]` for `*n`.
+pub fn plain_name(name: &str) -> String {
+    let name = name.replace([' ', '(', ')'], "").replace("->", ".");
+    match name.strip_prefix('*') {
+        Some(pointer) if !pointer.contains('.') => format!("{pointer}[0]"),
+        Some(member) => member.to_owned(),
+        None => name,
+    }
 }

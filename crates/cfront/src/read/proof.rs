@@ -198,10 +198,11 @@ impl Reader<'_> {
     }
 
     fn narrow_contents(&mut self, requirement: &Requirement) {
-        if let Some(gather) = gather(&requirement.term)
+        let rising = |sign| Some((sign, gather(&requirement.term.times(sign)?)?));
+        if let Some((sign, gather)) = rising(1).or_else(|| rising(-1))
             && let Some(rest) = self.prover_at(&requirement.context).range(&gather.rest)
         {
-            let allowed = self.allowed(requirement.rule);
+            let allowed = self.allowed(requirement.rule).times(Interval::point(sign));
             let low = -(rest.low - allowed.low).div_euclid(gather.factor);
             let high = (allowed.high - rest.high).div_euclid(gather.factor);
             let indices = &mut self.arrays[gather.indices];

@@ -4,24 +4,23 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use kernroof_ir::outline::Term;
-use kernroof_ir::{Constant, Interval, Type};
+use kernroof_ir::{Interval, Type};
 use lang_c::ast::FunctionDefinition;
 use lang_c::span::{Node, Span};
 
 use super::ctype::{Base, CType, Record};
 use super::findings::{Finding, Note, Requirement, Rule};
-use super::names::{Binding, Declared, Meaning, Outer, Provided};
-use super::sizes::{Roles, plain_name};
+use super::names::{Binding, Declared, Meaning, Outer, Provided, Roles, plain_name};
 use super::state::{Frame, State};
 use super::values::{Doubt, Known};
 use crate::error::{Position, Reason, Refusal, Result, within};
 use crate::limits::{self, Effort};
 use crate::prove::{Context, Prover};
 use crate::routine::{Array, BY_DATA, Numeric, Statement, Variable};
-use crate::text::{Fixed, Syntax, spelled};
+use crate::text::{Syntax, spelled};
 
 /// The scopes that are always open: undeclared names, and the file's declarations.
-const UNDECLARED: usize = 0;
+pub const UNDECLARED: usize = 0;
 const FILE: usize = 1;
 
 pub struct Reader<'a> {
@@ -29,7 +28,7 @@ pub struct Reader<'a> {
     /// The values of `-D`.
     pub given: &'a BTreeMap<String, i64>,
     /// The same by their plain names.
-    plainly_given: HashMap<String, i64>,
+    pub plainly_given: HashMap<String, i64>,
     pub roles: Roles,
     pub records: Vec<Record>,
     /// The structs that need their layout in the text, and those whose arrays lie apart from them.
@@ -39,8 +38,10 @@ pub struct Reader<'a> {
     pub objects: HashMap<usize, BTreeMap<String, Binding>>,
     /// The sizes that are no variables of the source, by their plain names.
     pub unnamed: HashMap<String, Binding>,
-    /// By where it starts: whether a side of a branch in a called function stays in the text.
+    /// By where it starts: whether a side of a branch that is read several times stays in the text.
     pub sides: HashMap<usize, bool>,
+    /// Where the cases start that stand directly in their switch.
+    pub cases: HashSet<usize>,
     /// How many tests of data have been read.
     pub decisions: i64,
     pub functions: HashMap<&'a str, &'a Node<FunctionDefinition>>,
@@ -90,6 +91,7 @@ impl<'a> Reader<'a> {
             objects: HashMap::new(),
             unnamed: HashMap::new(),
             sides: HashMap::new(),
+            cases: HashSet::new(),
             decisions: 0,
             functions: HashMap::new(),
             with_loops: HashSet::new(),
@@ -312,94 +314,6 @@ impl<'a> Reader<'a> {
         });
         self.state.pointers.push(None);
         self.arrays.len() - 1
-    }
-
-    /// A variable whose value comes from `-D`, or else is `initial`, or else the caller's.
-    pub fn new_input(
-        &mut self,
-        name: &str,
-        ty: Numeric,
-        initial: Option<Constant>,
-        at: Position,
-    ) -> Result<usize> {
-        let number = self.new_variable(name, ty, at)?;
-        let value = self.given_value(name, ty, at)?;
-        let variable = &mut self.variables[number];
-        (variable.is_outer, variable.is_input, variable.value) = (true, true, value);
-        self.state.integers[number] = self.first_value(number);
-        if let (None, Some(initial)) = (value, initial) {
-            self.fix(number, initial, at);
-        }
-        Ok(number)
-    }
-
-    /// Gives an input the value that the file has for it at this place.
-    pub fn fix(&mut self, variable: usize, value: Constant, at: Position) {
-        self.variables[variable].value = Some(value);
-        self.variables[variable].fixed_at = Some(at);
-        self.state.integers[variable] = self.first_value(variable);
-    }
-
-    /// Gives an input what the file has for its name, unless a `-D` has been given.
-    pub fn take_from_file(&mut self, input: usize, fixed: Fixed) {
-        let Variable { ty, ref name, .. } = self.variables[input];
-        match fixed {
-            _ if ty.is_float() || self.is_given(name) => {}
-            Fixed::To(value, at) if ty.part.integer_range().contains(&value.into()) => {
-                self.fix(input, Constant::from_integer(ty.part, value.into()), at);
-            }
-            Fixed::Changed => {
-                self.variables[input].value = None;
-                self.state.integers[input] = self.first_value(input);
-            }
-            _ => {}
-        }
-    }
-
-    /// For the name that is declared here.
-    pub fn fixed(&self, span: Span) -> Fixed {
-        (self.syntax.tokens(span).first()).map_or(Fixed::No, |name| name.fixed)
-    }
-
-    pub fn first_value(&self, input: usize) -> Option<Known> {
-        let Variable { ty, value, .. } = self.variables[input];
-        match value {
-            _ if ty.is_float() => None,
-            Some(value) => Known::constant(value),
-            None => Some(Known::missing(input, ty.part)),
-        }
-    }
-
-    /// A new input with a name in the innermost scope.
-    pub fn bind_input(
-        &mut self,
-        name: &'a str,
-        ty: Numeric,
-        initial: Option<Constant>,
-        at: Position,
-    ) -> Result<usize> {
-        let number = self.new_input(name, ty, initial, at)?;
-        let meaning = match self.scopes.len() - 1 {
-            UNDECLARED => Meaning::Undeclared(number),
-            _ => Meaning::Variable(number),
-        };
-        self.bind(name, meaning, Some(Provided::Scalar(number)), at);
-        Ok(number)
-    }
-
-    pub fn is_given(&self, name: &str) -> bool {
-        self.plainly_given.contains_key(&plain_name(name))
-    }
-
-    pub fn given_value(&self, name: &str, ty: Numeric, at: Position) -> Result<Option<Constant>> {
-        let Some(&value) = self.plainly_given.get(&plain_name(name)) else {
-            return Ok(None);
-        };
-        if ty.is_complex || !(ty.is_float() || ty.part.integer_range().contains(&value.into())) {
-            let (name, ty) = (name.to_owned(), ty.c_name());
-            return Err(Reason::SizeOutOfRange { name, value, ty }.at(at));
-        }
-        Ok(Some(Constant::from_integer(ty.part, value.into())))
     }
 
     /// The values that a rule admits.

@@ -6,8 +6,7 @@
 
 use kernroof_ir::outline::{Atom, Term};
 
-use super::inductions::{Course, Induction, Slot};
-use super::loops::Open;
+use super::inductions::{Course, Induction, Open, Slot};
 use super::reader::Reader;
 use super::values::joined;
 use crate::error::Result;

@@ -5,14 +5,12 @@
 //! scalars. One whose neighbours bound a loop holds the starts of a sparse matrix's rows, and any other
 //! that bounds a loop holds one length throughout. The data for a run are made up to match.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use kernroof_ir::outline::{Compound, Term};
 use kernroof_ir::{Interval, Type};
 use lang_c::span::Span;
 
 use super::findings::{Finding, Rule};
-use super::names::{Binding, Meaning, Provided};
+use super::names::{Binding, Meaning, Provided, plain_name};
 use super::reader::Reader;
 use super::values::{Known, Number, Pointer};
 use crate::error::{Reason, Result};
@@ -22,28 +20,6 @@ use crate::unit::RowStarts;
 
 /// The name of the number of a sparse matrix's entries.
 const NON_ZEROS: &str = "nnz";
-
-/// What arrays have turned out to be, by their names.
-#[derive(Clone, Default)]
-pub struct Roles {
-    /// Neither one struct nor a few scalars.
-    pub in_memory: BTreeSet<String>,
-    /// With the subscripts of the first and the last row.
-    row_starts: BTreeMap<String, Interval>,
-    lengths: BTreeSet<String>,
-    /// Whether what has been read so far took one for something else.
-    pub are_new: bool,
-}
-
-/// The same for all spellings of a size: `p.n` for `p->n`, and `n[0]` for `*n`.
-pub fn plain_name(name: &str) -> String {
-    let name = name.replace([' ', '(', ')'], "").replace("->", ".");
-    match name.strip_prefix('*') {
-        Some(pointer) if !pointer.contains('.') => format!("{pointer}[0]"),
-        Some(member) => member.to_owned(),
-        None => name,
-    }
-}
 
 impl Reader<'_> {
     pub(super) fn treat_as_memory(&mut self, array: usize) {
@@ -125,9 +101,8 @@ impl Reader<'_> {
                 }
             }
             [.., (array, subscripts)] if array != BY_DATA && first.loads().is_empty() => {
-                if subscripts.iter().any(|term| !term.parts.is_empty()) {
-                    self.roles.are_new |= self.roles.lengths.insert(name(array));
-                }
+                let varies = subscripts.iter().any(|term| !term.parts.is_empty());
+                self.roles.are_new |= varies && self.roles.lengths.insert(name(array));
             }
             _ => {}
         }

@@ -35,8 +35,20 @@ pub struct Frame {
     pub first_level: usize,
     /// The innermost of this function.
     pub data_branch: Option<DataBranch>,
+    /// The innermost of this function.
+    pub switch: Option<Switch>,
+    /// Whether this text is read several times, for several calls or for the passes of a loop.
+    pub is_repeated: bool,
     /// The type that the outermost function returns, if it is a number.
     pub returns: Option<Numeric>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Switch {
+    /// In the text that was parsed.
+    pub end: usize,
+    /// The loops around it.
+    pub levels: usize,
 }
 
 /// A side of a branch that data decide.
@@ -61,6 +73,8 @@ pub enum Destination {
     NextPass,
     AfterLoop,
     Label(String),
+    /// A case of a switch, or its end, in the text that was parsed.
+    Place(usize),
     /// Of the function.
     End,
 }

@@ -13,7 +13,7 @@ use lang_c::span::{Node, Span};
 use super::findings::Note;
 use super::reader::{Mark, Reader};
 use super::state::{DataBranch, Destination, State, Tail};
-use super::tree::{label_of, last_of};
+use super::tree::{has_label, last_of};
 use super::values::Test;
 use crate::error::{Reason, Refusal, Result};
 use crate::routine::{Expression, Statement, Uses};
@@ -108,13 +108,20 @@ impl<'a> Reader<'a> {
             S::For(_) | S::While(_) | S::DoWhile(_) => self.scoped(|reader| reader.repeat(node)),
             S::Continue if tail == Tail::Loop => Ok(()),
             S::Continue => self.jump(Destination::NextPass, span),
-            S::Break => self.jump(Destination::AfterLoop, span),
+            S::Break => self.jump(self.after_break(), span),
             S::Goto(label) => self.jump(Destination::Label(label.node.name.clone()), span),
             S::Return(value) => self.return_statement(value.as_deref(), tail, span),
-            S::Labeled(labeled) if matches!(labeled.node.label.node, ast::Label::Identifier(_)) => {
+            S::Labeled(labeled)
+                if matches!(labeled.node.label.node, ast::Label::Identifier(_))
+                    || self.cases.contains(&span.start) =>
+            {
                 self.statement(&labeled.node.statement, tail)
             }
-            S::Switch(_) | S::Labeled(_) => self.unsupported("a switch", "use if and else", span),
+            S::Switch(switch) => self.switch(switch),
+            S::Labeled(_) => {
+                let why = "a case must stand directly in its switch, and have one value";
+                self.refuse(Reason::Jump(why), span)
+            }
             S::Asm(_) => self.unsupported("assembly", "write it in C", span),
         }
     }
@@ -132,7 +139,7 @@ impl<'a> Reader<'a> {
     pub(super) fn sequence(&mut self, mut rest: &'a [Node<BlockItem>], tail: Tail) -> Result<()> {
         let before = |rest: &[_]| if rest.is_empty() { tail } else { Tail::Nothing };
         while let [item, after @ ..] = rest {
-            let unlabelled = || after.iter().take_while(|item| label_of(item).is_none());
+            let unlabelled = || after.iter().take_while(|item| !has_label(item));
             self.arrive_at(item);
             if !self.state.jumps.is_empty() {
                 let passed_over;
@@ -179,7 +186,7 @@ impl<'a> Reader<'a> {
     /// The side that is taken if the outcome of `test` is `holds`. One that is switched off need not
     /// be understood.
     fn side(&mut self, node: &'a Node<S>, tail: Tail, test: &Test, holds: bool) -> Result<()> {
-        let (span, is_called) = (node.span, self.frame.calls > 0);
+        let span = node.span;
         let is_off = test.outcome() == Some(!holds);
         let lacks_size = test.condition.as_constant().is_some()
             && test.doubts.iter().any(|doubt| doubt.is_missing());
@@ -188,7 +195,7 @@ impl<'a> Reader<'a> {
             return self.keep_side(true, span);
         }
         let has_loops = self.has_loops(span);
-        if is_off && has_loops && !is_called {
+        if is_off && has_loops && !self.frame.is_repeated {
             self.edit(span, "{ }");
             return Ok(());
         }
@@ -208,7 +215,7 @@ impl<'a> Reader<'a> {
 
     /// All calls of a function share its text.
     fn keep_side(&mut self, stays: bool, span: Span) -> Result<()> {
-        if self.frame.calls > 0 && *self.sides.entry(span.start).or_insert(stays) != stays {
+        if self.frame.is_repeated && *self.sides.entry(span.start).or_insert(stays) != stays {
             let what =
                 "output that one call of this function makes, and another in a loop does not,";
             return self.unsupported(what, "move it to the caller", span);

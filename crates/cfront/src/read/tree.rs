@@ -38,6 +38,10 @@ pub fn member_specifiers(all: &[Node<SpecifierQualifier>]) -> Vec<&Node<TypeSpec
     }))
 }
 
+pub fn has_label(item: &Node<BlockItem>) -> bool {
+    matches!(&item.node, BlockItem::Statement(own) if matches!(own.node, S::Labeled(_)))
+}
+
 pub fn label_of(item: &Node<BlockItem>) -> Option<&str> {
     if let BlockItem::Statement(statement) = &item.node
         && let S::Labeled(labeled) = &statement.node

@@ -116,6 +116,7 @@ impl<'a> Values<'a> {
                 _ if braces == 0 && !is_parameter && self.is_overwritten(name, own) => {
                     Fixed::Changed
                 }
+                _ if braces > 0 && !self.member_changes(name).is_empty() => Fixed::Changed,
                 _ => Fixed::No,
             };
         }
@@ -265,10 +266,7 @@ impl<'a> Values<'a> {
     fn member(&self, name: &str, reader: Option<&Function>, depth: usize) -> Option<Found> {
         let places = self.places(name).iter().copied();
         let is_field = |&at: &usize| self.function_at(at).is_none() && self.is(at + 1, &[";", ","]);
-        let changes = places
-            .clone()
-            .filter(|&at| self.is_member(at) && self.is_change(at));
-        let changes = Vec::from_iter(changes);
+        let changes = self.member_changes(name);
         let is_called = |own: &Function| {
             !self.uses(own.name).is_empty() && !changes.iter().any(|at| own.tokens.contains(at))
         };
@@ -278,6 +276,13 @@ impl<'a> Values<'a> {
             && places.filter(is_field).count() == 1
             && !self.tokens.windows(5).any(may_list_members);
         Some(found)
+    }
+
+    fn member_changes(&self, name: &str) -> Vec<usize> {
+        let places = self.places(name).iter().copied();
+        places
+            .filter(|&at| self.is_member(at) && self.is_change(at))
+            .collect()
     }
 
     fn assigned(&self, changes: &[usize], depth: usize) -> Option<Found> {

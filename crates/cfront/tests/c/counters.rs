@@ -64,7 +64,7 @@ impl Generator {
         self.statements += 1;
         let jump =
             ["break;", "break;", "continue;", "return;", "goto done;"][self.random.usize(..5)];
-        match self.random.u8(..if size > 0 { 8 } else { 3 }) {
+        match self.random.u8(..if size > 0 { 9 } else { 3 }) {
             0 | 1 => format!(
                 "SET_A({}, {}) = B(0, 0) * 2;",
                 self.statements % 24,
@@ -81,6 +81,13 @@ impl Generator {
                 self.test(),
                 self.block(size - 1),
                 self.block(size - 1)
+            ),
+            5 => format!(
+                "switch ({}) {{ case 1: case 4: {} case 2: {} break; default: {} }}",
+                self.counter(),
+                self.block(size - 1),
+                self.block(0),
+                self.block(0)
             ),
             _ if self.depth < 3 => self.nest(size - 1),
             _ => self.statement(0),
@@ -212,6 +219,9 @@ fn every_way_to_stop_after_three_steps_makes_three() {
         "STEP STEP STEP if (n > 10) return; STEP",
         "if (n > 10) goto late; STEP late: STEP STEP STEP",
         "steps(n, a);",
+        "for (int width = n; width > 9; width /= 2) STEP",
+        "int width = 1; do { STEP width *= 4; } while (width < n);",
+        "switch (n) { case 1: STEP default: STEP case 2: STEP STEP break; case 3: STEP }",
     ] {
         let text = format!(
             "#define STEP for (int i = 0; i < n; i++) a[i] += 1;\n\
@@ -252,8 +262,8 @@ fn a_jump_or_test_that_cannot_be_followed_is_refused() {
             "an if with a break",
         ),
         (
-            "for (int t = 0; t < 9; t++) { STEP switch (t) { case 2: a[0] = 1; } }",
-            "a switch",
+            "for (int t = 0; t < 9; t++) { STEP switch (t) { case 2: if (n) case 3: a[0] = 1; } }",
+            "directly in its switch",
         ),
     ] {
         let text = format!(

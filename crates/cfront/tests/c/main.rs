@@ -10,6 +10,7 @@ mod idioms;
 mod random;
 mod refusals;
 mod spellings;
+mod structs;
 
 use std::collections::BTreeMap;
 

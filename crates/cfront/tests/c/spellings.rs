@@ -159,6 +159,8 @@ fn an_index_array_gets_the_values_that_stay_in_bounds() {
     )
     .as_written();
     assert_eq!(unit.arrays[2].index_range, Some(2..=16));
+    let falling = loops("double a[M]; int k[N]; for (int i = 0; i < N; i++) a[40 - k[i]] = 0;");
+    assert_eq!(falling.as_written().arrays[1].index_range, Some(11..=40));
 }
 
 #[test]
