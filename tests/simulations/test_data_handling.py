@@ -231,7 +231,7 @@ def test_transfers_keep_every_layout(target, layout, alignment):
     dh.add_array("u", 2, alignment=alignment)
     randomise(dh)
     expected = dh.cpu_arrays["u"].copy()
-    dh.fill("u", 0, ghost_layers=True)
+    dh.fill("u", 0, ghost_layers=True, gpu=False)
     dh.to_cpu("u")
     assert dh.is_on_gpu("u") == (target == "gpu")
     assert (dh.cpu_arrays["u"] == expected * dh.is_on_gpu("u")).all()
@@ -246,6 +246,15 @@ def test_an_array_that_is_only_on_the_default_target_is_filled_and_read_there(ta
     dh.fill("u", 0)
     dh.load_all(tmp_path / "state")
     assert (dh.min("u"), dh.max("u"), dh.gather_array("u").sum()) == (-7, 2, 37)
+
+
+def test_a_kernel_on_the_default_target_sees_a_fill_without_a_copy(target):
+    dh = ps.create_data_handling((4,), default_target=target)
+    a, b = dh.add_arrays("a, b")
+    dh.fill("a", 2, slice_obj=S[1:])
+    dh.run_kernel(ps.create_kernel({b(): a() + 1}))
+    dh.fill("b", 7, slice_obj=S[:1])
+    assert dh.gather_array("b").tolist() == [7, 3, 3, 3]
 
 
 def test_a_fill_keeps_the_sign_of_a_zero(target):

@@ -92,6 +92,7 @@ def test_every_option_is_known(peer):
         ("from kernroof.stencils.typing import CastFunc", "Use tcast"),
         ("from kernroof.stencils.fd import discretize_divergence", "flux form"),
         ("from kernroof.stencils.slicing import normalise_slice", "mean 'normalize_slice'"),
+        ("ps.CompiledKernel.launch_config", "kernroof chooses the blocks"),
         ("ps.Target.OPENCL", "Target.GPU"),
         ("ps.create_kernal", "Did you mean 'create_kernel'"),
     ],

@@ -197,6 +197,7 @@ _LAZY = {
 _missing.explain_attributes(
     AssignmentCollection, CreateKernelConfig, Field, Field.Access, FieldType, Kernel, Target
 )
+_missing.explain_attributes(CompiledKernel)
 
 if TYPE_CHECKING:
     from kernroof.stencils import (

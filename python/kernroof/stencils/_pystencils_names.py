@@ -41,6 +41,8 @@ _NAMES = {
     "Use kernroof.__version__, which does not follow pystencils' numbers.": "__version__",
     "Substitute in the expressions before they go into the block.": "EquationsBlock.subs",
     "Print the block, or its all_assignments.": "flow.to_dot",
+    "Leave it out. kernroof chooses the blocks, and tune measures others.": """
+        CompiledKernel.launch_config""",
     "Use tcast.": "CastFunc cast_func",
     "Use create_kernel, with index_field= for a list of cells.": """
         create_indexed_kernel create_domain_kernel""",

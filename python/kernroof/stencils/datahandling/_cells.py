@@ -115,10 +115,10 @@ class Cells(NamedArrays):
         """Sets cells, or one component of them, to a number or to one number for each component."""
         layers = inner_ghost_layers is True or ghost_layers
         name = self._declaration(array_name).field.name
-        if gpu is None and name in self._host.stored and name in self._newer_on_gpu:
-            # The host's too, since the program may go on to copy it to the GPU.
-            self.fill(name, val, value_idx, slice_obj, layers, gpu=False)
-            gpu = True
+        if gpu is None and name in self._host.stored and self.is_on_gpu(name):
+            # The array with the newer values comes last, so that it is still the one to be read.
+            gpu = name in self._newer_on_gpu
+            self.fill(name, val, value_idx, slice_obj, layers, gpu=not gpu)
         declared, store, cells = self._choose(array_name, slice_obj, layers, gpu)
         self._note_written(store.memory.is_gpu, [name])
         view = store.part(declared, cells.within(self._grid.window(declared.ghost)))
