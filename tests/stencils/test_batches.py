@@ -52,6 +52,8 @@ def assert_as_a_loop(device, run, batch, own, shared=None):
         ((3,), (5, 6, 19), "reflect"),
         ((96,), (67, 66), "fixed"),
         ((2048,), (12, 15), "periodic"),
+        ((96,), (67, 64), ("mirror", 2.0)),
+        ((12,), (31, 33, 35), ("fixed", "zero_gradient", "reflect")),
         ((12,), (31, 33, 35), "fixed"),
     ],
 )
@@ -111,6 +113,47 @@ def test_fixed_shapes_and_regions_are_those_of_one_problem(device):
     dst, layer = ps.fields("dst: [2D]"), ps.fields("layer: [2D]", region=ps.make_slice[-2:, :])
     kernel = compiled({dst.center: dst.center + layer.center})
     assert_as_a_loop(device, kernel, (3,), own, {"layer": noise(2, 9, dtype="float64")})
+
+
+def other_shapes():
+    """Kernels, each with the shapes of its fields."""
+    t, new = ps.fields("t, new: float32[3D]")
+    profile = ps.fields("profile: float32[1D]", axes="z")
+    surface = ps.fields("surface: float32[2D]", axes="xy")
+    coarse, u = ps.fields("coarse: float32[2D]"), ps.fields("u: float32[2D]", faces="x")
+    fine = ps.fields("fine: float32[2D]", refinement=2, faces="xy")
+    grid = {"t": (5, 6, 40), "new": (5, 6, 40), "profile": (40,), "surface": (5, 6)}
+    levels = {"coarse": (5, 7), "u": (6, 7), "fine": (11, 15)}
+    backwards = {"iteration_slice": ps.make_slice[:, :, -2::-1]}
+    return {
+        "profile": ({new(): t[0, 0, 1] * profile[-1] + surface()}, {}, grid),
+        "sum": ([ps.AddReductionAssignment(surface(), t() / W + profile() / W)], {}, grid),
+        "maximum": ([ps.MaxReductionAssignment(profile(), W * t())], {}, grid),
+        "faces": ({coarse(): u[1, 0] - W * u()}, {}, levels),
+        "finer": ({fine(): W * ps.interpolate(coarse, to=fine)}, {}, levels),
+        "columns": ({t(): t() - W * new() * t[0, 0, 1] / 9}, backwards, grid),
+    }
+
+
+@pytest.mark.parametrize("kind", other_shapes())
+def test_fields_of_other_shapes_sums_along_axes_and_columns(device, kind):
+    rule, options, shapes = other_shapes()[kind]
+    own = {name: noise(3, *shape) for name, shape in shapes.items()} | {"w": noise(3) / 9}
+    assert_as_a_loop(device, compiled(rule, **options), (3,), own)
+
+
+def test_an_index_list_for_each_problem_or_for_all(device):
+    entry = np.dtype([("x", "int32"), ("y", "int32"), ("gain", "float32")], align=True)
+    cells = ps.Field.create_generic("cells", 1, entry, field_type=ps.FieldType.INDEXED)
+    f, lists = ps.fields("f: float32[2D]"), np.zeros((2, 2), entry)
+    lists[:] = [[(1, 2, 3), (3, 0, 4)], [(0, 0, 5), (2, 3, 6)]]
+    for sums in ([], [ps.AddReductionAssignment(TOTAL, f.center)]):
+        kernel = compiled(
+            [ps.Assignment(f.center, f.center * cells("gain")), *sums], index_field=cells
+        )
+        own = {"f": noise(2, 4, 4), "total": noise(2)}
+        assert_as_a_loop(device, kernel, (2,), own | {"cells": lists})
+        assert_as_a_loop(device, kernel, (2,), own, {"cells": lists[0]})
 
 
 def test_random_numbers_follow_the_seed_of_each_problem(device):

@@ -234,6 +234,16 @@ impl<'a> Sweep<'a> {
         is_number && self.strides(access).last() == Some(&(2 * self.size(access)))
     }
 
+    /// Whether it stores rows whose ends are much of them, as those of a batch's small problems are.
+    pub(crate) fn has_short_rows(&self) -> bool {
+        const SHORT_ROW_BYTES: i64 = 768;
+        let ([_, .., cells], Some((store, _))) = (&self.counts()[..], self.body().stores().next())
+        else {
+            return false;
+        };
+        self.is_contiguous(store) && cells * self.size(store) <= SHORT_ROW_BYTES
+    }
+
     /// Whether the innermost loop moves every access to the next element.
     pub fn is_dense(&self) -> bool {
         (self.body().accesses()).all(|access| self.is_contiguous(access))

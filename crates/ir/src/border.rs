@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::{
-    Access, Affine, Array, Binary, Body, Builder, Comparison, Constant, Kernel, Loop, Op, Type,
-    ValueId, Variable,
+    Access, Affine, Array, Binary, Body, Builder, Comparison, Constant, Kernel, Loop, Nest, Op,
+    Placement, Type, ValueId, Variable,
 };
 
 /// What an access finds beyond the ends of a loop. The examples continue the cells `a b c`.
@@ -24,6 +24,15 @@ pub enum Border {
     Mirror,
     /// A real number, as the array would hold it. In a corner, that of the later axis holds.
     Constant(Constant),
+}
+
+/// Where a border leads the read of one cell, along one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Detour {
+    /// That of the cell, from the first on.
+    pub position: i64,
+    /// From there to what it finds.
+    pub offset: i64,
 }
 
 impl Border {
@@ -56,6 +65,19 @@ impl Border {
             Self::ZeroGradient | Self::Constant(_) => [low.min(0), high.max(0)],
             Self::Reflect | Self::Mirror => [low.min(-high), high.max(-low)],
         }
+    }
+
+    /// Those of a read at `offset` that are led to a nearby cell, on an axis of `count` cells.
+    pub fn detours(self, offset: i64, count: i64) -> impl Iterator<Item = Detour> {
+        let positions = match offset {
+            _ if !self.is_closed() || matches!(self, Self::Constant(_)) => 0..0,
+            ..0 => 0..count.min(-offset),
+            _ => (count - offset).max(0)..count,
+        };
+        positions.map(move |position| Detour {
+            position,
+            offset: self.source((position + offset).into(), 0..count.into()) as i64 - position,
+        })
     }
 
     /// What a `load` of the `kernel` finds beyond it, if it is constant.
@@ -127,6 +149,66 @@ impl Body {
             renamed.push(value);
         }
         builder.finish()
+    }
+}
+
+impl Placement<'_> {
+    /// The nest for code whose loads may leave their arrays, and find anything there. A load beside a closed
+    /// border is followed by those that can stand in for it, and the choice among them. The `borders`
+    /// are by loop, and none wraps. `None` if that makes more than `most` instructions.
+    pub fn with_detours(&self, borders: &[Border], most: usize) -> Option<Nest> {
+        let Nest { loops, body } = self.nest();
+        let (mut builder, mut renamed) = (Builder::default(), Vec::<ValueId>::new());
+        for (_, instruction) in body
+            .with_constant_borders(self.kernel(), loops, borders)
+            .iter()
+        {
+            let value = match instruction.op.map_operands(|operand| renamed[operand.0]) {
+                Op::Load(load) => self.load_by_detours(&mut builder, borders, &load, 0),
+                op => builder.add(op, instruction.ty),
+            };
+            (value.0 < most).then_some(())?;
+            renamed.push(value);
+        }
+        Some(Nest {
+            loops: loops.clone(),
+            body: builder.finish(),
+        })
+    }
+
+    /// What a `load` finds, if borders lead it to other cells on the axes from `axis` on.
+    fn load_by_detours(
+        &self,
+        builder: &mut Builder,
+        borders: &[Border],
+        load: &Access,
+        axis: usize,
+    ) -> ValueId {
+        let Some(subscript) = load.subscripts.get(axis) else {
+            return builder.add(
+                Op::Load(load.clone()),
+                self.kernel().arrays[load.array.0].element,
+            );
+        };
+        let mut value = self.load_by_detours(builder, borders, load, axis + 1);
+        let Some((along, _)) = subscript.counters().next() else {
+            return value;
+        };
+        let (range, offset) = (
+            self.ranges()[along.0].rising(),
+            self.evaluate(subscript, |_| 0) as i64,
+        );
+        for detour in borders[along.0].detours(offset, range.count) {
+            let mut other = load.clone();
+            other.subscripts[axis] =
+                subscript.with_constant(subscript.constant() + detour.offset - offset);
+            let other = self.load_by_detours(builder, borders, &other, axis + 1);
+            let counter = builder.add(Op::Variable(Variable::Counter(along)), Type::Int64);
+            let position = builder.integer(Type::Int64, (range.first + detour.position).into());
+            let is_led = builder.compare(Comparison::Equal, counter, position);
+            value = builder.select(is_led, other, value);
+        }
+        value
     }
 }
 

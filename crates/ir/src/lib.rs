@@ -39,7 +39,7 @@ mod types;
 
 pub use affine::{Affine, Variable};
 pub use batch::{Batch, BatchError, ScalarArray, ScalarSource};
-pub use border::Border;
+pub use border::{Border, Detour};
 pub use bordered::{BorderError, Bordered};
 pub use builder::Builder;
 pub use complex::Part;

@@ -41,7 +41,7 @@ pub enum ArgumentError {
         expected: Type,
         found: String,
     },
-    #[error("field '{field}' expected an array with {expected} dimensions, but got {} with shape {}", shape.len(), tuple(shape))]
+    #[error("field '{field}' expected an array with {expected} dimensions, but got {} with shape {}{}", shape.len(), tuple(shape), if shape.len() > *expected { "; if the first ones count problems, say so with batch_axes=" } else { "" })]
     Rank {
         field: String,
         expected: usize,

@@ -93,6 +93,11 @@ impl Backend {
         }
     }
 
+    /// Whether one more large layout gets code of its own at once.
+    pub fn takes_layout(&self) -> bool {
+        self.large_layouts.fetch_add(1, Relaxed) < EAGER_LAYOUTS
+    }
+
     /// Compiles a fused pass, whose tiles store so many planes each.
     pub fn compile_pass(&self, pass: &Pass, planes: i64, device: Device) -> Result<Launch, Error> {
         let launch = self.load(
@@ -254,7 +259,7 @@ impl Stage {
         let at_once = usual == Schedule::Plain
             || winner.is_some()
             || space.sweep.reduces()
-            || backend.large_layouts.fetch_add(1, Relaxed) < EAGER_LAYOUTS;
+            || backend.takes_layout();
         // The model takes milliseconds, which a program with many shapes would notice.
         let (best, plain_calls) = if at_once {
             (space.best(winner), 0)

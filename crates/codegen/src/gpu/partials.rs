@@ -35,6 +35,8 @@ pub struct Folding {
 impl Folding {
     /// For a sweep of `body` that was launched with `grid`.
     pub fn new(body: &Body, grid: Grid, threads: u32) -> Self {
+        // Further warps would add only neutral terms.
+        let threads = grid.blocks[0].clamp(1, threads).next_multiple_of(32);
         let next = |count: &u64| {
             Some(count.div_ceil(SLOTS_PER_THREAD * u64::from(threads))).filter(|&more| more > 1)
         };

@@ -7,11 +7,13 @@
 
 use std::fmt;
 
+use kernroof_ir::Border;
 use serde::{Deserialize, Serialize};
 
 use super::bricks::{self, Brick};
 use super::columns::{self, Columns};
 use super::strands::with_strands;
+use crate::shell::Shell;
 use crate::sweep::{Sweep, divide_up, three};
 
 /// The widest load or store of one thread.
@@ -35,6 +37,9 @@ const MAX_INSTRUCTIONS: i64 = 4096;
 const BAND_BYTES: i64 = 8 << 20;
 const UNBANDED_BYTES: i64 = 20 << 20;
 const FEWEST_THREADS: i64 = 32;
+/// Up to so many cells between its loads, and so many times its instructions, a body may choose at borders.
+const SMALL_STENCIL: i64 = 4;
+const DETOUR_GROWTH: usize = 3;
 const MOST_TURNS: u64 = 8;
 /// Turns must leave enough blocks for several waves on a large GPU.
 const FEWEST_BLOCKS: u64 = 4096;
@@ -113,6 +118,36 @@ impl Schedule {
             Some(&brick) => Self::Bricks(brick),
             None => Self::Tiled(choose_tile(&strands[0])),
         })
+    }
+
+    /// Calls `then` with tiles that take all cells of a `shell`, and the sweep that they are for, if those
+    /// beat tiles for the inner cells and a second launch. That needs short rows, a small stencil and no border
+    /// that wraps.
+    pub fn across_borders<T>(shell: Shell, then: impl FnOnce(&Sweep, Self) -> T) -> Option<T> {
+        let Shell { sweep, borders } = shell;
+        let is_near = sweep
+            .reuse_distances()
+            .iter()
+            .all(|&cells| cells <= SMALL_STENCIL);
+        let suits = sweep.is_independent() && !sweep.reduces() && sweep.has_short_rows();
+        (suits && is_near && !borders.contains(&Border::Periodic)).then_some(())?;
+        // No load finds what a cell has stored, and a tile checks those that could leave their array.
+        (!sweep.is_in_place()).then_some(())?;
+        let reordered = sweep.placement.dependences().ok()?.reordered?;
+        let placement = sweep.placement.with_nest(&reordered);
+        let direct = Sweep::loading_first(placement.clone());
+        let usual @ Self::Tiled(tile) = Self::specialised(&direct) else {
+            return None;
+        };
+        let most = (MAX_INSTRUCTIONS / tile.cells()) as usize;
+        let nest = placement.with_detours(
+            borders,
+            most.min(DETOUR_GROWTH * (reordered.body.len() + 8)),
+        )?;
+        Some(then(
+            &Sweep::loading_first(placement.with_nest(&nest)),
+            usual,
+        ))
     }
 
     /// Others that are worth a thought, for a model or a measurement to choose among.
@@ -217,7 +252,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         .all(|stride| stride % LINE_BYTES == 0);
     let lanes = (VECTOR_BYTES / widest).min(8);
     let [planes, _, width] = three(&sweep.counts(), 1);
-    let has_short_rows = planes > 1 && !rows_are_lines && lanes > 2 && width <= SHORT_ROW * lanes;
+    let has_tiny_rows = planes > 1 && !rows_are_lines && lanes > 2 && width <= SHORT_ROW * lanes;
     let fields = streams
         .iter()
         .filter(|load| !sweep.strides(load).contains(&0));
@@ -227,7 +262,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         body.loads().count() / components,
     );
     let base = Tile {
-        lanes: if has_short_rows { lanes / 2 } else { lanes },
+        lanes: if has_tiny_rows { lanes / 2 } else { lanes },
         rows: 1,
         planes: 1,
         threads: 256,
@@ -294,7 +329,7 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         },
         // Many threads with a row each keep more loads in flight than few with a tile.
         _ if planes > 1 && fields >= SEVERAL_FIELDS && loads <= LOADS_PER_FIELD * fields => Tile {
-            resident_blocks: Some(if has_short_rows { 6 } else { 4 }),
+            resident_blocks: Some(if has_tiny_rows { 6 } else { 4 }),
             strip: UNLIMITED,
             ..base
         },
@@ -358,6 +393,9 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         },
         _ => column,
     };
+    // Memory is slow over a sector that is partly written, and short rows have many.
+    tile.prefetch_ends |=
+        sweep.has_short_rows() && !sweep.is_in_place() && !rows_fill_sectors(sweep);
     if sweep.reduces() {
         // The tile decides the order of terms, so it cannot shrink if it spills: give it all registers.
         tile.threads = tile.threads.min(256);

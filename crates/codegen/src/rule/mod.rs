@@ -11,7 +11,8 @@ mod stages;
 use std::collections::HashMap;
 
 use kernroof_ir::{
-    Access, ArrayId, Border, Layout, LoopId, Program, Range, Reduce, Type, ValueId, Variable,
+    Access, ArrayId, Border, Detour, Layout, LoopId, Program, Range, Reduce, Type, ValueId,
+    Variable,
 };
 
 pub(crate) use self::stages::Results;
@@ -58,12 +59,6 @@ pub(crate) struct Read {
     /// How many levels ago it was computed; zero for a read-only field.
     pub back: i64,
     pub offset: [i64; 3],
-}
-
-/// Where a border leads the read of one cell, along one axis.
-pub(crate) struct Detour {
-    pub position: i64,
-    pub offset: i64,
 }
 
 /// What one stage of a step computes.
@@ -287,20 +282,9 @@ impl<'a> Rule<'a> {
         }
     }
 
-    /// Each position along an axis from which a read at `offset` is led to a nearby cell, with the
-    /// offset of that.
-    pub(crate) fn detours(&self, axis: usize, offset: i64) -> Vec<Detour> {
-        let (border, count) = (self.borders[axis], self.counts[axis]);
-        let positions = match offset {
-            _ if !border.is_closed() || matches!(border, Border::Constant(_)) => 0..0,
-            ..0 => 0..count.min(-offset),
-            _ => (count - offset).max(0)..count,
-        };
-        let detour = |position: i64| Detour {
-            position,
-            offset: border.source((position + offset).into(), 0..count.into()) as i64 - position,
-        };
-        positions.map(detour).collect()
+    /// Those of a read at `offset` along an axis.
+    pub(crate) fn detours(&self, axis: usize, offset: i64) -> impl Iterator<Item = Detour> {
+        self.borders[axis].detours(offset, self.counts[axis])
     }
 
     /// How far below and above a cell it reads values that change from step to step.

@@ -30,15 +30,19 @@ impl Reducing {
         single: &Arc<Single>,
         calls: Vec<StageCall>,
     ) -> Result<Vec<PlannedStage>, Error> {
+        let nothing = |_| PlannedStage::Direct(PlannedSweep::Nothing);
+        if single.count(calls[0].arguments) == 0 {
+            return Ok(calls.iter().map(nothing).collect());
+        }
         // No problem may touch what another writes.
-        for call in calls.iter().filter(|call| single.count(call.arguments) > 0) {
+        for call in &calls {
             call.with_shell(Target::Cpu, |_, _| Ok(()))?;
         }
         let all = PlannedStage::Reducing(Self::new(backends, single, calls[0])?.into());
-        let others = calls[1..]
-            .iter()
-            .map(|_| PlannedStage::Direct(PlannedSweep::Nothing));
-        Ok([all].into_iter().chain(others).collect())
+        Ok([all]
+            .into_iter()
+            .chain(calls[1..].iter().map(nothing))
+            .collect())
     }
 
     fn new(backends: Backends, single: &Arc<Single>, call: StageCall) -> Result<Self, Error> {

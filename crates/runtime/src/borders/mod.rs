@@ -3,16 +3,19 @@
 //! The usual schedule runs the *inner* cells, whose reads reach no border. The rest is the *shell*,
 //! which runs with mapped subscripts: in one more launch, or one more loop nest. The shell is the
 //! whole sweep if that would change the order of cells that need one, or if a second launch would cost more than it saves.
+//! On a GPU that includes short rows, whose tiles choose among their loads at the borders.
 
 mod host;
 
+use kernroof_codegen::gpu::Schedule;
+use kernroof_codegen::{Shell, Sweep};
 use kernroof_ir::{Affine, Border, Kernel, LoopId, Nest};
 
 use self::host::HostShell;
 use crate::backends::Backends;
 use crate::stage::StageCall;
 use crate::sweep::{Description, PlannedSweep};
-use crate::{ArgumentError, Error, Place, gpu};
+use crate::{ArgumentError, Error, Gpu, Place, gpu};
 
 /// The borders of the axes in the order of the loops. Empty if all are fixed.
 pub(crate) fn by_loop(kernel: &Kernel, borders: &[Border]) -> Result<Vec<Border>, ArgumentError> {
@@ -70,6 +73,16 @@ enum ShellCode {
     Gpu(gpu::Launch),
 }
 
+/// One launch for all cells, if tiles suit them.
+fn tiles_across(backends: Backends, shell: Shell, gpu: Gpu) -> Result<Option<gpu::Launch>, Error> {
+    let compile = |sweep: &Sweep, schedule| {
+        let _context = gpu.context.enter()?;
+        let launch = || backends.gpu.compile(sweep, schedule, gpu.device);
+        backends.gpu.takes_layout().then(launch).transpose()
+    };
+    Schedule::across_borders(shell, compile).unwrap_or(Ok(None))
+}
+
 impl BorderedSweep {
     pub fn new(backends: Backends, call: StageCall) -> Result<Self, Error> {
         let place = call.arguments.place;
@@ -80,7 +93,11 @@ impl BorderedSweep {
             let keeps_columns = |depth: usize| margins[sweep.order()[depth].0] == [0; 2];
             let can_split =
                 sweep.is_independent() || sweep.column_depth().is_some_and(keeps_columns);
-            if crosses && (is_small || !can_split) {
+            let tiles = match place {
+                Place::Gpu(gpu) if crosses && !is_small => tiles_across(backends, shell, gpu)?,
+                _ => None,
+            };
+            if crosses && (is_small || !can_split || tiles.is_some()) {
                 let outermost = sweep.order()[0];
                 margins[outermost.0] = [sweep.counts()[0]; 2];
             }
@@ -92,12 +109,13 @@ impl BorderedSweep {
             let inner_call = call.with_nest(&inner_nest);
             let inner = PlannedSweep::new(backends, inner_call)?;
             let blocks = shell.blocks(&margins);
-            let shell = match place {
+            let shell = match (place, tiles) {
                 _ if blocks.is_empty() => ShellCode::Nothing,
-                Place::Host => {
+                (_, Some(tiles)) => ShellCode::Gpu(tiles),
+                (Place::Host, _) => {
                     ShellCode::Cpu(HostShell::new(backends, shell, &margins, inner_call)?)
                 }
-                Place::Gpu(gpu) => {
+                (Place::Gpu(gpu), _) => {
                     let _context = gpu.context.enter()?;
                     ShellCode::Gpu(backends.gpu.compile_shell(shell, &blocks, gpu.device)?)
                 }
@@ -132,6 +150,9 @@ impl BorderedSweep {
         let Description { threads, schedule } = self.inner.describe();
         let schedule = match (&self.inner, &self.shell) {
             (_, ShellCode::Nothing) => schedule,
+            (PlannedSweep::Nothing, ShellCode::Gpu(tiles)) if tiles.schedule != Schedule::Plain => {
+                format!("{}, across the borders", tiles.schedule)
+            }
             (PlannedSweep::Nothing, _) => "cell by cell, across the borders".to_owned(),
             _ => format!("{schedule}; then the cells near a border"),
         };

@@ -14,6 +14,7 @@ use crate::executable::Key;
 use crate::levels::Levels;
 use crate::plan::PlannedStage;
 use crate::stage::StageCall;
+use crate::sweep::PlannedSweep;
 use crate::{Arguments, Error, Executable, Place, cpu};
 
 /// More steps than this open no further way to fuse them.
@@ -228,6 +229,9 @@ fn time_of_sweeps(
         (PlannedStage::Reducing(_), _) => call.with_shell(target, |shell, _| time(shell.sweep)),
         (PlannedStage::Bordered(_), _) if place == Place::Host => {
             call.with_shell(target, |shell, _| time(shell.sweep))
+        }
+        (PlannedStage::Bordered(split), _) if matches!(split.inner, PlannedSweep::Nothing) => {
+            call.with_nest(&call.centred()?).with_sweep(target, time)
         }
         // The shell is a launch of its own.
         (PlannedStage::Bordered(_), Some(inner)) => Ok(inner.with_sweep(target, time)? + LAUNCH),

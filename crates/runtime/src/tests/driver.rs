@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use fastrand::Rng;
-use kernroof_codegen::gpu::generate_shell;
+use kernroof_codegen::Sweep;
+use kernroof_codegen::gpu::{Schedule, generate, generate_shell};
 use kernroof_ir::Rotation;
 use kernroof_units::Seconds;
 
@@ -133,6 +134,33 @@ fn every_gpu_iteration_gives_the_interpreters_bits_needing_gpu() {
     });
     on_all_cores(seeds(8000, 8), |seed| iterate((seed, LARGE), place, 1..2));
     on_all_cores(seeds(8500, 4), |seed| tune_and_iterate(seed, place));
+}
+
+#[test]
+fn emulated_tiles_across_the_borders_make_a_whole_step() {
+    let mut tiled = 0;
+    for seed in seeds(9200, 30) {
+        check((seed, SMALL), Place::Host, |executable, arguments, _, _| {
+            let call = executable.stage_calls(arguments).next().unwrap();
+            let emulate = |sweep: &Sweep, schedule| {
+                if kernroof_cuda::Nvrtc::get().is_ok() {
+                    kernroof_toolchain::compile_cuda(&generate(sweep, schedule).0.source, (9, 0))
+                        .unwrap();
+                }
+                emulator::run(sweep, schedule, arguments);
+            };
+            let ran = !call.borders.is_empty()
+                && call
+                    .with_shell(Target::Gpu, |shell, _| {
+                        Ok(Schedule::across_borders(shell, emulate))
+                    })
+                    .unwrap()
+                    .is_some();
+            tiled += u64::from(ran);
+            ran.into()
+        });
+    }
+    assert!(tiled >= 4, "only {tiled} cases had tiles");
 }
 
 #[test]

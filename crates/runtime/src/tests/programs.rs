@@ -320,7 +320,7 @@ pub(super) fn any_diamonds(random: &mut Rng) -> Diamonds {
 
 #[test]
 fn stages_in_any_tiles_on_any_threads_give_the_interpreters_bits() {
-    on_all_cores(seeds(8000, 12), |seed| {
+    on_all_cores(seeds(8000, 18), |seed| {
         let random = &mut Rng::with_seed(seed);
         let case = Case::draw(random, false);
         let ((mut buffer, arguments), expected) = (case.at(Place::Host), case.interpreted());

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use kernroof_ir::{Access, Affine, Border, LoopId, ValueId};
+use kernroof_ir::{Access, Affine, Border, Detour, LoopId, ValueId};
 
 use super::flow::{AgedRow, Cell, Stage, cells};
 use super::pass::Pass;
 use super::registers::{Round, Zone, name, signed, stage_name, suffix};
 use crate::gpu::partials;
-use crate::rule::{Detour, Read};
+use crate::rule::Read;
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear, list, plus};
 
