@@ -118,7 +118,7 @@ pub(super) fn launch(
                 word.to_string()
             }
         });
-        let layout = format!("{{{{{}}}}}", Vec::from_iter(layout).join(", "));
+        let layout = format!("{{{}}}", Vec::from_iter(layout).join(", "));
         let words = Vec::from_iter(words.chain((!layout_words.is_empty()).then_some(layout)));
         let call = format!("{}({});", program.entry, words.join(", "));
         line(match shared_bytes {
