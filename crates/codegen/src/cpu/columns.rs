@@ -4,24 +4,27 @@
 //! the stack, so that it has a vector for each level. The levels are then computed in order, with what
 //! they pass on in registers, and the results are transposed back. A group has several vectors, its
 //! *parts*, since each level of one has to wait for the level before.
-
-use std::collections::BTreeSet;
+//!
+//! Where all tracks are contiguous, a stretch is only one *square* long and stays in registers. The core
+//! then transposes, computes and waits for memory at the same time.
 
 use kernroof_ir::{Access, LoopId, Type, ValueId};
 
-use super::components::Pieces;
+use super::components::{PIECE_BYTES, Pieces};
 use super::function::open_loops;
 use super::lanes::Lanes;
 use super::schedule::LINE_BYTES;
 use crate::carried::{Carried, Track};
 use crate::indexing;
 use crate::walk::Hooks;
-use crate::writer::{Writer, emit};
+use crate::writer::{Writer, emit, linear};
 
 /// The levels in a stretch.
 const STRETCH: i64 = 32;
 /// The stretches of more accesses would not fit the stack.
 const MOST_ACCESSES: usize = 128;
+/// The most instructions in the levels of a square.
+const SQUARE_INSTRUCTIONS: i64 = 1000;
 /// A group of columns up to this length is fetched ahead as one run of memory.
 const SHORT_COLUMN_BYTES: i64 = 1024;
 /// How far a longer one is fetched ahead.
@@ -35,101 +38,6 @@ impl Carried<'_> {
         (accesses <= MOST_ACCESSES && self.tracks.iter().all(is_simple)).then_some(())?;
         (self.across().into_iter()).rfind(|&along| 2 * self.passes(along) >= lanes)
     }
-}
-
-/// Defines how the elements of each type get from columns into vectors, and back.
-pub(super) fn prelude(writer: &mut Writer, lanes: Lanes, carried: &Carried) {
-    for ty in BTreeSet::from_iter(carried.tracks.iter().map(|track| track.ty)) {
-        let pieces = Pieces::new(lanes, ty);
-        pieces.inspect(|pieces| pieces.define(writer));
-        define_gather(writer, lanes, ty, pieces);
-        define_scatter(writer, lanes, ty, pieces);
-    }
-}
-
-const SHAPE: &str = "long long apart, long long pace, long long columns, long long levels";
-
-/// Opens the loop over squares of whole pieces, whose lowest element is `near` bytes into its column and has
-/// the vector `lowest`. The last one overlaps the one before.
-fn open_squares(writer: &mut Writer, lanes: Lanes, ty: Type, pieces: Pieces) {
-    let (width, size, side) = (lanes.vectors.lanes, ty.size(), pieces.length());
-    emit!(
-        writer,
-        "if (columns >= {width} && levels >= {side} && (pace == {size} || pace == -{size})) {{
-             const long long up = pace > 0 ? 1 : -1;
-             for (long long next = 0; next < levels; next += {side}) {{
-                 const long long lowest = (next < levels - {side} ? next : levels - {side}) + (pace > 0 ? 0 : {side} - 1);
-                 const long long near = lowest * pace;"
-    );
-}
-
-fn define_gather(writer: &mut Writer, lanes: Lanes, ty: Type, pieces: Option<Pieces>) {
-    let (vector, width) = (lanes.stored_vector(ty), lanes.vectors.lanes);
-    emit!(
-        writer,
-        "\nstatic __attribute__((noinline)) void gather_{ty}({vector}* to, const char* from, {SHAPE}) {{"
-    );
-    if let Some(pieces) = pieces {
-        open_squares(writer, lanes, ty, pieces);
-        let side = pieces.length();
-        let names = Vec::from_iter((0..side).map(|column| format!("column{column}")));
-        for (column, name) in names.iter().enumerate() {
-            let pointer = format!("from + near + {column} * apart");
-            pieces.load(writer, name, &pointer, &format!("{side} * apart"));
-        }
-        for level in 0..side {
-            let places = Vec::from_iter(names.iter().map(|name| (name.clone(), level)));
-            emit!(
-                writer,
-                "to[lowest + {level} * up] = {};",
-                pieces.picked(&places)
-            );
-        }
-        writer.lines("}\nreturn;\n}");
-    }
-    // Lanes without a column repeat the last one, so they compute nothing slower than it does.
-    emit!(
-        writer,
-        "for (long long l = 0; l < {width}; ++l) {{
-             const char* const column = from + (l < columns ? l : columns - 1) * apart;
-             for (long long n = 0; n < levels; ++n) (({ty}_element*)(to + n))[l] = *({ty}_element*)(column + n * pace);
-         }}
-         }}"
-    );
-}
-
-fn define_scatter(writer: &mut Writer, lanes: Lanes, ty: Type, pieces: Option<Pieces>) {
-    let (vector, width) = (lanes.stored_vector(ty), lanes.vectors.lanes);
-    emit!(
-        writer,
-        "\nstatic __attribute__((noinline)) void scatter_{ty}(const {vector}* from, char* to, {SHAPE}) {{"
-    );
-    if let Some(pieces) = pieces {
-        open_squares(writer, lanes, ty, pieces);
-        let (side, values) = (pieces.length(), lanes.vector(ty));
-        for level in 0..side {
-            emit!(
-                writer,
-                "const {values} level{level} = from[lowest + {level} * up];"
-            );
-        }
-        for column in 0..side {
-            let places = Vec::from_iter((0..side).map(|level| (format!("level{level}"), column)));
-            emit!(
-                writer,
-                "store_pieces_{values}(to + near + {column} * apart, {side} * apart, {});",
-                pieces.picked(&places)
-            );
-        }
-        writer.lines("}\nreturn;\n}");
-    }
-    emit!(
-        writer,
-        "for (long long l = 0; l < {width} && l < columns; ++l) {{
-             for (long long n = 0; n < levels; ++n) *({ty}_element*)(to + l * apart + n * pace) = (({ty}_element*)(from + n))[l];
-         }}
-         }}"
-    );
 }
 
 pub(super) fn loops(writer: &mut Writer, lanes: Lanes, carried: &Carried, across: LoopId) {
@@ -156,9 +64,13 @@ pub(super) fn loops(writer: &mut Writer, lanes: Lanes, carried: &Carried, across
         indexing::counter(carried.along, &format!("begin{column}"))
     );
     group.start(writer);
+    writer.line("long long done = 0;");
+    if let Some(side) = group.side_of_squares() {
+        group.by_squares(writer, side);
+    }
     emit!(
         writer,
-        "for (long long done = 0; done < all_levels; done += {STRETCH}) {{
+        "for (; done < all_levels; done += {STRETCH}) {{
              const long long levels = all_levels - done < {STRETCH} ? all_levels - done : {STRETCH};"
     );
     group.gather_stretch(writer);
@@ -241,6 +153,70 @@ impl<'a> Group<'a> {
              const char* const ahead{at} = track{at} + (is_short{at} ? {group} * apart{at} + (pace{at} < 0) * all_levels * pace{at} : {LEVELS_AHEAD} * pace{at});
              const long long haste{at} = is_short{at} ? {group} * apart{at} / all_levels : pace{at}, turn{at} = is_short{at} ? 0 : apart{at};"
         );
+    }
+
+    /// The levels that make whole squares of all tracks, if those are contiguous.
+    fn side_of_squares(self) -> Option<i64> {
+        let mut side = 1;
+        for (_, track) in self.tracks() {
+            if track.pace != 0 || track.sole_store().is_some() {
+                let is_contiguous = track.pace.abs() == track.ty.size() as i64;
+                let pieces = Pieces::new(self.lanes, track.ty).filter(|_| is_contiguous)?;
+                side = side.max(pieces.length());
+            }
+        }
+        let instructions = self.lanes.printer.body.len() * self.parts().count();
+        (side * instructions as i64 <= SQUARE_INSTRUCTIONS).then_some(side)
+    }
+
+    /// Takes a whole group as far as there are stretches of so many levels.
+    fn by_squares(&mut self, writer: &mut Writer, side: i64) {
+        let (group, columns) = (*self, self.lanes.vectors.group);
+        emit!(
+            writer,
+            "for (; columns >= {columns} && done <= all_levels - {side}; done += {side}) {{
+                 const long long levels = {side};"
+        );
+        for (at, track) in group.tracks().filter(|(_, track)| track.pace != 0) {
+            for (part, lanes) in group.parts() {
+                emit!(
+                    writer,
+                    "{} stretch{part}_{at}[{side}];",
+                    lanes.stored_vector(track.ty)
+                );
+            }
+            if track.is_fetched() {
+                group.transpose_squares(writer, "gather", at, 0, side);
+            }
+        }
+        emit!(writer, "#pragma GCC unroll {side}");
+        self.compute_stretch(writer);
+        for (at, track) in group.tracks() {
+            if let Some(store) = track.sole_store() {
+                group.transpose_squares(writer, "scatter", at, store.lag, side);
+            }
+        }
+        writer.close(1);
+    }
+
+    /// Has `way` gather or scatter so many `levels` of a track, at this `lag` behind its leader.
+    fn transpose_squares(self, writer: &mut Writer, way: &str, at: usize, lag: i64, levels: i64) {
+        let Track { ty, pace, .. } = self.carried.tracks[at];
+        for (part, lanes) in self.parts() {
+            for level in (0..levels).step_by((PIECE_BYTES / pace.abs()) as usize) {
+                let (track, apart) = (format!("track{at}"), format!("apart{at}"));
+                let moves = [
+                    (&*track, 1),
+                    (&*apart, part * lanes.vectors.lanes),
+                    ("done", pace),
+                ];
+                let first = linear(moves, (level - lag) * pace);
+                emit!(
+                    writer,
+                    "{way}_square_{ty}(stretch{part}_{at} + {level}, {first}, {apart}, {pace});"
+                );
+            }
+        }
     }
 
     fn gather_stretch(self, writer: &mut Writer) {

@@ -25,6 +25,7 @@ mod strands;
 mod streaming;
 mod table;
 pub(crate) mod terms;
+mod transposes;
 mod vector;
 mod windows;
 
@@ -34,6 +35,8 @@ pub use diamonds::{Axis, Diamonds, Tiling, Visit};
 pub use schedule::{Cpu, Schedule, Vectors};
 pub use table::generate_table;
 pub use terms::{NARROWEST_REDUCED_BLOCK, WITHOUT_FOLDS};
+
+use std::collections::BTreeSet;
 
 use self::components::Pieces;
 use self::lanes::Lanes;
@@ -108,7 +111,9 @@ fn by_columns(printer: Printer, vectors: Vectors) -> Generated {
     );
     let writer = &mut text;
     lanes.prelude(writer);
-    columns::prelude(writer, lanes, &carried);
+    for ty in BTreeSet::from_iter(carried.tracks.iter().map(|track| track.ty)) {
+        transposes::define(writer, lanes, ty);
+    }
     let layout_words = function::open(writer, printer, &[]);
     lanes.broadcasts(writer);
     columns::loops(writer, lanes, &carried, across);
