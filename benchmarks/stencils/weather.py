@@ -65,7 +65,7 @@ def in_jax(case: Case, xp: Any, inputs: dict[str, Any]) -> Iterator[Way]:
     if case.kernel == SOLVE:
         ways = {f"scan unrolled by {n}": partial(scans, n) for n in (1, 8, 80)}
         ways |= {"tridiagonal_solve": by_library} if case.vertical else {}
-    arrays = [jnp.from_dlpack(array, copy=True) for array in inputs.values()]
+    arrays = [jnp.from_dlpack(array) for array in inputs.values()]
     for name, function in ways.items():
         yield Way(name, partial(jax.jit(function), *arrays))
 
@@ -78,7 +78,7 @@ def in_torch(case: Case, xp: Any, inputs: dict[str, Any]) -> Iterator[Way]:
     options = {"max_autotune": True, "triton.cudagraphs": False}
     ways: dict[str, dict[str, Any]] = {"max-autotune": options}
     if case.kernel == SOLVE:
-        ways["max-autotune with unlimited fusion"] = options | {"max_fusion_size": 4096}
+        ways["unlimited fusion"] = {"max_fusion_size": 4096}
     for name, own in ways.items():
         torch.compiler.reset()
         compiled = torch.compile(function, options=own, dynamic=False, fullgraph=True)

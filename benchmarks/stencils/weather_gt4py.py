@@ -1,5 +1,7 @@
 """The kernels of weather_cases.py in GT4Py, which reads these functions and never calls them."""
 
+import contextlib
+import tempfile
 from functools import partial
 from typing import Any
 
@@ -37,14 +39,16 @@ def solve(a: Real, b: Real, c: Real, d: Real, x: Real) -> None:
 
 def compiled(case: Case, backend: str) -> Any:
     bits = 8 * np.dtype(case.dtype).itemsize
-    return gtscript.stencil(
-        backend,
-        diffusion if case.kernel == DIFFUSION else solve,
-        dtypes={"real": np.dtype(case.dtype).type},
-        literal_float_precision=bits,
-        literal_int_precision=bits,
-        **({"device_sync": False} if "gpu" in backend else {}),
-    )
+    # Its build fails in the folder of another project.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return gtscript.stencil(
+            backend,
+            diffusion if case.kernel == DIFFUSION else solve,
+            dtypes={"real": np.dtype(case.dtype).type},
+            literal_float_precision=bits,
+            literal_int_precision=bits,
+            **({"device_sync": False} if "gpu" in backend else {}),
+        )
 
 
 def bound(case: Case, backend: str, arrays: dict[str, Any]) -> tuple[Any, Any]:

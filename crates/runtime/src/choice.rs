@@ -84,6 +84,8 @@ pub(crate) struct PatchCode {
 pub(crate) struct ColumnLaunch {
     pub parts: Range<usize>,
     pub launch: Launch,
+    /// The bytes that it moves, as a share of those of its stages alone.
+    pub traffic: f64,
 }
 
 impl PassCode {

@@ -70,13 +70,14 @@ impl Step {
         times: &[Seconds],
         passes: &[Pass],
     ) -> Result<Self, Error> {
-        let (calls, turning) = (run.calls(), run.turning());
+        let calls = run.calls();
         let together = |stages: std::ops::Range<usize>| {
             if let [only] = &counted[stages.clone()] {
                 return Ok(only.work);
             }
+            let lasting = run.lasting(&stages);
             with_sweeps(&calls[stages], |sweeps| {
-                Work::of(sweeps).moving(Footprint::of_step(sweeps, &turning))
+                Work::of(sweeps).moving(Footprint::of_step(sweeps, &lasting))
             })
         };
         let pass = |pass: &Pass| {

@@ -142,7 +142,12 @@ fn predict_strand(sweep: &Sweep, data: Bytes, launch: Launch, device: &Device) -
         (launch.registers).unwrap_or_else(|| likely_registers(&mapping, launch, device));
     let shared_bytes = mapping.brick.map_or(0, |brick| brick.shared_bytes) as usize;
     let fitting = (device.limits.shared_bytes / shared_bytes.max(1)).clamp(1, 1 << 10) as u32;
-    let resident = (device.resident_blocks(mapping.threads(), registers)).min(fitting);
+    // The registers of a column's batch keep as many loads in flight as further threads would.
+    let crowding = match launch.schedule {
+        Schedule::Columns(_) => likely_registers(&mapping, launch, device),
+        _ => registers,
+    };
+    let resident = (device.resident_blocks(mapping.threads(), crowding)).min(fitting);
     let sharing = (mapping.blocks() as f64 / device.multiprocessors).clamp(1.0, resident.into());
     // L1 and shared memory are one array, and kernels that load through L1 use none of the latter.
     let blocks = BlockTraffic::of(&mapping, Bytes(device.limits.shared_bytes as f64) / sharing);
@@ -178,6 +183,14 @@ fn predict_strand(sweep: &Sweep, data: Bytes, launch: Launch, device: &Device) -
         resident_blocks: resident.into(),
     };
     let (mut time, mut busy) = network.time(device);
+    if let Some(depth) = sweep.column_depth() {
+        // The cells of a column wait for each other.
+        let cell = Instructions::of_body(sweep.body(), device).count + 1.0;
+        let column = device.costs.dependent_instruction * (cell * sweep.counts()[depth] as f64);
+        time = time.max(device.overhead + column);
+        let waits = busy.iter_mut().filter(|(own, _)| *own == Resource::Latency);
+        waits.for_each(|(_, time)| *time = time.max(column));
+    }
     if sweep.reduces() {
         // A second launch folds the blocks' results.
         time = time + device.overhead;

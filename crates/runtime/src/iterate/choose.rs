@@ -212,7 +212,7 @@ pub(super) fn processor(job: Job) -> Result<Processor, Error> {
     Ok(Processor::Gpu(device.into()))
 }
 
-fn time_of_sweeps(
+pub(super) fn time_of_sweeps(
     executable: &Executable,
     arguments: &Arguments,
     processor: &Processor,

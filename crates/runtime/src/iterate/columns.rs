@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kernroof_codegen::Sweep;
 use kernroof_codegen::gpu::ColumnPass;
-use kernroof_ir::{ArrayId, Meaning, Nest, Program};
+use kernroof_ir::{ArrayId, Footprint, Layout, Meaning, Nest, Program};
 
 use super::job::Job;
 use crate::choice::ColumnLaunch;
@@ -79,10 +79,32 @@ fn longest(
         if launch.spilled_bytes <= HARMLESS_SPILL_BYTES
             && let Ok(launch) = launch.share(pass.shared_bytes() as u32, gpu.device)
         {
-            return Ok(Some(ColumnLaunch { parts, launch }));
+            let traffic = traffic(job, &sweeps[..count], &parts);
+            return Ok(Some(ColumnLaunch {
+                parts,
+                launch,
+                traffic,
+            }));
         }
     }
     Ok(None)
+}
+
+/// See [`ColumnLaunch::traffic`].
+fn traffic(job: Job, sweeps: &[Sweep], parts: &Range<usize>) -> f64 {
+    let placements = Vec::from_iter(sweeps.iter().map(|own| own.placement().clone()));
+    let bytes = |footprint: Footprint| (footprint.loaded + footprint.stored) as f64;
+    let alone: f64 = placements.iter().map(|own| bytes(own.footprint())).sum();
+    bytes(Footprint::of_step(&placements, &lasting(job, parts))) / alone
+}
+
+/// The arrays whose new values a pass through these `parts` must leave in memory.
+pub(super) fn lasting<'a>(job: Job<'a>, parts: &Range<usize>) -> Vec<&'a Layout> {
+    let (unread, all) = (
+        unread(job, parts),
+        (0..).map(ArrayId).zip(&job.arguments.layouts),
+    );
+    Vec::from_iter(all.filter_map(|(array, layout)| (!unread.contains(&array)).then_some(layout)))
 }
 
 /// Whether each array that changes has memory of its own, and lies as those with which it takes turns do.

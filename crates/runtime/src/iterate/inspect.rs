@@ -12,7 +12,10 @@ use kernroof_units::Seconds;
 use super::arrangement::{Arrangement, Pass, Unfused};
 use super::bench::{Bench, enter, finish, scratch_for, since};
 use super::call::Call;
-use super::choose::{choose, choose_within, processor, winner, with_space, with_space_on};
+use super::choose::{
+    choose, choose_within, processor, time_of_sweeps, winner, with_space, with_space_on,
+};
+use super::columns::lasting;
 use super::job::Job;
 use super::omission::Omission;
 use super::run::Run;
@@ -109,6 +112,14 @@ impl<'a> ArrangedRun<'a> {
             .arrays()
             .map(|at| &layouts[at])
             .collect()
+    }
+
+    /// The arrays that a pass through these `stages` must write to memory, even if it has not read them.
+    pub fn lasting(&self, stages: &Range<usize>) -> Vec<&'a Layout> {
+        if self.job().columns.iter().any(|own| own.parts == *stages) {
+            return lasting(self.given, stages);
+        }
+        self.turning()
     }
 
     /// Copies of all that the steps change.
@@ -217,6 +228,13 @@ impl<'a> ArrangedRun<'a> {
             // The two models may disagree on what these stages take alone.
             let rest = (step.fused.unwrap_or(step.plain) - pass.plain).max(Seconds(0.0));
             step.fused = Some(rest + pass.fused.unwrap_or(pass.plain));
+        }
+        let calls = job.calls(job.arguments);
+        for joined in job.columns {
+            for (executable, own) in &calls[joined.parts.clone()] {
+                let saved = time_of_sweeps(executable, own, &measured)? * (1.0 - joined.traffic);
+                step.fused = Some(step.fused.unwrap_or(step.plain) - saved);
+            }
         }
         Ok(Some(step))
     }

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
-use kernroof_ir::{Access, Address, ArrayId, LoopId, ValueId};
+use kernroof_ir::{Access, LoopId, ValueId};
 
 use super::Columns;
+use super::code::Code;
 use super::lines::Line;
-use super::plan::{Plan, Stages};
-use crate::carried::Track;
+use super::plan::Plan;
 use crate::expression::{Dialect, Printer, c_type};
 use crate::gpu::launch::open_kernel;
-use crate::names;
 use crate::walk::Hooks;
 use crate::writer::{Writer, emit, linear, plus};
+
+/// Those of a thread. Elements of under four bytes go through its registers.
+const COPIES_IN_FLIGHT: usize = 16;
 
 /// Writes the stages that have these `plans`. The `printer` has the bodies of all.
 pub(crate) fn generate(writer: &mut Writer, printer: Printer, plans: &[Plan], lines: &[Line]) {
@@ -21,6 +23,7 @@ pub(crate) fn generate(writer: &mut Writer, printer: Printer, plans: &[Plan], li
         writer.line(include_str!("prelude.cu").trim_end());
     }
     open_kernel(writer, printer, &plans[0].schedule.threads.to_string(), 0);
+    choose_column(writer, plans[0].schedule);
     for (number, plan) in plans.iter().enumerate() {
         let mut code = Code {
             printer: Printer::new(Dialect::Cuda, plan.carried.sweep),
@@ -43,21 +46,29 @@ pub(crate) fn generate(writer: &mut Writer, printer: Printer, plans: &[Plan], li
     }
 }
 
-/// A thread's column has the pass `n{loop}` of each other loop, and a cell the pass `level` along it.
-#[derive(Clone, Copy)]
-struct Code<'a> {
-    printer: Printer<'a>,
-    plan: &'a Plan<'a>,
-    stages: &'a Stages,
-    lines: &'a [Line],
+/// Defines the number of the thread's `own` column in the block. Where only some warps compute, those differ
+/// from block to block, so that they do not all share one scheduler.
+fn choose_column(
+    writer: &mut Writer,
+    Columns {
+        columns, threads, ..
+    }: Columns,
+) {
+    if threads == columns {
+        return writer.line("const int own = threadIdx.x;");
+    }
+    emit!(
+        writer,
+        "const int own = (threadIdx.x + (blockIdx.x * 2654435761u >> 29) * 32) % {threads};"
+    );
 }
 
-impl<'a> Code<'a> {
+impl Code<'_> {
     fn run_stage(&mut self, writer: &mut Writer) {
         self.printer.invariants(writer, true);
         self.start_column(writer);
         let (levels, stretch) = (self.plan.carried.levels(), self.plan.schedule.stretch);
-        let index = self.index_type();
+        let index = self.level_type();
         emit!(
             writer,
             "#pragma unroll 1
@@ -69,92 +80,6 @@ impl<'a> Code<'a> {
         self.stage_stores(writer);
         writer.close(1);
         self.end_column(writer);
-    }
-
-    fn tracks(self) -> impl Iterator<Item = (usize, &'a Track<'a>)> {
-        self.plan.carried.tracks.iter().enumerate()
-    }
-
-    /// Those that a thread fetches for itself.
-    fn direct_tracks(self) -> impl Iterator<Item = (usize, &'a Track<'a>)> {
-        (self.tracks()).filter(|&(at, track)| track.is_fetched() && self.stages.loads[at].is_none())
-    }
-
-    /// That of a column's number and of a level. Dividing 64 bits takes several times as long.
-    fn index_type(self) -> &'static str {
-        let largest = self.plan.carried.columns().max(self.plan.carried.levels());
-        if largest < 1 << 30 {
-            "unsigned"
-        } else {
-            "unsigned long long"
-        }
-    }
-
-    /// Defines the passes of the block's column of this `number`.
-    fn find_column(self, writer: &mut Writer, number: &str) {
-        let (index, columns) = (self.index_type(), self.plan.schedule.columns);
-        emit!(
-            writer,
-            "const {index} column = ({index})blockIdx.x * {columns} + {number};"
-        );
-        let (across, mut inner) = (self.plan.carried.across(), 1);
-        for (depth, &LoopId(at)) in across.iter().enumerate().rev() {
-            let count = self.printer.sweep.placement.ranges()[at].count;
-            let wrap = if depth > 0 {
-                format!(" % {count}")
-            } else {
-                String::new()
-            };
-            emit!(writer, "const long long n{at} = column / {inner}{wrap};");
-            inner *= count;
-        }
-    }
-
-    /// The address that `access` has at this `level` of the column.
-    fn address(self, access: &Access, level: &str) -> String {
-        let address = self.printer.sweep.placement.address(access);
-        self.in_array(access.array, &address, level)
-    }
-
-    fn in_array(self, array: ArrayId, address: &Address, level: &str) -> String {
-        let pass = |at: usize| {
-            if LoopId(at) == self.plan.carried.along {
-                format!("(long long)({level})")
-            } else {
-                format!("n{at}")
-            }
-        };
-        let moves = (0..).map(pass).zip(address.strides.iter().copied());
-        let array = names::array(self.printer.kernel, array);
-        linear([(array, 1)].into_iter().chain(moves), address.offset)
-    }
-
-    /// The element of `access` at this `level` of the thread's own column.
-    fn element(self, track: &Track, access: &Access, level: &str) -> String {
-        for line in self.lines {
-            if let Some([row, slope]) = line.row_of(&self.plan.carried, access) {
-                let row = linear([(format!("(int)({level})"), slope)], row);
-                return self.kept(line, "threadIdx.x", &row);
-            }
-        }
-        format!("*({}*)({})", c_type(track.ty), self.address(access, level))
-    }
-
-    /// The copy of a track's element, in the stage at this `place`, for the block's column of this `number`.
-    fn copy(self, track: &Track, place: i64, number: &str, level: &str) -> String {
-        let (ty, pitch) = (c_type(track.ty), self.plan.pitch());
-        format!(
-            "(({ty}*)((char*)shared + {place}))[{number} * {pitch} + (unsigned)({level} - first)]"
-        )
-    }
-
-    /// A `row` of a line, for the block's column of this `number`.
-    fn kept(self, line: &Line, number: &str, row: &str) -> String {
-        let (ty, place) = (c_type(line.ty), line.place * self.plan.schedule.columns);
-        format!(
-            "(({ty}*)((char*)shared + {place}))[{number} * {} + ({row})]",
-            line.pitch()
-        )
     }
 
     /// Has the block's threads `copy` some `rows` of a line, given each one's place in shared memory and its address.
@@ -221,10 +146,10 @@ impl<'a> Code<'a> {
     fn start_column(self, writer: &mut Writer) {
         let (all, Columns { columns, batch, .. }) =
             (self.plan.carried.columns(), self.plan.schedule);
-        self.find_column(writer, "threadIdx.x");
+        self.find_column(writer, "own");
         emit!(
             writer,
-            "const bool has_column = threadIdx.x < {columns} && column < {all};"
+            "const bool has_column = own < {columns} && column < {all};"
         );
         for (at, track) in self.tracks() {
             let ty = c_type(track.ty);
@@ -257,15 +182,32 @@ for (int b = 0; b < {batch}; ++b) {{"
         );
     }
 
+    /// Only the last batch of a column tests each level.
     fn fetch_batch(self, writer: &mut Writer, start: &str) {
-        let levels = self.plan.carried.levels();
-        self.open_batch(writer);
-        emit!(writer, "if ({start} + b < {levels}) {{");
-        for (at, track) in self.direct_tracks() {
-            let element = self.element(track, track.leader(), &format!("{start} + b"));
-            emit!(writer, "next{at}[b] = {element};");
+        if self.direct_tracks().next().is_none() {
+            return;
         }
-        writer.close(2);
+        let (levels, batch) = (self.plan.carried.levels(), self.plan.schedule.batch);
+        let branches = [
+            (
+                format!("if ({start} <= {levels} - {batch}) {{"),
+                String::new(),
+            ),
+            (
+                "} else {".to_owned(),
+                format!("if ({start} + b < {levels}) "),
+            ),
+        ];
+        for (head, test) in branches {
+            writer.line(&head);
+            self.open_batch(writer);
+            for (at, track) in self.direct_tracks() {
+                let element = self.element(track, track.leader(), &format!("{start} + b"));
+                emit!(writer, "{test}next{at}[b] = {element};");
+            }
+            writer.close(1);
+        }
+        writer.close(1);
     }
 
     /// Opens a loop in which the block's threads share the cells of the stretch, at `number` and `level`.
@@ -276,14 +218,15 @@ for (int b = 0; b < {batch}; ++b) {{"
             stretch,
             ..
         } = self.plan.schedule;
+        let rounds = (COPIES_IN_FLIGHT / self.stages.loads.iter().flatten().count().max(1)).max(2);
         emit!(
             writer,
-            "#pragma unroll 4
+            "#pragma unroll {rounds}
              for (unsigned cell = threadIdx.x; cell < {}; cell += {threads}) {{
                  const unsigned number = cell / {stretch};
                  const {} level = first + cell % {stretch};",
             columns * stretch,
-            self.index_type()
+            self.level_type()
         );
         self.find_column(writer, "number");
         let all = self.plan.carried.columns();
@@ -323,15 +266,26 @@ for (int b = 0; b < {batch}; ++b) {{"
         writer.line("__syncthreads();");
     }
 
+    /// Whole batches test no level, so that the work of their cells can overlap.
     fn compute_stretch(&mut self, writer: &mut Writer) {
-        let (index, batch) = (self.index_type(), self.plan.schedule.batch);
-        let depth = writer.depth();
+        let (index, batch) = (self.level_type(), self.plan.schedule.batch);
         emit!(
             writer,
-            "#pragma unroll 1
-             for ({index} start = first; has_column && start < end; start += {batch}) {{
-                 const {index} following = end - start < {batch} ? end : start + {batch};"
+            "if (has_column) {{
+                 {index} start = first;
+                 #pragma unroll 1
+                 for (; start <= end - {batch}; start += {batch}) {{"
         );
+        self.compute_batch(writer, "true", &format!("start + {batch}"));
+        writer.lines("}\nif (start < end) {");
+        self.compute_batch(writer, "start + b < end", "end");
+        writer.close(2);
+    }
+
+    /// Computes those cells `b` from `start` on that `exist`, and fetches the batch at the `following` level.
+    fn compute_batch(&mut self, writer: &mut Writer, exists: &str, following: &str) {
+        let (index, batch) = (self.level_type(), self.plan.schedule.batch);
+        let depth = writer.depth();
         let code = *self;
         let fetched = || code.tracks().filter(|(_, track)| track.is_fetched());
         for (at, track) in fetched() {
@@ -339,19 +293,19 @@ for (int b = 0; b < {batch}; ++b) {{"
         }
         self.open_batch(writer);
         for (at, track) in fetched() {
-            let staged = |place| self.copy(track, place, "threadIdx.x", "start + b");
+            let staged = |place| self.copy(track, place, "own", "start + b");
             match self.stages.loads[at].map(staged) {
-                Some(copy) => emit!(writer, "batch{at}[b] = start + b < end ? {copy} : 0;"),
+                Some(copy) => emit!(writer, "batch{at}[b] = {exists} ? {copy} : 0;"),
                 None => emit!(writer, "batch{at}[b] = next{at}[b];"),
             }
         }
         writer.close(1);
-        self.fetch_batch(writer, "following");
+        self.fetch_batch(writer, following);
         self.open_batch(writer);
         emit!(
             writer,
             "const {index} level = start + b;
-             if (level < end) {{"
+             if ({exists}) {{"
         );
         for (at, _) in fetched() {
             emit!(writer, "slot{at}_0 = batch{at}[b];");
@@ -400,7 +354,7 @@ impl Hooks for Code<'_> {
         let (at, store) = self.plan.carried.find(value);
         let track = &self.plan.carried.tracks[at];
         let target = match self.stages.stores[at] {
-            Some(place) => self.copy(track, place, "threadIdx.x", "level"),
+            Some(place) => self.copy(track, place, "own", "level"),
             None if track.pace == 0 => format!("last{at}"),
             None => self.element(track, store.access, "level"),
         };

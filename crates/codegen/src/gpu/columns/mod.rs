@@ -5,6 +5,7 @@
 //! Such tracks are *staged*: the block copies a *stretch* of all its columns to shared memory, with
 //! neighbouring threads on neighbouring elements, and copies results back in the same way.
 
+mod code;
 mod kernel;
 mod lines;
 mod pass;

@@ -15,9 +15,9 @@ const BYTES_IN_FLIGHT: i64 = 8 << 20;
 const RESIDENT_THREADS: i64 = 1 << 17;
 /// The most registers for one batch, and the most instructions in it.
 const BATCH_WORDS: i64 = 48;
-const BATCH_INSTRUCTIONS: i64 = 2048;
+const BATCH_INSTRUCTIONS: i64 = 1024;
 /// Enough to hide the latency of shared memory.
-const NEAR_BATCH: i64 = 8;
+const NEAR_BATCH: i64 = 16;
 /// With fewer columns than this, blocks of one warp spread them over more multiprocessors.
 const MANY_COLUMNS: i64 = 1 << 15;
 /// What a block may take of shared memory, so that several overlap their copies with their work.
