@@ -1,6 +1,9 @@
 """Follows each kind of advice with real C, and prints the predicted gain beside the measured one.
 
 python -m benchmarks.models.advice [MACHINE.json] [KIND...]
+python -m benchmarks.models.advice POLYBENCH [--analyze] [-DLARGE_DATASET] [KERNEL...]
+
+Given a checkout of PolyBench/C 4.2.1, it follows all advice on its kernels: see `polybench_advice`.
 """
 
 import json
@@ -10,6 +13,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.models import polybench_advice
 from benchmarks.report import heading, row
 
 STAR = (
@@ -101,15 +105,6 @@ CASES = [
     ),
     Case(
         "chain",
-        "dot product",
-        {"N": 1024},
-        DOT,
-        "double a[N], b[N], s, t, u, v; for (int i = 0; i < N; i += 4) {\n"
-        "s += a[i] * b[i]; t += a[i + 1] * b[i + 1];\n"
-        "u += a[i + 2] * b[i + 2]; v += a[i + 3] * b[i + 3]; }",
-    ),
-    Case(
-        "chain",
         "dot product with -ffast-math",
         {"N": 1024},
         DOT,
@@ -161,6 +156,9 @@ def follow(folder: Path, case: Case, machine: list[str]) -> None:
 
 
 def main() -> None:
+    if sys.argv[1:] and Path(sys.argv[1]).is_dir():
+        polybench_advice.count(Path(sys.argv[1]), sys.argv[2:])
+        return
     machine = [word for path in sys.argv[1:] if path.endswith(".json") for word in ("-m", path)]
     kinds = [word for word in sys.argv[1:] if not word.endswith(".json")]
     heading("Advice", "Loop", "Predicted", "Measured")

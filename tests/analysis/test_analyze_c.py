@@ -41,6 +41,12 @@ def analyze(tmp_path):
     return run
 
 
+def kernel(version):
+    """kernroof's kernel, whether or not it was the faster in this run."""
+    assert version["speedup"] >= 1
+    return version.get("slower_kernel", version)
+
+
 def test_a_prediction_for_another_machine_is_told_apart(analyze):
     machine = ROOT / "crates/model/tests/cpu/small.yml"
     done = analyze(DOT, "-DN=500", "-m", machine)
@@ -51,7 +57,7 @@ def test_a_prediction_for_another_machine_is_told_apart(analyze):
 def test_the_example_is_timed_as_written_and_as_compiled(analyze):
     done = analyze(JACOBI.read_text("utf-8"), "-D", "n", "102", "-D", "steps", "3")
     assert done.returncode == 0, done.stderr
-    written, compiled = done.results[:2]
+    written, compiled = done.results[0], kernel(done.results[1])
     assert (written["version"], compiled["version"]) == ("as_written", "kernroof")
     for result in written, compiled:
         assert result.keys() >= KEYS
@@ -98,7 +104,7 @@ def test_a_time_loop_that_repeats_one_sweep_is_iterated(
 ):
     done = analyze(text, *arguments)
     assert done.returncode == 0, done.stderr
-    compiled = done.results[1]
+    compiled = kernel(done.results[1])
     assert (compiled["time_steps"], compiled["iterate"]["steps"]) == (time_steps, sweeps)
     assert compiled["advice"] == []
     run = compiled["iterate"]
@@ -117,7 +123,7 @@ def test_both_versions_of_a_time_loop_start_cold_if_that_is_asked_for(analyze):
 
 def test_sweeps_that_differ_are_not_taken_for_one(analyze):
     text = JACOBI.read_text("utf-8").replace("a[j][i] = 0.25", "a[j][i] = 0.24")
-    compiled = analyze(text, "-Dn=50", "-Dsteps=4").results[1]
+    compiled = kernel(analyze(text, "-Dn=50", "-Dsteps=4").results[1])
     assert not compiled.get("iterate") and compiled["check"] in ("identical", "close")
 
 
@@ -126,6 +132,75 @@ def test_a_sum_that_the_compiler_reorders_still_counts_as_the_same(analyze):
     done = analyze(text, "-D", "N", "4000000", "--compiler-flags", "-O3 -ffast-math")
     assert done.returncode == 0, done.stderr
     assert "-ffast-math" in done.results[0]["method"] and "same result" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("pragma", "statement", "flags"),
+    [
+        ("omp parallel for reduction(+:s)", "s += a[i] * b[i];", "-O2"),
+        ("omp simd reduction(max:s)", "if (a[i] > s) s = a[i];", "-O2"),
+        ("omp simd reduction(min:s)", "s = fmin(s, -a[i]);", "-O2"),
+        ("", "if (a[i] > b[i]) s = s + a[i] - 1;", "-O2 -ffast-math"),
+        ("", "count += a[i] > b[i];", "-O2"),
+    ],
+)
+def test_a_reduction_that_may_be_reordered_runs_in_vectors(analyze, pragma, statement, flags):
+    text = f"""double a[N], b[N], s; int count;
+        #pragma {pragma}
+        for (int i = 0; i < N; i++) {{ {statement} }}"""
+    done = analyze(text, "-DN=100000", "--compiler-flags", flags)
+    assert done.returncode == 0, done.stderr
+    own = kernel(done.results[1])
+    assert "vectors" in own["schedule"] and own["check"] in ("identical", "close")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"), [(DOT, "-O3"), (DOT.replace("s += a[i]", "a[i] = s += a[i]"), "-Ofast")]
+)
+def test_iterations_that_keep_their_order_are_left_to_the_c_compiler(analyze, text, flags):
+    own = analyze(text, "-DN=1000", "--compiler-flags", flags).results[1]
+    assert "depend on each other through s" in own["schedule"] and own["speedup"] >= 1
+
+
+STREAM = """double a[N], b[N], c[N], s;
+for (int k = 0; k < 5; k++) {
+    for (int j = 0; j < N; j++) c[j] = a[j];
+    for (int j = 0; j < N; j++) b[j] = s * c[j];
+    for (int j = 0; j < N; j++) c[j] = a[j] + b[j];
+    for (int j = 0; j < N; j++) a[j] = b[j] + s * c[j];
+}"""
+
+
+def test_each_nest_has_its_own_row(analyze, tmp_path):
+    done = analyze(STREAM, "-DN=100000", "--html", "out.html")
+    written = done.results[0]
+    rows = [(nest["line"], nest["writes"], nest["runs"]) for nest in written["nests"]]
+    assert rows == [(3, ["c"], 5), (4, ["b"], 5), (5, ["c"], 5), (6, ["a"], 5)]
+    assert [nest["flops"] / 5e5 for nest in written["nests"]] == [0, 1, 1, 2]
+    assert [nest["bytes"] / 5e5 for nest in written["nests"]] == [16, 16, 24, 24]
+    assert sum(nest["time_s"] for nest in written["nests"]) == pytest.approx(written["time_s"])
+    assert "of roof" in done.stdout and "of roof" in (tmp_path / "out.html").read_text("utf-8")
+
+
+PRODUCT = """void product(double a[N][N], double b[N][N], double c[N][N]) {
+    for (int i = 0; i < N; i++)
+        for (int j = 0; j < N; j++) {
+            double sum = 0;
+            for (int k = 0; k < N; k++) sum += a[i][k] * b[k][j];
+            c[i][j] = sum;
+        }
+}"""
+
+
+def test_advice_is_measured_and_does_not_come_again_once_it_is_followed(analyze):
+    done = analyze(PRODUCT, "-DN=128")
+    advice = done.results[0]["changes"][0]
+    assert advice["kind"] == "interchange" and advice["measured_gain"] > 1
+    [edit], lines = advice["edits"], PRODUCT.splitlines()
+    assert "c[i][j] += a[i][k] * b[k][j];" in done.stdout
+    lines[edit["first_line"] - 1 : edit["last_line"]] = ["{", edit["code"], "}"]
+    again = analyze("\n".join(lines), "-DN=128").results[0].get("changes", [])
+    assert "interchange" not in [piece["kind"] for piece in again]
 
 
 def test_loops_that_kernroof_cannot_compile_are_still_timed(analyze):

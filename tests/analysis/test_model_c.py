@@ -161,3 +161,33 @@ def test_a_case_that_crashes_fails_alone(tmp_path):
     assert done.returncode == 1 and "the loops crashed" in done.stderr, done.stderr
     [result] = json.loads((tmp_path / "out.json").read_text())["results"]
     assert result["constants"] == {"N": 1}
+
+
+MATRIX_VECTOR = """void mv(int n, double *m, double *x, double *y) {
+    for (int j = 0; j < n; j++)
+        for (int i = 0; i < n; i++) y[j] += m[j * n + i] * x[i];
+}"""
+
+
+@needs_gcc
+def test_aliasing_is_named_beside_the_flag_and_neither_comes_again():
+    def changes(text, flags):
+        advice = compiled(text, flags, n=40).advice
+        return [own["flags"] for own in advice if "flags" in own]
+
+    restricted = MATRIX_VECTOR.replace("double *", "double *restrict ")
+    advice = compiled(MATRIX_VECTOR, "-O3", n=40).advice
+    assert [name for own in advice for name in own.get("restrict", [])] == ["m", "x", "y"]
+    assert changes(restricted, "-O3") == [["-ffast-math"]]
+    assert changes(restricted, "-O3 -ffast-math") == []
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("source", "is_legal"), [("b[i][j] + a[i-1][j]", True), ("b[i][j] + a[i+1][j-1]", False)]
+)
+def test_an_interchange_is_advised_only_if_the_dependences_allow_it(source, is_legal):
+    text = f"""double a[N][N], b[N][N];
+        for (int j = 1; j < N; j++) for (int i = 1; i < N - 1; i++) a[i][j] = {source};"""
+    advice = compiled(text, "-O3 -fno-loop-interchange", N=3001).advice
+    assert ("interchange" in [own["kind"] for own in advice]) == is_legal

@@ -6,11 +6,12 @@ use std::ops::{Range, RangeInclusive};
 use kernroof_ir::{Constant, Type};
 
 use crate::error::{Reason, Result};
+use crate::nests::Nest;
 use crate::read::{Axis, END, Finding, Provided, Reading, keeper};
 use crate::results::inputs;
 use crate::routine::{Array, Variable};
 use crate::spelling::c_literal;
-use crate::text::{File, Syntax};
+use crate::text::{File, Syntax, end_of};
 use crate::unit::{ArrayArgument, ArrayMember, AsWritten, ScalarArgument};
 
 /// What reading has found out about the text.
@@ -27,6 +28,8 @@ struct Needs<'a> {
     /// By its first token: where an edit ends, and its text.
     edits: BTreeMap<usize, (usize, &'a str)>,
     pragmas: BTreeMap<usize, &'a String>,
+    /// What comes before a token, to tell the clock that a nest begins or ends.
+    marks: BTreeMap<usize, String>,
 }
 
 /// The pieces of the two generated functions.
@@ -47,15 +50,19 @@ struct Unit {
     after_call: String,
 }
 
+/// Each of the `clocked` nests adds up its time.
 pub fn as_written(
     file: &File,
     syntax: &Syntax,
     reading: &Reading,
     results: &BTreeSet<usize>,
+    clocked: &[Nest],
 ) -> Result<AsWritten> {
-    let (needs, variables) = (Needs::of(reading)?, &reading.routine.variables);
+    let (mut needs, variables) = (Needs::of(reading)?, &reading.routine.variables);
+    needs.mark(syntax, clocked);
     let (mut unit, inputs) = (Unit::default(), inputs(&reading.routine.body));
     let mut text = String::from("#undef linux\n#undef unix\n");
+    text.extend((!clocked.is_empty()).then(|| clock(clocked.len())));
     text.extend(needs.prototypes.iter().flat_map(|line| [line, "\n"]));
     text += &reading.structs;
     for outer in &needs.outer {
@@ -133,11 +140,28 @@ impl<'a> Needs<'a> {
         Ok(needs)
     }
 
+    fn mark(&mut self, syntax: &Syntax, nests: &[Nest]) {
+        let loops = syntax.tokens.iter().enumerate();
+        for (start, token) in loops.filter(|(_, token)| token.is_any(&["for", "while", "do"])) {
+            let number = nests
+                .iter()
+                .position(|nest| nest.starts.contains(&token.at));
+            let is_inside = self.marks.range(start + 1..).next().is_some();
+            if let (Some(number), false) = (number, is_inside) {
+                let (clock, slot) = (AsWritten::CLOCK, number + 1);
+                *self.marks.entry(start).or_default() += &format!(" {{ {clock}({slot});");
+                self.marks
+                    .insert(end_of(&syntax.tokens, start), format!(" {clock}(0); }}"));
+            }
+        }
+    }
+
     /// The tokens, with their edits, on their lines in the file.
     fn print(&self, file: &File, syntax: &Syntax, tokens: Range<usize>) -> String {
         let (mut text, mut line, mut next, mut depth) = (String::new(), 0, tokens.start, 1);
         while next < tokens.end {
             let token = &syntax.tokens[next];
+            text.extend(self.marks.get(&next).map(String::as_str));
             let edit = self.edits.get(&next).filter(|(end, _)| *end > next);
             let (end, word) = edit.copied().unwrap_or((next + 1, &token.text));
             let stays = |pragma: &&String| edit.is_none() && token.is("for") && is_hint(pragma);
@@ -364,6 +388,21 @@ fn members(arrays: &[Array], home: usize) -> Vec<ArrayMember> {
         own.ty != whole.element.part || own.index_range.is_some() || own.row_starts.is_some()
     });
     all
+}
+
+/// C that charges the time since its last call to the slot that was named then.
+fn clock(nests: usize) -> String {
+    let (clock, slots, count) = (AsWritten::CLOCK, AsWritten::SLOTS, nests + 1);
+    format!(
+        "int kernroof_now(int, long *) __asm__(\"clock_gettime\");\n\
+         long {slots}[{count}][2];\n\
+         __attribute__((noinline)) void {clock}(int next)\n{{\n    \
+         static long last, slot;\n    \
+         long parts[2];\n    \
+         kernroof_now(1, parts);\n    \
+         long now = parts[0] * 1000000000 + parts[1];\n    \
+         {slots}[slot][0] += now - last, {slots}[next][1]++, last = now, slot = next;\n}}\n"
+    )
 }
 
 /// Whether a pragma only tells the compiler how to arrange one loop.

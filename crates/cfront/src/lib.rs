@@ -8,11 +8,13 @@ mod emit;
 mod error;
 mod kernel;
 pub mod limits;
+mod nests;
 mod notes;
 mod outline;
 mod prove;
 mod read;
 mod results;
+mod rewrite;
 mod routine;
 mod spelling;
 mod text;
@@ -28,14 +30,16 @@ use kernroof_ir::outline::Outline;
 
 pub use error::Error;
 pub use kernel::Compiled;
+pub use nests::Nest;
+pub use rewrite::Rewritten;
 pub use spelling::{c_literal, c_type};
 pub use text::Options;
 pub use unit::{ArrayArgument, ArrayMember, AsWritten, RowStarts, ScalarArgument};
 
 use error::{Position, Reason, Refusal, listed};
 use limits::with_deep_stack;
-use routine::Routine;
-use text::{Choice, File, Language, Preprocessed, Preprocessor, Purpose, Syntax};
+use read::Reading;
+use text::{Choice, File, Language, Preprocessed, Preprocessor, Purpose, Syntax, Token};
 
 /// A C file: whole functions, or bare declarations and loops.
 #[derive(Clone, Debug)]
@@ -203,35 +207,26 @@ impl Source {
         text::check_words(&choice.tokens)?;
         let starts = choice.tokens.iter().filter(|token| token.is("for"));
         let text = (self.preprocessor.sources.file).at_home_with(starts.map(|token| token.at));
-        let syntax = Syntax::parse(choice.tokens.clone())?;
-        let mut reading = read::read(&syntax, sizes, proving)?;
-        unroll::unroll(&mut reading.routine.body);
-        results::remove_unread_integers(&mut reading.routine);
-        let results = results::results(&reading.routine);
         let stem = Path::new(&text.name).file_stem().unwrap_or_default();
         let function = choice.function.clone().filter(|name| name != "main");
         let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
+        let syntax = Syntax::parse(choice.tokens.clone())?;
+        let mut loops = Loops::of(name, &text.into(), syntax, sizes, proving)?;
         let is_mentioned = |word: &str| {
             word.chars().all(char::is_numeric) || self.preprocessor.names.mentioned.contains(word)
         };
         let is_known = |name: &str| {
             let mut words = name.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
             words.all(is_mentioned)
-                || (reading.routine.variables.iter()).any(|own| own.name == name)
+                || (loops.reading.routine.variables.iter()).any(|own| own.name == name)
         };
         let unknown = Vec::from_iter(sizes.keys().filter(|name| !is_known(name)));
-        let mut notes = notes::notes(&text, &choice, &reading, &unknown);
-        notes.extend(self.about_headers(file));
-        Ok(Loops {
-            outline: outline::outline(name, &text, &reading.routine),
-            as_written: emit::as_written(&text, &syntax, &reading, &results)?,
-            notes,
-            recorded_flags: self.preprocessor.flags.recorded.clone(),
-            undefined: (reading.undefined).map(|refusal| self.error(refusal, file, Some(&choice))),
-            routine: reading.routine.into(),
-            results,
-            file: text.into(),
-        })
+        loops.notes = notes::notes(&loops.file, &choice, &loops.reading, &unknown);
+        loops.notes.extend(self.about_headers(file));
+        loops.recorded_flags = self.preprocessor.flags.recorded.clone();
+        let undefined = loops.reading.undefined.clone();
+        loops.undefined = undefined.map(|refusal| self.error(refusal, file, Some(&choice)));
+        Ok(loops)
     }
 }
 
@@ -239,16 +234,57 @@ impl Source {
 #[derive(Clone)]
 pub struct Loops {
     file: Arc<File>,
-    routine: Arc<Routine>,
+    tokens: Arc<[Token]>,
+    sizes: BTreeMap<String, i64>,
+    reading: Arc<Reading>,
     results: BTreeSet<usize>,
     outline: Outline,
     as_written: AsWritten,
+    nests: Vec<Nest>,
+    with_clocks: String,
     notes: Vec<String>,
     recorded_flags: Option<String>,
     undefined: Option<Error>,
 }
 
 impl Loops {
+    /// Those of the last function in `syntax`, without notes.
+    fn of(
+        name: String,
+        file: &Arc<File>,
+        syntax: Syntax,
+        sizes: &BTreeMap<String, i64>,
+        proving: usize,
+    ) -> error::Result<Self> {
+        let mut reading = read::read(&syntax, sizes, proving)?;
+        unroll::unroll(&mut reading.routine.body);
+        results::remove_unread_integers(&mut reading.routine);
+        let results = results::results(&reading.routine);
+        let nests = nests::nests(file, &syntax, &reading);
+        let emit = |clocked| emit::as_written(file, &syntax, &reading, &results, clocked);
+        Ok(Self {
+            outline: outline::outline(name, file, &reading.routine),
+            as_written: emit(&[])?,
+            with_clocks: emit(&nests)?.text,
+            nests,
+            notes: Vec::new(),
+            recorded_flags: None,
+            undefined: reading.undefined.clone().map(|refusal| file.error(refusal)),
+            reading: reading.into(),
+            results,
+            tokens: syntax.tokens.into(),
+            sizes: sizes.clone(),
+            file: file.clone(),
+        })
+    }
+
+    /// What other tokens make of the same sizes, if their bounds can be proved.
+    fn with_tokens(&self, tokens: Vec<Token>) -> Option<Self> {
+        let (name, syntax) = (self.outline.name.clone(), Syntax::parse(tokens).ok()?);
+        let loops = Self::of(name, &self.file, syntax, &self.sizes, limits::PROVING).ok()?;
+        loops.undefined.is_none().then_some(loops)
+    }
+
     /// Whether both make the same accesses and operations, shared among threads alike.
     fn do_what(&self, other: &Self) -> bool {
         let pragmas = |loops: &Self| loops.as_written.text.matches("#pragma omp").count();
@@ -276,6 +312,16 @@ impl Loops {
         self.as_written.clone()
     }
 
+    /// The nests that can be timed apart, in the order in which they first run.
+    pub fn nests(&self) -> &[Nest] {
+        &self.nests
+    }
+
+    /// The text of [`Self::as_written`], with a clock around each of those.
+    pub fn with_clocks(&self) -> &str {
+        &self.with_clocks
+    }
+
     /// Proves that every access stays inside its array, and that every loop makes the passes that
     /// the outline has. Without that, a time would mean nothing, and a kernel would compute otherwise.
     pub fn check_bounds(&self) -> Result<(), Error> {
@@ -285,7 +331,7 @@ impl Loops {
     /// A kernel with the same meaning, or why kernroof cannot compile these loops.
     pub fn kernel(&self) -> Result<Compiled, Error> {
         self.check_bounds()?;
-        let lower = || kernel::lower(&self.outline.name, &self.routine, &self.results);
+        let lower = || kernel::lower(&self.outline.name, &self.reading.routine, &self.results);
         with_deep_stack(lower).map_err(|refusal| self.file.error(refusal))
     }
 }

@@ -22,6 +22,11 @@ impl AsWritten {
     pub const ENTRY: &str = "kernroof_loops";
     /// The function that holds the loops, which is never inlined.
     pub const FUNCTION: &str = "kernroof_kernel";
+    /// With clocks: `void kernroof_clock(int slot)`, which is called as a nest begins or ends.
+    pub const CLOCK: &str = "kernroof_clock";
+    /// With clocks: `long kernroof_slots[][2]`, the nanoseconds and the runs of each nest. They come
+    /// after those of all that is no nest.
+    pub const SLOTS: &str = "kernroof_slots";
 }
 
 /// An array that the caller allocates and fills.

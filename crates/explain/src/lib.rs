@@ -5,6 +5,7 @@
 
 pub mod analysis;
 pub mod as_written;
+mod c_advice;
 mod ceilings;
 pub mod machine;
 pub mod model;

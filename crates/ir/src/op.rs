@@ -153,7 +153,7 @@ impl Op {
     }
 
     /// The same operation on other values.
-    pub(crate) fn map_operands(&self, mut map: impl FnMut(ValueId) -> ValueId) -> Self {
+    pub fn map_operands(&self, mut map: impl FnMut(ValueId) -> ValueId) -> Self {
         let mut moved = |site: &Site| Site {
             subscripts: site.subscripts.iter().copied().map(&mut map).collect(),
             ..*site

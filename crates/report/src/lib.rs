@@ -15,6 +15,7 @@ pub mod kinds;
 mod listing;
 mod lists;
 pub mod markdown;
+mod nests;
 mod page;
 mod pages;
 mod profile_rows;

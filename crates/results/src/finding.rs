@@ -19,7 +19,9 @@ use crate::code::Code;
 use crate::error::typed;
 pub use crate::launches::Launches;
 use crate::launches::{Process, SteadyStep};
+pub use crate::nest::Nest;
 use crate::partial;
+use crate::prediction::Advice;
 use crate::roof::{Bound, Limiter};
 pub use crate::run::Iterate;
 
@@ -127,6 +129,9 @@ pub struct Stencil {
     /// Over the loops as written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speedup: Option<f64>,
+    /// If kernroof keeps the loops as written: the kernel that it has tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slower_kernel: Option<Box<Finding>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,6 +160,12 @@ pub struct AsWritten {
     pub bytes_are: BytesAre,
     /// The types, and the shape of the largest.
     pub arrays: String,
+    /// If there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nests: Vec<Nest>,
+    /// The advice, for programs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Advice>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

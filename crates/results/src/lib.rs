@@ -28,6 +28,7 @@ mod error;
 pub mod finding;
 pub mod launches;
 pub mod measured;
+mod nest;
 mod partial;
 pub mod places;
 pub mod prediction;

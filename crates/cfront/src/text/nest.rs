@@ -12,6 +12,8 @@ use crate::limits;
 
 /// The pragma that tells the reader which loop that is.
 pub const CHOSEN: &str = "kernroof chosen";
+/// That of a chosen loop which may do otherwise in later passes of the loops around it.
+pub const FIRST_PASS: &str = "kernroof first pass";
 
 /// `tokens` end in the function.
 pub fn only_loop_at(tokens: &[Token], line: usize, file: &File) -> Result<Vec<Token>> {
@@ -37,11 +39,29 @@ pub fn only_loop_at(tokens: &[Token], line: usize, file: &File) -> Result<Vec<To
     let mut kept = tokens[..=body].to_vec();
     kept.extend(before(tokens, body, chosen.start));
     let mut first = tokens[chosen.start].clone();
-    first.pragmas = Some([first.pragmas(), &[CHOSEN.to_owned()]].concat().into());
+    let mut pragmas = [first.pragmas(), &[CHOSEN.to_owned()]].concat();
+    let around = loops
+        .iter()
+        .filter(|own| own.contains(&(chosen.start - 1)) && own.end >= chosen.end);
+    let mut starts = around.map(|own| &tokens[own.start..chosen.end]);
+    pragmas.extend(
+        starts
+            .any(may_differ_by_pass)
+            .then(|| FIRST_PASS.to_owned()),
+    );
+    first.pragmas = Some(pragmas.into());
     kept.push(first);
     kept.extend_from_slice(&tokens[chosen.start + 1..chosen.end]);
     kept.extend(tokens.last().cloned());
     Ok(kept)
+}
+
+/// Whether anything but the header names the counter, in these first tokens of a loop.
+fn may_differ_by_pass(tokens: &[Token]) -> bool {
+    let (header, body) = tokens.split_at(closing(tokens, 1).unwrap_or(0));
+    let mut counters = header.windows(2).filter(|pair| pair[1].is("=")).peekable();
+    counters.peek().is_none()
+        || counters.any(|pair| body.iter().any(|token| token.text == pair[0].text))
 }
 
 /// Each comes before those inside it.
@@ -127,7 +147,7 @@ fn inner(tokens: &[Token], at: usize) -> Option<usize> {
 }
 
 /// Where the statement ends that starts here.
-fn end_of(tokens: &[Token], mut at: usize) -> usize {
+pub fn end_of(tokens: &[Token], mut at: usize) -> usize {
     let is_at = |at: usize, text| tokens.get(at).is_some_and(|token| token.is(text));
     let after = |at: usize| closing(tokens, at).map_or(tokens.len(), |end| end + 1);
     let after_semicolon = |at| {

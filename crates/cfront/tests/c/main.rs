@@ -9,6 +9,7 @@ mod headers;
 mod idioms;
 mod random;
 mod refusals;
+mod rewrites;
 mod spellings;
 mod structs;
 

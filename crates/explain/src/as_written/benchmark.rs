@@ -1,5 +1,7 @@
 //! What the child process does with the compiled loops: loads them, pins its threads, chooses the
-//! values, times and counts the calls, and makes one more for the check of results.
+//! values, times and counts the calls, and leaves the results of one for their check.
+
+use std::time::Instant;
 
 use kernroof_cfront::{AsWritten, Loops};
 use kernroof_host::Affinity;
@@ -10,11 +12,17 @@ use kernroof_units::Seconds;
 use serde::{Deserialize, Serialize};
 
 use super::calls::Calls;
+use super::clocks::{Clocks, NestTime};
 use super::counters::{count, hardware_events};
 use super::data::Entry;
 use super::{Counters, Data, Error, Values};
 
 const COUNTING: Seconds = Seconds(0.05);
+/// Nests are timed apart for so long, and in no more calls than this.
+const CLOCKING: Seconds = Seconds(0.2);
+const CLOCKED_CALLS: usize = 25;
+/// A longer call needs no warm-up, and few samples.
+const LONG_CALL: Seconds = Seconds(0.3);
 
 /// Starts OpenMP's threads, has each pin itself, and gives their number. It is compiled with the loops.
 pub(super) const TEAM: &str = r"
@@ -42,6 +50,9 @@ pub(super) struct Benchmark<'a> {
     pub loops: &'a Loops,
     /// The bytes of their shared library, which has the [`TEAM`] unless each CPU runs a copy.
     pub library: Vec<u8>,
+    /// The same with clocks, if nests are to be timed apart.
+    pub with_clocks: Option<Vec<u8>>,
+    pub values: Option<Values>,
     pub cpus: Vec<usize>,
     pub copies: usize,
     pub timing: Options,
@@ -50,6 +61,7 @@ pub(super) struct Benchmark<'a> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Outcome {
     pub measurement: Measurement,
+    pub nests: Vec<NestTime>,
     pub counters: Counters,
     pub values: Values,
     /// Whether each call started from those.
@@ -64,23 +76,48 @@ impl Benchmark<'_> {
         let library = SharedLibrary::load(&self.library)?;
         // SAFETY: this is the function's signature, and the library outlives its use.
         let entry: Entry = unsafe { library.symbol(AsWritten::ENTRY) }?;
+        let load = |library| Clocks::load(library, self.loops.nests().len());
+        let mut clocks = self.with_clocks.as_deref().map(load).transpose()?;
         let pinned = Pinned::to(&self.cpus);
         let mut warnings = Vec::from_iter(pinned.as_ref().err().map(ToString::to_string));
         let threads = self.cpus.len() / self.copies;
         if threads > 1 {
             self.start_team(&library)?;
         }
-        let mut first = Data::new(self.loops, Values::default(), threads)?;
-        if !choose_values(&mut first, entry) {
+        let mut first = Data::new(self.loops, self.values.unwrap_or_default(), threads)?;
+        let mut call = |data: &mut Data| {
+            let start = Instant::now();
+            // SAFETY: the data was made for these loops.
+            unsafe {
+                match &mut clocks {
+                    Some(clocks) => clocks.call(data),
+                    None => data.pass_to(entry),
+                }
+            }
+            Seconds::from(start.elapsed())
+        };
+        let (time, is_normal) = self.choose_values(&mut first, &mut call);
+        if !is_normal {
             warnings.push("the loops compute infinite, NaN or subnormal numbers from all values that were tried, which can change their speed".into());
         }
+        let clocked = self.with_clocks.as_ref().map_or(0.0, |_| CLOCKING / time);
+        for _ in 0..CLOCKED_CALLS.min(clocked as usize) {
+            first.restore();
+            call(&mut first);
+        }
+        first.restore();
         let mut calls = Calls::new(self.loops, first, self.copies, entry)?;
-        let measurement = calls.measure(&self.timing)?;
+        let measurement = if time > LONG_CALL {
+            calls.measure_singly(&self.timing, time)?
+        } else {
+            calls.measure(&self.timing)?
+        };
         let counters = self.count_events(&mut calls, measurement.median);
         let restores = calls.restores;
         let data = calls.into_result();
         let outcome = Outcome {
             measurement,
+            nests: clocks.as_ref().map_or_else(Vec::new, Clocks::times),
             counters,
             values: data.values(),
             restores,
@@ -105,25 +142,37 @@ impl Benchmark<'_> {
         if self.copies > 1 {
             return Err("counters are read for one copy of the loops only".into());
         }
+        if self.values.is_some() {
+            return Err("counters are not read in a trial".into());
+        }
+        calls.restore();
         let most = if calls.restores { 1.0 } else { 1e6 };
         let repeats = (COUNTING / time).clamp(1.0, most) as u64;
-        calls.restore();
         count(hardware_events(), repeats, || calls.call())
     }
-}
 
-/// Leaves `data` with the first values from which a call computes only normal numbers, if any do.
-fn choose_values(data: &mut Data, entry: Entry) -> bool {
-    for values in Values::ALL {
-        if values != data.values() {
-            data.fill(values, 1);
+    /// Leaves `data` with the first values from which a `call` computes only normal numbers. Gives the
+    /// time of that call, and whether there are such values.
+    fn choose_values(
+        &self,
+        data: &mut Data,
+        call: &mut dyn FnMut(&mut Data) -> Seconds,
+    ) -> (Seconds, bool) {
+        let (first, mut time) = (data.values(), Seconds(0.0));
+        for values in self
+            .values
+            .as_ref()
+            .map_or(&Values::ALL[..], std::slice::from_ref)
+        {
+            if *values != data.values() {
+                data.fill(*values, 1);
+            }
+            time = call(data);
+            if data.drift(1 << 14) < 1.0 {
+                return (time, true);
+            }
         }
-        // SAFETY: the data was made for these loops.
-        unsafe { data.pass_to(entry) };
-        if data.drift(1 << 14) < 1.0 {
-            return true;
-        }
+        data.fill(first, 1);
+        (time, false)
     }
-    data.fill(Values::default(), 1);
-    false
 }

@@ -1,8 +1,11 @@
 //! The compiler and the flags for a user's loops.
 
+use kernroof_model::cpu::Hierarchy;
 use kernroof_toolchain::CCompiler;
 
 use super::Error;
+
+const FAST_MATH: [&str; 3] = ["-ffast-math", "-Ofast", "-ffp-model=fast"];
 
 /// How to compile.
 #[derive(Clone, Debug)]
@@ -59,6 +62,54 @@ impl Build {
             are_flags_given: true,
             ..self.clone()
         }
+    }
+
+    /// With `more` flags.
+    pub(crate) fn with(&self, more: Vec<String>) -> Self {
+        Self {
+            flags: [self.flags.clone(), more].concat(),
+            ..self.clone()
+        }
+    }
+
+    /// Whether the last of the flags that are `on` or `off` is one of `on`.
+    fn switches(&self, on: &[&str], off: &[&str]) -> bool {
+        let mut flags = self.flags.iter().map(String::as_str);
+        let last = flags.rfind(|flag| on.contains(flag) || off.contains(flag));
+        last.is_some_and(|flag| on.contains(&flag))
+    }
+
+    pub(crate) fn is_fast_math(&self) -> bool {
+        self.switches(&FAST_MATH, &["-fno-fast-math"])
+    }
+
+    /// Whether the terms of a sum of floats may come in any order.
+    pub(crate) fn may_reorder(&self) -> bool {
+        let on = ["-fassociative-math", "-funsafe-math-optimizations"];
+        let off = [
+            "-fno-associative-math",
+            "-fno-unsafe-math-optimizations",
+            "-fno-fast-math",
+        ];
+        self.switches(&[&on[..], &FAST_MATH].concat(), &off)
+    }
+
+    pub(crate) fn sets_errno(&self) -> bool {
+        !self.is_fast_math() && !self.switches(&["-fno-math-errno"], &["-fmath-errno"])
+    }
+
+    /// Those of the usual flags for `machine` that the user's lack.
+    pub(crate) fn missing_flags(&self, machine: &Hierarchy) -> Vec<String> {
+        let level = self.flags.iter().rfind(|flag| flag.starts_with("-O"));
+        let is_highest = level.is_some_and(|level| level == "-O3" || level == "-Ofast");
+        let names_cpu = |flag: &String| flag.starts_with("-m") || flag.starts_with("-x");
+        let is_here = machine.name == kernroof_host::Topology::detect().name;
+        let is_tuned = !is_here || self.flags.iter().any(names_cpu);
+        let mut missing = CCompiler::native_flags();
+        missing.retain(|flag| {
+            self.are_flags_given && !if flag == "-O3" { is_highest } else { is_tuned }
+        });
+        missing
     }
 
     /// The command, as a person would type it.

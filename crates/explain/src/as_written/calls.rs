@@ -30,6 +30,8 @@ pub(super) struct Calls {
     batch: u64,
     /// Whether each call starts from the first values.
     pub restores: bool,
+    /// Those since the first values, if that is known.
+    calls_made: Option<u64>,
 }
 
 fn locked(copy: &Mutex<Data>) -> MutexGuard<'_, Data> {
@@ -54,6 +56,7 @@ impl Calls {
             entry,
             batch: 1,
             restores: false,
+            calls_made: None,
         })
     }
 
@@ -61,8 +64,10 @@ impl Calls {
     pub fn into_result(mut self) -> Data {
         self.copies.truncate(1);
         self.batch = 1;
-        self.restore();
-        self.call();
+        if self.calls_made != Some(1) {
+            self.restore();
+            self.call();
+        }
         let only = self.copies.remove(0).into_inner();
         only.unwrap_or_else(PoisonError::into_inner)
     }
@@ -76,12 +81,29 @@ impl Calls {
 
     pub fn restore(&mut self) {
         self.on_each(Data::restore);
+        self.calls_made = Some(0);
     }
 
     pub fn call(&mut self) {
         let (entry, batch) = (self.entry, self.batch);
         // SAFETY: `run` has proved the bounds.
         self.on_each(|data| (0..batch).for_each(|_| unsafe { data.pass_to(entry) }));
+        self.calls_made = self.calls_made.map(|calls| calls + batch);
+    }
+
+    /// For calls of about `time`, which is long: two at least, unless `options` have a time limit.
+    pub fn measure_singly(
+        &mut self,
+        options: &Options,
+        time: Seconds,
+    ) -> Result<Measurement, Error> {
+        let mut options = *options;
+        if options.samples.is_none() {
+            options.time_limit = options.time_limit.min((time * 1.5).max(options.budget));
+        }
+        self.restores = true;
+        let measurement = kernroof_timing::measure_end_to_end(self, &options);
+        measurement.map_err(|error| Error::Timing(error.to_string()))
     }
 
     pub fn measure(&mut self, options: &Options) -> Result<Measurement, Error> {

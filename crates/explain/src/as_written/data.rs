@@ -114,6 +114,11 @@ impl Data {
         Constant::read(self.unit.scalars[scalar].ty, bytes)
     }
 
+    /// What the arrays and scalars are.
+    pub fn unit(&self) -> &AsWritten {
+        &self.unit
+    }
+
     /// What the data was filled with.
     pub fn values(&self) -> Values {
         self.values

@@ -6,6 +6,7 @@
 mod benchmark;
 mod build;
 mod calls;
+mod clocks;
 mod counters;
 mod data;
 mod error;
@@ -18,6 +19,7 @@ mod values;
 
 pub use build::Build;
 pub(crate) use build::is_parallel;
+pub(crate) use clocks::NestTime;
 pub(crate) use counters::Counters;
 pub(crate) use data::Data;
 pub use error::Error;

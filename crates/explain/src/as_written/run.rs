@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::benchmark::{Benchmark, Outcome, TEAM};
 use super::build::is_parallel;
 use super::data::lay_out;
-use super::{Build, Counters, Data, Error, Values};
+use super::{Build, Counters, Data, Error, NestTime, Values};
 
 /// How to run.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,10 @@ pub struct RunOptions {
     pub cores: usize,
     /// For the timer.
     pub timing: Options,
+    /// With none, the first that keep the numbers normal.
+    pub values: Option<Values>,
+    /// Whether nests are also timed apart, if there are several.
+    pub times_nests: bool,
 }
 
 impl Default for RunOptions {
@@ -31,6 +35,8 @@ impl Default for RunOptions {
         Self {
             cores: 1,
             timing: Options::cpu(),
+            values: None,
+            times_nests: false,
         }
     }
 }
@@ -40,6 +46,8 @@ impl Default for RunOptions {
 pub struct Run {
     /// Of one call, which all copies make at once.
     pub measurement: Measurement,
+    /// For each of the loops' nests, if they were timed apart.
+    pub nests: Vec<NestTime>,
     /// How many copies of the loops ran, each on arrays of its own.
     pub copies: usize,
     /// Those of the first core.
@@ -66,10 +74,16 @@ pub fn run(
     loops.check_bounds()?;
     text.extend(shares_work.then_some(TEAM));
     let flags = build.flags_for(&text, cores);
+    let library = |text: &str| build.compiler.library(text, &flags, &Cache::open());
+    let has_clocks = options.times_nests && loops.nests().len() > 1;
     let benchmark = Benchmark {
         loops,
         cpus: choose_cpus(cores)?,
-        library: build.compiler.library(&text, &flags, &Cache::open())?,
+        library: library(&text)?,
+        with_clocks: has_clocks
+            .then(|| library(loops.with_clocks()))
+            .transpose()?,
+        values: options.values,
         copies,
         timing: options.timing,
     };
@@ -84,6 +98,7 @@ pub fn run(
     Ok(Run {
         method: format!("{}, on {place}; {values}", build.command()),
         measurement: outcome.measurement,
+        nests: outcome.nests,
         copies,
         counters: outcome.counters,
         warnings: outcome.warnings,

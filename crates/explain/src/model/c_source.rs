@@ -1,5 +1,6 @@
 //! Predictions for loops in C.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use kernroof_ir::Constant;
 use kernroof_ir::outline::{Node, Outline};
 use kernroof_model::cpu::{Hierarchy, Reordering};
 use kernroof_model::in_core::{InCore, analytic};
-use kernroof_results::prediction::{Benchmark, Model, Prediction};
+use kernroof_results::prediction::{Advice, Benchmark, Model, Prediction};
 use kernroof_runtime::{Arguments, Place};
 use kernroof_units::Seconds;
 
@@ -18,6 +19,7 @@ use super::options::Options;
 use super::study::Study;
 use super::{gpu, limits};
 use crate::as_written::{self, Build, RunOptions, Tool, Values};
+use crate::c_advice::{Draft, Forecast, LEAST_GAIN, Reason, Variant, Verdict, advise};
 
 /// A benchmark makes several runs.
 const LONGEST_RUN: Seconds = Seconds(60.0);
@@ -111,6 +113,13 @@ impl OnCpu<'_> {
             core.compiler = compiler.clone().flatten();
             (core.llvm_mca.iter_mut()).for_each(|other| other.compiler = core.compiler.clone());
         }
+        // Without a compiler, the model's own advice stays.
+        if let Some(Ok(advice)) = prediction.ecm.as_ref().map(|_| self.advice(interrupted)) {
+            prediction.advice = advice;
+        }
+        if interrupted() {
+            return Err(Error::Interrupted);
+        }
         if !options.skips_limits && options.wants(&[Model::LayerConditions]) {
             limits::find_sizes(&mut prediction, &study, source, &reorderings, interrupted)?;
         }
@@ -133,6 +142,24 @@ impl OnCpu<'_> {
         let listed = &self.machine.compilers;
         let recorded = self.loops.recorded_flags().filter(|_| listed.is_empty());
         Build::choose(compiler.as_deref(), flags.as_deref().or(recorded), listed)
+    }
+
+    fn advice(&self, interrupted: &mut dyn FnMut() -> bool) -> Result<Vec<Advice>, Reason> {
+        let interrupted = RefCell::new(interrupted);
+        let forecast = Forecast {
+            machine: self.machine,
+            options: self.options.for_cpu(),
+            interrupted: &|| interrupted.borrow_mut()(),
+        };
+        let written = forecast.variant(self.loops.clone(), self.build()?, None)?;
+        let mut by_model = |before: &Variant, after: &Draft| {
+            if before.prediction.time / after.variant.prediction.time >= LEAST_GAIN {
+                Ok(Verdict::Accepted(None))
+            } else {
+                Ok(Verdict::NoGain)
+            }
+        };
+        Ok(advise(&forecast, &written, &mut by_model)?.advice)
     }
 
     /// A compiler that fails is reported by the in-core analysis.

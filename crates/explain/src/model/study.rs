@@ -14,6 +14,7 @@ use kernroof_units::{Bytes, Cycles, Seconds};
 use super::error::Error;
 use super::options::Options;
 use super::{as_run, nests};
+use crate::c_advice::untried;
 
 /// A long program has more, of which the smallest say the least.
 const MOST_CONDITIONS: usize = 12;
@@ -218,14 +219,7 @@ impl<'a> Study<'a> {
         advice.retain(|advice| {
             !self.options.is_as_run || as_run::is_left_to_user(&advice.change, cores)
         });
-        prediction
-            .advice
-            .extend(advice.iter().map(|advice| result::Advice {
-                kind: advice.change.kind().into(),
-                gain: advice.gain,
-                size: advice.change.size(),
-                text: advice.to_string(),
-            }));
+        prediction.advice = advice.iter().map(|own| untried(own, false)).collect();
         (prediction.time_s, prediction.worst_time_s) = (Some(ecm.time), ecm.worst_time);
         prediction.limiter = Some(ecm.limiter.to_string());
         prediction.ecm = Some(self.terms(&ecm));

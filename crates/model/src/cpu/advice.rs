@@ -23,15 +23,10 @@ pub enum Change {
     Block {
         outer: usize,
         inner: usize,
+        line: Option<usize>,
         counters: [String; 2],
         size: u64,
         cache: String,
-    },
-    /// Let two loops change places: see [`super::interchanged`].
-    Interchange {
-        outer: usize,
-        inner: usize,
-        counters: [String; 2],
     },
     /// Write these arrays past the caches.
     StreamingStores { arrays: Vec<String> },
@@ -61,7 +56,6 @@ impl Change {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Block { .. } => "block",
-            Self::Interchange { .. } => "interchange",
             Self::StreamingStores { .. } => "streaming_stores",
             Self::Cores { .. } => "cores",
             Self::Division { .. } => "division",
@@ -70,40 +64,37 @@ impl Change {
     }
 }
 
-impl fmt::Display for Advice {
+impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = match &self.change {
-            Change::Block {
+        match self {
+            Self::Block {
                 counters: [outer, inner],
                 size,
                 cache,
                 ..
-            } => format!(
+            } => write!(
+                f,
                 "Block loop {inner} to {size}, with the loop over blocks outside {outer}, so that \
-                 {cache} keeps what {outer} reuses; predicted"
+                 {cache} keeps what {outer} reuses"
             ),
-            Change::Interchange { counters, .. } => format!(
-                "Interchange loops {}, so that the innermost runs along rows; predicted",
-                counters.join(" and ")
-            ),
-            Change::StreamingStores { arrays } => format!(
-                "Use streaming stores for {}, so that lines are not read only to be overwritten; \
-                 predicted",
+            Self::StreamingStores { arrays } => write!(
+                f,
+                "Use streaming stores for {}, so that lines are not read only to be overwritten",
                 arrays.join(", ")
             ),
-            Change::Cores { enough } => {
+            Self::Cores { enough } => {
                 let cores = if *enough == 1 { "core" } else { "cores" };
-                let text = format!("More than {enough} {cores} on one memory domain will not help");
-                if self.gain < LEAST_GAIN {
-                    return write!(f, "{text}.");
-                }
-                format!("{text}; {enough} are predicted")
+                write!(
+                    f,
+                    "More than {enough} {cores} on one memory domain will not help"
+                )
             }
-            Change::Division { counter } => format!(
+            Self::Division { counter } => write!(
+                f,
                 "Division or a root limits loop {counter}: multiply by a reciprocal that is computed \
-                 once, where you can; predicted up to"
+                 once, where you can"
             ),
-            Change::Chain {
+            Self::Chain {
                 counter,
                 through,
                 is_reduction,
@@ -111,15 +102,28 @@ impl fmt::Display for Advice {
                 let through =
                     String::from_iter(through.iter().map(|name| format!(" through {name}")));
                 let remedy = if *is_reduction {
-                    "keep several partial results, or let the compiler with -ffast-math"
+                    "keep several partial results"
                 } else {
                     "interleave independent chains, such as those of several rows"
                 };
-                format!(
-                    "The dependency chain{through} limits loop {counter}: {remedy}; predicted up to"
+                write!(
+                    f,
+                    "The dependency chain{through} limits loop {counter}: {remedy}"
                 )
             }
+        }
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { change, gain } = self;
+        let predicted = match change {
+            Change::Cores { .. } if *gain < LEAST_GAIN => return write!(f, "{change}."),
+            Change::Cores { enough } => format!("{enough} are predicted"),
+            Change::Division { .. } | Change::Chain { .. } => "predicted up to".into(),
+            _ => "predicted".into(),
         };
-        write!(f, "{text} {:.2}× faster.", self.gain)
+        write!(f, "{change}; {predicted} {gain:.2}× faster.")
     }
 }

@@ -10,7 +10,7 @@ use super::{
     Advice, Change, Error, Hierarchy, Indirect, Kept, Options, Prediction, Predictor, rewrite,
     traffic,
 };
-use crate::in_core::{InCore, analytic};
+use crate::in_core::InCore;
 
 /// Blocks fill only this share of a cache, since real caches keep less than their size.
 const SAFE_SHARE: f64 = 0.5;
@@ -65,7 +65,6 @@ pub fn advise(
     };
     let all = [
         adviser.block()?,
-        adviser.interchange()?,
         adviser.streaming_stores()?,
         adviser.core()?,
     ];
@@ -91,35 +90,21 @@ struct Adviser<'a> {
 }
 
 impl Adviser<'_> {
-    fn time(
-        &mut self,
-        outline: &Outline,
-        options: Options,
-        in_core: &[InCore],
-    ) -> Result<Seconds, Error> {
+    fn time(&mut self, outline: &Outline, options: Options) -> Result<Seconds, Error> {
         if (self.interrupted)() {
             return Err(Error::Interrupted);
         }
         let traffic = traffic(outline, self.machine, &options, self.interrupted)?;
-        Ok(Prediction::new(traffic, self.machine, in_core, options.cores)?.time)
+        Ok(Prediction::new(traffic, self.machine, &self.in_core, options.cores)?.time)
     }
 
     fn gain(&mut self, outline: &Outline, options: Options) -> Result<f64, Error> {
-        self.gain_with(outline, options, &self.in_core.clone())
-    }
-
-    fn gain_with(
-        &mut self,
-        outline: &Outline,
-        options: Options,
-        in_core: &[InCore],
-    ) -> Result<f64, Error> {
         let before = match self.before {
             Some(time) => time,
-            None => self.time(self.nest.outline, self.options, &self.in_core.clone())?,
+            None => self.time(self.nest.outline, self.options)?,
         };
         self.before = Some(before);
-        Ok(before / self.time(outline, options, in_core)?)
+        Ok(before / self.time(outline, options)?)
     }
 
     fn counters(&self, loops: [usize; 2]) -> [String; 2] {
@@ -157,53 +142,10 @@ impl Adviser<'_> {
                     let change = Change::Block {
                         outer,
                         inner,
+                        line: self.nest.loops[outer].line,
                         counters: self.counters([outer, inner]),
                         size,
                         cache: machine.level_name(level).into(),
-                    };
-                    best = Some(Advice { change, gain });
-                }
-            }
-        }
-        Ok(best)
-    }
-
-    fn interchange(&mut self) -> Result<Option<Advice>, Error> {
-        let (nest, mut best) = (self.nest, None::<Advice>);
-        let stage = self.prediction.slowest_loop(self.options.cores);
-        let (loops, Some(site)) = (&nest.stages[stage].loops, nest.inner_sites(stage).next())
-        else {
-            return Ok(None);
-        };
-        let touches = &site.block.touches;
-        let jumps = |depth| {
-            let strides = touches
-                .iter()
-                .map(|touch| nest.stride(site, touch, depth).unsigned_abs());
-            strides
-                .filter(|&stride| stride >= self.machine.line as u64)
-                .count()
-        };
-        // A store that stays in place would make a chain of the new innermost loop.
-        let moves = |depth| {
-            (touches.iter()).all(|touch| !touch.is_store || nest.stride(site, touch, depth) != 0)
-        };
-        let last = loops.len() - 1;
-        let better =
-            Vec::from_iter((0..last).filter(|&depth| jumps(depth) < jumps(last) && moves(depth)));
-        for depth in better {
-            let (outer, inner) = (loops[depth].number, loops[last].number);
-            let changed = rewrite::interchanged(nest.outline, outer, inner);
-            if let Some(changed) = changed.filter(|_| rewrite::is_permutable(nest.outline, outer)) {
-                // The compiler makes another loop of it, which is taken to be ideal.
-                let mut in_core = self.in_core.clone();
-                in_core[stage] = analytic(&changed, &self.machine.instructions).swap_remove(stage);
-                let gain = self.gain_with(&changed, self.options, &in_core)?;
-                if best.as_ref().is_none_or(|best| gain > best.gain) {
-                    let change = Change::Interchange {
-                        outer,
-                        inner,
-                        counters: self.counters([outer, inner]),
                     };
                     best = Some(Advice { change, gain });
                 }

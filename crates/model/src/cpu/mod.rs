@@ -13,6 +13,7 @@ mod error;
 mod estimate;
 mod flow;
 mod hierarchy;
+mod interchange;
 mod kerncraft;
 mod layers;
 mod leaps;
@@ -40,11 +41,12 @@ pub use flow::Flow;
 pub use hierarchy::{
     Benchmark, CacheLevel, Fill, Hierarchy, Known, LineCosts, Link, Mca, Missing, Throughput,
 };
+pub use interchange::{Interchange, interchanges};
 pub use leaps::{LeapCosts, Leaps};
 pub use options::{Indirect, Options, Predictor};
 pub use order::Reordering;
 pub use overlap::Overlap;
 pub use prediction::{Limiter, Prediction};
-pub use rewrite::{blocked, interchanged};
+pub use rewrite::blocked;
 pub use roofline::{Roof, roofline};
 pub use traffic::{LoopTraffic, Traffic, traffic};

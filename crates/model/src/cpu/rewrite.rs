@@ -171,7 +171,7 @@ pub fn blocked(outline: &Outline, outer: usize, inner: usize, size: u64) -> Opti
 }
 
 /// With the two loops of one band changing places.
-pub fn interchanged(outline: &Outline, outer: usize, inner: usize) -> Option<Outline> {
+pub(super) fn interchanged(outline: &Outline, outer: usize, inner: usize) -> Option<Outline> {
     let band = band(outline, outer)?;
     let apart = inner.checked_sub(outer)?;
     let (first, second) = (band[0].0, band.get(apart)?.0);

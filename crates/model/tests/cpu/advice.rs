@@ -1,7 +1,7 @@
 //! Advice comes from layer conditions. Here it is followed, and the simulator judges.
 
-use kernroof_ir::outline::Outline;
-use kernroof_model::cpu::{Advice, Change, Options, Prediction, blocked, interchanged, predict};
+use kernroof_ir::outline::{Node, Outline};
+use kernroof_model::cpu::{Advice, Change, Options, Prediction, blocked, interchanges, predict};
 use kernroof_model::in_core::InCore;
 use kernroof_units::Cycles;
 
@@ -30,9 +30,6 @@ fn follow(loops: &Outline, kind: &str) {
         Change::Block {
             outer, inner, size, ..
         } => changed = blocked(loops, outer, inner, size).unwrap(),
-        Change::Interchange { outer, inner, .. } => {
-            changed = interchanged(loops, outer, inner).unwrap()
-        }
         Change::Cores { enough } => options.cores = enough,
         _ => options.streaming_stores = true,
     }
@@ -53,9 +50,20 @@ fn blocking_brings_the_predicted_gain() {
 }
 
 #[test]
-fn an_interchange_brings_the_predicted_gain() {
-    let columns = "a:8:M,N b:8:M,N | i=0..N-1 { j=0..M-1 { a[j,i] !b[j,i] } }";
-    follow(&outline(columns, 3001, 3001), "interchange");
+fn a_loop_along_rows_is_proposed_as_the_innermost() {
+    let orders = |text: String| {
+        let mut loops = outline(&text, 3001, 3001);
+        if let Node::Loop(outer) = &mut loops.body[0] {
+            outer.line = Some(1);
+        }
+        let all = interchanges(&loops, 0, 64).into_iter();
+        Vec::from_iter(all.map(|order| order.counters.concat()))
+    };
+    let nest = |outer, inner| {
+        format!("a:8:M,N b:8:M,N | {outer}=0..N-1 {{ {inner}=0..M-1 {{ a[j,i] !b[j,i] }} }}")
+    };
+    assert_eq!(orders(nest("i", "j")), ["i"]);
+    assert!(orders(nest("j", "i")).is_empty());
 }
 
 #[test]

@@ -87,8 +87,9 @@ fn an_interchange_gains_the_leaps_and_blocks_gain_the_misses_of_the_tlb() {
         advice: true,
         ..by(LayersAndMargins)
     };
-    let best = |text| predicted(text, [5000, 5000], options).advice.remove(0);
-    let (interchange, block) = (best(READ_COLUMNS), best(TRANSPOSE));
-    assert!(matches!(interchange.change, Change::Interchange { .. }) && interchange.gain > 10.0);
+    let of = |text| predicted(text, [5000, 5000], options);
+    let by_rows = of("a:8:M,N | j=0..M-1 { i=0..N-1 { a[j,i] } }");
+    assert!(of(READ_COLUMNS).time / by_rows.time > 10.0);
+    let block = of(TRANSPOSE).advice.remove(0);
     assert!(matches!(block.change, Change::Block { size: ..2000, .. }) && block.gain > 4.0);
 }

@@ -8,10 +8,10 @@ use crate::figures::breakdown::Breakdown;
 use crate::figures::samples::Distribution;
 use crate::listing::Listing;
 use crate::page::{Block, Section};
-use crate::stages;
 use crate::words::{
     self, bandwidth, cell, dotted, flop_rate, percent, plain, positive, said, shown, time,
 };
+use crate::{nests, stages};
 
 pub(super) struct Kernel<'a> {
     pub number: usize,
@@ -24,13 +24,16 @@ pub(super) fn device(finding: &Finding) -> String {
     words::device(&finding.device, finding.threads)
 }
 
+/// Further lines are code.
+pub(super) fn advice(text: &str) -> impl Iterator<Item = Block> + use<> {
+    let (words, code) = text.split_once('\n').unzip();
+    let code = code.map(|code| Block::Code("What to write".into(), code.into()));
+    let words = Block::Text(format!("Next: {}", words.unwrap_or(text)));
+    [words].into_iter().chain(code)
+}
+
 pub(super) fn conclusions(finding: &Finding) -> impl Iterator<Item = Block> {
-    let advice = finding.advice.iter().flat_map(|advice| {
-        let (words, code) = advice.split_once('\n').unzip();
-        let code = code.map(|code| Block::Code("What to write".into(), code.into()));
-        let words = Block::Text(format!("Next: {}", words.unwrap_or(advice)));
-        [words].into_iter().chain(code)
-    });
+    let advice = finding.advice.iter().flat_map(|text| advice(text));
     let warnings = (finding.warnings.iter()).map(|warning| Block::Warning(warning.message.clone()));
     let verdict = Block::Text(finding.verdict.clone());
     [verdict].into_iter().chain(advice).chain(warnings)
@@ -98,6 +101,7 @@ impl Kernel<'_> {
     pub fn section(&self, roofline: Option<Block>) -> Section {
         let finding = self.finding;
         let mut blocks = vec![Block::Facts(self.facts())];
+        blocks.extend(nests::table(finding).map(Block::Table));
         blocks.extend(
             conclusions(finding)
                 .chain(finding.iterate().into_iter().flat_map(of_stages))

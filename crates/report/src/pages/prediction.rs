@@ -44,8 +44,7 @@ pub(super) fn blocks(result: &Prediction) -> Vec<Block> {
         result.limiter.as_ref(),
         ".",
     )));
-    blocks
-        .extend((result.advice.iter()).map(|advice| Block::Text(format!("Next: {}", advice.text))));
+    blocks.extend((result.advice.iter()).flat_map(|advice| super::kernel::advice(&advice.text)));
     blocks.extend(result.warnings.iter().cloned().map(Block::Warning));
     blocks.extend(breakdown(result));
     blocks.extend((result.rooflines.iter().take(4)).map(|model| cpu_roofline(result, model)));

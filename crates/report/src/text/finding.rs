@@ -5,11 +5,11 @@ use kernroof_results::roof::{Bound, Limiter};
 use kernroof_timing::Timer;
 use kernroof_units::with_prefix;
 
-use super::paragraphs::paragraphs;
+use super::paragraphs::{next, paragraphs};
 use crate::lists::distinct;
-use crate::stages;
 use crate::table::Align;
 use crate::words::{counted, device, dotted, said, separated, shown};
+use crate::{nests, stages};
 
 const BAR_WIDTH: usize = 20;
 /// Traffic is said to stay in the caches in part once less than this share gets past them.
@@ -44,9 +44,11 @@ pub fn finding(finding: &Finding) -> String {
         "  method    median of {samples}; {}",
         finding.method
     ));
-    let table = finding.iterate().and_then(stages::table);
+    let nests = nests::table(finding);
+    let words = if nests.is_some() { 2 } else { 3 };
+    let table = nests.or_else(|| stages::table(finding.iterate()?));
     let align = |column| {
-        if column < 3 {
+        if column < words {
             Align::Left(0)
         } else {
             Align::Right(0)
@@ -96,11 +98,8 @@ fn check(stencil: &Stencil) -> String {
 }
 
 pub(super) fn conclusions(finding: &Finding) -> Vec<String> {
-    // Further lines are code.
-    let advice = finding.advice.iter().flat_map(|advice| {
-        let margins = ["  Next: "].into_iter().chain(std::iter::repeat("      "));
-        (margins.zip(advice.lines())).map(|(margin, line)| format!("{margin}{line}"))
-    });
+    let advice = finding.advice.iter().flat_map(|advice| next(advice));
+    let advice = advice.map(|line| format!("  {line}"));
     let verdict = format!("  {}", finding.verdict);
     [verdict].into_iter().chain(advice).collect()
 }

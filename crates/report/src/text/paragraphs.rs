@@ -18,3 +18,9 @@ pub fn with_warnings<T: ToString>(report: String, warnings: impl IntoIterator<It
         text + "\n  warning: " + &lines.join("\n")
     })
 }
+
+/// A piece of advice, whose further lines are code.
+pub(super) fn next(advice: &str) -> impl Iterator<Item = String> {
+    let margins = ["Next: "].into_iter().chain(std::iter::repeat("    "));
+    (margins.zip(advice.lines())).map(|(margin, line)| format!("{margin}{line}"))
+}

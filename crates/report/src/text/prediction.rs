@@ -6,7 +6,7 @@ use kernroof_results::prediction::{
 use kernroof_units::with_prefix;
 
 use super::ecm::InUnit;
-use super::paragraphs::paragraphs;
+use super::paragraphs::{next, paragraphs};
 use crate::words::{counted, dotted, said, separated, shown, size, sizes};
 
 /// A `verbosity` of 1 adds accesses, ports and each loop to the report, and 2 the assembly.
@@ -34,13 +34,8 @@ pub fn prediction(prediction: &Prediction, unit: Unit, verbosity: u8) -> String 
             .iter()
             .map(|run| figures.benchmark(run)),
     );
-    all.push(
-        (prediction
-            .advice
-            .iter()
-            .map(|advice| format!("Next: {}", advice.text)))
-        .collect(),
-    );
+    let advice = prediction.advice.iter();
+    all.push(advice.flat_map(|advice| next(&advice.text)).collect());
     all.extend((prediction.standalone.iter()).map(|[program, source]| {
         vec![format!(
             "Standalone benchmark: {program}, built from {source}"

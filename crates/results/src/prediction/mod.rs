@@ -66,7 +66,28 @@ pub struct Advice {
     pub gain: f64,
     /// Of a block, or the cores.
     pub size: Option<u64>,
+    /// Further lines are code.
     pub text: String,
+    /// If the loops were run with it. `gain` is predicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured_gain: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Edit>,
+    /// The parameters that get it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restrict: Vec<String>,
+    /// Those to add.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
+}
+
+/// What takes the place of a nest in the user's file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Edit {
+    pub first_line: usize,
+    pub last_line: usize,
+    pub code: String,
 }
 
 /// The loops as they were read, in the order of the source.

@@ -5,11 +5,81 @@
 
 use kernroof_ir::{Constant, Type};
 
-/// Rounding errors that may add up.
-const ROUNDINGS: f64 = 1024.0;
+use crate::as_written::Data;
+
+/// How far floats may differ.
+#[derive(Clone, Copy)]
+pub(super) struct Tolerance {
+    /// The rounding errors that may add up.
+    roundings: f64,
+    /// As a share, however many those are.
+    most: f64,
+}
+
+impl Tolerance {
+    pub const USUAL: Self = Self {
+        roundings: 1024.0,
+        most: f64::INFINITY,
+    };
+
+    /// For sums of up to so many `terms`, which come in another order.
+    pub fn of_sums(terms: f64) -> Self {
+        let roundings = terms.max(Self::USUAL.roundings);
+        Self {
+            roundings,
+            ..Self::USUAL
+        }
+    }
+
+    pub fn at_most(self, most: f64) -> Self {
+        Self { most, ..self }
+    }
+}
+
+/// [`compare`] for the arrays and results of `expected`. `found` may have further ones.
+pub(super) fn compare_all(
+    found: &Data,
+    expected: &Data,
+    tolerance: Tolerance,
+) -> Result<f64, String> {
+    let scalars = found.unit().scalars.iter().enumerate();
+    let results = scalars.filter(|(_, scalar)| scalar.is_result);
+    let results =
+        results.map(|(number, scalar)| (scalar.name.as_str(), found.scalar(number).bits()));
+    compare_with(found, results, expected, tolerance)
+}
+
+/// The same for the arrays of `found`, and for the bits of some scalars.
+pub(super) fn compare_with<'a>(
+    found: &Data,
+    scalars: impl Iterator<Item = (&'a str, u64)>,
+    expected: &Data,
+    tolerance: Tolerance,
+) -> Result<f64, String> {
+    let (unit, mut largest) = (expected.unit(), 0.0_f64);
+    for (at, array) in unit.arrays.iter().enumerate() {
+        let both = [found.array(at), expected.array(at)];
+        largest = largest.max(compare(&array.name, array.element, both, tolerance)?);
+    }
+    for (name, bits) in scalars {
+        let mut all = unit.scalars.iter();
+        if let Some(at) = all.position(|scalar| scalar.is_result && scalar.name == name) {
+            let [found, expected] = [bits, expected.scalar(at).bits()].map(u64::to_le_bytes);
+            let ty = unit.scalars[at].ty;
+            let both = [&found[..ty.size()], &expected[..ty.size()]];
+            largest = largest.max(compare(name, ty, both, tolerance)?);
+        }
+    }
+    Ok(largest)
+}
 
 /// The largest error relative to that scale, or the first element that differs by more than rounding.
-pub(super) fn compare(name: &str, ty: Type, found: &[u8], expected: &[u8]) -> Result<f64, String> {
+fn compare(
+    name: &str,
+    ty: Type,
+    [found, expected]: [&[u8]; 2],
+    tolerance: Tolerance,
+) -> Result<f64, String> {
     if found == expected {
         return Ok(0.0);
     }
@@ -20,12 +90,12 @@ pub(super) fn compare(name: &str, ty: Type, found: &[u8], expected: &[u8]) -> Re
     let scale = magnitudes
         .filter(|magnitude| magnitude.is_finite())
         .fold(1.0, f64::max);
-    let tolerance = ROUNDINGS
-        * match ty {
-            Type::Float32 => f32::EPSILON.into(),
-            Type::Float64 => f64::EPSILON,
-            _ => 0.0,
-        };
+    let rounding = match ty {
+        Type::Float32 => f32::EPSILON.into(),
+        Type::Float64 => f64::EPSILON,
+        _ => 0.0,
+    };
+    let tolerance = (tolerance.roundings * rounding).min(tolerance.most);
     let pairs = found
         .chunks(ty.size())
         .zip(expected.chunks(ty.size()))
@@ -49,7 +119,7 @@ mod tests {
     fn of(found: [f64; 2], expected: [f64; 2]) -> Result<f64, String> {
         let [found, expected] =
             [found, expected].map(|values| values.map(f64::to_le_bytes).concat());
-        compare("a", Type::Float64, &found, &expected)
+        compare("a", Type::Float64, [&found, &expected], Tolerance::USUAL)
     }
 
     #[test]

@@ -4,8 +4,12 @@
 //! C compiler's code.
 
 mod agreement;
+mod kept;
+mod nests;
+mod reductions;
 mod request;
 mod rescale;
+mod trials;
 mod versions;
 mod written;
 

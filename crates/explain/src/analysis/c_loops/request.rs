@@ -5,9 +5,6 @@ use kernroof_cfront::Loops;
 use crate::analysis::options::Options;
 use crate::as_written::Build;
 
-/// Why a figure or a version is missing, in words.
-pub(super) type Reason = Box<dyn std::error::Error>;
-
 /// What to analyse, and how.
 pub struct Request<'a> {
     /// With their sizes.

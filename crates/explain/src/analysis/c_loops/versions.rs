@@ -5,18 +5,21 @@ use std::ops::ControlFlow;
 use kernroof_cfront::Compiled;
 use kernroof_cuda::{Device, DeviceBuffer, Stream};
 use kernroof_host::System;
-use kernroof_ir::{ArrayId, Constant, Kernel, Layout, Placement, Program, Rotation};
+use kernroof_ir::{ArrayId, Constant, Kernel, Layout, LoopId, Placement, Program, Rotation};
 use kernroof_results::finding::Finding;
 use kernroof_runtime::{Arguments, Executable, Gpu, Place};
 use kernroof_timing::Cache;
 
-use super::agreement::compare;
-use super::request::{Reason, Request};
+use super::agreement::{Tolerance, compare_with};
+use super::kept::{faster, in_place_of_kernel};
+use super::reductions::reduce;
+use super::request::Request;
 use super::rescale::whole_run;
 use super::written::Written;
 use crate::analysis::driver::analyze;
 use crate::analysis::error::Error;
 use crate::as_written::{self, Data, RunOptions};
+use crate::c_advice::Reason;
 
 /// One device's outcome.
 pub struct Version {
@@ -36,13 +39,28 @@ pub fn versions<'a>(
     let places = ["CPU", "GPU"]
         .into_iter()
         .filter(move |&place| place == "CPU" || has_gpu());
+    let (mut compiled, text) = (compiled.clone(), request.loops.as_written().text);
+    let is_reduced = |name: &str| {
+        let clauses = text.split(" reduction(").skip(1);
+        let mut names = clauses.filter_map(|clause| clause.split([':', ')']).nth(1));
+        request.build.may_reorder() || names.any(|own| own == name)
+    };
+    let tolerance = if reduce(&mut compiled, is_reduced) {
+        Tolerance::of_sums(written.finding.flops.unwrap_or_default().0)
+    } else {
+        Tolerance::USUAL
+    };
     places.map(move |place| {
-        let chosen = if place == "GPU" {
-            first_gpu(compiled)
-        } else {
-            Ok(Place::Host)
-        };
-        let outcome = chosen.and_then(|chosen| time(request, compiled, written, chosen));
+        let timed = |place| time(request, &compiled, written, place, tolerance);
+        let outcome = Order::of(&compiled).and_then(|order| match (place, order.through) {
+            ("GPU", Some(through)) => Err(depend(through).into()),
+            ("GPU", None) => first_gpu().and_then(timed),
+            (_, Some(through)) if order.share > 0.5 => {
+                let why = depend(through) + ", and a kernel would take them one by one";
+                Ok(in_place_of_kernel(&compiled, written, &why, None))
+            }
+            _ => timed(Place::Host).map(|kernel| faster(kernel, &compiled, written)),
+        });
         Version {
             place,
             outcome: outcome.map_err(|reason| reason.to_string()),
@@ -50,24 +68,48 @@ pub fn versions<'a>(
     })
 }
 
-fn first_gpu(
-    Compiled {
-        kernel, layouts, ..
-    }: &Compiled,
-) -> Result<Place, Reason> {
-    let scalars = Vec::from_iter(
-        kernel
+/// The cells of a kernel that have to run one after the other.
+struct Order<'a> {
+    /// The first array that makes them.
+    through: Option<&'a str>,
+    share: f64,
+}
+
+impl<'a> Order<'a> {
+    fn of(
+        Compiled {
+            kernel, layouts, ..
+        }: &'a Compiled,
+    ) -> Result<Self, Reason> {
+        let zeros = kernel
             .scalars
             .iter()
-            .map(|scalar| Constant::from_integer(scalar.ty, 0)),
-    );
-    for nest in &kernel.nests {
-        let placement = Placement::new(kernel, nest, layouts, &scalars)?;
-        if let Some(ArrayId(array)) = placement.dependences()?.ordered_by {
-            let name = &kernel.arrays[array].name;
-            return Err(format!("the iterations depend on each other through {name}").into());
+            .map(|scalar| Constant::from_integer(scalar.ty, 0));
+        let (scalars, mut through) = (Vec::from_iter(zeros), None);
+        let (mut ordered, mut all) = (0.0, 0.0);
+        for nest in &kernel.nests {
+            let placement = Placement::new(kernel, nest, layouts, &scalars)?;
+            all += placement.cells() as f64;
+            let found = placement.dependences()?;
+            let is_one_column =
+                |along: LoopId| placement.ranges()[along.0].count as u64 == placement.cells();
+            if let Some(ArrayId(array)) = found.ordered_by
+                && found.column.is_none_or(is_one_column)
+            {
+                ordered += placement.cells() as f64;
+                through = through.or(Some(kernel.arrays[array].name.as_str()));
+            }
         }
+        let share = ordered / all;
+        Ok(Self { through, share })
     }
+}
+
+fn depend(through: &str) -> String {
+    format!("the iterations depend on each other through {through}")
+}
+
+fn first_gpu() -> Result<Place, Reason> {
     let device = Device::get(0)?;
     let (context, stream) = (device.primary_context()?, Stream::DEFAULT);
     Ok(Place::Gpu(Gpu {
@@ -82,6 +124,7 @@ fn time(
     compiled: &Compiled,
     written: &Written,
     place: Place,
+    tolerance: Tolerance,
 ) -> Result<Finding, Reason> {
     let bytes: usize = sizes(compiled).sum();
     if System::this()
@@ -112,16 +155,16 @@ fn time(
     // Fused steps may leave scratch in the array that the next one writes, so the last runs alone.
     let fused = options.iterate.map_or(0, |_| steps - 1);
     memory.run(&executable, &program.rotation, [fused, steps], request)?;
-    let agreement = match memory.compare(request, compiled, &written.data) {
+    let agreement = match memory.compare(compiled, &written.data, tolerance) {
         // Rounding can grow without bound, or flip a branch. Without fused operations there is none.
         Err(_) => {
             let mut once = RunOptions::default();
-            once.timing.samples = Some(1);
+            (once.timing.samples, once.values) = (Some(1), Some(written.data.values()));
             let strict =
                 as_written::run(request.loops, &request.build.strict(), &once, &mut || {
                     (request.interrupted)()
                 })?;
-            memory.compare(request, compiled, &strict.data)
+            memory.compare(compiled, &strict.data, tolerance)
         }
         close => close,
     };
@@ -274,38 +317,17 @@ impl Memory {
 
     fn compare(
         &self,
-        request: &Request,
         compiled: &Compiled,
         expected: &Data,
+        tolerance: Tolerance,
     ) -> Result<f64, String> {
-        let (unit, mut largest) = (request.loops.as_written(), 0.0_f64);
-        for (at, array) in unit.arrays.iter().enumerate() {
-            largest = largest.max(compare(
-                &array.name,
-                array.element,
-                self.data.array(at),
-                expected.array(at),
-            )?);
-        }
-        for (array, bits) in compiled.kernel.arrays[unit.arrays.len()..]
-            .iter()
-            .zip(&self.cells)
-        {
-            if let Some(at) = unit
-                .scalars
-                .iter()
-                .position(|scalar| scalar.is_result && scalar.name == array.name)
-            {
-                let [found, expected] = [*bits, expected.scalar(at).bits()].map(u64::to_le_bytes);
-                let size = array.element.size();
-                largest = largest.max(compare(
-                    &array.name,
-                    array.element,
-                    &found[..size],
-                    &expected[..size],
-                )?);
-            }
-        }
-        Ok(largest)
+        let cells = &compiled.kernel.arrays[expected.unit().arrays.len()..];
+        let names = cells.iter().map(|array| array.name.as_str());
+        compare_with(
+            &self.data,
+            names.zip(self.cells.iter().copied()),
+            expected,
+            tolerance,
+        )
     }
 }

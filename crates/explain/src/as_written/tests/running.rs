@@ -11,7 +11,11 @@ fn briefly(cores: usize) -> RunOptions {
         samples: Some(20),
         ..Options::cpu()
     };
-    RunOptions { cores, timing }
+    RunOptions {
+        cores,
+        timing,
+        ..RunOptions::default()
+    }
 }
 
 fn timed(loops: &Loops, cores: usize) -> Result<Run, Error> {
