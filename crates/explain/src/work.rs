@@ -1,6 +1,8 @@
 //! What one call has to do, counted from the kernel and the layouts of its arrays.
 
-use kernroof_ir::{ArrayId, Footprint, Kernel, Placement};
+use std::collections::BTreeSet;
+
+use kernroof_ir::{Access, ArrayId, Extent, Footprint, Kernel, Placement};
 use kernroof_runtime::inspect::Scattered;
 use kernroof_units::{Bytes, Flops};
 
@@ -26,12 +28,16 @@ impl Work {
     pub fn of(sweeps: &[Placement]) -> Self {
         let of_sweep = |sweep: &Placement| {
             let (cells, counts) = (sweep.cells(), sweep.nest().body.operation_counts());
+            let (phases, slow) = (
+                phases(sweep),
+                counts.divisions + counts.square_roots + counts.calls,
+            );
             let flops = |per_cell: u64| Flops(per_cell as f64 * cells as f64);
             let operations = Self {
-                cells,
+                cells: cells.saturating_mul(phases),
                 float32: flops(counts.float32_flops),
                 float64: flops(counts.float64_flops),
-                slow_operations: counts.divisions + counts.square_roots + counts.calls,
+                slow_operations: slow.div_ceil(phases),
                 ..Self::default()
             };
             operations.moving(sweep.footprint())
@@ -96,6 +102,23 @@ impl Work {
     }
 }
 
+/// The cells in each pass of the loops, which are several if it writes a finer field than it reads.
+fn phases(sweep: &Placement) -> u64 {
+    let stores = || sweep.nest().body.stores().map(|(store, _)| store);
+    let of_first = stores().filter(|own| {
+        stores()
+            .next()
+            .is_some_and(|first| first.array == own.array)
+    });
+    let fine_part = |store: &Access| {
+        let axes = (store.subscripts.iter()).zip(&sweep.kernel().arrays[store.array.0].shape);
+        let fine =
+            axes.filter(|(_, extent)| matches!(extent, Extent::Scaled(own) if own.times > 1));
+        Vec::from_iter(fine.map(|(subscript, _)| subscript.constant()))
+    };
+    BTreeSet::from_iter(of_first.map(fine_part)).len().max(1) as u64
+}
+
 /// Whether a call may change what the next one reads.
 pub(crate) fn reads_what_it_writes(sweeps: &[Placement]) -> bool {
     let loads = || sweeps.iter().flat_map(|sweep| sweep.nest().body.inputs());
@@ -110,8 +133,8 @@ pub(crate) fn reads_what_it_writes(sweeps: &[Placement]) -> bool {
 /// An array whose elements lie apart along the axis on which the first result is densest.
 pub(crate) fn scattered_array(sweep: &Placement) -> Option<ArrayId> {
     let body = &sweep.nest().body;
-    // No layout makes the elements of a list dense.
-    if body.is_indirect() {
+    // No layout makes the elements of a list dense, and all suit a reduction along axes.
+    if body.is_indirect() || body.reduces_along_axes() {
         return None;
     }
     let first = (body.stores().next().map(|(store, _)| store)).or(body.loads().next());
@@ -120,7 +143,13 @@ pub(crate) fn scattered_array(sweep: &Placement) -> Option<ArrayId> {
     let innermost = moving.min_by_key(|&axis| strides[axis].unsigned_abs())?;
     let scattered = body.accesses().find(|access| {
         let stride = sweep.address(access).strides[innermost];
-        stride.unsigned_abs() > sweep.element_size(access.array) as u64
+        // A finer field has several elements for each pass.
+        let extents = sweep.kernel().arrays[access.array.0].shape.iter();
+        let elements = extents.map(|extent| match extent {
+            Extent::Scaled(own) => own.times as u64,
+            _ => 1,
+        });
+        stride.unsigned_abs() > elements.fold(1, u64::max) * sweep.element_size(access.array) as u64
     });
     Some(scattered?.array)
 }

@@ -177,6 +177,8 @@ pub(super) fn with_largest_sweep<T>(
         .stages
         .iter()
         .zip(job.executable.stage_calls(job.arguments));
+    // A reduction along axes has one schedule.
+    let stages = stages.filter(|(stage, _)| !matches!(stage, PlannedStage::AlongAxes(_)));
     let nests = stages.filter_map(|(stage, call)| direct(stage, call));
     let bytes = |nest: &StageCall| {
         nest.with_sweep(target, |sweep| Ok(sweep.bytes()))
