@@ -16,7 +16,7 @@ if args.gpu:
 else:
     xp = np
 
-# Values lie on the corners of the cells. A level has twice as many cells as the next along each axis.
+# Values lie on the corners of the cells. A level is twice as fine as the next.
 u, f, r = ps.fields("u, f, r: float64[2D]", faces="xy", refinement=2)
 coarse = ps.fields("coarse: float64[2D]", faces="xy")
 h = sp.Symbol("h")

@@ -2,7 +2,7 @@
 
     python -m benchmarks.stencils.shapes [cpu] [gpu] [WORD ...]
 
-Each result is checked against the library's. A rate counts each element that is read or written once.
+Each result is checked against the library's. A rate counts each element once.
 """
 
 import importlib.util
@@ -20,7 +20,7 @@ from benchmarks.report import heading, host_seconds, row
 
 @dataclass
 class Case:
-    """`by_array` gives what the rule leaves in `out`, which starts as zeros, from the other arrays."""
+    """`by_array` takes the other arrays, and gives what the rule makes of zeros in `out`."""
 
     name: str
     rule: Any

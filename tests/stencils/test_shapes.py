@@ -75,7 +75,7 @@ def test_random_shapes_are_read_at_random_offsets(device, seed):
             index = (
                 (indices[axis] - ghost) * own.factors[axis] // out.factors[axis] + ghost + offset
             )
-            is_visited &= (0 <= index) & (index < length)
+            is_visited &= (index >= 0) & (index < length)
             picked.append(index % length)
         total = total + n * own.array[tuple(picked)]
     described = json.loads(kernel.kernel._arguments[0])
@@ -218,6 +218,59 @@ def test_temporaries_get_the_shapes_of_their_fields(device):
     expected = given * np.arange(1, 6)[:, None] + given.sum(axis=0) + 1
     run(device, pickle.loads(pickle.dumps(program)), 1, h=given, new=found)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_program_between_two_grids_has_the_bits_of_its_calls(device):
+    coarse = ps.fields("coarse: float32[2D]", faces=True)
+    old, smooth = ps.fields("old, smooth: float32[2D]", faces=True, refinement=2)
+    total = ps.TypedSymbol("total", "int64")
+    corrected = ps.Assignment(old(), smooth() - ps.interpolate(coarse, to=old) / 8)
+    kernels = [
+        compiled((smooth(), (old[1, 0] + old[-1, 0] + old[0, 1] + old[0, -1]) / 4)),
+        compiled((smooth(), smooth() * 0.5 + old()), ghost_layers=1),
+        compiled((coarse(), smooth() - smooth[1, -1])),
+        ps.create_kernel([corrected, ps.AddReductionAssignment(total, ps.x_)]).compile(),
+    ]
+    shapes = {"old": (601, 801), "smooth": (601, 801), "coarse": (301, 401)}
+    found = {name: whole_numbers(shape, 0, np.float32) for name, shape in shapes.items()}
+    found["total"] = np.zeros(1, np.int64)
+    called = {name: array.copy() for name, array in found.items()}
+    run(device, ps.Program(kernels), 70, **found)
+    for kernel in kernels * 70:
+        kernel(**called)
+    for name, array in found.items():
+        np.testing.assert_array_equal(array, called[name])
+    assert found["total"] == 70 * 801 * sum(range(601))
+
+
+def test_a_batch_has_other_shapes_for_each_problem_or_shares_them(device):
+    given, shared, found = whole_numbers((3, 4, 20)), whole_numbers(20, 1), np.zeros((3, 8, 40))
+    device.run(compiled((fine(), h() * line())), h=given, line=shared, fine=found, batch_axes=1)
+    np.testing.assert_array_equal(found, np.kron(given * shared, np.ones((1, 2, 2))))
+    sums, add = (
+        np.zeros((3, 20)),
+        ps.create_kernel(ps.AddReductionAssignment(line(), h())).compile(),
+    )
+    device.run(add, h=given, line=sums, batch_axes=1)
+    np.testing.assert_array_equal(sums, given.sum(axis=1))
+    with pytest.raises(ValueError, match="'line' expected length 20"):
+        add(h=given, line=np.zeros((3, 21)), batch_axes=1)
+
+
+def test_an_ordered_sweep_reads_a_profile_and_faces(device):
+    kernel = compiled((v(), v[0, 1] + h() * line()), iteration_slice=at[:, -2::-1])
+    given, weights, found = whole_numbers((40, 9)), whole_numbers(9, 1), np.zeros((40, 10))
+    device.run(kernel, h=given, line=weights, v=found)
+    np.testing.assert_array_equal(found[:, -2::-1], np.cumsum((given * weights)[:, ::-1], axis=1))
+
+
+@pytest.mark.parametrize(("border", "mode"), [("reflect", "symmetric"), (3.0, "constant")])
+def test_a_border_holds_along_the_axis_of_a_profile(device, border, mode):
+    profile, found = whole_numbers(30), np.zeros((4, 30))
+    kernel = compiled((h(), line[-2] + line[2]), ghost_layers=0)
+    device.run(kernel, line=profile, h=found, borders=border)
+    padded = np.pad(profile, 2, mode, **{"constant_values": 3} if mode == "constant" else {})
+    np.testing.assert_array_equal(found, np.tile(padded[:-4] + padded[4:], (4, 1)))
 
 
 def test_a_layer_is_copied_to_a_field_that_lacks_its_axis(device):

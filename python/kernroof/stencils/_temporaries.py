@@ -159,10 +159,10 @@ def _cells_of_fields(calls: Sequence[Call], arguments: Mapping[str, Any]) -> dic
             first = max(0, len(shape) - len(field["shape"])) if "batch_axes" in arguments else 0
             order = _layout.order_of_strides(_layout.strides_of(array)[first : first + axes])
             known[field["name"]] = _Cells(shape[first : first + axes], order)
-    before = None
+    before, pairs = None, [(grid, field) for grid in grids for field in grid]
     while before != len(known):
         before = len(known)
-        for grid, field in ((grid, field) for grid in grids for field in grid):
+        for grid, field in pairs:
             if field["name"] not in known and (cells := _cells_beside(field, grid, known)):
                 known[field["name"]] = cells
     return known

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::lower::{self, Cells};
+use super::results::MAX_REDUCTIONS;
 use super::shapes::GridAxis;
 use super::signature::Signature;
 use super::validate::MAX_INDEX;
@@ -71,6 +72,16 @@ fn check(stencil: &Stencil, signature: &Signature) -> Result<(), StencilError> {
     let count: i64 = (signature.axes.iter().map(|axis| axis.visited.refinement)).product();
     if count > MAX_PHASES {
         return Err(StencilError::TooManyPhases(count, MAX_PHASES));
+    }
+    let targets = (stencil.assignments.iter()).map(|own| &stencil.nodes[own.target]);
+    let reductions = targets.filter(|own| matches!(own, Node::Reduction(..)));
+    let reductions = reductions.count() * count as usize;
+    if reductions > MAX_REDUCTIONS {
+        return Err(StencilError::TooLarge {
+            count: reductions,
+            what: "reductions in a coarse cell",
+            limit: MAX_REDUCTIONS,
+        });
     }
     for node in stencil.nodes.iter().filter(|_| signature.has_phases()) {
         if let Node::Access(access) = node
