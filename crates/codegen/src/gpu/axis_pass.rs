@@ -13,7 +13,8 @@ use crate::expression::{Dialect, Generated, Printer, c_type};
 use crate::indexing;
 use crate::plain::PlainCell;
 use crate::reduce::{combine, define_functions, identity};
-use crate::writer::{Writer, emit};
+use crate::sweep::divide_up;
+use crate::writer::{Writer, emit, list};
 
 /// The terms that a thread has of each group. A body of more than this weight is not repeated for them.
 const TERMS: i64 = 8;
@@ -145,17 +146,19 @@ fn locate_chunk(writer: &mut Writer, pass: &AxisPass, team: i64, chunks: i64) {
 fn compute_group(writer: &mut Writer, pass: &AxisPass, printer: Printer, team: i64) {
     let (body, sweep) = (printer.body, printer.sweep);
     for (at, reduce) in body.reductions().enumerate() {
-        emit!(writer, "{} terms{at}[{TERMS}];", c_type(reduce.ty));
+        let neutral = list(vec![identity(printer, reduce); TERMS as usize]);
+        emit!(
+            writer,
+            "{} terms{at}[{TERMS}] = {{{neutral}}};",
+            c_type(reduce.ty)
+        );
     }
-    let unrolled = if body.weight() <= LIGHT_BODY {
-        TERMS
-    } else {
-        1
-    };
+    let used = divide_up(pass.terms.count(pass.terms.along), team).min(TERMS);
+    let unrolled = if body.weight() <= LIGHT_BODY { used } else { 1 };
     emit!(
         writer,
         "#pragma unroll {unrolled}
-         for (int term = 0; term < {TERMS}; ++term) {{
+         for (int term = 0; term < {used}; ++term) {{
              const int at = (group * {TERMS} + term) * {team} + lane;"
     );
     let inside = "(start + (at < length ? at : length - 1))";

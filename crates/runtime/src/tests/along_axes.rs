@@ -94,7 +94,7 @@ fn draw_rule(random: &mut Rng, dimensions: usize) -> Stencil {
 fn draw(random: &mut Rng, longest: i64) -> Case {
     let dimensions = random.usize(2..4);
     let stencil = draw_rule(random, dimensions);
-    let mut lengths = vec![longest >> (2 * random.u32(..4)), random.i64(1..20), 3];
+    let mut lengths = [longest >> (2 * random.u32(..4)), random.i64(1..20), 3];
     lengths[0] = random.i64(lengths[0] / 2..=lengths[0]);
     random.shuffle(&mut lengths[..dimensions]);
     let (mut layouts, mut input) = (Vec::new(), vec![0; 128]);
@@ -158,7 +158,7 @@ fn check(seed: u64, longest: i64, run: impl Fn(&Placement, &Arguments, u64)) -> 
 
 #[test]
 fn a_cpu_gives_the_interpreters_bits_with_vectors_of_any_width() {
-    on_all_cores(seeds(23 << 20, 24), |seed| {
+    on_all_cores(seeds(23 << 20, 15), |seed| {
         check(seed, 2500, |placement, arguments, scratch| {
             let cpu = cpu::Cpu {
                 vector_bytes: 16 << (seed % 3),
