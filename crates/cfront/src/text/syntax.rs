@@ -126,10 +126,9 @@ fn missing_types(tokens: &[Token]) -> Vec<Token> {
         };
         let in_for =
             at >= 2 && tokens[at - 2].is("for") && after.first().is_some_and(Token::is_name);
-        // The system's macros name its types, which start with two underscores.
-        let may_be_type =
-            token.is_name() || token.text.starts_with("__") && token.text.ends_with("_t");
-        if may_be_type && ((starts || in_for) && declares || is_cast(tokens, at)) {
+        // The system's macros cast to types whose names start with two underscores.
+        let may_be_type = token.is_name() || token.text.starts_with("__");
+        if token.is_name() && (starts || in_for) && declares || may_be_type && is_cast(tokens, at) {
             unknown.insert(&*token.text);
         }
     }
@@ -151,7 +150,7 @@ fn is_cast(tokens: &[Token], at: usize) -> bool {
     let is_operand = |next: &Token| next.is_name() || next.text.starts_with(char::is_numeric);
     match &tokens[at.saturating_sub(2)..] {
         _ if at < 2 => false,
-        [_, open, _, star, rest @ ..] if open.is("(") && star.is("*") => {
+        [_, open, _, star, rest @ ..] if open.is_any(&["(", "const"]) && star.is("*") => {
             let end = rest.iter().take(4).find(|token| !token.is("*"));
             end.is_some_and(|end| end.is(")"))
         }
