@@ -2,13 +2,13 @@
 
 python -m benchmarks.models.real_c CASES.txt [--only WORD] [--csv FILE] [-m MACHINE.json]
 
-Paths start from the folder of CASES.txt. Each of its lines is a comment after `#`, a definition in C
-after `:` that the sources need for linking, or a case of four parts between `|`:
+Paths start from the folder of CASES.txt. Each of its lines is a comment after `#`, a definition in
+C after `:` that the sources need for linking, or a case of four parts between `|`:
 
     solver.c -I include --function sweep | -D N 99 | double *u = NEW(double, 99); | sweep(u);
 
-The first has kernroof's arguments, and the second more of them for a run that is small. The third and
-fourth are C that sets up that run and makes it without kernroof: see `reference.py`.
+The first has kernroof's arguments, and the second more of them for a run that is small. The third
+and fourth are C that sets up that run and makes it without kernroof: see `reference.py`.
 """
 
 import argparse

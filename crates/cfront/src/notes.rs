@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Position, listed, printable};
+use crate::outline::undecided_flops;
 use crate::read::{Finding, Note, Provided, Reading};
 use crate::text::{Choice, File};
 use crate::unit::RowStarts;
@@ -39,6 +40,10 @@ pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String
         }));
     }
     notes.extend(sizes_from(file, reading));
+    notes.extend(undecided_flops(&reading.routine.body).map(|at| {
+        let line = printable(&file.place(at));
+        format!("The FLOPs are an upper bound: data decide a branch at line {line}, and both sides count.")
+    }));
     let no_effect = |name| format!("-D {name} has no effect: the file has no such name.");
     notes.extend(unknown.iter().map(|name| no_effect(printable(name))));
     notes

@@ -25,7 +25,7 @@ fn integer(operand: &Expression) -> Option<Term> {
 }
 
 /// What the counters say of an expression's truth.
-fn condition(expression: &Expression) -> Condition {
+pub fn condition(expression: &Expression) -> Condition {
     let compare = |comparison, a: Option<Term>, b: Option<Term>| match (a, b) {
         (Some(a), Some(b)) => compared(comparison, &a, &b),
         _ => Condition::Unknown,

@@ -363,9 +363,11 @@ impl<'a> From<&'a Access> for Cell<'a> {
 }
 
 /// An operation's kind and flops.
-fn classify(operator: Operator, operands: &[Expression]) -> (Kind, u64) {
+pub fn classify(operator: Operator, operands: &[Expression]) -> (Kind, u64) {
     let is_two = |exponent| fold(exponent).map(Constant::to_float) == Some(2.0);
     match operator {
+        // Every compiler works these out, and a literal's sign is no operation either.
+        _ if operands.iter().rev().all(is_literal) => (Kind::Other, 0),
         Operator::Binary(Binary::Add) => (Kind::Add, 1),
         Operator::Binary(Binary::Subtract) => (Kind::Subtract, 1),
         Operator::Binary(Binary::Multiply) => (Kind::Multiply, 1),
@@ -376,13 +378,17 @@ fn classify(operator: Operator, operands: &[Expression]) -> (Kind, u64) {
         Operator::MultiplyAdd => (Kind::MultiplyAdd, 2),
         Operator::Unary(Unary::Sqrt) => (Kind::Root, 1),
         Operator::Call(_) | Operator::OtherCall => (Kind::Call, 1),
-        // A literal's sign is no operation.
-        Operator::Unary(Unary::Negate) if !matches!(operands, [Expression::Constant(_)]) => {
-            (Kind::Other, 1)
-        }
+        Operator::Unary(Unary::Negate) => (Kind::Other, 1),
         Operator::Compare(_) | Operator::Minimum | Operator::Maximum => (Kind::Order, 0),
         Operator::Select | Operator::Convert => (Kind::Pass, 0),
         _ => (Kind::Other, 0),
+    }
+}
+
+fn is_literal(expression: &Expression) -> bool {
+    match expression {
+        Expression::Operation(_, _, operands) => operands.iter().rev().all(is_literal),
+        other => matches!(other, Expression::Constant(_)),
     }
 }
 

@@ -4,6 +4,7 @@ mod branches;
 mod chain;
 mod flow;
 mod share;
+mod undecided;
 
 use kernroof_ir::Layout;
 use kernroof_ir::outline::{Condition, Node, Outline, Repeat, Storage};
@@ -13,6 +14,7 @@ use crate::text::File;
 use branches::{Guarded, flatten, guard, renumbered};
 use flow::Flow;
 use share::share;
+pub use undecided::undecided_flops;
 
 pub fn outline(name: String, file: &File, routine: &Routine) -> Outline {
     let used = routine.arrays.iter().filter(|array| array.public.is_some());

@@ -95,3 +95,27 @@ fn chains_are_found_through_scalars_and_arrays() {
         assert_eq!(found, expected, "{body}");
     }
 }
+
+#[test]
+fn arithmetic_on_literals_is_no_flop_and_data_make_flops_a_bound() {
+    for (value, flops, is_bound) in [
+        ("(1.4 - 1.0) * -(2 / 3.0) * a[i]", 1, false),
+        ("a[i] * 2 * 3", 2, false),
+        ("a[i] + 1 > 0 ? a[i] : 0", 1, false),
+        ("a[i] > 0 ? a[i] + 1 : 0", 1, true),
+        ("a[i] > 0 && a[i] * 2 < 9", 1, true),
+    ] {
+        let loops = loops(&format!(
+            "double a[N]; for (int i = 0; i < N; i++) a[i] = {value};"
+        ));
+        let mut counted = 0;
+        crate::walk(&loops.outline().body, &mut Vec::new(), &mut |block, _| {
+            counted += block.operations.float64_flops;
+        });
+        let has_note = loops
+            .notes()
+            .iter()
+            .any(|note| note.contains("upper bound"));
+        assert_eq!((counted, has_note), (40 * flops, is_bound), "{value}");
+    }
+}
