@@ -202,6 +202,6 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter().map(|item| item.to_string());
     let mut shown = Vec::from_iter(items.by_ref().take(SHOWN));
-    shown.extend(items.next().map(|_| "...".to_owned()));
+    shown.extend(items.next().map(|_| "and more".to_owned()));
     shown.join(", ")
 }

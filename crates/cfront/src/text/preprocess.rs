@@ -120,10 +120,18 @@ impl Preprocessor {
             return Ok(());
         }
         let (copies, flags) = (self.copies(run), self.compiler_flags());
-        let compiler = (self.options.compiler.as_deref()).map(CCompiler::from_command);
-        let done = (compiler.unwrap_or_else(CCompiler::find))
-            .and_then(|compiler| compiler.preprocess(&copies, &flags, limits::PREPROCESSED_BYTES));
-        let done = done.map_err(|error| Reason::Preprocessor(error.to_string()).at(Position(0)))?;
+        let refuse = |why: String| Reason::Preprocessor(why).at(Position(0));
+        let compiler = match &self.options.compiler {
+            None => CCompiler::find().map_err(|error| error.to_string()),
+            Some(command) => CCompiler::from_command(command).map_err(|_| {
+                format!(
+                    "the compiler {command:?} cannot be run; name a gcc or clang, or leave out -C"
+                )
+            }),
+        };
+        let done =
+            (compiler.map_err(refuse)?).preprocess(&copies, &flags, limits::PREPROCESSED_BYTES);
+        let done = done.map_err(|error| refuse(error.to_string()))?;
         output.take(&done, &self.sources, &self.names)
     }
 
