@@ -161,7 +161,9 @@ impl Placement<'_> {
     pub(crate) fn check_results(&self) -> Result<(), Race> {
         let arrays = &self.kernel().arrays;
         for Reduce { result, .. } in self.nest().body.reductions() {
-            self.check_one_field(result, result)?;
+            if self.cells() > 0 {
+                self.check_one_field(result, result)?;
+            }
             // The results of a batch may lie between other elements, as the parts of complex ones do.
             let overlaps = |other: ArrayId| {
                 self.spans_overlap(result, other)
