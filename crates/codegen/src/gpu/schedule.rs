@@ -40,6 +40,8 @@ const FEWEST_THREADS: i64 = 32;
 /// Up to so many cells between its loads, and so many times its instructions, a body may choose at borders.
 const SMALL_STENCIL: i64 = 4;
 const DETOUR_GROWTH: usize = 3;
+/// A sweep that moves no more stays in the L2 cache.
+const CACHED_BYTES: u64 = 40 << 20;
 const MOST_TURNS: u64 = 8;
 /// Turns must leave enough blocks for several waves on a large GPU.
 const FEWEST_BLOCKS: u64 = 4096;
@@ -394,8 +396,10 @@ fn choose_tile(sweep: &Sweep) -> Tile {
         _ => column,
     };
     // Memory is slow over a sector that is partly written, and short rows have many.
-    tile.prefetch_ends |=
-        sweep.has_short_rows() && !sweep.is_in_place() && !rows_fill_sectors(sweep);
+    tile.prefetch_ends |= sweep.bytes() > CACHED_BYTES
+        && sweep.has_short_rows()
+        && !sweep.is_in_place()
+        && !rows_fill_sectors(sweep);
     if sweep.reduces() {
         // The tile decides the order of terms, so it cannot shrink if it spills: give it all registers.
         tile.threads = tile.threads.min(256);
