@@ -67,6 +67,19 @@ impl Affine {
         renamed
     }
 
+    /// The same function of what stands for each variable. It saturates, as [`Self::evaluate`] does.
+    pub(crate) fn substituted(&self, new: impl Fn(Variable) -> Self) -> Self {
+        let add = |sum: Self, &(variable, factor): &(Variable, i64)| {
+            (sum.plus(factor, &new(variable))).unwrap_or(i64::MAX.into())
+        };
+        self.terms.iter().fold(self.constant.into(), add)
+    }
+
+    /// The same with so much more.
+    pub(crate) fn shifted(&self, by: i64) -> Self {
+        self.with_constant(self.constant.saturating_add(by))
+    }
+
     /// The same terms with another constant.
     pub fn with_constant(&self, constant: i64) -> Self {
         let terms = self.terms.clone();

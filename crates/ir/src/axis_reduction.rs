@@ -6,7 +6,9 @@
 //! reduced loop comes first, and along each, neighbours are paired, then neighbouring pairs, and so on.
 //! The element's old value comes last.
 
-use crate::{Access, ArrayId, Body, Builder, LoopId, Nest, Op, Placement, Race, ValueId, Variable};
+use crate::{
+    Access, ArrayId, Body, Builder, LoopId, Nest, Op, Placement, Race, Reduction, ValueId, Variable,
+};
 
 impl Body {
     /// The element that each such reduction goes into. A body that has any stores nothing else, and
@@ -16,7 +18,20 @@ impl Body {
         (self.stores()).filter_map(move |(result, value)| is_combined(value).then_some(result))
     }
 
-    /// Whether it has any.
+    /// How it reduces into `array`, along some axes or all.
+    pub fn reduction_into(&self, array: ArrayId) -> Option<Reduction> {
+        self.iter()
+            .find_map(|(_, instruction)| match instruction.op {
+                Op::Reduce(kind, result, _) => (result == array).then_some(kind),
+                Op::Store(ref result, value) => match self[value].op {
+                    Op::Combine(kind, ..) => (result.array == array).then_some(kind),
+                    _ => None,
+                },
+                _ => None,
+            })
+    }
+
+    /// Whether it has any along axes.
     pub fn reduces_along_axes(&self) -> bool {
         self.axis_results().next().is_some()
     }

@@ -222,25 +222,9 @@ impl Affine {
 impl Builder {
     fn is_within(&mut self, kernel: &Kernel, index: &Affine, along: &Loop) -> ValueId {
         let [start, index, stop] =
-            [&along.start, index, &along.stop].map(|own| self.affine(kernel, own));
+            [&along.start, index, &along.stop].map(|own| self.affine(kernel, own, &[]));
         let has_started = self.compare(Comparison::LessOrEqual, start, index);
         let goes_on = self.compare(Comparison::Less, index, stop);
         self.binary(Binary::And, has_started, goes_on)
-    }
-
-    fn affine(&mut self, kernel: &Kernel, affine: &Affine) -> ValueId {
-        let mut sum = self.integer(Type::Int64, affine.constant().into());
-        for &(variable, factor) in affine.terms() {
-            let ty = match variable {
-                Variable::Scalar(scalar) => kernel.scalars[scalar.0].ty,
-                _ => Type::Int64,
-            };
-            let own = self.add(Op::Variable(variable), ty);
-            let own = self.convert(own, Type::Int64);
-            let factor = self.integer(Type::Int64, factor.into());
-            let term = self.binary(Binary::Multiply, own, factor);
-            sum = self.binary(Binary::Add, sum, term);
-        }
-        sum
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A body under construction.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Builder {
     body: Body,
     known: HashMap<(Op, Type), ValueId>,

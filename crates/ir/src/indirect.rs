@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use crate::lattice::{Term, can_reach};
 use crate::{
-    ArrayId, Body, Builder, Constant, Nest, Op, Placement, Race, ScalarId, ValueId, Variable,
+    Access, Affine, Array, ArrayId, Binary, Body, Builder, Constant, Kernel, Loop, LoopId, Nest,
+    Op, Placement, Race, ScalarId, Type, ValueId, Variable,
 };
 
 /// One element of an array, with an `int64` value for each axis.
@@ -151,6 +152,33 @@ impl Body {
         arrays
     }
 
+    /// Whether the same cells meet in every step, although these arrays and scalars change: what those move,
+    /// they move alike for all cells.
+    pub fn meets_alike(
+        &self,
+        changes: impl Fn(ArrayId) -> bool,
+        varies: impl Fn(ScalarId) -> bool,
+    ) -> bool {
+        self.guards().iter().all(|guard| {
+            let behind = self.iter().zip(self.behind([guard.index]));
+            let mut sources =
+                behind.filter_map(|((_, own), is_behind)| is_behind.then_some(&own.op));
+            !self[guard.index].varies
+                || !sources.any(|op| match op {
+                    Op::Variable(Variable::Scalar(scalar)) => varies(*scalar),
+                    Op::Load(access)
+                        if access
+                            .subscripts
+                            .iter()
+                            .any(|own| own.counters().count() < own.terms().len()) =>
+                    {
+                        true
+                    }
+                    op => op.array().is_some_and(&changes),
+                })
+        })
+    }
+
     /// Every access of the arrays that are accessed indirectly, in order.
     pub fn touches(&self) -> Vec<Touch> {
         let sites = self
@@ -168,6 +196,93 @@ impl Body {
             })
         });
         touches.collect()
+    }
+}
+
+impl Builder {
+    /// Its value, with these `counters` in place of the first loops' own.
+    pub(crate) fn affine(
+        &mut self,
+        kernel: &Kernel,
+        affine: &Affine,
+        counters: &[ValueId],
+    ) -> ValueId {
+        let mut sum = self.integer(Type::Int64, affine.constant().into());
+        for &(variable, factor) in affine.terms() {
+            let own = match variable {
+                Variable::Counter(LoopId(at)) if at < counters.len() => counters[at],
+                Variable::Scalar(at) => self.add(Op::Variable(variable), kernel.scalars[at.0].ty),
+                _ => self.add(Op::Variable(variable), Type::Int64),
+            };
+            let own = self.convert(own, Type::Int64);
+            let factor = self.integer(Type::Int64, factor.into());
+            let term = self.binary(Binary::Multiply, own, factor);
+            sum = self.binary(Binary::Add, sum, term);
+        }
+        sum
+    }
+
+    /// Adds `op` as the cell with these `counters` has it.
+    pub(crate) fn add_in_cell(
+        &mut self,
+        kernel: &Kernel,
+        op: Op,
+        ty: Type,
+        counters: &[ValueId],
+    ) -> ValueId {
+        let mut site = |access: &Access| {
+            let subscripts = access.subscripts.iter();
+            let subscripts =
+                Vec::from_iter(subscripts.map(|own| self.affine(kernel, own, counters)));
+            Site {
+                array: access.array,
+                subscripts,
+            }
+        };
+        let op = match op {
+            Op::Variable(Variable::Counter(LoopId(at))) => return counters[at],
+            Op::Load(access) if !access.subscripts.is_empty() => Op::Gather(site(&access)),
+            Op::Store(access, value) => Op::Scatter(site(&access), value),
+            op => op,
+        };
+        self.add(op, ty)
+    }
+}
+
+impl Kernel {
+    /// A kernel of one nest, for the cells whose counters are the rows of a further array of `int64`.
+    pub fn with_listed_cells(&self) -> Self {
+        let (mut kernel, list) = (self.clone(), ArrayId(self.arrays.len()));
+        kernel
+            .arrays
+            .push(Array::plain("listed cells", Type::Int64, 2));
+        for nest in &mut kernel.nests {
+            let (mut builder, mut renamed) = (Builder::default(), Vec::<ValueId>::new());
+            let counters = Vec::from_iter((0..nest.loops.len() as i64).map(|along| {
+                let subscripts = vec![Variable::Counter(LoopId(0)).into(), along.into()];
+                builder.add(
+                    Op::Load(Access {
+                        array: list,
+                        subscripts,
+                    }),
+                    Type::Int64,
+                )
+            }));
+            for (_, instruction) in nest.body.iter() {
+                let op = instruction.op.map_operands(|operand| renamed[operand.0]);
+                renamed.push(builder.add_in_cell(self, op, instruction.ty, &counters));
+            }
+            let (start, stop) = (Affine::default(), Variable::Extent(list, 0).into());
+            (nest.loops, nest.body) = (
+                vec![Loop {
+                    start,
+                    stop,
+                    step: 1,
+                }],
+                builder.finish(),
+            );
+        }
+        kernel
     }
 }
 

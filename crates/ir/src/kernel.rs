@@ -152,6 +152,20 @@ pub struct Access {
     pub subscripts: Vec<Affine>,
 }
 
+impl Array {
+    /// One of so many `axes` that may have any shape and strides.
+    pub fn plain(name: &str, element: Type, axes: usize) -> Self {
+        Self {
+            name: name.into(),
+            member: None,
+            element,
+            is_complex: false,
+            shape: vec![Extent::Any; axes],
+            strides: None,
+        }
+    }
+}
+
 impl Kernel {
     /// Whether any nest stores to `array`.
     pub fn writes(&self, array: ArrayId) -> bool {

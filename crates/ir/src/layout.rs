@@ -35,6 +35,13 @@ impl Layout {
         }
     }
 
+    /// A dense array at address zero, of this shape and with its axes in this one's order.
+    pub fn packed(&self, element_size: usize) -> Self {
+        let mut order = Vec::from_iter(0..self.shape.len());
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].unsigned_abs()));
+        Self::dense(0, &self.shape, element_size, &order)
+    }
+
     /// The bytes from the lowest element to the end of the highest, relative to the address.
     /// Empty if the array is.
     pub fn span(&self, element_size: usize) -> std::ops::Range<i64> {

@@ -6,6 +6,7 @@
 //! [`stencil`] is the front end that turns formulas over fields into a kernel, and [`domain`] says
 //! what each rank does of a program whose cells are cut into blocks.
 
+pub mod adjoint;
 mod affine;
 mod axis_reduction;
 mod batch;

@@ -1,0 +1,369 @@
+//! Decides how each load of a phase gets what it is owed, and adds the phases that pay it.
+//!
+//! The order is: sums over idle loops and inlined stencils, which still find the adjoints of the phase's
+//! stores; its own cells, which clear those; and then what collects from these cells.
+
+use super::{Cell, Derivation, Owed};
+use crate::adjoint::cells::{Cells, Cuboid, is_separable};
+use crate::adjoint::collect::{Collection, Frame, Stencil};
+use crate::adjoint::inline::Inline;
+use crate::adjoint::reverse::{Term, add_terms, copy};
+use crate::adjoint::{AdjointError, Phase, Role, Step};
+use crate::{Access, ArrayId, Border, Builder, LoopId, Op, Reduction, ValueId};
+
+/// How the loads of a phase get what they are owed.
+#[derive(Default)]
+struct Debts {
+    /// From their own cell, as no other has their element.
+    direct: Vec<Owed>,
+    /// By a sum over the loops that do not move them.
+    summed: Vec<Owed>,
+    stencils: Vec<Stencil>,
+}
+
+impl Derivation<'_> {
+    pub(super) fn pay(
+        &mut self,
+        mut cell: Cell,
+        spent: &[Access],
+        owed: Vec<Owed>,
+        at: usize,
+    ) -> Result<(), AdjointError> {
+        let mut debts = self.sort(&cell, owed)?;
+        // What the phase reads of adjoints is no longer only zeros to be assigned.
+        for written in cell
+            .phase
+            .nest
+            .body
+            .iter()
+            .filter_map(|(_, own)| own.op.target())
+        {
+            self.untouched
+                .retain(|own, _| Some(*own) != self.adjoints[written.0]);
+        }
+        for gathered in cell
+            .phase
+            .nest
+            .body
+            .iter()
+            .filter_map(|(_, own)| own.op.site())
+        {
+            self.untouched
+                .retain(|own, _| Some(*own) != self.adjoints[gathered.array.0]);
+        }
+        if !cell.is_sequential && cell.phase.borders.is_empty() {
+            let (spreading, summed) = (&cell.builder, std::mem::take(&mut debts.summed));
+            self.sum(&cell, summed, |_, builder, terms| {
+                let copied = terms.iter().map(|term| term.copied(spreading, builder));
+                let copied = Vec::from_iter(copied);
+                add_terms(builder, None, copied)
+            });
+        }
+        if self.question.is_single && !cell.is_sequential {
+            debts
+                .stencils
+                .retain(|stencil| !self.inline(&cell, stencil));
+        }
+
+        let mut stores = self.own_stores(&mut cell, spent, debts.direct, at);
+        let (frame, holders) = self.spread(&cell, &debts.stencils, &debts.summed);
+        stores.extend(
+            holders
+                .iter()
+                .map(|&(factor, array)| (frame.cell(array), factor)),
+        );
+        let spreading = cell.builder.clone();
+        let mut builder = std::mem::take(&mut cell.builder);
+        store(&mut builder, stores);
+        self.push(
+            cell.phase
+                .derived(cell.loops.clone(), builder, cell.phase.borders.clone()),
+        );
+
+        let holder = |factor| {
+            holders
+                .iter()
+                .find(|own| own.0 == factor)
+                .map_or(ArrayId(0), |own| own.1)
+        };
+        self.sum(&cell, debts.summed, |step, builder, terms| {
+            let terms = Vec::from_iter(terms.iter().map(|term| Term {
+                weight: copy(&spreading, term.weight, builder, Builder::add),
+                factor: step.load(builder, frame.cell(holder(term.factor))),
+            }));
+            add_terms(builder, None, terms)
+        });
+        let all = debts
+            .stencils
+            .iter()
+            .flat_map(|own| own.collections(cell.phase, &frame, holder));
+        self.collect(cell.phase, &spreading, all.collect());
+        Ok(())
+    }
+
+    fn sort(&self, cell: &Cell, owed: Vec<Owed>) -> Result<Debts, AdjointError> {
+        let (phase, cells, mut debts) = (cell.phase, &cell.cells, Debts::default());
+        let names = |load: &Access| (phase.name.clone(), self.step.name_of(load.array));
+        let stores = Vec::from_iter(phase.nest.body.stores().map(|(own, _)| own));
+        let crosses = |load: &Access| {
+            load.subscripts.iter().any(|own| {
+                let mut borders = own.counters().map(|(along, _)| phase.border(along));
+                borders.any(|border| border != Border::Fixed)
+                    && (own.constant() != 0 || own.terms().len() > 1)
+            })
+        };
+        let mut written = phase
+            .nest
+            .body
+            .loads()
+            .filter(|own| phase.nest.body.writes(own.array));
+        if let Some(load) = written
+            .find(|&own| cell.is_sequential && crosses(own) && self.adjoints[own.array.0].is_some())
+        {
+            let ((kernel, array), doing) = (names(load), "writes it in the order of its cells");
+            return Err(AdjointError::AcrossBorder {
+                kernel,
+                array,
+                doing,
+            });
+        }
+        for (load, terms) in &owed {
+            let others = owed
+                .iter()
+                .map(|(other, _)| other)
+                .chain(stores.iter().copied());
+            let is_alone = || {
+                others.filter(|&other| other != load).all(|other| {
+                    !crosses(other) && cells.keep_apart(load, other) || other.array != load.array
+                })
+            };
+            let is_summed = !cells.idle_loops(load).is_empty();
+            let is_gathered = phase
+                .nest
+                .body
+                .touches()
+                .iter()
+                .any(|own| own.array == load.array);
+            if stores.contains(&load) {
+                debts.direct.push((load.clone(), terms.clone()));
+            } else if !is_separable(load) {
+                let (kernel, array) = names(load);
+                return Err(AdjointError::Subscript { kernel, array });
+            } else if is_summed && crosses(load) {
+                let ((kernel, array), doing) = (names(load), "has more axes than that");
+                return Err(AdjointError::AcrossBorder {
+                    kernel,
+                    array,
+                    doing,
+                });
+            } else if is_summed {
+                debts.summed.push((load.clone(), terms.clone()));
+            } else if !crosses(load) && !is_gathered && is_alone() {
+                debts.direct.push((load.clone(), terms.clone()));
+            } else {
+                Stencil::join(&mut debts.stencils, &self.step, cells.0.len(), load, terms);
+            }
+        }
+        Ok(debts)
+    }
+
+    /// The new value of each adjoint element that belongs to the cell alone.
+    fn own_stores(
+        &mut self,
+        cell: &mut Cell,
+        spent: &[Access],
+        direct: Vec<Owed>,
+        at: usize,
+    ) -> Vec<(Access, ValueId)> {
+        let mut stores = Vec::<(Access, ValueId)>::new();
+        for (load, terms) in direct {
+            let target = self.target(&load);
+            let start = match stores.iter().position(|own| own.0 == target) {
+                Some(earlier) => Some(stores.remove(earlier).1),
+                None if spent.contains(&target) => None,
+                None => self.old(&mut cell.builder, &cell.cells, &target),
+            };
+            stores.push((target, add_terms(&mut cell.builder, start, terms)));
+        }
+        for target in spent {
+            // Nothing reads the adjoint of values that depend on nothing that is wanted.
+            let matters = matches!(self.step.roles[target.array.0], Role::Adjoint(own) if self.activity.varied[at][own.0]);
+            if matters && stores.iter().all(|own| own.0 != *target) {
+                stores.push((
+                    target.clone(),
+                    cell.builder.integer(self.step.element(target.array), 0),
+                ));
+            }
+        }
+        stores
+    }
+
+    /// An array for each factor that others collect or sum.
+    fn spread(
+        &mut self,
+        cell: &Cell,
+        stencils: &[Stencil],
+        summed: &[Owed],
+    ) -> (Frame, Vec<(ValueId, ArrayId)>) {
+        let margin = |along: usize| {
+            let widths = stencils
+                .iter()
+                .map(|own| own.distances(along))
+                .map(|[low, high]| high - low);
+            widths.fold(0, i64::max) * i64::from(cell.phase.border(LoopId(along)) == Border::Fixed)
+        };
+        let margins = Vec::from_iter((0..cell.loops.len()).map(margin));
+        let frame = Frame::new(&self.step, cell.phase, &margins);
+        let collected = stencils
+            .iter()
+            .flat_map(|own| own.terms.iter().map(|(_, term)| term));
+        let mut holders = Vec::<(ValueId, ArrayId)>::new();
+        for &Term { factor, .. } in collected.chain(summed.iter().flat_map(|(_, terms)| terms)) {
+            if holders.iter().all(|own| own.0 != factor) {
+                let ty = cell.builder.get(factor).ty;
+                let key = (
+                    cell.cells.rising_loops(),
+                    frame.layout(ty),
+                    frame.cell(ArrayId(0)),
+                    holders.len(),
+                    ty,
+                );
+                let known = self
+                    .spreads
+                    .iter()
+                    .find(|own| own.0 == key)
+                    .map(|own| own.1);
+                let array = known.unwrap_or_else(|| frame.add(&mut self.step, ty, Role::Spread));
+                self.spreads.push((key, array));
+                holders.push((factor, array));
+            }
+        }
+        (frame, holders)
+    }
+
+    /// Adds phases that sum each load's `term` over its idle loops.
+    fn sum(
+        &mut self,
+        cell: &Cell,
+        mut summed: Vec<Owed>,
+        term: impl Fn(&Step, &mut Builder, &[Term]) -> ValueId,
+    ) {
+        while let Some((first, _)) = summed.first() {
+            let (idle, mut loads) = (cell.cells.idle_loops(first), Vec::<Access>::new());
+            let together = Vec::from_iter(summed.extract_if(.., |(load, _)| {
+                let fits = cell.cells.idle_loops(load) == idle
+                    && loads.iter().all(|own| cell.cells.keep_apart(own, load));
+                loads.extend(fits.then(|| load.clone()));
+                fits
+            }));
+            let mut builder = Builder::default();
+            for (load, terms) in together {
+                let (target, term) = (self.target(&load), term(&self.step, &mut builder, &terms));
+                self.untouched.remove(&target.array);
+                let old = self.step.load(&mut builder, target.clone());
+                let ty = builder.get(old).ty;
+                let new = builder.add(Op::Combine(Reduction::Sum, old, term), ty);
+                store(&mut builder, [(target, new)]);
+            }
+            self.push(
+                cell.phase
+                    .derived(cell.cells.rising_loops(), builder, Vec::new()),
+            );
+        }
+    }
+
+    /// Adds the phases of a `stencil` that needs nothing to be spread, and says whether it is one.
+    fn inline(&mut self, cell: &Cell, stencil: &Stencil) -> bool {
+        let (kernel, phase) = (&self.step.kernel.clone(), cell.phase);
+        let inline = Inline {
+            kernel,
+            phase,
+            stencil,
+            spreading: &cell.builder,
+        };
+        let suits = inline.suits();
+        for part in inline.parts().iter().filter(|_| suits) {
+            let (mut builder, target) = (Builder::default(), self.target(&stencil.centre));
+            let start = self.old(&mut builder, &Cells::of_loops(&part.loops()), &target);
+            let total = inline.total(&mut builder, part, start);
+            let total =
+                total.unwrap_or_else(|| builder.integer(self.step.element(target.array), 0));
+            store(&mut builder, [(target, total)]);
+            let derived = phase.derived(part.loops(), builder, phase.borders.clone());
+            self.push(Phase {
+                trusts_lists: true,
+                ..derived
+            });
+        }
+        suits
+    }
+
+    /// Those on the same cells share a phase, unless their elements meet.
+    fn collect(&mut self, phase: &Phase, spreading: &Builder, mut all: Vec<Collection>) {
+        while let Some(first) = all.first() {
+            let (loops, borders) = (first.cells.loops(), first.borders.clone());
+            let (cells, mut targets) = (Cells::of_loops(&loops), Vec::<Access>::new());
+            let together = Vec::from_iter(all.extract_if(.., |own| {
+                let fits = own.cells.loops() == loops
+                    && own.borders == borders
+                    && targets
+                        .iter()
+                        .all(|other| cells.keep_apart(other, &own.target));
+                targets.extend(fits.then(|| own.target.clone()));
+                fits
+            }));
+            let (mut builder, mut stores) = (Builder::default(), Vec::new());
+            for own in together {
+                let target = self.target(&own.target);
+                let start = self.old(&mut builder, &cells, &target);
+                stores.push((
+                    target,
+                    own.total(&self.step, spreading, &mut builder, start),
+                ));
+            }
+            store(&mut builder, stores);
+            self.push(phase.derived(loops, builder, borders));
+        }
+    }
+
+    /// What a `target` holds, unless it is known to be zero in all these `cells`, which then assign it.
+    fn old(&mut self, builder: &mut Builder, cells: &Cells, target: &Access) -> Option<ValueId> {
+        let (array, filled) = (target.array, cells.filled_by(target));
+        if let (Some(assigned), Some(filled)) = (self.untouched.get_mut(&array), filled)
+            && !assigned.iter().any(|other| other.meets(&filled))
+        {
+            assigned.push(filled);
+            let all: i64 = self.step.layouts[array.0].shape.iter().product();
+            if assigned.iter().map(Cuboid::volume).sum::<i64>() == all {
+                self.assigned.push(array);
+            }
+            return None;
+        }
+        self.untouched.remove(&array);
+        Some(self.step.load(builder, target.clone()))
+    }
+
+    /// The adjoint's element for a forward load that is owed something.
+    fn target(&self, load: &Access) -> Access {
+        load.of(self.adjoints[load.array.0].expect("only arrays with an adjoint are owed"))
+    }
+
+    fn push(&mut self, phase: Phase) {
+        self.backward
+            .extend((!phase.nest.body.is_empty()).then_some(phase));
+    }
+}
+
+fn store(builder: &mut Builder, stores: impl IntoIterator<Item = (Access, ValueId)>) {
+    for (target, value) in stores {
+        builder.add(Op::Store(target, value), builder.get(value).ty);
+    }
+}
+
+impl Term {
+    fn copied(self, from: &Builder, to: &mut Builder) -> Self {
+        let [weight, factor] =
+            [self.weight, self.factor].map(|own| copy(from, own, to, Builder::add));
+        Self { weight, factor }
+    }
+}

@@ -1,0 +1,141 @@
+//! Collects without spreading first: an element computes each neighbour's factor itself.
+//!
+//! A single step then passes over memory once. Only the slabs around the inner elements ask which neighbours
+//! exist, and read the nearest cell in place of one that does not.
+
+use super::Phase;
+use super::cells::{Cells, Cuboid};
+use super::collect::Stencil;
+use super::reverse::{Term, add_terms, cone, copy};
+use crate::{
+    Access, Affine, Binary, Border, Builder, Comparison, Kernel, LoopId, Op, Type, ValueId,
+    Variable,
+};
+
+/// The instructions for each term that cost less than a further pass over memory.
+const CHEAP_TERM: usize = 24;
+const MOST_INSTRUCTIONS: usize = 2048;
+/// So few elements take less time than further launches would.
+const FEW_CELLS: i64 = 1 << 14;
+
+/// A stencil whose factors are values of `spreading`.
+pub(super) struct Inline<'a> {
+    pub kernel: &'a Kernel,
+    pub phase: &'a Phase,
+    pub stencil: &'a Stencil,
+    pub spreading: &'a Builder,
+}
+
+impl Inline<'_> {
+    /// Whether it is right and gains, for independent cells.
+    pub fn suits(&self) -> bool {
+        let (nest, terms) = (&self.phase.nest, &self.stencil.terms);
+        let values = terms
+            .iter()
+            .flat_map(|(_, term)| cone(self.spreading, term.factor));
+        let ops = Vec::from_iter(values.map(|own| &self.spreading.get(own).op));
+        let counts = |op: &&Op| matches!(op, Op::Variable(Variable::Counter(_)));
+        let wraps = self
+            .phase
+            .borders
+            .iter()
+            .all(|&own| own == Border::Periodic)
+            && !ops.iter().any(counts);
+        (self.phase.borders.is_empty() || wraps)
+            && !nest.body.writes(self.stencil.centre.array)
+            && !Cells::of(nest).have_gaps()
+            && ops.len() <= MOST_INSTRUCTIONS.min(CHEAP_TERM * (terms.len() + 4))
+    }
+
+    /// The collecting cells, in parts that do not overlap.
+    pub fn parts(&self) -> Vec<Cuboid> {
+        let hull = Cells::of(&self.phase.nest).hull();
+        if !self.phase.borders.is_empty() {
+            return vec![hull];
+        }
+        let [all, inner] = [[0, 1], [1, 0]].map(|[low, high]| {
+            let spans = hull.0.iter().enumerate().map(|(along, cells)| {
+                let distances = self.stencil.distances(along);
+                cells.start + distances[low]..cells.end + distances[high]
+            });
+            Cuboid(spans.collect())
+        });
+        if inner.volume() <= FEW_CELLS {
+            return vec![all];
+        }
+        let slabs = all.around(&inner);
+        [inner].into_iter().chain(slabs).collect()
+    }
+
+    /// The sum for the cells of a `part`, after `start`.
+    pub fn total(
+        &self,
+        builder: &mut Builder,
+        part: &Cuboid,
+        start: Option<ValueId>,
+    ) -> Option<ValueId> {
+        let terms = self.stencil.terms.iter();
+        let terms =
+            Vec::from_iter(terms.filter_map(|(far, term)| self.term(builder, part, far, *term)));
+        (start.is_some() || !terms.is_empty()).then(|| add_terms(builder, start, terms))
+    }
+
+    /// That of the cells at these `distances` before the part's, unless there is none.
+    fn term(
+        &self,
+        builder: &mut Builder,
+        part: &Cuboid,
+        distances: &[i64],
+        term: Term,
+    ) -> Option<Term> {
+        let (hull, mut exists) = (Cells::of(&self.phase.nest).hull(), None);
+        let (mut counters, wraps) = (Vec::new(), !self.phase.borders.is_empty());
+        for (along, (cells, distance)) in hull.0.iter().zip(distances).enumerate() {
+            let own = part.0[along].start - distance..part.0[along].end - distance;
+            (wraps || (own.start < cells.end && cells.start < own.end)).then_some(())?;
+            let counter = builder.add(Op::Variable(Variable::Counter(LoopId(along))), Type::Int64);
+            let mut counter = plus(builder, counter, -distance);
+            if !wraps && (own.start < cells.start || cells.end < own.end) {
+                let [first, last] = [cells.start, cells.end - 1]
+                    .map(|end| builder.integer(Type::Int64, end.into()));
+                let not_below = builder.maximum(first, counter);
+                let nearest = builder.minimum(last, not_below);
+                let is_own = builder.compare(Comparison::Equal, nearest, counter);
+                exists = Some(
+                    exists.map_or(is_own, |others| builder.binary(Binary::And, others, is_own)),
+                );
+                counter = nearest;
+            }
+            counters.push(counter);
+        }
+        let moved = |subscript: &Affine| {
+            let way = subscript
+                .counters()
+                .map(|(along, slope)| slope * distances[along.0]);
+            subscript.shifted(-way.sum::<i64>())
+        };
+        let mut factor = copy(
+            self.spreading,
+            term.factor,
+            builder,
+            |builder, op, ty| match op {
+                Op::Load(Access { array, subscripts }) if exists.is_none() => {
+                    let subscripts = subscripts.iter().map(moved).collect();
+                    builder.add(Op::Load(Access { array, subscripts }), ty)
+                }
+                op => builder.add_in_cell(self.kernel, op, ty, &counters),
+            },
+        );
+        if let Some(exists) = exists {
+            let zero = builder.integer(builder.get(factor).ty, 0);
+            factor = builder.select(exists, factor, zero);
+        }
+        let weight = copy(self.spreading, term.weight, builder, Builder::add);
+        Some(Term { weight, factor })
+    }
+}
+
+fn plus(builder: &mut Builder, value: ValueId, number: i64) -> ValueId {
+    let number = builder.integer(Type::Int64, number.into());
+    builder.binary(Binary::Add, value, number)
+}
