@@ -1,5 +1,6 @@
 //! Why a call did not run. Nothing has been written, unless it says so.
 
+use kernroof_ir::adjoint::AdjointError;
 use kernroof_ir::{BatchError, BorderError, BoundsError, Race, StageError, TemporaryError, Type};
 
 /// A call that failed.
@@ -17,6 +18,8 @@ pub enum Error {
         "there is not enough memory for {bytes} bytes of scratch space; free some, or use smaller arrays"
     )]
     OutOfMemory { bytes: usize },
+    #[error("the function was stopped before its end")]
+    Stopped,
     #[error("after {steps} whole steps: {cause}")]
     Midway { steps: u64, cause: Box<Error> },
 }
@@ -262,6 +265,20 @@ pub enum ArgumentError {
         expected: Vec<i64>,
         found: Vec<i64>,
     },
+    #[error(
+        "memory={memory} is too little for this gradient, which needs at least {least} bytes; allow more"
+    )]
+    Budget { memory: u64, least: u64 },
+    #[error("scalar '{name}' {reason}, so an array cannot give it; pass a Python number")]
+    Held { name: String, reason: &'static str },
+    #[error("the arrays do not have the shapes that the function was made for")]
+    OtherShapes,
+    #[error(
+        "'{kernel}' has to look at its indices, which it cannot while a graph is captured; run the way back once before, and keep indices that change from step to step out of graphs"
+    )]
+    UnknownTurns { kernel: String },
+    #[error(transparent)]
+    Adjoint(#[from] AdjointError),
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]

@@ -15,6 +15,7 @@ mod choice;
 mod cpu;
 mod error;
 mod executable;
+mod function;
 mod gpu;
 mod indirect;
 pub mod inspect;
@@ -41,6 +42,7 @@ pub use arguments::{Arguments, ArrayArgument, Gpu, Place, Target};
 pub use backends::Options;
 pub use error::{ArgumentError, Error};
 pub use executable::Executable;
+pub use function::{Constants, Definition, Derivations, Function, Held, Operands, Sizes};
 pub use iterate::{
     ArrangedRun, Effort, LONG_RUN, Linked, Needless, Omission, Pass, RunSettings, StepSchedule,
     StepTimes, Unfused, digest,

@@ -360,6 +360,23 @@ impl Stage {
         Ok(trace.map(|trace| trace.all_offsets()))
     }
 
+    /// The counters of its cells, in turns whose cells do not meet. Cells that do keep their order.
+    ///
+    /// # Safety
+    /// The arrays can be read.
+    pub unsafe fn turns(&self, call: StageCall) -> Result<Vec<Vec<i64>>, Error> {
+        // SAFETY: the caller's promise.
+        let trace = unsafe { self.trace(call) }?;
+        let turns = trace
+            .ok_or(ArgumentError::TooManyToCheck { most: MAX_TOUCHES })?
+            .turns();
+        let mut counters = vec![Vec::new(); turns.iter().max().map_or(0, |last| last + 1)];
+        for (cell, turn) in (0..).zip(turns) {
+            counters[turn].extend(self.shape.counters(cell));
+        }
+        Ok(counters)
+    }
+
     /// Those of a list's entries, in the order of their numbers.
     pub fn counters(&self) -> Range {
         self.shape.loops[0].1

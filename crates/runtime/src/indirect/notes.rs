@@ -81,13 +81,19 @@ impl Shape {
             .collect()
     }
 
-    /// The cell of this number, as its user knows it.
-    pub fn name(&self, mut cell: u64, call: StageCall) -> String {
+    /// Those of the cell of this number, by loop.
+    pub fn counters(&self, mut cell: u64) -> Vec<i64> {
         let mut counters = vec![0; self.loops.len()];
         for &(LoopId(at), range) in self.loops.iter().rev() {
             counters[at] = range.first + (cell % range.count as u64) as i64 * range.step;
             cell /= range.count as u64;
         }
+        counters
+    }
+
+    /// That cell, as its user knows it.
+    pub fn name(&self, cell: u64, call: StageCall) -> String {
+        let counters = self.counters(cell);
         match (&counters[..], loops_by_axis(call.nest)) {
             ([entry], _) => format!("entry {entry}"),
             (_, Some(axes)) => format!(

@@ -77,6 +77,30 @@ impl<'a> Trace<'a> {
         })
     }
 
+    /// For each cell, the first turn after those of all earlier cells that it meets.
+    pub fn turns(&self) -> Vec<usize> {
+        let mut written = self.arrays();
+        written.retain(|&array| self.call.nest.body.writes(array));
+        let mut next = rustc_hash::FxHashMap::<(ArrayId, i64), usize>::default();
+        let turn = |cell| {
+            let elements = written.iter().flat_map(|&array| {
+                let offsets = [false, true].map(|stores| self.offsets(cell, array, stores));
+                offsets
+                    .into_iter()
+                    .flatten()
+                    .map(move |offset| (array, offset))
+            });
+            let elements = Vec::from_iter(elements);
+            let turn = elements
+                .iter()
+                .filter_map(|own| next.get(own).copied())
+                .fold(0, usize::max);
+            next.extend(elements.into_iter().map(|element| (element, turn + 1)));
+            turn
+        };
+        self.cells().map(turn).collect()
+    }
+
     /// The byte offset of each touch, cell by cell.
     pub fn all_offsets(&self) -> Vec<i64> {
         words(&self.bytes).map(|word| word as i64).collect()

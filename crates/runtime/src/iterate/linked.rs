@@ -19,7 +19,7 @@ use crate::{ArgumentError, Arguments, Error, Executable, Lender, Options};
 /// Kernels that run one after the other in each step, on one array or value for each name.
 pub struct Linked {
     whole: Arc<Executable>,
-    pub(super) parts: Vec<LinkedPart>,
+    pub(crate) parts: Vec<LinkedPart>,
     /// What shortcuts have made of it.
     pub(super) variants: Memo<Vec<Edit>, Arc<Linked>>,
 }
@@ -189,7 +189,7 @@ unsafe fn checked_run<'a>(job: Job<'a>, steps: &RunSettings) -> Result<Run<'a>, 
     Ok(run)
 }
 
-fn check_series(program: &Program, steps: u64) -> Result<(), ArgumentError> {
+pub(crate) fn check_series(program: &Program, steps: u64) -> Result<(), ArgumentError> {
     for Series { scalar, values } in &program.series {
         let declared = program.kernel.scalars.get(scalar.0);
         let is_typed = |value: &Constant| declared.is_some_and(|own| own.ty == value.ty());

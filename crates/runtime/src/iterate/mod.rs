@@ -42,6 +42,7 @@ pub use self::digest::digest;
 pub use self::inspect::{ArrangedRun, StepSchedule, StepTimes};
 pub(crate) use self::job::Job;
 pub use self::lean::LONG_RUN;
+pub(crate) use self::linked::check_series;
 pub use self::linked::{Linked, RunSettings};
 pub use self::omission::{Needless, Omission};
 use self::run::Run;

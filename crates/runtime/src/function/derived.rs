@@ -1,0 +1,268 @@
+//! All of a function that follows from the shapes of its arrays, and not from the values of its scalars.
+
+use kernroof_ir::adjoint::{Adjoint, AdjointError, Cuboid, Phase, Question, Role, Step};
+use kernroof_ir::{ArrayId, Constant, Layout, Program, Reduction};
+
+use super::Definition;
+use super::checkpoints::{Checkpoints, Room};
+use super::phase::CompiledPhase;
+use crate::memo::Memo;
+use crate::part::LinkedPart;
+use crate::{Arguments, Error, Executable, Linked};
+
+pub(super) struct Derived {
+    /// By array. Those of the program come first, then those that hold scalars, and then the way back's.
+    pub arrays: Vec<Declared>,
+    /// The step, unless the linked kernels can take it.
+    pub plain: Option<Vec<CompiledPhase>>,
+    pub taping: Vec<CompiledPhase>,
+    pub backward: Vec<CompiledPhase>,
+    /// Whether a sum of floats could be rounded otherwise if the run paused.
+    pub has_sums: bool,
+    pub checkpoints: Memo<(u64, Room), Checkpoints>,
+}
+
+/// What is known of an array.
+pub(super) struct Declared {
+    pub role: Role,
+    pub element: kernroof_ir::Type,
+    /// It is dense.
+    pub form: Layout,
+    /// Whether it has an element for each step, which phases see as an array without axes.
+    pub is_series: bool,
+    /// Whether it is written or takes turns.
+    pub changes: bool,
+    /// Whether a step can find in it what an earlier one left.
+    pub carries: bool,
+    /// What it starts as if it is not given.
+    pub start: Constant,
+    /// The cells that are written before any is read.
+    pub spared: Option<Cuboid>,
+}
+
+impl Derived {
+    /// All that it depends on, for a function whose parts run these `kernels`.
+    pub fn key(linked: &Linked, definition: &Definition, kernels: &[&Executable]) -> String {
+        let Definition {
+            forms,
+            held,
+            aliases,
+            given,
+            outputs,
+            wanted,
+            settings,
+            scalars,
+            ..
+        } = definition;
+        let choosing = Vec::from_iter(linked.whole().index_scalars.iter().map(|at| scalars[at.0]));
+        let series = Vec::from_iter(settings.series.iter().map(|series| series.scalar));
+        let kernels = Vec::from_iter(kernels.iter().map(|&own| std::ptr::from_ref(own).addr()));
+        let run = (
+            settings.count.min(2),
+            &settings.swap,
+            &settings.temporaries,
+            series,
+            choosing,
+            kernels,
+        );
+        format!("{:?}", (forms, held, aliases, given, outputs, wanted, run))
+    }
+
+    /// The kernel of each part. One that could divide in either way from step to step always divides.
+    pub fn kernels<'a>(
+        linked: &'a Linked,
+        program: &Program,
+        definition: &Definition,
+        arguments: &Arguments,
+    ) -> Vec<&'a Executable> {
+        let kernel = |own: &'a LinkedPart| match &own.part.true_quotients {
+            Some((_, exact)) if has_open_divisor(own, program, definition) => &**exact,
+            _ => own.call(arguments).0,
+        };
+        linked.parts.iter().map(kernel).collect()
+    }
+
+    pub fn new(
+        linked: &Linked,
+        program: &Program,
+        definition: &Definition,
+        kernels: &[&Executable],
+    ) -> Result<Self, Error> {
+        let Definition {
+            held,
+            wanted,
+            settings,
+            ..
+        } = definition;
+        let is_open = |part| has_open_divisor(part, program, definition);
+        let is_linked = held.is_empty() && (wanted.is_empty() || !linked.parts.iter().any(is_open));
+        let (forward, refusal) = step_of(linked, program, definition, kernels);
+        if let Some(cause) = refusal.clone().filter(|_| !is_linked || !wanted.is_empty()) {
+            return Err(crate::ArgumentError::from(cause).into());
+        }
+        let question = Question {
+            outputs: &definition.outputs,
+            wanted,
+            given: &definition.given,
+            rotation: &settings.swap,
+            is_single: settings.count == 1 && settings.swap.is_empty(),
+        };
+        let Adjoint {
+            taping,
+            backward,
+            assigned,
+        } = match wanted[..] {
+            [] => Adjoint {
+                taping: forward.clone(),
+                backward: Vec::new(),
+                assigned: Vec::new(),
+            },
+            _ => forward
+                .adjoint(question)
+                .map_err(crate::ArgumentError::from)?,
+        };
+        let mut arrays = declare(program, definition, &taping, &backward);
+        for (array, own) in (0..).map(ArrayId).zip(&mut arrays) {
+            own.spared = match own.role {
+                Role::Primal if refusal.is_none() && settings.count > 0 => {
+                    forward.written_first(array)
+                }
+                _ => (assigned.contains(&array) && !own.is_series)
+                    .then(|| Cuboid::whole(&own.form.shape)),
+            };
+        }
+        let threads = linked.whole().options.threads;
+        let compiled = |step: &Step| {
+            Vec::from_iter(
+                step.phases
+                    .iter()
+                    .map(|own| CompiledPhase::new(step, own, threads)),
+            )
+        };
+        let changes = |array: ArrayId| arrays[array.0].changes || arrays[array.0].is_series;
+        let mut sums = program
+            .kernel
+            .nests
+            .iter()
+            .flat_map(|nest| nest.body.reductions());
+        Ok(Self {
+            plain: (!is_linked).then(|| compiled(&forward)),
+            taping: if taping.roles.contains(&Role::Tape) {
+                compiled(&taping)
+            } else {
+                Vec::new()
+            },
+            backward: Vec::from_iter(
+                backward
+                    .iter()
+                    .map(|own| CompiledPhase::backward(&taping, own, threads, changes)),
+            ),
+            has_sums: sums.any(|own| !own.is_exact()),
+            checkpoints: Memo::new(64),
+            arrays,
+        })
+    }
+
+    /// The arrays that `is_meant`.
+    pub fn all(
+        &self,
+        is_meant: impl Fn(&Declared) -> bool,
+    ) -> impl Iterator<Item = (ArrayId, &Declared)> {
+        ((0..).map(ArrayId).zip(&self.arrays)).filter(move |(_, own)| is_meant(own))
+    }
+}
+
+/// Whether it divides by a scalar that has no one known value.
+fn has_open_divisor(part: &LinkedPart, program: &Program, definition: &Definition) -> bool {
+    let tested = part
+        .part
+        .true_quotients
+        .iter()
+        .flat_map(|(test, _)| test.scalars());
+    let mut names = tested.map(|own| &program.kernel.scalars[part.scalars[own.0].0].name);
+    part.has_changing_divisor(program)
+        || names.any(|name| definition.held.iter().any(|own| own.name == *name))
+}
+
+/// With as many phases as can be had, and why not the next.
+fn step_of(
+    linked: &Linked,
+    program: &Program,
+    definition: &Definition,
+    kernels: &[&Executable],
+) -> (Step, Option<AdjointError>) {
+    let mut step = Step::new(program, &definition.forms, &definition.scalars);
+    step.aliases.clone_from(&definition.aliases);
+    for held in &definition.held {
+        step.hold(&held.name, held.element);
+    }
+    for (part, kernel) in linked.parts.iter().zip(kernels) {
+        for (nest, borders) in kernel.program().nests() {
+            let phase = Phase {
+                name: kernel.kernel().name.clone(),
+                nest: nest.renumbered(&part.arrays, &part.scalars),
+                borders: borders.to_vec(),
+                trusts_lists: kernel.options.trusts_lists,
+            };
+            if let Err(cause) = step.push(phase) {
+                return (step, Some(cause));
+            }
+        }
+    }
+    (step, None)
+}
+
+fn declare(
+    program: &Program,
+    definition: &Definition,
+    step: &Step,
+    backward: &[Phase],
+) -> Vec<Declared> {
+    let (kernel, settings, mut arrays) = (
+        &program.kernel,
+        &definition.settings,
+        Vec::<Declared>::new(),
+    );
+    for (at, (declared, &role)) in step.kernel.arrays.iter().zip(&step.roles).enumerate() {
+        let (array, element) = (ArrayId(at), declared.element);
+        let primal = match role {
+            Role::Adjoint(primal) => primal,
+            _ => array,
+        };
+        let held =
+            (primal.0.checked_sub(kernel.arrays.len())).and_then(|at| definition.held.get(at));
+        let series = held.and_then(|own| own.steps.clone());
+        let turns = settings.swap.arrays().any(|own| own == primal.0);
+        let is_own = at < kernel.arrays.len() && definition.real(array) == array;
+        let is_written = match role {
+            Role::Primal => is_own && kernel.writes(array),
+            Role::Tape => true,
+            _ => backward.iter().any(|phase| phase.nest.body.writes(array)),
+        };
+        let is_read =
+            |scalar: usize| kernel.scalars[scalar].meaning == kernroof_ir::Meaning::Reduced(array);
+        let is_read = is_own && (kernel.reads(array) || (0..kernel.scalars.len()).any(is_read));
+        let kind = kernel
+            .nests
+            .iter()
+            .find_map(|nest| nest.body.reduction_into(array));
+        arrays.push(Declared {
+            form: match &series {
+                Some(steps) => Layout::row_major(0, &[steps.end as i64], element.size()),
+                None => step.layouts[at].packed(element.size()),
+            },
+            is_series: series.is_some(),
+            changes: is_written || turns,
+            carries: role == Role::Primal
+                && (turns || is_written && is_read && !settings.temporaries.contains(&array)),
+            start: (kind.filter(|&kind| kind != Reduction::Sum))
+                .map_or(Constant::from_integer(element, 0), |kind| {
+                    kind.identity(element)
+                }),
+            spared: None,
+            role,
+            element,
+        });
+    }
+    arrays
+}
