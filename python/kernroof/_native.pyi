@@ -21,6 +21,7 @@ __all__ = [
     "Draft",
     "DtypeError",
     "Edit",
+    "Function",
     "Kernel",
     "KernelConstraintsError",
     "KernelTime",
@@ -49,6 +50,7 @@ __all__ = [
     "current_observer",
     "draw",
     "end_trace",
+    "free_host_memory",
     "gpu_schedules",
     "interleave",
     "least_time",
@@ -69,6 +71,7 @@ __all__ = [
     "transfer_summary",
     "transfer_sweep",
     "verdict_of_fault",
+    "xla_handler",
 ]
 
 __version__: str
@@ -109,6 +112,18 @@ class BoundKernel:
     def kernel(self) -> Kernel: ...
     @property
     def _fixed(self) -> dict[str, Any]: ...
+
+@final
+class Function:
+    def __new__(cls, linked: Linked, request: object) -> Self: ...
+    def forward(self, arrays: Sequence[Any]) -> None: ...
+    def backward(self, arrays: Sequence[Any]) -> None: ...
+    def register_with_xla(self) -> list[int]: ...
+    @property
+    def sizes(self) -> tuple[int, int, int]: ...
+
+def xla_handler(on_gpu: bool) -> Any: ...
+def free_host_memory() -> int | None: ...
 
 @final
 class Linked:

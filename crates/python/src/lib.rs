@@ -9,6 +9,7 @@ mod command;
 mod compiled;
 mod domain;
 mod errors;
+mod function;
 mod iterate;
 mod kernel;
 mod keywords;
@@ -46,6 +47,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     errors::register(module)?;
     kernel::register(module)?;
     linked::register(module)?;
+    function::register(module)?;
     measure::register(module)?;
     suite_file::register(module)?;
     transfer::register(module)?;

@@ -28,7 +28,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// Kernels that run in order in each step.
 #[pyclass(module = "kernroof._native", frozen)]
 pub struct Linked {
-    pub linked: runtime::Linked,
+    pub linked: Arc<runtime::Linked>,
+    pub derivations: runtime::Derivations,
     pub whole: Compiled,
     swap: Rotation,
     temporaries: Vec<ArrayId>,
@@ -103,7 +104,8 @@ impl Linked {
             }
             parts.push(part.map_err(|error| from_runtime(py, error))?);
         }
-        let linked = runtime::Linked::new(&name_of(&parts), parts).map_err(invalid)?;
+        let linked = runtime::Linked::new(&name_of(&parts), parts);
+        let linked = Arc::new(linked.map_err(invalid)?);
         let (cycles, _) = swap.map(read_swap).transpose()?.unwrap_or_default();
         let swap = (linked.whole().swap(&cycles)).map_err(|error| from_runtime(py, error))?;
         let temporary = |name: &String| {
@@ -129,6 +131,7 @@ impl Linked {
                 .collect::<PyResult<Vec<_>>>()?
                 .concat(),
             whole: Compiled::of_linked(py, linked.whole())?,
+            derivations: runtime::Derivations::of(linked.clone()),
             linked,
             swap,
         })

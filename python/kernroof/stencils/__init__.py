@@ -113,6 +113,7 @@ __all__ = [
     "Target",
     "TimeLoop",
     "TypedSymbol",
+    "as_function",
     "assignment_from_stencil",
     "bit_conditional",
     "bit_shift_left",
@@ -186,6 +187,7 @@ _LAZY = {
     "StaggeredFieldAccess": "grids",
     "Staggering": "grids",
     "TimeLoop": "timeloop",
+    "as_function": "_function",
     "assignment_from_stencil": "stencil",
     "create_data_handling": "datahandling",
     "install": "_install",
@@ -212,6 +214,7 @@ if TYPE_CHECKING:
         stencil,
     )
     from kernroof.stencils._decorator import kernel, kernel_config
+    from kernroof.stencils._function import as_function
     from kernroof.stencils._install import install
     from kernroof.stencils._points import Inject, Record
     from kernroof.stencils._program import Program

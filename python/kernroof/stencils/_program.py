@@ -86,6 +86,7 @@ class Program(SeveralKernels):
         known = with_names(self._fixed_calls, {})[0]
         linked, _ = self._linked(known, {})
         self._results = linked.results
+        self._cycles = linked.cycles
         self._turning = {name for cycle in linked.cycles for name in cycle}
         for name in {name for call in known for name in call.parameters()} & {
             *_OPTIONS,

@@ -34,10 +34,21 @@ class Series:
         if getattr(values, "ndim", 1) != 1 or not is_ordered:
             found = f"shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
             raise ValueError(f"a Series takes one number for each step, but got {found}")
-        self.values = tuple(values.tolist() if hasattr(values, "tolist") else values)
+        self._array: Any = None
+        """A framework's, which may have a gradient, and no values yet."""
+        if hasattr(values, "requires_grad"):
+            self._array = values.clone()
+        elif hasattr(values, "aval"):
+            self._array = values
+        else:
+            self.values = tuple(values.tolist() if hasattr(values, "tolist") else values)
+
+    @functools.cached_property
+    def values(self) -> tuple[Any, ...]:
+        return tuple(self._array.tolist())
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.values if self._array is None else self._array)
 
     def __repr__(self) -> str:
         return f"<Series of {len(self)} steps>"

@@ -50,11 +50,11 @@ class Temporaries:
     ) -> Iterator[dict[str, Any]]:
         """An array for each name, which no other run has meanwhile."""
         taken = {}
-        for number, (name, needed) in enumerate(self._needs(names, calls, arguments).items(), 1):
+        for number, (name, need) in enumerate(self._needs(names, calls, arguments).items(), 1):
             kept, array = self._spare.pop(name, (None, None))
             taken[name] = (
-                needed,
-                array if kept == needed else allocate(*needed, number * _SKEW % _PAGE),
+                need,
+                array if kept == need else allocate(*need, number * _SKEW % _PAGE),
             )
         try:
             yield {name: array for name, (_, array) in taken.items()}
@@ -71,7 +71,7 @@ class Temporaries:
         forms = [(own, _form(array)) for own, array in passed.items() if hasattr(array, "shape")]
         key, last = (names, forms, arguments.get("batch_axes")), self._last
         if last[0] != key:
-            last = self._last = (key, {name: _needed(name, calls, arguments) for name in names})
+            last = self._last = (key, {name: needed(name, calls, arguments) for name in names})
         return last[1]
 
 
@@ -99,7 +99,7 @@ def _reset(dtype: str) -> CompiledKernel:
     return create_kernel(rule, function_name="reset").compile()
 
 
-def _needed(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> _Needed:
+def needed(name: str, calls: Sequence[Call], arguments: Mapping[str, Any]) -> _Needed:
     """A field lies like a grid that has been passed, with its components slowest."""
     dtype = next(dtype for call in calls for own, dtype, _ in call.kernel._signature if own == name)
     passed = [own for call in calls for own, is_array in call.parameters().items() if is_array]

@@ -1,0 +1,110 @@
+"""What a function is on every array library: its arguments sorted by kind, and its plans."""
+
+import difflib
+import numbers
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernroof.stencils._function._plan import Form, Plan, Question, plan
+from kernroof.stencils._points import _AtPoints
+from kernroof.stencils._program import Program, _count
+from kernroof.stencils._stages import Call, Series, calls_of, with_names
+
+_PLANS = 64
+# Of the memory that is free at the first call. The rest is for the caller's own tensors.
+_DEFAULT_SHARE = 0.5
+
+
+class Sorted(NamedTuple):
+    """The arguments of a call."""
+
+    steps: range
+    arrays: dict[str, Any]
+    """Also those that hold a scalar, or its series."""
+    series: frozenset[str]
+    """Those of the arrays that came in a `Series`."""
+    points: dict[str, Any]
+    numbers: dict[str, Any]
+    """A `Series` of numbers is one of them."""
+
+
+class Planner:
+    def __init__(
+        self, program: Program, outputs: Sequence[str], steps: int | None, memory: int | None
+    ) -> None:
+        self.program, self.outputs, self.steps, self.memory = program, outputs, steps, memory
+        self.bound = with_names(program._fixed_calls, {})[1]
+        self.points = frozenset(program._inputs())
+        self.names = frozenset(program._names() - {"entries_", "weights_", "indexField", "step_"})
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._budgets: dict[str, int] = {}
+        self._lock = threading.RLock()
+
+    def sorted(self, given: Mapping[str, Any]) -> Sorted:
+        """torch.compile follows this, so it looks at no value."""
+        arguments = {name: value for name, value in self.bound.items() if name in self.names}
+        arguments.update(given)
+        first = 0 if "first_step" in self.names else arguments.pop("first_step", 0)
+        steps = self.steps if "steps" in self.names else arguments.pop("steps", self.steps)
+        if steps is None:
+            raise TypeError("a program's function expected steps=, here or in as_function")
+        if not (isinstance(first, int) and isinstance(steps, int) and min(first, steps) >= 0):
+            first, steps = _count("first_step", first), _count("steps", steps)
+        arrays, series, points, plain = {}, [], {}, {}
+        for name, value in arguments.items():
+            if name not in self.names:
+                raise TypeError(self._unknown(name))
+            if name in self.points:
+                points[name] = value
+            elif isinstance(value, Series) and value._array is not None:
+                arrays[name] = value._array
+                series.append(name)
+            elif isinstance(value, numbers.Number | Series) or not hasattr(value, "shape"):
+                plain[name] = value
+            else:
+                arrays[name] = value
+        return Sorted(range(first, first + steps), arrays, frozenset(series), points, plain)
+
+    def _unknown(self, name: str) -> str:
+        if name in ("swap", "borders", "memory", "outputs"):
+            return f"{name}= belongs to as_function, and not to a call of the function"
+        if name == "batch_axes":
+            return "a function takes no batch_axes=. Map it with torch.vmap or jax.vmap."
+        meant = difflib.get_close_matches(name, self.names, 1)
+        advice = f"Did you mean {meant[0]!r}?" if meant else f"It has {sorted(self.names)}."
+        return f"the function has no parameter {name!r}. {advice}"
+
+    def plan(
+        self,
+        steps: range,
+        arrays: Mapping[str, Form],
+        series: frozenset[str],
+        values: Mapping[str, Any],
+        wanted: Sequence[str],
+        *,
+        device: str,
+        free: Callable[[], int | None],
+        is_row_major: bool = False,
+    ) -> Plan:
+        """`free` tells the bytes that are free on the `device`, which is "cpu" or names a GPU."""
+        with self._lock:
+            if device not in self._budgets:
+                share = int(_DEFAULT_SHARE * (free() or 0))
+                self._budgets[device] = share if self.memory is None else self.memory
+            budget = (self._budgets[device], self.memory is not None and bool(wanted))
+            question = Question(
+                steps, arrays, series, values, tuple(wanted), *budget, device != "cpu", is_row_major
+            )
+            key = (question.key(), *self._lists(steps))
+            if key not in self._plans:
+                if len(self._plans) == _PLANS:
+                    del self._plans[next(iter(self._plans))]
+                self._plans[key] = plan(self.program, self.outputs, question)
+            return self._plans[key]
+
+    def _lists(self, steps: range) -> list[int]:
+        """A boundary handling has new ones when its walls have changed."""
+        stages = [own for own in self.program._stages if not isinstance(own, Call | _AtPoints)]
+        calls = [call for stage in stages for call in calls_of(stage, {}, steps)]
+        return [id(value) for call in calls for value in call.own.values()]

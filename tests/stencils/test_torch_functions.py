@@ -1,0 +1,139 @@
+"""A function in PyTorch has the values and gradients of the same rule written in PyTorch."""
+
+import random
+
+import pytest
+import sympy as sp
+
+import kernroof.stencils as ps
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+
+src, dst, c = ps.fields("src, dst, c: float64[2D]")
+w = sp.Symbol("w")
+RULE = ps.Assignment(dst.center, c.center * sp.sin(src[1, 0]) + w * src[0, -1] * src.center)
+
+
+@pytest.fixture
+def on(device):
+    return {"device": "cpu" if device.name == "cpu" else "cuda", "dtype": torch.float64}
+
+
+def noise(on, *shape):
+    return torch.randn(shape, **on, requires_grad=True)
+
+
+def by_torch(src, c, w):
+    inner = c[1:-1, 1:-1] * src[2:, 1:-1].sin() + w * src[1:-1, :-2] * src[1:-1, 1:-1]
+    return torch.nn.functional.pad(inner, (1, 1, 1, 1))
+
+
+def assert_alike(ours, theirs, variables):
+    torch.testing.assert_close(ours, theirs)
+    seed = torch.randn_like(theirs)
+    found, expected = (torch.autograd.grad(own, variables, seed) for own in (ours, theirs))
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_steps_agree_with_torch(on, seed):
+    draw = random.Random(seed)
+    offsets = [(draw.randint(-2, 2), draw.randint(-2, 2)) for _ in range(4)]
+    name, steps = draw.choice(["sin", "tanh", "atan"]), draw.choice([1, 4, 9])
+    pad, borders = draw.choice([("circular", "periodic"), ("reflect", "mirror"), ("constant", 0.0)])
+
+    def rule(library, near, c, w):
+        return getattr(library, name)(near[0] * near[1] * c) + w * near[2] - near[3] / 3
+
+    update = ps.Assignment(dst.center, rule(sp, [src[own] for own in offsets], c.center, w))
+    kernel = ps.create_kernel(update, ghost_layers=0)
+    function = ps.as_function(kernel, "src", steps=steps, swap=("src", "dst"), borders=borders)
+    x, factor, tide = noise(on, 7, 9), noise(on, 7, 9), noise(on, steps)
+    expected = x
+    for step in range(steps):
+        padded = torch.nn.functional.pad(expected[None], (2, 2, 2, 2), pad)[0]
+        near = [padded[2 + i : 9 + i, 2 + j : 11 + j] for i, j in offsets]
+        expected = rule(torch, near, factor, tide[step])
+    assert_alike(function(src=x, c=factor, w=ps.Series(tide)), expected, (x, factor, tide))
+
+
+def test_torch_maps_a_function_and_its_gradient(on):
+    function = ps.as_function(RULE)
+    x, factor, weight = noise(on, 6, 3, 7), noise(on, 6, 7), noise(on, 3)
+    ours, theirs = (lambda x, c, w: function(src=x, c=c, w=w)), by_torch
+    mapped = [torch.vmap(own, (1, None, 0))(x, factor, weight) for own in (ours, theirs)]
+    assert_alike(*mapped, (x, factor, weight))
+    each = [
+        torch.vmap(torch.func.grad(lambda *a, f=f: f(*a).square().sum(), (0, 1)), (1, None, 0))
+        for f in (ours, theirs)
+    ]
+    torch.testing.assert_close(*(own(x, factor, weight) for own in each))
+    torch.testing.assert_close(
+        *(torch.func.jacrev(f)(x[:, 0], factor, 2.0) for f in (ours, theirs))
+    )
+
+
+def shot():
+    p, old = ps.fields("p, old: float64[2D]")
+    around = p[1, 0] + p[-1, 0] + p[0, 1] + p[0, -1] - 4 * p.center
+    wave = ps.Assignment(old.center, 2 * p.center - old.center + w * c.center * around)
+    points = [ps.Inject(old, "shots", "wavelet"), ps.Record(old, "phones", "traces")]
+    return ps.as_function(ps.Program([wave, *points], swap=("p", "old")), "traces", steps=40)
+
+
+@pytest.mark.parametrize("as_points", [list, torch.tensor])
+def test_torch_compiles_a_function_without_a_break(on, as_points):
+    function, phones = shot(), as_points([[3.5, 4.0], [4.2, 4.5]])
+
+    def misfit(c, wavelet, w):
+        traces = function(c=c.sigmoid(), w=w, wavelet=wavelet, shots=[[5, 5]], phones=phones)
+        return traces.square().sum()
+
+    backend = "inductor" if on["device"] == "cuda" else "aot_eager"
+    compiled = torch.compile(misfit, fullgraph=True, backend=backend)
+    for size, weight in ((9, 0.3), (11, 0.2), (12, 0.1)):
+        variables = noise(on, size, 10), noise(on, 40, 1)
+        assert_alike(compiled(*variables, weight), misfit(*variables, weight), variables)
+
+
+def test_torch_checks_the_gradient_of_a_shot_and_refuses_a_second(on):
+    function = shot()
+
+    def traces(c, wavelet, w):
+        return function(c=c, w=w, wavelet=wavelet, shots=[[2.5, 2]], phones=[[3, 3], [3, 3]])
+
+    variables = [
+        torch.rand(shape, **on).mul(0.4).requires_grad_() for shape in ((6, 6), (40, 1), ())
+    ]
+    assert torch.autograd.gradcheck(traces, variables, fast_mode=True)
+    [gradient] = torch.autograd.grad(traces(*variables).sum(), variables[0], create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        gradient.sum().backward()
+
+
+def test_torch_differentiates_complex_fields(on):
+    a, b = ps.fields("a, b: complex128[1D]")
+    function = ps.as_function(ps.Assignment(b[0], sp.exp(sp.I * a[1]) * sp.conjugate(a[-1])))
+    x = noise(on | {"dtype": torch.complex128}, 8)
+    assert_alike(function(a=x.conj())[1:-1], (1j * x[2:].conj()).exp() * x[:-2], (x,))
+
+
+@pytest.mark.gpu
+def test_torch_replays_both_ways_from_a_cuda_graph():
+    on, function = {"device": "cuda", "dtype": torch.float64}, shot()
+
+    def traces(c, wavelet, w):
+        phones = [[3.5, 4.0], [3.7, 4.5]]
+        return function(
+            c=c.sigmoid(), w=w.sigmoid() / 2, wavelet=wavelet, shots=[[5, 5]], phones=phones
+        )
+
+    def variables():
+        return noise(on, 9, 10), noise(on, 40, 1), noise(on)
+
+    graphed = torch.cuda.make_graphed_callables(traces, variables())
+    for replayed in (graphed, torch.compile(traces, fullgraph=True, mode="reduce-overhead")):
+        for _ in range(4):
+            own = variables()
+            assert_alike(replayed(*own).clone(), traces(*own), own)
