@@ -113,15 +113,14 @@ class Runs:
             self.xp.cuda.Device().synchronize()
 
 
-def deepwave_shot(survey: Survey, device: str) -> Callable[[], Any]:
-    """It gives the traces, by step and receiver."""
+def deepwave_traces(survey: Survey, device: str) -> Callable[[Any], Any]:
+    """For a tensor of velocities, by step and receiver."""
     deepwave, torch = importlib.import_module("deepwave"), importlib.import_module("torch")
     tensor = functools.partial(torch.as_tensor, device=device)
     scalar = functools.partial(
         deepwave.scalar,
-        tensor(survey.velocity),
-        programs.SPACING,
-        programs.STEP,
+        grid_spacing=programs.SPACING,
+        dt=programs.STEP,
         source_amplitudes=tensor(survey.wavelet[None, None]),
         source_locations=tensor(survey.source[None]),
         receiver_locations=tensor(survey.receivers[None]),
@@ -129,7 +128,7 @@ def deepwave_shot(survey: Survey, device: str) -> Callable[[], Any]:
         pml_width=programs.ACOUSTIC_LAYER,
         pml_freq=programs.FREQUENCY,
     )
-    return lambda: scalar()[-1][0].T
+    return lambda velocity: scalar(velocity)[-1][0].T
 
 
 def measure(case: Case, on_gpu: bool) -> None:
@@ -149,7 +148,9 @@ def measure(case: Case, on_gpu: bool) -> None:
     first = f"{runs.seconds(runs.program):.2f}"
     traces, peer = runs.traces(), ["not run"] * 2
     if survey and importlib.util.find_spec("deepwave"):
-        shot = deepwave_shot(survey, "cuda" if on_gpu else "cpu")
+        device = "cuda" if on_gpu else "cpu"
+        velocity = importlib.import_module("torch").as_tensor(survey.velocity, device=device)
+        shot = functools.partial(deepwave_traces(survey, device), velocity)
         expected = shot().cpu().numpy()
         peer = [rate(shot), f"{abs(traces - expected).max() / abs(expected).max():.1e}"]
     own = [rate(runs.loop), rate(runs.program), first, runs.have_same_bits()]
