@@ -124,3 +124,11 @@ def test_the_two_formats_are_not_taken_for_each_other(half):
     for dtype in (other, "uint16"):
         with pytest.raises(ps.DtypeError, match=f"expected dtype {dtype}, but got {half}"):
             lopsided(1, dtype)(src=np.zeros(9, half), dst=np.zeros(9, half))
+
+
+def test_a_result_at_an_odd_address_gets_both_of_its_bytes(device):
+    f, values = ps.fields("f: float16[1D]"), np.zeros(201, "uint8")[1:].view("float16")
+    values[:] = np.arange(100) * 3.3
+    expected = values + np.float16(300)
+    device.run(ps.create_kernel(ps.Assignment(f(), f() + 300)).compile(), f=values)
+    np.testing.assert_array_equal(values, expected)

@@ -24,6 +24,15 @@ const UNALIGNED: &str = "\
         return value;
     }
     template <class T> __device__ void write_bytes(char* to, T value) {
+    #ifdef __CUDA_ARCH__
+        // CUDA 13.0 rounds a float16 to an integer in place of storing its low byte, unless that has moved.
+        if constexpr (sizeof value == 2) {
+            unsigned swapped;
+            asm(\"prmt.b32 %0, %1, 0, 0x4401;\" : \"=r\"(swapped) : \"r\"((unsigned)value));
+            to[0] = swapped >> 8, to[1] = swapped;
+            return;
+        }
+    #endif
         memcpy(to, &value, sizeof value);
     }";
 
