@@ -100,7 +100,7 @@ def test_a_rule_that_is_ordered_along_two_axes_follows_the_signs_of_its_steps(st
     assert_array_equal(values, expected)
 
 
-@pytest.mark.parametrize("borders", ["fixed", "periodic", "zero_gradient"])
+@pytest.mark.parametrize("borders", ["fixed", "periodic", "mirror"])
 def test_the_direction_means_nothing_to_independent_cells(device, borders):
     u, new = ps.fields("u, new: float32[2D]")
     rule, found = {new(): (u[1, 0] + 2 * u[0, -1] + u[0, 1]) / 4 + ps.y_}, []
@@ -173,3 +173,17 @@ def test_an_analysis_does_not_count_as_read_what_a_column_has_written(device, ax
     with device.arrays(**arrays) as moved:
         result = kernroof.analyze(thomas(axis, "float64")[1], **moved)
     assert result.bytes == 8 * 40 * 40 * (6 * 39 + 2)
+
+
+def test_columns_work_in_batches_and_beside_profiles_and_sums_along_axes(device):
+    u, weight = ps.fields("u: float64[2D]"), ps.fields("weight: float64[1D]", axes="y")
+    total, cells = ps.fields("total: float64[1D]", axes="x"), s_[:, -2::-1]
+    sweep = ps.create_kernel({u(): u[0, 1] + weight() * u()}, iteration_slice=cells)
+    adding = ps.create_kernel(ps.AddReductionAssignment(total(), u()), iteration_slice=cells)
+    values, weights, sums = noise((3, 40, 50)), noise(50), np.zeros(40)
+    expected = np.cumsum((values * [*weights[:-1], 1])[..., ::-1], -1)[..., ::-1]
+    with device.arrays(u=values[0].copy(), weight=weights, total=sums) as moved:
+        ps.Program([sweep, adding]).run(1, **moved)
+    device.run(sweep.compile(), u=values, weight=weights, batch_axes=1)
+    assert_array_equal(values, expected)
+    assert_array_equal(sums, expected[0, :, :-1].sum(1))
