@@ -1,8 +1,8 @@
 """Follows kernroof's advice on PolyBench as a user would, and counts the pieces that hold.
 
 Each piece is pasted into a copy of the kernel's file, which is built and timed with PolyBench's own
-harness. It holds if it gains at least half of what was promised: 2× of a promised 3×. The promise is
-the prediction of `kernroof model`, or with `--analyze` the gain that `kernroof analyze` has measured.
+harness. It holds if it gains at least half of what was promised: 2× of a promised 3×. The promise
+is the prediction of `kernroof model`, or with `--analyze` the gain that `kernroof analyze` found.
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.report import heading, row
 
-ROUNDS = 5
+ROUNDS = 3
 FLAGS = ["-O3", "-march=native"]
 
 
@@ -30,7 +30,9 @@ class Copy:
     def following(self, advice: dict) -> "Copy":
         restrict = ["-DPOLYBENCH_USE_RESTRICT"] if "restrict" in advice else []
         flags = self.flags + advice.get("flags", [])
-        return Copy(self.original, self.options + restrict, flags, self.edits + advice.get("edits", []))
+        return Copy(
+            self.original, self.options + restrict, flags, self.edits + advice.get("edits", [])
+        )
 
     def write(self, folder: Path) -> Path:
         lines = self.original.read_text().splitlines()
@@ -43,6 +45,7 @@ class Copy:
         """The pieces that come with an edit, a qualifier or a flag."""
         words = [command, self.write(folder), *self.options, "--json", folder / "out.json"]
         words += ["--compiler-flags", " ".join(self.flags)]
+        words += ["-p", "ECM"] if command == "model" else []
         subprocess.run([sys.executable, "-m", "kernroof", *words], check=True, capture_output=True)
         result = json.loads((folder / "out.json").read_text())["results"][0]
         pieces = result["advice"] if command == "model" else result.get("changes", [])

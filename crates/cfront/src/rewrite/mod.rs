@@ -243,11 +243,13 @@ impl<'a> Nest<'a> {
         let is_free = |number: &usize| {
             let variable = &reading.routine.variables[*number];
             let name = &variable.name;
-            !(later.contains(number) || variable.is_returned)
-                && (is_whole || !variable.is_outer)
-                && !globals.iter().any(|token| token.is(name))
-                && !self.loops.as_written.text.contains(&keeper(name))
-                && names.iter().filter(|other| *other == name).count() == 1
+            let is_needed = later.contains(number)
+                || variable.is_returned
+                || self.loops.as_written.text.contains(&keeper(name));
+            let is_seen_elsewhere =
+                globals.iter().any(|token| token.is(name)) || (variable.is_outer && !is_whole);
+            let namesakes = names.iter().filter(|other| *other == name).count();
+            !is_needed && !is_seen_elsewhere && namesakes == 1
         };
         (private.iter().all(is_free)).then(|| private.into_iter().collect())
     }

@@ -157,6 +157,15 @@ fn flops(code: &AssemblyLoop) -> f64 {
     code.body.iter().map(Instruction::flops).sum::<usize>() as f64
 }
 
+fn additions(code: &AssemblyLoop) -> f64 {
+    let adds = |own: &&Instruction| matches!(own.kind, Kind::Add | Kind::MultiplyAdd);
+    code.body
+        .iter()
+        .filter(adds)
+        .map(Instruction::lanes)
+        .sum::<usize>() as f64
+}
+
 /// As instructions count them: a complex product has six, and what never changes has none.
 fn source_flops(site: &Site) -> f64 {
     site.count_all(|counts| {
@@ -228,7 +237,11 @@ impl<'a> Compiled<'a> {
         .or(by_flops.map(f64::round).filter(whole))
         .unwrap_or(1.0);
         // Unroll-and-jam does several passes of an outer loop at once. Shared terms may save a little.
-        let across = by_flops.or(by_stores).map_or(1.0, |count| count / along);
+        // A factor that is the same in each pass is multiplied once, which leaves the additions to count.
+        let source_additions = site.count_all(|counts| counts.additions + counts.multiply_adds);
+        let by_work = by_flops
+            .map(|count| count.max(ratio(additions(code), source_additions).unwrap_or(0.0)));
+        let across = by_work.or(by_stores).map_or(1.0, |count| count / along);
         let is_jammed = site.is_nested() && given.is_none() && across > 1.7;
         Self {
             site,
