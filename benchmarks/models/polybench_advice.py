@@ -95,7 +95,9 @@ def count(checkout: Path, arguments: list[str]) -> None:
     utilities, holds, repeated = checkout / "utilities", [], 0
     heading("Kernel", "Advice", "Promised", "Measured", "Holds")
     with tempfile.TemporaryDirectory() as name:
-        harness = ["cc", "-O2", "-DPOLYBENCH_TIME", "-c", utilities.resolve() / "polybench.c"]
+        # kernroof's figures are for warm caches.
+        harness = ["cc", "-O2", "-DPOLYBENCH_TIME", "-DPOLYBENCH_NO_FLUSH_CACHE", "-c"]
+        harness.append(str(utilities.resolve() / "polybench.c"))
         subprocess.run([*harness, "-o", "harness.o"], cwd=name, check=True)
         for line in (utilities / "benchmark_list").read_text().split():
             path = checkout / line

@@ -122,15 +122,15 @@ impl Editor<'_> {
     /// The bodies of those.
     fn hot_blocks(&self) -> Vec<&Block> {
         fn innermost(body: &[Node]) -> Vec<&[Node]> {
-            let of_node = |node| match node {
-                &Node::Loop(ref repeat) => {
-                    let mut inside = innermost(&repeat.body);
-                    inside.extend(inside.is_empty().then_some(&repeat.body[..]));
-                    inside
+            let mut all = Vec::new();
+            for node in body {
+                if let Node::Loop(repeat) = node {
+                    let inside = innermost(&repeat.body);
+                    all.extend(inside.is_empty().then_some(&repeat.body[..]));
+                    all.extend(inside);
                 }
-                Node::Block(_) => Vec::new(),
-            };
-            body.iter().flat_map(of_node).collect()
+            }
+            all
         }
         let bodies = innermost(&self.variant.outline.body);
         let nodes = self.hot_loops().into_iter().flat_map(|(at, _)| bodies[at]);
