@@ -51,7 +51,7 @@ def call(planner: Planner, given: Sorted) -> list[Any]:
         return (backward(seeds),)
 
     function.defvjp(there, back, symbolic_zeros=True)
-    return function(arrays)
+    return list(function(arrays))
 
 
 def _forward(plan: Plan, arrays: dict[str, Any]) -> list[Any]:
