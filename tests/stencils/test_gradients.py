@@ -271,3 +271,31 @@ def test_a_maximum_starts_afresh_and_has_no_gradient(xp):
 def test_bad_arguments_are_refused_by_name(arguments, error, message):
     with pytest.raises(error, match=message):
         ps.as_function(ps.Assignment(dst.center, w * LAPLACIAN))(**arguments)
+
+
+@pytest.mark.parametrize("missing", ["shots", "wavelet", "phones"])
+def test_missing_points_and_their_values_are_refused_by_name(missing):
+    stages = [ps.Assignment(dst.center, c.center), ps.Inject(dst, "shots", "wavelet")]
+    function = ps.as_function(ps.Program([*stages, ps.Record(dst, "phones", "traces")]), "traces")
+    given = {"c": noise(4, 4), "shots": [[1, 1]], "wavelet": noise(2, 1), "phones": [[2, 2]]}
+    with pytest.raises(ValueError, match="the points 'shots' have no gradient"):
+        function.vjp("shots", steps=2, **given)
+    del given[missing]
+    with pytest.raises(TypeError, match=f"expected an array as {missing}="):
+        function(steps=2, **given)
+
+
+def test_the_way_back_is_by_fields_and_symbols_too_and_refuses_bad_gradients():
+    rule, x = ps.Assignment(dst.center, w * src.center), noise(4, 4)
+    function = ps.as_function(rule, [src, dst], steps=1, swap=("src", "dst"))
+    assert (function.vjp(src, src=x, w=3)[1]([1, 0]) == 3).all()
+    _, back = function.vjp([w], src=x, w=3)
+    assert back([1, 0]) == pytest.approx((x.sum(),))
+    for seeds, error, message in [
+        (x, TypeError, r"a gradient for each of \['src', 'dst'\]"),
+        ([x, None], TypeError, "'dst' expected float64, but got None"),
+        ([1j * x, 0], TypeError, "'src' expected float64, but got complex"),
+        ([x[1:], 0], ValueError, r"'src' expected its shape \(4, 4\), but got \(3, 4\)"),
+    ]:
+        with pytest.raises(error, match=message):
+            back(seeds)

@@ -4,7 +4,7 @@ Neither PyTorch nor JAX is imported unless the caller has done so.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from kernroof.stencils._function import _arrays
@@ -36,10 +36,10 @@ class Function:
             return self._returned(_jax.call(self._planner, given))
         return self._returned(_arrays.call(self._planner, given, [])[0])
 
-    def vjp(self, by: str | Sequence[str], /, **arguments: Any) -> tuple[Any, Callable[[Any], Any]]:
+    def vjp(self, by: Any, /, **arguments: Any) -> tuple[Any, Callable[[Any], Any]]:
         """For NumPy and CuPy: the outputs, and a function from their gradients to those `by` some
         arguments. Leave the arguments unchanged until it has been called."""
-        given, wanted = self._planner.sorted(arguments), [by] if isinstance(by, str) else [*by]
+        given, wanted = self._planner.sorted(arguments), _names(by)
         arrays = given.arrays.values()
         if _any_of("torch", "Tensor", arrays) or _any_of("jax", "Array", arrays):
             raise TypeError("PyTorch and JAX differentiate a plain call. vjp is for other arrays.")
@@ -47,7 +47,8 @@ class Function:
 
         def gradients(seeds: Any) -> Any:
             found = pullback([seeds] if self._returns_one else seeds)
-            return found[by] if isinstance(by, str) else tuple(found[name] for name in wanted)
+            chosen = tuple(found[name] for name in wanted)
+            return chosen if isinstance(by, list | tuple) else chosen[0]
 
         return self._returned(outputs), gradients
 
@@ -95,7 +96,7 @@ def as_function(
     returns_one = not isinstance(outputs, list | tuple)
     if outputs is None and len(written) == 1:
         [outputs] = written
-    names = [str(getattr(own, "name", own)) for own in ([outputs] if returns_one else outputs)]
+    names = _names(outputs)
     if not names or len({*names} & written) < len(names):
         raise ValueError(
             f"outputs expected one or several of {sorted(written)}, each once, but got {outputs!r}"
@@ -109,6 +110,12 @@ def _function(
     program: Program, outputs: list[str], steps: int | None, memory: int | None, returns_one: bool
 ) -> Function:
     return Function(Planner(program, outputs, steps, memory), returns_one)
+
+
+def _names(given: Any) -> list[str]:
+    """Of a field, a symbol or a name, or of several."""
+    several = given if isinstance(given, list | tuple) else [given]
+    return [str(getattr(own, "name", own)) for own in several]
 
 
 def _any_of(library: str, kind: str, arrays: Any) -> bool:

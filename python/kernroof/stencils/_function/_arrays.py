@@ -28,9 +28,14 @@ def call(planner: Planner, given: Sorted, wanted: Sequence[str]) -> tuple[list[A
         if arrays[name].size == 1:
             values[name] = arrays.pop(name).item()
     for name in wanted:
+        if name in planner.points:
+            raise ValueError(f"the points {name!r} have no gradient")
         value = values.pop(name) if name in values else arrays.get(name)
         if value is None:
-            raise TypeError(f"a gradient is wanted by {name!r}, so it must be among the arguments")
+            raise TypeError(
+                f"a gradient is wanted by {name!r}, so it must be among the arguments, which are "
+                f"{sorted({*given.arrays, *given.numbers})}"
+            )
         if name not in fields:
             arrays[name] = library.asarray(getattr(value, "values", value), float)
         if not any(kind in str(arrays[name].dtype) for kind in ("float", "complex")):
@@ -55,13 +60,32 @@ def call(planner: Planner, given: Sorted, wanted: Sequence[str]) -> tuple[list[A
     plan.native.forward([*inputs, *outputs, saved, work])
 
     def pullback(seeds: Sequence[Any]) -> dict[str, Any]:
-        pairs = zip(seeds, outputs, strict=True)
-        seeds = [library.broadcast_to(library.asarray(a, b.dtype), b.shape) for a, b in pairs]
+        if not isinstance(seeds, list | tuple) or len(seeds) != len(outputs):
+            raise TypeError(
+                f"the way back expected a list with a gradient for each of {planner.outputs}. "
+                "Give 0 for an output that does not count."
+            )
+        named = zip(planner.outputs, seeds, outputs, strict=True)
+        seeds = [_seed(library, name, seed, output) for name, seed, output in named]
         *gradients, work = new([*plan.gradients.values(), plan.bytes("backward")[1]])
         plan.native.backward([*inputs, *seeds, *gradients, saved, work])
         return dict(zip(wanted, gradients, strict=True))
 
     return outputs, pullback
+
+
+def _seed(library: Any, name: str, seed: Any, output: Any) -> Any:
+    """The gradient of an output, with its dtype and shape."""
+    if seed is None or (library.iscomplexobj(seed) and not library.iscomplexobj(output)):
+        found = "None. Give 0 if it does not count." if seed is None else "complex numbers"
+        raise TypeError(f"the gradient of {name!r} expected {output.dtype}, but got {found}")
+    seed = library.asarray(seed, output.dtype)
+    try:
+        return library.broadcast_to(seed, output.shape)
+    except ValueError:
+        raise ValueError(
+            f"the gradient of {name!r} expected its shape {output.shape}, but got {seed.shape}"
+        ) from None
 
 
 def _free_on(device: int) -> int:

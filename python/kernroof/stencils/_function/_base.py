@@ -70,7 +70,7 @@ class Planner:
         if name in ("swap", "borders", "memory", "outputs"):
             return f"{name}= belongs to as_function, and not to a call of the function"
         if name == "batch_axes":
-            return "a function takes no batch_axes=. Map it with torch.vmap or jax.vmap."
+            return "a function takes no batch_axes=. Use a loop, torch.vmap or jax.vmap."
         meant = difflib.get_close_matches(name, self.names, 1)
         advice = f"Did you mean {meant[0]!r}?" if meant else f"It has {sorted(self.names)}."
         return f"the function has no parameter {name!r}. {advice}"

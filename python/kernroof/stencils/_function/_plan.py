@@ -154,6 +154,10 @@ def _with_stand_ins(program: Program, question: Question) -> dict[str, Any]:
             is_made = name in written or name in program._turning or name in call.own
             if is_array and not is_made and not isinstance(known.get(name), Form):
                 raise TypeError(f"the function expected an array as {name}=")
+    for stage in (stage for stage in program._stages if isinstance(stage, _AtPoints)):
+        for name in [stage._points] + [stage._table] * (not isinstance(stage, Record)):
+            if name not in known:
+                raise TypeError(f"the function expected an array as {name}=")
     for name in sorted(written - known.keys()):
         shape, strides, dtype, _ = needed(name, calls, known)
         shape = () if name in program._results else shape
