@@ -1,7 +1,7 @@
 """The examples in the documentation and in examples/ run.
 
 The `python` blocks of a page run in order, as one script. A block that names a GPU library is
-left out where there is no GPU.
+left out where that is missing, or where the page needs a GPU and there is none.
 """
 
 import ast
@@ -16,7 +16,7 @@ import pytest
 from paths import ROOT
 
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
-GPU_LIBRARIES = {"cupy", "cupyx", "torch", "triton"}
+GPU_LIBRARIES = {"cupy", "cupyx", "jax", "torch", "triton"}
 
 
 def libraries_in(block):
@@ -34,7 +34,11 @@ def scripts():
         if portable:
             yield pytest.param("\n".join(portable), id=f"{page.name}-cpu")
         if portable != blocks:
-            yield pytest.param("\n".join(blocks), id=f"{page.name}-gpu", marks=pytest.mark.gpu)
+            source = "\n".join(blocks)
+            libraries = sorted(libraries_in(source))
+            needs_gpu = "cuda" in source or not {*libraries} <= {"jax", "torch"}
+            name = "-".join([page.name, *(["gpu"] if needs_gpu else libraries)])
+            yield pytest.param(source, id=name, marks=[pytest.mark.gpu] * needs_gpu)
 
 
 def output_of(script, folder):

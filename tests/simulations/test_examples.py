@@ -121,6 +121,14 @@ def test_the_shot_in_even_rock_is_the_wavelet_through_the_greens_function(run):
     assert names["plt"].imread("seismic_shot.png").std() > 0.1
 
 
+def test_the_inversion_brings_the_model_closer_to_the_true_one(run):
+    pytest.importorskip("matplotlib").use("agg")
+    found, names = run("inversion", "--size 48 --steps 150 --rounds 8")
+    names["plt"].close("all")
+    assert np.linalg.norm(found - names["truth"]) < 0.7 * np.linalg.norm(0.4 - names["truth"])
+    assert names["plt"].imread("inversion.png").std() > 0.1
+
+
 def test_the_metal_cube_rings_at_its_modes_frequency_to_second_order(run):
     def error(size):
         signal, names = run("fdtd", f"--size {size} --steps {8 * size}")
