@@ -28,6 +28,8 @@ shot = ps.as_function(ps.Program(stages, swap=("p", "old")), "traces", steps=arg
 angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 ring = (n - 1) / 2 + (n / 2 - LAYER - 1) * np.c_[np.cos(angles), np.sin(angles)]
 sources = ring[::8, None]
+# The rock near them is known. Otherwise the peaks of the gradient there would set the steps.
+is_unknown = xp.asarray(np.hypot(x, y) < 0.43 - LAYER / n)
 phase = (np.pi * (np.arange(args.steps)[:, None] / PERIOD - 1.2)) ** 2
 survey = {
     "receivers": ring,
@@ -43,12 +45,14 @@ def gradient_at(model):
     for source, heard in zip(sources, observed, strict=True):
         traces, back = shot.vjp("c", c=model, source=source, **survey)
         total += back(traces - heard)
-    return total
+    return total * is_unknown
 
 
-# Descent with Barzilai and Borwein's step lengths.
+# Descent, with step lengths from the curvature along the last move.
 model = xp.full((n, n), SPEED, np.float32)
 gradient = gradient_at(model)
+if not gradient.any():
+    raise SystemExit("No receiver hears the lens. Raise --size or --steps.")
 rate = 0.01 * SPEED / abs(gradient).max()
 for _ in range(args.rounds):
     move = (model - rate * gradient).clip(0.8 * SPEED, 1.2 * SPEED) - model
@@ -57,7 +61,7 @@ for _ in range(args.rounds):
     gradient += change
     if not change.any():
         break
-    rate = abs((move * change).sum()) / (change**2).sum()
+    rate = xp.linalg.norm(move) / xp.linalg.norm(change)
 
 found = model.get() if args.gpu else model
 left = np.linalg.norm(found - truth) / np.linalg.norm(SPEED - truth)

@@ -125,7 +125,7 @@ def test_the_inversion_brings_the_model_closer_to_the_true_one(run):
     pytest.importorskip("matplotlib").use("agg")
     found, names = run("inversion", "--size 48 --steps 150 --rounds 8")
     names["plt"].close("all")
-    assert np.linalg.norm(found - names["truth"]) < 0.7 * np.linalg.norm(0.4 - names["truth"])
+    assert np.linalg.norm(found - names["truth"]) < 0.35 * np.linalg.norm(0.4 - names["truth"])
     assert names["plt"].imread("inversion.png").std() > 0.1
 
 
