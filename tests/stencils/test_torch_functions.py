@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 import sympy as sp
 
@@ -110,6 +111,19 @@ def test_torch_checks_the_gradient_of_a_shot_and_refuses_a_second(on):
     [gradient] = torch.autograd.grad(traces(*variables).sum(), variables[0], create_graph=True)
     with pytest.raises(NotImplementedError, match="no second derivatives"):
         gradient.sum().backward()
+
+
+def test_torch_takes_the_numbers_and_points_that_numpy_does(on):
+    function, given = shot(), {"c": noise(on, 6, 6), "wavelet": noise(on, 40, 1), "shots": [[2, 2]]}
+    expected = function(**given, w=0.25, phones=[[3, 1]])
+    for phones in ([np.array([3, 1])], [(np.int64(3), sp.S.One)]):
+        assert torch.equal(function(**given, w=sp.Rational(1, 4), phones=phones), expected)
+    with pytest.raises(ValueError, match="inhomogeneous"):
+        function(**given, w=0.25, phones=[[3], [1, 2, 2]])
+    with pytest.raises(ValueError, match=r"'phones' expected .* shape \(points, 2\)"):
+        function(**given, w=0.25, phones=[3, 1])
+    with pytest.raises(TypeError, match="'w' expected numbers or one tensor"):
+        function(**given, w=ps.Series([noise(on)] * 40), phones=[[3, 1]])
 
 
 def test_torch_differentiates_complex_fields(on):

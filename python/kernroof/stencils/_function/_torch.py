@@ -42,19 +42,20 @@ def call(key: str, planner: Planner, given: Sorted) -> Tensors:
         tensors.append(tensor.to(device) if is_number else tensor)
         kinds.append((name, "series" if name in given.series else "array", 0))
     for name, points in given.points.items():
-        if isinstance(points, list | tuple):
-            numbers += [index for point in points for index in point]
+        if _is_table(points):
+            numbers += [_number(name, index) for point in points for index in point]
             kinds.append((name, "listed points", len(points)))
             kinds.append((name, "numbers", sum(len(point) for point in points)))
         elif getattr(points, "requires_grad", False):
             raise ValueError(f"the points {name!r} have no gradient. Pass {name}.detach().")
         else:
-            tensors.append(torch.as_tensor(points))
+            is_listed = isinstance(points, list | tuple)
+            tensors.append(torch.as_tensor(np.asarray(points) if is_listed else points))
             kinds.append((name, "points", 0))
     for name, value in given.numbers.items():
         own = value.values if isinstance(value, Series) else [value]
         parts = [value.real, value.imag] if isinstance(value, complex) else own
-        numbers += [part.item() if isinstance(part, np.generic) else part for part in parts]
+        numbers += [_number(name, part) for part in parts]
         kind = "numbers" if isinstance(value, Series) else "number"
         kinds.append((name, kind, len(parts)))
     recipe = str((key, tuple(kinds)))
@@ -62,6 +63,25 @@ def call(key: str, planner: Planner, given: Sorted) -> Tensors:
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors]
     results = _Rule.apply(recipe, steps + numbers, wanted, *tensors)
     return list(results[: len(planner.outputs)])
+
+
+def _is_table(points: Any) -> bool:
+    """Whether they are lists of one length."""
+    if not (isinstance(points, list | tuple) and points):
+        return False
+    return all(isinstance(own, list | tuple) and len(own) == len(points[0]) for own in points)
+
+
+def _number(name: str, value: Any) -> Any:
+    """As an operator takes it."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, int | float | complex | torch.SymInt | torch.SymFloat):
+        return value
+    if isinstance(value, torch.Tensor) or not hasattr(value, "__float__"):
+        advice = ". Join them with torch.stack." if isinstance(value, torch.Tensor) else ""
+        raise TypeError(f"{name!r} expected numbers or one tensor, but has {value!r}{advice}")
+    return int(value) if hasattr(value, "__index__") else float(value)
 
 
 @functools.lru_cache(256)
