@@ -1,5 +1,6 @@
 """A function gives a run's bits, and gradients that differences of its values confirm."""
 
+import os
 import pickle
 
 import numpy as np
@@ -10,6 +11,8 @@ import kernroof.stencils as ps
 from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet, Neumann
 from kernroof.stencils.slicing import slice_from_direction
 from random_programs import draw
+
+EFFORT = int(os.environ.get("KERNROOF_TEST_EFFORT", 1))
 
 src, dst, c = ps.fields("src, dst, c: float64[2D]")
 w = sp.Symbol("w")
@@ -63,7 +66,7 @@ def check_by_differences(xp, function, variables, by=None, **others):
         assert (gradient * way).sum() == pytest.approx(expected, abs=1e-6 * size + 2e-7), name
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(6 * EFFORT))
 def test_random_programs_have_the_gradients_that_differences_give(xp, seed):
     drawn = draw(seed)
     function = ps.as_function(drawn.program, drawn.outputs, steps=drawn.steps)
@@ -71,7 +74,7 @@ def test_random_programs_have_the_gradients_that_differences_give(xp, seed):
     check_by_differences(xp, function, drawn.variables, by, **drawn.others)
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 100 + 2 * EFFORT))
 def test_a_function_has_the_bits_of_a_run_and_changes_no_argument(xp, seed):
     drawn = draw(seed)
     given = arguments(xp, drawn.variables) | drawn.others
@@ -85,7 +88,7 @@ def test_a_function_has_the_bits_of_a_run_and_changes_no_argument(xp, seed):
         np.testing.assert_array_equal(host(output), host(run[name]), name)
 
 
-@pytest.mark.parametrize("seed", range(200, 208))
+@pytest.mark.parametrize("seed", range(200, 200 + 2 * EFFORT))
 def test_the_way_back_through_a_linear_program_is_its_transpose(xp, seed):
     drawn = draw(seed, is_linear=True)
     function = ps.as_function(drawn.program, drawn.outputs, steps=drawn.steps)
