@@ -13,7 +13,7 @@ import numpy as np
 
 from kernroof import _native
 from kernroof.stencils import _layout
-from kernroof.stencils._points import Record, _AtPoints
+from kernroof.stencils._points import Inject, Record, _AtPoints
 from kernroof.stencils._program import Program
 from kernroof.stencils._stages import Call, Series, calls_of, with_names
 from kernroof.stencils._symbols import step_
@@ -154,10 +154,10 @@ def _with_stand_ins(program: Program, question: Question) -> dict[str, Any]:
             is_made = name in written or name in program._turning or name in call.own
             if is_array and not is_made and not isinstance(known.get(name), Form):
                 raise TypeError(f"the function expected an array as {name}=")
-    for stage in (stage for stage in program._stages if isinstance(stage, _AtPoints)):
-        for name in [stage._points] + [stage._table] * (not isinstance(stage, Record)):
-            if name not in known:
-                raise TypeError(f"the function expected an array as {name}=")
+    injected = [stage._table for stage in program._stages if isinstance(stage, Inject)]
+    for name in [*program._inputs(), *injected]:
+        if name not in known and name not in written:
+            raise TypeError(f"the function expected an array as {name}=")
     for name in sorted(written - known.keys()):
         shape, strides, dtype, _ = needed(name, calls, known)
         shape = () if name in program._results else shape
