@@ -170,8 +170,11 @@ impl Lender for Reserve {
 /// Given arrays that are the same in every call, such as the lists of sources and walls.
 pub struct Constants {
     arrays: Vec<Held>,
-    copies: Memo<Option<Device>, Arc<Vec<(ArrayId, Layout, Option<Buffer>)>>>,
+    copies: Memo<Option<Device>, Arc<Vec<Placed>>>,
 }
+
+/// A constant where it is used, with its copy there, if it needs one.
+type Placed = (ArrayId, Layout, Option<Buffer>);
 
 struct Held {
     array: ArrayId,

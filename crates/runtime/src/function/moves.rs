@@ -11,9 +11,10 @@ use kernroof_ir::{
 use crate::memo::Memo;
 use crate::{Arguments, Error, Executable, Options, Place};
 
-/// By the number of axes, and the types to and from.
-static KERNELS: LazyLock<Memo<(usize, Type, Option<Type>), Arc<Executable>>> =
-    LazyLock::new(|| Memo::new(256));
+/// The number of axes, and the types to and from.
+type Signature = (usize, Type, Option<Type>);
+
+static KERNELS: LazyLock<Memo<Signature, Arc<Executable>>> = LazyLock::new(|| Memo::new(256));
 
 /// An array with the type of its elements.
 #[derive(Clone)]
