@@ -1,9 +1,6 @@
 """Follows each kind of advice with real C, and prints the predicted gain beside the measured one.
 
 python -m benchmarks.models.advice [MACHINE.json] [KIND...]
-python -m benchmarks.models.advice POLYBENCH [--analyze] [-DLARGE_DATASET] [KERNEL...]
-
-Given a checkout of PolyBench/C 4.2.1, it follows all advice on its kernels: see `polybench_advice`.
 """
 
 import json
@@ -13,7 +10,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.models import polybench_advice
 from benchmarks.report import heading, row
 
 STAR = (
@@ -156,9 +152,6 @@ def follow(folder: Path, case: Case, machine: list[str]) -> None:
 
 
 def main() -> None:
-    if sys.argv[1:] and Path(sys.argv[1]).is_dir():
-        polybench_advice.count(Path(sys.argv[1]), sys.argv[2:])
-        return
     machine = [word for path in sys.argv[1:] if path.endswith(".json") for word in ("-m", path)]
     kinds = [word for word in sys.argv[1:] if not word.endswith(".json")]
     heading("Advice", "Loop", "Predicted", "Measured")
