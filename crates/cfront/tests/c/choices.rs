@@ -171,9 +171,7 @@ fn other_languages_are_named_and_the_c_in_them_is_read() {
         ),
         (
             "a.cc",
-            &format!(
-                "double h(double x) {{ return x; }} float h(float x) {{ return x * x; }} void f(double *a) {{ for (int i = 0; i < 9; i++) a[i] = h(a[i]); }}"
-            ),
+            "double h(double x) { return x; } float h(float x) { return x * x; } void f(double *a) { for (int i = 0; i < 9; i++) a[i] = h(a[i]); }",
             None,
             "C++",
         ),
