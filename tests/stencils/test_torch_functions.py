@@ -1,5 +1,6 @@
 """A function in PyTorch has the values and gradients of the same rule written in PyTorch."""
 
+import gc
 import random
 
 import numpy as np
@@ -151,3 +152,12 @@ def test_torch_replays_both_ways_from_a_cuda_graph():
         for _ in range(4):
             own = variables()
             assert_alike(replayed(*own).clone(), traces(*own), own)
+
+
+def test_the_way_back_outlives_its_function():
+    a, b = ps.fields("a, b: float64[1D]")
+    given = torch.arange(4.0, dtype=torch.float64, requires_grad=True)
+    result = ps.as_function(ps.Assignment(b.center, a.center**2))(a=given)
+    gc.collect()
+    result.sum().backward()
+    assert given.grad.tolist() == [0, 2, 4, 6]

@@ -162,8 +162,7 @@ def _new(forms: Sequence[Form], device: torch.device) -> Tensors:
     ]
 
 
-@torch.library.custom_op("kernroof::forward", mutates_args=())
-def _forward(
+def _go_forward(
     recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
     """The outputs, and what is saved."""
@@ -173,7 +172,6 @@ def _forward(
     return results
 
 
-@_forward.register_fake
 def _forward_shapes(
     recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
@@ -181,8 +179,7 @@ def _forward_shapes(
     return _new([*plan.outputs, plan.bytes("forward")[0]], device)
 
 
-@torch.library.custom_op("kernroof::backward", mutates_args=())
-def _backward(
+def _go_backward(
     recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
     """The wanted gradients. Those of the outputs, and what was saved, follow the arguments."""
@@ -193,7 +190,6 @@ def _backward(
     return gradients
 
 
-@_backward.register_fake
 def _backward_shapes(
     recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
@@ -215,8 +211,20 @@ def _one_by_one(
     return [torch.stack(own) for own in zip(*results, strict=True)], [0] * len(results[0])
 
 
-_forward.register_vmap(functools.partial(_one_by_one, _forward))
-_backward.register_vmap(functools.partial(_one_by_one, _backward))
+def _operator(name: str, go: Callable[..., Tensors], shapes: Callable[..., Tensors]) -> Any:
+    """`torch.library.custom_op` would add checks that take longer than a sweep."""
+    whole_name = f"kernroof::{name}"
+    schema = "(str recipe, Scalar[] numbers, bool[] wanted, Tensor[] tensors) -> Tensor[]"
+    torch.library.define(whole_name, schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(whole_name, "default", torch.compiler.disable(go))
+    torch.library.register_fake(whole_name, shapes)
+    operator = getattr(torch.ops.kernroof, name).default
+    torch.library.register_vmap(whole_name, functools.partial(_one_by_one, operator))
+    return operator
+
+
+_forward = _operator("forward", _go_forward, _forward_shapes)
+_backward = _operator("backward", _go_backward, _backward_shapes)
 
 
 class _Rule(torch.autograd.Function):
@@ -236,6 +244,8 @@ class _Rule(torch.autograd.Function):
         if not torch.compiler.is_compiling():
             # Zeros for the saved bytes would double them.
             ctx.set_materialize_grads(False)
+            # The way back may outlive the function.
+            ctx.planner = _PLANNERS[_read(ctx.recipe)[0]]
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -251,7 +261,7 @@ class _Rule(torch.autograd.Function):
             for seed, (shape, dtype) in zip(seeds, ctx.outputs, strict=False)
         ]
         given = (ctx.recipe, ctx.numbers, wanted)
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled():
             gradients = list(_backward(*given, [*tensors, *whole, saved]))
         else:
             gradients = list(_Back.apply(*given, *tensors, *whole, saved))
