@@ -174,6 +174,43 @@ def test_a_branch_that_is_not_taken_adds_no_nan(xp):
     assert host(back(1)).tolist() == [[0, 0, 3]]
 
 
+@pytest.mark.parametrize(
+    ("rule", "slope"),
+    [
+        (sp.Piecewise((src.center / w, sp.Ne(w, 0)), (2 * src.center, True)), 2),
+        (sp.Piecewise((src.center * sp.log(w), w > 0), (2 * src.center, True)), 2),
+        (src.center**1.5 + w, 0),
+        (3 * sp.Abs(src.center) ** 2.5 + w, 0),
+        (sp.sign(src.center) + w, 0),
+        (sp.sin(sp.sqrt(src.center)) ** 2 + w, np.nan),
+    ],
+)
+def test_a_field_at_rest_has_its_gradient_or_none(xp, rule, slope):
+    function = ps.as_function(ps.Assignment(dst.center, rule))
+    _, back = function.vjp("src", src=xp.zeros((2, 3)), w=0.0)
+    np.testing.assert_array_equal(host(back(1)), np.full((2, 3), slope))
+
+
+def test_an_offset_that_moves_across_a_border_is_refused():
+    rule = ps.Assignment(dst.center, src[ps.TypedSymbol("k", "int64"), 0])
+    kernel = ps.create_kernel(rule, ghost_layers=2)
+    function = ps.as_function(kernel, "src", steps=3, borders="periodic", swap=("src", "dst"))
+    with pytest.raises(ValueError, match="changes its offset from step to step"):
+        function.vjp("src", src=noise(8, 7), k=ps.Series([0, 1, -2]))
+
+
+def test_steps_on_a_grid_so_large_that_nothing_is_spread(xp):
+    rule = ps.Assignment(dst.center, src.center * dst.center + c.center * LAPLACIAN)
+    function = ps.as_function(rule, "src", steps=3, swap=("src", "dst"))
+    small = {name: noise(9, 9, seed=seed) for seed, name in enumerate(("src", "dst", "c"))}
+    found = []
+    for margin in (20, 2050):
+        given = {name: xp.asarray(np.pad(own, (0, margin))) for name, own in small.items()}
+        result, back = function.vjp([*given], **given)
+        found.append([host(own[:20, :20]) for own in back(result)])
+    np.testing.assert_allclose(*found, rtol=1e-12, atol=1e-12)
+
+
 def test_walls_and_periodic_copies_pass_gradients_on(device, xp):
     dh = ps.create_data_handling((9, 8), periodicity=(False, False), default_target=device.name)
     u, new = dh.add_array("u"), dh.add_array("new")

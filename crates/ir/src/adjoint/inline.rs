@@ -1,6 +1,6 @@
 //! Collects without spreading first: an element computes each neighbour's factor itself.
 //!
-//! A single step then passes over memory once. Only the slabs around the inner elements ask which neighbours
+//! That saves passes over memory. Only the slabs around the inner elements ask which neighbours
 //! exist, and read the nearest cell in place of one that does not.
 
 use super::Phase;

@@ -3,7 +3,7 @@
 //! A share is kept as a sum of terms, each with a weight that all cells have alike. So the neighbours of a
 //! linear rule differ only in their weights, and one array serves them all.
 
-use super::partials::{self, partial};
+use super::partials::{self, is_half_power, is_sign, partial};
 use super::{AdjointError, Phase, Step};
 use crate::{
     Access, ArrayId, Binary, Body, Builder, Comparison, Constant, Op, Reduction, Site, Type, Unary,
@@ -215,11 +215,18 @@ impl<'a> Reverse<'a> {
                 let a = self.primal(a);
                 self.builder.sign(a)
             }
-            (Op::Unary(Unary::Sqrt, _), _) => {
+            (&Op::Unary(Unary::Sqrt, square), _) => {
                 let root = self.primal(value);
                 let twice = self.builder.binary(Binary::Add, root, root);
-                return Some(self.scaled(share, Binary::Divide, twice));
+                let is_masked = share.is_masked || is_half_power(self.body(), value, square);
+                let masked = Share {
+                    is_masked,
+                    terms: share.terms,
+                };
+                let terms = self.scaled(masked, Binary::Divide, twice).terms;
+                return Some(Share { terms, ..share });
             }
+            (Op::Select(..), _) if is_sign(self.body(), value) => return None,
             (&Op::Select(condition, ..), _) => {
                 let (condition, total) = (self.primal(condition), self.total(share));
                 let zero = self.builder.integer(ty, 0);
@@ -246,7 +253,8 @@ impl<'a> Reverse<'a> {
 
     /// Multiplies or divides it.
     fn scaled(&mut self, mut share: Share, op: Binary, by: ValueId) -> Share {
-        if self.is_uniform(by) {
+        let is_number = self.builder.as_constant(by).is_some();
+        if self.is_uniform(by) && (is_number || !share.is_masked) {
             for Term { weight, .. } in &mut share.terms {
                 *weight = match op {
                     Binary::Multiply if is_one(&self.builder, *weight) => by,

@@ -9,7 +9,7 @@ use crate::adjoint::collect::{Collection, Frame, Stencil};
 use crate::adjoint::inline::Inline;
 use crate::adjoint::reverse::{Term, add_terms, copy};
 use crate::adjoint::{AdjointError, Phase, Role, Step};
-use crate::{Access, ArrayId, Border, Builder, LoopId, Op, Reduction, ValueId};
+use crate::{Access, Affine, ArrayId, Border, Builder, LoopId, Op, Reduction, ValueId};
 
 /// How the loads of a phase get what they are owed.
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Derivation<'_> {
                 add_terms(builder, None, copied)
             });
         }
-        if self.question.is_single && !cell.is_sequential {
+        if (self.question.is_single || is_bulky(&cell.cells)) && !cell.is_sequential {
             debts
                 .stencils
                 .retain(|stencil| !self.inline(&cell, stencil));
@@ -105,12 +105,13 @@ impl Derivation<'_> {
         let (phase, cells, mut debts) = (cell.phase, &cell.cells, Debts::default());
         let names = |load: &Access| (phase.name.clone(), self.step.name_of(load.array));
         let stores = Vec::from_iter(phase.nest.body.stores().map(|(own, _)| own));
+        let is_bordered = |own: &Affine| {
+            own.counters()
+                .any(|(along, _)| phase.border(along) != Border::Fixed)
+        };
         let crosses = |load: &Access| {
-            load.subscripts.iter().any(|own| {
-                let mut borders = own.counters().map(|(along, _)| phase.border(along));
-                borders.any(|border| border != Border::Fixed)
-                    && (own.constant() != 0 || own.terms().len() > 1)
-            })
+            (load.subscripts.iter())
+                .any(|own| is_bordered(own) && (own.constant() != 0 || own.terms().len() > 1))
         };
         let mut written = phase
             .nest
@@ -149,6 +150,18 @@ impl Derivation<'_> {
             } else if !is_separable(load) {
                 let (kernel, array) = names(load);
                 return Err(AdjointError::Subscript { kernel, array });
+            } else if load
+                .subscripts
+                .iter()
+                .any(|own| own.terms().len() > 1 && is_bordered(own))
+            {
+                let ((kernel, array), doing) =
+                    (names(load), "changes its offset from step to step");
+                return Err(AdjointError::AcrossBorder {
+                    kernel,
+                    array,
+                    doing,
+                });
             } else if is_summed && crosses(load) {
                 let ((kernel, array), doing) = (names(load), "has more axes than that");
                 return Err(AdjointError::AcrossBorder {
@@ -352,6 +365,14 @@ impl Derivation<'_> {
         self.backward
             .extend((!phase.nest.body.is_empty()).then_some(phase));
     }
+}
+
+/// Whether a pass over them costs more than the launches for the slabs around them, in every step.
+fn is_bulky(cells: &Cells) -> bool {
+    const LEAST_CELLS: i64 = 1 << 22;
+    const LEAST_WIDTH: i64 = 64;
+    let hull = cells.hull();
+    hull.volume() >= LEAST_CELLS && hull.0.iter().all(|own| own.end - own.start >= LEAST_WIDTH)
 }
 
 fn store(builder: &mut Builder, stores: impl IntoIterator<Item = (Access, ValueId)>) {
