@@ -258,3 +258,46 @@ def test_an_energy_of_the_gradients_angle_or_length_has_a_force_where_it_is_flat
 
     values[0, 5] = np.nan
     assert np.isnan(surface_force(energy, values)[0, 4])
+
+
+@pytest.mark.parametrize("axes", ["z", "xy", "yz"])
+def test_a_field_that_lacks_axes_has_the_differences_of_its_broadcast(axes):
+    whole, t, out = ps.fields("whole, t, out: float64[3D]")
+    part = ps.fields(f"part: float64[{len(axes)}D]", axes=axes)
+    grid = np.random.default_rng(0).random((5, 6, 7))
+    kept = grid[tuple(slice(None) if letter in axes else slice(1) for letter in "xyz")] ** 2
+    arrays = {"t": grid, "part": kept.squeeze(), "whole": np.broadcast_to(kept, grid.shape)}
+
+    def values(field):
+        slopes = [(1 + axis) * Diff(field, axis) for axis in range(3)]
+        terms = sum(slopes) + fd.diffusion(t, field) + fd.diffusion(field, 2)
+        terms += fd.replace_generic_laplacian(Diff(Diff(field)))
+        spacings, found = (0.5, 0.25, 2), np.zeros_like(grid)
+        rule = fd.Discretization2ndOrder(spacings)(terms)
+        rule += fd.discretize_spatial(sum(slopes), spacings, "isotropic")
+        ps.create_kernel({out.center: rule}).compile()(out=found, **arrays)
+        return found
+
+    assert_allclose(values(part), values(whole), atol=1e-12)
+
+
+def test_a_profile_is_advected_along_its_own_axis():
+    profile = ps.fields("profile: float64[1D]", axes="z")
+    found = fd.Discretization2ndOrder((1, 1, dx))(fd.advection(profile, [a]))
+    assert sp.expand(found - a * (profile[1] - profile[-1]) / (2 * dx)) == 0
+
+
+@pytest.mark.parametrize("shaping", [{"faces": "x"}, {"refinement": 2}])
+def test_fields_whose_elements_lie_elsewhere_share_no_derivative(shaping):
+    other = ps.fields("other: float64[2D]", **shaping)
+    with pytest.raises(ValueError, match="differ in faces or refinement"):
+        fd.Discretization2ndOrder()(fd.advection(f, [other, 0]))
+    with pytest.raises(ValueError, match="differ in faces or refinement"):
+        fd.FVM1stOrder(f, flux=[other.center * f.center, 0])
+
+
+def test_finite_volumes_refuse_a_profile():
+    profile = ps.fields("profile: float64[2D]", axes="yz")
+    flux = ps.fields("flux(2): float64[2D]", field_type=ps.FieldType.STAGGERED_FLUX)
+    with pytest.raises(ValueError, match="the grid's axes"):
+        fd.FVM1stOrder(profile, flux=[profile.center, 0]).discrete_flux(flux)

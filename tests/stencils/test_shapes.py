@@ -405,3 +405,10 @@ def test_fields_differ_by_their_shapes():
     declared = [ps.fields("k: [2D]", **own) for own in keywords]
     assert all(a != b and a() != b() for a, b in itertools.combinations(declared, 2))
     assert ps.Field.create_generic("k", 2, faces="x") == declared[1]
+
+
+def test_compass_directions_are_those_of_the_grid():
+    wall = ps.fields("wall: float64[2D]", axes="yz")
+    assert (wall["N"], wall["2B"], line["S"]) == (wall[1, 0], wall[0, -2], line[-1])
+    with pytest.raises(ValueError, match="letters from NSTB"):
+        wall["E"]

@@ -377,7 +377,8 @@ def _in_elements(field_name: str, byte_strides: Sequence[int], dtype: Any) -> Se
 
 def _offsets_of_direction(field: "Field", direction: str) -> Sequence[int]:
     """The offsets that a direction such as "C", "NE" or "2W" stands for."""
-    letters = "".join(d for d, (axis, _) in _DIRECTIONS.items() if axis < field.spatial_dimensions)
+    axes = _shapes.axes_of(field)
+    letters = "".join(d for d, (axis, _) in _DIRECTIONS.items() if axis in axes)
     if not re.fullmatch(f"C|([0-9]*[{letters}])+", direction):
         raise ValueError(
             f"{direction!r} is no direction of the field {field!r}. "
@@ -386,7 +387,7 @@ def _offsets_of_direction(field: "Field", direction: str) -> Sequence[int]:
     offsets = [0] * field.spatial_dimensions
     for distance, letter in re.findall(f"([0-9]*)([{letters}])", direction):
         axis, sign = _DIRECTIONS[letter]
-        offsets[axis] += sign * int(distance or 1)
+        offsets[axes.index(axis)] += sign * int(distance or 1)
     return offsets
 
 

@@ -109,6 +109,11 @@ def shaping_of(field: Any) -> Shaping:
     return own or Shaping(tuple(map(Sampling, range(field.spatial_dimensions))))
 
 
+def axes_of(field: Any) -> list[int]:
+    """For each spatial axis of a field, that of the grid which it lies along."""
+    return [own.along for own in shaping_of(field).axes]
+
+
 class Grid:
     """The axes of one kernel, each with the cells of its coarsest field."""
 

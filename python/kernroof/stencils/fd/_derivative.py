@@ -6,6 +6,7 @@ from typing import Any
 import sympy as sp
 
 from kernroof.stencils._dataflow import map_right_sides
+from kernroof.stencils._shapes import axes_of
 
 # The target or superscript of a derivative that has none.
 UNLABELLED = -1
@@ -198,7 +199,7 @@ def replace_generic_laplacian(expr: Any, dim: int | None = None) -> Any:
         inner = term.arg
         if not (isinstance(inner, Diff) and term.target == inner.target == UNLABELLED):
             return term
-        axes = max((len(s.offsets) for s in accesses_in(inner)), default=dim)
+        axes = max((1 + axes_of(s.field)[-1] for s in accesses_in(inner)), default=dim)
         if not axes:
             raise ValueError(f"{term} reads no field, so give the number of axes as dim=")
         return sp.Add(*(diff(inner.arg, axis, axis) for axis in range(axes)))

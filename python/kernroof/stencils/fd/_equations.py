@@ -9,6 +9,7 @@ from sympy.codegen.ast import AssignmentBase
 from sympy.printing.precedence import PRECEDENCE
 
 from kernroof.stencils._dataflow import map_right_sides
+from kernroof.stencils._shapes import axes_of
 from kernroof.stencils._symbols import COORDINATES
 from kernroof.stencils.fd._derivative import Diff, accesses_in, as_expression, diff
 from kernroof.stencils.fd._spatial import Grid, StencilFunction
@@ -46,7 +47,7 @@ class Diffusion(_Term):
         return self.args[1]
 
     def _as_diffs(self) -> sp.Expr:
-        f, k, axes = self.scalar, self.diffusion_coeff, range(self.dim)
+        f, k, axes = self.scalar, self.diffusion_coeff, axes_of(self.scalar.field)
         if _varies(k):
             return sp.Add(*(Diff(k * Diff(f, axis), axis) for axis in axes))
         return k * sp.Add(*(diff(f, axis, axis) for axis in axes))
@@ -65,9 +66,8 @@ class Advection(_Term):
 
     def _as_diffs(self) -> sp.Expr:
         f = self.scalar
-        return sp.Add(
-            *(Diff(v * f, i) if _varies(v) else v * Diff(f, i) for i, v in enumerate(self.vector))
-        )
+        speeds = zip(axes_of(f.field), self.vector, strict=True)
+        return sp.Add(*(Diff(v * f, i) if _varies(v) else v * Diff(f, i) for i, v in speeds))
 
     def _latex(self, printer: Any) -> str:
         vector, scalar = printer.doprint(self.vector), printer.doprint(self.scalar)

@@ -16,6 +16,7 @@ from typing import Any
 import sympy as sp
 
 from kernroof.stencils._dataflow import map_right_sides
+from kernroof.stencils._shapes import axes_of, shaping_of
 from kernroof.stencils._symbols import COORDINATES
 from kernroof.stencils.fd._derivative import Diff, accesses_in, diff_args, diff_terms
 
@@ -63,7 +64,7 @@ def fd_stencils_isotropic(indices: Sequence[int], dx: Any, fa: Any) -> sp.Expr:
     gradient or a Laplacian is the same in every direction (for equal spacings)."""
     if len(indices) > 2:
         raise ValueError(f"isotropic stencils have at most two derivatives, got {len(indices)}")
-    across = [axis for axis in range(len(fa.offsets)) if axis not in indices]
+    across = [own for own, axis in enumerate(axes_of(fa.field)) if axis not in indices]
     share = sp.Rational(1, 12 if len(indices) == 2 and indices[0] == indices[1] else 6)
     smoothed = fa + share * sum(fa.neighbor(a, 1) - 2 * fa + fa.neighbor(a, -1) for a in across)
     return Grid(dx).derivative(smoothed, [_axis(index, fa) for index in indices], _CENTER)
@@ -108,6 +109,7 @@ class Grid:
         return expr.xreplace({term: self.value(term, _CENTER) for term in terms})
 
     def check(self, term: Diff) -> None:
+        require_same_places(accesses_in(term), term)
         for nested in term.atoms(Diff):
             if _axis(nested.target, nested) >= len(self.spacings):
                 raise ValueError(f"dx={self.dx} has no spacing for the axis of {nested}")
@@ -156,12 +158,24 @@ class Grid:
             raise ValueError(f"{symbol} does not move with the cell, so it has no differences")
         between = [axis for axis, distance in enumerate(position) if not distance.is_Integer]
         rows = dict.fromkeys(between, _weights(0, self.accuracy, True))
-        rank = len(symbol.offsets)
-        return _weighted_sum(rows, position, lambda cell: symbol.get_shifted(*cell[:rank]))
+        axes = axes_of(symbol.field)
+        return _weighted_sum(rows, position, lambda at: symbol.get_shifted(*(at[a] for a in axes)))
+
+
+def require_same_places(accesses: Iterable[Any], term: Any) -> None:
+    """An offset is another distance, or starts elsewhere, in a field on faces or a finer one."""
+    fields = sorted({access.field for access in accesses}, key=str)
+    samplings = {own for field in fields for own in shaping_of(field).axes}
+    if len(samplings) > len({own.along for own in samplings}):
+        raise ValueError(
+            f"cannot discretize {term}, since the fields {fields} differ in faces or refinement. "
+            "Write these differences with offsets and interpolate."
+        )
 
 
 def _axis(target: Any, expr: sp.Expr) -> int:
-    rank = min((len(access.offsets) for access in accesses_in(expr)), default=len(COORDINATES))
+    whole = (own for own in accesses_in(expr) if not getattr(own.field, "shaping", None))
+    rank = min((len(access.offsets) for access in whole), default=len(COORDINATES))
     if target not in range(rank):
         raise ValueError(
             f"cannot discretize {expr} along {target}: give each Diff an axis from 0 to {rank - 1}"

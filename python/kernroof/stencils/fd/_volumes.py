@@ -14,9 +14,10 @@ from kernroof.stencils import _faces, flow
 from kernroof.stencils._assignments import Assignment
 from kernroof.stencils._dataflow import is_access
 from kernroof.stencils._faces import Direction
+from kernroof.stencils._shapes import axes_of
 from kernroof.stencils._symbols import COORDINATES
-from kernroof.stencils.fd._derivative import as_expression, diff_terms
-from kernroof.stencils.fd._spatial import Grid, Position
+from kernroof.stencils.fd._derivative import accesses_in, as_expression, diff_terms
+from kernroof.stencils.fd._spatial import Grid, Position, require_same_places
 
 
 class FVM1stOrder:
@@ -32,6 +33,8 @@ class FVM1stOrder:
         self._fluxes = _terms("flux", flux, (field.spatial_dimensions, len(self._cells)))
         self._sources = _terms("source", source, (len(self._cells),))
         terms = [*self._fluxes.flat, *self._sources]
+        for flux in self._fluxes.flat:
+            require_same_places([*self._cells, *accesses_in(flux)], flux)
         self._grid = Grid(1, constants={symbol for term in terms for symbol in term.free_symbols})
         for derivative in {derivative for term in terms for derivative in diff_terms(term)}:
             self._grid.check(derivative)
@@ -157,6 +160,8 @@ def _directions(flux_field: Any, field: Any) -> list[Direction]:
             f"fluxes need a StaggeredField, or a field with field_type=FieldType.STAGGERED_FLUX, "
             f"but got {flux_field!r}"
         )
+    if axes_of(field) != list(range(field.spatial_dimensions)):
+        raise ValueError(f"finite volumes need a field with the grid's axes, but got {field!r}")
     shapes = [(flux_field.spatial_dimensions, *flux_field.index_shape[1:])]
     if (field.spatial_dimensions, *field.index_shape) not in shapes:
         raise ValueError(f"each face of {flux_field!r} needs the axes and components of {field!r}")
