@@ -278,6 +278,7 @@ def test_a_batch_without_problems_does_nothing():
         ({"total": np.zeros(1, "f4")}, r"'total' expected a batch of shape \(3,\)"),
         ({"src": noise(4, 5, 6)}, "expected a batch of shape"),
         ({"w": np.ones(4)}, r"'w' expected a batch of shape \(3,\)"),
+        ({"w": np.ones((3, 1, 1))}, "1 of the batch and 0 of its own"),
         ({"w": np.ones(3, complex)}, "cannot be complex128"),
         ({"by": np.ones(3, int)}, "'by' is part of a bound or an offset"),
         ({"src": noise(2, 3, 5, 6)}, "3 dimensions"),

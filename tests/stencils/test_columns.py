@@ -147,6 +147,21 @@ def test_a_temporary_must_have_been_written_where_its_recurrence_starts():
         ps.Program(thomas(2, "float64")[1:], temporaries=["ratio"]).run(1, **arrays)
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_temporary_recurrence_may_start_from_a_constant_border(device, step):
+    image, sums, out = ps.fields("image, sums, out: int64[2D]")
+    running = {sums(): image() + sums[0, -step]}
+    stages = [ps.create_kernel(running, iteration_slice=s_[:, ::step]), {out(): sums()}]
+    arrays = {name: noise((3, 20, 37), "int64") for name in ("image", "out")}
+    with device.arrays(**arrays) as moved:
+        ps.Program(stages, temporaries=["sums"], borders=5).run(2, **moved, batch_axes=1)
+        with pytest.raises(ValueError, match="'sums' is read at"):
+            ps.Program(stages, temporaries=["sums"], borders=(5, "reflect")).run(
+                1, **moved, batch_axes=1
+            )
+    assert_array_equal(arrays["out"][..., ::step], 5 + arrays["image"][..., ::step].cumsum(-1))
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_a_program_of_columns_has_the_bits_of_its_calls(device, order):
     """A GPU takes all its stages in one launch, whose arrays and scalars change in each step."""

@@ -86,6 +86,15 @@ impl Arguments {
             let expected = array.shape.len();
             if layout.shape.len() != expected || layout.strides.len() != expected {
                 let (field, shape) = (array.name.clone(), layout.shape.clone());
+                let axes = array.batch_axes();
+                if axes > 0 {
+                    return Err(ArgumentError::BatchRank {
+                        field,
+                        axes,
+                        own: expected - axes,
+                        shape,
+                    });
+                }
                 return Err(ArgumentError::Rank {
                     field,
                     expected,

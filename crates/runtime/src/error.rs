@@ -255,6 +255,17 @@ pub enum ArgumentError {
     )]
     SharedOutput { field: String },
     #[error(
+        "'{field}' expected an array with {} dimensions, {axes} of the batch and {own} of its own, but got shape {}; correct the array or batch_axes=",
+        axes + own,
+        tuple(shape)
+    )]
+    BatchRank {
+        field: String,
+        axes: usize,
+        own: usize,
+        shape: Vec<i64>,
+    },
+    #[error(
         "'{field}' expected a batch of shape {}, as '{other}' has, but got {}; an array that all problems share has no such axes",
         tuple(expected),
         tuple(found)

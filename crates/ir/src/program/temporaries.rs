@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Program;
-use crate::{Access, ArrayId, Bordered, Constant, Layout, Op, Placement, Range};
+use crate::{Access, ArrayId, Border, Bordered, Constant, Layout, Op, Placement, Range};
 
 /// A temporary is read where the step has not written it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,6 +62,7 @@ impl Program {
                             fills_box(access).then(|| (array, elements(&placement, access))),
                         );
                     }
+                    (Op::Load(access), _) if starts_from_constant(&placement, access, borders) => {}
                     (Op::Load(access), Some(centred)) if !stored.contains(access) => {
                         // A recurrence finds its own results, after its first passes.
                         let lag = placement
@@ -94,6 +95,12 @@ impl Program {
         }
         Ok(())
     }
+}
+
+/// Whether `load` finds only a constant border and what earlier passes have stored, as a recursive filter does.
+fn starts_from_constant(placement: &Placement, load: &Access, borders: &[Border]) -> bool {
+    let lag = placement.lag_behind_store(load);
+    lag.is_some_and(|(along, _)| matches!(borders.get(along.0), Some(Border::Constant(_))))
 }
 
 /// Whether it touches all of its [`elements`], as one on a diagonal does not.
