@@ -182,6 +182,7 @@ def test_a_branch_that_is_not_taken_adds_no_nan(xp):
         (src.center**1.5 + w, 0),
         (3 * sp.Abs(src.center) ** 2.5 + w, 0),
         (sp.sign(src.center) + w, 0),
+        (src.center * (1 + sp.sqrt(2 * src.center**2 + sp.sin(src.center) ** 2)) + w, 1),
         (sp.sin(sp.sqrt(src.center)) ** 2 + w, np.nan),
     ],
 )

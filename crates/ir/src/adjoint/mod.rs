@@ -18,6 +18,7 @@ mod partials;
 mod reverse;
 mod step;
 mod tape;
+mod zeros;
 
 pub use cells::Cuboid;
 pub use error::AdjointError;

@@ -1,6 +1,6 @@
 //! The derivatives of the maths functions.
 
-use crate::{Binary, Body, Builder, Comparison, Constant, Math, Op, Type, Unary, ValueId};
+use crate::{Binary, Builder, Comparison, Constant, Math, Op, Type, Unary, ValueId};
 
 /// What the derivative of a call is computed from. Only what is asked for has to be kept for it.
 pub(super) trait Call {
@@ -22,42 +22,6 @@ pub(super) fn partial(call: &mut impl Call, math: Math, number: usize, ty: Type)
         Math::Atan2 | Math::Pow | Math::Fmod => formula.of_two(math, number),
         _ => formula.by_operand(math),
     }
-}
-
-/// Whether a `root` only multiplies multiples of its `square`. Those powers have a derivative at zero.
-pub(super) fn is_half_power(body: &Body, root: ValueId, square: ValueId) -> bool {
-    let is_multiple = |value: ValueId| {
-        let (mut pending, mut seen) = (vec![value], std::collections::HashSet::new());
-        while let Some(next) = pending.pop() {
-            if let (true, &Op::Binary(Binary::Multiply, a, b)) = (seen.insert(next), &body[next].op)
-            {
-                pending.extend([a, b]);
-            }
-        }
-        seen.contains(&square)
-    };
-    body.iter().all(|(_, own)| match own.op {
-        _ if !own.op.operands().contains(&root) => true,
-        Op::MultiplyAdd(.., added) if added == root => false,
-        Op::Binary(Binary::Multiply, a, b) | Op::MultiplyAdd(a, b, _) => {
-            is_multiple(a) || is_multiple(b)
-        }
-        _ => false,
-    })
-}
-
-/// Whether it is what [`Builder::sign`] gives, which hands on a zero but is flat.
-pub(super) fn is_sign(body: &Body, value: ValueId) -> bool {
-    let choice = |value: ValueId| match body[value].op {
-        Op::Select(test, then, otherwise) => match (&body[test].op, &body[then].op) {
-            (&Op::Compare(Comparison::Less, a, b), Op::Constant(_)) => Some((a, b, otherwise)),
-            _ => None,
-        },
-        _ => None,
-    };
-    choice(value).is_some_and(|(a, zero, otherwise)| {
-        matches!(body[zero].op, Op::Constant(_)) && choice(otherwise) == Some((zero, a, a))
-    })
 }
 
 impl<C: Call> Formula<'_, C> {

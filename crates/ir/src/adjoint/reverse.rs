@@ -3,7 +3,8 @@
 //! A share is kept as a sum of terms, each with a weight that all cells have alike. So the neighbours of a
 //! linear rule differ only in their weights, and one array serves them all.
 
-use super::partials::{self, is_half_power, is_sign, partial};
+use super::partials::{self, partial};
+use super::zeros::{is_sign, is_tame};
 use super::{AdjointError, Phase, Step};
 use crate::{
     Access, ArrayId, Binary, Body, Builder, Comparison, Constant, Op, Reduction, Site, Type, Unary,
@@ -218,7 +219,7 @@ impl<'a> Reverse<'a> {
             (&Op::Unary(Unary::Sqrt, square), _) => {
                 let root = self.primal(value);
                 let twice = self.builder.binary(Binary::Add, root, root);
-                let is_masked = share.is_masked || is_half_power(self.body(), value, square);
+                let is_masked = share.is_masked || is_tame(self.body(), value, square);
                 let masked = Share {
                     is_masked,
                     terms: share.terms,
