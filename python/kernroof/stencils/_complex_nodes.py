@@ -118,6 +118,10 @@ class ComplexNodes(Nodes):
     def _is_zero(self, node: Node) -> Node:
         return self.apply("eq", node, self.integer(0))
 
+    def _with_positive_zero(self, node: Node) -> Node:
+        """Unlike a literal in its place, such a zero has a derivative."""
+        return self.apply("add", node, self.add("float", "0.0"))
+
     def _is_negated(self, node: Node | None) -> bool:
         match {} if node is None else self.entries[node]:
             case {"apply": ["mul", [first, *_]]}:
@@ -132,7 +136,7 @@ class ComplexNodes(Nodes):
         is_subtracted = all(self._is_negated(term) for term in terms if not is_complex(term))
         is_first = all(self._is_negated(part) for part in imags if part is not None)
         if imag is not None and not all(map(is_complex, terms)) and (is_first or not is_subtracted):
-            imag = self.apply("add", imag, self.add("float", "0.0"))
+            imag = self._with_positive_zero(imag)
         return self.complex(real, imag)
 
     def _product(self, *factors: Node) -> Node:
@@ -153,7 +157,8 @@ class ComplexNodes(Nodes):
         if z not in self._unscaled:
             return a, b
         was_positive = self.apply("gt", self.both(self._unscaled[z])[0], zero)
-        return a, self.apply("select", self.apply("and", was_positive, self._is_zero(b)), zero, b)
+        is_above = self.apply("and", was_positive, self._is_zero(b))
+        return a, self.apply("select", is_above, self._with_positive_zero(b), b)
 
     def _product_of_two(self, left: Node, right: Node) -> Node:
         (a, b), (c, d), times = self._split(left), self._split(right), self._times
@@ -183,9 +188,12 @@ class ComplexNodes(Nodes):
     def _modulus_in_factors(self, z: Node) -> tuple[Node, Node]:
         """The larger part's size, and a factor up to √2. No square overflows or underflows."""
         a, b = (self.apply("abs", part) for part in self.both(z))
-        large, small, one = self.apply("max", a, b), self.apply("min", a, b), self.integer(1)
+        # Of equal operands the second is taken, so both parts keep their derivatives.
+        large, small, one = self.apply("max", b, a), self.apply("min", a, b), self.integer(1)
+        ratio = self.quotient(small, large)
         # Two zeros have no quotient, and neither have two infinities.
-        ratio = self.apply("select", self.apply("eq", a, b), one, self.quotient(small, large))
+        has_none = self.apply("and", self.apply("eq", a, b), self.apply("ne", ratio, one))
+        ratio = self.apply("select", has_none, one, ratio)
         return large, self.square_root(self.apply("add", one, self.apply("mul", ratio, ratio)))
 
     def _modulus(self, z: Node) -> Node:
@@ -203,7 +211,10 @@ class ComplexNodes(Nodes):
 
     def _larger_part_of_root(self, z: Node) -> Node:
         """The root of the mean of `|z|` and `|re z|`."""
-        (size, rest), width = self._modulus_in_factors(z), self.apply("abs", self.both(z)[0])
+        (size, rest), real = self._modulus_in_factors(z), self.both(z)[0]
+        # Unlike `abs`, this has at zero the slope of the half plane that `_root` counts it to.
+        is_left = self.apply("lt", real, self.integer(0))
+        width = self.apply("select", is_left, self._negated(real), real)
         is_real = self.apply("eq", width, size)
         share = self.apply("select", is_real, self.integer(1), self.quotient(width, size))
         mean = self._scaled(self.apply("add", share, rest), -1)
@@ -257,7 +268,10 @@ class ComplexNodes(Nodes):
         is_positive = self.apply("gt", self.both(exponent)[0], zero)
         vanishes = self.apply("and", self._is_zero(base), is_positive)
         power = self.apply("select", vanishes, zero, power)
-        return self.apply("select", self._is_zero(exponent), one, power)
+        real, imag = self.both(power)
+        unit = self.complex(real, self._with_positive_zero(imag))
+        unit = self.apply("select", self._is_finite(power), unit, one)
+        return self.apply("select", self._is_zero(exponent), unit, power)
 
     def _exponential(self, z: Node) -> Node:
         if self._split(z).real is None:
@@ -274,7 +288,8 @@ class ComplexNodes(Nodes):
         a, b = self.both(z)
         real = self.apply("mul", self.apply(first, a), self.apply("cos", b))
         size = self.apply(second, a)
-        size = self.apply("select", self._is_zero(b), self.apply("sign", size), size)
+        bounded = self.apply("select", self._is_finite(size), size, self.apply("sign", size))
+        size = self.apply("select", self._is_zero(b), bounded, size)
         return self.complex(real, self.apply("mul", size, self.apply("sin", b)))
 
     def _tanh(self, z: Node) -> Node:

@@ -11,6 +11,7 @@ from kernroof.stencils._function import _arrays
 from kernroof.stencils._function._base import Planner
 from kernroof.stencils._program import Program, _count
 from kernroof.stencils._stages import Borders
+from kernroof.stencils._staggered_kernel import StaggeredKernel
 
 
 class Function:
@@ -87,7 +88,8 @@ def as_function(
     `borders` are a kernel's, as in `iterate`.
     """
     if not isinstance(work, Program):
-        work = Program([work], swap=swap, borders=borders)
+        stages = [*work] if isinstance(work, StaggeredKernel) else [work]
+        work = Program(stages, swap=swap, borders=borders)
         steps = 1 if steps is None and swap is None else steps
     elif swap is not None or borders is not None:
         raise TypeError("a Program has its own swap= and borders=. Give them to it.")

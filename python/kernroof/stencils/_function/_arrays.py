@@ -37,7 +37,8 @@ def call(planner: Planner, given: Sorted, wanted: Sequence[str]) -> tuple[list[A
                 f"{sorted({*given.arrays, *given.numbers})}"
             )
         if name not in fields:
-            arrays[name] = library.asarray(getattr(value, "values", value), float)
+            value = library.asarray(getattr(value, "values", value))
+            arrays[name] = value.astype(complex if value.dtype.kind == "c" else float)
         if not any(kind in str(arrays[name].dtype) for kind in ("float", "complex")):
             raise TypeError(f"{name!r} is {arrays[name].dtype}, which has no gradient")
     series = {name for name, own in given.numbers.items() if isinstance(own, Series)}

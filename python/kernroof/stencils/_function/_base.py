@@ -3,6 +3,7 @@
 import difflib
 import numbers
 import threading
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,9 @@ class Planner:
         self.bound = with_names(program._fixed_calls, {})[1]
         self.points = frozenset(program._inputs())
         self.names = frozenset(program._names() - {"entries_", "weights_", "indexField", "step_"})
+        # Python normalises identifiers, so a call that says `ϕ=` passes `φ`.
+        self._declared = {unicodedata.normalize("NFKC", name): name for name in self.names}
+        self._declared |= {name: name for name in self.names}
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._budgets: dict[str, int] = {}
         self._lock = threading.RLock()
@@ -44,7 +48,7 @@ class Planner:
     def sorted(self, given: Mapping[str, Any]) -> Sorted:
         """torch.compile follows this, so it looks at no value."""
         arguments = {name: value for name, value in self.bound.items() if name in self.names}
-        arguments.update(given)
+        arguments.update({self._declared.get(name, name): own for name, own in given.items()})
         first = 0 if "first_step" in self.names else arguments.pop("first_step", 0)
         steps = self.steps if "steps" in self.names else arguments.pop("steps", self.steps)
         if steps is None:

@@ -113,6 +113,7 @@ class Plan:
 
 
 def plan(program: Program, outputs: Sequence[str], question: Question) -> Plan:
+    _refuse_disputed_arrays(program, question)
     known = _with_stand_ins(program, question)
     results = [name for name in program._temporaries if name in program._results]
     calls = [reset(Form((1,), "", (0,)), *program._results[name], 0) for name in results]
@@ -141,6 +142,17 @@ def plan(program: Program, outputs: Sequence[str], question: Question) -> Plan:
     native = _native.Function(linked, request)
     gradients = {name: forms.get(name) or question.arrays[name] for name in question.wanted}
     return Plan(native, request.inputs, [forms[name] for name in outputs], gradients, calls)
+
+
+def _refuse_disputed_arrays(program: Program, question: Question) -> None:
+    """They are no arguments, so a plan would keep the values that they have now."""
+    for call in program._fixed_calls:
+        for name in call.bound.keys() - question.arrays.keys() - question.values.keys():
+            if hasattr(value := call.bound[name], "shape") and not isinstance(value, np.generic):
+                raise TypeError(
+                    f"stages have bound different arrays to {name!r}, but a function has one "
+                    "argument of each name. Give each stage's a name of its own."
+                )
 
 
 def _with_stand_ins(program: Program, question: Question) -> dict[str, Any]:
