@@ -124,6 +124,10 @@ fn chains_are_followed_through_registers_and_memory() {
         latency("vxorpd %xmm0, %xmm0, %xmm0; vaddsd (%rdi), %xmm0, %xmm0"),
         0.0
     );
+    // An integer division leaves its divisor alone, and its results are in fixed registers.
+    let divide = "cltd; idivl %r15d; vmovsd (%rdi), %xmm0";
+    assert!(latency(&format!("movl %ebx, %eax; {divide}")) <= 1.0);
+    assert!(latency(&format!("movl %edx, %eax; {divide}")) > 4.0);
     // Forwarding takes 5, and this chain spans two passes.
     assert_eq!(
         latency("vaddsd -16(%rdi), %xmm1, %xmm0; vmovsd %xmm0, (%rdi)"),

@@ -68,6 +68,19 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
         sets: (!is_vector).then(|| linear(name, &operands)).flatten(),
         ..Instruction::default()
     };
+    // Their other operands and their results are in fixed registers.
+    let is_long =
+        !is_vector && operands.len() == 1 && starts_with_any(name, &["idiv", "div", "imul", "mul"]);
+    if is_long {
+        parsed.reads.push("ax".into());
+        parsed
+            .reads
+            .extend(name.contains("div").then(|| "dx".into()));
+        parsed.writes.extend(["ax".into(), "dx".into()]);
+    } else if ["cltd", "cqto"].contains(&name) {
+        parsed.reads.push("ax".into());
+        parsed.writes.push("dx".into());
+    }
     let only_compares =
         starts_with_any(name, &["comis", "ucomis", "test", "ptest", "kortest", "bt"])
             || (!is_vector && name.starts_with("cmp"))
@@ -84,7 +97,10 @@ fn compute(mnemonic: &str, text: &str) -> Instruction {
     };
     for (at, operand) in operands.iter().enumerate() {
         let is_last = at + 1 == operands.len();
-        let (reads, writes) = (!is_last || reads_destination, is_last && !only_compares);
+        let (reads, writes) = (
+            !is_last || reads_destination,
+            is_last && !only_compares && !is_long,
+        );
         match operand {
             Operand::Register(register, _) => {
                 parsed.reads.extend(reads.then(|| register.clone()));
