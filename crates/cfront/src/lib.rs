@@ -39,6 +39,7 @@ pub use unit::{ArrayArgument, ArrayMember, AsWritten, RowStarts, ScalarArgument}
 use error::{Position, Reason, Refusal, listed};
 use limits::with_deep_stack;
 use read::Reading;
+use routine::Uses;
 use text::{Choice, File, Language, Preprocessed, Preprocessor, Purpose, Syntax, Token};
 
 /// A C file: whole functions, or bare declarations and loops.
@@ -205,13 +206,14 @@ impl Source {
         proving: usize,
     ) -> error::Result<Loops> {
         text::check_words(&choice.tokens)?;
-        let starts = choice.tokens.iter().filter(|token| token.is("for"));
-        let text = (self.preprocessor.sources.file).at_home_with(starts.map(|token| token.at));
+        let syntax = Syntax::parse(choice.tokens.clone())?;
+        let reading = read::read(&syntax, sizes, proving)?;
+        let taken = Uses::of(&reading.routine.body).loops;
+        let text = (self.preprocessor.sources.file).at_home_with(taken.iter().map(|own| own.at));
         let stem = Path::new(&text.name).file_stem().unwrap_or_default();
         let function = choice.function.clone().filter(|name| name != "main");
         let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
-        let syntax = Syntax::parse(choice.tokens.clone())?;
-        let mut loops = Loops::of(name, &text.into(), syntax, sizes, proving)?;
+        let mut loops = Loops::of(name, &text.into(), syntax, reading, sizes)?;
         let is_mentioned = |word: &str| {
             word.chars().all(char::is_numeric) || self.preprocessor.names.mentioned.contains(word)
         };
@@ -253,10 +255,9 @@ impl Loops {
         name: String,
         file: &Arc<File>,
         syntax: Syntax,
+        mut reading: Reading,
         sizes: &BTreeMap<String, i64>,
-        proving: usize,
     ) -> error::Result<Self> {
-        let mut reading = read::read(&syntax, sizes, proving)?;
         unroll::unroll(&mut reading.routine.body);
         results::remove_unread_integers(&mut reading.routine);
         let results = results::results(&reading.routine);
@@ -281,7 +282,8 @@ impl Loops {
     /// What other tokens make of the same sizes, if their bounds can be proved.
     fn with_tokens(&self, tokens: Vec<Token>) -> Option<Self> {
         let (name, syntax) = (self.outline.name.clone(), Syntax::parse(tokens).ok()?);
-        let loops = Self::of(name, &self.file, syntax, &self.sizes, limits::PROVING).ok()?;
+        let reading = read::read(&syntax, &self.sizes, limits::PROVING).ok()?;
+        let loops = Self::of(name, &self.file, syntax, reading, &self.sizes).ok()?;
         loops.undefined.is_none().then_some(loops)
     }
 

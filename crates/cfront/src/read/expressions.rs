@@ -6,6 +6,7 @@ use lang_c::span::{Node, Span};
 
 use super::arithmetic::{common, comparison, connected, int, tested};
 use super::declarations::Site;
+use super::findings::Finding;
 use super::places::Target;
 use super::reader::Reader;
 use super::tree::{applied, incremented};
@@ -227,7 +228,21 @@ impl<'a> Reader<'a> {
     fn conditional(&mut self, node: &'a ast::ConditionalExpression, span: Span) -> Result<Number> {
         let condition = self.condition(&node.condition)?;
         let (a, b) = (&node.then_expression, &node.else_expression);
-        let side = |reader: &mut Self, holds| reader.number(if holds { a } else { b });
+        if let Some(holds) = condition.test().outcome() {
+            let off = if holds { b.span } else { a.span };
+            let tokens = &self.syntax.tokens[self.syntax.range(off)];
+            if tokens.iter().any(|token| token.is_any(&["[", "*"])) {
+                self.log.push(Finding::SwitchedOff(self.at(off)));
+            }
+        }
+        let side = |reader: &mut Self, holds| match reader.value(if holds { a } else { b })? {
+            Value::Number(number) => Ok(number),
+            _ => reader.unsupported(
+                "an array that ?: chooses",
+                "put a subscript on each side",
+                span,
+            ),
+        };
         self.either(condition, span, side, |reader, condition, [a, b]| {
             reader.select(condition, a, b, span)
         })

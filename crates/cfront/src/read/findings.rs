@@ -17,6 +17,8 @@ pub enum Finding {
     /// A variable that needs a `-D`.
     Missing(usize, Position),
     Note(Note, Position),
+    /// Sizes switch this code off, so the routine lacks it.
+    SwitchedOff(Position),
     /// These tokens give way to this text.
     Edit(Range<usize>, String),
     /// This token gets this pragma.

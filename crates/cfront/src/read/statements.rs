@@ -10,7 +10,7 @@ use kernroof_ir::outline::Condition;
 use lang_c::ast::{self, BlockItem, Statement as S};
 use lang_c::span::{Node, Span};
 
-use super::findings::Note;
+use super::findings::{Finding, Note};
 use super::reader::{Mark, Reader};
 use super::state::{DataBranch, Destination, State, Tail};
 use super::tree::{has_label, last_of};
@@ -188,6 +188,8 @@ impl<'a> Reader<'a> {
     fn side(&mut self, node: &'a Node<S>, tail: Tail, test: &Test, holds: bool) -> Result<()> {
         let span = node.span;
         let is_off = test.outcome() == Some(!holds);
+        self.log
+            .extend(is_off.then_some(Finding::SwitchedOff(self.at(span))));
         let lacks_size = test.condition.as_constant().is_some()
             && test.doubts.iter().any(|doubt| doubt.is_missing());
         if !is_off && !lacks_size {

@@ -137,7 +137,13 @@ impl<'a> Nest<'a> {
         let tokens = start..end_of(&loops.tokens, start);
         let own = &loops.tokens[tokens.clone()];
         let places = outer.at..=own.last()?.at;
-        let departs = |finding: &Finding| matches!(finding, Finding::Note(note, at) if *note != Note::OnlyThisNest && places.contains(at));
+        let function = loops.tokens[loops.reading.body.start].at..=loops.tokens.last()?.at;
+        let departs = |finding: &Finding| match finding {
+            Finding::Note(note, at) => *note != Note::OnlyThisNest && places.contains(at),
+            // No proof sees it, but it would move too. The nest may call any other function.
+            Finding::SwitchedOff(at) => places.contains(at) || !function.contains(at),
+            _ => false,
+        };
         let jumps = |token: &Token| token.is_any(&["break", "continue", "goto", "return"]);
         let is_movable = loops.undefined.is_none()
             && !loops.reading.log.iter().any(departs)

@@ -9,14 +9,25 @@ use std::ops::Range;
 use super::condition::value;
 use super::items::split;
 use super::lexer::{Fixed, Token, closing};
+use super::operands::{
+    SELECTORS, callee, declared_type, is_change, is_enumerator, may_list_members, opening,
+};
 use crate::error::Position;
 use crate::limits::{self, Effort};
 
-const CHANGES: [&str; 13] = [
-    "=", "++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "^=",
+const WIDE_INTEGERS: [&str; 11] = [
+    "int",
+    "long",
+    "signed",
+    "unsigned",
+    "size_t",
+    "ssize_t",
+    "ptrdiff_t",
+    "int32_t",
+    "uint32_t",
+    "int64_t",
+    "uint64_t",
 ];
-const WIDE_INTEGERS: [&str; 6] = ["int", "long", "unsigned", "size_t", "int64_t", "uint64_t"];
-const SELECTORS: [&str; 2] = [".", "->"];
 /// How many names lead to a value at most.
 const DEEPEST: usize = 12;
 
@@ -187,7 +198,8 @@ impl<'a> Values<'a> {
     fn named(&self, at: usize, depth: usize) -> Option<Found> {
         let name = &*self.tokens[at].text;
         if self.is_member(at) {
-            return self.member(name, None, depth);
+            return (self.member(name, None, depth))
+                .filter(|_| self.is_integer_outside(name, depth));
         }
         let (place, is_sure) = (self.tokens[at].at, true);
         let given = self.given.get(name).map(|&value| Found {
@@ -196,7 +208,8 @@ impl<'a> Values<'a> {
             is_sure,
         });
         let Some(declaration) = self.declaration(at) else {
-            return given.or_else(|| self.global(name, None, depth));
+            let own = || self.global(name, None, depth);
+            return given.or_else(|| own().filter(|_| self.is_integer_outside(name, depth)));
         };
         let (function, changes) = (
             self.function_at(at)?,
@@ -204,7 +217,7 @@ impl<'a> Values<'a> {
         );
         let head = &self.tokens[function.tokens.start..declaration];
         match (head.iter().any(|token| token.is("{")), &changes[..]) {
-            _ if self.is(declaration - 1, &["float", "double", "char", "short"]) => None,
+            _ if !self.is_integer(declared_type(self.tokens, declaration)?, depth) => None,
             (true, _) => given.or_else(|| self.assigned(&changes, depth)),
             (false, []) if !self.uses(function.name).is_empty() => {
                 let passed = self.passed(function, name, depth);
@@ -212,6 +225,29 @@ impl<'a> Values<'a> {
             }
             (false, _) => given,
         }
+    }
+
+    /// Whether this type computes as the literals do that stand for its variables.
+    fn is_integer(&self, words: &[Token], depth: usize) -> bool {
+        let has = |texts: &[&str]| words.iter().any(|word| word.is_any(texts));
+        let is_typedef =
+            |word: &Token| word.is_name() && self.is_integer_outside(&word.text, depth + 1);
+        !has(&["double", "char", "short"]) && (has(&WIDE_INTEGERS) || words.iter().any(is_typedef))
+    }
+
+    /// The same for what is declared outside the functions: a global, a member or a type.
+    fn is_integer_outside(&self, name: &str, depth: usize) -> bool {
+        let is_outside =
+            |at: &&usize| self.function_at(**at).is_none() && self.is(**at + 1, &[";", ",", "="]);
+        let is_integer = |&at: &usize| match declared_type(self.tokens, at) {
+            Some(words) => Some(self.is_integer(words, depth)),
+            None => is_enumerator(self.tokens, at).then_some(true),
+        };
+        let places = self.places(name);
+        let declarations = places.iter().filter(is_outside).filter_map(is_integer);
+        self.effort.spend(places.len())
+            && depth < DEEPEST
+            && declarations.reduce(|a, b| a && b) == Some(true)
     }
 
     /// What the calls of a function give its parameter.
@@ -273,15 +309,40 @@ impl<'a> Values<'a> {
         let mut found = self.assigned(&changes, depth)?;
         found.is_sure &= self.effort.spend(self.tokens.len() / 16)
             && reader.is_none_or(is_called)
-            && places.filter(is_field).count() == 1
+            && matches!(Vec::from_iter(places.filter(is_field))[..], [field] if !self.is_filled_elsewhere(field))
             && !self.tokens.windows(5).any(may_list_members);
         Some(found)
+    }
+
+    /// Whether a struct with this field goes to a function that the file lacks, such as `fread`.
+    fn is_filled_elsewhere(&self, field: usize) -> bool {
+        let Some(brace) = opening(self.tokens, field).filter(|&brace| brace > 0) else {
+            return false;
+        };
+        let names = [brace - 1, closing(self.tokens, brace).unwrap_or(brace) + 1];
+        let types = names.iter().flat_map(|&at| self.namesakes(at));
+        let next = |&at: &usize| (at + 1..).find(|&own| !self.is(own, &["*", "const", "restrict"]));
+        let variables = types.filter_map(next).chain(names);
+        let calls = variables.flat_map(|at| self.namesakes(at));
+        let is_unknown = |name: &Token| {
+            !name.is_any(&["free", "memset"]) && self.functions.iter().all(|own| !name.is(own.name))
+        };
+        let may_fill = |at: usize| {
+            !self.effort.spend(16)
+                || (self.function_at(at).is_some()
+                    && callee(self.tokens, at).is_some_and(is_unknown))
+        };
+        calls.copied().any(may_fill)
+    }
+
+    fn namesakes(&self, at: usize) -> &[usize] {
+        (self.tokens.get(at)).map_or(&[], |token| self.places(&token.text))
     }
 
     fn member_changes(&self, name: &str) -> Vec<usize> {
         let places = self.places(name).iter().copied();
         places
-            .filter(|&at| self.is_member(at) && self.is_change(at))
+            .filter(|&at| self.is_member(at) && is_change(self.tokens, at))
             .collect()
     }
 
@@ -296,17 +357,9 @@ impl<'a> Values<'a> {
     /// Where the variable is changed that has this declaration in a function, or is global.
     fn changes(&self, name: &str, declaration: Option<usize>) -> Option<Vec<usize>> {
         let places = self.places(name).iter().copied();
-        let changes = places.filter(|&at| !self.is_member(at) && self.is_change(at));
+        let changes = places.filter(|&at| !self.is_member(at) && is_change(self.tokens, at));
         let changes = changes.filter(|&at| self.declaration(at) == declaration);
         Some(changes.collect()).filter(|_| self.effort.spend(self.places(name).len()))
-    }
-
-    fn is_change(&self, at: usize) -> bool {
-        let mut start = at;
-        while start >= 2 && self.is_member(start) {
-            start -= 2;
-        }
-        self.is(at + 1, &CHANGES) || self.is(start.wrapping_sub(1), &["&", "++", "--"])
     }
 
     fn is_member(&self, at: usize) -> bool {
@@ -344,24 +397,8 @@ impl<'a> Values<'a> {
         let mut earlier = places[index(function.tokens.start)..=index(at)]
             .iter()
             .copied();
-        earlier.rfind(|&own| self.effort.spend(1) && self.declares(own) && is_open(own))
-    }
-
-    /// Whether the name follows a type, or a comma in a statement that starts with one.
-    fn declares(&self, mut at: usize) -> bool {
-        if self.is(at.wrapping_sub(1), &[","]) {
-            let mut depth = 0;
-            let start = self.tokens[..at].iter().rev().take(256).position(|token| {
-                depth += token.nesting();
-                depth > 0 || token.is(";") || (depth == -1 && token.is("}"))
-            });
-            at = at + 1 - start.unwrap_or(0);
-        }
-        let is_word = |at: usize| self.tokens.get(at).is_some_and(Token::is_word);
-        let before = at.wrapping_sub(1);
-        is_word(before)
-            && is_word(at)
-            && !self.is(before, &["return", "else", "do", "case", "sizeof"])
+        let declares = |own| declared_type(self.tokens, own).is_some();
+        earlier.rfind(|&own| self.effort.spend(1) && declares(own) && is_open(own))
     }
 
     /// The expression that starts here, and ends with its statement or argument.
@@ -405,14 +442,4 @@ fn agreed(all: impl Iterator<Item = Option<Found>>) -> Option<Found> {
         ..a
     };
     Option::<Vec<_>>::from_iter(all)?.into_iter().reduce(both)
-}
-
-/// Whether these tokens may start a struct's values in order, which name no member.
-fn may_list_members(words: &[Token]) -> bool {
-    let [before, opening, brace, first, next] = words else {
-        return false;
-    };
-    let is_initializer = opening.is("=") && (!before.is("]") || first.is("{"));
-    let is_literal = opening.is(")") && (next.is(",") || !first.is_word());
-    brace.is("{") && !first.is_any(&[".", "}"]) && (is_initializer || is_literal)
 }

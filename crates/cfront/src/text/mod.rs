@@ -14,6 +14,7 @@ mod guesses;
 mod items;
 mod lexer;
 mod nest;
+mod operands;
 mod output;
 mod preprocess;
 mod sources;

@@ -77,6 +77,23 @@ fn a_header_beside_the_file_decides_a_branch() {
 }
 
 #[test]
+fn loops_that_are_not_taken_do_not_decide_whose_lines_are_cited() {
+    let header = "void load(double *a) { for (int i = 0; i < 9; i++) for (int j = 0; j < 9; j++) a[9 * i + j] = 1; }";
+    let text = "#include \"load.h\"\nvoid f(double *a) {\nload(a);\nfor (int i = 0; i < 9; i++) a[i] *= 2;\n}";
+    let folder = project(&[("load.h", header), ("loop.c", text)]);
+    let mut options = Options::default();
+    options.line = Some(4);
+    let source = source(&folder.path().join("loop.c"), &options).unwrap();
+    let loops = source.with(&sizes()).unwrap();
+    assert!(matches!(&loops.outline().body[..], [Node::Loop(_)]));
+    let notes = loops.notes().join("\n");
+    assert!(
+        notes.contains("at line 4 is") && !notes.contains("load.h"),
+        "{notes}"
+    );
+}
+
+#[test]
 fn a_missing_header_is_refused_only_where_it_can_change_the_loops() {
     let error = with_headers(TYPED, &[]).unwrap_err();
     assert!(

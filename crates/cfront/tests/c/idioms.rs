@@ -270,6 +270,55 @@ fn sizes_come_from_the_file_only_where_it_fixes_them() {
     }
 }
 
+#[test]
+fn a_size_is_not_taken_from_what_changes_out_of_sight_or_computes_otherwise() {
+    let read = |before: &str, body: &str| {
+        let types = "typedef struct { int k, m; } P; typedef double real; typedef long count;";
+        let text = format!(
+            "{before} {types} void f(int n, double *a) {{ {EACH} }} double x[99];
+            int main(void) {{ {body} }}"
+        );
+        with(&text, &[]).map(|loops| flops(&loops))
+    };
+    for (before, body) in [
+        ("", "int n = 12; ((n) = (50)); f(n, x);"),
+        ("", "int n = 12; scanf(\"%d\", &(n)); f(n, x);"),
+        ("", "P p; p.m = 12; scanf(\"%d\", &(p.m)); f(p.m, x);"),
+        ("", "P p[2]; p[0].m = 12; ++p[0].m; f(p[0].m, x);"),
+        ("", "P p; p.m = 12; fread(&p, 8, 1, file); f(p.m, x);"),
+        ("", "P *p = malloc(8); p->m = 12; parse(1, p); f(p->m, x);"),
+        ("double h, w = 5;", "f(w / 2 * 6, x);"),
+        ("", "static double h = 1, w = 5; f(w / 2 * 6, x);"),
+        ("", "real w = 5; f(w / 2 * 6, x);"),
+        ("struct { float w; } q;", "q.w = 5; f(q.w / 2 * 6, x);"),
+        ("", "uint8_t w = 268; f(w, x);"),
+    ] {
+        let found = read(before, body);
+        let is_open = found
+            .as_ref()
+            .is_err_and(|why| why.contains("has no value"));
+        assert!(is_open, "{body}: {found:?}");
+    }
+    for (before, body) in [
+        ("int *h, w = 5;", "f(w / 2 * 6, x);"),
+        ("int h, w = 5;", "f(w / 2 * 6, x);"),
+        ("", "const count w = 5; if (w) ++x[0]; f((w) / 2 * 6, x);"),
+        (
+            "",
+            "P *p = malloc(sizeof(P)); p->m = 12; show(p->m); f(p->m, x); free(p);",
+        ),
+    ] {
+        assert_eq!(read(before, body), Ok(12), "{body}");
+    }
+}
+
+#[test]
+fn an_array_that_a_conditional_chooses_is_refused_as_that() {
+    let text = "void f(double *p, double *q) { for (int i = 0; i < 9; i++) { double *a = i ? p : q; a[i] = 1; } }";
+    let error = with(text, &[]).unwrap_err();
+    assert!(error.contains("an array that ?: chooses"), "{error}");
+}
+
 /// Draws nests in which `c` and `o.k` run on, `l` lags, and data choose `d`.
 fn draw_running(random: &mut Rng, depth: usize, has_data: bool) -> String {
     let (i, outer) = (

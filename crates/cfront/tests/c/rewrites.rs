@@ -114,6 +114,8 @@ fn an_order_that_could_change_a_result_is_refused() {
         "for (k = 0; k < 8; k++) { s += a[k][j]; b[k][j] = s; }",
         "{ v[j] = v[j - 1]; for (k = 0; k < 8; k++) v[j] += a[k][j]; }",
         "{ if (v[j] > 2) continue; for (k = 0; k < 8; k++) a[k][j] = 1; }",
+        "for (k = 1; k < 8; k++) { a[k][j] *= 2; if (m) a[k][j] += a[k - 1][j + 1]; }",
+        "for (k = 1; k < 8; k++) a[k][j] += m ? a[k - 1][j + 1] : 1;",
         "{ show(a); for (k = 0; k < 8; k++) a[k][j] = 1; }",
         "{ s = 0; for (k = 0; k < 8; k++) s += a[k][j]; v[j] = s; } c[0] = s;",
         "{ s = 0; for (k = 0; k < 8; k++) s += a[k][j]; v[j] = s; } show(s);",

@@ -1,0 +1,107 @@
+//! Tells from the tokens around a name what is done with it there.
+
+use super::lexer::Token;
+
+pub const SELECTORS: [&str; 2] = [".", "->"];
+const CHANGES: [&str; 13] = [
+    "=", "++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "^=",
+];
+/// The words that an expression may follow.
+const BEFORE_OPERANDS: [&str; 5] = ["return", "else", "do", "case", "sizeof"];
+/// A search through a statement gives up after so many tokens.
+const FARTHEST: usize = 256;
+
+fn is(tokens: &[Token], at: usize, texts: &[&str]) -> bool {
+    tokens.get(at).is_some_and(|token| token.is_any(texts))
+}
+
+fn follows(tokens: &[Token], at: usize, texts: &[&str]) -> bool {
+    is(tokens, at.wrapping_sub(1), texts)
+}
+
+/// Whether it follows a type, a function's name, or a word such as `if`.
+fn follows_word(tokens: &[Token], at: usize) -> bool {
+    tokens[..at].last().is_some_and(Token::is_word) && !follows(tokens, at, &BEFORE_OPERANDS)
+}
+
+/// The innermost bracket that is open at this place.
+pub fn opening(tokens: &[Token], at: usize) -> Option<usize> {
+    let mut depth = 0;
+    (0..at).rev().take(FARTHEST).find(|&own| {
+        depth += tokens[own].nesting();
+        depth > 0
+    })
+}
+
+/// Where the operand starts that ends here, such as `grids[k].n`.
+fn start_of_operand(tokens: &[Token], end: usize) -> usize {
+    let mut at = end;
+    loop {
+        if is(tokens, at, &["]", ")"]) {
+            at = opening(tokens, at).unwrap_or(0);
+        }
+        match at {
+            1.. if tokens[at].is("[") => at -= 1,
+            2.. if follows(tokens, at, &SELECTORS) => at -= 2,
+            _ => return at,
+        }
+    }
+}
+
+/// Whether it is assigned, counted, or has its address taken. Macros put it in parentheses.
+pub fn is_change(tokens: &[Token], at: usize) -> bool {
+    let (mut start, mut next) = (start_of_operand(tokens, at), at + 1);
+    while follows(tokens, start, &["("])
+        && is(tokens, next, &[")"])
+        && !follows_word(tokens, start - 1)
+    {
+        (start, next) = (start - 1, next + 1);
+    }
+    is(tokens, next, &CHANGES) || follows(tokens, start, &["&", "++", "--"])
+}
+
+/// The words of its type, if it follows them, or a comma in a statement that starts with them.
+pub fn declared_type(tokens: &[Token], mut at: usize) -> Option<&[Token]> {
+    let is_word = |at: usize| tokens.get(at).is_some_and(Token::is_word);
+    if follows(tokens, at, &[","]) {
+        let mut depth = 0;
+        let mut earlier = tokens[..at].iter().rev().take(FARTHEST);
+        let length = earlier.position(|token| {
+            depth += token.nesting();
+            depth > 0 || token.is(";") || (depth == -1 && token.is("}"))
+        });
+        at = at + 1 - length.or((at < FARTHEST).then_some(at))?;
+    }
+    follows_word(tokens, at).then_some(())?;
+    let starts_with_pointer = is(tokens, at, &["*"]) && !tokens[at - 1].is_name();
+    (is_word(at) || starts_with_pointer).then_some(())?;
+    let start = (0..at).rev().take_while(|&own| is_word(own)).last()?;
+    let end = (at..).find(|&own| !is_word(own))?;
+    Some(&tokens[start..end - usize::from(!is(tokens, end, &["*"]))])
+}
+
+pub fn is_enumerator(tokens: &[Token], at: usize) -> bool {
+    let has_keyword = |brace: usize| {
+        [1, 2]
+            .iter()
+            .any(|&gap| is(tokens, brace.wrapping_sub(gap), &["enum"]))
+    };
+    opening(tokens, at).is_some_and(has_keyword)
+}
+
+/// The function that is given it, or its address, as a whole argument.
+pub fn callee(tokens: &[Token], at: usize) -> Option<&Token> {
+    let is_whole = follows(tokens, at, &["&", "(", ",", ")"]) && is(tokens, at + 1, &[",", ")"]);
+    let bracket = opening(tokens, at).filter(|&own| is_whole && tokens[own].is("("))?;
+    tokens[..bracket].last().filter(|name| name.is_name())
+}
+
+/// Whether these tokens may start a struct's values in order, which name no member.
+pub fn may_list_members(words: &[Token]) -> bool {
+    let [before, opening, brace, first, next] = words else {
+        return false;
+    };
+    let is_initializer = opening.is("=") && (!before.is("]") || first.is("{"));
+    let is_literal = opening.is(")") && (next.is(",") || !first.is_word());
+    brace.is("{") && !first.is_any(&[".", "}"]) && (is_initializer || is_literal)
+}
