@@ -22,6 +22,9 @@ use crate::keywords::Keywords;
 use crate::linked::{Linked, Values};
 use crate::scalars;
 
+/// The name and dtype, and for a series the first index and the length.
+type HeldScalar = (String, String, Option<(u64, u64)>);
+
 /// Between two looks for Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -45,8 +48,7 @@ struct Request<'py> {
     forms: HashMap<String, (Vec<i64>, Vec<i64>)>,
     scalars: Bound<'py, PyDict>,
     series: Values<'py>,
-    /// The name and dtype, and for a series the first index and the length.
-    held: Vec<(String, String, Option<(u64, u64)>)>,
+    held: Vec<HeldScalar>,
     /// The names of arrays of one element, each with that of the result which it is.
     aliases: Vec<[String; 2]>,
     constants: Bound<'py, PyDict>,
@@ -134,7 +136,7 @@ impl Function {
                 )
             };
         }
-        let held = |((name, _, steps), array): (&(String, _, Option<(u64, u64)>), &Array)| Held {
+        let held = |((name, _, steps), array): (&HeldScalar, &Array)| Held {
             name: name.clone(),
             element: array.element,
             steps: steps.map(|(first, length)| first..length),
