@@ -80,6 +80,16 @@ pub fn declared_type(tokens: &[Token], mut at: usize) -> Option<&[Token]> {
     Some(&tokens[start..end - usize::from(!is(tokens, end, &["*"]))])
 }
 
+/// Whether a `declaration` is in the header of a loop that has ended before this place.
+pub fn has_left_loop(tokens: &[Token], declaration: usize, at: usize) -> bool {
+    let header = opening(tokens, declaration).filter(|&own| follows(tokens, own, &["for"]));
+    let mut depth = 0;
+    (header.unwrap_or(at)..at).any(|own| {
+        depth += tokens[own].nesting();
+        depth == 0 && is(tokens, own, &[";", "}"]) && !is(tokens, own + 1, &["else"])
+    })
+}
+
 pub fn is_enumerator(tokens: &[Token], at: usize) -> bool {
     let has_keyword = |brace: usize| {
         [1, 2]

@@ -292,6 +292,12 @@ fn a_size_is_not_taken_from_what_changes_out_of_sight_or_computes_otherwise() {
         ("", "real w = 5; f(w / 2 * 6, x);"),
         ("struct { float w; } q;", "q.w = 5; f(q.w / 2 * 6, x);"),
         ("", "uint8_t w = 268; f(w, x);"),
+        ("int w;", "f(w + 10, x); w = 100;"),
+        ("int w; void set(void) { w = 100; }", "f(w + 10, x); set();"),
+        (
+            "int w = 5; void set(void) { for (int w = 0; w < 2; w++) {} w = rand(); }",
+            "set(); f(w, x);",
+        ),
     ] {
         let found = read(before, body);
         let is_open = found
@@ -302,6 +308,14 @@ fn a_size_is_not_taken_from_what_changes_out_of_sight_or_computes_otherwise() {
     for (before, body) in [
         ("int *h, w = 5;", "f(w / 2 * 6, x);"),
         ("int h, w = 5;", "f(w / 2 * 6, x);"),
+        (
+            "int w; void set(void) { w = 12; }",
+            "set(); f(w, x); set();",
+        ),
+        (
+            "int w = 12;",
+            "for (int w = 0; w < 2; w++) x[w] = 0; f(w, x);",
+        ),
         ("", "const count w = 5; if (w) ++x[0]; f((w) / 2 * 6, x);"),
         (
             "",

@@ -3,6 +3,8 @@
 //! A variable has one if all its assignments agree, and a parameter if all calls do. Whatever else may
 //! change a name, such as `n++` or `&n`, leaves it open.
 
+mod order;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
@@ -10,7 +12,8 @@ use super::condition::value;
 use super::items::split;
 use super::lexer::{Fixed, Token, closing};
 use super::operands::{
-    SELECTORS, callee, declared_type, is_change, is_enumerator, may_list_members, opening,
+    SELECTORS, callee, declared_type, has_left_loop, is_change, is_enumerator, may_list_members,
+    opening,
 };
 use crate::error::Position;
 use crate::limits::{self, Effort};
@@ -115,7 +118,7 @@ impl<'a> Values<'a> {
             let found = match braces {
                 _ if !is_declared || !unit[at].is_name() => continue,
                 _ if is_parameter => self.passed(own, name, 0),
-                0 => self.global(name, Some(own), 0),
+                0 => self.global(name, own.tokens.start, Some(own), 0),
                 _ => self.member(name, Some(own), 0),
             };
             unit[at].fixed = match found {
@@ -208,7 +211,7 @@ impl<'a> Values<'a> {
             is_sure,
         });
         let Some(declaration) = self.declaration(at) else {
-            let own = || self.global(name, None, depth);
+            let own = || self.global(name, at, None, depth);
             return given.or_else(|| own().filter(|_| self.is_integer_outside(name, depth)));
         };
         let (function, changes) = (
@@ -269,8 +272,14 @@ impl<'a> Values<'a> {
         Some(found)
     }
 
-    /// With the `reader` of a global, what that assigns itself is left to it.
-    fn global(&self, name: &str, reader: Option<&Function>, depth: usize) -> Option<Found> {
+    /// The value of a global at the place `now`. What its `reader` assigns itself is left to that.
+    fn global(
+        &self,
+        name: &str,
+        now: usize,
+        reader: Option<&Function>,
+        depth: usize,
+    ) -> Option<Found> {
         let mut changes = self.changes(name, None)?;
         if reader.is_some_and(|own| changes.iter().any(|at| own.tokens.contains(at))) {
             return None;
@@ -284,7 +293,9 @@ impl<'a> Values<'a> {
             changes.retain(|at| !clears(at));
         }
         let mut found = self.assigned(&changes, depth)?;
-        found.is_sure &= changes.iter().any(|&at| self.is_always_run(at));
+        found.is_sure &= changes
+            .iter()
+            .any(|&at| self.is_always_run(at) && !self.comes_first(now, at));
         Some(found)
     }
 
@@ -366,21 +377,6 @@ impl<'a> Values<'a> {
         self.is(at.wrapping_sub(1), &SELECTORS)
     }
 
-    /// Whether an assignment is an initialiser, or under no loop or branch of a function that is used.
-    fn is_always_run(&self, mut at: usize) -> bool {
-        let Some(function) = self.function_at(at) else {
-            return true;
-        };
-        while at >= 2 && self.is(at - 1, &["="]) {
-            at -= 2;
-        }
-        let before = &self.tokens[function.tokens.start..at];
-        self.effort.spend(before.len() / 16)
-            && before.iter().map(Token::nesting).sum::<isize>() == 1
-            && self.is(at - 1, &[";", "{", "}"])
-            && (function.name == "main" || !self.uses(function.name).is_empty())
-    }
-
     /// Where its function declares the name at this place, if it does.
     fn declaration(&self, at: usize) -> Option<usize> {
         let function = self.function_at(at)?;
@@ -398,7 +394,12 @@ impl<'a> Values<'a> {
             .iter()
             .copied();
         let declares = |own| declared_type(self.tokens, own).is_some();
-        earlier.rfind(|&own| self.effort.spend(1) && declares(own) && is_open(own))
+        earlier.rfind(|&own| {
+            self.effort.spend(1)
+                && declares(own)
+                && is_open(own)
+                && !has_left_loop(self.tokens, own, at)
+        })
     }
 
     /// The expression that starts here, and ends with its statement or argument.
