@@ -45,11 +45,13 @@ def test_the_command_sweeps_c_from_launch_over_l2_to_memory(tmp_path):
     )
 
 
-def test_dependent_iterations_are_refused_for_a_gpu():
+def test_a_gpu_takes_iterations_in_order_along_one_axis_only():
+    scan = "float a[N]; for (int i = 1; i < N; ++i) a[i] += a[i-1];"
+    assert kernroof.model(scan, N=10**6, machine="h100").limiter == "latency"
+    front = """float a[N][N];
+    for (int j = 1; j < N; ++j) for (int i = 1; i < N; ++i) a[j][i] = a[j][i-1] + a[j-1][i];"""
     with pytest.raises(ValueError, match=r'needs "a.*in order'):
-        kernroof.model(
-            "float a[N]; for (int i = 1; i < N; ++i) a[i] += a[i-1];", N=99, machine="h100"
-        )
+        kernroof.model(front, N=99, machine="h100")
 
 
 def test_an_unknown_machine_is_told_the_shipped_ones():
