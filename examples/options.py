@@ -1,6 +1,7 @@
 """The command line that the simulations in this folder share."""
 
 import argparse
+import importlib.util
 
 
 def has_gpu() -> bool:
@@ -32,4 +33,6 @@ def parse(description, size, steps, has_gpu=has_gpu, **more) -> argparse.Namespa
     options.gpu = options.device != "cpu" and has_gpu()
     if options.device == "gpu" and not options.gpu:
         parser.error("found no GPU, or no array library for it. See `kernroof doctor`.")
+    if getattr(options, "picture", "") and not importlib.util.find_spec("matplotlib"):
+        parser.error("the picture needs matplotlib. Install it, or pass --picture ''.")
     return options
