@@ -133,6 +133,14 @@ impl<'a> Run<'a> {
         Typed(layout.clone(), self.derived.arrays[array.0].element)
     }
 
+    /// Gives an array's memory its first values, apart from those that are written before they are read.
+    unsafe fn fill(&self, array: ArrayId, source: &Source) -> Result<(), Error> {
+        let own = self.typed(array, &self.memory[array.0]);
+        let spared = self.derived.arrays[array.0].spared.as_ref();
+        // SAFETY: the caller's promise.
+        unsafe { own.assign(source, spared, self.operands.place) }
+    }
+
     /// Gives the arrays that are `meant` their first values.
     unsafe fn start(
         &self,
@@ -149,13 +157,7 @@ impl<'a> Run<'a> {
             let source = given.map_or(Source::Value(own.start), Source::Array);
             if !temporaries.contains(&array) {
                 // SAFETY: the caller's promise.
-                unsafe {
-                    self.typed(array, &self.memory[array.0]).assign(
-                        &source,
-                        own.spared.as_ref(),
-                        self.operands.place,
-                    )
-                }?;
+                unsafe { self.fill(array, &source) }?;
             }
         }
         Ok(())
@@ -194,13 +196,7 @@ impl<'a> Run<'a> {
                 source = seed.map_or(source, |seed| Source::Array(self.typed(primal, seed)));
             }
             // SAFETY: the caller's promise.
-            unsafe {
-                self.typed(array, &self.memory[array.0]).assign(
-                    &source,
-                    own.spared.as_ref(),
-                    self.operands.place,
-                )
-            }?;
+            unsafe { self.fill(array, &source) }?;
         }
         Ok(())
     }
