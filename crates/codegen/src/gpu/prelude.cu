@@ -32,3 +32,9 @@ __device__ inline void prefetch(const char* address) {
     asm volatile("prefetch.global.L2 [%0];" :: "l"(address));
 #endif
 }
+
+// Hides that a value is the same in every round, so that nothing that follows from it takes a register.
+__device__ inline int unknown(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}

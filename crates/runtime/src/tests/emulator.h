@@ -3,7 +3,7 @@
 
 #define __global__
 #define __device__
-#define __noinline__
+#define __forceinline__
 #define __launch_bounds__(...)
 
 struct Dim { unsigned x, y, z; } blockIdx, blockDim, gridDim, threadIdx;

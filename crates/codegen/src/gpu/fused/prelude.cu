@@ -1,9 +1,3 @@
-// Hides that a value is the same in every round, so that nothing that follows from it takes a register.
-__device__ inline int unknown(int value) {
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 // Hides the terms of an offset, so that the rows that follow it need no register each.
 template <class T> __device__ T whole(T offset) {
 #ifdef __CUDA_ARCH__
