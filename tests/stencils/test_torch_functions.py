@@ -161,3 +161,101 @@ def test_the_way_back_outlives_its_function():
     gc.collect()
     result.sum().backward()
     assert given.grad.tolist() == [0, 2, 4, 6]
+
+
+def test_a_call_like_an_earlier_one_sees_all_that_differs(on):
+    function = ps.as_function(RULE)
+    x, factor = noise(on, 6, 6), noise(on, 6, 6)
+    for given in [
+        (x, factor, 0.5),
+        (x, factor, 2),
+        (x, factor.detach(), 2),
+        (x.T, factor, 2),
+        (x[1:], factor[:-1], 2),
+        (x, factor[0].expand(6, 6), torch.tensor(2.0)),
+        (x, factor[0].expand(6, 6), torch.tensor(3.0)),
+    ] * 2:
+        with torch.no_grad():
+            assert not function(src=given[0], c=given[1], w=given[2]).requires_grad
+        assert_alike(function(src=given[0], c=given[1], w=given[2]), by_torch(*given), [x])
+    assert_alike(function(c=x, src=factor, w=2), by_torch(factor, x, 2), [x, factor])
+    with pytest.raises(TypeError, match="'c' expected dtype float64"):
+        function(src=x, c=factor.float(), w=2)
+    scaled = ps.as_function(ps.Assignment(dst.center, w * src.center))
+    assert [bool(scaled(src=x.abs(), w=zero).signbit().all()) for zero in (0.0, -0.0)] == [0, 1]
+
+
+def test_a_call_reads_its_points_anew(on):
+    function, phones = shot(), torch.tensor([[3, 1]])
+    given = {"c": noise(on, 6, 6), "wavelet": noise(on, 40, 1), "w": 0.25}
+    given["shots"] = torch.tensor([[2, 2]])
+    function(**given, phones=phones)
+    phones += 1
+    assert torch.equal(function(**given, phones=phones), function(**given, phones=[[4, 2]]))
+
+
+def test_the_way_back_refuses_an_argument_that_has_changed(on):
+    x, factor = noise(on, 6, 6), torch.ones(6, 6, **on)
+    result = ps.as_function(RULE)(src=x, c=factor, w=1)
+    factor += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_the_way_back_takes_gradients_that_have_no_memory_of_their_own(on):
+    x, factor, seeds = noise(on, 5, 6), noise(on, 5, 6), noise(on, 3, 5, 6).detach()
+
+    def gradients(result):
+        def back(seed):
+            return torch.autograd.grad(result, x, seed, retain_graph=True)
+
+        zeros = torch.autograd.grad(result.sgn().sum(), x, retain_graph=True)
+        negated = back(torch.complex(seeds[0], seeds[1]).conj().imag)
+        return zeros, negated, torch.vmap(back)(seeds)
+
+    ours = ps.as_function(RULE)(src=x, c=factor, w=2)
+    torch.testing.assert_close(gradients(ours), gradients(by_torch(x, factor, 2)))
+    with pytest.raises(NotImplementedError, match=r"Use torch\.vmap"):
+        torch.autograd.grad(ours, x, seeds, is_grads_batched=True)
+
+
+def test_tracers_see_a_call_that_has_run_before(on):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    function = ps.as_function(RULE)
+
+    class Step(torch.nn.Module):
+        def forward(self, x, factor):
+            return function(src=x, c=factor, w=2)
+
+    first, other = (tuple(torch.randn(2, 5, 6, **on)) for _ in range(2))
+    Step()(*first)
+    for traced in (make_fx(Step())(*first), torch.export.export(Step(), first).module()):
+        torch.testing.assert_close(traced(*other), by_torch(*other, 2))
+
+
+def test_torch_compiles_a_mapped_function(on):
+    function, x, factor = ps.as_function(RULE), noise(on, 3, 5, 6), noise(on, 5, 6)
+    ours = torch.vmap(lambda x, c: function(src=x, c=c, w=2), (0, None))
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    assert_alike(
+        compiled(x, factor), torch.vmap(by_torch, (0, None, None))(x, factor, 2), (x, factor)
+    )
+
+
+def test_meta_tensors_give_the_shapes_of_both_ways():
+    on = {"device": "meta", "dtype": torch.float64}
+    factor, phones = noise(on, 9, 10), torch.empty(3, 2, **on)
+    traces = shot()(c=factor, w=0.2, wavelet=noise(on, 40, 1), shots=[[5, 5]], phones=phones)
+    traces.sum().backward()
+    assert traces.is_meta and (traces.shape, factor.grad.shape) == ((40, 3), (9, 10))
+
+
+def test_torch_refuses_forward_mode(on):
+    function, x = ps.as_function(RULE), torch.ones(5, 6, **on)
+    function(src=x, c=x, w=2)
+    with pytest.raises(NotImplementedError, match="no forward mode"):
+        torch.func.jvp(lambda own: function(src=own, c=x, w=2), (x,), (x,))
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(NotImplementedError, match="no forward mode"):
+        function(src=forward.make_dual(x, x), c=x, w=2)

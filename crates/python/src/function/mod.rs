@@ -13,7 +13,7 @@ use kernroof_runtime::{
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyList, PyString};
 
 use crate::call::Call;
 use crate::compiled::Compiled;
@@ -61,11 +61,16 @@ struct Request<'py> {
 }
 
 /// Takes its arrays in lists. The last two of each way are bytes: those that are saved, and those to work in.
+///
+/// Reading an array takes about as long as a launch. So the arrays to write to and the bytes may come as
+/// `addresses`, if the package has made them in their forms, on the device and the stream of the first input.
 #[pyclass(module = "kernroof._native", frozen)]
 pub struct Function {
     function: Arc<runtime::Function>,
-    forward: Signature,
-    backward: Signature,
+    /// By way, for all of its arrays.
+    whole: [Signature; 2],
+    /// By way, for the inputs and the gradients of the outputs.
+    read: [Signature; 2],
     /// Those on a GPU are used where they are.
     _constants: Py<PyDict>,
 }
@@ -75,13 +80,13 @@ struct Signature {
     /// It has those arrays, and does nothing.
     kernel: Compiled,
     /// In the order of the list. The members of a struct have one.
-    names: Vec<String>,
+    names: Vec<Py<PyString>>,
 }
 
 impl Signature {
     fn new(py: Python<'_>, arrays: Vec<Array>) -> PyResult<Self> {
-        let mut names = Vec::from_iter(arrays.iter().map(|array| array.name.clone()));
-        names.dedup();
+        let members = arrays.chunk_by(|a, b| a.name == b.name);
+        let names = Vec::from_iter(members.map(|own| PyString::intern(py, &own[0].name).unbind()));
         let kernel = Kernel {
             name: String::new(),
             arrays,
@@ -173,17 +178,16 @@ impl Function {
         };
         let function = runtime::Function::new(&linked.derivations, definition, constants);
         let bytes = ["saved bytes", "working bytes"].map(|name| Array::plain(name, Type::UInt8, 1));
-        let forward = [&of(&inputs, "")[..], &of(&outputs, "the output "), &bytes];
-        let backward = [
-            &of(&inputs, "")[..],
-            &of(&outputs, "the gradient of the output "),
-            &of(&wanted, "the gradient of "),
-            &bytes,
-        ];
+        let (inputs, seeds) = (of(&inputs, ""), of(&outputs, "the gradient of the output "));
+        let (outputs, gradients) = (of(&outputs, "the output "), of(&wanted, "the gradient of "));
+        let signature = |parts: &[&[Array]]| Signature::new(py, parts.concat());
         Ok(Self {
             function: function.map_err(|error| from_runtime(py, error))?.into(),
-            forward: Signature::new(py, forward.concat())?,
-            backward: Signature::new(py, backward.concat())?,
+            whole: [
+                signature(&[&inputs, &outputs, &bytes])?,
+                signature(&[&inputs, &seeds, &gradients, &bytes])?,
+            ],
+            read: [signature(&[&inputs])?, signature(&[&inputs, &seeds])?],
             _constants: request.constants.clone().unbind(),
         })
     }
@@ -196,13 +200,25 @@ impl Function {
     }
 
     /// Takes the inputs, and the arrays to write the outputs to.
-    fn forward(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
-        self.run(py, &self.forward, arrays, Way::Forward)
+    #[pyo3(signature = (arrays, addresses=None))]
+    fn forward(
+        &self,
+        py: Python<'_>,
+        arrays: &Bound<'_, PyList>,
+        addresses: Option<Vec<u64>>,
+    ) -> PyResult<()> {
+        self.run(py, Way::Forward, arrays, addresses)
     }
 
     /// Takes the inputs, the gradients of the outputs, and the arrays to write the wanted gradients to.
-    fn backward(&self, py: Python<'_>, arrays: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
-        self.run(py, &self.backward, arrays, Way::Backward)
+    #[pyo3(signature = (arrays, addresses=None))]
+    fn backward(
+        &self,
+        py: Python<'_>,
+        arrays: &Bound<'_, PyList>,
+        addresses: Option<Vec<u64>>,
+    ) -> PyResult<()> {
+        self.run(py, Way::Backward, arrays, addresses)
     }
 
     /// The attributes by which XLA's handler finds both ways, for the rest of the process.
@@ -236,6 +252,26 @@ impl Way {
         [function.inputs().collect(), outputs.clone(), gradients]
     }
 
+    /// The bytes that are saved, and those to work in.
+    fn bytes(self, function: &runtime::Function) -> [i64; 2] {
+        let sizes = function.sizes();
+        match self {
+            Self::Forward => [sizes.saved as i64, sizes.forward as i64],
+            Self::Backward => [sizes.saved as i64, sizes.backward as i64],
+        }
+    }
+
+    /// The layouts of the arrays that it writes to, and of the bytes, if they lie at these `addresses`.
+    fn made(self, function: &runtime::Function, addresses: &[u64]) -> impl Iterator<Item = Layout> {
+        let written = match self {
+            Self::Forward => &function.definition().outputs,
+            Self::Backward => &function.definition().wanted,
+        };
+        let forms = written.iter().map(|&array| function.form(array).0.clone());
+        let bytes = (self.bytes(function)).map(|length| Layout::row_major(0, &[length], 1));
+        (forms.chain(bytes).zip(addresses)).map(|(form, &address)| Layout { address, ..form })
+    }
+
     /// # Safety
     /// The `layouts` are those of live arrays at this `place`, of the types of its operands and bytes.
     unsafe fn go(
@@ -245,21 +281,12 @@ impl Way {
         place: runtime::Place,
         progress: &mut dyn FnMut() -> ControlFlow<()>,
     ) -> Result<(), runtime::Error> {
-        let (arrays, sizes) = (self.arrays(function), function.sizes());
-        let work = if self == Self::Forward {
-            sizes.forward
-        } else {
-            sizes.backward
-        };
-        let shapes = arrays
-            .iter()
-            .flatten()
-            .map(|&array| function.form(array).0.shape.clone());
-        let shapes =
-            Vec::from_iter(shapes.chain([sizes.saved, work].map(|bytes| vec![bytes as i64])));
+        let (arrays, bytes) = (self.arrays(function), self.bytes(function));
+        let shapes = (arrays.iter().flatten()).map(|&array| &function.form(array).0.shape[..]);
+        let found = layouts.iter().map(|own| &own.shape[..]);
         let (Some((layouts, [saved, work])), true) = (
             layouts.split_last_chunk(),
-            layouts.iter().map(|own| &own.shape).eq(&shapes),
+            found.eq(shapes.chain(bytes.chunks(1))),
         ) else {
             return Err(runtime::ArgumentError::OtherShapes.into());
         };
@@ -287,10 +314,19 @@ impl Function {
     fn run(
         &self,
         py: Python<'_>,
-        signature: &Signature,
-        arrays: Vec<Bound<'_, PyAny>>,
         way: Way,
+        arrays: &Bound<'_, PyList>,
+        addresses: Option<Vec<u64>>,
     ) -> PyResult<()> {
+        let signature = match addresses {
+            None => &self.whole[way as usize],
+            Some(_) if arrays.is_empty() => {
+                return Err(PyValueError::new_err(
+                    "the function reads none of its tensors; pass one for a field",
+                ));
+            }
+            Some(_) => &self.read[way as usize],
+        };
         let keywords = PyDict::new(py);
         for (name, array) in signature.names.iter().zip(arrays) {
             keywords.set_item(name, array)?;
@@ -308,9 +344,12 @@ impl Function {
                 .map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
         };
         let call = Call::of(py, &signature.kernel, Keywords::fixed(&keywords))?;
-        // SAFETY: the call has checked the types and the device, and keeps the arrays alive.
+        let made = way.made(&self.function, addresses.as_deref().unwrap_or_default());
+        let layouts = Vec::from_iter(call.arguments().layouts.iter().cloned().chain(made));
+        // SAFETY: the call has checked the types and the device, and keeps the arrays alive. The package
+        // does so for those at the addresses.
         let outcome = call.detached(|_, given| unsafe {
-            way.go(&self.function, &given.layouts, given.place, &mut progress)
+            way.go(&self.function, &layouts, given.place, &mut progress)
         });
         interruption.map_or(outcome, Err)
     }

@@ -4,7 +4,7 @@ Neither PyTorch nor JAX is imported unless the caller has done so.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernroof.stencils._function import _arrays
@@ -19,18 +19,19 @@ class Function:
 
     def __init__(self, planner: Planner, returns_one: bool) -> None:
         self._planner, self._returns_one = planner, returns_one
-        self._key = ""
+        self._torch: Any = None
         if "torch" in sys.modules:
             # Before torch.compile follows a call.
             self._register_with_torch()
 
     def __call__(self, /, **arguments: Any) -> Any:
+        if self._torch is not None and (outputs := self._torch.call_quickly(arguments)):
+            return self._returned(outputs)
         given = self._planner.sorted(arguments)
         if _any_of("torch", "Tensor", given.arrays.values()):
-            from kernroof.stencils._function import _torch
-
-            key = self._key or self._register_with_torch()
-            return self._returned(_torch.call(key, self._planner, given))
+            if self._torch is None:
+                self._register_with_torch()
+            return self._returned(self._torch.call(given))
         if _any_of("jax", "Array", given.arrays.values()):
             from kernroof.stencils._function import _jax
 
@@ -61,14 +62,13 @@ class Function:
         inputs, outputs = sorted(self._planner.names), self._planner.outputs
         return f"<Function ({', '.join(inputs)}) -> {', '.join(outputs)}>"
 
-    def _returned(self, outputs: list[Any]) -> Any:
+    def _returned(self, outputs: Sequence[Any]) -> Any:
         return outputs[0] if self._returns_one else tuple(outputs)
 
-    def _register_with_torch(self) -> str:
-        from kernroof.stencils._function import _torch
+    def _register_with_torch(self) -> None:
+        from kernroof.stencils._function._torch import TorchFunction
 
-        self._key = _torch.key_of(self._planner)
-        return self._key
+        self._torch = TorchFunction(self._planner)
 
 
 def as_function(

@@ -1,18 +1,21 @@
 """What a function is on every array library: its arguments sorted by kind, and its plans."""
 
 import difflib
+import functools
 import numbers
 import threading
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kernroof.stencils._function._plan import Form, Plan, Question, plan
 from kernroof.stencils._points import _AtPoints
 from kernroof.stencils._program import Program, _count
 from kernroof.stencils._stages import Call, Series, calls_of, with_names
 
-_PLANS = 64
+_Made = TypeVar("_Made")
+
+_PLANS = 128
 # Of the memory that is free at the first call. The rest is for the caller's own tensors.
 _DEFAULT_SHARE = 0.5
 
@@ -41,7 +44,8 @@ class Planner:
         # Python normalises identifiers, so a call that says `ϕ=` passes `φ`.
         self._declared = {unicodedata.normalize("NFKC", name): name for name in self.names}
         self._declared |= {name: name for name in self.names}
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._changing = [own for own in program._stages if not isinstance(own, Call | _AtPoints)]
+        self._plans: dict[tuple[Any, ...], Any] = {}
         self._budgets: dict[str, int] = {}
         self._lock = threading.RLock()
 
@@ -100,15 +104,22 @@ class Planner:
             question = Question(
                 steps, arrays, series, values, tuple(wanted), *budget, device != "cpu", is_row_major
             )
-            key = (question.key(), *self._lists(steps))
-            if key not in self._plans:
-                if len(self._plans) == _PLANS:
-                    del self._plans[next(iter(self._plans))]
-                self._plans[key] = plan(self.program, self.outputs, question)
-            return self._plans[key]
+            make = functools.partial(plan, self.program, self.outputs, question)
+            return self.remembered(question.key(), make)
 
-    def _lists(self, steps: range) -> list[int]:
+    def remembered(self, key: tuple[Any, ...], make: Callable[[], _Made]) -> _Made:
+        """What `make` gave for this `key`, unless the program has changed since."""
+        if self._changing:
+            key += self._lists()
+        made: _Made | None = self._plans.get(key)
+        if made is None:
+            with self._lock:
+                made = self._plans[key] = make()
+                if len(self._plans) > _PLANS:
+                    del self._plans[next(iter(self._plans))]
+        return made
+
+    def _lists(self) -> tuple[int, ...]:
         """A boundary handling has new ones when its walls have changed."""
-        stages = [own for own in self.program._stages if not isinstance(own, Call | _AtPoints)]
-        calls = [call for stage in stages for call in calls_of(stage, {}, steps)]
-        return [id(value) for call in calls for value in call.own.values()]
+        calls = [call for stage in self._changing for call in calls_of(stage, {}, range(0))]
+        return tuple(id(value) for call in calls for value in call.own.values())

@@ -1,46 +1,94 @@
-"""A function as two custom operators of PyTorch, one for each way, and the autograd rule of both.
+"""A function on PyTorch's tensors, and its rule for autograd.
 
-An operator takes tensors, numbers and text. So the function goes by a key, and a *recipe* says
-which argument is which. All else happens inside the operators, where no tracer looks.
+A call goes through the custom operators whenever PyTorch may want to see it: in a tracer, a mode or
+a transform, or for special tensors. Otherwise it runs directly, since the dispatcher takes longer
+than a GPU does for a sweep.
 """
 
-import ast
-import functools
-import uuid
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 from torch.types import Number
 
-from kernroof import _native
+from kernroof.stencils._function import _operators
 from kernroof.stencils._function._base import Planner, Sorted
-from kernroof.stencils._function._plan import Form, Plan
+from kernroof.stencils._function._operators import Tensors
 from kernroof.stencils._stages import Series
 
-Tensors = list[torch.Tensor]
+Gradients = Sequence[torch.Tensor | None]
 
-_PLANNERS = weakref.WeakValueDictionary[str, Planner]()
-
-
-def key_of(planner: Planner) -> str:
-    """It differs from process to process, as compiled graphs are kept on disk."""
-    key = uuid.uuid4().hex
-    _PLANNERS[key] = planner
-    return key
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def call(key: str, planner: Planner, given: Sorted) -> Tensors:
-    devices = [own.device for own in given.arrays.values() if isinstance(own, torch.Tensor)]
-    device = next((own for own in devices if own.type != "cpu"), torch.device("cpu"))
-    tensors, numbers, kinds = [], [], []
+class _Direct(NamedTuple):
+    """All of a direct call but its tensors."""
+
+    ways: _operators.Ways
+    recipe: str
+    numbers: list[Number]
+    wanted: list[bool]
+
+
+class TorchFunction:
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._key = planner, _operators.key_of(planner)
+
+    def call(self, given: Sorted) -> Tensors:
+        recipe, numbers, wanted, tensors = _operands(self._key, given)
+        if _is_watched() or not all(map(_is_plain, tensors)):
+            return tuple(_through_operators(recipe, numbers, wanted, tensors))
+        return self._run(self._direct(recipe, numbers, wanted, tensors), tensors)
+
+    def call_quickly(self, arguments: dict[str, Any]) -> Tensors | None:
+        """With plain tensors and numbers alone, a call like an earlier one needs no sorting."""
+        if _is_watched():
+            return None
+        key, tensors = [torch.is_grad_enabled()], []
+        for name, own in arguments.items():
+            if type(own) is float or type(own) is int:
+                key += (name, repr(own))
+            elif _is_plain(own):
+                key += (name, own.shape, own.stride(), own.dtype, own.device, own.requires_grad)
+                tensors.append(own)
+            else:
+                return None
+        direct = self._planner.remembered(tuple(key), lambda: self._quick(arguments, tensors))
+        return self._run(direct, tensors) if direct else None
+
+    @torch.compiler.disable
+    def _quick(self, arguments: dict[str, Any], tensors: Tensors) -> _Direct | bool:
+        """False if the call has other tensors than these, or if their values count."""
+        given = self._planner.sorted(arguments)
+        if not tensors or given.points:
+            return False
+        *operands, own = _operands(self._key, given)
+        return [*map(id, own)] == [*map(id, tensors)] and self._direct(*operands, tensors)
+
+    @torch.compiler.disable
+    def _direct(
+        self, recipe: str, numbers: list[Number], wanted: list[bool], tensors: Tensors
+    ) -> _Direct:
+        ways = _operators.ways_of(self._planner, recipe, numbers, wanted, tensors)
+        return _Direct(ways, recipe, numbers, wanted)
+
+    def _run(self, direct: _Direct, tensors: Tensors) -> Tensors:
+        if not any(direct.wanted):
+            return direct.ways.forward(tensors)[0]
+        outputs: Tensors = KernroofFunction.apply((self._planner, direct), *tensors)
+        return outputs
+
+
+def _operands(key: str, given: Sorted) -> tuple[str, list[Number], list[bool], Tensors]:
+    """The recipe, the numbers, which tensors get a gradient, and the tensors."""
+    tensors, numbers, kinds = [], [given.steps.start, given.steps.stop], []
     for name, array in given.arrays.items():
-        tensor = torch.as_tensor(array)
-        is_number = name in given.series or tensor.ndim == 0
-        tensors.append(tensor.to(device) if is_number else tensor)
-        kinds.append((name, "series" if name in given.series else "array", 0))
+        tensor = array if isinstance(array, torch.Tensor) else torch.as_tensor(array)
+        is_series = name in given.series
+        tensors.append(_beside(tensor, given) if is_series or tensor.ndim == 0 else tensor)
+        kinds.append((name, "series" if is_series else "array", 0))
     for name, points in given.points.items():
         if _is_table(points):
             numbers += [_number(name, index) for point in points for index in point]
@@ -59,10 +107,16 @@ def call(key: str, planner: Planner, given: Sorted) -> Tensors:
         kind = "numbers" if isinstance(value, Series) else "number"
         kinds.append((name, kind, len(parts)))
     recipe = str((key, tuple(kinds)))
-    steps = [given.steps.start, given.steps.stop]
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors]
-    results = _Rule.apply(recipe, steps + numbers, wanted, *tensors)
-    return list(results[: len(planner.outputs)])
+    return recipe, numbers, wanted, tensors
+
+
+def _beside(scalar: torch.Tensor, given: Sorted) -> torch.Tensor:
+    """On the device of the fields."""
+    for array in given.arrays.values():
+        if isinstance(array, torch.Tensor) and not array.is_cpu:
+            return scalar.to(array.device)
+    return scalar
 
 
 def _is_table(points: Any) -> bool:
@@ -84,147 +138,55 @@ def _number(name: str, value: Any) -> Any:
     return int(value) if hasattr(value, "__index__") else float(value)
 
 
-@functools.lru_cache(256)
-def _read(recipe: str) -> tuple[str, Sequence[tuple[str, str, int]]]:
-    key, kinds = ast.literal_eval(recipe)
-    return key, kinds
-
-
-def _planned(
-    recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors, is_real: bool
-) -> tuple[Plan, Tensors, torch.device]:
-    """With the plan's inputs, and their device."""
-    key, kinds = _read(recipe)
-    if key not in _PLANNERS:
-        raise RuntimeError("a graph calls a kernroof function that no longer exists. Keep it.")
-    first, stop, *left = (_settled(number) for number in numbers)
-    arrays: dict[str, torch.Tensor] = {}
-    values: dict[str, Any] = {}
-    names, given = [], iter(zip(tensors, wanted, strict=True))
-    for name, kind, count in kinds:
-        if kind in ("array", "series", "points"):
-            tensor, is_wanted = next(given)
-            if kind == "points":
-                values[name] = _points(name, tensor) if is_real else Form.of(tensor)
-            else:
-                arrays[name] = tensor
-                names += [name] * is_wanted
-        elif kind == "listed points":
-            values[name] = count
-        else:
-            own, left = left[:count], left[count:]
-            if kind == "number":
-                values[name] = complex(*own) if count == 2 else own[0]
-            else:
-                values[name] = (
-                    np.reshape(own, (values[name], -1)) if name in values else Series(own)
-                )
-    device = next(iter(arrays.values())).device
-    plan = _PLANNERS[key].plan(
-        range(first, stop),
-        {name: Form.of(tensor) for name, tensor in arrays.items()},
-        frozenset(name for name, kind, _ in kinds if kind == "series"),
-        values,
-        names,
-        device=str(device),
-        free=functools.partial(_free_on, device),
+def _is_watched() -> bool:
+    """Whether a tracer, a mode or a transform is active."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
     )
-    inputs = [arrays[name].detach().resolve_conj().resolve_neg() for name in plan.inputs]
-    return plan, inputs, device
 
 
-def _settled(number: Any) -> Any:
-    """A graph then holds only for this value."""
-    if isinstance(number, torch.SymInt | torch.SymFloat):
-        return int(number) if isinstance(number, torch.SymInt) else float(number)
-    return number
+def _is_plain(own: Any) -> bool:
+    """Whether it is a tensor whose memory holds its values."""
+    if type(own) not in _PLAIN_TYPES or not torch._C._has_storage(own):
+        return False
+    return not (own.is_meta or own.is_conj() or own.is_neg() or own._is_zerotensor())
 
 
-def _points(name: str, points: torch.Tensor) -> Any:
-    if points.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            f"a CUDA graph cannot read the points {name!r} from the GPU. Pass them as lists."
-        )
-    return points.numpy(force=True)
+class KernroofFunction(torch.autograd.Function):
+    """The rule of a direct call. Profilers and `grad_fn` show its name."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Planner, _Direct], *tensors: torch.Tensor) -> Tensors:
+        ctx.call = call
+        outputs, saved = call[1].ways.forward(tensors)
+        _keep(ctx, tensors, saved)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: torch.Tensor | None) -> Gradients:
+        _, (ways, recipe, numbers, wanted) = ctx.call
+        *tensors, saved = ctx.saved_tensors
+        if torch.is_grad_enabled() or _is_watched() or not all(map(_is_plain, seeds)):
+            forms = [(own.shape, getattr(torch, own.dtype)) for own in ways.plan.outputs]
+            whole = _with_zeros(seeds, forms, tensors[0].device)
+            saved = ways.saved() if saved is None else saved
+            gradients = _Back.apply(recipe, numbers, wanted, *tensors, *whole, saved)
+        else:
+            gradients = ways.backward(tensors, seeds, saved)
+        return None, *_by_argument(gradients, wanted)
 
 
-def _free_on(device: torch.device) -> int | None:
-    if device.type == "cpu":
-        return _native.free_host_memory()
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return int(torch.cuda.mem_get_info(device)[0] + cached)
-
-
-def _new(forms: Sequence[Form], device: torch.device) -> Tensors:
-    return [
-        torch.empty_strided(own.shape, own.stride(), dtype=getattr(torch, own.dtype), device=device)
-        for own in forms
-    ]
-
-
-def _go_forward(
-    recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
+@torch.compiler.allow_in_graph
+def _through_operators(
+    recipe: str, numbers: list[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
-    """The outputs, and what is saved."""
-    plan, inputs, device = _planned(recipe, numbers, wanted, tensors, is_real=True)
-    *results, work = _new([*plan.outputs, *plan.bytes("forward")], device)
-    plan.native.forward([*inputs, *results, work])
-    return results
-
-
-def _forward_shapes(
-    recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
-) -> Tensors:
-    plan, _, device = _planned(recipe, numbers, wanted, tensors, is_real=False)
-    return _new([*plan.outputs, plan.bytes("forward")[0]], device)
-
-
-def _go_backward(
-    recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
-) -> Tensors:
-    """The wanted gradients. Those of the outputs, and what was saved, follow the arguments."""
-    plan, inputs, device = _planned(recipe, numbers, wanted, tensors[: len(wanted)], is_real=True)
-    *seeds, saved = (own.detach().resolve_conj().resolve_neg() for own in tensors[len(wanted) :])
-    *gradients, work = _new([*plan.gradients.values(), plan.bytes("backward")[1]], device)
-    plan.native.backward([*inputs, *seeds, *gradients, saved.contiguous(), work])
-    return gradients
-
-
-def _backward_shapes(
-    recipe: str, numbers: Sequence[Number], wanted: list[bool], tensors: Tensors
-) -> Tensors:
-    plan, _, device = _planned(recipe, numbers, wanted, tensors[: len(wanted)], is_real=False)
-    return _new([*plan.gradients.values()], device)
-
-
-def _one_by_one(
-    operator: Callable[..., Tensors], batch: Any, axes: Sequence[Any], *arguments: Any
-) -> tuple[Tensors, list[int]]:
-    """Each problem lies as the first does, since a plan follows from that."""
-    *plain, tensors = arguments
-    results = []
-    for number in range(batch.batch_size):
-        pairs = zip(tensors, axes[-1], strict=True)
-        results.append(
-            operator(*plain, [a if b is None else a.select(b, number) for a, b in pairs])
-        )
-    return [torch.stack(own) for own in zip(*results, strict=True)], [0] * len(results[0])
-
-
-def _operator(name: str, go: Callable[..., Tensors], shapes: Callable[..., Tensors]) -> Any:
-    """`torch.library.custom_op` would add checks that take longer than a sweep."""
-    whole_name = f"kernroof::{name}"
-    schema = "(str recipe, Scalar[] numbers, bool[] wanted, Tensor[] tensors) -> Tensor[]"
-    torch.library.define(whole_name, schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(whole_name, "default", torch.compiler.disable(go))
-    torch.library.register_fake(whole_name, shapes)
-    operator = getattr(torch.ops.kernroof, name).default
-    torch.library.register_vmap(whole_name, functools.partial(_one_by_one, operator))
-    return operator
-
-
-_forward = _operator("forward", _go_forward, _forward_shapes)
-_backward = _operator("backward", _go_backward, _backward_shapes)
+    """Dynamo's own reading of an autograd rule would not work under `vmap`."""
+    return list(_Rule.apply(recipe, numbers, wanted, *tensors)[:-1])
 
 
 class _Rule(torch.autograd.Function):
@@ -234,38 +196,50 @@ class _Rule(torch.autograd.Function):
     def forward(
         recipe: str, numbers: list[Number], wanted: list[bool], *tensors: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        return tuple(_forward(recipe, numbers, wanted, list(tensors)))
+        return tuple(_operators.forward(recipe, numbers, wanted, list(tensors)))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[torch.Tensor]) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
         ctx.recipe, ctx.numbers, ctx.wanted = inputs[:3]
+        # The way back may outlive the function.
+        ctx.planner = _operators.planner_of(ctx.recipe)
         ctx.outputs = [(own.shape, own.dtype) for own in output[:-1]]
-        ctx.save_for_backward(*inputs[3:], output[-1])
-        if not torch.compiler.is_compiling():
-            # Zeros for the saved bytes would double them.
-            ctx.set_materialize_grads(False)
-            # The way back may outlive the function.
-            ctx.planner = _PLANNERS[_read(ctx.recipe)[0]]
+        _keep(ctx, inputs[3:], output[-1])
 
     @staticmethod
-    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *seeds: torch.Tensor | None) -> Gradients:
         *tensors, saved = ctx.saved_tensors
-        wanted = ctx.wanted
-        if not torch.compiler.is_compiling():
-            # Under vmap, a tensor does not show that it requires a gradient.
-            wanted = [a or b for a, b in zip(wanted, ctx.needs_input_grad[3:], strict=True)]
+        # Under vmap, a tensor does not show that it requires a gradient.
+        wanted = [a or b for a, b in zip(ctx.wanted, ctx.needs_input_grad[3:], strict=True)]
         if wanted != ctx.wanted:
             saved = _Rule.apply(ctx.recipe, ctx.numbers, wanted, *tensors)[-1]
-        whole = [
-            saved.new_zeros((), dtype=dtype).expand(shape) if seed is None else seed
-            for seed, (shape, dtype) in zip(seeds, ctx.outputs, strict=False)
-        ]
-        given = (ctx.recipe, ctx.numbers, wanted)
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled():
-            gradients = list(_backward(*given, [*tensors, *whole, saved]))
-        else:
-            gradients = list(_Back.apply(*given, *tensors, *whole, saved))
-        return None, None, None, *(gradients.pop(0) if own else None for own in wanted)
+        whole = _with_zeros(seeds[:-1], ctx.outputs, saved.device)
+        gradients = _Back.apply(ctx.recipe, ctx.numbers, wanted, *tensors, *whole, saved)
+        return None, None, None, *_by_argument(gradients, wanted)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> NoReturn:
+        raise NotImplementedError(
+            "a kernroof function has no forward mode. Use backward, torch.func.grad or jacrev."
+        )
+
+
+def _keep(ctx: Any, tensors: Tensors, saved: torch.Tensor | None) -> None:
+    ctx.save_for_backward(*tensors, saved)
+    # Zeros would take as much memory as the outputs that do not count, and the saved bytes.
+    ctx.set_materialize_grads(False)
+
+
+def _with_zeros(seeds: Gradients, forms: Sequence[Any], device: torch.device) -> Tensors:
+    return [
+        torch.zeros((), dtype=dtype, device=device).expand(shape) if seed is None else seed
+        for seed, (shape, dtype) in zip(seeds, forms, strict=True)
+    ]
+
+
+def _by_argument(gradients: Tensors, wanted: Sequence[bool]) -> Gradients:
+    left = iter(gradients)
+    return [next(left) if own else None for own in wanted]
 
 
 class _Back(torch.autograd.Function):
@@ -275,7 +249,7 @@ class _Back(torch.autograd.Function):
     def forward(
         recipe: str, numbers: list[Number], wanted: list[bool], *tensors: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        return tuple(_backward(recipe, numbers, wanted, list(tensors)))
+        return tuple(_operators.backward(recipe, numbers, wanted, list(tensors)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
