@@ -8,6 +8,8 @@ import pytest
 import sympy as sp
 
 import kernroof.stencils as ps
+from kernroof.stencils.boundaries import BoundaryHandling, Dirichlet, Neumann
+from kernroof.stencils.slicing import slice_from_direction
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -259,3 +261,97 @@ def test_torch_refuses_forward_mode(on):
     forward = torch.autograd.forward_ad
     with forward.dual_level(), pytest.raises(NotImplementedError, match="no forward mode"):
         function(src=forward.make_dual(x, x), c=x, w=2)
+
+
+def count_runs(monkeypatch):
+    """The list grows by one whenever either way runs."""
+    from kernroof.stencils._function._operators import Ways
+
+    runs = []
+    for name in ("forward", "backward"):
+        way = getattr(Ways, name)
+        monkeypatch.setattr(Ways, name, lambda *given, way=way: runs.append(way) or way(*given))
+    return runs
+
+
+def looped(function, axes):
+    def each(*given):
+        pairs = [*zip(given, axes, strict=True)]
+        count = next(own.shape[axis] for own, axis in pairs if axis is not None)
+        problems = [[a if b is None else a.select(b, at) for a, b in pairs] for at in range(count)]
+        return torch.stack([function(*own) for own in problems])
+
+    return each
+
+
+@pytest.mark.parametrize("axes", [(0, 0, 0, 0), (None, 0, None, 0), (2, None, None, None)])
+def test_small_shots_share_their_launches(on, axes, monkeypatch):
+    function = shot()
+
+    def traces(c, wavelet, w, shots):
+        given = {"c": c.sigmoid(), "w": w.sigmoid() / 2, "wavelet": wavelet, "shots": shots}
+        return function(**given, phones=[[3.5, 4], [3.2, 4]], steps=150)
+
+    singles = [noise(on, 5, *shape).detach() for shape in ((8, 9), (150, 1), (1,))]
+    singles.append(torch.rand(5, 1, 2, **on) * 4 + 1)
+    given = [a[0] if b is None else a.movedim(0, b) for a, b in zip(singles, axes, strict=True)]
+    variables = [own.requires_grad_() for own in given[:3]]
+    assert_alike(torch.vmap(traces, axes)(*given), looped(traces, axes)(*given), variables)
+    gradient = torch.func.grad(lambda *own: traces(*own).square().sum())
+    expected, runs = looped(gradient, axes)(*given), count_runs(monkeypatch)
+    torch.testing.assert_close(torch.vmap(gradient, axes)(*given), expected)
+    assert len(runs) <= 3
+
+
+def test_maps_within_maps_agree_with_loops(on):
+    function = ps.as_function(RULE, "src", steps=30, swap=("src", "dst"), borders="periodic")
+
+    def last(x, factor):
+        return function(src=x.tanh(), c=factor.tanh() / 2, w=0.5)[1]
+
+    given = noise(on, 2, 3, 4, 5), noise(on, 3, 4, 5)
+    ours, theirs = (own(own(last, (0, 0)), (0, None))(*given) for own in (torch.vmap, looped))
+    assert_alike(ours, theirs, given)
+    ours = torch.vmap(torch.func.jacrev(last))(given[0][0], given[1])
+    theirs = looped(lambda *own: torch.autograd.functional.jacobian(last, own)[0], (0, 0))
+    torch.testing.assert_close(ours, theirs(given[0][0], given[1]))
+
+
+def test_sums_and_series_are_mapped_one_by_one(on):
+    total = ps.TypedSymbol("total", "float64")
+    summed = ps.as_function(ps.AddReductionAssignment(total, src.center**2))
+    x, factor, tides = noise(on, 3, 4, 5), noise(on, 4, 5), noise(on, 3, 1)
+    assert_alike(torch.vmap(lambda x: summed(src=x))(x), x.square().sum((1, 2)), [x])
+    function = ps.as_function(RULE)
+    ours = torch.vmap(lambda x, w: function(src=x, c=factor, w=ps.Series(w)))(x, tides)
+    assert_alike(ours, torch.vmap(by_torch, (0, None, 0))(x, factor, tides), (x, factor, tides))
+
+
+@pytest.mark.parametrize("alignment", [False, 64])
+def test_walls_are_mapped_and_may_change(on, device, alignment, monkeypatch):
+    dh = ps.create_data_handling((7, 9), periodicity=(False, True), default_target=device.name)
+    u, new = (dh.add_array(name, alignment=alignment) for name in ("u", "new"))
+    walls = BoundaryHandling(dh, "u", [(0, 1), (0, -1), (1, 0), (-1, 0)], target=dh.default_target)
+    rule = ps.Assignment(new.center, sp.sin(u[1, 0] + u[-1, 0] + u[0, 1] * u[0, -1]))
+    program = ps.Program([walls, dh.synchronization_function("u"), rule], swap=("u", "new"))
+    function, x = ps.as_function(program, "u", steps=3), noise(on, 4, 9, 11)
+    for side, wall in (("W", Neumann()), ("E", Dirichlet(0.5))):
+        walls.set_boundary(wall, slice_from_direction(side, dim=2))
+        anew = ps.as_function(program, "u", steps=3)
+        assert torch.equal(function(u=x[0]), anew(u=x[0]))
+        theirs, runs = torch.stack([anew(u=own) for own in x]), count_runs(monkeypatch)
+        ours = torch.vmap(lambda own: function(u=own))(x)
+        assert len(runs) == 1
+        assert_alike(ours, theirs, [x])
+
+
+def test_fields_may_be_declared_from_padded_arrays(on):
+    a, b = ps.fields("a, b: [2D]", a=np.zeros((5, 8))[:, :6], b=np.zeros((5, 9))[:, :6])
+    function, x = ps.as_function(ps.Assignment(b[0, 0], a[0, 0] ** 2)), noise(on, 5, 8)
+    for own in (x[:, :6], x[:, :6].contiguous(), x.T.contiguous().T[:, :6]):
+        assert_alike(function(a=own), own**2, [x])
+
+
+def test_an_axis_too_many_is_told_of_vmap(on):
+    with pytest.raises(ValueError, match=r"'src' expected .* 2 dimensions, .* use torch\.vmap"):
+        ps.as_function(RULE)(src=noise(on, 2, 5, 6), c=noise(on, 5, 6), w=1)

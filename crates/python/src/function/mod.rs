@@ -58,6 +58,8 @@ struct Request<'py> {
     memory: u64,
     is_memory_strict: bool,
     on_gpu: bool,
+    /// Those of a batch, or else 0.
+    problems: i64,
 }
 
 /// Takes its arrays in lists. The last two of each way are bytes: those that are saved, and those to work in.
@@ -130,16 +132,15 @@ impl Function {
             (Signature::new(py, of(&constant, ""))?, Constants::default());
         let call = Call::of(py, &signature.kernel, Keywords::fixed(&request.constants))?;
         for (&array, layout) in constant.iter().zip(&call.arguments().layouts) {
+            let mut layout = layout.clone();
+            if request.problems > 0 && layout.shape.len() < arrays[array.0].shape.len() {
+                // The problems share it.
+                layout.shape.insert(0, request.problems);
+                layout.strides.insert(0, 0);
+            }
             forms[array.0] = layout.packed(arrays[array.0].element.size());
             // SAFETY: the call keeps the array alive, and then this function does. Its stage has waited for it.
-            unsafe {
-                constants.add(
-                    array,
-                    &arrays[array.0],
-                    layout.clone(),
-                    call.arguments().place,
-                )
-            };
+            unsafe { constants.add(array, &arrays[array.0], layout, call.arguments().place) };
         }
         let held = |((name, _, steps), array): (&HeldScalar, &Array)| Held {
             name: name.clone(),

@@ -1,7 +1,7 @@
 """What a function is on every array library: its arguments sorted by kind, and its plans."""
 
 import difflib
-import functools
+import math
 import numbers
 import threading
 import unicodedata
@@ -18,6 +18,9 @@ _Made = TypeVar("_Made")
 _PLANS = 128
 # Of the memory that is free at the first call. The rest is for the caller's own tensors.
 _DEFAULT_SHARE = 0.5
+# The sweeps of a larger problem take longer than their launches. On a CPU it also gains by having
+# the cache to itself.
+_MOST_CPU_CELLS, _MOST_GPU_CELLS = 1 << 14, 1 << 18
 
 
 class Sorted(NamedTuple):
@@ -94,6 +97,7 @@ class Planner:
         device: str,
         free: Callable[[], int | None],
         is_row_major: bool = False,
+        problems: int = 0,
     ) -> Plan:
         """`free` tells the bytes that are free on the `device`, which is "cpu" or names a GPU."""
         with self._lock:
@@ -101,11 +105,38 @@ class Planner:
                 share = int(_DEFAULT_SHARE * (free() or 0))
                 self._budgets[device] = share if self.memory is None else self.memory
             budget = (self._budgets[device], self.memory is not None and bool(wanted))
-            question = Question(
-                steps, arrays, series, values, tuple(wanted), *budget, device != "cpu", is_row_major
-            )
-            make = functools.partial(plan, self.program, self.outputs, question)
-            return self.remembered(question.key(), make)
+            options = (*budget, device != "cpu", is_row_major, problems)
+            return self._answer(Question(steps, arrays, series, values, tuple(wanted), *options))
+
+    def together(self, single: Plan, problems: int) -> Plan | None:
+        """The plan of so many problems that share their launches, if they can and gain by it.
+
+        It saves other bytes than they do alone. So `vmap` takes the way there without gradients,
+        and once more on the way back if that needs saved bytes.
+        """
+        question = single.question
+        forms = [*question.arrays.values(), *single.outputs]
+        most = _MOST_GPU_CELLS if question.on_gpu else _MOST_CPU_CELLS
+        if problems < 2 or question.problems or question.series or self.program._results:
+            return None
+        if max(math.prod(own.shape) for own in forms) > most:
+            return None
+
+        def make() -> Plan | bool:
+            try:
+                return self._answer(question._replace(problems=problems))
+            except (TypeError, ValueError):
+                # What one problem allows and a batch refuses, such as its budget.
+                return False
+
+        found = self.remembered((question.key(), problems), make)
+        return found if isinstance(found, Plan) else None
+
+    def without_gradients(self, given: Plan) -> Plan:
+        return self._answer(given.question._replace(wanted=(), is_memory_strict=False))
+
+    def _answer(self, question: Question) -> Plan:
+        return self.remembered(question.key(), lambda: plan(self.program, self.outputs, question))
 
     def remembered(self, key: tuple[Any, ...], make: Callable[[], _Made]) -> _Made:
         """What `make` gave for this `key`, unless the program has changed since."""

@@ -38,14 +38,16 @@ class _Recipe(NamedTuple):
     """For each argument: its name, its kind, and how many of the numbers it has."""
     points: Sequence[tuple[str, int]]
     """The names of the tensors of points, and their places among all tensors."""
+    is_batch: bool
+    """Whether the first axis of each tensor counts problems."""
 
 
 @functools.lru_cache(256)
 def _read(recipe: str) -> _Recipe:
-    key, kinds = ast.literal_eval(recipe)
+    key, kinds, is_batch = ast.literal_eval(recipe)
     tensors = [(name, kind) for name, kind, _ in kinds if kind in ("array", "series", "points")]
     points = [(name, at) for at, (name, kind) in enumerate(tensors) if kind == "points"]
-    return _Recipe(key, kinds, points)
+    return _Recipe(key, kinds, points, is_batch)
 
 
 def planner_of(recipe: str) -> Planner:
@@ -59,7 +61,8 @@ class Ways:
     """Both ways of a plan, for the tensors of a recipe. They do no more than allocate and run."""
 
     def __init__(self, plan: Plan, names: Sequence[str], device: torch.device) -> None:
-        self.plan, self._inputs = plan, [names.index(name) for name in plan.inputs]
+        self.plan, self.names = plan, names
+        self._inputs = [names.index(name) for name in plan.inputs]
         self.outputs = [_maker(form, device) for form in plan.outputs]
         self.gradients = [_maker(form, device) for form in plan.gradients.values()]
         self.saved = _maker(plan.bytes("forward")[0], device)
@@ -124,11 +127,11 @@ def _planned(
     points: dict[str, Any],
 ) -> Ways:
     """It needs the values of no tensor, but takes those of the `points` that are known."""
-    kinds = _read(recipe).kinds
+    _, kinds, _, is_batch = _read(recipe)
     first, stop, *left = (_settled(number) for number in numbers)
     arrays: dict[str, torch.Tensor] = {}
     values: dict[str, Any] = {}
-    names, given = [], iter(tensors)
+    names, given = [], (own[0] if is_batch else own for own in tensors)
     for name, kind, count in kinds:
         if kind == "points":
             values[name] = points.get(name, Form.of(next(given)))
@@ -155,6 +158,7 @@ def _planned(
         [name for name, is_wanted in zip(names, wanted, strict=True) if is_wanted],
         device=str(device) if device.type == "cuda" else "cpu",
         free=functools.partial(_free_on, device),
+        problems=int(tensors[0].shape[0]) if is_batch else 0,
     )
     # The extension holds all inputs to the device of the first.
     return Ways(plan, names, next((arrays[name].device for name in plan.inputs), device))
@@ -218,18 +222,55 @@ def _resolved(tensors: Tensors) -> Tensors:
     return [own.detach().resolve_conj().resolve_neg() for own in tensors]
 
 
-def _one_by_one(
-    operator: Callable[..., Tensors], batch: Any, axes: Sequence[Any], *arguments: Any
-) -> tuple[Tensors, list[int]]:
-    """Each problem lies as the first does, since a plan follows from that."""
-    *plain, tensors = arguments
-    results = []
-    for number in range(batch.batch_size):
-        pairs = zip(tensors, axes[-1], strict=True)
-        results.append(
-            operator(*plain, [a if b is None else a.select(b, number) for a, b in pairs])
-        )
-    return [torch.stack(own) for own in zip(*results, strict=True)], [0] * len(results[0])
+class _Mapped:
+    """The operands of either operator under `vmap`."""
+
+    def __init__(self, batch: Any, axes: Sequence[Any], *operands: Any) -> None:
+        self.recipe, self.numbers, self.wanted, tensors = operands
+        self.problems = int(batch.batch_size)
+        self.tensors = [
+            own.expand(self.problems, *own.shape) if axis is None else own.movedim(axis, 0)
+            for own, axis in zip(tensors, axes[-1], strict=True)
+        ]
+        first = [own[0] for own in self.tensors[: len(self.wanted)]]
+        self.single = _planned(self.recipe, self.numbers, self.wanted, first, {})
+        self.together = planner_of(self.recipe).together(self.single.plan, self.problems)
+
+    def one_by_one(self, operator: Callable[..., Tensors]) -> tuple[Tensors, list[int]]:
+        results = [
+            operator(self.recipe, self.numbers, self.wanted, list(own))
+            for own in zip(*(tensor.unbind() for tensor in self.tensors), strict=True)
+        ]
+        return [torch.stack(own) for own in zip(*results, strict=True)], [0] * len(results[0])
+
+    def at_once(self, operator: Callable[..., Tensors], wanted: list[bool], *rest: Any) -> Tensors:
+        """The `rest` follows the arguments. A scalar has no axes of its own."""
+        key, kinds, *_ = _read(self.recipe)
+        arguments = [
+            own.reshape(self.problems) if name in self.single.plan.held else own
+            for name, own in zip(self.single.names, self.tensors, strict=False)
+        ]
+        return operator(str((key, kinds, True)), self.numbers, wanted, [*arguments, *rest])
+
+
+def _map_forward(*given: Any) -> tuple[Tensors, Sequence[int | None]]:
+    mapped = _Mapped(*given)
+    if mapped.together is None:
+        return mapped.one_by_one(forward)
+    *outputs, _ = mapped.at_once(forward, [False] * len(mapped.wanted))
+    return [*outputs, mapped.single.saved()], [0] * len(outputs) + [None]
+
+
+def _map_backward(*given: Any) -> tuple[Tensors, Sequence[int | None]]:
+    mapped = _Mapped(*given)
+    if mapped.together is None:
+        return mapped.one_by_one(backward)
+    *seeds, saved = mapped.tensors[len(mapped.wanted) :]
+    if mapped.together.native.sizes[0]:
+        saved = mapped.at_once(forward, mapped.wanted)[-1]
+    gradients = mapped.at_once(backward, mapped.wanted, *seeds, saved)
+    pairs = zip(gradients, mapped.single.plan.gradients.values(), strict=True)
+    return [own.reshape(mapped.problems, *form.shape) for own, form in pairs], [0] * len(gradients)
 
 
 def _refuse_old_vmap(*arguments: Any) -> Tensors:
@@ -239,7 +280,9 @@ def _refuse_old_vmap(*arguments: Any) -> Tensors:
     )
 
 
-def _operator(name: str, go: Callable[..., Tensors], shapes: Callable[..., Tensors]) -> Any:
+def _operator(
+    name: str, go: Callable[..., Tensors], shapes: Callable[..., Tensors], mapped: Any
+) -> Any:
     """`torch.library.custom_op` would add checks that take longer than a sweep."""
     whole_name = f"kernroof::{name}"
     schema = "(str recipe, Scalar[] numbers, bool[] wanted, Tensor[] tensors) -> Tensor[]"
@@ -247,10 +290,9 @@ def _operator(name: str, go: Callable[..., Tensors], shapes: Callable[..., Tenso
     torch.library.impl(whole_name, "default", torch.compiler.disable(go))
     torch.library.impl(whole_name, "Batched", _refuse_old_vmap)
     torch.library.register_fake(whole_name, shapes)
-    operator = getattr(torch.ops.kernroof, name).default
-    torch.library.register_vmap(whole_name, functools.partial(_one_by_one, operator))
-    return operator
+    torch.library.register_vmap(whole_name, mapped)
+    return getattr(torch.ops.kernroof, name).default
 
 
-forward = _operator("forward", _go_forward, _forward_shapes)
-backward = _operator("backward", _go_backward, _backward_shapes)
+forward = _operator("forward", _go_forward, _forward_shapes, _map_forward)
+backward = _operator("backward", _go_backward, _backward_shapes, _map_backward)

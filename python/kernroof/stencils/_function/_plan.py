@@ -4,6 +4,8 @@ A plan is made from descriptions of arrays alone, so that a framework can trace 
 """
 
 import dataclasses
+import functools
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ import numpy as np
 
 from kernroof import _native
 from kernroof.stencils import _layout
+from kernroof.stencils._kernel import CompiledKernel, Kernel
 from kernroof.stencils._points import Inject, Record, _AtPoints
 from kernroof.stencils._program import Program
 from kernroof.stencils._stages import Call, Series, calls_of, with_names
@@ -47,6 +50,11 @@ class Form:
     def reshape(self, size: int) -> "Form":
         return Form((size,), self.dtype, (0,))
 
+    def of_batch(self, problems: int) -> "Form":
+        """With a slowest axis that counts the `problems`, if there is a batch."""
+        order = (0, *(axis + 1 for axis in self.order))
+        return Form((problems, *self.shape), self.dtype, order) if problems else self
+
 
 class Question(NamedTuple):
     """All that a plan depends on."""
@@ -64,6 +72,8 @@ class Question(NamedTuple):
     on_gpu: bool
     is_row_major: bool = False
     """Whether no array can lie otherwise."""
+    problems: int = 0
+    """Those of a batch, for which all `arrays` get a first axis. It has no series among them."""
 
     def key(self) -> tuple[Any, ...]:
         values = tuple((name, _key_of(value)) for name, value in self.values.items())
@@ -87,6 +97,7 @@ class Request:
     memory: int
     is_memory_strict: bool
     on_gpu: bool
+    problems: int
     forms: dict[str, tuple[Sequence[int], Sequence[int]]] = field(default_factory=dict)
     scalars: dict[str, Any] = field(default_factory=dict)
     series: dict[str, Sequence[Any]] = field(default_factory=dict)
@@ -96,10 +107,13 @@ class Request:
     inputs: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
+    question: Question
     native: _native.Function
     inputs: Sequence[str]
+    held: Sequence[str]
+    """Those of the inputs that are scalars, or their series."""
     outputs: Sequence[Form]
     gradients: Mapping[str, Form]
     calls: Sequence[Call]
@@ -114,16 +128,21 @@ class Plan:
 
 def plan(program: Program, outputs: Sequence[str], question: Question) -> Plan:
     _refuse_disputed_arrays(program, question)
+    _refuse_further_axes(program, question)
     known = _with_stand_ins(program, question)
     results = [name for name in program._temporaries if name in program._results]
     calls = [reset(Form((1,), "", (0,)), *program._results[name], 0) for name in results]
     for stage in program._stages:
         calls += calls_of(stage, known, question.steps)
     calls, brought, private = with_names(calls, {**question.values, **question.arrays})
-    linked, parameters = program._linked(calls, {})
-    forms = _forms(calls, known, question, linked.cycles)
+    spread = _scalars_of_problems(calls, question)
+    batch = {name: np.empty(1, form.dtype) for name, form in spread.items()}
+    forms = _forms(calls, known, question, program._cycles) | spread
+    calls = [_for_strides_of(call, forms) for call in calls]
+    linked, parameters = program._linked(calls, batch | {"batch_axes": known["batch_axes"]})
 
-    request = Request(len(question.steps), outputs, question.wanted, *question[5:8])
+    options = (question.memory, question.is_memory_strict, question.on_gpu, question.problems)
+    request = Request(len(question.steps), outputs, question.wanted, *options)
     request.aliases = [(calls[at].name_of("result"), name) for at, name in enumerate(results)]
     values = {**brought, **question.values}
     if step_.name in linked.counters:
@@ -133,15 +152,38 @@ def plan(program: Program, outputs: Sequence[str], question: Question) -> Plan:
             request.forms[name] = ((1,), (1,))
         elif is_array and name in private:
             request.constants[name] = values[name]
-        elif is_array:
+        elif is_array or name in spread:
             request.forms[name] = (forms[name].shape, forms[name].stride())
             request.inputs += [name] * (name in question.arrays)
         else:
             _add_scalar(request, name, values, question)
-    request.inputs += [name for name, *_ in request.held]
+    held = [name for name, *_ in request.held]
+    request.inputs += held
     native = _native.Function(linked, request)
     gradients = {name: forms.get(name) or question.arrays[name] for name in question.wanted}
-    return Plan(native, request.inputs, [forms[name] for name in outputs], gradients, calls)
+    returned = [forms[name] for name in outputs]
+    return Plan(question, native, request.inputs, held, returned, gradients, calls)
+
+
+def _scalars_of_problems(calls: Sequence[Call], question: Question) -> dict[str, Form]:
+    """In a batch, a scalar that an array holds has a value for each problem."""
+    fields = {name for call in calls for name, is_array in call.parameters().items() if is_array}
+    return {
+        name: Form((question.problems,), form.dtype, (0,))
+        for name, form in question.arrays.items()
+        if question.problems and name not in fields
+    }
+
+
+def _refuse_further_axes(program: Program, question: Question) -> None:
+    for declared in (own for call in program._fixed_calls for own in call.kernel.kernel._fields):
+        name, axes = declared["name"], len(declared["shape"])
+        if name in question.arrays and (form := question.arrays[name]).ndim > axes:
+            raise ValueError(
+                f"field {name!r} expected an array with {axes} dimensions, but got shape "
+                f"{form.shape}. If the first ones count problems, use torch.vmap, jax.vmap or a "
+                "loop."
+            )
 
 
 def _refuse_disputed_arrays(program: Program, question: Question) -> None:
@@ -157,7 +199,9 @@ def _refuse_disputed_arrays(program: Program, question: Question) -> None:
 
 def _with_stand_ins(program: Program, question: Question) -> dict[str, Any]:
     """The arguments, with the arrays that have not been passed, and points for those unknown."""
-    known = {**question.values, **question.arrays}
+    problems = question.problems
+    arrays = {name: form.of_batch(problems) for name, form in question.arrays.items()}
+    known = {**question.values, **arrays, "batch_axes": min(problems, 1)}
     calls = program._fixed_calls
     known = _with_cycles(program, known)
     written = {name for call in calls for name in call.kernel._written}
@@ -177,14 +221,15 @@ def _with_stand_ins(program: Program, question: Question) -> dict[str, Any]:
     known = _with_cycles(program, known)
     for stage in program._stages:
         for name, array in ({} if isinstance(stage, Call) else stage._own_arrays()).items():
-            known.setdefault(name, Form.of(array))
+            known.setdefault(name, Form.of(array).of_batch(problems))
         if isinstance(stage, _AtPoints) and {stage._points, stage._field} <= known.keys():
             points, grid = known[stage._points], known[stage._field]
             if isinstance(points, Form):
-                known[stage._points] = _any_points(points, grid.shape[: stage._axes])
+                cells = grid.shape[known["batch_axes"] :][: stage._axes]
+                known[stage._points] = _any_points(points, cells)
             if isinstance(stage, Record):
-                table = Form((question.steps.stop, *points.shape[:1]), grid.dtype, (0, 1))
-                known.setdefault(stage._table, table)
+                table = Form((question.steps.stop, *points.shape[-2:-1]), grid.dtype, (0, 1))
+                known.setdefault(stage._table, table.of_batch(problems))
     return known
 
 
@@ -230,6 +275,23 @@ def _forms(
         for name in (name for name in others if forms[name].ndim == forms[first].ndim):
             forms[name] = dataclasses.replace(forms[name], order=forms[first].order)
     return forms
+
+
+def _for_strides_of(call: Call, forms: Mapping[str, Form]) -> Call:
+    """A function's arrays are dense, also where a field was declared from a padded one."""
+    for declared in call.kernel.kernel._fields:
+        form, strides = forms.get(declared["name"]), declared["strides"]
+        if form and strides and form.stride()[-len(strides) :] != tuple(strides):
+            return dataclasses.replace(call, kernel=_for_any_strides(call.kernel))
+    return call
+
+
+@functools.lru_cache(256)
+def _for_any_strides(compiled: CompiledKernel) -> CompiledKernel:
+    text, *options = compiled.kernel._arguments
+    description = json.loads(text)
+    description["fields"] = [own | {"strides": None} for own in description["fields"]]
+    return Kernel(json.dumps(description), *options).compile()  # type: ignore[arg-type]
 
 
 def _add_scalar(request: Request, name: str, values: Mapping[str, Any], question: Question) -> None:

@@ -106,7 +106,7 @@ def _operands(key: str, given: Sorted) -> tuple[str, list[Number], list[bool], T
         numbers += [_number(name, part) for part in parts]
         kind = "numbers" if isinstance(value, Series) else "number"
         kinds.append((name, kind, len(parts)))
-    recipe = str((key, tuple(kinds)))
+    recipe = str((key, tuple(kinds), False))
     wanted = [torch.is_grad_enabled() and tensor.requires_grad for tensor in tensors]
     return recipe, numbers, wanted, tensors
 
@@ -186,7 +186,16 @@ def _through_operators(
     recipe: str, numbers: list[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
     """Dynamo's own reading of an autograd rule would not work under `vmap`."""
+    if torch.is_grad_enabled():
+        wanted = [a or _unmapped(b).requires_grad for a, b in zip(wanted, tensors, strict=True)]
     return list(_Rule.apply(recipe, numbers, wanted, *tensors)[:-1])
+
+
+def _unmapped(tensor: torch.Tensor) -> torch.Tensor:
+    """Under `vmap`, a tensor does not show that it requires a gradient."""
+    while torch._C._functorch.is_batchedtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 class _Rule(torch.autograd.Function):
@@ -209,7 +218,7 @@ class _Rule(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> Gradients:
         *tensors, saved = ctx.saved_tensors
-        # Under vmap, a tensor does not show that it requires a gradient.
+        # A tensor does not show the gradients that outer transforms want.
         wanted = [a or b for a, b in zip(ctx.wanted, ctx.needs_input_grad[3:], strict=True)]
         if wanted != ctx.wanted:
             saved = _Rule.apply(ctx.recipe, ctx.numbers, wanted, *tensors)[-1]
