@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -234,6 +235,17 @@ def test_tracers_see_a_call_that_has_run_before(on):
     Step()(*first)
     for traced in (make_fx(Step())(*first), torch.export.export(Step(), first).module()):
         torch.testing.assert_close(traced(*other), by_torch(*other, 2))
+    with pytest.raises(NotImplementedError, match=r"Use torch\.compile"):
+        torch.jit.trace(Step(), first)
+
+
+def test_torch_compiles_a_function_that_was_made_before_its_import(on, monkeypatch):
+    with monkeypatch.context() as without:
+        without.delitem(sys.modules, "torch")
+        function = ps.as_function(RULE)
+    compiled = torch.compile(lambda x: function(src=x, c=x, w=2), fullgraph=True, backend="eager")
+    x = noise(on, 5, 6)
+    assert_alike(compiled(x), by_torch(x, x, 2), [x])
 
 
 def test_torch_compiles_a_mapped_function(on):
@@ -251,6 +263,8 @@ def test_meta_tensors_give_the_shapes_of_both_ways():
     traces = shot()(c=factor, w=0.2, wavelet=noise(on, 40, 1), shots=[[5, 5]], phones=phones)
     traces.sum().backward()
     assert traces.is_meta and (traces.shape, factor.grad.shape) == ((40, 3), (9, 10))
+    with pytest.raises(ValueError, match="'c' is on meta, but 'src' is on cpu"):
+        ps.as_function(RULE)(src=torch.ones(9, 10).double(), c=factor, w=1)
 
 
 def test_torch_refuses_forward_mode(on):

@@ -21,7 +21,7 @@ class Function:
         self._planner, self._returns_one = planner, returns_one
         self._torch: Any = None
         if "torch" in sys.modules:
-            # Before torch.compile follows a call.
+            # Else torch.compile would follow the first call and the second.
             self._register_with_torch()
 
     def __call__(self, /, **arguments: Any) -> Any:

@@ -5,6 +5,8 @@ import math
 import numbers
 import threading
 import unicodedata
+import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +23,9 @@ _DEFAULT_SHARE = 0.5
 # The sweeps of a larger problem take longer than their launches. On a CPU it also gains by having
 # the cache to itself.
 _MOST_CPU_CELLS, _MOST_GPU_CELLS = 1 << 14, 1 << 18
+
+PLANNERS: weakref.WeakValueDictionary[str, "Planner"] = weakref.WeakValueDictionary()
+"""By their keys."""
 
 
 class Sorted(NamedTuple):
@@ -51,6 +56,9 @@ class Planner:
         self._plans: dict[tuple[Any, ...], Any] = {}
         self._budgets: dict[str, int] = {}
         self._lock = threading.RLock()
+        self.key = uuid.uuid4().hex
+        """It differs from process to process, as compiled graphs are kept on disk."""
+        PLANNERS[self.key] = self
 
     def sorted(self, given: Mapping[str, Any]) -> Sorted:
         """torch.compile follows this, so it looks at no value."""

@@ -6,8 +6,6 @@ which argument is which. All else happens inside the operators, where no tracer 
 
 import ast
 import functools
-import uuid
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,20 +14,11 @@ import torch
 from torch.types import Number
 
 from kernroof import _native
-from kernroof.stencils._function._base import Planner
+from kernroof.stencils._function._base import PLANNERS, Planner
 from kernroof.stencils._function._plan import Form, Plan
 from kernroof.stencils._stages import Series
 
 Tensors = Sequence[torch.Tensor]
-
-_PLANNERS = weakref.WeakValueDictionary[str, Planner]()
-
-
-def key_of(planner: Planner) -> str:
-    """It differs from process to process, as compiled graphs are kept on disk."""
-    key = uuid.uuid4().hex
-    _PLANNERS[key] = planner
-    return key
 
 
 class _Recipe(NamedTuple):
@@ -51,7 +40,7 @@ def _read(recipe: str) -> _Recipe:
 
 
 def planner_of(recipe: str) -> Planner:
-    planner = _PLANNERS.get(_read(recipe).key)
+    planner = PLANNERS.get(_read(recipe).key)
     if planner is None:
         raise RuntimeError("a graph calls a kernroof function that no longer exists. Keep it.")
     return planner
@@ -149,7 +138,7 @@ def _planned(
                 values[name] = (
                     np.reshape(own, (values[name], -1)) if name in values else Series(own)
                 )
-    device = next(iter(arrays.values())).device
+    device = _device_of(arrays)
     plan = planner_of(recipe).plan(
         range(first, stop),
         {name: Form.of(tensor) for name, tensor in arrays.items()},
@@ -160,8 +149,19 @@ def _planned(
         free=functools.partial(_free_on, device),
         problems=int(tensors[0].shape[0]) if is_batch else 0,
     )
-    # The extension holds all inputs to the device of the first.
-    return Ways(plan, names, next((arrays[name].device for name in plan.inputs), device))
+    return Ways(plan, names, device)
+
+
+def _device_of(arrays: dict[str, torch.Tensor]) -> torch.device:
+    (first, device), *others = ((name, tensor.device) for name, tensor in arrays.items())
+    for name, other in others:
+        if other != device:
+            raise ValueError(
+                f"{name!r} is on {other}, but {first!r} is on {device}. Move all to one device."
+            )
+    if device.type not in ("cpu", "cuda", "meta"):
+        raise ValueError(f"{first!r} is on {device}. Move it to the CPU or an NVIDIA GPU.")
+    return device
 
 
 def _settled(number: Any) -> Any:

@@ -34,10 +34,10 @@ class _Direct(NamedTuple):
 
 class TorchFunction:
     def __init__(self, planner: Planner) -> None:
-        self._planner, self._key = planner, _operators.key_of(planner)
+        self._planner = planner
 
     def call(self, given: Sorted) -> Tensors:
-        recipe, numbers, wanted, tensors = _operands(self._key, given)
+        recipe, numbers, wanted, tensors = _operands(self._planner.key, given)
         if _is_watched() or not all(map(_is_plain, tensors)):
             return tuple(_through_operators(recipe, numbers, wanted, tensors))
         return self._run(self._direct(recipe, numbers, wanted, tensors), tensors)
@@ -64,7 +64,7 @@ class TorchFunction:
         given = self._planner.sorted(arguments)
         if not tensors or given.points:
             return False
-        *operands, own = _operands(self._key, given)
+        *operands, own = _operands(self._planner.key, given)
         return [*map(id, own)] == [*map(id, tensors)] and self._direct(*operands, tensors)
 
     @torch.compiler.disable
@@ -175,7 +175,7 @@ class KernroofFunction(torch.autograd.Function):
             forms = [(own.shape, getattr(torch, own.dtype)) for own in ways.plan.outputs]
             whole = _with_zeros(seeds, forms, tensors[0].device)
             saved = ways.saved() if saved is None else saved
-            gradients = _Back.apply(recipe, numbers, wanted, *tensors, *whole, saved)
+            gradients = _back(recipe, numbers, wanted, [*tensors, *whole, saved])
         else:
             gradients = ways.backward(tensors, seeds, saved)
         return None, *_by_argument(gradients, wanted)
@@ -186,6 +186,10 @@ def _through_operators(
     recipe: str, numbers: list[Number], wanted: list[bool], tensors: Tensors
 ) -> Tensors:
     """Dynamo's own reading of an autograd rule would not work under `vmap`."""
+    if torch._C._is_tracing():
+        raise NotImplementedError(
+            "torch.jit.trace cannot record a kernroof function. Use torch.compile or torch.export."
+        )
     if torch.is_grad_enabled():
         wanted = [a or _unmapped(b).requires_grad for a, b in zip(wanted, tensors, strict=True)]
     return list(_Rule.apply(recipe, numbers, wanted, *tensors)[:-1])
@@ -223,7 +227,7 @@ class _Rule(torch.autograd.Function):
         if wanted != ctx.wanted:
             saved = _Rule.apply(ctx.recipe, ctx.numbers, wanted, *tensors)[-1]
         whole = _with_zeros(seeds[:-1], ctx.outputs, saved.device)
-        gradients = _Back.apply(ctx.recipe, ctx.numbers, wanted, *tensors, *whole, saved)
+        gradients = _back(ctx.recipe, ctx.numbers, wanted, [*tensors, *whole, saved])
         return None, None, None, *_by_argument(gradients, wanted)
 
     @staticmethod
@@ -249,6 +253,12 @@ def _with_zeros(seeds: Gradients, forms: Sequence[Any], device: torch.device) ->
 def _by_argument(gradients: Tensors, wanted: Sequence[bool]) -> Gradients:
     left = iter(gradients)
     return [next(left) if own else None for own in wanted]
+
+
+@torch.compiler.allow_in_graph
+def _back(recipe: str, numbers: list[Number], wanted: list[bool], tensors: Tensors) -> Tensors:
+    """Compiled autograd could not read a rule within a rule."""
+    return list(_Back.apply(recipe, numbers, wanted, *tensors))
 
 
 class _Back(torch.autograd.Function):
