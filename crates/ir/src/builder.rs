@@ -262,6 +262,11 @@ impl Builder {
         self.select(in_range, shifted, emptied)
     }
 
+    /// All that has been added.
+    pub(crate) fn body(&self) -> &Body {
+        &self.body
+    }
+
     /// The body, without the instructions that no store or reduction needs.
     pub fn finish(self) -> Body {
         self.needed_for(|_, op| op.is_effect())

@@ -104,6 +104,18 @@ impl Nest {
 }
 
 impl Body {
+    /// Where `array` has a further, last axis: the same body on its elements at this `index` of that.
+    pub fn on_layer(mut self, array: ArrayId, index: i64) -> Self {
+        for instruction in &mut self.0 {
+            if let Op::Load(access) | Op::Store(access, _) = &mut instruction.op
+                && access.array == array
+            {
+                access.subscripts.push(index.into());
+            }
+        }
+        self
+    }
+
     /// For a body that loads before it stores, on loops with these `ranges`. The result is for loops
     /// without gaps, stores the old values in the cells that the ranges skip, and takes no terms there.
     pub fn skipping(&self, ranges: &[Range]) -> Self {

@@ -149,6 +149,7 @@ impl Chain {
             scalars: step.arguments.scalars.clone(),
             rotation: program.rotation.clone(),
             temporaries: temporaries.iter().copied().filter(is_private).collect(),
+            tapes: step.tapes.to_vec(),
             order: grid.order,
             varying,
             rings,
@@ -161,7 +162,7 @@ impl Chain {
 
     fn new(step: staged::Step, parts: Range<usize>, obstacle: Option<Obstacle>) -> Self {
         let (mut form, mut digest) = (DefaultHasher::new(), DefaultHasher::new());
-        (&step.varying, &step.temporaries, &parts).hash(&mut form);
+        (&step.varying, &step.temporaries, &step.tapes, &parts).hash(&mut form);
         for stage in &step.stages {
             if let staged::Cells::Listed(entries) = &stage.cells {
                 entries.hash(&mut digest);

@@ -15,7 +15,7 @@ use kernroof_ir::{
     Variable,
 };
 
-pub(crate) use self::stages::Results;
+pub(crate) use self::stages::{Arrays, Results};
 use crate::sweep::Sweep;
 
 /// One component of an array, or of the arrays that take turns.
@@ -79,6 +79,8 @@ pub struct Rule<'a> {
     pub(crate) borders: [Border; 3],
     pub(crate) fields: Vec<Field>,
     pub(crate) levels: Vec<Level<'a>>,
+    /// By array, the position of its first element, where that need not be zero.
+    origins: &'a [Option<[i64; 3]>],
     /// What it stores, if it is that of a pass's core.
     pub(crate) core: Option<Results>,
 }
@@ -156,6 +158,7 @@ impl<'a> Rule<'a> {
             borders: loops.map(|along| along.and_then(border).unwrap_or_default()),
             fields: Vec::new(),
             levels: Vec::new(),
+            origins: &[],
             core: None,
         })
     }
@@ -199,7 +202,10 @@ impl<'a> Rule<'a> {
                 _ => return None,
             };
             let axis = self.loops.iter().position(|&own| own == Some(along))?;
-            let range = placement.ranges()[along.0];
+            let origin = self.origins.get(access.array.0).copied().flatten();
+            let origin = origin.and_then(|own| own.get(at).copied()).unwrap_or(0);
+            let (mut range, constant) = (placement.ranges()[along.0], constant + origin);
+            range.first -= origin;
             (!std::mem::replace(&mut seen[axis], true)
                 && constant.abs() <= FURTHEST
                 && range.first.abs() < LONGEST)

@@ -15,19 +15,27 @@ pub(crate) struct Results {
     pub cycles: Vec<Vec<ArrayId>>,
 }
 
+/// What a core knows of its arrays.
+pub(crate) struct Arrays<'a> {
+    /// Those whose results go to other copies.
+    pub kept: &'a [ArrayId],
+    pub rotation: &'a Rotation,
+    /// For each that lies on the grid, the position of its first element.
+    pub origins: &'a [Option<[i64; 3]>],
+}
+
 impl<'a> Rule<'a> {
     /// The body of `sweep` is those of the levels, one after the other, which have these `ends`. In
-    /// each, cells are independent and load before they store. The `results` go to other copies of the
-    /// `kept` arrays. The `borders` are by loop.
+    /// each, cells are independent and load before they store. It stores the `results`. The `borders` are by loop.
     pub(crate) fn of_core(
         sweep: &'a Sweep<'a>,
         ends: &[usize],
         results: &[Access],
-        kept: &[ArrayId],
-        rotation: &Rotation,
+        arrays: Arrays<'a>,
         borders: &[Border],
     ) -> Option<Self> {
         let (mut rule, mut start) = (Self::without_levels(sweep, &[], borders)?, 0);
+        rule.origins = arrays.origins;
         for &end in ends {
             let mut level = Level {
                 values: start..end,
@@ -57,8 +65,8 @@ impl<'a> Rule<'a> {
         fields.dedup();
         rule.core = Some(Results {
             fields,
-            arrays: kept.to_vec(),
-            cycles: rotation.cycles().to_vec(),
+            arrays: arrays.kept.to_vec(),
+            cycles: arrays.rotation.cycles().to_vec(),
         });
         (!results.is_empty()).then_some(rule)
     }

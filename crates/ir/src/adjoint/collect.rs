@@ -151,6 +151,15 @@ impl Stencil {
         }
     }
 
+    /// Takes out the terms at the centre whose factors no other term has, unless no other is left.
+    pub fn take_centre(&mut self) -> Vec<Term> {
+        let is_far = |distances: &[i64]| distances.iter().any(|&own| own != 0);
+        let far = self.terms.iter().filter(|(distances, _)| is_far(distances));
+        let far = Vec::from_iter(far.map(|(_, term)| term.factor));
+        let is_taken = |(_, term): &mut (_, Term)| !far.is_empty() && !far.contains(&term.factor);
+        Vec::from_iter(self.terms.extract_if(.., is_taken).map(|(_, term)| term))
+    }
+
     /// The least and the greatest distance.
     pub fn distances(&self, along: usize) -> [i64; 2] {
         let all = || self.terms.iter().map(|(distances, _)| distances[along]);

@@ -14,6 +14,7 @@ mod collect;
 mod derivation;
 mod error;
 mod inline;
+mod lists;
 mod partials;
 mod reverse;
 mod step;
@@ -39,6 +40,8 @@ pub struct Question<'a> {
     pub rotation: &'a Rotation,
     /// Whether there is one step, and no turn.
     pub is_single: bool,
+    /// Whether the way back may run in passes that keep what is spread out of memory.
+    pub may_fuse: bool,
 }
 
 /// The way back through a step.

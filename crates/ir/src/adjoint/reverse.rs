@@ -3,6 +3,7 @@
 //! A share is kept as a sum of terms, each with a weight that all cells have alike. So the neighbours of a
 //! linear rule differ only in their weights, and one array serves them all.
 
+use super::lists::addition;
 use super::partials::{self, partial};
 use super::zeros::{is_sign, is_tame};
 use super::{AdjointError, Phase, Step};
@@ -34,6 +35,8 @@ pub(super) struct Task<'a> {
     pub varied: &'a [bool],
     /// By array of the forward step.
     pub adjoints: &'a [Option<ArrayId>],
+    /// Those whose adjoints are not cleared.
+    pub records: &'a [ArrayId],
     /// Whether cells may depend on each other. The adjoints of what they write are then changed in turn.
     pub is_sequential: bool,
 }
@@ -58,6 +61,8 @@ struct Reverse<'a> {
     shares: Vec<Share>,
     /// By the builder's value: whether all cells have the same.
     is_uniform: Vec<bool>,
+    /// The sums whose operand of that number has its share already.
+    additions: Vec<(ValueId, usize)>,
     spent: Vec<Access>,
     owed: Vec<(Access, Vec<Term>)>,
 }
@@ -76,6 +81,7 @@ pub(super) fn go_through(
         is_needed: vec![false; body.len()],
         shares: vec![Share::default(); body.len()],
         is_uniform: Vec::new(),
+        additions: Vec::new(),
         spent: Vec::new(),
         owed: Vec::new(),
     };
@@ -134,8 +140,10 @@ impl<'a> Reverse<'a> {
         let seed = self.builder.add(read.clone(), ty);
         let share = self.share_of(seed, false);
         self.give(value, share);
+        let addition = addition(self.body(), op);
+        self.additions.extend(addition);
         match read {
-            _ if kind.is_some() => {}
+            _ if kind.is_some() || addition.is_some() || self.task.records.contains(&target) => {}
             Op::Load(access) if !self.task.is_sequential => self.spent.push(access),
             _ => {
                 let zero = self.builder.integer(ty, 0);
@@ -163,6 +171,7 @@ impl<'a> Reverse<'a> {
         let (ty, share) = (instruction.ty.computed(), self.with_one_term(share));
         for (number, &operand) in instruction.op.operands().iter().enumerate() {
             if self.task.varied[operand.0]
+                && !self.additions.contains(&(value, number))
                 && let Some(own) = self.through(value, number, share.clone(), ty)
             {
                 self.give(operand, own);

@@ -3,8 +3,8 @@
 use super::AdjointError;
 use super::cells::{Cells, Cuboid};
 use crate::{
-    Access, Affine, Array, ArrayId, Border, Bordered, Builder, Constant, Kernel, Layout, Loop,
-    LoopId, Meaning, Nest, Op, Placement, Program, Range, ScalarId, Type, ValueId, Variable,
+    Access, Affine, Array, ArrayId, Body, Border, Bordered, Builder, Constant, Kernel, Layout,
+    Loop, LoopId, Meaning, Nest, Op, Placement, Program, Range, ScalarId, Type, ValueId, Variable,
 };
 
 /// Arrays are given addresses this far apart, so that none overlaps another.
@@ -51,6 +51,8 @@ pub struct Step {
     scalars: Vec<Constant>,
     /// By scalar.
     varying: Vec<bool>,
+    /// Those that have another value in each step.
+    counters: Vec<ScalarId>,
     /// By scalar, the array without axes that holds it.
     holders: Vec<Option<ArrayId>>,
     /// Arrays of one element, each with the result whose memory it is.
@@ -79,6 +81,9 @@ impl Step {
             phases: Vec::new(),
             scalars: scalars.to_vec(),
             varying: Vec::from_iter((0..scalars.len()).map(|at| program.varies(ScalarId(at)))),
+            counters: Vec::from_iter((0..scalars.len()).map(ScalarId).filter(|&own| {
+                declared.scalars[own.0].meaning == Meaning::Counter && !program.has_series(own)
+            })),
             holders: declared.scalars.iter().map(holder).collect(),
             aliases: Vec::new(),
             origins: Vec::new(),
@@ -110,6 +115,11 @@ impl Step {
     /// Whether a scalar has no one value that is known beforehand.
     pub fn varies(&self, scalar: ScalarId) -> bool {
         self.varying[scalar.0]
+    }
+
+    /// Whether `op` gives the step's number.
+    pub(super) fn counts(&self, op: &Op) -> bool {
+        matches!(op, Op::Variable(Variable::Scalar(scalar)) if self.counters.contains(scalar))
     }
 
     /// Adds a phase whose bounds may have variables.
@@ -193,11 +203,20 @@ impl Step {
         Cuboid::tiled_by(&cuboids)
     }
 
-    /// A `phase` as a program of its own, with the places of its arrays and scalars among the step's.
-    pub fn alone(&self, phase: &Phase) -> (Program, Vec<ArrayId>, Vec<ScalarId>) {
-        let ops = || phase.nest.body.iter().map(|(_, own)| &own.op);
+    /// Some `phases` as a program of their own, which has some `further` arrays, with the places of its
+    /// arrays and scalars among the step's. Both rise.
+    pub fn program(
+        &self,
+        phases: &[Phase],
+        further: &[ArrayId],
+    ) -> (Program, Vec<ArrayId>, Vec<ScalarId>) {
+        let bodies = || phases.iter().map(|phase| &phase.nest.body);
+        let ops = || bodies().flat_map(|body| body.iter().map(|(_, own)| &own.op));
         let mut arrays = Vec::from_iter(ops().filter_map(|op| op.array().or(op.target())));
-        let subscripts = phase.nest.body.accesses().flat_map(|own| &own.subscripts);
+        arrays.extend(further);
+        let subscripts = bodies()
+            .flat_map(Body::accesses)
+            .flat_map(|own| &own.subscripts);
         let variables = subscripts.flat_map(Affine::terms).map(|term| term.0);
         let variables = variables.chain(ops().filter_map(|op| match op {
             Op::Variable(variable) => Some(*variable),
@@ -212,17 +231,23 @@ impl Step {
             used.dedup();
             Vec::from_iter((0..all).map(|at| id(used.binary_search(&id(at)).unwrap_or(0))))
         }
-        let nest = phase.nest.renumbered(
-            &places(&mut arrays, self.layouts.len(), ArrayId),
-            &places(&mut scalars, self.scalars.len(), ScalarId),
-        );
-        let kernel = Kernel {
-            name: phase.name.clone(),
+        let new_arrays = places(&mut arrays, self.layouts.len(), ArrayId);
+        let new_scalars = places(&mut scalars, self.scalars.len(), ScalarId);
+        let nest = |phase: &Phase| phase.nest.renumbered(&new_arrays, &new_scalars);
+        let mut program = Program::of(Kernel {
+            name: (phases
+                .iter()
+                .map(|phase| &phase.name)
+                .min_by_key(|name| name.len()))
+            .unwrap_or(&self.kernel.name)
+            .clone(),
             arrays: Vec::from_iter(arrays.iter().map(|at| self.kernel.arrays[at.0].clone())),
             scalars: Vec::from_iter(scalars.iter().map(|at| self.kernel.scalars[at.0].clone())),
-            nests: vec![nest],
-        };
-        let program = Program::of(kernel).with_borders(&phase.borders);
+            nests: phases.iter().map(nest).collect(),
+        });
+        for (stage, phase) in program.stages.iter_mut().zip(phases) {
+            stage.set_borders(&phase.borders);
+        }
         (program, arrays, scalars)
     }
 

@@ -60,9 +60,7 @@ impl Program {
     /// The same stages, with these borders by loop in all but the lists.
     pub fn with_borders(mut self, by_loop: &[Border]) -> Self {
         for stage in &mut self.stages {
-            if let Stage::Sweep { borders, .. } | Stage::Reduction { borders, .. } = stage {
-                *borders = by_loop.to_vec();
-            }
+            stage.set_borders(by_loop);
         }
         self
     }

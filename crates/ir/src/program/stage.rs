@@ -75,6 +75,13 @@ impl Stage {
         }
     }
 
+    /// Gives it these, by loop, unless it is a list.
+    pub(crate) fn set_borders(&mut self, by_loop: &[Border]) {
+        if let Self::Sweep { borders, .. } | Self::Reduction { borders, .. } = self {
+            *borders = by_loop.to_vec();
+        }
+    }
+
     /// The same in a kernel that has `nests` others before its own, and numbers fields otherwise.
     pub(super) fn renumbered(mut self, nests: usize, new: &[ArrayId]) -> Self {
         match &mut self {

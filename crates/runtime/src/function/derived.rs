@@ -6,17 +6,20 @@ use kernroof_ir::{ArrayId, Constant, Layout, Program, Reduction};
 use super::Definition;
 use super::checkpoints::{Checkpoints, Room};
 use super::phase::CompiledPhase;
+use super::way::Way;
 use crate::memo::Memo;
 use crate::part::LinkedPart;
-use crate::{Arguments, Error, Executable, Linked};
+use crate::{Arguments, Error, Executable, Linked, Target};
 
 pub(super) struct Derived {
     /// By array. Those of the program come first, then those that hold scalars, and then the way back's.
     pub arrays: Vec<Declared>,
-    /// The step, unless the linked kernels can take it.
-    pub plain: Option<Vec<CompiledPhase>>,
-    pub taping: Vec<CompiledPhase>,
-    pub backward: Vec<CompiledPhase>,
+    /// Whether the linked kernels can take the step. If not, `forward` can.
+    pub is_linked: bool,
+    pub forward: Option<Way>,
+    /// Unless there is no tape.
+    pub taping: Option<Way>,
+    pub backward: Way,
     /// Whether a sum of floats could be rounded otherwise if the run paused.
     pub has_sums: bool,
     pub checkpoints: Memo<(u64, Room), Checkpoints>,
@@ -59,6 +62,7 @@ impl Derived {
         let kernels = Vec::from_iter(kernels.iter().map(|&own| std::ptr::from_ref(own).addr()));
         let run = (
             settings.count.min(2),
+            (definition.target, definition.may_fuse_on_gpu()),
             &settings.swap,
             &settings.temporaries,
             series,
@@ -106,6 +110,7 @@ impl Derived {
             given: &definition.given,
             rotation: &settings.swap,
             is_single: settings.count == 1 && settings.swap.is_empty(),
+            may_fuse: definition.may_fuse_on_gpu(),
         };
         let Adjoint {
             taping,
@@ -132,31 +137,26 @@ impl Derived {
             };
         }
         let threads = linked.whole().options.threads;
-        let compiled = |step: &Step| {
-            Vec::from_iter(
-                step.phases
-                    .iter()
-                    .map(|own| CompiledPhase::new(step, own, threads)),
+        let there = |step: &Step| {
+            let compile = |phase: &Phase| CompiledPhase::new(step, phase, threads);
+            Way::new(
+                step,
+                &step.phases,
+                compile,
+                settings.swap.cycles(),
+                &settings.temporaries,
             )
         };
-        let changes = |array: ArrayId| arrays[array.0].changes || arrays[array.0].is_series;
         let mut sums = program
             .kernel
             .nests
             .iter()
             .flat_map(|nest| nest.body.reductions());
         Ok(Self {
-            plain: (!is_linked).then(|| compiled(&forward)),
-            taping: if taping.roles.contains(&Role::Tape) {
-                compiled(&taping)
-            } else {
-                Vec::new()
-            },
-            backward: Vec::from_iter(
-                backward
-                    .iter()
-                    .map(|own| CompiledPhase::backward(&taping, own, threads, changes)),
-            ),
+            is_linked,
+            forward: (!is_linked || !wanted.is_empty()).then(|| there(&forward)),
+            taping: taping.roles.contains(&Role::Tape).then(|| there(&taping)),
+            backward: way_back(definition, &taping, &backward, &arrays, threads),
             has_sums: sums.any(|own| !own.is_exact()),
             checkpoints: Memo::new(64),
             arrays,
@@ -170,6 +170,35 @@ impl Derived {
     ) -> impl Iterator<Item = (ArrayId, &Declared)> {
         ((0..).map(ArrayId).zip(&self.arrays)).filter(move |(_, own)| is_meant(own))
     }
+}
+
+fn way_back(
+    definition: &Definition,
+    step: &Step,
+    phases: &[Phase],
+    arrays: &[Declared],
+    threads: Option<usize>,
+) -> Way {
+    let with_role = |role| {
+        (0..arrays.len())
+            .filter(move |&at| arrays[at].role == role)
+            .map(ArrayId)
+    };
+    let cycles = definition.settings.swap.cycles().iter().map(|cycle| {
+        Vec::from_iter(
+            cycle
+                .iter()
+                .rev()
+                .flat_map(|&primal| with_role(Role::Adjoint(primal))),
+        )
+    });
+    let cycles = Vec::from_iter(cycles.filter(|cycle| !cycle.is_empty()));
+    // A CPU moves the planes of a temporary, and so would not leave the zeros around them.
+    let spreads =
+        Vec::from_iter(with_role(Role::Spread).filter(|_| definition.target == Target::Gpu));
+    let changes = |array: ArrayId| arrays[array.0].changes || arrays[array.0].is_series;
+    let compile = |phase: &Phase| CompiledPhase::backward(step, phase, threads, changes);
+    Way::new(step, phases, compile, &cycles, &spreads)
 }
 
 /// Whether it divides by a scalar that has no one known value.

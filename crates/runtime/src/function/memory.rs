@@ -12,13 +12,11 @@ use super::{Definition, Sizes};
 use crate::buffer::Buffer;
 use crate::loan::ALIGNMENT;
 use crate::memo::Memo;
-use crate::{ArgumentError, Error, Lender, Place, Target};
+use crate::{ArgumentError, Error, Lender, Place};
 
 /// Each array starts so much further into its page than the last, where their streams get less in each
 /// other's way. It is a multiple of a GPU's lines.
 const SKEW: u64 = 11 * 128;
-/// A GPU fuses no fewer steps.
-const FUSED_STEPS: u64 = 16;
 
 /// Arrays side by side.
 #[derive(Clone, Default)]
@@ -65,13 +63,13 @@ pub(super) struct Floor {
     pub state: Shelf,
     /// That of one step.
     pub tape: Shelf,
-    /// What fused steps may borrow.
-    pub loan: u64,
+    /// What fused steps may borrow on the way there, and on the way back.
+    pub loans: [u64; 2],
 }
 
 impl Floor {
     pub fn new(derived: &Derived, definition: &Definition) -> Self {
-        let (settings, is_taped) = (&definition.settings, !derived.taping.is_empty());
+        let (settings, is_taped) = (&definition.settings, derived.taping.is_some());
         let changing = || derived.all(|own| own.role == Role::Primal && own.changes);
         let sources = settings.swap.sources(derived.arrays.len(), settings.count);
         let is_output = |array: ArrayId| {
@@ -90,24 +88,30 @@ impl Floor {
             _ => own.role != Role::Spread,
         };
         let again = Shelf::of(changing().filter(|_| is_taped));
-        let fuses = definition.target == Target::Gpu
-            && derived.plain.is_none()
-            && settings.count >= FUSED_STEPS;
-        let copies =
+        let primals =
             Shelf::of(changing().filter(|(array, _)| !settings.temporaries.contains(array)));
+        let adjoints =
+            Shelf::of(derived.all(|own| matches!(own.role, Role::Adjoint(_)) && own.changes));
+        let copies = |shelf: &Shelf| {
+            let bytes = shelf.bytes + (shelf.offsets.len() as u64 + 2) * ALIGNMENT;
+            bytes * u64::from(definition.may_fuse_on_gpu())
+        };
         Self {
             forward: Shelf::of(changing().filter(|&(array, _)| !is_output(array))),
             backward: Shelf::of(derived.all(|own| !is_lodged(own))),
             state: Shelf::of(derived.all(|own| is_taped && own.carries)),
             tape: Shelf::of(derived.all(|own| own.role == Role::Tape)),
-            loan: u64::from(fuses) * (copies.bytes + (copies.offsets.len() as u64 + 2) * ALIGNMENT),
+            loans: [
+                copies(&primals),
+                copies(&adjoints).max(copies(&primals) * u64::from(is_taped)),
+            ],
             again,
         }
     }
 
     pub fn checkpoints(&self, derived: &Derived, definition: &Definition) -> Checkpoints {
         let steps = definition.settings.count;
-        if derived.taping.is_empty() || steps < 2 {
+        if derived.taping.is_none() || steps < 2 {
             return Checkpoints {
                 taped: steps.max(1),
                 ..Checkpoints::least(steps)
@@ -138,11 +142,11 @@ impl Floor {
             ..
         }: Checkpoints,
     ) -> Sizes {
-        let again = self.again.bytes + self.loan * u64::from(self.again.bytes > 0);
+        let again = self.again.bytes + self.loans[1];
         let kept = spare * self.state.bytes + taped * self.tape.bytes;
         let [saved, forward, backward] = [
             saved * self.state.bytes,
-            self.forward.bytes + self.loan,
+            self.forward.bytes + self.loans[0],
             self.backward.bytes + again + kept,
         ]
         .map(|bytes| bytes + ALIGNMENT * u64::from(bytes > 0));
@@ -155,7 +159,7 @@ impl Floor {
 }
 
 /// Lends a part of the room to work in, to one run at a time.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reserve {
     pub address: u64,
     pub bytes: u64,

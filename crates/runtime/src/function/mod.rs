@@ -9,6 +9,8 @@ mod memory;
 mod moves;
 mod phase;
 mod run;
+mod steps;
+mod way;
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use self::derived::Derived;
 pub use self::memory::Constants;
 use self::memory::Floor;
 use self::run::Run;
+use crate::iterate::LEAST_GPU_STEPS;
 use crate::memo::Memo;
 use crate::{ArgumentError, Arguments, Error, Linked, Place, RunSettings, Target};
 
@@ -115,6 +118,11 @@ impl Derivations {
 }
 
 impl Definition {
+    /// Whether it runs on one, for as many steps as that fuses at least.
+    fn may_fuse_on_gpu(&self) -> bool {
+        self.target == Target::Gpu && self.settings.count >= LEAST_GPU_STEPS
+    }
+
     /// The array whose memory this one has.
     fn real(&self, array: ArrayId) -> ArrayId {
         let alias = self.aliases.iter().find(|[alias, _]| *alias == array);

@@ -3,17 +3,19 @@
 //! Entries that read one element in the way there all add to its adjoint in the way back. A CPU takes those
 //! in order. A GPU takes them in *turns*, each of which has entries that do not meet.
 
-use std::sync::{Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use kernroof_ir::adjoint::{Phase, Step};
 use kernroof_ir::{ArrayId, Constant, Layout, ScalarId};
 
 use crate::buffer::Buffer;
+use crate::part::LinkedPart;
 use crate::plan::PlannedStage;
-use crate::{ArgumentError, Arguments, Error, Executable, Options, Place};
+use crate::{ArgumentError, Arguments, Error, Executable, Options, Part, Place};
 
 pub(super) struct CompiledPhase {
-    executable: Executable,
+    executable: Arc<Executable>,
     arrays: Vec<ArrayId>,
     scalars: Vec<ScalarId>,
     /// If it scatters.
@@ -39,14 +41,14 @@ struct Turns {
 impl CompiledPhase {
     /// One of the way there.
     pub fn new(step: &Step, phase: &Phase, threads: Option<usize>) -> Self {
-        let (program, arrays, scalars) = step.alone(phase);
+        let (program, arrays, scalars) = step.program(std::slice::from_ref(phase), &[]);
         let options = Options {
             threads,
             trusts_lists: phase.trusts_lists,
             ..Options::default()
         };
         Self {
-            executable: Executable::of(program, options),
+            executable: Executable::of(program, options).into(),
             arrays,
             scalars,
             in_turns: None,
@@ -73,6 +75,21 @@ impl CompiledPhase {
             });
         }
         own
+    }
+
+    /// As a part of a program that has these of the step's `arrays` and `scalars`.
+    pub fn part(&self, arrays: &[ArrayId], scalars: &[ScalarId]) -> LinkedPart {
+        let array = |own| ArrayId(arrays.partition_point(|other| other < own));
+        let scalar = |own| ScalarId(scalars.partition_point(|other| other < own));
+        LinkedPart {
+            part: Part {
+                executable: self.executable.clone(),
+                true_quotients: None,
+                names: HashMap::new(),
+            },
+            arrays: self.arrays.iter().map(array).collect(),
+            scalars: self.scalars.iter().map(scalar).collect(),
+        }
     }
 
     /// `is_first` in a run, it looks at its lists anew.

@@ -19,7 +19,7 @@ const LEAST_GRID_BYTES: u64 = 2 << 20;
 /// A run that moves fewer would notice the time that it takes to arrange its stages.
 const LEAST_RUN_BYTES: u64 = 256 << 20;
 /// On a GPU, a run of fewer steps or bytes would notice the time that it takes to get second arrays.
-const LEAST_GPU_STEPS: u64 = 16;
+pub(crate) const LEAST_GPU_STEPS: u64 = 16;
 const LEAST_GPU_RUN_BYTES: u64 = 4 << 30;
 /// A launch takes as long as moving this many.
 const LAUNCH_BYTES: u64 = 8 << 20;
@@ -111,12 +111,21 @@ impl Arrangement {
     /// # Safety
     /// As for [`Self::of`].
     unsafe fn of_stages(job: Job, steps: u64) -> Result<Self, Error> {
-        let mut grid = changing_bytes(job);
         if let Place::Gpu(gpu) = job.arguments.place {
             let launches = columns::launches(job, gpu)?;
             if !launches.is_empty() {
                 return Ok(Self::Columns(launches));
             }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::on_one_grid(job, steps) }
+    }
+
+    /// # Safety
+    /// As for [`Self::of`].
+    pub unsafe fn on_one_grid(job: Job, steps: u64) -> Result<Self, Error> {
+        let mut grid = changing_bytes(job);
+        if job.arguments.place != Place::Host {
             grid = grid.max(LAUNCH_BYTES * job.parts.len() as u64);
         }
         if let Some(unfused) = too_little_work(job.arguments.place, grid, steps) {

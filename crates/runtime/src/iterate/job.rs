@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use kernroof_codegen::gpu::staged::Tape;
 use kernroof_codegen::{Rule, Shell};
 use kernroof_ir::shortcut::PlacedStep;
 use kernroof_ir::{ArrayId, Program, Rotation, Series};
@@ -33,6 +34,8 @@ pub(crate) struct Job<'a> {
     pub columns: &'a [ColumnLaunch],
     /// The arrays that a run need not leave any values in.
     pub temporaries: &'a [ArrayId],
+    /// Only passes through whole steps follow them.
+    pub tapes: &'a [Tape],
     pub lender: Option<&'a dyn Lender>,
     /// Whether the inner cells of an array that the next step would only write may end as scratch.
     pub leaves_scratch: bool,
@@ -57,6 +60,7 @@ impl<'a> Job<'a> {
             chain: None,
             columns: &[],
             temporaries: &[],
+            tapes: &[],
             lender: None,
             leaves_scratch: true,
             done: 0,
@@ -96,7 +100,16 @@ impl<'a> Job<'a> {
         let mut arguments = self.arguments.clone();
         program.count(&self.arguments.scalars, steps, &mut arguments.scalars);
         self.rotation.rotate(&mut arguments.layouts, steps);
+        self.wind(&mut arguments, steps);
         arguments
+    }
+
+    /// Moves the tapes on by so many steps.
+    pub fn wind(self, arguments: &mut Arguments, steps: u64) {
+        for &Tape { array, stride } in self.tapes {
+            let address = &mut arguments.layouts[array.0].address;
+            *address = address.wrapping_add_signed(stride * steps as i64);
+        }
     }
 
     /// The kernels that a step calls, each with its own of the `arguments`.
@@ -170,6 +183,7 @@ impl<'a> Job<'a> {
             arguments: self.arguments,
             calls: &self.fused_calls(),
             watched_sums: &watched_sums,
+            tapes: self.tapes,
         })
     }
 

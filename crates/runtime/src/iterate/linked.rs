@@ -53,18 +53,22 @@ impl Linked {
                 scalars,
             }
         };
-        let limits = parts
-            .iter()
-            .filter_map(|part| part.executable.options.threads);
+        let parts = parts.into_iter().zip(&renamed).map(link).collect();
+        Ok(Self::of(program, parts))
+    }
+
+    /// The `program` has the stages of the `parts`.
+    pub(crate) fn of(program: Program, parts: Vec<LinkedPart>) -> Self {
+        let limits = (parts.iter()).filter_map(|own| own.part.executable.options.threads);
         let options = Options {
             threads: limits.min(),
             ..Options::default()
         };
-        Ok(Self {
-            parts: parts.into_iter().zip(&renamed).map(link).collect(),
+        Self {
+            parts,
             whole: Executable::of(program, options).into(),
             variants: Memo::new(16),
-        })
+        }
     }
 
     /// All stages as one kernel, which checks the arguments of a run and reads its swap.

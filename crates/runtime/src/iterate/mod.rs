@@ -4,6 +4,7 @@
 //! `gpu` or `patched` carries out. `run` works in segments that `pace` keeps short, and takes plain steps for
 //! whatever is not fused, each a `call` for every kernel that `linked` has put into it. `race` lets those compete with
 //! fused ones, and `head_start` has them run while a pass compiles.
+//! `stretches` keeps such a choice for many short runs, whose plain steps are the caller's.
 //! `lean` leaves out of most steps what only the last ones need, and `omission` tells of it.
 //! `arrangement` finds how such kernels could share a pass, and `columns` how ordered ones can. `tune` has schedules measured, of steps or
 //! of single calls, and `inspect` shows an analysis what a run does.
@@ -30,6 +31,7 @@ mod race;
 pub(crate) mod route;
 pub(crate) mod run;
 mod runner;
+mod stretches;
 mod swap;
 mod tune;
 
@@ -37,6 +39,7 @@ use std::ops::ControlFlow;
 
 use kernroof_ir::Rotation;
 
+pub(crate) use self::arrangement::LEAST_GPU_STEPS;
 pub use self::arrangement::{Pass, Unfused};
 pub use self::digest::digest;
 pub use self::inspect::{ArrangedRun, StepSchedule, StepTimes};
@@ -46,6 +49,7 @@ pub(crate) use self::linked::check_series;
 pub use self::linked::{Linked, RunSettings};
 pub use self::omission::{Needless, Omission};
 use self::run::Run;
+pub(crate) use self::stretches::Stretches;
 pub use self::tune::Effort;
 use crate::{Arguments, Error, Executable};
 

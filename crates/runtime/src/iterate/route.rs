@@ -77,6 +77,7 @@ impl<'a> Route<'a> {
             layout.address = current;
         }
         self.count(0, &mut arguments.scalars);
+        self.job.wind(&mut arguments, self.job.done + self.steps);
         arguments
     }
 

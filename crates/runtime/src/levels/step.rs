@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use kernroof_codegen::Sweep;
-use kernroof_ir::{ArrayId, Layout, Meaning, Placement, Program, Reduce, ScalarId};
+use kernroof_codegen::gpu::staged::Tape;
+use kernroof_ir::{ArrayId, Layout, Meaning, Placement, Program, Reduce, ScalarId, Series};
 
 use super::place::{Cells, OnGrid, Placed, Position};
 use super::{listed, swept};
@@ -22,6 +23,7 @@ pub(crate) struct Step<'a> {
     pub calls: &'a [(&'a Executable, Arguments)],
     /// A sweep has a place if its reductions are exact or have these results, which are whole only after a pass.
     pub watched_sums: &'a [ArrayId],
+    pub tapes: &'a [Tape],
 }
 
 /// The stages of a step on the cells that they share.
@@ -233,15 +235,22 @@ impl<'a> Step<'a> {
         let counts = |own: ScalarId| {
             let scalar = linked.scalars[own.0];
             let is_counter = program.kernel.scalars[scalar.0].meaning == Meaning::Counter;
-            (program.varies(scalar)).then(|| is_counter && !program.has_series(scalar))
+            let series = program.series.iter().find(|own| own.scalar == scalar);
+            (program.varies(scalar)).then(|| is_counter && series.is_none_or(counts_down))
         };
         let changes = |own: ArrayId| on_grid(linked, origins, own).is_some();
-        // Each step has a part of its own of a table that changes, if one instruction alone touches that.
-        let is_private = |own: &ArrayId| {
-            let (array, nests) = (linked.arrays[own.0], program.kernel.nests.iter());
-            let all = nests.flat_map(|nest| nest.body.iter());
-            let touches = all.filter(|(_, each)| each.op.array() == Some(array));
-            touches.count() == 1 && program.rotation.arrays().all(|turning| turning != array.0)
+        // Each step has a part of its own of a table that changes, if this list alone touches that, at one site.
+        let is_private = |&own: &ArrayId| {
+            let array = linked.arrays[own.0];
+            let users = self
+                .parts
+                .iter()
+                .filter(|part| part.arrays.contains(&array));
+            let sites = body.iter().filter_map(|(_, each)| each.op.site());
+            let sites = Vec::from_iter(sites.filter(|site| site.array == own));
+            users.count() == 1
+                && sites.iter().all(|&site| site == sites[0])
+                && program.rotation.arrays().all(|turning| turning != array.0)
         };
         let is_list = call.nest.loops.len() == 1 && !body.accesses().any(|own| changes(own.array));
         Hindrance::IndirectSweep.unless(is_list)?;
@@ -251,6 +260,10 @@ impl<'a> Step<'a> {
             .unless(tables.iter().filter(|&&own| changes(own)).all(is_private))?;
         Ok(tables)
     }
+}
+
+fn counts_down(series: &Series) -> bool {
+    (series.values.windows(2)).all(|pair| pair[0].to_integer() == pair[1].to_integer() + 1)
 }
 
 fn on_grid(linked: &LinkedPart, origins: &[Option<Position>], own: ArrayId) -> Option<OnGrid> {

@@ -274,3 +274,38 @@ fn outputs_whose_streams_share_a_cache_set_keep_their_order() {
         !check(seed, &case, tiles).passes.is_empty()
     });
 }
+
+#[test]
+fn tiles_give_each_step_its_own_tapes() {
+    on_all_cores(seeds(8500, 12), |seed| {
+        let random = &mut Rng::with_seed(seed);
+        let case = super::stages::draw_taped(random);
+        let (buffer, arguments) = case.at(Place::Host);
+        let job = Job {
+            temporaries: &[],
+            ..case.job(&arguments)
+        };
+        // SAFETY: the arrays lie in the buffer.
+        let Passes::Whole(levels) = unsafe { job.find_passes(u64::MAX) }.unwrap() else {
+            return false;
+        };
+        let (job, steps) = (
+            Job {
+                levels: Some(&levels),
+                ..job
+            },
+            case.settings.count,
+        );
+        let taken = (0..12).map(|_| {
+            let runner = Runner::new(Stepping::Diamonds(any_tiles(random)));
+            // SAFETY: the arrays lie in the buffer.
+            unsafe { runner.advance(job, steps) }.unwrap()
+        });
+        let has_run = taken.into_iter().any(|taken| taken == steps);
+        assert!(
+            !has_run || buffer.read().unwrap() == case.interpreted(),
+            "seed {seed}"
+        );
+        has_run
+    });
+}

@@ -13,13 +13,16 @@ use kernroof_schedule::{Patched, Stepping};
 use super::fused_gpu::draw_pipeline;
 use super::programs::{Case, list};
 use super::stage_author::{Author, TYPE, range};
-use super::stages::draw;
+use super::stages::{draw, draw_taped};
 use super::{emulator, first_gpu, on_all_cores, seeds};
 use crate::chain::Chain;
 use crate::choice::Runner;
 use crate::iterate::Job;
 use crate::iterate::route::{Route, depths};
 use crate::{Executable, Hindrance, Options, Place};
+
+/// The seeds of programs with tapes.
+const TAPED: Range<u64> = 1 << 20..2 << 20;
 
 /// Small tiles and patches that fit.
 fn draw_schedule(random: &mut Rng, passes: &Passes) -> Option<Patched> {
@@ -57,11 +60,15 @@ fn draw_schedule(random: &mut Rng, passes: &Passes) -> Option<Patched> {
 /// the plain steps that have to follow those that it returns.
 fn check(seed: u64, place: Place, run: impl FnOnce(Job, Patched, u64, &mut Rng) -> u64) -> bool {
     let random = &mut Rng::with_seed(seed);
-    let mut case = draw(random);
+    let mut case = if TAPED.contains(&seed) {
+        draw_taped(random)
+    } else {
+        draw(random)
+    };
     let used = case.memory.len();
     case.memory.resize(2 * used + (4 << 20), 0);
     let (buffer, arguments) = case.at(place);
-    let job = case.linked.job(&arguments, &case.settings);
+    let job = case.job(&arguments);
     // SAFETY: the arrays lie in the buffer.
     let Ok(chain) = unsafe { job.find_chain(u64::MAX) }.unwrap() else {
         return false;
@@ -75,21 +82,8 @@ fn check(seed: u64, place: Place, run: impl FnOnce(Job, Patched, u64, &mut Rng) 
     };
     let steps = run(job, patched, buffer.address() + used as u64, random);
 
-    let rest = chain.passes.plain_steps();
-    let (program, mut memory) = (job.program(), buffer.read().unwrap());
-    let mut later = job.arguments_after(&program, steps.min(Case::MOST_STEPS - 1));
-    later
-        .layouts
-        .iter_mut()
-        .for_each(|layout| layout.address -= buffer.address());
-    let mut program = program;
-    for series in &mut program.series {
-        series.values = series.values[steps as usize..].into();
-    }
-    program
-        .interpret(&mut memory, &later.layouts, &later.scalars, rest)
-        .unwrap();
-    case.settings.count = steps + rest;
+    case.settings.count = steps + chain.passes.plain_steps();
+    let mut memory = case.interpreted_from(buffer.read().unwrap(), steps);
     let expected = case.interpreted();
     for span in case.settings.temporaries.iter().map(|&own| case.span(own)) {
         memory[span.clone()].copy_from_slice(&expected[span]);
@@ -105,6 +99,12 @@ fn emulate(job: Job, patched: Patched, mut spare: u64, random: &mut Rng) -> u64 
     let layouts = &job.arguments.layouts;
     let arrays = addresses(job.executable.kernel(), layouts);
     let mut spans = arrays.clone();
+    for step in 1..Case::MOST_STEPS {
+        let mut later = job.arguments.clone();
+        job.wind(&mut later, step);
+        let all = addresses(job.executable.kernel(), &later.layouts);
+        spans.extend(job.tapes.iter().map(|tape| all[tape.array.0].clone()));
+    }
     let mut allocate = |bytes: &[u8], like: u64| {
         let start = spare.next_multiple_of(128) + like % 128;
         spare = start + bytes.len() as u64;
@@ -208,6 +208,13 @@ fn emulated_passes_through_stages_give_the_interpreters_bits() {
 }
 
 #[test]
+fn emulated_passes_give_each_step_its_own_tapes() {
+    on_all_cores(seeds(TAPED.start, 8), |seed| {
+        check(seed, Place::Host, emulate)
+    });
+}
+
+#[test]
 fn a_term_counts_once_where_patches_take_over_some_tiles_of_the_core() {
     let shares_tiles = |job: Job, patched: Patched| {
         let (passes, fusion) = (&job.chain?.passes, patched.core?);
@@ -255,7 +262,8 @@ fn passes_through_stages_compile_needing_nvrtc() {
 #[ignore = "needs a GPU"]
 fn every_gpu_pass_through_stages_gives_the_interpreters_bits_needing_gpu() {
     let gpu = first_gpu();
-    on_all_cores(seeds(9100, 40), |seed| {
+    on_all_cores(seeds(0, 80), |number| {
+        let seed = [9100, TAPED.start + 100][number as usize % 2] + number / 2;
         check(seed, Place::Gpu(gpu), |job, patched, _, random| {
             let runner = Runner::new(Stepping::Patched(patched));
             // SAFETY: the arrays lie in the check's buffer.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use kernroof_codegen::cpu::Diamonds;
+use kernroof_codegen::gpu::staged::Tape;
 use kernroof_ir::{
     Access, Affine, ArrayId, Binary, Border, Constant, Kernel, Layout, LoopId, Meaning, Op,
     Program, Reduction, Scalar, ScalarId, Series, Site, Type, Variable,
@@ -132,6 +133,7 @@ pub(super) fn list(
 pub(super) struct Case {
     pub linked: Linked,
     pub settings: RunSettings,
+    pub tapes: Vec<Tape>,
     pub layouts: Vec<Layout>,
     pub scalars: Vec<Constant>,
     pub memory: Vec<u8>,
@@ -208,19 +210,45 @@ impl Case {
             scalars: kernel.scalars.iter().map(first).collect(),
             linked,
             settings,
+            tapes: Vec::new(),
             layouts,
             memory,
         }
     }
 
+    pub(super) fn job<'a>(&'a self, arguments: &'a Arguments) -> Job<'a> {
+        Job {
+            tapes: &self.tapes,
+            ..self.linked.job(arguments, &self.settings)
+        }
+    }
+
     pub(super) fn interpreted(&self) -> Vec<u8> {
-        let program = Program {
+        self.interpreted_from(self.memory.clone(), 0)
+    }
+
+    /// What the last steps make of the `memory` after so many `taken` ones.
+    pub(super) fn interpreted_from(&self, mut memory: Vec<u8>, taken: u64) -> Vec<u8> {
+        let mut program = Program {
             rotation: self.settings.swap.clone(),
             series: self.settings.series.clone(),
             ..self.linked.whole().program().clone()
         };
-        let (mut memory, steps) = (self.memory.clone(), self.settings.count);
-        (program.interpret(&mut memory, &self.layouts, &self.scalars, steps)).unwrap();
+        let (mut layouts, mut scalars) = (self.layouts.clone(), self.scalars.clone());
+        for step in 0..self.settings.count {
+            if step >= taken {
+                (program.interpret(&mut memory, &layouts, &scalars, 1)).unwrap();
+            }
+            (program.series.iter_mut()).for_each(|own| own.values = own.values[1..].into());
+            self.linked
+                .whole()
+                .program()
+                .count(&self.scalars, step + 1, &mut scalars);
+            program.rotation.rotate(&mut layouts, 1);
+            for Tape { array, stride } in &self.tapes {
+                layouts[array.0].address = layouts[array.0].address.wrapping_add_signed(*stride);
+            }
+        }
         memory
     }
 

@@ -1,6 +1,7 @@
 //! Random programs with all kinds of stages that a GPU fuses.
 
 use fastrand::Rng;
+use kernroof_codegen::gpu::staged::Tape;
 use kernroof_ir::{
     Access, Affine, ArrayId, Border, Kernel, Loop, LoopId, Meaning, Op, Reduction, Rotation, Type,
     Variable,
@@ -90,6 +91,52 @@ impl Grid {
         author.finish(self.shape.iter().zip(&self.borders).map(along).collect())
     }
 
+    /// A stage that reads a tape, writes another and spreads, and one that collects from around its cells.
+    /// Those three arrays start anywhere near the grid's start.
+    fn spreading(&self, random: &mut Rng, kind: u8, number: usize) -> [Kernel; 2] {
+        let [read, written, spread] = [0; 3].map(|_| {
+            let shift = |&border: &Border| random.i64(-1..2) * i64::from(border == Border::Fixed);
+            Vec::from_iter(self.borders.iter().map(shift))
+        });
+        let element = |author: &mut Author, name: &str, offsets: &[i64]| Access {
+            array: author.array(&format!("{name}{number}"), offsets.len()),
+            ..Author::new().cell(0, offsets)
+        };
+        let nearby = |random: &mut Rng, centre: &[i64]| {
+            Vec::from_iter(centre.iter().map(|at| at + random.i64(-1..2)))
+        };
+        let (mut author, centre) = (Author::with_types(&self.types), vec![0; self.shape.len()]);
+        let field = author.cell(random.usize(..COMPONENTS), &nearby(random, &centre));
+        let mut sum = author.read(Op::Load(field));
+        for offsets in [read.clone(), nearby(random, &read)]
+            .iter()
+            .take(random.usize(1..3))
+        {
+            let taped = element(&mut author, "reel_read", offsets);
+            let term = author.read(Op::Load(taped));
+            sum = author.mix(sum, term);
+        }
+        for (name, offsets) in [("reel_written", &written), ("spread", &spread)] {
+            let target = element(&mut author, name, offsets);
+            author.store(target, sum);
+        }
+        let spreading = author.finish(self.loops(random, kind));
+
+        let mut author = Author::with_types(&self.types);
+        let own = author.cell(random.usize(..COMPONENTS - 1), &centre);
+        let mut sum = author.read(Op::Load(own.clone()));
+        for _ in 0..3 {
+            let factor = element(&mut author, "spread", &nearby(random, &spread));
+            let term = author.read(Op::Load(factor));
+            sum = author.mix(sum, term);
+        }
+        author.store(own, sum);
+        [
+            spreading,
+            author.finish(self.loops(random, if kind == 2 { 2 } else { 8 })),
+        ]
+    }
+
     /// Those of one sweep, which may differ from the others'. A small box needs none.
     fn with_own_borders(&self, random: &mut Rng, kind: u8) -> Self {
         let own = |&border: &Border| match (border, random.u8(..4)) {
@@ -163,6 +210,41 @@ impl Grid {
 }
 
 pub(super) fn draw(random: &mut Rng) -> Case {
+    draw_with(random, |_, _| Vec::new())
+}
+
+/// With the stages of an adjoint among the others, and their tapes.
+pub(super) fn draw_taped(random: &mut Rng) -> Case {
+    let mut case = draw_with(random, |random, grid| {
+        let kinds = [8, random.u8(..4)].into_iter().enumerate();
+        let pairs = kinds
+            .filter(|_| !grid.pairs)
+            .map(|(at, kind)| grid.spreading(random, kind, at));
+        pairs.flatten().collect()
+    });
+    let arrays = case.linked.whole().kernel().arrays.clone();
+    for (array, declared) in (0..).map(ArrayId).zip(arrays) {
+        if declared.name.starts_with("spread") {
+            case.settings.temporaries.push(array);
+        } else if declared.name.starts_with("reel") {
+            let (bytes, is_backward) =
+                (case.span(array).len().next_multiple_of(128), random.bool());
+            let (start, steps) = (
+                case.memory.len().next_multiple_of(128),
+                Case::MOST_STEPS as usize,
+            );
+            case.memory
+                .resize_with(start + steps * bytes, || random.u8(..));
+            case.layouts[array.0].address =
+                (start + usize::from(is_backward) * (steps - 1) * bytes) as u64;
+            let stride = bytes as i64 * if is_backward { -1 } else { 1 };
+            case.tapes.push(Tape { array, stride });
+        }
+    }
+    case
+}
+
+fn draw_with(random: &mut Rng, further: impl Fn(&mut Rng, &Grid) -> Vec<Kernel>) -> Case {
     let shape = [
         &[404][..],
         &[52, 132],
@@ -215,7 +297,11 @@ pub(super) fn draw(random: &mut Rng) -> Case {
             in_any_layout(random, kernel, &own.borders)
         }
     };
-    let stages = Vec::from_iter((0..4).map(stage));
+    let mut stages = Vec::from_iter((0..4).map(stage));
+    let further = further(random, &grid).into_iter();
+    let further =
+        Vec::from_iter(further.map(|kernel| in_any_layout(random, kernel, &grid.borders)));
+    stages.splice(2..if further.is_empty() { 2 } else { 3 }, further);
     let mut case = Case::of(random, stages, &[shape, &[2][..grid.pairs.into()]].concat());
     let whole = case.linked.whole();
     let is_layer = |&array: &usize| whole.kernel().arrays[array].name.len() > 2;

@@ -43,6 +43,8 @@ struct Use {
     behind: i64,
     /// Along y and x.
     offset: [i64; 2],
+    /// Whether it is a store right after the stage's own level.
+    is_at_once: bool,
 }
 
 #[derive(Default)]
@@ -168,12 +170,22 @@ impl Flow {
         self.lag(time) - self.lag(time - read.back)
     }
 
+    /// The time after whose level a result is stored. Borders are dealt with once, and a core has none.
+    pub fn stored_at(&self, rule: &Rule, result: Stage) -> i64 {
+        if rule.is_core() {
+            result.time
+        } else {
+            self.last
+        }
+    }
+
     /// Those of all levels, and of the stores.
     fn uses(&self, rule: &Rule, pipeline: Pipeline, reads: &[Vec<(Read, i64)>]) -> Vec<Use> {
         let mut uses = Vec::from_iter(results(rule, pipeline).map(|stage| Use {
             stage,
-            behind: self.lag(self.last),
+            behind: self.lag(self.stored_at(rule, stage)),
             offset: [0, 0],
+            is_at_once: self.stored_at(rule, stage) == stage.time,
         }));
         for (time, reads) in (1..=self.last).zip(reads.iter().cycle()) {
             let lag = self.lag(time);
@@ -181,6 +193,7 @@ impl Flow {
                 stage: Stage::read(read, time),
                 behind: lag - lead - read.offset[0],
                 offset: [read.offset[1], read.offset[2]],
+                is_at_once: false,
             }));
         }
         uses
@@ -192,8 +205,7 @@ impl Flow {
             let known = self.loaded.entry(load.stage).or_insert(latest);
             *known = latest.min(*known);
         }
-        let is_old =
-            |read: &Use| read.stage.time == self.last || read.behind > self.behind(read.stage);
+        let is_old = |read: &Use| read.is_at_once || read.behind > self.behind(read.stage);
         self.is_backwards = uses.iter().all(is_old);
         for read in uses {
             let (age, [down, along]) = (read.behind - self.behind(read.stage), read.offset);

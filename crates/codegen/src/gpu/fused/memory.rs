@@ -154,34 +154,48 @@ impl Round<'_> {
         }
     }
 
-    pub(super) fn store(&self, writer: &mut Writer) {
+    /// Stores the results that follow the level of `time`.
+    pub(super) fn store(&self, writer: &mut Writer, time: i64) {
         let (flow, rule, lanes) = (&self.pass.flow, self.pass.rule, self.pass.pipeline.lanes);
-        let z = plus("z", -flow.lag(flow.last));
-        emit!(writer, "const bool is_stored = {z} >= first && {z} < end;");
-        self.find_targets(writer, &z);
-        if !self.has_borders() {
-            return self.store_lanes(writer, "is_stored", "store");
+        if self.results(time).next().is_none() {
+            return;
         }
-        self.store_lanes(writer, "is_stored && has_all_lanes", "store");
+        let (z, is_stored) = (plus("z", -flow.lag(time)), format!("is_stored{time}"));
+        emit!(
+            writer,
+            "const bool {is_stored} = {z} >= first && {z} < end;"
+        );
+        self.find_targets(writer, time, &z);
+        if !self.has_borders() {
+            return self.store_lanes(writer, time, &is_stored, "store");
+        }
+        let is_whole = format!("{is_stored} && has_all_lanes");
+        self.store_lanes(writer, time, &is_whole, "store");
         // The threads in which the sweep begins or ends.
         let (count, tiling) = (rule.counts[2], &self.pass.tiling);
         let mut starts = Vec::from([0, count - 1].map(|x| x - tiling.lane(x, lanes)));
         starts.dedup();
         for x in starts.into_iter().filter(|&x| x < 0 || x + lanes > count) {
             let some = format!("store_some<{}, {}>", (-x).max(0), (count - x).min(lanes));
-            emit!(writer, "if (is_stored && x == {x}) {{");
-            self.store_lanes(writer, "true", &some);
+            emit!(writer, "if ({is_stored} && x == {x}) {{");
+            self.store_lanes(writer, time, "true", &some);
             writer.close(1);
         }
     }
 
-    /// Defines where the thread's rows of the results go. What is stored lies inside the sweep.
-    fn find_targets(&self, writer: &mut Writer, z: &str) {
+    fn results(&self, time: i64) -> impl Iterator<Item = Stage> {
         let (flow, rule, pipeline) = (&self.pass.flow, self.pass.rule, self.pass.pipeline);
-        for stage in results(rule, pipeline) {
-            let (field, back) = (stage.field, flow.last - stage.time);
+        results(rule, pipeline).filter(move |&result| flow.stored_at(rule, result) == time)
+    }
+
+    /// Defines where the thread's rows of those go. What is stored lies inside the sweep.
+    fn find_targets(&self, writer: &mut Writer, time: i64, z: &str) {
+        let rule = self.pass.rule;
+        for stage in self.results(time) {
+            let (field, back, own) = (stage.field, time - stage.time, stage.array(rule));
+            let has_copy = rule.core.iter().any(|core| core.arrays.contains(&own));
             let array = match back {
-                _ if rule.core.is_some() => format!("newer{}", stage.array(rule).0),
+                _ if has_copy => format!("newer{}", own.0),
                 0 => names::array(self.printer.kernel, rule.fields[field].array),
                 _ => format!("older{}", Stage { time: -back, field }.array(rule).0),
             };
@@ -191,15 +205,15 @@ impl Round<'_> {
     }
 
     /// Stores those rows by a `function` of theirs, if a `condition` holds.
-    fn store_lanes(&self, writer: &mut Writer, condition: &str, function: &str) {
+    fn store_lanes(&self, writer: &mut Writer, after: i64, condition: &str, function: &str) {
         let (flow, rule, pipeline) = (&self.pass.flow, self.pass.rule, self.pass.pipeline);
-        for stage @ Stage { field, time } in results(rule, pipeline) {
+        for stage @ Stage { field, time } in self.results(after) {
             for row in 0..pipeline.rows {
                 let to = plus(
                     &format!("{}_to", stage_name(stage)),
                     row * rule.fields[field].strides[1],
                 );
-                let cells = self.row(stage, row, flow.lag(flow.last) - flow.lag(time));
+                let cells = self.row(stage, row, flow.lag(after) - flow.lag(time));
                 emit!(
                     writer,
                     "if ({condition} && stores{row}) Row{field}::{function}({to}, {cells});"

@@ -57,9 +57,7 @@ impl Round<'_> {
             self.restore_ghosts(writer, Stage { time, field });
             self.offer(writer, Stage { time, field });
         }
-        if time == self.pass.flow.last {
-            self.store(writer);
-        }
+        self.store(writer, time);
     }
 
     /// Puts the rows of a stage into shared memory that the neighbours need in the next round.

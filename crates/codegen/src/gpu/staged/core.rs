@@ -1,17 +1,17 @@
 //! The cells of a pass that feel only regular stages, and those stages of all its steps as one rule.
 
 use kernroof_ir::{
-    Access, Affine, ArrayId, Body, Border, Builder, Kernel, Loop, LoopId, Nest, Op, Placement,
-    ScalarId, Variable,
+    Access, Affine, ArrayId, Body, Border, Builder, Extent, Kernel, Layout, Loop, LoopId, Nest, Op,
+    Placement, ScalarId, Variable,
 };
 
 use super::cuboid::{Cuboid, Offsets, hull, mirrored, sum};
 use super::passes::Passes;
-use super::step::{Cells, Stage};
+use super::step::{Cells, Stage, Tape};
 use super::tiles::Tiles;
 use crate::gpu::fused::{Pipeline, Tiling};
 use crate::gpu::schedule::{SECTOR_BYTES, VECTOR_BYTES};
-use crate::rule::Rule;
+use crate::rule::{Arrays, Rule};
 use crate::sweep::{Sweep, divide_up};
 
 /// The part of a pass that runs as a pipeline.
@@ -19,6 +19,8 @@ pub struct Core<'a> {
     passes: &'a Passes,
     /// The step's, and then a scalar for each step and each one that varies.
     kernel: Kernel,
+    /// The step's. A tape has a further axis for the steps.
+    layouts: Vec<Layout>,
     /// The levels, one after the other.
     nest: Nest,
     /// Where each of them ends.
@@ -57,6 +59,7 @@ impl Passes {
         let mut core = Core {
             passes: self,
             kernel: self.step.kernel.clone(),
+            layouts: self.step.layouts.clone(),
             nest: Nest {
                 loops: Vec::new(),
                 body: Body::default(),
@@ -68,7 +71,7 @@ impl Passes {
         };
         core.nest = core.loops();
         core.add_levels(depth);
-        core.add_results(depth);
+        core.add_results(depth)?;
         let halo = core.with_rule(|rule| rule.halo_by_loop())?;
         core.leave_borders(halo)?;
         core.leave_layers(depth)?;
@@ -131,17 +134,14 @@ impl Core<'_> {
     pub fn with_rule<T>(&self, then: impl FnOnce(&Rule) -> T) -> Option<T> {
         let (step, cells) = (&self.passes.step, self.loops());
         // Reads that wrap around would fail a placement's check of bounds.
-        let placement = Placement::new(&self.kernel, &cells, &step.layouts, &step.scalars).ok()?;
+        let placement = Placement::new(&self.kernel, &cells, &self.layouts, &step.scalars).ok()?;
         let sweep = Sweep::loading_first(placement.with_nest(&self.nest));
-        let kept = self.passes.kept();
-        let rule = Rule::of_core(
-            &sweep,
-            &self.ends,
-            &self.results,
-            kept,
-            &step.rotation,
-            &self.borders,
-        )?;
+        let arrays = Arrays {
+            kept: self.passes.kept(),
+            rotation: &step.rotation,
+            origins: &step.origins,
+        };
+        let rule = Rule::of_core(&sweep, &self.ends, &self.results, arrays, &self.borders)?;
         (sweep.order().last() == Some(&LoopId(step.along()[2]))).then(|| then(&rule))
     }
 
@@ -181,7 +181,12 @@ impl Core<'_> {
     fn add_levels(&mut self, depth: u64) {
         let (passes, step) = (self.passes, &self.passes.step);
         let mut scalars = Vec::from_iter((0..step.scalars.len()).map(ScalarId));
-        for turn in &passes.turns[..depth as usize] {
+        for &Tape { array, stride } in &step.tapes {
+            self.kernel.arrays[array.0].shape.push(Extent::Any);
+            self.layouts[array.0].shape.push(depth as i64);
+            self.layouts[array.0].strides.push(stride);
+        }
+        for (number, turn) in (0..).zip(&passes.turns[..depth as usize]) {
             for &ScalarId(own) in &step.varying {
                 scalars[own] = ScalarId(self.kernel.scalars.len());
                 self.kernel.scalars.push(step.kernel.scalars[own].clone());
@@ -189,14 +194,17 @@ impl Core<'_> {
             for (stage, _) in passes.regular() {
                 if let Cells::Swept { ranges, .. } = &stage.cells {
                     let (loops, body) = (Vec::new(), stage.body.skipping(ranges));
-                    self.add_level(&Nest { loops, body }.renumbered(turn, &scalars).body);
+                    let body = Nest { loops, body }.renumbered(turn, &scalars).body;
+                    let own_layer = |body: Body, tape: &Tape| body.on_layer(tape.array, number);
+                    self.add_level(&step.tapes.iter().fold(body, own_layer));
                 }
             }
         }
     }
 
-    /// Each component that the next pass reads from a new copy, even if no level of this one writes it.
-    fn add_results(&mut self, depth: u64) {
+    /// Each component that the next pass reads from a new copy, even if no level of this one writes it,
+    /// and then what goes onto tapes. `None` if there is no such component.
+    fn add_results(&mut self, depth: u64) -> Option<()> {
         let (passes, step) = (self.passes, &self.passes.step);
         let stored = passes.stored(depth);
         for (name, &array) in (0..).map(ArrayId).zip(&passes.turns[depth as usize]) {
@@ -228,6 +236,10 @@ impl Core<'_> {
                 self.add_level(&copy.finish());
             }
         }
+        self.results.first()?;
+        let stores = self.nest.body.stores().map(|(store, _)| store.clone());
+        (self.results).extend(stores.filter(|store| step.tape(store.array).is_some()));
+        Some(())
     }
 
     fn wraps(&self, axis: usize) -> bool {

@@ -7,7 +7,7 @@ use kernroof_ir::{
 use super::cover::Patching;
 use super::passes::{MOST_DEPTH, Passes};
 use super::patch::Task;
-use super::step::{Cells, Stage, Step};
+use super::step::{Cells, Stage, Step, Tape};
 use crate::expression::{Dialect, Generated, Printer, c_type};
 use crate::gpu::launch::open_kernel;
 use crate::gpu::partials;
@@ -40,10 +40,9 @@ impl Passes {
                 emit!(writer, "case {}: {{", Task::Stage(at).number(step));
                 code.print(writer, starts[at]..starts[at + 1], threads);
             }
-            for array in sweep
-                .arrays()
-                .filter(|array| step.origins[array.0].is_some())
-            {
+            let is_taped = |array| step.tape(array).is_some() && sweep.body().writes(array);
+            let is_framed = |&array: &ArrayId| step.origins[array.0].is_some() && !is_taped(array);
+            for array in sweep.arrays().filter(is_framed) {
                 self.copy(writer, Task::Load(array));
             }
             for &array in self.kept() {
@@ -233,7 +232,10 @@ fn in_frame(step: &Step, array: ArrayId, subscripts: &[String]) -> String {
 fn in_memory(step: &Step, start: &str, array: ArrayId, subscripts: &[String]) -> String {
     let terms = subscripts.iter().map(|own| format!("(long long)({own})"));
     let offset = linear(terms.zip(step.layouts[array.0].strides.iter().copied()), 0);
-    format!("{start} + ({offset})")
+    match step.tape(array) {
+        Some(Tape { stride, .. }) => format!("{start} + ({offset} + order.step * {stride}LL)"),
+        None => format!("{start} + ({offset})"),
+    }
 }
 
 /// The case of one stage.

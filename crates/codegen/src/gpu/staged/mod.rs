@@ -9,6 +9,8 @@
 //! core, and overwrite that around sources and other islands. The reductions of a stage are a stage of
 //! their own, which writes no cell, and so runs once on each.
 //!
+//! A [`Tape`] has no second copy. Each step stores its own part at once, or loads it when it begins.
+//!
 //! Within a pass, an array goes by the name that it has in the first step.
 
 mod core;
@@ -25,6 +27,6 @@ pub use self::core::Core;
 pub use self::cover::{Patches, Patching};
 pub use self::cuboid::{Cuboid, Position};
 pub use self::passes::{MOST_DEPTH, Passes};
-pub use self::step::{Cells, Stage, Step};
+pub use self::step::{Cells, Stage, Step, Tape};
 pub use self::table::Work;
 pub use self::tiles::Tiles;

@@ -26,6 +26,8 @@ pub struct Passes {
 pub(super) struct Facts {
     pub bounds: Cuboid,
     pub is_regular: bool,
+    /// The bytes that a cell writes to tapes.
+    pub taped_bytes: i64,
     pub touches: Vec<Touch>,
 }
 
@@ -42,20 +44,30 @@ impl Passes {
     /// The step has a sweep.
     pub fn new(mut step: Step) -> Self {
         step.set_reductions_apart();
+        step.take_tapes_off_grid();
         step.put_coefficients_on_grid();
         let bounds = Vec::from_iter(step.stages.iter().map(Stage::bounds));
         let can_pipeline = |stage: &Stage| {
-            let is_whole = |array: ArrayId| step.origins[array.0] == Some([0; 3]);
+            let is_whole = |array: ArrayId| {
+                step.origins[array.0] == Some([0; 3])
+                    || step.temporaries.contains(&array)
+                    || step.tape(array).is_some()
+            };
             matches!(stage.cells, Cells::Swept { loads_first, .. } if loads_first)
                 && stage.arrays().into_iter().all(is_whole)
         };
         let stages = || step.stages.iter().zip(&bounds);
         let sweeps = stages().filter(|(stage, _)| can_pipeline(stage));
         let largest = sweeps.map(|(_, bounds)| bounds.volume()).fold(0, i64::max);
-        let facts = Vec::from_iter(stages().map(|(stage, &bounds)| Facts {
-            bounds,
-            is_regular: can_pipeline(stage) && 2 * bounds.volume() > largest,
-            touches: touches(&step, stage),
+        let facts = Vec::from_iter(stages().map(|(stage, &bounds)| {
+            Facts {
+                bounds,
+                is_regular: can_pipeline(stage) && 2 * bounds.volume() > largest,
+                taped_bytes: (stage.body.stores())
+                    .filter_map(|(store, _)| Some(step.size(step.tape(store.array)?.array)))
+                    .sum(),
+                touches: touches(&step, stage),
+            }
         }));
         let written = |array| {
             let writes = |touch: &Touch| touch.writes && step.are_akin(touch.array, ArrayId(array));

@@ -8,7 +8,7 @@ use kernroof_ir::ArrayId;
 
 use super::cuboid::{Cuboid, Position};
 use super::passes::Passes;
-use super::step::{Cells, Stage, Step};
+use super::step::{Cells, Stage, Step, Tape};
 
 /// By stage, those entries of its list that can matter.
 pub(super) type Entries = Vec<Vec<(Position, i64)>>;
@@ -75,25 +75,30 @@ impl<'a> Patch<'a> {
             frames: needed.clone(),
             swept: None,
         };
-        patch.copy(Task::Store, &needed);
+        patch.copy(Task::Store, 0, &needed);
         for step in (0..depth as usize).rev() {
             for (stage, entries) in entries.iter().enumerate().rev() {
                 patch.run(stage, step, entries, &mut needed);
             }
+            let mut taped = vec![None; needed.len()];
+            for &Tape { array, .. } in &passes.step.tapes {
+                taped[array.0] = needed[array.0].take();
+            }
+            patch.copy(Task::Load, step, &taped);
         }
-        patch.copy(Task::Load, &needed);
+        patch.copy(Task::Load, 0, &needed);
         patch.orders.reverse();
         patch
     }
 
-    fn copy(&mut self, task: fn(ArrayId) -> Task, by_array: &[Option<Cuboid>]) {
-        let step = &self.passes.step;
+    fn copy(&mut self, task: fn(ArrayId) -> Task, step: usize, by_array: &[Option<Cuboid>]) {
+        let grid = &self.passes.step;
         for (array, wanted) in (0..).map(ArrayId).zip(by_array) {
-            let images = wanted.map(|wanted| step.images(wanted, step.extent(array)));
+            let images = wanted.map(|wanted| grid.images(wanted, grid.extent(array)));
             let images = images.into_iter().flatten();
             self.orders.extend(images.map(|(cells, shift)| Order {
                 task: task(array),
-                step: 0,
+                step,
                 cells,
                 shift,
                 entries: Vec::new(),
@@ -112,12 +117,10 @@ impl<'a> Patch<'a> {
         let (passes, mut done) = (self.passes, None);
         let (facts, turn) = (&passes.facts[stage], &passes.turns[step]);
         let mut written = facts.touches.iter().filter(|touch| touch.writes).peekable();
-        // A stage that writes only a table or a result does so once, in the patch that has its cell.
-        let wanted = if written.peek().is_none() {
-            Some(self.own)
-        } else {
-            Cuboid::around(written.filter_map(|touch| needed[turn[touch.array.0].0]))
-        };
+        // A table or a result is written once, in the patch that has its cell, and a tape at least there.
+        let own = (written.peek().is_none() || facts.taped_bytes > 0).then_some(self.own);
+        let wanted = written.filter_map(|touch| needed[turn[touch.array.0].0]);
+        let wanted = Cuboid::around(wanted.chain(own));
         let images = wanted.map(|wanted| passes.step.images(wanted, facts.bounds));
         for (cells, shift) in images.into_iter().flatten() {
             if let Some((cells, entries)) = select(&passes.step.stages[stage], cells, entries) {

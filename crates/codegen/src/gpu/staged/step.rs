@@ -22,6 +22,8 @@ pub struct Step {
     pub varying: Vec<ScalarId>,
     /// The arrays of which a step reads only what it has written, and which need no values after it.
     pub temporaries: Vec<ArrayId>,
+    /// The arrays that have other memory in each step.
+    pub tapes: Vec<Tape>,
     /// The axes of the grid, slowest first.
     pub order: Vec<usize>,
     /// By axis, the cells around whose ends stages read. No stage touches changing values beyond them.
@@ -33,6 +35,15 @@ pub struct Step {
     pub others: Option<Vec<ArrayId>>,
     /// In order.
     pub stages: Vec<Stage>,
+}
+
+/// An array that has other memory in each step. Steps only write it, or only read it.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Tape {
+    /// It takes no turns.
+    pub array: ArrayId,
+    /// The bytes from one step's to the next's. They keep the alignment of an array with axes.
+    pub stride: i64,
 }
 
 /// Independent cells, each of which writes the grid only at its own position.
@@ -85,27 +96,22 @@ impl Step {
         }
     }
 
+    /// Lets sweeps write tapes where those lie, and not in the frames of a patch.
+    pub(super) fn take_tapes_off_grid(&mut self) {
+        for stage in &mut self.stages {
+            (stage.uses).retain(|used| self.tapes.iter().all(|tape| tape.array != used.array));
+        }
+    }
+
     /// Lets patches load the arrays that sweeps only read, and only at their own cells, with the others.
     pub(super) fn put_coefficients_on_grid(&mut self) {
-        let own = (0..self.order.len()).map(|axis| Affine::from(Variable::Counter(LoopId(axis))));
-        let own = Vec::from_iter(own);
-        let mut is_coefficient = vec![None; self.origins.len()];
-        for stage in &self.stages {
-            for (_, instruction) in stage.body.iter() {
-                let is_read = matches!(&instruction.op, Op::Load(load) if load.subscripts == own)
-                    && matches!(stage.cells, Cells::Swept { .. });
-                if let Some(ArrayId(array)) = instruction.op.array() {
-                    *is_coefficient[array].get_or_insert(true) &= is_read;
-                }
-            }
-        }
-        for (array, is_coefficient) in (0..).map(ArrayId).zip(is_coefficient) {
+        for array in (0..self.origins.len()).map(ArrayId) {
             let layout = &self.layouts[array.0];
             let is_plain =
                 !layout.strides.contains(&0) && layout.is_aligned(self.size(array) as usize);
-            if is_coefficient == Some(true) && is_plain && self.origins[array.0].is_none() {
-                self.origins[array.0] = Some([0; 3]);
-                for stage in &mut self.stages {
+            if is_plain && self.origins[array.0].is_none() {
+                self.origins[array.0] = self.origin_of_coefficient(array);
+                for stage in (self.stages.iter_mut()).filter(|_| self.origins[array.0].is_some()) {
                     let reads = stage.body.loads().any(|load| load.array == array);
                     stage.uses.extend(reads.then_some(Use {
                         array,
@@ -115,6 +121,32 @@ impl Step {
                 }
             }
         }
+    }
+
+    /// `None` if it is none. Only a tape may start elsewhere than the grid does.
+    fn origin_of_coefficient(&self, array: ArrayId) -> Option<Position> {
+        let origin = |stage: &Stage, op: &Op| {
+            let (subscripts, mut origin) = (&op.access()?.subscripts, [0; 3]);
+            let is_swept = matches!(stage.cells, Cells::Swept { .. });
+            (is_swept && subscripts.len() == self.order.len()).then_some(())?;
+            for (axis, subscript) in subscripts.iter().enumerate() {
+                let may_shift = self.tape(array).is_some() && stage.border(axis) == Border::Fixed;
+                origin[axis] = -subscript.constant() * i64::from(may_shift);
+                let own = Affine::from(Variable::Counter(LoopId(axis)));
+                (*subscript == own.with_constant(-origin[axis])).then_some(())?;
+            }
+            Some(origin)
+        };
+        let mut origins = self.stages.iter().flat_map(|stage| {
+            let ops = stage.body.iter().map(|(_, own)| &own.op);
+            (ops.filter(move |op| op.array() == Some(array))).map(move |op| origin(stage, op))
+        });
+        let first = origins.next()??;
+        origins.all(|own| own == Some(first)).then_some(first)
+    }
+
+    pub(super) fn tape(&self, array: ArrayId) -> Option<Tape> {
+        self.tapes.iter().copied().find(|tape| tape.array == array)
     }
 
     /// The axes that are called z, y and x. Two axes have no y, and one has only x.

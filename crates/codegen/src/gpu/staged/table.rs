@@ -185,6 +185,10 @@ impl Patch<'_> {
                 Task::Stage(stage) if order.entries.is_empty() => {
                     let step = step.stages[stage].steps()[step.along()[0]];
                     work.cells[stage] += warps / step as f64;
+                    if let bytes @ 1.. = self.passes.facts[stage].taped_bytes {
+                        let row = cells * bytes + ROW_WASTE_BYTES;
+                        work.bytes[1] += times * (planes * rows * row) as f64;
+                    }
                     work.turns += times * divide_up(planes, groups * step) as f64;
                 }
                 Task::Stage(stage) => {

@@ -7,9 +7,12 @@ use super::{Cell, Derivation, Owed};
 use crate::adjoint::cells::{Cells, Cuboid, is_separable};
 use crate::adjoint::collect::{Collection, Frame, Stencil};
 use crate::adjoint::inline::Inline;
+use crate::adjoint::lists::by_scatter;
 use crate::adjoint::reverse::{Term, add_terms, copy};
 use crate::adjoint::{AdjointError, Phase, Role, Step};
-use crate::{Access, Affine, ArrayId, Border, Builder, LoopId, Op, Reduction, ValueId};
+use crate::{
+    Access, Affine, ArrayId, Border, Builder, Instruction, LoopId, Op, Reduction, ValueId,
+};
 
 /// How the loads of a phase get what they are owed.
 #[derive(Default)]
@@ -19,6 +22,24 @@ struct Debts {
     /// By a sum over the loops that do not move them.
     summed: Vec<Owed>,
     stencils: Vec<Stencil>,
+}
+
+impl Debts {
+    /// Spares an array for each factor that only the cell's own element collects.
+    fn pay_centres_directly(&mut self, cell: &Cell) {
+        let body = &cell.phase.nest.body;
+        for stencil in &mut self.stencils {
+            let (centre, mut others) = (&stencil.centre, self.direct.iter());
+            if !body.writes(centre.array)
+                && !body.has_sites()
+                && cell.phase.borders.is_empty()
+                && others.all(|(other, _)| other.array != centre.array)
+            {
+                let terms = stencil.take_centre();
+                (self.direct).extend((!terms.is_empty()).then(|| (stencil.centre.clone(), terms)));
+            }
+        }
+    }
 }
 
 impl Derivation<'_> {
@@ -59,11 +80,14 @@ impl Derivation<'_> {
                 add_terms(builder, None, copied)
             });
         }
-        if (self.question.is_single || is_bulky(&cell.cells)) && !cell.is_sequential {
+        let stays_apart = is_bulky(&cell.cells) && !self.question.may_fuse;
+        if (self.question.is_single || stays_apart) && !cell.is_sequential {
             debts
                 .stencils
                 .retain(|stencil| !self.inline(&cell, stencil));
         }
+
+        debts.pay_centres_directly(&cell);
 
         let mut stores = self.own_stores(&mut cell, spent, debts.direct, at);
         let (frame, holders) = self.spread(&cell, &debts.stencils, &debts.summed);
@@ -75,10 +99,18 @@ impl Derivation<'_> {
         let spreading = cell.builder.clone();
         let mut builder = std::mem::take(&mut cell.builder);
         store(&mut builder, stores);
-        self.push(
-            cell.phase
-                .derived(cell.loops.clone(), builder, cell.phase.borders.clone()),
-        );
+        let is_list = cell.loops.len() == 1 && cell.phase.trusts_lists;
+        for builder in if is_list {
+            by_scatter(builder)
+        } else {
+            vec![builder]
+        } {
+            self.push((cell.phase).derived(
+                cell.loops.clone(),
+                builder,
+                cell.phase.borders.clone(),
+            ));
+        }
 
         let holder = |factor| {
             holders
@@ -377,7 +409,10 @@ fn is_bulky(cells: &Cells) -> bool {
 
 fn store(builder: &mut Builder, stores: impl IntoIterator<Item = (Access, ValueId)>) {
     for (target, value) in stores {
-        builder.add(Op::Store(target, value), builder.get(value).ty);
+        let Instruction { op, ty, .. } = builder.get(value);
+        if !matches!(op, Op::Load(own) if *own == target) {
+            builder.add(Op::Store(target, value), *ty);
+        }
     }
 }
 

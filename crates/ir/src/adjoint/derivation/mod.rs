@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use super::activity::{Activity, varied_values};
 use super::cells::{Cells, Cuboid};
+use super::lists::records;
 use super::reverse::{Reversed, Task, Term, go_through};
 use super::tape::Tape;
 use super::{Adjoint, AdjointError, Phase, Question, Role, Step};
@@ -23,6 +24,7 @@ struct Derivation<'a> {
     step: Step,
     /// By forward array.
     adjoints: Vec<Option<ArrayId>>,
+    records: Vec<ArrayId>,
     backward: Vec<Phase>,
     /// For each adjoint that still has only zeros elsewhere, what has been assigned.
     untouched: HashMap<ArrayId, Vec<Cuboid>>,
@@ -77,6 +79,7 @@ impl<'a> Derivation<'a> {
             activity,
             step,
             adjoints,
+            records: records(forward, question),
             backward: Vec::new(),
             untouched,
             assigned: Vec::new(),
@@ -112,6 +115,7 @@ impl<'a> Derivation<'a> {
                     phase,
                     varied,
                     adjoints,
+                    records: &self.records,
                     is_sequential,
                 },
                 builder,

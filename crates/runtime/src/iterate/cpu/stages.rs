@@ -110,14 +110,15 @@ impl CpuRunner {
             return Ok(0);
         };
         let (program, mut most) = (&job.program(), Tiling::MOST as usize / levels.stages.len());
-        if program.counts() {
+        let steps_differ = program.counts() || !job.tapes.is_empty();
+        if steps_differ {
             most = most.min(MOST_CALLS.div_ceil(pass.steppers.len()));
         }
         let summed_rows = levels.model.estimate.summed_rows * levels.model.count as f64;
         most = most.min((MOST_ROW_TOTALS / summed_rows).ceil() as usize);
         for done in (0..steps).step_by(most) {
             let batch = (steps - done).min(most as u64);
-            let distinct = if program.counts() {
+            let distinct = if steps_differ {
                 batch
             } else {
                 job.rotation.period()

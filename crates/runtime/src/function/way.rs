@@ -1,0 +1,110 @@
+//! The phases of a derived step, both to run one by one and as a program whose steps can be fused.
+
+use std::sync::Arc;
+
+use kernroof_codegen::gpu::staged::Tape;
+use kernroof_ir::adjoint::{Phase, Step};
+use kernroof_ir::{ArrayId, Constant, Layout, Meaning, Rotation, ScalarId, Series};
+
+use super::phase::CompiledPhase;
+use crate::iterate::Job;
+use crate::{Arguments, Lender, Linked, Place, RunSettings};
+
+pub(super) struct Way {
+    pub phases: Vec<CompiledPhase>,
+    linked: Linked,
+    /// The step's numbers for those of the program.
+    arrays: Vec<ArrayId>,
+    scalars: Vec<ScalarId>,
+    /// Its turns and temporaries.
+    settings: RunSettings,
+}
+
+/// The steps that follow each other on a way, in the step's numbers.
+pub(super) struct Stretch<'a> {
+    /// Those of the first two.
+    pub layouts: [Vec<Layout>; 2],
+    /// Those of each.
+    pub scalars: Vec<Vec<Constant>>,
+    pub varies: &'a dyn Fn(ScalarId) -> bool,
+    pub place: Place,
+    pub lender: Arc<dyn Lender>,
+}
+
+impl Way {
+    /// From one step to the next, arrays take turns in these `cycles`.
+    pub fn new(
+        step: &Step,
+        phases: &[Phase],
+        compile: impl Fn(&Phase) -> CompiledPhase,
+        cycles: &[Vec<ArrayId>],
+        temporaries: &[ArrayId],
+    ) -> Self {
+        let compiled = Vec::from_iter(phases.iter().map(compile));
+        let (program, arrays, scalars) = step.program(phases, &cycles.concat());
+        let own = |all: &[ArrayId]| {
+            Vec::from_iter(
+                (all.iter()).filter_map(|array| arrays.binary_search(array).ok().map(ArrayId)),
+            )
+        };
+        let cycles = cycles.iter().map(|cycle| own(cycle)).collect();
+        let settings = RunSettings {
+            swap: Rotation::new(cycles, |_| false).expect("the run has as long a period"),
+            temporaries: own(temporaries),
+            ..RunSettings::default()
+        };
+        let parts = compiled.iter().map(|phase| phase.part(&arrays, &scalars));
+        Self {
+            linked: Linked::of(program, parts.collect()),
+            phases: compiled,
+            arrays,
+            scalars,
+            settings,
+        }
+    }
+
+    /// Calls `then` with the job of taking those steps.
+    pub fn with_job<T>(&self, stretch: Stretch, then: impl FnOnce(Job) -> T) -> T {
+        let [first, second] = (stretch.layouts.each_ref())
+            .map(|all| Vec::from_iter(self.arrays.iter().map(|at| all[at.0].clone())));
+        let mut turned = first.clone();
+        self.settings.swap.rotate(&mut turned, 1);
+        let tape = |(array, (still, moved)): (usize, (&Layout, &Layout))| Tape {
+            array: ArrayId(array),
+            stride: moved.address.wrapping_sub(still.address) as i64,
+        };
+        let tapes = turned.iter().zip(&second).enumerate().map(tape);
+        let tapes = Vec::from_iter(tapes.filter(|tape| tape.stride != 0));
+        let settings = RunSettings {
+            count: stretch.scalars.len() as u64,
+            series: (0..self.scalars.len())
+                .filter_map(|own| self.series(&stretch, own))
+                .collect(),
+            lender: Some(stretch.lender),
+            ..self.settings.clone()
+        };
+        let arguments = Arguments {
+            layouts: first,
+            scalars: Vec::from_iter(self.scalars.iter().map(|at| stretch.scalars[0][at.0])),
+            place: stretch.place,
+        };
+        then(Job {
+            tapes: &tapes,
+            ..self.linked.job(&arguments, &settings)
+        })
+    }
+
+    /// That of one of the program's scalars, unless it stays or counts up exactly.
+    fn series(&self, stretch: &Stretch, scalar: usize) -> Option<Series> {
+        let (declared, at) = (
+            &self.linked.whole().kernel().scalars[scalar],
+            self.scalars[scalar],
+        );
+        let values = Arc::<[Constant]>::from_iter(stretch.scalars.iter().map(|all| all[at.0]));
+        let rises = |pair: &[Constant]| pair[0].to_integer() + 1 == pair[1].to_integer();
+        let is_counter = declared.meaning == Meaning::Counter && declared.ty.is_integer();
+        let scalar = ScalarId(scalar);
+        ((stretch.varies)(at) && !(is_counter && values.windows(2).all(rises)))
+            .then_some(Series { scalar, values })
+    }
+}
