@@ -36,6 +36,10 @@ impl Cuboid {
         slabs
     }
 
+    pub(super) fn holds(&self, other: &Self) -> bool {
+        (self.0.iter().zip(&other.0)).all(|(a, b)| a.start <= b.start && b.end <= a.end)
+    }
+
     pub(super) fn meets(&self, other: &Self) -> bool {
         (self.0.iter().zip(&other.0)).all(|(a, b)| a.start.max(b.start) < a.end.min(b.end))
     }

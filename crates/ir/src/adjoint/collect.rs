@@ -8,7 +8,7 @@ use super::reverse::{Term, add_terms, copy};
 use super::{Phase, Role, Step};
 use crate::lattice::combinations;
 use crate::{
-    Access, Affine, ArrayId, Border, Builder, Constant, Layout, LoopId, Op, Type, Variable,
+    Access, Affine, ArrayId, Binary, Border, Builder, Constant, Layout, LoopId, Op, Type, Variable,
 };
 
 /// Rows start at a multiple of so many cells, as those of the fields mostly do.
@@ -106,6 +106,8 @@ pub(super) struct Stencil {
     pub centre: Access,
     /// With the distance from the cell to its load, by loop.
     pub terms: Vec<(Vec<i64>, Term)>,
+    /// A coefficient of the collecting cell, which multiplies all terms.
+    scale: Option<Access>,
 }
 
 /// The values of one loop that collect alike.
@@ -127,6 +129,7 @@ pub(super) struct Collection {
     pub target: Access,
     /// Each weight, with the element that holds its factor.
     terms: Vec<(crate::ValueId, Access)>,
+    scale: Option<Access>,
 }
 
 impl Stencil {
@@ -147,6 +150,7 @@ impl Stencil {
             None => all.push(Self {
                 centre,
                 terms: terms.collect(),
+                scale: None,
             }),
         }
     }
@@ -158,6 +162,47 @@ impl Stencil {
         let far = Vec::from_iter(far.map(|(_, term)| term.factor));
         let is_taken = |(_, term): &mut (_, Term)| !far.is_empty() && !far.contains(&term.factor);
         Vec::from_iter(self.terms.extract_if(.., is_taken).map(|(_, term)| term))
+    }
+
+    /// Takes out of its factors a coefficient that each load has at its own offset, as in a difference of
+    /// fluxes, so that they may share an array. It lies along one loop, whose cells leave no element unread.
+    pub fn take_out_scale(
+        &mut self,
+        step: &Step,
+        phase: &Phase,
+        spreading: &Builder,
+    ) -> Option<()> {
+        let cells = Cells::of(&phase.nest);
+        let widths = (0..cells.0.len()).map(|along| (along, self.distances(along)));
+        let [(along, [least, most])] =
+            Vec::from_iter(widths.filter(|(_, ends)| *ends != [0; 2]))[..]
+        else {
+            return None;
+        };
+        (phase.borders.is_empty() && !cells.have_gaps() && cells.0[along].count > most - least)
+            .then_some(())?;
+        let split = |(distances, term): &(Vec<i64>, Term)| {
+            let Op::Binary(Binary::Multiply, a, b) = spreading.get(term.factor).op else {
+                return None;
+            };
+            [[a, b], [b, a]]
+                .into_iter()
+                .find_map(|[rest, scale]| match &spreading.get(scale).op {
+                    Op::Load(own) if step.roles[own.array.0] == Role::Primal => {
+                        Some((rest, own.moved_back(distances)))
+                    }
+                    _ => None,
+                })
+        };
+        let (factors, mut scales): (Vec<_>, Vec<_>) =
+            self.terms.iter().map(split).collect::<Option<_>>()?;
+        scales.dedup();
+        let [scale] = <[Access; 1]>::try_from(scales).ok()?;
+        for ((_, term), factor) in self.terms.iter_mut().zip(factors) {
+            term.factor = factor;
+        }
+        self.scale = Some(scale);
+        Some(())
     }
 
     /// The least and the greatest distance.
@@ -206,6 +251,7 @@ impl Stencil {
                 cells: Cuboid(cells),
                 borders,
                 target: self.centre.clone(),
+                scale: self.scale.clone(),
                 terms,
             })
         };
@@ -250,6 +296,13 @@ impl Collection {
             weight: copy(spreading, *weight, builder, |to, op: Op, ty| to.add(op, ty)),
             factor: step.load(builder, factor.clone()),
         }));
-        add_terms(builder, start, terms)
+        let Some(scale) = &self.scale else {
+            return add_terms(builder, start, terms);
+        };
+        let (factor, weight) = (
+            add_terms(builder, None, terms),
+            step.load(builder, scale.clone()),
+        );
+        add_terms(builder, start, [Term { weight, factor }])
     }
 }

@@ -1,16 +1,13 @@
 //! Collects without spreading first: an element computes each neighbour's factor itself.
 //!
 //! That saves passes over memory. Only the slabs around the inner elements ask which neighbours
-//! exist, and read the nearest cell in place of one that does not.
+//! exist. In place of one that does not, they read its ghost cell, or else the nearest cell.
 
-use super::Phase;
 use super::cells::{Cells, Cuboid};
 use super::collect::Stencil;
 use super::reverse::{Term, add_terms, cone, copy};
-use crate::{
-    Access, Affine, Binary, Border, Builder, Comparison, Kernel, LoopId, Op, Type, ValueId,
-    Variable,
-};
+use super::{Phase, Step};
+use crate::{Access, Binary, Border, Builder, Comparison, LoopId, Op, Type, ValueId, Variable};
 
 /// The instructions for each term that cost less than a further pass over memory.
 const CHEAP_TERM: usize = 24;
@@ -20,7 +17,7 @@ const FEW_CELLS: i64 = 1 << 14;
 
 /// A stencil whose factors are values of `spreading`.
 pub(super) struct Inline<'a> {
-    pub kernel: &'a Kernel,
+    pub step: &'a Step,
     pub phase: &'a Phase,
     pub stencil: &'a Stencil,
     pub spreading: &'a Builder,
@@ -108,24 +105,20 @@ impl Inline<'_> {
             }
             counters.push(counter);
         }
-        let moved = |subscript: &Affine| {
-            let way = subscript
-                .counters()
-                .map(|(along, slope)| slope * distances[along.0]);
-            subscript.shifted(-way.sum::<i64>())
+        // A ghost cell need not hold a valid subscript.
+        let has_indices = (cone(self.spreading, term.factor).iter())
+            .any(|&own| self.spreading.get(own).op.is_indirect());
+        let is_there = |load: &Access| {
+            let whole = Cuboid::whole(&self.step.layouts[load.array.0].shape);
+            !has_indices && whole.holds(&Cells::of_loops(&part.loops()).reached_by(load))
         };
-        let mut factor = copy(
-            self.spreading,
-            term.factor,
-            builder,
-            |builder, op, ty| match op {
-                Op::Load(Access { array, subscripts }) if exists.is_none() => {
-                    let subscripts = subscripts.iter().map(moved).collect();
-                    builder.add(Op::Load(Access { array, subscripts }), ty)
-                }
-                op => builder.add_in_cell(self.kernel, op, ty, &counters),
-            },
-        );
+        let add = |builder: &mut Builder, op, ty| match op {
+            Op::Load(load) if exists.is_none() || is_there(&load.moved_back(distances)) => {
+                builder.add(Op::Load(load.moved_back(distances)), ty)
+            }
+            op => builder.add_in_cell(&self.step.kernel, op, ty, &counters),
+        };
+        let mut factor = copy(self.spreading, term.factor, builder, add);
         if let Some(exists) = exists {
             let zero = builder.integer(builder.get(factor).ty, 0);
             factor = builder.select(exists, factor, zero);

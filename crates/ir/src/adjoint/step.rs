@@ -341,6 +341,19 @@ impl Access {
         Self { array, subscripts }
     }
 
+    /// That of the cell which lies so far before, by loop.
+    pub(super) fn moved_back(&self, distances: &[i64]) -> Self {
+        let moved = |subscript: &Affine| {
+            let way = (subscript.counters()).map(|(along, slope)| slope * distances[along.0]);
+            subscript.shifted(-way.sum::<i64>())
+        };
+        let subscripts = self.subscripts.iter().map(moved).collect();
+        Self {
+            array: self.array,
+            subscripts,
+        }
+    }
+
     /// The same element of another array.
     pub(super) fn of(&self, array: ArrayId) -> Self {
         let subscripts = self.subscripts.clone();

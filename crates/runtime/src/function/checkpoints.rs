@@ -1,7 +1,7 @@
 //! Which states to keep, and which steps to take again, so that the way back fits a budget.
 //!
 //! The way there saves the state at even intervals. The way back takes the intervals from last to first. It
-//! cuts each into stretches that the tape has room for, and finds their first states by binomial
+//! cuts each from its end into stretches that the tape has room for, and finds their first states by binomial
 //! checkpointing (Griewank and Walther, 2000) in spare states of its own. So it changes nothing that was
 //! saved, and can be gone again.
 
@@ -11,7 +11,7 @@ use std::iter::successors;
 const RESTART_STEPS: f64 = 4.0;
 /// Taping and going back take several times as long as all steps. So this share of them hardly counts, and
 /// is worth less memory.
-const TOLERATED_SHARE: f64 = 0.15;
+const TOLERATED_SHARE: f64 = 0.05;
 
 /// What the memory for the way back is spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub(super) struct Room {
     pub state: u64,
     /// For one step.
     pub tape: u64,
+    /// For all steps.
+    pub least_tape: u64,
     pub budget: u64,
     /// Whether the way there may pause to save.
     pub may_save: bool,
@@ -76,7 +78,8 @@ impl Checkpoints {
         };
         let mut all = vec![Self::least(steps)];
         for taped in counts(steps.min(room.budget / room.tape.max(1))).skip(1) {
-            let states = (room.budget - taped * room.tape) / room.state.max(1);
+            let left = (room.budget).saturating_sub((taped * room.tape).max(room.least_tape));
+            let states = left / room.state.max(1);
             let most = states.min(steps.div_ceil(taped) - 1);
             for saved in counts(most * u64::from(room.may_save)) {
                 let own = Self {
@@ -97,7 +100,7 @@ impl Checkpoints {
     }
 
     pub fn bytes(&self, room: Room) -> u64 {
-        (self.saved + self.spare) * room.state + self.taped * room.tape
+        (self.saved + self.spare) * room.state + (self.taped * room.tape).max(room.least_tape)
     }
 
     /// The steps from one saved state to the next.
@@ -112,11 +115,22 @@ impl Checkpoints {
 
     /// In steps, apart from those that are taped.
     fn cost(&self) -> f64 {
-        let (stretches, states) = (self.interval().div_ceil(self.taped) as f64, self.spare + 1);
-        let repeats = repeats(stretches, states);
-        let again = repeats as f64 * stretches - reach(states + 1, repeats - 1);
-        let restarts = stretches + f64::from(u8::from(self.saved > 0));
-        (self.saved + 1) as f64 * (again * self.taped as f64 + restarts * RESTART_STEPS)
+        let of_interval = |steps: u64| {
+            let (stretches, states) = (steps.div_ceil(self.taped) as f64, self.spare + 1);
+            let repeats = repeats(stretches, states);
+            let again = repeats as f64 * stretches - reach(states + 1, repeats - 1);
+            // The first stretch is the short one, and is passed at least once unless it is the only one.
+            let passes = if self.spare == 0 {
+                repeats
+            } else {
+                repeats.min(1)
+            };
+            let lacking = passes as u64 * (steps.next_multiple_of(self.taped) - steps);
+            let restarts = stretches + f64::from(u8::from(self.saved > 0));
+            again * self.taped as f64 - lacking as f64 + restarts * RESTART_STEPS
+        };
+        let (interval, saved) = (self.interval(), self.saved);
+        saved as f64 * of_interval(interval) + of_interval(self.steps - saved * interval)
     }
 
     /// Has the way back gone, unless `act` fails.
@@ -135,7 +149,7 @@ impl Checkpoints {
             } else {
                 split(stretches, free + 1)
             };
-            let middle = start + skipped * self.taped;
+            let middle = start.max(end.saturating_sub((stretches - skipped) * self.taped));
             if skipped > 0 {
                 act(Action::Advance(start..middle))?;
             }
@@ -230,6 +244,7 @@ mod tests {
                 let room = Room {
                     state: 5,
                     tape: 2,
+                    least_tape: 2,
                     budget,
                     may_save,
                 };
@@ -238,6 +253,18 @@ mod tests {
                 advanced(own);
             }
         }
+    }
+
+    #[test]
+    fn only_the_steps_that_the_tape_has_no_room_for_are_taken_again() {
+        let own = Checkpoints {
+            steps: 57,
+            saved: 2,
+            spare: 0,
+            taped: 13,
+        };
+        assert_eq!(advanced(own), 3 * (19 - 13));
+        assert_eq!(own.cost(), 18.0 + 9.0 * RESTART_STEPS);
     }
 
     #[test]

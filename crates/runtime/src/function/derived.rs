@@ -9,7 +9,7 @@ use super::phase::CompiledPhase;
 use super::way::Way;
 use crate::memo::Memo;
 use crate::part::LinkedPart;
-use crate::{Arguments, Error, Executable, Linked, Target};
+use crate::{ArgumentError, Arguments, Error, Executable, Linked, Target};
 
 pub(super) struct Derived {
     /// By array. Those of the program come first, then those that hold scalars, and then the way back's.
@@ -102,41 +102,24 @@ impl Derived {
         let is_linked = held.is_empty() && (wanted.is_empty() || !linked.parts.iter().any(is_open));
         let (forward, refusal) = step_of(linked, program, definition, kernels);
         if let Some(cause) = refusal.clone().filter(|_| !is_linked || !wanted.is_empty()) {
-            return Err(crate::ArgumentError::from(cause).into());
-        }
-        let question = Question {
-            outputs: &definition.outputs,
-            wanted,
-            given: &definition.given,
-            rotation: &settings.swap,
-            is_single: settings.count == 1 && settings.swap.is_empty(),
-            may_fuse: definition.may_fuse_on_gpu(),
-        };
-        let Adjoint {
-            taping,
-            backward,
-            assigned,
-        } = match wanted[..] {
-            [] => Adjoint {
-                taping: forward.clone(),
-                backward: Vec::new(),
-                assigned: Vec::new(),
-            },
-            _ => forward
-                .adjoint(question)
-                .map_err(crate::ArgumentError::from)?,
-        };
-        let mut arrays = declare(program, definition, &taping, &backward);
-        for (array, own) in (0..).map(ArrayId).zip(&mut arrays) {
-            own.spared = match own.role {
-                Role::Primal if refusal.is_none() && settings.count > 0 => {
-                    forward.written_first(array)
-                }
-                _ => (assigned.contains(&array) && !own.is_series)
-                    .then(|| Cuboid::whole(&own.form.shape)),
-            };
+            return Err(ArgumentError::from(cause).into());
         }
         let threads = linked.whole().options.threads;
+        let derive = |may_fuse| Back::new(program, definition, &forward, threads, may_fuse);
+        let mut back = derive(definition.may_fuse_on_gpu())?;
+        if definition.may_fuse_on_gpu() && !back.way.may_fuse {
+            back = derive(false)?;
+        }
+        let Back {
+            taping,
+            mut arrays,
+            way,
+        } = back;
+        for (array, own) in (0..).map(ArrayId).zip(&mut arrays) {
+            if own.role == Role::Primal && refusal.is_none() && settings.count > 0 {
+                own.spared = forward.written_first(array);
+            }
+        }
         let there = |step: &Step| {
             let compile = |phase: &Phase| CompiledPhase::new(step, phase, threads);
             Way::new(
@@ -147,6 +130,14 @@ impl Derived {
                 &settings.temporaries,
             )
         };
+        let tape = || {
+            let way = there(&taping);
+            if definition.may_fuse_on_gpu() {
+                way.on_gpu(&taping, &taping.phases, &definition.scalars)
+            } else {
+                way
+            }
+        };
         let mut sums = program
             .kernel
             .nests
@@ -155,8 +146,8 @@ impl Derived {
         Ok(Self {
             is_linked,
             forward: (!is_linked || !wanted.is_empty()).then(|| there(&forward)),
-            taping: taping.roles.contains(&Role::Tape).then(|| there(&taping)),
-            backward: way_back(definition, &taping, &backward, &arrays, threads),
+            taping: taping.roles.contains(&Role::Tape).then(tape),
+            backward: way,
             has_sums: sums.any(|own| !own.is_exact()),
             checkpoints: Memo::new(64),
             arrays,
@@ -169,6 +160,62 @@ impl Derived {
         is_meant: impl Fn(&Declared) -> bool,
     ) -> impl Iterator<Item = (ArrayId, &Declared)> {
         ((0..).map(ArrayId).zip(&self.arrays)).filter(move |(_, own)| is_meant(own))
+    }
+}
+
+/// The way back, and what it makes of the step.
+struct Back {
+    taping: Step,
+    arrays: Vec<Declared>,
+    way: Way,
+}
+
+impl Back {
+    /// With passes on a GPU if it `may_fuse` there, and they gain.
+    fn new(
+        program: &Program,
+        definition: &Definition,
+        forward: &Step,
+        threads: Option<usize>,
+        may_fuse: bool,
+    ) -> Result<Self, ArgumentError> {
+        let settings = &definition.settings;
+        let question = Question {
+            outputs: &definition.outputs,
+            wanted: &definition.wanted,
+            given: &definition.given,
+            rotation: &settings.swap,
+            is_single: settings.count == 1 && settings.swap.is_empty(),
+            may_fuse,
+        };
+        let Adjoint {
+            taping,
+            backward,
+            assigned,
+        } = match question.wanted {
+            [] => Adjoint {
+                taping: forward.clone(),
+                backward: Vec::new(),
+                assigned: Vec::new(),
+            },
+            _ => forward.adjoint(question)?,
+        };
+        let mut arrays = declare(program, definition, &taping, &backward);
+        for ArrayId(array) in assigned {
+            let own = &mut arrays[array];
+            own.spared = (!own.is_series).then(|| Cuboid::whole(&own.form.shape));
+        }
+        let mut way = way_back(definition, &taping, &backward, &arrays, threads);
+        if may_fuse {
+            way = way.on_gpu(&taping, &backward, &definition.scalars);
+        } else {
+            way.may_fuse = definition.target != Target::Gpu;
+        }
+        Ok(Self {
+            taping,
+            arrays,
+            way,
+        })
     }
 }
 

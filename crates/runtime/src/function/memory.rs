@@ -63,8 +63,10 @@ pub(super) struct Floor {
     pub state: Shelf,
     /// That of one step.
     pub tape: Shelf,
-    /// What fused steps may borrow on the way there, and on the way back.
-    pub loans: [u64; 2],
+    /// What fused steps may borrow. Those that are taken again find it where the tape lies at other times.
+    pub loan: u64,
+    /// The same for those that tape or go back.
+    pub taping_loan: u64,
 }
 
 impl Floor {
@@ -101,10 +103,11 @@ impl Floor {
             backward: Shelf::of(derived.all(|own| !is_lodged(own))),
             state: Shelf::of(derived.all(|own| is_taped && own.carries)),
             tape: Shelf::of(derived.all(|own| own.role == Role::Tape)),
-            loans: [
-                copies(&primals),
-                copies(&adjoints).max(copies(&primals) * u64::from(is_taped)),
-            ],
+            loan: copies(&primals),
+            taping_loan: (copies(&adjoints) * u64::from(derived.backward.may_fuse)).max(
+                copies(&primals)
+                    * u64::from(derived.taping.as_ref().is_some_and(|own| own.may_fuse)),
+            ),
             again,
         }
     }
@@ -117,14 +120,13 @@ impl Floor {
                 ..Checkpoints::least(steps)
             };
         }
-        let none = self.sizes(Checkpoints {
-            taped: 0,
-            ..Checkpoints::least(steps)
-        });
+        let least = self.sizes(Checkpoints::least(steps));
+        let fixed = least.forward.max(least.backward) - self.tape_bytes(Checkpoints::least(steps));
         let room = Room {
             state: self.state.bytes,
             tape: self.tape.bytes,
-            budget: (definition.memory).saturating_sub(none.forward.max(none.backward) + ALIGNMENT),
+            least_tape: self.loan,
+            budget: (definition.memory).saturating_sub(fixed + ALIGNMENT),
             may_save: !derived.has_sums,
         };
         let choose = || Ok::<_, std::convert::Infallible>(Checkpoints::within(steps, room));
@@ -132,21 +134,18 @@ impl Floor {
         checkpoints
     }
 
+    /// With room for the loan, if steps are taken again.
+    pub fn tape_bytes(&self, Checkpoints { steps, taped, .. }: Checkpoints) -> u64 {
+        (taped * self.tape.bytes).max(self.loan * u64::from(taped < steps))
+    }
+
     /// With room to start on a page.
-    pub fn sizes(
-        &self,
-        Checkpoints {
-            saved,
-            spare,
-            taped,
-            ..
-        }: Checkpoints,
-    ) -> Sizes {
-        let again = self.again.bytes + self.loans[1];
-        let kept = spare * self.state.bytes + taped * self.tape.bytes;
+    pub fn sizes(&self, checkpoints @ Checkpoints { saved, spare, .. }: Checkpoints) -> Sizes {
+        let again = self.again.bytes + self.taping_loan;
+        let kept = spare * self.state.bytes + self.tape_bytes(checkpoints);
         let [saved, forward, backward] = [
             saved * self.state.bytes,
-            self.forward.bytes + self.loans[0],
+            self.forward.bytes + self.loan,
             self.backward.bytes + again + kept,
         ]
         .map(|bytes| bytes + ALIGNMENT * u64::from(bytes > 0));

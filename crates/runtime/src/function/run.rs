@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
             ..
         } = self.function;
         self.lodge(&floor.forward);
-        self.lend(floor.loans[0]);
+        self.steps.loan = self.reserve(floor.loan);
         let sources = definition
             .settings
             .swap
@@ -92,9 +92,9 @@ impl<'a> Run<'a> {
         } = self.function;
         self.lodge(&floor.backward);
         self.lodge(&floor.again);
-        self.lend(floor.loans[1]);
+        self.steps.taping_loan = self.reserve(floor.taping_loan);
         self.spare = self.take(checkpoints.spare * floor.state.bytes);
-        self.steps.tape = self.take(checkpoints.taped * floor.tape.bytes);
+        self.steps.loan = self.reserve(floor.tape_bytes(*checkpoints));
         // SAFETY: the caller's promise.
         unsafe {
             self.seed()?;
@@ -108,9 +108,9 @@ impl<'a> Run<'a> {
         self.free - bytes
     }
 
-    fn lend(&mut self, bytes: u64) {
+    fn reserve(&mut self, bytes: u64) -> Reserve {
         let address = self.take(bytes);
-        self.steps.loan = Reserve { address, bytes };
+        Reserve { address, bytes }
     }
 
     fn lodge(&mut self, shelf: &super::memory::Shelf) {

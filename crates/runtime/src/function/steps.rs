@@ -26,9 +26,10 @@ pub(super) struct Steps<'a> {
     /// By array.
     pub given: Vec<Option<Layout>>,
     pub memory: Vec<Layout>,
-    /// Its address.
-    pub tape: u64,
+    /// What steps that do not tape may borrow. It has the tape at other times.
     pub loan: Reserve,
+    /// What the others may.
+    pub taping_loan: Reserve,
     /// By direction, once they have been looked for.
     passes: [Option<Option<Arc<Stretches>>>; 3],
     /// Whether the phases of the way back have looked at their lists.
@@ -74,7 +75,7 @@ impl<'a> Steps<'a> {
                 arrays.map(|(given, own)| given.as_ref().unwrap_or(&own.form).clone()),
             ),
             derived: &function.derived,
-            tape: 0,
+            taping_loan: Reserve::default(),
             loan: Reserve::default(),
             passes: Default::default(),
             knows_lists: false,
@@ -168,7 +169,7 @@ impl<'a> Steps<'a> {
     /// Those for all legs in its direction, if they gain.
     unsafe fn passes(&mut self, leg: Leg) -> Result<Option<Arc<Stretches>>, Error> {
         let (at, checkpoints) = (leg.direction as usize, self.function.checkpoints);
-        if self.passes[at].is_none() && leg.count > 1 {
+        if self.passes[at].is_none() && leg.count > 1 && leg.way.may_fuse {
             let each = match leg.direction {
                 Direction::Forward => checkpoints.interval(),
                 _ => checkpoints.taped,
@@ -187,7 +188,10 @@ impl<'a> Steps<'a> {
             scalars: steps.map(|taken| self.scalars(leg.step(taken))).collect(),
             varies: &|scalar| self.function.program.varies(scalar),
             place: self.place,
-            lender: Arc::new(self.loan),
+            lender: Arc::new(match leg.direction {
+                Direction::Forward => self.loan,
+                _ => self.taping_loan,
+            }),
         };
         leg.way.with_job(stretch, then)
     }
@@ -253,7 +257,7 @@ impl<'a> Steps<'a> {
         let mut layouts = Vec::from_iter(self.derived.all(|_| true).map(layout));
         for (array, layout) in floor
             .tape
-            .at(self.derived, self.tape + place * floor.tape.bytes)
+            .at(self.derived, self.loan.address + place * floor.tape.bytes)
         {
             layouts[array.0] = layout;
         }

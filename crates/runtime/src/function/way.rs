@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use kernroof_codegen::gpu::staged::Tape;
-use kernroof_ir::adjoint::{Phase, Step};
+use kernroof_ir::adjoint::{Phase, Role, Step};
 use kernroof_ir::{ArrayId, Constant, Layout, Meaning, Rotation, ScalarId, Series};
 
 use super::phase::CompiledPhase;
-use crate::iterate::Job;
+use crate::iterate::{Job, Stretches};
 use crate::{Arguments, Lender, Linked, Place, RunSettings};
 
 pub(super) struct Way {
     pub phases: Vec<CompiledPhase>,
+    /// Whether to look for passes. On a GPU they then need room for their copies.
+    pub may_fuse: bool,
     linked: Linked,
     /// The step's numbers for those of the program.
     arrays: Vec<ArrayId>,
@@ -57,10 +59,52 @@ impl Way {
         Self {
             linked: Linked::of(program, parts.collect()),
             phases: compiled,
+            may_fuse: true,
             arrays,
             scalars,
             settings,
         }
+    }
+
+    /// The same, which looks for passes only if a typical GPU would gain by them. That is known before there
+    /// are arrays, from the sweeps among its `phases` and the `scalars` of a first step.
+    pub fn on_gpu(self, step: &Step, phases: &[Phase], scalars: &[Constant]) -> Self {
+        let is_list = |phase: &Phase| phase.nest.body.is_indirect() && phase.nest.loops.len() == 1;
+        let sweeps = Vec::from_iter(phases.iter().filter(|own| !is_list(own)).cloned());
+        let in_step = |own: &Vec<ArrayId>| Vec::from_iter(own.iter().map(|at| self.arrays[at.0]));
+        let cycles = Vec::from_iter(self.settings.swap.cycles().iter().map(in_step));
+        let compile = |phase: &Phase| CompiledPhase::new(step, phase, None);
+        let sweeping = Self::new(
+            step,
+            &sweeps,
+            compile,
+            &cycles,
+            &in_step(&self.settings.temporaries),
+        );
+        Self {
+            may_fuse: sweeping.would_gain_on_gpu(step, scalars),
+            ..self
+        }
+    }
+
+    fn would_gain_on_gpu(&self, step: &Step, scalars: &[Constant]) -> bool {
+        let arguments = Arguments {
+            layouts: Vec::from_iter(self.arrays.iter().map(|at| step.layouts[at.0].clone())),
+            scalars: self.scalars.iter().map(|at| scalars[at.0]).collect(),
+            place: Place::Host,
+        };
+        let tape = |array: usize| {
+            let is_tape = step.roles[self.arrays[array].0] == Role::Tape;
+            is_tape.then_some(Tape {
+                array: ArrayId(array),
+                stride: 0,
+            })
+        };
+        let job = Job {
+            tapes: &Vec::from_iter((0..self.arrays.len()).filter_map(tape)),
+            ..self.linked.job(&arguments, &self.settings)
+        };
+        Stretches::would_gain_on_gpu(job)
     }
 
     /// Calls `then` with the job of taking those steps.

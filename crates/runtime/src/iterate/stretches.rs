@@ -1,13 +1,16 @@
 //! The passes for many short runs of one program, which find its lists and its code only once.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use kernroof_schedule::Stepping;
+use kernroof_model::gpu::Device;
+use kernroof_schedule::{Processor, Stepping, Steps};
 use kernroof_units::Seconds;
 
 use super::Job;
-use super::arrangement::Arrangement;
+use super::arrangement::{Arrangement, LEAST_GPU_STEPS};
 use super::choose::choose;
+use crate::chain::Chain;
 use crate::choice::Choice;
 use crate::{Error, Place};
 
@@ -44,6 +47,40 @@ impl Stretches {
             arrangement,
             choice,
         }))
+    }
+
+    /// Whether a typical one would, by the model. It reads no array, and so is false if the job has a list.
+    pub fn would_gain_on_gpu(job: Job) -> bool {
+        let (nests, processor) = (
+            &job.executable.kernel().nests,
+            Processor::Gpu(Device::typical().clone().into()),
+        );
+        if nests.iter().any(|nest| nest.body.is_indirect()) {
+            return false;
+        }
+        // SAFETY: only lists are read.
+        let Ok(Ok(chain @ Chain { obstacle: None, .. })) = (unsafe { job.find_chain(0) }) else {
+            return false;
+        };
+        let calls = job.calls(job.arguments);
+        let sweeps = (calls
+            .iter()
+            .flat_map(|(executable, own)| executable.stage_calls(own)))
+        .filter_map(|call| {
+            call.with_inner_sweep(|sweep, _| Ok(processor.sweep_time(sweep)))
+                .ok()?
+        });
+        let space = Steps {
+            rule: None,
+            levels: None,
+            passes: Some(&chain.passes),
+            count: LEAST_GPU_STEPS,
+            processor: &processor,
+            sweeps: sweeps.sum(),
+            beside: Seconds(0.0),
+        };
+        let Ok(best) = kernroof_schedule::choose(&space, None, |_| Ok::<_, Infallible>(Some(0)));
+        best.is_some()
     }
 
     /// The most steps to ask for at once.

@@ -88,6 +88,9 @@ impl Derivation<'_> {
         }
 
         debts.pay_centres_directly(&cell);
+        for stencil in &mut debts.stencils {
+            stencil.take_out_scale(&self.step, cell.phase, &cell.builder);
+        }
 
         let mut stores = self.own_stores(&mut cell, spent, debts.direct, at);
         let (frame, holders) = self.spread(&cell, &debts.stencils, &debts.summed);
@@ -266,13 +269,8 @@ impl Derivation<'_> {
         for &Term { factor, .. } in collected.chain(summed.iter().flat_map(|(_, terms)| terms)) {
             if holders.iter().all(|own| own.0 != factor) {
                 let ty = cell.builder.get(factor).ty;
-                let key = (
-                    cell.cells.rising_loops(),
-                    frame.layout(ty),
-                    frame.cell(ArrayId(0)),
-                    holders.len(),
-                    ty,
-                );
+                let (loops, element) = (cell.cells.rising_loops(), frame.cell(ArrayId(0)));
+                let key = (loops, frame.layout(ty), element, holders.len(), ty);
                 let known = self
                     .spreads
                     .iter()
@@ -319,9 +317,9 @@ impl Derivation<'_> {
 
     /// Adds the phases of a `stencil` that needs nothing to be spread, and says whether it is one.
     fn inline(&mut self, cell: &Cell, stencil: &Stencil) -> bool {
-        let (kernel, phase) = (&self.step.kernel.clone(), cell.phase);
+        let (step, phase) = (&self.step.clone(), cell.phase);
         let inline = Inline {
-            kernel,
+            step,
             phase,
             stencil,
             spreading: &cell.builder,
