@@ -14,6 +14,8 @@ const CHEAP_TERM: usize = 24;
 const MOST_INSTRUCTIONS: usize = 2048;
 /// So few elements take less time than further launches would.
 const FEW_CELLS: i64 = 1 << 14;
+/// To check the subscripts of so many takes longer than further launches would.
+const MANY_CELLS: i64 = 1 << 19;
 
 /// A stencil whose factors are values of `spreading`.
 pub(super) struct Inline<'a> {
@@ -60,7 +62,14 @@ impl Inline<'_> {
         if inner.volume() <= FEW_CELLS {
             return vec![all];
         }
-        let slabs = all.around(&inner);
+        // The phase's own cells mostly find ghost cells, and the others lack most terms.
+        let is_worth_parting =
+            all.volume() - inner.volume() >= MANY_CELLS && hull.holds(&inner) && all.holds(&hull);
+        let slabs = if is_worth_parting {
+            [hull.around(&inner), all.around(&hull)].concat()
+        } else {
+            all.around(&inner)
+        };
         [inner].into_iter().chain(slabs).collect()
     }
 

@@ -209,7 +209,7 @@ impl<'a> Reverse<'a> {
                 return Some(share);
             }
             (&Op::Binary(Binary::Multiply, a, b) | &Op::MultiplyAdd(a, b, _), _) => {
-                self.primal([b, a][number])
+                return Some(self.times(share, [b, a][number], ty));
             }
             (&Op::Binary(Binary::Divide, _, divisor), _) => {
                 let divisor = self.primal(divisor);
@@ -259,6 +259,22 @@ impl<'a> Reverse<'a> {
             _ => return None,
         };
         Some(self.scaled(share, Binary::Multiply, factor))
+    }
+
+    /// Multiplies it by a forward `value`, whose numbers and sign go to the weights.
+    fn times(&mut self, share: Share, value: ValueId, ty: Type) -> Share {
+        let is_number = |own: ValueId| matches!(self.body()[own].op, Op::Constant(_));
+        let (by, rest) = match self.body()[value].op {
+            Op::Unary(Unary::Negate, rest) => (self.builder.integer(ty, -1), Some(rest)),
+            Op::Binary(Binary::Multiply, a, b) if is_number(a) => (self.primal(a), Some(b)),
+            Op::Binary(Binary::Multiply, a, b) if is_number(b) => (self.primal(b), Some(a)),
+            _ => (self.primal(value), None),
+        };
+        let share = self.scaled(share, Binary::Multiply, by);
+        match rest {
+            Some(rest) => self.times(share, rest, ty),
+            None => share,
+        }
     }
 
     /// Multiplies or divides it.
