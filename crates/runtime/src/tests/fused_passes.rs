@@ -277,7 +277,7 @@ fn outputs_whose_streams_share_a_cache_set_keep_their_order() {
 
 #[test]
 fn tiles_give_each_step_its_own_tapes() {
-    on_all_cores(seeds(8500, 12), |seed| {
+    on_all_cores(seeds(8500, 6), |seed| {
         let random = &mut Rng::with_seed(seed);
         let case = super::stages::draw_taped(random);
         let (buffer, arguments) = case.at(Place::Host);

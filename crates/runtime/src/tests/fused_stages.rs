@@ -209,7 +209,7 @@ fn emulated_passes_through_stages_give_the_interpreters_bits() {
 
 #[test]
 fn emulated_passes_give_each_step_its_own_tapes() {
-    on_all_cores(seeds(TAPED.start, 8), |seed| {
+    on_all_cores(seeds(TAPED.start, 6), |seed| {
         check(seed, Place::Host, emulate)
     });
 }

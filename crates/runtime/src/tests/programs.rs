@@ -74,8 +74,13 @@ pub(super) fn in_any_layout(
     let mut order = Vec::from_iter((0..borders.len()).map(LoopId));
     random.shuffle(&mut order);
     kernel.nests[0] = kernel.nests[0].with_loops(&order);
+    let has_bools = kernel.arrays.iter().any(|own| own.element == Type::Bool);
+    let fitting = |&border: &Border| match border {
+        Border::Constant(_) if has_bools => Border::Constant(1.0.into()),
+        _ => border,
+    };
     Executable::new(kernel, Options::default())
-        .with_borders(borders)
+        .with_borders(&Vec::from_iter(borders.iter().map(fitting)))
         .unwrap()
 }
 
