@@ -99,13 +99,15 @@ class Author:
         return stages
 
 
-def draw(seed, is_linear=False):
+def draw(seed, is_linear=False, is_long=False):
     """A linear one is so in its fields `u`, `v`, `new` and `pair`, apart from constant borders."""
     author, numbers = Author(seed, is_linear), np.random.default_rng(seed)
     steps, shape = (
         author.random.choice([1, 1, 2, 5, 13]),
         tuple(numbers.integers(6, 10, author.axes)),
     )
+    if is_long:
+        steps, shape = 600, tuple(length * [400, 25, 4][author.axes - 1] for length in shape)
     swap = ("u", "new") if steps > 1 or seed % 2 else None
     program = ps.Program(author.stages(), swap=swap)
     names = program._names()
