@@ -369,3 +369,20 @@ def test_fields_may_be_declared_from_padded_arrays(on):
 def test_an_axis_too_many_is_told_of_vmap(on):
     with pytest.raises(ValueError, match=r"'src' expected .* 2 dimensions, .* use torch\.vmap"):
         ps.as_function(RULE)(src=noise(on, 2, 5, 6), c=noise(on, 5, 6), w=1)
+
+
+def test_the_saved_bytes_may_move_before_the_way_back(on):
+    function, x = shot(), noise(on, 8, 9)
+
+    def traces():
+        wavelet, points = torch.ones(300, 1, **on), {"shots": [[3, 3]], "phones": [[5, 4]]}
+        return function(c=x.sigmoid(), w=0.4, wavelet=wavelet, steps=300, **points)
+
+    def moved(own):
+        is_bytes = own.dtype == torch.uint8
+        return torch.cat([own[:24], own])[24:] if is_bytes else own.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(moved, lambda own: own):
+        ours = traces()
+    assert len(ours.grad_fn.saved_tensors[-1])
+    assert_alike(ours, traces(), [x])

@@ -251,9 +251,8 @@ impl<'a> Run<'a> {
     unsafe fn copy_state(&self, kept: Kept, step: u64, keeps: bool) -> Result<(), Error> {
         let (state, layouts) = (&self.function.floor.state, self.steps.layouts(step, 0));
         let address = match kept {
-            Kept::Saved(number) => {
-                self.operands.saved.next_multiple_of(ALIGNMENT) + number * state.bytes
-            }
+            // A framework may copy the saved bytes, so no offset may follow from their address.
+            Kept::Saved(number) => self.operands.saved + number * state.bytes,
             Kept::Spare(number) => self.spare + number * state.bytes,
             Kept::Given => return Ok(()),
         };
