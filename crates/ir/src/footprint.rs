@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Access, Layout, LoopId, Placement, Variable};
+use crate::lattice::gcd;
+use crate::{Access, Affine, Layout, LoopId, Placement, Variable};
 
 /// Distinct bytes touched by a sweep.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,8 +20,9 @@ pub struct Footprint {
 type Block = Vec<(i128, i128)>;
 
 impl Placement<'_> {
-    /// Counts the distinct bytes. It is exact where each subscript follows at most one counter, and
-    /// arrays are either the same view or share nothing. Arrays that are accessed indirectly are left out.
+    /// Counts the distinct bytes. It is exact where each subscript follows one counter or flattens
+    /// several, and arrays are either the same view or share nothing. Arrays that are accessed indirectly
+    /// are left out.
     pub fn footprint(&self) -> Footprint {
         let body = &self.nest().body;
         let distinct = |accesses: &mut dyn Iterator<Item = &Access>| {
@@ -103,17 +105,21 @@ impl<'a> Elements<'a> {
             let layout = sweep.layout(access.array);
             let (mut lattice, mut block) = (Vec::new(), Block::new());
             for (subscript, &stride) in access.subscripts.iter().zip(&layout.strides) {
-                let mut counters = subscript.counters();
-                let step =
-                    (counters.next()).map(|(along, slope)| slope * sweep.ranges()[along.0].step);
-                let step = i128::from(step.unwrap_or(1).abs());
-                let [low, high] = if stride == 0 {
-                    [0, 0]
+                let (mut rest, runs) = if stride == 0 {
+                    (0, Vec::new())
                 } else {
-                    sweep.extremes(subscript)
+                    (sweep.extremes(subscript)[0], runs(sweep, subscript))
                 };
-                lattice.push((step, low % step));
-                block.push((low / step, high / step + 1));
+                // Each run is an axis of its own. What the shortest step leaves tells lattices apart.
+                let shortest = runs.first().copied().unwrap_or(Run { step: 1, count: 1 });
+                for &Run { step, count } in runs.iter().skip(1).rev() {
+                    lattice.push((step, 0));
+                    block.push((rest / step, rest / step + count));
+                    rest %= step;
+                }
+                let Run { step, count } = shortest;
+                lattice.push((step, rest % step));
+                block.push((rest / step, rest / step + count));
             }
             let view = self.view(layout, sweep.element_size(access.array));
             view.lattices.entry(lattice).or_default().insert(block);
@@ -160,6 +166,43 @@ impl<'a> Elements<'a> {
     fn bytes(&self) -> u64 {
         self.0.iter().map(View::bytes).fold(0, u64::saturating_add)
     }
+}
+
+/// Positions at equal distances.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Run {
+    step: i128,
+    count: i128,
+}
+
+/// Those whose sums a subscript such as `j * n + i` takes, the shortest step first. Runs that meet or
+/// overlap are joined.
+fn runs(sweep: &Placement, subscript: &Affine) -> Vec<Run> {
+    let of_counter = |(along, slope): (LoopId, i64)| {
+        let range = sweep.ranges()[along.0];
+        Run {
+            step: (i128::from(slope) * i128::from(range.step)).abs(),
+            count: range.count.into(),
+        }
+    };
+    let (mut all, mut joined) = (
+        Vec::from_iter(subscript.counters().map(of_counter)),
+        Vec::<Run>::new(),
+    );
+    all.sort();
+    for next in all {
+        match joined.last_mut() {
+            Some(last) if next.step <= last.step * last.count => {
+                let reach = last.step * (last.count - 1) + next.step * (next.count - 1);
+                if next.count > 1 {
+                    last.step = gcd(last.step, next.step);
+                }
+                last.count = reach / last.step + 1;
+            }
+            _ => joined.push(next),
+        }
+    }
+    joined
 }
 
 impl View<'_> {
