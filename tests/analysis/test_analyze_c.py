@@ -47,6 +47,12 @@ def kernel(version):
     return version.get("slower_kernel", version)
 
 
+def says_whose_code(done):
+    """The C compiler's time is not shown again as kernroof's."""
+    is_same = done.results[1].get("is_kept") and done.results[1]["speedup"] == 1
+    return ("· no gain" if is_same else "· same result") in done.stdout
+
+
 def test_a_prediction_for_another_machine_is_told_apart(analyze):
     machine = ROOT / "crates/model/tests/cpu/small.yml"
     done = analyze(DOT, "-DN=500", "-m", machine)
@@ -68,7 +74,7 @@ def test_the_example_is_timed_as_written_and_as_compiled(analyze):
         assert result["fraction_of_roof"] == pytest.approx(result["roof_s"] / result["time_s"])
     assert written["prediction"]["time_s"] > 0
     assert compiled["speedup"] == pytest.approx(written["time_s"] / compiled["time_s"])
-    assert "jacobi as written" in done.stdout and "same result" in done.stdout
+    assert "jacobi as written" in done.stdout and says_whose_code(done)
 
 
 def test_swapped_pointers_and_conditional_stores_give_the_same_result(analyze):
@@ -131,7 +137,7 @@ def test_a_sum_that_the_compiler_reorders_still_counts_as_the_same(analyze):
     text = DOT.replace("double", "float")
     done = analyze(text, "-D", "N", "4000000", "--compiler-flags", "-O3 -ffast-math")
     assert done.returncode == 0, done.stderr
-    assert "-ffast-math" in done.results[0]["method"] and "same result" in done.stdout
+    assert "-ffast-math" in done.results[0]["method"] and says_whose_code(done)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +164,9 @@ def test_a_reduction_that_may_be_reordered_runs_in_vectors(analyze, pragma, stat
     ("text", "flags"), [(DOT, "-O3"), (DOT.replace("s += a[i]", "a[i] = s += a[i]"), "-Ofast")]
 )
 def test_iterations_that_keep_their_order_are_left_to_the_c_compiler(analyze, text, flags):
-    own = analyze(text, "-DN=1000", "--compiler-flags", flags).results[1]
+    done = analyze(text, "-DN=1000", "--compiler-flags", flags)
+    own = done.results[1]
+    assert own["is_kept"] and says_whose_code(done) and "1.00× as fast" not in done.stdout
     assert "depend on each other through s" in own["schedule"] and own["speedup"] >= 1
 
 

@@ -129,6 +129,9 @@ pub struct Stencil {
     /// Over the loops as written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speedup: Option<f64>,
+    /// For C loops: whether this is the C compiler's code, as kernroof has no faster kernel.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept: bool,
     /// If kernroof keeps the loops as written: the kernel that it has tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slower_kernel: Option<Box<Finding>>,

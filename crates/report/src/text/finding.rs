@@ -25,7 +25,14 @@ pub fn finding(finding: &Finding) -> String {
     let mut samples = shown(finding.samples.map(|count| counted(count, "sample")));
     match finding.stencil() {
         None => headline.push(finding.arrays()),
+        // Its figures are those of the loops as written.
+        Some(stencil) if stencil.is_kept && stencil.speedup == Some(1.0) => {
+            headline.push("no gain".into());
+            let why = format!("  Keep {}.", stencil.schedule);
+            return paragraphs([vec![dotted(headline)], vec![why]]);
+        }
         Some(stencil) => {
+            headline.extend(stencil.is_kept.then(|| "the C compiler's code".into()));
             if stencil.version.is_some() {
                 // The loops as written have the verdict.
                 conclusions.clear();

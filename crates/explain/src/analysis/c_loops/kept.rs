@@ -41,6 +41,7 @@ pub(super) fn in_place_of_kernel(
         version: Some(Version::Kernroof),
         time_steps: Some(compiled.calls),
         speedup: Some(written.finding.time_s / loops.time_s),
+        is_kept: true,
         slower_kernel: kernel.map(Box::new),
         ..Stencil::default()
     };

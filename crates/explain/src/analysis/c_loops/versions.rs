@@ -169,6 +169,9 @@ fn time(
         close => close,
     };
     finding.name = format!("{} by kernroof", request.loops.outline().name);
+    if matches!(place, Place::Gpu(_)) {
+        finding.method += "; copies to and from the GPU are not timed";
+    }
     Ok(whole_run(
         finding,
         steps,
