@@ -180,6 +180,22 @@ def test_aliasing_is_named_beside_the_flag_and_neither_comes_again():
     assert [name for own in advice for name in own.get("restrict", [])] == ["m", "x", "y"]
     assert changes(restricted, "-O3") == [["-ffast-math"]]
     assert changes(restricted, "-O3 -ffast-math") == []
+    for other in "x != x", "(x + 1e9) - 1e9":
+        assert changes(f"{restricted} double g(double x) {{ return {other}; }}", "-O3") == []
+
+
+@needs_gcc
+def test_a_nest_with_a_directive_is_advised_without_a_text_to_paste():
+    text = """void f(int n, double a[n][n]) {
+        for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) {
+    #ifdef CHECK
+            if (a[i][j] < 0) abort();
+    #endif
+            a[i][j] *= 2;
+        } }"""
+    first = compiled(text, "-O3 -fno-loop-interchange", n=2000).advice[0]
+    assert first["kind"] == "interchange" and not first.get("edits")
+    assert "No new text is shown for lines 2 to 7" in first["text"]
 
 
 @needs_gcc

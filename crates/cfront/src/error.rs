@@ -161,13 +161,15 @@ pub struct Error {
     pub(crate) line: usize,
     pub(crate) column: usize,
     pub(crate) text: String,
+    /// The file and the line that a `#line` directive gives it, as `parser.y:12`.
+    pub(crate) origin: Option<Box<str>>,
     pub(crate) reason: Box<Reason>,
     /// Further lines: the function that was being read, and what else may be the cause.
     pub(crate) context: Vec<String>,
 }
 
 impl Error {
-    /// The line, from 1.
+    /// The line of the file that was read, from 1.
     pub fn line(&self) -> usize {
         self.line
     }
@@ -183,7 +185,13 @@ impl fmt::Display for Error {
         const SHOWN: usize = 120;
         let Self { line, column, .. } = self;
         let (file, reason) = (printable(&self.file), printable(&self.reason.to_string()));
-        write!(f, "{file}:{line}:{column}: {reason}")?;
+        match &self.origin {
+            None => write!(f, "{file}:{line}:{column}: {reason}")?,
+            Some(origin) => {
+                write!(f, "{}:{column}: {reason}", printable(origin))?;
+                write!(f, "\n  In {file}, which is made from that:")?;
+            }
+        }
         if !self.text.trim().is_empty() {
             let skipped = column.saturating_sub(SHOWN * 3 / 4);
             let text = String::from_iter(self.text.chars().skip(skipped).take(SHOWN));

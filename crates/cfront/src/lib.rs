@@ -33,7 +33,7 @@ pub use kernel::Compiled;
 pub use nests::Nest;
 pub use rewrite::Rewritten;
 pub use spelling::{c_literal, c_type};
-pub use text::Options;
+pub use text::{Options, Reliance};
 pub use unit::{ArrayArgument, ArrayMember, AsWritten, RowStarts, ScalarArgument};
 
 use error::{Position, Reason, Refusal, listed};
@@ -53,16 +53,7 @@ impl Source {
     /// Reads a file's bytes. `name` is its path, beside which headers are sought. As `#if` can
     /// depend on the sizes, most refusals come from [`Self::with`].
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Error> {
-        Self::parse_function(name, bytes, None)
-    }
-
-    /// The same, taking the loops from the function that `--function` names.
-    pub fn parse_function(name: &str, bytes: &[u8], function: Option<&str>) -> Result<Self, Error> {
-        let options = Options {
-            function: function.map(str::to_owned),
-            ..Options::default()
-        };
-        Self::parse_with(name, bytes, &options)
+        Self::parse_with(name, bytes, &Options::default())
     }
 
     /// The same with all options. A `compile_commands.json` near the file adds to them.
@@ -117,7 +108,10 @@ impl Source {
         let choice = choice.map_err(|refusal| self.error(refusal, &file, None))?;
         let loops = self.chosen(&file, choice.clone(), sizes, limits::PROVING);
         let check = |loops| self.check_guesses(&file, &choice, loops, sizes);
-        (loops.and_then(check)).map_err(|refusal| self.error(refusal, &file, Some(&choice)))
+        let mut loops =
+            (loops.and_then(check)).map_err(|refusal| self.error(refusal, &file, Some(&choice)))?;
+        loops.reliance = Reliance::of(&self.preprocessor.sources.tokens, &file.tokens);
+        Ok(loops)
     }
 
     fn choose(&self, file: &Preprocessed, sizes: &BTreeMap<String, i64>) -> error::Result<Choice> {
@@ -155,7 +149,7 @@ impl Source {
 
     /// With the deeper cause in place of bad syntax, and with what the user can do about it.
     fn error(&self, mut refusal: Refusal, file: &Preprocessed, choice: Option<&Choice>) -> Error {
-        let text = &self.preprocessor.sources.file;
+        let text = self.preprocessor.sources.file.with_origins(&file.origins);
         let language = Language::of(text.name.as_ref()).unwrap_or(Language::C);
         let tokens = choice.map_or(&file.tokens, |choice| &choice.tokens);
         let for_variable = (self.preprocessor.macro_for_variable())
@@ -164,6 +158,9 @@ impl Source {
             *refusal.reason = cause;
         }
         let mut error = text.error(refusal);
+        if let Reason::MissingSizes(sizes) = &*error.reason {
+            error.context = notes::open_globals(&text, tokens, sizes);
+        }
         if let Some(Choice {
             function: Some(function),
             others,
@@ -209,7 +206,8 @@ impl Source {
         let syntax = Syntax::parse(choice.tokens.clone())?;
         let reading = read::read(&syntax, sizes, proving)?;
         let taken = Uses::of(&reading.routine.body).loops;
-        let text = (self.preprocessor.sources.file).at_home_with(taken.iter().map(|own| own.at));
+        let text = self.preprocessor.sources.file.with_origins(&file.origins);
+        let text = text.at_home_with(taken.iter().map(|own| own.at));
         let stem = Path::new(&text.name).file_stem().unwrap_or_default();
         let function = choice.function.clone().filter(|name| name != "main");
         let name = function.unwrap_or_else(|| stem.to_string_lossy().into_owned());
@@ -246,6 +244,7 @@ pub struct Loops {
     with_clocks: String,
     notes: Vec<String>,
     recorded_flags: Option<String>,
+    reliance: Reliance,
     undefined: Option<Error>,
 }
 
@@ -270,6 +269,7 @@ impl Loops {
             nests,
             notes: Vec::new(),
             recorded_flags: None,
+            reliance: Reliance::default(),
             undefined: reading.undefined.clone().map(|refusal| file.error(refusal)),
             reading: reading.into(),
             results,
@@ -283,7 +283,8 @@ impl Loops {
     fn with_tokens(&self, tokens: Vec<Token>) -> Option<Self> {
         let (name, syntax) = (self.outline.name.clone(), Syntax::parse(tokens).ok()?);
         let reading = read::read(&syntax, &self.sizes, limits::PROVING).ok()?;
-        let loops = Self::of(name, &self.file, syntax, reading, &self.sizes).ok()?;
+        let mut loops = Self::of(name, &self.file, syntax, reading, &self.sizes).ok()?;
+        loops.reliance = self.reliance;
         loops.undefined.is_none().then_some(loops)
     }
 
@@ -307,6 +308,11 @@ impl Loops {
     /// options have some.
     pub fn recorded_flags(&self) -> Option<&str> {
         self.recorded_flags.as_deref()
+    }
+
+    /// What their whole file relies on, which a flag must not take away.
+    pub fn reliance(&self) -> Reliance {
+        self.reliance
     }
 
     /// C that runs them. A division by data may trap, whatever [`Self::check_bounds`] says.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::error::{Position, listed, printable};
 use crate::outline::undecided_flops;
 use crate::read::{Finding, Note, Provided, Reading};
-use crate::text::{Choice, File};
+use crate::routine::Uses;
+use crate::text::{Choice, File, Fixed, Origin, Token};
 use crate::unit::RowStarts;
 
 /// `unknown` has the names of `-D` that the file lacks.
@@ -21,6 +22,7 @@ pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String
     }
     let of_header = |name| format!("The lines that are cited are those of {}.", printable(name));
     notes.extend(file.cited_header().map(of_header));
+    notes.extend(origins(file, reading));
     notes.extend(about_lines(file, &reading.log, choice));
     let is_sparse = reading
         .routine
@@ -47,6 +49,48 @@ pub fn notes(file: &File, choice: &Choice, reading: &Reading, unknown: &[&String
     let no_effect = |name| format!("-D {name} has no effect: the file has no such name.");
     notes.extend(unknown.iter().map(|name| no_effect(printable(name))));
     notes
+}
+
+/// The report has the lines that `--line` and a new nest refer to. This says what they are made from.
+fn origins(file: &File, reading: &Reading) -> Option<String> {
+    let loops = Uses::of(&reading.routine.body).loops;
+    let starts = loops
+        .iter()
+        .map(|own| own.at)
+        .filter(|&at| file.is_cited(at));
+    let origin = |at| {
+        let Origin { name, line } = file.origin(at)?;
+        Some(format!(
+            "line {} is {}:{line}",
+            file.line(at),
+            printable(&name)
+        ))
+    };
+    let mut all = Vec::from_iter(BTreeSet::from_iter(starts).into_iter().filter_map(origin));
+    all.dedup();
+    (!all.is_empty()).then(|| format!("By the #line directives, {}.", all.join(", ")))
+}
+
+/// Why the file's own values for these sizes do not count.
+pub fn open_globals(file: &File, tokens: &[Token], sizes: &[String]) -> Vec<String> {
+    let roots = sizes
+        .iter()
+        .filter_map(|size| size.split(['.', '[', '-']).next());
+    let why = |name: &str| {
+        let own = tokens
+            .iter()
+            .rfind(|own| own.is(name) && own.fixed.is_open())?;
+        Some(match own.fixed {
+            Fixed::Changed(at) => format!("{name} may be changed at line {}.", file.place(at)),
+            _ => {
+                format!("Another file may assign {name}; if none does, declare it static or const.")
+            }
+        })
+    };
+    BTreeSet::from_iter(roots)
+        .into_iter()
+        .filter_map(why)
+        .collect()
 }
 
 /// The integers that the loops use, and that get their values elsewhere in the file.

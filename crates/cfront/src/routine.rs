@@ -342,6 +342,11 @@ impl<'a> Uses<'a> {
         uses
     }
 
+    /// All that they read or write.
+    pub fn places(&self) -> Vec<&'a Place> {
+        [&self.reads[..], &self.writes].concat()
+    }
+
     fn add(&mut self, statement: &'a Statement) {
         if let Some(expression) = statement.expression() {
             expression.visit(&mut |part| match part {

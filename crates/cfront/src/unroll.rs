@@ -49,7 +49,7 @@ fn unrolled(inner: &Loop, depth: usize, budget: &mut usize) -> Option<Vec<Statem
 fn looks_up(uses: &Uses, depth: usize) -> bool {
     let picks =
         |place: &&Place| matches!(place, Place::Element(at) if at.index.uses_counter(depth));
-    let mut found = uses.reads.iter().chain(&uses.writes).any(picks);
+    let mut found = uses.places().iter().any(picks);
     for term in &uses.terms {
         term.visit(&mut |atom| {
             if matches!(atom, Atom::Compound(part, _) if matches!(**part, Compound::Choice(..))) {

@@ -88,11 +88,11 @@ fn absolute_value_type(name: &str) -> Option<Numeric> {
 
 impl<'a> Reader<'a> {
     fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
-        const STATEMENTS: [&str; 6] = ["if", "else", "for", "while", "return", "switch"];
+        const KEYWORDS: [&str; 7] = ["if", "else", "for", "while", "return", "switch", "sizeof"];
         let pairs = self.syntax.tokens(span).windows(2);
         let calls = pairs.filter(|pair| pair[0].is_word() && pair[1].is("("));
         let words = calls.map(|pair| &*pair[0].text);
-        words.filter(|word| !STATEMENTS.contains(word))
+        words.filter(|word| !KEYWORDS.contains(word))
     }
 
     /// Whether it calls a function of the file that has a loop.

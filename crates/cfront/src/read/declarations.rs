@@ -128,6 +128,11 @@ impl<'a> Reader<'a> {
         entry.site == Site::File || self.says(entry, &["static", "extern"])
     }
 
+    /// Whether it is a global that may have lost the values of its initialiser.
+    pub(super) fn has_lost_values(&self, entry: &Entry) -> bool {
+        self.fixed(entry.span).is_open() && !self.says(entry, &["const"])
+    }
+
     pub(super) fn declared_type(&mut self, entry: &Entry<'a>) -> Result<CType> {
         let specifiers = type_specifiers(entry.specifiers);
         self.full_type(&specifiers, Some(entry.declarator), entry.span)
@@ -204,7 +209,7 @@ impl<'a> Reader<'a> {
             return self.define_global(entry, number, value);
         }
         let target = self.define_variable(entry, ty, !is_array)?;
-        if entry.initializer.is_none() || is_array {
+        if entry.initializer.is_none() || is_array || self.has_lost_values(entry) {
             return Ok(String::new());
         }
         let mark = self.log.len();
@@ -340,7 +345,7 @@ impl<'a> Reader<'a> {
                     self.ask_if_unknown(variable);
                 }
             }
-            return Ok(format!("{name} = {}; ", self.spell(span)));
+            return Ok(format!("{name} = {}; ", self.edited(span)));
         };
         let is_foreign = *refusal.reason == Reason::Untyped || self.calls_outside(span);
         if is_top && (!is_pointer || is_foreign || self.calls_loops(span)) {

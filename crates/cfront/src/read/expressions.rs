@@ -87,17 +87,11 @@ impl<'a> Reader<'a> {
                 }
                 _ => self.unsupported("this literal", "declare it as a table", span),
             },
-            E::SizeOfTy(size) => match self.type_name(&size.node.0)?.as_number() {
-                Some(ty) => {
-                    let size = Constant::from_integer(Type::UInt64, ty.size() as i128);
-                    Ok(Value::Number(size.into()))
-                }
-                _ => self.unsupported("the size of this type", "write the number", span),
-            },
-            E::SizeOfVal(_) => {
-                let fix = "use the size that it is declared with";
-                self.unsupported("sizeof of a variable", fix, span)
+            E::SizeOfTy(size) => {
+                let ty = self.type_name(&size.node.0)?;
+                self.size_of(ty, span)
             }
+            E::SizeOfVal(size) => self.size_of(self.type_of_operand(&size.node.0)?, span),
             _ => {
                 let fix = "keep to arithmetic on numbers and arrays";
                 self.unsupported("this expression", fix, span)

@@ -14,7 +14,6 @@ use super::names::{Declared, Meaning, Outer};
 use super::reader::Reader;
 use super::state::Tail;
 use super::tree::{function_name, infix, label_of, type_specifiers};
-use super::values::Known;
 use crate::error::{Position, Reason, Refusal, Result};
 use crate::limits;
 use crate::routine::{Routine, Statement, Uses, arrays};
@@ -147,7 +146,7 @@ impl<'a> Reader<'a> {
     /// Of `main`, which also sets up and checks, only the heaviest nest counts, unless one is chosen.
     fn top(&mut self, items: &'a [Node<BlockItem>], is_main: bool) -> Result<()> {
         let first = |item: &Node<BlockItem>| self.syntax.tokens(item.span).first();
-        let is_chosen = |token: &Token| token.pragmas().iter().any(|line| line == CHOSEN);
+        let is_chosen = |token: &Token| token.has_pragma(CHOSEN);
         let chosen = items
             .iter()
             .position(|item| first(item).is_some_and(is_chosen));
@@ -227,14 +226,14 @@ impl<'a> Reader<'a> {
     fn preparation(&mut self, node: &'a Node<S>) {
         let mark = self.mark();
         let is_read = !self.has_loops(node.span) && self.statement(node, Tail::Nothing).is_ok();
-        let Uses { reads, writes, .. } = Uses::of(&self.block[mark.block..]);
-        let uses_arrays = !arrays(&[reads, writes].concat()).is_empty();
+        let uses_arrays = !arrays(&Uses::of(&self.block[mark.block..]).places()).is_empty();
         // A check of the arguments has passed, if the loops are reached.
         let is_check = self.may_leave(node.span) && self.lacks_size(mark.log);
         if !is_read || !self.state.jumps.is_empty() || uses_arrays || is_check {
             self.undo(mark);
             self.edit(node.span, "");
-            // What comes from a call, as an option does, keeps its default.
+            self.forget_overwritten(node);
+            // What a branch or a loop gets from a call, as an option does, keeps its default.
             if !self.calls_outside(node.span) {
                 self.forget_what_changes_in(node);
             }
@@ -243,11 +242,8 @@ impl<'a> Reader<'a> {
 
     fn forget_what_changes_in(&mut self, node: &'a Node<S>) {
         for name in Changes::of(std::iter::empty(), node).names.into_keys() {
-            if let Some(&Meaning::Variable(number)) = self.meaning(name)
-                && let ty = self.variables[number].ty
-                && !(ty.is_float() || self.given.contains_key(name))
-            {
-                self.state.integers[number] = Some(Known::missing(number, ty.part));
+            if let Some(&Meaning::Variable(variable)) = self.meaning(name) {
+                self.ask_again(variable);
             }
         }
     }

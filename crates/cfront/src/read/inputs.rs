@@ -45,7 +45,7 @@ impl<'a> Reader<'a> {
             Fixed::To(value, at) if ty.part.integer_range().contains(&value.into()) => {
                 self.fix(input, Constant::from_integer(ty.part, value.into()), at);
             }
-            Fixed::Changed => {
+            Fixed::Changed(_) | Fixed::Shared => {
                 self.variables[input].value = None;
                 self.state.integers[input] = self.first_value(input);
             }

@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         self.variables[variable].is_outer = true;
         self.variables[variable].is_returned = true;
         self.store(Place::Variable(variable), number, node.span);
-        Ok(format!("{RESULT} = ({});", self.spell(node.span)))
+        Ok(format!("{RESULT} = ({});", self.edited(node.span)))
     }
 
     /// Whether it is a call that ends the program, and that counters alone lead to.

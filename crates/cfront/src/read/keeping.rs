@@ -11,7 +11,7 @@ use super::changes::Changes;
 use super::findings::{Finding, Note};
 use super::names::Meaning;
 use super::reader::Reader;
-use crate::routine::{Loop, Uses, arrays};
+use crate::routine::{Loop, Place, Uses, arrays};
 
 /// A statement that needs all memory and the value of `operand`.
 pub fn keeper(operand: &str) -> String {
@@ -74,12 +74,15 @@ impl Reader<'_> {
         logged: usize,
     ) {
         let uses = Uses::of(&made.body);
-        let places = uses.reads.iter().chain(&uses.writes);
         let bounds = uses
             .loops
             .iter()
             .flat_map(|inner| [&inner.first, &inner.last]);
-        let mut terms = places.flat_map(|place| place.terms()).chain(bounds);
+        let mut terms = uses
+            .places()
+            .into_iter()
+            .flat_map(Place::terms)
+            .chain(bounds);
         let moves = terms.any(|term| term.uses_counter(self.context.levels.len()));
         let (read, written) = (arrays(&uses.reads), arrays(&uses.writes));
         let builds_on_last =

@@ -15,6 +15,7 @@ use super::header::Header;
 use super::inductions::{Assigned, Open, Slot, Trade};
 use super::reader::Reader;
 use super::state::{Destination, Jump, Tail};
+use super::values::Known;
 use crate::error::{Reason, Refusal, Result, within};
 use crate::limits;
 use crate::routine::{Loop, Statement, Uses, distance};
@@ -120,6 +121,11 @@ impl<'a> Reader<'a> {
         let written = crate::routine::variables(&Uses::of(&self.block[before..]).writes);
         let outer = written.range(..open.on_entry.integers.len());
         variables.extend(outer.filter(|&&own| !self.variables[own].ty.is_float()));
+        // What is left out has no statement, but takes their values from integers.
+        let is_fixed = |value: &Option<Known>| value.as_ref().is_some_and(|own| !own.lacks_size());
+        let values = open.on_entry.integers.iter().zip(&self.state.integers);
+        let lost = (values.enumerate()).filter(|(_, (old, new))| is_fixed(old) && !is_fixed(new));
+        variables.extend(lost.map(|(variable, _)| variable));
         for finding in &self.log[logged..] {
             if let Finding::Moves(pointer) = *finding
                 && pointer < open.on_entry.pointers.len()
@@ -321,7 +327,12 @@ impl<'a> Reader<'a> {
         for (induction, end) in open.inductions.iter().zip(ends) {
             let value = self.value_of(induction);
             if value.as_ref().map(|value| &value.term) != end.as_ref() {
-                return self.uncounted(open.condition, span);
+                // Such as a size that a call overwrites.
+                let Some(size) = value.filter(Known::lacks_size) else {
+                    return self.uncounted(open.condition, span);
+                };
+                self.ask_for_sizes(&size.doubts, span);
+                continue;
             }
             // One that was found by a rehearsal may have been through any arithmetic.
             if let Some(mut value) = value.filter(|_| induction.name.is_empty()) {

@@ -21,7 +21,6 @@ use super::records::grain;
 use super::values::{Inside, Pointer, Value};
 use crate::error::{Reason, Result};
 use crate::routine::{Array, Numeric, Place};
-use crate::text::Fixed;
 
 /// How many pointers lead to an object at most.
 const DEEPEST: usize = 3;
@@ -40,7 +39,11 @@ impl<'a> Reader<'a> {
             _ => return Ok(()),
         };
         let mut members = BTreeMap::new();
-        for member in self.record(&tag, span)?.members.clone() {
+        // Structs that point at each other have countless members, of which the source names few.
+        let last = name.rsplit_once(['.', '>']).filter(|_| operator == "->");
+        let is_reached = last.is_none_or(|(_, member)| self.selected.contains(member));
+        let all = self.record(&tag, span)?.members.clone();
+        for member in all.into_iter().filter(|_| is_reached) {
             self.spend(8, span)?;
             let path = format!("{name}{operator}{}", member.name);
             let binding = self.define_member(&path, &member, site, span);
@@ -264,7 +267,7 @@ impl<'a> Reader<'a> {
         }
         let mut text = String::new();
         for (member, value) in members.iter().zip(values) {
-            let value = value.filter(|_| site != Site::File || member.fixed != Fixed::Changed);
+            let value = value.filter(|_| site != Site::File || !member.fixed.is_open());
             if value.is_some() || (site == Site::Inner && member.ty.is_ok()) {
                 let target = self.member(whole.clone(), &member.name, span)?;
                 text += &self.initialize_member(target, value, site, span)?;

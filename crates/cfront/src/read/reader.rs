@@ -36,6 +36,8 @@ pub struct Reader<'a> {
     pub taken_apart: Vec<(Arc<str>, Span)>,
     /// By its array: the members of a struct that stands alone.
     pub objects: HashMap<usize, BTreeMap<String, Binding>>,
+    /// The names of the members that the source uses.
+    pub selected: HashSet<&'a str>,
     /// The sizes that are no variables of the source, by their plain names.
     pub unnamed: HashMap<String, Binding>,
     /// By where it starts: whether a side of a branch that is read several times stays in the text.
@@ -80,6 +82,7 @@ pub struct Mark {
 impl<'a> Reader<'a> {
     pub fn new(syntax: &'a Syntax, given: &'a BTreeMap<String, i64>, proving: usize) -> Self {
         let plain = given.iter().map(|(name, &value)| (plain_name(name), value));
+        let selections = (syntax.tokens.windows(2)).filter(|pair| pair[0].is_any(&[".", "->"]));
         let mut reader = Self {
             syntax,
             given,
@@ -89,6 +92,7 @@ impl<'a> Reader<'a> {
             laid_out: HashSet::new(),
             taken_apart: Vec::new(),
             objects: HashMap::new(),
+            selected: selections.map(|pair| &*pair[1].text).collect(),
             unnamed: HashMap::new(),
             sides: HashMap::new(),
             cases: HashSet::new(),
@@ -124,6 +128,24 @@ impl<'a> Reader<'a> {
     /// The tokens of a node.
     pub fn spell(&self, span: Span) -> String {
         spelled(self.syntax.tokens(span))
+    }
+
+    /// The same with the number in the place of each `sizeof`.
+    pub fn edited(&self, span: Span) -> String {
+        let range = self.syntax.range(span);
+        let mut words = Vec::from_iter(self.syntax.tokens(span).iter().map(|own| &*own.text));
+        if !words.contains(&"sizeof") {
+            return words.join(" ");
+        }
+        for finding in &self.log {
+            if let Finding::Edit(tokens, text) = finding
+                && (range.contains(&tokens.start) && tokens.end <= range.end)
+            {
+                words[tokens.start - range.start..tokens.end - range.start].fill("");
+                words[tokens.start - range.start] = text;
+            }
+        }
+        words.join(" ")
     }
 
     pub fn mentions(&self, span: Span, words: &[&str]) -> bool {

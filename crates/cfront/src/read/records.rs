@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::tree::{declared_name, member_specifiers};
 use crate::error::{Reason, Result};
 use crate::routine::{Leaf, Numeric};
-use crate::text::{LAYOUT, Token};
+use crate::text::LAYOUT;
 
 const POINTER: Layout = Layout { size: 8, align: 8 };
 /// The bytes of a struct that is the element of an array.
@@ -57,8 +57,10 @@ impl<'a> Reader<'a> {
 
     /// Whether an attribute or a pragma may change its layout.
     fn is_packed(&self, span: Span) -> bool {
-        let mut pragmas = self.syntax.tokens(span).iter().flat_map(Token::pragmas);
-        pragmas.any(|line| line == LAYOUT)
+        self.syntax
+            .tokens(span)
+            .iter()
+            .any(|token| token.has_pragma(LAYOUT))
     }
 
     fn add_members(&mut self, record: &mut Record, field: &'a Node<StructField>) {

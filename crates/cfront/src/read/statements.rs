@@ -66,6 +66,7 @@ impl<'a> Reader<'a> {
         }
         self.undo(mark);
         self.replace_statement(node.span);
+        self.forget_overwritten(node);
         self.note(Note::LeftOut, node.span);
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::ctype::{Axis, Base, CType};
 use super::declarations::{Entry, Site};
 use super::names::{Meaning, Table};
 use super::reader::Reader;
-use super::values::fold;
+use super::values::{Known, fold};
 use crate::error::{Reason, Result};
 use crate::limits;
 use crate::routine::{Element, Place};
@@ -31,9 +31,9 @@ impl<'a> Reader<'a> {
         let (is_global, element) = (entry.site == Site::File, self.variables[variables.start].ty);
         let part = element.part;
         for (index, (variable, value)) in variables.zip(values).enumerate() {
-            let name = format!("{}[{index}]", entry.name);
+            let name = entry.name.to_owned() + &c_axes(&subscripts(index, &shape));
             let given = self.given_value(&name, element, self.at(entry.span))?;
-            if given.is_some() && !(is_global && shape.len() == 1) {
+            if given.is_some() && !is_global {
                 return self.unsupported("a -D for this table", "change its values", entry.span);
             }
             let number = match value {
@@ -44,11 +44,15 @@ impl<'a> Reader<'a> {
             };
             literals.extend(fold(&number.expression).map(c_literal));
             self.store(Place::Variable(variable), number, entry.span);
+            if given.is_none() && !element.is_float() && self.has_lost_values(entry) {
+                self.variables[variable].name = name;
+                self.state.integers[variable] = Some(Known::missing(variable, part));
+            }
         }
         let head = format!("{} {}{}", ty.element.c_name(), entry.name, c_axes(&shape));
         let text = match entry.initializer.filter(|_| !is_global) {
             // An initialiser's tokens begin with its `=`.
-            Some(initializer) => format!("{head} {}; ", self.spell(initializer.span)),
+            Some(initializer) => format!("{head} {}; ", self.edited(initializer.span)),
             None => format!("static const {head} = {{{}}}; ", literals.join(", ")),
         };
         Ok(self.keep(entry, Meaning::Table(table), text))
@@ -118,4 +122,13 @@ impl<'a> Reader<'a> {
         values.resize(end, None);
         Ok(())
     }
+}
+
+/// Those of the element with this number.
+fn subscripts(mut index: usize, shape: &[i64]) -> Vec<i64> {
+    let mut all = vec![0; shape.len()];
+    for (subscript, &length) in all.iter_mut().zip(shape).rev() {
+        (*subscript, index) = (index as i64 % length, index / length as usize);
+    }
+    all
 }

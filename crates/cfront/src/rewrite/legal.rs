@@ -129,8 +129,7 @@ impl Claim<'_> {
 
         let (body, effort) = (&self.nest.body, Effort::new(PROVING));
         let mut shared = &handed_on(body) | &read_after(&self.old.body, self.nest.at)?;
-        let Uses { reads, writes, .. } = Uses::of(body);
-        let mut tables = [reads, writes].concat();
+        let mut tables = Uses::of(body).places();
         tables.retain(|place| matches!(place, Place::Element(_)));
         shared.extend(variables(&tables));
         let (sums, mut reordered) = (sums(body), BTreeSet::new());

@@ -6,6 +6,7 @@
 mod legal;
 mod moves;
 mod parts;
+mod shown;
 
 use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
@@ -15,10 +16,11 @@ use crate::limits::with_deep_stack;
 use crate::read::{Finding, Note, keeper};
 use crate::results::inputs;
 use crate::routine::{Access, Expression, Loop, Place, Statement, Uses, variables};
-use crate::text::{CHOSEN, FIRST_PASS, Token, end_of, lex};
+use crate::text::{CHOSEN, FIRST_PASS, Token, end_of, last_opening};
 use legal::{Claim, handed_on, read_after};
 use moves::{Header, made_innermost, replace_scalar, take_destination};
 use parts::{Part, parse, pieces, words};
+use shown::Shown;
 
 /// An array that stands in for a scalar lies on the user's stack.
 const LONGEST_TEMPORARY: i64 = 1 << 16;
@@ -30,8 +32,8 @@ pub struct Rewritten {
     pub loops: Loops,
     /// The lines of the user's file that have changed.
     pub lines: RangeInclusive<usize>,
-    /// What takes the place of the nest on them.
-    pub code: String,
+    /// What takes the place of the nest on them. None if that would lose a directive or a macro.
+    pub code: Option<String>,
     /// The sums whose terms come in another order, and so round differently.
     pub reordered_sums: BTreeSet<String>,
 }
@@ -99,12 +101,8 @@ impl Loops {
 
     /// The tokens of the function's parameters.
     fn parameters(&self) -> Option<Range<usize>> {
-        let (end, mut depth) = (self.reading.body.start, 0);
-        let start = self.tokens[..end].iter().rposition(|token| {
-            depth += token.nesting();
-            depth == 0
-        });
-        Some(start?..end)
+        let end = self.reading.body.start;
+        Some(last_opening(&self.tokens[..end])?..end)
     }
 
     fn unused_name(&self, mut name: String) -> String {
@@ -122,6 +120,8 @@ struct Nest<'a> {
     tokens: Range<usize>,
     parts: Vec<Part>,
     lines: RangeInclusive<usize>,
+    /// Whether the parts have all that the user has written there.
+    is_shown: bool,
 }
 
 impl<'a> Nest<'a> {
@@ -151,32 +151,22 @@ impl<'a> Nest<'a> {
             && !loops
                 .tokens
                 .iter()
-                .any(|token| has_pragma(token, FIRST_PASS))
-            && file.place(outer.at) == line.to_string()
+                .any(|token| token.has_pragma(FIRST_PASS))
+            && file.is_cited(outer.at)
             && is_plain(outer);
         let parts = parse(own).filter(|_| is_movable)?;
-        let shown = Self::in_file(loops, outer, &parts);
-        let (parts, last) = shown.unwrap_or((parts, file.line(*places.end())));
-        let pragmas = own[0]
-            .pragmas()
-            .iter()
-            .filter(|line| line.starts_with("omp "));
+        let shown = shown::shown(file, &own[0], &parts);
+        let is_shown = shown.is_some();
+        let lines = line..=file.line(*places.end());
+        let Shown { parts, lines } = shown.unwrap_or(Shown { parts, lines });
         Some(Self {
             loops,
             outer,
             tokens,
             parts,
-            lines: line.saturating_sub(pragmas.count())..=last,
+            lines,
+            is_shown,
         })
-    }
-
-    /// The same parts with the user's macros, and their last line.
-    fn in_file(loops: &Loops, outer: &Loop, parts: &[Part]) -> Option<(Vec<Part>, usize)> {
-        let text = &loops.file.parts[loops.file.part_of(outer.at)];
-        let tokens = lex(text.text.get(outer.at.0 - text.start..)?, outer.at.0).ok()?;
-        let own = tokens.get(..end_of(&tokens, 0))?;
-        let shown = parts::spelled_as(parts, &parse(own)?)?;
-        Some((shown, loops.file.line(own.last()?.at)))
     }
 
     fn interchanged(mut self, counters: &[String]) -> Option<Rewritten> {
@@ -192,9 +182,9 @@ impl<'a> Nest<'a> {
         let line = self.loops.file.line(self.outer.at);
         let mut nest = Nest::find(&expanded, line, &self.outer.counter)?;
         self.is_expanded_in(&nest, &scalars).then_some(())?;
-        (nest.parts, nest.lines) = (self.parts, self.lines);
+        (nest.parts, nest.lines, nest.is_shown) = (self.parts, self.lines, self.is_shown);
         let mut rewritten = nest.reordered(counters)?;
-        rewritten.code.insert_str(0, &declarations);
+        rewritten.code = rewritten.code.map(|code| declarations + &code);
         Some(rewritten)
     }
 
@@ -232,20 +222,15 @@ impl<'a> Nest<'a> {
     /// Those that each pass of the outer loop sets anew, and carries across a loop inside. None if one
     /// of them may be needed afterwards.
     fn private_scalars(&self) -> Option<Vec<usize>> {
-        let (
-            Loops {
-                reading, tokens, ..
-            },
-            body,
-        ) = (self.loops, &self.outer.body);
-        let Uses { reads, writes, .. } = Uses::of(body);
-        let private = &(&variables(&writes) & &handed_on(body)) - &inputs(body);
+        let (reading, tokens, body) = (&self.loops.reading, &self.loops.tokens, &self.outer.body);
+        let uses = Uses::of(body);
+        let private = &(&variables(&uses.writes) & &handed_on(body)) - &inputs(body);
         let later = read_after(&reading.routine.body, self.outer.at)?;
         let globals = &tokens[..self.loops.parameters()?.start];
-        let names = self.names(variables(&[reads, writes].concat()));
+        let names = self.names(variables(&uses.places()));
         let is_cut = |finding: &Finding| matches!(finding, Finding::Note(Note::OnlyThisNest, _));
-        let is_whole = !reading.log.iter().any(is_cut)
-            && !tokens.iter().any(|token| has_pragma(token, CHOSEN));
+        let is_whole =
+            !reading.log.iter().any(is_cut) && !tokens.iter().any(|token| token.has_pragma(CHOSEN));
         let is_free = |number: &usize| {
             let variable = &reading.routine.variables[*number];
             let name = &variable.name;
@@ -310,22 +295,17 @@ impl<'a> Nest<'a> {
     }
 
     fn accesses(&self, array: usize) -> Vec<&'a Access> {
-        let Uses { reads, writes, .. } = Uses::of(&self.outer.body);
+        let places = Uses::of(&self.outer.body).places();
         let of_array = |place: &'a Place| match place {
             Place::Memory(access) if access.array == array => Some(access),
             _ => None,
         };
-        reads
-            .into_iter()
-            .chain(writes)
-            .filter_map(of_array)
-            .collect()
+        places.into_iter().filter_map(of_array).collect()
     }
 
     /// Whether `other` has one element in the place of each of the `scalars`, and new arrays come last.
     fn is_expanded_in(&self, other: &Nest, scalars: &[usize]) -> bool {
-        let Uses { reads, writes, .. } = Uses::of(&other.outer.body);
-        let left = other.names(variables(&[reads, writes].concat()));
+        let left = other.names(variables(&Uses::of(&other.outer.body).places()));
         let stays_put = |last: &Access| {
             let all = other.accesses(last.array);
             !all.is_empty() && all.iter().all(|own| own.subscripts == last.subscripts)
@@ -355,7 +335,7 @@ impl<'a> Nest<'a> {
     fn tokens_with(&self, parts: &[Part]) -> Vec<Token> {
         let mut tokens = self.loops.tokens.to_vec();
         let mut block = parts::block(parts, self.outer.at);
-        if has_pragma(&tokens[self.tokens.start], CHOSEN) {
+        if tokens[self.tokens.start].has_pragma(CHOSEN) {
             block[0].pragmas = Some([CHOSEN.to_owned()].into());
         }
         tokens.splice(self.tokens.clone(), block);
@@ -374,7 +354,7 @@ impl<'a> Nest<'a> {
             reordered_sums: claim.prove()?,
             loops,
             lines: self.lines.clone(),
-            code: parts::lines(parts).join("\n"),
+            code: self.is_shown.then(|| parts::lines(parts).join("\n")),
         })
     }
 }
@@ -386,8 +366,4 @@ fn is_plain(outer: &Loop) -> bool {
         other => !other.has_loop(),
     };
     outer.swaps.is_empty() && outer.body.iter().all(is_movable)
-}
-
-fn has_pragma(token: &Token, pragma: &str) -> bool {
-    token.pragmas().iter().any(|line| line == pragma)
 }

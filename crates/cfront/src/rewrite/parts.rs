@@ -103,8 +103,7 @@ pub fn parse(mut tokens: &[Token]) -> Option<Vec<Part>> {
 pub fn spelled_as(parts: &[Part], original: &[Part]) -> Option<Vec<Part>> {
     let shown = |own: &Piece, other: &Piece| {
         let texts = [own.texts[0].clone(), other.texts[1].clone()];
-        let is_alike = own.assigned() == other.assigned() && other.mentions("#") == 0;
-        is_alike.then(|| Piece {
+        (own.assigned() == other.assigned()).then(|| Piece {
             texts,
             ..own.clone()
         })

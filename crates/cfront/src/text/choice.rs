@@ -82,7 +82,8 @@ fn function(
         .into_iter()
         .filter(|&name| Some(name) != chosen.function);
     let mut tokens = [&used_by(chosen.tokens, &rest), chosen.tokens].concat();
-    Values::new(&file.tokens, given).mark(&mut tokens, chosen.function.unwrap_or_default());
+    let values = Values::new(&file.tokens, given).linked_with(&file.library);
+    values.mark(&mut tokens, chosen.function.unwrap_or_default());
     Ok(Choice {
         tokens,
         function: chosen.function.map(str::to_owned),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::items::split;
-use super::lexer::{Token, closing};
+use super::lexer::{Token, closing, is};
 use crate::error::{Reason, Refusal, Result};
 
 /// Marks a declaration whose attribute changes its type.
@@ -82,7 +82,7 @@ pub fn check_words(tokens: &[Token]) -> Result<()> {
 pub fn plain_c(tokens: &[Token]) -> Vec<Token> {
     let (mut plain, mut at, mut depth, mut wrappers) = (Vec::<Token>::new(), 0, 0, 0);
     while let Some(token) = tokens.get(at) {
-        let next_is = |ahead: usize, text| tokens.get(at + ahead).is_some_and(|own| own.is(text));
+        let next_is = |ahead: usize, text| is(tokens, at + ahead, &[text]);
         let is_outside = depth == 0;
         if token.is_any(&["__attribute__", "__attribute"]) && next_is(1, "(") {
             let end = closing(tokens, at + 1).unwrap_or(at + 1);

@@ -1,6 +1,8 @@
 //! A source file and its headers as text, and the lines that positions lie in.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::{Error, Position, Reason, Refusal, Result, within};
@@ -14,6 +16,49 @@ pub struct File {
     pub parts: Vec<Arc<Part>>,
     /// The part whose lines a report cites.
     home: usize,
+    origins: Arc<Origins>,
+}
+
+/// What `#line` directives say, by their places.
+#[derive(Clone, Debug, Default)]
+pub struct Origins(BTreeMap<Position, Option<Origin>>);
+
+/// The line that one of a generated file was made from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub name: Arc<str>,
+    pub line: usize,
+}
+
+impl Origins {
+    /// `words` follow the `#line` at this place. If they are macros, the lines after it have no origin.
+    pub fn add(&mut self, file: &File, at: Position, words: &str) {
+        let line = words
+            .split_whitespace()
+            .next()
+            .and_then(|own| own.parse().ok());
+        let name = match words
+            .split_once('"')
+            .and_then(|(_, rest)| rest.rsplit_once('"'))
+        {
+            Some((name, _)) => name.replace("\\\\", "\\").into(),
+            None => match self.of(file, at) {
+                Some(earlier) => earlier.name,
+                None => file.parts[file.part_of(at)].name.as_str().into(),
+            },
+        };
+        self.0.insert(at, line.map(|line| Origin { name, line }));
+    }
+
+    fn of(&self, file: &File, at: Position) -> Option<Origin> {
+        let part = &file.parts[file.part_of(at)];
+        let (&directive, origin) = self.0.range(Position(part.start)..at).next_back()?;
+        let (Origin { name, line }, own) = (origin.clone()?, part.line(at));
+        let line = line.checked_add(own.checked_sub(part.line(directive) + 1)?)?;
+        let is_itself =
+            line == own && Path::new(&*name).file_name() == Path::new(&part.name).file_name();
+        (!is_itself).then_some(Origin { name, line })
+    }
 }
 
 #[derive(Debug)]
@@ -46,6 +91,7 @@ impl File {
             name: name.to_owned(),
             parts: Vec::new(),
             home: 0,
+            origins: Arc::default(),
         };
         file.add(name, text, Position(0));
         file
@@ -83,6 +129,24 @@ impl File {
         self.parts.partition_point(|part| part.start <= at.0) - 1
     }
 
+    /// The same, following these `#line` directives.
+    pub fn with_origins(&self, origins: &Arc<Origins>) -> Self {
+        let origins = origins.clone();
+        Self {
+            origins,
+            ..self.clone()
+        }
+    }
+
+    pub fn origin(&self, at: Position) -> Option<Origin> {
+        self.origins.of(self, at)
+    }
+
+    /// Whether it lies in the part that is cited.
+    pub fn is_cited(&self, at: Position) -> bool {
+        self.part_of(at) == self.home
+    }
+
     /// The same, citing the lines of the part that has most of these places.
     pub fn at_home_with(&self, places: impl Iterator<Item = Position>) -> Self {
         let mut counts = vec![0; self.parts.len()];
@@ -109,14 +173,13 @@ impl File {
         }
     }
 
-    /// As `12`, or as `12 of grid.h` outside the part that is cited.
+    /// As `12`, or as `12 of grid.h` outside the part that is cited, or after a `#line`.
     pub fn place(&self, at: Position) -> String {
-        let own = self.part_of(at);
-        let (name, line) = (&self.parts[own].name, self.parts[own].line(at));
-        if own == self.home {
-            line.to_string()
-        } else {
-            format!("{line} of {name}")
+        let part = &self.parts[self.part_of(at)];
+        match self.origin(at) {
+            Some(Origin { name, line }) => format!("{line} of {name}"),
+            None if self.is_cited(at) => part.line(at).to_string(),
+            None => format!("{} of {}", part.line(at), part.name),
         }
     }
 
@@ -129,6 +192,9 @@ impl File {
             line,
             column: part.text[start..at.0 - part.start].chars().count() + 1,
             text: part.text[start..].lines().next().unwrap_or("").to_owned(),
+            origin: self
+                .origin(at)
+                .map(|own| format!("{}:{}", own.name, own.line).into()),
             reason,
             context: Vec::new(),
         }

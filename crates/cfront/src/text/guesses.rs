@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::lexer::{Token, spelled};
+use super::lexer::{Token, is, spelled};
 use super::output::Preprocessed;
 use super::sources::{Directive, Sources, directives, parameters_of};
 use crate::error::{Reason, Refusal, Result, within};
@@ -58,8 +58,7 @@ pub fn guesses(sources: &Sources, file: &Preprocessed) -> Result<Vec<Guess>> {
 
 /// Those with an underscore are the compiler's, and those with arguments have no value.
 fn open_names<'a>(test: &'a [Token], guard: Option<&str>) -> Vec<&'a str> {
-    let is_called = |at: usize| test.get(at + 1).is_some_and(|next| next.is("("));
-    let words = (0..test.len()).filter(|&at| test[at].is_word() && !is_called(at));
+    let words = (0..test.len()).filter(|&at| test[at].is_word() && !is(test, at + 1, &["("]));
     let is_open =
         |name: &&str| !name.starts_with('_') && *name != "defined" && Some(*name) != guard;
     words.map(|at| &*test[at].text).filter(is_open).collect()

@@ -44,8 +44,17 @@ pub enum Fixed {
     No,
     /// With the place that gives the value.
     To(i64, Position),
-    /// Its initialiser is overwritten.
-    Changed,
+    /// It may be changed at this place, so its initialiser says nothing.
+    Changed(Position),
+    /// The file gives it a value, but another file may assign it.
+    Shared,
+}
+
+impl Fixed {
+    /// Whether it may have another value than its initialiser's.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Changed(_) | Self::Shared)
+    }
 }
 
 impl Token {
@@ -90,6 +99,10 @@ impl Token {
         self.pragmas.as_deref().unwrap_or_default()
     }
 
+    pub fn has_pragma(&self, pragma: &str) -> bool {
+        self.pragmas().iter().any(|line| line == pragma)
+    }
+
     /// 1 for an opening bracket of any kind, and -1 for a closing one.
     pub fn nesting(&self) -> isize {
         match &*self.text {
@@ -108,6 +121,20 @@ pub fn spelled(tokens: &[Token]) -> String {
 pub fn has_loop(tokens: &[Token]) -> bool {
     let starts_loop = |token: &Token| token.is_any(&["for", "while", "do"]);
     tokens.iter().any(starts_loop)
+}
+
+/// Whether there is a token at this place, with one of these texts.
+pub fn is(tokens: &[Token], at: usize, texts: &[&str]) -> bool {
+    tokens.get(at).is_some_and(|token| token.is_any(texts))
+}
+
+/// Where the bracket opens that the tokens end with.
+pub fn last_opening(tokens: &[Token]) -> Option<usize> {
+    let mut depth = 0;
+    tokens.iter().rposition(|token| {
+        depth += token.nesting();
+        depth == 0
+    })
 }
 
 /// Where the bracket at `open` is closed.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::file::File;
-use super::lexer::{Token, closing};
+use super::lexer::{Token, closing, is, last_opening};
 use crate::error::{Position, Reason, Result, listed, within};
 use crate::limits;
 
@@ -17,12 +17,10 @@ pub const FIRST_PASS: &str = "kernroof first pass";
 
 /// `tokens` end in the function.
 pub fn only_loop_at(tokens: &[Token], line: usize, file: &File) -> Result<Vec<Token>> {
-    let mut open = 0;
-    let body = tokens.iter().rposition(|token| {
-        open += token.nesting();
-        open == 0
-    });
-    let (body, span) = (body.unwrap_or(0), file.parts[0].span_of(line));
+    let (body, span) = (
+        last_opening(tokens).unwrap_or(0),
+        file.parts[0].span_of(line),
+    );
     let loops = loops(tokens, body)?;
     let Some(chosen) = loop_at(tokens, &loops, &span) else {
         let is_own = |at: &Position| file.part_of(*at) == 0;
@@ -66,7 +64,6 @@ fn may_differ_by_pass(tokens: &[Token]) -> bool {
 
 /// Each comes before those inside it.
 fn loops(tokens: &[Token], body: usize) -> Result<Vec<Range<usize>>> {
-    let is_at = |at: usize, text| tokens.get(at).is_some_and(|token| token.is(text));
     let (mut loops, mut tails) = (Vec::new(), Vec::new());
     for start in (body..tokens.len()).filter(|&at| tokens[at].is_any(&["for", "while", "do"])) {
         within(
@@ -76,10 +73,12 @@ fn loops(tokens: &[Token], body: usize) -> Result<Vec<Range<usize>>> {
             tokens[start].at,
         )?;
         let end = end_of(tokens, start);
-        if is_at(start, "do") {
+        if is(tokens, start, &["do"]) {
             tails.push(end_of(tokens, start + 1));
         }
-        let runs_once = is_at(start, "do") && is_at(end - 4, "(") && is_at(end - 3, "0");
+        let runs_once = is(tokens, start, &["do"])
+            && is(tokens, end - 4, &["("])
+            && is(tokens, end - 3, &["0"]);
         loops.extend((!runs_once && !tails.contains(&start)).then_some(start..end));
     }
     Ok(loops)
@@ -141,20 +140,19 @@ fn inner(tokens: &[Token], at: usize) -> Option<usize> {
         "for" | "while" | "if" | "switch" => closing(tokens, at + 1)?,
         "do" => at,
         "case" => colon()?,
-        _ => Some(at + 1).filter(|&next| tokens.get(next).is_some_and(|own| own.is(":")))?,
+        _ => Some(at + 1).filter(|&next| is(tokens, next, &[":"]))?,
     };
     Some(last + 1)
 }
 
 /// Where the statement ends that starts here.
 pub fn end_of(tokens: &[Token], mut at: usize) -> usize {
-    let is_at = |at: usize, text| tokens.get(at).is_some_and(|token| token.is(text));
     let after = |at: usize| closing(tokens, at).map_or(tokens.len(), |end| end + 1);
     let after_semicolon = |at| {
         let mut parts =
             std::iter::successors(Some(at), |&at| (at < tokens.len()).then(|| after(at)));
         parts
-            .find(|&at| is_at(at, ";"))
+            .find(|&at| is(tokens, at, &[";"]))
             .map_or(tokens.len(), |end| end + 1)
     };
     let mut open = Vec::new();
@@ -163,7 +161,7 @@ pub fn end_of(tokens: &[Token], mut at: usize) -> usize {
             open.push(at);
             at = next;
         }
-        at = if is_at(at, "{") {
+        at = if is(tokens, at, &["{"]) {
             after(at)
         } else {
             after_semicolon(at)
@@ -171,8 +169,8 @@ pub fn end_of(tokens: &[Token], mut at: usize) -> usize {
         loop {
             match open.pop() {
                 None => return at,
-                Some(start) if is_at(start, "do") => at = after_semicolon(at),
-                Some(start) if is_at(start, "if") && is_at(at, "else") => break,
+                Some(start) if is(tokens, start, &["do"]) => at = after_semicolon(at),
+                Some(start) if is(tokens, start, &["if"]) && is(tokens, at, &["else"]) => break,
                 Some(_) => {}
             }
         }

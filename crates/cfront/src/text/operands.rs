@@ -1,8 +1,21 @@
 //! Tells from the tokens around a name what is done with it there.
 
-use super::lexer::Token;
+use super::lexer::{Token, closing, is};
 
 pub const SELECTORS: [&str; 2] = [".", "->"];
+pub const WIDE_INTEGERS: [&str; 11] = [
+    "int",
+    "long",
+    "signed",
+    "unsigned",
+    "size_t",
+    "ssize_t",
+    "ptrdiff_t",
+    "int32_t",
+    "uint32_t",
+    "int64_t",
+    "uint64_t",
+];
 const CHANGES: [&str; 13] = [
     "=", "++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "^=",
 ];
@@ -10,10 +23,6 @@ const CHANGES: [&str; 13] = [
 const BEFORE_OPERANDS: [&str; 5] = ["return", "else", "do", "case", "sizeof"];
 /// A search through a statement gives up after so many tokens.
 const FARTHEST: usize = 256;
-
-fn is(tokens: &[Token], at: usize, texts: &[&str]) -> bool {
-    tokens.get(at).is_some_and(|token| token.is_any(texts))
-}
 
 fn follows(tokens: &[Token], at: usize, texts: &[&str]) -> bool {
     is(tokens, at.wrapping_sub(1), texts)
@@ -34,7 +43,7 @@ pub fn opening(tokens: &[Token], at: usize) -> Option<usize> {
 }
 
 /// Where the operand starts that ends here, such as `grids[k].n`.
-fn start_of_operand(tokens: &[Token], end: usize) -> usize {
+pub fn start_of_operand(tokens: &[Token], end: usize) -> usize {
     let mut at = end;
     loop {
         if is(tokens, at, &["]", ")"]) {
@@ -57,7 +66,20 @@ pub fn is_change(tokens: &[Token], at: usize) -> bool {
     {
         (start, next) = (start - 1, next + 1);
     }
-    is(tokens, next, &CHANGES) || follows(tokens, start, &["&", "++", "--"])
+    let is_operand = |own: &Token| own.is_name() || own.is("]") || own.text.parse::<u64>().is_ok();
+    let is_mask = start >= 2 && is_operand(&tokens[start - 2]);
+    is(tokens, next, &CHANGES)
+        || follows(tokens, start, &["++", "--"])
+        || (follows(tokens, start, &["&"]) && !is_mask)
+}
+
+/// Where the subscripts end that follow this place, and how many they are.
+pub fn after_subscripts(tokens: &[Token], at: usize) -> (usize, usize) {
+    let (mut end, mut count) = (at + 1, 0);
+    while is(tokens, end, &["["]) {
+        (end, count) = (closing(tokens, end).unwrap_or(end) + 1, count + 1);
+    }
+    (end, count)
 }
 
 /// The words of its type, if it follows them, or a comma in a statement that starts with them.
@@ -90,13 +112,14 @@ pub fn has_left_loop(tokens: &[Token], declaration: usize, at: usize) -> bool {
     })
 }
 
-pub fn is_enumerator(tokens: &[Token], at: usize) -> bool {
+/// Whether it stands in the braces of an `enum` or a `struct`, whichever the `keyword` is.
+pub fn is_inside(tokens: &[Token], at: usize, keyword: &str) -> bool {
     let has_keyword = |brace: usize| {
         [1, 2]
             .iter()
-            .any(|&gap| is(tokens, brace.wrapping_sub(gap), &["enum"]))
+            .any(|&gap| is(tokens, brace.wrapping_sub(gap), &[keyword]))
     };
-    opening(tokens, at).is_some_and(has_keyword)
+    opening(tokens, at).is_some_and(|brace| tokens[brace].is("{") && has_keyword(brace))
 }
 
 /// The function that is given it, or its address, as a whole argument.

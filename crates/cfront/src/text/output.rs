@@ -1,13 +1,15 @@
 //! Reads what the preprocessor writes, and follows its line markers back to the user's files.
 //!
-//! Of the system's headers only the names of arithmetic types are kept.
+//! Of the system's headers only the names of functions and arithmetic types are kept.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Display;
 use std::mem::take;
+use std::sync::Arc;
 
 use kernroof_toolchain::Preprocessing;
 
+use super::file::Origins;
 use super::lexer::{Token, closing, lex, spelled};
 use super::sources::{Names, Sources, lines};
 use super::syntax::STANDARD_TYPES;
@@ -16,6 +18,8 @@ use crate::limits;
 
 /// Comes before the name of a header that was not found.
 pub const MISSING: &str = "#pragma kernroof missing";
+/// Stands for a `#line` directive of the user's.
+const RENUMBERS: &str = "#pragma kernroof line";
 
 /// The name of a file that the compiler is given. That of a part has its number.
 pub fn copy_name(what: impl Display) -> String {
@@ -36,6 +40,9 @@ pub struct Preprocessed {
     pub missing: Vec<String>,
     /// The parts of the file that were read.
     pub reached: BTreeSet<usize>,
+    /// The functions of the system's headers that the user's files name.
+    pub library: Arc<HashSet<String>>,
+    pub origins: Arc<Origins>,
     /// Why the tokens are not all.
     pub failure: Option<Refusal>,
     /// Where the file ends and its headers start.
@@ -57,6 +64,8 @@ impl Preprocessed {
             tokens: Vec::new(),
             missing: Vec::new(),
             reached: BTreeSet::new(),
+            library: Arc::default(),
+            origins: Arc::default(),
             failure: None,
             end: Position(sources.file.parts[0].text.len()),
         }
@@ -119,9 +128,16 @@ impl Preprocessed {
                     .extend(Some(name).filter(|name| !self.missing.contains(name)));
             } else if origin == Origin::System {
                 types.extend(arithmetic_type(text, &types));
+                let used = functions(text).filter(|name| names.mentioned.contains(*name));
+                Arc::make_mut(&mut self.library).extend(used.map(str::to_owned));
             } else {
                 place.move_to(place.part, line);
                 let tokens = lex(text, 0).map_err(|refusal| refusal.reason.at(place.at))?;
+                if let (Origin::Own, Some(words)) = (origin, text.trim().strip_prefix(RENUMBERS)) {
+                    Arc::make_mut(&mut self.origins).add(&sources.file, place.at, words);
+                    line += 1;
+                    continue;
+                }
                 let is_directive = tokens.first().is_some_and(|first| first.is("#"));
                 let mut placed = |token: Token| match origin {
                     Origin::Own if !is_directive => Token {
@@ -172,6 +188,13 @@ impl<'a> Marker<'a> {
             enters_the_system: flags.starts_with(" 1 3"),
         })
     }
+}
+
+/// The words that a parenthesis follows.
+fn functions(line: &str) -> impl Iterator<Item = &str> {
+    let is_apart = |letter: char| !letter.is_alphanumeric() && letter != '_';
+    let heads = line.rsplit('(').skip(1);
+    heads.filter_map(move |head| head.trim_end().rsplit(is_apart).next())
 }
 
 /// The name and the keywords of `typedef unsigned long name;`, also by way of `known` names.

@@ -88,6 +88,8 @@ impl Preprocessor {
             missing: output.missing.clone(),
             reached: output.reached.clone(),
             failure: output.failure.clone(),
+            library: output.library.clone(),
+            origins: output.origins.clone(),
             ..*output
         }
     }
@@ -212,15 +214,17 @@ impl Preprocessor {
         copies
     }
 
-    /// What takes the effect from directives that would undo a `-D`, or renumber the lines.
+    /// What takes the effect from directives that would undo a `-D`. One that renumbers the lines
+    /// becomes a pragma, which comes out if it counts.
     fn insertions(&self, run: &Run) -> BTreeMap<Position, String> {
         let lines = self.sources.tokens.iter().flat_map(|own| directives(own));
         let insertions = lines.filter_map(|line| match (&*line.name.text, line.rest) {
             ("define" | "undef", [name, ..]) if run.macros.contains_key(&*name.text) => {
                 Some((name.at, "kernroof_replaced_"))
             }
-            (word, _) if word == "line" || word.starts_with(char::is_numeric) => {
-                Some((line.name.at, "define kernroof_line "))
+            ("line", _) => Some((line.name.at, "pragma kernroof ")),
+            (word, _) if word.starts_with(char::is_numeric) => {
+                Some((line.name.at, "pragma kernroof line "))
             }
             _ => None,
         });

@@ -10,7 +10,7 @@ use kernroof_toolchain::read_at_most;
 
 use super::file::File;
 use super::flags::Flags;
-use super::lexer::{OF_TYPES, Token, closing, lex};
+use super::lexer::{OF_TYPES, Token, closing, is, lex};
 use crate::error::{Position, Result, within};
 use crate::limits;
 
@@ -258,14 +258,13 @@ pub fn parameters_of(body: &[Token]) -> &[Token] {
 }
 
 fn is_declared(tokens: &[Token], at: usize) -> bool {
-    let is_among = |at: usize, texts| tokens.get(at).is_some_and(|token| token.is_any(texts));
     let (before, near) = (&tokens[at - 1], &tokens[..tokens.len().min(at + 64)]);
     if !tokens[at].is_name() {
         false
-    } else if is_among(at + 1, &["("]) {
-        before.is_word() && closing(near, at + 1).is_some_and(|end| is_among(end + 1, &["{"]))
+    } else if is(tokens, at + 1, &["("]) {
+        before.is_word() && closing(near, at + 1).is_some_and(|end| is(tokens, end + 1, &["{"]))
     } else {
-        is_among(at + 1, &["=", "+=", "-=", "*="])
-            || (before.is_any(&OF_TYPES) && is_among(at + 1, &[";", ",", ")", "["]))
+        is(tokens, at + 1, &["=", "+=", "-=", "*="])
+            || (before.is_any(&OF_TYPES) && is(tokens, at + 1, &[";", ",", ")", "["]))
     }
 }

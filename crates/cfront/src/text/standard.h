@@ -37,6 +37,7 @@
 #define __inline__ inline
 #define __forceinline inline
 #define __extension__
+#define constexpr const
 #define __declspec(...)
 #define _Alignas(...) __attribute__((aligned))
 #define alignas(...) __attribute__((aligned))

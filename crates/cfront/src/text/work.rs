@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::fixed::Values;
-use super::lexer::{Token, closing};
+use super::lexer::{Token, closing, is};
 
 /// The passes of a loop of which nothing is known.
 const USUAL_PASSES: f64 = 1000.0;
@@ -89,27 +89,26 @@ impl<'a> Workload<'a> {
         let (mut work, mut loops, mut brackets) = (Work::default(), Vec::<Open>::new(), 0);
         for at in range {
             let (token, passes) = (&tokens[at], loops.last().map_or(1.0, |open| open.passes));
-            let next_is = |at: usize, text| tokens.get(at + 1).is_some_and(|next| next.is(text));
             brackets += token.nesting();
             if token.is_any(&["for", "while", "do"]) {
                 let near = &tokens[..tokens.len().min(at + 256)];
-                let end = closing(near, at + 1).filter(|_| next_is(at, "("));
+                let end = closing(near, at + 1).filter(|_| is(tokens, at + 1, &["("]));
                 let ends_do = token.is("while") && tokens[at.max(1) - 1].is("}");
-                if !(ends_do && end.is_some_and(|end| next_is(end, ";"))) {
+                if !(ends_do && end.is_some_and(|end| is(tokens, end + 1, &[";"]))) {
                     let own = end.and_then(|end| self.passes(at + 2..end));
                     work.is_guessed |= own.is_none();
                     work.longest_loop = work.longest_loop.max(own.unwrap_or(0.0));
                     let passes = passes * own.unwrap_or(guess);
                     loops.push(Open { brackets, passes });
                 }
-            } else if token.is_any(&[";", "}"]) && !next_is(at, "else") {
+            } else if token.is_any(&[";", "}"]) && !is(tokens, at + 1, &["else"]) {
                 while loops.pop_if(|open| open.brackets >= brackets).is_some() {}
             } else if token.is_any(&OPERATIONS) {
                 work.operations += passes;
                 if token.is("[") && !loops.is_empty() {
                     work.subscripts += passes;
                 }
-            } else if token.is_name() && next_is(at, "(") {
+            } else if token.is_name() && is(tokens, at + 1, &["("]) {
                 work.operations += passes * of_callee(&token.text);
             }
         }

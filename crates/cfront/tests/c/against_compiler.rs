@@ -7,7 +7,7 @@ use kernroof_cfront::{Compiled, Error, Loops};
 use kernroof_ir::{Constant, Type};
 
 use crate::random::Generator;
-use crate::{accesses, cc, effort, read};
+use crate::{accesses, effort, output, read};
 
 const SIDE: usize = 24;
 const DATA: &str = "double a[24][24], b[24][24]; float f[24]; int k[24]; double s; float t;
@@ -67,17 +67,9 @@ pub fn traces(bodies: &[String]) -> Vec<Trace> {
             .map(|(at, body)| format!("void f{at}(void) {{ {body} }}\n")),
     );
     let calls = String::from_iter((0..bodies.len()).map(|at| format!("run(f{at});")));
-    let folder = tempfile::tempdir().unwrap();
-    cc(
-        &format!("{DATA}{TRACED}{functions}int main(void) {{ {calls} }}"),
-        &["-ffp-contract=off", "-lm"],
-        folder.path(),
-    );
-    let output = std::process::Command::new(folder.path().join("a.out"))
-        .output()
-        .unwrap();
+    let program = format!("{DATA}{TRACED}{functions}int main(void) {{ {calls} }}");
     let (mut all, mut trace) = (Vec::new(), Trace::default());
-    for line in String::from_utf8(output.stdout).unwrap().lines() {
+    for line in output(&program, &["-ffp-contract=off", "-lm"]).lines() {
         match Vec::from_iter(line.split(' '))[..] {
             ["end"] => all.push(std::mem::take(&mut trace)),
             ["outside"] => trace.is_outside = true,

@@ -3,7 +3,7 @@
 use kernroof_cfront::{Error, Loops, Options, Source};
 
 use crate::headers::with_headers;
-use crate::{accesses, loops, read, sizes};
+use crate::{accesses, loops, read, sizes, source};
 
 #[test]
 fn the_function_that_works_most_is_taken() {
@@ -148,9 +148,7 @@ fn a_refusal_names_the_function_that_was_read() {
 #[test]
 fn other_languages_are_named_and_the_c_in_them_is_read() {
     const LOOP: &str = "for (int i = 0; i < n; i++) a[i] *= 2;";
-    let named = |name, text: &str, function| {
-        Source::parse_function(name, text.as_bytes(), function)?.with(&sizes())
-    };
+    let named = |name, text: &str, function| source(name, text, function)?.with(&sizes());
     let kernel = format!("__global__ void g(int n, float *a) {{ {LOOP} }}\n");
     let plain = format!("void f(int n, double *a) {{ {LOOP} }}\n");
     let method = format!("class Grid {{ public: void scale() {{ {LOOP} }} }};\n");
@@ -192,6 +190,11 @@ fn other_languages_are_named_and_the_c_in_them_is_read() {
             None,
         ),
         ("a.cpp", format!("extern \"C\" {plain}"), None),
+        (
+            "a.cpp",
+            format!("constexpr int K = 2;\n{}", plain.replace('2', "K")),
+            None,
+        ),
         (
             "a.c",
             format!("f(n, s, a) double s, *a; {{ {LOOP} }}"),

@@ -4,7 +4,8 @@ use fastrand::Rng;
 use kernroof_ir::outline::{Guard, Node};
 
 use crate::against_compiler::{check_kernel, of, traces, try_of};
-use crate::{accesses, cc, effort, loops, read};
+use crate::idioms::sum_as_written;
+use crate::{accesses, effort, in_bounds, loops, proved, read};
 
 /// By the shares, as the models count.
 fn flops(nodes: &[Node], counters: &mut Vec<i64>, share: f64) -> f64 {
@@ -27,11 +28,7 @@ fn flops(nodes: &[Node], counters: &mut Vec<i64>, share: f64) -> f64 {
 }
 
 fn counted(text: &str) -> f64 {
-    let loops = loops(text);
-    loops
-        .check_bounds()
-        .unwrap_or_else(|error| panic!("{error}"));
-    flops(&loops.outline().body, &mut Vec::new(), 1.0)
+    flops(&in_bounds(loops(text)).outline().body, &mut Vec::new(), 1.0)
 }
 
 /// Draws nests in which each assignment has one FLOP and one store.
@@ -204,7 +201,6 @@ fn large_nests_are_counted_exactly() {
 
 #[test]
 fn every_way_to_stop_after_three_steps_makes_three() {
-    let folder = tempfile::tempdir().unwrap();
     for steps in [
         "for (int t = 0; t < 99; t++) { STEP if (t == 2) { puts(\"done\"); return; } }",
         "for (int t = 0; t < 99; t++) { STEP if (t >= 2) exit(0); } STEP",
@@ -228,21 +224,10 @@ fn every_way_to_stop_after_three_steps_makes_three() {
              void steps(int n, double *a) {{ for (int t = 0; t < 99; t++) {{ STEP if (t == 2) return; }} }}\n\
              void f(int n, double *a) {{ {steps} }}"
         );
-        let source = kernroof_cfront::Source::parse_function("loop.c", text.as_bytes(), Some("f"));
-        let loops = source
-            .unwrap()
-            .with(&crate::sizes())
-            .unwrap_or_else(|error| panic!("{error}"));
-        loops
-            .check_bounds()
-            .unwrap_or_else(|error| panic!("{error}"));
+        let loops = proved(&text, &[("n", 40)]);
         let found = flops(&loops.outline().body, &mut Vec::new(), 1.0);
         assert!((found - 120.0).abs() < 1e-9, "{steps}: {found}");
-        let main = "int main(void) { double a[40] = {1, 0}; int n = 40; void *arrays[] = {a}, *scalars[] = {&n};\
-                    kernroof_loops(arrays, scalars); return (int)a[39]; }";
-        cc(&(loops.as_written().text + main), &[], folder.path());
-        let status = std::process::Command::new(folder.path().join("a.out")).status();
-        assert_eq!(status.unwrap().code(), Some(3), "{steps}");
+        assert_eq!(sum_as_written(&loops), 40.0 * 4.0, "{steps}");
     }
 }
 

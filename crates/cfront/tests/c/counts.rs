@@ -1,8 +1,11 @@
-//! Operation counts and dependency chains.
+//! Operation counts, distinct bytes and dependency chains.
 
+use std::collections::BTreeSet;
+
+use kernroof_ir::Placement;
 use kernroof_ir::outline::Block;
 
-use crate::{loops, walk};
+use crate::{accesses, loops, walk};
 
 fn block(body: &str) -> Block {
     let text = format!(
@@ -108,14 +111,63 @@ fn arithmetic_on_literals_is_no_flop_and_data_make_flops_a_bound() {
         let loops = loops(&format!(
             "double a[N]; for (int i = 0; i < N; i++) a[i] = {value};"
         ));
-        let mut counted = 0;
-        crate::walk(&loops.outline().body, &mut Vec::new(), &mut |block, _| {
-            counted += block.operations.float64_flops;
-        });
         let has_note = loops
             .notes()
             .iter()
             .any(|note| note.contains("upper bound"));
-        assert_eq!((counted, has_note), (40 * flops, is_bound), "{value}");
+        assert_eq!(
+            (crate::flops(&loops), has_note),
+            (40 * flops, is_bound),
+            "{value}"
+        );
+    }
+}
+
+#[test]
+fn a_flattened_array_has_the_bytes_that_are_touched() {
+    for (rows, columns, statement) in [
+        (
+            "0; j < 20; j++",
+            "0; i < 30; i++",
+            "a[j * 30 + i] = b[i * 20 + j];",
+        ),
+        (
+            "1; j < 19; j++",
+            "1; i < 29; i++",
+            "a[j * 32 + i] = b[j * 32 + i - 1] + b[(j + 1) * 32 + i] + b[j * 32 + i];",
+        ),
+        (
+            "19; j > 2; j -= 3",
+            "2; i < 20; i += 2",
+            "a[j * 31 + i] = b[700 - j * 31 - i];",
+        ),
+        (
+            "0; j < 10; j++",
+            "0; i < 16; i++",
+            "a[16 * j + i] = b[64 * j + 2 * i] + b[64 * j + 2 * i + 33];",
+        ),
+        (
+            "0; j < 20; j++",
+            "0; i < 30; i++",
+            "a[j * 40 + i] = b[j + i];",
+        ),
+        (
+            "0; j < 1; j++",
+            "0; i < 30; i++",
+            "a[j * 9000 + i] = b[3 * j + 2 * i];",
+        ),
+    ] {
+        let loops = loops(&format!(
+            "double a[999], b[999]; for (int j = {rows}) for (int i = {columns}) {statement}"
+        ));
+        let touched = BTreeSet::from_iter(accesses(loops.outline()));
+        let stored = touched.iter().filter(|(.., is_store)| *is_store).count() as u64;
+        let compiled = loops.kernel().unwrap();
+        let (kernel, layouts) = (&compiled.kernel, &compiled.layouts);
+        let found = Placement::new(kernel, &kernel.nests[0], layouts, &[])
+            .unwrap()
+            .footprint();
+        let expected = [8 * stored, 8 * (touched.len() as u64 - stored)];
+        assert_eq!([found.stored, found.loaded], expected, "{statement}");
     }
 }

@@ -6,7 +6,7 @@ use kernroof_cfront::{Error, Loops, Options, Source};
 use kernroof_ir::outline::Node;
 use tempfile::TempDir;
 
-use crate::{loops, read, sizes};
+use crate::{loops, output, proved, read, sizes};
 
 const SCALE: &str = "void f(real *a) { for (int i = 0; i < L; i++) a[i] *= 2; }";
 
@@ -255,15 +255,47 @@ fn a_refusal_cites_the_line_and_column_that_the_user_wrote() {
     for (statement, place) in [
         (
             "a[i]  = TWICE(M_PI) * DBL_MAX /* a */ +  foo(i);",
-            "loop.c:6:42:",
+            "other.y:502:42:",
         ),
-        ("a[i] = TWICE(\n i) + 1\n + TWICE(foo(i));", "loop.c:8:4:"),
+        (
+            "a[i] = TWICE(\n i) + 1\n + TWICE(foo(i));",
+            "other.y:504:4:",
+        ),
         ("a[i] = at(i);", "a.h:4:45:"),
     ] {
         let error = with_headers(&format!("{start}{statement} }}"), &[("a.h", header)]);
         let error = error.unwrap_err().to_string();
         assert!(error.contains(place), "{error}");
     }
+}
+
+#[test]
+fn line_directives_are_followed_as_by_the_compiler() {
+    for directives in [
+        "#line 40 \"solver.pyx\"\n\n",
+        "# 7 \"a/grid.c\" 1\n",
+        "#line 40 \"parser.y\"\n\n#line 9\n",
+        "#line 40 \"parser.y\"\n#if 0\n#line 9 \"never.y\"\n#endif\n",
+        "#line 40 \"parser.y\"\n#include <math.h>\n/*\n\n\n\n\n\n\n\n\n*/\n",
+    ] {
+        let show = "int printf(const char *, ...); int main(void) { printf(\"%s:%d\", __FILE__, __LINE__); }";
+        let origin = output(&format!("{directives}{show}"), &[]);
+        let text =
+            format!("{directives}void f(double *a) {{ for (int i = 0; i < 9; i++) a[i] = i; }}");
+        let line = text.lines().count();
+        let note = format!("By the #line directives, line {line} is {origin}.");
+        assert_eq!(proved(&text, &[]).notes(), [note]);
+        let error = read(&text.replace("= i;", "= foo(i);"))
+            .unwrap_err()
+            .to_string();
+        let is_shown = error.contains("In loop.c") && error.contains(&format!("{line} | void f"));
+        assert!(
+            error.starts_with(&format!("{origin}:")) && is_shown,
+            "{error}"
+        );
+    }
+    let restored = "#line 40 \"parser.y\"\n#line 3 \"loop.c\"\ndouble a[9]; for (int i = 0; i < 9; i++) a[i] = 0;";
+    assert!(!loops(restored).notes().concat().contains("#line"));
 }
 
 #[test]

@@ -1,46 +1,10 @@
-//! Sizes from the file and from memory, running counters and choices by data, against the compiled program.
+//! Sizes from memory, running counters and choices by data, against the compiled program.
 
 use fastrand::Rng;
-use kernroof_cfront::{Loops, Source};
+use kernroof_cfront::Loops;
 
 use crate::against_compiler::{check_kernel, traces, try_of};
-use crate::{accesses, cc, effort, walk};
-
-pub fn with(text: &str, sizes: &[(&str, i64)]) -> Result<Loops, String> {
-    let sizes = sizes.iter().map(|&(name, value)| (name.to_owned(), value));
-    let source = Source::parse_function("loop.c", text.as_bytes(), Some("f")).unwrap();
-    source
-        .with(&sizes.collect())
-        .map_err(|error| error.to_string())
-}
-
-pub fn proved(text: &str, sizes: &[(&str, i64)]) -> Loops {
-    let loops = with(text, sizes).unwrap_or_else(|error| panic!("{error}\nin {text}"));
-    (loops.check_bounds()).unwrap_or_else(|error| panic!("{error}\nin {text}"));
-    loops
-}
-
-pub fn flops(loops: &Loops) -> u64 {
-    let mut sum = 0;
-    walk(&loops.outline().body, &mut Vec::new(), &mut |block, _| {
-        sum += block.operations.float64_flops + block.operations.float32_flops;
-    });
-    sum
-}
-
-pub fn output(text: &str, flags: &[&str]) -> String {
-    let folder = tempfile::tempdir().unwrap();
-    cc(text, flags, folder.path());
-    let done = std::process::Command::new(folder.path().join("a.out"))
-        .output()
-        .unwrap();
-    assert!(
-        done.status.success(),
-        "{}\n{text}",
-        String::from_utf8_lossy(&done.stderr)
-    );
-    String::from_utf8(done.stdout).unwrap()
-}
+use crate::{accesses, effort, flops, output, proved, walk, with};
 
 /// Runs the generated text on arrays of ones, and gives the sum of those that it writes.
 pub fn sum_as_written(loops: &Loops) -> f64 {
@@ -76,7 +40,7 @@ pub fn sum_as_written(loops: &Loops) -> f64 {
     .unwrap()
 }
 
-const EACH: &str = "for (int i = 0; i < n; i++) a[i] += 1;";
+pub const EACH: &str = "for (int i = 0; i < n; i++) a[i] += 1;";
 
 #[test]
 fn every_way_to_hand_over_a_size_and_an_array_makes_the_same_passes() {
@@ -168,161 +132,6 @@ fn every_way_to_hand_over_a_size_and_an_array_makes_the_same_passes() {
             "{text}"
         );
         assert!(!loops.notes().join("").contains("no effect"), "{text}");
-    }
-}
-
-#[test]
-fn sizes_come_from_the_file_only_where_it_fixes_them() {
-    let by_parameter = format!("void f(int n, double *a) {{ {EACH} }} double x[99];\n");
-    let by_global = format!("void f(double *a) {{ {EACH} }} double x[99];\n");
-    let by_member = format!(
-        "struct P {{ int n; }}; void f(struct P *p, double *a) {{ int n = p->n; {EACH} }} double x[99];\n"
-    );
-    let of = |before: &str, function: &str, after: &str| format!("{before}{function}{after}");
-    for text in [
-        of(
-            "",
-            &by_parameter,
-            "int main(void) { int m = 3, n = 4 * m; f(n, x); f(12, x); }",
-        ),
-        of(
-            "",
-            &by_parameter,
-            "enum { K = 6 }; void g(long k) { f((int)k * 2, x); } int main(void) { g(K); }",
-        ),
-        of(
-            "",
-            &by_parameter,
-            "void g(void) { int n = 5; n++; } int main(void) { int n; n = 12; { int n = 7; } f(n, x); }",
-        ),
-        of(
-            "int n;",
-            &by_global,
-            "int main(void) { int m; m = n = 12; f(x); }",
-        ),
-        of(
-            "int n = 0;",
-            &by_global,
-            "void set(int m) { n = m; } int main(void) { set(12); f(x); }",
-        ),
-        of(
-            "",
-            &by_member,
-            "int main(void) { struct P p; p.n = 12; f(&p, x); }",
-        ),
-    ] {
-        let loops = proved(&text, &[]);
-        assert_eq!(
-            (flops(&loops), sum_as_written(&loops)),
-            (12, 24.0),
-            "{text}"
-        );
-        assert!(
-            loops.notes().join("").contains("n = 12 (line 2)"),
-            "{:?}",
-            loops.notes()
-        );
-        assert_eq!(flops(&proved(&text, &[("n", 5)])), 5, "{text}");
-    }
-    for text in [
-        of("", &by_parameter, "int main(void) { f(12, x); f(13, x); }"),
-        of(
-            "",
-            &by_parameter,
-            "int main(void) { int n = 12; scanf(\"%d\", &n); f(n, x); }",
-        ),
-        of(
-            "",
-            &by_parameter,
-            "int main(int c) { int n = 12; if (c) n *= 2; f(n, x); }",
-        ),
-        of(
-            "",
-            &by_parameter,
-            "int main(void) { for (int n = 12; n < 20; n++) f(n, x); }",
-        ),
-        of("", &by_parameter, "int main(void) { f(12, x); run(f); }"),
-        of(
-            "int n;",
-            &by_global,
-            "int main(int c) { if (c) n = 12; f(x); }",
-        ),
-        of(
-            "int n;",
-            &by_global,
-            "int main(void) { int m = 1, n = 12; f(x); }",
-        ),
-        of(
-            "int n = 12;",
-            &by_global,
-            "int main(int c) { n = c; f(x); }",
-        ),
-        of(
-            "",
-            &by_member,
-            "int main(void) { struct P p = {7}, q; q.n = 12; f(&p, x); }",
-        ),
-    ] {
-        assert!(
-            with(&text, &[]).is_err_and(|error| error.contains("has no value")),
-            "{text}"
-        );
-    }
-}
-
-#[test]
-fn a_size_is_not_taken_from_what_changes_out_of_sight_or_computes_otherwise() {
-    let read = |before: &str, body: &str| {
-        let types = "typedef struct { int k, m; } P; typedef double real; typedef long count;";
-        let text = format!(
-            "{before} {types} void f(int n, double *a) {{ {EACH} }} double x[99];
-            int main(void) {{ {body} }}"
-        );
-        with(&text, &[]).map(|loops| flops(&loops))
-    };
-    for (before, body) in [
-        ("", "int n = 12; ((n) = (50)); f(n, x);"),
-        ("", "int n = 12; scanf(\"%d\", &(n)); f(n, x);"),
-        ("", "P p; p.m = 12; scanf(\"%d\", &(p.m)); f(p.m, x);"),
-        ("", "P p[2]; p[0].m = 12; ++p[0].m; f(p[0].m, x);"),
-        ("", "P p; p.m = 12; fread(&p, 8, 1, file); f(p.m, x);"),
-        ("", "P *p = malloc(8); p->m = 12; parse(1, p); f(p->m, x);"),
-        ("double h, w = 5;", "f(w / 2 * 6, x);"),
-        ("", "static double h = 1, w = 5; f(w / 2 * 6, x);"),
-        ("", "real w = 5; f(w / 2 * 6, x);"),
-        ("struct { float w; } q;", "q.w = 5; f(q.w / 2 * 6, x);"),
-        ("", "uint8_t w = 268; f(w, x);"),
-        ("int w;", "f(w + 10, x); w = 100;"),
-        ("int w; void set(void) { w = 100; }", "f(w + 10, x); set();"),
-        (
-            "int w = 5; void set(void) { for (int w = 0; w < 2; w++) {} w = rand(); }",
-            "set(); f(w, x);",
-        ),
-    ] {
-        let found = read(before, body);
-        let is_open = found
-            .as_ref()
-            .is_err_and(|why| why.contains("has no value"));
-        assert!(is_open, "{body}: {found:?}");
-    }
-    for (before, body) in [
-        ("int *h, w = 5;", "f(w / 2 * 6, x);"),
-        ("int h, w = 5;", "f(w / 2 * 6, x);"),
-        (
-            "int w; void set(void) { w = 12; }",
-            "set(); f(w, x); set();",
-        ),
-        (
-            "int w = 12;",
-            "for (int w = 0; w < 2; w++) x[w] = 0; f(w, x);",
-        ),
-        ("", "const count w = 5; if (w) ++x[0]; f((w) / 2 * 6, x);"),
-        (
-            "",
-            "P *p = malloc(sizeof(P)); p->m = 12; show(p->m); f(p->m, x); free(p);",
-        ),
-    ] {
-        assert_eq!(read(before, body), Ok(12), "{body}");
     }
 }
 

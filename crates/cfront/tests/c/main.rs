@@ -4,18 +4,22 @@ mod against_compiler;
 mod choices;
 mod counters;
 mod counts;
+mod fixed;
 mod fuzz;
 mod headers;
 mod idioms;
 mod random;
 mod refusals;
 mod rewrites;
+mod rounding;
 mod spellings;
 mod structs;
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
 
-use kernroof_cfront::{Error, Loops, Source};
+use kernroof_cfront::{Error, Loops, Options, Source};
 use kernroof_ir::outline::{Block, Guard, Node, Outline};
 
 fn sizes() -> BTreeMap<String, i64> {
@@ -30,6 +34,38 @@ fn read(text: &str) -> Result<Loops, Error> {
 
 fn loops(text: &str) -> Loops {
     read(text).unwrap_or_else(|error| panic!("{error}\nin {text}"))
+}
+
+fn source(name: &str, text: &str, function: Option<&str>) -> Result<Source, Error> {
+    let mut options = Options::default();
+    options.function = function.map(str::to_owned);
+    Source::parse_with(name, text.as_bytes(), &options)
+}
+
+/// The loops of `f`.
+fn with(text: &str, sizes: &[(&str, i64)]) -> Result<Loops, String> {
+    let sizes = sizes.iter().map(|&(name, value)| (name.to_owned(), value));
+    let loops = source("loop.c", text, Some("f"))
+        .unwrap()
+        .with(&sizes.collect());
+    loops.map_err(|error| error.to_string())
+}
+
+fn proved(text: &str, sizes: &[(&str, i64)]) -> Loops {
+    in_bounds(with(text, sizes).unwrap_or_else(|error| panic!("{error}\nin {text}")))
+}
+
+fn in_bounds(loops: Loops) -> Loops {
+    (loops.check_bounds()).unwrap_or_else(|error| panic!("{error}"));
+    loops
+}
+
+fn flops(loops: &Loops) -> u64 {
+    let mut sum = 0;
+    walk(&loops.outline().body, &mut Vec::new(), &mut |block, _| {
+        sum += block.operations.float64_flops + block.operations.float32_flops;
+    });
+    sum
 }
 
 /// Calls `visit` with each pass through a block, and the counters.
@@ -71,21 +107,28 @@ fn accesses(outline: &Outline) -> Vec<(&str, i64, bool)> {
     all
 }
 
-/// Runs the C compiler on `text`, which must succeed.
-fn cc(text: &str, arguments: &[&str], folder: &std::path::Path) {
+/// Compiles `text` into `a.out`.
+fn cc(text: &str, arguments: &[&str], folder: &Path) {
     std::fs::write(folder.join("unit.c"), text).unwrap();
-    let mut command = std::process::Command::new("cc");
-    let done = command
-        .arg("unit.c")
-        .args(arguments)
-        .current_dir(folder)
-        .output()
-        .unwrap();
-    assert!(
-        done.status.success(),
-        "{}\n{text}",
-        String::from_utf8_lossy(&done.stderr)
+    let mut command = Command::new("cc");
+    succeed(
+        command.arg("unit.c").args(arguments).current_dir(folder),
+        text,
     );
+}
+
+/// What the program `text` prints.
+fn output(text: &str, flags: &[&str]) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    cc(text, flags, folder.path());
+    succeed(&mut Command::new(folder.path().join("a.out")), text)
+}
+
+fn succeed(command: &mut Command, text: &str) -> String {
+    let done = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&done.stderr);
+    assert!(done.status.success(), "{errors}\n{text}");
+    String::from_utf8(done.stdout).unwrap()
 }
 
 /// How many times more cases to draw.

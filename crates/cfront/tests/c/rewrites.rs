@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use kernroof_cfront::{Loops, Rewritten};
 
-use crate::{cc, effort, loops};
+use crate::{effort, loops, output};
 
 const DATA: &str =
     "#define SIDE 9\n#define HALF(x) (0.5 * (x))\n#define OF(j, i) c[(j) * SIDE + (i)]
@@ -43,18 +43,13 @@ fn assert_same_bits(pairs: &[[String; 2]]) {
         );
     }
     text += &format!("int main(void) {{ double x[252], y[252]; {calls} }}");
-    let folder = tempfile::tempdir().unwrap();
-    cc(&text, &["-ffp-contract=off"], folder.path());
-    let done = std::process::Command::new(folder.path().join("a.out"))
-        .output()
-        .unwrap();
-    let printed = String::from_utf8(done.stdout).unwrap();
+    let printed = output(&text, &["-ffp-contract=off"]);
     let wrong = Vec::from_iter(
         printed
             .split_whitespace()
             .map(|at| &pairs[at.parse::<usize>().unwrap()]),
     );
-    assert!(done.status.success() && wrong.is_empty(), "{wrong:#?}");
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]
@@ -65,7 +60,7 @@ fn a_product_is_distributed_and_shown_with_the_users_macros() {
         OF(2, j) = sum;
     }";
     let mut rewritten = innermost(nest, "j").unwrap();
-    assert!(rewritten.code.starts_with("double sum_j[SIDE];\n"));
+    assert!(rewritten.code.unwrap().starts_with("double sum_j[SIDE];\n"));
     rewritten = innermost(&nest.replace("OF(2, j)", "b[2][j]"), "j").unwrap();
     let expected = "for (j = 0; j < SIDE; j++)
     b[2][j] = 0;
@@ -73,7 +68,7 @@ for (k = 0; k < SIDE; k++)
     for (j = 0; j < SIDE; j++)
         b[2][j] += HALF(a[k][j]) * v[k];";
     assert_eq!(
-        (&*rewritten.code, rewritten.lines),
+        (&*rewritten.code.unwrap(), rewritten.lines),
         (expected, LINE..=LINE + 4)
     );
 }
@@ -88,7 +83,7 @@ fn nests_with_scalars_rows_and_threads_are_interchanged() {
         "for (j = 1; j < 9; j++) for (k = 1; k < 9; k++) OF(k, j) = OF(k - 1, j) + OF(k, j - 1);",
         "for (j = 0; j < 9; j++) for (k = 0; k < 9; k++) a[k][j] = b[at[k]][j];",
     ];
-    let rewritten = |nest: &str| [nest.into(), innermost(nest, "j").expect(nest).code];
+    let rewritten = |nest: &str| [nest.into(), innermost(nest, "j").expect(nest).code.unwrap()];
     assert_same_bits(&nests.map(rewritten));
     let shared = |body| {
         let nest = format!(
@@ -96,7 +91,7 @@ fn nests_with_scalars_rows_and_threads_are_interchanged() {
         );
         of(&nest).interchanged(LINE + 1, "j", &["j".into()])
     };
-    let code = shared("a[k][j] = b[k - 1][j];").unwrap().code;
+    let code = shared("a[k][j] = b[k - 1][j];").unwrap().code.unwrap();
     assert!(
         code.starts_with("#pragma omp parallel for private(k) private(j)\nfor (k"),
         "{code}"
@@ -123,8 +118,52 @@ fn an_order_that_could_change_a_result_is_refused() {
     ];
     for body in bodies {
         let found = innermost(&format!("for (j = 1; j < 8; j++) {body}"), "j");
-        assert!(found.is_none(), "{body}\n{}", found.unwrap().code);
+        assert!(found.is_none(), "{body}\n{:?}", found.unwrap().code);
     }
+}
+
+#[test]
+fn no_text_is_shown_that_would_lose_some_of_the_users() {
+    let rewritten = |before: &str, inside: &str| {
+        let nest = format!(
+            "{before}for (j = 0; j < 9; j++) for (k = 0; k < 9; k++) {{\n{inside}\na[k][j] = 1; }}"
+        );
+        let (loops, line) = (of(&nest), LINE + before.lines().count());
+        [
+            loops.interchanged(line, "j", &["j".into()]),
+            loops.blocked(line, "j", "k", 3),
+        ]
+        .map(Option::unwrap)
+    };
+    for (before, inside) in [
+        ("", "#ifdef CHECK\nif (b[k][j] < 0) abort();\n#endif"),
+        ("", "#if 1\nb[k][j] = 2;\n#else\nb[k][j] = 3;\n#endif"),
+        ("", "#define LATER 1"),
+        ("", "assert(b[k][j] > 0);"),
+        ("#define LOG(text)\n", "LOG(\"pass\") b[k][j] = 2;"),
+        ("#define TWO b[k][j] = 2; c[9 * k + j] = 3\n", "TWO;"),
+        (
+            "#ifdef _OPENMP\n#pragma omp parallel for private(k)\n#endif\n",
+            "",
+        ),
+        ("#ifdef _OPENACC\n#pragma acc parallel loop\n#endif\n", ""),
+        (
+            "#define CHUNK 2\n#pragma omp parallel for private(k) schedule(static, CHUNK)\n",
+            "",
+        ),
+        ("#pragma GCC ivdep\n", ""),
+    ] {
+        let codes = rewritten(before, inside).map(|new| new.code);
+        assert_eq!(codes, [None, None], "{before}{inside}");
+    }
+    let [shown, _] = rewritten(
+        "#pragma scop\n#pragma omp parallel for \\\nprivate(k)\n\n",
+        "",
+    );
+    assert!(
+        shown.code.is_some() && shown.lines == (LINE + 1..=LINE + 6),
+        "{shown:?}"
+    );
 }
 
 #[test]
@@ -192,7 +231,7 @@ fn random_nests_that_are_rewritten_keep_their_results() {
             .into_iter()
             .flatten()
             .filter(|new| new.reordered_sums.is_empty());
-        pairs.extend(exact.map(|new| [nest.clone(), new.code]));
+        pairs.extend(exact.map(|new| [nest.clone(), new.code.unwrap()]));
     }
     assert!(
         (count / 5..count * 3 / 2).contains(&pairs.len()),

@@ -2,7 +2,7 @@
 
 use kernroof_cfront::Source;
 
-use crate::{accesses, cc, loops, sizes};
+use crate::{accesses, cc, in_bounds, loops, sizes, source};
 
 /// Each is `b[i] = a[i - 1]` for `i` from 1 to 39.
 const SHIFTS: [&str; 27] = [
@@ -85,10 +85,7 @@ fn every_spelling_of_one_loop_makes_the_same_accesses() {
 fn ordinary_c_is_proved_safe_and_compiles_as_written() {
     let folder = tempfile::tempdir().unwrap();
     for text in corpus() {
-        let loops = loops(text);
-        loops
-            .check_bounds()
-            .unwrap_or_else(|error| panic!("{error}"));
+        let loops = in_bounds(loops(text));
         let flags = [
             "-std=c99",
             "-fsyntax-only",
@@ -129,16 +126,10 @@ fn encodings_and_line_ends_change_nothing() {
 #[test]
 fn the_choice_of_function_is_told_and_can_be_changed() {
     assert!(loops(SHIFTS[24]).notes()[0].contains("f(); --function chooses another: init, main"));
-    let source = Source::parse_function("loop.c", SHIFTS[24].as_bytes(), Some("init")).unwrap();
-    assert_eq!(source.with(&sizes()).unwrap().outline().name, "init");
-    let source = Source::parse_function("loop.c", SHIFTS[24].as_bytes(), Some("g")).unwrap();
-    assert!(
-        source
-            .with(&sizes())
-            .unwrap_err()
-            .to_string()
-            .contains("one of init, f, main")
-    );
+    let chosen = |function| source("loop.c", SHIFTS[24], Some(function))?.with(&sizes());
+    assert_eq!(chosen("init").unwrap().outline().name, "init");
+    let error = chosen("g").unwrap_err().to_string();
+    assert!(error.contains("one of init, f, main"), "{error}");
 }
 
 #[test]

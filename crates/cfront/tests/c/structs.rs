@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::idioms::{flops, output, proved, sum_as_written, with};
-use crate::{accesses, effort};
+use crate::idioms::sum_as_written;
+use crate::{accesses, effort, flops, output, proved, with};
 
 /// A struct with random members, and the paths of some numbers in it, in which `k` is 0 or 1.
 fn draw_struct(
@@ -82,6 +82,17 @@ fn structs_are_passed_returned_and_copied_member_by_member() {
     let loops = proved(text, &[]);
     assert_eq!((flops(&loops), sum_as_written(&loops)), (10, 15.0));
     assert!(loops.kernel().is_ok());
+}
+
+#[test]
+fn a_struct_with_many_pointers_to_its_like_is_read() {
+    let links = String::from_iter((0..40).map(|number| format!("struct L *link{number}; ")));
+    let text = format!(
+        "struct L {{ int n; double *v; {links} }};
+        void g(struct L l) {{ for (int i = 0; i < l.n; i++) l.link7->v[i] += 1; }} void f(struct L l) {{ g(l); }}"
+    );
+    let loops = proved(&text, &[("l.n", 12)]);
+    assert_eq!((flops(&loops), sum_as_written(&loops)), (12, 24.0));
 }
 
 #[test]

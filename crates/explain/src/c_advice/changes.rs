@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use kernroof_cfront::Rewritten;
+use kernroof_cfront::{Loops, Reliance, Rewritten};
 use kernroof_ir::outline::{Block, Node};
 use kernroof_model::cpu::{self, Interchange};
 
@@ -64,6 +64,11 @@ impl Change {
     }
 }
 
+/// Whether `-ffast-math` changes no more than how the file's results round.
+pub(super) fn bears_fast_math(loops: &Loops) -> bool {
+    loops.reliance() == Reliance::default()
+}
+
 /// Makes changes to one variant.
 pub(super) struct Editor<'a> {
     pub forecast: &'a Forecast<'a>,
@@ -91,7 +96,8 @@ impl Editor<'_> {
             }
             Kind::NoErrno => {
                 let has_root = |block: &&Block| block.mean(|counts| counts.square_roots) > 0.0;
-                (build.sets_errno() && hot.iter().any(has_root)).then_some(())?;
+                let is_idle = build.sets_errno() && !loops.reliance().on_errno;
+                (is_idle && hot.iter().any(has_root)).then_some(())?;
                 (Change::NoErrno, loops.clone())
             }
             Kind::FastMath => {
@@ -99,7 +105,7 @@ impl Editor<'_> {
                 let sum = chains.into_iter().find(|chain| chain.is_reduction);
                 let divides = |block: &&Block| block.mean(|counts| counts.divisions) > 0.0;
                 let has_reason = sum.is_some() || hot.iter().any(divides);
-                (has_reason && !build.is_fast_math()).then_some(())?;
+                (has_reason && !build.is_fast_math() && bears_fast_math(loops)).then_some(())?;
                 let through = sum.map(|chain| chain.through.clone());
                 (Change::FastMath(through), loops.clone())
             }
@@ -176,7 +182,7 @@ impl Editor<'_> {
         (!changes.is_empty()).then_some((changes, current))
     }
 
-    fn block(&self) -> Option<(Change, kernroof_cfront::Loops)> {
+    fn block(&self) -> Option<(Change, Loops)> {
         let advice = self.forecast.advice(self.variant).ok()?;
         advice.into_iter().find_map(|cpu::Advice { change, .. }| {
             let cpu::Change::Block {

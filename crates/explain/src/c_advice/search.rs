@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kernroof_model::cpu;
 use kernroof_results::prediction::Advice;
 
-use super::changes::{Change, Editor, Kind};
+use super::changes::{Change, Editor, Kind, bears_fast_math};
 use super::variant::{Forecast, Reason, Variant};
 use super::wording::{self, Gain};
 
@@ -124,7 +124,7 @@ pub(crate) fn advise(
     let others = forecast.advice(&search.current.variant)?.into_iter();
     advice.extend(
         others
-            .filter(is_untried)
+            .filter(|own| is_untried(own, written))
             .map(|own| wording::untried(&own, is_further)),
     );
     notes.truncate(1);
@@ -132,10 +132,12 @@ pub(crate) fn advise(
 }
 
 /// Whether it is of a kind that kernroof cannot follow.
-fn is_untried(advice: &cpu::Advice) -> bool {
+fn is_untried(advice: &cpu::Advice, written: &Variant) -> bool {
     match advice.change {
         cpu::Change::Block { .. } | cpu::Change::Division { .. } => false,
-        cpu::Change::Chain { is_reduction, .. } => !is_reduction,
+        cpu::Change::Chain { is_reduction, .. } => {
+            !is_reduction || !bears_fast_math(&written.loops)
+        }
         _ => true,
     }
 }

@@ -17,13 +17,16 @@ pub(super) struct Gain {
 
 pub(super) fn advice(changes: &[Change], gain: Gain) -> Advice {
     let nests = || changes.iter().filter_map(Change::rewritten);
-    let edits = Vec::from_iter(nests().map(|nest| Edit {
-        first_line: *nest.lines.start(),
-        last_line: *nest.lines.end(),
-        code: nest.code.clone(),
+    let edits = Vec::from_iter(nests().filter_map(|nest| {
+        Some(Edit {
+            first_line: *nest.lines.start(),
+            last_line: *nest.lines.end(),
+            code: nest.code.clone()?,
+        })
     }));
     let mut text = opened(&actions(changes), gain.is_further);
-    text.extend((gain.may_overlap && !edits.is_empty()).then_some(", if the arrays never overlap"));
+    let needs_apart = gain.may_overlap && nests().next().is_some();
+    text.extend(needs_apart.then_some(", if the arrays never overlap"));
     text += &match gain.measured {
         Some((measured, difference)) => {
             let within = (difference > 0.0).then(|| format!(" to {difference:.0e}"));
@@ -37,6 +40,16 @@ pub(super) fn advice(changes: &[Change], gain: Gain) -> Advice {
     let sums = Vec::from_iter(nests().flat_map(|nest| nest.reordered_sums.iter().cloned()));
     if !sums.is_empty() {
         text += &format!(" The terms of {} come in another order.", listed(&sums));
+    }
+    if changes.iter().any(|own| matches!(own, Change::FastMath(_))) {
+        text += " That flag holds for the whole file, whose data must have no NaN or infinity.";
+    }
+    for nest in nests().filter(|nest| nest.code.is_none()) {
+        let (first, last) = (nest.lines.start(), nest.lines.end());
+        text += &format!(
+            " No new text is shown for lines {first} to {last}, as it would lose a directive, a pragma \
+             or a macro there; a copy without those gets one."
+        );
     }
     for edit in &edits {
         let Edit {

@@ -3,6 +3,8 @@
 //! A variable has one if all its assignments agree, and a parameter if all calls do. Whatever else may
 //! change a name, such as `n++` or `&n`, leaves it open.
 
+mod counts;
+mod globals;
 mod order;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,27 +12,15 @@ use std::ops::Range;
 
 use super::condition::value;
 use super::items::split;
-use super::lexer::{Fixed, Token, closing};
+use super::lexer::{Fixed, Token, closing, is};
 use super::operands::{
-    SELECTORS, callee, declared_type, has_left_loop, is_change, is_enumerator, may_list_members,
-    opening,
+    SELECTORS, WIDE_INTEGERS, callee, declared_type, has_left_loop, is_change, is_inside,
+    may_list_members, opening,
 };
 use crate::error::Position;
 use crate::limits::{self, Effort};
+use globals::Global;
 
-const WIDE_INTEGERS: [&str; 11] = [
-    "int",
-    "long",
-    "signed",
-    "unsigned",
-    "size_t",
-    "ssize_t",
-    "ptrdiff_t",
-    "int32_t",
-    "uint32_t",
-    "int64_t",
-    "uint64_t",
-];
 /// How many names lead to a value at most.
 const DEEPEST: usize = 12;
 
@@ -57,6 +47,8 @@ pub struct Values<'a> {
     pub functions: Vec<Function<'a>>,
     /// Where each name stands.
     places: HashMap<&'a str, Vec<usize>>,
+    globals: HashMap<&'a str, Global>,
+    is_whole_program: bool,
     /// When it is spent, no more values are sought.
     effort: Effort,
 }
@@ -78,6 +70,8 @@ impl<'a> Values<'a> {
             given,
             functions: functions.collect(),
             places,
+            globals: globals::declared(&items),
+            is_whole_program: false,
             effort: Effort::new(limits::READING),
         }
     }
@@ -112,26 +106,21 @@ impl<'a> Values<'a> {
         for at in (0..globals).chain(last..last + head) {
             let (name, is_parameter) = (&*unit[at].text, at >= last);
             braces += isize::from(name == "{") - isize::from(name == "}");
-            let is_declared = unit
-                .get(at + 1)
-                .is_some_and(|next| next.is_any(&[";", ",", "=", ")"]));
-            let found = match braces {
-                _ if !is_declared || !unit[at].is_name() => continue,
-                _ if is_parameter => self.passed(own, name, 0),
-                0 => self.global(name, own.tokens.start, Some(own), 0),
-                _ => self.member(name, Some(own), 0),
-            };
-            unit[at].fixed = match found {
-                Some(Found {
-                    value,
-                    at,
-                    is_sure: true,
-                }) => Fixed::To(value, at),
-                _ if braces == 0 && !is_parameter && self.is_overwritten(name, own) => {
-                    Fixed::Changed
+            let is_before = |texts| is(unit, at + 1, texts);
+            let is_scalar = is_before(&[";", ",", "=", ")"]);
+            unit[at].fixed = match braces {
+                _ if !unit[at].is_name() => continue,
+                0 if !is_parameter && (is_scalar || is_before(&["["])) => {
+                    self.at_start(&unit[at..], own)
                 }
-                _ if braces > 0 && !self.member_changes(name).is_empty() => Fixed::Changed,
-                _ => Fixed::No,
+                _ if !is_scalar => continue,
+                _ if is_parameter => sure(self.passed(own, name, 0)).unwrap_or(Fixed::No),
+                _ => {
+                    let change = self.member_changes(name).into_iter().next();
+                    let changed = change.map(|at| Fixed::Changed(self.tokens[at].at));
+                    let found = sure(self.member(name, Some(own), 0));
+                    found.or(changed).unwrap_or(Fixed::No)
+                }
             };
         }
     }
@@ -168,8 +157,13 @@ impl<'a> Values<'a> {
                 at = closing(self.tokens, at)?;
             } else if token.is_name() && self.is(at + 1, &SELECTORS) {
                 at += 1;
-            } else if token.is_name() {
-                let part = self.named(at, depth + 1)?;
+            } else if token.is_name() || token.is("sizeof") {
+                let (part, end) = if token.is_name() {
+                    (self.named(at, depth + 1)?, at + 1)
+                } else {
+                    self.length(at, depth + 1)?
+                };
+                at = end - 1;
                 literals.push(Token::new(&part.value.to_string(), token.at));
                 parts.push(part);
             } else {
@@ -204,15 +198,11 @@ impl<'a> Values<'a> {
             return (self.member(name, None, depth))
                 .filter(|_| self.is_integer_outside(name, depth));
         }
-        let (place, is_sure) = (self.tokens[at].at, true);
-        let given = self.given.get(name).map(|&value| Found {
-            value,
-            at: place,
-            is_sure,
-        });
+        let given = self.given(at);
         let Some(declaration) = self.declaration(at) else {
             let own = || self.global(name, at, None, depth);
-            return given.or_else(|| own().filter(|_| self.is_integer_outside(name, depth)));
+            let global = || own().filter(|_| self.is_integer_outside(name, depth));
+            return given.or_else(|| self.enumerator(at, depth)).or_else(global);
         };
         let (function, changes) = (
             self.function_at(at)?,
@@ -230,12 +220,23 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// The `-D` for the name at this place.
+    fn given(&self, at: usize) -> Option<Found> {
+        Some(self.written(*self.given.get(&*self.tokens[at].text)?, at))
+    }
+
+    fn written(&self, value: i64, at: usize) -> Found {
+        let (at, is_sure) = (self.tokens[at].at, true);
+        Found { value, at, is_sure }
+    }
+
     /// Whether this type computes as the literals do that stand for its variables.
     fn is_integer(&self, words: &[Token], depth: usize) -> bool {
         let has = |texts: &[&str]| words.iter().any(|word| word.is_any(texts));
         let is_typedef =
             |word: &Token| word.is_name() && self.is_integer_outside(&word.text, depth + 1);
-        !has(&["double", "char", "short"]) && (has(&WIDE_INTEGERS) || words.iter().any(is_typedef))
+        !has(&["double", "char", "short"])
+            && (has(&WIDE_INTEGERS) || has(&["enum"]) || words.iter().any(is_typedef))
     }
 
     /// The same for what is declared outside the functions: a global, a member or a type.
@@ -244,7 +245,10 @@ impl<'a> Values<'a> {
             |at: &&usize| self.function_at(**at).is_none() && self.is(**at + 1, &[";", ",", "="]);
         let is_integer = |&at: &usize| match declared_type(self.tokens, at) {
             Some(words) => Some(self.is_integer(words, depth)),
-            None => is_enumerator(self.tokens, at).then_some(true),
+            None => {
+                let place = at - usize::from(self.is(at.wrapping_sub(1), &["}"]));
+                is_inside(self.tokens, place, "enum").then_some(true)
+            }
         };
         let places = self.places(name);
         let declarations = places.iter().filter(is_outside).filter_map(is_integer);
@@ -272,43 +276,6 @@ impl<'a> Values<'a> {
         Some(found)
     }
 
-    /// The value of a global at the place `now`. What its `reader` assigns itself is left to that.
-    fn global(
-        &self,
-        name: &str,
-        now: usize,
-        reader: Option<&Function>,
-        depth: usize,
-    ) -> Option<Found> {
-        let mut changes = self.changes(name, None)?;
-        if reader.is_some_and(|own| changes.iter().any(|at| own.tokens.contains(at))) {
-            return None;
-        }
-        let clears = |&at: &usize| {
-            self.function_at(at).is_none()
-                && self.is(at + 2, &["0"])
-                && self.is(at + 3, &[";", ","])
-        };
-        if changes.len() > 1 {
-            changes.retain(|at| !clears(at));
-        }
-        let mut found = self.assigned(&changes, depth)?;
-        found.is_sure &= changes
-            .iter()
-            .any(|&at| self.is_always_run(at) && !self.comes_first(now, at));
-        Some(found)
-    }
-
-    /// Whether another function is sure to assign a global, so that its initialiser says nothing.
-    fn is_overwritten(&self, name: &str, reader: &Function) -> bool {
-        let is_other = |at| {
-            self.function_at(at)
-                .is_some_and(|own| own.name != reader.name)
-        };
-        let assigns = |at: usize| is_other(at) && self.is(at + 1, &["="]) && self.is_always_run(at);
-        self.changes(name, None).into_iter().flatten().any(assigns)
-    }
-
     /// The value that a member has in every struct that the file fills.
     fn member(&self, name: &str, reader: Option<&Function>, depth: usize) -> Option<Found> {
         let places = self.places(name).iter().copied();
@@ -325,7 +292,8 @@ impl<'a> Values<'a> {
         Some(found)
     }
 
-    /// Whether a struct with this field goes to a function that the file lacks, such as `fread`.
+    /// Whether a struct with this field is a global of several files, or goes to a function that the
+    /// file lacks, such as `fread`.
     fn is_filled_elsewhere(&self, field: usize) -> bool {
         let Some(brace) = opening(self.tokens, field).filter(|&brace| brace > 0) else {
             return false;
@@ -340,6 +308,7 @@ impl<'a> Values<'a> {
         };
         let may_fill = |at: usize| {
             !self.effort.spend(16)
+                || self.is_shared(&self.tokens[at].text)
                 || (self.function_at(at).is_some()
                     && callee(self.tokens, at).is_some_and(is_unknown))
         };
@@ -393,7 +362,8 @@ impl<'a> Values<'a> {
         let mut earlier = places[index(function.tokens.start)..=index(at)]
             .iter()
             .copied();
-        let declares = |own| declared_type(self.tokens, own).is_some();
+        let is_local = |words: &[Token]| !words.iter().any(|word| word.is("extern"));
+        let declares = |own| declared_type(self.tokens, own).is_some_and(is_local);
         earlier.rfind(|&own| {
             self.effort.spend(1)
                 && declares(own)
@@ -415,13 +385,24 @@ impl<'a> Values<'a> {
 
     /// Where each argument or parameter starts that follows the name of a function at this place.
     fn arguments(&self, at: usize) -> Vec<usize> {
-        let follows = |at: usize, text| self.is(at, &[text]).then_some(at + 1);
-        let next = |&start: &usize| follows(start + self.expression(start).len(), ",");
-        std::iter::successors(follows(at + 1, "("), next).collect()
+        if self.is(at + 1, &["("]) {
+            self.list(at + 1)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Where each item starts that stands between the bracket at this place and its partner.
+    fn list(&self, bracket: usize) -> Vec<usize> {
+        let next = |&start: &usize| {
+            let end = start + self.expression(start).len();
+            (self.is(end, &[","]) && !self.is(end + 1, &["}"])).then_some(end + 1)
+        };
+        std::iter::successors(Some(bracket + 1), next).collect()
     }
 
     fn is(&self, at: usize, texts: &[&str]) -> bool {
-        self.tokens.get(at).is_some_and(|token| token.is_any(texts))
+        is(self.tokens, at, texts)
     }
 
     fn places(&self, name: &str) -> &[usize] {
@@ -443,4 +424,10 @@ fn agreed(all: impl Iterator<Item = Option<Found>>) -> Option<Found> {
         ..a
     };
     Option::<Vec<_>>::from_iter(all)?.into_iter().reduce(both)
+}
+
+fn sure(found: Option<Found>) -> Option<Fixed> {
+    found
+        .filter(|own| own.is_sure)
+        .map(|own| Fixed::To(own.value, own.at))
 }

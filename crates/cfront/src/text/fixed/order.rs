@@ -3,10 +3,25 @@
 use super::{DEEPEST, Token, Values};
 
 impl Values<'_> {
-    /// Whether an assignment is an initialiser, or under no loop or branch of a function that is used.
-    pub(super) fn is_always_run(&self, mut at: usize) -> bool {
-        let Some(function) = self.function_at(at) else {
+    /// Whether the assignment at this place is an initialiser, or is sure to be made before `now`.
+    pub(super) fn has_run(&self, at: usize, now: usize) -> bool {
+        if self.function_at(at).is_none() {
             return true;
+        }
+        let [first, second] = [at, now].map(|own| self.first_calls(own, 0));
+        let root = |calls: &[usize]| self.function_at(calls[0]).map(|own| own.name);
+        let comes_first = if root(&first) == root(&second) {
+            first < second
+        } else {
+            root(&first) == Some("main")
+        };
+        comes_first && first.iter().all(|&own| self.is_always_run(own))
+    }
+
+    /// Whether an assignment or a call is under no loop or branch of its function.
+    fn is_always_run(&self, mut at: usize) -> bool {
+        let Some(function) = self.function_at(at) else {
+            return false;
         };
         while at >= 2 && self.is(at - 1, &["="]) {
             at -= 2;
@@ -15,14 +30,6 @@ impl Values<'_> {
         self.effort.spend(before.len() / 16)
             && before.iter().map(Token::nesting).sum::<isize>() == 1
             && self.is(at - 1, &[";", "{", "}"])
-            && (function.name == "main" || !self.uses(function.name).is_empty())
-    }
-
-    /// Whether a run gets to the place `a` before it first gets to `b`.
-    pub(super) fn comes_first(&self, a: usize, b: usize) -> bool {
-        let [a, b] = [a, b].map(|at| self.first_calls(at, 0));
-        let root = |calls: &[usize]| self.function_at(calls[0]).map(|own| own.name);
-        root(&a) == root(&b) && a < b
     }
 
     /// The places of the calls that first lead to this place, and then the place.
