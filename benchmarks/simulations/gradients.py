@@ -58,9 +58,9 @@ def difference(found: Any, expected: Any) -> str:
 def own_traces(survey: Survey, memory: int) -> Callable[[Any], Any]:
     wave = programs.acoustic(survey)
     grid = wave.constants["courant2"]
-    # The velocity, its padded and squared forms, and their gradients.
+    # PyTorch's own: the velocity, its padded and squared forms, and gradients.
     traces = ps.as_function(
-        wave.program(), "traces", steps=wave.steps, memory=memory - 7 * grid.nbytes
+        wave.program(), "traces", steps=wave.steps, memory=memory - 5 * grid.nbytes
     )
     fixed = {
         name: torch.as_tensor(line, device=DEVICE)

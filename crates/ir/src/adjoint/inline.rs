@@ -62,14 +62,18 @@ impl Inline<'_> {
         if inner.volume() <= FEW_CELLS {
             return vec![all];
         }
-        // The phase's own cells mostly find ghost cells, and the others lack most terms.
-        let is_worth_parting =
-            all.volume() - inner.volume() >= MANY_CELLS && hull.holds(&inner) && all.holds(&hull);
-        let slabs = if is_worth_parting {
-            [hull.around(&inner), all.around(&hull)].concat()
-        } else {
-            all.around(&inner)
-        };
+        let mut boxes = vec![all.clone()];
+        // The phase's own cells mostly find ghost cells, and the others lack most terms. At the ends of rows,
+        // both share their sectors, and so a slab.
+        if all.volume() - inner.volume() >= MANY_CELLS && hull.holds(&inner) && all.holds(&hull) {
+            let row = hull.0.len() - 1;
+            boxes.extend([all, hull].map(|mut cells| {
+                cells.0[row] = inner.0[row].clone();
+                cells
+            }));
+        }
+        boxes.push(inner.clone());
+        let slabs = boxes.windows(2).flat_map(|pair| pair[0].around(&pair[1]));
         [inner].into_iter().chain(slabs).collect()
     }
 

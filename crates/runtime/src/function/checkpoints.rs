@@ -7,8 +7,8 @@
 
 use std::iter::successors;
 
-/// Restoring a state and starting a run take as long as so many steps, which may be fused.
-const RESTART_STEPS: f64 = 4.0;
+/// Restoring a state and starting a run take as long as so many steps: plain ones, and fused ones.
+const RESTART_STEPS: [f64; 2] = [1.0, 4.0];
 /// Taping and going back take several times as long as all steps. So this share of them hardly counts, and
 /// is worth less memory.
 const TOLERATED_SHARE: f64 = 0.05;
@@ -36,6 +36,7 @@ pub(super) struct Room {
     pub budget: u64,
     /// Whether the way there may pause to save.
     pub may_save: bool,
+    pub is_fused: bool,
 }
 
 /// Where a state is.
@@ -94,8 +95,9 @@ impl Checkpoints {
                 all.extend(spares.map(|spare| Self { spare, ..own }));
             }
         }
-        let best = all.iter().map(Self::cost).fold(f64::INFINITY, f64::min);
-        all.retain(|own| own.cost() <= best + TOLERATED_SHARE * steps as f64);
+        let cost = |own: &Self| own.cost(RESTART_STEPS[usize::from(room.is_fused)]);
+        let best = all.iter().map(cost).fold(f64::INFINITY, f64::min);
+        all.retain(|own| cost(own) <= best + TOLERATED_SHARE * steps as f64);
         (all.into_iter().min_by_key(|own| own.bytes(room))).unwrap_or(Self::least(steps))
     }
 
@@ -114,7 +116,7 @@ impl Checkpoints {
     }
 
     /// In steps, apart from those that are taped.
-    fn cost(&self) -> f64 {
+    fn cost(&self, restart: f64) -> f64 {
         let of_interval = |steps: u64| {
             let (stretches, states) = (steps.div_ceil(self.taped) as f64, self.spare + 1);
             let repeats = repeats(stretches, states);
@@ -127,7 +129,7 @@ impl Checkpoints {
             };
             let lacking = passes as u64 * (steps.next_multiple_of(self.taped) - steps);
             let restarts = stretches + f64::from(u8::from(self.saved > 0));
-            again * self.taped as f64 - lacking as f64 + restarts * RESTART_STEPS
+            again * self.taped as f64 - lacking as f64 + restarts * restart
         };
         let (interval, saved) = (self.interval(), self.saved);
         saved as f64 * of_interval(interval) + of_interval(self.steps - saved * interval)
@@ -247,6 +249,7 @@ mod tests {
                     least_tape: 2,
                     budget,
                     may_save,
+                    is_fused: steps % 3 == 0,
                 };
                 let own = Checkpoints::within(steps, room);
                 assert!(own.bytes(room) <= budget.max(2) && (may_save || own.saved == 0));
@@ -264,7 +267,7 @@ mod tests {
             taped: 13,
         };
         assert_eq!(advanced(own), 3 * (19 - 13));
-        assert_eq!(own.cost(), 18.0 + 9.0 * RESTART_STEPS);
+        assert_eq!(own.cost(0.5), 18.0 + 9.0 * 0.5);
     }
 
     #[test]
@@ -284,7 +287,7 @@ mod tests {
                     ..Checkpoints::least(steps as u64)
                 };
                 assert_eq!(advanced(own), least);
-                assert_eq!(own.cost(), least as f64 + steps as f64 * RESTART_STEPS);
+                assert_eq!(own.cost(4.0), (least + 4 * steps as u64) as f64);
                 row.push(least);
             }
             fewest.push(row);

@@ -128,6 +128,7 @@ impl Floor {
             least_tape: self.loan,
             budget: (definition.memory).saturating_sub(fixed + ALIGNMENT),
             may_save: !derived.has_sums,
+            is_fused: derived.taping.as_ref().is_some_and(|own| own.may_fuse),
         };
         let choose = || Ok::<_, std::convert::Infallible>(Checkpoints::within(steps, room));
         let Ok(checkpoints) = derived.checkpoints.get_or_make((steps, room), choose);

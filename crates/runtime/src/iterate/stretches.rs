@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use kernroof_model::gpu::Device;
-use kernroof_schedule::{Processor, Stepping, Steps};
+use kernroof_schedule::{Processor, Steps};
 use kernroof_units::Seconds;
 
 use super::Job;
@@ -24,7 +24,8 @@ pub(crate) struct Stretches {
 }
 
 impl Stretches {
-    /// For runs like `job` of about `each` steps, which come to `all`. `None` unless they clearly gain.
+    /// For runs like `job` of about `each` steps, which come to `all`. `None` unless a pass can have
+    /// whole steps. It may still take none, for lack of a clear gain.
     ///
     /// # Safety
     /// The job's layouts describe live arrays at its place.
@@ -42,8 +43,7 @@ impl Stretches {
             return Ok(None);
         }
         let choice = choose(arrangement.job(job), each)?;
-        let gains = choice.stepping != Stepping::Plain && !choice.is_doubtful;
-        Ok(gains.then_some(Self {
+        Ok(Some(Self {
             arrangement,
             choice,
         }))
@@ -95,6 +95,9 @@ impl Stretches {
     /// As for [`crate::Executable::iterate`]. The job has the lists, shapes and alignments of the first one,
     /// perhaps in another turn, and its lists have been checked for these steps.
     pub unsafe fn advance(&self, job: Job, steps: u64) -> Result<u64, Error> {
+        if self.choice.is_doubtful {
+            return Ok(0);
+        }
         // SAFETY: the caller's promise.
         unsafe { self.choice.runner.advance(self.arrangement.job(job), steps) }
     }
