@@ -23,7 +23,8 @@ struct Window {
     __device__ char* copy(unsigned plane) const { return ring + plane % SLOTS * SLOT + phase(plane, 0); }
 
     // Calls `move` with each aligned pack of some planes: its plane, row, start in the run, offset and copy.
-    template <int PLANES, int UNROLL = 8, class Move> __device__ void each_pack(int first, unsigned thread, Move move) const {
+    template <int PLANES, int UNROLL = 8, class Move> __device__ void each_pack(int first, Move move) const {
+        const unsigned thread = unknown(threadIdx.x);
 #pragma unroll UNROLL
         for (int round = 0; round < (ROWS * PACKS + THREADS - 1) / THREADS; ++round) {
             const unsigned pack = round * THREADS + thread % THREADS;
@@ -42,11 +43,11 @@ struct Window {
     template <int PLANES> __device__ __forceinline__ void load(int first, long long low, long long high) const {
         const long long a = at + first * PLANE, b = a + (PLANES - 1) * PLANE;
         if ((a < b ? a : b) - 15 >= low && (a < b ? b : a) + (ROWS - 1) * ROW + BYTES + 15 <= high)
-            return each_pack<PLANES>(first, threadIdx.x, [&](int, int, int, long long offset, char* near) { start_copy(near, array + offset); });
+            return each_pack<PLANES>(first, [&](int, int, int, long long offset, char* near) { start_copy(near, array + offset); });
         // This must not be a call: CUDA 13.0 passes the ring in a register of the warp, which one branch overwrites.
 #pragma unroll 1
         for (int plane = first; plane < first + PLANES; ++plane)
-            each_pack<1, 1>(plane, unknown(threadIdx.x), [&](int, int, int, long long offset, char* near) {
+            each_pack<1, 1>(plane, [&](int, int, int, long long offset, char* near) {
                 if (offset >= low && offset + 16 <= high) start_copy(near, array + offset);
                 else if (offset + 16 > low && offset < high) *(Pack<T, LANES>*)near = load_within<T, LANES>(array, offset, low, high);
             });
@@ -65,7 +66,7 @@ struct Window {
 
     // Copies back what the brick has of some planes: the bytes begin..end of its rows.
     template <int PLANES> __device__ void store(int first, int planes, int rows, int begin, int end) const {
-        each_pack<PLANES>(first, threadIdx.x, [&](int plane, int row, int start, long long offset, const char* near) {
+        each_pack<PLANES>(first, [&](int plane, int row, int start, long long offset, const char* near) {
             if (plane >= planes || row >= rows) return;
             const auto pack = *(const Pack<T, LANES>*)near;
             if (start >= begin && start + 16 <= end) return void(*(Pack<T, LANES>*)(array + offset) = pack);
