@@ -87,7 +87,7 @@ fn absolute_value_type(name: &str) -> Option<Numeric> {
 }
 
 impl<'a> Reader<'a> {
-    fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
+    pub(super) fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
         const KEYWORDS: [&str; 7] = ["if", "else", "for", "while", "return", "switch", "sizeof"];
         let pairs = self.syntax.tokens(span).windows(2);
         let calls = pairs.filter(|pair| pair[0].is_word() && pair[1].is("("));

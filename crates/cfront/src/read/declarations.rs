@@ -253,6 +253,7 @@ impl<'a> Reader<'a> {
             _ => {
                 let input = self.bind_input(name, ty, value, at)?;
                 self.take_from_file(input, self.fixed(entry.span));
+                self.globals.push((input, self.says(entry, &["static"])));
                 Ok(String::new())
             }
         }

@@ -1,9 +1,12 @@
 //! The integers that a statement which is left out overwrites, such as `n = atoi(text)` or `ask(&n)`.
 
+use std::collections::HashSet;
+
 use lang_c::ast::{BinaryOperator, Expression as E, Statement as S};
 use lang_c::span::{Node, Span};
 use lang_c::visit::{self, Visit};
 
+use super::changes::Changes;
 use super::names::Meaning;
 use super::places::Target;
 use super::reader::Reader;
@@ -39,7 +42,8 @@ impl<'a> Reader<'a> {
         if !matches!(statement.node, S::Expression(_)) || self.only_reports(statement.span) {
             return;
         }
-        let (mut operands, mut variables) = (Operands::default(), Vec::new());
+        let (mut operands, mut variables) =
+            (Operands::default(), self.globals_at_risk(statement.span));
         operands.visit_statement(&statement.node, &statement.span);
         let assigned = operands.assigned.into_iter().map(|node| (node, true));
         let arguments = operands.arguments.into_iter().map(|node| (node, false));
@@ -67,6 +71,31 @@ impl<'a> Reader<'a> {
                 self.ask_again(variable);
             }
         }
+    }
+
+    /// Those that the function has assigned, and that the calls in a statement may assign again.
+    fn globals_at_risk(&self, span: Span) -> Vec<usize> {
+        let (mut unread, mut seen, mut changed) = (vec![span], HashSet::new(), HashSet::new());
+        while let Some(part) = unread.pop() {
+            let new = self.called(part).filter(|name| seen.insert(*name));
+            for body in new.filter_map(|name| Some(&self.functions.get(name)?.node.statement)) {
+                let changes = Changes::of(std::iter::empty(), body);
+                changed.extend(changes.names.into_keys().chain(changes.addressed));
+                unread.push(body.span);
+            }
+        }
+        let calls_other_files = seen.iter().any(|name| !self.functions.contains_key(name));
+        let is_at_risk = |&&(global, is_static): &&(usize, bool)| {
+            let value = |known: Option<&Known>| known.map(|own| own.term.clone());
+            value(self.state.integers[global].as_ref()) != value(self.first_value(global).as_ref())
+                && (changed.contains(&*self.variables[global].name)
+                    || calls_other_files && !is_static)
+        };
+        self.globals
+            .iter()
+            .filter(is_at_risk)
+            .map(|&(global, _)| global)
+            .collect()
     }
 
     /// An integer loses its value, unless that is from a `-D`.

@@ -52,6 +52,8 @@ pub struct Reader<'a> {
     pub scopes: Vec<HashMap<&'a str, Binding>>,
     pub outer: Vec<Outer>,
     pub variables: Vec<Variable>,
+    /// Those of them that are globals, each with whether it is `static`.
+    pub globals: Vec<(usize, bool)>,
     pub pointers: Vec<Declared>,
     /// Each outer pointer starts at the array of the same number.
     pub arrays: Vec<Array>,
@@ -102,6 +104,7 @@ impl<'a> Reader<'a> {
             scopes: vec![HashMap::new()],
             outer: Vec::new(),
             variables: Vec::new(),
+            globals: Vec::new(),
             pointers: Vec::new(),
             arrays: Vec::new(),
             frame: Frame {

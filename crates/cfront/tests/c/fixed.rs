@@ -292,6 +292,17 @@ fn a_first_value_does_not_outlast_a_call_that_overwrites_it() {
 }
 
 #[test]
+fn a_global_that_the_function_assigns_does_not_outlast_a_call_that_may_too() {
+    let of = |before: &str| program(before, "void f(double *a) { n = 12; grow(); EACH }", "");
+    let asks = "static void ask(void) { read_one(&n); } static void grow(void) { ask(); }";
+    for before in ["int n;", &format!("static int n; {asks}")] {
+        assert_open(&of(before), "-D n");
+        assert_eq!(flops(&proved(&of(before), &[("n", 7)])), 7, "{before}");
+    }
+    assert_eq!(flops(&proved(&of("static int n;"), &[])), 12);
+}
+
+#[test]
 fn sizeof_has_the_compilers_value_in_the_outline_and_in_the_text() {
     let globals = "double g[12][3]; struct S { char c; double v[3]; } s, all[6]; const short t[] = {1, 2, 3};";
     for count in [
