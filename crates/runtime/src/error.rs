@@ -44,7 +44,7 @@ pub enum ArgumentError {
         expected: Type,
         found: String,
     },
-    #[error("field '{field}' expected an array with {expected} dimensions, but got {} with shape {}{}", shape.len(), tuple(shape), if shape.len() > *expected { "; if the first ones count problems, say so with batch_axes=" } else { "" })]
+    #[error("field '{field}' expected an array with {expected} dimensions, but got {} with shape {}{}", shape.len(), tuple(shape), if shape.len() > *expected { "; if the first ones count problems, say so with batch_axes=" } else { "; give it an axis for each spatial and index dimension, with reshape if it is flat" })]
     Rank {
         field: String,
         expected: usize,
