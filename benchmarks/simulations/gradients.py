@@ -33,6 +33,7 @@ GIB = 2**30
 #: The cells inside the layers, the steps, and the bytes for all that kernroof allocates.
 WAVES = {
     "acoustic square": ((128, 128), 400, GIB // 100) if IS_SMALL else ((4096,) * 2, 500, 4 * GIB),
+    "acoustic section": ((96, 40), 600, GIB // 100) if IS_SMALL else ((2301, 751), 3000, 2 * GIB),
     "acoustic cube": ((24, 20, 22), 200, GIB // 8) if IS_SMALL else ((360,) * 3, 150, 12 * GIB),
 }
 
