@@ -1,4 +1,4 @@
-"""Runs that are long enough for a GPU to fuse have the gradients that the CPU finds in plain steps."""
+"""Runs that a GPU fuses have the gradients that the CPU finds in plain steps."""
 
 import os
 
