@@ -68,12 +68,25 @@ def test_a_nonlinear_rule_with_scalars_that_change(borders):
 def test_random_programs(seed):
     cupy, drawn = pytest.importorskip("cupy"), draw(seed, is_linear=True, is_long=True)
     arrays, others = dict(drawn.variables), dict(drawn.others)
-    others |= {"w": float(arrays.pop("w"))} if "w" in arrays else {}
     others |= {"tide": ps.Series(arrays.pop("tide"))} if "tide" in arrays else {}
-    by = [name for name in ("u", "v", "c", "pair") if name in arrays]
+    by = [name for name in ("u", "v", "c", "pair", "w", "line")[: 4 + seed % 3] if name in arrays]
     function = ps.as_function(drawn.program, drawn.outputs, steps=drawn.steps, memory=10**8)
     found, expected = (gradients(xp, function, by, arrays, **others) for xp in (cupy, np))
     for own, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(
             own, other, rtol=1e-8, atol=1e-11 * abs(other).max(), equal_nan=False
         )
+
+
+def test_scalars_and_profiles_are_summed_once():
+    cupy, steps, random = pytest.importorskip("cupy"), 800, np.random.default_rng(0)
+    (u, new), line = ps.fields("u, new: float64[2D]"), ps.fields("line: float64[1D]", axes=(1,))
+    spread = u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1] - 4 * u()
+    rule = ps.Assignment(new(), u() + sp.Symbol("w") * spread - line[0] * u() ** 3)
+    flow = ps.as_function(rule, ["u"], steps=steps, swap=("u", "new"), memory=4 * 10**8)
+    start = random.random((700, 900))
+    arrays = {"u": start, "new": start, "w": np.array(0.2), "line": random.random(900) / 99}
+    found, expected = (gradients(xp, flow, ["w", "line"], arrays) for xp in (cupy, np))
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, other, rtol=1e-10)
+    assert_fused(lambda: gradients(cupy, flow, ["w", "line"], arrays), steps)

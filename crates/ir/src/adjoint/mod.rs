@@ -36,6 +36,8 @@ pub struct Question<'a> {
     pub wanted: &'a [ArrayId],
     /// Those whose first values can be read at any time.
     pub given: &'a [ArrayId],
+    /// Those that stand for another value in each step.
+    pub series: &'a [ArrayId],
     /// The turns between steps.
     pub rotation: &'a Rotation,
     /// Whether there is one step, and no turn.
@@ -51,6 +53,8 @@ pub struct Adjoint {
     pub taping: Step,
     /// From its end to its start. They read the tape, and the given values of arrays that do not change.
     pub backward: Vec<Phase>,
+    /// What follows the way back through the first step.
+    pub closing: Vec<Phase>,
     /// The adjoints that are written whole before they are read, and so need not start as zeros.
     pub assigned: Vec<ArrayId>,
 }

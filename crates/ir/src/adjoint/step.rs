@@ -34,6 +34,8 @@ pub enum Role {
     Tape,
     /// What cells have for their neighbours. It must start as zeros.
     Spread,
+    /// What each cell has added up of a sum over cells and steps. It must start as zeros.
+    Total,
 }
 
 /// Phases that run in order.

@@ -20,6 +20,7 @@ pub(super) struct Derived {
     /// Unless there is no tape.
     pub taping: Option<Way>,
     pub backward: Way,
+    pub closing: Vec<CompiledPhase>,
     /// Whether a sum of floats could be rounded otherwise if the run paused.
     pub has_sums: bool,
     pub checkpoints: Memo<(u64, Room), Checkpoints>,
@@ -114,6 +115,7 @@ impl Derived {
             taping,
             mut arrays,
             way,
+            closing,
         } = back;
         for (array, own) in (0..).map(ArrayId).zip(&mut arrays) {
             if own.role == Role::Primal && refusal.is_none() && settings.count > 0 {
@@ -148,6 +150,7 @@ impl Derived {
             forward: (!is_linked || !wanted.is_empty()).then(|| there(&forward)),
             taping: taping.roles.contains(&Role::Tape).then(tape),
             backward: way,
+            closing,
             has_sums: sums.any(|own| !own.is_exact()),
             checkpoints: Memo::new(64),
             arrays,
@@ -168,6 +171,7 @@ struct Back {
     taping: Step,
     arrays: Vec<Declared>,
     way: Way,
+    closing: Vec<CompiledPhase>,
 }
 
 impl Back {
@@ -180,7 +184,13 @@ impl Back {
         may_fuse: bool,
     ) -> Result<Self, ArgumentError> {
         let settings = &definition.settings;
+        let held = (definition.forms.len()..)
+            .map(ArrayId)
+            .zip(&definition.held);
         let question = Question {
+            series: &Vec::from_iter(
+                held.filter_map(|(array, own)| own.steps.as_ref().map(|_| array)),
+            ),
             outputs: &definition.outputs,
             wanted: &definition.wanted,
             given: &definition.given,
@@ -191,16 +201,23 @@ impl Back {
         let Adjoint {
             taping,
             backward,
+            closing,
             assigned,
         } = match question.wanted {
             [] => Adjoint {
                 taping: forward.clone(),
                 backward: Vec::new(),
+                closing: Vec::new(),
                 assigned: Vec::new(),
             },
             _ => forward.adjoint(question)?,
         };
-        let mut arrays = declare(program, definition, &taping, &backward);
+        let mut arrays = declare(
+            program,
+            definition,
+            &taping,
+            &[&backward[..], &closing].concat(),
+        );
         for ArrayId(array) in assigned {
             let own = &mut arrays[array];
             own.spared = (!own.is_series).then(|| Cuboid::whole(&own.form.shape));
@@ -212,6 +229,11 @@ impl Back {
             way.may_fuse = definition.target != Target::Gpu;
         }
         Ok(Self {
+            closing: Vec::from_iter(
+                closing
+                    .iter()
+                    .map(|own| CompiledPhase::new(&taping, own, threads)),
+            ),
             taping,
             arrays,
             way,

@@ -87,13 +87,14 @@ impl Floor {
                 own.element == derived.arrays[primal.0].element
                     && (is_gradient || is_seed && !own.changes)
             }
-            _ => own.role != Role::Spread,
+            _ => !matches!(own.role, Role::Spread | Role::Total),
         };
         let again = Shelf::of(changing().filter(|_| is_taped));
         let primals =
             Shelf::of(changing().filter(|(array, _)| !settings.temporaries.contains(array)));
-        let adjoints =
-            Shelf::of(derived.all(|own| matches!(own.role, Role::Adjoint(_)) && own.changes));
+        let adjoints = Shelf::of(
+            derived.all(|own| matches!(own.role, Role::Adjoint(_) | Role::Total) && own.changes),
+        );
         let copies = |shelf: &Shelf| {
             let bytes = shelf.bytes + (shelf.offsets.len() as u64 + 2) * ALIGNMENT;
             bytes * u64::from(definition.may_fuse_on_gpu())

@@ -99,6 +99,7 @@ impl<'a> Run<'a> {
         unsafe {
             self.seed()?;
             checkpoints.go_back(|action| self.act(action))?;
+            self.steps.close()?;
             self.hand_over()
         }
     }
@@ -166,7 +167,7 @@ impl<'a> Run<'a> {
             .sources(self.steps.memory.len(), checkpoints.steps);
         for (array, own) in self
             .derived
-            .all(|own| matches!(own.role, Role::Adjoint(_) | Role::Spread))
+            .all(|own| matches!(own.role, Role::Adjoint(_) | Role::Spread | Role::Total))
         {
             let mut source = Source::Value(own.start);
             if let Role::Adjoint(primal) = own.role {

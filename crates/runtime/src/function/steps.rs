@@ -128,6 +128,14 @@ impl<'a> Steps<'a> {
         (legs.into_iter().flatten()).try_for_each(|leg| unsafe { self.take(leg) })
     }
 
+    /// Sums the totals, once the way back has reached the start.
+    pub unsafe fn close(&self) -> Result<(), Error> {
+        (self.derived.closing.iter()).try_for_each(|phase| {
+            // SAFETY: the caller's promise.
+            unsafe { phase.run(&self.layouts(0, 0), &self.scalars(0), self.place, false) }
+        })
+    }
+
     fn leg(&self, direction: Direction, steps: &Range<u64>) -> Option<Leg<'a>> {
         let way = match direction {
             Direction::Forward => self.derived.forward.as_ref(),

@@ -3,16 +3,14 @@
 //! The order is: sums over idle loops and inlined stencils, which still find the adjoints of the phase's
 //! stores; its own cells, which clear those; and then what collects from these cells.
 
-use super::{Cell, Derivation, Owed};
+use super::{Cell, Derivation, Owed, store};
 use crate::adjoint::cells::{Cells, Cuboid, is_separable};
 use crate::adjoint::collect::{Collection, Frame, Stencil};
 use crate::adjoint::inline::Inline;
 use crate::adjoint::lists::by_scatter;
 use crate::adjoint::reverse::{Term, add_terms, copy};
-use crate::adjoint::{AdjointError, Phase, Role, Step};
-use crate::{
-    Access, Affine, ArrayId, Border, Builder, Instruction, LoopId, Op, Reduction, ValueId,
-};
+use crate::adjoint::{AdjointError, Phase, Role};
+use crate::{Access, Affine, ArrayId, Border, Builder, Instruction, LoopId, ValueId};
 
 /// How the loads of a phase get what they are owed.
 #[derive(Default)]
@@ -52,26 +50,17 @@ impl Derivation<'_> {
     ) -> Result<(), AdjointError> {
         let mut debts = self.sort(&cell, owed)?;
         // What the phase reads of adjoints is no longer only zeros to be assigned.
-        for written in cell
-            .phase
-            .nest
-            .body
-            .iter()
-            .filter_map(|(_, own)| own.op.target())
-        {
-            self.untouched
-                .retain(|own, _| Some(*own) != self.adjoints[written.0]);
+        for (_, Instruction { op, .. }) in cell.phase.nest.body.iter() {
+            for array in op
+                .target()
+                .into_iter()
+                .chain(op.site().map(|site| site.array))
+            {
+                self.untouched
+                    .retain(|own, _| Some(*own) != self.adjoints[array.0]);
+            }
         }
-        for gathered in cell
-            .phase
-            .nest
-            .body
-            .iter()
-            .filter_map(|(_, own)| own.op.site())
-        {
-            self.untouched
-                .retain(|own, _| Some(*own) != self.adjoints[gathered.array.0]);
-        }
+        let totals = self.totals(&mut cell, &mut debts.summed);
         if !cell.is_sequential && cell.phase.borders.is_empty() {
             let (spreading, summed) = (&cell.builder, std::mem::take(&mut debts.summed));
             self.sum(&cell, summed, |_, builder, terms| {
@@ -93,6 +82,7 @@ impl Derivation<'_> {
         }
 
         let mut stores = self.own_stores(&mut cell, spent, debts.direct, at);
+        stores.extend(totals);
         let (frame, holders) = self.spread(&cell, &debts.stencils, &debts.summed);
         stores.extend(
             holders
@@ -284,37 +274,6 @@ impl Derivation<'_> {
         (frame, holders)
     }
 
-    /// Adds phases that sum each load's `term` over its idle loops.
-    fn sum(
-        &mut self,
-        cell: &Cell,
-        mut summed: Vec<Owed>,
-        term: impl Fn(&Step, &mut Builder, &[Term]) -> ValueId,
-    ) {
-        while let Some((first, _)) = summed.first() {
-            let (idle, mut loads) = (cell.cells.idle_loops(first), Vec::<Access>::new());
-            let together = Vec::from_iter(summed.extract_if(.., |(load, _)| {
-                let fits = cell.cells.idle_loops(load) == idle
-                    && loads.iter().all(|own| cell.cells.keep_apart(own, load));
-                loads.extend(fits.then(|| load.clone()));
-                fits
-            }));
-            let mut builder = Builder::default();
-            for (load, terms) in together {
-                let (target, term) = (self.target(&load), term(&self.step, &mut builder, &terms));
-                self.untouched.remove(&target.array);
-                let old = self.step.load(&mut builder, target.clone());
-                let ty = builder.get(old).ty;
-                let new = builder.add(Op::Combine(Reduction::Sum, old, term), ty);
-                store(&mut builder, [(target, new)]);
-            }
-            self.push(
-                cell.phase
-                    .derived(cell.cells.rising_loops(), builder, Vec::new()),
-            );
-        }
-    }
-
     /// Adds the phases of a `stencil` that needs nothing to be spread, and says whether it is one.
     fn inline(&mut self, cell: &Cell, stencil: &Stencil) -> bool {
         let (step, phase) = (&self.step.clone(), cell.phase);
@@ -385,16 +344,6 @@ impl Derivation<'_> {
         self.untouched.remove(&array);
         Some(self.step.load(builder, target.clone()))
     }
-
-    /// The adjoint's element for a forward load that is owed something.
-    fn target(&self, load: &Access) -> Access {
-        load.of(self.adjoints[load.array.0].expect("only arrays with an adjoint are owed"))
-    }
-
-    fn push(&mut self, phase: Phase) {
-        self.backward
-            .extend((!phase.nest.body.is_empty()).then_some(phase));
-    }
 }
 
 /// Whether a pass over them costs more than the launches for the slabs around them, in every step.
@@ -403,15 +352,6 @@ fn is_bulky(cells: &Cells) -> bool {
     const LEAST_WIDTH: i64 = 64;
     let hull = cells.hull();
     hull.volume() >= LEAST_CELLS && hull.0.iter().all(|own| own.end - own.start >= LEAST_WIDTH)
-}
-
-fn store(builder: &mut Builder, stores: impl IntoIterator<Item = (Access, ValueId)>) {
-    for (target, value) in stores {
-        let Instruction { op, ty, .. } = builder.get(value);
-        if !matches!(op, Op::Load(own) if *own == target) {
-            builder.add(Op::Store(target, value), *ty);
-        }
-    }
 }
 
 impl Term {

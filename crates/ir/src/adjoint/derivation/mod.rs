@@ -1,6 +1,7 @@
 //! Goes back through the phases of a step, and finds what each load is owed.
 
 mod debts;
+mod sums;
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use super::reverse::{Reversed, Task, Term, go_through};
 use super::tape::Tape;
 use super::{Adjoint, AdjointError, Phase, Question, Role, Step};
 use crate::rewrite::{Sharing, with_stores_last};
-use crate::{Access, ArrayId, Builder, Loop, Type};
+use crate::{Access, ArrayId, Builder, Instruction, Loop, Op, Type, ValueId};
 
 type Owed = (Access, Vec<Term>);
 /// The cells, the array's layout, a cell's element, the factor's number and its type.
@@ -25,7 +26,10 @@ struct Derivation<'a> {
     /// By forward array.
     adjoints: Vec<Option<ArrayId>>,
     records: Vec<ArrayId>,
+    /// By forward array: whether it has the same values and memory in every step.
+    is_steady: Vec<bool>,
     backward: Vec<Phase>,
+    closing: Vec<Phase>,
     /// For each adjoint that still has only zeros elsewhere, what has been assigned.
     untouched: HashMap<ArrayId, Vec<Cuboid>>,
     assigned: Vec<ArrayId>,
@@ -53,6 +57,7 @@ pub(super) fn derive(forward: &Step, question: Question) -> Result<Adjoint, Adjo
     Ok(Adjoint {
         taping: derivation.step,
         backward: derivation.backward,
+        closing: derivation.closing,
         assigned: derivation.assigned,
     })
 }
@@ -80,7 +85,14 @@ impl<'a> Derivation<'a> {
             step,
             adjoints,
             records: records(forward, question),
+            is_steady: Vec::from_iter(
+                (0..)
+                    .map(ArrayId)
+                    .zip(changing(question, forward, 0))
+                    .map(|(array, changes)| !changes && !question.series.contains(&array)),
+            ),
             backward: Vec::new(),
+            closing: Vec::new(),
             untouched,
             assigned: Vec::new(),
             spreads: Vec::new(),
@@ -124,7 +136,7 @@ impl<'a> Derivation<'a> {
         };
         let needed = reverse(&self.step, &Tape::default())?.is_needed;
         let (changing, mut step) = (
-            self.changing(forward, at + usize::from(is_sequential)),
+            changing(self.question, forward, at + usize::from(is_sequential)),
             self.step.clone(),
         );
         let tape = Tape::new(&mut step, &phase, &needed, &changing, is_sequential);
@@ -153,27 +165,46 @@ impl<'a> Derivation<'a> {
         Ok(tape.taping(&self.step, &phase, is_sequential))
     }
 
-    /// By array, whether its given values are not those that the phase `at` finds.
-    fn changing(&self, forward: &Step, at: usize) -> Vec<bool> {
-        let Question {
-            given,
-            rotation,
-            is_single,
-            ..
-        } = self.question;
-        let writers = if is_single {
-            &forward.phases[..at]
-        } else {
-            &forward.phases
-        };
-        let changes = |array: ArrayId| {
-            writers.iter().any(|phase| phase.nest.body.writes(array))
-                || rotation.arrays().any(|own| own == array.0)
-                || !given.contains(&array)
-        };
-        (0..forward.layouts.len())
-            .map(ArrayId)
-            .map(changes)
-            .collect()
+    /// The adjoint's element for a forward load that is owed something.
+    fn target(&self, load: &Access) -> Access {
+        load.of(self.adjoints[load.array.0].expect("only arrays with an adjoint are owed"))
+    }
+
+    fn push(&mut self, phase: Phase) {
+        self.backward
+            .extend((!phase.nest.body.is_empty()).then_some(phase));
+    }
+}
+
+/// By array, whether its given values are not those that the phase `at` finds.
+fn changing(question: Question, forward: &Step, at: usize) -> Vec<bool> {
+    let Question {
+        given,
+        rotation,
+        is_single,
+        ..
+    } = question;
+    let writers = if is_single {
+        &forward.phases[..at]
+    } else {
+        &forward.phases
+    };
+    let changes = |array: ArrayId| {
+        writers.iter().any(|phase| phase.nest.body.writes(array))
+            || rotation.arrays().any(|own| own == array.0)
+            || !given.contains(&array)
+    };
+    (0..forward.layouts.len())
+        .map(ArrayId)
+        .map(changes)
+        .collect()
+}
+
+fn store(builder: &mut Builder, stores: impl IntoIterator<Item = (Access, ValueId)>) {
+    for (target, value) in stores {
+        let Instruction { op, ty, .. } = builder.get(value);
+        if !matches!(op, Op::Load(own) if *own == target) {
+            builder.add(Op::Store(target, value), *ty);
+        }
     }
 }
