@@ -451,3 +451,13 @@ def test_tensors_get_their_temporaries_and_points_from_pytorch(device):
     result = program.run(3, **{name: torch.tensor(a, device=place) for name, a in start.items()})
     found = {name: tensor.cpu().numpy() for name, tensor in result.items()}
     assert_same_bits(found, run(device, program, 3, start))
+
+
+def test_the_steps_may_be_a_keyword_unless_a_stage_has_that_name():
+    total = ps.fields("total: float64[1D]")
+    count = ps.Program([{total[0]: total[0] + 1}])
+    assert count.run(steps=3, total=np.zeros(1))["total"] == 3
+    add = ps.Program([{total[0]: total[0] + sp.Symbol("steps")}])
+    assert add.run(2, steps=5, total=np.zeros(1))["total"] == 10
+    with pytest.raises(TypeError, match="the number of steps"):
+        add.run(steps=5, total=np.zeros(1))

@@ -96,7 +96,7 @@ class Program(SeveralKernels):
 
     def run(
         self,
-        steps: int,
+        steps: int | None = None,
         /,
         *,
         first_step: int = 0,
@@ -113,6 +113,8 @@ class Program(SeveralKernels):
         `until` is true. An exception that stops it has the `steps` taken, and their `result`.
         With `batch_axes=`, so many leading axes of the arrays count independent problems.
         """
+        if steps is None and (steps := self._option(arguments, "steps")) is None:
+            raise TypeError("run expected the number of steps, as in run(100, src=a, dst=b)")
         first = _count("first_step", first_step)
         numbers, every = range(first, first + _count("steps", steps)), _count("every", every, 1)
         for name, watcher in {"callback": callback, "until": until}.items():

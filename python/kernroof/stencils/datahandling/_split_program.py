@@ -39,8 +39,10 @@ class SplitProgram(Program):
         self._split: tuple[object, SplitSteps] | None = None
         self._spare: dict[str, tuple[Any, Any]] = {}
 
-    def run(self, steps: int, /, *, progress: Any = False, **arguments: Any) -> Arrays:
-        assert self._block is not None
+    def run(
+        self, steps: int | None = None, /, *, progress: Any = False, **arguments: Any
+    ) -> Arrays:
+        assert self._block is not None and steps is not None
         world = self._block.world
         shown = Progress(progress, steps, world.rank, world.size)
         self._votes = Votes(world, shown)
