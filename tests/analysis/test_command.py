@@ -148,6 +148,8 @@ def test_a_script_that_is_not_python_is_bad_input(analyze):
         (["analyze"], "SCRIPT.py"),
         (["analyze", "absent.py"], '"absent.py" cannot be read'),
         (["analyze", "."], "is a directory"),
+        (["analyze", "cells.ipynb"], "is a notebook"),
+        (["model", "script.py"], "this is Python"),
         (["analyze", "script.py", "--cache", "hot"], "cold, warm"),
         (["analyze", "script.py", "--json", "absent/out.json"], "cannot be written"),
         (["analyze", "script.py", "--json", "."], "is a directory"),
@@ -157,6 +159,7 @@ def test_a_script_that_is_not_python_is_bad_input(analyze):
 )
 def test_bad_usage_is_refused_before_the_script_runs(tmp_path, arguments, message):
     (tmp_path / "script.py").write_text("print('ran')")
+    (tmp_path / "cells.ipynb").write_text('{"cells": []}')
     done = command(*arguments, folder=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr

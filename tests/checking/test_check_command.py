@@ -280,3 +280,9 @@ def test_a_torch_candidate_that_faults_the_gpu_does_not_harm_the_next(tmp_path):
     assert results["faulting"]["verdict"] == "invalid"
     assert results["same"]["fault"] is None
     assert 0 < results["same"]["fraction_of_roof"] < 1
+
+
+def test_a_candidates_traceback_starts_in_its_own_file(tmp_path):
+    finished = check(tmp_path, unclosed="def cube(x:", lacking="import no_such_module")
+    assert "SyntaxError" in finished.stderr and 'lacking.py", line 1' in finished.stderr
+    assert "_checking" not in finished.stderr

@@ -95,8 +95,10 @@ def test_a_jax_array_is_a_source_and_never_a_destination(device):
     src, result = jax.device_put(SRC, where) + 0, DST.copy()
     with device.arrays(dst=result) as arrays:
         sweep(src, arrays["dst"])
-        with pytest.raises(ValueError, match=r"'dst'.*read-only"):
+        with pytest.raises(ValueError, match=r"'dst'.*read-only.*as_function"):
             sweep(arrays["dst"], src)
+        with pytest.raises(ValueError, match=r"'src'.*is tracing.*as_function"):
+            jax.jit(lambda traced: sweep(traced, arrays["dst"]))(src)
     assert_array_equal(result, EXPECTED)
     assert_array_equal(np.asarray(src), SRC)
 

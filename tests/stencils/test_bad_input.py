@@ -100,6 +100,14 @@ def test_a_read_only_destination_but_not_a_read_only_source(wrap):
     assert (frozen.tolist(), result.tolist()) == ([1] * 3, [2] * 3)
 
 
+def test_a_kernel_that_is_not_compiled():
+    kernel = ps.create_kernel({dst.center: src.center})
+    with pytest.raises(TypeError, match=r"compile\(\)"):
+        kernel(src=np.ones((2, 2)), dst=np.ones((2, 2)))
+    with pytest.raises(AttributeError, match=r"compile\(\)"):
+        kernel.iterate(2)
+
+
 def test_a_bound_destination_that_became_read_only():
     result = np.zeros(3)
     step = scaling().bind(src=np.ones(3), dst=result, w=2)

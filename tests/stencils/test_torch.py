@@ -25,7 +25,7 @@ def test_a_tensor_whose_gradient_is_recorded_is_refused(where, name):
         "w": torch.tensor(3.0)
     }
     arguments[name].requires_grad_()
-    with pytest.raises(ValueError, match=f"'{name}'.*requires grad"):
+    with pytest.raises(ValueError, match=f"'{name}'.*requires grad.*as_function"):
         scale(**arguments)
     assert arguments["dst"].item() == 1
     with torch.no_grad():

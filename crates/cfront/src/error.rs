@@ -56,6 +56,11 @@ pub(crate) enum Reason {
     )]
     Fortran,
     #[error(
+        "this is Python, and loops are read from C; kernroof analyze runs a script, and in Python \
+         kernroof.model(kernel, shape=...) predicts a stencil without running it"
+    )]
+    Python,
+    #[error(
         "this is CUDA, and kernroof reads C for a CPU; build the program, and run kernroof analyze \
          ./PROGRAM to have its kernels measured. --function takes a function of plain C from it"
     )]
@@ -116,6 +121,9 @@ fn missing(names: &[String]) -> String {
         [name] => format!("the size {name} has no value; add {flags}"),
         _ => format!("the sizes {} have no values; add {flags}", names.join(", ")),
     };
+    if names.len() > 4 {
+        text += " (-D . VALUE sets all that get no value of their own)";
+    }
     if names.iter().any(|name| name == "nnz") {
         text += " (nnz is the number of non-zeros of the sparse matrix)";
     }

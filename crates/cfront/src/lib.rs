@@ -74,7 +74,7 @@ impl Source {
 
     /// Whether a file's name is that of source code in C, or in a language that is taken for it.
     pub fn is_named_like(path: &Path) -> bool {
-        Language::of(path).is_some()
+        Language::of(path).is_some_and(|language| language != Language::Python)
     }
 
     /// The names that need a `-D`, in alphabetical order.

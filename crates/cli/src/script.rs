@@ -172,6 +172,11 @@ pub enum CallError {
 pub(crate) fn check_script(script: &Path) -> Outcome<()> {
     let reason = match fs::metadata(script) {
         Ok(found) if found.is_dir() => io::ErrorKind::IsADirectory.into(),
+        Ok(_) if script.extension().is_some_and(|end| end == "ipynb") => {
+            let fix =
+                "convert it with jupyter nbconvert --to script, or call kernroof.analyze in a cell";
+            return Err(format!("{script:?} is a notebook, and not a script: {fix}").into());
+        }
         Ok(_) => return Ok(()),
         Err(reason) => reason,
     };

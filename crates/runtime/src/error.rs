@@ -115,7 +115,7 @@ pub enum ArgumentError {
         found: Vec<i64>,
     },
     #[error(
-        "field '{field}' is written, so it expected a writable array, but got a read-only one; pass a copy that can be changed"
+        "field '{field}' is written, so it expected a writable array, but got a read-only one; pass a copy that can be changed, or call ps.as_function, which returns new arrays, as JAX needs"
     )]
     ReadOnly { field: String },
     #[error(
@@ -181,7 +181,7 @@ pub enum ArgumentError {
     )]
     SameArray { field: String, other: String },
     #[error(
-        "field '{field}' takes turns with others, so it expected a writable array, but got a read-only one; pass a copy that can be changed"
+        "field '{field}' takes turns with others, so it expected a writable array, but got a read-only one; pass a copy that can be changed, or call ps.as_function, which returns new arrays, as JAX needs"
     )]
     ReadOnlyTurn { field: String },
     #[error(

@@ -204,16 +204,25 @@ def _profile_of(problem: Problem, trial: Trial, options: _Options) -> str:
         return run(lambda: calls[0]()).to_json()
 
 
+def _is_checks(file: str) -> bool:
+    """Whether it is one of the check's own files."""
+    return file.startswith(os.path.dirname(__file__))
+
+
 def _described(error: BaseException, source: Source) -> str:
     """Shows the traceback, and returns its gist with the last line in `source`."""
     if isinstance(error, ReferenceFailed) and error.__cause__ is not None:
         return f"{_described(error.__cause__, source)} (seed {error.seed})"
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(source.path.resolve())]
-    is_own = frames[-1].filename.startswith(os.path.dirname(__file__))
+    is_own = _is_checks(frames[-1].filename)
     if isinstance(error, Unusable) or (is_own and type(error) in (ValueError, TypeError)):
         return str(error)
-    traceback.print_exception(error)
+    shown = error.__traceback__
+    while shown and _is_checks(shown.tb_frame.f_code.co_filename):
+        shown = shown.tb_next
+    is_inside = shown is None and not isinstance(error, SyntaxError)
+    traceback.print_exception(type(error), error, error.__traceback__ if is_inside else shown)
     first, *rest = f"{type(error).__name__}: {error}".strip().splitlines()
     complaints = [line for line in rest if "error" in line.lower()] or rest[-_MOST_LINES:]
     # PyTorch follows a GPU's fault with hints that are always the same.

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from kernroof import _native
 from kernroof.stencils._assignments import flatten_assignments
@@ -74,6 +74,9 @@ class Kernel:
     def compile(self) -> "CompiledKernel":
         """The callable. Machine code is made at the first call, to suit its arrays."""
         return self._compiled
+
+    def __call__(self, /, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a kernel is called after compile(), as in kernel.compile()(src=a, dst=b)")
 
     def get_c_code(self) -> str:
         """The code for arrays of any strides: CUDA if the target is the GPU, and C otherwise."""

@@ -60,6 +60,7 @@ _NAMES = {
     "show_code.": """
         astnodes node_collection transformations display_utils inspection Kernel.body
         Kernel.func_prefix Kernel.get_ir_code Kernel.metadata Kernel.required_headers""",
+    "It is a method of what compile() returns.": "Kernel.bind Kernel.iterate Kernel.tune",
     "Use kernel.parameters.": "Kernel.fields_accessed Kernel.get_fields Kernel.get_parameters",
     "Use Target.CPU or Target.GPU (CUDA), or name no target to run where the arrays are.": """
         Backend enums opencl Target.OPENCL Target.default_vector_lanes Target.is_automatic""",

@@ -18,6 +18,7 @@ pub enum Language {
     Cpp,
     Cuda,
     Fortran,
+    Python,
 }
 
 impl Language {
@@ -27,6 +28,7 @@ impl Language {
             "cc" | "cpp" | "cxx" | "c++" | "hh" | "hpp" | "hxx" | "ii" => Self::Cpp,
             "cu" | "cuh" => Self::Cuda,
             "f" | "for" | "ftn" | "fpp" | "f77" | "f90" | "f95" | "f03" | "f08" => Self::Fortran,
+            "py" | "ipynb" => Self::Python,
             _ => return None,
         })
     }
@@ -35,6 +37,7 @@ impl Language {
     pub fn refusal(self, is_chosen: bool) -> Option<Reason> {
         match self {
             Self::Fortran => Some(Reason::Fortran),
+            Self::Python => Some(Reason::Python),
             Self::Cuda if !is_chosen => Some(Reason::Cuda),
             _ => None,
         }

@@ -155,6 +155,7 @@ fn other_languages_are_named_and_the_c_in_them_is_read() {
     let vector = format!("#include <vector>\nvoid f(std::vector<double> &a) {{ {LOOP} }}");
     for (name, text, function, language) in [
         ("a.F90", "do i = 1, n\nend do", None, "Fortran"),
+        ("a.py", "import numpy", None, "Python"),
         ("a.cu", &(kernel.clone() + &plain), None, "CUDA"),
         ("a.cu", &kernel, Some("g"), "CUDA"),
         ("a.c", &kernel, None, "CUDA"),

@@ -58,7 +58,8 @@ pub struct Recording {
 pub enum NoProfile {
     #[error(
         "the script called no kernel, on a GPU or of kernroof.stencils. Add --pystencils if it uses \
-         that or lbmpy. For other code on the CPU, use kernroof.analyze"
+         that or lbmpy. For other code on the CPU, and for a function of as_function there, use \
+         kernroof.analyze(lambda: ...) in Python"
     )]
     NoWork,
 

@@ -149,6 +149,7 @@ fn why_no_roof(whole: &Whole) -> &'static str {
     {
         "There is no roof without the device's ceilings."
     } else {
-        "There is no roof without counts. Declare the bytes and flops that it needs."
+        "There is no roof without counts. Declare the bytes and flops that it needs, with bytes= and \
+         flops= in kernroof.analyze."
     }
 }

@@ -125,6 +125,12 @@ fn read_by_protocol<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py
 
 /// JAX hands out a GPU array's address before it is computed, and its arrays must never change.
 fn read_jax<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<View<'py>>> {
+    if class_of(object).ends_with("Tracer") {
+        return Err(PyValueError::new_err(
+            "JAX is tracing, and does not see a kernel; under jit, grad and vmap, call \
+             ps.as_function(kernel)",
+        ));
+    }
     object.call_method0("block_until_ready")?;
     let mut view = read_by_protocol(object)?;
     view.iter_mut().for_each(|view| view.array.writable = false);

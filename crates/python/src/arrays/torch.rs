@@ -61,8 +61,9 @@ pub fn refuse_recorded(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
         .is_truthy()?
     {
         return Err(PyValueError::new_err(
-            "it requires grad, but autograd does not see a kernel, so gradients would be wrong; pass \
-             its detach(), or call the kernel under torch.no_grad() or in a torch.autograd.Function",
+            "it requires grad, but autograd does not see a kernel, so gradients would be wrong; \
+             call ps.as_function(kernel) to get them. Or else pass its detach(), or call the kernel \
+             under torch.no_grad() or in a torch.autograd.Function",
         ));
     }
     let forward = FORWARD.import(py, "torch.autograd", "forward_ad")?;
