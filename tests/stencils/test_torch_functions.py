@@ -1,5 +1,6 @@
 """A function in PyTorch has the values and gradients of the same rule written in PyTorch."""
 
+import contextlib
 import gc
 import random
 import sys
@@ -386,3 +387,29 @@ def test_the_saved_bytes_may_move_before_the_way_back(on):
         ours = traces()
     assert len(ours.grad_fn.saved_tensors[-1])
     assert_alike(ours, traces(), [x])
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_hook_may_change_the_order_of_a_saved_argument(on, is_traced):
+    rule = ps.Assignment(dst.center, c.center * sp.sin(src[1, 0] + src[0, -1]))
+    settings = {"steps": 60, "swap": ("src", "dst"), "borders": "periodic", "memory": 400_000}
+    function, x = ps.as_function(rule, ["src", "dst"], **settings), noise(on, 40, 50)
+
+    def end():
+        with torch.device(on["device"]) if is_traced else contextlib.nullcontext():
+            return function(src=x.T, c=x.T.sigmoid())[0]
+
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda own: own):
+        ours = end()
+    assert len(ours.grad_fn.saved_tensors[-1])
+    seed = torch.randn_like(ours)
+    found, expected = (torch.autograd.grad(own, x, seed)[0] for own in (ours, end()))
+    torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-12 * float(expected.abs().max()))
+
+
+def test_a_tensor_in_place_of_a_bound_array_keeps_its_name(on):
+    kernel = ps.create_kernel(ps.Assignment(dst.center, src.center + 2 * c.center)).compile()
+    function = ps.as_function(ps.Program([kernel.bind(c=np.ones((5, 6)))]), steps=1)
+    x, y = torch.rand(2, 5, 6, **on)
+    torch.testing.assert_close(function(src=x, c=x), 3 * x)
+    torch.testing.assert_close(function(src=x, c=y), x + 2 * y)

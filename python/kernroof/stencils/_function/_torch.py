@@ -60,9 +60,10 @@ class TorchFunction:
 
     @torch.compiler.disable
     def _quick(self, arguments: dict[str, Any], tensors: Tensors) -> _Direct | bool:
-        """False if the call has other tensors than these, or if their values count."""
+        """False if the call has other tensors or another order, or if their values count."""
         given = self._planner.sorted(arguments)
-        if not tensors or given.points:
+        names = [name for name, own in arguments.items() if _is_plain(own)]
+        if not tensors or given.points or names != [*given.arrays]:
             return False
         *operands, own = _operands(self._planner.key, given)
         return [*map(id, own)] == [*map(id, tensors)] and self._direct(*operands, tensors)
@@ -175,6 +176,8 @@ class KernroofFunction(torch.autograd.Function):
             forms = [(own.shape, getattr(torch, own.dtype)) for own in ways.plan.outputs]
             whole = _with_zeros(seeds, forms, tensors[0].device)
             saved = ways.saved() if saved is None else saved
+            if _lie_otherwise(ctx, tensors):
+                saved = _Rule.apply(recipe, numbers, wanted, *tensors)[-1]
             gradients = _back(recipe, numbers, wanted, [*tensors, *whole, saved])
         else:
             gradients = ways.backward(tensors, seeds, saved)
@@ -224,7 +227,7 @@ class _Rule(torch.autograd.Function):
         *tensors, saved = ctx.saved_tensors
         # A tensor does not show the gradients that outer transforms want.
         wanted = [a or b for a, b in zip(ctx.wanted, ctx.needs_input_grad[3:], strict=True)]
-        if wanted != ctx.wanted:
+        if wanted != ctx.wanted or _lie_otherwise(ctx, tensors):
             saved = _Rule.apply(ctx.recipe, ctx.numbers, wanted, *tensors)[-1]
         whole = _with_zeros(seeds[:-1], ctx.outputs, saved.device)
         gradients = _back(ctx.recipe, ctx.numbers, wanted, [*tensors, *whole, saved])
@@ -239,8 +242,14 @@ class _Rule(torch.autograd.Function):
 
 def _keep(ctx: Any, tensors: Tensors, saved: torch.Tensor | None) -> None:
     ctx.save_for_backward(*tensors, saved)
+    ctx.strides = [own.stride() for own in tensors]
     # Zeros would take as much memory as the outputs that do not count, and the saved bytes.
     ctx.set_materialize_grads(False)
+
+
+def _lie_otherwise(ctx: Any, tensors: Tensors) -> bool:
+    """Whether a hook has changed their strides. Their plan may then save other bytes."""
+    return bool(ctx.strides != [own.stride() for own in tensors])
 
 
 def _with_zeros(seeds: Gradients, forms: Sequence[Any], device: torch.device) -> Tensors:
