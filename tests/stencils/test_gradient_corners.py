@@ -68,3 +68,9 @@ def test_a_staggered_kernel_is_a_function():
     kernel = ps.create_staggered_kernel([ps.Assignment(flux.staggered_access("W"), a[-1] * a())])
     fluxes, back = ps.as_function(kernel).vjp("a", a=np.array([1.0, 2, 3, 4]))
     assert fluxes.ravel().tolist() == [0, 2, 6, 12] and back(1).tolist() == [2, 4, 6, 3]
+
+
+def test_a_bound_step_is_refused_as_in_a_run():
+    kernel = ps.create_kernel(ps.Assignment(b.center, a.center * ps.step_)).compile()
+    with pytest.raises(TypeError, match="Pass first_step=, not step_="):
+        ps.as_function(ps.Program([kernel.bind(step_=5)]), steps=1)(a=np.ones(4))

@@ -146,6 +146,8 @@ def plan(program: Program, outputs: Sequence[str], question: Question) -> Plan:
     request.aliases = [(calls[at].name_of("result"), name) for at, name in enumerate(results)]
     values = {**brought, **question.values}
     if step_.name in linked.counters:
+        if step_.name in values:
+            raise TypeError("a function numbers its steps itself. Pass first_step=, not step_=.")
         values[step_.name] = question.steps.start
     for name, is_array in parameters.items():
         if name in dict(request.aliases):
