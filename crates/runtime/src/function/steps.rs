@@ -177,7 +177,9 @@ impl<'a> Steps<'a> {
     /// Those for all legs in its direction, if they gain.
     unsafe fn passes(&mut self, leg: Leg) -> Result<Option<Arc<Stretches>>, Error> {
         let (at, checkpoints) = (leg.direction as usize, self.function.checkpoints);
-        if self.passes[at].is_none() && leg.count > 1 && leg.way.may_fuse {
+        // Another kind of device would need other loans and temporaries.
+        let may_fuse = leg.way.may_fuse && self.place.target() == self.function.definition.target;
+        if self.passes[at].is_none() && leg.count > 1 && may_fuse {
             let each = match leg.direction {
                 Direction::Forward => checkpoints.interval(),
                 _ => checkpoints.taped,

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use kernroof_codegen::gpu::staged::Tape;
 use kernroof_ir::{
-    Access, Affine, ArrayId, Border, Kernel, Loop, LoopId, Meaning, Op, Reduction, Rotation, Type,
-    Variable,
+    Access, Affine, ArrayId, Border, Kernel, Layout, Loop, LoopId, Meaning, Op, Reduction,
+    Rotation, Type, Variable,
 };
 
 use super::programs::{Case, GHOST, in_any_layout, list};
@@ -92,7 +92,7 @@ impl Grid {
     }
 
     /// A stage that reads a tape, writes another and spreads, and one that collects from around its cells.
-    /// Those three arrays start anywhere near the grid's start.
+    /// Those three arrays start anywhere near the grid's start. It may also read a tape without axes.
     fn spreading(&self, random: &mut Rng, kind: u8, number: usize) -> [Kernel; 2] {
         let [read, written, spread] = [0; 3].map(|_| {
             let shift = |&border: &Border| random.i64(-1..2) * i64::from(border == Border::Fixed);
@@ -114,6 +114,11 @@ impl Grid {
         {
             let taped = element(&mut author, "reel_read", offsets);
             let term = author.read(Op::Load(taped));
+            sum = author.mix(sum, term);
+        }
+        if random.bool() {
+            let held = element(&mut author, "reel_series", &[]);
+            let term = author.read(Op::Load(held));
             sum = author.mix(sum, term);
         }
         for (name, offsets) in [("reel_written", &written), ("spread", &spread)] {
@@ -227,8 +232,16 @@ pub(super) fn draw_taped(random: &mut Rng) -> Case {
         if declared.name.starts_with("spread") {
             case.settings.temporaries.push(array);
         } else if declared.name.starts_with("reel") {
-            let (bytes, is_backward) =
-                (case.span(array).len().next_multiple_of(128), random.bool());
+            let alignment = if declared.shape.is_empty() {
+                case.layouts[array.0] = Layout::default();
+                1
+            } else {
+                128
+            };
+            let (bytes, is_backward) = (
+                case.span(array).len().next_multiple_of(alignment),
+                random.bool(),
+            );
             let (start, steps) = (
                 case.memory.len().next_multiple_of(128),
                 Case::MOST_STEPS as usize,
