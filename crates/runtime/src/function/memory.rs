@@ -58,7 +58,7 @@ pub(super) struct Floor {
     pub forward: Shelf,
     /// What changes when steps are taken again.
     pub again: Shelf,
-    /// The adjoints that have no memory of the caller's, and what is spread.
+    /// The adjoints that have no memory of the caller's, what is spread, and the totals.
     pub backward: Shelf,
     pub state: Shelf,
     /// That of one step.
