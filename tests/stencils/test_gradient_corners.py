@@ -74,3 +74,14 @@ def test_a_bound_step_is_refused_as_in_a_run():
     kernel = ps.create_kernel(ps.Assignment(b.center, a.center * ps.step_)).compile()
     with pytest.raises(TypeError, match="Pass first_step=, not step_="):
         ps.as_function(ps.Program([kernel.bind(step_=5)]), steps=1)(a=np.ones(4))
+
+
+def test_a_refusal_names_what_the_caller_can_change():
+    rule = ps.Assignment(a(), b[1] - b[-1])
+    with pytest.raises(ValueError, match="the name that a step reads has the newest"):
+        ps.as_function(rule, steps=2, swap=("a", "b"))
+    function = ps.as_function(rule, "b", steps=2, swap=("a", "b"))
+    with pytest.raises(TypeError, match="'b' expected dtype float64"):
+        function(b=np.ones(5, "f"))
+    with pytest.raises(TypeError, match=r"only keywords, among \['a', 'b'\]"):
+        function(np.ones(5))

@@ -74,6 +74,13 @@ def test_random_programs_have_the_gradients_that_differences_give(xp, seed):
     check_by_differences(xp, function, drawn.variables, by, **drawn.others)
 
 
+def test_scalars_and_profiles_of_a_long_run_have_the_gradients_that_differences_give(xp):
+    line = ps.fields("line: float64[1D]", axes=(1,))
+    rule = ps.Assignment(dst.center, src.center + w * LAPLACIAN - line[1] * src.center**3 / 9)
+    function = ps.as_function(rule, "src", steps=21, swap=("src", "dst"))
+    check_by_differences(xp, function, {"src": noise(7, 9), "w": 0.2, "line": noise(9)})
+
+
 @pytest.mark.parametrize("seed", range(100, 100 + 2 * EFFORT))
 def test_a_function_has_the_bits_of_a_run_and_changes_no_argument(xp, seed):
     drawn = draw(seed)

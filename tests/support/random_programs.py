@@ -103,7 +103,7 @@ def draw(seed, is_linear=False, is_long=False):
     """A linear one is so in its fields `u`, `v`, `new` and `pair`, apart from constant borders."""
     author, numbers = Author(seed, is_linear), np.random.default_rng(seed)
     steps, shape = (
-        author.random.choice([1, 1, 2, 5, 13]),
+        author.random.choice([1, 1, 2, 5, 17]),
         tuple(numbers.integers(6, 10, author.axes)),
     )
     if is_long:

@@ -63,7 +63,7 @@ impl Derived {
         let kernels = Vec::from_iter(kernels.iter().map(|&own| std::ptr::from_ref(own).addr()));
         let run = (
             settings.count.min(2),
-            (definition.target, definition.may_fuse_on_gpu()),
+            (definition.target, definition.may_fuse()),
             &settings.swap,
             &settings.temporaries,
             series,
@@ -107,7 +107,7 @@ impl Derived {
         }
         let threads = linked.whole().options.threads;
         let derive = |may_fuse| Back::new(program, definition, &forward, threads, may_fuse);
-        let mut back = derive(definition.may_fuse_on_gpu())?;
+        let mut back = derive(definition.may_fuse())?;
         if definition.may_fuse_on_gpu() && !back.way.may_fuse {
             back = derive(false)?;
         }
@@ -175,7 +175,7 @@ struct Back {
 }
 
 impl Back {
-    /// With passes on a GPU if it `may_fuse` there, and they gain.
+    /// A GPU looks for passes only if it `may_fuse`, and they would gain.
     fn new(
         program: &Program,
         definition: &Definition,
@@ -223,10 +223,10 @@ impl Back {
             own.spared = (!own.is_series).then(|| Cuboid::whole(&own.form.shape));
         }
         let mut way = way_back(definition, &taping, &backward, &arrays, threads);
-        if may_fuse {
+        if definition.target == Target::Gpu && may_fuse {
             way = way.on_gpu(&taping, &backward, &definition.scalars);
-        } else {
-            way.may_fuse = definition.target != Target::Gpu;
+        } else if definition.target == Target::Gpu {
+            way.may_fuse = false;
         }
         Ok(Self {
             closing: Vec::from_iter(

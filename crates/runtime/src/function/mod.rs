@@ -118,9 +118,13 @@ impl Derivations {
 }
 
 impl Definition {
-    /// Whether it runs on one, for as many steps as that fuses at least.
+    /// Whether it has as many steps as a GPU fuses at least. A CPU gains little with fewer.
+    fn may_fuse(&self) -> bool {
+        self.settings.count >= LEAST_GPU_STEPS
+    }
+
     fn may_fuse_on_gpu(&self) -> bool {
-        self.target == Target::Gpu && self.settings.count >= LEAST_GPU_STEPS
+        self.target == Target::Gpu && self.may_fuse()
     }
 
     /// The array whose memory this one has.

@@ -5,7 +5,7 @@ Neither PyTorch nor JAX is imported unless the caller has done so.
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from kernroof.stencils._function import _arrays
 from kernroof.stencils._function._base import Planner
@@ -24,7 +24,9 @@ class Function:
             # Else torch.compile would follow the first call and the second.
             self._register_with_torch()
 
-    def __call__(self, /, **arguments: Any) -> Any:
+    def __call__(self, /, *unnamed: NoReturn, **arguments: Any) -> Any:
+        if unnamed:
+            raise TypeError(f"a function takes only keywords, among {sorted(self._planner.names)}")
         if self._torch is not None and (outputs := self._torch.call_quickly(arguments)):
             return self._returned(outputs)
         given = self._planner.sorted(arguments)
@@ -100,8 +102,10 @@ def as_function(
         [outputs] = written
     names = _names(outputs)
     if not names or len({*names} & written) < len(names):
+        swapped = ". After the last swap, the name that a step reads has the newest values."
         raise ValueError(
             f"outputs expected one or several of {sorted(written)}, each once, but got {outputs!r}"
+            + swapped * bool(work._turning)
         )
     steps = None if steps is None else _count("steps", steps)
     memory = None if memory is None else _count("memory", int(memory))

@@ -228,6 +228,8 @@ class _Mapped:
     def __init__(self, batch: Any, axes: Sequence[Any], *operands: Any) -> None:
         self.recipe, self.numbers, self.wanted, tensors = operands
         self.problems = int(batch.batch_size)
+        if not self.problems:
+            raise ValueError("vmap expected at least one problem for a kernroof function")
         self.tensors = [
             own.expand(self.problems, *own.shape) if axis is None else own.movedim(axis, 0)
             for own, axis in zip(tensors, axes[-1], strict=True)

@@ -259,7 +259,9 @@ def _forms(
     """Those of the public arrays, whose dtypes it checks. The arrays of a swap lie alike."""
     forms: dict[str, Form] = {}
     for call in calls:
-        for own, dtype, is_array in call.kernel._signature:
+        # An array that is not passed has the dtype of one that is, so that takes the blame.
+        signature = sorted(call.kernel._signature, key=lambda own: own[0] not in question.arrays)
+        for own, dtype, is_array in signature:
             name = call.name_of(own)
             if not is_array or name != own:
                 continue

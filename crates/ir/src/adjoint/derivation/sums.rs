@@ -11,6 +11,8 @@ use crate::{Access, Builder, Op, Reduction, ValueId};
 
 /// A total that would start this near to the grid's start covers that too, as a pass needs of its largest arrays.
 const NEAR_CELLS: i64 = 8;
+/// More arrays for one phase would take longer than its sums in every step.
+const MOST_TOTALS: usize = 4;
 
 impl Derivation<'_> {
     /// Takes those of the `summed` loads that get a total, and gives the new value of each.
@@ -19,9 +21,10 @@ impl Derivation<'_> {
         cell: &mut Cell,
         summed: &mut Vec<Owed>,
     ) -> Vec<(Access, ValueId)> {
+        let gains = self.question.may_fuse && summed.len() <= MOST_TOTALS;
         let is_steady = |(load, _): &mut Owed| {
             let mut subscripts = load.subscripts.iter();
-            self.question.may_fuse
+            gains
                 && self.is_steady[load.array.0]
                 && subscripts.all(|own| own.counters().count() == own.terms().len())
         };
