@@ -49,6 +49,11 @@ impl Affine {
         term.map_or(0, |term| term.1)
     }
 
+    /// Whether it has a variable that is no counter.
+    pub(crate) fn has_other_variables(&self) -> bool {
+        self.counters().count() < self.terms().len()
+    }
+
     /// The loops whose counters it follows, with their coefficients.
     pub fn counters(&self) -> impl Iterator<Item = (LoopId, i64)> {
         self.terms.iter().filter_map(|&term| match term {

@@ -167,10 +167,7 @@ impl Body {
                 || !sources.any(|op| match op {
                     Op::Variable(Variable::Scalar(scalar)) => varies(*scalar),
                     Op::Load(access)
-                        if access
-                            .subscripts
-                            .iter()
-                            .any(|own| own.counters().count() < own.terms().len()) =>
+                        if access.subscripts.iter().any(Affine::has_other_variables) =>
                     {
                         true
                     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use kernroof_cuda::{Context, Device, Stream};
-use kernroof_ir::{Array, ArrayId, Constant, Extent, Kernel, Layout, Type};
+use kernroof_ir::{Array, ArrayId, Constant, Extent, Kernel, Layout, ScalarId, Type};
 use smallvec::SmallVec;
 
 use crate::error::{ArgumentError, tuple};
@@ -66,6 +66,15 @@ pub struct Arguments {
 pub(crate) type Words = SmallVec<[u64; 64]>;
 
 impl Arguments {
+    /// Those of a part, which has these of a whole's `arrays` and `scalars`.
+    pub(crate) fn select(&self, arrays: &[ArrayId], scalars: &[ScalarId]) -> Self {
+        Self {
+            layouts: Vec::from_iter(arrays.iter().map(|at| self.layouts[at.0].clone())),
+            scalars: scalars.iter().map(|at| self.scalars[at.0]).collect(),
+            place: self.place,
+        }
+    }
+
     /// Those of one of the `kernel`'s arrays.
     pub(crate) fn addresses(&self, kernel: &Kernel, ArrayId(array): ArrayId) -> Range<u64> {
         self.layouts[array].addresses(kernel.arrays[array].element.size())

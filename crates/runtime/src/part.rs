@@ -66,10 +66,6 @@ impl LinkedPart {
 
     /// Its own, of the program's.
     pub fn arguments(&self, all: &Arguments) -> Arguments {
-        Arguments {
-            layouts: Vec::from_iter(self.arrays.iter().map(|at| all.layouts[at.0].clone())),
-            scalars: self.scalars.iter().map(|at| all.scalars[at.0]).collect(),
-            place: all.place,
-        }
+        all.select(&self.arrays, &self.scalars)
     }
 }

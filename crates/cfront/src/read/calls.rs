@@ -87,7 +87,7 @@ fn absolute_value_type(name: &str) -> Option<Numeric> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
+    fn called(&self, span: Span) -> impl Iterator<Item = &'a str> {
         const KEYWORDS: [&str; 7] = ["if", "else", "for", "while", "return", "switch", "sizeof"];
         let pairs = self.syntax.tokens(span).windows(2);
         let calls = pairs.filter(|pair| pair[0].is_word() && pair[1].is("("));
@@ -114,21 +114,33 @@ impl<'a> Reader<'a> {
     pub(super) fn only_reports(&self, span: Span) -> bool {
         const OUTPUT: [&str; 5] = ["printf", "fprintf", "puts", "fputs", "fwrite"];
         const CHANGES: [&str; 7] = ["=", "+=", "-=", "*=", "/=", "++", "--"];
-        let (mut unread, mut seen, mut prints) = (vec![span], HashSet::new(), false);
+        let bodies = self.bodies(&self.reached(span));
+        let parts = || bodies.iter().map(|body| body.span).chain([span]);
+        let stores = |words: &[Token]| {
+            let is_scalar = words[1].is_name() && !words[0].is_any(&["*", ".", "->"]);
+            words[2].is_any(&CHANGES) && !is_scalar && !words[1].is(";")
+        };
+        !parts().any(|part| self.syntax.tokens(part).windows(3).any(stores))
+            && parts().any(|part| self.mentions(part, &OUTPUT))
+            && !self.mentions(span, &CHANGES)
+            && !self.may_leave(span)
+    }
+
+    /// The functions that it calls, also through those of the file.
+    pub(super) fn reached(&self, span: Span) -> HashSet<&'a str> {
+        let (mut unread, mut seen) = (vec![span], HashSet::new());
         while let Some(part) = unread.pop() {
-            let stores = |words: &[Token]| {
-                let is_scalar = words[1].is_name() && !words[0].is_any(&["*", ".", "->"]);
-                words[2].is_any(&CHANGES) && !is_scalar && !words[1].is(";")
-            };
-            if self.syntax.tokens(part).windows(3).any(stores) {
-                return false;
-            }
-            prints |= self.mentions(part, &OUTPUT);
             let new = self.called(part).filter(|name| seen.insert(*name));
             unread
                 .extend(new.filter_map(|name| Some(self.functions.get(name)?.node.statement.span)));
         }
-        prints && !self.mentions(span, &CHANGES) && !self.may_leave(span)
+        seen
+    }
+
+    /// Those of the `functions` that the file has.
+    pub(super) fn bodies(&self, functions: &HashSet<&'a str>) -> Vec<&'a Node<ast::Statement>> {
+        let own = functions.iter().filter_map(|name| self.functions.get(name));
+        own.map(|function| &function.node.statement).collect()
     }
 
     pub(super) fn call(&mut self, call: &'a Node<ast::CallExpression>) -> Result<Value> {

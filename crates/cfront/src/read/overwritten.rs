@@ -75,16 +75,13 @@ impl<'a> Reader<'a> {
 
     /// Those that the function has assigned, and that the calls in a statement may assign again.
     fn globals_at_risk(&self, span: Span) -> Vec<usize> {
-        let (mut unread, mut seen, mut changed) = (vec![span], HashSet::new(), HashSet::new());
-        while let Some(part) = unread.pop() {
-            let new = self.called(part).filter(|name| seen.insert(*name));
-            for body in new.filter_map(|name| Some(&self.functions.get(name)?.node.statement)) {
-                let changes = Changes::of(std::iter::empty(), body);
-                changed.extend(changes.names.into_keys().chain(changes.addressed));
-                unread.push(body.span);
-            }
+        let (reached, mut changed) = (self.reached(span), HashSet::new());
+        let bodies = self.bodies(&reached);
+        for body in &bodies {
+            let changes = Changes::of(std::iter::empty(), body);
+            changed.extend(changes.names.into_keys().chain(changes.addressed));
         }
-        let calls_other_files = seen.iter().any(|name| !self.functions.contains_key(name));
+        let calls_other_files = bodies.len() < reached.len();
         let is_at_risk = |&&(global, is_static): &&(usize, bool)| {
             let value = |known: Option<&Known>| known.map(|own| own.term.clone());
             value(self.state.integers[global].as_ref()) != value(self.first_value(global).as_ref())

@@ -116,7 +116,7 @@ impl Cells {
     /// All that `access` may reach. An axis that follows a scalar has no bounds.
     pub fn reached_by(&self, access: &Access) -> Cuboid {
         let span = |subscript: &Affine| {
-            if subscript.counters().count() < subscript.terms().len() {
+            if subscript.has_other_variables() {
                 return i64::MIN..i64::MAX;
             }
             let (mut low, mut high) = (subscript.constant(), subscript.constant());

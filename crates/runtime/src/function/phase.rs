@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use kernroof_ir::adjoint::{Phase, Step};
-use kernroof_ir::{ArrayId, Constant, Layout, ScalarId};
+use kernroof_ir::{ArrayId, Layout, ScalarId};
 
 use crate::buffer::Buffer;
 use crate::part::LinkedPart;
@@ -95,20 +95,10 @@ impl CompiledPhase {
     /// `is_first` in a run, it looks at its lists anew.
     ///
     /// # Safety
-    /// As for [`Executable::run`], with the layouts and scalars of the whole step.
-    pub unsafe fn run(
-        &self,
-        layouts: &[Layout],
-        scalars: &[Constant],
-        place: Place,
-        is_first: bool,
-    ) -> Result<(), Error> {
-        let mut arguments = Arguments {
-            layouts: Vec::from_iter(self.arrays.iter().map(|at| layouts[at.0].clone())),
-            scalars: self.scalars.iter().map(|at| scalars[at.0]).collect(),
-            place,
-        };
-        let (Some(in_turns), Place::Gpu(gpu)) = (&self.in_turns, place) else {
+    /// As for [`Executable::run`], with the arguments of the whole `step`.
+    pub unsafe fn run(&self, step: &Arguments, is_first: bool) -> Result<(), Error> {
+        let mut arguments = step.select(&self.arrays, &self.scalars);
+        let (Some(in_turns), Place::Gpu(gpu)) = (&self.in_turns, step.place) else {
             // SAFETY: the caller's promise.
             return unsafe { self.executable.run(&arguments) };
         };

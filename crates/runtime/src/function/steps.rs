@@ -130,10 +130,9 @@ impl<'a> Steps<'a> {
 
     /// Sums the totals, once the way back has reached the start.
     pub unsafe fn close(&self) -> Result<(), Error> {
-        (self.derived.closing.iter()).try_for_each(|phase| {
-            // SAFETY: the caller's promise.
-            unsafe { phase.run(&self.layouts(0, 0), &self.scalars(0), self.place, false) }
-        })
+        // SAFETY: the caller's promise.
+        (self.derived.closing.iter())
+            .try_for_each(|phase| unsafe { phase.run(&self.all_arguments(0, 0), false) })
     }
 
     fn leg(&self, direction: Direction, steps: &Range<u64>) -> Option<Leg<'a>> {
@@ -156,8 +155,7 @@ impl<'a> Steps<'a> {
         while taken < leg.count {
             let mut end = leg.count;
             if let Some(passes) = passes.as_ref().filter(|_| taken + 1 < end) {
-                let most = self.with_job(leg, taken..taken + 2, |job| passes.most_steps(job));
-                end = end.min(taken + most.min(MOST_STEPS));
+                end = end.min(taken + passes.most_steps.min(MOST_STEPS));
                 let count = end - taken;
                 // SAFETY: the caller's promise, and the way there has checked the lists.
                 taken +=
@@ -174,7 +172,7 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    /// Those for all legs in its direction, if they gain.
+    /// Those for all legs in its direction, if a pass can have whole steps.
     unsafe fn passes(&mut self, leg: Leg) -> Result<Option<Arc<Stretches>>, Error> {
         let (at, checkpoints) = (leg.direction as usize, self.function.checkpoints);
         // Another kind of device would need other loans and temporaries.
@@ -194,10 +192,9 @@ impl<'a> Steps<'a> {
     /// For at least two steps of a `leg`, by the number of those that are taken before.
     fn with_job<T>(&self, leg: Leg, steps: Range<u64>, then: impl FnOnce(Job) -> T) -> T {
         let stretch = Stretch {
-            layouts: [0, 1].map(|ahead| self.layouts_on(leg, steps.start + ahead)),
+            arguments: [0, 1].map(|ahead| self.arguments_on(leg, steps.start + ahead)),
             scalars: steps.map(|taken| self.scalars(leg.step(taken))).collect(),
             varies: &|scalar| self.function.program.varies(scalar),
-            place: self.place,
             lender: Arc::new(match leg.direction {
                 Direction::Forward => self.loan,
                 _ => self.taping_loan,
@@ -208,31 +205,39 @@ impl<'a> Steps<'a> {
 
     /// Runs the phases of the step that follows so many `taken` ones.
     unsafe fn step(&mut self, leg: Leg, taken: u64) -> Result<(), Error> {
-        let (layouts, scalars) = (self.layouts_on(leg, taken), self.scalars(leg.step(taken)));
+        let arguments = self.arguments_on(leg, taken);
         let is_first =
             leg.direction == Direction::Backward && !std::mem::replace(&mut self.knows_lists, true);
         // SAFETY: the caller's promise.
-        (leg.way.phases.iter())
-            .try_for_each(|phase| unsafe { phase.run(&layouts, &scalars, self.place, is_first) })
+        (leg.way.phases.iter()).try_for_each(|phase| unsafe { phase.run(&arguments, is_first) })
     }
 
     fn look_up(&mut self) -> Result<(), Error> {
         ((self.progress)().is_continue().then_some(())).ok_or(Error::Stopped)
     }
 
-    fn layouts_on(&self, leg: Leg, taken: u64) -> Vec<Layout> {
+    fn arguments_on(&self, leg: Leg, taken: u64) -> Arguments {
         let step = leg.step(taken);
-        let mut layouts = self.layouts(step, step - leg.first);
+        let mut arguments = self.all_arguments(step, step - leg.first);
         if leg.direction == Direction::Backward {
             // It reads such an array only where that still has its given values.
             for (array, _) in self
                 .derived
                 .all(|own| own.role == Role::Primal && own.changes)
             {
-                layouts[array.0] = self.given[array.0].clone().unwrap_or_default();
+                arguments.layouts[array.0] = self.given[array.0].clone().unwrap_or_default();
             }
         }
-        layouts
+        arguments
+    }
+
+    /// With the [layouts](Self::layouts) of all arrays.
+    fn all_arguments(&self, step: u64, place: u64) -> Arguments {
+        Arguments {
+            layouts: self.layouts(step, place),
+            scalars: self.scalars(step),
+            place: self.place,
+        }
     }
 
     /// Those of all arrays in that `step`, which has this `place` on the tape.
@@ -288,13 +293,9 @@ impl<'a> Steps<'a> {
 
     /// Those of the linked kernels in that `step`.
     fn arguments(&self, step: u64) -> Arguments {
-        let mut layouts = self.layouts(step, 0);
-        layouts.truncate(self.function.definition.forms.len());
-        Arguments {
-            layouts,
-            scalars: self.scalars(step),
-            place: self.place,
-        }
+        let mut arguments = self.all_arguments(step, 0);
+        (arguments.layouts).truncate(self.function.definition.forms.len());
+        arguments
     }
 
     fn settings(&self, steps: Range<u64>) -> RunSettings {

@@ -25,11 +25,10 @@ pub(super) struct Way {
 /// The steps that follow each other on a way, in the step's numbers.
 pub(super) struct Stretch<'a> {
     /// Those of the first two.
-    pub layouts: [Vec<Layout>; 2],
+    pub arguments: [Arguments; 2],
     /// Those of each.
     pub scalars: Vec<Vec<Constant>>,
     pub varies: &'a dyn Fn(ScalarId) -> bool,
-    pub place: Place,
     pub lender: Arc<dyn Lender>,
 }
 
@@ -88,11 +87,12 @@ impl Way {
     }
 
     fn would_gain_on_gpu(&self, step: &Step, scalars: &[Constant]) -> bool {
-        let arguments = Arguments {
-            layouts: Vec::from_iter(self.arrays.iter().map(|at| step.layouts[at.0].clone())),
-            scalars: self.scalars.iter().map(|at| scalars[at.0]).collect(),
+        let all = Arguments {
+            layouts: step.layouts.clone(),
+            scalars: scalars.to_vec(),
             place: Place::Host,
         };
+        let arguments = all.select(&self.arrays, &self.scalars);
         let tape = |array: usize| {
             let is_tape = step.roles[self.arrays[array].0] == Role::Tape;
             is_tape.then_some(Tape {
@@ -109,15 +109,15 @@ impl Way {
 
     /// Calls `then` with the job of taking those steps.
     pub fn with_job<T>(&self, stretch: Stretch, then: impl FnOnce(Job) -> T) -> T {
-        let [first, second] = (stretch.layouts.each_ref())
-            .map(|all| Vec::from_iter(self.arrays.iter().map(|at| all[at.0].clone())));
-        let mut turned = first.clone();
+        let [first, second] =
+            (stretch.arguments.each_ref()).map(|all| all.select(&self.arrays, &self.scalars));
+        let mut turned = first.layouts.clone();
         self.settings.swap.rotate(&mut turned, 1);
         let tape = |(array, (still, moved)): (usize, (&Layout, &Layout))| Tape {
             array: ArrayId(array),
             stride: moved.address.wrapping_sub(still.address) as i64,
         };
-        let tapes = turned.iter().zip(&second).enumerate().map(tape);
+        let tapes = turned.iter().zip(&second.layouts).enumerate().map(tape);
         let tapes = Vec::from_iter(tapes.filter(|tape| tape.stride != 0));
         let settings = RunSettings {
             count: stretch.scalars.len() as u64,
@@ -127,14 +127,9 @@ impl Way {
             lender: Some(stretch.lender),
             ..self.settings.clone()
         };
-        let arguments = Arguments {
-            layouts: first,
-            scalars: Vec::from_iter(self.scalars.iter().map(|at| stretch.scalars[0][at.0])),
-            place: stretch.place,
-        };
         then(Job {
             tapes: &tapes,
-            ..self.linked.job(&arguments, &settings)
+            ..self.linked.job(&first, &settings)
         })
     }
 

@@ -21,6 +21,8 @@ const LONGEST: Seconds = Seconds(0.2);
 pub(crate) struct Stretches {
     arrangement: Arrangement,
     choice: Arc<Choice>,
+    /// The most steps to ask for at once.
+    pub most_steps: u64,
 }
 
 impl Stretches {
@@ -43,7 +45,10 @@ impl Stretches {
             return Ok(None);
         }
         let choice = choose(arrangement.job(job), each)?;
+        let stride = choice.runner.stride(arrangement.job(job));
         Ok(Some(Self {
+            most_steps: ((LONGEST / choice.speed.expected) as u64).max(2 * stride) / stride
+                * stride,
             arrangement,
             choice,
         }))
@@ -81,12 +86,6 @@ impl Stretches {
         };
         let Ok(best) = kernroof_schedule::choose(&space, None, |_| Ok::<_, Infallible>(Some(0)));
         best.is_some()
-    }
-
-    /// The most steps to ask for at once.
-    pub fn most_steps(&self, job: Job) -> u64 {
-        let stride = self.choice.runner.stride(self.arrangement.job(job));
-        ((LONGEST / self.choice.speed.expected) as u64).max(2 * stride) / stride * stride
     }
 
     /// Fuses as many of `steps` steps as it can, and returns their number.

@@ -7,7 +7,7 @@ use super::{Cell, Derivation, Owed, store};
 use crate::adjoint::collect::Frame;
 use crate::adjoint::reverse::{Term, add_terms};
 use crate::adjoint::{Role, Step};
-use crate::{Access, Builder, Op, Reduction, ValueId};
+use crate::{Access, Affine, Builder, Op, Reduction, ValueId};
 
 /// A total that would start this near to the grid's start covers that too, as a pass needs of its largest arrays.
 const NEAR_CELLS: i64 = 8;
@@ -23,10 +23,9 @@ impl Derivation<'_> {
     ) -> Vec<(Access, ValueId)> {
         let gains = self.question.may_fuse && summed.len() <= MOST_TOTALS;
         let is_steady = |(load, _): &mut Owed| {
-            let mut subscripts = load.subscripts.iter();
             gains
                 && self.is_steady[load.array.0]
-                && subscripts.all(|own| own.counters().count() == own.terms().len())
+                && !load.subscripts.iter().any(Affine::has_other_variables)
         };
         let starts = cell.cells.hull().0.into_iter().map(|span| span.start);
         let margins = Vec::from_iter(
