@@ -206,7 +206,15 @@ fn the_standalone_benchmark_builds_and_runs() {
         )
         .unwrap();
         assert_eq!(source, folder.path().join("new folder/bench.c"));
-        let output = Command::new(&program).arg("10").output().unwrap();
+        // A child that another test has just forked may still hold the program open for writing.
+        let is_busy =
+            |error: &std::io::Error| error.kind() == std::io::ErrorKind::ExecutableFileBusy;
+        let mut tries = (0..100).map(|tried| {
+            std::thread::sleep(std::time::Duration::from_millis(tried));
+            Command::new(&program).arg("10").output()
+        });
+        let output = tries.find(|own| !own.as_ref().is_err_and(is_busy));
+        let output = output.expect("the program stays busy").unwrap();
         let printed = String::from_utf8_lossy(&output.stdout);
         assert!(
             output.status.success() && printed.contains("s per call, over 10 calls"),
